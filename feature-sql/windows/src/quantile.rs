@@ -1,0 +1,41 @@
+//! Exact quantiles of spans that move forward.
+
+use crate::distinct::Classes;
+use crate::slide::follow;
+use crate::timeline::Span;
+
+/// Each level of the tree of counts is this many bits of a class.
+const BITS: usize = 5;
+
+/// For each span, a position whose value is the least that has `fraction` of the span at or below
+/// it (the nearest rank).
+///
+/// The values inside are counted in a shallow tree, which is cheap to update: there are usually
+/// many more events than spans.
+pub fn quantiles(classes: &Classes, spans: &[Span], fraction: f64) -> Vec<Option<u32>> {
+    let depth = (classes.examples.len().max(2).ilog2() as usize + 1).div_ceil(BITS);
+    let mut levels: Vec<Vec<u32>> =
+        (0..depth).map(|level| vec![0; (classes.examples.len() >> (level * BITS)) + 1]).collect();
+    let mut results = Vec::with_capacity(spans.len());
+    follow(spans, |span, leaving, entering| {
+        for (level, counts) in levels.iter_mut().enumerate() {
+            classes.of[leaving.clone()].iter().for_each(|&class| counts[class as usize >> (level * BITS)] -= 1);
+            classes.of[entering.clone()].iter().for_each(|&class| counts[class as usize >> (level * BITS)] += 1);
+        }
+        results.push((!span.is_empty()).then(|| {
+            // 0.07 * 100 is a hair above 7, and must not round up to 8.
+            let mut rank =
+                ((fraction * f64::from(span.len()) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u32).clamp(1, span.len());
+            let mut node = 0;
+            for counts in levels.iter().rev() {
+                node <<= BITS;
+                while counts[node] < rank {
+                    rank -= counts[node];
+                    node += 1;
+                }
+            }
+            classes.examples[node]
+        }));
+    });
+    results
+}

@@ -1,0 +1,133 @@
+//! The k-means kernel of Tarn: columns of numbers in, a cluster number for each row out.
+//!
+//! [`cluster`] takes the data through these steps:
+//!
+//! 1. `rows` merges equal rows and orders the rest by a hash of their values. Every later step
+//!    works in that order and in fixed chunks, so neither input order nor thread count matters.
+//! 2. `sample` draws weighted samples of a large input that keep its small, far clusters.
+//! 3. `search` runs the restarts (`seed`, then `lloyd`) on the smallest sample, lets `improve`
+//!    move the centres that Lloyd's algorithm left stuck, and carries the best up to all rows.
+//! 4. `numbering` orders the clusters by their centroids.
+//!
+//! All distances come from `simd`. Work runs on the current rayon pool.
+//!
+//! ```
+//! let age = [25.0, 61.0, 23.0, 60.0];
+//! let options = tarn_kmeans::Options::new(2);
+//! assert_eq!(tarn_kmeans::cluster(&[&age], &options, &|| false), Ok(vec![0, 1, 0, 1]));
+//! ```
+
+mod improve;
+mod lloyd;
+mod mean;
+mod numbering;
+mod points;
+mod random;
+mod rows;
+mod sample;
+mod search;
+mod seed;
+mod simd;
+
+pub use mean::mean;
+
+use rows::Rows;
+
+/// Inputs of up to this many numbers gain nothing from single precision.
+const ALWAYS_DOUBLE: usize = 4096;
+
+/// What to look for, and how hard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Options {
+    /// The number of clusters; at least 1, and at most the number of distinct rows, is used.
+    pub k: usize,
+    /// Whether each column is first divided by its standard deviation.
+    pub standardize: bool,
+    /// The least number of restarts. Small inputs get more.
+    pub restarts: usize,
+    /// The most iterations of one run of Lloyd's algorithm.
+    pub max_iterations: usize,
+    /// Decides every random choice.
+    pub seed: u64,
+}
+
+impl Options {
+    /// `k` clusters, with ten restarts of at most 300 iterations.
+    pub fn new(k: usize) -> Self {
+        Self { k, standardize: false, restarts: 10, max_iterations: 300, seed: 42 }
+    }
+}
+
+/// Why there is no clustering.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// There are no columns, or their lengths differ, or there are 2^32 rows or more.
+    #[error("k-means needs columns of one length, and fewer than 2^32 rows")]
+    Shape,
+    /// The column at this index holds NaN or an infinity.
+    #[error("column {0} holds NaN or an infinity")]
+    NotFinite(usize),
+    /// The caller asked to stop.
+    #[error("k-means was stopped")]
+    Stopped,
+}
+
+/// Asked between steps; the work ends with [`Error::Stopped`] once it answers true.
+pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
+
+/// Returns each row's cluster. Clusters are numbered from 0 in the order of their centroids.
+pub fn cluster(columns: &[&[f64]], options: &Options, stop: Stop) -> Result<Vec<u32>, Error> {
+    label_rows(columns, options, |rows, k| {
+        if rows.len() * columns.len() > ALWAYS_DOUBLE
+            && let Some(labels) = search::search(&rows.points::<f32>(), k, options, stop)?
+        {
+            return Ok(labels);
+        }
+        Ok(search::search(&rows.points::<f64>(), k, options, stop)?.unwrap_or_default())
+    })
+}
+
+/// Like [`cluster`], with another implementation doing the search.
+///
+/// `fit` gets every row (row-major, shifted and scaled, in an order that depends only on the
+/// values) and k, and returns a label below k for each row.
+pub fn cluster_with<E: From<Error>>(
+    columns: &[&[f64]],
+    options: &Options,
+    fit: impl FnOnce(Vec<f64>, usize) -> Result<Vec<u32>, E>,
+) -> Result<Vec<u32>, E> {
+    label_rows(columns, options, |rows, k| {
+        let points = rows.points::<f64>();
+        let mut matrix = Vec::new();
+        let mut firsts = Vec::with_capacity(points.len());
+        for (index, &copies) in points.weights.iter().enumerate() {
+            firsts.push(matrix.len() / points.dims);
+            (0..copies as usize).for_each(|_| matrix.extend_from_slice(points.row(index)));
+        }
+        let labels = fit(matrix, k)?;
+        let label = |&row: &usize| labels.get(row).copied().filter(|&label| (label as usize) < k);
+        firsts.iter().map(|row| label(row).ok_or(Error::Shape.into())).collect()
+    })
+}
+
+/// About how many bytes [`cluster`] needs beside its input.
+pub fn working_bytes(rows: usize, columns: usize) -> usize {
+    rows.saturating_mul(16 * columns + 56)
+}
+
+fn label_rows<E: From<Error>>(
+    columns: &[&[f64]],
+    options: &Options,
+    search: impl FnOnce(&Rows, usize) -> Result<Vec<u32>, E>,
+) -> Result<Vec<u32>, E> {
+    let rows = Rows::new(columns, options.standardize)?;
+    let k = options.k.max(1).min(rows.len());
+    let distinct_labels = match k {
+        _ if k == rows.len() => (0..k as u32).collect(),
+        1 => vec![0; rows.len()],
+        _ => search(&rows, k)?,
+    };
+    let mut labels = rows.spread(&distinct_labels);
+    numbering::by_centroid(columns, &mut labels, k);
+    Ok(labels)
+}

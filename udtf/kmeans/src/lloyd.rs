@@ -1,0 +1,220 @@
+//! Lloyd's algorithm, skipping the points that cannot have changed cluster.
+//!
+//! Each point keeps a margin: how much nearer its centre is than any other. Moving the centres
+//! eats into it, and only a point with none left is measured again. This is Hamerly's pair of
+//! bounds folded into one number.
+
+use crate::points::{CHUNK, Points, chunk_ranges, each_chunk};
+use crate::simd::{Centres, Real};
+use crate::{Error, Stop};
+
+/// A clustering of some points.
+#[derive(Clone)]
+pub struct Fit {
+    /// Row-major; each is the mean of its cluster.
+    pub centres: Vec<f64>,
+    pub labels: Vec<u32>,
+    /// The weighted sum of squared distances to the centres.
+    pub error: f64,
+}
+
+/// When a run ends.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    pub iterations: usize,
+    /// An iteration that lowers the error by less than this share of it is the last. Measured
+    /// against the error and not the variance, which a few outliers inflate without bound.
+    pub tolerance: f64,
+    pub stop: Stop<'a>,
+}
+
+/// Refines `centres` until they settle. No cluster of the result is empty.
+pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits) -> Result<Fit, Error> {
+    let k = centres.len() / points.dims;
+    let mut labels = vec![0; points.len()];
+    let mut margins = vec![T::default(); points.len()];
+    // An upper bound, made exact before it ends the run.
+    let mut error = assign_all(points, &centres, &mut labels, &mut margins);
+    let mut totals = Totals::of(points, &labels, k);
+
+    for iteration in 1.. {
+        if (limits.stop)() {
+            return Err(Error::Stopped);
+        }
+        if totals.sizes.contains(&0) {
+            fill_empty_clusters(points, &centres, &mut labels, &mut margins, totals.sizes);
+            totals = Totals::of(points, &labels, k);
+        }
+        let shifts = totals.move_centres(&mut centres);
+        let gain: f64 = shifts.iter().zip(&totals.weights).map(|(shift, weight)| shift * shift * weight).sum();
+        if iteration >= limits.iterations {
+            break;
+        }
+        if gain <= limits.tolerance * error {
+            error = total_error(points, &centres, &labels);
+            if gain <= limits.tolerance * error {
+                return Ok(Fit { centres, labels, error });
+            }
+        }
+        let moves = reassign(points, &centres, &shifts, &mut labels, &mut margins);
+        match moves.iter().map(Vec::len).sum::<usize>() {
+            0 => break,
+            // Double precision is for data of very mixed scale, where subtracting a point from a
+            // sum would not restore it.
+            count if T::RESOLUTION == 0.0 || count > points.len() / 8 => totals = Totals::of(points, &labels, k),
+            _ => moves
+                .iter()
+                .flatten()
+                .for_each(|&(row, from)| totals.transfer(points, row, from as usize, labels[row] as usize)),
+        }
+    }
+    let error = total_error(points, &centres, &labels);
+    Ok(Fit { centres, labels, error })
+}
+
+pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32]) -> f64 {
+    let error = |row: usize| points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..]);
+    each_chunk(chunk_ranges(points.len()), |rows| rows.map(error).sum::<f64>()).iter().sum()
+}
+
+fn margin<T: Real>(best: T, second: T) -> T {
+    let mut margin = second.sqrt();
+    margin -= best.sqrt();
+    margin
+}
+
+/// Measures every point, and returns the error.
+fn assign_all<T: Real>(points: &Points<T>, centres: &[f64], labels: &mut [u32], margins: &mut [T]) -> f64 {
+    let centres = Centres::new(centres, points.dims);
+    let chunks = chunk_ranges(points.len()).zip(labels.chunks_mut(CHUNK).zip(margins.chunks_mut(CHUNK)));
+    let errors = each_chunk(chunks, |(rows, (labels, margins))| {
+        let (first, mut error) = (rows.start, 0.0);
+        centres.nearest(points, rows, |row, nearest| {
+            labels[row - first] = nearest.centre;
+            margins[row - first] = margin(nearest.best, nearest.second);
+            error += points.weights[row] * nearest.best.to_f64();
+        });
+        error
+    });
+    errors.iter().sum()
+}
+
+/// Measures the points whose margin is used up. Returns those that moved, with their old clusters.
+fn reassign<T: Real>(
+    points: &Points<T>,
+    centres: &[f64],
+    shifts: &[f64],
+    labels: &mut [u32],
+    margins: &mut [T],
+) -> Vec<Vec<(usize, u32)>> {
+    let (largest, next) = shifts.iter().fold((0.0_f64, 0.0_f64), |(a, b), &shift| (a.max(shift), b.max(a.min(shift))));
+    let losses: Vec<T> =
+        shifts.iter().map(|&own| T::from_f64(own + if own == largest { next } else { largest })).collect();
+    let centres = Centres::new(centres, points.dims);
+    each_chunk(labels.chunks_mut(CHUNK).zip(margins.chunks_mut(CHUNK)).enumerate(), |(chunk, (labels, margins))| {
+        // Written without a branch, which would be mispredicted.
+        let (mut doubtful, mut count) = (vec![0_u16; labels.len()], 0);
+        for (offset, (margin, &label)) in margins.iter_mut().zip(&*labels).enumerate() {
+            *margin -= losses[label as usize];
+            doubtful[count] = offset as u16;
+            count += usize::from(*margin <= T::default());
+        }
+        let (first, mut moves) = (chunk * CHUNK, Vec::new());
+        centres.nearest(points, doubtful[..count].iter().map(|&offset| first + usize::from(offset)), |row, nearest| {
+            margins[row - first] = margin(nearest.best, nearest.second);
+            let from = std::mem::replace(&mut labels[row - first], nearest.centre);
+            if from != nearest.centre {
+                moves.push((row, from));
+            }
+        });
+        moves
+    })
+}
+
+/// Gives each empty cluster the worst-served point that another cluster can spare.
+fn fill_empty_clusters<T: Real>(
+    points: &Points<T>,
+    centres: &[f64],
+    labels: &mut [u32],
+    margins: &mut [T],
+    mut sizes: Vec<usize>,
+) {
+    let error = |row: usize| points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..]);
+    let mut worst: Vec<(f64, usize)> = (0..points.len()).map(|row| (error(row), row)).collect();
+    worst.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut worst = worst.into_iter();
+    for cluster in 0..sizes.len() {
+        if sizes[cluster] == 0
+            && let Some((_, row)) = worst.find(|&(_, row)| sizes[labels[row] as usize] > 1)
+        {
+            sizes[labels[row] as usize] -= 1;
+            sizes[cluster] = 1;
+            labels[row] = cluster as u32;
+            margins[row] = T::default();
+        }
+    }
+}
+
+/// Each cluster's weighted sum, weight and number of points.
+pub struct Totals {
+    sums: Vec<f64>,
+    pub weights: Vec<f64>,
+    pub sizes: Vec<usize>,
+}
+
+impl Totals {
+    pub fn of<T: Real>(points: &Points<T>, labels: &[u32], k: usize) -> Self {
+        let empty = || Self { sums: vec![0.0; k * points.dims], weights: vec![0.0; k], sizes: vec![0; k] };
+        // Longer pieces for many clusters, so that the partial totals stay smaller than the points.
+        let piece = CHUNK.max(16 * k);
+        let parts = each_chunk(labels.chunks(piece).enumerate(), |(number, labels)| {
+            let mut part = empty();
+            for (row, &label) in (number * piece..).zip(labels) {
+                part.add(points.row(row), points.weights[row], label as usize);
+                part.sizes[label as usize] += 1;
+            }
+            part
+        });
+        let merged = parts.into_iter().reduce(|mut all, part| {
+            all.sums.iter_mut().zip(part.sums).for_each(|(a, b)| *a += b);
+            all.weights.iter_mut().zip(part.weights).for_each(|(a, b)| *a += b);
+            all.sizes.iter_mut().zip(part.sizes).for_each(|(a, b)| *a += b);
+            all
+        });
+        merged.unwrap_or_else(empty)
+    }
+
+    #[inline(always)]
+    fn add<T: Real>(&mut self, point: &[T], weight: f64, cluster: usize) {
+        self.weights[cluster] += weight;
+        for (sum, x) in self.sums[cluster * point.len()..][..point.len()].iter_mut().zip(point) {
+            *sum += weight * x.to_f64();
+        }
+    }
+
+    pub fn transfer<T: Real>(&mut self, points: &Points<T>, row: usize, from: usize, to: usize) {
+        self.add(points.row(row), -points.weights[row], from);
+        self.add(points.row(row), points.weights[row], to);
+        self.sizes[from] -= 1;
+        self.sizes[to] += 1;
+    }
+
+    /// Sets `centre` to the mean of `cluster`, and returns how far it moved.
+    pub fn move_centre(&self, cluster: usize, centre: &mut [f64]) -> f64 {
+        if self.sizes[cluster] == 0 {
+            return 0.0;
+        }
+        let mut shift = 0.0;
+        for (sum, x) in self.sums[cluster * centre.len()..].iter().zip(centre) {
+            let mean = sum / self.weights[cluster];
+            shift += (mean - *x) * (mean - *x);
+            *x = mean;
+        }
+        shift.sqrt()
+    }
+
+    pub fn move_centres(&self, centres: &mut [f64]) -> Vec<f64> {
+        let dims = centres.len() / self.sizes.len();
+        centres.chunks_exact_mut(dims).enumerate().map(|(cluster, centre)| self.move_centre(cluster, centre)).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! Weighted points, row-major.
+
+use crate::simd::Real;
+
+/// The rows of one parallel task. Fixed, so that sums are added in one order at any thread count.
+pub const CHUNK: usize = 8192;
+
+pub struct Points<T> {
+    pub dims: usize,
+    pub values: Vec<T>,
+    /// How many input rows each point stands for.
+    pub weights: Vec<f64>,
+}
+
+impl<T: Real> Points<T> {
+    pub fn len(&self) -> usize {
+        self.weights.len()
+    }
+
+    #[inline(always)]
+    pub fn row(&self, index: usize) -> &[T] {
+        &self.values[index * self.dims..][..self.dims]
+    }
+
+    /// The point at `index`, as a centre.
+    pub fn centre(&self, index: usize) -> impl Iterator<Item = f64> + '_ {
+        self.row(index).iter().map(|x| x.to_f64())
+    }
+
+    /// The points at the given indices, with new weights.
+    pub fn select(&self, chosen: impl Iterator<Item = (usize, f64)>) -> Self {
+        let mut selection = Self { dims: self.dims, values: Vec::new(), weights: Vec::new() };
+        for (index, weight) in chosen {
+            selection.values.extend_from_slice(self.row(index));
+            selection.weights.push(weight);
+        }
+        selection
+    }
+
+    /// The squared distance from the point at `index` to `centre`, in double precision.
+    #[inline(always)]
+    pub fn distance(&self, index: usize, centre: &[f64]) -> f64 {
+        let square = |(x, c): (&T, &f64)| (x.to_f64() - c) * (x.to_f64() - c);
+        let (row, row_rest) = self.row(index).as_chunks::<8>();
+        let (centre, centre_rest) = centre[..self.dims].as_chunks::<8>();
+        let rest = row_rest.iter().zip(centre_rest).map(square).sum();
+        if row.is_empty() {
+            return rest;
+        }
+        // Eight independent sums, which the compiler turns into vector code.
+        let mut sums = [0.0; 8];
+        for (xs, cs) in row.iter().zip(centre) {
+            sums.iter_mut().zip(xs.iter().zip(cs)).for_each(|(sum, pair)| *sum += square(pair));
+        }
+        sums.iter().sum::<f64>() + rest
+    }
+}
+
+/// Runs `work` on each chunk, in parallel if there are several, and returns the results in order.
+pub fn each_chunk<C: Send, R: Send>(
+    chunks: impl ExactSizeIterator<Item = C>,
+    work: impl Fn(C) -> R + Sync + Send,
+) -> Vec<R> {
+    use rayon::prelude::*;
+    match chunks.len() {
+        0 | 1 => chunks.map(work).collect(),
+        _ => chunks.collect::<Vec<_>>().into_par_iter().map(work).collect(),
+    }
+}
+
+/// `0..len` in pieces of [`CHUNK`].
+pub fn chunk_ranges(len: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> {
+    (0..len).step_by(CHUNK).map(move |start| start..len.min(start + CHUNK))
+}

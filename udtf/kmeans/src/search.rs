@@ -1,0 +1,116 @@
+//! Where the effort goes: many tries on few points, few tries on many.
+
+use rayon::prelude::*;
+
+use crate::improve::{move_centres, move_points};
+use crate::lloyd::{Fit, Limits, lloyd, total_error};
+use crate::points::Points;
+use crate::random::Random;
+use crate::sample::Sampler;
+use crate::seed::{TRIALS, seed};
+use crate::simd::Real;
+use crate::{Error, Options, Stop};
+
+/// Tolerances while comparing tries, and for the one that is returned.
+const ROUGH: f64 = 1e-4;
+const CLOSE: f64 = 1e-5;
+const FINAL: f64 = 1e-6;
+/// Centres that a round of improvement moves at first.
+const MOVES: usize = 5;
+
+/// Labels the points with `k` clusters, `1 < k < points.len()`; or `None` if `T` is too coarse for
+/// clusters this tight and this far apart.
+pub fn search<T: Real>(points: &Points<T>, k: usize, options: &Options, stop: Stop) -> Result<Option<Vec<u32>>, Error> {
+    let search = Search { k, options, stop };
+    let small = 4096.max(64 * k);
+    let best = if points.len() <= 2 * small { search.whole(points)? } else { search.sampled(points, small)? };
+    let resolved = T::RESOLUTION == 0.0 || best.error >= T::RESOLUTION * squared_norms(points, &best);
+    Ok(resolved.then_some(best.labels))
+}
+
+/// The points' summed squared norms, which set the size of their rounding errors.
+fn squared_norms<T: Real>(points: &Points<T>, fit: &Fit) -> f64 {
+    total_error(points, &vec![0.0; fit.centres.len()], &fit.labels)
+}
+
+struct Search<'a> {
+    k: usize,
+    options: &'a Options,
+    stop: Stop<'a>,
+}
+
+impl Search<'_> {
+    /// Every try sees every point.
+    fn whole<T: Real>(&self, points: &Points<T>) -> Result<Fit, Error> {
+        let cost = points.len() * self.k.next_multiple_of(8) * (points.dims + 8);
+        let restarts = (40_000_000 / cost).min(8 * self.k + 16);
+        let tries = self.restarts(points, restarts, (restarts / 4).clamp(2, 16))?;
+        let polished = self.each(tries, |fit, random| {
+            let fit = move_centres(points, fit, MOVES, random, self.limits(ROUGH))?;
+            move_points(points, lloyd(points, fit.centres, self.limits(FINAL))?, self.limits(FINAL))
+        })?;
+        polished.into_iter().next().ok_or(Error::Shape)
+    }
+
+    /// The tries start on a sample of `size` points, and are compared on a larger one.
+    fn sampled<T: Real>(&self, points: &Points<T>, size: usize) -> Result<Fit, Error> {
+        let mut random = Random::new(self.options.seed, u64::MAX);
+        let sampler = Sampler::new(points, self.k, &mut random, self.stop)?;
+        let small = sampler.draw(size, &mut random);
+        let medium = (points.len() > 16 * size).then(|| sampler.draw(8 * size, &mut random));
+        let medium = medium.as_ref().unwrap_or(points);
+        drop(sampler);
+
+        let tries = self.restarts(&small, 0, 4)?;
+        let tries = self.each(tries, |fit, random| {
+            let fit = move_centres(&small, fit, MOVES, random, self.limits(ROUGH))?;
+            lloyd(medium, fit.centres, self.limits(CLOSE))
+        })?;
+        let best = tries.into_iter().next().ok_or(Error::Shape)?;
+        let best = move_centres(medium, best, 2, &mut random, self.limits(CLOSE))?;
+        lloyd(points, best.centres, self.limits(FINAL))
+    }
+
+    /// The best `keep` different results of at least `count` restarts.
+    fn restarts<T: Real>(&self, points: &Points<T>, count: usize, keep: usize) -> Result<Vec<Fit>, Error> {
+        let count = count.max(self.options.restarts).max(1);
+        let mut best = Vec::new();
+        // In waves, so that memory does not grow with the number of restarts.
+        for first in (0..count).step_by(64) {
+            let wave = (first..count.min(first + 64)).into_par_iter().map(|restart| {
+                let mut random = Random::new(self.options.seed, restart as u64);
+                // Extra restarts are less greedy, which makes them differ more.
+                let trials = if restart < 10 { TRIALS } else { 1 + restart % 4 };
+                lloyd(points, seed(points, self.k, trials, &mut random, self.stop)?, self.limits(ROUGH))
+            });
+            best.extend(wave.collect::<Result<Vec<_>, _>>()?);
+            best = ranked(best);
+            best.truncate(keep);
+        }
+        Ok(best)
+    }
+
+    /// Works on each try in parallel, and ranks the results.
+    fn each(
+        &self,
+        tries: Vec<Fit>,
+        work: impl Fn(Fit, &mut Random) -> Result<Fit, Error> + Sync,
+    ) -> Result<Vec<Fit>, Error> {
+        let done = tries
+            .into_par_iter()
+            .enumerate()
+            .map(|(number, fit)| work(fit, &mut Random::new(!self.options.seed, number as u64)));
+        done.collect::<Result<_, _>>().map(ranked)
+    }
+
+    fn limits(&self, tolerance: f64) -> Limits<'_> {
+        Limits { iterations: self.options.max_iterations, tolerance, stop: self.stop }
+    }
+}
+
+/// Best first, without repeats.
+fn ranked(mut fits: Vec<Fit>) -> Vec<Fit> {
+    fits.sort_by(|a, b| a.error.total_cmp(&b.error));
+    fits.dedup_by(|later, earlier| later.error <= earlier.error * (1.0 + 1e-9));
+    fits
+}

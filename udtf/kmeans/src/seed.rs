@@ -1,0 +1,70 @@
+//! Greedy k-means++: each new centre is the best of a few points drawn by squared distance.
+
+use crate::points::Points;
+use crate::random::Random;
+use crate::simd::{Centres, Real};
+use crate::{Error, Stop};
+
+/// The most candidates for one centre. Measuring eight costs no more than measuring one.
+pub const TRIALS: usize = 8;
+
+/// Chooses `k` of the points as centres, row-major.
+pub fn seed<T: Real>(
+    points: &Points<T>,
+    k: usize,
+    trials: usize,
+    random: &mut Random,
+    stop: Stop,
+) -> Result<Vec<f64>, Error> {
+    let mut centres = Vec::with_capacity(k * points.dims);
+    let mut closest = vec![T::INFINITY; points.len()];
+    let mut cumulative = Vec::with_capacity(points.len());
+    accumulate(&mut cumulative, points.weights.iter().copied());
+    let (mut candidates, mut distances) = (Vec::new(), Vec::new());
+
+    for step in 0..k {
+        if stop() {
+            return Err(Error::Stopped);
+        }
+        let trials = if step == 0 { 1 } else { trials };
+        candidates.clear();
+        for _ in 0..trials {
+            let target = random.unit() * cumulative[points.len() - 1];
+            candidates.extend(points.centre(cumulative.partition_point(|&sum| sum <= target).min(points.len() - 1)));
+        }
+        // Padded to TRIALS, so that the loop below has a fixed width and vectorizes.
+        candidates.resize(TRIALS * points.dims, f64::INFINITY);
+        let laid_out = Centres::<T>::new(&candidates, points.dims);
+        laid_out.distances(points, 0..points.len(), &mut distances);
+        let rows = || distances.chunks_exact(laid_out.width());
+
+        let mut errors = [0.0; TRIALS];
+        for ((row, &closest), weight) in rows().zip(&closest).zip(&points.weights) {
+            for (error, &distance) in errors.iter_mut().zip(&row[..TRIALS]) {
+                *error += weight * lesser(distance, closest).to_f64();
+            }
+        }
+        let winner = (0..trials).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0);
+        centres.extend_from_slice(&candidates[winner * points.dims..][..points.dims]);
+        let shares = closest.iter_mut().zip(rows()).zip(&points.weights).map(|((closest, row), weight)| {
+            *closest = lesser(row[winner], *closest);
+            weight * closest.to_f64()
+        });
+        accumulate(&mut cumulative, shares);
+    }
+    Ok(centres)
+}
+
+#[inline(always)]
+fn lesser<T: Real>(a: T, b: T) -> T {
+    if a < b { a } else { b }
+}
+
+fn accumulate(cumulative: &mut Vec<f64>, shares: impl Iterator<Item = f64>) {
+    let mut total = 0.0;
+    cumulative.clear();
+    cumulative.extend(shares.map(|share| {
+        total += share;
+        total
+    }));
+}
