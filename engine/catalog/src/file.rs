@@ -1,0 +1,111 @@
+//! The catalog's file: its creation, its format version and its transactions.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use crate::object::{Draft, Kind, ROOT};
+use crate::objects::{Objects, TABLES};
+use crate::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Error};
+
+/// The version of the tables, and of the definitions in them.
+const FORMAT_VERSION: i32 = 1;
+/// How long a transaction waits for another process's.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A catalog file. It is created at the first write; until then it reads as a new one would.
+#[derive(Debug)]
+pub struct Catalog {
+    path: PathBuf,
+    /// The connection, and whether it is to the file or to a stand-in in memory.
+    open: Mutex<Option<(Connection, bool)>>,
+}
+
+impl Catalog {
+    /// The catalog in the file at `path`.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), open: Mutex::default() }
+    }
+
+    /// Runs `work` on one consistent state of the catalog.
+    pub fn read<T>(&self, work: impl FnOnce(&Objects) -> Result<T, Error>) -> Result<T, Error> {
+        self.transaction(TransactionBehavior::Deferred, work)?
+    }
+
+    /// Runs `work` alone among all writers. If it succeeds, its changes are on disk.
+    pub fn write<T, E: From<Error>>(&self, work: impl FnOnce(&Objects) -> Result<T, E>) -> Result<T, E> {
+        if !self.path.try_exists().map_err(Error::from)? {
+            create(&self.path)?;
+        }
+        self.transaction(TransactionBehavior::Immediate, work)?
+    }
+
+    fn transaction<T, E>(
+        &self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Objects) -> Result<T, E>,
+    ) -> Result<Result<T, E>, Error> {
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let exists = self.path.try_exists()?;
+        let (connection, _) = match open.take() {
+            Some((connection, is_file)) if is_file == exists => open.insert((connection, exists)),
+            _ if exists => open.insert((connect(&self.path)?, true)),
+            _ => open.insert((initialize(Connection::open_in_memory()?)?, false)),
+        };
+        let transaction = connection.transaction_with_behavior(behavior)?;
+        let result = work(&Objects(&transaction));
+        if result.is_ok() {
+            transaction.commit()?;
+        }
+        Ok(result)
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection, Error> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(PATIENCE)?;
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        FORMAT_VERSION => Ok(connection),
+        0 => Err(Error::Storage(format!("{} is not a Tarn catalog", path.display()).into())),
+        other => Err(Error::Format(other)),
+    }
+}
+
+fn initialize(connection: Connection) -> Result<Connection, Error> {
+    connection.execute_batch(TABLES)?;
+    connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    let objects = Objects(&connection);
+    let main = objects.create(&Draft::new(ROOT, Kind::Catalog, DEFAULT_CATALOG))?;
+    objects.create(&Draft::new(main.id, Kind::Schema, DEFAULT_SCHEMA))?;
+    Ok(connection)
+}
+
+/// Builds the file under another name, so that no process ever opens half a catalog.
+fn create(path: &Path) -> Result<(), Error> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let lock = File::create(path.with_extension("lock"))?;
+    lock.lock()?;
+    if path.try_exists()? {
+        return Ok(());
+    }
+    let staged = path.with_extension("new");
+    File::create(&staged)?;
+    let connection = Connection::open(&staged)?;
+    connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
+    let connection = initialize(connection)?;
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    drop(connection);
+    File::options().write(true).open(&staged)?.sync_all()?;
+    fs::rename(&staged, &path)?;
+    // Only Unix can sync a folder. One that cannot be opened was not created here.
+    for folder in folder.ancestors().filter(|_| cfg!(unix)).filter_map(|folder| File::open(folder).ok()).take(2) {
+        folder.sync_all()?;
+    }
+    Ok(())
+}
