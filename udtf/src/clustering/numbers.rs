@@ -1,0 +1,131 @@
+//! The chosen columns of a partition, as the plain numbers that the kernels take.
+
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use rayon::prelude::*;
+
+use crate::convert::decoded;
+use crate::{Arguments, Error, Result, type_name};
+
+/// What a NULL counts as.
+#[derive(Clone, Copy, PartialEq)]
+enum Nulls {
+    Zero,
+    Mean,
+    Error,
+    Skip,
+}
+
+/// The `columns` and `nulls` arguments.
+pub struct Selection {
+    /// Indices into the table argument. A partition's batches start with these columns.
+    pub columns: Vec<usize>,
+    pub names: Vec<String>,
+    nulls: Nulls,
+}
+
+/// The rows of a partition that take part.
+pub struct Numbers {
+    pub columns: Vec<Vec<f64>>,
+    /// Which rows those are, if not all.
+    pub kept: Option<NullBuffer>,
+}
+
+impl Selection {
+    pub fn new(arguments: &Arguments) -> Result<Self> {
+        let table = arguments.table()?;
+        let invalid = |error| arguments.invalid("columns", error);
+        let columns = arguments
+            .texts("columns")?
+            .iter()
+            .map(|name| table.column(name))
+            .collect::<Result<Vec<_>>>()
+            .map_err(invalid)?;
+        if columns.is_empty() {
+            return Err(invalid(Error::new("it names no column")));
+        }
+        let fields = || columns.iter().map(|&column| table.schema().field(column));
+        if let Some(field) =
+            fields().find(|field| !decoded(field.data_type()).is_numeric() && !field.data_type().is_null())
+        {
+            return Err(invalid(Error::new(format!(
+                "column `{}` is {}, not a number",
+                field.name(),
+                type_name(field.data_type())
+            ))));
+        }
+        let nulls = match arguments.text("nulls")?.to_lowercase().as_str() {
+            "zero" => Nulls::Zero,
+            "mean" => Nulls::Mean,
+            "error" => Nulls::Error,
+            "skip" => Nulls::Skip,
+            other => {
+                return Err(arguments.invalid(
+                    "nulls",
+                    Error::new(format!("expected 'zero', 'mean', 'error' or 'skip', not '{other}'")),
+                ));
+            }
+        };
+        Ok(Self { names: fields().map(|field| field.name().clone()).collect(), columns, nulls })
+    }
+
+    /// Runs on the current rayon pool.
+    pub fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {
+        let read = (0..self.columns.len()).into_par_iter().map(|index| self.column(batches, index));
+        let (mut columns, validity): (Vec<_>, Vec<_>) =
+            read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let kept = validity.iter().fold(None, |kept, valid| NullBuffer::union(kept.as_ref(), valid.as_ref()));
+        if let Some(kept) = &kept {
+            columns.par_iter_mut().for_each(|column| *column = kept.valid_indices().map(|row| column[row]).collect());
+        }
+        Ok(Numbers { columns, kept })
+    }
+
+    /// One column, and which of its rows to keep.
+    fn column(&self, batches: &[RecordBatch], index: usize) -> Result<(Vec<f64>, Option<NullBuffer>)> {
+        let name = &self.names[index];
+        let arrays = || batches.iter().map(|batch| batch.column(index));
+        let mut values = Vec::with_capacity(arrays().map(|array| array.len()).sum());
+        let mut missing = Vec::new();
+        for array in arrays() {
+            if let Some(nulls) = array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
+                missing.extend((!nulls.inner()).set_indices().map(|row| values.len() + row));
+            }
+            values.extend_from_slice(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().values());
+        }
+        missing.iter().for_each(|&row| values[row] = 0.0);
+        if let Some(odd) = values.iter().find(|x| !x.is_finite()) {
+            return Err(Error::new(format!("column `{name}` holds {odd}, which cannot be clustered")));
+        }
+
+        // Past 2^53 a float cannot tell neighbouring integers apart, as in epoch nanoseconds.
+        let has_zeros = self.nulls == Nulls::Zero && !missing.is_empty();
+        if !has_zeros && arrays().all(|array| array.data_type().is_integer()) && values.iter().any(|x| x.abs() > 9e15) {
+            let exact =
+                arrays().map(|array| cast(array, &DataType::Decimal128(38, 0))).collect::<Result<Vec<_>, _>>()?;
+            let exact = || exact.iter().flat_map(|array| array.as_primitive::<Decimal128Type>());
+            let mut sorted: Vec<i128> = exact().flatten().collect();
+            let middle = sorted.len() / 2;
+            let origin = *sorted.select_nth_unstable(middle).1;
+            values = exact().map(|x| x.map_or(0.0, |x| (x - origin) as f64)).collect();
+        }
+
+        if missing.is_empty() || self.nulls == Nulls::Zero {
+            return Ok((values, None));
+        }
+        let mut valid = vec![true; values.len()];
+        missing.iter().for_each(|&row| valid[row] = false);
+        match self.nulls {
+            Nulls::Skip => Ok((values, Some(valid.into()))),
+            Nulls::Mean => {
+                let mean = tarn_kmeans::mean(values.iter().zip(&valid).filter(|(_, valid)| **valid).map(|(x, _)| *x));
+                missing.iter().for_each(|&row| values[row] = mean);
+                Ok((values, None))
+            }
+            _ => Err(Error::new(format!("column `{name}` holds a NULL"))
+                .with_help(["nulls => 'zero', 'mean' or 'skip' would accept it"])),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Table functions: the trait, their arguments, and the operator that runs them.
+
+mod arguments;
+mod node;
+mod operator;
+mod partition;
+mod signature;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+
+pub use self::arguments::{Argument, Arguments, Call, TableArgument, Value};
+pub(crate) use self::node::CallPlanner;
+pub use self::partition::Partition;
+pub use self::signature::{Parameter, Signature};
+use crate::clustering::KMeans;
+use crate::{Name, Result};
+
+/// A function that returns a table, and may take one.
+///
+/// ```
+/// use std::sync::Arc;
+/// use tarn_udtf::datafusion::arrow::{array::Int64Array, datatypes::{DataType, Field}};
+/// use tarn_udtf::{Arguments, Binding, Result, Signature, TableFunction};
+///
+/// struct RowCount;
+///
+/// impl TableFunction for RowCount {
+///     fn signature(&self) -> Signature {
+///         Signature::new("row_count").table("input")
+///     }
+///
+///     fn bind(&self, _: &Arguments) -> Result<Binding> {
+///         Ok(Binding::new([Field::new("rows", DataType::Int64, false)], |partition| {
+///             let rows = partition.collect()?.num_rows();
+///             partition.emit(vec![Arc::new(Int64Array::from(vec![rows as i64]))])
+///         }))
+///     }
+/// }
+/// ```
+pub trait TableFunction: Send + Sync + 'static {
+    /// Its name and parameters.
+    fn signature(&self) -> Signature;
+
+    /// Checks one call's arguments while the query is planned, and says what to run.
+    fn bind(&self, arguments: &Arguments) -> Result<Binding>;
+}
+
+type Run = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
+
+/// One call of a [`TableFunction`]: the columns that it returns, and the code that makes the rows.
+pub struct Binding {
+    schema: SchemaRef,
+    run: Run,
+    reads: Option<Vec<usize>>,
+}
+
+impl Binding {
+    /// `run` is called once for each partition of the table argument, or once if there is none.
+    /// It has a thread to itself, so it may block; several partitions may run at the same time.
+    pub fn new(
+        columns: impl IntoIterator<Item = Field>,
+        run: impl Fn(&mut Partition) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { schema: Arc::new(Schema::new(columns.into_iter().collect::<Vec<_>>())), run: Box::new(run), reads: None }
+    }
+
+    /// Has the partitions hold only these columns of the table argument, in this order. The others
+    /// are never read from disk.
+    pub fn reading(self, columns: Vec<usize>) -> Self {
+        Self { reads: Some(columns), ..self }
+    }
+}
+
+impl std::fmt::Debug for Binding {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Binding").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+/// Table functions by name.
+#[derive(Clone)]
+pub struct Functions(BTreeMap<String, Arc<dyn TableFunction>>);
+
+impl Functions {
+    /// Tarn's own: `k_means`.
+    pub fn built_in() -> Self {
+        Self(BTreeMap::new()).with(KMeans)
+    }
+
+    /// Adds `function`, in place of any other of its name.
+    pub fn with(mut self, function: impl TableFunction) -> Self {
+        self.0.insert(Name::new([function.signature().name]).key(), Arc::new(function));
+        self
+    }
+
+    /// The function called `name`.
+    pub fn get(&self, name: &Name) -> Option<&dyn TableFunction> {
+        self.0.get(&name.key()).map(|function| &**function)
+    }
+
+    /// The signature of each, by name.
+    pub fn signatures(&self) -> impl Iterator<Item = Signature> {
+        self.0.values().map(|function| function.signature())
+    }
+}

@@ -1,0 +1,186 @@
+//! What a running table function reads from and writes to.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::{concat_batches, partition};
+use datafusion::common::utils::get_row_at_idx;
+use datafusion::common::{Result as DfResult, ScalarValue, human_readable_size};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::metrics::BaselineMetrics;
+use tokio::sync::mpsc::{Receiver, Sender};
+
+use super::node::BoundCall;
+use crate::compute::{batch_bytes, cancelled, in_parallel};
+use crate::convert::comparable;
+use crate::{Error, ErrorKind, Result};
+
+/// Results smaller than this many rows are gathered before they are passed on.
+const SMALL_BATCH: usize = 1024;
+
+/// One partition of a table argument, which has at least one row, and the way out for results.
+pub struct Partition {
+    call: Arc<BoundCall>,
+    context: Arc<TaskContext>,
+    /// `None` once the input has ended.
+    input: Option<Receiver<DfResult<Option<RecordBatch>>>>,
+    /// Rows that have arrived, each run marked with whether it starts a partition.
+    runs: VecDeque<(RecordBatch, bool)>,
+    last_key: Option<Vec<ScalarValue>>,
+    output: Sender<DfResult<RecordBatch>>,
+    gathered: Vec<RecordBatch>,
+    gathered_rows: usize,
+    memory: MemoryReservation,
+    metrics: BaselineMetrics,
+    waited: Duration,
+}
+
+impl Partition {
+    /// The next rows, in the order that the call asked for; `None` after the last.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.receive()?;
+        Ok(self.runs.pop_front_if(|(_, starts)| !*starts).map(|(rows, _)| rows))
+    }
+
+    /// All remaining rows, counted against the memory limit.
+    pub fn collect_batches(&mut self) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        while let Some(batch) = self.next_batch()? {
+            self.reserve(batch_bytes(&batch))?;
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+
+    /// All remaining rows as one batch, counted against the memory limit.
+    pub fn collect(&mut self) -> Result<RecordBatch> {
+        let batches = self.collect_batches()?;
+        let first =
+            batches.first().ok_or_else(|| Error::of_kind(ErrorKind::Internal, "the partition has been read"))?;
+        Ok(concat_batches(first.schema_ref(), &batches)?)
+    }
+
+    /// Returns rows: one array for each column of the [`Binding`](super::Binding). Waits while the
+    /// reader is behind.
+    pub fn emit(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let batch = RecordBatch::try_new(Arc::clone(&self.call.binding.schema), columns).map_err(|error| {
+            Error::of_kind(
+                ErrorKind::Internal,
+                format!("{} returned other columns than it declared: {error}", self.call.function),
+            )
+        })?;
+        self.gathered_rows += batch.num_rows();
+        self.gathered.push(batch);
+        if self.gathered_rows >= SMALL_BATCH { self.flush() } else { Ok(()) }
+    }
+
+    /// Counts `bytes` against the memory limit until the partition is done.
+    pub fn reserve(&mut self, bytes: usize) -> Result<()> {
+        self.memory.try_grow(bytes).map_err(|_| {
+            let (function, needed) = (&self.call.function, human_readable_size(self.memory.size() + bytes));
+            Error::of_kind(
+                ErrorKind::Resources,
+                format!("{function} needs at least {needed} for one partition, which is past the memory limit"),
+            )
+            .with_help(["raise the limit (--memory-limit), or pass fewer rows or columns"])
+        })
+    }
+
+    /// Whether nobody is reading any more. Long computations should ask now and then, and give up.
+    pub fn is_cancelled(&self) -> bool {
+        self.output.is_closed()
+    }
+
+    /// Runs `work` so that its rayon iterators use the session's threads.
+    pub fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        in_parallel(&self.context, work)
+    }
+
+    pub(super) fn new(
+        call: Arc<BoundCall>,
+        context: Arc<TaskContext>,
+        input: Receiver<DfResult<Option<RecordBatch>>>,
+        output: Sender<DfResult<RecordBatch>>,
+        metrics: BaselineMetrics,
+    ) -> Self {
+        let memory = MemoryConsumer::new(&call.function).register(context.memory_pool());
+        let (runs, gathered, waited) = Default::default();
+        Self {
+            call,
+            context,
+            input: Some(input),
+            runs,
+            last_key: None,
+            output,
+            gathered,
+            gathered_rows: 0,
+            memory,
+            metrics,
+            waited,
+        }
+    }
+
+    /// Skips what is left of this partition, and says whether there is another.
+    pub(super) fn advance(&mut self) -> Result<bool> {
+        self.memory.free();
+        while self.next_batch()?.is_some() {}
+        Ok(self.runs.front_mut().map(|(_, starts)| *starts = false).is_some())
+    }
+
+    /// Runs `work`, and records the time that it did not spend waiting.
+    pub(super) fn timed(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let began = Instant::now();
+        self.waited = Duration::ZERO;
+        let result = work(self);
+        self.metrics.elapsed_compute().add_duration(began.elapsed().saturating_sub(self.waited));
+        result
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let batch = concat_batches(&self.call.binding.schema, &std::mem::take(&mut self.gathered))?;
+        self.metrics.record_output(std::mem::take(&mut self.gathered_rows));
+        let (began, size) = (Instant::now(), self.context.session_config().batch_size());
+        for start in (0..batch.num_rows()).step_by(size) {
+            self.output
+                .blocking_send(Ok(batch.slice(start, size.min(batch.num_rows() - start))))
+                .map_err(|_| cancelled())?;
+        }
+        self.waited += began.elapsed();
+        Ok(())
+    }
+
+    /// Waits until there is a run, or the input has ended.
+    fn receive(&mut self) -> Result<()> {
+        while self.runs.is_empty()
+            && let Some(input) = &mut self.input
+        {
+            let began = Instant::now();
+            let received = input.blocking_recv().ok_or_else(cancelled)??;
+            self.waited += began.elapsed();
+            match received {
+                Some(batch) if batch.num_rows() > 0 => self.cut(&batch)?,
+                Some(_) => {}
+                None => self.input = None,
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts a batch where its keys change.
+    fn cut(&mut self, batch: &RecordBatch) -> Result<()> {
+        let keys: Vec<ArrayRef> =
+            self.call.layout.partition_by.iter().map(|&key| comparable(batch.column(key))).collect();
+        let ranges =
+            if keys.is_empty() { std::iter::once(0..batch.num_rows()).collect() } else { partition(&keys)?.ranges() };
+        let continues = self.last_key == Some(get_row_at_idx(&keys, 0)?);
+        self.last_key = Some(get_row_at_idx(&keys, batch.num_rows() - 1)?);
+        let visible = batch.project(&self.call.layout.visible)?;
+        self.runs.extend(
+            ranges.into_iter().map(|rows| (visible.slice(rows.start, rows.len()), rows.start > 0 || !continues)),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! A function's parameters, and the matching of a call to them.
+
+use std::fmt;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+
+use super::arguments::{Argument, Arguments, Call, Value};
+use crate::convert::{exactly, is_text};
+use crate::{Error, Result, did_you_mean, same_name, type_name};
+
+/// The name and parameters of a table function.
+#[derive(Debug, Clone)]
+pub struct Signature {
+    /// What it is called.
+    pub name: String,
+    /// In the order of positional arguments.
+    pub parameters: Vec<Parameter>,
+}
+
+/// One parameter of a [`Signature`].
+#[derive(Debug, Clone)]
+pub struct Parameter {
+    /// What it is called.
+    pub name: String,
+    /// The type of a constant, or `None` for a table.
+    pub data_type: Option<DataType>,
+    /// Its value when a call leaves it out.
+    pub default: Option<ScalarValue>,
+}
+
+impl Signature {
+    /// A function without parameters.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), parameters: Vec::new() }
+    }
+
+    /// Adds the table parameter. A function has at most one.
+    pub fn table(self, name: &str) -> Self {
+        self.with(name, None, None)
+    }
+
+    /// Adds a constant that every call must give.
+    pub fn required(self, name: &str, data_type: DataType) -> Self {
+        self.with(name, Some(data_type), None)
+    }
+
+    /// Adds a constant with a default, which may be `ScalarValue::Null`.
+    pub fn optional(self, name: &str, data_type: DataType, default: impl Into<ScalarValue>) -> Self {
+        self.with(name, Some(data_type), Some(default.into()))
+    }
+
+    fn with(mut self, name: &str, data_type: Option<DataType>, default: Option<ScalarValue>) -> Self {
+        self.parameters.push(Parameter { name: name.into(), data_type, default });
+        self
+    }
+
+    /// Gives every parameter its value, of its declared type.
+    pub fn bind(&self, call: Call) -> Result<Arguments> {
+        let function = &self.name;
+        let refuse = |error: Error, at| Err(error.with_help([self.to_string()]).at(at));
+        let mut given: Vec<Option<Argument>> = vec![None; self.parameters.len()];
+        let mut named = false;
+        for (position, argument) in call.arguments.into_iter().enumerate() {
+            let index = match &argument.name {
+                None if named => {
+                    return refuse(
+                        Error::new(format!("{function} has a positional argument after a named one")),
+                        argument.position,
+                    );
+                }
+                None if position < given.len() => position,
+                None => {
+                    return refuse(
+                        Error::new(format!("{function} takes at most {} arguments", given.len())),
+                        argument.position,
+                    );
+                }
+                Some(name) => match self.parameters.iter().position(|parameter| same_name(&parameter.name, name)) {
+                    Some(index) => index,
+                    None => {
+                        let suggestion = did_you_mean(name, self.parameters.iter().map(|parameter| &parameter.name));
+                        return refuse(
+                            Error::new(format!("{function} has no argument `{name}`")).with_help(suggestion),
+                            argument.position,
+                        );
+                    }
+                },
+            };
+            if given[index].is_some() {
+                return refuse(
+                    Error::new(format!("{function} is given `{}` twice", self.parameters[index].name)),
+                    argument.position,
+                );
+            }
+            named |= argument.name.is_some();
+            given[index] = Some(argument);
+        }
+
+        let mut arguments = Vec::new();
+        for (parameter, given) in self.parameters.iter().zip(given) {
+            let (value, position) = match (given, &parameter.default) {
+                (Some(argument), _) => (argument.value, argument.position),
+                (None, Some(default)) => (Value::Scalar(default.clone()), call.name.position),
+                (None, None) => {
+                    return refuse(
+                        Error::new(format!("{function} needs the argument `{}`", parameter.name)),
+                        call.name.position,
+                    );
+                }
+            };
+            match parameter.accept(value) {
+                Ok(value) => arguments.push(Argument { name: Some(parameter.name.clone()), value, position }),
+                Err(error) => {
+                    return refuse(error.within(format_args!("argument `{}` of {function}", parameter.name)), position);
+                }
+            }
+        }
+        Ok(Arguments { function: function.clone(), arguments })
+    }
+}
+
+impl Parameter {
+    /// Converts `value` to the declared type, if that keeps it as it is.
+    pub fn accept(&self, value: Value) -> Result<Value> {
+        match (&self.data_type, value) {
+            (None, table @ Value::Table(_)) => Ok(table),
+            (None, Value::Scalar(_)) => Err(Error::new("expected TABLE(name) or TABLE(query)")),
+            (Some(data_type), Value::Table(_)) => {
+                Err(Error::new(format!("expected {}, not a table", type_name(data_type))))
+            }
+            (Some(data_type), Value::Scalar(value)) => {
+                Ok(Value::Scalar(ScalarValue::try_from_array(&exactly(&value.to_array()?, data_type)?, 0)?))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}({})", self.name, self.parameters.iter().map(Parameter::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.name, self.data_type.as_ref().map_or("TABLE".into(), type_name))?;
+        match &self.default {
+            Some(default) if default.is_null() => write!(f, " DEFAULT NULL"),
+            Some(default) if is_text(&default.data_type()) => write!(f, " DEFAULT '{default}'"),
+            Some(default) => write!(f, " DEFAULT {default}"),
+            None => Ok(()),
+        }
+    }
+}

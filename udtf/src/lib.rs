@@ -1,0 +1,45 @@
+//! Table arguments for DataFusion: Tarn's SQL dialect, a trait for table functions, and `k_means`.
+//!
+//! `SELECT * FROM k_means(TABLE(t) PARTITION BY g, columns => array('x'))` goes through:
+//!
+//! 1. [`syntax`], whose dialect reads the table argument into the stock syntax tree.
+//! 2. [`planner`], which runs DataFusion's planner and asks a [`planner::Names`] for every table,
+//!    file and function. A call's arguments arrive as a plan and constants.
+//! 3. [`function`], where the [`TableFunction`] checks them and states its columns. Its operator
+//!    then runs it once per partition, on a thread of its own.
+//!
+//! [`install`] adds all this to a session of your own, with Tarn's rules for division, timestamps
+//! and letter case:
+//!
+//! ```
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use tarn_udtf::Functions;
+//!
+//! # #[tokio::main] async fn main() -> tarn_udtf::Result<()> {
+//! let state = tarn_udtf::install(SessionStateBuilder::new_with_default_features(), vec![]);
+//! let context = SessionContext::new_with_state(state.build());
+//! let query = "SELECT * FROM k_means(TABLE(VALUES (1), (2), (9)), columns => array('column1'), k => 2)";
+//! assert_eq!(Functions::built_in().sql(&context, query).await?.count().await?, 3);
+//! # Ok(()) }
+//! ```
+
+mod clustering;
+pub mod compute;
+pub mod convert;
+mod error;
+pub mod function;
+mod name;
+mod outcome;
+pub mod planner;
+mod plugin;
+mod semantics;
+pub mod syntax;
+
+pub use datafusion;
+pub use error::{Error, ErrorKind, Position, Result};
+pub use function::{Arguments, Binding, Functions, Partition, Signature, TableFunction};
+pub use name::{Name, column_index, did_you_mean, distinct_names, same_name};
+pub use outcome::{Outcome, text_column};
+pub use plugin::{ContextNames, install};
+pub use semantics::{data_type, row_wise, type_name};

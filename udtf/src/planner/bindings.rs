@@ -1,0 +1,64 @@
+//! What the names in a stored definition stood for when it was created.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use datafusion::sql::sqlparser::ast::{Spanned, Visit, visit_relations};
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+use crate::syntax::replace_spans;
+
+/// Stored beside SQL text, so that no later `USE` or `TEMP` object changes what it means.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bindings {
+    /// By kind and name as written. `schema.*` has several targets.
+    names: BTreeMap<String, Vec<Target>>,
+    /// What relative paths start from, if the text has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub directory: Option<PathBuf>,
+}
+
+/// An object that a name was bound to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// Its identity, where the catalog has such a thing.
+    pub id: i64,
+    /// Its full name; a `TEMP` object's has one part.
+    pub name: Name,
+}
+
+impl Bindings {
+    /// Records what `written` stands for as the name of a `kind`, such as "table".
+    pub fn bind(&mut self, kind: &str, written: &Name, targets: Vec<Target>) {
+        self.names.insert(format!("{kind} {}", written.key()), targets);
+    }
+
+    /// What was recorded for `written`.
+    pub fn get(&self, kind: &str, written: &Name) -> Option<&[Target]> {
+        self.names.get(&format!("{kind} {}", written.key())).map(Vec::as_slice)
+    }
+
+    /// Everything that the text refers to.
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.names.values().flatten()
+    }
+
+    /// What the text refers to as a `kind`.
+    pub fn targets_of(&self, kind: &str) -> impl Iterator<Item = &Target> {
+        self.names.iter().filter(move |(key, _)| key.split(' ').next() == Some(kind)).flat_map(|(_, targets)| targets)
+    }
+
+    /// `text`, which parses to `syntax`, with its tables and functions named in full. For showing.
+    pub fn qualify(&self, text: &str, syntax: &impl Visit) -> String {
+        let mut replacements = Vec::new();
+        let ControlFlow::<std::convert::Infallible>::Continue(()) = visit_relations(syntax, |relation| {
+            let bound =
+                Name::try_from(relation).ok().and_then(|name| self.get("table", &name).or(self.get("function", &name)));
+            replacements.extend(bound.and_then(<[_]>::first).map(|target| (relation.span(), target.name.to_string())));
+            ControlFlow::Continue(())
+        });
+        replace_spans(text, replacements)
+    }
+}

@@ -1,0 +1,216 @@
+//! Plans what follows `FROM`: a table, a path, or a call with its arguments.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::{DFSchema, Result as DfResult, TableReference};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, Spanned, TableFactor};
+use tokio::sync::{mpsc, oneshot};
+
+use super::fold::Aliases;
+use super::spelling::{folded, spellings};
+use crate::compute::cancelled;
+use crate::function::{Argument, Call, TableArgument, Value};
+use crate::syntax::table_argument;
+use crate::{Error, Name, Position, Result};
+
+pub enum Request {
+    Table(Name),
+    File(String),
+    Call(Call),
+}
+
+type Requests = mpsc::UnboundedSender<(Request, oneshot::Sender<Result<LogicalPlan>>)>;
+
+#[derive(Debug)]
+pub struct Relations {
+    state: Arc<SessionState>,
+    aliases: Arc<Aliases>,
+    requests: Requests,
+    /// Set while DataFusion is asked whether a name is a CTE. It would look the name up as a table
+    /// too, and that must not count as a use of the table.
+    probing: AtomicBool,
+}
+
+/// The path in `FROM 'path'`.
+pub fn path(name: &ObjectName) -> Option<&str> {
+    match name.0.as_slice() {
+        [part] => part.as_ident().filter(|ident| ident.quote_style == Some('\'')).map(|ident| ident.value.as_str()),
+        _ => None,
+    }
+}
+
+impl Relations {
+    pub fn new(state: Arc<SessionState>, aliases: Arc<Aliases>, requests: Requests) -> Self {
+        Self { state, aliases, requests, probing: AtomicBool::new(false) }
+    }
+
+    /// A table that a statement names outside `FROM`, as the target of an `INSERT`.
+    pub fn table_source(&self, name: &TableReference) -> Result<Arc<dyn TableSource>> {
+        if self.probing.load(Ordering::Relaxed) {
+            return Err(Error::new("not a CTE"));
+        }
+        Ok(match self.ask(Request::Table(Name::new(name.to_vec())))? {
+            LogicalPlan::TableScan(scan) => scan.source,
+            plan => provider_as_source(Arc::new(ViewTable::new(plan, None))),
+        })
+    }
+
+    fn ask(&self, request: Request) -> Result<LogicalPlan> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send((request, reply)).map_err(|_| cancelled())?;
+        answer.blocking_recv().map_err(|_| cancelled())?
+    }
+
+    fn plan(
+        &self,
+        relation: &TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<Option<RelationPlanning>> {
+        let unsupported = |what: &str| Err(Error::new(format!("{what} is not supported")));
+        let (written, arguments, alias) = match relation {
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                return unsupported("TABLESAMPLE");
+            }
+            TableFactor::Table { version: Some(_), .. } => return unsupported("reading an earlier version of a table"),
+            TableFactor::Table { with_ordinality: true, .. } => return unsupported("WITH ORDINALITY"),
+            TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
+                return unsupported("PARTITION after a table");
+            }
+            TableFactor::Table { name, args, alias, .. } => (name, args.as_ref().map(|args| &args.args), alias),
+            TableFactor::Function { name, args, alias, .. } => (name, Some(args), alias),
+            _ => return Ok(None),
+        };
+        let name = Name::try_from(written)?;
+        let request = match (arguments, path(written)) {
+            (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => return Ok(None),
+            (Some(arguments), _) => {
+                let arguments =
+                    arguments.iter().map(|argument| self.argument(argument, context)).collect::<Result<_>>()?;
+                Request::Call(Call { name: name.clone(), arguments })
+            }
+            (None, Some(path)) => Request::File(path.into()),
+            (None, None) => {
+                self.probing.store(true, Ordering::Relaxed);
+                let cte = context.plan(crate::syntax::table(written.clone()));
+                self.probing.store(false, Ordering::Relaxed);
+                if let Ok(cte) = cte {
+                    return Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(cte, alias.clone())))));
+                }
+                Request::Table(name.clone())
+            }
+        };
+        let qualifier = match request {
+            Request::Table(_) => context.object_name_to_table_reference(written.clone())?,
+            _ => TableReference::bare(name.base()),
+        };
+        let plan = match folded(self.ask(request)?)? {
+            plan if alias.is_some() => plan,
+            LogicalPlan::TableScan(scan) if scan.projection.is_none() && scan.filters.is_empty() => {
+                LogicalPlanBuilder::scan(qualifier, scan.source, None)?.build()?
+            }
+            plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
+        };
+        Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone())))))
+    }
+
+    fn argument(&self, argument: &FunctionArg, context: &mut dyn RelationPlannerContext) -> Result<Argument> {
+        let (name, expr) = match argument {
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => (Some(name), expr),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => (None, expr),
+            _ => return Err(Error::new(format!("{argument} is not an argument"))),
+        };
+        let position = Position::of(name.map_or_else(|| expr.span(), |name| name.span));
+        let value = match (table_argument::parts(expr), expr) {
+            (Some((query, clauses)), _) => self.table_argument(query, clauses, context).map(Value::Table),
+            (_, ast::Expr::Identifier(ident)) => {
+                Err(Error::new(format!("an argument is a constant or a table, and {ident} is neither"))
+                    .with_help([format!("write '{0}' for a name, or TABLE({0}) for a table", ident.value)]))
+            }
+            (_, ast::Expr::Subquery(_)) => Err(Error::new("a query is passed as TABLE(query)")),
+            _ => {
+                let expr = context.sql_to_expr(expr.clone(), &DFSchema::empty()).map_err(Error::from);
+                expr.and_then(|expr| super::constant(&self.state, expr)).map(Value::Scalar)
+            }
+        };
+        Ok(Argument {
+            name: name.map(|name| name.value.clone()),
+            value: value.map_err(|error| error.at(position))?,
+            position,
+        })
+    }
+
+    fn table_argument(
+        &self,
+        query: &ast::Query,
+        clauses: &ast::WindowSpec,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<TableArgument> {
+        let rows = context.plan(TableFactor::Derived {
+            lateral: false,
+            subquery: Box::new(query.clone()),
+            alias: None,
+            sample: None,
+        })?;
+        if !rows.all_out_ref_exprs().is_empty() {
+            return Err(Error::new("a table argument cannot refer to columns of the query around it"));
+        }
+        let names = spellings(&rows, &self.aliases);
+        crate::distinct_names(&names)?;
+        let visible = names.len();
+        let rows = super::analyzed(&self.state, rows)?;
+
+        // A computed key becomes a further column, which the function never sees.
+        let mut columns: Vec<Expr> = rows
+            .schema()
+            .columns()
+            .into_iter()
+            .zip(names)
+            .map(|(column, name)| Expr::Column(column).alias(name))
+            .collect();
+        let mut key = |expr: &ast::Expr| match context.sql_to_expr(expr.clone(), rows.schema())? {
+            Expr::Column(column) => Ok::<_, Error>(rows.schema().index_of_column(&column)?),
+            computed => {
+                columns.push(computed.alias(format!("#key{}", columns.len() - visible)));
+                Ok(columns.len() - 1)
+            }
+        };
+        let partition_by = clauses.partition_by.iter().map(&mut key).collect::<Result<_>>()?;
+        let order_by = clauses.order_by.iter().map(|item| {
+            let descending = item.options.asc == Some(false);
+            Ok((
+                key(&item.expr)?,
+                SortOptions { descending, nulls_first: item.options.nulls_first.unwrap_or(descending) },
+            ))
+        });
+        let order_by = order_by.collect::<Result<_>>()?;
+        columns
+            .iter()
+            .try_for_each(|column| crate::semantics::row_wise(column, "a table argument's PARTITION BY or ORDER BY"))?;
+        Ok(TableArgument::new(
+            LogicalPlanBuilder::from(rows).project(columns)?.build()?,
+            visible,
+            partition_by,
+            order_by,
+        ))
+    }
+}
+
+impl RelationPlanner for Relations {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> DfResult<RelationPlanning> {
+        if self.probing.load(Ordering::Relaxed) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        let planned = self.plan(&relation, context).map_err(|error| error.at(Position::of(relation.span())))?;
+        Ok(planned.unwrap_or_else(|| RelationPlanning::Original(Box::new(relation))))
+    }
+}

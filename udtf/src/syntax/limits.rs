@@ -1,0 +1,78 @@
+//! Limits that keep a statement's syntax tree within the stack.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::{Error, Position, Result};
+
+/// The longest statement.
+pub const MAX_STATEMENT_BYTES: usize = 64 << 20;
+/// The most levels of parentheses, subqueries and calls inside each other.
+pub const MAX_NESTING: usize = 200;
+/// The most operators, joins and set operations chained in one expression or query.
+pub const MAX_DEPTH: usize = 5000;
+
+/// One level of parentheses.
+#[derive(Default)]
+struct Level {
+    /// Joins and set operations so far; commas do not end their chain.
+    relations: usize,
+    /// Operators in the current list item.
+    operators: usize,
+    /// The depth of the deepest parenthesis in the current list item.
+    inner: usize,
+    deepest_item: usize,
+}
+
+impl Level {
+    fn depth(&self) -> usize {
+        self.relations + self.deepest_item.max(self.operators + self.inner)
+    }
+}
+
+/// Refuses chains that would build too deep a tree. The parser builds them in a loop, so its own
+/// limit misses them, but every later pass recurses.
+pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Keyword::{
+        AND, AT, BETWEEN, DIV, ELSE, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, MINUS, OR, SELECT, THEN, UNION,
+        WHEN, XOR,
+    };
+    let (mut outer, mut level) = (Vec::new(), Level::default());
+    for token in tokens {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        match (&token.token, keyword) {
+            (Token::LParen | Token::LBracket, _) => outer.push(std::mem::take(&mut level)),
+            (Token::RParen | Token::RBracket, _) => {
+                let inner = level.depth();
+                level = outer.pop().unwrap_or_default();
+                level.inner = level.inner.max(inner);
+            }
+            (Token::Comma, _) | (_, WHEN | THEN | ELSE | SELECT) => {
+                level = Level {
+                    relations: level.relations,
+                    deepest_item: level.depth() - level.relations,
+                    ..Level::default()
+                };
+            }
+            (Token::VerticalBarRightAngleBracket, _) | (_, UNION | EXCEPT | MINUS | INTERSECT | JOIN) => {
+                level.relations += 1
+            }
+            (_, AND | OR | XOR | IS | IN | LIKE | ILIKE | BETWEEN | DIV | AT) => level.operators += 1,
+            (
+                Token::Word(_)
+                | Token::Whitespace(_)
+                | Token::Number(..)
+                | Token::SingleQuotedString(_)
+                | Token::Period,
+                _,
+            ) => {}
+            _ => level.operators += 1,
+        }
+        if level.depth() > MAX_DEPTH {
+            return Err(Error::new(format!("the statement chains more operators than the limit of {MAX_DEPTH}"))
+                .with_help(["use an IN list or VALUES for many values"])
+                .at(Position::of(token.span)));
+        }
+    }
+    Ok(())
+}

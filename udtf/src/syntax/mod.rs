@@ -1,0 +1,13 @@
+//! Tarn's SQL: DataFusion's, plus table arguments and a few spellings.
+
+mod build;
+mod dialect;
+mod limits;
+mod parser;
+mod script;
+pub(crate) mod table_argument;
+
+pub use build::{call, quoted, select_all, table};
+pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
+pub use parser::{Creation, Parser, Removal, Snippet, parse, parse_expr, parse_query, replace_spans};
+pub use script::{Script, normalized, split};

@@ -1,0 +1,49 @@
+//! Scripts: statements between semicolons.
+
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::dialect::TarnDialect;
+use super::parser::{Cursor, Snippet};
+use crate::Position;
+
+/// Some text, cut at its semicolons.
+#[derive(Debug, Default)]
+pub struct Script {
+    /// The statements that a semicolon ends, without it.
+    pub statements: Vec<Snippet>,
+    /// What follows them, unless that is only space and closed comments.
+    pub rest: Option<Snippet>,
+}
+
+/// Cuts `text` at the semicolons that are outside strings, quoted names and comments. Text that
+/// cannot be read, such as an unclosed string, ends up in the rest.
+pub fn split(text: &str) -> Script {
+    let mut tokens = Vec::new();
+    let readable = Tokenizer::new(&TarnDialect::default(), text).tokenize_with_location_into_buf(&mut tokens).is_ok();
+    let mut cursor = Cursor::new(text);
+    let (mut script, mut start) = (Script::default(), None);
+    for token in &tokens {
+        match (&token.token, Position::of(token.span)) {
+            (Token::Whitespace(_), _) => {}
+            (Token::SemiColon, Some(end)) => {
+                script.statements.extend(start.take().map(|start| cursor.snippet(start, Some(end))))
+            }
+            (_, position) => start = start.or(position),
+        }
+    }
+    let stopped = tokens.last().map_or(Position::START, |token| Position::after(token.span));
+    script.rest = start.or((!readable).then_some(stopped)).map(|start| cursor.snippet(start, None));
+    script
+}
+
+/// A key that is the same for texts that differ only in spacing, comments, the quoting of names
+/// and letter case outside strings.
+pub fn normalized(text: &str) -> String {
+    let Ok(tokens) = Tokenizer::new(&TarnDialect::default(), text).tokenize() else { return text.into() };
+    let keys = tokens.iter().filter_map(|token| match token {
+        Token::Whitespace(_) => None,
+        Token::Word(word) => Some(format!("{:?}", word.value.to_lowercase())),
+        other => Some(format!("{other:?}")),
+    });
+    keys.collect::<Vec<_>>().join(" ")
+}
