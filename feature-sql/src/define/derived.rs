@@ -1,0 +1,70 @@
+//! Features without a source: those that come with the request, and expressions over others.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned, visit_expressions_mut};
+use tarn_udtf::planner::plan_expr;
+use tarn_udtf::syntax::{call, parse, parse_expr};
+use tarn_udtf::{Error, Name, Position, Result, data_type, row_wise, type_name};
+
+use super::definition::column_of;
+use super::source::immutable;
+
+/// The type of a `REQUEST`.
+pub fn request_type(sql: &str) -> Result<DataType> {
+    match data_type(&parse(sql, |parser| Ok(parser.sql().parse_data_type()?))?)? {
+        nested if nested.is_nested() => Err(Error::new(format!("a REQUEST is a scalar, not {}", type_name(&nested)))),
+        scalar => Ok(scalar),
+    }
+}
+
+/// Calls `found` with each identifier in `expr`, all of which name features.
+pub fn references(expr: &mut ast::Expr, mut found: impl FnMut(Name, &mut ast::Expr)) {
+    let ControlFlow::<Infallible>::Continue(()) = visit_expressions_mut(expr, |expr| {
+        let parts = match &*expr {
+            ast::Expr::Identifier(ident) => std::slice::from_ref(ident),
+            ast::Expr::CompoundIdentifier(parts) => parts,
+            _ => return ControlFlow::Continue(()),
+        };
+        found(Name { position: Position::of(expr.span()), ..Name::new(parts.iter().map(|part| &part.value)) }, expr);
+        ControlFlow::Continue(())
+    });
+}
+
+/// Plans a derived feature over a schema that has the columns of its inputs.
+pub fn plan_derived(
+    state: &SessionState,
+    expression: &str,
+    inputs: &BTreeMap<String, Name>,
+    schema: &DFSchema,
+) -> Result<Expr> {
+    let mut expr = parse_expr(expression)?;
+    references(&mut expr, |name, expr| {
+        if let Some(input) = inputs.get(&name.key()) {
+            *expr = ast::Expr::Identifier(Ident::with_quote('`', column_of(input)));
+        }
+    });
+    // One entity's zero must not fail a whole training set.
+    let ControlFlow::<Infallible>::Continue(()) = visit_expressions_mut(&mut expr, |expr| {
+        if let ast::Expr::BinaryOp {
+            op: BinaryOperator::Divide | BinaryOperator::MyIntegerDivide | BinaryOperator::Modulo,
+            right,
+            ..
+        } = expr
+        {
+            **right = call("nullif", [(**right).clone(), ast::Expr::value(ast::Value::Number("0".into(), false))]);
+        }
+        ControlFlow::Continue(())
+    });
+    let expr = plan_expr(state, expr, schema)?;
+    row_wise(&expr, "a derived feature")
+        .map_err(|error| error.with_help(["an aggregate needs OVER a window and FROM a source"]))?;
+    immutable(&expr)?;
+    Ok(expr)
+}

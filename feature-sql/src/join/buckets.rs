@@ -1,0 +1,191 @@
+//! Rows spread by a hash of their key, in memory or on disk.
+
+use std::fs::File;
+use std::io::{BufReader, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::{SpillFile, TaskContext};
+use datafusion::physical_plan::metrics::SpillMetrics;
+use tarn_udtf::{Error, ErrorKind, Result};
+
+pub const BUCKETS: usize = 128;
+/// Rows are spread this many at a time, so that a bucket's share is worth a slice.
+const PIECE_ROWS: usize = 1 << 15;
+
+/// A batch as it is spread: its times, its keys and other columns, in that order.
+pub struct Keyed {
+    rows: RecordBatch,
+    pub hashes: Vec<u64>,
+}
+
+impl Keyed {
+    pub fn new(times: Int64Array, keys: Vec<ArrayRef>, others: impl IntoIterator<Item = ArrayRef>) -> Result<Self> {
+        let mut hashes = vec![0; times.len()];
+        // Seeded apart from DataFusion's own hash tables, which a bucket's keys go into later.
+        create_hashes(&keys, &RandomState::with_seed(0x7a52), &mut hashes)?;
+        hashes.iter_mut().for_each(|hash| *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let columns = std::iter::once(Arc::new(times) as ArrayRef).chain(keys).chain(others);
+        Ok(Self { rows: RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?, hashes })
+    }
+
+    pub fn columns(&self) -> &[ArrayRef] {
+        self.rows.columns()
+    }
+
+    pub fn times(&self) -> &Int64Array {
+        self.rows.column(0).as_primitive()
+    }
+}
+
+/// Rows in the order of their buckets.
+struct Piece {
+    rows: RecordBatch,
+    /// Where each bucket starts, and then the end.
+    starts: Vec<usize>,
+}
+
+/// An Arrow stream for each bucket, end to end.
+struct Spill {
+    file: Arc<dyn SpillFile>,
+    offsets: Vec<u64>,
+}
+
+/// What one task has read of one input.
+pub struct Buckets {
+    context: Arc<TaskContext>,
+    metrics: SpillMetrics,
+    memory: MemoryReservation,
+    /// Batches that wait to be spread, and the bucket of each row; [`BUCKETS`] drops it.
+    waiting: (Vec<RecordBatch>, Vec<u8>),
+    pieces: Vec<Piece>,
+    spills: Vec<Spill>,
+    /// The number of rows in each bucket.
+    pub sizes: Vec<usize>,
+}
+
+impl Buckets {
+    pub fn new(context: &Arc<TaskContext>, metrics: &SpillMetrics) -> Self {
+        let memory = MemoryConsumer::new("training_set").register(context.memory_pool());
+        let (waiting, pieces, spills) = Default::default();
+        Self {
+            context: Arc::clone(context),
+            metrics: metrics.clone(),
+            memory,
+            waiting,
+            pieces,
+            spills,
+            sizes: vec![0; BUCKETS],
+        }
+    }
+
+    /// Adds the rows for which `keep`, given the row's index and hash, answers true.
+    pub fn push(&mut self, keyed: &Keyed, keep: impl Fn(usize, u64) -> bool) -> Result<()> {
+        let buckets = keyed
+            .hashes
+            .iter()
+            .enumerate()
+            .map(|(row, &hash)| if keep(row, hash) { (hash >> 57) as u8 } else { BUCKETS as u8 });
+        self.waiting.1.extend(buckets);
+        self.waiting.0.push(keyed.rows.clone());
+        if self.waiting.1.len() >= PIECE_ROWS { self.settle() } else { Ok(()) }
+    }
+
+    /// Spreads the rows that wait. Call it after the last [`Self::push`].
+    pub fn settle(&mut self) -> Result<()> {
+        let (batches, buckets) = std::mem::take(&mut self.waiting);
+        let mut starts = vec![0; 257];
+        buckets.iter().for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
+        self.sizes.iter_mut().zip(&starts[1..]).for_each(|(size, count)| *size += count);
+        (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+        if starts[BUCKETS] == 0 {
+            return Ok(());
+        }
+        let (mut next, mut order) = (starts.clone(), vec![0; buckets.len()]);
+        for (row, &bucket) in (0..).zip(&buckets) {
+            order[next[usize::from(bucket)]] = row;
+            next[usize::from(bucket)] += 1;
+        }
+        order.truncate(starts[BUCKETS]);
+        starts.truncate(BUCKETS + 1);
+        let rows = compacted(&take_record_batch(
+            &concat_batches(batches[0].schema_ref(), &batches)?,
+            &UInt32Array::from(order),
+        )?)?;
+        let bytes = rows.get_array_memory_size();
+        self.pieces.push(Piece { rows, starts });
+
+        // Half the pool stays free, for evaluating buckets and for the rest of the query.
+        let pool = self.context.memory_pool();
+        let crowded = matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() > limit / 2 && self.memory.size() > limit / 64);
+        if crowded || self.memory.try_grow(bytes).is_err() { self.spill() } else { Ok(()) }
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let file = self.context.runtime_env().disk_manager.create_tmp_file("training_set")?;
+        let (mut writer, mut offsets) = (file.open_writer()?, vec![0]);
+        let schema = self.pieces[0].rows.schema();
+        for bucket in 0..BUCKETS {
+            let rows = compacted(&concat_batches(&schema, &self.in_memory(bucket..bucket + 1).collect::<Vec<_>>())?)?;
+            let mut stream = StreamWriter::try_new(Vec::new(), &schema)?;
+            stream.write(&rows)?;
+            let bytes = stream.into_inner()?;
+            writer.write_all(&bytes)?;
+            offsets.push(offsets[bucket] + bytes.len() as u64);
+            self.metrics.spilled_rows.add(rows.num_rows());
+            self.metrics.spilled_bytes.add(bytes.len());
+        }
+        writer.finish()?;
+        self.metrics.spill_file_count.add(1);
+        self.spills.push(Spill { file, offsets });
+        self.pieces.clear();
+        self.memory.free();
+        Ok(())
+    }
+
+    fn in_memory(&self, buckets: Range<usize>) -> impl Iterator<Item = RecordBatch> {
+        self.pieces.iter().map(move |piece| {
+            piece.rows.slice(piece.starts[buckets.start], piece.starts[buckets.end] - piece.starts[buckets.start])
+        })
+    }
+}
+
+/// The rows that `parts` hold in these buckets, if there are any.
+pub fn gather(parts: &[Buckets], buckets: &Range<usize>) -> Result<Option<RecordBatch>> {
+    let mut slices = Vec::new();
+    for part in parts {
+        for spill in &part.spills {
+            let path = spill
+                .file
+                .path()
+                .ok_or_else(|| Error::of_kind(ErrorKind::Storage, "training_set spills only to local files"))?;
+            let mut file = File::open(path)?;
+            for &offset in &spill.offsets[buckets.clone()] {
+                file.seek(SeekFrom::Start(offset))?;
+                slices.extend(StreamReader::try_new(BufReader::new(&file), None)?.next().transpose()?);
+            }
+        }
+        slices.extend(part.in_memory(buckets.clone()));
+    }
+    slices.retain(|slice| slice.num_rows() > 0);
+    // A log that is in time order was read by several tasks. This restores its order, and saves a sort.
+    slices.sort_by_cached_key(|slice| slice.column(0).as_primitive::<Int64Type>().value(0));
+    Ok(slices.first().map(|first| concat_batches(first.schema_ref(), &slices)).transpose()?)
+}
+
+/// Lets go of the text that views share with rows that are not in the batch.
+fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().map(|column| match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => Arc::clone(column),
+    });
+    Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
+}

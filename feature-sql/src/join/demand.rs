@@ -1,0 +1,100 @@
+//! What the labels ask for, so that other events are dropped early or never read.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::{max, min};
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, lit};
+use datafusion::physical_expr::{PhysicalExpr, conjunction};
+use tarn_windows::{Frame, Micros};
+
+use super::Group;
+use super::buckets::Keyed;
+
+/// The bits of the key filter: it fits the second-level cache, and helps up to about as many keys.
+const BITS: usize = 1 << 20;
+
+/// The keys and times of some labels.
+#[derive(Clone)]
+pub struct Demand {
+    /// A bit for each hash of a key.
+    keys: Vec<u64>,
+    earliest: Micros,
+    latest: Micros,
+}
+
+impl Demand {
+    pub fn new() -> Self {
+        Self { keys: vec![0; BITS / 64], earliest: Micros::MAX, latest: Micros::MIN }
+    }
+
+    pub fn add(&mut self, labels: &Keyed) {
+        labels.hashes.iter().map(|&hash| place(hash)).for_each(|(word, bit)| self.keys[word] |= bit);
+        self.earliest = self.earliest.min(min(labels.times()).unwrap_or(Micros::MAX));
+        self.latest = self.latest.max(max(labels.times()).unwrap_or(Micros::MIN));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.keys.iter_mut().zip(&other.keys).for_each(|(own, other)| *own |= other);
+        (self.earliest, self.latest) = (self.earliest.min(other.earliest), self.latest.max(other.latest));
+    }
+
+    /// False only if no label has a key with this hash.
+    #[inline]
+    pub fn may_want(&self, hash: u64) -> bool {
+        let (word, bit) = place(hash);
+        self.keys[word] & bit != 0
+    }
+
+    /// The times that some window of `group` can hold.
+    pub fn frame(&self, group: &Group) -> Frame {
+        span(group.measures.iter().map(|measure| Frame {
+            start: measure.window.frame(self.earliest).start,
+            end: measure.window.frame(self.latest).end,
+        }))
+    }
+}
+
+#[inline]
+fn place(hash: u64) -> (usize, u64) {
+    let index = (hash >> 30) as usize % BITS;
+    (index / 64, 1 << (index % 64))
+}
+
+/// The least frame that covers all of `frames`.
+pub fn span(frames: impl Iterator<Item = Frame>) -> Frame {
+    frames.fold(Frame { start: Micros::MAX, end: Micros::MIN }, |all, frame| Frame {
+        start: all.start.min(frame.start),
+        end: all.end.max(frame.end),
+    })
+}
+
+/// A condition on a time column that holds for at least the events inside `frame`.
+pub fn predicate(time: &Arc<dyn PhysicalExpr>, data_type: &DataType, frame: Frame) -> Arc<dyn PhysicalExpr> {
+    // The value that an instant falls in, unless the type cannot hold it.
+    let holding = |t: Micros| match data_type {
+        _ if t == Micros::MIN || t == Micros::MAX => None,
+        DataType::Date32 => Some(ScalarValue::Date32(Some(t.div_euclid(86_400_000_000) as i32))),
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            Some(ScalarValue::TimestampSecond(Some(t.div_euclid(1_000_000)), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Millisecond, zone) => {
+            Some(ScalarValue::TimestampMillisecond(Some(t.div_euclid(1000)), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
+            Some(ScalarValue::TimestampMicrosecond(Some(t), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
+            Some(ScalarValue::TimestampNanosecond(Some(t.checked_mul(1000)?), zone.clone()))
+        }
+        _ => None,
+    };
+    let bounds = [(Operator::GtEq, frame.start), (Operator::LtEq, frame.end)];
+    conjunction(
+        bounds.into_iter().filter_map(|(operator, t)| {
+            Some(Arc::new(BinaryExpr::new(Arc::clone(time), operator, lit(holding(t)?))) as _)
+        }),
+    )
+}

@@ -1,0 +1,77 @@
+//! Keys and times, in the one form in which both sides of a look-up compare them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
+use datafusion::common::Result as DfResult;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use tarn_udtf::convert::{comparable, decoded, is_text, micros, number_or_null};
+use tarn_udtf::{Error, Result, type_name};
+
+const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
+
+pub fn is_time(data_type: &DataType) -> bool {
+    matches!(decoded(data_type), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+}
+
+/// A time column in microseconds. A `DATE` is its first instant for a label and its last for an
+/// event, so that a morning's label never sees the day's total.
+pub fn instants(times: &ArrayRef, of_events: bool) -> Result<Int64Array> {
+    let instants = micros(&cast(times, decoded(times.data_type()))?)?
+        .as_primitive::<TimestampMicrosecondType>()
+        .reinterpret_cast::<Int64Type>();
+    let is_date = matches!(times.data_type(), DataType::Date32 | DataType::Date64);
+    Ok(if is_date && of_events { instants.unary(|day| day.saturating_add(LAST_OF_DAY)) } else { instants })
+}
+
+/// The [`instants`] of an event's time column, as an expression.
+pub fn event_time(time: Expr) -> Expr {
+    ScalarUDF::new_from_impl(EventTime(Signature::any(1, Volatility::Immutable))).call(vec![time])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct EventTime(Signature);
+
+impl ScalarUDFImpl for EventTime {
+    fn name(&self) -> &str {
+        "event_time"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
+        Ok(DataType::Int64)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        Ok(ColumnarValue::Array(Arc::new(instants(&call.args[0].to_array(call.number_rows)?, true)?)))
+    }
+}
+
+/// Keys in the type of the source's entity column. One that the type cannot hold matches nothing,
+/// and becomes NULL.
+pub fn as_key(keys: &ArrayRef, entity: &DataType) -> Result<ArrayRef> {
+    let is_bytes = |data_type: &DataType| type_name(data_type) == "BINARY";
+    let keys = cast(keys, decoded(keys.data_type()))?;
+    let converted = match keys.data_type() {
+        own if own == entity => keys,
+        DataType::Null => new_null_array(entity, keys.len()),
+        own if own.is_numeric() && entity.is_numeric() => number_or_null(&keys, entity)?,
+        own if (is_text(own) && is_text(entity)) || (is_bytes(own) && is_bytes(entity)) => cast(&keys, entity)?,
+        own => {
+            return Err(Error::new(format!(
+                "it is {}, but the feature's entity column is {}",
+                type_name(own),
+                type_name(entity)
+            ))
+            .with_help([format!("keys of different kinds never match; write CAST(... AS {})", type_name(entity))]));
+        }
+    };
+    Ok(comparable(&converted))
+}

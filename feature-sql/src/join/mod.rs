@@ -1,0 +1,52 @@
+//! The point-in-time join: labels in, labels with their feature values out.
+//!
+//! One operator reads one source, once, for all the features over it.
+//!
+//! 1. `run` reads the labels, which tell it the keys and the times that matter, then the events.
+//! 2. `buckets` spreads both by a hash of their key, spilling past the memory limit.
+//! 3. `evaluate` takes a bucket at a time, small enough for the CPU's cache, and puts it in order.
+//! 4. `measure` computes each feature with the window kernel.
+
+mod buckets;
+mod demand;
+mod evaluate;
+mod keys;
+mod measure;
+mod node;
+mod operator;
+mod run;
+
+use datafusion::arrow::datatypes::FieldRef;
+pub use keys::{as_key, event_time, is_time};
+pub use node::{JoinPlanner, join};
+use tarn_windows::Window;
+
+use crate::define::Aggregate;
+
+/// The features of a source that share their entity, their time and their order. Numbers are
+/// indices of the join's inputs' columns.
+#[derive(Debug, Default)]
+pub struct Group {
+    pub label_keys: Vec<usize>,
+    pub label_time: usize,
+    pub event_keys: Vec<usize>,
+    pub event_time: usize,
+    /// The event columns that are kept until their bucket is evaluated. The indices below, and
+    /// those of the measures, are into these.
+    pub carried: Vec<usize>,
+    /// What orders events that share a key and a time, if any measure can tell.
+    pub tie_break: Vec<usize>,
+    pub measures: Vec<Measure>,
+}
+
+/// One feature of a [`Group`].
+#[derive(Debug)]
+pub struct Measure {
+    pub aggregate: Aggregate,
+    pub window: Window,
+    /// `None` is `*`.
+    pub input: Option<usize>,
+    /// A boolean that an event must pass.
+    pub filter: Option<usize>,
+    pub field: FieldRef,
+}

@@ -1,0 +1,231 @@
+//! One execution of the join.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, human_readable_size};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_plan::metrics::{BaselineMetrics, Count, SpillMetrics};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::future::try_join_all;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tarn_udtf::compute::{cancelled, on_pool};
+use tarn_udtf::convert::comparable;
+use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_windows::Frame;
+use tokio::sync::mpsc::Sender;
+
+use super::Group;
+use super::buckets::{BUCKETS, Buckets, Keyed, gather};
+use super::demand::{Demand, predicate, span};
+use super::evaluate::evaluate;
+use super::keys::{as_key, instants};
+use super::operator::PointInTimeExec;
+
+/// Neighbouring buckets are evaluated together up to this many rows.
+const TASK_ROWS: usize = 1 << 15;
+
+pub struct Run {
+    pub exec: PointInTimeExec,
+    pub context: Arc<TaskContext>,
+    pub metrics: BaselineMetrics,
+    pub spills: SpillMetrics,
+    pub events_read: Count,
+}
+
+impl Run {
+    /// The output of each group is the labels of the next.
+    pub async fn join(self: Arc<Self>, output: Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
+        let (mut labels, demands) = self.read_labels().await?;
+        if labels.iter().all(|part| part.sizes.iter().all(|&size| size == 0)) {
+            return Ok(());
+        }
+        for (index, events) in self.read_events(demands).await?.into_iter().enumerate() {
+            let mut joined = std::pin::pin!(self.evaluate(index, labels, events));
+            let mut next = self.buckets();
+            while let Some(columns) = joined.try_next().await? {
+                match self.groups().get(index + 1) {
+                    Some(group) => next.push(&self.keyed_labels(group, &columns)?, |_, _| true)?,
+                    None => self.send(columns, &output).await?,
+                }
+            }
+            next.settle()?;
+            labels = vec![next];
+        }
+        Ok(())
+    }
+
+    fn groups(&self) -> &[Group] {
+        &self.exec.join.groups
+    }
+
+    fn buckets(&self) -> Buckets {
+        Buckets::new(&self.context, &self.spills)
+    }
+
+    fn keyed_labels(&self, group: &Group, columns: &[ArrayRef]) -> Result<Keyed> {
+        let events = self.exec.events.schema();
+        let keys = group
+            .label_keys
+            .iter()
+            .zip(&group.event_keys)
+            .map(|(&label, &event)| as_key(&columns[label], events.field(event).data_type()));
+        Keyed::new(instants(&columns[group.label_time], false)?, keys.collect::<Result<_>>()?, columns.iter().cloned())
+    }
+
+    /// Folds each stream of `input` on a task of its own.
+    async fn read<S: Send + 'static>(
+        self: &Arc<Self>,
+        input: &Arc<dyn ExecutionPlan>,
+        start: impl Fn() -> S,
+        add: impl Fn(&Self, &mut S, &RecordBatch) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<Vec<S>> {
+        let mut tasks = Vec::new();
+        for index in 0..input.output_partitioning().partition_count() {
+            let mut batches = input.execute(index, Arc::clone(&self.context))?;
+            let (run, mut state, add) = (Arc::clone(self), start(), add.clone());
+            let task = SpawnedTask::spawn(async move {
+                while let Some(batch) = batches.try_next().await? {
+                    let _timer = run.metrics.elapsed_compute().timer();
+                    add(&run, &mut state, &batch)?;
+                }
+                Ok::<_, Error>(state)
+            });
+            tasks.push(async { task.await? });
+        }
+        try_join_all(tasks).await
+    }
+
+    /// The labels spread for the first group, and what they ask of each.
+    async fn read_labels(self: &Arc<Self>) -> Result<(Vec<Buckets>, Vec<Demand>)> {
+        let no_demands = || vec![Demand::new(); self.groups().len()];
+        let read = self.read(
+            &self.exec.labels,
+            || (self.buckets(), no_demands()),
+            |run, (buckets, demands), batch| {
+                for (index, (group, demand)) in run.groups().iter().zip(demands).enumerate() {
+                    let keyed = run.keyed_labels(group, batch.columns())?;
+                    demand.add(&keyed);
+                    if index == 0 {
+                        buckets.push(&keyed, |_, _| true)?;
+                    }
+                }
+                Ok(())
+            },
+        );
+        let (mut labels, mut demands) = (Vec::new(), no_demands());
+        for (mut buckets, own) in read.await? {
+            buckets.settle()?;
+            labels.push(buckets);
+            demands.iter_mut().zip(&own).for_each(|(demand, own)| demand.merge(own));
+        }
+        Ok((labels, demands))
+    }
+
+    /// For each group, the events that some label may see.
+    async fn read_events(self: &Arc<Self>, demands: Vec<Demand>) -> Result<Vec<Vec<Buckets>>> {
+        let frames = demands.iter().zip(self.groups()).map(|(demand, group)| demand.frame(group)).collect::<Vec<_>>();
+        if let Some((column, filter)) = &self.exec.time_range {
+            let data_type = self.exec.events.schema().field(column.index()).data_type().clone();
+            filter.update(predicate(&(Arc::new(column.clone()) as _), &data_type, span(frames.iter().copied())))?;
+            filter.mark_complete();
+        }
+        let wanted: Arc<Vec<(Demand, Frame)>> = Arc::new(demands.into_iter().zip(frames).collect());
+        let start = || self.groups().iter().map(|_| self.buckets()).collect::<Vec<_>>();
+        let read = self.read(&self.exec.events, start, move |run, all_buckets, batch| {
+            run.events_read.add(batch.num_rows());
+            for ((group, buckets), (demand, frame)) in run.groups().iter().zip(all_buckets).zip(wanted.iter()) {
+                let keys = group.event_keys.iter().map(|&column| comparable(batch.column(column))).collect();
+                let carried = group.carried.iter().map(|&column| Arc::clone(batch.column(column)));
+                let keyed = Keyed::new(instants(batch.column(group.event_time), true)?, keys, carried)?;
+                let identifying = &keyed.columns()[..=group.event_keys.len()];
+                let known =
+                    identifying.iter().fold(None, |known, column| NullBuffer::union(known.as_ref(), column.nulls()));
+                let times = keyed.times().values();
+                buckets.push(&keyed, |row, hash| {
+                    demand.may_want(hash)
+                        & (frame.start..frame.end).contains(&times[row])
+                        & known.as_ref().is_none_or(|known| known.is_valid(row))
+                })?;
+            }
+            Ok(())
+        });
+        let mut by_group: Vec<Vec<Buckets>> = self.groups().iter().map(|_| Vec::new()).collect();
+        for all_buckets in read.await? {
+            for (parts, mut buckets) in by_group.iter_mut().zip(all_buckets) {
+                buckets.settle()?;
+                parts.push(buckets);
+            }
+        }
+        Ok(by_group)
+    }
+
+    /// Evaluates a few tasks ahead of the reader. No thread of the pool ever waits for it.
+    fn evaluate(
+        self: &Arc<Self>,
+        index: usize,
+        labels: Vec<Buckets>,
+        events: Vec<Buckets>,
+    ) -> impl Stream<Item = Result<Vec<ArrayRef>>> + use<> {
+        let (run, tasks, sides) = (Arc::clone(self), tasks(&labels, &events), Arc::new((labels, events)));
+        let evaluations = stream::iter(tasks).map(move |buckets| {
+            let (run, sides, context) = (Arc::clone(&run), Arc::clone(&sides), Arc::clone(&run.context));
+            on_pool(&context, move || {
+                let _timer = run.metrics.elapsed_compute().timer();
+                let (Some(labels), events) = (gather(&sides.0, &buckets)?, gather(&sides.1, &buckets)?) else {
+                    return Ok(None);
+                };
+                let group = &run.groups()[index];
+                let bytes = 2
+                    * (labels.get_array_memory_size() + events.as_ref().map_or(0, RecordBatch::get_array_memory_size));
+                let memory = MemoryConsumer::new("training_set").register(run.context.memory_pool());
+                memory.try_grow(bytes).map_err(|_| too_large(bytes))?;
+                evaluate(group, &labels, events).map(Some)
+            })
+        });
+        evaluations
+            .buffer_unordered(self.context.session_config().target_partitions() + 1)
+            .try_filter_map(futures::future::ok)
+    }
+
+    async fn send(&self, columns: Vec<ArrayRef>, output: &Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
+        let (rows, size) =
+            (RecordBatch::try_new(self.exec.schema(), columns)?, self.context.session_config().batch_size());
+        self.metrics.record_output(rows.num_rows());
+        for start in (0..rows.num_rows()).step_by(size) {
+            output.send(Ok(rows.slice(start, size.min(rows.num_rows() - start)))).await.map_err(|_| cancelled())?;
+        }
+        Ok(())
+    }
+}
+
+/// Runs of buckets that hold labels, the largest first so that a hot key does not finish alone.
+fn tasks(labels: &[Buckets], events: &[Buckets]) -> Vec<Range<usize>> {
+    let rows = |parts: &[Buckets], buckets: &Range<usize>| {
+        parts.iter().flat_map(|part| &part.sizes[buckets.clone()]).sum::<usize>()
+    };
+    let size = |buckets: &Range<usize>| rows(labels, buckets) + rows(events, buckets);
+    let mut tasks: Vec<Range<usize>> = Vec::new();
+    for bucket in 0..BUCKETS {
+        match tasks.last_mut() {
+            Some(last) if size(&(last.start..bucket + 1)) <= TASK_ROWS => last.end += 1,
+            _ => tasks.push(bucket..bucket + 1),
+        }
+    }
+    tasks.retain(|buckets| rows(labels, buckets) > 0);
+    tasks.sort_by_cached_key(|buckets| Reverse(size(buckets)));
+    tasks
+}
+
+fn too_large(bytes: usize) -> Error {
+    let message = format!(
+        "training_set needs {} at once for its largest entities, which is past the memory limit",
+        human_readable_size(bytes)
+    );
+    Error::of_kind(ErrorKind::Resources, message).with_help(["raise the limit (--memory-limit)"])
+}

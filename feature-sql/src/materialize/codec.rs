@@ -1,0 +1,179 @@
+//! Rows as bytes in the online store. This is part of the warehouse format; Arrow's own row format
+//! may change between its versions.
+//!
+//! A row is a run of cells. A cell is a LEB128 number, 0 for NULL and else one more than the length
+//! of its payload, and then the payload: little-endian bytes for a fixed-width type, the bytes of a
+//! text or binary, or the cells of a list's items or a struct's fields.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, StructArray, make_array,
+    new_null_array,
+};
+use datafusion::arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use tarn_udtf::{Error, ErrorKind, Result};
+
+type Cell<'a> = Option<&'a [u8]>;
+
+/// The bytes of each row of `columns`, of which there is at least one.
+pub fn encode_rows(columns: &[ArrayRef]) -> Result<Vec<Vec<u8>>> {
+    let mut rows = vec![Vec::new(); columns[0].len()];
+    columns.iter().try_for_each(|column| append(column, &mut rows))?;
+    Ok(rows)
+}
+
+/// Appends a cell to each row.
+fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
+    let nulls = column.logical_nulls();
+    let mut write = |payload: &mut dyn FnMut(usize, &mut Vec<u8>)| {
+        let mut bytes = Vec::new();
+        for (index, row) in rows.iter_mut().enumerate() {
+            bytes.clear();
+            let present = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));
+            if present {
+                payload(index, &mut bytes);
+            }
+            let mut length = bytes.len() + usize::from(present);
+            while length >= 0x80 {
+                row.push(length as u8 | 0x80);
+                length >>= 7;
+            }
+            row.push(length as u8);
+            row.extend_from_slice(&bytes);
+        }
+    };
+    match column.data_type() {
+        DataType::Null => write(&mut |_, _| {}),
+        DataType::Boolean => write(&mut |row, bytes| bytes.push(column.as_boolean().value(row).into())),
+        DataType::Dictionary(_, values) => return append(&cast(column, values)?, rows),
+        DataType::Struct(_) => {
+            let fields = encode_rows(column.as_struct().columns())?;
+            write(&mut |row, bytes| bytes.extend(&fields[row]));
+        }
+        DataType::Map(..) => {
+            let (map, entries) = (column.as_map(), encode_rows(&[Arc::new(column.as_map().entries().clone())])?);
+            write(&mut |row, bytes| {
+                bytes.extend(entries[map.offsets()[row] as usize..map.offsets()[row + 1] as usize].concat())
+            });
+        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            let lists = cast(column, &DataType::LargeList(Arc::clone(item)))?;
+            let offsets = lists.as_list::<i64>().offsets();
+            // A slice of a column still has the items of all its rows.
+            let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+            let items = encode_rows(&[lists.as_list::<i64>().values().slice(first, last - first)])?;
+            write(&mut |row, bytes| {
+                bytes.extend(items[offsets[row] as usize - first..offsets[row + 1] as usize - first].concat())
+            });
+        }
+        other => match other.primitive_width() {
+            Some(width) => {
+                let data = column.to_data();
+                write(&mut |row, bytes| bytes.extend(&data.buffers()[0][(data.offset() + row) * width..][..width]));
+            }
+            None => {
+                let binary = cast(column, &DataType::Binary)?;
+                write(&mut |row, bytes| bytes.extend(binary.as_binary::<i32>().value(row)));
+            }
+        },
+    }
+    Ok(())
+}
+
+/// The `chosen` columns of rows that have these fields.
+pub fn decode_rows<'a>(
+    rows: impl Iterator<Item = &'a [u8]>,
+    fields: &[FieldRef],
+    chosen: &[usize],
+) -> Result<Vec<ArrayRef>> {
+    let columns = transpose(rows.map(Some), fields.len())?;
+    chosen.iter().map(|&index| decode(&columns[index], fields[index].data_type())).collect()
+}
+
+fn damaged() -> Error {
+    Error::of_kind(ErrorKind::Storage, "a value in the online store is damaged")
+}
+
+fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
+    let mut cells = Vec::new();
+    while !bytes.is_empty() {
+        let digits = bytes.iter().take(8).position(|byte| byte & 0x80 == 0).ok_or_else(damaged)? + 1;
+        let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| length << 7 | usize::from(byte & 0x7f));
+        let (payload, rest) = bytes[digits..].split_at_checked(length.saturating_sub(1)).ok_or_else(damaged)?;
+        cells.push((length > 0).then_some(payload));
+        bytes = rest;
+    }
+    Ok(cells)
+}
+
+/// The cells of each of `width` columns. A missing row has NULL in all.
+fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<Vec<Vec<Cell<'a>>>> {
+    let mut columns = vec![Vec::new(); width];
+    for row in rows {
+        let cells = row
+            .map_or_else(|| Ok(vec![None; width]), cells)
+            .ok()
+            .filter(|cells| cells.len() == width)
+            .ok_or_else(damaged)?;
+        columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+    }
+    Ok(columns)
+}
+
+fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
+    let nulls = Some(column.iter().map(Option::is_some).collect::<NullBuffer>());
+    let items = |item: &FieldRef| {
+        let lists = column.iter().map(|cell| cells(cell.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
+        Ok::<_, Error>((lists.iter().map(Vec::len).collect::<Vec<_>>(), decode(&lists.concat(), item.data_type())?))
+    };
+    Ok(match data_type {
+        DataType::Null => new_null_array(data_type, column.len()),
+        DataType::Boolean => {
+            Arc::new(column.iter().map(|cell| cell.map(|bytes| bytes == [1])).collect::<BooleanArray>())
+        }
+        DataType::Dictionary(_, values) => cast(&decode(column, values)?, data_type)?,
+        DataType::Struct(fields) => {
+            let columns = transpose(column.iter().copied(), fields.len())?;
+            let columns = columns.iter().zip(fields).map(|(cells, field)| decode(cells, field.data_type()));
+            Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls)?)
+        }
+        DataType::Map(entry, sorted) => {
+            let (lengths, entries) = items(entry)?;
+            Arc::new(MapArray::try_new(
+                Arc::clone(entry),
+                OffsetBuffer::from_lengths(lengths),
+                entries.as_struct().clone(),
+                nulls,
+                *sorted,
+            )?)
+        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            let (lengths, values) = items(item)?;
+            cast(
+                &LargeListArray::try_new(Arc::clone(item), OffsetBuffer::from_lengths(lengths), values, nulls)?,
+                data_type,
+            )?
+        }
+        other => match other.primitive_width() {
+            Some(width) => {
+                let mut values = MutableBuffer::from_len_zeroed(column.len() * width);
+                for (slot, bytes) in
+                    values.chunks_exact_mut(width).zip(column).filter_map(|(slot, cell)| Some((slot, (*cell)?)))
+                {
+                    slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?);
+                }
+                make_array(
+                    ArrayData::builder(other.clone())
+                        .len(column.len())
+                        .nulls(nulls)
+                        .add_buffer(values.into())
+                        .build()?,
+                )
+            }
+            None => cast(&column.iter().copied().collect::<BinaryArray>(), other)?,
+        },
+    })
+}
