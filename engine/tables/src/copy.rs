@@ -1,0 +1,87 @@
+//! `COPY ... TO`: a result as files, which appear whole or not at all.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, UInt64Type};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::CopyTo;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::physical_plan::collect;
+use tarn_udtf::{Error, Result, column_index, distinct_names};
+
+use crate::store::{create_folder, sync_folder};
+
+/// Runs a planned `COPY`, whose path means `target`, and returns the number of rows.
+///
+/// The target is a folder if it ends in `/` or the rows are partitioned, and must then be empty.
+pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> Result<u64> {
+    let is_folder = copy.output_url.ends_with('/') || !copy.partition_by.is_empty() || target.is_dir();
+    if target.exists()
+        && !(if is_folder {
+            fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none())
+        } else {
+            target.is_file()
+        })
+    {
+        return Err(Error::new(format!("{} is in the way", target.display()))
+            .with_help(["COPY replaces a file, and fills only a new or empty folder"]));
+    }
+    let schema = Arc::clone(copy.input.schema());
+    distinct_names(schema.fields().iter().map(|field| field.name()))?;
+    for column in &mut copy.partition_by {
+        *column = schema.field(column_index(schema.as_arrow(), column)?).name().clone();
+    }
+    // Other Arrow programs would get string views back, which many cannot work with.
+    let columns = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
+        (column, DataType::Utf8View) => cast(column, DataType::Utf8).alias(field.name()),
+        (column, DataType::BinaryView) => cast(column, DataType::Binary).alias(field.name()),
+        (column, _) => column,
+    });
+    copy.input = Arc::new(LogicalPlanBuilder::from(copy.input).project(columns)?.build()?);
+
+    let folder = target.parent().unwrap_or(target);
+    let cannot_write =
+        |error: std::io::Error| Error::from(error).within(format_args!("cannot write {}", target.display()));
+    let staging = Staging(folder.join(format!(".tarn-copy-{}", uuid::Uuid::new_v4().simple())));
+    let staged = staging.0.join("rows");
+    create_folder(if is_folder { &staged } else { &staging.0 }).map_err(cannot_write)?;
+    let url = if is_folder { url::Url::from_directory_path(&staged) } else { url::Url::from_file_path(&staged) };
+    copy.output_url = url.map_err(|()| Error::new(format!("cannot write {}", target.display())))?.into();
+    copy.options.insert("single_file_output".into(), (!is_folder).to_string());
+
+    let state = with_parquet_defaults(state, &copy);
+    let counts = collect(state.create_physical_plan(&LogicalPlan::Copy(copy)).await?, state.task_ctx()).await?;
+    fs::rename(&staged, target).and_then(|()| sync_folder(folder)).map_err(cannot_write)?;
+    Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>()).flatten().sum())
+}
+
+/// Dictionaries for text only. For numbers they rarely pay, and trying takes most of the time.
+fn with_parquet_defaults(state: &SessionState, copy: &CopyTo) -> SessionState {
+    let mut state = state.clone();
+    if !copy.options.keys().any(|key| key.contains("dictionary")) {
+        state.config_mut().options_mut().execution.parquet.dictionary_enabled = Some(false);
+        for field in copy.input.schema().fields().iter().filter(|field| !field.data_type().is_primitive()) {
+            state
+                .table_options_mut()
+                .parquet
+                .column_specific_options
+                .entry(field.name().clone())
+                .or_default()
+                .dictionary_enabled = Some(true);
+        }
+    }
+    state
+}
+
+/// A hidden folder that is removed however the statement ends.
+struct Staging(PathBuf);
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // Readers of the folder skip hidden names, so one that stays does no harm.
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}

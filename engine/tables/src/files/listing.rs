@@ -1,0 +1,174 @@
+//! Which files a path stands for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use tarn_udtf::{Error, Result};
+
+use super::Format;
+use crate::Delta;
+
+/// Guards against links that lead in a circle.
+const MAX_DEPTH: usize = 32;
+
+/// The data files at a path, in the order of their names.
+#[derive(Debug)]
+pub struct Listing {
+    pub format: Format,
+    pub files: Vec<DataFile>,
+    /// From folders named `column=value`.
+    pub partition_columns: Vec<Field>,
+}
+
+#[derive(Debug, Clone)]
+pub struct DataFile {
+    pub path: PathBuf,
+    pub compression: FileCompressionType,
+    /// One for each of [`Listing::partition_columns`].
+    pub partition_values: Vec<ScalarValue>,
+}
+
+impl Listing {
+    pub fn of(location: &Path, format: Option<Format>) -> Result<Self> {
+        let shown = location.display();
+        let mut paths = Vec::new();
+        if location.is_dir() {
+            walk(location, 0, &mut paths).map_err(|error| error.within(&shown))?;
+        } else if location.is_file() {
+            paths.push(location.to_owned());
+        } else if location.exists() {
+            return Err(Error::new(format!(
+                "{shown} is a pipe or a device, and only a file can be read more than once"
+            )));
+        } else {
+            let matches = glob::glob(&location.to_string_lossy()).into_iter().flatten().flatten();
+            paths.extend(matches.filter(|path| path.is_file() && !is_hidden(path)));
+            if paths.is_empty() {
+                return Err(Error::new(format!("there is no file or folder {shown}")));
+            }
+        }
+        paths.sort();
+
+        let named: BTreeSet<Format> = paths.iter().filter_map(|path| describe(path).0).collect();
+        let is_text = |path: &Path| has_extension(path, "txt");
+        let format = match (format, Vec::from_iter(&named).as_slice()) {
+            (Some(format), _) | (None, &[&format]) => format,
+            (None, []) if paths.iter().any(|path| is_text(path)) => Format::Csv,
+            (None, found) => {
+                let why = if found.is_empty() {
+                    "no file there has the extension of Parquet, CSV or JSON"
+                } else {
+                    "it holds files of several formats"
+                };
+                return Err(Error::new(format!("cannot tell how to read {shown}: {why}"))
+                    .with_help(["use read_csv or read_json, a pattern such as 'folder/*.csv', or CREATE EXTERNAL TABLE ... STORED AS"]));
+            }
+        };
+        if location.is_dir() {
+            // Beside files that name their format, a `.txt` or a bare name is a note and not data.
+            let unnamed = |path: &Path| {
+                !named.contains(&format) && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
+            };
+            paths.retain(|path| describe(path).0 == Some(format) || unnamed(path));
+        }
+        if paths.is_empty() {
+            return Err(Error::new(format!("there is no {} file in {shown}", format.as_str())));
+        }
+
+        let pairs: Vec<_> =
+            paths.iter().map(|path| partition_pairs(path.strip_prefix(location).ok().and_then(Path::parent))).collect();
+        let mut partition_columns: Vec<Field> = Vec::new();
+        for (name, _) in pairs.iter().flatten() {
+            if partition_columns.iter().all(|column| column.name() != name) {
+                let values = pairs.iter().flatten().filter(|pair| pair.0 == *name).filter_map(|pair| pair.1.as_deref());
+                partition_columns.push(Field::new(name, partition_type(values), true));
+            }
+        }
+        let files = paths.into_iter().zip(pairs).map(|(path, pairs)| {
+            let mut values: BTreeMap<_, _> = pairs.into_iter().collect();
+            let partition_values = partition_columns
+                .iter()
+                .map(|column| ScalarValue::Utf8(values.remove(column.name()).flatten()).cast_to(column.data_type()));
+            Ok(DataFile {
+                compression: describe(&path).1,
+                partition_values: partition_values.collect::<Result<_, _>>()?,
+                path,
+            })
+        });
+        Ok(Self { format, files: files.collect::<Result<_>>()?, partition_columns })
+    }
+}
+
+/// Markers such as `_SUCCESS`, and what editors and office programs leave behind.
+fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.')
+        || name.starts_with("~$")
+        || (name.starts_with('_') && !name.contains('=') && describe(path).0.is_none())
+}
+
+fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
+    if depth > MAX_DEPTH || Delta::is_at(folder) {
+        let why = if depth > MAX_DEPTH {
+            "is nested past the limit of 32 folders"
+        } else {
+            "is a Delta table, which has to be read on its own"
+        };
+        return Err(Error::new(format!("{} {why}", folder.display())));
+    }
+    for entry in fs::read_dir(folder)? {
+        match entry?.path() {
+            path if is_hidden(&path) => {}
+            path if path.is_dir() => walk(&path, depth + 1, paths)?,
+            path => paths.push(path),
+        }
+    }
+    Ok(())
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+/// A file's extension in lower case, and the name of the compression that a further one stands for.
+pub fn extensions(path: &Path) -> (String, Option<&'static str>) {
+    let compressions = [("gz", "gzip"), ("bz2", "bzip2"), ("xz", "xz"), ("zst", "zstd")];
+    let compression =
+        compressions.into_iter().find(|(extension, _)| has_extension(path, extension)).map(|(_, name)| name);
+    let inner = if compression.is_some() { path.with_extension("") } else { path.to_owned() };
+    (inner.extension().unwrap_or_default().to_string_lossy().to_lowercase(), compression)
+}
+
+/// What a file's name says of it.
+fn describe(path: &Path) -> (Option<Format>, FileCompressionType) {
+    let (extension, compression) = extensions(path);
+    let compression = compression.and_then(|name| name.parse().ok()).unwrap_or(FileCompressionType::UNCOMPRESSED);
+    (Format::named(&extension).filter(|format| *format != Format::Delta), compression)
+}
+
+fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
+    let pair = |folder: &std::ffi::OsStr| {
+        // The form decoder reads + as a space, and & and = as separators; a folder's name does not.
+        let escaped = folder.to_str()?.split_once('=').map(|(name, value)| {
+            [name, value].map(|part| part.replace('+', "%2B").replace('&', "%26").replace('=', "%3D"))
+        })?;
+        let (name, value) = url::form_urlencoded::parse(escaped.join("=").as_bytes()).into_owned().next()?;
+        Some((name, (value != "__HIVE_DEFAULT_PARTITION__").then_some(value)))
+    };
+    folders.into_iter().flatten().filter_map(pair).collect()
+}
+
+/// A type only if every value is written just as that type writes it.
+fn partition_type<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> DataType {
+    if values.clone().all(|value| value.parse::<i64>().is_ok_and(|number| number.to_string() == value)) {
+        DataType::Int64
+    } else if values.all(|value| value.parse::<chrono::NaiveDate>().is_ok_and(|date| date.to_string() == value)) {
+        DataType::Date32
+    } else {
+        DataType::Utf8
+    }
+}

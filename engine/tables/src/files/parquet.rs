@@ -1,0 +1,136 @@
+//! Parquet files as one table, with their columns matched by name.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result as DfResult, Statistics};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::object_store::ObjectStoreExt;
+use datafusion::object_store::path::Path;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_udtf::{Error, Result, same_name, type_name};
+
+use super::{DataFile, Listing};
+
+#[derive(Debug)]
+pub struct ParquetTable {
+    format: ParquetFormat,
+    schema: TableSchema,
+    files: Vec<PartitionedFile>,
+    rows: Precision<usize>,
+}
+
+impl ParquetTable {
+    pub async fn open(state: &SessionState, listing: Listing) -> Result<Self> {
+        let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+        let footers = listing.files.iter().map(|file| footer(state, &format, file)).collect::<Vec<_>>();
+        let footers: Vec<_> = stream::iter(footers).buffered(32).try_collect().await?;
+
+        let mut fields: Vec<Field> = Vec::new();
+        for ((_, schema, _), file) in footers.iter().zip(&listing.files) {
+            schema
+                .fields()
+                .iter()
+                .try_for_each(|field| merge(&mut fields, field, schema))
+                .map_err(|error| error.within(file.path.display()))?;
+        }
+        // Some writers keep a partition's column in its files as well.
+        fields.retain(|field| listing.partition_columns.iter().all(|column| !same_name(column.name(), field.name())));
+        let schema = TableSchema::builder(Arc::new(Schema::new(fields)))
+            .with_table_partition_cols(listing.partition_columns)
+            .build();
+        let rows = footers.iter().fold(Precision::Exact(0), |sum, (_, _, rows)| sum.add(rows));
+        Ok(Self { format, schema, files: footers.into_iter().map(|(file, ..)| file).collect(), rows })
+    }
+}
+
+/// A file, its columns and its number of rows. Its statistics are left behind: DataFusion would
+/// take a column with equal minimum and maximum for a constant, and never read its NaNs.
+async fn footer(
+    state: &SessionState,
+    format: &ParquetFormat,
+    file: &DataFile,
+) -> Result<(PartitionedFile, SchemaRef, Precision<usize>)> {
+    let read = async {
+        let store = state.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
+        let object = store.head(&Path::from_absolute_path(&file.path)?).await?;
+        let schema = format.infer_schema(state, &store, std::slice::from_ref(&object)).await?;
+        let rows = format.infer_stats(state, &store, Arc::new(Schema::empty()), &object).await?.num_rows;
+        DfResult::<_>::Ok((
+            PartitionedFile::new_from_meta(object).with_partition_values(file.partition_values.clone()),
+            schema,
+            rows,
+        ))
+    };
+    read.await
+        .map_err(|error| Error::from(error).within(format_args!("cannot read {} as Parquet", file.path.display())))
+}
+
+/// Adds a file's column to those of the files before it.
+fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
+    let Some(known) = fields.iter_mut().find(|known| known.name() == field.name()) else {
+        if let Some(other) =
+            fields.iter().find(|known| same_name(known.name(), field.name()) && own.index_of(known.name()).is_err())
+        {
+            return Err(Error::new(format!(
+                "its column `{}` is spelled `{}` in another file",
+                field.name(),
+                other.name()
+            )));
+        }
+        fields.push(Field::new(field.name(), field.data_type().clone(), true));
+        return Ok(());
+    };
+    let (a, b) = (known.data_type(), field.data_type());
+    let alike = a.is_null()
+        || b.is_null()
+        || type_name(a) == type_name(b)
+        || (a.is_integer() && b.is_integer())
+        || (a.is_floating() && b.is_floating());
+    let common = if a == b { Some(a.clone()) } else { comparison_coercion(a, b).filter(|_| alike) };
+    known.set_data_type(common.ok_or_else(|| {
+        Error::new(format!("its column `{}` is {}, but {} in another file", field.name(), type_name(b), type_name(a)))
+    })?);
+    Ok(())
+}
+
+#[async_trait]
+impl TableProvider for ParquetTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.schema.table_schema())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let config = FileScanConfigBuilder::new(
+            ObjectStoreUrl::local_filesystem(),
+            self.format.file_source(self.schema.clone()),
+        )
+        .with_file_groups(FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()))
+        .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
+        .with_projection_indices(projection.cloned())?
+        .with_limit(limit);
+        self.format.create_physical_plan(state, config.build()).await
+    }
+}

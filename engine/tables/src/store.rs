@@ -1,0 +1,175 @@
+//! The local disk as an object store whose writes survive a power cut. DataFusion's and Delta's own
+//! never sync.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path as LocalPath, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::object_store::local::LocalFileSystem;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+};
+use futures::stream::BoxStream;
+
+/// The absolute path that a user's path or `file:` URL means, starting from `directory`.
+pub fn locate(path: &str, directory: &LocalPath) -> tarn_udtf::Result<PathBuf> {
+    let refuse = |why: &str| tarn_udtf::Error::new(format!("cannot use the path '{path}': {why}"));
+    let path = match (path.split_once("://"), path.strip_prefix("~/").zip(std::env::home_dir())) {
+        _ if path.is_empty() => return Err(refuse("it is empty")),
+        (Some(("file", _)), _) => url::Url::parse(path)
+            .ok()
+            .and_then(|url| url.to_file_path().ok())
+            .ok_or_else(|| refuse("it is not a file URL"))?,
+        (Some(_), _) => return Err(refuse("only local files are supported")),
+        (_, Some((rest, home))) => home.join(rest),
+        _ => directory.join(path),
+    };
+    // An object store's paths have no `..`, and the part of this one that exists may hold links.
+    let existing =
+        path.ancestors().find_map(|ancestor| Some((ancestor.canonicalize().ok()?, path.strip_prefix(ancestor).ok()?)));
+    Ok(match existing {
+        // A file's own name stays, since that of a link's target may not tell its format.
+        Some(_)
+            if path.is_file()
+                && let (Some(folder), Some(name)) = (path.parent(), path.file_name()) =>
+        {
+            folder.canonicalize()?.join(name)
+        }
+        Some((canonical, rest)) => canonical.components().chain(rest.components()).collect(),
+        None => path,
+    })
+}
+
+/// Makes the entries of `folder` durable. Only Unix has a way to.
+pub fn sync_folder(folder: &LocalPath) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+/// Creates `folder` and any missing parents, durably.
+pub fn create_folder(folder: &LocalPath) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    sync_folder(parent)
+}
+
+/// The local file system. A write has reached the disk, name and all, when it returns.
+#[derive(Debug, Default)]
+pub struct SyncedStore(LocalFileSystem);
+
+impl std::fmt::Display for SyncedStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("local disk")
+    }
+}
+
+/// Runs `work` on the file at `path` and its folder, off the async threads.
+async fn on_disk(
+    path: PathBuf,
+    work: impl FnOnce(&LocalPath, &LocalPath) -> io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let name = path.display().to_string();
+    let done = tokio::task::spawn_blocking(move || work(&path, path.parent().unwrap_or(&path))).await;
+    done.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Error::AlreadyExists { path: name, source: error.into() },
+        _ => Error::Generic { store: "disk", source: format!("{name}: {error}").into() },
+    })
+}
+
+fn sync_file(path: &LocalPath, folder: &LocalPath) -> io::Result<()> {
+    File::options().write(true).open(path)?.sync_all()?;
+    sync_folder(folder)
+}
+
+#[async_trait]
+impl ObjectStore for SyncedStore {
+    /// The content is synced before it gets its name: a Delta commit must never be seen half there.
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let write = move |path: &LocalPath, folder: &LocalPath| {
+            create_folder(folder)?;
+            // Listings leave out names that end in # and digits.
+            let staged = folder.join(format!(".staged#{}", uuid::Uuid::new_v4().as_u128()));
+            let written = File::create_new(&staged).and_then(|mut file| {
+                payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
+                file.sync_all()?;
+                match options.mode {
+                    PutMode::Overwrite => fs::rename(&staged, path),
+                    PutMode::Create => fs::hard_link(&staged, path),
+                    PutMode::Update(_) => Err(io::ErrorKind::Unsupported.into()),
+                }
+            });
+            // It is gone already after a rename.
+            let _ = fs::remove_file(&staged);
+            written.and_then(|()| sync_folder(folder))
+        };
+        on_disk(self.0.path_to_filesystem(location)?, write).await?;
+        Ok(PutResult { e_tag: None, version: None })
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        let path = self.0.path_to_filesystem(location)?;
+        on_disk(path.clone(), |_, folder| create_folder(folder)).await?;
+        Ok(Box::new(SyncedUpload { upload: self.0.put_multipart_opts(location, options).await?, path }))
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.0.copy_opts(from, to, options).await?;
+        on_disk(self.0.path_to_filesystem(to)?, sync_file).await
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.0.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.0.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list(prefix)
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+}
+
+#[derive(Debug)]
+struct SyncedUpload {
+    upload: Box<dyn MultipartUpload>,
+    path: PathBuf,
+}
+
+#[async_trait]
+impl MultipartUpload for SyncedUpload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        self.upload.put_part(data)
+    }
+
+    /// Syncing after the name appears is enough here: nothing refers to a data file before this returns.
+    async fn complete(&mut self) -> Result<PutResult> {
+        let result = self.upload.complete().await?;
+        on_disk(self.path.clone(), sync_file).await.map(|()| result)
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.upload.abort().await
+    }
+}

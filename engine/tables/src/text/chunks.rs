@@ -1,0 +1,128 @@
+//! A text file as pieces of UTF-8 that end where a record does.
+
+use std::fs::File;
+use std::io::Read;
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tarn_udtf::{Error, Result};
+
+use super::dialect::Dialect;
+use super::options::TextOptions;
+use super::{csv, json};
+use crate::files::DataFile;
+
+/// Small enough that a chunk and its cells stay in the cache.
+const CHUNK_BYTES: usize = 256 << 10;
+const MAX_RECORD_BYTES: usize = 64 << 20;
+
+pub struct Chunk {
+    pub text: String,
+    /// The line of the file that it starts on.
+    pub first_line: usize,
+}
+
+impl Chunk {
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.first_line + count_lines(&self.text.as_bytes()[..offset])
+    }
+
+    pub fn error(&self, offset: usize, message: impl std::fmt::Display) -> Error {
+        Error::new(format!("line {}: {message}", self.line_at(offset)))
+    }
+}
+
+/// The line ends in `bytes`, which are CR only in files that have no LF.
+pub fn count_lines(bytes: &[u8]) -> usize {
+    match memchr::memchr_iter(b'\n', bytes).count() {
+        0 => memchr::memchr_iter(b'\r', bytes).count(),
+        count => count,
+    }
+}
+
+/// The file's content as UTF-8, if it is in the encoding that its mark or the options name.
+pub fn decoded(file: &DataFile, options: &TextOptions) -> Result<impl Read + Send + use<>> {
+    let encoding = options
+        .encoding
+        .as_ref()
+        .and_then(|name| Encoding::for_label(name.as_bytes()))
+        .filter(|&encoding| encoding != UTF_8);
+    let bytes = file.compression.convert_read(File::open(&file.path)?)?;
+    Ok(DecodeReaderBytesBuilder::new()
+        .encoding(encoding)
+        .bom_override(true)
+        .strip_bom(true)
+        .utf8_passthru(true)
+        .build(bytes))
+}
+
+/// Checks that `bytes`, which start on `first_line`, are text.
+pub fn to_chunk(bytes: Vec<u8>, first_line: usize) -> Result<Chunk> {
+    let refuse = |bytes: &[u8], offset: usize, example: &str| {
+        Error::new(format!(
+            "line {}: the text is not in the UTF-8 encoding",
+            first_line + count_lines(&bytes[..offset])
+        ))
+        .with_help([format!("name its encoding, as in read_csv('file', encoding => '{example}')")])
+    };
+    if let Some(offset) = memchr::memchr(0, &bytes) {
+        return Err(refuse(&bytes, offset, "utf-16le"));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|error| refuse(error.as_bytes(), error.utf8_error().valid_up_to(), "windows-1252"))?;
+    Ok(Chunk { text, first_line })
+}
+
+pub struct Chunks {
+    /// `None` after the end.
+    reader: Option<Box<dyn Read + Send>>,
+    dialect: Option<Dialect>,
+    unread: Vec<u8>,
+    line: usize,
+    /// Of JSON: the arrays around the records that are open.
+    open_arrays: isize,
+}
+
+impl Chunks {
+    pub fn open(file: &DataFile, options: &TextOptions, dialect: Option<&Dialect>) -> Result<Self> {
+        let mut reader = decoded(file, options)?;
+        let (skip, line) = dialect.map_or((0, 1), |dialect| (dialect.data_offset, dialect.data_line));
+        std::io::copy(&mut reader.by_ref().take(skip as u64), &mut std::io::sink())?;
+        Ok(Self { reader: Some(Box::new(reader)), dialect: dialect.cloned(), unread: Vec::new(), line, open_arrays: 0 })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Chunk>> {
+        let end = loop {
+            let Some(reader) = &mut self.reader else {
+                let cut_short =
+                    Error::new(format!("line {}: the JSON array is not closed; the file may be cut short", self.line));
+                return if self.open_arrays > 0 { Err(cut_short) } else { Ok(None) };
+            };
+            let wanted = CHUNK_BYTES.max(self.unread.len());
+            self.unread.reserve(wanted);
+            let at_end = reader.take(wanted as u64).read_to_end(&mut self.unread)? < wanted;
+            let end = match &self.dialect {
+                Some(dialect) => csv::whole_records(&self.unread, dialect),
+                None => json::whole_records(&self.unread, &mut self.open_arrays),
+            };
+            if at_end {
+                self.reader = None;
+                break self.unread.len();
+            }
+            if end > 0 {
+                break end;
+            }
+            if self.unread.len() > MAX_RECORD_BYTES {
+                let limit = MAX_RECORD_BYTES >> 20;
+                return Err(Error::new(format!(
+                    "line {}: the record is past the limit of {limit} MiB; a quote may not be closed",
+                    self.line
+                )));
+            }
+        };
+        let rest = self.unread.split_off(end);
+        let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
+        self.line += count_lines(&bytes);
+        to_chunk(bytes, first_line).map(Some)
+    }
+}

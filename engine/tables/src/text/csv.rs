@@ -1,0 +1,145 @@
+//! Cuts CSV into cells. Quoting is strict: the usual lenient readers let one stray quote swallow
+//! the rows after it.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memrchr2};
+use tarn_udtf::{Error, Result};
+
+use super::chunks::Chunk;
+use super::dialect::Dialect;
+
+fn ends_cell(byte: u8, delimiter: u8) -> bool {
+    byte == delimiter || byte == b'\n' || byte == b'\r'
+}
+
+/// Where the quoted text that starts at `from` ends, and whether it holds a doubled quote.
+fn closing_quote(bytes: &[u8], mut from: usize, quote: u8) -> Option<(usize, bool)> {
+    let mut doubled = false;
+    loop {
+        from += memchr(quote, &bytes[from..])?;
+        if bytes.get(from + 1) != Some(&quote) {
+            return Some((from, doubled));
+        }
+        (from, doubled) = (from + 2, true);
+    }
+}
+
+/// The length of the records at the start of `bytes` that are certainly whole.
+pub fn whole_records(bytes: &[u8], dialect: &Dialect) -> usize {
+    // A CR at the very end may be half of a CRLF.
+    let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
+    let (mut from, mut end) = (0, 0);
+    loop {
+        let quote = memchr(dialect.quote, &bytes[from..]).map(|offset| from + offset);
+        end =
+            memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())]).map_or(end, |offset| from + offset + 1);
+        let Some(quote) = quote else { return end };
+        let before = bytes[..quote].iter().rfind(|&&byte| byte != b' ' || dialect.delimiter == b' ');
+        from = match before.is_none_or(|&byte| ends_cell(byte, dialect.delimiter)) {
+            true if let Some((closing, _)) = closing_quote(bytes, quote + 1, dialect.quote) => closing + 1,
+            true => return end,
+            false => quote + 1,
+        };
+    }
+}
+
+/// Appends the cells of the record at `offset`, and returns where the next one starts.
+pub fn record<'a>(
+    chunk: &'a Chunk,
+    mut offset: usize,
+    dialect: &Dialect,
+    cells: &mut Vec<Cow<'a, str>>,
+) -> Result<usize> {
+    let (text, bytes, delimiter) = (chunk.text.as_str(), chunk.text.as_bytes(), dialect.delimiter);
+    let after_spaces =
+        |from: usize| from + bytes[from..].iter().take_while(|&&byte| byte == b' ' && delimiter != b' ').count();
+    loop {
+        let start = after_spaces(offset);
+        if bytes.get(start) == Some(&dialect.quote) {
+            let advice =
+                ["a quote inside quoted text is written twice; if quotes are plain text here, pass quote => ''"];
+            let (closing, doubled) = closing_quote(bytes, start + 1, dialect.quote)
+                .ok_or_else(|| chunk.error(start, "a quote is never closed").with_help(advice))?;
+            offset = after_spaces(closing + 1);
+            if bytes.get(offset).is_some_and(|&byte| !ends_cell(byte, delimiter)) {
+                let message = format!(
+                    "the quote that opens here closes on line {}, in the middle of a value",
+                    chunk.line_at(closing)
+                );
+                return Err(chunk.error(start, message).with_help(advice));
+            }
+            let (inner, quote) = (&text[start + 1..closing], &text[start..=start]);
+            cells.push(if doubled { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() });
+        } else {
+            let end = start
+                + bytes[start..].iter().position(|&byte| ends_cell(byte, delimiter)).unwrap_or(bytes.len() - start);
+            cells.push(if dialect.padded { text[start..end].trim_end_matches(' ') } else { &text[offset..end] }.into());
+            offset = end;
+        }
+        match bytes.get(offset) {
+            Some(&byte) if byte == delimiter => offset += 1,
+            Some(b'\r') if bytes.get(offset + 1) == Some(&b'\n') => return Ok(offset + 2),
+            Some(_) => return Ok(offset + 1),
+            None => return Ok(offset),
+        }
+    }
+}
+
+pub fn is_blank(cell: &str) -> bool {
+    cell.trim().is_empty()
+}
+
+/// The rows of a chunk, each with a cell for every name of the header.
+pub struct Records<'a> {
+    pub chunk: &'a Chunk,
+    width: usize,
+    cells: Vec<Cow<'a, str>>,
+    /// Where each row starts.
+    pub offsets: Vec<usize>,
+}
+
+impl<'a> Records<'a> {
+    pub fn of(chunk: &'a Chunk, dialect: &Dialect) -> Result<Self> {
+        let (width, mut next) = (dialect.names.len(), 0);
+        let (mut cells, mut offsets) = (Vec::with_capacity(chunk.text.len() / 6), Vec::new());
+        while next < chunk.text.len() {
+            let (offset, first) = (next, cells.len());
+            next = record(chunk, offset, dialect, &mut cells)?;
+            let row = &cells[first..];
+            // Files that were joined end to end repeat their header.
+            let is_header = || {
+                width > 1
+                    && row.len() >= width
+                    && row.iter().zip(&dialect.header).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
+            };
+            if row.iter().all(|cell| is_blank(cell) || cell == "\u{1a}") || (!dialect.header.is_empty() && is_header())
+            {
+                cells.truncate(first);
+                continue;
+            }
+            if (row.len() < width && !dialect.null_padding) || row.iter().skip(width).any(|cell| !is_blank(cell)) {
+                return Err(ragged(chunk, offset, row.len(), width));
+            }
+            cells.resize(first + width, Cow::Borrowed(""));
+            offsets.push(offset);
+        }
+        Ok(Self { chunk, width, cells, offsets })
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len()
+    }
+
+    pub fn column(&self, index: usize) -> impl ExactSizeIterator<Item = &str> {
+        self.cells.chunks_exact(self.width).map(move |row| &*row[index])
+    }
+}
+
+fn ragged(chunk: &Chunk, offset: usize, found: usize, width: usize) -> Error {
+    let advice = match found < width {
+        true => "remove the line if it is a note; if rows leave out their last values, pass null_padding => true",
+        false => "a value that holds the delimiter needs quotes; delimiter and skip say how the file is laid out",
+    };
+    chunk.error(offset, format!("the row has {found} values, but the file has {width} columns")).with_help([advice])
+}

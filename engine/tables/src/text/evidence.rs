@@ -1,0 +1,236 @@
+//! What a column's values say about its type.
+
+use std::path::Path;
+
+use tarn_udtf::syntax::quoted;
+use tarn_udtf::{Error, Result};
+
+use super::dates::{ORDERS, Order, Stamp};
+use super::numbers::{Number, number};
+use super::options::TextOptions;
+use super::reading::Reading;
+
+const POINTS: [u8; 2] = *b".,";
+const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
+
+/// The file that values are in, and what the user said of it.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub file: &'a Path,
+    pub options: &'a TextOptions,
+}
+
+/// Words for a missing value. They count only in a column that is otherwise not text: NA is also Namibia.
+pub fn is_missing(cell: &str) -> bool {
+    cell.is_empty()
+        || (!cell.ends_with(|c: char| c.is_ascii_digit())
+            && ["NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-"]
+                .iter()
+                .any(|word| cell.eq_ignore_ascii_case(word)))
+}
+
+pub fn boolean(cell: &str) -> Option<bool> {
+    [false, true].into_iter().find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
+}
+
+pub fn looks_like_value(cell: &str) -> bool {
+    cell.contains(|c: char| c.is_ascii_digit())
+        && (POINTS.iter().any(|&point| number(cell.trim(), point).is_some()) || Stamp::parse(cell.trim()).is_some())
+}
+
+/// What the files as a whole say, for a column that does not settle its own reading.
+pub struct Habits {
+    /// The function that takes options for them.
+    pub function: &'static str,
+    pub semicolons: bool,
+    /// The decimal separator of all the columns that settle theirs.
+    pub point: Option<u8>,
+}
+
+/// A value that two readings take differently.
+#[derive(Debug, Clone)]
+struct Doubt {
+    file: String,
+    line: usize,
+    cell: String,
+}
+
+/// Each flag is set by some value, so that evidence merges by OR.
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    any: bool,
+    not_boolean: bool,
+    /// By [`POINTS`]: no number; a fraction; an integer that a float would round.
+    not_number: [bool; 2],
+    fraction: [bool; 2],
+    long: [bool; 2],
+    /// By [`ORDERS`], and by [`PAIRS`] of them.
+    not_date: [bool; 3],
+    orders_differ: [bool; 3],
+    /// With a `date_format`: whether any value fits it.
+    in_format: bool,
+    time: bool,
+    zone: bool,
+    doubt: Option<Doubt>,
+}
+
+impl Evidence {
+    /// Takes in a CSV cell. `line` is asked only for one that is in doubt.
+    pub fn see(&mut self, cell: &str, place: Place, line: impl FnOnce() -> usize) {
+        let cell = cell.trim();
+        if self.is_text() || is_missing(cell) || place.options.null_values.iter().any(|null| null == cell) {
+            return;
+        }
+        self.any = true;
+        self.not_boolean = self.not_boolean || boolean(cell).is_none();
+        // Both run, since each rules readings out.
+        if (self.see_number(cell, place.options) | self.see_date(cell, place.options)) && self.doubt.is_none() {
+            self.doubt = Some(Doubt { file: place.file.display().to_string(), line: line(), cell: cell.into() });
+        }
+    }
+
+    /// Takes in a JSON string, which may be a date but is never a number.
+    pub fn see_quoted(&mut self, text: &str, place: Place, line: usize) {
+        if !is_missing(text.trim()) {
+            (self.not_boolean, self.not_number) = (true, [true; 2]);
+            self.see(text, place, || line);
+        }
+    }
+
+    /// Takes in a JSON number or boolean.
+    pub fn see_bare(&mut self, word: &str, place: Place) {
+        (self.not_number[1], self.not_date) = (true, [true; 3]);
+        self.see(word, place, || 0);
+    }
+
+    /// Returns whether the readings that are left disagree on `cell`.
+    fn see_number(&mut self, cell: &str, options: &TextOptions) -> bool {
+        let mut readings = [None; 2];
+        for (index, reading) in readings.iter_mut().enumerate() {
+            if !self.not_number[index] {
+                *reading = number(cell, POINTS[index])
+                    .filter(|_| options.decimal_separator.is_none_or(|point| point == POINTS[index]));
+                match *reading {
+                    Some(Number::Integer(integer)) => self.long[index] |= integer.unsigned_abs() > 1 << 53,
+                    Some(Number::Float(_)) => self.fraction[index] = true,
+                    None => self.not_number[index] = true,
+                }
+            }
+        }
+        matches!(readings, [Some(a), Some(b)] if a != b && !a.to_f64().is_nan())
+    }
+
+    fn see_date(&mut self, cell: &str, options: &TextOptions) -> bool {
+        if self.not_date == [true; 3] {
+            return false;
+        }
+        let formatted = options.date_format.as_ref().and_then(|format| Stamp::in_format(cell, format));
+        self.in_format |= formatted.is_some();
+        let stamp =
+            formatted.or_else(|| Stamp::parse(cell)).unwrap_or(Stamp { days: [None; 3], time: None, has_zone: false });
+        (self.time, self.zone) = (self.time || stamp.time.is_some(), self.zone || stamp.has_zone);
+        self.not_date.iter_mut().zip(stamp.days).for_each(|(not_date, day)| *not_date |= day.is_none());
+        let mut disagree = false;
+        for (pair, [a, b]) in PAIRS.into_iter().enumerate() {
+            self.orders_differ[pair] |= stamp.days[a] != stamp.days[b];
+            disagree |= stamp.days[a] != stamp.days[b] && !self.not_date[a] && !self.not_date[b];
+        }
+        disagree
+    }
+
+    fn is_text(&self) -> bool {
+        self.not_boolean && self.not_number == [true; 2] && self.not_date == [true; 3]
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        fn or<const N: usize>(own: &mut [bool; N], other: [bool; N]) {
+            own.iter_mut().zip(other).for_each(|(own, other)| *own |= other);
+        }
+        or(&mut self.not_number, other.not_number);
+        or(&mut self.fraction, other.fraction);
+        or(&mut self.long, other.long);
+        or(&mut self.not_date, other.not_date);
+        or(&mut self.orders_differ, other.orders_differ);
+        self.any |= other.any;
+        self.not_boolean |= other.not_boolean;
+        self.in_format |= other.in_format;
+        self.time |= other.time;
+        self.zone |= other.zone;
+        self.doubt = self.doubt.take().or(other.doubt);
+    }
+
+    /// The decimal separator, if this column's numbers allow only one.
+    pub fn settled_point(&self) -> Option<u8> {
+        (self.not_number[0] != self.not_number[1]).then(|| POINTS[usize::from(self.not_number[0])])
+    }
+
+    pub fn fits_date_format(&self) -> bool {
+        self.in_format
+    }
+
+    /// The one reading that fits every value.
+    pub fn reading(&self, column: &str, habits: &Habits) -> Result<Reading> {
+        let ask = |what: &str, choices: &[String]| {
+            let Doubt { file, line, cell } =
+                self.doubt.clone().unwrap_or(Doubt { file: "file".into(), line: 1, cell: String::new() });
+            let calls = choices.iter().map(|choice| format!("{}({}, {choice})", habits.function, quoted(&file)));
+            Error::new(format!("{file}: line {line}: column `{column}` does not settle {what} in '{cell}'"))
+                .with_help(["write one of".into()].into_iter().chain(calls))
+        };
+        if !self.any || !self.not_boolean {
+            return Ok(if self.any { Reading::Boolean } else { Reading::Text });
+        }
+        if self.not_number != [true; 2] {
+            let point = match (self.settled_point().or(habits.point.filter(|_| self.doubt.is_some())), &self.doubt) {
+                (Some(point), _) => point,
+                (_, None) => b'.',
+                // Where the comma is the decimal separator, files are split by semicolons.
+                (_, Some(doubt)) if !habits.semicolons && !doubt.cell.contains(',') => b'.',
+                _ => {
+                    return Err(ask(
+                        "the decimal separator",
+                        &POINTS.map(|point| format!("decimal_separator => '{}'", char::from(point))),
+                    ));
+                }
+            };
+            let index = usize::from(point == b',');
+            return Ok(match (self.fraction[index], self.long[index]) {
+                (false, _) => Reading::Integer(point),
+                (true, false) => Reading::Float(point),
+                (true, true) => Reading::Text,
+            });
+        }
+        let orders: Vec<Order> = ORDERS.into_iter().filter(|&order| !self.not_date[order as usize]).collect();
+        if PAIRS
+            .into_iter()
+            .zip(self.orders_differ)
+            .any(|([a, b], differ)| differ && !self.not_date[a] && !self.not_date[b])
+        {
+            let cell = self.doubt.as_ref().map_or("", |doubt| &doubt.cell);
+            return Err(ask(
+                "the order of day and month",
+                &orders
+                    .iter()
+                    .map(|&order| format!("date_format => '{}'", date_format(cell, order)))
+                    .collect::<Vec<_>>(),
+            ));
+        }
+        Ok(match orders.first() {
+            Some(&order) if self.time => Reading::Timestamp(order, self.zone),
+            Some(&order) => Reading::Date(order),
+            None => Reading::Text,
+        })
+    }
+}
+
+/// The format that reads the date at the start of `cell` in this order.
+fn date_format(cell: &str, order: Order) -> String {
+    let separator = cell.chars().find(|c| !c.is_ascii_digit()).unwrap_or('/').to_string();
+    let year = if cell.split(|c: char| !c.is_ascii_digit()).take(3).any(|part| part.len() == 4) { "%Y" } else { "%y" };
+    match order {
+        Order::Dmy => ["%d", "%m", year],
+        Order::Mdy => ["%m", "%d", year],
+        Order::Ymd => [year, "%m", "%d"],
+    }
+    .join(&separator)
+}

@@ -1,0 +1,227 @@
+//! CSV and JSON files.
+//!
+//! A file is read twice, in `chunks` that are parsed in parallel. The first pass shows every value
+//! to `evidence`, which rules out the readings that do not fit; the second converts. So no value is
+//! lost to a guess from a sample, and where two readings are left the user is asked.
+
+mod chunks;
+mod csv;
+mod dates;
+mod dialect;
+mod evidence;
+mod json;
+mod numbers;
+mod options;
+mod reading;
+mod shape;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tarn_udtf::compute::on_pool;
+use tarn_udtf::convert::is_text;
+use tarn_udtf::{Error, Result, same_name};
+
+use self::chunks::{Chunk, Chunks};
+use self::dialect::Dialect;
+use self::evidence::Place;
+pub use self::options::{TextOptions, text_signatures};
+use self::shape::{Column, Columns};
+use crate::Format;
+use crate::files::{DataFile, Listing};
+
+/// One file. It is JSON unless it has a dialect.
+#[derive(Debug)]
+struct TextFile {
+    file: DataFile,
+    dialect: Option<Dialect>,
+    options: TextOptions,
+}
+
+impl TextFile {
+    fn blame(&self, error: Error) -> Error {
+        error.within(self.file.path.display())
+    }
+
+    /// Applies `work` to each chunk, in parallel, and yields the results in order.
+    fn map<T: Send + 'static, W>(
+        self: Arc<Self>,
+        context: Arc<TaskContext>,
+        work: W,
+    ) -> impl Stream<Item = Result<T>> + Send
+    where
+        W: Fn(&Self, &Chunk) -> Result<T> + Clone + Send + 'static,
+    {
+        let (file, ahead) = (Arc::clone(&self), 2 * context.session_config().target_partitions());
+        let chunks = stream::try_unfold(None, move |open: Option<Chunks>| {
+            let file = Arc::clone(&file);
+            let next = tokio::task::spawn_blocking(move || {
+                let mut chunks =
+                    open.map_or_else(|| Chunks::open(&file.file, &file.options, file.dialect.as_ref()), Ok)?;
+                Ok::<_, Error>(chunks.next()?.map(|chunk| (chunk, Some(chunks))))
+            });
+            async { next.await? }
+        });
+        let file = Arc::clone(&self);
+        let started = chunks.map_ok(move |chunk| {
+            let (file, work) = (Arc::clone(&file), work.clone());
+            on_pool(&context, move || work(&file, &chunk))
+        });
+        started.try_buffered(ahead).map_err(move |error| self.blame(error))
+    }
+
+    fn examine(&self, chunk: &Chunk) -> Result<Columns> {
+        let place = Place { file: &self.file.path, options: &self.options };
+        match &self.dialect {
+            Some(dialect) => Ok(Columns::of_csv(&csv::Records::of(chunk, dialect)?, dialect, place)),
+            None => Columns::of_json(&json::records(chunk)?, place),
+        }
+    }
+
+    fn convert(&self, chunk: &Chunk, columns: &[&Column]) -> Result<(usize, Vec<ArrayRef>)> {
+        if let Some(dialect) = &self.dialect {
+            let records = csv::Records::of(chunk, dialect)?;
+            let arrays = columns.iter().map(|column| column.of_csv(&records, dialect, &self.options));
+            return Ok((records.len(), arrays.collect::<Result<_>>()?));
+        }
+        let records = json::records(chunk)?;
+        let records: Vec<_> = records.iter().map(|(_, record)| Some(record)).collect();
+        Ok((
+            records.len(),
+            columns.iter().map(|column| column.of_json(&records, &self.options)).collect::<Result<_>>()?,
+        ))
+    }
+}
+
+/// Text files as one table, with their columns matched by name.
+#[derive(Debug, Clone)]
+pub struct TextTable {
+    files: Vec<Arc<TextFile>>,
+    columns: Arc<Vec<Column>>,
+    /// The columns, and then those of the partition folders.
+    schema: SchemaRef,
+}
+
+impl TextTable {
+    /// Reads the files once. Columns that are `declared` as text or decimals are left as text.
+    pub async fn open(
+        state: &SessionState,
+        listing: Listing,
+        options: &TextOptions,
+        declared: Option<&Schema>,
+    ) -> Result<Self> {
+        let (mut files, mut found) = (Vec::new(), Columns::default());
+        for file in listing.files {
+            let mut file = TextFile { file, dialect: None, options: options.clone() };
+            if listing.format == Format::Csv {
+                let Some(dialect) = Dialect::of(&file.file, options).map_err(|error| file.blame(error))? else {
+                    continue;
+                };
+                found.merge(Columns::named(&dialect.names))?;
+                file.dialect = Some(dialect);
+            }
+            let file = Arc::new(file);
+            let mut parts = std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
+            while let Some(part) = parts.try_next().await? {
+                found.merge(part).map_err(|error| file.blame(error))?;
+            }
+            files.push(file);
+        }
+
+        let stays_text = |position: usize, name: &str| {
+            let fields = declared.map_or(&[][..], |declared| declared.fields());
+            let field = fields
+                .iter()
+                .find(|field| same_name(field.name(), name))
+                .or(fields.get(position).filter(|_| !found.has_any(fields)));
+            options.all_text
+                || options.text_columns.iter().any(|column| same_name(column, name))
+                || field.is_some_and(|field| is_text(field.data_type()) || field.data_type().is_decimal())
+        };
+        let semicolons =
+            files.iter().any(|file| file.dialect.as_ref().is_some_and(|dialect| dialect.delimiter == b';'));
+        let mut columns = found.settle(options, listing.format, semicolons, stays_text)?;
+        for file in &files {
+            file.dialect
+                .iter()
+                .try_for_each(|dialect| dialect.check_header(&columns, options))
+                .map_err(|error| file.blame(error))?;
+        }
+        columns.retain(|column| listing.partition_columns.iter().all(|other| !same_name(other.name(), &column.name)));
+        if columns.is_empty() {
+            return Err(Error::new("the file is empty, so it has no columns"));
+        }
+        let fields: Vec<Field> = columns.iter().map(Column::field).chain(listing.partition_columns).collect();
+        Ok(Self { files, columns: Arc::new(columns), schema: Arc::new(Schema::new(fields)) })
+    }
+}
+
+#[async_trait]
+impl TableProvider for TextTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let scan = TextScan { table: self.clone(), projection: projection.into(), schema: Arc::clone(&schema) };
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
+    }
+}
+
+#[derive(Debug, Clone)]
+struct TextScan {
+    table: TextTable,
+    projection: Arc<[usize]>,
+    schema: SchemaRef,
+}
+
+impl TextScan {
+    fn batch(&self, file: &TextFile, chunk: &Chunk) -> Result<RecordBatch> {
+        let own: Vec<&Column> = self.projection.iter().filter_map(|&index| self.table.columns.get(index)).collect();
+        let (rows, arrays) = file.convert(chunk, &own)?;
+        let mut arrays = arrays.into_iter();
+        let columns = self.projection.iter().filter_map(|index| match index.checked_sub(self.table.columns.len()) {
+            Some(partition) => Some(file.file.partition_values[partition].to_array_of_size(rows)),
+            None => arrays.next().map(Ok),
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns.collect::<DfResult<_>>()?, &options)?)
+    }
+}
+
+impl PartitionStream for TextScan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let scan = Arc::new(self.clone());
+        let batches = stream::iter(self.table.files.clone()).flat_map(move |file| {
+            let scan = Arc::clone(&scan);
+            file.map(Arc::clone(&context), move |file, chunk| scan.batch(file, chunk))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.err_into()))
+    }
+}

@@ -1,0 +1,71 @@
+//! Numbers as people write them.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Number {
+    Integer(i64),
+    Float(f64),
+}
+
+impl Number {
+    pub fn to_f64(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+        }
+    }
+}
+
+/// Reads `cell` with `point` before its fraction, and the other of `.` and `,`, a space or an
+/// apostrophe between its thousands.
+///
+/// What a number would not keep is no number: leading zeros, a phone's `+`, too many digits.
+pub fn number(cell: &str, point: u8) -> Option<Number> {
+    let unsigned = cell.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(cell);
+    let bytes = unsigned.as_bytes();
+    let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    if (digits > 1 && bytes[0] == b'0') || (digits > 6 && cell.starts_with('+') && digits == bytes.len()) {
+        return None;
+    }
+    let is_ascii_sign = cell.len() - unsigned.len() <= 1;
+    match bytes.get(digits) {
+        None if is_ascii_sign => cell.parse().ok().map(Number::Integer),
+        Some(b'.') if point == b'.' && is_ascii_sign => float(cell, digits),
+        Some(b'e' | b'E') if is_ascii_sign => float(cell, 0),
+        Some(b'a'..=b'z' | b'A'..=b'Z') if digits == 0 => cell.parse().ok().map(Number::Float),
+        _ => respelled(cell.len() > unsigned.len() && !cell.starts_with('+'), unsigned, digits, point),
+    }
+}
+
+fn float(text: &str, whole_digits: usize) -> Option<Number> {
+    text.parse().ok().filter(|float: &f64| float.is_finite() && whole_digits <= 17).map(Number::Float)
+}
+
+/// Rewrites a number with separators, or a typographic minus, the plain way.
+fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Option<Number> {
+    let (whole, fraction) =
+        unsigned.split_once(char::from(point)).map_or((unsigned, None), |(whole, fraction)| (whole, Some(fraction)));
+    let mut plain = String::from(if negative { "-" } else { "" });
+    plain += whole.get(..leading)?;
+    if let Some(separator) = whole[leading..].chars().next() {
+        let groups: Vec<&str> = whole[leading..].split(separator).skip(1).collect();
+        // Indian numbers have pairs before the last three.
+        let is_group = |(index, group): (usize, &&str)| {
+            group.bytes().all(|byte| byte.is_ascii_digit())
+                && (group.len() == 3 || (group.len() == 2 && separator == ',' && index + 1 < groups.len()))
+        };
+        // Spaces also group phone and card numbers, so they count only in a number with a fraction.
+        let is_separator = ".,'\u{2019}\u{a0}\u{202f}".contains(separator) || (separator == ' ' && fraction.is_some());
+        if !is_separator
+            || !(1..=3).contains(&leading)
+            || whole.starts_with('0')
+            || !groups.iter().enumerate().all(is_group)
+        {
+            return None;
+        }
+        plain.extend(groups);
+    }
+    match fraction {
+        None => plain.parse().ok().map(Number::Integer),
+        Some(fraction) => float(&format!("{plain}.{fraction}"), plain.len() - usize::from(negative)),
+    }
+}

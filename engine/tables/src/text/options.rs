@@ -1,0 +1,150 @@
+//! What a user can say about a text file, where the file does not say it itself.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use tarn_udtf::syntax::quoted;
+use tarn_udtf::{Arguments, Error, Result, Signature, did_you_mean};
+
+use crate::Format;
+
+/// Each option, whether JSON has it too, and its type.
+fn table() -> [(&'static str, bool, DataType); 11] {
+    let texts = || DataType::new_list(DataType::Utf8, true);
+    [
+        ("header", false, DataType::Boolean),
+        ("delimiter", false, DataType::Utf8),
+        ("quote", false, DataType::Utf8),
+        ("skip", false, DataType::Int32),
+        ("null_padding", false, DataType::Boolean),
+        ("null_values", false, texts()),
+        ("decimal_separator", false, DataType::Utf8),
+        ("date_format", true, DataType::Utf8),
+        ("encoding", true, DataType::Utf8),
+        ("text_columns", true, texts()),
+        ("all_text", true, DataType::Boolean),
+    ]
+}
+
+/// The signatures of `read_csv` and `read_json`, each with its format.
+pub fn text_signatures() -> [(Signature, Format); 2] {
+    [Format::Csv, Format::Json].map(|format| {
+        let options = table().into_iter().filter(|(_, in_json, _)| *in_json || format == Format::Csv);
+        let start = Signature::new(format!("read_{}", format.as_str())).required("path", DataType::Utf8);
+        (
+            options
+                .fold(start, |signature, (name, _, data_type)| signature.optional(name, data_type, ScalarValue::Null)),
+            format,
+        )
+    })
+}
+
+/// The options of `read_csv`, `read_json` and external tables. Unset ones are worked out from the file.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TextOptions {
+    pub(super) header: Option<bool>,
+    pub(super) delimiter: Option<u8>,
+    /// 0 is none.
+    pub(super) quote: Option<u8>,
+    pub(super) skip: Option<usize>,
+    pub(super) null_padding: bool,
+    pub(super) null_values: Vec<String>,
+    pub(super) decimal_separator: Option<u8>,
+    pub(super) date_format: Option<String>,
+    pub(super) encoding: Option<String>,
+    pub(super) text_columns: Vec<String>,
+    pub(super) all_text: bool,
+}
+
+impl TextOptions {
+    /// From a call of one of the [`text_signatures`].
+    pub fn of_call(arguments: &Arguments) -> Result<Self> {
+        let mut options = Self::default();
+        for (name, _, data_type) in table() {
+            let values = match arguments.scalar(name) {
+                Ok(value) if !value.is_null() && data_type.is_nested() => arguments.texts(name)?,
+                Ok(value) if !value.is_null() => vec![value.to_string()],
+                _ => Vec::new(),
+            };
+            values
+                .iter()
+                .try_for_each(|value| options.set(name, value))
+                .map_err(|error| arguments.invalid(name, error))?;
+        }
+        Ok(options)
+    }
+
+    /// The `OPTIONS` clause that sets these, with a space before it; nothing if none is set.
+    pub fn to_sql(&self) -> String {
+        let character =
+            |byte: Option<u8>| byte.map(|byte| if byte == 0 { String::new() } else { char::from(byte).to_string() });
+        let single = [
+            ("header", self.header.map(|header| header.to_string())),
+            ("delimiter", character(self.delimiter)),
+            ("quote", character(self.quote)),
+            ("skip", self.skip.map(|skip| skip.to_string())),
+            ("null_padding", self.null_padding.then(|| "true".into())),
+            ("decimal_separator", character(self.decimal_separator)),
+            ("date_format", self.date_format.clone()),
+            ("encoding", self.encoding.clone()),
+            ("all_text", self.all_text.then(|| "true".into())),
+        ];
+        let lists = [("null_values", &self.null_values), ("text_columns", &self.text_columns)];
+        let listed =
+            lists.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, Some(value.clone()))));
+        let pairs: Vec<String> = single
+            .into_iter()
+            .chain(listed)
+            .filter_map(|(name, value)| Some(format!("{name} {}", quoted(&value?))))
+            .collect();
+        if pairs.is_empty() { String::new() } else { format!(" OPTIONS ({})", pairs.join(", ")) }
+    }
+
+    /// Sets an option from text, or adds to one that is a list. DataFusion's names work too.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let expected = |what: &str| Error::new(format!("expected {what}, not '{value}'"));
+        let flag = || value.to_lowercase().parse::<bool>().map_err(|_| expected("true or false"));
+        let character = || match value.as_bytes() {
+            br"\t" => Ok(b'\t'),
+            &[byte] if !matches!(byte, b'\r' | b'\n' | 0) => Ok(byte),
+            _ => Err(expected("one ASCII character")),
+        };
+        match name.to_lowercase().trim_start_matches("format.") {
+            "header" | "has_header" => self.header = Some(flag()?),
+            "delimiter" => self.delimiter = Some(character()?),
+            "quote" => self.quote = Some(if value.is_empty() { 0 } else { character()? }),
+            "skip" => self.skip = Some(value.parse().map_err(|_| expected("a number of lines"))?),
+            "null_padding" | "truncated_rows" => self.null_padding = flag()?,
+            "null_values" | "null_value" => self.null_values.push(value.into()),
+            "decimal_separator" => {
+                self.decimal_separator =
+                    Some(character().ok().filter(|c| b".,".contains(c)).ok_or_else(|| expected("'.' or ','"))?)
+            }
+            "date_format" => {
+                chrono::format::StrftimeItems::new(value)
+                    .parse()
+                    .map_err(|_| expected("a format such as '%d/%m/%Y'"))?;
+                self.date_format = Some(value.into());
+            }
+            "encoding" => {
+                let known =
+                    Encoding::for_label_no_replacement(value.to_lowercase().replace("latin-1", "latin1").as_bytes());
+                self.encoding =
+                    Some(known.ok_or_else(|| expected("an encoding such as 'windows-1252'"))?.name().into());
+            }
+            "text_columns" => self.text_columns.push(value.into()),
+            "all_text" => self.all_text = flag()?,
+            // Always handled, and told by the file's name.
+            "newlines_in_values" | "compression" => {}
+            other => {
+                let names = table().map(|(name, ..)| name);
+                let help =
+                    did_you_mean(other, names).unwrap_or_else(|| format!("the options are {}", names.join(", ")));
+                return Err(Error::new("there is no such option").with_help([help]));
+            }
+        }
+        Ok(())
+    }
+}

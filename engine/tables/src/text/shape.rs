@@ -1,0 +1,286 @@
+//! The columns of text files, nested ones included: first as evidence, then as settled.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, ListArray, StructArray, new_null_array};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use tarn_udtf::{Error, Result, same_name};
+
+use super::csv::Records;
+use super::dialect::Dialect;
+use super::evidence::{Evidence, Habits, Place};
+use super::json::Json;
+use super::options::TextOptions;
+use super::reading::Reading;
+use crate::Format;
+
+/// The most distinct keys of JSON objects at one place.
+const MAX_KEYS: usize = 10_000;
+
+/// What has been seen at one place of the records.
+#[derive(Debug, Default)]
+enum Seen {
+    #[default]
+    Nothing,
+    Scalars(Evidence),
+    Arrays(Box<Seen>),
+    Objects(Columns),
+}
+
+/// What has been seen under each name, in the order that the names first came.
+#[derive(Debug, Default)]
+pub struct Columns(Vec<(String, Seen)>);
+
+fn mixed(name: &str) -> Error {
+    Error::new(format!("`{name}` mixes objects, arrays and plain values, so no column can hold it"))
+}
+
+impl Seen {
+    fn see(&mut self, name: &str, value: &Json, place: Place, line: usize) -> Result<()> {
+        if matches!(self, Self::Nothing) {
+            *self = match value {
+                Json::Null => Self::Nothing,
+                Json::Bare(_) | Json::Text(_) => Self::Scalars(Evidence::default()),
+                Json::Array(_) => Self::Arrays(Box::default()),
+                Json::Object(_) => Self::Objects(Columns::default()),
+            };
+        }
+        match (self, value) {
+            (_, Json::Null) => {}
+            (Self::Scalars(evidence), Json::Bare(word)) => evidence.see_bare(word, place),
+            (Self::Scalars(evidence), Json::Text(text)) => evidence.see_quoted(text, place, line),
+            (Self::Arrays(seen), Json::Array(items)) => {
+                items.iter().try_for_each(|item| seen.see(name, item, place, line))?
+            }
+            (Self::Objects(columns), Json::Object(_)) => columns.see(value, place, line)?,
+            _ => return Err(mixed(name)),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, name: &str, other: Self) -> Result<()> {
+        match (self, other) {
+            (_, Self::Nothing) => {}
+            (own @ Self::Nothing, other) => *own = other,
+            (Self::Scalars(own), Self::Scalars(other)) => own.merge(other),
+            (Self::Arrays(own), Self::Arrays(other)) => own.merge(name, *other)?,
+            (Self::Objects(own), Self::Objects(other)) => own.merge(other)?,
+            _ => return Err(mixed(name)),
+        }
+        Ok(())
+    }
+
+    fn any(&self, test: &impl Fn(&Evidence) -> bool) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Scalars(evidence) => test(evidence),
+            Self::Arrays(seen) => seen.any(test),
+            Self::Objects(columns) => columns.0.iter().any(|(_, seen)| seen.any(test)),
+        }
+    }
+
+    fn settle(&self, name: &str, habits: &Habits, as_text: bool) -> Result<Shape> {
+        Ok(match self {
+            Self::Scalars(evidence) if !as_text => Shape::Scalar(evidence.reading(name, habits)?),
+            Self::Arrays(seen) => Shape::List(Box::new(seen.settle(name, habits, as_text)?)),
+            Self::Objects(columns) if !columns.0.is_empty() => Shape::Struct(
+                columns
+                    .0
+                    .iter()
+                    .map(|(name, seen)| Ok(Column { name: name.clone(), shape: seen.settle(name, habits, as_text)? }))
+                    .collect::<Result<Vec<_>>>()?,
+            ),
+            _ => Shape::Scalar(Reading::Text),
+        })
+    }
+}
+
+impl Columns {
+    pub fn named(names: &[String]) -> Self {
+        Self(names.iter().map(|name| (name.clone(), Seen::Nothing)).collect())
+    }
+
+    pub fn of_csv(records: &Records, dialect: &Dialect, place: Place) -> Self {
+        let columns = dialect.names.iter().enumerate().map(|(index, name)| {
+            let mut evidence = Evidence::default();
+            records
+                .column(index)
+                .zip(&records.offsets)
+                .for_each(|(cell, &offset)| evidence.see(cell, place, || records.chunk.line_at(offset)));
+            (name.clone(), Seen::Scalars(evidence))
+        });
+        Self(columns.collect())
+    }
+
+    pub fn of_json(records: &[(usize, Json)], place: Place) -> Result<Self> {
+        let mut columns = Self::default();
+        records.iter().try_for_each(|(line, record)| {
+            columns.see(record, place, *line).map_err(|error| error.within(format_args!("line {line}")))
+        })?;
+        Ok(columns)
+    }
+
+    /// The index of `name`, which is added if it is new. It is usually `likely`.
+    fn entry(&mut self, name: &str, likely: usize) -> Result<usize> {
+        let matches = |index: &usize| self.0.get(*index).is_some_and(|(own, _)| same_name(own, name));
+        if let Some(index) = std::iter::once(likely).chain(0..self.0.len()).find(matches) {
+            return Ok(index);
+        }
+        if self.0.len() == MAX_KEYS {
+            return Err(Error::new(format!("there are more columns than the limit of {MAX_KEYS}")));
+        }
+        self.0.push((name.into(), Seen::Nothing));
+        Ok(self.0.len() - 1)
+    }
+
+    fn see(&mut self, object: &Json, place: Place, line: usize) -> Result<()> {
+        let Json::Object(members) = object else { return Ok(()) };
+        let mut indices: Vec<usize> = Vec::with_capacity(members.len());
+        for (key, value) in members {
+            let index = self.entry(key.trim(), indices.last().map_or(0, |last| last + 1))?;
+            self.0[index].1.see(key, value, place, line)?;
+            indices.push(index);
+        }
+        indices.sort_unstable();
+        match indices.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(Error::new(format!("an object has the key `{}` twice", self.0[pair[0]].0))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        other.0.into_iter().enumerate().try_for_each(|(likely, (name, seen))| {
+            self.entry(&name, likely).and_then(|index| self.0[index].1.merge(&name, seen))
+        })
+    }
+
+    pub fn has_any(&self, fields: &[FieldRef]) -> bool {
+        self.0.iter().any(|(name, _)| fields.iter().any(|field| same_name(field.name(), name)))
+    }
+
+    /// Decides each column's type. `stays_text` is asked with its position and name.
+    pub fn settle(
+        &self,
+        options: &TextOptions,
+        format: Format,
+        semicolons: bool,
+        stays_text: impl Fn(usize, &str) -> bool,
+    ) -> Result<Vec<Column>> {
+        let any = |test: &dyn Fn(&Evidence) -> bool| self.0.iter().any(|(_, seen)| seen.any(&test));
+        if let Some(format) =
+            options.date_format.as_ref().filter(|_| !any(&Evidence::fits_date_format) && any(&|_| true))
+        {
+            return Err(Error::new(format!("no value in the file has the date_format '{format}'")));
+        }
+        if let Some(unknown) =
+            options.text_columns.iter().find(|column| self.0.iter().all(|(name, _)| !same_name(name, column)))
+        {
+            return Err(Error::new(format!("text_columns names `{unknown}`, which the file does not have")));
+        }
+        let point = match b".,".map(|point| any(&|evidence| evidence.settled_point() == Some(point))) {
+            [true, false] => Some(b'.'),
+            [false, true] => Some(b','),
+            _ => None,
+        };
+        let habits =
+            Habits { function: if format == Format::Csv { "read_csv" } else { "read_json" }, semicolons, point };
+        let columns = self.0.iter().enumerate().map(|(position, (name, seen))| {
+            Ok(Column { name: name.clone(), shape: seen.settle(name, &habits, stays_text(position, name))? })
+        });
+        columns.collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub name: String,
+    shape: Shape,
+}
+
+#[derive(Debug)]
+enum Shape {
+    Scalar(Reading),
+    List(Box<Shape>),
+    Struct(Vec<Column>),
+}
+
+impl Column {
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.shape.data_type(), true)
+    }
+
+    /// Whether `cell` could be one of its values; `None` if it is text, which could hold anything.
+    pub fn could_hold(&self, cell: &str, options: &TextOptions) -> Option<bool> {
+        match self.shape {
+            Shape::Scalar(Reading::Text) => None,
+            Shape::Scalar(Reading::Integer(point)) => {
+                Some(Reading::Float(point).read([Some(cell)].into_iter(), options).is_ok())
+            }
+            Shape::Scalar(reading) => Some(reading.read([Some(cell)].into_iter(), options).is_ok()),
+            _ => None,
+        }
+    }
+
+    pub fn of_csv(&self, records: &Records, dialect: &Dialect, options: &TextOptions) -> Result<ArrayRef> {
+        match (&self.shape, dialect.names.iter().position(|name| same_name(name, &self.name))) {
+            (Shape::Scalar(reading), Some(index)) => {
+                reading.read(records.column(index).map(|cell| (!cell.is_empty()).then_some(cell)), options)
+            }
+            _ => Ok(new_null_array(&self.shape.data_type(), records.len())),
+        }
+    }
+
+    pub fn of_json(&self, objects: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
+        let values = objects.iter().map(|object| match object {
+            Some(Json::Object(members)) => {
+                members.iter().find(|(key, _)| same_name(key.trim(), &self.name)).map(|(_, value)| value)
+            }
+            _ => None,
+        });
+        self.shape.of_json(&values.collect::<Vec<_>>(), options)
+    }
+}
+
+impl Shape {
+    fn data_type(&self) -> DataType {
+        match self {
+            Self::Scalar(reading) => reading.data_type(),
+            Self::List(item) => DataType::new_list(item.data_type(), true),
+            Self::Struct(columns) => DataType::Struct(columns.iter().map(Column::field).collect()),
+        }
+    }
+
+    fn of_json(&self, values: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
+        let present =
+            || Some(values.iter().map(|value| !matches!(value, None | Some(Json::Null))).collect::<NullBuffer>());
+        match self {
+            Self::Scalar(reading) => {
+                let cells = values.iter().map(|value| match value {
+                    Some(Json::Bare(word)) => Some(*word),
+                    Some(Json::Text(text)) => Some(&**text),
+                    Some(Json::Object(_)) => Some("{}"),
+                    _ => None,
+                });
+                reading.read(cells, options)
+            }
+            Self::List(item) => {
+                let lists = values
+                    .iter()
+                    .map(|value| if let Some(Json::Array(items)) = value { items.as_slice() } else { &[] });
+                let items = item.of_json(&lists.clone().flatten().map(Some).collect::<Vec<_>>(), options)?;
+                let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+                Ok(Arc::new(ListArray::try_new(
+                    field,
+                    OffsetBuffer::from_lengths(lists.map(<[_]>::len)),
+                    items,
+                    present(),
+                )?))
+            }
+            Self::Struct(columns) => {
+                let arrays = columns.iter().map(|column| column.of_json(values, options)).collect::<Result<_>>()?;
+                Ok(Arc::new(StructArray::try_new(columns.iter().map(Column::field).collect(), arrays, present())?))
+            }
+        }
+    }
+}
