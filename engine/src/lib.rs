@@ -1,0 +1,41 @@
+//! Tarn as a library: SQL in, Arrow out, over a warehouse on disk.
+//!
+//! ```
+//! use tarn_engine::Engine;
+//!
+//! # #[tokio::main] async fn main() -> tarn_engine::Result<()> {
+//! let engine = Engine::builder().temporary().open().await?;
+//! let session = engine.session("admin")?;
+//! session.sql("CREATE TABLE points AS SELECT * FROM VALUES (1), (2), (9) AS v(x)").await?;
+//! let batches = session.sql("SELECT * FROM k_means(TABLE(points), columns => array('x'), k => 2)").await?;
+//! assert_eq!(batches.collect().await?.iter().map(|batch| batch.num_rows()).sum::<usize>(), 3);
+//! # Ok(()) }
+//! ```
+//!
+//! Every statement takes one path:
+//!
+//! 1. [`Session::sql`] moves it onto the engine's own threads, and makes it a `context`: what it
+//!    reads of the catalog, and one version of each table.
+//! 2. `statement` parses it, as one of Tarn's or one of DataFusion's.
+//! 3. `resolve` looks up each name, and nothing else does. It turns tables, views, files and calls
+//!    into plans, and is the host that `tarn-feature-sql` asks for features.
+//! 4. A query streams back as [`Batches`]. Anything else writes its data first, and then makes it
+//!    visible in one transaction of `objects`.
+
+mod batches;
+mod context;
+mod engine;
+mod objects;
+mod resolve;
+mod session;
+mod statement;
+mod stored;
+
+pub use batches::Batches;
+pub use datafusion::arrow;
+pub use engine::{Engine, EngineBuilder};
+pub use session::Session;
+pub use tarn_udtf::syntax::{MAX_STATEMENT_BYTES, Script, Snippet, split};
+pub use tarn_udtf::{
+    Arguments, Binding, Error, ErrorKind, Partition, Position, Result, Signature, TableFunction, type_name,
+};

@@ -1,0 +1,94 @@
+//! Calls of table functions: those of the catalog, then the built-in ones.
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use tarn_catalog::{Kind, Object};
+use tarn_tables::{TextOptions, text_signatures};
+use tarn_udtf::convert::{check_fits, exactly_expr};
+use tarn_udtf::function::{Call, Parameter};
+use tarn_udtf::planner::plan_constant;
+use tarn_udtf::syntax::parse_expr;
+use tarn_udtf::{Name, Result, Signature, column_index, did_you_mean};
+
+use super::Resolver;
+use crate::stored::{Function, definition, full_name, titled};
+
+/// A catalog function's parameters, with their defaults evaluated.
+pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
+    let parameters = function.parameters.iter().map(|parameter| {
+        let data_type = (!parameter.is_table()).then(|| parameter.arrow_type()).transpose()?;
+        let default =
+            parameter.default.as_deref().map(|default| plan_constant(state, parse_expr(default)?)).transpose()?;
+        Ok(Parameter { name: parameter.name.clone(), data_type, default })
+    });
+    Ok(Signature { name: name.to_string(), parameters: parameters.collect::<Result<_>>()? })
+}
+
+impl Resolver<'_> {
+    pub(super) async fn plan_call(&self, call: Call) -> Result<LogicalPlan> {
+        match self.look_up(Kind::Function, &call.name)? {
+            Some(object) => self.call_stored(&object, call).await,
+            None => self.call_built_in(call).await,
+        }
+    }
+
+    /// The signatures of all table functions that are in no catalog, by name.
+    pub fn built_in(&self) -> Vec<Signature> {
+        let readers = text_signatures().map(|(signature, _)| signature);
+        let mut all: Vec<_> = self
+            .context
+            .warehouse()
+            .functions
+            .signatures()
+            .chain(tarn_feature_sql::signatures())
+            .chain(readers)
+            .collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+
+    async fn call_built_in(&self, call: Call) -> Result<LogicalPlan> {
+        if let Some(function) = self.context.warehouse().functions.get(&call.name) {
+            return call.plan(function);
+        }
+        if let Some(plan) = tarn_feature_sql::plan_call(self, &call).await? {
+            return Ok(plan);
+        }
+        if let Some((signature, format)) =
+            text_signatures().into_iter().find(|(signature, _)| signature.name == call.name.key())
+        {
+            let arguments = signature.bind(call)?;
+            return self.files(arguments.text("path")?, Some(format), TextOptions::of_call(&arguments)?).await;
+        }
+        Err(match did_you_mean(&call.name.to_string(), self.built_in().iter().map(|signature| &signature.name)) {
+            Some(help) => call.name.error(format!("function {} does not exist", call.name)).with_help([help]),
+            None => self.missing(Kind::Function, &call.name),
+        })
+    }
+
+    /// Parameters reach the handler by name, and its columns come back by name.
+    async fn call_stored(&self, object: &Object, call: Call) -> Result<LogicalPlan> {
+        let function: Function = definition(object)?;
+        let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
+        if self.built_in().iter().all(|signature| Name::new([&signature.name]) != handler) {
+            return Err(handler.error(format!(
+                "{} needs the handler '{}', which this program has not registered",
+                titled(object),
+                function.handler
+            )));
+        }
+        let arguments = signature_of(&self.context.defaults, &full_name(object), &function)?.bind(call)?;
+        let rows = self.call_built_in(arguments.pass_to(handler)).await?;
+        let schema = rows.schema();
+        let columns = function.returns.iter().map(|column| {
+            let (index, declared): (_, Field) = (column_index(schema.as_arrow(), &column.name)?, column.field()?);
+            check_fits(schema.field(index).data_type(), &declared)?;
+            Ok(exactly_expr(Expr::from(schema.qualified_field(index)), &declared).alias(&column.name))
+        });
+        let columns = columns
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| error.within(format_args!("the result of {} is not as declared", titled(object))))?;
+        Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+    }
+}

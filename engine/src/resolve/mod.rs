@@ -1,0 +1,175 @@
+//! Every name that a statement or a stored definition uses is looked up here.
+
+mod calls;
+mod features;
+mod information_schema;
+mod materializations;
+mod relations;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::Query;
+use tarn_catalog::{Id, Kind, Object, ROOT};
+use tarn_udtf::planner::{Bindings, Target, plan_query};
+use tarn_udtf::{Error, Name, Result, did_you_mean};
+
+pub use self::calls::signature_of;
+pub use self::information_schema::{INFORMATION_SCHEMA, table_type};
+use crate::context::Context;
+use crate::objects::TEMPORARY;
+use crate::session::locked;
+use crate::stored::full_name;
+
+/// The names of one piece of SQL: the caller's statement, or a stored definition.
+pub struct Resolver<'a> {
+    pub context: &'a Context,
+    /// What the names of a stored definition were bound to.
+    bound: Option<&'a Bindings>,
+    /// Whether the SQL is a stored definition, or about to become one.
+    is_stored: bool,
+    /// What the names have stood for so far.
+    seen: Mutex<Bindings>,
+}
+
+impl<'a> Resolver<'a> {
+    /// For the caller's own SQL.
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, bound: None, is_stored: false, seen: Mutex::default() }
+    }
+
+    fn state(&self) -> &'a Arc<SessionState> {
+        if self.is_stored { &self.context.defaults } else { &self.context.state }
+    }
+
+    /// Plans the caller's query.
+    pub async fn query(&self, query: Box<Query>) -> Result<LogicalPlan> {
+        plan_query(self.state(), self, query).await
+    }
+
+    /// Plans a query that is to be stored, and says what its names stood for.
+    pub async fn bind_query(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
+        let recorder = Self { is_stored: true, ..Self::new(self.context) };
+        let plan = recorder.query(query).await?;
+        Ok((plan, std::mem::take(&mut locked(&recorder.seen))))
+    }
+
+    /// Plans a query that was stored.
+    pub async fn stored_query(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
+        Resolver { bound: Some(bindings), is_stored: true, ..Resolver::new(self.context) }.query(query).await
+    }
+
+    /// The object that `name` stands for, to be used. A name of one part may be a `TEMP` object's.
+    pub fn resolve(&self, kind: Kind, name: &Name) -> Result<Object> {
+        self.look_up(kind, name)?.ok_or_else(|| self.missing(kind, name))
+    }
+
+    /// Like [`Self::resolve`], where not finding the object is no error.
+    pub fn look_up(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
+        let found = match self.bound {
+            Some(bindings) => bindings
+                .get(kind.namespace().as_str(), name)
+                .and_then(<[_]>::first)
+                .map(|target| self.target(target))
+                .transpose()?,
+            None => match self.context.find(TEMPORARY, kind, name.base())?.filter(|_| name.parts.len() == 1) {
+                Some(temporary) => Some(temporary),
+                None => self.lasting(kind, name)?,
+            },
+        };
+        found.iter().for_each(|object| self.record(kind, name, std::slice::from_ref(object)));
+        Ok(found)
+    }
+
+    fn record(&self, kind: Kind, name: &Name, objects: &[Object]) {
+        let targets = objects.iter().map(|object| Target { id: object.id, name: full_name(object) });
+        locked(&self.seen).bind(kind.namespace().as_str(), name, targets.collect());
+    }
+
+    fn target(&self, target: &Target) -> Result<Object> {
+        self.context.get(target.id)?.ok_or_else(|| Error::new(format!("{} has been dropped", target.name)))
+    }
+
+    /// The object of the warehouse that `name` stands for.
+    pub fn lasting(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
+        let mut found = None;
+        for (part, kind) in self.qualified(kind, name)?.parts.iter().zip(levels(kind)) {
+            found = self.context.find(found.map_or(ROOT, |parent: Object| parent.id), kind, part)?;
+            if found.is_none() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// `name` with the parts that it leaves to `USE`.
+    pub fn qualified(&self, kind: Kind, name: &Name) -> Result<Name> {
+        let missing = levels(kind).len().checked_sub(name.parts.len());
+        let missing =
+            missing.ok_or_else(|| name.error(format!("{name} has too many parts for the name of a {kind}")))?;
+        Ok(Name {
+            parts: self.context.home.parts[..missing].iter().chain(&name.parts).cloned().collect(),
+            position: name.position,
+        })
+    }
+
+    /// Where a new object called `name` goes.
+    pub fn parent(&self, kind: Kind, name: &Name, temporary: bool) -> Result<Id> {
+        match (kind, name.parts.len()) {
+            (_, 1) if temporary => Ok(TEMPORARY),
+            _ if temporary => Err(name.error(format!("a TEMP {kind} is in no schema, so its name has one part"))),
+            _ => {
+                let full = self.qualified(kind, name)?;
+                let Some(&parent) = levels(kind).iter().rev().nth(1) else { return Ok(ROOT) };
+                Ok(self.container(parent, Some(&Name { position: name.position, ..Name::new(full.qualifier()) }))?.id)
+            }
+        }
+    }
+
+    /// The catalog or schema called `name`, or else the current one.
+    pub fn container(&self, kind: Kind, name: Option<&Name>) -> Result<Object> {
+        let current = Name::new(&self.context.home.parts[..levels(kind).len()]);
+        let name = name.unwrap_or(&current);
+        self.lasting(kind, name)?.ok_or_else(|| self.missing(kind, name))
+    }
+
+    /// The objects in a schema. Without one, the `TEMP` objects and those of the current schema.
+    pub fn list(&self, kind: Kind, schema: Option<&Name>) -> Result<Vec<Object>> {
+        let temporary = if schema.is_none() { self.context.list(TEMPORARY, kind)? } else { Vec::new() };
+        Ok([temporary, self.context.list(self.container(Kind::Schema, schema)?.id, kind)?].concat())
+    }
+
+    /// The error for a name that stands for nothing. It blames the outermost part that is missing.
+    pub fn missing(&self, kind: Kind, name: &Name) -> Error {
+        let similar = self
+            .parent(kind, name, false)
+            .and_then(|parent| Ok([self.context.list(parent, kind)?, self.context.list(TEMPORARY, kind)?].concat()));
+        match (self.qualified(kind, name), similar) {
+            (Ok(full), Ok(similar)) => name
+                .error(format!("{kind} {full} does not exist"))
+                .with_help(did_you_mean(name.base(), similar.iter().map(Object::name))),
+            (Err(error), _) | (_, Err(error)) => error,
+        }
+    }
+
+    /// The absolute path that `path` means here.
+    pub fn locate(&self, path: &str) -> Result<PathBuf> {
+        let directory =
+            self.bound.and_then(|bindings| bindings.directory.clone()).map_or_else(std::env::current_dir, Ok)?;
+        if std::path::Path::new(path).is_relative() {
+            locked(&self.seen).directory = Some(directory.clone());
+        }
+        tarn_tables::locate(path, &directory)
+    }
+}
+
+/// The kind of each part of a full name.
+fn levels(kind: Kind) -> Vec<Kind> {
+    match kind {
+        Kind::Catalog => vec![kind],
+        Kind::Schema => vec![Kind::Catalog, kind],
+        _ => vec![Kind::Catalog, Kind::Schema, kind],
+    }
+}

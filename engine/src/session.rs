@@ -1,0 +1,71 @@
+//! One user's connection to an engine.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast;
+use tarn_catalog::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA};
+use tarn_udtf::{Error, Name, Result};
+
+use crate::batches::Batches;
+use crate::context::Context;
+use crate::objects::Temporary;
+use crate::{Engine, statement};
+
+/// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
+/// statements; clones share them.
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) engine: Engine,
+    pub(crate) user: Arc<str>,
+    local: Arc<Mutex<Local>>,
+}
+
+/// What ends with the session.
+pub(crate) struct Local {
+    /// The catalog and schema of `USE`.
+    pub home: Name,
+    /// Its own settings, once it has any.
+    pub state: Option<SessionState>,
+    pub temporary: Temporary,
+    /// Each is planned again when it runs, so that it sees the tables as they are then.
+    pub prepared: HashMap<String, ast::Statement>,
+}
+
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    pub(crate) fn open(engine: Engine, user: &str) -> Result<Self> {
+        if user != ADMIN {
+            return Err(Error::new(format!("user {} does not exist", Name::new([user]))));
+        }
+        let local = Local {
+            home: Name::new([DEFAULT_CATALOG, DEFAULT_SCHEMA]),
+            state: None,
+            temporary: Temporary::default(),
+            prepared: HashMap::new(),
+        };
+        Ok(Self { engine, user: user.into(), local: Arc::new(Mutex::new(local)) })
+    }
+
+    /// Runs one statement; [`split`](crate::split) cuts a script into them.
+    ///
+    /// A statement that changes something has done so, on disk, when this returns. A query has only
+    /// started, and runs as its batches are read. Dropping the future or the batches cancels it.
+    pub async fn sql(&self, statement: &str) -> Result<Batches> {
+        let (session, text) = (self.clone(), statement.to_owned());
+        Batches::start(&self.engine, async move { statement::run(&Context::new(session), &text).await }).await
+    }
+
+    /// The catalog and schema in which names are looked up, such as `main.default`.
+    pub fn current_schema(&self) -> String {
+        self.local().home.to_string()
+    }
+
+    pub(crate) fn local(&self) -> MutexGuard<'_, Local> {
+        locked(&self.local)
+    }
+}

@@ -1,0 +1,88 @@
+//! Lists of columns and of parameters.
+
+use datafusion::common::DFSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::ExprSchemable;
+use tarn_udtf::convert::{check_fits, into_column};
+use tarn_udtf::planner::{plan_constant, plan_expr};
+use tarn_udtf::syntax::{Parser, parse_expr, quoted};
+use tarn_udtf::{Error, Name, Result, data_type, distinct_names};
+
+use crate::stored::Column;
+
+/// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be `TABLE`.
+pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Column>> {
+    let position = parser.position();
+    let columns = parser.list(|parser| {
+        refuse_constraint(parser)?;
+        let name = parser.identifier()?.base().to_owned();
+        let at = parser.position();
+        let data_type = match are_parameters && parser.take("TABLE") {
+            true => "TABLE".into(),
+            false => {
+                parser.snippet(|parser| data_type(&parser.sql().parse_data_type()?).map_err(|error| error.at(at)))?.text
+            }
+        };
+        let mut column = Column { name, data_type, not_null: false, default: None, comment: None };
+        loop {
+            if parser.take("NOT NULL") {
+                column.not_null = true;
+            } else if parser.take("DEFAULT") {
+                // Read short of NOT, which could start `NOT NULL`.
+                column.default = Some(parser.snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?.text);
+            } else if parser.sees(0, "COMMENT") {
+                column.comment = parser.string_after("COMMENT")?;
+            } else if !parser.take("NULL") {
+                return refuse_constraint(parser).map(|()| column);
+            }
+        }
+    })?;
+    distinct_names(columns.iter().map(|column| &column.name)).map_err(|error| error.at(position))?;
+    Ok(columns)
+}
+
+fn refuse_constraint(parser: &Parser) -> Result<()> {
+    let opens = *parser.peek(1) == datafusion::sql::sqlparser::tokenizer::Token::LParen;
+    if parser.sees(0, "PRIMARY KEY")
+        || parser.sees(0, "FOREIGN KEY")
+        || (opens && (parser.sees(0, "UNIQUE") || parser.sees(0, "CHECK")))
+    {
+        return Err(Error::new("the only constraint that a table can have is NOT NULL").at(parser.position()));
+    }
+    Ok(())
+}
+
+/// Checks that each default fits its column.
+pub fn check_defaults(state: &SessionState, columns: &[Column]) -> Result<()> {
+    for (column, default) in columns.iter().filter_map(|column| Some((column, column.default.as_deref()?))) {
+        let check = || {
+            let (expr, field) = (parse_expr(default)?, column.field()?);
+            match plan_constant(state, expr.clone()) {
+                Ok(value) => into_column(&value.to_array()?, &field).map(drop),
+                Err(_) => {
+                    check_fits(&plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?, &field)
+                }
+            }
+        };
+        check().map_err(|error| error.within(format_args!("DEFAULT {default}")))?;
+    }
+    Ok(())
+}
+
+/// The columns as they are declared.
+pub fn to_sql(columns: &[Column]) -> String {
+    let declared = columns.iter().map(|column| {
+        let options = [
+            column.not_null.then(|| " NOT NULL".into()),
+            column.default.as_ref().map(|default| format!(" DEFAULT {default}")),
+            column.comment.as_deref().map(|comment| format!(" COMMENT {}", quoted(comment))),
+        ];
+        format!(
+            "{} {}{}",
+            Name::new([&column.name]),
+            column.data_type,
+            options.into_iter().flatten().collect::<String>()
+        )
+    });
+    format!("({})", declared.collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,125 @@
+//! What every `CREATE` of a table, view or function has in common.
+
+use datafusion::logical_expr::LogicalPlan;
+use tarn_catalog::{Draft, Id, Kind, Object};
+use tarn_udtf::syntax::Creation;
+use tarn_udtf::{Error, Name, Outcome, Result};
+
+use crate::context::Context;
+use crate::objects::{Change, TEMPORARY, already_exists};
+use crate::resolve::Resolver;
+use crate::session::locked;
+use crate::stored::{full_name, titled};
+
+/// The place of a new object, and what is there now.
+pub struct Slot {
+    kind: Kind,
+    parent: Id,
+    pub name: Name,
+    old: Option<Object>,
+    creation: Creation,
+}
+
+impl Slot {
+    /// Finds the place. Where `IF NOT EXISTS` leaves nothing to do, the inner error is the outcome.
+    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Result<Self, Outcome>> {
+        let parent = names.parent(kind, name, creation.temporary)?;
+        let old = names.context.find(parent, kind, name.base())?;
+        match &old {
+            Some(old) if creation.if_absent => {
+                return Ok(Err(Outcome::Done(format!("{} exists already", titled(old)))));
+            }
+            Some(old) if !creation.replace || old.kind != kind => return Err(already_exists(old).at(name.position)),
+            Some(old) if old.part_of.is_some() => {
+                return Err(name.error(format!("{} belongs to a materialization, and is read-only", titled(old))));
+            }
+            _ => {}
+        }
+        let name = if creation.temporary { name.clone() } else { names.qualified(kind, name)? };
+        Ok(Ok(Self { kind, parent, name, old, creation }))
+    }
+
+    /// Checks that a definition may take the place: that it refers to nothing that it must not, and
+    /// that whatever depends on the old one still works. `rows` is what a table will hold.
+    pub async fn check(
+        &self,
+        names: &Resolver<'_>,
+        comment: Option<String>,
+        definition: String,
+        uses: Vec<Id>,
+        rows: Option<LogicalPlan>,
+    ) -> Result<Change> {
+        let context = names.context;
+        if let Some(temporary) = uses
+            .iter()
+            .find(|&&id| id < TEMPORARY && self.parent != TEMPORARY)
+            .map(|&id| context.get(id))
+            .transpose()?
+            .flatten()
+        {
+            return Err(self
+                .name
+                .error(format!(
+                    "{} {} is stored, so it cannot refer to the TEMP {}",
+                    self.kind,
+                    self.name,
+                    titled(&temporary)
+                ))
+                .with_help([format!(
+                    "store {} too, or write CREATE TEMP {}",
+                    full_name(&temporary),
+                    self.kind.as_str().to_uppercase()
+                )]));
+        }
+        let draft = Draft {
+            dependencies: context.links(uses.clone())?,
+            ..context.draft(self.parent, self.kind, self.name.base(), comment, definition)
+        };
+        let Some(old) = &self.old else { return Ok(Change { draft, old: None, checked: Vec::new() }) };
+
+        let checked = context.dependants(old)?;
+        if checked.iter().chain([old]).any(|object| uses.contains(&object.id)) {
+            return Err(self.name.error(format!("{} would depend on itself, which is a cycle", titled(old))));
+        }
+        // The dependants are planned as they would be after the change.
+        let after = Context::new(context.session.clone());
+        locked(&after.objects).insert(old.id, Object { definition: draft.definition.clone(), ..old.clone() });
+        locked(&after.plans).extend(rows.map(|rows| (old.id, rows)));
+        let names = Resolver::new(&after);
+        for dependant in &checked {
+            let works = match dependant.kind {
+                Kind::View => names.rows(dependant).await.map(drop),
+                Kind::Feature => {
+                    tarn_feature_sql::value_type(&names, &Resolver::to_feature(dependant)?).await.map(drop)
+                }
+                _ => Ok(()),
+            };
+            works.map_err(|error| {
+                Error::new(format!(
+                    "{} cannot be replaced, because {} would stop working",
+                    titled(old),
+                    titled(dependant)
+                ))
+                .with_help([error.message()])
+                .at(self.name.position)
+            })?;
+        }
+        Ok(Change { draft, old: Some(old.clone()), checked })
+    }
+
+    /// Saves the checked change. `detail` ends the status line.
+    pub fn fill(self, names: &Resolver, change: &Change, detail: &str) -> Result<Outcome> {
+        let verb = if self.old.is_some() { "replaced" } else { "created" };
+        match names.context.save(change) {
+            Ok(()) => Ok(Outcome::Done(format!("{verb} {} {}{detail}", self.kind, self.name))),
+            // Another process got there after the first look.
+            Err(_)
+                if self.creation.if_absent
+                    && let Some(rival) = names.context.find(self.parent, self.kind, self.name.base())? =>
+            {
+                Ok(Outcome::Done(format!("{} exists already", titled(&rival))))
+            }
+            Err(error) => Err(error.at(self.name.position)),
+        }
+    }
+}

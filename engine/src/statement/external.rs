@@ -1,0 +1,108 @@
+//! `CREATE EXTERNAL TABLE`
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_catalog::Kind;
+use tarn_tables::{Files, Format, TextOptions};
+use tarn_udtf::syntax::{Creation, Parser};
+use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index};
+
+use super::columns::parse_columns;
+use super::create::Slot;
+use crate::resolve::Resolver;
+use crate::stored::{Column, Storage, Table, to_json};
+
+pub struct CreateExternal {
+    creation: Creation,
+    name: Name,
+    columns: Vec<Column>,
+    comment: Option<String>,
+    format: Format,
+    location: (String, Option<Position>),
+    options: TextOptions,
+    /// Partition folders are found without being told; these must be among the columns.
+    partitioned_by: Vec<Name>,
+}
+
+impl CreateExternal {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        let Some(creation) = parser.create("EXTERNAL TABLE")? else { return Ok(None) };
+        let name = parser.name()?;
+        let mut columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
+        let (mut format, mut location, mut comment, mut options, mut partitioned_by) =
+            (None, None, None, TextOptions::default(), Vec::new());
+        loop {
+            if parser.take("STORED AS") || parser.take("USING") {
+                let refusal = parser.expected("DELTA, PARQUET, CSV or JSON");
+                format = Some(Format::named(&parser.sql().next_token().to_string()).ok_or(refusal)?);
+            } else if parser.take("LOCATION") {
+                location = Some(parser.position()).map(|at| parser.string().map(|path| (path, at))).transpose()?;
+            } else if parser.take("OPTIONS") {
+                parser.list(|parser| parse_option(parser, &mut options))?;
+            } else if parser.sees(0, "COMMENT") {
+                comment = parser.string_after("COMMENT")?;
+            } else if !parser.take("PARTITIONED BY") {
+                break;
+            } else if matches!(parser.peek(2), Token::Comma | Token::RParen) {
+                partitioned_by = parser.list(Parser::identifier)?;
+            } else {
+                let typed = parse_columns(parser, false)?;
+                partitioned_by = typed.iter().map(|column| Name::new([&column.name])).collect();
+                columns.extend(typed.into_iter().filter(|_| !columns.is_empty()).collect::<Vec<_>>());
+            }
+        }
+        let (format, location) =
+            (format.ok_or_else(|| parser.expected("STORED AS"))?, location.ok_or_else(|| parser.expected("LOCATION"))?);
+        if creation.temporary {
+            return Err(name
+                .error("a table cannot be TEMP")
+                .with_help(["write CREATE TEMP VIEW name AS SELECT * FROM 'path'"]));
+        }
+        if options != TextOptions::default() && matches!(format, Format::Delta | Format::Parquet) {
+            return Err(name.error("OPTIONS are for CSV and JSON"));
+        }
+        if format == Format::Delta && !columns.is_empty() {
+            return Err(name
+                .error("a Delta table declares its own columns")
+                .with_help(["leave out the list of columns"]));
+        }
+        Ok(Some(Self { creation, name, columns, comment, format, location, options, partitioned_by }))
+    }
+
+    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
+            Ok(slot) => slot,
+            Err(outcome) => return Ok(outcome),
+        };
+        let placed = |error: Error| error.at(self.location.1);
+        let files = Files {
+            location: names.locate(&self.location.0).map_err(placed)?,
+            format: Some(self.format),
+            options: self.options,
+        };
+        if files.location.starts_with(names.context.table_folder("")) {
+            return Err(placed(
+                Error::new("that folder belongs to a managed table, and goes when it is dropped")
+                    .with_help(["create a view of the table"]),
+            ));
+        }
+        let table = Table { storage: Storage::External(files), columns: self.columns };
+        let rows = names.table_rows(&slot.name, &table).await.map_err(placed)?;
+        for column in &self.partitioned_by {
+            column_index(rows.schema().as_arrow(), column.base()).map_err(|error| error.at(column.position))?;
+        }
+        let change = slot.check(names, self.comment, to_json(&table)?, Vec::new(), Some(rows)).await?;
+        slot.fill(names, &change, "")
+    }
+}
+
+/// `name value` or `name = value`, each with or without quotes.
+fn parse_option(parser: &mut Parser, options: &mut TextOptions) -> Result<()> {
+    let position = parser.position();
+    let name = parser.string().or_else(|_| parser.name().map(|name| name.parts.join(".")))?;
+    let _ = parser.sql().consume_token(&Token::Eq);
+    let value = match parser.peek(0) {
+        Token::Word(_) | Token::Number(..) => parser.sql().next_token().to_string(),
+        _ => parser.string()?,
+    };
+    options.set(&name, &value).map_err(|error| error.within(format_args!("option `{name}`")).at(position))
+}

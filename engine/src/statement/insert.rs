@@ -1,0 +1,154 @@
+//! `INSERT`
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
+use tarn_catalog::Kind;
+use tarn_tables::{Format, Write};
+use tarn_udtf::convert::into_column;
+use tarn_udtf::planner::{plan_constant, plan_expr};
+use tarn_udtf::syntax::parse_expr;
+use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
+
+use super::counted;
+use crate::resolve::Resolver;
+use crate::stored::{Column, Storage, Table, definition, full_name, titled};
+
+pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
+    let plain = insert.or.is_none()
+        && !insert.ignore
+        && !insert.replace_into
+        && insert.on.is_none()
+        && insert.returning.is_none()
+        && insert.partitioned.is_none();
+    let (TableObject::TableName(name), Some(query), true) = (&insert.table, insert.source, plain) else {
+        return Err(Error::new("only INSERT {INTO | OVERWRITE} table [(column, ...)] query is supported"));
+    };
+    let name = Name::try_from(name)?;
+    let object = names.resolve(Kind::Table, &name)?;
+    let read_only = |why: &str| Err(name.error(format!("{} is read-only: {why}", titled(&object))));
+    let table: Table =
+        if object.kind == Kind::View { return read_only("only a table takes rows") } else { definition(&object)? };
+    match &table.storage {
+        Storage::Offline { .. } => return read_only("its materialization writes it"),
+        Storage::External(files) if files.format != Some(Format::Delta) => {
+            return read_only("only a Delta table takes rows; COPY writes files");
+        }
+        _ => {}
+    }
+
+    let delta = names.delta(&table).await?;
+    let listed = insert.columns.iter().map(Name::try_from).collect::<Result<Vec<_>>>()?;
+    let rows = rows_for(names, query, &delta.schema()?, &table.columns, &listed)
+        .await
+        .map_err(|error| error.at(name.position))?;
+    let (_, count) = delta
+        .write(&names.context.state, rows, if insert.overwrite { Write::Overwrite } else { Write::Append })
+        .await?;
+    // Rows that went into a folder that was replaced meanwhile are in no table.
+    if names.context.read(|objects| objects.get(object.id))?.is_none_or(|now| now.revision != object.revision) {
+        return Err(crate::objects::conflict());
+    }
+    Ok(Outcome::Done(format!("inserted {} into {}", counted(count, "row"), full_name(&object))))
+}
+
+/// A column for each of the table's: the `listed` ones, or else all, from `query`, and the rest
+/// from their defaults.
+pub async fn rows_for(
+    names: &Resolver<'_>,
+    query: Box<Query>,
+    table: &SchemaRef,
+    declared: &[Column],
+    listed: &[Name],
+) -> Result<LogicalPlan> {
+    let given = listed
+        .iter()
+        .map(|name| column_index(table, name.base()).map_err(|error| error.at(name.position)))
+        .collect::<Result<Vec<_>>>()?;
+    let given = if listed.is_empty() { (0..table.fields().len()).collect() } else { given };
+    distinct_names(given.iter().map(|&index| table.field(index).name()))?;
+    let default = |field: &Field| {
+        declared.iter().find(|column| same_name(&column.name, field.name()))?.default.as_deref().map(parse_expr)
+    };
+
+    let rows = match constant_rows(&names.context.state, &query, &table.project(&given)?, &default)? {
+        Some(rows) => LogicalPlanBuilder::scan(
+            "values",
+            provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?)),
+            None,
+        )?
+        .build()?,
+        None => names.query(query).await?,
+    };
+    check_width(rows.schema().fields().len(), given.len())?;
+    let columns = table.fields().iter().enumerate().map(|(index, field)| {
+        let value = match (given.iter().position(|&column| column == index), default(field)) {
+            (Some(position), _) => Expr::from(rows.schema().qualified_field(position)),
+            (None, Some(default)) => plan_expr(&names.context.defaults, default?, &DFSchema::empty())?,
+            (None, None) => lit(ScalarValue::Null),
+        };
+        Ok(value.alias(format!("#{index}")))
+    });
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    tarn_udtf::planner::analyzed(&names.context.state, LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+}
+
+fn check_width(values: usize, columns: usize) -> Result<()> {
+    if values == columns {
+        Ok(())
+    } else {
+        Err(Error::new(format!(
+            "{} cannot fill {}",
+            counted(values as u64, "value"),
+            counted(columns as u64, "column")
+        )))
+    }
+}
+
+/// The rows of a `VALUES` of constants. Each value is converted to its column on its own: as a
+/// query, a column would first be given one type, which may not hold them all.
+fn constant_rows(
+    state: &SessionState,
+    query: &Query,
+    columns: &Schema,
+    default: &impl Fn(&Field) -> Option<Result<ast::Expr>>,
+) -> Result<Option<RecordBatch>> {
+    let (SetExpr::Values(values), None, None, None, []) =
+        (&*query.body, &query.with, &query.order_by, &query.limit_clause, &query.pipe_operators[..])
+    else {
+        return Ok(None);
+    };
+    let mut arrays: Vec<Vec<ArrayRef>> = vec![Vec::new(); columns.fields().len()];
+    for row in values.rows.iter().map(|row| &row.content) {
+        check_width(row.len(), arrays.len())
+            .map_err(|error| error.at(row.first().and_then(|first| Position::of(first.span()))))?;
+        for ((expr, field), array) in row.iter().zip(columns.fields()).zip(&mut arrays) {
+            let value = match expr {
+                ast::Expr::Identifier(word) if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") => {
+                    default(field).transpose()?.map_or(Ok(ScalarValue::Null), |default| plan_constant(state, default))
+                }
+                _ => decimal_literal(expr, field).map_or_else(|| plan_constant(state, expr.clone()), Ok),
+            };
+            let Ok(value) = value else { return Ok(None) };
+            array.push(into_column(&value.to_array()?, field).map_err(|error| error.at(Position::of(expr.span())))?);
+        }
+    }
+    let arrays = arrays.iter().map(|parts| concat(&parts.iter().map(|part| &**part).collect::<Vec<&dyn Array>>()));
+    Ok(Some(RecordBatch::try_new(Arc::new(columns.clone()), arrays.collect::<Result<_, _>>()?)?))
+}
+
+/// A number with all its digits, where it goes into a decimal. As a float it would keep only 17.
+fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
+    let text = field.data_type().is_decimal().then(|| expr.to_string())?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+    let (digits, scale) = (format!("{whole}{fraction}").parse::<i128>().ok()?, i8::try_from(fraction.len()).ok()?);
+    (digits.unsigned_abs() < 10_u128.pow(38) && scale <= 38 && matches!(field.data_type(), DataType::Decimal128(..)))
+        .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
+}

@@ -1,0 +1,80 @@
+//! Statements: each file has the syntax of some, and runs them.
+
+mod columns;
+mod create;
+mod describe;
+mod drop;
+mod external;
+mod function;
+mod insert;
+mod query;
+mod schema;
+mod settings;
+mod show;
+mod table;
+mod view;
+
+use datafusion::sql::parser::Statement as Stock;
+use tarn_feature_sql::FeatureStatement;
+use tarn_udtf::Result;
+use tarn_udtf::syntax::{Parser, parse};
+
+pub use self::drop::drop_objects;
+use crate::batches::Reply;
+use crate::context::Context;
+use crate::resolve::Resolver;
+
+enum Statement {
+    Feature(FeatureStatement),
+    Schema(schema::SchemaStatement),
+    CreateTable(table::CreateTable),
+    CreateExternal(external::CreateExternal),
+    CreateView(view::CreateView),
+    CreateFunction(function::CreateFunction),
+    Drop(drop::DropObjects),
+    Show(show::Show),
+    Describe(describe::Describe),
+    /// One that DataFusion parses.
+    Stock(Stock),
+}
+
+impl Statement {
+    fn parse(parser: &mut Parser) -> Result<Self> {
+        type Reader = fn(&mut Parser) -> Result<Option<Statement>>;
+        let readers: &[Reader] = &[
+            |parser| Ok(FeatureStatement::parse(parser)?.map(Self::Feature)),
+            |parser| Ok(schema::SchemaStatement::parse(parser)?.map(Self::Schema)),
+            |parser| Ok(table::CreateTable::parse(parser)?.map(Self::CreateTable)),
+            |parser| Ok(external::CreateExternal::parse(parser)?.map(Self::CreateExternal)),
+            |parser| Ok(view::CreateView::parse(parser)?.map(Self::CreateView)),
+            |parser| Ok(function::CreateFunction::parse(parser)?.map(Self::CreateFunction)),
+            |parser| Ok(drop::DropObjects::parse(parser)?.map(Self::Drop)),
+            |parser| Ok(show::Show::parse(parser)?.map(Self::Show)),
+            |parser| Ok(describe::Describe::parse(parser)?.map(Self::Describe)),
+        ];
+        readers.iter().find_map(|read| read(parser).transpose()).unwrap_or_else(|| parser.statement().map(Self::Stock))
+    }
+}
+
+/// Parses and runs one statement.
+pub async fn run(context: &Context, text: &str) -> Result<Reply> {
+    let names = &Resolver::new(context);
+    let outcome = match parse(text, Statement::parse)? {
+        Statement::Feature(statement) => statement.run(names).await,
+        Statement::Schema(statement) => statement.run(names),
+        Statement::CreateTable(statement) => statement.run(names).await,
+        Statement::CreateExternal(statement) => statement.run(names).await,
+        Statement::CreateView(statement) => statement.run(names).await,
+        Statement::CreateFunction(statement) => statement.run(names).await,
+        Statement::Drop(statement) => statement.run(names),
+        Statement::Show(statement) => statement.run(names),
+        Statement::Describe(statement) => statement.run(names).await,
+        Statement::Stock(statement) => return query::run(names, statement, text).await,
+    };
+    outcome.map(Reply::from)
+}
+
+/// `1 row` or `2 rows`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

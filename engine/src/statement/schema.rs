@@ -1,0 +1,91 @@
+//! `CREATE CATALOG`, `CREATE SCHEMA` and `USE`.
+
+use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
+use tarn_udtf::syntax::{Creation, Parser};
+use tarn_udtf::{Error, Name, Outcome, Result, same_name};
+
+use crate::objects::already_exists;
+use crate::resolve::{INFORMATION_SCHEMA, Resolver};
+use crate::stored::{full_name, titled};
+
+pub enum SchemaStatement {
+    Create {
+        kind: Kind,
+        creation: Creation,
+        name: Name,
+        comment: Option<String>,
+    },
+    /// Without a kind, a schema if there is one of that name, and else a catalog.
+    Use(Option<Kind>, Name),
+}
+
+/// The words for the two kinds.
+pub const CONTAINERS: [(&str, Kind); 3] =
+    [("CATALOG", Kind::Catalog), ("SCHEMA", Kind::Schema), ("DATABASE", Kind::Schema)];
+
+impl SchemaStatement {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        if parser.take("USE") {
+            let is_named = matches!(parser.peek(1), datafusion::sql::sqlparser::tokenizer::Token::Word(_));
+            let kind = CONTAINERS.into_iter().find(|(word, _)| is_named && parser.take(word)).map(|(_, kind)| kind);
+            return Ok(Some(Self::Use(kind, parser.name()?)));
+        }
+        for (word, kind) in CONTAINERS {
+            let Some(creation) = parser.create(word)? else { continue };
+            let (name, comment) = (parser.name()?, parser.string_after("COMMENT")?);
+            if creation.replace || creation.temporary {
+                return Err(name.error(format!("a {kind} can be neither TEMP nor replaced")));
+            }
+            if parser.sees(0, "LOCATION") {
+                return Err(Error::new("a schema's tables are kept in the warehouse; LOCATION is not supported")
+                    .at(parser.position()));
+            }
+            return Ok(Some(Self::Create { kind, creation, name, comment }));
+        }
+        Ok(None)
+    }
+
+    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+        match self {
+            Self::Create { kind, creation, name, comment } => create(names, kind, creation, &name, comment),
+            Self::Use(kind, name) => {
+                let is_catalog = || {
+                    Ok::<_, Error>(
+                        name.parts.len() == 1
+                            && names.lasting(Kind::Schema, &name)?.is_none()
+                            && names.lasting(Kind::Catalog, &name)?.is_some(),
+                    )
+                };
+                let home = match kind {
+                    Some(Kind::Catalog) | None if kind.is_some() || is_catalog()? => {
+                        full_name(&names.container(Kind::Catalog, Some(&name))?).child(DEFAULT_SCHEMA)
+                    }
+                    _ => full_name(&names.container(Kind::Schema, Some(&name))?),
+                };
+                let status = format!("using {home}");
+                names.context.session.local().home = home;
+                Ok(Outcome::Done(status))
+            }
+        }
+    }
+}
+
+fn create(names: &Resolver, kind: Kind, creation: Creation, name: &Name, comment: Option<String>) -> Result<Outcome> {
+    if kind == Kind::Schema && same_name(name.base(), INFORMATION_SCHEMA) {
+        return Err(name.error("every catalog has an information_schema already"));
+    }
+    let draft = names.context.draft(names.parent(kind, name, false)?, kind, name.base(), comment, String::new());
+    let status = names.context.commit(|objects| match objects.find(draft.parent, kind, &draft.name)? {
+        Some(old) if creation.if_absent => Ok(format!("{} exists already", titled(&old))),
+        Some(old) => Err(already_exists(&old).at(name.position).into()),
+        None => {
+            let created = objects.create(&draft)?;
+            if kind == Kind::Catalog {
+                let schema = names.context.draft(created.id, Kind::Schema, DEFAULT_SCHEMA, None, String::new());
+                objects.create(&Draft { part_of: Some(created.id), ..schema })?;
+            }
+            Ok(format!("created {}", titled(&created)))
+        }
+    });
+    status.map(Outcome::Done)
+}

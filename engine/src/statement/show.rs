@@ -1,0 +1,97 @@
+//! `SHOW`: what there is.
+
+use datafusion::arrow::array::ArrayRef;
+use tarn_catalog::{Kind, Object, ROOT};
+use tarn_udtf::syntax::Parser;
+use tarn_udtf::{Name, Outcome, Result, text_column};
+
+use super::settings;
+use crate::objects::TEMPORARY;
+use crate::resolve::{Resolver, signature_of, table_type};
+use crate::stored::{definition, full_name};
+
+pub enum Show {
+    Catalogs,
+    Schemas(Option<Name>),
+    /// Tables and views, or with `Kind::View` only views.
+    Tables(Kind, Option<Name>),
+    Functions(Option<Name>),
+    /// One setting, or all.
+    Settings(Option<Name>),
+}
+
+impl Show {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        if parser.sees(1, "CREATE") || parser.sees(1, "COLUMNS") || !parser.take("SHOW") {
+            return Ok(None);
+        }
+        Ok(Some(if parser.take("CATALOGS") {
+            Self::Catalogs
+        } else if parser.take("SCHEMAS") || parser.take("DATABASES") {
+            Self::Schemas(parser.scope()?)
+        } else if parser.take("TABLES") {
+            Self::Tables(Kind::Table, parser.scope()?)
+        } else if parser.take("VIEWS") {
+            Self::Tables(Kind::View, parser.scope()?)
+        } else if parser.take("FUNCTIONS") {
+            Self::Functions(parser.scope()?)
+        } else if parser.take("ALL") {
+            Self::Settings(None)
+        } else if parser.sees(0, "datafusion") {
+            Self::Settings(Some(parser.name()?))
+        } else {
+            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, CREATE, ALL or a setting"));
+        }))
+    }
+
+    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+        match self {
+            Self::Catalogs => listing(&names.context.list(ROOT, Kind::Catalog)?, None),
+            Self::Schemas(catalog) => {
+                listing(&names.context.list(names.container(Kind::Catalog, catalog.as_ref())?.id, Kind::Schema)?, None)
+            }
+            Self::Tables(kind, schema) => {
+                let mut objects = names.list(kind, schema.as_ref())?;
+                objects.retain(|object| kind == Kind::Table || object.kind == kind);
+                listing(&objects, Some(("type", text_column(&objects, table_type))))
+            }
+            Self::Functions(schema) => functions(names, schema.as_ref()),
+            Self::Settings(name) => settings::show(names.context, name.as_ref()),
+        }
+    }
+}
+
+fn listing(objects: &[Object], detail: Option<(&'static str, ArrayRef)>) -> Result<Outcome> {
+    let (names, comments) = (
+        text_column(objects, |object| object.name().to_owned()),
+        text_column(objects, |object| object.comment.clone()),
+    );
+    Outcome::rows([("name", names)].into_iter().chain(detail).chain([("comment", comments)]))
+}
+
+/// The table functions of a schema; without one, also the `TEMP` and the built-in ones.
+fn functions(names: &Resolver, schema: Option<&Name>) -> Result<Outcome> {
+    let mut rows = Vec::new();
+    for object in names.list(Kind::Function, schema)? {
+        let signature = signature_of(&names.context.defaults, &full_name(&object), &definition(&object)?)?;
+        rows.push((
+            object.name().to_owned(),
+            if object.parent == TEMPORARY { "TEMP" } else { "CATALOG" },
+            signature,
+            object.comment,
+        ));
+    }
+    rows.extend(
+        names
+            .built_in()
+            .into_iter()
+            .filter(|_| schema.is_none())
+            .map(|signature| (signature.name.clone(), "BUILT-IN", signature, None)),
+    );
+    Outcome::rows([
+        ("name", text_column(&rows, |row| row.0.clone())),
+        ("type", text_column(&rows, |row| row.1.to_owned())),
+        ("signature", text_column(&rows, |row| row.2.to_string())),
+        ("comment", text_column(&rows, |row| row.3.clone())),
+    ])
+}

@@ -1,0 +1,105 @@
+//! The definitions of tables, views and functions. Their JSON is part of the warehouse format.
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tarn_catalog::Object;
+use tarn_tables::Files;
+use tarn_udtf::planner::Bindings;
+use tarn_udtf::syntax::parse;
+use tarn_udtf::{Error, ErrorKind, Name, Result, data_type};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub storage: Storage,
+    /// As declared; none where the rows decide them.
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    /// A Delta table in this folder of the warehouse's `tables`.
+    Managed {
+        folder: String,
+    },
+    /// Like `Managed`, but written by a materialization and read at the version that it committed.
+    Offline {
+        folder: String,
+        version: u64,
+    },
+    External(Files),
+}
+
+/// A column or a parameter. Its type and its default are SQL.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub data_type: String,
+    #[serde(default)]
+    pub not_null: bool,
+    pub default: Option<String>,
+    pub comment: Option<String>,
+}
+
+impl Column {
+    pub fn is_table(&self) -> bool {
+        self.data_type == "TABLE"
+    }
+
+    pub fn arrow_type(&self) -> Result<DataType> {
+        parse(&self.data_type, |parser| data_type(&parser.sql().parse_data_type()?))
+    }
+
+    pub fn field(&self) -> Result<Field> {
+        Ok(Field::new(&self.name, self.arrow_type()?, !self.not_null))
+    }
+}
+
+pub fn schema_of(columns: &[Column]) -> Result<Schema> {
+    Ok(Schema::new(columns.iter().map(Column::field).collect::<Result<Vec<_>>>()?))
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct View {
+    pub query: String,
+    pub bindings: Bindings,
+    /// The query's columns when the view was created. It keeps to them if a `*` later means more.
+    pub selected: Vec<String>,
+    /// What the view calls them.
+    pub columns: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Function {
+    pub parameters: Vec<Column>,
+    pub returns: Vec<Column>,
+    pub language: Language,
+    pub handler: String,
+    pub body: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Language {
+    Rust,
+}
+
+pub fn full_name(object: &Object) -> Name {
+    Name::new(&object.path)
+}
+
+/// An object as messages name it.
+pub fn titled(object: &Object) -> String {
+    format!("{} {}", object.kind, full_name(object))
+}
+
+pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
+    serde_json::from_str(&object.definition).map_err(|error| {
+        Error::of_kind(ErrorKind::Storage, format!("the definition of {} is damaged: {error}", titled(object)))
+    })
+}
+
+pub fn to_json(definition: &impl Serialize) -> Result<String> {
+    serde_json::to_string(definition).map_err(|error| Error::new(format!("the definition cannot be stored: {error}")))
+}
