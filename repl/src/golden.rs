@@ -1,0 +1,122 @@
+//! Golden files in the sqllogictest format: `tarn test`.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use sqllogictest::{
+    AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator, strict_column_validator,
+};
+use tarn_engine::arrow::datatypes::DataType;
+use tarn_engine::{Engine, EngineBuilder, Error, Session};
+
+use crate::output::{cells, printable};
+use crate::report::to_stderr;
+use crate::shell::Stop;
+
+/// The `.slt` files at `path`, in the order of their names.
+pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if !path.metadata()?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut found = Vec::new();
+    for entry in path.read_dir()? {
+        let path = entry?.path();
+        if path.is_dir() || path.extension().is_some_and(|extension| extension == "slt") {
+            found.extend(files(&path)?);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// Checks one file in a throwaway warehouse, or with `update` rewrites its expected results.
+///
+/// Each `connection` of the file gets its own engine from `builder`, as another process would.
+pub async fn run_file(path: &Path, update: bool, builder: impl Fn() -> EngineBuilder) -> Result<(), String> {
+    // The parser panics on a file that it cannot read.
+    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let mut runner =
+        Runner::new(|| async { Ok(Connection(builder().warehouse(folder.path()).open().await?.session("admin")?)) });
+    if update && text.len() > 8 {
+        let updated =
+            runner.update_test_file(path, " ", default_validator, default_normalizer, strict_column_validator).await;
+        return updated.map_err(|error| error.to_string());
+    }
+    runner.with_column_validator(strict_column_validator);
+    runner.run_file_async(path).await.map_err(|error| error.display(false).to_string())
+}
+
+pub(crate) async fn run_all(paths: &[PathBuf], update: bool) -> Result<(), Stop> {
+    let (mut passed, mut failed) = (0, 0);
+    for path in paths {
+        for file in
+            files(path).map_err(|error| Stop::Failed(format!("error: cannot read {}: {error}", path.display())))?
+        {
+            match run_file(&file, update, Engine::builder).await {
+                Ok(()) => passed += 1,
+                Err(report) => {
+                    failed += 1;
+                    to_stderr(&report);
+                }
+            }
+        }
+    }
+    let summary = format!("{passed} {}, {failed} failed", if update { "updated" } else { "passed" });
+    match (passed, failed) {
+        (0, 0) => Err(Stop::Failed("error: there is no .slt file there".into())),
+        (_, 0) => {
+            to_stderr(&summary);
+            Ok(())
+        }
+        _ => Err(Stop::Failed(summary)),
+    }
+}
+
+struct Connection(Session);
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let batches = self.0.sql(sql).await?;
+        if batches.status().is_some() {
+            return Ok(DBOutput::StatementComplete(0));
+        }
+        let types = batches.schema().fields().iter().map(|field| column_type(field.data_type())).collect();
+        let mut rows: Vec<Vec<String>> = Vec::new();
+        for batch in batches.collect().await? {
+            rows.extend(cells(&batch)?.into_iter().flat_map(lines));
+        }
+        Ok(DBOutput::Rows { types, rows })
+    }
+
+    async fn shutdown(&mut self) {}
+
+    fn engine_name(&self) -> &str {
+        "tarn"
+    }
+}
+
+fn column_type(data_type: &DataType) -> DefaultColumnType {
+    match data_type {
+        _ if data_type.is_integer() => DefaultColumnType::Integer,
+        _ if data_type.is_numeric() => DefaultColumnType::FloatingPoint,
+        _ => DefaultColumnType::Text,
+    }
+}
+
+/// A row as the file has it. Text of several lines in the last column, as in a plan, goes on below.
+fn lines(mut row: Vec<Option<String>>) -> Vec<Vec<String>> {
+    let last = row.pop_if(|last| last.as_ref().is_some_and(|text| text.contains('\n'))).flatten().unwrap_or_default();
+    let cell = |cell: Option<String>| {
+        cell.map_or(
+            "NULL".into(),
+            |text| if text.trim().is_empty() { "(empty)".into() } else { printable(&text).into() },
+        )
+    };
+    let below = last.lines().map(|line| vec![format!("| {}", printable(line))]);
+    std::iter::once(row.into_iter().map(cell).collect::<Vec<_>>()).filter(|row| !row.is_empty()).chain(below).collect()
+}

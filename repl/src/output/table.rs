@@ -1,0 +1,51 @@
+//! A table with borders, for people.
+
+use std::io::{self, Write};
+
+use comfy_table::CellAlignment;
+use tarn_engine::arrow::array::RecordBatch;
+use tarn_engine::arrow::datatypes::SchemaRef;
+
+use super::{Printer, cells, printable};
+
+/// Lines between the columns and under the header, and none between the rows.
+const BORDERS: &str = "││──├─┼┤│    ┬┴┌┐└┘";
+
+pub struct Table<W> {
+    out: W,
+    schema: SchemaRef,
+    rows: Vec<Vec<Option<String>>>,
+}
+
+impl<W: Write> Table<W> {
+    pub fn new(schema: SchemaRef, out: W) -> Self {
+        Self { out, schema, rows: Vec::new() }
+    }
+}
+
+/// Line breaks stay, so that plans and definitions can be read.
+fn shown(cell: Option<&str>) -> String {
+    cell.unwrap_or("NULL").trim_end_matches('\n').split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+impl<W: Write> Printer for Table<W> {
+    fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        cells(batch).map(|rows| self.rows.extend(rows))
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        let mut table = comfy_table::Table::new();
+        table
+            .load_preset(BORDERS)
+            .set_header(self.schema.fields().iter().map(|field| printable(field.name()).into_owned()));
+        table
+            .add_rows(self.rows.drain(..).map(|row| row.iter().map(|cell| shown(cell.as_deref())).collect::<Vec<_>>()));
+        for (column, _) in
+            table.column_iter_mut().zip(self.schema.fields()).filter(|(_, field)| field.data_type().is_numeric())
+        {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        writeln!(self.out, "{table}")?;
+        self.out.flush()
+    }
+}
