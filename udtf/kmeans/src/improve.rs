@@ -8,10 +8,11 @@ use crate::simd::{Centres, Real};
 
 /// A round of [`move_centres`] that gains less than this share of the error counts as a failure.
 const WORTHWHILE: f64 = 1e-4;
+const SPLIT_STEPS: usize = 3;
 
-/// Moves centres from where they are least missed to where the error is greatest.
+/// Moves centres from where they are least missed to where they help most.
 ///
-/// A round splits the `count` worst clusters, lets all centres settle, and removes the `count`
+/// A round splits `count` clusters, lets all centres settle, and removes the `count`
 /// least useful (Fritzke's "breathing" k-means). Each failed round lowers `count`.
 pub fn move_centres<T: Real>(
     points: &Points<T>,
@@ -24,7 +25,7 @@ pub fn move_centres<T: Real>(
     let mut count = count.min(k).min(points.len().saturating_sub(k));
     let mut current = best.clone();
     while count > 0 {
-        let grown = lloyd(points, split_worst(points, &current, count, random), limits)?;
+        let grown = lloyd(points, split_best(points, &current, count, random), limits)?;
         current = lloyd(points, without_least_useful(points, &grown.centres, count), limits)?;
         if current.error >= best.error * (1.0 - WORTHWHILE) {
             count -= 1;
@@ -36,28 +37,62 @@ pub fn move_centres<T: Real>(
     Ok(best)
 }
 
-/// The centres, and a new one in each of the `count` clusters with the most error.
-fn split_worst<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut Random) -> Vec<f64> {
-    let dims = points.dims;
-    // Each cluster's error, and one of its points drawn by its share of that error.
-    let mut clusters: Vec<(f64, usize)> = vec![(0.0, 0); fit.centres.len() / dims];
+/// The centres, with the `count` clusters that gain most from it cut in two.
+///
+/// Each cluster is tried with a few steps of 2-means. Its error alone would not tell: in many
+/// dimensions that mostly reflects its size.
+fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut Random) -> Vec<f64> {
+    let (dims, k) = (points.dims, fit.centres.len() / points.dims);
+    let centre = |cluster: usize| &fit.centres[cluster * dims..][..dims];
+    // Each cluster's error so far, and one of its points drawn by its share of that.
+    let mut drawn = vec![(0.0, 0); k];
     for (row, &label) in fit.labels.iter().enumerate() {
-        let error = points.weights[row] * points.distance(row, &fit.centres[label as usize * dims..]);
-        let (total, drawn) = &mut clusters[label as usize];
+        let error = points.weights[row] * points.distance(row, centre(label as usize));
+        let (total, point) = &mut drawn[label as usize];
         *total += error;
         if random.unit() * *total <= error {
-            *drawn = row;
+            *point = row;
         }
     }
-    clusters.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let mut centres = fit.centres.clone();
-    for &(_, row) in &clusters[..count] {
-        // A small step toward the point halves the cluster. In many dimensions, a centre on the
-        // point itself would win that point alone.
-        let own = &fit.centres[fit.labels[row] as usize * dims..];
-        centres.extend(points.centre(row).zip(own).map(|(x, c)| c + (x - c) * 0.02));
+    // The halves start a small step to either side. In many dimensions, a centre on the point
+    // itself would win that point alone.
+    let step = |cluster: usize, size: f64| {
+        points.centre(drawn[cluster].1).zip(centre(cluster)).map(move |(x, c)| c + (x - c) * size)
+    };
+    let mut halves: Vec<f64> = (0..k).flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02))).collect();
+    let mut weights = Vec::new();
+    for _ in 0..SPLIT_STEPS {
+        let side = |row: usize| {
+            let first = 2 * fit.labels[row];
+            let distance = |half: u32| points.distance(row, &halves[half as usize * dims..]);
+            first + u32::from(distance(first + 1) < distance(first))
+        };
+        let totals = Totals::of(
+            points,
+            &each_chunk(chunk_ranges(points.len()), |rows| rows.map(side).collect::<Vec<_>>()).concat(),
+            2 * k,
+        );
+        totals.move_centres(&mut halves);
+        weights = totals.weights;
     }
-    centres
+
+    let gains = halves.chunks_exact(2 * dims).zip(weights.chunks_exact(2)).map(|(pair, weights)| {
+        let gain = squared_distance(&pair[..dims], &pair[dims..]) * weights[0] * weights[1] / (weights[0] + weights[1]);
+        // Blurred, so that a round that failed is not simply repeated.
+        (gain * (1.0 + random.unit()), pair)
+    });
+    let mut gains: Vec<_> = gains.enumerate().collect();
+    gains.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
+    gains
+        .iter()
+        .enumerate()
+        .flat_map(|(rank, &(cluster, (_, pair)))| if rank < count { pair } else { centre(cluster) })
+        .copied()
+        .collect()
+}
+
+fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(x, y)| (x - y) * (x - y)).sum()
 }
 
 /// The centres less the `count` whose points lose least by going to their runner-up.
@@ -84,7 +119,7 @@ fn without_least_useful<T: Real>(points: &Points<T>, centres: &[f64], count: usi
             continue;
         }
         removed.push(centre);
-        let distance = |other: usize| rows[centre].iter().zip(rows[other]).map(|(a, b)| (a - b) * (a - b)).sum::<f64>();
+        let distance = |other: usize| squared_distance(rows[centre], rows[other]);
         let others = (0..rows.len()).filter(|other| !removed.contains(other));
         kept.extend(
             others.map(|other| (distance(other), other)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other),

@@ -2,7 +2,8 @@
 //!
 //! A uniform draw would miss a handful of far rows, though they may carry most of the error. Here
 //! a point's chance grows with its distance from a rough clustering and with the smallness of its
-//! cluster, and its weight shrinks to match.
+//! cluster, and its weight shrinks to match. The draw is stratified by cells of space, because the
+//! luck of an independent one is enough to swap two clusterings that differ by a thousandth.
 
 use crate::points::{CHUNK, Points, each_chunk};
 use crate::random::Random;
@@ -10,17 +11,24 @@ use crate::seed::{TRIALS, seed};
 use crate::simd::{Centres, Real};
 use crate::{Error, Stop};
 
+/// Each rough cluster is cut into two to this power of cells.
+const CELL_BITS: usize = 10;
+
 pub struct Sampler<'a, T> {
     points: &'a Points<T>,
     /// Each point's claim on the sample. They add up to at most 3.
     importance: Vec<f64>,
+    /// Each point's cell. Cells with close numbers are close.
+    cells: Vec<u32>,
+    cell_count: usize,
 }
 
 impl<'a, T: Real> Sampler<'a, T> {
     pub fn new(points: &'a Points<T>, k: usize, random: &mut Random, stop: Stop) -> Result<Self, Error> {
         // The points are in hash order, so the first ones are a uniform draw.
         let uniform = points.select((0..points.len().min(1024.max(16 * k))).map(|row| (row, points.weights[row])));
-        let rough = Centres::new(&seed(&uniform, k, TRIALS, random, stop)?, points.dims);
+        let centres = seed(&uniform, k, TRIALS, random, stop)?;
+        let rough = Centres::new(&centres, points.dims);
 
         let mut labels = vec![0_u32; points.len()];
         let mut errors = vec![0.0; points.len()];
@@ -32,30 +40,80 @@ impl<'a, T: Real> Sampler<'a, T> {
             });
         });
 
-        let mut cluster_weights = vec![0.0; k];
-        labels.iter().zip(&points.weights).for_each(|(&label, weight)| cluster_weights[label as usize] += weight);
-        let total_weight: f64 = cluster_weights.iter().sum();
-        let per_weight: Vec<f64> =
-            cluster_weights.iter().map(|weight| 1.0 / total_weight + 1.0 / (k as f64 * weight)).collect();
-        let bulk = bulk_error(&errors, uniform.len());
-        let mut importance = errors;
-        for ((share, &label), weight) in importance.iter_mut().zip(&labels).zip(&points.weights) {
-            *share = *share / bulk + weight * per_weight[label as usize];
+        let mut totals = vec![(0.0, 0.0); k];
+        for ((&label, weight), error) in labels.iter().zip(&points.weights).zip(&errors) {
+            totals[label as usize].0 += weight;
+            totals[label as usize].1 += error;
         }
-        Ok(Self { points, importance })
+        let total_weight: f64 = totals.iter().map(|(weight, _)| weight).sum();
+        let per_weight: Vec<f64> =
+            totals.iter().map(|(weight, _)| 1.0 / total_weight + 1.0 / (k as f64 * weight)).collect();
+        let radii: Vec<f64> =
+            totals.iter().map(|(weight, error)| (error / weight / points.dims as f64).sqrt()).collect();
+        let bulk = bulk_error(&errors, uniform.len());
+
+        let grid = Grid::new(points.dims, k);
+        let (mut importance, mut cells) = (errors, labels);
+        each_chunk(
+            cells.chunks_mut(CHUNK).zip(importance.chunks_mut(CHUNK)).enumerate(),
+            |(chunk, (cells, shares))| {
+                for ((row, cell), share) in (chunk * CHUNK..).zip(cells).zip(shares) {
+                    let label = *cell as usize;
+                    *share = *share / bulk + points.weights[row] * per_weight[label];
+                    *cell =
+                        *cell << grid.bits | grid.cell(points.row(row), &centres[label * points.dims..], radii[label]);
+                }
+            },
+        );
+        Ok(Self { points, importance, cells, cell_count: k << grid.bits })
     }
 
-    /// About `size` points, drawn at even steps along their summed chances.
+    /// About `size` points, drawn at even steps along their chances, summed in the order of the cells.
     pub fn draw(&self, size: usize, random: &mut Random) -> Points<T> {
-        let mut position = random.unit();
-        self.points.select(self.importance.iter().enumerate().filter_map(|(row, importance)| {
-            let chance = (importance * size as f64 / 3.0).min(1.0);
-            position += chance;
-            (position >= 1.0).then(|| {
-                position -= 1.0;
+        let chances =
+            || self.importance.iter().map(|importance| (importance * size as f64 / 3.0).min(1.0)).zip(&self.cells);
+        let mut positions = vec![0.0; self.cell_count];
+        chances().for_each(|(chance, &cell)| positions[cell as usize] += chance);
+        let mut start = random.unit();
+        for position in &mut positions {
+            start = (start + std::mem::replace(position, start)).fract();
+        }
+        self.points.select(chances().enumerate().filter_map(|(row, (chance, &cell))| {
+            let position = &mut positions[cell as usize];
+            *position += chance;
+            (*position >= 1.0).then(|| {
+                *position -= 1.0;
                 (row, self.points.weights[row] / chance)
             })
         }))
+    }
+}
+
+/// Cells around a centre, along the first few coordinates, numbered on a Z curve.
+struct Grid {
+    dims: usize,
+    bits: usize,
+    /// Each step along one coordinate, with its bits spread out to leave room for the others'.
+    steps: Vec<u32>,
+}
+
+impl Grid {
+    fn new(dims: usize, k: usize) -> Self {
+        // Fewer cells for very many clusters, so that their number stays within a few million.
+        let bits = CELL_BITS.min(22_usize.saturating_sub(k.ilog2() as usize));
+        let (dims, each) = (dims.min(bits), bits / dims.min(bits).max(1));
+        let steps =
+            (0..1_u32 << each).map(|step| (0..each).map(|bit| (step >> bit & 1) << (bit * dims)).sum()).collect();
+        Self { dims, bits: dims * each, steps }
+    }
+
+    fn cell<T: Real>(&self, point: &[T], centre: &[f64], radius: f64) -> u32 {
+        point[..self.dims].iter().zip(centre).fold(0, |cell, (x, c)| {
+            // From all offsets to (0, 1), most finely within a radius.
+            let offset = x.to_f64() - c;
+            let share = 0.5 + 0.5 * offset / (radius + offset.abs());
+            cell << 1 | self.steps[((share * self.steps.len() as f64) as usize).min(self.steps.len() - 1)]
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Where the effort goes: many tries on few points, few tries on many.
 
+use std::ops::RangeInclusive;
+
 use rayon::prelude::*;
 
 use crate::improve::{move_centres, move_points};
@@ -15,8 +17,6 @@ use crate::{Error, Options, Stop};
 const ROUGH: f64 = 1e-4;
 const CLOSE: f64 = 1e-5;
 const FINAL: f64 = 1e-6;
-/// Centres that a round of improvement moves at first.
-const MOVES: usize = 5;
 
 /// Labels the points with `k` clusters, `1 < k < points.len()`; or `None` if `T` is too coarse for
 /// clusters this tight and this far apart.
@@ -42,17 +42,16 @@ struct Search<'a> {
 impl Search<'_> {
     /// Every try sees every point.
     fn whole<T: Real>(&self, points: &Points<T>) -> Result<Fit, Error> {
-        let cost = points.len() * self.k.next_multiple_of(8) * (points.dims + 8);
-        let restarts = (40_000_000 / cost).min(8 * self.k + 16);
+        let restarts = self.affordable(points, 40, 0..=8 * self.k + 16);
         let tries = self.restarts(points, restarts, (restarts / 4).clamp(2, 16))?;
-        let polished = self.each(tries, |fit, random| {
-            let fit = move_centres(points, fit, MOVES, random, self.limits(ROUGH))?;
+        first(self.each(tries, |fit, random| {
+            let fit = move_centres(points, fit, 5, random, self.limits(ROUGH))?;
             move_points(points, lloyd(points, fit.centres, self.limits(FINAL))?, self.limits(FINAL))
-        })?;
-        polished.into_iter().next().ok_or(Error::Shape)
+        })?)
     }
 
-    /// The tries start on a sample of `size` points, and are compared on a larger one.
+    /// The tries start on a sample of `size` points. Fewer go on to a larger one, and fewer still
+    /// to all points.
     fn sampled<T: Real>(&self, points: &Points<T>, size: usize) -> Result<Fit, Error> {
         let mut random = Random::new(self.options.seed, u64::MAX);
         let sampler = Sampler::new(points, self.k, &mut random, self.stop)?;
@@ -61,14 +60,25 @@ impl Search<'_> {
         let medium = medium.as_ref().unwrap_or(points);
         drop(sampler);
 
-        let tries = self.restarts(&small, 0, 4)?;
-        let tries = self.each(tries, |fit, random| {
-            let fit = move_centres(&small, fit, MOVES, random, self.limits(ROUGH))?;
+        let tries = self.restarts(&small, self.affordable(&small, 30, 0..=30), self.affordable(medium, 80, 2..=8))?;
+        let mut tries = self.each(tries, |fit, random| {
+            let fit = move_centres(&small, fit, 3, random, self.limits(ROUGH))?;
+            lloyd(medium, fit.centres, self.limits(ROUGH))
+        })?;
+        tries.truncate(self.affordable(points, 200, 2..=4));
+        let mut tries = self.each(tries, |fit, random| {
+            let fit = move_centres(medium, fit, 3, random, self.limits(ROUGH))?;
             lloyd(medium, fit.centres, self.limits(CLOSE))
         })?;
-        let best = tries.into_iter().next().ok_or(Error::Shape)?;
-        let best = move_centres(medium, best, 2, &mut random, self.limits(CLOSE))?;
-        lloyd(points, best.centres, self.limits(FINAL))
+        tries.truncate(self.affordable(points, 250, 1..=4));
+        first(self.each(tries, |fit, _| lloyd(points, fit.centres, self.limits(FINAL)))?)
+    }
+
+    /// How many tries on `points` a budget pays for. It is in millions of roughly the operations
+    /// of one pass, and never in time, which would make results depend on the machine's load.
+    fn affordable<T: Real>(&self, points: &Points<T>, budget: usize, range: RangeInclusive<usize>) -> usize {
+        let pass = points.len() * self.k.next_multiple_of(8) * (points.dims + 8);
+        (budget * 1_000_000 / pass).clamp(*range.start(), *range.end())
     }
 
     /// The best `keep` different results of at least `count` restarts.
@@ -106,6 +116,10 @@ impl Search<'_> {
     fn limits(&self, tolerance: f64) -> Limits<'_> {
         Limits { iterations: self.options.max_iterations, tolerance, stop: self.stop }
     }
+}
+
+fn first(ranked: Vec<Fit>) -> Result<Fit, Error> {
+    ranked.into_iter().next().ok_or(Error::Shape)
 }
 
 /// Best first, without repeats.
