@@ -8,6 +8,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use tarn_udtf::{Outcome, Result};
 use tokio::sync::mpsc;
@@ -58,10 +59,7 @@ impl<T> Future for Task<T> {
 }
 
 impl Batches {
-    pub(crate) async fn start(
-        engine: &Engine,
-        statement: impl Future<Output = Result<Reply>> + Send + 'static,
-    ) -> Result<Self> {
+    pub(crate) async fn start(engine: &Engine, statement: BoxFuture<'static, Result<Reply>>) -> Result<Self> {
         let mut rows = match Task(engine.0.handle.spawn(statement)).await? {
             Reply::Done(status) => {
                 return Ok(Self {

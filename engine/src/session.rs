@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast;
+use futures::future::BoxFuture;
 use tarn_catalog::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA};
 use tarn_udtf::{Error, Name, Result};
 
-use crate::batches::Batches;
+use crate::batches::{Batches, Reply};
 use crate::context::Context;
 use crate::objects::Temporary;
 use crate::{Engine, statement};
@@ -56,8 +57,13 @@ impl Session {
     /// A statement that changes something has done so, on disk, when this returns. A query has only
     /// started, and runs as its batches are read. Dropping the future or the batches cancels it.
     pub async fn sql(&self, statement: &str) -> Result<Batches> {
-        let (session, text) = (self.clone(), statement.to_owned());
-        Batches::start(&self.engine, async move { statement::run(&Context::new(session), &text).await }).await
+        Batches::start(&self.engine, self.task(statement.into())).await
+    }
+
+    /// Boxed, or every crate that calls [`Self::sql`] would compile the engine again.
+    fn task(&self, text: String) -> BoxFuture<'static, Result<Reply>> {
+        let session = self.clone();
+        Box::pin(async move { statement::run(&Context::new(session), &text).await })
     }
 
     /// The catalog and schema in which names are looked up, such as `main.default`.

@@ -9,7 +9,7 @@ use rustyline::{Config, Editor};
 use tarn_engine::split;
 
 use crate::report;
-use crate::shell::{Shell, Stop};
+use crate::shell::{Interrupts, Shell, Stop};
 
 const HISTORY_LINES: usize = 10_000;
 
@@ -43,7 +43,7 @@ fn history_file() -> Option<PathBuf> {
     std::env::var_os("TARN_HISTORY").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".tarn_history")))
 }
 
-pub async fn run(shell: &mut Shell) -> Result<(), Stop> {
+pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), Stop> {
     let broken = |error: ReadlineError| Stop::Failed(format!("error: the terminal: {error}"));
     let config = Config::builder().max_history_size(HISTORY_LINES).map_err(broken)?.build();
     let mut editor: Editor<Lines, FileHistory> = Editor::with_config(config).map_err(broken)?;
@@ -65,7 +65,7 @@ pub async fn run(shell: &mut Shell) -> Result<(), Stop> {
         };
         let _ = editor.add_history_entry(&input).map(|_| history.as_ref().map(|file| editor.append_history(file)));
         for statement in split(&input).statements {
-            match shell.run(&statement, "<input>").await {
+            match interrupts.or(shell.run(&statement, "<input>")).await.flatten() {
                 Ok(()) => continue,
                 Err(Stop::Failed(report)) => report::to_stderr(&report),
                 Err(Stop::Interrupted) => report::to_stderr("\ncancelled"),

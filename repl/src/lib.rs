@@ -36,15 +36,12 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
         return golden::run_all(paths, *update).await;
     }
     let session = arguments.engine().open().await?.session(&arguments.user)?;
-    let mut shell = Shell::new(session, arguments.format);
-    match inputs.is_empty() {
-        true if std::io::stdin().is_terminal() => interactive::run(&mut shell).await,
-        true => script::run(&mut shell, &Input::Stdin).await,
-        false => {
-            for input in &inputs {
-                script::run(&mut shell, input).await?;
-            }
-            Ok(())
-        }
+    let (mut shell, mut interrupts) = Shell::new(session, arguments.format);
+    if inputs.is_empty() && std::io::stdin().is_terminal() {
+        return interactive::run(&mut shell, &mut interrupts).await;
     }
+    for input in if inputs.is_empty() { vec![Input::Stdin] } else { inputs } {
+        interrupts.or(script::run(&shell, &input)).await??;
+    }
+    Ok(())
 }

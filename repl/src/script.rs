@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use crate::arguments::Input;
 use crate::shell::{Shell, Stop};
 
-pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
+pub async fn run(shell: &Shell, input: &Input) -> Result<(), Stop> {
     let (source, bytes): (String, io::Result<Box<dyn Read + Send>>) = match input {
         Input::Text(text) => ("<command>".into(), Ok(Box::new(io::Cursor::new(text.clone())))),
         Input::File(path) => (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _)),
@@ -25,15 +25,10 @@ pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
         let read = read_statements(BufReader::new(text), |statement| sender.blocking_send(Ok(statement)).is_ok());
         read.or_else(|error| sender.blocking_send(Err(error)))
     });
-    loop {
-        tokio::select! {
-            Ok(()) = tokio::signal::ctrl_c() => return Err(Stop::Interrupted),
-            next = statements.recv() => match next {
-                Some(statement) => shell.run(&statement.map_err(unreadable)?, &source).await?,
-                None => return Ok(()),
-            },
-        }
+    while let Some(statement) = statements.recv().await {
+        shell.run(&statement.map_err(unreadable)?, &source).await?;
     }
+    Ok(())
 }
 
 /// Passes on each statement until `found` answers false.

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter};
 
 use futures::TryStreamExt;
+use futures::future::LocalBoxFuture;
 use tarn_engine::{Error, Session, Snippet};
 
 use crate::output::{self, Format};
@@ -34,26 +35,35 @@ impl From<Error> for Stop {
     }
 }
 
+/// Ctrl-C. It listens without a gap, since one that came between two listeners would be lost.
+pub struct Interrupts(LocalBoxFuture<'static, io::Result<()>>);
+
+impl Interrupts {
+    /// Waits for `work`, unless Ctrl-C comes first.
+    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
+        let signal = tokio::select! {
+            biased;
+            signal = &mut self.0 => signal,
+            done = work => return Ok(done),
+        };
+        self.0 = Box::pin(tokio::signal::ctrl_c());
+        Err(signal.map_or_else(Stop::from, |()| Stop::Interrupted))
+    }
+}
+
 pub struct Shell {
     pub session: Session,
     pub format: Format,
 }
 
 impl Shell {
-    pub fn new(session: Session, format: Format) -> Self {
-        Self { session, format }
+    /// A shell, and what interrupts it.
+    pub fn new(session: Session, format: Format) -> (Self, Interrupts) {
+        (Self { session, format }, Interrupts(Box::pin(tokio::signal::ctrl_c())))
     }
 
-    /// Runs `statement`, which is from the input called `source`, until it ends or Ctrl-C does.
-    pub async fn run(&mut self, statement: &Snippet, source: &str) -> Result<(), Stop> {
-        tokio::select! {
-            biased;
-            Ok(()) = tokio::signal::ctrl_c() => Err(Stop::Interrupted),
-            ended = self.print(statement, source) => ended,
-        }
-    }
-
-    async fn print(&self, statement: &Snippet, source: &str) -> Result<(), Stop> {
+    /// Runs `statement`, which is from the input called `source`.
+    pub async fn run(&self, statement: &Snippet, source: &str) -> Result<(), Stop> {
         let failed = |error: Error| Stop::Failed(report::placed(&error, statement, source));
         let mut batches = self.session.sql(&statement.text).await.map_err(failed)?;
         if let Some(status) = batches.status() {

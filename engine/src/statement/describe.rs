@@ -150,7 +150,7 @@ async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
             let view: View = definition(object)?;
             let columns =
                 view.columns.iter().map(|column| Name::new([column]).to_string()).collect::<Vec<_>>().join(", ");
-            let query = view.bindings.qualify(&view.query, &parse_query(&view.query)?);
+            let query = view.bindings.qualify(&view.query, &mut *parse_query(&view.query)?);
             format!("CREATE {temporary}VIEW {name} ({columns}){comment} AS {query}")
         }
         Kind::Function => {

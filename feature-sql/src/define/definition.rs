@@ -92,7 +92,8 @@ impl Source {
 
     /// The relation, with its tables named in full.
     pub fn qualified(&self) -> String {
-        self.query().map_or_else(|_| self.relation.clone(), |query| self.bindings.qualify(&self.relation, &query))
+        self.query()
+            .map_or_else(|_| self.relation.clone(), |mut query| self.bindings.qualify(&self.relation, &mut query))
     }
 
     /// The same for all sources that read the same rows, before their filters.

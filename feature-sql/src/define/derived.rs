@@ -1,16 +1,14 @@
 //! Features without a source: those that come with the request, and expressions over others.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 use tarn_udtf::planner::plan_expr;
-use tarn_udtf::syntax::{call, parse, parse_expr};
+use tarn_udtf::syntax::{call, each_expr, parse, parse_expr};
 use tarn_udtf::{Error, Name, Position, Result, data_type, row_wise, type_name};
 
 use super::definition::column_of;
@@ -26,14 +24,13 @@ pub fn request_type(sql: &str) -> Result<DataType> {
 
 /// Calls `found` with each identifier in `expr`, all of which name features.
 pub fn references(expr: &mut ast::Expr, mut found: impl FnMut(Name, &mut ast::Expr)) {
-    let ControlFlow::<Infallible>::Continue(()) = visit_expressions_mut(expr, |expr| {
+    each_expr(expr, &mut |expr| {
         let parts = match &*expr {
             ast::Expr::Identifier(ident) => std::slice::from_ref(ident),
             ast::Expr::CompoundIdentifier(parts) => parts,
-            _ => return ControlFlow::Continue(()),
+            _ => return,
         };
         found(Name { position: Position::of(expr.span()), ..Name::new(parts.iter().map(|part| &part.value)) }, expr);
-        ControlFlow::Continue(())
     });
 }
 
@@ -51,7 +48,7 @@ pub fn plan_derived(
         }
     });
     // One entity's zero must not fail a whole training set.
-    let ControlFlow::<Infallible>::Continue(()) = visit_expressions_mut(&mut expr, |expr| {
+    each_expr(&mut expr, &mut |expr| {
         if let ast::Expr::BinaryOp {
             op: BinaryOperator::Divide | BinaryOperator::MyIntegerDivide | BinaryOperator::Modulo,
             right,
@@ -60,7 +57,6 @@ pub fn plan_derived(
         {
             **right = call("nullif", [(**right).clone(), ast::Expr::value(ast::Value::Number("0".into(), false))]);
         }
-        ControlFlow::Continue(())
     });
     let expr = plan_expr(state, expr, schema)?;
     row_wise(&expr, "a derived feature")

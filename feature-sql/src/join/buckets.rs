@@ -68,7 +68,9 @@ pub struct Buckets {
     pieces: Vec<Piece>,
     spills: Vec<Spill>,
     /// The number of rows in each bucket.
-    pub sizes: Vec<usize>,
+    sizes: Vec<usize>,
+    /// What all rows take, in memory or not.
+    bytes: usize,
 }
 
 impl Buckets {
@@ -83,6 +85,7 @@ impl Buckets {
             pieces,
             spills,
             sizes: vec![0; BUCKETS],
+            bytes: 0,
         }
     }
 
@@ -96,6 +99,12 @@ impl Buckets {
         self.waiting.1.extend(buckets);
         self.waiting.0.push(keyed.rows.clone());
         if self.waiting.1.len() >= PIECE_ROWS { self.settle() } else { Ok(()) }
+    }
+
+    /// The rows in these buckets, and about how many bytes they take.
+    pub fn size(&self, buckets: &Range<usize>) -> (usize, usize) {
+        let rows = self.sizes[buckets.clone()].iter().sum::<usize>();
+        (rows, rows * self.bytes.div_ceil(self.sizes.iter().sum::<usize>().max(1)))
     }
 
     /// Spreads the rows that wait. Call it after the last [`Self::push`].
@@ -120,6 +129,7 @@ impl Buckets {
             &UInt32Array::from(order),
         )?)?;
         let bytes = rows.get_array_memory_size();
+        self.bytes += bytes;
         self.pieces.push(Piece { rows, starts });
 
         // Half the pool stays free, for evaluating buckets and for the rest of the query.

@@ -9,7 +9,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, human_readable_size};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
@@ -18,6 +18,7 @@ use tarn_udtf::compute::{cancelled, on_pool};
 use tarn_udtf::convert::comparable;
 use tarn_udtf::{Error, ErrorKind, Result};
 use tarn_windows::Frame;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 
 use super::Group;
@@ -29,6 +30,9 @@ use super::operator::PointInTimeExec;
 
 /// Neighbouring buckets are evaluated together up to this many rows.
 const TASK_ROWS: usize = 1 << 15;
+
+/// Evaluating rows takes about this many times their size.
+const WORKING_COPIES: usize = 2;
 
 pub struct Run {
     pub exec: PointInTimeExec,
@@ -42,7 +46,7 @@ impl Run {
     /// The output of each group is the labels of the next.
     pub async fn join(self: Arc<Self>, output: Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
         let (mut labels, demands) = self.read_labels().await?;
-        if labels.iter().all(|part| part.sizes.iter().all(|&size| size == 0)) {
+        if size(&labels, &(0..BUCKETS)).0 == 0 {
             return Ok(());
         }
         for (index, events) in self.read_events(demands).await?.into_iter().enumerate() {
@@ -165,28 +169,38 @@ impl Run {
         Ok(by_group)
     }
 
-    /// Evaluates a few tasks ahead of the reader. No thread of the pool ever waits for it.
+    /// Evaluates a few tasks ahead of the reader, as many as fit in the half of the memory that the
+    /// buckets leave free. No thread of the pool ever waits.
     fn evaluate(
         self: &Arc<Self>,
         index: usize,
         labels: Vec<Buckets>,
         events: Vec<Buckets>,
     ) -> impl Stream<Item = Result<Vec<ArrayRef>>> + use<> {
+        let limit =
+            if let MemoryLimit::Finite(limit) = self.context.memory_pool().memory_limit() { limit } else { usize::MAX };
+        let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
+        let room = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
         let (run, tasks, sides) = (Arc::clone(self), tasks(&labels, &events), Arc::new((labels, events)));
         let evaluations = stream::iter(tasks).map(move |buckets| {
-            let (run, sides, context) = (Arc::clone(&run), Arc::clone(&sides), Arc::clone(&run.context));
-            on_pool(&context, move || {
-                let _timer = run.metrics.elapsed_compute().timer();
-                let (Some(labels), events) = (gather(&sides.0, &buckets)?, gather(&sides.1, &buckets)?) else {
-                    return Ok(None);
-                };
-                let group = &run.groups()[index];
-                let bytes = 2
-                    * (labels.get_array_memory_size() + events.as_ref().map_or(0, RecordBatch::get_array_memory_size));
+            let (run, sides, room) = (Arc::clone(&run), Arc::clone(&sides), Arc::clone(&room));
+            let bytes = WORKING_COPIES * (size(&sides.0, &buckets).1 + size(&sides.1, &buckets).1);
+            async move {
+                if bytes > limit {
+                    return Err(too_large(bytes));
+                }
+                let turn = room.acquire_many_owned(kibibytes(bytes.min(limit / 2))).await.map_err(|_| cancelled())?;
                 let memory = MemoryConsumer::new("training_set").register(run.context.memory_pool());
-                memory.try_grow(bytes).map_err(|_| too_large(bytes))?;
-                evaluate(group, &labels, events).map(Some)
-            })
+                memory.grow(bytes);
+                let evaluation = on_pool(&Arc::clone(&run.context), move || {
+                    let _held = (turn, memory, run.metrics.elapsed_compute().timer());
+                    let labels = gather(&sides.0, &buckets)?;
+                    labels
+                        .map(|labels| evaluate(&run.groups()[index], &labels, gather(&sides.1, &buckets)?))
+                        .transpose()
+                });
+                evaluation.await
+            }
         });
         evaluations
             .buffer_unordered(self.context.session_config().target_partitions() + 1)
@@ -204,21 +218,23 @@ impl Run {
     }
 }
 
+/// The rows and bytes that all `parts` have in these buckets.
+fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
+    parts.iter().map(|part| part.size(buckets)).fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
+}
+
 /// Runs of buckets that hold labels, the largest first so that a hot key does not finish alone.
 fn tasks(labels: &[Buckets], events: &[Buckets]) -> Vec<Range<usize>> {
-    let rows = |parts: &[Buckets], buckets: &Range<usize>| {
-        parts.iter().flat_map(|part| &part.sizes[buckets.clone()]).sum::<usize>()
-    };
-    let size = |buckets: &Range<usize>| rows(labels, buckets) + rows(events, buckets);
+    let rows = |buckets: &Range<usize>| size(labels, buckets).0 + size(events, buckets).0;
     let mut tasks: Vec<Range<usize>> = Vec::new();
     for bucket in 0..BUCKETS {
         match tasks.last_mut() {
-            Some(last) if size(&(last.start..bucket + 1)) <= TASK_ROWS => last.end += 1,
+            Some(last) if rows(&(last.start..bucket + 1)) <= TASK_ROWS => last.end += 1,
             _ => tasks.push(bucket..bucket + 1),
         }
     }
-    tasks.retain(|buckets| rows(labels, buckets) > 0);
-    tasks.sort_by_cached_key(|buckets| Reverse(size(buckets)));
+    tasks.retain(|buckets| size(labels, buckets).0 > 0);
+    tasks.sort_by_cached_key(|buckets| Reverse(rows(buckets)));
     tasks
 }
 

@@ -1,14 +1,13 @@
 //! What the names in a stored definition stood for when it was created.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use datafusion::sql::sqlparser::ast::{Spanned, Visit, visit_relations};
+use datafusion::sql::sqlparser::ast::{Query, Spanned};
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::syntax::replace_spans;
+use crate::syntax::{each_relation, replace_spans};
 
 /// Stored beside SQL text, so that no later `USE` or `TEMP` object changes what it means.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,14 +49,13 @@ impl Bindings {
         self.names.iter().filter(move |(key, _)| key.split(' ').next() == Some(kind)).flat_map(|(_, targets)| targets)
     }
 
-    /// `text`, which parses to `syntax`, with its tables and functions named in full. For showing.
-    pub fn qualify(&self, text: &str, syntax: &impl Visit) -> String {
+    /// `text`, which parses to `query`, with its tables and functions named in full. For showing.
+    pub fn qualify(&self, text: &str, query: &mut Query) -> String {
         let mut replacements = Vec::new();
-        let ControlFlow::<std::convert::Infallible>::Continue(()) = visit_relations(syntax, |relation| {
+        each_relation(query, &mut |relation| {
             let bound =
                 Name::try_from(relation).ok().and_then(|name| self.get("table", &name).or(self.get("function", &name)));
             replacements.extend(bound.and_then(<[_]>::first).map(|target| (relation.span(), target.name.to_string())));
-            ControlFlow::Continue(())
         });
         replace_spans(text, replacements)
     }

@@ -24,6 +24,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
+use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 
 pub use self::bindings::{Bindings, Target};
@@ -58,29 +59,33 @@ pub async fn plan_query(state: &Arc<SessionState>, names: &dyn Names, query: Box
 }
 
 /// Plans any statement of DataFusion's, and runs none of it.
-pub async fn plan_statement(
+pub fn plan_statement<'a>(
     state: &Arc<SessionState>,
-    names: &dyn Names,
+    names: &'a dyn Names,
     mut statement: Statement,
-) -> Result<LogicalPlan> {
+) -> BoxFuture<'a, Result<LogicalPlan>> {
     let (requests, mut inbox) = mpsc::unbounded_channel();
     let state = Arc::clone(state);
-    let planned = on_thread(move || {
+    let plan = move || {
         let aliases = Arc::new(fold::statement(&mut statement));
         let relations = Arc::new(Relations::new(Arc::clone(&state), Arc::clone(&aliases), requests));
         let plan = Context::new(&state, Some(relations)).planner().statement_to_plan(statement)?;
         spelling::finish(plan, &aliases, &state)
-    });
-    while let Some((request, reply)) = inbox.recv().await {
-        let answer = match request {
-            Request::Table(name) => names.table(&name).await,
-            Request::File(path) => names.file(&path).await,
-            Request::Call(call) => names.call(call).await,
-        };
-        // The planner only stops listening if it has panicked, which `planned` reports.
-        let _ = reply.send(answer);
-    }
-    planned.await
+    };
+    // Boxed, or every crate that calls this would compile DataFusion's planner again.
+    Box::pin(async move {
+        let planned = on_thread(plan);
+        while let Some((request, reply)) = inbox.recv().await {
+            let answer = match request {
+                Request::Table(name) => names.table(&name).await,
+                Request::File(path) => names.file(&path).await,
+                Request::Call(call) => names.call(call).await,
+            };
+            // The planner only stops listening if it has panicked, which `planned` reports.
+            let _ = reply.send(answer);
+        }
+        planned.await
+    })
 }
 
 /// Plans an expression over the columns of a [`folded`] plan. It may not hold a subquery.

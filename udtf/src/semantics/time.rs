@@ -13,7 +13,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TryCast, Volatility, cast, lit, try_cast,
+    ScalarUDFImpl, Signature, TryCast, Union, Volatility, cast, lit, try_cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -40,7 +40,11 @@ impl AnalyzerRule for Microseconds {
         let coerce = |plan| TypeCoercion::new().analyze(plan, config);
         let narrowed = rewrite(coerce(plan)?, narrow)?;
         // Coercing again brings nanoseconds back only where a value or a function has them.
-        let plan = if narrowed.transformed { coerce(narrowed.data)? } else { narrowed.data };
+        let plan = if narrowed.transformed {
+            coerce(narrowed.data.transform_up_with_subqueries(retyped)?.data)?
+        } else {
+            narrowed.data
+        };
         Ok(rewrite(plan, |expr, schema| through_utc(expr, schema)?.transform_data(|expr| from_seconds(expr, schema)))?
             .data)
     }
@@ -56,12 +60,27 @@ fn rewrite(
     rule: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
+        // The types of VALUES are settled before any rule runs.
+        let keeps_types = matches!(plan, LogicalPlan::Values(_));
         let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
         plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_up(|expr| rule(expr, &schema))?.update_data(|expr| name.restore(expr)))
+            let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
+            if keeps_types && rewritten.transformed && rewritten.data.get_type(&schema)? != expr.get_type(&schema)? {
+                return Ok(Transformed::no(expr));
+            }
+            Ok(rewritten.update_data(|expr| name.restore(expr)))
         })
     })
+}
+
+/// Gives a node the types that its expressions and inputs now have.
+fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    Ok(Transformed::yes(match plan {
+        // A union would keep the types that it was given before.
+        LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
+        other => other.recompute_schema()?,
+    }))
 }
 
 fn narrow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -6,8 +6,10 @@ mod limits;
 mod parser;
 mod script;
 pub(crate) mod table_argument;
+mod walk;
 
 pub use build::{call, quoted, select_all, table};
 pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
 pub use parser::{Creation, Parser, Removal, Snippet, parse, parse_expr, parse_query, replace_spans};
 pub use script::{Script, normalized, split};
+pub use walk::{each_expr, each_relation};

@@ -193,6 +193,15 @@ impl Delta {
 
 fn log_store(folder: &Path) -> Result<LogStoreRef> {
     let unusable = || Error::new(format!("cannot keep a Delta table at {}", folder.display()));
+    // Delta's reader decodes the path once more than its writer does.
+    if folder
+        .as_os_str()
+        .as_encoded_bytes()
+        .windows(3)
+        .any(|three| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit()))
+    {
+        return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
+    }
     let url = url::Url::from_directory_path(folder).map_err(|()| unusable())?;
     let prefix = datafusion::object_store::path::Path::from_url_path(url.path()).map_err(|_| unusable())?;
     let root = Arc::new(SyncedStore::default());

@@ -82,7 +82,9 @@ fn values<'a, T>(
         let cell = cell.map_or("", str::trim);
         values.push(match parse(cell) {
             None if !is_missing(cell) => {
-                return Err(Error::new(format!("'{cell}' does not fit its column; the file changed while it was read")));
+                return Err(Error::new(format!(
+                    "'{cell}' does not fit its column; the file changed while it was read"
+                )));
             }
             value => value,
         });

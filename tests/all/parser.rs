@@ -1,0 +1,128 @@
+//! Seeded fuzzing of the parsers. `FUZZ_CASES` sets how many statements are tried.
+
+use proptest::prelude::*;
+use tarn_engine::{ErrorKind, split};
+
+use crate::{error, rows, seeded, session};
+
+crate::trials! {
+    a_script_splits_into_the_statements_that_it_was_joined_from,
+    damaged_statements_fail_cleanly,
+    long_statements_work_up_to_the_limits,
+}
+
+async fn a_script_splits_into_the_statements_that_it_was_joined_from() {
+    let pieces = [
+        "SELECT",
+        "é",
+        "'a;''b'",
+        "\"c;\"",
+        "`d;`",
+        "$$ e;\n'$$",
+        "$x$;$$$x$",
+        "/* ; /* ; */ */ 1",
+        "-- ;\n2",
+        "\r\n3",
+        "(",
+        "🙂",
+    ];
+    let statement = prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..6)
+        .prop_map(|pieces| format!("x {}", pieces.join(" ")));
+    let checked = seeded(500).run(&prop::collection::vec(statement, 1..5), |statements| {
+        let script = split(&format!("-- first\n{}", statements.join(";; /* between */\n")));
+        prop_assert_eq!(
+            script.statements.into_iter().chain(script.rest).map(|statement| statement.text).collect::<Vec<_>>(),
+            statements
+        );
+        Ok(())
+    });
+    checked.unwrap();
+}
+
+const VALID: [&str; 16] = [
+    "SELECT * FROM k_means ( input_data => TABLE ( t ) PARTITION BY ( k , x % 2 ) ORDER BY ( ts DESC , x ) , columns => array ( 'x' ) , k => 2 )",
+    "SELECT * FROM training_set ( TABLE ( SELECT k , ts FROM t ) WITH SINGLE PARTITION , array ( 'f' , 'default.*' ) , label => NULL )",
+    "SELECT * FROM compute_features ( array ( 'f' ) , as_of => now ( ) ) JOIN online_features ( TABLE ( t ) , array ( 'f' ) ) USING ( k )",
+    "SELECT k DIV 2 , x / 3 AS `Y` , ts AT TIME ZONE 'UTC' , CAST ( array ( k ) AS ARRAY < LONG > ) FROM t",
+    "CREATE OR REPLACE TEMP FEATURE g COMMENT 'c' AS last_n ( x , 2 ) OVER SLIDING ( 2 DAYS EVERY 1 DAY OFFSET 1 HOUR ) DELAY 1 WEEK FROM t WHERE x > 0 ENTITY ( k ) TIMESERIES ts THEN BY x",
+    "CREATE OR REPLACE FEATURES IN default ( LATEST ( x ) , first ( x ) IGNORE NULLS OVER ROLLING ( UNBOUNDED ) AS h ) FROM ( SELECT * FROM t ) ENTITY ( k ) TIMESERIES ts",
+    "CREATE OR REPLACE TEMP FEATURES ( REQUEST ( r DECIMAL ( 5 , 2 ) ) , f / r AS d )",
+    "MATERIALIZE FEATURES ( f ) INTO m OFFLINE ONLINE AS OF DATE '2024-01-02'",
+    "REFRESH MATERIALIZATION m FULL AS OF now ( )",
+    "CREATE OR REPLACE TEMP FUNCTION p ( input_data TABLE , columns ARRAY < STRING > DEFAULT array ( 'x' ) ) RETURNS TABLE ( cluster_id INT ) LANGUAGE RUST HANDLER 'k_means' AS $$ $$",
+    "CREATE OR REPLACE TABLE u ( a INT NOT NULL DEFAULT 1 COMMENT 'c' , s STRUCT < b STRING > ) USING DELTA AS VALUES ( 1 , NULL )",
+    "CREATE OR REPLACE TEMP VIEW v ( a ) AS WITH c AS ( SELECT k FROM t ) SELECT * FROM c",
+    "CREATE EXTERNAL TABLE e ( a INT ) STORED AS CSV LOCATION 'none.csv' PARTITIONED BY ( a ) OPTIONS ( header = true )",
+    "DROP VIEW IF EXISTS v , main . default . w CASCADE",
+    "SHOW CREATE FEATURE f",
+    "DESCRIBE DETAIL main . default . t",
+];
+
+async fn damaged_statements_fail_cleanly() {
+    let (session, runtime) = (session().await, tokio::runtime::Handle::current());
+    rows(&session, "CREATE TABLE t AS SELECT 1 AS k, TIMESTAMP '2024-01-01 00:00:00' AS ts, 2.5 AS x").await;
+    rows(&session, "CREATE FEATURE f AS sum(x) OVER TUMBLING (1 DAY) FROM t ENTITY (k) TIMESERIES ts").await;
+
+    let odd = [
+        "",
+        "",
+        "",
+        "'",
+        "\"\"",
+        "``",
+        "''",
+        "é",
+        "-1",
+        "0",
+        "99999999999999999999",
+        "1e999",
+        "*",
+        ";",
+        "$1",
+        "\n",
+        "/*",
+        "@",
+    ];
+    let words: Vec<&str> =
+        VALID.iter().flat_map(|statement| statement.split(' ')).chain(odd.into_iter().cycle().take(200)).collect();
+    let edits = prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(words), any::<bool>()), 0..3);
+    let cases = std::env::var("FUZZ_CASES").map_or(1500, |cases| cases.parse().unwrap());
+    let checked = tokio::task::block_in_place(|| {
+        seeded(cases).run(&(prop::sample::select(VALID.to_vec()), edits), |(valid, edits)| {
+            let mut words: Vec<&str> = valid.split(' ').collect();
+            for (place, word, replaces) in edits {
+                let place = place.index(words.len());
+                words.splice(place..place + usize::from(replaces), [word]);
+            }
+            let sql = words.join(" ");
+            let ended = runtime.block_on(async { session.sql(&sql).await?.collect().await });
+            prop_assert!(
+                ended.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Internal),
+                "{sql}: {ended:?}"
+            );
+            Ok(())
+        })
+    });
+    checked.unwrap();
+}
+
+async fn long_statements_work_up_to_the_limits() {
+    let session = session().await;
+    let terms =
+        |count: usize, term: fn(usize) -> String, between: &str| (0..count).map(term).collect::<Vec<_>>().join(between);
+    let counted = |condition: String| format!("SELECT count(*) FROM range(3) WHERE {condition}");
+    assert_eq!(
+        rows(&session, &counted(format!("value IN ({})", terms(100_000, |n| (2 * n).to_string(), ",")))).await,
+        [["2"]]
+    );
+    assert_eq!(rows(&session, &counted(terms(2000, |n| format!("value > {n}"), " OR "))).await, [["2"]]);
+
+    let nested = format!("SELECT {}1{}", "(".repeat(1000), ")".repeat(1000));
+    for sql in [
+        counted(terms(100_000, |_| "true".into(), " OR ")),
+        terms(100_000, |_| "SELECT 1, 2".into(), " UNION ALL "),
+        nested,
+    ] {
+        assert!(error(&session, &sql).await.message().contains("limit"));
+    }
+}
