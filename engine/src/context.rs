@@ -12,6 +12,7 @@ use tarn_catalog::{Id, Object};
 use tarn_udtf::{Name, Result};
 
 use crate::Session;
+use crate::access::User;
 use crate::batches::Reply;
 use crate::engine::Warehouse;
 use crate::session::locked;
@@ -29,6 +30,8 @@ pub struct Context {
     pub objects: Mutex<HashMap<Id, Object>>,
     /// The plan of each table and view, which pins one version of a table for the whole statement.
     pub plans: Mutex<HashMap<Id, LogicalPlan>>,
+    /// Each user whose rights the statement has needed.
+    pub users: Mutex<HashMap<String, Arc<User>>>,
     /// Table folders that no catalog row names yet. They go if the statement ends before one does.
     new_folders: Mutex<Vec<PathBuf>>,
 }
@@ -47,8 +50,8 @@ impl Context {
             let local = session.local();
             (local.home.clone(), local.state.as_ref().map_or_else(|| Arc::clone(&defaults), started))
         };
-        let (objects, plans, new_folders) = Default::default();
-        Self { session, home, state, defaults, now, objects, plans, new_folders }
+        let (objects, plans, users, new_folders) = Default::default();
+        Self { session, home, state, defaults, now, objects, plans, users, new_folders }
     }
 
     pub fn warehouse(&self) -> &Warehouse {

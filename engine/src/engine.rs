@@ -10,7 +10,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
-use tarn_catalog::Catalog;
+use tarn_catalog::{Catalog, Kind, ROOT};
 use tarn_online::EmbeddedStore;
 use tarn_tables::{SyncedStore, delta_planner, locate};
 use tarn_udtf::compute::{STACK_BYTES, Threads};
@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Handle, Runtime};
 
 use crate::Session;
+use crate::access::token;
 use crate::objects::catalog_error;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
@@ -68,6 +69,16 @@ impl Engine {
     /// Opens a session for `user`, in `main.default`.
     pub fn session(&self, user: &str) -> Result<Session> {
         Session::open(self.clone(), user)
+    }
+
+    /// Opens a session for the user whom `CREATE TOKEN` gave `token`.
+    pub fn authenticate(&self, token: &str) -> Result<Session> {
+        let id = token::id_of(token).unwrap_or_default();
+        let stored = self.0.catalog.read(|objects| objects.find(ROOT, Kind::Token, id)).map_err(catalog_error)?;
+        match stored.filter(|stored| stored.definition == token::hash(token)) {
+            Some(stored) => self.session(&stored.owner),
+            None => Err(Error::of_kind(ErrorKind::Denied, "the token is not valid")),
+        }
     }
 }
 

@@ -17,15 +17,17 @@
 //! 1. [`Session::sql`] moves it onto the engine's own threads, and makes it a `context`: what it
 //!    reads of the catalog, and one version of each table.
 //! 2. `statement` parses it, as one of Tarn's or one of DataFusion's.
-//! 3. `resolve` looks up each name, and nothing else does. It turns tables, views, files and calls
-//!    into plans, and is the host that `tarn-feature-sql` asks for features.
+//! 3. `resolve` looks up each name, and nothing else does. It asks `access` whether the user may,
+//!    turns tables, views, files and calls into plans, and is the host of `tarn-feature-sql`.
 //! 4. A query streams back as [`Batches`]. Anything else writes its data first, and then makes it
 //!    visible in one transaction of `objects`.
 
+mod access;
 mod batches;
 mod context;
 mod engine;
 mod objects;
+mod operators;
 mod resolve;
 mod session;
 mod statement;

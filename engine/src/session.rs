@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
-use tarn_catalog::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA};
-use tarn_udtf::{Error, Name, Result};
+use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Id, Kind, ROOT};
+use tarn_udtf::{Name, Result};
 
+use crate::access::no_user;
 use crate::batches::{Batches, Reply};
 use crate::context::Context;
-use crate::objects::Temporary;
+use crate::objects::{Temporary, catalog_error};
 use crate::{Engine, statement};
 
 /// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
@@ -20,6 +21,8 @@ use crate::{Engine, statement};
 pub struct Session {
     pub(crate) engine: Engine,
     pub(crate) user: Arc<str>,
+    /// Tells the user from a later one of the same name.
+    pub(crate) user_id: Id,
     local: Arc<Mutex<Local>>,
 }
 
@@ -40,16 +43,15 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Session {
     pub(crate) fn open(engine: Engine, user: &str) -> Result<Self> {
-        if user != ADMIN {
-            return Err(Error::new(format!("user {} does not exist", Name::new([user]))));
-        }
+        let found = engine.0.catalog.read(|objects| objects.find(ROOT, Kind::User, user)).map_err(catalog_error)?;
+        let user = found.ok_or_else(|| no_user(user))?;
         let local = Local {
             home: Name::new([DEFAULT_CATALOG, DEFAULT_SCHEMA]),
             state: None,
             temporary: Temporary::default(),
             prepared: HashMap::new(),
         };
-        Ok(Self { engine, user: user.into(), local: Arc::new(Mutex::new(local)) })
+        Ok(Self { engine, user: user.name().into(), user_id: user.id, local: Arc::new(Mutex::new(local)) })
     }
 
     /// Runs one statement; [`split`](crate::split) cuts a script into them.
@@ -64,6 +66,11 @@ impl Session {
     fn task(&self, text: String) -> BoxFuture<'static, Result<Reply>> {
         let session = self.clone();
         Box::pin(async move { statement::run(&Context::new(session), &text).await })
+    }
+
+    /// The user whom statements run as.
+    pub fn user(&self) -> &str {
+        &self.user
     }
 
     /// The catalog and schema in which names are looked up, such as `main.default`.

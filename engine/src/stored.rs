@@ -83,6 +83,7 @@ pub struct Function {
 #[serde(rename_all = "snake_case")]
 pub enum Language {
     Rust,
+    Python,
 }
 
 pub fn full_name(object: &Object) -> Name {

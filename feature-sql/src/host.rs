@@ -46,6 +46,16 @@ pub trait Registry: Send + Sync {
     /// The features in `schema`; without one, the caller's `TEMP` features and those of the current schema.
     fn list_features(&self, schema: Option<&Name>) -> Result<Vec<Feature>>;
 
+    /// Refuses a caller who may not see the feature's values.
+    fn may_read(&self, _feature: &Feature) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a caller who may not store the feature's values.
+    fn may_materialize(&self, _feature: &Feature) -> Result<()> {
+        Ok(())
+    }
+
     /// What depends on a feature, each as its kind and name.
     fn dependants(&self, feature: &Feature) -> Result<Vec<String>>;
 

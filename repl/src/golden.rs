@@ -32,12 +32,15 @@ pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 /// Checks one file in a throwaway warehouse, or with `update` rewrites its expected results.
 ///
 /// Each `connection` of the file gets its own engine from `builder`, as another process would.
+/// The statement `\user name` gives a connection a new session, as that user.
 pub async fn run_file(path: &Path, update: bool, builder: impl Fn() -> EngineBuilder) -> Result<(), String> {
     // The parser panics on a file that it cannot read.
     let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-    let mut runner =
-        Runner::new(|| async { Ok(Connection(builder().warehouse(folder.path()).open().await?.session("admin")?)) });
+    let mut runner = Runner::new(|| async {
+        let engine = builder().warehouse(folder.path()).open().await?;
+        Ok(Connection { session: engine.session("admin")?, engine })
+    });
     if update && text.len() > 8 {
         let updated =
             runner.update_test_file(path, " ", default_validator, default_normalizer, strict_column_validator).await;
@@ -73,7 +76,10 @@ pub(crate) async fn run_all(paths: &[PathBuf], update: bool) -> Result<(), Stop>
     }
 }
 
-struct Connection(Session);
+struct Connection {
+    engine: Engine,
+    session: Session,
+}
 
 #[async_trait]
 impl AsyncDB for Connection {
@@ -81,7 +87,11 @@ impl AsyncDB for Connection {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
-        let batches = self.0.sql(sql).await?;
+        if let Some(user) = sql.strip_prefix("\\user ") {
+            self.session = self.engine.session(user.trim())?;
+            return Ok(DBOutput::StatementComplete(0));
+        }
+        let batches = self.session.sql(sql).await?;
         if batches.status().is_some() {
             return Ok(DBOutput::StatementComplete(0));
         }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
+mod access;
 mod embedding;
 mod features;
 mod manual;
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
     }
     std::env::set_current_dir(&scratch).unwrap();
 
-    let trials = [golden("golden"), manual::trials(), embedding::trials(), features::trials(), parser::trials()];
+    let trials = [golden("golden"), manual::trials(), access::trials(), embedding::trials(), features::trials(), parser::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

@@ -18,6 +18,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The statement or its data is at fault; change it.
     Invalid,
+    /// The user lacks a privilege, or is not known.
+    Denied,
     /// Another session got there first; run the statement again.
     Conflict,
     /// The statement needs more memory than it may use.

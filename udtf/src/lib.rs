@@ -33,6 +33,7 @@ mod name;
 mod outcome;
 pub mod planner;
 mod plugin;
+mod python;
 mod semantics;
 pub mod syntax;
 
@@ -42,4 +43,5 @@ pub use function::{Arguments, Binding, Functions, Partition, Signature, TableFun
 pub use name::{Name, column_index, did_you_mean, distinct_names, same_name};
 pub use outcome::{Outcome, text_column};
 pub use plugin::{ContextNames, install};
+pub use python::PythonFunction;
 pub use semantics::{data_type, row_wise, type_name};

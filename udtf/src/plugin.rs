@@ -17,7 +17,7 @@ use datafusion::prelude::SessionContext;
 
 use crate::function::{Call, CallPlanner, Functions};
 use crate::planner::{Names, plan_statement};
-use crate::semantics::{Division, FieldCase, Microseconds, time_functions};
+use crate::semantics::{Division, FieldCase, KeepHours, Microseconds, corrected, date_functions, time_functions};
 use crate::syntax::parse;
 use crate::{Error, Name, Result};
 
@@ -27,10 +27,16 @@ type Planners = Vec<Arc<dyn ExtensionPlanner + Send + Sync>>;
 ///
 /// A session has one query planner, which this sets; `planners` are for your own extension nodes.
 pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> SessionStateBuilder {
-    builder.expr_planners().get_or_insert_default().splice(0..0, [Arc::new(Division) as _, Arc::new(FieldCase) as _]);
+    builder
+        .expr_planners()
+        .get_or_insert_default()
+        .splice(0..0, [Arc::new(Division) as _, Arc::new(FieldCase) as _, Arc::new(KeepHours) as _]);
     let functions = builder.scalar_functions().get_or_insert_default();
-    functions.retain(|function| function.name() != "now");
-    functions.extend(time_functions());
+    functions.retain(|function| !["now", "coalesce", "nvl", "date_bin"].contains(&function.name()));
+    functions.extend(time_functions().into_iter().chain(date_functions()));
+    for function in builder.aggregate_functions().get_or_insert_default() {
+        *function = corrected(function).unwrap_or_else(|| Arc::clone(function));
+    }
     for rule in &mut builder.analyzer().get_or_insert_default().rules {
         if rule.name() == "type_coercion" {
             *rule = Arc::new(Microseconds);

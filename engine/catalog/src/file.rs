@@ -9,7 +9,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use crate::object::{Draft, Kind, ROOT};
 use crate::objects::{Objects, TABLES};
-use crate::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Error};
+use crate::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Error};
 
 /// The version of the tables, and of the definitions in them.
 const FORMAT_VERSION: i32 = 1;
@@ -79,6 +79,7 @@ fn initialize(connection: Connection) -> Result<Connection, Error> {
     connection.execute_batch(TABLES)?;
     connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
     let objects = Objects(&connection);
+    objects.create(&Draft::new(ROOT, Kind::User, ADMIN))?;
     let main = objects.create(&Draft::new(ROOT, Kind::Catalog, DEFAULT_CATALOG))?;
     objects.create(&Draft::new(main.id, Kind::Schema, DEFAULT_SCHEMA))?;
     Ok(connection)

@@ -15,10 +15,12 @@
 //! ```
 
 mod file;
+mod grants;
 mod object;
 mod objects;
 
 pub use file::Catalog;
+pub use grants::Grant;
 pub use object::{Draft, Id, Kind, Link, Object, ROOT};
 pub use objects::Objects;
 

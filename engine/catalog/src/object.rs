@@ -5,7 +5,7 @@ use std::fmt;
 /// An object's identity. It survives a replacement, and is never given to another object.
 pub type Id = i64;
 
-/// The parent of catalogs.
+/// The parent of catalogs, users and tokens.
 pub const ROOT: Id = 0;
 
 /// The sort of thing that an object is.
@@ -19,12 +19,23 @@ pub enum Kind {
     Function,
     Feature,
     Materialization,
+    User,
+    Token,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 7] =
-        [Self::Catalog, Self::Schema, Self::Table, Self::View, Self::Function, Self::Feature, Self::Materialization];
+    pub const ALL: [Self; 9] = [
+        Self::Catalog,
+        Self::Schema,
+        Self::Table,
+        Self::View,
+        Self::Function,
+        Self::Feature,
+        Self::Materialization,
+        Self::User,
+        Self::Token,
+    ];
 
     /// The keyword in lower case, which is also how the kind is stored.
     pub fn as_str(self) -> &'static str {
@@ -36,6 +47,8 @@ impl Kind {
             Self::Function => "function",
             Self::Feature => "feature",
             Self::Materialization => "materialization",
+            Self::User => "user",
+            Self::Token => "token",
         }
     }
 

@@ -26,7 +26,13 @@ pub(crate) const TABLES: &str = "
         dependency INTEGER NOT NULL,
         is_exclusive INTEGER NOT NULL,
         PRIMARY KEY (dependant, dependency)) WITHOUT ROWID;
-    CREATE INDEX dependants ON links (dependency);";
+    CREATE INDEX dependants ON links (dependency);
+    CREATE TABLE grants (
+        user INTEGER NOT NULL,
+        object INTEGER NOT NULL,
+        privilege TEXT NOT NULL,
+        PRIMARY KEY (user, object, privilege)) WITHOUT ROWID;
+    CREATE INDEX granted ON grants (object);";
 
 const SELECT: &str = "
     SELECT o.id, o.revision, o.parent, o.kind, grandparent.name, parent.name, o.name, o.owner, o.comment, o.definition, o.part_of
@@ -134,6 +140,7 @@ impl Objects<'_> {
     pub fn remove(&self, object: &Object) -> Result<(), Error> {
         for doomed in self.dependants(object.id)?.iter().chain([object]) {
             self.0.execute("DELETE FROM links WHERE dependant = ?", [doomed.id])?;
+            self.0.execute("DELETE FROM grants WHERE user = ?1 OR object = ?1", [doomed.id])?;
             self.0.execute("DELETE FROM objects WHERE id = ?", [doomed.id])?;
         }
         Ok(())
@@ -151,7 +158,7 @@ impl Objects<'_> {
         Ok(())
     }
 
-    fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Object>, Error> {
+    pub(crate) fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Object>, Error> {
         let mut statement = self.0.prepare_cached(&format!("{SELECT} WHERE {condition}"))?;
         let objects = statement.query_map(values, object)?.collect::<Result<_, _>>()?;
         Ok(objects)

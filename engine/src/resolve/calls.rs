@@ -9,10 +9,10 @@ use tarn_udtf::convert::{check_fits, exactly_expr};
 use tarn_udtf::function::{Call, Parameter};
 use tarn_udtf::planner::plan_constant;
 use tarn_udtf::syntax::parse_expr;
-use tarn_udtf::{Name, Result, Signature, column_index, did_you_mean};
+use tarn_udtf::{Name, PythonFunction, Result, Signature, column_index, did_you_mean};
 
-use super::Resolver;
-use crate::stored::{Function, definition, full_name, titled};
+use super::{Need, Resolver};
+use crate::stored::{Column, Function, Language, definition, full_name, titled};
 
 /// A catalog function's parameters, with their defaults evaluated.
 pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
@@ -27,7 +27,7 @@ pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> R
 
 impl Resolver<'_> {
     pub(super) async fn plan_call(&self, call: Call) -> Result<LogicalPlan> {
-        match self.look_up(Kind::Function, &call.name)? {
+        match self.look_up(Kind::Function, &call.name, Need::Use)? {
             Some(object) => self.call_stored(&object, call).await,
             None => self.call_built_in(call).await,
         }
@@ -70,6 +70,16 @@ impl Resolver<'_> {
     /// Parameters reach the handler by name, and its columns come back by name.
     async fn call_stored(&self, object: &Object, call: Call) -> Result<LogicalPlan> {
         let function: Function = definition(object)?;
+        let signature = signature_of(&self.context.defaults, &full_name(object), &function)?;
+        if function.language == Language::Python {
+            let returns = function.returns.iter().map(Column::field).collect::<Result<_>>()?;
+            return call.plan(&PythonFunction {
+                signature,
+                returns,
+                handler: function.handler,
+                code: function.body.unwrap_or_default(),
+            });
+        }
         let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
         if self.built_in().iter().all(|signature| Name::new([&signature.name]) != handler) {
             return Err(handler.error(format!(
@@ -78,7 +88,7 @@ impl Resolver<'_> {
                 function.handler
             )));
         }
-        let arguments = signature_of(&self.context.defaults, &full_name(object), &function)?.bind(call)?;
+        let arguments = signature.bind(call)?;
         let rows = self.call_built_in(arguments.pass_to(handler)).await?;
         let schema = rows.schema();
         let columns = function.returns.iter().map(|column| {

@@ -12,10 +12,11 @@ use tarn_udtf::planner::Bindings;
 use tarn_udtf::syntax::Removal;
 use tarn_udtf::{Name, Outcome, Result};
 
-use super::Resolver;
+use super::{Need, Resolver};
+use crate::access::Privilege;
 use crate::objects::{Change, TEMPORARY, conflict};
 use crate::statement::drop_objects;
-use crate::stored::{definition, full_name, titled, to_json};
+use crate::stored::{definition, full_name, to_json};
 
 impl Resolver<'_> {
     pub fn to_feature(object: &Object) -> Result<Feature> {
@@ -23,7 +24,7 @@ impl Resolver<'_> {
     }
 
     /// The feature with this full name.
-    pub(super) fn feature_object(&self, name: &Name) -> Result<Option<Object>> {
+    pub fn feature_object(&self, name: &Name) -> Result<Option<Object>> {
         if name.parts.len() == 1 {
             self.context.find(TEMPORARY, Kind::Feature, name.base())
         } else {
@@ -42,6 +43,7 @@ impl Resolver<'_> {
         );
         draft.dependencies = self.context.links(feature.definition.sources().iter().map(|target| target.id))?;
         let old = self.feature_object(&feature.name)?;
+        self.require_place(Kind::Feature, parent, old.as_ref()).map_err(|error| error.at(feature.name.position))?;
         let checked = old.as_ref().map_or(Ok(Vec::new()), |old| self.context.dependants(old))?;
         Ok(Change { draft, old, checked })
     }
@@ -70,11 +72,19 @@ impl Registry for Resolver<'_> {
 
     fn find_features(&self, name: &Name) -> Result<Vec<Feature>> {
         if name.base() != "*" {
-            return Ok(vec![Self::to_feature(&self.resolve(Kind::Feature, name)?)?]);
+            return Ok(vec![Self::to_feature(&self.resolve(Kind::Feature, name, Need::Use)?)?]);
         }
         let objects = match self.bound.and_then(|bindings| bindings.get(Kind::Feature.as_str(), name)) {
             Some(targets) => targets.iter().map(|target| self.target(target)).collect::<Result<_>>()?,
-            None => self.list(Kind::Feature, Some(&Name::new(name.qualifier())))?,
+            None => {
+                let schema = self.container(Kind::Schema, Some(&Name::new(name.qualifier())))?;
+                let all = self.context.list(schema.id, Kind::Feature)?;
+                // To leave out the unseen would give each user other columns.
+                if !all.iter().all(|feature| self.sees(feature)) {
+                    self.require(Privilege::ReadFeature, &schema)?;
+                }
+                all
+            }
         };
         self.record(Kind::Feature, name, &objects);
         objects.iter().map(Self::to_feature).collect()
@@ -88,10 +98,19 @@ impl Registry for Resolver<'_> {
         self.list(Kind::Feature, schema)?.iter().map(Self::to_feature).collect()
     }
 
+    fn may_read(&self, feature: &Feature) -> Result<()> {
+        if self.user.is_admin() { Ok(()) } else { self.require_values_of(&feature.name) }
+    }
+
+    fn may_materialize(&self, feature: &Feature) -> Result<()> {
+        self.may_read(feature)?;
+        self.require(Privilege::Manage, &self.feature_object(&feature.name)?.ok_or_else(conflict)?)
+    }
+
     fn dependants(&self, feature: &Feature) -> Result<Vec<String>> {
         let dependants =
             self.feature_object(&feature.name)?.map_or(Ok(Vec::new()), |object| self.context.dependants(&object))?;
-        Ok(dependants.iter().filter(|object| object.part_of.is_none()).map(titled).collect())
+        Ok(dependants.iter().filter(|object| object.part_of.is_none()).map(|object| self.titled(object)).collect())
     }
 
     fn save_features(&self, features: &[Feature]) -> Result<()> {

@@ -10,6 +10,7 @@ use tarn_catalog::{Kind, Object, ROOT};
 use tarn_udtf::{Error, Name, Outcome, Result, did_you_mean, same_name, text_column, type_name};
 
 use super::Resolver;
+use crate::access::Privilege;
 use crate::objects::TEMPORARY;
 use crate::stored::{Storage, Table, View, definition};
 
@@ -34,7 +35,7 @@ impl Resolver<'_> {
     /// it covers that catalog, and else all of them.
     pub(super) async fn information_schema(&self, name: &Name) -> Result<Option<LogicalPlan>> {
         let catalogs = match name.qualifier() {
-            [schema] if same_name(schema, INFORMATION_SCHEMA) => self.context.list(ROOT, Kind::Catalog)?,
+            [schema] if same_name(schema, INFORMATION_SCHEMA) => self.children(ROOT, Kind::Catalog)?,
             [catalog, schema] if same_name(schema, INFORMATION_SCHEMA) => {
                 vec![self.container(Kind::Catalog, Some(&Name::new([catalog])))?]
             }
@@ -45,7 +46,7 @@ impl Resolver<'_> {
         }
         let children = |parents: &[Object], kind| {
             Ok::<_, Error>(
-                parents.iter().map(|parent| self.context.list(parent.id, kind)).collect::<Result<Vec<_>>>()?.concat(),
+                parents.iter().map(|parent| self.children(parent.id, kind)).collect::<Result<Vec<_>>>()?.concat(),
             )
         };
         let schemas = children(&catalogs, Kind::Schema)?;
@@ -64,7 +65,12 @@ impl Resolver<'_> {
             "views" => {
                 let views: Vec<_> =
                     children(&schemas, Kind::Table)?.into_iter().filter(|object| object.kind == Kind::View).collect();
-                let query = |view: &Object| definition(view).ok().map(|view: View| view.query);
+                let query = |view: &Object| {
+                    self.require(Privilege::Manage, view)
+                        .and_then(|()| definition(view))
+                        .ok()
+                        .map(|view: View| view.query)
+                };
                 Outcome::rows(
                     named(TABLE_NAME, &views, |view| view).chain([("view_definition", text_column(&views, query))]),
                 )?

@@ -11,7 +11,7 @@ use tarn_tables::{Delta, Write};
 use tarn_udtf::syntax::Removal;
 use tarn_udtf::{Name, Outcome, Result};
 
-use super::Resolver;
+use super::{Need, Resolver};
 use crate::objects::conflict;
 use crate::statement::drop_objects;
 use crate::stored::{Storage, Table, definition, to_json};
@@ -23,7 +23,7 @@ impl Materializations for Resolver<'_> {
     }
 
     fn materialization(&self, name: &Name) -> Result<Option<Materialization>> {
-        self.look_up(Kind::Materialization, name)?.as_ref().map(definition).transpose()
+        self.look_up(Kind::Materialization, name, Need::Manage)?.as_ref().map(definition).transpose()
     }
 
     fn list_materializations(&self, schema: Option<&Name>) -> Result<Vec<Materialization>> {
@@ -69,7 +69,7 @@ impl Materializations for Resolver<'_> {
         let tables = tables.collect::<Result<Vec<_>>>()?;
 
         // The last run is the one that this statement started from, so a rival's makes this fail.
-        let last = if run.run > 1 { Some(self.resolve(Kind::Materialization, &run.name)?) } else { None };
+        let last = if run.run > 1 { Some(self.resolve(Kind::Materialization, &run.name, Need::Manage)?) } else { None };
         self.context.commit(|objects| {
             let Some(last) = last else {
                 let part_of = Some(objects.create(&draft)?.id);

@@ -14,18 +14,32 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_catalog::{Id, Kind, Object, ROOT};
 use tarn_udtf::planner::{Bindings, Target, plan_query};
-use tarn_udtf::{Error, Name, Result, did_you_mean};
+use tarn_udtf::{Error, ErrorKind, Name, Result, did_you_mean};
 
 pub use self::calls::signature_of;
 pub use self::information_schema::{INFORMATION_SCHEMA, table_type};
+use crate::access::{Privilege, User};
 use crate::context::Context;
 use crate::objects::TEMPORARY;
 use crate::session::locked;
 use crate::stored::full_name;
 
+/// What a name is looked up for.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// To read, call or enter the object.
+    Use,
+    Modify,
+    Manage,
+    /// Only to learn what it is.
+    Sight,
+}
+
 /// The names of one piece of SQL: the caller's statement, or a stored definition.
 pub struct Resolver<'a> {
     pub context: &'a Context,
+    /// Whose rights count: the caller's, or inside a view its owner's.
+    pub user: Arc<User>,
     /// What the names of a stored definition were bound to.
     bound: Option<&'a Bindings>,
     /// Whether the SQL is a stored definition, or about to become one.
@@ -35,9 +49,9 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// For the caller's own SQL.
-    pub fn new(context: &'a Context) -> Self {
-        Self { context, bound: None, is_stored: false, seen: Mutex::default() }
+    /// For SQL that is not stored, with the rights of `user`.
+    pub fn new(context: &'a Context, user: Arc<User>) -> Self {
+        Self { context, user, bound: None, is_stored: false, seen: Mutex::default() }
     }
 
     fn state(&self) -> &'a Arc<SessionState> {
@@ -51,23 +65,26 @@ impl<'a> Resolver<'a> {
 
     /// Plans a query that is to be stored, and says what its names stood for.
     pub async fn bind_query(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
-        let recorder = Self { is_stored: true, ..Self::new(self.context) };
+        let recorder = Self { is_stored: true, ..Self::new(self.context, Arc::clone(&self.user)) };
         let plan = recorder.query(query).await?;
         Ok((plan, std::mem::take(&mut locked(&recorder.seen))))
     }
 
     /// Plans a query that was stored.
     pub async fn stored_query(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
-        Resolver { bound: Some(bindings), is_stored: true, ..Resolver::new(self.context) }.query(query).await
+        Resolver { bound: Some(bindings), is_stored: true, ..Resolver::new(self.context, Arc::clone(&self.user)) }
+            .query(query)
+            .await
     }
 
-    /// The object that `name` stands for, to be used. A name of one part may be a `TEMP` object's.
-    pub fn resolve(&self, kind: Kind, name: &Name) -> Result<Object> {
-        self.look_up(kind, name)?.ok_or_else(|| self.missing(kind, name))
+    /// The object that `name` stands for, if the user has what `need` takes. A name of one part may
+    /// be a `TEMP` object's.
+    pub fn resolve(&self, kind: Kind, name: &Name, need: Need) -> Result<Object> {
+        self.look_up(kind, name, need)?.ok_or_else(|| self.missing(kind, name))
     }
 
     /// Like [`Self::resolve`], where not finding the object is no error.
-    pub fn look_up(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
+    pub fn look_up(&self, kind: Kind, name: &Name, need: Need) -> Result<Option<Object>> {
         let found = match self.bound {
             Some(bindings) => bindings
                 .get(kind.namespace().as_str(), name)
@@ -79,8 +96,22 @@ impl<'a> Resolver<'a> {
                 None => self.lasting(kind, name)?,
             },
         };
-        found.iter().for_each(|object| self.record(kind, name, std::slice::from_ref(object)));
-        Ok(found)
+        let Some(object) = found else {
+            // Whether a name is taken is told only to those who may use its schema.
+            return match self.parent(kind, name, name.parts.len() == 1) {
+                Err(error) if error.kind() == ErrorKind::Denied => Err(error),
+                _ => Ok(None),
+            };
+        };
+        let allowed = match need {
+            Need::Sight if self.sees(&object) => Ok(()),
+            Need::Use | Need::Sight => self.require(Privilege::to_use(object.kind), &object),
+            Need::Modify => self.require(Privilege::Modify, &object),
+            Need::Manage => self.require(Privilege::Manage, &object),
+        };
+        allowed.map_err(|error| error.at(name.position))?;
+        self.record(kind, name, std::slice::from_ref(&object));
+        Ok(Some(object))
     }
 
     fn record(&self, kind: Kind, name: &Name, objects: &[Object]) {
@@ -92,7 +123,7 @@ impl<'a> Resolver<'a> {
         self.context.get(target.id)?.ok_or_else(|| Error::new(format!("{} has been dropped", target.name)))
     }
 
-    /// The object of the warehouse that `name` stands for.
+    /// The object of the warehouse that `name` stands for, whatever the user may do with it.
     pub fn lasting(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
         let mut found = None;
         for (part, kind) in self.qualified(kind, name)?.parts.iter().zip(levels(kind)) {
@@ -128,24 +159,34 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The catalog or schema called `name`, or else the current one.
+    /// The catalog or schema called `name`, or else the current one, if the user may use it.
     pub fn container(&self, kind: Kind, name: Option<&Name>) -> Result<Object> {
         let current = Name::new(&self.context.home.parts[..levels(kind).len()]);
         let name = name.unwrap_or(&current);
-        self.lasting(kind, name)?.ok_or_else(|| self.missing(kind, name))
+        let container = self.lasting(kind, name)?.ok_or_else(|| self.missing(kind, name))?;
+        self.require(Privilege::to_use(kind), &container).map_err(|error| error.at(name.position))?;
+        Ok(container)
     }
 
-    /// The objects in a schema. Without one, the `TEMP` objects and those of the current schema.
+    /// The objects in `parent` that the user may know of.
+    pub fn children(&self, parent: Id, kind: Kind) -> Result<Vec<Object>> {
+        Ok(self.context.list(parent, kind)?.into_iter().filter(|object| self.sees(object)).collect())
+    }
+
+    /// The [`Self::children`] of a schema. Without one, the `TEMP` objects and those of the current schema.
     pub fn list(&self, kind: Kind, schema: Option<&Name>) -> Result<Vec<Object>> {
         let temporary = if schema.is_none() { self.context.list(TEMPORARY, kind)? } else { Vec::new() };
-        Ok([temporary, self.context.list(self.container(Kind::Schema, schema)?.id, kind)?].concat())
+        match self.container(Kind::Schema, schema) {
+            Err(error) if schema.is_none() && error.kind() == ErrorKind::Denied => Ok(temporary),
+            schema => Ok([temporary, self.children(schema?.id, kind)?].concat()),
+        }
     }
 
     /// The error for a name that stands for nothing. It blames the outermost part that is missing.
     pub fn missing(&self, kind: Kind, name: &Name) -> Error {
         let similar = self
             .parent(kind, name, false)
-            .and_then(|parent| Ok([self.context.list(parent, kind)?, self.context.list(TEMPORARY, kind)?].concat()));
+            .and_then(|parent| Ok([self.children(parent, kind)?, self.context.list(TEMPORARY, kind)?].concat()));
         match (self.qualified(kind, name), similar) {
             (Ok(full), Ok(similar)) => name
                 .error(format!("{kind} {full} does not exist"))
@@ -156,6 +197,8 @@ impl<'a> Resolver<'a> {
 
     /// The absolute path that `path` means here.
     pub fn locate(&self, path: &str) -> Result<PathBuf> {
+        self.require_admin("use a path")?;
+        locked(&self.seen).reads_files = true;
         let directory =
             self.bound.and_then(|bindings| bindings.directory.clone()).map_or_else(std::env::current_dir, Ok)?;
         if std::path::Path::new(path).is_relative() {
@@ -168,7 +211,7 @@ impl<'a> Resolver<'a> {
 /// The kind of each part of a full name.
 fn levels(kind: Kind) -> Vec<Kind> {
     match kind {
-        Kind::Catalog => vec![kind],
+        Kind::Catalog | Kind::User | Kind::Token => vec![kind],
         Kind::Schema => vec![Kind::Catalog, kind],
         _ => vec![Kind::Catalog, Kind::Schema, kind],
     }

@@ -11,17 +11,29 @@ use tarn_udtf::planner::Names;
 use tarn_udtf::syntax::parse_query;
 use tarn_udtf::{Name, Result, column_index, same_name};
 
-use super::Resolver;
+use super::{Need, Resolver};
+use crate::access::{behind_barrier, masked};
 use crate::session::locked;
 use crate::stored::{Storage, Table, View, definition, full_name, schema_of, titled};
 
 #[async_trait]
 impl Names for Resolver<'_> {
     async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        match self.information_schema(name).await? {
-            Some(plan) => Ok(plan),
-            None => self.rows(&self.resolve(Kind::Table, name)?).await,
+        if let Some(plan) = self.information_schema(name).await? {
+            return Ok(plan);
         }
+        let object = self.resolve(Kind::Table, name, Need::Use)?;
+        let rows = self.rows(&object).await?;
+        let columns: Vec<String> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let Some(bound) = self.bound.and_then(|bound| bound.columns.get(&object.id)).filter(|bound| **bound != columns)
+        else {
+            locked(&self.seen).columns.insert(object.id, columns);
+            return Ok(rows);
+        };
+        // A column that has come or moved since could capture a name, or shift a `*`.
+        let kept: Vec<usize> =
+            bound.iter().filter_map(|name| column_index(rows.schema().as_arrow(), name).ok()).collect();
+        Ok(LogicalPlanBuilder::from(rows).select(kept)?.build()?)
     }
 
     async fn file(&self, path: &str) -> Result<LogicalPlan> {
@@ -40,13 +52,25 @@ impl Resolver<'_> {
             .await
     }
 
-    /// The rows of a table or a view.
+    /// The rows of a table or a view that the user may read.
     pub async fn rows(&self, object: &Object) -> Result<LogicalPlan> {
+        let rows = self.owners_rows(object).await;
+        if object.kind != Kind::View || self.user.is_admin() || object.owner == self.user.name {
+            return rows;
+        }
+        let name = full_name(object);
+        let rows = rows.map_err(|error| masked(error, &name))?;
+        Ok(behind_barrier(name, rows, &self.context.defaults)?)
+    }
+
+    async fn owners_rows(&self, object: &Object) -> Result<LogicalPlan> {
         if let Some(plan) = locked(&self.context.plans).get(&object.id) {
             return Ok(plan.clone());
         }
         let plan = match object.kind {
-            Kind::View => self.view_rows(&definition(object)?).await,
+            Kind::View => {
+                Self::new(self.context, self.context.user(&object.owner)?).view_rows(&definition(object)?).await
+            }
             _ => self.table_rows(&full_name(object), &definition(object)?).await,
         };
         let plan = plan.map_err(|error| error.within(titled(object)))?;
@@ -79,7 +103,7 @@ impl Resolver<'_> {
         .await
     }
 
-    pub async fn view_rows(&self, view: &View) -> Result<LogicalPlan> {
+    async fn view_rows(&self, view: &View) -> Result<LogicalPlan> {
         let rows = self.stored_query(parse_query(&view.query)?, &view.bindings).await?;
         let schema = rows.schema();
         let unchanged = schema.fields().len() == view.selected.len()

@@ -1,10 +1,11 @@
 //! What every `CREATE` of a table, view or function has in common.
 
 use datafusion::logical_expr::LogicalPlan;
-use tarn_catalog::{Draft, Id, Kind, Object};
+use tarn_catalog::{ADMIN, Draft, Id, Kind, Object};
 use tarn_udtf::syntax::Creation;
 use tarn_udtf::{Error, Name, Outcome, Result};
 
+use crate::access::Privilege;
 use crate::context::Context;
 use crate::objects::{Change, TEMPORARY, already_exists};
 use crate::resolve::Resolver;
@@ -25,6 +26,9 @@ impl Slot {
     pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Result<Self, Outcome>> {
         let parent = names.parent(kind, name, creation.temporary)?;
         let old = names.context.find(parent, kind, name.base())?;
+        names
+            .require_place(kind, parent, old.as_ref().filter(|_| creation.replace))
+            .map_err(|error| error.at(name.position))?;
         match &old {
             Some(old) if creation.if_absent => {
                 return Ok(Err(Outcome::Done(format!("{} exists already", titled(old)))));
@@ -85,7 +89,7 @@ impl Slot {
         let after = Context::new(context.session.clone());
         locked(&after.objects).insert(old.id, Object { definition: draft.definition.clone(), ..old.clone() });
         locked(&after.plans).extend(rows.map(|rows| (old.id, rows)));
-        let names = Resolver::new(&after);
+        let (caller, names) = (names, Resolver::new(&after, after.user(ADMIN)?));
         for dependant in &checked {
             let works = match dependant.kind {
                 Kind::View => names.rows(dependant).await.map(drop),
@@ -98,9 +102,9 @@ impl Slot {
                 Error::new(format!(
                     "{} cannot be replaced, because {} would stop working",
                     titled(old),
-                    titled(dependant)
+                    caller.titled(dependant)
                 ))
-                .with_help([error.message()])
+                .with_help(caller.require(Privilege::Manage, dependant).is_ok().then(|| error.message()))
                 .at(self.name.position)
             })?;
         }

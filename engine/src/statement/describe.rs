@@ -12,8 +12,9 @@ use tarn_udtf::syntax::{Parser, parse_query, quoted};
 use tarn_udtf::{Name, Outcome, Result, same_name, text_column, type_name};
 
 use super::columns::to_sql;
+use crate::access::Privilege;
 use crate::objects::TEMPORARY;
-use crate::resolve::{Resolver, signature_of};
+use crate::resolve::{Need, Resolver, signature_of};
 use crate::stored::{Column, Function, Storage, Table, View, definition, full_name, titled};
 
 pub enum Describe {
@@ -62,20 +63,25 @@ impl Describe {
     pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (rows, declared) = match self {
             Self::Table(name) => {
-                let rows = names.table(&name).await?;
-                let table = names.look_up(Kind::Table, &name)?.and_then(|object| definition::<Table>(&object).ok());
+                let object = names.look_up(Kind::Table, &name, Need::Sight)?;
+                let rows =
+                    if let Some(object) = &object { names.rows(object).await? } else { names.table(&name).await? };
+                let table = object.and_then(|object| definition::<Table>(&object).ok());
                 (rows, table.map_or(Vec::new(), |table| table.columns))
             }
             Self::File(path) => (names.file(&path).await?, Vec::new()),
             Self::Query(query) => (names.query(query).await?, Vec::new()),
             Self::Detail(name) => {
-                return detail(names, &names.resolve(Kind::Table, &name)?)
+                return detail(names, &names.resolve(Kind::Table, &name, Need::Sight)?)
                     .await
                     .map_err(|error| error.at(name.position));
             }
             Self::Function(name) => return function(names, &name),
             Self::Definition(kind, name) => {
-                return Outcome::rows([("definition", one(statement(names, &names.resolve(kind, &name)?).await?))]);
+                return Outcome::rows([(
+                    "definition",
+                    one(statement(names, &names.resolve(kind, &name, Need::Sight)?).await?),
+                )]);
             }
         };
         let fields = rows.schema().fields();
@@ -125,7 +131,7 @@ async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
 
 fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
     let built_in = names.built_in().into_iter().find(|signature| Name::new([&signature.name]) == *name);
-    let (signature, function, comment) = match (names.look_up(Kind::Function, name)?, built_in) {
+    let (signature, function, comment) = match (names.look_up(Kind::Function, name, Need::Sight)?, built_in) {
         (Some(object), _) => {
             let function: Function = definition(&object)?;
             (signature_of(&names.context.defaults, &full_name(&object), &function)?, Some(function), object.comment)
@@ -143,6 +149,10 @@ fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
 
 /// A statement that creates `object` again, without its rows.
 async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
+    // A query or code may say what its callers are not meant to know.
+    if object.kind != Kind::Table {
+        names.require(Privilege::Manage, object)?;
+    }
     let (name, temporary) = (full_name(object), if object.parent == TEMPORARY { "TEMP " } else { "" });
     let comment = object.comment.as_deref().map_or(String::new(), |comment| format!(" COMMENT {}", quoted(comment)));
     Ok(match object.kind {

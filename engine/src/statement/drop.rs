@@ -1,13 +1,16 @@
 //! `DROP`
 
+use std::collections::HashSet;
+
 use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Kind, Object};
 use tarn_udtf::syntax::{Parser, Removal};
 use tarn_udtf::{Name, Outcome, Result};
 
 use super::counted;
 use super::schema::CONTAINERS;
+use crate::access::unseen;
 use crate::objects::{TEMPORARY, conflict};
-use crate::resolve::Resolver;
+use crate::resolve::{Need, Resolver};
 use crate::stored::{full_name, titled};
 
 /// The most dependants that a refusal lists.
@@ -24,7 +27,9 @@ impl DropObjects {
         let mut kinds =
             CONTAINERS.into_iter().chain([("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function)]);
         let Some((_, kind)) = kinds.find(|(word, _)| parser.take(word)) else {
-            return Err(parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE or MATERIALIZATION"));
+            return Err(
+                parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, USER or TOKEN")
+            );
         };
         Ok(Some(Self(kind, parser.removal()?)))
     }
@@ -38,7 +43,7 @@ impl DropObjects {
 pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<Outcome> {
     let mut named: Vec<(Object, &Name)> = Vec::new();
     for name in &removal.names {
-        match names.look_up(kind, name)? {
+        match names.look_up(kind, name, Need::Manage)? {
             Some(object) => named.push((droppable(object, kind, name)?, name)),
             None if removal.if_present => {}
             None => return Err(names.missing(kind, name)),
@@ -46,6 +51,14 @@ pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<O
     }
 
     let context = names.context;
+    // Found before the transaction, inside which privileges cannot be read.
+    let mut seen = HashSet::new();
+    for (object, _) in &named {
+        seen.extend(
+            context.dependants(object)?.iter().filter(|dependant| names.sees(dependant)).map(|dependant| dependant.id),
+        );
+    }
+    let shown = |object: &Object| if seen.contains(&object.id) { titled(object) } else { unseen(object) };
     // Given the lasting dependants of each, as the transaction sees them.
     let all_of = |lasting: Vec<Vec<Object>>| {
         let mut dropped: Vec<Object> = named.iter().map(|(object, _)| object.clone()).collect();
@@ -53,7 +66,7 @@ pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<O
             let mut dependants = context.with_temporary_dependants(object, lasting);
             dependants.retain(|dependant| dropped.iter().all(|other| other.id != dependant.id));
             let blocking: Vec<String> =
-                dependants.iter().filter(|dependant| dependant.part_of.is_none()).map(titled).collect();
+                dependants.iter().filter(|dependant| dependant.part_of.is_none()).map(shown).collect();
             if !blocking.is_empty() && !removal.cascade {
                 let more = if blocking.len() > LISTED {
                     format!(" and {} more", blocking.len() - LISTED)

@@ -10,6 +10,7 @@ use tarn_udtf::{Error, Name, Outcome, Position, Result, Signature, did_you_mean,
 
 use super::columns::parse_columns;
 use super::create::Slot;
+use crate::operators::operator_of;
 use crate::resolve::{Resolver, signature_of};
 use crate::stored::{Function, Language, to_json};
 
@@ -34,14 +35,19 @@ impl CreateFunction {
         let returns = parse_columns(parser, false)?;
         let comment = parser.string_after("COMMENT")?;
         parser.expect("LANGUAGE")?;
-        parser.expect("RUST")?;
+        let language =
+            [("RUST", Language::Rust), ("PYTHON", Language::Python)].into_iter().find(|(word, _)| parser.take(word));
+        let (_, language) = language.ok_or_else(|| parser.expected("RUST or PYTHON"))?;
         parser.expect("HANDLER")?;
         let (handler_at, handler, body) = (parser.position(), parser.string()?, parser.string_after("AS")?);
+        if language == Language::Python && body.is_none() {
+            return Err(parser.expected("AS and the code"));
+        }
         Ok(Some(Self {
             creation,
             name,
             comment,
-            function: Function { parameters, returns, language: Language::Rust, handler, body },
+            function: Function { parameters, returns, language, handler, body },
             handler_at,
         }))
     }
@@ -54,7 +60,13 @@ impl CreateFunction {
         let signature = self
             .signature(names)
             .map_err(|error| error.within(format_args!("function {}", self.name)).at(self.name.position))?;
-        check_handler(names, &signature, &self.function.handler).map_err(|error| error.at(self.handler_at))?;
+        match self.function.language {
+            Language::Rust => {
+                check_handler(names, &signature, &self.function.handler).map_err(|error| error.at(self.handler_at))?
+            }
+            Language::Python => names.require_python()?,
+        }
+        operator_of(&self.function, &signature).map_err(|error| error.at(self.name.position))?;
         let change = slot.check(names, self.comment, to_json(&self.function)?, Vec::new(), None).await?;
         slot.fill(names, &change, "")
     }

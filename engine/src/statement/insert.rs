@@ -18,7 +18,7 @@ use tarn_udtf::syntax::parse_expr;
 use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
 
 use super::counted;
-use crate::resolve::Resolver;
+use crate::resolve::{Need, Resolver};
 use crate::stored::{Column, Storage, Table, definition, full_name, titled};
 
 pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
@@ -32,7 +32,7 @@ pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
         return Err(Error::new("only INSERT {INTO | OVERWRITE} table [(column, ...)] query is supported"));
     };
     let name = Name::try_from(name)?;
-    let object = names.resolve(Kind::Table, &name)?;
+    let object = names.resolve(Kind::Table, &name, Need::Modify)?;
     let read_only = |why: &str| Err(name.error(format!("{} is read-only: {why}", titled(&object))));
     let table: Table =
         if object.kind == Kind::View { return read_only("only a table takes rows") } else { definition(&object)? };

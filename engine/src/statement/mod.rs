@@ -6,12 +6,14 @@ mod describe;
 mod drop;
 mod external;
 mod function;
+mod grants;
 mod insert;
 mod query;
 mod schema;
 mod settings;
 mod show;
 mod table;
+mod users;
 mod view;
 
 use datafusion::sql::parser::Statement as Stock;
@@ -31,6 +33,8 @@ enum Statement {
     CreateExternal(external::CreateExternal),
     CreateView(view::CreateView),
     CreateFunction(function::CreateFunction),
+    Grant(grants::GrantStatement),
+    User(users::UserStatement),
     Drop(drop::DropObjects),
     Show(show::Show),
     Describe(describe::Describe),
@@ -48,18 +52,43 @@ impl Statement {
             |parser| Ok(external::CreateExternal::parse(parser)?.map(Self::CreateExternal)),
             |parser| Ok(view::CreateView::parse(parser)?.map(Self::CreateView)),
             |parser| Ok(function::CreateFunction::parse(parser)?.map(Self::CreateFunction)),
+            |parser| Ok(grants::GrantStatement::parse(parser)?.map(Self::Grant)),
+            |parser| Ok(users::UserStatement::parse(parser)?.map(Self::User)),
             |parser| Ok(drop::DropObjects::parse(parser)?.map(Self::Drop)),
             |parser| Ok(show::Show::parse(parser)?.map(Self::Show)),
             |parser| Ok(describe::Describe::parse(parser)?.map(Self::Describe)),
         ];
         readers.iter().find_map(|read| read(parser).transpose()).unwrap_or_else(|| parser.statement().map(Self::Stock))
     }
+
+    /// Whether it checks, through `resolve`, all that it touches. Any other is the admin's alone.
+    fn has_rules(&self) -> bool {
+        matches!(
+            self,
+            Self::Feature(_)
+                | Self::Schema(_)
+                | Self::CreateTable(_)
+                | Self::CreateExternal(_)
+                | Self::CreateView(_)
+                | Self::CreateFunction(_)
+                | Self::Grant(_)
+                | Self::Drop(_)
+                | Self::Show(_)
+                | Self::Describe(_)
+                | Self::Stock(_)
+        )
+    }
 }
 
 /// Parses and runs one statement.
 pub async fn run(context: &Context, text: &str) -> Result<Reply> {
-    let names = &Resolver::new(context);
-    let outcome = match parse(text, Statement::parse)? {
+    let (names, statement) = (&Resolver::new(context, context.caller()?), parse(text, Statement::parse)?);
+    if !statement.has_rules() {
+        names.require_admin("run this statement")?;
+    }
+    let outcome = match statement {
+        Statement::Grant(statement) => statement.run(names),
+        Statement::User(statement) => statement.run(names),
         Statement::Feature(statement) => statement.run(names).await,
         Statement::Schema(statement) => statement.run(names),
         Statement::CreateTable(statement) => statement.run(names).await,

@@ -75,6 +75,7 @@ fn create(names: &Resolver, kind: Kind, creation: Creation, name: &Name, comment
         return Err(name.error("every catalog has an information_schema already"));
     }
     let draft = names.context.draft(names.parent(kind, name, false)?, kind, name.base(), comment, String::new());
+    names.require_place(kind, draft.parent, None).map_err(|error| error.at(name.position))?;
     let status = names.context.commit(|objects| match objects.find(draft.parent, kind, &draft.name)? {
         Some(old) if creation.if_absent => Ok(format!("{} exists already", titled(&old))),
         Some(old) => Err(already_exists(&old).at(name.position).into()),

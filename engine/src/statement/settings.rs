@@ -18,6 +18,14 @@ const FIXED: [(&str, &str); 2] = [
     ("datafusion.runtime.", "--memory-limit sets the memory limit"),
 ];
 
+/// The starts of the settings that any user may change.
+const HARMLESS: [&str; 4] = [
+    "datafusion.explain.",
+    "datafusion.execution.time_zone",
+    "datafusion.sql_parser.default_null_ordering",
+    "datafusion.sql_parser.parse_float_as_decimal",
+];
+
 /// `SET` and `RESET`
 pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
@@ -27,6 +35,9 @@ pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
         LogicalPlan::Statement(logical::Statement::ResetVariable(reset)) => reset.variable.clone(),
         _ => return Err(Error::new("only SET name = value is supported")),
     };
+    if !HARMLESS.iter().any(|start| name.starts_with(start)) {
+        names.require_admin(&format!("set {name}"))?;
+    }
     if let Some((_, instead)) = FIXED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
         return Err(Error::new(format!("{name} cannot be set")).with_help([*instead]));
     }

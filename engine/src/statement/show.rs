@@ -16,6 +16,7 @@ pub enum Show {
     /// Tables and views, or with `Kind::View` only views.
     Tables(Kind, Option<Name>),
     Functions(Option<Name>),
+    Operators,
     /// One setting, or all.
     Settings(Option<Name>),
 }
@@ -35,20 +36,22 @@ impl Show {
             Self::Tables(Kind::View, parser.scope()?)
         } else if parser.take("FUNCTIONS") {
             Self::Functions(parser.scope()?)
+        } else if parser.take("OPERATORS") {
+            Self::Operators
         } else if parser.take("ALL") {
             Self::Settings(None)
         } else if parser.sees(0, "datafusion") {
             Self::Settings(Some(parser.name()?))
         } else {
-            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, CREATE, ALL or a setting"));
+            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, OPERATORS, GRANTS, USERS, CREATE, ALL or a setting"));
         }))
     }
 
     pub fn run(self, names: &Resolver) -> Result<Outcome> {
         match self {
-            Self::Catalogs => listing(&names.context.list(ROOT, Kind::Catalog)?, None),
+            Self::Catalogs => listing(&names.children(ROOT, Kind::Catalog)?, None),
             Self::Schemas(catalog) => {
-                listing(&names.context.list(names.container(Kind::Catalog, catalog.as_ref())?.id, Kind::Schema)?, None)
+                listing(&names.children(names.container(Kind::Catalog, catalog.as_ref())?.id, Kind::Schema)?, None)
             }
             Self::Tables(kind, schema) => {
                 let mut objects = names.list(kind, schema.as_ref())?;
@@ -56,6 +59,7 @@ impl Show {
                 listing(&objects, Some(("type", text_column(&objects, table_type))))
             }
             Self::Functions(schema) => functions(names, schema.as_ref()),
+            Self::Operators => crate::operators::show(names),
             Self::Settings(name) => settings::show(names.context, name.as_ref()),
         }
     }

@@ -4,14 +4,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, UInt64Type};
+use datafusion::arrow::array::{ArrayData, AsArray, make_array};
+use datafusion::arrow::compute;
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, UInt64Type};
 use datafusion::execution::SessionState;
+use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::dml::CopyTo;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf, lit,
+};
 use datafusion::physical_plan::collect;
 use tarn_udtf::{Error, Result, column_index, distinct_names};
 
+use crate::files::NULL_PARTITION;
 use crate::store::{create_folder, sync_folder};
 
 /// Runs a planned `COPY`, whose path means `target`, and returns the number of rows.
@@ -34,8 +39,16 @@ pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> R
     for column in &mut copy.partition_by {
         *column = schema.field(column_index(schema.as_arrow(), column)?).name().clone();
     }
-    // Other Arrow programs would get string views back, which many cannot work with.
+    let is_json = copy.file_type.get_ext() == "json";
     let columns = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
+        // DataFusion would file a NULL under 0, false or ''.
+        (column, _) if copy.partition_by.contains(field.name()) => {
+            coalesce(vec![cast(column, DataType::Utf8), lit(NULL_PARTITION)]).alias(field.name())
+        }
+        (column, data_type) if is_json && (data_type.is_floating() || data_type.is_nested()) => {
+            only_finite(field).call(vec![column]).alias(field.name())
+        }
+        // Other Arrow programs would get string views back, which many cannot work with.
         (column, DataType::Utf8View) => cast(column, DataType::Utf8).alias(field.name()),
         (column, DataType::BinaryView) => cast(column, DataType::Binary).alias(field.name()),
         (column, _) => column,
@@ -56,6 +69,34 @@ pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> R
     let counts = collect(state.create_physical_plan(&LogicalPlan::Copy(copy)).await?, state.task_ctx()).await?;
     fs::rename(&staged, target).and_then(|()| sync_folder(folder)).map_err(cannot_write)?;
     Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>()).flatten().sum())
+}
+
+/// Passes a column through, unless it holds NaN or an infinity, which JSON would get as `null`.
+fn only_finite(field: &Field) -> ScalarUDF {
+    fn is_finite(values: &ArrayData) -> bool {
+        let floats = values
+            .data_type()
+            .is_floating()
+            .then(|| compute::cast(&make_array(values.clone()), &DataType::Float64).ok())
+            .flatten();
+        floats.is_none_or(|floats| floats.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite))
+            && values.child_data().iter().all(is_finite)
+    }
+    let refusal =
+        Error::new(format!("column `{}` holds NaN or an infinity, which JSON has no number for", field.name()))
+            .with_help(["write Parquet or CSV, or CAST the column to STRING"]);
+    let check = move |values: &[ColumnarValue]| match is_finite(&ColumnarValue::values_to_arrays(values)?[0].to_data())
+    {
+        true => Ok(values[0].clone()),
+        false => Err(refusal.clone().into()),
+    };
+    create_udf(
+        "only_finite",
+        vec![field.data_type().clone()],
+        field.data_type().clone(),
+        Volatility::Immutable,
+        Arc::new(check),
+    )
 }
 
 /// Dictionaries for text only. For numbers they rarely pay, and trying takes most of the time.

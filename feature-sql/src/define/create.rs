@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use futures::future::BoxFuture;
-use tarn_udtf::syntax::{Snippet, parse_expr};
+use tarn_udtf::syntax::{Snippet, parse, parse_expr};
 use tarn_udtf::{Error, Name, Outcome, Result};
 
 use super::definition::{Definition, Feature, Kind, Source, Windowed, column_of};
@@ -76,7 +76,8 @@ impl CreateFeatures {
         if !same && item.name.is_none() {
             return Err(name
                 .error(format!("the generated name {name} belongs to a different definition"))
-                .with_help([format!("that is {}", old.definition), "give this one a name".into()]));
+                .with_help(host.may_read(old).ok().map(|()| format!("that is {}", old.definition)))
+                .with_help(["give this one a name"]));
         }
         if !self.creation.replace {
             let exists = name.error(format!("feature {name} already exists"));
@@ -93,7 +94,11 @@ impl CreateFeatures {
 
 async fn bind<'a>(host: &'a dyn Host, from: &From) -> Result<(Source, SourcePlan<'a>)> {
     let placed = |error: Error| error.from_origin(from.relation_at);
-    let (rows, bindings) = host.bind(from.source.query()?).await.map_err(placed)?;
+    let (rows, mut bindings) = host.bind(from.source.query()?).await.map_err(placed)?;
+    // A plain table's columns are used by name, so features of any age can share its scan.
+    if parse(&from.source.relation, |parser| parser.name()).is_ok() {
+        bindings.columns.clear();
+    }
     let plan = SourcePlan::new(host.default_state(), rows).map_err(placed)?;
     plan.filter(&from.source).map_err(|error| error.from_origin(from.filter_at.unwrap_or(from.relation_at)))?;
     plan.check_columns(&from.source)?;

@@ -101,7 +101,12 @@ impl Source {
         let mut targets: Vec<String> = self.bindings.targets().map(|target| target.name.key()).collect();
         targets.sort();
         targets.dedup();
-        format!("{} {targets:?} {:?}", normalized(&self.qualified()), self.bindings.directory)
+        format!(
+            "{} {targets:?} {:?} {:?}",
+            normalized(&self.qualified()),
+            self.bindings.directory,
+            self.bindings.columns
+        )
     }
 }
 
@@ -109,6 +114,11 @@ impl Definition {
     /// The tables, views, functions and features that its source refers to.
     pub fn sources(&self) -> Vec<&Target> {
         if let Kind::Windowed(windowed) = &self.0 { windowed.source.bindings.targets().collect() } else { Vec::new() }
+    }
+
+    /// Whether its source names a path.
+    pub fn reads_files(&self) -> bool {
+        matches!(&self.0, Kind::Windowed(windowed) if windowed.source.bindings.reads_files)
     }
 
     /// The features that it is derived from, by full name.

@@ -68,6 +68,7 @@ impl Materialize {
 
     fn check(&self, host: &dyn Host, feature: &Feature) -> Result<()> {
         let name = &feature.name;
+        host.may_materialize(feature)?;
         if feature.is_temporary() {
             return Err(Error::new(format!("feature {name} is TEMP, so it cannot be materialized"))
                 .with_help([format!("write REGISTER FEATURE {name} IN schema, then materialize schema.{name}")]));
@@ -105,6 +106,7 @@ impl Refresh {
             .materialization(&self.name)?
             .ok_or_else(|| self.name.error(format!("materialization {} does not exist", self.name)))?;
         let features = last.features.iter().map(|name| stored(host, name)).collect::<Result<Vec<_>>>()?;
+        features.iter().try_for_each(|feature| host.may_materialize(feature))?;
         let (offline, online) = (!last.offline.is_empty(), last.is_online());
         let next = Materialization {
             run: last.run + 1,

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 pub use needs::Needs;
 use tarn_udtf::function::Call;
 use tarn_udtf::syntax::{Parser, parse};
-use tarn_udtf::{Arguments, Error, Name, Result, Signature};
+use tarn_udtf::{Error, Name, Result, Signature};
 pub use windows::{Labels, with_windows};
 
 use crate::Feature;
@@ -44,7 +44,10 @@ pub async fn plan_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPla
         return Ok(None);
     };
     let arguments = signature.bind(call.clone())?;
-    let needs = Needs::of(host, requested(host, &arguments).map_err(|error| arguments.invalid("features", error))?)?;
+    let needs = Needs::of(
+        host,
+        requested(host, &arguments.texts("features")?).map_err(|error| arguments.invalid("features", error))?,
+    )?;
     let plan = match signature.name.as_str() {
         "training_set" => training_set::plan(host, &arguments, &needs).await,
         "compute_features" => compute::plan(host, &arguments, &needs).await,
@@ -53,8 +56,7 @@ pub async fn plan_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPla
     plan.map(Some)
 }
 
-fn requested(host: &dyn Host, arguments: &Arguments) -> Result<Vec<Feature>> {
-    let names = arguments.texts("features")?;
+fn requested(host: &dyn Host, names: &[String]) -> Result<Vec<Feature>> {
     let names = names.iter().map(|text| {
         parse(text, parse_pattern).map_err(|_| Error::new(format!("'{text}' is not the name of a feature")))
     });

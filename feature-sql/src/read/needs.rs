@@ -41,6 +41,7 @@ impl Needs {
             }
             Ok(depth)
         }
+        listed.iter().try_for_each(|feature| host.may_read(feature))?;
         let (mut all, mut depths) = (Vec::new(), HashMap::new());
         listed.iter().try_for_each(|feature| visit(host, feature.clone(), &mut all, &mut depths).map(drop))?;
         Ok(Self { listed, all })

@@ -22,6 +22,7 @@ mod lloyd;
 mod mean;
 mod numbering;
 mod points;
+mod quality;
 mod random;
 mod rows;
 mod sample;
@@ -30,6 +31,8 @@ mod seed;
 mod simd;
 
 pub use mean::mean;
+pub use numbering::number_by_centroid;
+pub use quality::{SILHOUETTE_ROWS, Space, Summary};
 
 use rows::Rows;
 
@@ -128,6 +131,6 @@ fn label_rows<E: From<Error>>(
         _ => search(&rows, k)?,
     };
     let mut labels = rows.spread(&distinct_labels);
-    numbering::by_centroid(columns, &mut labels, k);
+    number_by_centroid(columns, &mut labels);
     Ok(labels)
 }

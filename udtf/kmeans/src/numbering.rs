@@ -4,7 +4,8 @@ use crate::mean::group_means;
 
 /// Renumbers the clusters from 0 by the first column of their centroids, then the second, and so
 /// on. A label that no row carries takes no number.
-pub fn by_centroid(columns: &[&[f64]], labels: &mut [u32], k: usize) {
+pub fn number_by_centroid(columns: &[&[f64]], labels: &mut [u32]) {
+    let Some(k) = labels.iter().max().map(|&last| last as usize + 1) else { return };
     let mut used = vec![false; k];
     labels.iter().for_each(|&label| used[label as usize] = true);
     let mut order: Vec<(Vec<f64>, usize)> = (0..k).filter(|&c| used[c]).map(|c| (Vec::new(), c)).collect();

@@ -55,6 +55,18 @@ impl<'a> Rows<'a> {
         self.starts.len() - 1
     }
 
+    /// Every input row, in the order of the distinct rows.
+    pub fn order(&self) -> Vec<usize> {
+        self.order.iter().map(|&row| index(row)).collect()
+    }
+
+    /// What each column is multiplied by: 1, or what standardizes it.
+    pub fn scales(&self) -> Vec<f64> {
+        let scale =
+            |column: &&[f64]| if self.standardize && self.len() > 0 { self.axis(column).scale / 2.0 } else { 1.0 };
+        self.columns.iter().map(scale).collect()
+    }
+
     /// Gives each input row the label of its distinct row.
     pub fn spread(&self, distinct_labels: &[u32]) -> Vec<u32> {
         let mut labels = vec![0; self.order.len()];

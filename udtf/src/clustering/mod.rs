@@ -1,6 +1,24 @@
 //! The built-in clustering functions.
 
+mod density;
 mod k_means;
+mod labelling;
 mod numbers;
+mod summaries;
 
+pub use density::{Dbscan, GaussianMixture};
 pub use k_means::KMeans;
+pub use summaries::{KMeansCentroids, KMeansScores};
+
+/// The operator YAML of a built-in function: its own fields, then those that it shares.
+macro_rules! operator {
+    ($own:literal $(, $shared:literal)*) => {
+        Some(concat!(
+            "schema: custom-operator-v0.1.0\ntype: uc-udtf\nversion: '1.0.0'\n",
+            "ports: {input: [{name: input_data, title: Rows}], output: [{name: output, title: Result}]}\n",
+            include_str!(concat!("operators/", $own, ".yaml")),
+            $(include_str!(concat!("operators/fields/", $shared, ".yaml")),)*
+        ))
+    };
+}
+use operator;

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use rayon::prelude::*;
 
 use crate::convert::decoded;
-use crate::{Arguments, Error, Result, type_name};
+use crate::{Arguments, Error, Partition, Result, Signature, type_name};
 
 /// What a NULL counts as.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +20,7 @@ enum Nulls {
 
 /// The `columns` and `nulls` arguments.
 pub struct Selection {
+    function: String,
     /// Indices into the table argument. A partition's batches start with these columns.
     pub columns: Vec<usize>,
     pub names: Vec<String>,
@@ -28,9 +29,29 @@ pub struct Selection {
 
 /// The rows of a partition that take part.
 pub struct Numbers {
-    pub columns: Vec<Vec<f64>>,
+    columns: Vec<Vec<f64>>,
+    /// What has been subtracted from each column.
+    pub origins: Vec<f64>,
     /// Which rows those are, if not all.
     pub kept: Option<NullBuffer>,
+}
+
+impl Numbers {
+    pub fn slices(&self) -> Vec<&[f64]> {
+        self.columns.iter().map(Vec::as_slice).collect()
+    }
+}
+
+/// One column, what has been subtracted from it, and which of its rows to keep.
+type Column = (Vec<f64>, f64, Option<NullBuffer>);
+
+pub fn with_selection_parameters(signature: Signature) -> Signature {
+    signature.optional("nulls", DataType::Utf8, "zero")
+}
+
+/// Row-major values as linfa takes them.
+pub fn matrix(values: Vec<f64>, dims: usize) -> Result<ndarray::Array2<f64>> {
+    ndarray::Array2::from_shape_vec((values.len() / dims, dims), values).map_err(|error| Error::new(error.to_string()))
 }
 
 impl Selection {
@@ -68,23 +89,35 @@ impl Selection {
                 ));
             }
         };
-        Ok(Self { names: fields().map(|field| field.name().clone()).collect(), columns, nulls })
+        Ok(Self {
+            function: arguments.function().into(),
+            names: fields().map(|field| field.name().clone()).collect(),
+            columns,
+            nulls,
+        })
     }
 
-    /// Runs on the current rayon pool.
-    pub fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {
+    /// Reads the whole partition, and reserves the memory to cluster it.
+    pub fn read(&self, partition: &mut Partition) -> Result<(Vec<RecordBatch>, Numbers)> {
+        let batches = partition.collect_batches()?;
+        let (rows, dims) = (batches.iter().map(RecordBatch::num_rows).sum(), self.columns.len());
+        partition.reserve(rows * dims * size_of::<f64>() + tarn_kmeans::working_bytes(rows, dims))?;
+        let numbers = partition.in_parallel(|| self.numbers(&batches)).map_err(|error| error.within(&self.function))?;
+        Ok((batches, numbers))
+    }
+
+    fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {
         let read = (0..self.columns.len()).into_par_iter().map(|index| self.column(batches, index));
-        let (mut columns, validity): (Vec<_>, Vec<_>) =
-            read.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (mut columns, origins, validity): (Vec<_>, Vec<_>, Vec<_>) =
+            read.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
         let kept = validity.iter().fold(None, |kept, valid| NullBuffer::union(kept.as_ref(), valid.as_ref()));
         if let Some(kept) = &kept {
             columns.par_iter_mut().for_each(|column| *column = kept.valid_indices().map(|row| column[row]).collect());
         }
-        Ok(Numbers { columns, kept })
+        Ok(Numbers { columns, origins, kept })
     }
 
-    /// One column, and which of its rows to keep.
-    fn column(&self, batches: &[RecordBatch], index: usize) -> Result<(Vec<f64>, Option<NullBuffer>)> {
+    fn column(&self, batches: &[RecordBatch], index: usize) -> Result<Column> {
         let name = &self.names[index];
         let arrays = || batches.iter().map(|batch| batch.column(index));
         let mut values = Vec::with_capacity(arrays().map(|array| array.len()).sum());
@@ -101,6 +134,7 @@ impl Selection {
         }
 
         // Past 2^53 a float cannot tell neighbouring integers apart, as in epoch nanoseconds.
+        let mut origin = 0;
         let has_zeros = self.nulls == Nulls::Zero && !missing.is_empty();
         if !has_zeros && arrays().all(|array| array.data_type().is_integer()) && values.iter().any(|x| x.abs() > 9e15) {
             let exact =
@@ -108,21 +142,21 @@ impl Selection {
             let exact = || exact.iter().flat_map(|array| array.as_primitive::<Decimal128Type>());
             let mut sorted: Vec<i128> = exact().flatten().collect();
             let middle = sorted.len() / 2;
-            let origin = *sorted.select_nth_unstable(middle).1;
+            origin = *sorted.select_nth_unstable(middle).1;
             values = exact().map(|x| x.map_or(0.0, |x| (x - origin) as f64)).collect();
         }
 
         if missing.is_empty() || self.nulls == Nulls::Zero {
-            return Ok((values, None));
+            return Ok((values, origin as f64, None));
         }
         let mut valid = vec![true; values.len()];
         missing.iter().for_each(|&row| valid[row] = false);
         match self.nulls {
-            Nulls::Skip => Ok((values, Some(valid.into()))),
+            Nulls::Skip => Ok((values, origin as f64, Some(valid.into()))),
             Nulls::Mean => {
                 let mean = tarn_kmeans::mean(values.iter().zip(&valid).filter(|(_, valid)| **valid).map(|(x, _)| *x));
                 missing.iter().for_each(|&row| values[row] = mean);
-                Ok((values, None))
+                Ok((values, origin as f64, None))
             }
             _ => Err(Error::new(format!("column `{name}` holds a NULL"))
                 .with_help(["nulls => 'zero', 'mean' or 'skip' would accept it"])),

@@ -93,6 +93,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// The name of the function that was called.
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
     /// The table argument.
     pub fn table(&self) -> Result<&TableArgument> {
         let table = self
@@ -134,6 +139,14 @@ impl Arguments {
     /// An integer that is not NULL.
     pub fn integer(&self, name: &str) -> Result<i64> {
         i64::try_from(self.scalar(name)?.cast_to(&DataType::Int64)?).map_err(|_| self.is_null(name))
+    }
+
+    /// An integer from 1 to `most`.
+    pub fn count(&self, name: &str, most: i64) -> Result<usize> {
+        match self.integer(name)? {
+            count if (1..=most).contains(&count) => Ok(count as usize),
+            count => Err(self.invalid(name, Error::new(format!("{count} is outside the limits of 1 and {most}")))),
+        }
     }
 
     /// A `BOOLEAN` that is not NULL.

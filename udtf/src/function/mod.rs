@@ -15,7 +15,7 @@ pub use self::arguments::{Argument, Arguments, Call, TableArgument, Value};
 pub(crate) use self::node::CallPlanner;
 pub use self::partition::Partition;
 pub use self::signature::{Parameter, Signature};
-use crate::clustering::KMeans;
+use crate::clustering::{Dbscan, GaussianMixture, KMeans, KMeansCentroids, KMeansScores};
 use crate::{Name, Result};
 
 /// A function that returns a table, and may take one.
@@ -46,6 +46,11 @@ pub trait TableFunction: Send + Sync + 'static {
 
     /// Checks one call's arguments while the query is planned, and says what to run.
     fn bind(&self, arguments: &Arguments) -> Result<Binding>;
+
+    /// Operator YAML that describes a form for its arguments, for `SHOW OPERATORS`.
+    fn operator(&self) -> Option<&str> {
+        None
+    }
 }
 
 type Run = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
@@ -85,9 +90,9 @@ impl std::fmt::Debug for Binding {
 pub struct Functions(BTreeMap<String, Arc<dyn TableFunction>>);
 
 impl Functions {
-    /// Tarn's own: `k_means`.
+    /// Tarn's own: the clustering functions.
     pub fn built_in() -> Self {
-        Self(BTreeMap::new()).with(KMeans)
+        Self(BTreeMap::new()).with(KMeans).with(KMeansCentroids).with(KMeansScores).with(Dbscan).with(GaussianMixture)
     }
 
     /// Adds `function`, in place of any other of its name.
@@ -101,8 +106,13 @@ impl Functions {
         self.0.get(&name.key()).map(|function| &**function)
     }
 
+    /// Each function, by name.
+    pub fn iter(&self) -> impl Iterator<Item = &dyn TableFunction> {
+        self.0.values().map(|function| &**function)
+    }
+
     /// The signature of each, by name.
     pub fn signatures(&self) -> impl Iterator<Item = Signature> {
-        self.0.values().map(|function| function.signature())
+        self.iter().map(TableFunction::signature)
     }
 }

@@ -17,6 +17,12 @@ pub struct Bindings {
     /// What relative paths start from, if the text has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directory: Option<PathBuf>,
+    /// Whether the text names a path.
+    #[serde(default)]
+    pub reads_files: bool,
+    /// The columns that each table had, by identity. The text sees those, in that order.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub columns: BTreeMap<i64, Vec<String>>,
 }
 
 /// An object that a name was bound to.

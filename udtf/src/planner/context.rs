@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::file_options::file_type::FileType;
@@ -48,8 +48,14 @@ impl ContextProvider for Context<'_> {
     fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function.ok_or_else(|| Error::new(format!("table function {name} cannot be called here")))?;
-        let constant = |argument: Expr| super::constant(self.state, argument.clone()).map_or(argument, lit);
-        let arguments: Vec<Expr> = arguments.into_iter().map(constant).collect();
+        // DataFusion's own functions, such as `generate_series`, take only nanoseconds.
+        let constant = |argument: Expr| match super::constant(self.state, argument.clone()) {
+            Ok(value) if let DataType::Timestamp(_, zone) = value.data_type() => {
+                Ok(lit(value.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone))?))
+            }
+            value => Ok(value.map_or(argument, lit)),
+        };
+        let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(
             function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.state))?,
         ))

@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, PipeOperator, Query,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
-    WildcardAdditionalOptions,
+    ExcludeSelectItem, Expr, Ident, Interval, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
+    OneOrManyWithParens, PipeOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias,
+    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 
 use crate::semantics::lower_time_zone;
@@ -156,6 +156,20 @@ impl VisitorMut for Aliases {
         match expr {
             Expr::Identifier(ident) => fold(ident),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(fold),
+            Expr::Lambda(lambda) => match &mut lambda.params {
+                OneOrManyWithParens::One(parameter) => fold(&mut parameter.name),
+                OneOrManyWithParens::Many(parameters) => {
+                    parameters.iter_mut().for_each(|parameter| fold(&mut parameter.name))
+                }
+            },
+            // In a window frame, DataFusion takes an interval's length only in quotes.
+            Expr::Interval(Interval { value, leading_field: Some(_), .. }) => {
+                if let Expr::Value(length) = &mut **value
+                    && let Value::Number(digits, _) = &length.value
+                {
+                    length.value = Value::SingleQuotedString(digits.clone());
+                }
+            }
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
             _ => {}
         }

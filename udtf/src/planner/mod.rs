@@ -16,6 +16,8 @@ mod spelling;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -33,6 +35,7 @@ use self::relation::{Relations, Request};
 pub use self::spelling::{folded, renamed};
 use crate::compute::on_thread;
 use crate::function::Call;
+use crate::semantics::{checked, declared_casts};
 use crate::{Error, Name, Position, Result};
 
 /// What the names in a statement stand for.
@@ -110,9 +113,21 @@ fn constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let (simplifier, schema) = (ExprSimplifier::new(context.build()), DFSchema::empty());
-    match simplifier.simplify(simplifier.coerce(crate::semantics::declared_casts(expr, &schema)?, &schema)?)? {
+    let expr =
+        simplifier.coerce(declared_casts(expr, &schema)?, &schema)?.transform_up(|expr| checked(expr, &schema))?.data;
+    match simplifier.simplify(expr)? {
         Expr::Literal(value, _) => Ok(value),
-        other => Err(Error::new(format!("expected a constant, found {}", other.human_display()))),
+        other => {
+            // The simplifier keeps an expression that fails, and drops its error.
+            if let Ok(physical) = state.create_physical_expr(other.clone(), &schema) {
+                physical.evaluate(&RecordBatch::try_new_with_options(
+                    Arc::clone(schema.inner()),
+                    Vec::new(),
+                    &RecordBatchOptions::new().with_row_count(Some(1)),
+                )?)?;
+            }
+            Err(Error::new(format!("expected a constant, found {}", other.human_display())))
+        }
     }
 }
 

@@ -1,15 +1,22 @@
 //! Where an expression means something else in Tarn than in stock DataFusion.
 
+mod aggregates;
+mod dates;
 mod division;
 mod nested;
+mod overflow;
+mod sliding;
 mod time;
 mod types;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr;
 
+pub use self::aggregates::corrected;
+pub use self::dates::{KeepHours, date_functions};
 pub use self::division::Division;
 pub use self::nested::FieldCase;
+pub use self::overflow::checked;
 pub use self::time::{Microseconds, declared_casts, lower_time_zone, time_functions};
 pub use self::types::{Types, data_type, type_name};
 use crate::{Error, Result};

@@ -24,7 +24,7 @@ use crate::Error;
 
 const UTC: &str = "UTC";
 
-/// DataFusion's type coercion, with two of its choices corrected.
+/// DataFusion's type coercion, with two of its choices corrected, and then checked arithmetic.
 ///
 /// It takes nanoseconds wherever a timestamp meets a date or text, which ends time in 2262. And it
 /// reads a value without a zone as a wall clock in the zone of the value that it meets.
@@ -45,8 +45,12 @@ impl AnalyzerRule for Microseconds {
         } else {
             narrowed.data
         };
-        Ok(rewrite(plan, |expr, schema| through_utc(expr, schema)?.transform_data(|expr| from_seconds(expr, schema)))?
-            .data)
+        let settle = |expr, schema: &DFSchema| {
+            through_utc(expr, schema)?
+                .transform_data(|expr| from_seconds(expr, schema))?
+                .transform_data(|expr| super::checked(expr, schema))
+        };
+        Ok(rewrite(plan, settle)?.data)
     }
 }
 

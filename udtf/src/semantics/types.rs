@@ -70,6 +70,10 @@ pub fn data_type(sql: &Sql) -> Result<DataType> {
         Sql::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, None)) => {
             DataType::new_list(data_type(item)?, true)
         }
+        Sql::Map(key, value) => {
+            let pair = [Field::new("key", data_type(key)?, false), Field::new("value", data_type(value)?, true)];
+            DataType::Map(Arc::new(Field::new_struct("entries", pair.to_vec(), false)), false)
+        }
         Sql::Struct(fields, _) if !fields.is_empty() => {
             let fields = fields.iter().enumerate().map(|(index, field)| {
                 let name = field.field_name.as_ref().map_or_else(|| format!("c{index}"), |name| name.value.clone());

@@ -46,10 +46,20 @@ impl Dialect for TarnDialect {
         true
     }
 
+    fn supports_map_literal_with_angle_brackets(&self) -> bool {
+        true
+    }
+
+    fn supports_lambda_functions(&self) -> bool {
+        true
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
         if parser.peek_nth_token_ref(1).token != Token::LParen {
-            return None;
+            // The stock parser takes `user`, and after a dot a few more words, for calls.
+            let is_name = word.keyword == Keyword::USER || parser.get_current_token().token == Token::Period;
+            return is_name.then(|| parser.parse_identifier().map(Expr::Identifier));
         }
         match word.keyword {
             Keyword::TABLE => Some(table_argument::parse(parser).inspect_err(|error| {

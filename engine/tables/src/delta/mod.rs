@@ -66,6 +66,10 @@ pub struct Detail {
 
 fn failed(error: DeltaTableError) -> Error {
     let kind = match &error {
+        // An error of the rows' own plan comes back only as text.
+        DeltaTableError::Generic(text) if let Some(own) = text.strip_prefix("External error: ") => {
+            return Error::new(own);
+        }
         DeltaTableError::VersionAlreadyExists(_) => ErrorKind::Conflict,
         DeltaTableError::Transaction {
             source: deltalake::kernel::transaction::TransactionError::CommitConflict(_),

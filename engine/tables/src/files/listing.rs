@@ -12,6 +12,9 @@ use tarn_udtf::{Error, Result};
 use super::Format;
 use crate::Delta;
 
+/// What a partition folder has in place of a NULL.
+pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+
 /// Guards against links that lead in a circle.
 const MAX_DEPTH: usize = 32;
 
@@ -157,7 +160,7 @@ fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
             [name, value].map(|part| part.replace('+', "%2B").replace('&', "%26").replace('=', "%3D"))
         })?;
         let (name, value) = url::form_urlencoded::parse(escaped.join("=").as_bytes()).into_owned().next()?;
-        Some((name, (value != "__HIVE_DEFAULT_PARTITION__").then_some(value)))
+        Some((name, (value != NULL_PARTITION).then_some(value)))
     };
     folders.into_iter().flatten().filter_map(pair).collect()
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tarn_udtf::convert::{check_fits, exactly_expr, is_text};
 use tarn_udtf::{Error, Name, Result, column_index};
 
-pub use self::listing::{DataFile, Listing, extensions};
+pub use self::listing::{DataFile, Listing, NULL_PARTITION, extensions};
 use crate::Delta;
 use crate::floats::NanSafe;
 use crate::text::{TextOptions, TextTable};

@@ -1,0 +1,95 @@
+//! The privileges, and what each can be granted on.
+
+use std::fmt;
+
+use tarn_catalog::Kind;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Privilege {
+    UseCatalog,
+    UseSchema,
+    CreateSchema,
+    CreateTable,
+    CreateFunction,
+    CreateFeature,
+    CreateModel,
+    Select,
+    Modify,
+    Execute,
+    ReadFeature,
+    Manage,
+    /// Every other but [`Self::Manage`].
+    All,
+    /// Of `LANGUAGE PYTHON`.
+    Usage,
+}
+
+impl Privilege {
+    const NAMES: [(Self, &str); 14] = [
+        (Self::UseCatalog, "USE CATALOG"),
+        (Self::UseSchema, "USE SCHEMA"),
+        (Self::CreateSchema, "CREATE SCHEMA"),
+        (Self::CreateTable, "CREATE TABLE"),
+        (Self::CreateFunction, "CREATE FUNCTION"),
+        (Self::CreateFeature, "CREATE FEATURE"),
+        (Self::CreateModel, "CREATE MODEL"),
+        (Self::Select, "SELECT"),
+        (Self::Modify, "MODIFY"),
+        (Self::Execute, "EXECUTE"),
+        (Self::ReadFeature, "READ FEATURE"),
+        (Self::Manage, "MANAGE"),
+        (Self::All, "ALL PRIVILEGES"),
+        (Self::Usage, "USAGE"),
+    ];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::NAMES.into_iter().map(|(privilege, _)| privilege)
+    }
+
+    /// As SQL writes it, and as it is stored.
+    pub fn as_str(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    /// What it takes to use an object of this kind.
+    pub fn to_use(kind: Kind) -> Self {
+        match kind {
+            Kind::Catalog => Self::UseCatalog,
+            Kind::Schema => Self::UseSchema,
+            Kind::Table | Kind::View => Self::Select,
+            Kind::Function => Self::Execute,
+            Kind::Feature => Self::ReadFeature,
+            Kind::Materialization | Kind::User | Kind::Token => Self::Manage,
+        }
+    }
+
+    /// What it takes, on the parent, to create an object of this kind. `None` is being admin.
+    pub fn to_create(kind: Kind) -> Option<Self> {
+        match kind {
+            Kind::Schema => Some(Self::CreateSchema),
+            Kind::Table | Kind::View => Some(Self::CreateTable),
+            Kind::Function => Some(Self::CreateFunction),
+            Kind::Feature => Some(Self::CreateFeature),
+            // It takes MANAGE on its features instead.
+            Kind::Materialization => Some(Self::UseSchema),
+            Kind::Catalog | Kind::User | Kind::Token => None,
+        }
+    }
+
+    /// Whether it means anything on an object of this kind, or on those inside it.
+    pub fn applies_to(self, kind: Kind) -> bool {
+        match (self, kind) {
+            (Self::Usage, _)
+            | (_, Kind::User | Kind::Token)
+            | (Self::UseCatalog | Self::CreateSchema, Kind::Schema) => false,
+            (Self::Manage | Self::All, _) | (_, Kind::Catalog | Kind::Schema) | (Self::Modify, Kind::Table) => true,
+            _ => self == Self::to_use(kind),
+        }
+    }
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

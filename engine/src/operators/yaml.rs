@@ -1,0 +1,255 @@
+//! Operator YAML: how a table function appears in a visual designer.
+
+use datafusion::arrow::datatypes::DataType;
+use serde::Deserialize;
+use serde_norway::{Mapping, Value};
+use tarn_udtf::convert::is_text;
+use tarn_udtf::function::Parameter;
+use tarn_udtf::{Error, Result, Signature, did_you_mean, same_name, type_name};
+
+const SCHEMA: &str = "custom-operator-v0.1.0";
+const MAX_BYTES: usize = 1 << 20;
+
+/// Each widget, and the types of value that it edits.
+const WIDGETS: [(&str, &[&str]); 9] = [
+    ("input", &["string", "number", "integer"]),
+    ("textarea", &["string"]),
+    ("expression", &["string"]),
+    ("checkbox", &["boolean"]),
+    ("toggle", &["boolean"]),
+    ("number", &["number", "integer"]),
+    ("slider", &["number", "integer"]),
+    ("select", &["string", "number", "integer"]),
+    ("multi-select", &["array"]),
+];
+
+/// An operator that fits its function.
+#[derive(Debug)]
+pub struct Operator {
+    pub id: String,
+    pub name: String,
+    /// The JSON Schema of its fields, as JSON, in the order written.
+    pub config: String,
+}
+
+#[derive(Deserialize)]
+struct Document {
+    schema: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    id: String,
+    name: String,
+    #[serde(default)]
+    config: Mapping,
+    #[serde(default)]
+    ports: Ports,
+}
+
+#[derive(Default, Deserialize)]
+struct Ports {
+    #[serde(default)]
+    input: Vec<Port>,
+    #[serde(default)]
+    output: Vec<Port>,
+}
+
+#[derive(Deserialize)]
+struct Port {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(default)]
+    properties: Mapping,
+    #[serde(default)]
+    required: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Property {
+    #[serde(rename = "type")]
+    kind: String,
+    items: Option<Box<Property>>,
+    default: Option<Value>,
+    minimum: Option<f64>,
+    maximum: Option<f64>,
+    #[serde(rename = "enum")]
+    choices: Option<Vec<Value>>,
+    #[serde(rename = "x-ui", default)]
+    ui: Ui,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Ui {
+    widget: Option<String>,
+    options_source: Option<Options>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+enum Options {
+    Static { values: Vec<Value> },
+    InputColumns { port: String },
+}
+
+/// The text of a Python module's leading docstring.
+pub fn docstring(code: &str) -> Option<&str> {
+    let start = code
+        .split_inclusive('\n')
+        .take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'))
+        .map(str::len)
+        .sum::<usize>();
+    let rest = code[start..].trim_start().trim_start_matches(['r', 'R']);
+    ["\"\"\"", "'''"].into_iter().find_map(|quotes| Some(rest.strip_prefix(quotes)?.split_once(quotes)?.0))
+}
+
+fn read<T: serde::de::DeserializeOwned>(value: Value) -> Result<T> {
+    serde_norway::from_value(value).map_err(|error| Error::new(error.to_string()))
+}
+
+impl Operator {
+    /// The operator in `text`, if that says it is one.
+    pub fn parse(text: &str, signature: &Signature) -> Result<Option<Self>> {
+        let declares = |line: &str| {
+            line.trim()
+                .strip_prefix("schema")
+                .is_some_and(|rest| rest.trim_start_matches([':', ' ', '"', '\'']).starts_with("custom-operator"))
+        };
+        if !text.lines().any(declares) {
+            return Ok(None);
+        }
+        Self::checked(text, signature).map(Some).map_err(|error| error.within("operator YAML"))
+    }
+
+    fn checked(text: &str, signature: &Signature) -> Result<Self> {
+        if text.len() > MAX_BYTES {
+            return Err(Error::new("it is longer than the limit of 1 MiB"));
+        }
+        let document: Document = serde_norway::from_str(text).map_err(|error| Error::new(error.to_string()))?;
+        let refuse = |message: String| Err(Error::new(message).with_help([signature.to_string()]));
+        if document.schema != SCHEMA || document.kind.as_ref().is_some_and(|kind| kind != "uc-udtf") {
+            return Err(Error::new(format!("a table function's operator has `schema: {SCHEMA}` and `type: uc-udtf`")));
+        }
+        let tables: Vec<&str> = signature
+            .parameters
+            .iter()
+            .filter(|parameter| parameter.data_type.is_none())
+            .map(|parameter| parameter.name.as_str())
+            .collect();
+        if let Some(port) =
+            document.ports.input.iter().find(|port| !tables.iter().any(|table| same_name(table, &port.name)))
+        {
+            return refuse(format!("the input port `{}` is not a TABLE parameter", port.name));
+        }
+        if document.ports.input.len() != tables.len() || document.ports.output.len() > 1 {
+            return refuse("it takes one input port for the TABLE parameter, and one output port at most".into());
+        }
+
+        let config: Config = read(Value::Mapping(document.config.clone())).map_err(|error| error.within("config"))?;
+        let fields: Vec<&str> = config.properties.keys().filter_map(Value::as_str).collect();
+        for (name, property) in config.properties.iter().map(|(name, property)| (name.as_str().unwrap_or(""), property))
+        {
+            let Some(parameter) = signature.parameters.iter().find(|parameter| same_name(&parameter.name, name)) else {
+                let help = did_you_mean(name, signature.parameters.iter().map(|parameter| &parameter.name));
+                return refuse(format!("the property `{name}` is not a parameter"))
+                    .map_err(|error| error.with_help(help));
+            };
+            read(property.clone())
+                .and_then(|property: Property| property.check(parameter, &tables))
+                .map_err(|error| error.within(format_args!("property `{name}`")))?;
+        }
+        if let Some(name) = config.required.iter().find(|name| !fields.contains(&name.as_str())) {
+            return refuse(format!("`{name}` is required, but is not a property"));
+        }
+        let is_unset = |parameter: &&Parameter| {
+            parameter.data_type.is_some()
+                && parameter.default.is_none()
+                && !fields.iter().any(|field| same_name(field, &parameter.name))
+        };
+        if let Some(parameter) = signature.parameters.iter().find(is_unset) {
+            return refuse(format!("the parameter `{}` has neither a property nor a DEFAULT", parameter.name));
+        }
+        let config = serde_json::to_string(&document.config).map_err(|error| Error::new(format!("config: {error}")))?;
+        Ok(Self { id: document.id, name: document.name, config })
+    }
+}
+
+impl Property {
+    fn fits(&self, data_type: &DataType) -> bool {
+        match (self.kind.as_str(), data_type) {
+            ("array", DataType::List(item)) => self.items.as_ref().is_none_or(|items| items.fits(item.data_type())),
+            ("number" | "integer", _) => data_type.is_numeric(),
+            ("boolean", _) => *data_type == DataType::Boolean,
+            ("string", _) => is_text(data_type) || data_type.is_temporal(),
+            _ => false,
+        }
+    }
+
+    fn allows(&self, value: &Value) -> bool {
+        let in_bounds = |number: f64| {
+            self.minimum.is_none_or(|least| number >= least) && self.maximum.is_none_or(|most| number <= most)
+        };
+        let has_type = match (self.kind.as_str(), value) {
+            ("array", Value::Sequence(items)) => {
+                self.items.as_ref().is_none_or(|own| items.iter().all(|item| own.allows(item)))
+            }
+            ("number", Value::Number(number)) => number.as_f64().is_some_and(in_bounds),
+            ("integer", Value::Number(number)) => number.as_i64().is_some_and(|number| in_bounds(number as f64)),
+            ("boolean", Value::Bool(_)) | ("string", Value::String(_)) => true,
+            _ => false,
+        };
+        has_type && self.choices.as_ref().is_none_or(|choices| choices.contains(value))
+    }
+
+    fn check(&self, parameter: &Parameter, tables: &[&str]) -> Result<()> {
+        let refuse = |message: String| Err(Error::new(message));
+        if !parameter.data_type.as_ref().is_some_and(|data_type| self.fits(data_type)) {
+            return refuse(format!(
+                "its type {} does not fit the parameter's {}",
+                self.kind,
+                parameter.data_type.as_ref().map_or("TABLE".into(), type_name)
+            ));
+        }
+        if self.minimum.zip(self.maximum).is_some_and(|(least, most)| least > most) {
+            return refuse("its minimum is above its maximum".into());
+        }
+        if self.default.as_ref().is_some_and(|default| !self.allows(default)) {
+            return refuse("its default is not of its type, or outside its bounds or choices".into());
+        }
+        let item = self.items.as_deref().unwrap_or(self);
+        match &self.ui.options_source {
+            Some(Options::InputColumns { port }) if !tables.iter().any(|table| same_name(table, port)) => {
+                return refuse(format!("its options come from `{port}`, which is not an input port"));
+            }
+            Some(Options::InputColumns { .. }) if !["string", "array"].contains(&item.kind.as_str()) => {
+                return refuse("its options are columns, whose names are strings".into());
+            }
+            Some(Options::Static { values })
+                if item.kind != "array"
+                    && !values.iter().all(|value| item.allows(value.get("value").unwrap_or(value))) =>
+            {
+                return refuse("one of its options is not of its type".into());
+            }
+            _ => {}
+        }
+        let Some(widget) = self.ui.widget.as_deref() else { return Ok(()) };
+        match WIDGETS.iter().find(|(name, _)| *name == widget) {
+            None => refuse(format!(
+                "there is no widget `{widget}`; the widgets are {}",
+                WIDGETS.map(|(name, _)| name).join(", ")
+            )),
+            Some((_, kinds)) if !kinds.contains(&self.kind.as_str()) => {
+                refuse(format!("the widget {widget} does not edit a value of type {}", self.kind))
+            }
+            _ if widget == "slider" && self.minimum.and(self.maximum).is_none() => {
+                refuse("a slider needs a minimum and a maximum".into())
+            }
+            _ if widget.ends_with("select") && self.ui.options_source.is_none() && item.choices.is_none() => {
+                refuse(format!("the widget {widget} needs an optionsSource or an enum"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

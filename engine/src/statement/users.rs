@@ -1,0 +1,142 @@
+//! Users, their tokens and what they own. All of it is the admin's alone.
+
+use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
+use tarn_udtf::syntax::{Parser, Removal};
+use tarn_udtf::{Name, Outcome, Result, text_column};
+
+use super::grants::parse_kind;
+use crate::access::{no_user, token};
+use crate::objects::already_exists;
+use crate::resolve::Resolver;
+use crate::stored::titled;
+
+pub enum UserStatement {
+    Create { name: Name, if_absent: bool },
+    Drop(Removal),
+    Show,
+    CreateToken { user: Name, comment: Option<String> },
+    DropToken(String),
+    ShowTokens,
+    SetOwner { kind: Kind, name: Name, owner: Name },
+}
+
+impl UserStatement {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(Some(if parser.take("CREATE USER") {
+            Self::Create { if_absent: parser.take("IF NOT EXISTS"), name: parser.identifier()? }
+        } else if parser.take("DROP USER") {
+            Self::Drop(parser.removal()?)
+        } else if parser.take("SHOW USERS") {
+            Self::Show
+        } else if parser.take("CREATE TOKEN") {
+            parser.expect("FOR")?;
+            Self::CreateToken { user: parser.identifier()?, comment: parser.string_after("COMMENT")? }
+        } else if parser.take("DROP TOKEN") {
+            Self::DropToken(parser.string()?)
+        } else if parser.take("SHOW TOKENS") {
+            Self::ShowTokens
+        } else if (3..=7).any(|ahead| parser.sees(ahead, "OWNER TO")) && parser.take("ALTER") {
+            let (kind, name) = (parse_kind(parser)?, parser.name()?);
+            parser.expect("OWNER TO")?;
+            Self::SetOwner { kind, name, owner: parser.identifier()? }
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+        let context = names.context;
+        let status = match self {
+            Self::Create { name, if_absent } => create(names, &name, if_absent)?,
+            Self::Drop(removal) => drop(names, &removal)?,
+            Self::Show => {
+                return Outcome::rows([(
+                    "name",
+                    text_column(&context.list(ROOT, Kind::User)?, |user| user.name().to_owned()),
+                )]);
+            }
+            Self::CreateToken { user, comment } => {
+                let (user, (token, id)) = (find(names, &user)?, token::generate());
+                let draft = Draft {
+                    owner: user.name().into(),
+                    dependencies: vec![(&user).into()],
+                    ..context.draft(ROOT, Kind::Token, &id, comment, token::hash(&token))
+                };
+                context.commit(|objects| Ok(objects.create(&draft)?))?;
+                return Outcome::rows([("token", text_column(&[token], Clone::clone))]);
+            }
+            Self::DropToken(id) => {
+                let id = token::id_of(&id).unwrap_or(&id);
+                let token = context.find(ROOT, Kind::Token, id)?.ok_or_else(|| {
+                    tarn_udtf::Error::new("there is no such token").with_help(["SHOW TOKENS lists their ids"])
+                })?;
+                context.commit(|objects| Ok(objects.remove(&token)?)).map(|()| format!("dropped token {id}"))?
+            }
+            Self::ShowTokens => {
+                let tokens = context.list(ROOT, Kind::Token)?;
+                let column = |text: fn(&Object) -> Option<String>| text_column(&tokens, text);
+                return Outcome::rows([
+                    ("id", column(|token| Some(token.name().into()))),
+                    ("user", column(|token| Some(token.owner.clone()))),
+                    ("comment", column(|token| token.comment.clone())),
+                ]);
+            }
+            Self::SetOwner { kind, name, owner } => {
+                let (object, owner) =
+                    (names.lasting(kind, &name)?.ok_or_else(|| names.missing(kind, &name))?, find(names, &owner)?);
+                context.commit(|objects| {
+                    objects.get(owner.id)?.ok_or_else(crate::objects::conflict)?;
+                    Ok(objects.set_owner(object.id, owner.name())?)
+                })?;
+                format!("{} now belongs to {}", titled(&object), titled(&owner))
+            }
+        };
+        Ok(Outcome::Done(status))
+    }
+}
+
+/// The user called `name`.
+pub fn find(names: &Resolver, name: &Name) -> Result<Object> {
+    names.context.find(ROOT, Kind::User, name.base())?.ok_or_else(|| name.error(no_user(name.base()).message()))
+}
+
+fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
+    // The name is also that of a folder in the warehouse.
+    if name.base().contains(['/', '\\', '\0', ':']) || name.base().starts_with('.') {
+        return Err(name.error("a user's name cannot start with a dot, or hold a slash or a colon"));
+    }
+    names.context.commit(|objects| match objects.find(ROOT, Kind::User, name.base())? {
+        Some(old) if if_absent => Ok(format!("{} exists already", titled(&old))),
+        Some(old) => Err(already_exists(&old).at(name.position).into()),
+        None => Ok(format!("created {}", titled(&objects.create(&Draft::new(ROOT, Kind::User, name.base()))?))),
+    })
+}
+
+/// Ownership goes by name, so a user who owns something stays: a namesake would inherit it.
+fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
+    let mut users = Vec::new();
+    for name in &removal.names {
+        users.extend(
+            find(names, name)
+                .map(Some)
+                .or_else(|error| if removal.if_present { Ok(None) } else { Err(error) })?
+                .map(|user| (user, name)),
+        );
+    }
+    names.context.commit(|objects| {
+        for (user, name) in &users {
+            let owned = objects.owned_by(user.name())?;
+            match owned.iter().find(|object| object.kind != Kind::Token) {
+                _ if user.name() == ADMIN => return Err(name.error("the admin stays").into()),
+                Some(object) => {
+                    return Err(name
+                        .error(format!("{} owns {}", titled(user), titled(object)))
+                        .with_help(["drop that, or write ALTER ... OWNER TO"])
+                        .into());
+                }
+                None => objects.remove(user)?,
+            }
+        }
+        Ok(format!("dropped {}", super::counted(users.len() as u64, "user")))
+    })
+}

@@ -1,0 +1,131 @@
+//! `dbscan` and `gaussian_mixture`, on linfa-clustering.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array};
+use datafusion::arrow::datatypes::{DataType, Field};
+use linfa::DatasetBase;
+use linfa::traits::{Fit, Transformer};
+use rand_xoshiro::Xoshiro256Plus;
+use rand_xoshiro::rand_core::SeedableRng;
+use tarn_kmeans::{Space, number_by_centroid};
+
+use super::labelling::{self, cluster_ids};
+use super::numbers::{matrix, with_selection_parameters};
+use super::operator;
+use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
+
+/// The most steps of expectation-maximization.
+const MAX_STEPS: u64 = 1000;
+
+/// Puts values that follow [`Space::order`] in the order of the input.
+fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut ordered = vec![T::default(); space.order().len()];
+    space.order().iter().zip(values).for_each(|(&row, value)| ordered[row] = value);
+    ordered
+}
+
+pub struct Dbscan;
+
+impl TableFunction for Dbscan {
+    fn signature(&self) -> Signature {
+        let own = labelling::signature("dbscan").optional("eps", DataType::Float64, 0.5).optional(
+            "min_points",
+            DataType::Int32,
+            5,
+        );
+        with_selection_parameters(own.optional("standardize", DataType::Boolean, false))
+    }
+
+    fn operator(&self) -> Option<&str> {
+        operator!("dbscan", "columns", "id_column")
+    }
+
+    fn bind(&self, arguments: &Arguments) -> Result<Binding> {
+        let eps = f64::try_from(arguments.scalar("eps")?.clone()).ok().filter(|eps| eps.is_finite() && *eps > 0.0);
+        let eps = eps.ok_or_else(|| arguments.invalid("eps", Error::new("expected a distance above 0")))?;
+        let (min_points, standardize) =
+            (arguments.count("min_points", i32::MAX.into())?, arguments.flag("standardize")?);
+        labelling::bind(arguments, None, move |numbers, _| {
+            let columns = numbers.slices();
+            let space = Space::new(&columns, standardize)?;
+            let rows = space.order().len();
+            let found = match rows {
+                _ if rows < min_points.max(2) => vec![None; rows],
+                _ => {
+                    let found = linfa_clustering::Dbscan::params(min_points.max(2))
+                        .tolerance(eps)
+                        .transform(&matrix(space.matrix(), columns.len())?);
+                    found.map_err(|error| Error::new(format!("dbscan: {error}")))?.to_vec()
+                }
+            };
+            // linfa wants two points for a cluster; with one allowed, each row that it calls noise is one.
+            let mut unused = found.iter().flatten().max().map_or(0, |last| last + 1)..;
+            let found = by_input(
+                &space,
+                found.into_iter().map(|label| label.or_else(|| (min_points == 1).then(|| unused.next()).flatten())),
+            );
+
+            let members = |column: &&[f64]| {
+                column.iter().zip(&found).filter_map(|(&x, label)| label.map(|_| x)).collect::<Vec<_>>()
+            };
+            let (members, mut labels): (Vec<_>, Vec<u32>) =
+                (columns.iter().map(members).collect(), found.iter().flatten().map(|&label| label as u32).collect());
+            number_by_centroid(&members.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut labels);
+            let mut labels = labels.into_iter().map(u32::cast_signed);
+            Ok(vec![Arc::new(found.iter().map(|label| label.and_then(|_| labels.next())).collect::<Int32Array>())
+                as ArrayRef])
+        })
+    }
+}
+
+pub struct GaussianMixture;
+
+impl TableFunction for GaussianMixture {
+    fn signature(&self) -> Signature {
+        let own = labelling::signature("gaussian_mixture").optional("k", DataType::Int32, 3).optional(
+            "standardize",
+            DataType::Boolean,
+            false,
+        );
+        with_selection_parameters(own.optional("seed", DataType::Int64, 42))
+    }
+
+    fn operator(&self) -> Option<&str> {
+        operator!("gaussian_mixture", "columns", "k", "id_column", "seed")
+    }
+
+    fn bind(&self, arguments: &Arguments) -> Result<Binding> {
+        let (k, standardize, seed) =
+            (arguments.integer("k")?.max(1) as usize, arguments.flag("standardize")?, arguments.integer("seed")?);
+        labelling::bind(arguments, Some(Field::new("probability", DataType::Float64, true)), move |numbers, _| {
+            let columns = numbers.slices();
+            let space = Space::new(&columns, standardize)?;
+            let likeliest = match k.min(space.distinct()) {
+                0 | 1 => vec![(0, 1.0); space.order().len()],
+                k => mixture(matrix(space.matrix(), columns.len())?, k, seed.cast_unsigned())?,
+            };
+            let (mut labels, probabilities): (Vec<u32>, Vec<f64>) = by_input(&space, likeliest).into_iter().unzip();
+            number_by_centroid(&columns, &mut labels);
+            Ok(vec![cluster_ids(labels.into_iter()), Arc::new(Float64Array::from(probabilities))])
+        })
+    }
+}
+
+/// Each row's most likely component, and its probability.
+fn mixture(mut points: ndarray::Array2<f64>, k: usize, seed: u64) -> Result<Vec<(u32, f64)>> {
+    // linfa multiplies before it subtracts, which a large offset would not survive.
+    let first = points.row(0).to_owned();
+    points -= &first;
+    let model = linfa_clustering::GaussianMixtureModel::params_with_rng(k, Xoshiro256Plus::seed_from_u64(seed))
+        .max_n_iterations(MAX_STEPS)
+        .fit(&DatasetBase::from(points.view()))
+        .map_err(|error| {
+            Error::new(format!("gaussian_mixture found no fit: {error}"))
+                .with_help(["try standardize => true, a smaller k, or fewer columns"])
+        })?;
+    let likeliest = |row: ndarray::ArrayView1<f64>| {
+        (0..).zip(row.iter().copied()).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 1.0))
+    };
+    Ok(model.predict_proba(&points).rows().into_iter().map(likeliest).collect())
+}

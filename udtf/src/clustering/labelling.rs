@@ -1,0 +1,78 @@
+//! What the functions that give each row a cluster have in common.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::compute::{can_cast_types, cast, take_arrays};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+
+use super::numbers::{Numbers, Selection};
+use crate::{Arguments, Binding, Error, Partition, Result, Signature, type_name};
+
+/// The parameters that such a function starts with.
+pub fn signature(name: &str) -> Signature {
+    Signature::new(name)
+        .table("input_data")
+        .optional("id_column", DataType::Utf8, ScalarValue::Null)
+        .required("columns", DataType::new_list(DataType::Utf8, true))
+}
+
+/// Returns each row, or its id, with a `cluster_id` and the `extra` columns. `label` gives those
+/// for the rows that take part, on the session's threads.
+pub fn bind(
+    arguments: &Arguments,
+    extra: Option<Field>,
+    label: impl Fn(&Numbers, &Partition) -> Result<Vec<ArrayRef>> + Send + Sync + 'static,
+) -> Result<Binding> {
+    let table = arguments.table()?;
+    let id = arguments.optional_text("id_column")?.map(|name| table.column(name));
+    let id = id.transpose().map_err(|error| arguments.invalid("id_column", error))?;
+    let passed = match id {
+        Some(_) => table.partition_columns(),
+        None => (0..table.schema().fields().len()).collect(),
+    };
+    let mut columns: Vec<Field> = passed.iter().map(|&column| table.schema().field(column).clone()).collect();
+    if let Some(data_type) = id.map(|id| table.schema().field(id).data_type()) {
+        if !can_cast_types(data_type, &DataType::Utf8) {
+            return Err(
+                arguments.invalid("id_column", Error::new(format!("a {} cannot be an id", type_name(data_type))))
+            );
+        }
+        columns.push(Field::new("id", DataType::Utf8, true));
+    }
+    columns.extend([Field::new("cluster_id", DataType::Int32, true)].into_iter().chain(extra));
+
+    let selection = Selection::new(arguments)?;
+    let reads = selection.columns.iter().copied().chain(passed).chain(id).collect();
+    let run = move |partition: &mut Partition| {
+        let (batches, numbers) = selection.read(partition)?;
+        let mut labels = partition.in_parallel(|| label(&numbers, partition))?;
+        if let Some(kept) = &numbers.kept {
+            let mut places = 0..;
+            labels = take_arrays(
+                &labels,
+                &kept.iter().map(|kept| kept.then(|| places.next()).flatten()).collect::<UInt32Array>(),
+                None,
+            )?;
+        }
+        drop(numbers);
+        let mut first = 0;
+        for batch in batches {
+            let mut columns: Vec<ArrayRef> = batch.columns()[selection.columns.len()..].to_vec();
+            if let Some(column) = columns.last_mut().filter(|_| id.is_some()) {
+                *column = cast(column, &DataType::Utf8)?;
+            }
+            columns.extend(labels.iter().map(|labels| labels.slice(first, batch.num_rows())));
+            first += batch.num_rows();
+            partition.emit(columns)?;
+        }
+        Ok(())
+    };
+    Ok(Binding::new(columns, run).reading(reads))
+}
+
+/// Labels as a `cluster_id` column.
+pub fn cluster_ids(labels: impl Iterator<Item = u32>) -> ArrayRef {
+    Arc::new(datafusion::arrow::array::Int32Array::from_iter_values(labels.map(u32::cast_signed)))
+}

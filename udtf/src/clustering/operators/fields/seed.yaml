@@ -1,0 +1,1 @@
+    seed: {type: integer, title: Random seed, default: 42, x-ui: {widget: number}}

@@ -1,0 +1,150 @@
+//! Table functions written in Python, run in child processes.
+
+mod process;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+
+use self::process::{Answer, Process};
+use crate::convert::{exactly, into_column};
+use crate::{Arguments, Binding, Partition, Result, Signature, TableFunction, type_name};
+
+/// A Python class as a table function.
+///
+/// A call starts its own processes, at most one for each thread, and they end with it. So no two
+/// users or functions ever share one.
+#[derive(Debug, Clone)]
+pub struct PythonFunction {
+    /// `eval` gets a value for each parameter, in this order; for the table, a row.
+    pub signature: Signature,
+    /// The columns of the rows that it yields.
+    pub returns: Vec<Field>,
+    /// The name of the class.
+    pub handler: String,
+    /// The module that defines it.
+    pub code: String,
+}
+
+impl TableFunction for PythonFunction {
+    fn signature(&self) -> Signature {
+        self.signature.clone()
+    }
+
+    fn bind(&self, arguments: &Arguments) -> Result<Binding> {
+        let constants = self.signature.parameters.iter().filter(|parameter| parameter.data_type.is_some());
+        let values =
+            constants.map(|parameter| Ok((parameter.name.as_str(), arguments.scalar(&parameter.name)?.to_array()?)));
+        let table_at = self.signature.parameters.iter().position(|parameter| parameter.data_type.is_none());
+        let setup = [("name", &self.signature.name), ("handler", &self.handler), ("code", &self.code)]
+            .map(|(key, value)| (key.to_owned(), value.clone()));
+        let setup = setup.into_iter().chain(table_at.map(|place| ("table_at".into(), place.to_string()))).collect();
+
+        // Python rounds to a FLOAT without a word, so those come back as doubles and are checked here.
+        let returned = self.returns.iter().map(|field| {
+            let data_type =
+                if *field.data_type() == DataType::Float32 { DataType::Float64 } else { portable(field.data_type()) };
+            Field::new(field.name(), data_type, true)
+                .with_metadata(HashMap::from([("sql".to_owned(), type_name(field.data_type()))]))
+        });
+        let call = Call {
+            arguments: portable_batch(values.collect::<Result<Vec<_>>>()?, 1, setup)?,
+            returned: RecordBatch::new_empty(Arc::new(Schema::new(returned.collect::<Vec<_>>()))),
+            returns: self.returns.clone(),
+            idle: Mutex::default(),
+        };
+        let name = self.signature.name.clone();
+        Ok(Binding::new(self.returns.clone(), move |partition| {
+            call.run(partition).map_err(|error| error.within(format_args!("function {name}")))
+        }))
+    }
+}
+
+struct Call {
+    arguments: RecordBatch,
+    /// No rows, with the columns as Python sends them.
+    returned: RecordBatch,
+    returns: Vec<Field>,
+    /// Processes between two partitions.
+    idle: Mutex<Vec<Process>>,
+}
+
+impl Call {
+    /// After an error the process is dropped, which kills it.
+    fn run(&self, partition: &mut Partition) -> Result<()> {
+        let emit = |partition: &mut Partition, rows: RecordBatch| {
+            partition.emit(
+                rows.columns()
+                    .iter()
+                    .zip(&self.returns)
+                    .map(|(column, field)| into_column(column, field))
+                    .collect::<Result<_>>()?,
+            )
+        };
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle().pop();
+        let mut process = match reused {
+            Some(process) => process,
+            None => {
+                let mut process = Process::start()?;
+                process.send(b'A', Some(&self.arguments))?;
+                process.send(b'S', Some(&self.returned))?;
+                process.answer(partition, emit).map(|_| process)?
+            }
+        };
+        while let Some(rows) = partition.next_batch()? {
+            let columns = rows
+                .schema_ref()
+                .fields()
+                .iter()
+                .map(|field| field.name().as_str())
+                .zip(rows.columns().iter().cloned());
+            process.send(b'R', Some(&portable_batch(columns.collect(), rows.num_rows(), HashMap::new())?))?;
+            if process.answer(partition, emit)? == Answer::SkipRest {
+                break;
+            }
+        }
+        process.send(b'E', None)?;
+        process.answer(partition, emit)?;
+        idle().push(process);
+        Ok(())
+    }
+}
+
+/// The plainest type for the same values, which every version of pyarrow turns into Python's own.
+fn portable(data_type: &DataType) -> DataType {
+    let field = |field: &Field| Arc::new(Field::new(field.name(), portable(field.data_type()), field.is_nullable()));
+    match data_type {
+        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+        DataType::Dictionary(_, values) => portable(values),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            DataType::List(field(item))
+        }
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|own| field(own)).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
+        other => other.clone(),
+    }
+}
+
+fn portable_batch(
+    columns: Vec<(&str, ArrayRef)>,
+    rows: usize,
+    metadata: HashMap<String, String>,
+) -> Result<RecordBatch> {
+    let arrays =
+        columns.iter().map(|(_, column)| exactly(column, &portable(column.data_type()))).collect::<Result<Vec<_>>>()?;
+    let fields: Vec<Field> = columns
+        .iter()
+        .zip(&arrays)
+        .map(|((name, _), array)| Field::new(*name, array.data_type().clone(), true))
+        .collect();
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(Schema::new_with_metadata(fields, metadata)),
+        arrays,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
