@@ -1,5 +1,7 @@
-"""How fast Tarn reads text files."""
+"""How fast Tarn starts, and reads text files."""
 
+import shutil
+import subprocess
 from argparse import Namespace
 from pathlib import Path
 
@@ -37,5 +39,16 @@ def csv(options: Namespace) -> None:
     print(f"Tarn has {costs['duckdb'].seconds / costs['tarn'].seconds:.2f} times the speed of DuckDB")
 
 
+def startup(options: Namespace) -> None:
+    """A process that runs SELECT 1, against DuckDB's native shell: `duckdb` on the PATH."""
+    require(shutil.which("duckdb"), "duckdb is not on the PATH")
+
+    def process(*command: str) -> harness.Job:
+        return in_process(lambda: subprocess.run([*command, "-c", "SELECT 1"], check=True, stdout=subprocess.DEVNULL))
+
+    costs = measure({"tarn": process(str(harness.BINARY), "--temp"), "duckdb": process("duckdb")}, options.runs)
+    report("SELECT 1", costs)
+
+
 if __name__ == "__main__":
-    harness.main(__doc__, {csv: {"rows": 5_000_000}})
+    harness.main(__doc__, {csv: {"rows": 5_000_000}, startup: {"runs": 51}})

@@ -42,10 +42,11 @@ def handler(options: Namespace) -> None:
         CREATE FUNCTION pass_through(input TABLE) RETURNS TABLE (id BIGINT, amount DOUBLE, city STRING)
         LANGUAGE PYTHON HANDLER 'PassThrough' AS $$\nfrom typing import *\n{inspect.getsource(PassThrough)}$$""")
 
-    rows = table.to_dicts()
+    rows, arrow = table.to_dicts(), pq.read_table("rows.parquet")
     jobs = {
         "tarn": export("pass_through(TABLE(SELECT * FROM 'rows.parquet'))", "tarn.parquet"),
         "loop": in_process(lambda: drive(rows)),
+        "loop with dicts": in_process(lambda: drive(arrow.to_pylist())),
         "loop with files": in_process(drive_files),
     }
     costs = measure(jobs, options.runs)
@@ -54,10 +55,11 @@ def handler(options: Namespace) -> None:
     includes = {
         "tarn": "starting Tarn and Python, reading Parquet, making rows, eval, making columns, writing Parquet",
         "loop": "eval over dicts that are in memory already, its results gathered in a list",
+        "loop with dicts": "making dicts from an Arrow table in memory, then the same",
         "loop with files": "reading Parquet, making dicts, eval, making columns, writing Parquet",
     }
     report(f"{options.rows:,} rows of BIGINT, DOUBLE and STRING", costs, includes)
-    for name in ("loop", "loop with files"):
+    for name in ("loop", "loop with dicts", "loop with files"):
         print(f"Tarn takes {costs['tarn'].seconds / costs[name].seconds:.2f} times as long as the {name}")
 
 

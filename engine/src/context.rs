@@ -41,6 +41,7 @@ impl Context {
         let now: DateTime<Utc> = (session.engine.0.clock)().into();
         let started = |state: &SessionState| {
             let mut state = state.clone();
+            state.config_mut().options_mut().extensions.insert(session.progress.clone());
             state.mark_start_execution();
             state.execution_props_mut().query_execution_start_time = Some(now);
             Arc::new(state)

@@ -21,6 +21,7 @@ use tokio::runtime::{Handle, Runtime};
 use crate::Session;
 use crate::access::token;
 use crate::objects::catalog_error;
+use crate::progress::WatchScans;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
 const MEMORY_SHARE: f64 = 0.7;
@@ -184,5 +185,7 @@ fn default_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(SyncedStore::default()));
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    Ok(tarn_feature_sql::install(builder, vec![delta_planner()]).build())
+    Ok(tarn_feature_sql::install(builder, vec![delta_planner()])
+        .with_physical_optimizer_rule(Arc::new(WatchScans))
+        .build())
 }

@@ -28,6 +28,7 @@ mod context;
 mod engine;
 mod objects;
 mod operators;
+mod progress;
 mod resolve;
 mod session;
 mod statement;
@@ -39,5 +40,6 @@ pub use engine::{Engine, EngineBuilder};
 pub use session::Session;
 pub use tarn_udtf::syntax::{MAX_STATEMENT_BYTES, Script, Snippet, split};
 pub use tarn_udtf::{
-    Arguments, Binding, Error, ErrorKind, Partition, Position, Result, Signature, TableFunction, type_name,
+    Arguments, Binding, Error, ErrorKind, Name, Partition, Position, Result, Signature, TableFunction, column_index,
+    did_you_mean, type_name,
 };

@@ -13,6 +13,7 @@ use crate::access::no_user;
 use crate::batches::{Batches, Reply};
 use crate::context::Context;
 use crate::objects::{Temporary, catalog_error};
+use crate::progress::Progress;
 use crate::{Engine, statement};
 
 /// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
@@ -23,6 +24,7 @@ pub struct Session {
     pub(crate) user: Arc<str>,
     /// Tells the user from a later one of the same name.
     pub(crate) user_id: Id,
+    pub(crate) progress: Progress,
     local: Arc<Mutex<Local>>,
 }
 
@@ -51,7 +53,13 @@ impl Session {
             temporary: Temporary::default(),
             prepared: HashMap::new(),
         };
-        Ok(Self { engine, user: user.name().into(), user_id: user.id, local: Arc::new(Mutex::new(local)) })
+        Ok(Self {
+            engine,
+            user: user.name().into(),
+            user_id: user.id,
+            progress: Progress::default(),
+            local: Arc::new(Mutex::new(local)),
+        })
     }
 
     /// Runs one statement; [`split`](crate::split) cuts a script into them.
@@ -64,8 +72,22 @@ impl Session {
 
     /// Boxed, or every crate that calls [`Self::sql`] would compile the engine again.
     fn task(&self, text: String) -> BoxFuture<'static, Result<Reply>> {
+        self.progress.restart();
         let session = self.clone();
         Box::pin(async move { statement::run(&Context::new(session), &text).await })
+    }
+
+    /// The share of its input, from 0 to 1, that the latest statement has read. `None` if that is
+    /// unknown, or if it has read all.
+    pub fn progress(&self) -> Option<f64> {
+        self.progress.share_read()
+    }
+
+    /// The names of the scalar, aggregate and window functions.
+    pub fn function_names(&self) -> Vec<String> {
+        let state = &self.engine.0.defaults;
+        let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
+        names.chain(state.window_functions().keys()).chain(state.higher_order_functions().keys()).cloned().collect()
     }
 
     /// The user whom statements run as.

@@ -7,6 +7,7 @@ mod arguments;
 pub mod golden;
 mod interactive;
 mod output;
+mod progress;
 mod report;
 mod script;
 mod shell;
@@ -41,7 +42,7 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
         return interactive::run(&mut shell, &mut interrupts).await;
     }
     for input in if inputs.is_empty() { vec![Input::Stdin] } else { inputs } {
-        interrupts.or(script::run(&shell, &input)).await??;
+        interrupts.or(script::run(&mut shell, &input)).await??;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use crate::arguments::Input;
 use crate::shell::{Shell, Stop};
 
-pub async fn run(shell: &Shell, input: &Input) -> Result<(), Stop> {
+pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
     let (source, bytes): (String, io::Result<Box<dyn Read + Send>>) = match input {
         Input::Text(text) => ("<command>".into(), Ok(Box::new(io::Cursor::new(text.clone())))),
         Input::File(path) => (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _)),

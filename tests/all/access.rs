@@ -63,7 +63,10 @@ const MATRIX: &[(&str, &[&str])] = &[
     ),
     ("CREATE TABLE c.s.copied AS SELECT * FROM c.s.t", &[CREATE, SELECT]),
     ("CREATE VIEW c.s.w AS SELECT * FROM c.s.t", &[CREATE, SELECT]),
-    ("CREATE FEATURE c.s.e AS LATEST(x) FROM c.s.t ENTITY (id) TIMESERIES ts", &["CREATE FEATURE ON SCHEMA c.s", SELECT]),
+    (
+        "CREATE FEATURE c.s.e AS LATEST(x) FROM c.s.t ENTITY (id) TIMESERIES ts",
+        &["CREATE FEATURE ON SCHEMA c.s", SELECT],
+    ),
     ("CREATE TEMP FEATURE own AS c.s.a * 2", &[READ, SELECT]),
     ("REGISTER FEATURE own IN c.s", &["CREATE FEATURE ON SCHEMA c.s"]),
     (
@@ -102,7 +105,10 @@ async fn each_statement_takes_exactly_its_privileges() {
             assert_eq!(refusal.kind(), ErrorKind::Denied, "{statement} without {grant}: {refusal}");
             // With no privilege at all on an object, the one to use it is named.
             let named = grant.split(" ON ").next().unwrap();
-            assert!(refusal.message().contains(named) || statement.starts_with("SHOW CREATE"), "{statement}: {refusal}");
+            assert!(
+                refusal.message().contains(named) || statement.starts_with("SHOW CREATE"),
+                "{statement}: {refusal}"
+            );
             rows(&admin, &format!("GRANT {grant} TO ada")).await;
         }
         rows(&ada, &statement).await;
@@ -135,7 +141,10 @@ async fn some_statements_are_the_admins_alone() {
         "GRANT USAGE ON LANGUAGE PYTHON TO ada",
     ] {
         let refusal = error(&ada, statement).await;
-        assert!(refusal.kind() == ErrorKind::Denied && refusal.message().contains("only admin"), "{statement}: {refusal}");
+        assert!(
+            refusal.kind() == ErrorKind::Denied && refusal.message().contains("only admin"),
+            "{statement}: {refusal}"
+        );
     }
 }
 

@@ -36,7 +36,14 @@ fn main() -> ExitCode {
     }
     std::env::set_current_dir(&scratch).unwrap();
 
-    let trials = [golden("golden"), manual::trials(), access::trials(), embedding::trials(), features::trials(), parser::trials()];
+    let trials = [
+        golden("golden"),
+        manual::trials(),
+        access::trials(),
+        embedding::trials(),
+        features::trials(),
+        parser::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

@@ -60,10 +60,10 @@ impl Position {
 }
 
 /// Why a statement failed.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -144,6 +144,13 @@ impl fmt::Display for Error {
     }
 }
 
+/// The same as `Display`, since some of DataFusion passes an error on as its debug text.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl std::error::Error for Error {}
 
 impl From<Error> for DataFusionError {
@@ -176,11 +183,20 @@ impl From<&DataFusionError> for Error {
             E::SchemaError(inner, _) => Self::from(&**inner),
             E::ResourcesExhausted(message) => Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
                 .with_help(["raise the memory limit (--memory-limit)"]),
+            // A filter that runs inside a scan.
+            E::ParquetError(_) if let Some((_, own)) = error.message().split_once("filter predicate: External(") => {
+                Self::new(own.strip_suffix(')').unwrap_or(own))
+            }
             E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
                 Self::of_kind(ErrorKind::Storage, error.message())
             }
             E::Internal(message) => Self::of_kind(ErrorKind::Internal, message),
             E::ExecutionJoin(_) => Self::of_kind(ErrorKind::Internal, error.message()),
+            // What follows the name of a node is a dump of the syntax tree.
+            E::NotImplemented(message) if let Some(node) = message.strip_prefix("Unsupported ast node") => {
+                let name = node.trim_start_matches(" in sqltorel:").trim_start().split([' ', '(']).next();
+                Self::new(format!("not supported: {}", name.unwrap_or(node)))
+            }
             E::NotImplemented(message) => Self::new(format!("not supported: {message}")),
             _ => Self::new(error.message()),
         }

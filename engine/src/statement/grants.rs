@@ -71,6 +71,13 @@ impl GrantStatement {
         if object.is_none() {
             names.require_admin("grant the use of Python")?;
         }
+        if grants
+            && let Some(offline) =
+                object.as_ref().filter(|object| object.kind == Kind::Table && object.part_of.is_some())
+        {
+            return Err(Error::new(format!("{} holds feature values, and takes no grant of its own", titled(offline)))
+                .with_help(["grant READ FEATURE on its features, and SELECT on their source"]));
+        }
         let (id, title) = object.as_ref().map_or((ROOT, PYTHON.into()), |object| (object.id, titled(object)));
         let applies = |privilege: Privilege| {
             object.as_ref().map_or(privilege == Privilege::Usage, |object| privilege.applies_to(object.kind))

@@ -85,7 +85,7 @@ pub async fn rows_for(
             None,
         )?
         .build()?,
-        None => names.query(query).await?,
+        None => names.query(numbered(query)).await?,
     };
     check_width(rows.schema().fields().len(), given.len())?;
     let columns = table.fields().iter().enumerate().map(|(index, field)| {
@@ -98,6 +98,23 @@ pub async fn rows_for(
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;
     tarn_udtf::planner::analyzed(&names.context.state, LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+}
+
+/// Names the computed columns by their place. DataFusion refuses two alike, as in `SELECT 0, 0`.
+fn numbered(mut query: Box<Query>) -> Box<Query> {
+    if let SetExpr::Select(select) = &mut *query.body {
+        for (place, item) in select.projection.iter_mut().enumerate() {
+            if let ast::SelectItem::UnnamedExpr(expr) = item
+                && !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+            {
+                *item = ast::SelectItem::ExprWithAlias {
+                    expr: expr.clone(),
+                    alias: ast::Ident::with_quote('"', format!("#{place}")),
+                };
+            }
+        }
+    }
+    query
 }
 
 fn check_width(values: usize, columns: usize) -> Result<()> {

@@ -17,14 +17,18 @@ mod users;
 mod view;
 
 use datafusion::sql::parser::Statement as Stock;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_feature_sql::FeatureStatement;
-use tarn_udtf::Result;
 use tarn_udtf::syntax::{Parser, parse};
+use tarn_udtf::{Error, Result};
 
 pub use self::drop::drop_objects;
 use crate::batches::Reply;
 use crate::context::Context;
 use crate::resolve::Resolver;
+
+/// Statements that users of Databricks will try, and that would get only a syntax error.
+const UNSUPPORTED: [&str; 5] = ["DESCRIBE HISTORY", "OPTIMIZE", "CREATE STREAM", "CREATE MODEL", "CREATE ENDPOINT"];
 
 enum Statement {
     Feature(FeatureStatement),
@@ -58,6 +62,12 @@ impl Statement {
             |parser| Ok(show::Show::parse(parser)?.map(Self::Show)),
             |parser| Ok(describe::Describe::parse(parser)?.map(Self::Describe)),
         ];
+        if let Some(words) = UNSUPPORTED
+            .iter()
+            .find(|words| parser.sees(0, words) && matches!(parser.peek(words.split(' ').count()), Token::Word(_)))
+        {
+            return Err(Error::new(format!("{words} is not supported")).at(parser.position()));
+        }
         readers.iter().find_map(|read| read(parser).transpose()).unwrap_or_else(|| parser.statement().map(Self::Stock))
     }
 

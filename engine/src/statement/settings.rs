@@ -13,15 +13,15 @@ use crate::context::Context;
 use crate::resolve::Resolver;
 
 /// Settings that Tarn decides another way, and that way.
-const FIXED: [(&str, &str); 2] = [
+const FIXED: [(&str, &str); 3] = [
+    ("datafusion.execution.time_zone", "times are in UTC; AT TIME ZONE converts one"),
     ("datafusion.catalog.", "USE changes the catalog and schema"),
     ("datafusion.runtime.", "--memory-limit sets the memory limit"),
 ];
 
 /// The starts of the settings that any user may change.
-const HARMLESS: [&str; 4] = [
+const HARMLESS: [&str; 3] = [
     "datafusion.explain.",
-    "datafusion.execution.time_zone",
     "datafusion.sql_parser.default_null_ordering",
     "datafusion.sql_parser.parse_float_as_decimal",
 ];
@@ -30,9 +30,9 @@ const HARMLESS: [&str; 4] = [
 pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
     let plan = plan_statement(&context.state, names, statement).await?;
-    let name = match &plan {
-        LogicalPlan::Statement(logical::Statement::SetVariable(set)) => set.variable.clone(),
-        LogicalPlan::Statement(logical::Statement::ResetVariable(reset)) => reset.variable.clone(),
+    let (verb, name) = match &plan {
+        LogicalPlan::Statement(logical::Statement::SetVariable(set)) => ("set", set.variable.clone()),
+        LogicalPlan::Statement(logical::Statement::ResetVariable(reset)) => ("reset", reset.variable.clone()),
         _ => return Err(Error::new("only SET name = value is supported")),
     };
     if !HARMLESS.iter().any(|start| name.starts_with(start)) {
@@ -44,7 +44,7 @@ pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let changed = SessionContext::new_with_state((*context.state).clone());
     changed.execute_logical_plan(plan).await?;
     context.session.local().state = Some(changed.state());
-    Ok(Outcome::Done(format!("set {name}")))
+    Ok(Outcome::Done(format!("{verb} {name}")))
 }
 
 pub fn show(context: &Context, name: Option<&Name>) -> Result<Outcome> {

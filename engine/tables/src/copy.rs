@@ -39,11 +39,12 @@ pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> R
     for column in &mut copy.partition_by {
         *column = schema.field(column_index(schema.as_arrow(), column)?).name().clone();
     }
+    // DataFusion would file a NULL key under 0, false or '', and refuses the name meant for it.
+    let null = uuid::Uuid::new_v4().simple().to_string();
     let is_json = copy.file_type.get_ext() == "json";
     let columns = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
-        // DataFusion would file a NULL under 0, false or ''.
         (column, _) if copy.partition_by.contains(field.name()) => {
-            coalesce(vec![cast(column, DataType::Utf8), lit(NULL_PARTITION)]).alias(field.name())
+            coalesce(vec![cast(column, DataType::Utf8), lit(&null)]).alias(field.name())
         }
         (column, data_type) if is_json && (data_type.is_floating() || data_type.is_nested()) => {
             only_finite(field).call(vec![column]).alias(field.name())
@@ -67,8 +68,26 @@ pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> R
 
     let state = with_parquet_defaults(state, &copy);
     let counts = collect(state.create_physical_plan(&LogicalPlan::Copy(copy)).await?, state.task_ctx()).await?;
-    fs::rename(&staged, target).and_then(|()| sync_folder(folder)).map_err(cannot_write)?;
+    name_null_partitions(&staged, &null)
+        .and_then(|()| fs::rename(&staged, target))
+        .and_then(|()| sync_folder(folder))
+        .map_err(cannot_write)?;
     Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>()).flatten().sum())
+}
+
+/// Renames the folders under `path` that have `stand_in` as their key.
+fn name_null_partitions(path: &Path, stand_in: &str) -> std::io::Result<()> {
+    if !path.is_dir() {
+        return Ok(());
+    }
+    for entry in fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()? {
+        name_null_partitions(&entry.path(), stand_in)?;
+        if let Some(column) = entry.file_name().to_str().and_then(|name| name.strip_suffix(stand_in)) {
+            fs::rename(entry.path(), path.join(format!("{column}{NULL_PARTITION}")))
+                .and_then(|()| sync_folder(path))?;
+        }
+    }
+    Ok(())
 }
 
 /// Passes a column through, unless it holds NaN or an infinity, which JSON would get as `null`.

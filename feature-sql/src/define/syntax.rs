@@ -126,7 +126,8 @@ impl Body {
             Ok(Some(input))
         })?;
         aggregate.parse_null_treatment(parser);
-        parser.expect("OVER")?;
+        let filter = parser.sees(0, "FILTER").then_some("a feature's filter is the WHERE after its source");
+        parser.expect("OVER").map_err(|error| error.with_help(filter))?;
         Ok(Self::Windowed { aggregate, input, window: WindowSpec::parse(parser)?, is_latest: false })
     }
 
@@ -162,7 +163,9 @@ fn call_has_window(parser: &mut Parser) -> bool {
                     .map(|index| &sql.token_at(index).token)
                     .find(|token| !matches!(token, Token::Whitespace(_)));
                 return next.is_some_and(|token| {
-                    ["OVER", "IGNORE", "RESPECT"].iter().any(|word| token.to_string().eq_ignore_ascii_case(word))
+                    ["OVER", "IGNORE", "RESPECT", "FILTER"]
+                        .iter()
+                        .any(|word| token.to_string().eq_ignore_ascii_case(word))
                 });
             }
             Token::EOF => break,

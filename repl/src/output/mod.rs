@@ -1,5 +1,6 @@
 //! The four formats of results.
 
+mod fitted;
 mod json;
 mod lines;
 mod table;
@@ -10,6 +11,8 @@ use std::io::{self, IsTerminal, Write};
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::SchemaRef;
 use tarn_engine::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+pub use self::fitted::Screen;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -26,8 +29,14 @@ pub trait Printer {
     fn finish(&mut self) -> io::Result<()>;
 }
 
-pub fn printer(format: Format, schema: SchemaRef, out: impl Write + 'static) -> io::Result<Box<dyn Printer>> {
+pub fn printer(
+    format: Format,
+    screen: Option<Screen>,
+    schema: SchemaRef,
+    out: impl Write + 'static,
+) -> io::Result<Box<dyn Printer>> {
     Ok(match format {
+        Format::Table if let Some(screen) = screen => Box::new(fitted::Fitted::new(schema, screen, out)),
         Format::Table => Box::new(table::Table::new(schema, out)),
         Format::Csv => Box::new(lines::Lines::csv(&schema, out, io::stdout().is_terminal())?),
         Format::Markdown => Box::new(lines::Lines::markdown(&schema, out)?),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::CellAlignment;
 use tarn_engine::arrow::array::RecordBatch;
-use tarn_engine::arrow::datatypes::SchemaRef;
+use tarn_engine::arrow::datatypes::{FieldRef, SchemaRef};
 
 use super::{Printer, cells, printable};
 
@@ -24,8 +24,21 @@ impl<W: Write> Table<W> {
 }
 
 /// Line breaks stay, so that plans and definitions can be read.
-fn shown(cell: Option<&str>) -> String {
+pub fn shown(cell: Option<&str>) -> String {
     cell.unwrap_or("NULL").trim_end_matches('\n').split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// A table of `fields`, from a header and rows that start with their cells.
+pub fn framed(fields: &[FieldRef], lines: &[Vec<String>]) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table
+        .load_preset(BORDERS)
+        .set_header(&lines[0][..fields.len()])
+        .add_rows(lines[1..].iter().map(|row| &row[..fields.len()]));
+    for (column, _) in table.column_iter_mut().zip(fields).filter(|(_, field)| field.data_type().is_numeric()) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
 }
 
 impl<W: Write> Printer for Table<W> {
@@ -34,18 +47,9 @@ impl<W: Write> Printer for Table<W> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let mut table = comfy_table::Table::new();
-        table
-            .load_preset(BORDERS)
-            .set_header(self.schema.fields().iter().map(|field| printable(field.name()).into_owned()));
-        table
-            .add_rows(self.rows.drain(..).map(|row| row.iter().map(|cell| shown(cell.as_deref())).collect::<Vec<_>>()));
-        for (column, _) in
-            table.column_iter_mut().zip(self.schema.fields()).filter(|(_, field)| field.data_type().is_numeric())
-        {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        writeln!(self.out, "{table}")?;
+        let header = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
+        let rows = self.rows.drain(..).map(|row| row.iter().map(|cell| shown(cell.as_deref())).collect());
+        writeln!(self.out, "{}", framed(self.schema.fields(), &[header].into_iter().chain(rows).collect::<Vec<_>>()))?;
         self.out.flush()
     }
 }

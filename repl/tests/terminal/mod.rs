@@ -110,3 +110,94 @@ fn ctrl_c_cancels_the_query_or_the_input_and_not_the_program() {
     assert!(terminal.enter("SELECT * FROM kept;").contains("42"));
     terminal.leave();
 }
+
+#[test]
+fn tab_completes_keywords_tables_columns_functions_arguments_and_features() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut terminal = Terminal::open(folder.path(), false);
+    terminal.enter("CREATE TABLE purchases AS SELECT 1 AS buyer, 41 AS quantity, TIMESTAMP '2024-01-01' AS ts;");
+    terminal.enter("CREATE FEATURE bought AS LATEST(quantity) FROM purchases ENTITY (buyer) TIMESERIES ts;");
+    for typed in [
+        "sele\t * FROM purc\t WHERE quan\t = greates\t(41, 0);",
+        "SELECT * FROM k_means(TABLE(main.default.pu\t), columns => array('qua\t'), standardi\ttrue);",
+        "SELECT * FROM compute_f\t(array('bou\t'), '2025-01-01');",
+    ] {
+        let printed = terminal.enter(typed);
+        assert!(printed.contains("41") && printed.contains("1 row"), "{typed}: {printed}");
+    }
+}
+
+#[test]
+fn a_table_fits_the_terminal_and_commands_change_how_it_shows() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut terminal = Terminal::open(folder.path(), false);
+    let columns: String = (0..30).map(|n| format!(", repeat('x', 99) AS c{n}")).collect();
+    let printed = terminal.enter(&format!("SELECT value{columns} FROM range(100000) ORDER BY 1;"));
+    assert!(
+        printed.lines().filter(|line| line.contains('│')).all(|line| line.trim_end().chars().count() <= 80),
+        "{printed}"
+    );
+    for text in ["bigint", " 19 ", "99980", "100000 rows (40 shown", "31 columns ("] {
+        assert!(printed.contains(text), "{text}: {printed}");
+    }
+
+    std::fs::write(folder.path().join("script.sql"), "CREATE VIEW seven AS SELECT 7 AS n;").unwrap();
+    for (typed, expected) in [
+        ("\\i script.sql", "created view"),
+        ("\\d", "seven"),
+        ("\\d seven", "BIGINT"),
+        ("\\df", "dbscan"),
+        ("\\features", "0 rows"),
+        ("\\?", "\\plot"),
+        ("\\timng", "did you mean `timing`"),
+        ("\\rows 2", ""),
+        ("\\x", "is on"),
+        ("FROM range(9) SELECT value;", "─ row 9 ─\r\nvalue │ 8"),
+        ("\\format json", ""),
+        ("\\timing", "is on"),
+        ("SELECT * FROM seven;", "[{\"n\":7}]"),
+    ] {
+        let printed = terminal.enter(typed);
+        assert!(printed.contains(expected), "{typed}: {printed}");
+    }
+    assert!(terminal.enter("SELECT 1;").contains(" s\r\n"));
+}
+
+#[test]
+fn every_example_in_the_help_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut terminal = Terminal::open(folder.path(), false);
+    assert!(terminal.enter("\\h materialize").contains("Example:"));
+    let topics = include_str!("../../src/interactive/statements.txt").split("Example:").skip(1);
+    let script: String = topics.map(|topic| topic.split("\n\n").next().unwrap()).collect();
+    std::fs::write(folder.path().join("examples.sql"), script).unwrap();
+    let printed = terminal.enter("\\i examples.sql");
+    assert!(printed.contains("dropped table") && !printed.contains("error"), "{printed}");
+}
+
+#[test]
+fn clusters_are_plotted_in_colour_unless_that_is_turned_off() {
+    for colour in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut terminal = Terminal::open(folder.path(), colour);
+        terminal.press("SELECT * FROM k_means(TABLE(SELECT value % 2 AS x, value % 2 AS y FROM range(50000)), columns => array('x'));\r");
+        assert_eq!(terminal.until("50000 rows").contains("\x1b[1;34mSELECT"), colour);
+        terminal.until("\x1b[?2004h");
+        let plot = terminal.enter("\\plot");
+        assert_eq!(plot.contains("\x1b[31mo"), colour, "{plot}");
+        assert!(colour || (plot.contains("0 │o") && plot.contains("cluster_id:  o 0  x 1")), "{plot}");
+    }
+}
+
+#[test]
+fn long_work_shows_a_bar_and_secrets_stay_out_of_the_history() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut terminal = Terminal::open(folder.path(), false);
+    terminal.enter("DROP TOKEN 'tarn_0123456789ab_hunter2';");
+    terminal.enter("SELECT 'redis://me:hunter2@localhost';");
+    terminal.enter("SELECT 1 AS password, 'hunter2';");
+    terminal.press("SELECT max(value % 7) FROM range(1000000000000000);\r");
+    terminal.until("░");
+    let history = std::fs::read_to_string(folder.path().join("history")).unwrap();
+    assert!(history.contains("range(") && !history.contains("hunter2"), "{history}");
+}

@@ -79,12 +79,13 @@ def test_dbscan(tarn, eps, min_points, standardize):
 
 
 @both_scalings
-def test_gaussian_mixture(tarn, standardize):
+@pytest.mark.parametrize("slant", [[[1, 0.6], [0.2, 0.6]], [[1, 0.3], [0.6, 1]]])
+def test_gaussian_mixture(tarn, standardize, slant):
     """The clusters are slanted and overlap, so that the probabilities are not all 1."""
     points, _ = datasets.make_blobs(
         900, centers=[(-4, 0), (0, 1), (4, -1)], cluster_std=[0.7, 1.2, 0.9], random_state=2
     )
-    points = store(tarn, points @ [[1, 0.6], [0.2, 0.6]])
+    points = store(tarn, points @ slant)
     call = f"gaussian_mixture({INPUT}, k => 3, standardize => {standardize})"
     labels, probabilities = np.transpose(tarn.rows(f"SELECT cluster_id, probability FROM {call} ORDER BY n"))
     space = scaled(points, standardize)

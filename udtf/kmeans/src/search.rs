@@ -42,7 +42,8 @@ struct Search<'a> {
 impl Search<'_> {
     /// Every try sees every point.
     fn whole<T: Real>(&self, points: &Points<T>) -> Result<Fit, Error> {
-        let restarts = self.affordable(points, 40, 0..=8 * self.k + 16);
+        // Two or three centres have few ways to get stuck.
+        let restarts = self.affordable(points, 40, 0..=(8 * self.k + 16).min(3 * self.k * self.k - 3));
         let tries = self.restarts(points, restarts, (restarts / 4).clamp(2, 16))?;
         first(self.each(tries, |fit, random| {
             let fit = move_centres(points, fit, 5, random, self.limits(ROUGH))?;

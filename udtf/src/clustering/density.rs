@@ -17,6 +17,8 @@ use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
 
 /// The most steps of expectation-maximization.
 const MAX_STEPS: u64 = 1000;
+/// The least gain of a step in log-likelihood. linfa's own 1e-3 stops on plateaus.
+const TOLERANCE: f64 = 1e-4;
 
 /// Puts values that follow [`Space::order`] in the order of the input.
 fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = T>) -> Vec<T> {
@@ -119,6 +121,7 @@ fn mixture(mut points: ndarray::Array2<f64>, k: usize, seed: u64) -> Result<Vec<
     points -= &first;
     let model = linfa_clustering::GaussianMixtureModel::params_with_rng(k, Xoshiro256Plus::seed_from_u64(seed))
         .max_n_iterations(MAX_STEPS)
+        .tolerance(TOLERANCE)
         .fit(&DatasetBase::from(points.view()))
         .map_err(|error| {
             Error::new(format!("gaussian_mixture found no fit: {error}"))

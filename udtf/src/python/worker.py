@@ -68,12 +68,14 @@ def row_class(names: tuple[str, ...]) -> type[Row]:
     exact = {name: place for place, name in enumerate(names)}
     places = {name.lower(): place for name, place in exact.items()} | exact
     at = tuple.__getitem__
+    # Reading an attribute is the quickest way into a tuple whose `__getitem__` has been replaced.
+    slots = {name: sys.intern(f"__at{place}") for name, place in places.items()}
 
     def item(self: Row, key: Any) -> Any:
         if key.__class__ is not str:
             return at(self, key)
         try:
-            return at(self, places[key])
+            return getattr(self, slots[key])
         except KeyError:
             if key.lower() not in places:
                 raise
@@ -93,6 +95,7 @@ def row_class(names: tuple[str, ...]) -> type[Row]:
     # called `count` or `index` also comes before the tuple's method of that name.
     getters = vars(collections.namedtuple("getters", [f"at{place}" for place in range(len(names))]))
     members |= {name: getters[f"at{place}"] for name, place in places.items() if name[:2] != "__" and name != "asDict"}
+    members |= {slots[name]: getters[f"at{place}"] for name, place in places.items()}
     return type("Row", (Row,), members)
 
 
@@ -212,7 +215,7 @@ class Worker:
         self.results.clear()
         if not rows:
             return
-        if set(map(type, rows)) != {tuple} or set(map(len, rows)) != {len(self.schema)}:
+        if set(map(len, rows)) != {len(self.schema)}:
             rows = [self.shaped(row) for row in rows]
         columns = [to_column(values, field) for values, field in zip(zip(*rows), self.schema)]
         stream = pa.BufferOutputStream()

@@ -32,6 +32,12 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     let next = &parser.peek_token_ref().token;
     let is_query =
         *next == Token::LParen || is_keyword(next, &[Keyword::SELECT, Keyword::WITH, Keyword::VALUES, Keyword::FROM]);
+    let after_name =
+        (1..).step_by(2).map(|ahead| parser.peek_nth_token_ref(ahead)).find(|next| next.token != Token::Period);
+    let clauses = [Keyword::PARTITION, Keyword::DISTRIBUTE, Keyword::ORDER, Keyword::SORT, Keyword::WITH];
+    if let Some(clause) = after_name.filter(|next| !is_query && is_keyword(&next.token, &clauses)) {
+        return parser.expected_ref("`)`, since the clauses come after TABLE(...)", clause);
+    }
     let query = if is_query { parser.parse_query()? } else { select_all(parser.parse_table_factor()?)? };
     parser.expect_token(&Token::RParen)?;
 

@@ -1,7 +1,7 @@
 //! A text file as pieces of UTF-8 that end where a record does.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,6 +20,8 @@ pub struct Chunk {
     pub text: String,
     /// The line of the file that it starts on.
     pub first_line: usize,
+    /// Whether the file ends with it.
+    pub is_last: bool,
 }
 
 impl Chunk {
@@ -70,12 +72,12 @@ pub fn to_chunk(bytes: Vec<u8>, first_line: usize) -> Result<Chunk> {
     }
     let text = String::from_utf8(bytes)
         .map_err(|error| refuse(error.as_bytes(), error.utf8_error().valid_up_to(), "windows-1252"))?;
-    Ok(Chunk { text, first_line })
+    Ok(Chunk { text, first_line, is_last: false })
 }
 
 pub struct Chunks {
     /// `None` after the end.
-    reader: Option<Box<dyn Read + Send>>,
+    reader: Option<Box<dyn BufRead + Send>>,
     dialect: Option<Dialect>,
     unread: Vec<u8>,
     line: usize,
@@ -88,7 +90,13 @@ impl Chunks {
         let mut reader = decoded(file, options)?;
         let (skip, line) = dialect.map_or((0, 1), |dialect| (dialect.data_offset, dialect.data_line));
         std::io::copy(&mut reader.by_ref().take(skip as u64), &mut std::io::sink())?;
-        Ok(Self { reader: Some(Box::new(reader)), dialect: dialect.cloned(), unread: Vec::new(), line, open_arrays: 0 })
+        Ok(Self {
+            reader: Some(Box::new(BufReader::new(reader))),
+            dialect: dialect.cloned(),
+            unread: Vec::new(),
+            line,
+            open_arrays: 0,
+        })
     }
 
     pub fn next(&mut self) -> Result<Option<Chunk>> {
@@ -100,7 +108,8 @@ impl Chunks {
             };
             let wanted = CHUNK_BYTES.max(self.unread.len());
             self.unread.reserve(wanted);
-            let at_end = reader.take(wanted as u64).read_to_end(&mut self.unread)? < wanted;
+            reader.take(wanted as u64).read_to_end(&mut self.unread)?;
+            let at_end = reader.fill_buf()?.is_empty();
             let end = match &self.dialect {
                 Some(dialect) => csv::whole_records(&self.unread, dialect),
                 None => json::whole_records(&self.unread, &mut self.open_arrays),
@@ -123,6 +132,6 @@ impl Chunks {
         let rest = self.unread.split_off(end);
         let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
         self.line += count_lines(&bytes);
-        to_chunk(bytes, first_line).map(Some)
+        Ok(Some(Chunk { is_last: self.reader.is_none(), ..to_chunk(bytes, first_line)? }))
     }
 }

@@ -8,9 +8,29 @@ use tarn_udtf::{Error, Result};
 
 use super::chunks::Chunk;
 use super::dialect::Dialect;
+use super::evidence::{looks_like_value, trimmed};
 
 fn ends_cell(byte: u8, delimiter: u8) -> bool {
     byte == delimiter || byte == b'\n' || byte == b'\r'
+}
+
+/// Looks at eight bytes at a time. Cells are too short for `memchr` to earn its call.
+#[inline]
+fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, &word) in words.iter().enumerate() {
+        // Sets the top bit of the first byte that equals `wanted`, and of none before it.
+        let find = |wanted: u8| {
+            let differences = u64::from_le_bytes(word) ^ (ONES * u64::from(wanted));
+            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+        };
+        let found = find(delimiter) | find(b'\n') | find(b'\r');
+        if found != 0 {
+            return 8 * index + found.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().position(|&byte| ends_cell(byte, delimiter)).unwrap_or(rest.len())
 }
 
 /// Where the quoted text that starts at `from` ends, and whether it holds a doubled quote.
@@ -72,8 +92,7 @@ pub fn record<'a>(
             let (inner, quote) = (&text[start + 1..closing], &text[start..=start]);
             cells.push(if doubled { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() });
         } else {
-            let end = start
-                + bytes[start..].iter().position(|&byte| ends_cell(byte, delimiter)).unwrap_or(bytes.len() - start);
+            let end = start + cell_length(&bytes[start..], delimiter);
             cells.push(if dialect.padded { text[start..end].trim_end_matches(' ') } else { &text[offset..end] }.into());
             offset = end;
         }
@@ -87,7 +106,7 @@ pub fn record<'a>(
 }
 
 pub fn is_blank(cell: &str) -> bool {
-    cell.trim().is_empty()
+    trimmed(cell).is_empty()
 }
 
 /// The rows of a chunk, each with a cell for every name of the header.
@@ -124,6 +143,18 @@ impl<'a> Records<'a> {
             cells.resize(first + width, Cow::Borrowed(""));
             offsets.push(offset);
         }
+        if let Some(&last) = offsets.last().filter(|_| chunk.is_last) {
+            let row = cells.len() - width;
+            if dialect.total_row.is_none() && is_total(&cells[row..]) {
+                return Err(chunk.error(last, "the last row could be a total or a row of data").with_help([
+                    "read_csv('file', total_row => true) leaves it out, and total_row => false keeps it",
+                ]));
+            }
+            if dialect.total_row == Some(true) {
+                cells.truncate(row);
+                offsets.pop();
+            }
+        }
         Ok(Self { chunk, width, cells, offsets })
     }
 
@@ -134,6 +165,17 @@ impl<'a> Records<'a> {
     pub fn column(&self, index: usize) -> impl ExactSizeIterator<Item = &str> {
         self.cells.chunks_exact(self.width).map(move |row| &*row[index])
     }
+}
+
+/// Whether `row` is a word for a total and then only numbers.
+fn is_total(row: &[Cow<str>]) -> bool {
+    let filled: Vec<&str> = row.iter().map(|cell| cell.trim()).filter(|cell| !cell.is_empty()).collect();
+    let is_word = |cell: &str| {
+        ["total", "totals", "grand total", "sum"]
+            .iter()
+            .any(|word| cell.trim_end_matches(':').eq_ignore_ascii_case(word))
+    };
+    filled.len() > 1 && is_word(filled[0]) && filled[1..].iter().all(|cell| looks_like_value(cell))
 }
 
 fn ragged(chunk: &Chunk, offset: usize, found: usize, width: usize) -> Error {

@@ -62,7 +62,22 @@ impl Stamp {
         Scanner(rest.as_bytes()).time([Some(date.to_epoch_days()); 3])
     }
 
+    /// The commonest form, `2024-01-31 23:59:59`, without the scanner.
+    fn plain(cell: &[u8]) -> Option<Self> {
+        let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = cell else { return None };
+        let pair = |at: usize, limit: u32| {
+            let [tens, units] = [at, at + 1].map(|at| u32::from(cell[at].wrapping_sub(b'0')));
+            (units < 10 && tens * 10 + units < limit).then_some(tens * 10 + units)
+        };
+        let day = day((pair(0, 100)? * 100 + pair(2, 100)?, 4), (pair(5, 13)?, 2), (pair(8, 32)?, 2))?;
+        let seconds = (pair(11, 24)? * 60 + pair(14, 60)?) * 60 + pair(17, 60)?;
+        Some(Self { days: [Some(day); 3], time: Some(i64::from(seconds) * 1_000_000), has_zone: false })
+    }
+
     pub fn parse(cell: &str) -> Option<Self> {
+        if let Some(plain) = Self::plain(cell.as_bytes()) {
+            return Some(plain);
+        }
         let mut scanner = Scanner(cell.as_bytes());
         let days = scanner.date()?;
         scanner.time(days).filter(|_| days.iter().any(Option::is_some))

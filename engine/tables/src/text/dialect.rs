@@ -25,6 +25,8 @@ pub struct Dialect {
     /// Whether spaces around cells are only for looks.
     pub padded: bool,
     pub null_padding: bool,
+    /// Whether the last row is a total, if the user has said.
+    pub total_row: Option<bool>,
     /// The header's cells as they are in the file; none if it has no header.
     pub header: Vec<String>,
     /// The columns: trimmed, not empty, and distinct.
@@ -75,7 +77,13 @@ impl Dialect {
             .or(hint.map(|(_, delimiter)| delimiter))
             .filter(u8::is_ascii)
             .unwrap_or_else(|| sniff(&sample.text[start..]));
-        let mut dialect = Self { delimiter, quote, null_padding: options.null_padding, ..Self::default() };
+        let mut dialect = Self {
+            delimiter,
+            quote,
+            null_padding: options.null_padding,
+            total_row: options.total_row,
+            ..Self::default()
+        };
         let lines = dialect.lines(&sample, start)?;
         let Some(first) = lines.get(if options.skip.is_some() { 0 } else { title_lines(&lines) }) else {
             return Ok(None);

@@ -23,10 +23,18 @@ pub struct Place<'a> {
 /// Words for a missing value. They count only in a column that is otherwise not text: NA is also Namibia.
 pub fn is_missing(cell: &str) -> bool {
     cell.is_empty()
-        || (!cell.ends_with(|c: char| c.is_ascii_digit())
+        || (cell.len() <= 4
+            && !cell.ends_with(|c: char| c.is_ascii_digit())
             && ["NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-"]
                 .iter()
                 .any(|word| cell.eq_ignore_ascii_case(word)))
+}
+
+/// `str::trim`, which is slow to find that there is nothing to do.
+#[inline]
+pub fn trimmed(cell: &str) -> &str {
+    let is_solid = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
+    if is_solid(cell.as_bytes().first()) && is_solid(cell.as_bytes().last()) { cell } else { cell.trim() }
 }
 
 pub fn boolean(cell: &str) -> Option<bool> {
@@ -77,8 +85,11 @@ pub struct Evidence {
 impl Evidence {
     /// Takes in a CSV cell. `line` is asked only for one that is in doubt.
     pub fn see(&mut self, cell: &str, place: Place, line: impl FnOnce() -> usize) {
-        let cell = cell.trim();
-        if self.is_text() || is_missing(cell) || place.options.null_values.iter().any(|null| null == cell) {
+        if self.is_text() || self.is_nothing_new(cell) {
+            return;
+        }
+        let cell = trimmed(cell);
+        if is_missing(cell) || place.options.null_values.iter().any(|null| null == cell) {
             return;
         }
         self.any = true;
@@ -87,6 +98,22 @@ impl Evidence {
         if (self.see_number(cell, place.options) | self.see_date(cell, place.options)) && self.doubt.is_none() {
             self.doubt = Some(Doubt { file: place.file.display().to_string(), line: line(), cell: cell.into() });
         }
+    }
+
+    /// Whether `cell` is a short, plain number of a sort that the column has shown. Most cells are.
+    #[inline]
+    fn is_nothing_new(&self, cell: &str) -> bool {
+        let bytes = cell.as_bytes();
+        if !self.not_boolean || self.not_date != [true; 3] || !(1..=15).contains(&bytes.len()) {
+            return false;
+        }
+        let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let is_shown = match &bytes[digits..] {
+            [] => true,
+            [b'.', fraction @ ..] => self.fraction[0] && self.not_number[1] && fraction.iter().all(u8::is_ascii_digit),
+            _ => false,
+        };
+        is_shown && (digits == 1 || (digits > 1 && bytes[0] != b'0'))
     }
 
     /// Takes in a JSON string, which may be a date but is never a number.

@@ -20,6 +20,21 @@ impl Number {
 ///
 /// What a number would not keep is no number: leading zeros, a phone's `+`, too many digits.
 pub fn number(cell: &str, point: u8) -> Option<Number> {
+    if let [b'1'..=b'9', ..] = cell.as_bytes()
+        && let Ok(integer) = cell.parse()
+    {
+        return Some(Number::Integer(integer));
+    }
+    // Accountants' negatives. Without a fraction, `(212)` or `5-` is more likely a code.
+    if let Some(amount) = cell.strip_suffix('-').or_else(|| cell.strip_suffix(')')?.strip_prefix('(')) {
+        let is_plain =
+            amount.starts_with(|c: char| c.is_ascii_digit()) && amount.ends_with(|c: char| c.is_ascii_digit());
+        return if let Some(Some(Number::Float(amount))) = is_plain.then(|| number(amount, point)) {
+            Some(Number::Float(-amount))
+        } else {
+            None
+        };
+    }
     let unsigned = cell.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(cell);
     let bytes = unsigned.as_bytes();
     let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use tarn_udtf::{Error, Result};
 
 use super::dates::{Order, Stamp};
-use super::evidence::{boolean, is_missing};
+use super::evidence::{boolean, is_missing, trimmed};
 use super::numbers::{Number, number};
 use super::options::TextOptions;
 
@@ -79,7 +79,7 @@ fn values<'a, T>(
 ) -> Result<Vec<Option<T>>> {
     let mut values = Vec::with_capacity(cells.len());
     for cell in cells {
-        let cell = cell.map_or("", str::trim);
+        let cell = cell.map_or("", trimmed);
         values.push(match parse(cell) {
             None if !is_missing(cell) => {
                 return Err(Error::new(format!(

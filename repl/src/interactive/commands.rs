@@ -1,0 +1,69 @@
+//! The backslash commands.
+
+use std::io::Write;
+
+use clap::ValueEnum;
+use tarn_engine::{Position, Snippet, did_you_mean};
+
+use super::help;
+use crate::arguments::Input;
+use crate::output::Format;
+use crate::shell::{Shell, Stop};
+use crate::{report, script};
+
+fn refusal(why: impl std::fmt::Display) -> Stop {
+    Stop::Failed(format!("error: {why}"))
+}
+
+/// Sets `flag` as `argument` says, or else flips it.
+fn switch(flag: &mut bool, argument: &str, what: &str) -> Result<(), Stop> {
+    *flag = match argument.to_lowercase().as_str() {
+        "" => !*flag,
+        "on" => true,
+        "off" => false,
+        other => return Err(refusal(format_args!("expected on or off, found {other}"))),
+    };
+    report::to_stderr(&format!("{what} is {}", if *flag { "on" } else { "off" }));
+    Ok(())
+}
+
+/// Runs what follows a backslash.
+pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
+    let line = line.trim_end_matches(';');
+    let (command, argument) =
+        line.split_once(char::is_whitespace).map_or((line, ""), |(command, rest)| (command, rest.trim()));
+    let print = |text: String| Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?);
+    let Some(screen) = &mut shell.screen else { return Ok(()) };
+    let text = match (command, argument) {
+        ("d", "") => "SHOW TABLES".into(),
+        ("d", table) => format!("DESCRIBE {table}"),
+        ("df", "") => "SHOW FUNCTIONS".into(),
+        ("df", function) => format!("DESCRIBE FUNCTION {function}"),
+        ("features", "") => "SHOW FEATURES".into(),
+        ("features", schema) => format!("SHOW FEATURES IN {schema}"),
+        ("x", _) => return switch(&mut screen.expanded, argument, "expanded display"),
+        ("timing", _) => return switch(&mut shell.timing, argument, "timing"),
+        ("rows", count) => {
+            let count = if count == "all" { Some(usize::MAX) } else { count.parse().ok().filter(|&count| count > 0) };
+            screen.max_rows = count.ok_or_else(|| refusal("\\rows takes a number above 0, or all"))?;
+            return Ok(());
+        }
+        ("format", name) => {
+            shell.format =
+                Format::from_str(name, true).map_err(|_| refusal("\\format takes table, csv, json or markdown"))?;
+            return Ok(());
+        }
+        ("i", "") => return Err(refusal("\\i takes the path of a script")),
+        ("i", path) => return script::run(shell, &Input::File(path.trim_matches(['\'', '"']).into())).await,
+        ("plot", columns) => {
+            return print(shell.last.plot(columns, screen.width, super::has_colour()).map_err(refusal)?);
+        }
+        ("?", _) => return print(help::COMMANDS.into()),
+        ("h", topic) => return print(help::statement(topic).map_err(refusal)?),
+        _ => {
+            let help = did_you_mean(command, help::commands()).unwrap_or_else(|| "\\? lists them".into());
+            return Err(refusal(format_args!("there is no command \\{command}\n  help: {help}")));
+        }
+    };
+    shell.run(&Snippet { text, origin: Position::START }, "<input>").await
+}

@@ -1,0 +1,64 @@
+//! What the line editor asks: whether the input is whole, its colours, and what Tab offers.
+
+use std::borrow::Cow;
+
+use rustyline::completion::{Completer, Pair};
+use rustyline::highlight::{CmdKind, Highlighter};
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use tarn_engine::{Session, split};
+
+use super::words::{Class, pieces};
+use super::{complete, is_quit};
+use crate::output::printable;
+
+/// Longer input is not coloured, since that is done again at each key.
+const MOST_COLOURED: usize = 1 << 14;
+
+pub struct Lines(pub Session);
+
+impl Validator for Lines {
+    fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
+        let input = context.input();
+        let is_whole = input.trim_start().starts_with('\\') || is_quit(input) || split(input).rest.is_none();
+        Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+    }
+}
+
+impl Completer for Lines {
+    type Candidate = Pair;
+
+    fn complete(&self, input: &str, cursor: usize, _: &rustyline::Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+        let (start, mut found) = complete::candidates(&self.0, input, cursor);
+        found.retain(|candidate| printable(candidate) == *candidate);
+        Ok((start, found.into_iter().map(|text| Pair { display: text.clone(), replacement: text }).collect()))
+    }
+}
+
+impl Highlighter for Lines {
+    fn highlight<'l>(&self, input: &'l str, _: usize) -> Cow<'l, str> {
+        if input.len() > MOST_COLOURED {
+            return input.into();
+        }
+        let coloured = pieces(input).into_iter().map(|(class, range)| {
+            let style = match class {
+                Class::Keyword => "1;34",
+                Class::Text => "32",
+                Class::Number => "35",
+                Class::Comment => "2",
+                Class::Name | Class::Other => return input[range].to_owned(),
+            };
+            format!("\x1b[{style}m{}\x1b[0m", &input[range])
+        });
+        coloured.collect()
+    }
+
+    fn highlight_char(&self, input: &str, _: usize, kind: CmdKind) -> bool {
+        kind != CmdKind::MoveCursor && input.len() <= MOST_COLOURED
+    }
+}
+
+impl rustyline::hint::Hinter for Lines {
+    type Hint = String;
+}
+
+impl rustyline::Helper for Lines {}

@@ -1,0 +1,97 @@
+//! The REPL.
+
+mod commands;
+mod complete;
+mod editor;
+mod help;
+mod plot;
+mod words;
+
+use std::path::PathBuf;
+
+use rustyline::error::ReadlineError;
+use rustyline::history::FileHistory;
+use rustyline::{ColorMode, CompletionType, Config, Editor};
+use tarn_engine::split;
+
+use self::editor::Lines;
+pub use self::plot::Sample;
+use crate::output::{Screen, printable};
+use crate::report;
+use crate::shell::{Interrupts, Shell, Stop};
+
+const HISTORY_LINES: usize = 10_000;
+const SHOWN_ROWS: usize = 40;
+
+fn is_quit(input: &str) -> bool {
+    ["\\q", "quit", "exit"].iter().any(|word| input.trim().trim_end_matches(';').eq_ignore_ascii_case(word))
+}
+
+fn history_file() -> Option<PathBuf> {
+    std::env::var_os("TARN_HISTORY").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".tarn_history")))
+}
+
+fn has_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Whether `input` may hold a token or a password: as an option's value, or in a URL.
+fn holds_secret(input: &str) -> bool {
+    let input = input.to_lowercase();
+    let is_token = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 12;
+    let has_login = |rest: &str| rest.split(['/', '\'', ' ']).next().is_some_and(|host| host.contains('@'));
+    let names_one =
+        ["password", "passwd", "secret", "token", "access_key"].iter().filter_map(|word| input.split_once(word));
+    input.split("tarn_").skip(1).any(is_token)
+        || input.split("://").skip(1).any(has_login)
+        || names_one.into_iter().any(|(_, rest)| rest.contains(['\'', '"']))
+}
+
+async fn enter(shell: &mut Shell, input: &str) -> Result<(), Stop> {
+    if let Some(command) = input.trim().strip_prefix('\\') {
+        return commands::run(shell, command).await;
+    }
+    for statement in split(input).statements {
+        shell.run(&statement, "<input>").await?;
+    }
+    Ok(())
+}
+
+pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), Stop> {
+    let broken = |error: ReadlineError| Stop::Failed(format!("error: the terminal: {error}"));
+    let config = Config::builder().completion_type(CompletionType::List).color_mode(if has_colour() {
+        ColorMode::Enabled
+    } else {
+        ColorMode::Disabled
+    });
+    let config = config.max_history_size(HISTORY_LINES).map_err(broken)?.build();
+    let mut editor: Editor<Lines, FileHistory> = Editor::with_config(config).map_err(broken)?;
+    editor.set_helper(Some(Lines(shell.session.clone())));
+    // The REPL works without a history file, as in a home that cannot be written.
+    let history = history_file();
+    let _ = history.as_ref().map(|file| editor.load_history(file));
+    report::to_stderr(&format!(
+        "Tarn {}. End a statement with a semicolon. \\? is help, and Ctrl-D leaves.",
+        env!("CARGO_PKG_VERSION")
+    ));
+
+    loop {
+        let input = match editor.readline(&format!("{}> ", printable(&shell.session.current_schema()))) {
+            Ok(input) if !is_quit(&input) => input,
+            Err(ReadlineError::Interrupted) => continue,
+            Ok(_) | Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(broken(error)),
+        };
+        if !holds_secret(&input) {
+            let _ = editor.add_history_entry(&input).map(|_| history.as_ref().map(|file| editor.append_history(file)));
+        }
+        let width = editor.dimensions().map_or(u16::MAX, |(columns, _)| columns);
+        shell.screen.get_or_insert(Screen { width, max_rows: SHOWN_ROWS, expanded: false }).width = width;
+        match interrupts.or(enter(shell, &input)).await.flatten() {
+            Ok(()) => {}
+            Err(Stop::Failed(report)) => report::to_stderr(&report),
+            Err(Stop::Interrupted) => report::to_stderr("\ncancelled"),
+            Err(Stop::OutputClosed) => return Ok(()),
+        }
+    }
+}
