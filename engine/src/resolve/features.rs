@@ -81,7 +81,8 @@ impl Registry for Resolver<'_> {
                 let all = self.context.list(schema.id, Kind::Feature)?;
                 // To leave out the unseen would give each user other columns.
                 if !all.iter().all(|feature| self.sees(feature)) {
-                    self.require(Privilege::ReadFeature, &schema)?;
+                    self.require(Privilege::ReadFeature, &schema)
+                        .map_err(|error| error.with_help(["`*` takes READ FEATURE on every feature in the schema"]))?;
                 }
                 all
             }

@@ -46,7 +46,7 @@ impl Search<'_> {
         let restarts = self.affordable(points, 40, 0..=(8 * self.k + 16).min(3 * self.k * self.k - 3));
         let tries = self.restarts(points, restarts, (restarts / 4).clamp(2, 16))?;
         first(self.each(tries, |fit, random| {
-            let fit = move_centres(points, fit, 5, random, self.limits(ROUGH))?;
+            let fit = move_centres(points, fit, 5.min(self.k - 1), random, self.limits(ROUGH))?;
             move_points(points, lloyd(points, fit.centres, self.limits(FINAL))?, self.limits(FINAL))
         })?)
     }

@@ -69,17 +69,16 @@ def row_class(names: tuple[str, ...]) -> type[Row]:
     places = {name.lower(): place for name, place in exact.items()} | exact
     at = tuple.__getitem__
     # Reading an attribute is the quickest way into a tuple whose `__getitem__` has been replaced.
-    slots = {name: sys.intern(f"__at{place}") for name, place in places.items()}
+    keys: dict[Any, int] = {**places, **{place: place for place in range(len(names))}}
+    slots = {key: sys.intern(f"__at{place}") for key, place in keys.items()}
 
     def item(self: Row, key: Any) -> Any:
-        if key.__class__ is not str:
-            return at(self, key)
         try:
             return getattr(self, slots[key])
-        except KeyError:
-            if key.lower() not in places:
+        except (KeyError, TypeError):
+            if isinstance(key, str) and key.lower() not in places:
                 raise
-        return at(self, places[key.lower()])
+        return at(self, places[key.lower()] if isinstance(key, str) else key)
 
     def attribute(self: Row, name: str) -> Any:
         if name.lower() not in places:
@@ -95,7 +94,7 @@ def row_class(names: tuple[str, ...]) -> type[Row]:
     # called `count` or `index` also comes before the tuple's method of that name.
     getters = vars(collections.namedtuple("getters", [f"at{place}" for place in range(len(names))]))
     members |= {name: getters[f"at{place}"] for name, place in places.items() if name[:2] != "__" and name != "asDict"}
-    members |= {slots[name]: getters[f"at{place}"] for name, place in places.items()}
+    members |= {slots[key]: getters[f"at{place}"] for key, place in keys.items()}
     return type("Row", (Row,), members)
 
 

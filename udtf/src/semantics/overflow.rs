@@ -79,6 +79,14 @@ impl ScalarUDFImpl for Checked {
         }
     }
 
+    /// That of the operation, since other nodes of the plan know its column by that name.
+    fn schema_name(&self, operands: &[Expr]) -> Result<String> {
+        Ok(match operands {
+            [left, right] => format!("{} {} {}", left.schema_name(), self.operator, right.schema_name()),
+            _ => format!("(- {})", operands[0].schema_name()),
+        })
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }
