@@ -1,5 +1,6 @@
 //! Opening a warehouse.
 
+use std::fs::{File, TryLockError};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,8 +21,11 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::Session;
 use crate::access::token;
+use crate::live::Followers;
 use crate::objects::catalog_error;
 use crate::progress::WatchScans;
+use crate::stores::SharedStores;
+use crate::streams::Feeds;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
 const MEMORY_SHARE: f64 = 0.7;
@@ -39,6 +43,9 @@ pub(crate) struct Warehouse {
     pub folder: PathBuf,
     pub catalog: Catalog,
     pub online: Arc<EmbeddedStore>,
+    pub stores: SharedStores,
+    pub followers: Followers,
+    pub feeds: Feeds,
     pub functions: Functions,
     /// What every session starts from, and what stored definitions are planned in.
     pub defaults: SessionState,
@@ -46,6 +53,29 @@ pub(crate) struct Warehouse {
     pub handle: Handle,
     runtime: Option<Runtime>,
     _throwaway: Option<TempDir>,
+}
+
+impl Warehouse {
+    /// The time, in microseconds since 1970.
+    pub fn now(&self) -> i64 {
+        chrono::DateTime::<chrono::Utc>::from((self.clock)()).timestamp_micros()
+    }
+
+    /// A file that processes lock, or leave notes in, about the thing with this identity.
+    pub fn lock_file(&self, uid: &str, extension: &str) -> PathBuf {
+        self.folder.join("locks").join(uid).with_extension(extension)
+    }
+
+    /// Takes the one turn at something, unless another has it. The system ends it with its process.
+    pub fn try_lease(&self, uid: &str) -> Result<Option<File>> {
+        std::fs::create_dir_all(self.folder.join("locks"))?;
+        let file = File::create(self.lock_file(uid, "lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
 }
 
 impl Drop for Warehouse {
@@ -70,6 +100,12 @@ impl Engine {
     /// Opens a session for `user`, in `main.default`.
     pub fn session(&self, user: &str) -> Result<Session> {
         Session::open(self.clone(), user)
+    }
+
+    /// A number that differs after any process has changed an object, a grant or a token, or has
+    /// committed a refresh. Asking takes about a microsecond.
+    pub fn stamp(&self) -> Result<i64> {
+        self.0.catalog.stamp().map_err(catalog_error)
     }
 
     /// Opens a session for the user whom `CREATE TOKEN` gave `token`.
@@ -120,7 +156,7 @@ impl EngineBuilder {
         Self { functions: self.functions.with(function), ..self }
     }
 
-    /// Where `now()` and `MATERIALIZE` get the time from.
+    /// Where `now()`, materializations and triggers get the time from.
     pub fn clock(self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         Self { clock: Box::new(clock), ..self }
     }
@@ -155,6 +191,9 @@ impl EngineBuilder {
             online: Arc::new(EmbeddedStore::at(folder.join("online.db"))),
             folder,
             catalog,
+            stores: SharedStores::default(),
+            followers: Followers::default(),
+            feeds: Feeds::default(),
             functions: self.functions,
             defaults,
             clock: self.clock,

@@ -21,11 +21,19 @@
 //!    turns tables, views, files and calls into plans, and is the host of `tarn-feature-sql`.
 //! 4. A query streams back as [`Batches`]. Anything else writes its data first, and then makes it
 //!    visible in one transaction of `objects`.
+//!
+//! Three things run without a statement: a [`Lookup`] reads online features, [`Jobs`] runs triggers
+//! and `streams`, and `live` keeps streaming features up with their tables.
 
 mod access;
 mod batches;
 mod context;
 mod engine;
+mod flows;
+mod jobs;
+mod live;
+mod lookup;
+mod models;
 mod objects;
 mod operators;
 mod progress;
@@ -33,13 +41,21 @@ mod resolve;
 mod session;
 mod statement;
 mod stored;
+mod stores;
+mod streams;
+mod upload;
 
 pub use batches::Batches;
 pub use datafusion::arrow;
 pub use engine::{Engine, EngineBuilder};
+pub use jobs::Jobs;
+pub use lookup::{InputTypes, Lookup};
 pub use session::Session;
-pub use tarn_udtf::syntax::{MAX_STATEMENT_BYTES, Script, Snippet, split};
+pub use tarn_udtf::compute::STACK_BYTES;
+pub use tarn_udtf::rows::JsonRows;
+pub use tarn_udtf::syntax::{Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
 pub use tarn_udtf::{
     Arguments, Binding, Error, ErrorKind, Name, Partition, Position, Result, Signature, TableFunction, column_index,
     did_you_mean, type_name,
 };
+pub use upload::Rows;

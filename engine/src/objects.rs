@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects};
 use tarn_feature_sql::Materialization;
-use tarn_online::OnlineStore;
 use tarn_udtf::{Error, ErrorKind, Result, same_name};
 
 use crate::context::Context;
+use crate::models::Model;
 use crate::session::locked;
 use crate::stored::{Storage, Table, definition, titled};
 
@@ -179,7 +179,8 @@ impl Context {
     pub fn save(&self, change: &Change) -> Result<()> {
         if change.draft.parent != TEMPORARY {
             self.commit(|objects| change.apply(objects))?;
-            change.old.iter().for_each(|old| self.discard_data(old));
+            // A model keeps its earlier versions.
+            change.old.iter().filter(|old| old.kind == Kind::Table).for_each(|old| self.discard_data(old, &[]));
             return Ok(());
         }
         let Draft { parent, kind, name, owner, comment, definition, part_of, dependencies } = change.draft.clone();
@@ -205,20 +206,40 @@ impl Context {
     /// Forgets the `TEMP` objects among `dropped`, and deletes what the others stored.
     pub fn clean_up(&self, dropped: &[Object]) {
         self.session.local().temporary.objects.retain(|(object, _)| dropped.iter().all(|other| other.id != object.id));
-        dropped.iter().for_each(|object| self.discard_data(object));
+        self.session.local().uploads.retain(|id, _| dropped.iter().all(|other| other.id != *id));
+        dropped.iter().for_each(|object| self.discard_data(object, dropped));
     }
 
     /// The catalog no longer names this data, so a failure to delete it costs only space.
-    fn discard_data(&self, object: &Object) {
+    fn discard_data(&self, object: &Object, dropped: &[Object]) {
+        let unlock = |uid: &str| {
+            ["lock", "json"].map(|extension| std::fs::remove_file(self.warehouse().lock_file(uid, extension)).is_ok())
+        };
         match object.kind {
             Kind::Table
                 if let Ok(Table { storage: Storage::Managed { folder } | Storage::Offline { folder, .. }, .. }) =
                     definition(object) =>
             {
-                let _ = std::fs::remove_dir_all(self.table_folder(&folder));
+                self.discard_folder(self.table_folder(&folder));
             }
-            Kind::Materialization if let Ok(Materialization { uid, .. }) = definition(object) => {
-                let _ = self.warehouse().online.remove(&uid, &|_| true);
+            Kind::Stream if let Ok(Table { storage: Storage::Stream(stream), .. }) = definition(object) => {
+                self.discard_folder(self.table_folder(&stream.folder));
+                unlock(&stream.uid);
+            }
+            Kind::Model if let Ok(model) = definition::<Model>(object) => {
+                model
+                    .folders()
+                    .for_each(|folder| self.discard_folder(tarn_tables::Location::Local(self.model_folder(folder))));
+            }
+            Kind::Materialization if let Ok(Materialization { uid, store, .. }) = definition(object) => {
+                // Its store may have been dropped with it.
+                let own = dropped
+                    .iter()
+                    .find(|other| other.kind == Kind::OnlineStore && Some(other.name()) == store.as_deref());
+                let store =
+                    own.map_or_else(|| self.online_store(store.as_deref()), |own| self.warehouse().stores.open(own));
+                let _ = store.map(|store| store.remove(&uid, &|_| true));
+                unlock(&uid);
             }
             _ => {}
         }

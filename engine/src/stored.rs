@@ -1,13 +1,21 @@
-//! The definitions of tables, views and functions. Their JSON is part of the warehouse format.
+//! The definitions of schemas, tables, views and functions. Their JSON is part of the warehouse format.
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::Object;
-use tarn_tables::Files;
+use tarn_tables::{Files, Location};
 use tarn_udtf::planner::Bindings;
 use tarn_udtf::syntax::parse;
 use tarn_udtf::{Error, ErrorKind, Name, Result, data_type};
+
+use crate::streams::Stream;
+
+/// A schema that keeps its tables outside the warehouse. Any other has an empty definition.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub location: Location,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
@@ -19,7 +27,7 @@ pub struct Table {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
-    /// A Delta table in this folder of the warehouse's `tables`.
+    /// A Delta table in this folder: a name in the warehouse's `tables`, or a whole path or URL.
     Managed {
         folder: String,
     },
@@ -29,6 +37,14 @@ pub enum Storage {
         version: u64,
     },
     External(Files),
+    /// The messages of a stream that fit.
+    Stream(Stream),
+    /// Those that do not, which are in the same Delta table.
+    Rejects {
+        folder: String,
+    },
+    /// Rows in the session's memory.
+    Uploaded,
 }
 
 /// A column or a parameter. Its type and its default are SQL.

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_online::OnlineStore;
 use tarn_udtf::planner::Bindings;
 use tarn_udtf::syntax::Removal;
-use tarn_udtf::{Name, Outcome, Result};
+use tarn_udtf::{Error, Name, Outcome, Result};
 use tarn_windows::Micros;
 
-use crate::{Feature, Materialization, TableVersion};
+use crate::{Feature, Live, Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion};
 
 /// Everything that the feature statements and functions need.
-pub trait Host: Sources + Registry + Materializations {}
+pub trait Host: Sources + Versions + Registry + Materializations {}
 
-impl<T: Sources + Registry + Materializations> Host for T {}
+impl<T: Sources + Versions + Registry + Materializations> Host for T {}
 
 /// Plans the queries that features read.
 #[async_trait]
@@ -31,6 +31,43 @@ pub trait Sources: Send + Sync {
     /// Plans a query that was bound before. Within a statement, a table has one version.
     async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan>;
 }
+
+/// Tells how the tables under a source change. With the defaults, every refresh is in full.
+#[async_trait]
+pub trait Versions: Send + Sync {
+    /// The identity and revision of each view that a bound query reads, directly or not.
+    fn views_of(&self, _bindings: &Bindings) -> Result<Vec<(i64, i64)>> {
+        Ok(Vec::new())
+    }
+
+    /// The version that `scan` reads, if its table has versions.
+    fn version_of(&self, _scan: &TableScan) -> Option<TableVersion> {
+        None
+    }
+
+    /// The rows that the table gained between `since` and the version of `scan`, and those that it
+    /// lost. A row may be in both. Each plan has the columns of the scan.
+    async fn changes(&self, _scan: &TableScan, _since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
+        Err(no_versions())
+    }
+
+    /// The same table at another version.
+    async fn scan_at(&self, _scan: &TableScan, _version: u64) -> Result<LogicalPlan> {
+        Err(no_versions())
+    }
+
+    /// Refuses a table that cannot be followed as it changes.
+    fn check_streams(&self, _scan: &TableScan) -> Result<()> {
+        Err(no_versions())
+    }
+}
+
+fn no_versions() -> Error {
+    Error::new("the source's tables keep no versions")
+}
+
+/// The right to run a materialization, until it is dropped.
+pub type Lease = Box<dyn Send + Sync>;
 
 /// Keeps feature definitions. A full name has three parts, or one for a `TEMP` feature.
 pub trait Registry: Send + Sync {
@@ -69,28 +106,70 @@ pub trait Registry: Send + Sync {
 /// Keeps materializations and their values.
 #[async_trait]
 pub trait Materializations: Send + Sync {
-    /// The present time.
+    /// The time at which the statement began.
     fn now(&self) -> Micros;
 
-    /// The materialization that the caller means by `name`.
+    /// The time as it passes.
+    fn clock(&self) -> Micros;
+
+    /// The materialization that the caller means by `name`, and may manage.
     fn materialization(&self, name: &Name) -> Result<Option<Materialization>>;
 
     /// The materializations in `schema`, or in the current one.
     fn list_materializations(&self, schema: Option<&Name>) -> Result<Vec<Materialization>>;
 
+    /// The materializations that store a feature.
+    fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>>;
+
     /// The materialization that holds a feature online.
-    fn serving(&self, feature: &Feature) -> Result<Option<Materialization>>;
+    fn serving(&self, feature: &Feature) -> Result<Option<Materialization>> {
+        Ok(self.storing(feature)?.into_iter().find(Materialization::is_online))
+    }
 
-    /// Where online values are kept.
-    fn online_store(&self) -> Arc<dyn OnlineStore>;
+    /// The name of a shared online store, if the caller may write to it.
+    fn choose_store(&self, name: &Name) -> Result<String> {
+        Err(name.error(format!("online store {name} does not exist")))
+    }
 
-    /// Writes `rows` as the next version of a table, or as a new one. No reader sees it until a
-    /// [`commit`](Self::commit) names it.
-    async fn write_offline(&self, previous: Option<&TableVersion>, rows: LogicalPlan) -> Result<TableVersion>;
+    /// The shared store of that name, or else the embedded one.
+    fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>>;
 
-    /// The one commit point: makes a run visible, with its offline tables. It fails unless the
-    /// stored run is the one before it, or there is none and this is the first.
-    fn commit(&self, run: &Materialization) -> Result<()>;
+    /// The values in memory of a streaming set. Unless they are `required`, only if they are there already.
+    async fn live(&self, _run: &Materialization, _set: &OnlineSet, _required: bool) -> Result<Option<Arc<Live>>> {
+        Ok(None)
+    }
+
+    /// Takes the turn to run a materialization. If another has it, this waits or else gives `None`.
+    /// From then on, the host tells of the materialization as it now is.
+    async fn lease(&self, _run: &Materialization, _waits: bool) -> Result<Option<Lease>> {
+        Ok(Some(Box::new(())))
+    }
+
+    /// Writes the next version of a table of the materialization `owner`, or a new table. No reader
+    /// sees it until a [`commit`](Self::commit) names it.
+    async fn write_offline(
+        &self,
+        owner: &Name,
+        previous: Option<&TableVersion>,
+        rows: OfflineRows,
+    ) -> Result<TableVersion>;
+
+    /// The rows of an offline table. `as_found` includes what other programs have done to it.
+    async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan>;
+
+    /// The one commit point: makes a run visible, with its offline tables and its report. It fails
+    /// unless the stored run is the one before it, or there is none and this is the first. Whether
+    /// the materialization is paused stays as it is stored.
+    fn commit(&self, next: &Materialization, report: &Run) -> Result<()>;
+
+    /// Changes the stored materialization with this full name.
+    fn alter(&self, name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()>;
+
+    /// Keeps the report of a run that failed.
+    fn report(&self, name: &Name, report: &Run) -> Result<()>;
+
+    /// At most `limit` reports of the materialization with this full name, the latest first.
+    fn runs(&self, name: &Name, limit: u32) -> Result<Vec<Run>>;
 
     /// `DROP MATERIALIZATION`
     fn drop_materializations(&self, removal: &Removal) -> Result<Outcome>;

@@ -5,7 +5,8 @@
 //! 1. `define` parses it, checks it against its source, and hands a [`Definition`] to the [`Host`].
 //! 2. `read` plans `training_set`, `compute_features` and `online_features` from definitions.
 //! 3. `join` is the one operator that computes windows, for training sets and stores alike.
-//! 4. `materialize` runs that operator into the offline and online stores.
+//! 4. `materialize` runs that operator into the offline and online stores, for what has changed.
+//! 5. `live` keeps streaming features in memory, event by event.
 //!
 //! The [`Host`] is whatever keeps definitions and tables: Tarn's engine, or [`FeatureContext`],
 //! which keeps them in memory beside a `SessionContext` of your own.
@@ -27,6 +28,7 @@
 mod define;
 mod host;
 mod join;
+mod live;
 mod materialize;
 mod memory;
 mod read;
@@ -37,10 +39,14 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_planner::ExtensionPlanner;
 pub use define::{Definition, Feature, describe_all, value_type};
-pub use host::{Host, Materializations, Registry, Sources};
-pub use materialize::{Materialization, OfflineTable, TableVersion};
+pub use host::{Host, Lease, Materializations, Registry, Sources, Versions};
+pub use live::Live;
+pub use materialize::{
+    Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion, Trigger, describe_materializations,
+    run_if_due,
+};
 pub use memory::FeatureContext;
-pub use read::{plan_call, signatures};
+pub use read::{OnlineLookup, find_all, parse_pattern, plan_call, scoring_set, signatures};
 pub use statement::FeatureStatement;
 
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.

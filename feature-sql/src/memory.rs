@@ -18,14 +18,14 @@ use tarn_udtf::planner::{Bindings, Names, Target, plan_query, plan_statement};
 use tarn_udtf::syntax::{Removal, parse};
 use tarn_udtf::{ContextNames, Error, ErrorKind, Functions, Name, Outcome, Result};
 
-use crate::host::{Materializations, Registry, Sources};
-use crate::{Feature, FeatureStatement, Materialization, TableVersion, plan_call};
+use crate::host::{Materializations, Registry, Sources, Versions};
+use crate::{Feature, FeatureStatement, Materialization, OfflineRows, OfflineTable, Run, TableVersion, plan_call};
 
 /// Runs Tarn's SQL on a context that [`install`](crate::install) has prepared.
 ///
 /// Features, materializations and their values last as long as this does. Offline tables become
 /// memory tables of the context. The context's tables stay yours: nothing stops you from dropping
-/// or replacing one that a feature reads.
+/// or replacing one that a feature reads. Every refresh is in full, and there are no triggers.
 pub struct FeatureContext {
     context: SessionContext,
     functions: Functions,
@@ -38,6 +38,7 @@ pub struct FeatureContext {
 struct Objects {
     features: BTreeMap<String, Feature>,
     materializations: BTreeMap<String, Materialization>,
+    runs: BTreeMap<String, Vec<Run>>,
 }
 
 impl FeatureContext {
@@ -131,6 +132,7 @@ impl MemoryHost<'_> {
 
     fn remove_materialization(&self, name: &Name) -> Result<()> {
         let Some(removed) = self.objects().materializations.remove(&name.key()) else { return Ok(()) };
+        self.objects().runs.remove(&name.key());
         removed
             .offline
             .iter()
@@ -179,6 +181,8 @@ impl Sources for MemoryHost<'_> {
         plan_query(&self.state, &self.owner.host(Arc::clone(&self.state), Some(bindings)), query).await
     }
 }
+
+impl Versions for MemoryHost<'_> {}
 
 impl Registry for MemoryHost<'_> {
     fn full_name(&self, name: &Name) -> Result<Name> {
@@ -258,6 +262,10 @@ impl Materializations for MemoryHost<'_> {
         chrono::Utc::now().timestamp_micros()
     }
 
+    fn clock(&self) -> i64 {
+        self.now()
+    }
+
     fn materialization(&self, name: &Name) -> Result<Option<Materialization>> {
         Ok(self.objects().materializations.get(&self.full_name(name)?.key()).cloned())
     }
@@ -266,28 +274,53 @@ impl Materializations for MemoryHost<'_> {
         self.in_schema(&self.objects().materializations, schema, |materialization| &materialization.name)
     }
 
-    fn serving(&self, feature: &Feature) -> Result<Option<Materialization>> {
+    fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>> {
         Ok(self
             .objects()
             .materializations
             .values()
-            .find(|each| each.is_online() && each.features.contains(&feature.name))
-            .cloned())
+            .filter(|each| each.features.contains(&feature.name))
+            .cloned()
+            .collect())
     }
 
-    fn online_store(&self) -> Arc<dyn OnlineStore> {
-        Arc::clone(&self.owner.online) as _
+    fn online_store(&self, _: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
+        Ok(Arc::clone(&self.owner.online) as _)
     }
 
-    async fn write_offline(&self, _: Option<&TableVersion>, rows: LogicalPlan) -> Result<TableVersion> {
+    async fn read_offline(&self, table: &OfflineTable, _: bool) -> Result<LogicalPlan> {
+        self.names().table(&Name::new(reference(&table.name).to_vec())).await
+    }
+
+    fn alter(&self, name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()> {
+        self.objects().materializations.get_mut(&name.key()).into_iter().for_each(change);
+        Ok(())
+    }
+
+    fn report(&self, name: &Name, report: &Run) -> Result<()> {
+        self.objects().runs.entry(name.key()).or_default().push(report.clone());
+        Ok(())
+    }
+
+    fn runs(&self, name: &Name, limit: u32) -> Result<Vec<Run>> {
+        Ok(self.objects().runs.get(&name.key()).into_iter().flatten().rev().take(limit as usize).cloned().collect())
+    }
+
+    async fn write_offline(&self, _: &Name, _: Option<&TableVersion>, rows: OfflineRows) -> Result<TableVersion> {
+        let (Some(rows), None) = (rows.rows, rows.replacing) else {
+            return Err(Error::new("a table in memory is written whole"));
+        };
         let plan = self.state.create_physical_plan(&rows).await?;
         let table = MemTable::try_new(plan.schema(), vec![collect(plan, self.state.task_ctx()).await?])?;
         let mut written = locked(&self.written);
         written.push(Arc::new(table));
-        Ok(TableVersion { location: "memory".into(), version: written.len() as u64 - 1 })
+        Ok(TableVersion { table: "memory".into(), version: written.len() as u64 - 1 })
     }
 
-    fn commit(&self, run: &Materialization) -> Result<()> {
+    fn commit(&self, run: &Materialization, report: &Run) -> Result<()> {
+        if run.trigger.is_some() {
+            return Err(Error::new("triggers need an engine to run them").with_help(["leave out TRIGGER"]));
+        }
         let (mut objects, context) = (self.objects(), &self.owner.context);
         let is_rival = |other: &Materialization| {
             other.uid != run.uid && other.is_online() && run.features.iter().any(|name| other.features.contains(name))
@@ -312,6 +345,7 @@ impl Materializations for MemoryHost<'_> {
             )?;
         }
         objects.materializations.insert(run.name.key(), run.clone());
+        objects.runs.entry(run.name.key()).or_default().push(report.clone());
         Ok(())
     }
 

@@ -21,6 +21,9 @@ enum Statement {
     Describe(Name),
     Materialize(Materialize),
     Refresh(Refresh),
+    Pause(Name, bool),
+    Check(Name),
+    ShowRuns(Name),
     ShowMaterializations(Option<Name>),
     DropMaterialization(Removal),
 }
@@ -51,6 +54,17 @@ impl FeatureStatement {
             Statement::Materialize(Materialize::parse(parser)?)
         } else if parser.take("REFRESH") {
             Statement::Refresh(Refresh::parse(parser)?)
+        } else if !(3..=7).any(|ahead| parser.sees(ahead, "OWNER TO")) && parser.take("ALTER MATERIALIZATION") {
+            let (name, paused) = (parser.name()?, parser.take("PAUSE"));
+            if !paused && !parser.take("RESUME") {
+                return Err(parser.expected("PAUSE or RESUME"));
+            }
+            Statement::Pause(name, paused)
+        } else if parser.take("CHECK MATERIALIZATION") {
+            Statement::Check(parser.name()?)
+        } else if parser.take("SHOW RUNS") {
+            parser.expect("FOR")?;
+            Statement::ShowRuns(parser.name()?)
         } else if parser.take("SHOW MATERIALIZATIONS") {
             Statement::ShowMaterializations(parser.scope()?)
         } else if parser.take("DROP MATERIALIZATION") {
@@ -72,7 +86,12 @@ impl FeatureStatement {
             Statement::Describe(name) => define::describe(host, &name).await,
             Statement::Materialize(materialize) => materialize.run(host).await,
             Statement::Refresh(refresh) => refresh.run(host).await,
-            Statement::ShowMaterializations(schema) => materialize::show(host, schema.as_ref()),
+            Statement::Pause(name, paused) => materialize::pause(host, &name, paused).await,
+            Statement::Check(name) => materialize::check(host, &name).await,
+            Statement::ShowRuns(name) => materialize::show_runs(host, &name),
+            Statement::ShowMaterializations(schema) => {
+                materialize::describe_materializations(host, &host.list_materializations(schema.as_ref())?)
+            }
             Statement::DropMaterialization(removal) => host.drop_materializations(&removal),
         }
     }

@@ -6,6 +6,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tarn_engine::{Engine, EngineBuilder};
 
 use crate::output::Format;
+use crate::serve::Serve;
 
 /// SQL with table functions and point-in-time features.
 ///
@@ -20,22 +21,22 @@ pub struct Arguments {
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where the catalog and the tables are kept; created at the first write
-    #[arg(long, value_name = "DIR", env = "TARN_WAREHOUSE", default_value = "tarn-warehouse")]
+    #[arg(long, global = true, value_name = "DIR", env = "TARN_WAREHOUSE", default_value = "tarn-warehouse")]
     warehouse: PathBuf,
     /// Use a throwaway warehouse
-    #[arg(long)]
+    #[arg(long, global = true)]
     temp: bool,
     /// How results are printed
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
     /// Act as this user
-    #[arg(long, value_name = "NAME", default_value = "admin")]
+    #[arg(long, global = true, value_name = "NAME", default_value = "admin")]
     pub user: String,
     /// Threads to work on [default: all cores]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Memory for queries, such as 2G [default: 70% of what the process may use]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -43,6 +44,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Answer HTTP requests, and run triggers and streams
+    Serve(Serve),
     /// Check sqllogictest files, each in a throwaway warehouse
     Test {
         /// Rewrite the files with the results that they give now

@@ -1,4 +1,4 @@
-//! The Tarn command line: scripts, the interactive shell, and the runner of golden files.
+//! The Tarn command line: scripts, the interactive shell, the server, and the runner of golden files.
 //!
 //! All of them go through [`tarn_engine::Session::sql`]. `shell` runs one statement and prints it
 //! with `output` or `report`; `script` and `interactive` feed it.
@@ -10,6 +10,7 @@ mod output;
 mod progress;
 mod report;
 mod script;
+mod serve;
 mod shell;
 
 use std::io::IsTerminal;
@@ -21,7 +22,15 @@ use shell::{Shell, Stop};
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let (arguments, inputs) = Arguments::from_command_line();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // The engine has threads of its own, so only the server needs more than this one.
+    let runtime = match arguments.command {
+        Some(Command::Serve(_)) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    }
+    .thread_name("tarn-http")
+    .thread_stack_size(tarn_engine::STACK_BYTES)
+    .enable_all()
+    .build();
     match runtime.map_err(Stop::from).and_then(|runtime| runtime.block_on(run(arguments, inputs))) {
         Ok(()) | Err(Stop::OutputClosed) => ExitCode::SUCCESS,
         Err(Stop::Interrupted) => ExitCode::from(130),
@@ -36,13 +45,15 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
     if let Some(Command::Test { update, paths }) = &arguments.command {
         return golden::run_all(paths, *update).await;
     }
-    let session = arguments.engine().open().await?.session(&arguments.user)?;
-    let (mut shell, mut interrupts) = Shell::new(session, arguments.format);
-    if inputs.is_empty() && std::io::stdin().is_terminal() {
+    let engine = arguments.engine().open().await?;
+    let session = engine.session(&arguments.user)?;
+    let (mut shell, mut interrupts) = Shell::new(session.clone(), arguments.format);
+    if inputs.is_empty() && arguments.command.is_none() && std::io::stdin().is_terminal() {
+        let _jobs = engine.start_jobs();
         return interactive::run(&mut shell, &mut interrupts).await;
     }
-    for input in if inputs.is_empty() { vec![Input::Stdin] } else { inputs } {
+    for input in if inputs.is_empty() && arguments.command.is_none() { vec![Input::Stdin] } else { inputs } {
         interrupts.or(script::run(&mut shell, &input)).await??;
     }
-    Ok(())
+    if let Some(Command::Serve(serve)) = arguments.command { serve.run(engine, &session).await } else { Ok(()) }
 }

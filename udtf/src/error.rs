@@ -18,6 +18,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The statement or its data is at fault; change it.
     Invalid,
+    /// A name stands for nothing.
+    Missing,
     /// The user lacks a privilege, or is not known.
     Denied,
     /// Another session got there first; run the statement again.
@@ -80,6 +82,12 @@ impl Error {
     /// An error of any kind.
     pub fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), position: None, help: None }))
+    }
+
+    /// The same error, of another kind.
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
     }
 
     /// Gives the error a place, unless it has a more exact one.

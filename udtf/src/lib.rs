@@ -34,14 +34,16 @@ mod outcome;
 pub mod planner;
 mod plugin;
 mod python;
+pub mod rows;
 mod semantics;
 pub mod syntax;
 
+pub use clustering::{FitKMeans, KMeansModel};
 pub use datafusion;
 pub use error::{Error, ErrorKind, Position, Result};
 pub use function::{Arguments, Binding, Functions, Partition, Signature, TableFunction};
 pub use name::{Name, column_index, did_you_mean, distinct_names, same_name};
 pub use outcome::{Outcome, text_column};
 pub use plugin::{ContextNames, install};
-pub use python::PythonFunction;
+pub use python::{MlflowModel, PythonFunction};
 pub use semantics::{data_type, row_wise, type_name};

@@ -17,7 +17,9 @@ use datafusion::prelude::SessionContext;
 
 use crate::function::{Call, CallPlanner, Functions};
 use crate::planner::{Names, plan_statement};
-use crate::semantics::{Division, FieldCase, KeepHours, Microseconds, corrected, date_functions, time_functions};
+use crate::semantics::{
+    Division, FieldCase, KeepHours, Microseconds, bounded, corrected, date_functions, time_functions,
+};
 use crate::syntax::parse;
 use crate::{Error, Name, Result};
 
@@ -34,6 +36,9 @@ pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> Sess
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.retain(|function| !["now", "coalesce", "nvl", "date_bin"].contains(&function.name()));
     functions.extend(time_functions().into_iter().chain(date_functions()));
+    for function in functions {
+        *function = bounded(function).unwrap_or_else(|| Arc::clone(function));
+    }
     for function in builder.aggregate_functions().get_or_insert_default() {
         *function = corrected(function).unwrap_or_else(|| Arc::clone(function));
     }

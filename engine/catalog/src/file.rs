@@ -20,14 +20,28 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub struct Catalog {
     path: PathBuf,
-    /// The connection, and whether it is to the file or to a stand-in in memory.
-    open: Mutex<Option<(Connection, bool)>>,
+    /// Each transaction takes its own connection, so that reads do not wait for a write.
+    idle: Mutex<Vec<Connection>>,
+    /// A connection that never writes, and so hears of every commit.
+    watcher: Mutex<Option<Connection>>,
 }
 
 impl Catalog {
     /// The catalog in the file at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), open: Mutex::default() }
+        Self { path: path.into(), idle: Mutex::default(), watcher: Mutex::default() }
+    }
+
+    /// A number that differs after any process has changed the catalog. It takes about a microsecond.
+    pub fn stamp(&self) -> Result<i64, Error> {
+        let mut watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner);
+        let connection = match &mut *watcher {
+            Some(connection) => connection,
+            None if !self.path.try_exists()? => return Ok(-1),
+            none => none.insert(connect(&self.path)?),
+        };
+        let stamp = connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
+        Ok(stamp)
     }
 
     /// Runs `work` on one consistent state of the catalog.
@@ -48,17 +62,20 @@ impl Catalog {
         behavior: TransactionBehavior,
         work: impl FnOnce(&Objects) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let exists = self.path.try_exists()?;
-        let (connection, _) = match open.take() {
-            Some((connection, is_file)) if is_file == exists => open.insert((connection, exists)),
-            _ if exists => open.insert((connect(&self.path)?, true)),
-            _ => open.insert((initialize(Connection::open_in_memory()?)?, false)),
+        let (idle, exists) = (|| self.idle.lock().unwrap_or_else(PoisonError::into_inner), self.path.try_exists()?);
+        let reused = idle().pop();
+        let mut connection = match reused {
+            _ if !exists => initialize(Connection::open_in_memory()?)?,
+            Some(connection) => connection,
+            None => connect(&self.path)?,
         };
         let transaction = connection.transaction_with_behavior(behavior)?;
         let result = work(&Objects(&transaction));
-        if result.is_ok() {
-            transaction.commit()?;
+        if result.is_ok() { transaction.commit() } else { transaction.rollback().or(Ok(())) }?;
+        if exists {
+            idle().push(connection)
+        } else {
+            idle().clear()
         }
         Ok(result)
     }

@@ -18,6 +18,7 @@ mod file;
 mod grants;
 mod object;
 mod objects;
+mod runs;
 
 pub use file::Catalog;
 pub use grants::Grant;

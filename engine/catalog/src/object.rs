@@ -19,13 +19,18 @@ pub enum Kind {
     Function,
     Feature,
     Materialization,
+    Stream,
+    Model,
+    Endpoint,
+    OnlineStore,
     User,
     Token,
+    Flow,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 14] = [
         Self::Catalog,
         Self::Schema,
         Self::Table,
@@ -33,8 +38,13 @@ impl Kind {
         Self::Function,
         Self::Feature,
         Self::Materialization,
+        Self::Stream,
+        Self::Model,
+        Self::Endpoint,
+        Self::OnlineStore,
         Self::User,
         Self::Token,
+        Self::Flow,
     ];
 
     /// The keyword in lower case, which is also how the kind is stored.
@@ -47,14 +57,19 @@ impl Kind {
             Self::Function => "function",
             Self::Feature => "feature",
             Self::Materialization => "materialization",
+            Self::Stream => "stream",
+            Self::Model => "model",
+            Self::Endpoint => "endpoint",
+            Self::OnlineStore => "online store",
+            Self::Flow => "flow",
             Self::User => "user",
             Self::Token => "token",
         }
     }
 
-    /// The kind whose names this kind's must differ from. Tables and views share theirs.
+    /// The kind whose names this kind's must differ from. Tables, views and streams share theirs.
     pub fn namespace(self) -> Self {
-        if self == Self::View { Self::Table } else { self }
+        if matches!(self, Self::View | Self::Stream) { Self::Table } else { self }
     }
 }
 

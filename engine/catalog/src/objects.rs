@@ -32,7 +32,12 @@ pub(crate) const TABLES: &str = "
         object INTEGER NOT NULL,
         privilege TEXT NOT NULL,
         PRIMARY KEY (user, object, privilege)) WITHOUT ROWID;
-    CREATE INDEX granted ON grants (object);";
+    CREATE INDEX granted ON grants (object);
+    CREATE TABLE runs (
+        object INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        report TEXT NOT NULL,
+        PRIMARY KEY (object, number)) WITHOUT ROWID;";
 
 const SELECT: &str = "
     SELECT o.id, o.revision, o.parent, o.kind, grandparent.name, parent.name, o.name, o.owner, o.comment, o.definition, o.part_of
@@ -63,9 +68,20 @@ impl Objects<'_> {
         )
     }
 
+    /// Every object of this kind, oldest first.
+    pub fn all(&self, kind: Kind) -> Result<Vec<Object>, Error> {
+        self.select("o.kind = ? ORDER BY o.id", [kind.as_str()])
+    }
+
     /// The objects that were made by `id`, oldest first.
     pub fn parts(&self, id: Id) -> Result<Vec<Object>, Error> {
         self.select("o.part_of = ? ORDER BY o.id", [id])
+    }
+
+    /// The objects of this kind that are linked to `id` themselves, oldest first.
+    pub fn direct_dependants(&self, id: Id, kind: Kind) -> Result<Vec<Object>, Error> {
+        let linked = "o.id IN (SELECT dependant FROM links WHERE dependency = ?) AND o.kind = ? ORDER BY o.id";
+        self.select(linked, params![id, kind.as_str()])
     }
 
     /// The object that holds the exclusive link to `id`.
@@ -141,6 +157,7 @@ impl Objects<'_> {
         for doomed in self.dependants(object.id)?.iter().chain([object]) {
             self.0.execute("DELETE FROM links WHERE dependant = ?", [doomed.id])?;
             self.0.execute("DELETE FROM grants WHERE user = ?1 OR object = ?1", [doomed.id])?;
+            self.0.execute("DELETE FROM runs WHERE object = ?", [doomed.id])?;
             self.0.execute("DELETE FROM objects WHERE id = ?", [doomed.id])?;
         }
         Ok(())

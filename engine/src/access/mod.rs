@@ -101,9 +101,12 @@ impl Resolver<'_> {
         }
         for (depth, step) in chain.iter().enumerate() {
             let needed = if step.id == object.id { privilege } else { Privilege::to_use(step.kind) };
-            // An offline table is its features' values, and takes what they take.
-            if let (Privilege::Select, Kind::Table, Some(materialization)) = (needed, step.kind, step.part_of) {
-                return self.require_offline(step, materialization);
+            // An offline table takes what its features take, and a stream's rejects what the stream does.
+            if let (Privilege::Select, Kind::Table, Some(whole)) = (needed, step.kind, step.part_of) {
+                return match self.context.get(whole)?.ok_or_else(crate::objects::conflict)? {
+                    stream if stream.kind == Kind::Stream => self.require(needed, &stream),
+                    materialization => self.require_offline(step, &materialization),
+                };
             }
             if !chain[..=depth].iter().any(|holder| self.user.holds(needed, holder)) {
                 return Err(self.user.lacks(format_args!("{needed} on {}", titled(step))));
@@ -165,9 +168,8 @@ impl Resolver<'_> {
         )
     }
 
-    fn require_offline(&self, table: &Object, materialization: Id) -> Result<()> {
-        let materialization: Materialization =
-            definition(&self.context.get(materialization)?.ok_or_else(crate::objects::conflict)?)?;
+    fn require_offline(&self, table: &Object, materialization: &Object) -> Result<()> {
+        let materialization: Materialization = definition(materialization)?;
         let stored = materialization
             .offline
             .iter()

@@ -20,7 +20,7 @@ pub enum Privilege {
     Manage,
     /// Every other but [`Self::Manage`].
     All,
-    /// Of `LANGUAGE PYTHON`.
+    /// Of `LANGUAGE PYTHON`, or of an online store.
     Usage,
 }
 
@@ -56,10 +56,11 @@ impl Privilege {
         match kind {
             Kind::Catalog => Self::UseCatalog,
             Kind::Schema => Self::UseSchema,
-            Kind::Table | Kind::View => Self::Select,
-            Kind::Function => Self::Execute,
+            Kind::Table | Kind::View | Kind::Stream => Self::Select,
+            Kind::Function | Kind::Model | Kind::Endpoint => Self::Execute,
+            Kind::OnlineStore => Self::Usage,
             Kind::Feature => Self::ReadFeature,
-            Kind::Materialization | Kind::User | Kind::Token => Self::Manage,
+            Kind::Materialization | Kind::User | Kind::Token | Kind::Flow => Self::Manage,
         }
     }
 
@@ -70,15 +71,17 @@ impl Privilege {
             Kind::Table | Kind::View => Some(Self::CreateTable),
             Kind::Function => Some(Self::CreateFunction),
             Kind::Feature => Some(Self::CreateFeature),
-            // It takes MANAGE on its features instead.
-            Kind::Materialization => Some(Self::UseSchema),
-            Kind::Catalog | Kind::User | Kind::Token => None,
+            Kind::Model => Some(Self::CreateModel),
+            // One takes MANAGE on its features instead, and the other the right to create what it serves.
+            Kind::Materialization | Kind::Endpoint => Some(Self::UseSchema),
+            Kind::Catalog | Kind::Stream | Kind::OnlineStore | Kind::User | Kind::Token | Kind::Flow => None,
         }
     }
 
     /// Whether it means anything on an object of this kind, or on those inside it.
     pub fn applies_to(self, kind: Kind) -> bool {
         match (self, kind) {
+            (Self::Usage, Kind::OnlineStore) => true,
             (Self::Usage, _)
             | (_, Kind::User | Kind::Token)
             | (Self::UseCatalog | Self::CreateSchema, Kind::Schema) => false,

@@ -12,6 +12,7 @@ use tarn_udtf::syntax::parse_expr;
 use tarn_udtf::{Name, PythonFunction, Result, Signature, column_index, did_you_mean};
 
 use super::{Need, Resolver};
+use crate::models;
 use crate::stored::{Column, Function, Language, definition, full_name, titled};
 
 /// A catalog function's parameters, with their defaults evaluated.
@@ -42,6 +43,7 @@ impl Resolver<'_> {
             .functions
             .signatures()
             .chain(tarn_feature_sql::signatures())
+            .chain([models::score_batch_signature()])
             .chain(readers)
             .collect();
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -51,6 +53,9 @@ impl Resolver<'_> {
     async fn call_built_in(&self, call: Call) -> Result<LogicalPlan> {
         if let Some(function) = self.context.warehouse().functions.get(&call.name) {
             return call.plan(function);
+        }
+        if call.name.key() == "score_batch" {
+            return models::score_batch(self, call).await;
         }
         if let Some(plan) = tarn_feature_sql::plan_call(self, &call).await? {
             return Ok(plan);

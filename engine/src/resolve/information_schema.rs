@@ -15,14 +15,17 @@ use crate::objects::TEMPORARY;
 use crate::stored::{Storage, Table, View, definition};
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-const TABLES: [&str; 5] = ["schemata", "tables", "views", "columns", "features"];
+const TABLES: [&str; 9] =
+    ["schemata", "tables", "views", "columns", "features", "materializations", "streams", "models", "endpoints"];
 
 /// What sort of table or view `object` is.
 pub fn table_type(object: &Object) -> String {
     let storage = definition(object).map(|table: Table| table.storage);
     match (object.kind, storage) {
         (Kind::View, _) if object.parent == TEMPORARY => "TEMP VIEW",
-        (Kind::View, _) => "VIEW",
+        (Kind::View, _) | (_, Ok(Storage::Rejects { .. })) => "VIEW",
+        (Kind::Stream, _) => "STREAM",
+        (_, Ok(Storage::Uploaded)) => "TEMP TABLE",
         (_, Ok(Storage::External(_))) => "EXTERNAL",
         (_, Ok(Storage::Offline { .. })) => "OFFLINE",
         _ => "MANAGED",
@@ -83,6 +86,14 @@ impl Resolver<'_> {
                 )
                 .await?
             }
+            "materializations" => {
+                let all =
+                    children(&schemas, Kind::Materialization)?.iter().map(definition).collect::<Result<Vec<_>>>()?;
+                tarn_feature_sql::describe_materializations(self, &all)?
+            }
+            "streams" => crate::streams::describe(self, &children(&schemas, Kind::Table)?).await?,
+            "models" => crate::models::describe_models(&children(&schemas, Kind::Model)?)?,
+            "endpoints" => crate::models::describe_endpoints(&children(&schemas, Kind::Endpoint)?)?,
             other => {
                 let help = did_you_mean(other, TABLES).unwrap_or_else(|| format!("it has {}", TABLES.join(", ")));
                 return Err(name.error(format!("information_schema has no table {other}")).with_help([help]));

@@ -5,14 +5,15 @@ mod features;
 mod information_schema;
 mod materializations;
 mod relations;
+mod versions;
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_catalog::{Id, Kind, Object, ROOT};
+use tarn_tables::Location;
 use tarn_udtf::planner::{Bindings, Target, plan_query};
 use tarn_udtf::{Error, ErrorKind, Name, Result, did_you_mean};
 
@@ -54,7 +55,7 @@ impl<'a> Resolver<'a> {
         Self { context, user, bound: None, is_stored: false, seen: Mutex::default() }
     }
 
-    fn state(&self) -> &'a Arc<SessionState> {
+    pub fn state(&self) -> &'a Arc<SessionState> {
         if self.is_stored { &self.context.defaults } else { &self.context.state }
     }
 
@@ -190,28 +191,29 @@ impl<'a> Resolver<'a> {
         match (self.qualified(kind, name), similar) {
             (Ok(full), Ok(similar)) => name
                 .error(format!("{kind} {full} does not exist"))
+                .with_kind(ErrorKind::Missing)
                 .with_help(did_you_mean(name.base(), similar.iter().map(Object::name))),
             (Err(error), _) | (_, Err(error)) => error,
         }
     }
 
-    /// The absolute path that `path` means here.
-    pub fn locate(&self, path: &str) -> Result<PathBuf> {
+    /// The place that `path` means here.
+    pub fn locate(&self, path: &str) -> Result<Location> {
         self.require_admin("use a path")?;
         locked(&self.seen).reads_files = true;
         let directory =
             self.bound.and_then(|bindings| bindings.directory.clone()).map_or_else(std::env::current_dir, Ok)?;
-        if std::path::Path::new(path).is_relative() {
+        if std::path::Path::new(path).is_relative() && !path.contains("://") {
             locked(&self.seen).directory = Some(directory.clone());
         }
-        tarn_tables::locate(path, &directory)
+        Location::resolve(path, &directory)
     }
 }
 
 /// The kind of each part of a full name.
 fn levels(kind: Kind) -> Vec<Kind> {
     match kind {
-        Kind::Catalog | Kind::User | Kind::Token => vec![kind],
+        Kind::Catalog | Kind::OnlineStore | Kind::User | Kind::Token => vec![kind],
         Kind::Schema => vec![Kind::Catalog, kind],
         _ => vec![Kind::Catalog, Kind::Schema, kind],
     }

@@ -1,20 +1,19 @@
 //! Tables, views and files as plans.
 
 use async_trait::async_trait;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object};
-use tarn_tables::{Delta, Files, Format, TextOptions};
+use tarn_tables::{Delta, Files, Format, Location, TextOptions};
 use tarn_udtf::function::Call;
-use tarn_udtf::planner::Names;
+use tarn_udtf::planner::{AsOf, Names};
 use tarn_udtf::syntax::parse_query;
-use tarn_udtf::{Name, Result, column_index, same_name};
+use tarn_udtf::{Error, Name, Result, column_index, same_name};
 
 use super::{Need, Resolver};
 use crate::access::{behind_barrier, masked};
 use crate::session::locked;
 use crate::stored::{Storage, Table, View, definition, full_name, schema_of, titled};
+use crate::streams;
 
 #[async_trait]
 impl Names for Resolver<'_> {
@@ -34,6 +33,34 @@ impl Names for Resolver<'_> {
         let kept: Vec<usize> =
             bound.iter().filter_map(|name| column_index(rows.schema().as_arrow(), name).ok()).collect();
         Ok(LogicalPlanBuilder::from(rows).select(kept)?.build()?)
+    }
+
+    async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
+        let object = self.resolve(Kind::Table, name, Need::Use)?;
+        let latest = self.own_delta(&object).await?;
+        let version = match at {
+            AsOf::Version(version) if version > latest.version() => {
+                return Err(name.error(format!(
+                    "{} has no version {version}; its latest is {}",
+                    titled(&object),
+                    latest.version()
+                )));
+            }
+            AsOf::Version(version) => version,
+            AsOf::Time(time) => {
+                let is_by_then =
+                    |commit: &tarn_tables::Commit| commit.time.is_some_and(|own| own <= time.div_euclid(1000));
+                let commit = latest.history(is_by_then).await?.pop().filter(is_by_then);
+                commit
+                    .ok_or_else(|| name.error(format!("the history of {} starts after that time", titled(&object))))?
+                    .version
+            }
+        };
+        let earlier = Delta::open(latest.location(), Some(version)).await;
+        earlier
+            .map_err(|error| error.within(format_args!("version {version} of {}", titled(&object))))?
+            .scan(&full_name(&object).to_string())
+            .await
     }
 
     async fn file(&self, path: &str) -> Result<LogicalPlan> {
@@ -71,6 +98,7 @@ impl Resolver<'_> {
             Kind::View => {
                 Self::new(self.context, self.context.user(&object.owner)?).view_rows(&definition(object)?).await
             }
+            _ if let Some(rows) = self.context.uploaded(object.id) => return Ok(rows),
             _ => self.table_rows(&full_name(object), &definition(object)?).await,
         };
         let plan = plan.map_err(|error| error.within(titled(object)))?;
@@ -78,29 +106,57 @@ impl Resolver<'_> {
     }
 
     pub async fn table_rows(&self, name: &Name, table: &Table) -> Result<LogicalPlan> {
-        if let Storage::External(files) = &table.storage {
+        if let Storage::External(files) = &table.storage
+            && files.format != Some(Format::Delta)
+        {
             let declared = (!table.columns.is_empty()).then(|| schema_of(&table.columns)).transpose()?;
             return files.scan(&self.context.defaults, name, declared.as_ref()).await;
         }
-        let source = provider_as_source(self.delta(table).await?.provider().await?);
-        Ok(LogicalPlanBuilder::scan(TableReference::bare(name.to_string()), source, None)?.build()?)
+        let rows = self.delta(table).await?.scan(&name.to_string()).await?;
+        match table.storage {
+            Storage::Stream(_) => streams::messages(rows),
+            Storage::Rejects { .. } => streams::rejects(rows),
+            _ => Ok(rows),
+        }
     }
 
     /// Where a table's rows are.
-    pub fn location(&self, table: &Table) -> std::path::PathBuf {
+    pub fn location(&self, table: &Table) -> Result<Location> {
         match &table.storage {
-            Storage::Managed { folder } | Storage::Offline { folder, .. } => self.context.table_folder(folder),
-            Storage::External(files) => files.location.clone(),
+            Storage::Managed { folder } | Storage::Offline { folder, .. } | Storage::Rejects { folder } => {
+                Ok(self.context.table_folder(folder))
+            }
+            Storage::Stream(stream) => Ok(self.context.table_folder(&stream.folder)),
+            Storage::External(files) => Ok(files.location.clone()),
+            Storage::Uploaded => Err(Error::new("a TEMP table is in memory, and has no files")),
         }
     }
 
     /// The Delta table behind `table`.
     pub async fn delta(&self, table: &Table) -> Result<Delta> {
-        Delta::open(
-            &self.location(table),
-            if let Storage::Offline { version, .. } = table.storage { Some(version) } else { None },
-        )
-        .await
+        match table.storage {
+            Storage::Offline { version, .. } => Delta::open(&self.location(table)?, Some(version)).await,
+            _ => self.context.delta(&self.location(table)?).await,
+        }
+    }
+
+    /// The Delta table that `object` is, unless it is something else or Tarn alone writes it.
+    pub async fn own_delta(&self, object: &Object) -> Result<Delta> {
+        let refuse = |why: &str| {
+            Err(Error::new(format!("{} is read-only, and has no versions to choose from: {why}", titled(object))))
+        };
+        if object.kind == Kind::View {
+            return refuse("only a table has rows of its own");
+        }
+        let table: Table = definition(object)?;
+        match &table.storage {
+            Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
+                Ok(self.delta(&table).await.map_err(|error| error.within(titled(object)))?.by(&self.user.name))
+            }
+            Storage::Offline { .. } => refuse("its materialization writes it"),
+            Storage::Stream(_) | Storage::Rejects { .. } => refuse("its rows come from Kafka"),
+            Storage::External(_) | Storage::Uploaded => refuse("it is not a Delta table"),
+        }
     }
 
     async fn view_rows(&self, view: &View) -> Result<LogicalPlan> {

@@ -1,4 +1,4 @@
-//! What every `CREATE` of a table, view or function has in common.
+//! What every `CREATE` of something in a schema has in common.
 
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{ADMIN, Draft, Id, Kind, Object};
@@ -15,9 +15,9 @@ use crate::stored::{full_name, titled};
 /// The place of a new object, and what is there now.
 pub struct Slot {
     kind: Kind,
-    parent: Id,
+    pub parent: Id,
     pub name: Name,
-    old: Option<Object>,
+    pub old: Option<Object>,
     creation: Creation,
 }
 
@@ -35,7 +35,9 @@ impl Slot {
             }
             Some(old) if !creation.replace || old.kind != kind => return Err(already_exists(old).at(name.position)),
             Some(old) if old.part_of.is_some() => {
-                return Err(name.error(format!("{} belongs to a materialization, and is read-only", titled(old))));
+                return Err(
+                    name.error(format!("{} belongs to a materialization or a stream, and is read-only", titled(old)))
+                );
             }
             _ => {}
         }

@@ -29,10 +29,11 @@ pub enum Describe {
 impl Describe {
     pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("SHOW CREATE") {
-            let kind = [("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function)]
-                .into_iter()
-                .find(|(word, _)| parser.take(word));
-            let (_, kind) = kind.ok_or_else(|| parser.expected("TABLE, VIEW, FUNCTION or FEATURE"))?;
+            let kind =
+                [("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function), ("STREAM", Kind::Stream)]
+                    .into_iter()
+                    .find(|(word, _)| parser.take(word));
+            let (_, kind) = kind.ok_or_else(|| parser.expected("TABLE, VIEW, FUNCTION, STREAM or FEATURE"))?;
             return Ok(Some(Self::Definition(kind, parser.name()?)));
         }
         if parser.take("SHOW COLUMNS") {
@@ -55,7 +56,7 @@ impl Describe {
         } else if let Ok(path) = parser.string() {
             Self::File(path)
         } else {
-            let _ = keyword(parser, "TABLE") || keyword(parser, "VIEW");
+            let _ = keyword(parser, "TABLE") || keyword(parser, "VIEW") || keyword(parser, "STREAM");
             Self::Table(parser.name()?)
         }))
     }
@@ -105,6 +106,7 @@ async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
             .with_help(["SHOW CREATE VIEW shows its query"]));
     }
     let table: Table = definition(object)?;
+    let location = names.location(&table)?;
     let format = if let Storage::External(files) = &table.storage { files.format } else { Some(Format::Delta) };
     let delta = if format == Some(Format::Delta) { Some(names.delta(&table).await?.detail()?) } else { None };
     let number = |number: Option<i64>| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
@@ -112,7 +114,7 @@ async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     Outcome::rows([
         ("name", one(full_name(object).to_string())),
         ("format", one(format.map(|format| format.as_str().to_owned()))),
-        ("location", one(names.location(&table).display().to_string())),
+        ("location", one(location.to_string())),
         ("id", one(delta.map(|delta| delta.id.clone()))),
         ("version", number(delta.map(|delta| delta.version.cast_signed()))),
         ("num_files", number(delta.map(|delta| delta.files as i64))),
@@ -179,26 +181,48 @@ async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
             Table { storage: Storage::External(files), columns } => {
                 let columns = if columns.is_empty() { String::new() } else { format!(" {}", to_sql(&columns)) };
                 let (format, location) =
-                    (files.format.map_or("", Format::as_str).to_uppercase(), quoted(&files.location.to_string_lossy()));
+                    (files.format.map_or("", Format::as_str).to_uppercase(), quoted(&files.location.to_string()));
                 format!(
                     "CREATE EXTERNAL TABLE {name}{columns} STORED AS {format} LOCATION {location}{}{comment}",
                     files.options.to_sql()
                 )
             }
-            Table { columns, .. } if !columns.is_empty() => {
-                format!("CREATE TABLE {name} {}{comment}", to_sql(&columns))
+            Table { storage: Storage::Stream(stream), columns } => {
+                format!("CREATE STREAM {name} {}{comment} {stream}", to_sql(&columns))
             }
-            _ => {
-                let rows = names.rows(object).await?;
-                let columns = rows.schema().fields().iter().map(|field| Column {
+            table => {
+                let found = |field: &datafusion::arrow::datatypes::FieldRef| Column {
                     name: field.name().clone(),
                     data_type: type_name(field.data_type()),
                     not_null: false,
                     default: None,
                     comment: None,
-                });
-                format!("CREATE TABLE {name} {}{comment}", to_sql(&columns.collect::<Vec<_>>()))
+                };
+                let found: Vec<Column> = names.rows(object).await?.schema().fields().iter().map(found).collect();
+                let design = if let Storage::Managed { .. } = table.storage {
+                    design(names.delta(&table).await?.detail()?)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "CREATE TABLE {name} {}{design}{comment}",
+                    to_sql(if table.columns.is_empty() { &found } else { &table.columns })
+                )
             }
         },
     })
+}
+
+/// The clauses that tell a table from a plain one.
+fn design(mut detail: tarn_tables::Detail) -> String {
+    let has_feed = detail.properties.remove(tarn_tables::CHANGE_FEED).is_some_and(|value| value == "true");
+    detail.properties.extend((!has_feed).then(|| (tarn_tables::CHANGE_FEED.into(), "false".into())));
+    let clause = |words: &str, items: Vec<String>| {
+        if items.is_empty() { String::new() } else { format!(" {words} ({})", items.join(", ")) }
+    };
+    clause("PARTITIONED BY", detail.partition_columns.iter().map(|column| Name::new([column]).to_string()).collect())
+        + &clause(
+            "TBLPROPERTIES",
+            detail.properties.iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(value))).collect(),
+        )
 }

@@ -24,11 +24,13 @@ impl DropObjects {
             return Ok(None);
         }
         let _ = parser.take("TEMP") || parser.take("TEMPORARY") || parser.take("EXTERNAL");
-        let mut kinds =
-            CONTAINERS.into_iter().chain([("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function)]);
+        let mut kinds = CONTAINERS.into_iter().chain(
+            [Kind::Table, Kind::View, Kind::Function, Kind::Stream, Kind::Model, Kind::Endpoint, Kind::OnlineStore]
+                .map(|kind| (kind.as_str(), kind)),
+        );
         let Some((_, kind)) = kinds.find(|(word, _)| parser.take(word)) else {
             return Err(
-                parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, USER or TOKEN")
+                parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN")
             );
         };
         Ok(Some(Self(kind, parser.removal()?)))
@@ -115,7 +117,7 @@ fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
             refuse(&format!("is not a {kind}"), Some(format!("write DROP {}", object.kind.as_str().to_uppercase())))
         }
         _ if kind == Kind::Table && object.part_of.is_some() => {
-            refuse("belongs to a materialization", Some("write DROP MATERIALIZATION".into()))
+            refuse("belongs to a materialization or a stream", Some("write DROP MATERIALIZATION or DROP STREAM".into()))
         }
         full if kind == Kind::Catalog && full == Name::new([DEFAULT_CATALOG]) => {
             refuse("is where sessions start, and stays", None)

@@ -21,13 +21,28 @@ pub enum GrantStatement {
 }
 
 pub fn parse_kind(parser: &mut Parser) -> Result<Kind> {
-    let kinds =
-        [Kind::Catalog, Kind::Schema, Kind::Table, Kind::View, Kind::Function, Kind::Feature, Kind::Materialization];
+    let kinds = [
+        Kind::Catalog,
+        Kind::Schema,
+        Kind::Table,
+        Kind::View,
+        Kind::Function,
+        Kind::Feature,
+        Kind::Materialization,
+        Kind::Stream,
+        Kind::Model,
+        Kind::Endpoint,
+        Kind::OnlineStore,
+    ];
     let kind = parser
         .take("DATABASE")
         .then_some(Kind::Schema)
         .or_else(|| kinds.into_iter().find(|kind| parser.take(kind.as_str())));
-    kind.ok_or_else(|| parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE or MATERIALIZATION"))
+    kind.ok_or_else(|| {
+        parser.expected(
+            "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT or ONLINE STORE",
+        )
+    })
 }
 
 fn parse_securable(parser: &mut Parser) -> Result<Securable> {
@@ -75,8 +90,11 @@ impl GrantStatement {
             && let Some(offline) =
                 object.as_ref().filter(|object| object.kind == Kind::Table && object.part_of.is_some())
         {
-            return Err(Error::new(format!("{} holds feature values, and takes no grant of its own", titled(offline)))
-                .with_help(["grant READ FEATURE on its features, and SELECT on their source"]));
+            return Err(Error::new(format!(
+                "{} belongs to a materialization or a stream, and takes no grant of its own",
+                titled(offline)
+            ))
+            .with_help(["grant READ FEATURE on its features and SELECT on their source, or SELECT on the stream"]));
         }
         let (id, title) = object.as_ref().map_or((ROOT, PYTHON.into()), |object| (object.id, titled(object)));
         let applies = |privilege: Privilege| {

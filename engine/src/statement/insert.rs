@@ -10,8 +10,8 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
-use tarn_catalog::Kind;
-use tarn_tables::{Format, Write};
+use tarn_catalog::{Kind, Object};
+use tarn_tables::{Delta, Write};
 use tarn_udtf::convert::into_column;
 use tarn_udtf::planner::{plan_constant, plan_expr};
 use tarn_udtf::syntax::parse_expr;
@@ -19,7 +19,8 @@ use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_n
 
 use super::counted;
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Column, Storage, Table, definition, full_name, titled};
+use crate::session::locked;
+use crate::stored::{Column, Storage, Table, definition, full_name};
 
 pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let plain = insert.or.is_none()
@@ -33,30 +34,33 @@ pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     };
     let name = Name::try_from(name)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let read_only = |why: &str| Err(name.error(format!("{} is read-only: {why}", titled(&object))));
-    let table: Table =
-        if object.kind == Kind::View { return read_only("only a table takes rows") } else { definition(&object)? };
-    match &table.storage {
-        Storage::Offline { .. } => return read_only("its materialization writes it"),
-        Storage::External(files) if files.format != Some(Format::Delta) => {
-            return read_only("only a Delta table takes rows; COPY writes files");
-        }
-        _ => {}
-    }
-
-    let delta = names.delta(&table).await?;
+    let delta = names.own_delta(&object).await.map_err(|error| error.at(name.position))?;
     let listed = insert.columns.iter().map(Name::try_from).collect::<Result<Vec<_>>>()?;
-    let rows = rows_for(names, query, &delta.schema()?, &table.columns, &listed)
-        .await
-        .map_err(|error| error.at(name.position))?;
-    let (_, count) = delta
-        .write(&names.context.state, rows, if insert.overwrite { Write::Overwrite } else { Write::Append })
-        .await?;
+    let rows = rows_for(names, query, &delta.schema()?, &definition::<Table>(&object)?.columns, &listed).await;
+    let rows = rows.map_err(|error| error.at(name.position))?;
+    let count = append(names, &object, &delta, rows, insert.overwrite).await?;
+    Ok(Outcome::Done(format!("inserted {} into {}", counted(count, "row"), full_name(&object))))
+}
+
+/// Commits `rows` to the table `object`, and returns their number.
+pub async fn append(
+    names: &Resolver<'_>,
+    object: &Object,
+    delta: &Delta,
+    rows: LogicalPlan,
+    overwrite: bool,
+) -> Result<u64> {
+    let write = match overwrite {
+        true => Write::Overwrite,
+        false if locked(&names.context.plans).contains_key(&object.id) => Write::Extend,
+        false => Write::Append,
+    };
+    let count = delta.write(&names.context.state, rows, write).await?;
     // Rows that went into a folder that was replaced meanwhile are in no table.
-    if names.context.read(|objects| objects.get(object.id))?.is_none_or(|now| now.revision != object.revision) {
+    if names.context.is_outdated(object) && matches!(definition::<Table>(object)?.storage, Storage::Managed { .. }) {
         return Err(crate::objects::conflict());
     }
-    Ok(Outcome::Done(format!("inserted {} into {}", counted(count, "row"), full_name(&object))))
+    Ok(count)
 }
 
 /// A column for each of the table's: the `listed` ones, or else all, from `query`, and the rest
@@ -74,9 +78,7 @@ pub async fn rows_for(
         .collect::<Result<Vec<_>>>()?;
     let given = if listed.is_empty() { (0..table.fields().len()).collect() } else { given };
     distinct_names(given.iter().map(|&index| table.field(index).name()))?;
-    let default = |field: &Field| {
-        declared.iter().find(|column| same_name(&column.name, field.name()))?.default.as_deref().map(parse_expr)
-    };
+    let default = |field: &Field| default_of(declared, field);
 
     let rows = match constant_rows(&names.context.state, &query, &table.project(&given)?, &default)? {
         Some(rows) => LogicalPlanBuilder::scan(
@@ -88,6 +90,22 @@ pub async fn rows_for(
         None => names.query(numbered(query)).await?,
     };
     check_width(rows.schema().fields().len(), given.len())?;
+    completed(names, rows, table, declared, &given)
+}
+
+pub fn default_of(declared: &[Column], field: &Field) -> Option<Result<ast::Expr>> {
+    declared.iter().find(|column| same_name(&column.name, field.name()))?.default.as_deref().map(parse_expr)
+}
+
+/// `rows`, which have the `given` columns of the table, with the defaults of the rest.
+pub fn completed(
+    names: &Resolver<'_>,
+    rows: LogicalPlan,
+    table: &SchemaRef,
+    declared: &[Column],
+    given: &[usize],
+) -> Result<LogicalPlan> {
+    let default = |field: &Field| default_of(declared, field);
     let columns = table.fields().iter().enumerate().map(|(index, field)| {
         let value = match (given.iter().position(|&column| column == index), default(field)) {
             (Some(position), _) => Expr::from(rows.schema().qualified_field(position)),
@@ -117,7 +135,7 @@ fn numbered(mut query: Box<Query>) -> Box<Query> {
     query
 }
 
-fn check_width(values: usize, columns: usize) -> Result<()> {
+pub fn check_width(values: usize, columns: usize) -> Result<()> {
     if values == columns {
         Ok(())
     } else {
@@ -162,7 +180,7 @@ fn constant_rows(
 }
 
 /// A number with all its digits, where it goes into a decimal. As a float it would keep only 17.
-fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
+pub fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
     let text = field.data_type().is_decimal().then(|| expr.to_string())?;
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
     let (digits, scale) = (format!("{whole}{fraction}").parse::<i128>().ok()?, i8::try_from(fraction.len()).ok()?);

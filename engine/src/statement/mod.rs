@@ -4,10 +4,12 @@ mod columns;
 mod create;
 mod describe;
 mod drop;
+mod edit;
 mod external;
 mod function;
 mod grants;
 mod insert;
+mod maintain;
 mod query;
 mod schema;
 mod settings;
@@ -17,18 +19,21 @@ mod users;
 mod view;
 
 use datafusion::sql::parser::Statement as Stock;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_feature_sql::FeatureStatement;
-use tarn_udtf::syntax::{Parser, parse};
-use tarn_udtf::{Error, Result};
+use tarn_udtf::Result;
+use tarn_udtf::syntax::{Parameters, Parser, parse_with};
 
+pub use self::columns::parse_columns;
+pub use self::create::Slot;
 pub use self::drop::drop_objects;
+pub use self::insert::{append, completed};
+pub use self::maintain::pairs;
 use crate::batches::Reply;
 use crate::context::Context;
+use crate::models::ModelStatement;
 use crate::resolve::Resolver;
-
-/// Statements that users of Databricks will try, and that would get only a syntax error.
-const UNSUPPORTED: [&str; 5] = ["DESCRIBE HISTORY", "OPTIMIZE", "CREATE STREAM", "CREATE MODEL", "CREATE ENDPOINT"];
+use crate::stores::StoreStatement;
+use crate::streams::StreamStatement;
 
 enum Statement {
     Feature(FeatureStatement),
@@ -37,6 +42,11 @@ enum Statement {
     CreateExternal(external::CreateExternal),
     CreateView(view::CreateView),
     CreateFunction(function::CreateFunction),
+    Edit(Box<edit::EditRows>),
+    Maintain(maintain::Maintain),
+    Model(ModelStatement),
+    Store(StoreStatement),
+    Stream(StreamStatement),
     Grant(grants::GrantStatement),
     User(users::UserStatement),
     Drop(drop::DropObjects),
@@ -58,16 +68,15 @@ impl Statement {
             |parser| Ok(function::CreateFunction::parse(parser)?.map(Self::CreateFunction)),
             |parser| Ok(grants::GrantStatement::parse(parser)?.map(Self::Grant)),
             |parser| Ok(users::UserStatement::parse(parser)?.map(Self::User)),
+            |parser| Ok(edit::EditRows::parse(parser)?.map(Box::new).map(Self::Edit)),
+            |parser| Ok(maintain::Maintain::parse(parser)?.map(Self::Maintain)),
+            |parser| Ok(ModelStatement::parse(parser)?.map(Self::Model)),
+            |parser| Ok(StoreStatement::parse(parser)?.map(Self::Store)),
+            |parser| Ok(StreamStatement::parse(parser)?.map(Self::Stream)),
             |parser| Ok(drop::DropObjects::parse(parser)?.map(Self::Drop)),
             |parser| Ok(show::Show::parse(parser)?.map(Self::Show)),
             |parser| Ok(describe::Describe::parse(parser)?.map(Self::Describe)),
         ];
-        if let Some(words) = UNSUPPORTED
-            .iter()
-            .find(|words| parser.sees(0, words) && matches!(parser.peek(words.split(' ').count()), Token::Word(_)))
-        {
-            return Err(Error::new(format!("{words} is not supported")).at(parser.position()));
-        }
         readers.iter().find_map(|read| read(parser).transpose()).unwrap_or_else(|| parser.statement().map(Self::Stock))
     }
 
@@ -81,6 +90,11 @@ impl Statement {
                 | Self::CreateExternal(_)
                 | Self::CreateView(_)
                 | Self::CreateFunction(_)
+                | Self::Edit(_)
+                | Self::Maintain(_)
+                | Self::Model(_)
+                | Self::Store(_)
+                | Self::Stream(_)
                 | Self::Grant(_)
                 | Self::Drop(_)
                 | Self::Show(_)
@@ -91,8 +105,9 @@ impl Statement {
 }
 
 /// Parses and runs one statement.
-pub async fn run(context: &Context, text: &str) -> Result<Reply> {
-    let (names, statement) = (&Resolver::new(context, context.caller()?), parse(text, Statement::parse)?);
+pub async fn run(context: &Context, text: &str, parameters: &Parameters) -> Result<Reply> {
+    let (names, statement) =
+        (&Resolver::new(context, context.caller()?), parse_with(text, parameters, Statement::parse)?);
     if !statement.has_rules() {
         names.require_admin("run this statement")?;
     }
@@ -105,6 +120,11 @@ pub async fn run(context: &Context, text: &str) -> Result<Reply> {
         Statement::CreateExternal(statement) => statement.run(names).await,
         Statement::CreateView(statement) => statement.run(names).await,
         Statement::CreateFunction(statement) => statement.run(names).await,
+        Statement::Edit(statement) => statement.run(names).await,
+        Statement::Maintain(statement) => statement.run(names).await,
+        Statement::Model(statement) => statement.run(names).await,
+        Statement::Store(statement) => statement.run(names).await,
+        Statement::Stream(statement) => statement.run(names).await,
         Statement::Drop(statement) => statement.run(names),
         Statement::Show(statement) => statement.run(names),
         Statement::Describe(statement) => statement.run(names).await,
@@ -114,6 +134,6 @@ pub async fn run(context: &Context, text: &str) -> Result<Reply> {
 }
 
 /// `1 row` or `2 rows`.
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -56,8 +56,9 @@ fn unsupported(text: &str) -> Error {
 }
 
 async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Outcome> {
-    let target = names.locate(&statement.target)?;
-    if target.starts_with(names.context.table_folder(""))
+    let location = names.locate(&statement.target)?;
+    let target = location.to_path();
+    if target.starts_with(names.context.table_folder("").to_path())
         || (target.parent() == Some(&names.context.warehouse().folder)
             && target.extension().is_some_and(|extension| extension == "db"))
     {
@@ -98,6 +99,6 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
     {
         copy.options.entry(key.into()).or_insert(value.into());
     }
-    let count = copy_to(&names.context.state, copy, &target).await?;
+    let count = copy_to(&names.context.state, copy, &location).await?;
     Ok(Outcome::Done(format!("wrote {} to {shown}", counted(count, "row"))))
 }

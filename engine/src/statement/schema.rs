@@ -6,7 +6,7 @@ use tarn_udtf::{Error, Name, Outcome, Result, same_name};
 
 use crate::objects::already_exists;
 use crate::resolve::{INFORMATION_SCHEMA, Resolver};
-use crate::stored::{full_name, titled};
+use crate::stored::{Container, full_name, titled, to_json};
 
 pub enum SchemaStatement {
     Create {
@@ -14,6 +14,7 @@ pub enum SchemaStatement {
         creation: Creation,
         name: Name,
         comment: Option<String>,
+        location: Option<String>,
     },
     /// Without a kind, a schema if there is one of that name, and else a catalog.
     Use(Option<Kind>, Name),
@@ -36,18 +37,21 @@ impl SchemaStatement {
             if creation.replace || creation.temporary {
                 return Err(name.error(format!("a {kind} can be neither TEMP nor replaced")));
             }
-            if parser.sees(0, "LOCATION") {
-                return Err(Error::new("a schema's tables are kept in the warehouse; LOCATION is not supported")
-                    .at(parser.position()));
-            }
-            return Ok(Some(Self::Create { kind, creation, name, comment }));
+            let _ = parser.sees(1, "LOCATION") && parser.take("MANAGED");
+            let location = if kind == Kind::Schema { parser.string_after("LOCATION")? } else { None };
+            let comment = comment.map_or_else(|| parser.string_after("COMMENT"), |comment| Ok(Some(comment)))?;
+            return Ok(Some(Self::Create { kind, creation, name, comment, location }));
         }
         Ok(None)
     }
 
     pub fn run(self, names: &Resolver) -> Result<Outcome> {
         match self {
-            Self::Create { kind, creation, name, comment } => create(names, kind, creation, &name, comment),
+            Self::Create { kind, creation, name, comment, location } => {
+                let container =
+                    location.map(|location| to_json(&Container { location: names.locate(&location)? })).transpose()?;
+                create(names, kind, creation, &name, comment, container.unwrap_or_default())
+            }
             Self::Use(kind, name) => {
                 let is_catalog = || {
                     Ok::<_, Error>(
@@ -70,11 +74,18 @@ impl SchemaStatement {
     }
 }
 
-fn create(names: &Resolver, kind: Kind, creation: Creation, name: &Name, comment: Option<String>) -> Result<Outcome> {
+fn create(
+    names: &Resolver,
+    kind: Kind,
+    creation: Creation,
+    name: &Name,
+    comment: Option<String>,
+    definition: String,
+) -> Result<Outcome> {
     if kind == Kind::Schema && same_name(name.base(), INFORMATION_SCHEMA) {
         return Err(name.error("every catalog has an information_schema already"));
     }
-    let draft = names.context.draft(names.parent(kind, name, false)?, kind, name.base(), comment, String::new());
+    let draft = names.context.draft(names.parent(kind, name, false)?, kind, name.base(), comment, definition);
     names.require_place(kind, draft.parent, None).map_err(|error| error.at(name.position))?;
     let status = names.context.commit(|objects| match objects.find(draft.parent, kind, &draft.name)? {
         Some(old) if creation.if_absent => Ok(format!("{} exists already", titled(&old))),

@@ -43,7 +43,7 @@ impl Show {
         } else if parser.sees(0, "datafusion") {
             Self::Settings(Some(parser.name()?))
         } else {
-            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, OPERATORS, GRANTS, USERS, CREATE, ALL or a setting"));
+            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, RUNS, STREAMS, MODELS, ENDPOINTS, ONLINE STORES, TBLPROPERTIES, OPERATORS, GRANTS, USERS, CREATE, ALL or a setting"));
         }))
     }
 

@@ -1,5 +1,6 @@
 //! `CREATE TABLE`
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
@@ -8,14 +9,14 @@ use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
-use tarn_tables::{Delta, Write, storable};
+use tarn_tables::{Delta, Design, storable};
 use tarn_udtf::syntax::{Creation, Parser};
 use tarn_udtf::{Error, Name, Outcome, Result};
 
 use super::columns::{check_defaults, parse_columns};
-use super::counted;
 use super::create::Slot;
 use super::insert::rows_for;
+use super::{counted, pairs};
 use crate::resolve::Resolver;
 use crate::stored::{Column, Storage, Table, to_json};
 
@@ -24,6 +25,8 @@ pub struct CreateTable {
     name: Name,
     columns: Vec<Column>,
     comment: Option<String>,
+    partition_columns: Vec<String>,
+    properties: BTreeMap<String, String>,
     query: Option<Box<Query>>,
 }
 
@@ -34,18 +37,38 @@ impl CreateTable {
         if creation.temporary {
             return Err(name.error("a table cannot be TEMP").with_help(["write CREATE TEMP VIEW"]));
         }
-        let columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
+        let mut columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
         if parser.take("USING") {
             parser.expect("DELTA").map_err(|error| {
                 error.with_help(["other formats are read with CREATE EXTERNAL TABLE, and written with COPY"])
             })?;
         }
-        let comment = parser.string_after("COMMENT")?;
+        let (mut comment, mut partition_columns, mut properties) = (None, Vec::new(), BTreeMap::new());
+        loop {
+            if parser.sees(0, "COMMENT") {
+                comment = parser.string_after("COMMENT")?;
+            } else if parser.take("TBLPROPERTIES") {
+                properties = pairs(parser)?;
+            } else if parser.sees(0, "LOCATION") {
+                return Err(Error::new("a table's folder is Tarn's to choose")
+                    .with_help(["write CREATE SCHEMA ... LOCATION, or CREATE EXTERNAL TABLE for a table that exists"])
+                    .at(parser.position()));
+            } else if !parser.take("PARTITIONED BY") {
+                break;
+            } else if columns.is_empty() || matches!(parser.peek(2), Token::Comma | Token::RParen) {
+                partition_columns = parser.list(|parser| Ok(parser.identifier()?.base().into()))?;
+            } else {
+                let typed = parse_columns(parser, false)?;
+                partition_columns = typed.iter().map(|column| column.name.clone()).collect();
+                columns.extend(typed);
+                tarn_udtf::distinct_names(columns.iter().map(|column| &column.name))?;
+            }
+        }
         let query = parser.take("AS").then(|| parser.query()).transpose()?;
         if columns.is_empty() && query.is_none() {
             return Err(parser.expected("columns in parentheses, or AS and a query"));
         }
-        Ok(Some(Self { creation, name, columns, comment, query }))
+        Ok(Some(Self { creation, name, columns, comment, partition_columns, properties, query }))
     }
 
     /// The rows go into a new folder, which the catalog then names. So a failure leaves nothing,
@@ -73,23 +96,17 @@ impl CreateTable {
             _ => declared,
         };
 
-        let folder = context.new_folder();
-        let mut delta = Delta::new_at(&context.table_folder(&folder))?;
-        let is_declared = !self.columns.is_empty();
+        let folder = context.new_folder(slot.parent)?;
+        let location = context.table_folder(&folder);
         let definition = to_json(&Table { storage: Storage::Managed { folder }, columns: self.columns })?;
         let empty =
             EmptyRelation { produce_one_row: false, schema: Arc::new(DFSchema::try_from(Arc::clone(&schema))?) };
         let change =
             slot.check(names, self.comment, definition, Vec::new(), Some(LogicalPlan::EmptyRelation(empty))).await?;
-        if is_declared {
-            delta = delta.create(&schema).await?;
-        }
-        let detail = match rows {
-            Some(rows) => {
-                format!(" with {}", counted(delta.write(&context.state, rows, Write::Append).await?.1, "row"))
-            }
-            None => String::new(),
-        };
+        let (partition_columns, properties, user) = (self.partition_columns, self.properties, names.user.name.clone());
+        let design = Design { schema, partition_columns, properties, user };
+        let count = Delta::create(&location, &design, &context.state, rows.as_ref(), None).await?;
+        let detail = rows.map_or(String::new(), |_| format!(" with {}", counted(count, "row")));
         slot.fill(names, &change, &detail)
     }
 }

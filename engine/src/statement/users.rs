@@ -126,7 +126,7 @@ fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
     names.context.commit(|objects| {
         for (user, name) in &users {
             let owned = objects.owned_by(user.name())?;
-            match owned.iter().find(|object| object.kind != Kind::Token) {
+            match owned.iter().find(|object| !matches!(object.kind, Kind::Token | Kind::Flow)) {
                 _ if user.name() == ADMIN => return Err(name.error("the admin stays").into()),
                 Some(object) => {
                     return Err(name

@@ -16,13 +16,31 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::collect;
 use tarn_udtf::{Error, Result, column_index, distinct_names};
 
+use crate::Location;
 use crate::files::NULL_PARTITION;
 use crate::store::{create_folder, sync_folder};
 
 /// Runs a planned `COPY`, whose path means `target`, and returns the number of rows.
 ///
 /// The target is a folder if it ends in `/` or the rows are partitioned, and must then be empty.
-pub async fn copy_to(state: &SessionState, mut copy: CopyTo, target: &Path) -> Result<u64> {
+pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> Result<u64> {
+    if let Location::Local(path) = target {
+        return copy_to_disk(state, copy, path).await;
+    }
+    if copy.output_url.ends_with('/') || !copy.partition_by.is_empty() {
+        return Err(Error::new("COPY writes one file to an object store, where a folder could not appear all at once")
+            .with_help(["name a file, or write CREATE TABLE in a schema that has a LOCATION"]));
+    }
+    let ((store, path), staging) = (target.open()?, tempfile::tempdir()?);
+    let staged = staging.path().canonicalize()?.join("rows");
+    let count = copy_to_disk(state, copy, &staged).await?;
+    let mut upload = object_store::buffered::BufWriter::new(store, path);
+    tokio::io::copy(&mut tokio::fs::File::open(staged).await?, &mut upload).await?;
+    tokio::io::AsyncWriteExt::shutdown(&mut upload).await?;
+    Ok(count)
+}
+
+async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> Result<u64> {
     let is_folder = copy.output_url.ends_with('/') || !copy.partition_by.is_empty() || target.is_dir();
     if target.exists()
         && !(if is_folder {

@@ -30,12 +30,16 @@ pub fn holds_floats(data_type: &DataType) -> bool {
 
 /// A table whose scans are never given a filter on a float.
 #[derive(Debug)]
-pub struct NanSafe(pub Arc<dyn TableProvider>);
+pub struct NanSafe {
+    pub table: Arc<dyn TableProvider>,
+    /// Set if it is a whole version of a Delta table.
+    pub delta: Option<crate::Delta>,
+}
 
 #[async_trait]
 impl TableProvider for NanSafe {
     fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.table.schema()
     }
 
     fn table_type(&self) -> TableType {
@@ -50,7 +54,7 @@ impl TableProvider for NanSafe {
                 .iter()
                 .any(|column| schema.field_with_name(&column.name).is_ok_and(|field| holds_floats(field.data_type())))
         };
-        let answers = self.0.supports_filters_pushdown(filters)?.into_iter().zip(filters);
+        let answers = self.table.supports_filters_pushdown(filters)?.into_iter().zip(filters);
         Ok(answers
             .map(|(answer, filter)| if on_floats(filter) { TableProviderFilterPushDown::Unsupported } else { answer })
             .collect())
@@ -63,7 +67,7 @@ impl TableProvider for NanSafe {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = self.0.scan(state, projection, filters, limit).await?;
+        let scan = self.table.scan(state, projection, filters, limit).await?;
         Ok(if scan.schema().fields().iter().any(|field| holds_floats(field.data_type())) {
             NanSafeExec::over(scan)
         } else {

@@ -1,18 +1,24 @@
 //! Where Tarn's rows live: Delta tables, and data files as people really save them.
 //!
-//! - [`Delta`] opens, creates and writes a table. Writes go through `store`, which syncs them.
-//! - [`Files`] turns a path into a scan: `files` finds them and reads Parquet, and `text` reads CSV and JSON.
+//! - A [`Location`] is a place on disk or in an object store. Local writes go through `store`, which syncs them.
+//! - [`Delta`] opens, writes, edits and maintains a table, and tells what changed between two versions.
+//! - [`Files`] turns a location into a scan: `files` finds them and reads Parquet, and `text` reads CSV and JSON.
 //! - [`copy_to`] writes a result as files.
 
 mod copy;
 mod delta;
 mod files;
 mod floats;
+mod location;
 mod store;
 mod text;
 
 pub use copy::copy_to;
-pub use delta::{Delta, Detail, Write, delta_planner, storable};
+pub use delta::{
+    Ages, CHANGE_FEED, Clause, Commit, Delta, Design, Detail, Edit, Edited, FILE_COLUMN, RETENTION, Write,
+    delta_planner, storable,
+};
 pub use files::{Files, Format, extensions};
-pub use store::{SyncedStore, locate};
+pub use location::Location;
+pub use store::{SyncedStore, create_folder, locate, sync_folder};
 pub use text::{TextOptions, text_signatures};

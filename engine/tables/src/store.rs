@@ -25,7 +25,9 @@ pub fn locate(path: &str, directory: &LocalPath) -> tarn_udtf::Result<PathBuf> {
             .ok()
             .and_then(|url| url.to_file_path().ok())
             .ok_or_else(|| refuse("it is not a file URL"))?,
-        (Some(_), _) => return Err(refuse("only local files are supported")),
+        (Some(_), _) => {
+            return Err(refuse("the URLs that Tarn reads start with s3://, gs://, az://, abfss:// or file://"));
+        }
         (_, Some((rest, home))) => home.join(rest),
         _ => directory.join(path),
     };

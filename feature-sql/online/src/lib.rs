@@ -1,28 +1,36 @@
 //! Online stores: the current feature values of each entity, by key.
 //!
-//! A store holds [`Snapshot`]s. One is written whole and never changed; it becomes visible when a
-//! catalog row names it, so readers see one run or the next. Keys and values are opaque bytes.
+//! An [`OnlineStore`] holds [`Set`]s of opaque keys and values, and can write one on condition that
+//! it is in a known state. `snapshot` builds on that alone: a [`Snapshot`] is a set as one run left
+//! it, and becomes visible when a catalog row names it. So every store behaves alike.
 
 mod embedded;
+#[cfg(feature = "redis")]
+mod redis;
+mod snapshot;
 
-pub use embedded::EmbeddedStore;
+pub use self::embedded::EmbeddedStore;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStore;
+pub use self::snapshot::Snapshot;
 
-/// Names one immutable set of values.
+/// Names some keys that are kept, and lost, together.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Snapshot {
+pub struct Set {
     /// The materialization that wrote it.
     pub owner: String,
-    /// The owner's run.
-    pub run: u32,
-    /// Tells it from the run's other snapshots, and from those of a rival attempt at the run.
+    /// Tells it from the owner's other sets.
     pub token: String,
 }
 
-/// What a snapshot holds for some keys.
+/// A key and its value.
+pub type Entry = (Vec<u8>, Vec<u8>);
+
+/// What a set holds for some keys, at one instant.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Found {
-    /// The header that the snapshot was created with.
-    pub header: Vec<u8>,
+    /// What the last write left as the set's state.
+    pub state: Vec<u8>,
     /// For each key, its value if it has one.
     pub values: Vec<Option<Vec<u8>>>,
 }
@@ -30,9 +38,15 @@ pub struct Found {
 /// Why a store could not answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The snapshot is not there, as in a store that was wiped.
+    /// The values are not there, as in a store that was wiped.
     #[error("the online store does not hold these values")]
     Missing,
+    /// Later runs have replaced the values.
+    #[error("later refreshes have replaced these values; read them again")]
+    Superseded,
+    /// The set is not in the state that a write builds on.
+    #[error("the online store is not as the last run left it")]
+    Diverged,
     /// A newer version of Tarn wrote the store.
     #[error("the online store has format version {0}, which needs a newer Tarn")]
     Format(i32),
@@ -41,14 +55,21 @@ pub enum Error {
     Storage(Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// Somewhere to keep snapshots. Each call blocks, and what it wrote is durable when it returns.
+/// Somewhere to keep sets. Each call blocks.
 pub trait OnlineStore: Send + Sync {
-    /// Writes a snapshot whole or not at all. Keys are distinct; `header` describes the values.
-    fn write(&self, snapshot: &Snapshot, header: &[u8], rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<(), Error>;
+    /// Looks up `keys`, none of which is empty.
+    fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error>;
 
-    /// Looks up `keys`.
-    fn read(&self, snapshot: &Snapshot, keys: &[&[u8]]) -> Result<Found, Error>;
+    /// Writes `entries` and the state `next`, all or nothing, if the set's state is `expected`.
+    /// `None` expects no set, and creates it.
+    fn put(&self, set: &Set, expected: Option<&[u8]>, next: &[u8], entries: &[Entry]) -> Result<(), Error>;
 
-    /// Removes the snapshots of `owner` for which `unused` answers true.
-    fn remove(&self, owner: &str, unused: &dyn Fn(&Snapshot) -> bool) -> Result<(), Error>;
+    /// Every entry of a set, in any order.
+    fn scan(&self, set: &Set) -> Result<Vec<Entry>, Error>;
+
+    /// Removes the sets of `owner` for whose token `unused` answers true.
+    fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error>;
+
+    /// Whether a call waits for the network. Such a store is written in smaller steps.
+    fn is_remote(&self) -> bool;
 }

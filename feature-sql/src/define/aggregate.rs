@@ -123,7 +123,7 @@ impl Aggregate {
         matches!(self, Self::First { ignore_nulls: false } | Self::Last { ignore_nulls: false })
     }
 
-    fn gives_array(self) -> bool {
+    pub fn gives_array(self) -> bool {
         matches!(self, Self::FirstN(_) | Self::LastN(_) | Self::FirstDistinct(_) | Self::LastDistinct(_))
     }
 

@@ -10,11 +10,11 @@ use tarn_udtf::planner::{analyzed, folded, plan_expr};
 use tarn_udtf::syntax::parse_expr;
 use tarn_udtf::{Error, Name, Result, distinct_names, row_wise, type_name};
 
-use tarn_windows::Micros;
+use tarn_windows::{Frame, Micros};
 
 use super::definition::{Source, Windowed};
 use crate::host::Host;
-use crate::join::event_time;
+use crate::join::{event_time, holding};
 
 /// The planned relation of a [`Source`].
 pub struct SourcePlan<'a> {
@@ -41,6 +41,21 @@ impl<'a> SourcePlan<'a> {
         let rows = host.plan(source.query()?, &source.bindings).await;
         rows.and_then(|rows| Self::new(host.default_state(), rows))
             .map_err(|error| error.within(format_args!("source {}", source.relation)))
+    }
+
+    /// The same source with other `rows`, which have its columns.
+    pub fn over(&self, rows: LogicalPlan) -> Self {
+        Self { state: self.state, rows }
+    }
+
+    /// The condition that a row's time is in `frame`, in a form that lets a scan skip files.
+    pub fn within(&self, source: &Source, frame: Frame) -> Result<Expr> {
+        let Typed { expr, data_type } = self.time(source)?;
+        let coarse = |t| holding(&data_type, t).map(lit);
+        let from = coarse(frame.start).map(|start| expr.clone().gt_eq(start));
+        let to = coarse(frame.end).map(|end| expr.clone().lt_eq(end));
+        let exact = event_time(expr.clone()).gt_eq(lit(frame.start)).and(event_time(expr).lt(lit(frame.end)));
+        Ok(from.into_iter().chain(to).fold(exact, Expr::and))
     }
 
     pub fn expr(&self, text: &str) -> Result<Typed> {

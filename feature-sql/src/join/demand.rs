@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::{max, min};
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::ScalarValue;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, lit};
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
@@ -12,6 +11,7 @@ use tarn_windows::{Frame, Micros};
 
 use super::Group;
 use super::buckets::Keyed;
+use super::keys::holding;
 
 /// The bits of the key filter: it fits the second-level cache, and helps up to about as many keys.
 const BITS: usize = 1 << 20;
@@ -73,28 +73,8 @@ pub fn span(frames: impl Iterator<Item = Frame>) -> Frame {
 
 /// A condition on a time column that holds for at least the events inside `frame`.
 pub fn predicate(time: &Arc<dyn PhysicalExpr>, data_type: &DataType, frame: Frame) -> Arc<dyn PhysicalExpr> {
-    // The value that an instant falls in, unless the type cannot hold it.
-    let holding = |t: Micros| match data_type {
-        _ if t == Micros::MIN || t == Micros::MAX => None,
-        DataType::Date32 => Some(ScalarValue::Date32(Some(t.div_euclid(86_400_000_000) as i32))),
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            Some(ScalarValue::TimestampSecond(Some(t.div_euclid(1_000_000)), zone.clone()))
-        }
-        DataType::Timestamp(TimeUnit::Millisecond, zone) => {
-            Some(ScalarValue::TimestampMillisecond(Some(t.div_euclid(1000)), zone.clone()))
-        }
-        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            Some(ScalarValue::TimestampMicrosecond(Some(t), zone.clone()))
-        }
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            Some(ScalarValue::TimestampNanosecond(Some(t.checked_mul(1000)?), zone.clone()))
-        }
-        _ => None,
-    };
     let bounds = [(Operator::GtEq, frame.start), (Operator::LtEq, frame.end)];
-    conjunction(
-        bounds.into_iter().filter_map(|(operator, t)| {
-            Some(Arc::new(BinaryExpr::new(Arc::clone(time), operator, lit(holding(t)?))) as _)
-        }),
-    )
+    conjunction(bounds.into_iter().filter_map(|(operator, t)| {
+        Some(Arc::new(BinaryExpr::new(Arc::clone(time), operator, lit(holding(data_type, t)?))) as _)
+    }))
 }

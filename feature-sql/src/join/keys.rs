@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
-use datafusion::common::Result as DfResult;
+use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicrosecondType};
+use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -26,6 +26,27 @@ pub fn instants(times: &ArrayRef, of_events: bool) -> Result<Int64Array> {
         .reinterpret_cast::<Int64Type>();
     let is_date = matches!(times.data_type(), DataType::Date32 | DataType::Date64);
     Ok(if is_date && of_events { instants.unary(|day| day.saturating_add(LAST_OF_DAY)) } else { instants })
+}
+
+/// The value of a time column that an instant falls in, unless its type cannot hold that.
+pub fn holding(data_type: &DataType, t: i64) -> Option<ScalarValue> {
+    match data_type {
+        _ if t == i64::MIN || t == i64::MAX => None,
+        DataType::Date32 => Some(ScalarValue::Date32(Some(t.div_euclid(86_400_000_000) as i32))),
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            Some(ScalarValue::TimestampSecond(Some(t.div_euclid(1_000_000)), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Millisecond, zone) => {
+            Some(ScalarValue::TimestampMillisecond(Some(t.div_euclid(1000)), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
+            Some(ScalarValue::TimestampMicrosecond(Some(t), zone.clone()))
+        }
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
+            Some(ScalarValue::TimestampNanosecond(Some(t.checked_mul(1000)?), zone.clone()))
+        }
+        _ => None,
+    }
 }
 
 /// The [`instants`] of an event's time column, as an expression.

@@ -17,7 +17,7 @@ mod operator;
 mod run;
 
 use datafusion::arrow::datatypes::FieldRef;
-pub use keys::{as_key, event_time, is_time};
+pub use keys::{as_key, event_time, holding, instants, is_time};
 pub use node::{JoinPlanner, join};
 use tarn_windows::Window;
 

@@ -1,25 +1,36 @@
 //! Materializations: feature values computed ahead, into the offline and online stores.
 //!
-//! A run writes all its data first, where no reader looks, and then replaces one
-//! [`Materialization`] record. Readers follow that record.
+//! A `run` writes all its data first, where no reader looks, and then replaces one
+//! [`Materialization`] record. Readers follow that record. It also has the versions of the tables
+//! that the run read, from which `changes` finds what the next run must compute again.
 
-mod codec;
+mod changes;
+mod check;
+mod create;
 mod offline;
 mod online;
+mod report;
 mod run;
 mod syntax;
+mod trigger;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, TimestampMicrosecondArray};
-pub use online::SnapshotReader;
+pub use changes::{SourceState, changed_rows, in_place_of, scans};
+pub use check::check;
+pub use offline::{OfflineRows, WINDOW_END};
+pub use online::Reader;
+pub use report::{Run, describe_materializations, show_runs};
+pub use run::run_if_due;
 use serde::{Deserialize, Serialize};
 pub use syntax::{Materialize, Refresh};
-use tarn_online::Snapshot;
-use tarn_udtf::{Name, Outcome, Result, text_column};
+use tarn_online::{Set, Snapshot};
+use tarn_udtf::{ErrorKind, Name, Result};
 use tarn_windows::Micros;
+pub use trigger::{Trigger, pause};
 
-use crate::define::join;
+use crate::Feature;
+use crate::define::{Windowed, stored};
 use crate::host::Host;
 
 /// A materialization as its last run left it. Its JSON is part of the warehouse format.
@@ -27,7 +38,7 @@ use crate::host::Host;
 pub struct Materialization {
     /// Its full name.
     pub name: Name,
-    /// What its snapshots in the online store belong to. No other materialization ever has it.
+    /// What its sets in the online store belong to. No other materialization ever has it.
     pub uid: String,
     /// The features that it stores, by full name.
     pub features: Vec<Name>,
@@ -35,10 +46,20 @@ pub struct Materialization {
     pub run: u32,
     /// The time that the values stand for.
     pub as_of: Micros,
+    /// When the run began.
+    pub ran_at: Micros,
     /// Its tables; none unless it is `OFFLINE`.
     pub offline: Vec<OfflineTable>,
-    /// Its snapshots; none unless it is `ONLINE`.
-    online: Vec<OnlineSet>,
+    /// Its sets; none unless it is `ONLINE`.
+    pub online: Vec<OnlineSet>,
+    /// The online store, unless it is the embedded one.
+    pub store: Option<String>,
+    /// What runs it, beside `REFRESH`.
+    pub trigger: Option<Trigger>,
+    /// Whether the trigger is off.
+    pub paused: bool,
+    /// When the trigger fires next, if nothing else happens.
+    pub due: Option<Micros>,
 }
 
 /// One of a materialization's read-only tables.
@@ -50,22 +71,28 @@ pub struct OfflineTable {
     pub features: Vec<Name>,
     /// What the run wrote.
     pub version: TableVersion,
+    /// What the run read, if that has versions.
+    pub(crate) source: Option<SourceState>,
 }
 
 /// One state of a table, in the host's terms.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableVersion {
     /// Which table.
-    pub location: String,
+    pub table: String,
     /// Which of its states.
     pub version: u64,
 }
 
-/// The features that share a snapshot, in the order of its values.
+/// The online features of one source and entity, which are kept together.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct OnlineSet {
-    token: String,
-    features: Vec<Name>,
+pub struct OnlineSet {
+    /// Changes whenever the set is computed in full.
+    pub token: String,
+    /// In the order of its values.
+    pub(crate) features: Vec<Name>,
+    /// What the run read, if that has versions. A paused stream stays at it.
+    pub(crate) source: Option<SourceState>,
 }
 
 impl Materialization {
@@ -74,58 +101,42 @@ impl Materialization {
         !self.online.is_empty()
     }
 
-    fn snapshot(&self, set: &OnlineSet) -> Snapshot {
-        Snapshot { owner: self.uid.clone(), run: self.run, token: set.token.clone() }
+    /// Whether its values are kept in memory, and follow their source.
+    pub fn is_streaming(&self) -> bool {
+        self.trigger == Some(Trigger::Streaming)
     }
 
-    /// The snapshot that holds a feature, and its place among the values.
-    pub(crate) fn locate(&self, feature: &Name) -> Option<(Snapshot, usize)> {
-        self.online
-            .iter()
-            .find_map(|set| Some((self.snapshot(set), set.features.iter().position(|name| name == feature)?)))
-    }
-
-    /// A row for each feature and store.
-    fn report(&self) -> Result<Outcome> {
-        let mut rows = Vec::new();
-        for feature in &self.features {
-            rows.extend(
-                self.offline
-                    .iter()
-                    .filter(|table| table.features.contains(feature))
-                    .map(|table| (feature, "offline", &table.name)),
-            );
-            rows.extend(self.is_online().then_some((feature, "online", &self.name)));
-        }
-        Outcome::rows([
-            ("feature", text_column(&rows, |row| row.0.base().to_owned())),
-            ("store", text_column(&rows, |row| row.1.to_owned())),
-            ("target", text_column(&rows, |row| row.2.to_string())),
-            ("as_of", instants(rows.iter().map(|_| self.as_of))),
-        ])
+    fn snapshot(&self, token: &str) -> Snapshot {
+        Snapshot { set: Set { owner: self.uid.clone(), token: token.into() }, run: self.run }
     }
 }
 
-fn instants(times: impl Iterator<Item = Micros>) -> ArrayRef {
-    Arc::new(TimestampMicrosecondArray::from_iter_values(times).with_timezone("UTC"))
+/// Features that are stored together.
+pub type Together<'a> = [(&'a Feature, &'a Windowed)];
+
+/// The windowed ones among `features`.
+pub fn together(features: &[Feature]) -> Vec<(&Feature, &Windowed)> {
+    features.iter().filter_map(|feature| Some((feature, feature.windowed()?))).collect()
 }
 
-pub fn show(host: &dyn Host, schema: Option<&Name>) -> Result<Outcome> {
-    let all = host.list_materializations(schema)?;
-    let flags = |flag: fn(&Materialization) -> bool| {
-        Arc::new(all.iter().map(|each| Some(flag(each))).collect::<BooleanArray>()) as ArrayRef
-    };
-    Outcome::rows([
-        ("name", text_column(&all, |each| each.name.base().to_owned())),
-        ("features", text_column(&all, |each| join(each.features.iter().map(Name::base)))),
-        ("offline", flags(|each| !each.offline.is_empty())),
-        ("online", flags(Materialization::is_online)),
-        (
-            "offline_tables",
-            text_column(&all, |each| {
-                (!each.offline.is_empty()).then(|| join(each.offline.iter().map(|table| &table.name)))
-            }),
-        ),
-        ("as_of", instants(all.iter().map(|each| each.as_of))),
-    ])
+/// The features that have these full names.
+pub fn all_stored(host: &dyn Host, names: &[Name]) -> Result<Vec<Feature>> {
+    names.iter().map(|name| stored(host, name)).collect()
+}
+
+/// The features by `key`, in the order in which each key first occurs.
+fn grouped(features: &[Feature], key: impl Fn(&Windowed) -> String) -> Vec<Vec<(&Feature, &Windowed)>> {
+    let (mut groups, mut places) = (Vec::new(), BTreeMap::new());
+    for (feature, windowed) in together(features) {
+        let place = *places.entry(key(windowed)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push((feature, windowed));
+    }
+    groups
+}
+
+/// The materialization that the caller means by `name`.
+fn find(host: &dyn Host, name: &Name) -> Result<Materialization> {
+    let missing = || name.error(format!("materialization {name} does not exist")).with_kind(ErrorKind::Missing);
+    host.materialization(name)?.ok_or_else(missing)
 }

@@ -1,30 +1,121 @@
-//! The rows of an offline table.
+//! The rows of an offline table. Its features share their source, entity, time column, grid and delay.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::ScalarValue;
 use datafusion::functions_nested::expr_fn::gen_series;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
 use tarn_udtf::planner::analyzed;
 use tarn_udtf::{Error, Result};
-use tarn_windows::{Grid, Micros};
+use tarn_windows::{Frame, Grid, Micros};
 
-use super::run::Together;
+use super::Together;
 use crate::define::SourcePlan;
 use crate::host::Host;
 use crate::join::event_time;
-use crate::read::{Labels, column, instant_type, with_windows};
+use crate::read::{Labels, collected, column, instant_type, with_windows};
 
 pub const WINDOW_END: &str = "window_end";
 const END: &str = "#end";
 const TIME: &str = "#time";
 
-/// A row for each entity and boundary up to `as_of` at which some feature's window holds an event.
-/// The features share their source, entity, time column, grid and delay.
-pub async fn rows(host: &dyn Host, features: &Together<'_>, as_of: Micros) -> Result<LogicalPlan> {
-    let (source, window) = (&features[0].1.source, features[0].1.window.to_window());
-    let grid = window.grid.ok_or_else(|| Error::new("a rolling window has no offline table"))?;
-    let plan = SourcePlan::of(host, source).await?;
+/// The most spans of window ends that a run computes apart. Each scans the source.
+const MAX_SPANS: usize = 4;
+
+/// What a run writes to an offline table.
+#[derive(Debug)]
+pub struct OfflineRows {
+    /// The entity columns, `window_end`, and the features. `None` if no row changes.
+    pub rows: Option<LogicalPlan>,
+    /// The stored rows that these replace, if not all.
+    pub replacing: Option<Expr>,
+    /// The place of `window_end` among the columns.
+    pub time_column: usize,
+    /// The latest window end.
+    pub newest: Micros,
+    /// The time between window ends.
+    pub period: Micros,
+}
+
+fn grid(features: &Together) -> Result<Grid> {
+    features[0].1.window.to_window().grid.ok_or_else(|| Error::new("a rolling window has no offline table"))
+}
+
+/// The whole table at `as_of`.
+pub async fn all(
+    host: &dyn Host,
+    plan: &SourcePlan<'_>,
+    features: &Together<'_>,
+    as_of: Micros,
+) -> Result<OfflineRows> {
+    let grid = grid(features)?;
+    let (time_column, newest) = (features[0].1.source.entity.len(), grid.floor(as_of));
+    let rows = Some(rows(host, plan, features, Micros::MIN..=newest).await?);
+    Ok(OfflineRows { rows, replacing: None, time_column, newest, period: grid.period })
+}
+
+/// The windows that have ended after `since`, and those that hold a `changed` row.
+pub async fn changed(
+    host: &dyn Host,
+    plan: &SourcePlan<'_>,
+    features: &Together<'_>,
+    since: Micros,
+    as_of: Micros,
+    changed: Option<LogicalPlan>,
+) -> Result<OfflineRows> {
+    let (grid, source) = (grid(features)?, &features[0].1.source);
+    let (newest, longest) =
+        (grid.floor(as_of), features.iter().filter_map(|(_, own)| own.window.to_window().duration).max());
+    let mut spans = vec![grid.floor(since) + grid.period..=newest];
+    if let Some(changed) = changed {
+        let periods = LogicalPlanBuilder::from(changed).project([floor(grid, event_time(plan.time(source)?.expr))])?;
+        for batch in collected(host, &periods.distinct()?.build()?).await? {
+            let firsts = batch.column(0).as_primitive::<Int64Type>().iter().flatten().map(|start| start + grid.period);
+            spans.extend(firsts.map(|first| first..=grid.floor(first - 1 + longest.unwrap_or(0)).min(newest)));
+        }
+    }
+
+    let (mut all, mut replacing) = (None::<LogicalPlanBuilder>, lit(false));
+    for span in merged(spans, grid.period) {
+        let instant = |time: &Micros| lit(ScalarValue::TimestampMicrosecond(Some(*time), Some("UTC".into())));
+        replacing = replacing
+            .or(column(WINDOW_END).gt_eq(instant(span.start())).and(column(WINDOW_END).lt_eq(instant(span.end()))));
+        let own = rows(host, plan, features, span).await?;
+        all = Some(if let Some(all) = all { all.union(own)? } else { own.into() });
+    }
+    let rows = all.map(LogicalPlanBuilder::build).transpose()?;
+    Ok(OfflineRows { rows, replacing: Some(replacing), time_column: source.entity.len(), newest, period: grid.period })
+}
+
+/// At most [`MAX_SPANS`] separate spans that cover `spans`. The widest gaps stay open.
+fn merged(mut spans: Vec<RangeInclusive<Micros>>, period: Micros) -> Vec<RangeInclusive<Micros>> {
+    let close = |spans: &mut Vec<RangeInclusive<Micros>>, gap: Micros| {
+        spans.dedup_by(|later, span| {
+            let joins = later.start() - span.end() <= gap;
+            *span = *span.start()..=*span.end().max(if joins { later.end() } else { span.end() });
+            joins
+        });
+    };
+    spans.retain(|span| !span.is_empty());
+    spans.sort_by_key(|span| *span.start());
+    close(&mut spans, period);
+    let mut gaps: Vec<Micros> = spans.windows(2).map(|pair| pair[1].start() - pair[0].end()).collect();
+    gaps.sort_unstable();
+    gaps.iter().rev().nth(MAX_SPANS - 1).into_iter().for_each(|&gap| close(&mut spans, gap));
+    spans
+}
+
+/// A row for each entity and boundary among `ends` at which some feature's window holds an event.
+pub async fn rows(
+    host: &dyn Host,
+    plan: &SourcePlan<'_>,
+    features: &Together<'_>,
+    ends: RangeInclusive<Micros>,
+) -> Result<LogicalPlan> {
+    let (source, grid, (from, limit)) = (&features[0].1.source, grid(features)?, ends.into_inner());
     let keys = || source.entity.iter().map(|path| column(path.base()));
 
     // Under one filter, the longest window holds an event wherever any does.
@@ -36,14 +127,14 @@ pub async fn rows(host: &dyn Host, features: &Together<'_>, as_of: Micros) -> Re
     let mut reaches: Option<LogicalPlanBuilder> = None;
     for (duration, filtered) in longest.into_values() {
         // An event at t is in the windows that end after t, up to t + duration.
-        let (time, limit) = (event_time(plan.time(source)?.expr), grid.floor(as_of));
+        let time = event_time(plan.time(source)?.expr);
         let (first, last) = (floor(grid, time.clone()) + lit(grid.period), floor(grid, time + lit(duration)));
+        let first = when(first.clone().gt(lit(from)), first).otherwise(lit(from))?;
         let last = when(last.clone().lt(lit(limit)), last).otherwise(lit(limit))?;
-        let own = plan.entities(source, plan.filter(filtered)?, limit, [first.alias("#first"), last.alias("#last")])?;
-        reaches = Some(match reaches {
-            Some(earlier) => earlier.union(own)?,
-            None => own.into(),
-        });
+        let recent = plan.within(source, Frame { start: from.saturating_sub(duration), end: limit })?;
+        let filter = plan.filter(filtered)?.into_iter().fold(recent, Expr::and);
+        let own = plan.entities(source, Some(filter), limit, [first.alias("#first"), last.alias("#last")])?;
+        reaches = Some(if let Some(earlier) = reaches { earlier.union(own)? } else { own.into() });
     }
     let ends = gen_series(column("#first"), column("#last"), lit(grid.period)).alias(END);
     let labels = reaches
@@ -51,7 +142,8 @@ pub async fn rows(host: &dyn Host, features: &Together<'_>, as_of: Micros) -> Re
         .project(keys().chain([ends]))?
         .unnest_column(datafusion::common::Column::from_name(END))?;
     let as_time = |micros: Expr| cast(cast(micros, DataType::Int64), instant_type());
-    let times = [as_time(column(END)).alias(WINDOW_END), as_time(column(END) + lit(window.delay)).alias(TIME)];
+    let delay = features[0].1.window.to_window().delay;
+    let times = [as_time(column(END)).alias(WINDOW_END), as_time(column(END) + lit(delay)).alias(TIME)];
     let labels = analyzed(host.default_state(), labels.distinct()?.project(keys().chain(times))?.build()?)?;
 
     let rows = with_windows(host, Labels { rows: labels, time: Some(TIME), target: None }, features).await?;

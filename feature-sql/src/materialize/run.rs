@@ -1,6 +1,5 @@
-//! `MATERIALIZE` and `REFRESH`: what may be stored, and one run from start to commit.
+//! One run of a materialization, from its turn to its commit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
@@ -8,125 +7,93 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::sql::sqlparser::ast::{Expr, Spanned};
 use tarn_online::OnlineStore;
+use tarn_udtf::compute::on_thread;
 use tarn_udtf::convert::exactly;
 use tarn_udtf::planner::plan_constant;
-use tarn_udtf::{Error, Name, Outcome, Position, Result, distinct_names};
+use tarn_udtf::{Error, ErrorKind, Name, Outcome, Position, Result, distinct_names};
 use tarn_windows::Micros;
 use uuid::Uuid;
 
-use super::{Materialization, Materialize, OfflineTable, OnlineSet, Refresh, instants, offline, online};
-use crate::Feature;
-use crate::define::{Windowed, join, stored};
+use super::changes::Changed;
+use super::report::instants;
+use super::{
+    Materialization, OfflineTable, OnlineSet, Refresh, Run, SourceState, Together, all_stored, changed_rows, find,
+    grouped, offline, online, trigger,
+};
+use crate::define::{SourcePlan, Windowed, join};
 use crate::host::Host;
-use crate::read::{Needs, find_all, instant_type};
+use crate::read::instant_type;
+use crate::{Feature, Live};
 
-/// The most periods that an offline window may span. Each source row is in that many stored rows.
-const MAX_PERIODS: Micros = 1000;
-
-/// Features that are stored together.
-pub type Together<'a> = [(&'a Feature, &'a Windowed)];
-
-impl Materialize {
-    pub async fn run(self, host: &dyn Host) -> Result<Outcome> {
-        let name = host.full_name(&self.name)?;
-        if host.materialization(&name)?.is_some() {
-            return Err(self
-                .name
-                .error(format!("materialization {name} already exists"))
-                .with_help([format!("REFRESH MATERIALIZATION {name} runs it again")]));
-        }
-        let at = self.features[0].position;
-        let features = self.storable(host, find_all(host, &self.features)?).map_err(|error| error.at(at))?;
-        let first = Materialization {
-            name,
-            uid: Uuid::new_v4().simple().to_string(),
-            features: features.iter().map(|feature| feature.name.clone()).collect(),
-            run: 1,
-            as_of: as_of(host, self.as_of.as_deref(), Micros::MIN)?,
-            offline: Vec::new(),
-            online: Vec::new(),
-        };
-        run(host, first, &features, self.offline, self.online).await
-    }
-
-    /// Those of `listed` that are stored, if all of them can be served as asked.
-    fn storable(&self, host: &dyn Host, listed: Vec<Feature>) -> Result<Vec<Feature>> {
-        let (stored, computed): (Vec<_>, Vec<_>) = listed.into_iter().partition(|feature| feature.windowed().is_some());
-        for feature in computed {
-            let needs = Needs::of(host, vec![feature.clone()])?;
-            let inputs: Vec<&Name> = needs.windowed().into_iter().map(|(input, _)| &input.name).collect();
-            if stored.is_empty() || inputs.iter().any(|input| stored.iter().all(|feature| feature.name != **input)) {
-                let advice =
-                    (!inputs.is_empty()).then(|| format!("materialize what it is derived from: {}", join(inputs)));
-                return Err(Error::new(format!("feature {} is never stored: it is computed on reading", feature.name))
-                    .with_help(advice));
-            }
-        }
-        stored.iter().try_for_each(|feature| self.check(host, feature))?;
-        Ok(stored)
-    }
-
-    fn check(&self, host: &dyn Host, feature: &Feature) -> Result<()> {
-        let name = &feature.name;
-        host.may_materialize(feature)?;
-        if feature.is_temporary() {
-            return Err(Error::new(format!("feature {name} is TEMP, so it cannot be materialized"))
-                .with_help([format!("write REGISTER FEATURE {name} IN schema, then materialize schema.{name}")]));
-        }
-        match feature.windowed().map(|windowed| (windowed.window.duration, windowed.window.period)) {
-            Some((Some(duration), Some(period)))
-                if self.offline && duration.0 > period.0.saturating_mul(MAX_PERIODS) =>
-            {
-                return Err(Error::new(format!(
-                    "the window of feature {name} spans more than the offline limit of {MAX_PERIODS} periods"
-                ))
-                .with_help(["write a longer EVERY, or materialize it ONLINE only"]));
-            }
-            Some((_, None)) if self.offline => {
-                return Err(Error::new(format!(
-                    "feature {name} is ROLLING or LATEST, so it has no boundaries at which to store it offline"
-                ))
-                .with_help(["materialize it ONLINE only, or give it a TUMBLING or SLIDING window"]));
-            }
-            _ => {}
-        }
-        match host.serving(feature)?.filter(|_| self.online) {
-            Some(Materialization { name: other, .. }) => {
-                Err(Error::new(format!("feature {name} is already online, in {other}"))
-                    .with_help([format!("write REFRESH MATERIALIZATION {other}, or drop that first")]))
-            }
-            None => Ok(()),
-        }
-    }
+/// What a run is asked to do.
+pub struct Order<'a> {
+    pub offline: bool,
+    pub online: bool,
+    /// The run to build on, or why there is none.
+    pub last: Result<&'a Materialization, &'static str>,
+    pub cause: &'static str,
 }
 
 impl Refresh {
     pub async fn run(self, host: &dyn Host) -> Result<Outcome> {
-        let last = host
-            .materialization(&self.name)?
-            .ok_or_else(|| self.name.error(format!("materialization {} does not exist", self.name)))?;
-        let features = last.features.iter().map(|name| stored(host, name)).collect::<Result<Vec<_>>>()?;
-        features.iter().try_for_each(|feature| host.may_materialize(feature))?;
-        let (offline, online) = (!last.offline.is_empty(), last.is_online());
-        let next = Materialization {
-            run: last.run + 1,
-            as_of: as_of(host, self.as_of.as_deref(), last.as_of)?,
-            online: Vec::new(),
-            ..last
-        };
-        run(host, next, &features, offline, online).await
+        let _lease = host.lease(&find(host, &self.name)?, true).await?;
+        let last = find(host, &self.name)?;
+        if last.is_streaming() && self.as_of.is_some() {
+            return Err(self.name.error("a STREAMING materialization is always as of the moment of reading"));
+        }
+        let as_of = as_of(host, self.as_of.as_deref(), last.as_of)?;
+        refresh(host, &last, as_of, self.is_full, "REFRESH").await?.targets()
     }
 }
 
+/// Runs the materialization with this full name if its trigger says so and no other process is at
+/// it. Returns whether it is now up to date with its trigger.
+pub async fn run_if_due(host: &dyn Host, known: &Materialization) -> Result<bool> {
+    if trigger::is_backing_off(host, known)? {
+        return Ok(false);
+    }
+    if !trigger::is_due(host, known).await {
+        return Ok(true);
+    }
+    let Some(_lease) = host.lease(known, false).await? else { return Ok(false) };
+    let cause = known.trigger.as_ref().map_or("", trigger::Trigger::keyword);
+    match find(host, &known.name) {
+        // Another process had its turn in between.
+        Ok(last) if last.run != known.run || last.paused || trigger::is_backing_off(host, known)? => Ok(false),
+        Ok(last) => refresh(host, &last, as_of(host, None, last.as_of)?, false, cause).await.map(|_| true),
+        Err(error) => host.report(&known.name, &Run::failed(host, cause, &error)).and(Err(error)),
+    }
+}
+
+async fn refresh(
+    host: &dyn Host,
+    last: &Materialization,
+    as_of: Micros,
+    is_full: bool,
+    cause: &'static str,
+) -> Result<Materialization> {
+    let attempt = async {
+        let features = all_stored(host, &last.features)?;
+        features.iter().try_for_each(|feature| host.may_materialize(feature))?;
+        let next = Materialization { run: last.run + 1, as_of, ran_at: host.now().max(last.ran_at), ..last.clone() };
+        let (offline, online) = (!last.offline.is_empty(), last.is_online());
+        run(host, next, &features, Order { offline, online, last: if is_full { Err("FULL") } else { Ok(last) }, cause })
+            .await
+    };
+    // What stopped the run may stop its report too, and the caller needs the former.
+    attempt.await.inspect_err(|error| drop(host.report(&last.name, &Run::failed(host, cause, error))))
+}
+
 /// The time of a run: as written, or else now.
-fn as_of(host: &dyn Host, written: Option<&Expr>, last: Micros) -> Result<Micros> {
+pub fn as_of(host: &dyn Host, written: Option<&Expr>, last: Micros) -> Result<Micros> {
     let Some(written) = written else { return Ok(host.now().max(last)) };
     let refuse = |error: Error| error.within("AS OF").at(Position::of(written.span()));
     let value = plan_constant(host.default_state(), written.clone())
         .and_then(|value| exactly(&value.to_array()?, &instant_type()))
         .map_err(refuse)?;
-    let shown =
-        |time: Micros| array_value_to_string(&instants([time].into_iter()), 0).unwrap_or_else(|_| time.to_string());
+    let shown = |time: Micros| {
+        array_value_to_string(&instants([Some(time)].into_iter()), 0).unwrap_or_else(|_| time.to_string())
+    };
     match value.as_primitive::<TimestampMicrosecondType>().iter().flatten().next() {
         None => Err(refuse(Error::new("it cannot be NULL"))),
         Some(time) if time > host.now() => Err(refuse(Error::new(format!("{} is in the future", shown(time))))),
@@ -137,82 +104,159 @@ fn as_of(host: &dyn Host, written: Option<&Expr>, last: Micros) -> Result<Micros
     }
 }
 
-/// Computes and commits `next`, which still has the previous run's offline tables.
-async fn run(
+/// Computes and commits `next`, which still has the tables and sets of the run before.
+pub async fn run(
     host: &dyn Host,
     mut next: Materialization,
     features: &[Feature],
-    offline: bool,
-    online: bool,
-) -> Result<Outcome> {
+    order: Order<'_>,
+) -> Result<Materialization> {
     let source = |windowed: &Windowed| {
         format!("{} {}", windowed.source.relation_key(), join(&windowed.source.entity).to_lowercase())
     };
-    if offline {
-        let table = |windowed: &Windowed| {
-            let window = windowed.window.to_window();
-            format!("{} {} {:?} {}", source(windowed), windowed.source.time.key(), window.grid, window.delay)
-        };
-        let previous = std::mem::take(&mut next.offline);
-        for (index, together) in grouped(features, table).iter().enumerate() {
-            let entity = together[0].1.source.entity.iter().map(Name::base);
-            distinct_names(
-                entity.chain([offline::WINDOW_END]).chain(together.iter().map(|(feature, _)| feature.name.base())),
-            )
-            .map_err(|error| error.within("the offline table"))?;
-            let rows = offline::rows(host, together, next.as_of).await?;
-            let version = host.write_offline(previous.get(index).map(|table| &table.version), rows).await?;
-            let suffix = if index == 0 { "offline".into() } else { format!("offline_{}", index + 1) };
-            let name = Name::new(next.name.qualifier()).child(&format!("{}_{suffix}", next.name.base()));
-            next.offline.push(OfflineTable { name, features: names(together), version });
-        }
+    let table = |windowed: &Windowed| {
+        let window = windowed.window.to_window();
+        format!("{} {} {:?} {}", source(windowed), windowed.source.time.key(), window.grid, window.delay)
+    };
+    let (tables, sets) = (std::mem::take(&mut next.offline), std::mem::take(&mut next.online));
+    let store = (order.online && !next.is_streaming()).then(|| host.online_store(next.store.as_deref())).transpose()?;
+    let mut work =
+        Work { host, order: &order, reasons: Vec::new(), store, owner: next.uid.clone(), written: Vec::new() };
+    for (index, together) in grouped(features, table).iter().enumerate().filter(|_| order.offline) {
+        let suffix = if index == 0 { "offline".into() } else { format!("offline_{}", index + 1) };
+        let name = Name::new(next.name.qualifier()).child(&format!("{}_{suffix}", next.name.base()));
+        let table = work.table(&next, name, together, tables.get(index)).await?;
+        next.offline.push(table);
     }
-
-    let mut written = Uncommitted { store: host.online_store(), owner: next.uid.clone(), tokens: Vec::new() };
-    for together in grouped(features, source).iter().filter(|_| online) {
-        let set = OnlineSet { token: Uuid::new_v4().simple().to_string(), features: names(together) };
-        written.tokens.push(set.token.clone());
-        online::write(host, together, next.as_of, next.snapshot(&set)).await?;
+    for (index, together) in grouped(features, source).iter().enumerate().filter(|_| order.online) {
+        let set = work.set(&next, together, sets.get(index)).await?;
         next.online.push(set);
     }
-    host.commit(&next)?;
-    written.tokens.clear();
+    next.due = trigger::next_due(host, &next, features).await?;
 
-    // The run before this one stays, for the readers that began with it. The run is committed, so
-    // a failure to tidy up is not its failure; the next run tries again.
-    if online {
-        let _ = written.store.remove(&next.uid, &|snapshot| snapshot.run + 1 < next.run);
+    let committed = host.commit(&next, &Run::succeeded(host, order.cause, &next, &work.reasons));
+    // After a failure of the disk, the commit may have got through all the same.
+    if committed.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Storage) {
+        work.written.clear();
     }
-    next.report()
+    committed?;
+    // The sets of the run before stay, for the readers that began with it. The run is committed, so
+    // a failure to tidy up is not its failure; the next run tries again.
+    if let Some(store) = work.store.clone() {
+        let used: Vec<String> = sets.iter().chain(&next.online).map(|set| set.token.clone()).collect();
+        let owner = next.uid.clone();
+        let _ = on_thread(move || Ok(store.remove(&owner, &|token| used.iter().all(|used| used != token)))).await;
+    }
+    Ok(next)
 }
 
-/// The features by `key`, in the order in which each key first occurs.
-fn grouped(features: &[Feature], key: impl Fn(&Windowed) -> String) -> Vec<Vec<(&Feature, &Windowed)>> {
-    let (mut groups, mut places) = (Vec::new(), BTreeMap::new());
-    for (feature, windowed) in features.iter().filter_map(|feature| Some((feature, feature.windowed()?))) {
-        let place = *places.entry(key(windowed)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push((feature, windowed));
-    }
-    groups
+/// A run that has not been committed.
+struct Work<'a> {
+    host: &'a dyn Host,
+    order: &'a Order<'a>,
+    /// Why parts of it were computed in full.
+    reasons: Vec<String>,
+    store: Option<Arc<dyn OnlineStore>>,
+    owner: String,
+    /// The tokens of its new sets, which go if it fails or is cancelled.
+    written: Vec<String>,
 }
 
 fn names(together: &Together) -> Vec<Name> {
     together.iter().map(|(feature, _)| feature.name.clone()).collect()
 }
 
-/// Removes the snapshots of a run that failed or was cancelled.
-struct Uncommitted {
-    store: Arc<dyn OnlineStore>,
-    owner: String,
-    tokens: Vec<String>,
+impl Work<'_> {
+    /// The last run's time, and the rows of the source that have changed since.
+    async fn since(
+        &self,
+        plan: &SourcePlan<'_>,
+        then: Option<&SourceState>,
+        now: &Result<SourceState>,
+    ) -> Result<(Micros, Changed)> {
+        let (last, now) = (self.order.last.map_err(Error::new)?, now.as_ref().map_err(Error::clone)?);
+        let then = then.ok_or_else(|| Error::new("the source had no versions at the last run"))?;
+        Ok((last.as_of, changed_rows(self.host, plan, then, now).await?))
+    }
+
+    /// Whatever stops an incremental attempt, the full one either works or fails for a reason that is real.
+    fn or_in_full<T>(&mut self, attempt: Result<T>) -> Option<T> {
+        let reason = attempt.as_ref().err().map(|error| error.message().to_owned());
+        self.reasons.extend(reason.filter(|reason| !self.reasons.contains(reason)));
+        attempt.ok()
+    }
+
+    async fn table(
+        &mut self,
+        next: &Materialization,
+        name: Name,
+        features: &Together<'_>,
+        last: Option<&OfflineTable>,
+    ) -> Result<OfflineTable> {
+        let (host, source, previous) = (self.host, &features[0].1.source, last.map(|last| &last.version));
+        let columns = source.entity.iter().map(Name::base).chain([offline::WINDOW_END]);
+        distinct_names(columns.chain(features.iter().map(|(feature, _)| feature.name.base())))
+            .map_err(|error| error.within("the offline table"))?;
+        let plan = SourcePlan::of(host, source).await?;
+        let state = SourceState::of(host, source, &plan);
+        let attempt = async {
+            let (since, changed) = self.since(&plan, last.and_then(|last| last.source.as_ref()), &state).await?;
+            let rows = offline::changed(host, &plan, features, since, next.as_of, changed.rows).await?;
+            host.write_offline(&next.name, previous, rows).await
+        };
+        let attempt = attempt.await;
+        let version = match self.or_in_full(attempt) {
+            Some(version) => version,
+            None => {
+                host.write_offline(&next.name, previous, offline::all(host, &plan, features, next.as_of).await?).await?
+            }
+        };
+        Ok(OfflineTable { name, features: names(features), version, source: state.ok() })
+    }
+
+    async fn set(
+        &mut self,
+        next: &Materialization,
+        features: &Together<'_>,
+        last: Option<&OnlineSet>,
+    ) -> Result<OnlineSet> {
+        let (host, source) = (self.host, &features[0].1.source);
+        let plan = SourcePlan::of(host, source).await?;
+        let state = SourceState::of(host, source, &plan);
+        let mut set = OnlineSet {
+            token: Uuid::new_v4().simple().to_string(),
+            features: names(features),
+            source: state.clone().ok(),
+        };
+        let Some(store) = self.store.clone() else {
+            // Each process keeps its own values. Loading them here shows that it can.
+            self.reasons = vec![self.order.last.err().unwrap_or("a stream starts from its history").into()];
+            return Live::default().follow(host, next, &set).await.map(|()| set);
+        };
+        let attempt = async {
+            let (since, changed) = self.since(&plan, last.and_then(|last| last.source.as_ref()), &state).await?;
+            let token = last.map(|last| last.token.clone()).unwrap_or_default();
+            let values = online::changed(host, &plan, features, since, next.as_of, changed.rows).await?;
+            online::amend(Arc::clone(&store), next.snapshot(&token), values).await.map(|()| token)
+        };
+        let attempt = attempt.await;
+        match self.or_in_full(attempt) {
+            Some(token) => set.token = token,
+            None => {
+                let values = online::all(host, &plan, features, next.as_of).await?;
+                self.written.push(set.token.clone());
+                online::write(store, next.snapshot(&set.token), values).await?;
+            }
+        }
+        Ok(set)
+    }
 }
 
-impl Drop for Uncommitted {
+impl Drop for Work<'_> {
     fn drop(&mut self) {
-        if !self.tokens.is_empty() {
+        if let Some(store) = self.store.as_ref().filter(|_| !self.written.is_empty()) {
             // What is left takes space and nothing else: no record names it.
-            let _ = self.store.remove(&self.owner, &|snapshot| self.tokens.contains(&snapshot.token));
+            let _ = store.remove(&self.owner, &|token| self.written.iter().any(|written| written == token));
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use datafusion::sql::sqlparser::ast::Expr;
 use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Result};
+use tarn_udtf::{Name, Result};
 
+use super::Trigger;
 use crate::read::parse_pattern;
 
 #[derive(Debug)]
@@ -12,6 +13,8 @@ pub struct Materialize {
     pub name: Name,
     pub offline: bool,
     pub online: bool,
+    pub store: Option<Name>,
+    pub trigger: Option<Trigger>,
     pub as_of: Option<Box<Expr>>,
 }
 
@@ -23,31 +26,28 @@ impl Materialize {
         parser.expect("INTO")?;
         let name = parser.name()?;
         let (offline, online) = (parser.take("OFFLINE"), parser.take("ONLINE"));
+        let store = (online && parser.take("STORE")).then(|| parser.identifier()).transpose()?;
         let offline = offline || parser.take("OFFLINE");
-        if parser.sees(0, "STORE") {
-            return Err(Error::new("there is no online store but the embedded one")
-                .with_help(["leave out STORE"])
-                .at(parser.position()));
-        }
-        if parser.sees(0, "TRIGGER") {
-            return Err(Error::new("triggers are not supported")
-                .with_help([format!(
-                    "leave out TRIGGER, and run REFRESH MATERIALIZATION {name} when the values should move on"
-                )])
-                .at(parser.position()));
+        let trigger = parser.take("TRIGGER").then(|| Trigger::parse(parser)).transpose()?;
+        let as_of = parse_as_of(parser)?;
+        if trigger == Some(Trigger::Streaming) && (offline || store.is_some() || as_of.is_some()) {
+            return Err(name
+                .error("STREAMING values are online only, in the embedded store, and as of the moment of reading")
+                .with_help([format!("write INTO {name} ONLINE TRIGGER STREAMING")]));
         }
         if !offline && !online {
             return Err(name
                 .error("the materialization names no store")
                 .with_help([format!("write OFFLINE, ONLINE or both after INTO {name}")]));
         }
-        Ok(Self { features, name, offline, online, as_of: parse_as_of(parser)? })
+        Ok(Self { features, name, offline, online, store, trigger, as_of })
     }
 }
 
 #[derive(Debug)]
 pub struct Refresh {
     pub name: Name,
+    pub is_full: bool,
     pub as_of: Option<Box<Expr>>,
 }
 
@@ -56,9 +56,7 @@ impl Refresh {
     pub fn parse(parser: &mut Parser) -> Result<Self> {
         parser.expect("MATERIALIZATION")?;
         let name = parser.name()?;
-        // Every refresh recomputes in full.
-        parser.take("FULL");
-        Ok(Self { name, as_of: parse_as_of(parser)? })
+        Ok(Self { name, is_full: parser.take("FULL"), as_of: parse_as_of(parser)? })
     }
 }
 

@@ -71,5 +71,5 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
     let rows = analyzed(host.default_state(), labels.unwrap_or(LogicalPlanBuilder::empty(false)).build()?)?;
     let schema = Arc::clone(rows.schema().inner());
     let rows = with_windows(host, Labels { rows, time: Some(leading.time.base()), target: None }, &features).await?;
-    needs.finish(host, rows, &schema, &(0..schema.fields().len()).collect::<Vec<_>>(), None)
+    needs.finish(host.default_state(), rows, &schema, &(0..schema.fields().len()).collect::<Vec<_>>(), None)
 }

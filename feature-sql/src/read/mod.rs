@@ -1,20 +1,28 @@
 //! The table functions that read features.
 
 mod compute;
+mod lookup;
 mod needs;
+mod offline;
 mod online;
 mod training_set;
 mod windows;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Column, ScalarValue};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use futures::TryStreamExt;
+pub use lookup::OnlineLookup;
 pub use needs::Needs;
 use tarn_udtf::function::Call;
 use tarn_udtf::syntax::{Parser, parse};
 use tarn_udtf::{Error, Name, Result, Signature};
-pub use windows::{Labels, with_windows};
+pub use training_set::scoring_set;
+pub use windows::{Labels, events_of, with_windows};
 
 use crate::Feature;
 use crate::host::Host;
@@ -51,7 +59,7 @@ pub async fn plan_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPla
     let plan = match signature.name.as_str() {
         "training_set" => training_set::plan(host, &arguments, &needs).await,
         "compute_features" => compute::plan(host, &arguments, &needs).await,
-        _ => online::plan(host, &arguments, &needs),
+        _ => online::plan(host, &arguments, &needs).await,
     };
     plan.map(Some)
 }
@@ -97,4 +105,15 @@ pub fn instant_type() -> DataType {
 /// A column of a plan that has no qualifiers. Unlike `col`, this does not parse the name.
 pub fn column(name: impl Into<String>) -> Expr {
     Expr::Column(Column::from_name(name))
+}
+
+/// Starts a plan in the state that definitions run in.
+pub async fn streamed(host: &dyn Host, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    let state = host.default_state();
+    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
+}
+
+/// All rows of a plan that has few.
+pub async fn collected(host: &dyn Host, plan: &LogicalPlan) -> Result<Vec<RecordBatch>> {
+    Ok(streamed(host, plan).await?.try_collect().await?)
 }

@@ -1,80 +1,122 @@
-//! `online_features`: each key row with its features as the online store has them.
+//! `online_features`: each key row with its features as the online stores have them.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use tarn_udtf::{Arguments, Binding, Error, Result};
+use tarn_windows::Micros;
 
-use super::Needs;
 use super::windows::key_column;
+use super::{Labels, Needs, with_windows};
+use crate::Feature;
 use crate::host::Host;
 use crate::join::as_key;
-use crate::materialize::{Materialization, SnapshotReader};
+use crate::materialize::Reader;
 
-/// The features that one snapshot supplies.
-struct Lookup {
-    reader: SnapshotReader,
-    /// The input's column for each of the snapshot's keys.
+const NOW: &str = "#now";
+
+/// The readers of the sets that hold the windowed features. Unless `all_live`, a streaming set that
+/// this process does not have in memory gets none.
+pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<Vec<Arc<Reader>>> {
+    let (mut readers, mut held) = (Vec::new(), Vec::new());
+    for (feature, _) in needs.windowed() {
+        if held.contains(&feature.name) {
+            continue;
+        }
+        let found = host.serving(feature)?;
+        let found = found
+            .as_ref()
+            .and_then(|run| Some((run, run.online.iter().find(|set| set.features.contains(&feature.name))?)));
+        let (run, set) = found.ok_or_else(|| {
+            Error::new(format!("feature {} is not online", feature.name))
+                .with_help([format!("write MATERIALIZE FEATURES ({}) INTO name ONLINE", feature.name)])
+        })?;
+        held.extend(set.features.iter().cloned());
+        let reader = match run.is_streaming() {
+            true => host.live(run, set, all_live || run.paused).await?.map(Reader::of_live).transpose()?,
+            false => Some(Reader::open(host, run, set)?),
+        };
+        readers.extend(reader.map(Arc::new));
+    }
+    Ok(readers)
+}
+
+/// Look-ups for the rows of one input.
+pub struct Fetches(Vec<Fetch>);
+
+/// The features that one set supplies.
+struct Fetch {
+    reader: Arc<Reader>,
+    /// The input's column for each of the set's keys.
     keys: Vec<usize>,
-    /// Indices of the snapshot's values.
+    /// Indices of the set's values.
     values: Vec<usize>,
 }
 
-impl Lookup {
-    fn run(&self, input: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let keys = self
-            .keys
-            .iter()
-            .zip(self.reader.keys())
-            .map(|(&column, field)| as_key(input.column(column), field.data_type()));
-        self.reader.read(&keys.collect::<Result<Vec<_>>>()?, &self.values)
+impl Fetches {
+    /// Those of the windowed features that `readers` have.
+    pub fn new(readers: &[Arc<Reader>], needs: &Needs, input: &Schema) -> Result<Self> {
+        let (features, mut fetches) = (needs.windowed(), Vec::new());
+        for reader in readers {
+            let place = |feature: &Feature| reader.values().iter().position(|field| *field.name() == feature.column());
+            let (held, values): (Vec<&Feature>, _) =
+                features.iter().filter_map(|(feature, _)| Some((*feature, place(feature)?))).unzip();
+            let Some(first) = held.first() else { continue };
+            let keys =
+                reader.keys().iter().map(|key| key_column(input, key.name(), key.data_type())).collect::<Result<_>>();
+            let keys = keys.map_err(|error| error.within(format_args!("feature {}", first.name)))?;
+            fetches.push(Fetch { reader: Arc::clone(reader), keys, values });
+        }
+        Ok(Self(fetches))
+    }
+
+    /// The columns of the input, and then those that are looked up.
+    pub fn fields(&self, input: &Schema) -> Vec<Field> {
+        let found = self.0.iter().flat_map(|fetch| fetch.values.iter().map(|&value| &fetch.reader.values()[value]));
+        input.fields().iter().chain(found).map(|field| Field::clone(field).with_nullable(true)).collect()
+    }
+
+    /// The oldest time that the values stand for.
+    pub fn as_of(&self, now: Micros) -> Micros {
+        self.0.iter().filter_map(|fetch| fetch.reader.as_of).min().unwrap_or(now)
+    }
+
+    /// A column for each of the [`Self::fields`].
+    pub fn run(&self, input: &RecordBatch, now: Micros) -> Result<Vec<ArrayRef>> {
+        let mut columns = input.columns().to_vec();
+        for Fetch { reader, keys, values } in &self.0 {
+            let keys =
+                keys.iter().zip(reader.keys()).map(|(&column, field)| as_key(input.column(column), field.data_type()));
+            columns.extend(reader.read(&keys.collect::<Result<Vec<_>>>()?, values, now)?);
+        }
+        Ok(columns)
     }
 }
 
-pub fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
-    let input = arguments.table()?.schema();
-    // Each materialization is read once, so that all its features come from one run.
-    let mut runs: Vec<Materialization> = Vec::new();
-    let mut lookups: Vec<Lookup> = Vec::new();
-    for (feature, _) in needs.windowed() {
-        if !runs.iter().any(|run| run.features.contains(&feature.name)) {
-            runs.push(host.serving(feature)?.ok_or_else(|| {
-                Error::new(format!("feature {} is not online", feature.name))
-                    .with_help([format!("write MATERIALIZE FEATURES ({}) INTO name ONLINE", feature.name)])
-            })?);
-        }
-        let Some((run, (snapshot, value))) = runs.iter().find_map(|run| Some((run, run.locate(&feature.name)?))) else {
-            return Err(Error::new(format!("feature {} is not online", feature.name)));
-        };
-        match lookups.iter_mut().find(|lookup| *lookup.reader.snapshot() == snapshot) {
-            Some(lookup) => lookup.values.push(value),
-            None => {
-                let reader = SnapshotReader::open(host.online_store(), snapshot, &run.name)?;
-                let keys = reader
-                    .keys()
-                    .iter()
-                    .map(|key| key_column(input, key.name(), key.data_type()))
-                    .collect::<Result<_>>();
-                let keys = keys.map_err(|error| error.within(format_args!("feature {}", feature.name)))?;
-                lookups.push(Lookup { reader, keys, values: vec![value] });
-            }
-        }
-    }
+pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
+    let (input, now) = (arguments.table()?.schema(), host.now());
+    let fetches = Fetches::new(&readers(host, needs, false).await?, needs, input)?;
+    let instant = |time| lit(ScalarValue::TimestampMicrosecond(Some(time), Some(Arc::from("UTC"))));
+    let (fields, as_of) = (fetches.fields(input), instant(fetches.as_of(now)).alias("_as_of"));
+    let mut unloaded = needs.windowed();
+    unloaded.retain(|(feature, _)| fields.iter().all(|field| *field.name() != feature.column()));
 
-    let found = lookups.iter().flat_map(|lookup| lookup.values.iter().map(|&value| &lookup.reader.values()[value]));
-    let columns: Vec<Field> = input.fields().iter().chain(found).map(|field| Field::clone(field)).collect();
-    let binding = Binding::new(columns, move |partition| {
+    let binding = Binding::new(fields, move |partition| {
         while let Some(batch) = partition.next_batch()? {
-            let mut columns = batch.columns().to_vec();
-            lookups.iter().try_for_each(|lookup| lookup.run(&batch).map(|values| columns.extend(values)))?;
-            partition.emit(columns)?;
+            partition.emit(fetches.run(&batch, now)?)?;
         }
         Ok(())
     });
-    let oldest = runs.iter().map(|run| run.as_of).min().unwrap_or_else(|| host.now());
-    let as_of = lit(ScalarValue::TimestampMicrosecond(Some(oldest), Some(Arc::from("UTC")))).alias("_as_of");
-    needs.finish(host, binding.plan(arguments)?, input, &(0..input.fields().len()).collect::<Vec<_>>(), Some(as_of))
+    let mut rows = binding.plan(arguments)?;
+    // For one statement, reading a stream's table costs less than taking it into memory.
+    if !unloaded.is_empty() {
+        let columns =
+            rows.schema().columns().into_iter().map(Expr::Column).chain([instant(now).alias(NOW)]).collect::<Vec<_>>();
+        let labels = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
+        rows = with_windows(host, Labels { rows: labels, time: Some(NOW), target: None }, &unloaded).await?;
+    }
+    needs.finish(host.default_state(), rows, input, &Vec::from_iter(0..input.fields().len()), Some(as_of))
 }

@@ -1,10 +1,12 @@
 //! `training_set`: each label row with its features as of its own time.
 
 use datafusion::logical_expr::LogicalPlan;
-use tarn_udtf::{Arguments, Result};
+use tarn_udtf::{Arguments, Result, column_index};
 
-use super::{Labels, Needs, with_windows};
+use super::offline::with_stored_windows;
+use super::{Labels, Needs};
 use crate::host::Host;
+use crate::{Feature, value_type};
 
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     let labels = arguments.table()?;
@@ -20,6 +22,26 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         .collect::<Result<Vec<_>>>()?;
     let kept: Vec<usize> = (0..labels.schema().fields().len()).filter(|index| !excluded.contains(index)).collect();
 
-    let rows = with_windows(host, Labels { rows: labels.rows()?, time, target }, &needs.windowed()).await?;
-    needs.finish(host, rows, labels.schema(), &kept, None)
+    let rows = with_stored_windows(host, Labels { rows: labels.rows()?, time, target }, &needs.windowed()).await?;
+    needs.finish(host.default_state(), rows, labels.schema(), &kept, None)
+}
+
+/// Like `training_set`, where a column of `labels` that is named like a feature replaces it. The
+/// last columns are the features. `time` names the one column to use as the time.
+pub async fn scoring_set(
+    host: &dyn Host,
+    labels: LogicalPlan,
+    features: Vec<Feature>,
+    time: Option<&str>,
+) -> Result<LogicalPlan> {
+    let (needs, input, mut given) =
+        (Needs::of(host, features)?, labels.schema().inner().clone(), std::collections::HashMap::new());
+    for feature in
+        needs.replaceable().filter(|feature| column_index(&input, feature.name.base()).is_ok()).collect::<Vec<_>>()
+    {
+        given.insert(feature.name.key(), value_type(host, feature).await?);
+    }
+    let needs = needs.replacing(given);
+    let rows = with_stored_windows(host, Labels { rows: labels, time, target: None }, &needs.windowed()).await?;
+    needs.finish(host.default_state(), rows, &input, &Vec::from_iter(0..input.fields().len()), None)
 }

@@ -59,6 +59,18 @@ pub async fn with_windows(
     Ok(rows)
 }
 
+/// The columns that features of one source and entity read, and what each does with them.
+pub fn events_of(plan: &SourcePlan, features: &[(&Feature, &Windowed)]) -> Result<(LogicalPlan, Vec<Group>)> {
+    let (source, time) = (&features[0].1.source, Field::new("#time", super::instant_type(), true));
+    let keys =
+        source.entity.iter().zip(plan.entity(source)?).map(|(path, key)| Field::new(path.base(), key.data_type, true));
+    let (labels, mut scan) = (Schema::new(keys.chain([time]).collect::<Vec<_>>()), Scan::new(plan, features)?);
+    for (index, (feature, windowed)) in features.iter().enumerate() {
+        scan.add(index, feature, windowed, &labels, Some("#time"))?;
+    }
+    scan.finish()
+}
+
 /// One source, as its features read it.
 struct Scan<'a> {
     plan: &'a SourcePlan<'a>,

@@ -11,6 +11,8 @@
 //! After sorting, the cost is linear in events plus labels (times their logarithm for
 //! quantiles), however they are spread over keys.
 //!
+//! A stream has no sorted input and no list of labels. Its events go into a [`Tree`] for each key.
+//!
 //! ```
 //! use tarn_windows::{FloatSum, Timeline, Window, slide};
 //!
@@ -27,12 +29,14 @@ mod slide;
 mod state;
 mod subset;
 mod timeline;
+mod tree;
 mod window;
 
 pub use distinct::{Classes, Picks};
-pub use quantile::quantiles;
+pub use quantile::{nearest_rank, quantiles};
 pub use slide::slide;
 pub use state::{ExactSum, FloatSum, Greatest, Moments, State, float_rank};
 pub use subset::Subset;
 pub use timeline::{Span, Timeline};
+pub use tree::{Summary, Tree};
 pub use window::{Frame, Grid, Micros, Window};

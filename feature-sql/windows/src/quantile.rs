@@ -7,6 +7,12 @@ use crate::timeline::Span;
 /// Each level of the tree of counts is this many bits of a class.
 const BITS: usize = 5;
 
+/// Which of `count` values, from 1 and from the least, has `fraction` of them at or below it.
+pub fn nearest_rank(fraction: f64, count: u32) -> u32 {
+    // 0.07 * 100 is a hair above 7, and must not round up to 8.
+    ((fraction * f64::from(count) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u32).clamp(1, count.max(1))
+}
+
 /// For each span, a position whose value is the least that has `fraction` of the span at or below
 /// it (the nearest rank).
 ///
@@ -23,9 +29,7 @@ pub fn quantiles(classes: &Classes, spans: &[Span], fraction: f64) -> Vec<Option
             classes.of[entering.clone()].iter().for_each(|&class| counts[class as usize >> (level * BITS)] += 1);
         }
         results.push((!span.is_empty()).then(|| {
-            // 0.07 * 100 is a hair above 7, and must not round up to 8.
-            let mut rank =
-                ((fraction * f64::from(span.len()) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u32).clamp(1, span.len());
+            let mut rank = nearest_rank(fraction, span.len());
             let mut node = 0;
             for counts in levels.iter().rev() {
                 node <<= BITS;

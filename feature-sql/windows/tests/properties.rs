@@ -107,3 +107,32 @@ fn an_exact_sum_overflows_only_if_its_total_does() {
     assert_eq!(sum(&[i128::MIN, -1]).total(), None);
     assert_eq!(sum(&[i128::MAX, i128::MAX]).to_f64(), 2.0 * i128::MAX as f64);
 }
+
+#[test]
+fn a_tree_folds_what_a_list_would() {
+    let mut seed = 7_u64;
+    let mut below = |limit: i64| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (seed >> 33).cast_signed() % limit
+    };
+    for lateness in [1, 50, 20_000] {
+        let (mut tree, mut list) = (tarn_windows::Tree::<u64>::default(), Vec::new());
+        for now in 0..6000 {
+            let (time, weight) = (now - below(lateness), below(1000).cast_unsigned());
+            tree.insert(time, weight);
+            list.push((time, weight));
+            if below(500) == 0 {
+                let (cutoff, mut drained) = (now - below(3000), 0);
+                tree.drain_before(cutoff, &mut |weight| drained += weight);
+                assert_eq!(
+                    drained,
+                    list.extract_if(.., |(time, _)| *time < cutoff).map(|(_, weight)| weight).sum::<u64>()
+                );
+            }
+            let start = now - below(4000);
+            let frame = tarn_windows::Frame { start, end: start + below(4000) };
+            let inside = list.iter().filter(|(time, _)| (frame.start..frame.end).contains(time));
+            assert_eq!(tree.fold(frame), inside.map(|(_, weight)| *weight).reduce(|a, b| a + b));
+        }
+    }
+}

@@ -38,6 +38,11 @@ impl<'a> Space<'a> {
         Ok(Self { columns, scales: rows.scales(), order: rows.order(), distinct: rows.len() })
     }
 
+    /// What each column is multiplied by before rows are compared.
+    pub fn scales(&self) -> &[f64] {
+        &self.scales
+    }
+
     /// The number of distinct rows.
     pub fn distinct(&self) -> usize {
         self.distinct

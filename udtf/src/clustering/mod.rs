@@ -3,9 +3,11 @@
 mod density;
 mod k_means;
 mod labelling;
+mod model;
 mod numbers;
 mod summaries;
 
+pub use self::model::{FitKMeans, KMeansModel};
 pub use density::{Dbscan, GaussianMixture};
 pub use k_means::KMeans;
 pub use summaries::{KMeansCentroids, KMeansScores};

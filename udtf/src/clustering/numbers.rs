@@ -10,8 +10,9 @@ use crate::convert::decoded;
 use crate::{Arguments, Error, Partition, Result, Signature, type_name};
 
 /// What a NULL counts as.
-#[derive(Clone, Copy, PartialEq)]
-enum Nulls {
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Nulls {
     Zero,
     Mean,
     Error,
@@ -24,7 +25,7 @@ pub struct Selection {
     /// Indices into the table argument. A partition's batches start with these columns.
     pub columns: Vec<usize>,
     pub names: Vec<String>,
-    nulls: Nulls,
+    pub nulls: Nulls,
 }
 
 /// The rows of a partition that take part.

@@ -61,6 +61,12 @@ impl TableArgument {
         Self { plan: Arc::new(plan), schema, partition_by, order_by }
     }
 
+    /// `TABLE(rows)`, with no clauses.
+    pub fn of(rows: LogicalPlan) -> Self {
+        let width = rows.schema().fields().len();
+        Self::new(rows, width, Vec::new(), Vec::new())
+    }
+
     /// Its columns.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema

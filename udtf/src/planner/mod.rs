@@ -38,11 +38,25 @@ use crate::function::Call;
 use crate::semantics::{checked, declared_casts};
 use crate::{Error, Name, Position, Result};
 
+/// Which version of a table to read.
+#[derive(Debug, Clone, Copy)]
+pub enum AsOf {
+    /// The one with this number.
+    Version(u64),
+    /// The latest at this instant, in microseconds since 1970.
+    Time(i64),
+}
+
 /// What the names in a statement stand for.
 #[async_trait]
 pub trait Names: Send + Sync {
     /// A table or a view.
     async fn table(&self, name: &Name) -> Result<LogicalPlan>;
+
+    /// An earlier version of a table.
+    async fn table_at(&self, _name: &Name, _at: AsOf) -> Result<LogicalPlan> {
+        Err(Error::new("these tables keep no earlier versions"))
+    }
 
     /// `FROM 'path'`
     async fn file(&self, path: &str) -> Result<LogicalPlan>;
@@ -81,6 +95,7 @@ pub fn plan_statement<'a>(
         while let Some((request, reply)) = inbox.recv().await {
             let answer = match request {
                 Request::Table(name) => names.table(&name).await,
+                Request::TableAt(name, at) => names.table_at(&name, at).await,
                 Request::File(path) => names.file(&path).await,
                 Request::Call(call) => names.call(call).await,
             };

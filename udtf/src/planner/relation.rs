@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::common::{DFSchema, Result as DfResult, TableReference};
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, Result as DfResult, ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -12,15 +13,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSourc
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, Spanned, TableFactor};
 use tokio::sync::{mpsc, oneshot};
 
+use super::AsOf;
 use super::fold::Aliases;
 use super::spelling::{folded, spellings};
 use crate::compute::cancelled;
+use crate::convert::exactly;
 use crate::function::{Argument, Call, TableArgument, Value};
 use crate::syntax::table_argument;
 use crate::{Error, Name, Position, Result};
 
 pub enum Request {
     Table(Name),
+    TableAt(Name, AsOf),
     File(String),
     Call(Call),
 }
@@ -77,7 +81,7 @@ impl Relations {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 return unsupported("TABLESAMPLE");
             }
-            TableFactor::Table { version: Some(_), .. } => return unsupported("reading an earlier version of a table"),
+
             TableFactor::Table { with_ordinality: true, .. } => return unsupported("WITH ORDINALITY"),
             TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
                 return unsupported("PARTITION after a table");
@@ -87,7 +91,12 @@ impl Relations {
             _ => return Ok(None),
         };
         let name = Name::try_from(written)?;
+        let version = if let TableFactor::Table { version, .. } = relation { version.as_ref() } else { None };
         let request = match (arguments, path(written)) {
+            (None, None) if let Some(version) = version => Request::TableAt(name.clone(), self.as_of(version)?),
+            _ if version.is_some() => {
+                return Err(Error::new("only a table of the catalog has versions to choose from"));
+            }
             (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => return Ok(None),
             (Some(arguments), _) => {
                 let arguments =
@@ -106,7 +115,7 @@ impl Relations {
             }
         };
         let qualifier = match request {
-            Request::Table(_) => context.object_name_to_table_reference(written.clone())?,
+            Request::Table(_) | Request::TableAt(..) => context.object_name_to_table_reference(written.clone())?,
             _ => TableReference::bare(name.base()),
         };
         let plan = match folded(self.ask(request)?)? {
@@ -117,6 +126,20 @@ impl Relations {
             plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
         };
         Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone())))))
+    }
+
+    fn as_of(&self, version: &ast::TableVersion) -> Result<AsOf> {
+        let (expr, data_type) = match version {
+            ast::TableVersion::VersionAsOf(expr) => (expr, DataType::UInt64),
+            ast::TableVersion::TimestampAsOf(expr) => (expr, DataType::Timestamp(TimeUnit::Microsecond, None)),
+            _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
+        };
+        let value = exactly(&super::plan_constant(&self.state, expr.clone())?.to_array()?, &data_type);
+        match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
+            ScalarValue::UInt64(Some(version)) => Ok(AsOf::Version(version)),
+            ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(AsOf::Time(time)),
+            _ => Err(Error::new("AS OF cannot be NULL")),
+        }
     }
 
     fn argument(&self, argument: &FunctionArg, context: &mut dyn RelationPlannerContext) -> Result<Argument> {

@@ -1,5 +1,6 @@
 //! Table functions written in Python, run in child processes.
 
+mod mlflow;
 mod process;
 
 use std::collections::HashMap;
@@ -8,7 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
-use self::process::{Answer, Process};
+pub use self::mlflow::MlflowModel;
+use self::process::{Answer, Process, Reader};
 use crate::convert::{exactly, into_column};
 use crate::{Arguments, Binding, Partition, Result, Signature, TableFunction, type_name};
 
@@ -71,18 +73,26 @@ struct Call {
     idle: Mutex<Vec<Process>>,
 }
 
+struct Results<'a> {
+    partition: &'a mut Partition,
+    returns: &'a [Field],
+}
+
+impl Reader for Results<'_> {
+    fn is_cancelled(&self) -> bool {
+        self.partition.is_cancelled()
+    }
+
+    fn take(&mut self, rows: RecordBatch) -> Result<()> {
+        let columns = rows.columns().iter().zip(self.returns).map(|(column, field)| into_column(column, field));
+        self.partition.emit(columns.collect::<Result<_>>()?)
+    }
+}
+
 impl Call {
     /// After an error the process is dropped, which kills it.
     fn run(&self, partition: &mut Partition) -> Result<()> {
-        let emit = |partition: &mut Partition, rows: RecordBatch| {
-            partition.emit(
-                rows.columns()
-                    .iter()
-                    .zip(&self.returns)
-                    .map(|(column, field)| into_column(column, field))
-                    .collect::<Result<_>>()?,
-            )
-        };
+        let results = &mut Results { partition, returns: &self.returns };
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let reused = idle().pop();
         let mut process = match reused {
@@ -91,10 +101,10 @@ impl Call {
                 let mut process = Process::start()?;
                 process.send(b'A', Some(&self.arguments))?;
                 process.send(b'S', Some(&self.returned))?;
-                process.answer(partition, emit).map(|_| process)?
+                process.answer(results).map(|_| process)?
             }
         };
-        while let Some(rows) = partition.next_batch()? {
+        while let Some(rows) = results.partition.next_batch()? {
             let columns = rows
                 .schema_ref()
                 .fields()
@@ -102,12 +112,12 @@ impl Call {
                 .map(|field| field.name().as_str())
                 .zip(rows.columns().iter().cloned());
             process.send(b'R', Some(&portable_batch(columns.collect(), rows.num_rows(), HashMap::new())?))?;
-            if process.answer(partition, emit)? == Answer::SkipRest {
+            if process.answer(results)? == Answer::SkipRest {
                 break;
             }
         }
         process.send(b'E', None)?;
-        process.answer(partition, emit)?;
+        process.answer(results)?;
         idle().push(process);
         Ok(())
     }

@@ -11,7 +11,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 
 use crate::compute::cancelled;
-use crate::{Error, Partition, Result};
+use crate::{Error, Result};
 
 /// `python -c` looks for modules in the current folder first, where anyone may have left one.
 const PROGRAM: &str = concat!("import sys; sys.path[:] = filter(None, sys.path)\n", include_str!("worker.py"));
@@ -42,6 +42,12 @@ const PATIENCE: Duration = Duration::from_millis(25);
 pub enum Answer {
     Done,
     SkipRest,
+}
+
+/// Whoever waits for an answer.
+pub trait Reader {
+    fn is_cancelled(&self) -> bool;
+    fn take(&mut self, rows: RecordBatch) -> Result<()>;
 }
 
 /// Killed when it is dropped.
@@ -102,19 +108,15 @@ impl Process {
         Ok(())
     }
 
-    /// Waits for the answer to the last frame, and hands `emit` the rows that come with it.
-    pub fn answer(
-        &mut self,
-        partition: &mut Partition,
-        emit: impl Fn(&mut Partition, RecordBatch) -> Result<()>,
-    ) -> Result<Answer> {
+    /// Waits for the answer to the last frame, and hands `reader` the rows that come with it.
+    pub fn answer(&mut self, reader: &mut impl Reader) -> Result<Answer> {
         loop {
             match self.frames.recv_timeout(PATIENCE) {
-                _ if partition.is_cancelled() => return Err(cancelled()),
+                _ if reader.is_cancelled() => return Err(cancelled()),
                 Ok((b'K', _)) => return Ok(Answer::Done),
                 Ok((b'X', _)) => return Ok(Answer::SkipRest),
                 Ok((b'O', bytes)) => {
-                    StreamReader::try_new(bytes.as_slice(), None)?.try_for_each(|rows| emit(partition, rows?))?
+                    StreamReader::try_new(bytes.as_slice(), None)?.try_for_each(|rows| reader.take(rows?))?
                 }
                 Ok((b'F', message)) => return Err(Error::new(String::from_utf8_lossy(&message))),
                 // A process that the handler started may keep the pipe open.

@@ -217,9 +217,12 @@ class Worker:
         if set(map(len, rows)) != {len(self.schema)}:
             rows = [self.shaped(row) for row in rows]
         columns = [to_column(values, field) for values, field in zip(zip(*rows), self.schema)]
+        self.send_rows(pa.record_batch(columns, schema=self.schema))
+
+    def send_rows(self, batch: Any) -> None:
         stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, self.schema) as writer:
-            writer.write_batch(pa.record_batch(columns, schema=self.schema))
+        with pa.ipc.new_stream(stream, batch.schema) as writer:
+            writer.write_batch(batch)
         self.send(b"O", stream.getvalue())
 
     def shaped(self, row: Any) -> tuple[Any, ...]:
@@ -254,6 +257,10 @@ class Worker:
 
     def partition(self, reader: Any) -> None:
         instance = self.handler()
+        while hasattr(instance, "__batch__"):
+            self.send_rows(pa.record_batch([instance.__batch__(*self.before, reader.read_next_batch())], ["result"]))
+            self.send(b"K")
+            reader = self.receive()
         try:
             while reader is not None:
                 answer = b"K"

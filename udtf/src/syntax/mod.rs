@@ -3,6 +3,7 @@
 mod build;
 mod dialect;
 mod limits;
+mod parameters;
 mod parser;
 mod script;
 pub(crate) mod table_argument;
@@ -10,6 +11,7 @@ mod walk;
 
 pub use build::{call, quoted, select_all, table};
 pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
-pub use parser::{Creation, Parser, Removal, Snippet, parse, parse_expr, parse_query, replace_spans};
+pub use parameters::{Literal, Parameters};
+pub use parser::{Creation, Parser, Removal, Snippet, parse, parse_expr, parse_query, parse_with, replace_spans};
 pub use script::{Script, normalized, split};
 pub use walk::{each_expr, each_relation};

@@ -7,15 +7,22 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 
 use super::dialect::TarnDialect;
 use super::limits::{MAX_NESTING, MAX_STATEMENT_BYTES, check_depth};
+use super::parameters::Parameters;
 use crate::{Error, Name, Position, Result};
 
 /// Reads all of `text`, less any final semicolons, with `read`.
 pub fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    parse_with(text, &Parameters::default(), read)
+}
+
+/// Like [`parse`], with values for the placeholders.
+pub fn parse_with<T>(text: &str, parameters: &Parameters, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     if text.len() > MAX_STATEMENT_BYTES {
         return Err(Error::new(format!("the statement is longer than the limit of {} MiB", MAX_STATEMENT_BYTES >> 20)));
     }
     let dialect = TarnDialect::default();
     let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(ParserError::from)?;
+    let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
     let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map(|token| Position::after(token.span));

@@ -1,55 +1,61 @@
 //! Delta tables.
+//!
+//! delta-rs reads them. Writing is Tarn's own, so that Tarn's rules for values hold: `stage` writes
+//! data files that nothing names yet, and `log` commits them. `write`, `edit` and `maintain` are built
+//! from those two, and `changes` reads the log back.
 
+mod changes;
+mod edit;
+mod log;
+mod maintain;
+mod properties;
+mod stage;
 mod types;
+mod write;
 
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::object_store::prefix::PrefixStore;
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
-use datafusion::parquet::schema::types::ColumnPath;
+use datafusion::common::TableReference;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::physical_planner::ExtensionPlanner;
 use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
-use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake::kernel::transaction::CommitProperties;
-use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use deltalake::operations::write::{SchemaMode, WriteBuilder};
-use deltalake::protocol::SaveMode;
-use deltalake::{DeltaTable, DeltaTableError, StructType, TableProperty};
-use futures::TryStreamExt;
-use tarn_udtf::convert::{check_fits, exactly_expr};
+use deltalake::kernel::Add;
+use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
+use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
+use deltalake::logstore::{StorageConfig, default_logstore};
+use deltalake::table::state::DeltaTableState;
+use deltalake::{DeltaTable, DeltaTableError};
+use futures::StreamExt;
+use object_store::prefix::PrefixStore;
 use tarn_udtf::{Error, ErrorKind, Result, distinct_names};
 
+pub use self::edit::{Clause, Edit, Edited, FILE_COLUMN};
+pub use self::log::Commit;
+pub use self::properties::{CHANGE_FEED, RETENTION};
+pub use self::stage::Ages;
 pub use self::types::storable;
+pub use self::write::{Design, Write};
+use crate::Location;
+use crate::files::DELTA_LOG;
 use crate::floats::NanSafe;
-use crate::store::SyncedStore;
-
-/// How often a commit is tried again after another writer took its version.
-const RETRIES: usize = 1000;
+use crate::location::store_error;
 
 /// The planner for the operators that Delta's writes use. A session that writes must have it.
 pub fn delta_planner() -> Arc<dyn ExtensionPlanner + Send + Sync> {
     DeltaExtensionPlanner::new()
 }
 
-/// One version of a Delta table, or a place for a new one.
+/// One version of a Delta table.
 #[derive(Debug, Clone)]
-pub struct Delta(DeltaTable);
-
-/// What a write does with the rows that are there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Write {
-    /// Keeps them.
-    Append,
-    /// Removes them.
-    Overwrite,
-    /// Removes them, and takes the columns of the new rows.
-    Redefine,
+pub struct Delta {
+    table: DeltaTable,
+    location: Location,
+    /// Whom its commits name.
+    user: Option<String>,
 }
 
 /// Facts about a version of a table.
@@ -61,19 +67,22 @@ pub struct Detail {
     pub files: usize,
     pub bytes: i64,
     pub partition_columns: Vec<String>,
-    pub properties: Vec<(String, String)>,
+    pub properties: BTreeMap<String, String>,
 }
 
-fn failed(error: DeltaTableError) -> Error {
+fn failed(error: impl Into<DeltaTableError>) -> Error {
+    let error = error.into();
     let kind = match &error {
         // An error of the rows' own plan comes back only as text.
         DeltaTableError::Generic(text) if let Some(own) = text.strip_prefix("External error: ") => {
             return Error::new(own);
         }
-        DeltaTableError::VersionAlreadyExists(_) => ErrorKind::Conflict,
-        DeltaTableError::Transaction {
-            source: deltalake::kernel::transaction::TransactionError::CommitConflict(_),
-        } => ErrorKind::Conflict,
+        DeltaTableError::Transaction { source: TransactionError::UnsupportedTableFeatures(features) } => {
+            let names: Vec<String> = features.iter().map(ToString::to_string).collect();
+            return Error::new(format!("the table uses a Delta feature that Tarn cannot honour: {}", names.join(", ")));
+        }
+        DeltaTableError::VersionAlreadyExists(_)
+        | DeltaTableError::Transaction { source: TransactionError::CommitConflict(_) } => ErrorKind::Conflict,
         DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. } => ErrorKind::Storage,
         _ => ErrorKind::Invalid,
     };
@@ -82,58 +91,94 @@ fn failed(error: DeltaTableError) -> Error {
 
 impl Delta {
     /// Whether `folder` holds a Delta table.
-    pub fn is_at(folder: &Path) -> bool {
-        folder.join("_delta_log").is_dir()
+    pub async fn is_at(folder: &Location) -> Result<bool> {
+        if let Location::Local(path) = folder {
+            return Ok(path.join(DELTA_LOG).is_dir());
+        }
+        let (store, log) = folder.join(DELTA_LOG).open()?;
+        Ok(store.list(Some(&log)).next().await.transpose().map_err(store_error)?.is_some())
     }
 
-    /// A place for a new table, which its first write creates.
-    pub fn new_at(folder: &Path) -> Result<Self> {
-        Ok(Self(DeltaTable::new(log_store(folder)?)))
+    /// The place of a table, with no version loaded.
+    fn at(folder: &Location) -> Result<Self> {
+        let unusable = || Error::new(format!("cannot keep a Delta table at {folder}"));
+        // Delta's reader decodes the path once more than its writer does.
+        let is_escape = |three: &[u8]| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+        if folder.to_string().as_bytes().windows(3).any(is_escape) {
+            return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
+        }
+        let (url, (root, prefix)) = (folder.folder_url().ok_or_else(unusable)?, folder.open()?);
+        let log = default_logstore(
+            Arc::new(PrefixStore::new(Arc::clone(&root), prefix)),
+            root,
+            &url,
+            &StorageConfig::default(),
+        );
+        Ok(Self { table: DeltaTable::new(log), location: folder.clone(), user: None })
     }
 
     /// The table in `folder`, at `version` or else its latest.
-    pub async fn open(folder: &Path, version: Option<u64>) -> Result<Self> {
-        if !Self::is_at(folder) {
-            return Err(Error::of_kind(ErrorKind::Storage, format!("there is no Delta table at {}", folder.display())));
+    pub async fn open(folder: &Location, version: Option<u64>) -> Result<Self> {
+        if !Self::is_at(folder).await? {
+            return Err(Error::of_kind(ErrorKind::Storage, format!("there is no Delta table at {folder}")));
         }
-        let Self(mut table) = Self::new_at(folder)?;
+        let mut delta = Self::at(folder)?;
         match version {
-            Some(version) => table.load_version(version).await,
-            None => table.load().await,
+            Some(version) => delta.table.load_version(version).await,
+            None => delta.table.load().await,
         }
         .map_err(failed)?;
-        Ok(Self(table))
+        PROTOCOL.can_read_from(delta.snapshot()?).map_err(failed)?;
+        Ok(delta)
     }
 
-    /// Creates the table, with no rows. The types must be [`storable`].
-    pub async fn create(self, schema: &Schema) -> Result<Self> {
-        let columns: StructType = schema.try_into_kernel()?;
-        let builder = self.0.create().with_columns(columns.fields().cloned());
-        builder
-            .with_configuration_property(TableProperty::EnableChangeDataFeed, Some("true"))
-            .await
-            .map(Self)
-            .map_err(failed)
+    /// The same table at a later version, or else its latest. Only the log in between is read.
+    pub async fn advanced(mut self, version: Option<u64>) -> Result<Self> {
+        self.table.update_incremental(version).await.map_err(failed)?;
+        Ok(self)
     }
 
-    /// Its version, if it has been created.
-    pub fn version(&self) -> Option<u64> {
-        self.0.version()
+    /// Has the commits of this value name `user`.
+    pub fn by(self, user: &str) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    /// The table that `scan` reads, if it is one from [`Self::provider`].
+    pub fn behind(scan: &TableScan) -> Option<Self> {
+        source_as_provider(&scan.source).ok()?.downcast_ref::<NanSafe>()?.delta.clone()
+    }
+
+    fn snapshot(&self) -> Result<&DeltaTableState> {
+        self.table.snapshot().map_err(failed)
+    }
+
+    /// Where it is.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Its version.
+    pub fn version(&self) -> u64 {
+        self.table.version().unwrap_or(0)
+    }
+
+    /// What tells it from any other table, also from an earlier one in the same folder.
+    pub fn id(&self) -> String {
+        self.snapshot().map_or(String::new(), |snapshot| snapshot.metadata().id().into())
+    }
+
+    fn stored_schema(&self) -> Result<Schema> {
+        Ok(self.snapshot()?.schema().as_ref().try_into_arrow()?)
     }
 
     /// Its columns, as a write must supply them.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let stored = self.0.snapshot().map_err(failed)?.snapshot().arrow_schema();
+        let stored = self.stored_schema()?;
         let fields = stored
             .fields()
             .iter()
             .map(|field| Ok(Field::new(field.name(), storable(field.data_type())?, field.is_nullable())));
         Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
-    }
-
-    /// This version, to read.
-    pub async fn provider(&self) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(NanSafe(self.0.table_provider().await?)))
     }
 
     /// The columns of a table that is made from `rows`: all nullable, of [`storable`] types.
@@ -147,88 +192,48 @@ impl Delta {
         Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
     }
 
-    /// Commits `rows`, matched to the columns by position, as the next version. Returns that
-    /// version and the number of rows. A value that its column cannot hold fails the write.
-    pub async fn write(self, state: &Arc<SessionState>, rows: LogicalPlan, mode: Write) -> Result<(Self, u64)> {
-        let schema =
-            if self.version().is_none() || mode == Write::Redefine { Self::schema_for(&rows)? } else { self.schema()? };
-        rows.schema()
-            .fields()
-            .iter()
-            .zip(schema.fields())
-            .try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
-        let columns = rows.schema().columns().into_iter().zip(schema.fields());
-        let columns: Vec<Expr> =
-            columns.map(|(column, field)| exactly_expr(Expr::Column(column), field).alias(field.name())).collect();
-        let snapshot = self.0.snapshot().ok().map(|state| state.snapshot().clone());
-        let mut builder = WriteBuilder::new(self.0.log_store(), snapshot)
-            .with_input_plan(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
-            .with_session_state(Arc::clone(state) as _)
-            .with_save_mode(if mode == Write::Append { SaveMode::Append } else { SaveMode::Overwrite })
-            .with_configuration([(TableProperty::EnableChangeDataFeed.as_ref(), Some("true"))])
-            .with_writer_properties(writer_properties(&schema))
-            .with_commit_properties(CommitProperties::default().with_max_retries(RETRIES));
-        if mode == Write::Redefine {
-            builder = builder.with_schema_mode(SchemaMode::Overwrite);
-        }
-        let table = builder.await.map_err(failed)?;
-        // The rows are committed by now, so trouble with their count must not fail the statement.
-        let commit = table.history(Some(1)).try_next().await.ok().flatten();
-        let count = commit.and_then(|commit| commit.info.get("operationMetrics")?.get("num_added_rows")?.as_u64());
-        Ok((Self(table), count.unwrap_or(0)))
+    /// This version, to read.
+    pub async fn provider(&self) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(NanSafe { table: self.table.table_provider().await?, delta: Some(self.clone()) }))
+    }
+
+    /// The rows of this version, under `name`.
+    pub async fn scan(&self, name: &str) -> Result<LogicalPlan> {
+        scan(name, self.provider().await?)
+    }
+
+    /// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
+    async fn scan_files(&self, files: Option<Vec<Add>>, tagged: bool) -> Result<LogicalPlan> {
+        let builder = files.into_iter().fold(self.table.table_provider(), |builder, files| builder.with_adds(files));
+        let table = if tagged { builder.with_file_column(FILE_COLUMN) } else { builder }.await?;
+        scan("files", Arc::new(NanSafe { table, delta: None }))
+    }
+
+    fn files(&self) -> Result<Vec<Add>> {
+        #[expect(deprecated, reason = "it is the one public way to a file's whole action")]
+        Ok(self.snapshot()?.log_data().iter().map(|file| file.add_action()).collect())
+    }
+
+    /// The latest value that a commit gave the counter called `name`.
+    pub async fn counter(&self, name: &str) -> Result<Option<i64>> {
+        self.snapshot()?.transaction_version(&*self.table.log_store(), name).await.map_err(failed)
     }
 
     /// Facts about this version.
     pub fn detail(&self) -> Result<Detail> {
-        let snapshot = self.0.snapshot().map_err(failed)?;
+        let snapshot = self.snapshot()?;
         let sizes: Vec<i64> = snapshot.log_data().iter().map(|file| file.size()).collect();
-        let mut properties: Vec<_> = snapshot.metadata().configuration().clone().into_iter().collect();
-        properties.sort();
         Ok(Detail {
-            id: snapshot.metadata().id().into(),
+            id: self.id(),
             version: snapshot.version(),
             files: sizes.len(),
             bytes: sizes.iter().sum(),
             partition_columns: snapshot.metadata().partition_columns().to_vec(),
-            properties,
+            properties: snapshot.metadata().configuration().clone().into_iter().collect(),
         })
     }
 }
 
-fn log_store(folder: &Path) -> Result<LogStoreRef> {
-    let unusable = || Error::new(format!("cannot keep a Delta table at {}", folder.display()));
-    // Delta's reader decodes the path once more than its writer does.
-    if folder
-        .as_os_str()
-        .as_encoded_bytes()
-        .windows(3)
-        .any(|three| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit()))
-    {
-        return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
-    }
-    let url = url::Url::from_directory_path(folder).map_err(|()| unusable())?;
-    let prefix = datafusion::object_store::path::Path::from_url_path(url.path()).map_err(|_| unusable())?;
-    let root = Arc::new(SyncedStore::default());
-    Ok(default_logstore(Arc::new(PrefixStore::new(Arc::clone(&root), prefix)), root, &url, &StorageConfig::default()))
-}
-
-/// Floats get no statistics, which would hide their NaNs from any reader that trusts them.
-fn writer_properties(schema: &Schema) -> WriterProperties {
-    fn visit(builder: WriterPropertiesBuilder, path: Vec<String>, data_type: &DataType) -> WriterPropertiesBuilder {
-        match data_type {
-            DataType::Struct(fields) => fields.iter().fold(builder, |builder, field| {
-                visit(builder, [&path[..], &[field.name().clone()]].concat(), field.data_type())
-            }),
-            float if float.is_floating() => {
-                builder.set_column_statistics_enabled(ColumnPath::new(path), EnabledStatistics::None)
-            }
-            _ => builder,
-        }
-    }
-    visit(
-        WriterProperties::builder().set_compression(Compression::SNAPPY),
-        Vec::new(),
-        &DataType::Struct(schema.fields().clone()),
-    )
-    .build()
+fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?.build()?)
 }

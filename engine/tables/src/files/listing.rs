@@ -10,10 +10,13 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use tarn_udtf::{Error, Result};
 
 use super::Format;
-use crate::Delta;
+use super::remote::{self, Object};
+use crate::Location;
 
 /// What a partition folder has in place of a NULL.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+
+pub const DELTA_LOG: &str = "_delta_log";
 
 /// Guards against links that lead in a circle.
 const MAX_DEPTH: usize = 32;
@@ -30,29 +33,61 @@ pub struct Listing {
 #[derive(Debug, Clone)]
 pub struct DataFile {
     pub path: PathBuf,
+    /// Set unless it is on this machine; then `path` is its URL.
+    pub object: Option<Object>,
     pub compression: FileCompressionType,
     /// One for each of [`Listing::partition_columns`].
     pub partition_values: Vec<ScalarValue>,
 }
 
+impl DataFile {
+    /// Its bytes, uncompressed. Blocks.
+    pub fn open(&self) -> Result<Box<dyn std::io::Read + Send>> {
+        Ok(match &self.object {
+            Some(object) => self.compression.convert_read(object.reader()?)?,
+            None => self.compression.convert_read(fs::File::open(&self.path)?)?,
+        })
+    }
+}
+
+/// The files at a local path, and whether it is a folder.
+fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
+    let (shown, mut paths) = (location.display(), Vec::new());
+    if location.is_dir() {
+        walk(location, 0, &mut paths).map_err(|error| error.within(&shown))?;
+    } else if location.is_file() {
+        paths.push(location.to_owned());
+    } else if location.exists() {
+        return Err(Error::new(format!("{shown} is a pipe or a device, and only a file can be read more than once")));
+    } else {
+        let matches = glob::glob(&location.to_string_lossy()).into_iter().flatten().flatten();
+        paths.extend(matches.filter(|path| path.is_file() && !is_hidden(path)));
+    }
+    Ok((paths, location.is_dir()))
+}
+
 impl Listing {
-    pub fn of(location: &Path, format: Option<Format>) -> Result<Self> {
-        let shown = location.display();
-        let mut paths = Vec::new();
-        if location.is_dir() {
-            walk(location, 0, &mut paths).map_err(|error| error.within(&shown))?;
-        } else if location.is_file() {
-            paths.push(location.to_owned());
-        } else if location.exists() {
-            return Err(Error::new(format!(
-                "{shown} is a pipe or a device, and only a file can be read more than once"
-            )));
-        } else {
-            let matches = glob::glob(&location.to_string_lossy()).into_iter().flatten().flatten();
-            paths.extend(matches.filter(|path| path.is_file() && !is_hidden(path)));
-            if paths.is_empty() {
-                return Err(Error::new(format!("there is no file or folder {shown}")));
+    pub async fn of(shown: &Location, format: Option<Format>) -> Result<Self> {
+        let (location, mut objects) = (&shown.to_path(), BTreeMap::new());
+        let (mut paths, is_folder) = match shown {
+            Location::Local(path) => local_paths(path)?,
+            Location::Remote { bucket, .. } => {
+                let (found, is_folder) = remote::objects(shown).await?;
+                for object in found {
+                    let path = PathBuf::from(format!("{bucket}{}", object.meta.location));
+                    let inside = path.strip_prefix(location).unwrap_or(Path::new(path.file_name().unwrap_or_default()));
+                    if let Some(log) = path.ancestors().find(|folder| folder.ends_with(DELTA_LOG) && is_folder) {
+                        return Err(nested_table(log.parent().unwrap_or(log)));
+                    }
+                    if !inside.ancestors().any(is_hidden) {
+                        objects.insert(path, object);
+                    }
+                }
+                (objects.keys().cloned().collect(), is_folder && !objects.is_empty())
             }
+        };
+        if paths.is_empty() && !is_folder {
+            return Err(Error::new(format!("there is no file or folder {shown}")));
         }
         paths.sort();
 
@@ -71,7 +106,7 @@ impl Listing {
                     .with_help(["use read_csv or read_json, a pattern such as 'folder/*.csv', or CREATE EXTERNAL TABLE ... STORED AS"]));
             }
         };
-        if location.is_dir() {
+        if is_folder {
             // Beside files that name their format, a `.txt` or a bare name is a note and not data.
             let unnamed = |path: &Path| {
                 !named.contains(&format) && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
@@ -98,6 +133,7 @@ impl Listing {
                 .map(|column| ScalarValue::Utf8(values.remove(column.name()).flatten()).cast_to(column.data_type()));
             Ok(DataFile {
                 compression: describe(&path).1,
+                object: objects.remove(&path),
                 partition_values: partition_values.collect::<Result<_, _>>()?,
                 path,
             })
@@ -114,14 +150,16 @@ fn is_hidden(path: &Path) -> bool {
         || (name.starts_with('_') && !name.contains('=') && describe(path).0.is_none())
 }
 
+fn nested_table(folder: &Path) -> Error {
+    Error::new(format!("{} is a Delta table, which has to be read on its own", folder.display()))
+}
+
 fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
-    if depth > MAX_DEPTH || Delta::is_at(folder) {
-        let why = if depth > MAX_DEPTH {
-            "is nested past the limit of 32 folders"
-        } else {
-            "is a Delta table, which has to be read on its own"
-        };
-        return Err(Error::new(format!("{} {why}", folder.display())));
+    if depth > MAX_DEPTH {
+        return Err(Error::new(format!("{} is nested past the limit of {MAX_DEPTH} folders", folder.display())));
+    }
+    if folder.join(DELTA_LOG).is_dir() {
+        return Err(nested_table(folder));
     }
     for entry in fs::read_dir(folder)? {
         match entry?.path() {

@@ -2,8 +2,8 @@
 
 mod listing;
 mod parquet;
+mod remote;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use tarn_udtf::convert::{check_fits, exactly_expr, is_text};
 use tarn_udtf::{Error, Name, Result, column_index};
 
-pub use self::listing::{DataFile, Listing, NULL_PARTITION, extensions};
-use crate::Delta;
+pub use self::listing::{DELTA_LOG, DataFile, Listing, NULL_PARTITION, extensions};
+pub use self::parquet::ParquetTable;
 use crate::floats::NanSafe;
 use crate::text::{TextOptions, TextTable};
+use crate::{Delta, Location};
 
 /// How rows are kept in files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,8 +58,8 @@ impl Format {
 /// Some files, and how to read them. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Files {
-    /// A file, a folder or a pattern; absolute.
-    pub location: PathBuf,
+    /// A file, a folder or a pattern.
+    pub location: Location,
     /// `None` goes by the files' names.
     pub format: Option<Format>,
     /// For CSV and JSON.
@@ -83,8 +84,7 @@ impl Files {
         // Declared names that the file does not have at all are names for its columns, in order.
         let by_position = named.iter().all(Result::is_err) && found.fields().len() == named.len();
         let columns = named.into_iter().zip(declared.fields()).enumerate().map(|(position, (index, field))| {
-            let index =
-                if by_position { position } else { index.map_err(|error| error.within(self.location.display()))? };
+            let index = if by_position { position } else { index.map_err(|error| error.within(&self.location))? };
             let (value, own) = (Expr::from(found.qualified_field(index)), found.field(index).data_type());
             let value = match check_fits(own, field) {
                 Ok(()) => value,
@@ -98,23 +98,26 @@ impl Files {
 
     async fn provider(&self, state: &Arc<SessionState>, declared: Option<&Schema>) -> Result<Arc<dyn TableProvider>> {
         match self.format {
-            None | Some(Format::Delta) if self.format.is_some() || Delta::is_at(&self.location) => {
+            None | Some(Format::Delta) if self.format.is_some() || Delta::is_at(&self.location).await? => {
                 return Delta::open(&self.location, None).await?.provider().await;
             }
-            Some(format) if Delta::is_at(&self.location) => {
+            Some(format) if Delta::is_at(&self.location).await? => {
                 return Err(Error::new(format!(
                     "{} is a Delta table, whose {} files include deleted rows",
-                    self.location.display(),
+                    &self.location,
                     format.as_str()
                 ))
                 .with_help(["read it as DELTA"]));
             }
             _ => {}
         }
-        let listing = Listing::of(&self.location, self.format)?;
+        let listing = Listing::of(&self.location, self.format).await?;
         Ok(match listing.format {
             Format::Csv | Format::Json => Arc::new(TextTable::open(state, listing, &self.options, declared).await?),
-            _ => Arc::new(NanSafe(Arc::new(parquet::ParquetTable::open(state, listing).await?))),
+            _ => Arc::new(NanSafe {
+                table: Arc::new(ParquetTable::open(state, &self.location, listing).await?),
+                delta: None,
+            }),
         })
     }
 }

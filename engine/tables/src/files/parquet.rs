@@ -23,9 +23,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tarn_udtf::{Error, Result, same_name, type_name};
 
 use super::{DataFile, Listing};
+use crate::Location;
 
 #[derive(Debug)]
 pub struct ParquetTable {
+    store: ObjectStoreUrl,
     format: ParquetFormat,
     schema: TableSchema,
     files: Vec<PartitionedFile>,
@@ -33,9 +35,21 @@ pub struct ParquetTable {
 }
 
 impl ParquetTable {
-    pub async fn open(state: &SessionState, listing: Listing) -> Result<Self> {
+    /// Files in the store of `location` whose columns are known.
+    pub fn of(
+        state: &SessionState,
+        location: &Location,
+        schema: TableSchema,
+        files: Vec<PartitionedFile>,
+    ) -> Result<Self> {
         let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
-        let footers = listing.files.iter().map(|file| footer(state, &format, file)).collect::<Vec<_>>();
+        Ok(Self { store: location.register(state.runtime_env())?, format, schema, files, rows: Precision::Absent })
+    }
+
+    pub async fn open(state: &SessionState, location: &Location, listing: Listing) -> Result<Self> {
+        let store = location.register(state.runtime_env())?;
+        let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+        let footers = listing.files.iter().map(|file| footer(state, &store, &format, file)).collect::<Vec<_>>();
         let footers: Vec<_> = stream::iter(footers).buffered(32).try_collect().await?;
 
         let mut fields: Vec<Field> = Vec::new();
@@ -52,7 +66,7 @@ impl ParquetTable {
             .with_table_partition_cols(listing.partition_columns)
             .build();
         let rows = footers.iter().fold(Precision::Exact(0), |sum, (_, _, rows)| sum.add(rows));
-        Ok(Self { format, schema, files: footers.into_iter().map(|(file, ..)| file).collect(), rows })
+        Ok(Self { store, format, schema, files: footers.into_iter().map(|(file, ..)| file).collect(), rows })
     }
 }
 
@@ -60,12 +74,16 @@ impl ParquetTable {
 /// take a column with equal minimum and maximum for a constant, and never read its NaNs.
 async fn footer(
     state: &SessionState,
+    store: &ObjectStoreUrl,
     format: &ParquetFormat,
     file: &DataFile,
 ) -> Result<(PartitionedFile, SchemaRef, Precision<usize>)> {
     let read = async {
-        let store = state.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
-        let object = store.head(&Path::from_absolute_path(&file.path)?).await?;
+        let store = state.runtime_env().object_store(store)?;
+        let object = match &file.object {
+            Some(object) => object.meta.clone(),
+            None => store.head(&Path::from_absolute_path(&file.path)?).await?,
+        };
         let schema = format.infer_schema(state, &store, std::slice::from_ref(&object)).await?;
         let rows = format.infer_stats(state, &store, Arc::new(Schema::empty()), &object).await?.num_rows;
         DfResult::<_>::Ok((
@@ -123,14 +141,11 @@ impl TableProvider for ParquetTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let config = FileScanConfigBuilder::new(
-            ObjectStoreUrl::local_filesystem(),
-            self.format.file_source(self.schema.clone()),
-        )
-        .with_file_groups(FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()))
-        .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
-        .with_projection_indices(projection.cloned())?
-        .with_limit(limit);
+        let config = FileScanConfigBuilder::new(self.store.clone(), self.format.file_source(self.schema.clone()))
+            .with_file_groups(FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()))
+            .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
         self.format.create_physical_plan(state, config.build()).await
     }
 }

@@ -1,6 +1,5 @@
 //! A text file as pieces of UTF-8 that end where a record does.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs::{Encoding, UTF_8};
@@ -49,7 +48,7 @@ pub fn decoded(file: &DataFile, options: &TextOptions) -> Result<impl Read + Sen
         .as_ref()
         .and_then(|name| Encoding::for_label(name.as_bytes()))
         .filter(|&encoding| encoding != UTF_8);
-    let bytes = file.compression.convert_read(File::open(&file.path)?)?;
+    let bytes = file.open()?;
     Ok(DecodeReaderBytesBuilder::new()
         .encoding(encoding)
         .bom_override(true)

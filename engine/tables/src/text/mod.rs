@@ -124,7 +124,9 @@ impl TextTable {
         for file in listing.files {
             let mut file = TextFile { file, dialect: None, options: options.clone() };
             if listing.format == Format::Csv {
-                let Some(dialect) = Dialect::of(&file.file, options).map_err(|error| file.blame(error))? else {
+                let (data, options) = (file.file.clone(), options.clone());
+                let dialect = tokio::task::spawn_blocking(move || Dialect::of(&data, &options)).await?;
+                let Some(dialect) = dialect.map_err(|error| file.blame(error))? else {
                     continue;
                 };
                 found.merge(Columns::named(&dialect.names))?;

@@ -1,5 +1,5 @@
-//! Rows as bytes in the online store. This is part of the warehouse format; Arrow's own row format
-//! may change between its versions.
+//! Rows as bytes. The online stores keep them, so this is part of the warehouse format; Arrow's own
+//! row format may change between its versions.
 //!
 //! A row is a run of cells. A cell is a LEB128 number, 0 for NULL and else one more than the length
 //! of its payload, and then the payload: little-endian bytes for a fixed-width type, the bytes of a
@@ -14,7 +14,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use tarn_udtf::{Error, ErrorKind, Result};
+
+use crate::{Error, ErrorKind, Result};
 
 type Cell<'a> = Option<&'a [u8]>;
 
@@ -23,6 +24,17 @@ pub fn encode_rows(columns: &[ArrayRef]) -> Result<Vec<Vec<u8>>> {
     let mut rows = vec![Vec::new(); columns[0].len()];
     columns.iter().try_for_each(|column| append(column, &mut rows))?;
     Ok(rows)
+}
+
+/// Appends a cell with this payload, or NULL.
+pub fn push_cell(row: &mut Vec<u8>, payload: Option<&[u8]>) {
+    let mut length = payload.map_or(0, |payload| payload.len() + 1);
+    while length >= 0x80 {
+        row.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    row.push(length as u8);
+    row.extend_from_slice(payload.unwrap_or_default());
 }
 
 /// Appends a cell to each row.
@@ -36,13 +48,7 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
             if present {
                 payload(index, &mut bytes);
             }
-            let mut length = bytes.len() + usize::from(present);
-            while length >= 0x80 {
-                row.push(length as u8 | 0x80);
-                length >>= 7;
-            }
-            row.push(length as u8);
-            row.extend_from_slice(&bytes);
+            push_cell(row, present.then_some(&bytes));
         }
     };
     match column.data_type() {
@@ -97,28 +103,34 @@ fn damaged() -> Error {
     Error::of_kind(ErrorKind::Storage, "a value in the online store is damaged")
 }
 
+fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
+    let digits = bytes.iter().take(8).position(|byte| byte & 0x80 == 0).ok_or_else(damaged)? + 1;
+    let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| length << 7 | usize::from(byte & 0x7f));
+    let payload;
+    (payload, *bytes) = bytes[digits..].split_at_checked(length.saturating_sub(1)).ok_or_else(damaged)?;
+    Ok((length > 0).then_some(payload))
+}
+
+/// The payload of one cell, or `None` for NULL.
+pub fn payload(mut cell: &[u8]) -> Result<Option<&[u8]>> {
+    take_cell(&mut cell)
+}
+
 fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
-    let mut cells = Vec::new();
-    while !bytes.is_empty() {
-        let digits = bytes.iter().take(8).position(|byte| byte & 0x80 == 0).ok_or_else(damaged)? + 1;
-        let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| length << 7 | usize::from(byte & 0x7f));
-        let (payload, rest) = bytes[digits..].split_at_checked(length.saturating_sub(1)).ok_or_else(damaged)?;
-        cells.push((length > 0).then_some(payload));
-        bytes = rest;
-    }
-    Ok(cells)
+    std::iter::from_fn(|| (!bytes.is_empty()).then(|| take_cell(&mut bytes))).collect()
 }
 
 /// The cells of each of `width` columns. A missing row has NULL in all.
 fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<Vec<Vec<Cell<'a>>>> {
     let mut columns = vec![Vec::new(); width];
     for row in rows {
-        let cells = row
-            .map_or_else(|| Ok(vec![None; width]), cells)
-            .ok()
-            .filter(|cells| cells.len() == width)
-            .ok_or_else(damaged)?;
-        columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+        let mut rest = row.unwrap_or_default();
+        for column in &mut columns {
+            column.push(if row.is_some() { take_cell(&mut rest)? } else { None });
+        }
+        if !rest.is_empty() {
+            return Err(damaged());
+        }
     }
     Ok(columns)
 }

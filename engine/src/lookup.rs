@@ -1,0 +1,173 @@
+//! Online features and predictions by key, with no SQL and no runtime in between.
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
+use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
+use tarn_catalog::Kind;
+use tarn_feature_sql::{OnlineLookup, find_all, parse_pattern};
+use tarn_udtf::syntax::parse;
+use tarn_udtf::{ErrorKind, Name, Result};
+
+use crate::context::Context;
+use crate::models::{Endpoint, PREDICTION, Predictor};
+use crate::resolve::{Need, Resolver};
+use crate::session::locked;
+use crate::stored::definition;
+use crate::upload::name_of;
+use crate::{Engine, Session};
+
+/// A prepared reader of online features, or of an endpoint. Any number of threads may share one.
+///
+/// Each call sees the grants and the refreshes that any process has committed before it.
+pub struct Lookup {
+    session: Session,
+    target: Target,
+    prepared: RwLock<Arc<Prepared>>,
+    /// Held while it is prepared again.
+    preparing: Mutex<()>,
+}
+
+/// What an input column of some name is read as, if it is used.
+pub type InputTypes<'a> = &'a dyn Fn(&str) -> Option<FieldRef>;
+
+enum Target {
+    Features(Vec<Name>),
+    Endpoint(Name),
+}
+
+struct Prepared {
+    stamp: i64,
+    features: OnlineLookup,
+    model: Option<Arc<Predictor>>,
+}
+
+impl Engine {
+    /// Prepares a look-up of `features` with the rights of `user`. See [`Session::lookup`].
+    pub fn lookup(&self, user: &str, features: &[&str]) -> Result<Lookup> {
+        self.session(user)?.lookup(features)
+    }
+}
+
+impl Session {
+    /// Prepares a look-up of online features, named as for `online_features`. It blocks, and for
+    /// streaming features waits until their history is in memory.
+    pub fn lookup(&self, features: &[&str]) -> Result<Lookup> {
+        let patterns = features.iter().map(|text| parse(text, parse_pattern)).collect::<Result<Vec<_>>>()?;
+        let context = Context::new(self.clone());
+        let features = find_all(&Resolver::new(&context, context.caller()?), &patterns)?;
+        Lookup::new(self, Target::Features(features.into_iter().map(|feature| feature.name).collect()))
+    }
+
+    /// Prepares the look-up of an endpoint. It takes `EXECUTE`, and runs with the owner's rights. It blocks.
+    pub fn endpoint(&self, name: &str) -> Result<Lookup> {
+        let context = Context::new(self.clone());
+        Lookup::new(
+            self,
+            Target::Endpoint(Resolver::new(&context, context.caller()?).qualified(Kind::Endpoint, &name_of(name))?),
+        )
+    }
+}
+
+fn prepare(session: &Session, target: &Target, last: Option<&Prepared>) -> Result<Prepared> {
+    let (stamp, context) = (session.engine.stamp()?, Context::new(session.clone()));
+    let caller = Resolver::new(&context, context.caller()?);
+    let (names, features, model) = match target {
+        Target::Features(features) => (caller, features.clone(), None),
+        Target::Endpoint(name) => {
+            let object = caller.resolve(Kind::Endpoint, name, Need::Use)?;
+            let (owner, endpoint) =
+                (Resolver::new(&context, context.user(&object.owner)?), definition::<Endpoint>(&object)?);
+            let model = endpoint.predictor(&owner)?;
+            (owner, endpoint.features, model)
+        }
+    };
+    // The one thing that this can wait for is a stream's history, which the engine's threads load.
+    let features = futures::executor::block_on(tokio::task::unconstrained(OnlineLookup::prepare(
+        &names,
+        find_all(&names, &features)?,
+    )))?;
+    let loaded = last
+        .and_then(|last| last.model.clone())
+        .filter(|loaded| model.as_ref().is_some_and(|model| model.is_same_as(loaded)));
+    Ok(Prepared { stamp, features, model: loaded.or(model.map(Arc::new)) })
+}
+
+impl Lookup {
+    fn new(session: &Session, target: Target) -> Result<Self> {
+        let prepared = RwLock::new(Arc::new(prepare(session, &target, None)?));
+        Ok(Self { session: session.clone(), target, prepared, preparing: Mutex::default() })
+    }
+
+    fn last(&self) -> Arc<Prepared> {
+        Arc::clone(&self.prepared.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Prepares it again, unless another thread has since `stale` was.
+    fn renew(&self, stale: &Arc<Prepared>) -> Result<Arc<Prepared>> {
+        let _turn = locked(&self.preparing);
+        let last = self.last();
+        if !Arc::ptr_eq(&last, stale) && last.stamp == self.session.engine.stamp()? {
+            return Ok(last);
+        }
+        let next = Arc::new(prepare(&self.session, &self.target, Some(&last))?);
+        *self.prepared.write().unwrap_or_else(PoisonError::into_inner) = Arc::clone(&next);
+        Ok(next)
+    }
+
+    /// The entity and request columns that an input needs, in the types that they are read as.
+    pub fn inputs(&self) -> Vec<FieldRef> {
+        self.last().features.inputs().to_vec()
+    }
+
+    /// Whether it gives a model's prediction, and not the features themselves.
+    pub fn predicts(&self) -> bool {
+        self.last().model.is_some()
+    }
+
+    /// Whether a [`Self::read`] that starts now would neither wait for another process nor prepare
+    /// again. An async caller should make any other on a thread that may block.
+    pub fn is_quick(&self, stamp: i64) -> bool {
+        let last = self.last();
+        last.stamp == stamp && !last.features.is_remote() && !last.model.as_ref().is_some_and(|model| model.blocks())
+    }
+
+    /// A row for each row of `input`: the features and `_as_of`, or else `prediction`.
+    ///
+    /// Columns match by name, and one that is named like a feature replaces that feature.
+    pub fn read(&self, input: &RecordBatch) -> Result<RecordBatch> {
+        self.read_with(self.session.engine.stamp()?, &|_| Ok(input.clone()))
+    }
+
+    /// Like [`Self::read`], as of an [`Engine::stamp`] that was just taken, for an input that has no
+    /// types of its own.
+    pub fn read_with(&self, stamp: i64, input: &dyn Fn(InputTypes) -> Result<RecordBatch>) -> Result<RecordBatch> {
+        let last = self.last();
+        let prepared = if last.stamp == stamp { last } else { self.renew(&last)? };
+        let read = |prepared: &Prepared| {
+            prepared.read(&input(&|name| prepared.features.input(name).cloned())?, self.session.engine.0.now())
+        };
+        match read(&prepared) {
+            Err(error) if error.kind() == ErrorKind::Conflict => read(&*self.renew(&prepared)?),
+            result => result,
+        }
+    }
+}
+
+impl Prepared {
+    fn read(&self, input: &RecordBatch, now: i64) -> Result<RecordBatch> {
+        let (features, as_of) = self.features.read(input, now)?;
+        if let Some(model) = &self.model {
+            let began = std::time::Instant::now();
+            let predictions = model.predict(&features, &|| began.elapsed() > crate::models::PATIENCE)?;
+            return Ok(RecordBatch::try_from_iter_with_nullable([(PREDICTION, predictions, true)])?);
+        }
+        let as_of: ArrayRef =
+            Arc::new(TimestampMicrosecondArray::from_value(as_of, features.num_rows()).with_timezone("+00:00"));
+        let (schema, mut columns, _) = features.into_parts();
+        let fields =
+            schema.fields().iter().cloned().chain([Arc::new(Field::new("_as_of", as_of.data_type().clone(), false))]);
+        columns.push(as_of);
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)?)
+    }
+}

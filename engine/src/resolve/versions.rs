@@ -1,0 +1,51 @@
+//! Delta's log as the account of how a feature's source changes.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+use tarn_catalog::Kind;
+use tarn_feature_sql::{TableVersion, Versions};
+use tarn_tables::{CHANGE_FEED, Delta};
+use tarn_udtf::planner::Bindings;
+use tarn_udtf::{Error, Result};
+
+use super::Resolver;
+use crate::stored::{View, definition};
+
+fn delta(scan: &TableScan) -> Result<Delta> {
+    Delta::behind(scan).ok_or_else(|| Error::new(format!("{} is neither a Delta table nor a stream", scan.table_name)))
+}
+
+#[async_trait]
+impl Versions for Resolver<'_> {
+    fn views_of(&self, bindings: &Bindings) -> Result<Vec<(i64, i64)>> {
+        let mut views = Vec::new();
+        for target in bindings.targets() {
+            if let Some(view) = self.context.get(target.id)?.filter(|object| object.kind == Kind::View) {
+                views.push((view.id, view.revision));
+                views.extend(self.views_of(&definition::<View>(&view)?.bindings)?);
+            }
+        }
+        views.sort_unstable();
+        views.dedup();
+        Ok(views)
+    }
+
+    fn version_of(&self, scan: &TableScan) -> Option<TableVersion> {
+        Delta::behind(scan).map(|delta| TableVersion { table: delta.id(), version: delta.version() })
+    }
+
+    async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
+        delta(scan)?.changes_since(&self.context.defaults, since).await
+    }
+
+    async fn scan_at(&self, scan: &TableScan, version: u64) -> Result<LogicalPlan> {
+        Delta::open(delta(scan)?.location(), Some(version)).await?.scan(scan.table_name.table()).await
+    }
+
+    fn check_streams(&self, scan: &TableScan) -> Result<()> {
+        delta(scan)?.has_change_feed().then_some(()).ok_or_else(|| {
+            Error::new(format!("STREAMING needs a table whose property {CHANGE_FEED} is true"))
+                .with_help([format!("write ALTER TABLE ... SET TBLPROPERTIES ('{CHANGE_FEED}' = 'true')")])
+        })
+    }
+}

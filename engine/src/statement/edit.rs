@@ -1,0 +1,368 @@
+//! `UPDATE`, `DELETE` and `MERGE`. Each clause becomes a query for the rows that it changes.
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableAlias, TableFactor,
+    Value,
+};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use futures::TryStreamExt;
+use tarn_catalog::Kind;
+use tarn_tables::{Clause, Edit, FILE_COLUMN};
+use tarn_udtf::compute::batch_bytes;
+use tarn_udtf::function::Call;
+use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
+use tarn_udtf::rows::scan_of;
+use tarn_udtf::syntax::{Parser, select_all, table};
+use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
+
+use super::counted;
+use super::insert::{check_width, decimal_literal, default_of};
+use crate::access::Privilege;
+use crate::resolve::{Need, Resolver};
+use crate::session::locked;
+use crate::stored::{Column, Storage, Table, definition, full_name};
+
+const TARGET: &str = "#target";
+const SOURCE: &str = "#source";
+
+pub struct EditRows {
+    keyword: &'static str,
+    name: Name,
+    alias: Ident,
+    /// The other rows, and the condition on which one matches a row of the table.
+    source: Option<(TableFactor, Expr)>,
+    cases: Vec<Case>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Both,
+    SourceOnly,
+    TargetOnly,
+}
+
+struct Case {
+    side: Side,
+    condition: Option<Expr>,
+    edit: Edit,
+    values: Values,
+}
+
+enum Values {
+    Named(Vec<(Name, Expr)>),
+    InOrder(Vec<Expr>),
+    /// `*`: each column from the source's of its name.
+    FromSource,
+}
+
+fn quoted(name: &str) -> Ident {
+    Ident::with_quote('`', name)
+}
+
+fn condition_after(parser: &mut Parser, word: &str) -> Result<Option<Expr>> {
+    parser.take(word).then(|| parser.expr()).transpose()
+}
+
+fn assignments(parser: &mut Parser) -> Result<Values> {
+    parser.expect("SET")?;
+    if parser.sql().consume_token(&Token::Mul) {
+        return Ok(Values::FromSource);
+    }
+    let assignment = |parser: &mut Parser| {
+        let name = parser.name()?;
+        parser.sql().expect_token(&Token::Eq)?;
+        Ok((name, parser.expr()?))
+    };
+    parser.separated(assignment).map(Values::Named)
+}
+
+impl Case {
+    /// Reads what follows `WHEN`.
+    fn parse(parser: &mut Parser) -> Result<Self> {
+        let sides = [
+            ("MATCHED", Side::Both),
+            ("NOT MATCHED BY SOURCE", Side::TargetOnly),
+            ("NOT MATCHED BY TARGET", Side::SourceOnly),
+            ("NOT MATCHED", Side::SourceOnly),
+        ];
+        let (_, side) = sides
+            .into_iter()
+            .find(|(words, _)| parser.take(words))
+            .ok_or_else(|| parser.expected("MATCHED or NOT MATCHED"))?;
+        let condition = condition_after(parser, "AND")?;
+        parser.expect("THEN")?;
+        let (edit, values) = match side {
+            Side::SourceOnly => (Edit::Insert, parser.expect("INSERT").and_then(|()| Self::parse_row(parser))?),
+            _ if parser.take("DELETE") => (Edit::Delete, Values::Named(Vec::new())),
+            _ if parser.take("UPDATE") => (Edit::Update, assignments(parser)?),
+            _ => return Err(parser.expected("UPDATE or DELETE")),
+        };
+        Ok(Self { side, condition, edit, values })
+    }
+
+    fn parse_row(parser: &mut Parser) -> Result<Values> {
+        if parser.sql().consume_token(&Token::Mul) {
+            return Ok(Values::FromSource);
+        }
+        let names = (*parser.peek(0) == Token::LParen).then(|| parser.list(Parser::name)).transpose()?;
+        parser.expect("VALUES")?;
+        let (position, values) = (parser.position(), parser.list(Parser::expr)?);
+        let Some(names) = names else { return Ok(Values::InOrder(values)) };
+        check_width(values.len(), names.len()).map_err(|error| error.at(position))?;
+        Ok(Values::Named(names.into_iter().zip(values).collect()))
+    }
+}
+
+impl EditRows {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        let Some(keyword) = ["UPDATE", "DELETE", "MERGE"].into_iter().find(|word| parser.take(word)) else {
+            return Ok(None);
+        };
+        match keyword {
+            "DELETE" => parser.expect("FROM")?,
+            "MERGE" => drop(parser.take("INTO")),
+            _ => {}
+        }
+        let name = parser.name()?;
+        let has_alias = parser.take("AS")
+            || (matches!(parser.peek(0), Token::Word(_))
+                && !["SET", "USING", "WHERE"].iter().any(|word| parser.sees(0, word)));
+        let alias = quoted(if has_alias { parser.identifier()? } else { name.clone() }.base());
+        let relation =
+            |parser: &mut Parser, word| parser.take(word).then(|| parser.sql().parse_table_factor()).transpose();
+        if keyword == "MERGE" {
+            let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
+            let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
+            let mut cases: Vec<Case> = Vec::new();
+            while cases.is_empty() || parser.sees(0, "WHEN") {
+                let (position, case) = (parser.position(), parser.expect("WHEN").and_then(|()| Case::parse(parser))?);
+                if cases.iter().any(|earlier| earlier.side == case.side && earlier.condition.is_none()) {
+                    return Err(Error::new(
+                        "this clause is never reached: an earlier one of its kind has no condition",
+                    )
+                    .at(position));
+                }
+                cases.push(case);
+            }
+            return Ok(Some(Self { keyword, name, alias, source: Some((source, on)), cases }));
+        }
+        let (edit, values) = if keyword == "UPDATE" {
+            (Edit::Update, assignments(parser)?)
+        } else {
+            (Edit::Delete, Values::Named(Vec::new()))
+        };
+        let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
+        let mut condition = condition_after(parser, "WHERE")?;
+        let source = source.map(|source| (source, condition.take().unwrap_or(Expr::value(Value::Boolean(true)))));
+        Ok(Some(Self { keyword, name, alias, source, cases: vec![Case { side: Side::Both, condition, edit, values }] }))
+    }
+
+    pub async fn run(mut self, names: &Resolver<'_>) -> Result<Outcome> {
+        let (context, object) = (names.context, names.resolve(Kind::Table, &self.name, Need::Modify)?);
+        names.require(Privilege::Select, &object).map_err(|error| error.at(self.name.position))?;
+        let delta = names.own_delta(&object).await.map_err(|error| error.at(self.name.position))?;
+        let table: Table = definition(&object)?;
+        let mut sides = Sides { names, target: delta.editable_rows().await?, source: None };
+        let memory = MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
+        let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
+        // Several clauses must see the same source rows, whatever the query gives the next time.
+        if let (Some((source, _)), Some(qualifier), 2..) = (&mut self.source, &qualifier, self.cases.len()) {
+            let own = std::mem::replace(source, aliased(SOURCE, qualifier));
+            sides.source = Some(held(names, &names.query(select_all(own)?).await?, &memory).await?);
+        }
+
+        let mut clauses = Vec::new();
+        for index in 0..self.cases.len() {
+            let rows = self.plan(index, &sides, &delta.schema()?, &table.columns, qualifier.as_ref()).await;
+            clauses.push(Clause {
+                edit: self.cases[index].edit,
+                rows: rows.map_err(|error| error.at(self.name.position))?,
+            });
+        }
+        let reads_table =
+            self.cases.iter().any(|case| case.edit == Edit::Insert) || locked(&context.plans).contains_key(&object.id);
+        let edited = delta.edit(&context.state, self.keyword, &clauses, reads_table).await?;
+        if context.is_outdated(&object) && matches!(table.storage, Storage::Managed { .. }) {
+            return Err(crate::objects::conflict());
+        }
+        let (name, rows) = (full_name(&object), |count| counted(count, "row"));
+        Ok(Outcome::Done(match self.keyword {
+            "UPDATE" => format!("updated {} of {name}", rows(edited.updated)),
+            "DELETE" => format!("deleted {} from {name}", rows(edited.deleted)),
+            _ => format!(
+                "merged into {name}: inserted {}, updated {}, deleted {}",
+                rows(edited.inserted),
+                edited.updated,
+                edited.deleted
+            ),
+        }))
+    }
+
+    /// For each column of the table, what a clause gives it.
+    fn values(&self, case: &Case, columns: &SchemaRef, source: Option<&Ident>) -> Result<Vec<Option<Expr>>> {
+        let mut values = vec![None; columns.fields().len()];
+        match (&case.values, source.filter(|_| case.side != Side::TargetOnly)) {
+            (Values::InOrder(given), _) => {
+                values = check_width(given.len(), values.len()).map(|()| given.iter().cloned().map(Some).collect())?
+            }
+            (Values::FromSource, Some(source)) => {
+                values = columns
+                    .fields()
+                    .iter()
+                    .map(|field| Some(Expr::CompoundIdentifier(vec![source.clone(), quoted(field.name())])))
+                    .collect();
+            }
+            (Values::FromSource, None) => return Err(Error::new("SET * needs a source row to take the values from")),
+            (Values::Named(given), _) => {
+                distinct_names(given.iter().map(|(name, _)| name.base()))?;
+                for (name, value) in given {
+                    if !name.qualifier().iter().all(|qualifier| same_name(qualifier, &self.alias.value)) {
+                        return Err(name
+                            .error(format!("{name} is not a column of the table"))
+                            .with_help(["a struct is set as a whole"]));
+                    }
+                    values[column_index(columns, name.base()).map_err(|error| error.at(name.position))?] =
+                        Some(value.clone());
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    /// The rows of one clause, as [`Clause::rows`] has them.
+    async fn plan(
+        &self,
+        index: usize,
+        sides: &Sides<'_>,
+        columns: &SchemaRef,
+        declared: &[Column],
+        source: Option<&Ident>,
+    ) -> Result<LogicalPlan> {
+        let (case, mut selected) = (&self.cases[index], Vec::new());
+        // Each result column is one that the query selects, or else a constant or a default.
+        let mut select = |expr: Expr| {
+            let name = format!("#{}", selected.len());
+            selected.push(SelectItem::ExprWithAlias { expr, alias: quoted(&name) });
+            logical::Expr::Column(datafusion::common::Column::from_name(name))
+        };
+        let names = columns.fields().iter().map(|field| field.name().as_str()).chain([FILE_COLUMN]);
+        let old = names
+            .filter(|_| case.edit != Edit::Insert)
+            .map(|name| select(Expr::CompoundIdentifier(vec![self.alias.clone(), quoted(name)])));
+        let mut result: Vec<logical::Expr> = old.collect();
+        let default = |field: &Field| {
+            default_of(declared, field).map_or(Ok(lit(ScalarValue::Null)), |default| {
+                plan_expr(&sides.names.context.defaults, default?, &DFSchema::empty())
+            })
+        };
+        let values = self.values(case, columns, source)?.into_iter().zip(columns.fields()).enumerate();
+        for (place, (value, field)) in values.filter(|_| case.edit != Edit::Delete) {
+            result.push(match value {
+                None if case.edit == Edit::Update => result[place].clone(),
+                None => default(field)?,
+                Some(Expr::Identifier(word)) if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") => {
+                    default(field)?
+                }
+                Some(value) => decimal_literal(&value, field).map_or_else(|| select(value), lit),
+            });
+        }
+        select(Expr::value(Value::Boolean(true)));
+
+        let mut query = select_all(aliased(TARGET, &self.alias))?;
+        if let SetExpr::Select(body) = &mut *query.body {
+            let earlier = self.cases[..index]
+                .iter()
+                .filter(|earlier| earlier.side == case.side)
+                .filter_map(|earlier| earlier.condition.clone());
+            let conditions =
+                earlier.map(|condition| Expr::IsNotTrue(Box::new(condition))).chain(case.condition.clone());
+            (body.projection, body.selection) = (selected, conditions.reduce(both));
+            if let Some((mut relation, on)) = self.source.clone() {
+                let is_lone_delete =
+                    case.edit == Edit::Delete && self.cases.iter().filter(|case| case.side == Side::Both).count() == 1;
+                let join_operator = match case.side {
+                    // Then it does not matter how many source rows match.
+                    Side::Both if is_lone_delete => {
+                        JoinOperator::LeftSemi(JoinConstraint::On(body.selection.take().into_iter().fold(on, both)))
+                    }
+                    Side::Both => JoinOperator::Inner(JoinConstraint::On(on)),
+                    _ => JoinOperator::LeftAnti(JoinConstraint::On(on)),
+                };
+                if case.side == Side::SourceOnly {
+                    std::mem::swap(&mut relation, &mut body.from[0].relation);
+                }
+                body.from[0].joins.push(Join { relation, global: false, join_operator });
+            }
+        }
+        let state = &sides.names.context.state;
+        let result = result.into_iter().enumerate().map(|(place, expr)| expr.alias(format!("#result{place}")));
+        analyzed(state, LogicalPlanBuilder::from(plan_query(state, sides, query).await?).project(result)?.build()?)
+    }
+}
+
+fn both(left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) }
+}
+
+fn aliased(name: &str, name_in_query: &Ident) -> TableFactor {
+    let mut relation = table(vec![quoted(name)].into());
+    if let TableFactor::Table { alias, .. } = &mut relation {
+        *alias = Some(TableAlias { explicit: true, name: name_in_query.clone(), columns: Vec::new(), at: None });
+    }
+    relation
+}
+
+/// The name that the columns of a source go by.
+fn qualifier_of(source: &TableFactor) -> Ident {
+    match source {
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            alias.name.clone()
+        }
+        TableFactor::Table { name, .. } if let Ok(name) = Name::try_from(name) => quoted(name.base()),
+        _ => quoted("source"),
+    }
+}
+
+async fn held(names: &Resolver<'_>, rows: &LogicalPlan, memory: &MemoryReservation) -> Result<LogicalPlan> {
+    let state = &names.context.state;
+    let batches = execute_stream(state.create_physical_plan(rows).await?, state.task_ctx())?;
+    let (schema, counted) =
+        (batches.schema(), batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)));
+    scan_of(schema, counted.try_collect().await?)
+}
+
+/// The caller's names, and those of the two sides.
+struct Sides<'a> {
+    names: &'a Resolver<'a>,
+    target: LogicalPlan,
+    source: Option<LogicalPlan>,
+}
+
+#[async_trait]
+impl Names for Sides<'_> {
+    async fn table(&self, name: &Name) -> Result<LogicalPlan> {
+        match (&name.parts[..], &self.source) {
+            ([own], _) if own == TARGET => Ok(self.target.clone()),
+            ([own], Some(source)) if own == SOURCE => Ok(source.clone()),
+            _ => self.names.table(name).await,
+        }
+    }
+
+    async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
+        self.names.table_at(name, at).await
+    }
+
+    async fn file(&self, path: &str) -> Result<LogicalPlan> {
+        self.names.file(path).await
+    }
+
+    async fn call(&self, call: Call) -> Result<LogicalPlan> {
+        self.names.call(call).await
+    }
+}

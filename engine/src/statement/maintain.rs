@@ -1,0 +1,161 @@
+//! A Delta table's upkeep, history and properties.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_catalog::Kind;
+use tarn_tables::{Commit, Delta};
+use tarn_udtf::rows::scan_of;
+use tarn_udtf::syntax::Parser;
+use tarn_udtf::{Error, Name, Outcome, Result, text_column};
+
+use super::{append, counted};
+use crate::resolve::{Need, Resolver};
+use crate::stored::{Storage, Table, definition, full_name};
+
+pub struct Maintain(Name, Task);
+
+enum Task {
+    Optimize,
+    Vacuum { retention: Option<TimeDelta>, dry_run: bool },
+    Truncate,
+    History { limit: usize },
+    Properties,
+    Set(BTreeMap<String, String>),
+    Unset { keys: Vec<String>, if_present: bool },
+}
+
+/// A string, or a dotted name without quotes.
+fn key(parser: &mut Parser) -> Result<String> {
+    parser.string().or_else(|_| parser.name().map(|name| name.parts.join(".")))
+}
+
+/// `(key [=] value, ...)`
+pub fn pairs(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
+    let mut pairs = BTreeMap::new();
+    parser.list(|parser| {
+        let (position, key) = (parser.position(), key(parser)?);
+        let _ = parser.sql().consume_token(&Token::Eq);
+        let value = match parser.peek(0) {
+            Token::Word(word) if word.quote_style.is_none() => parser.sql().next_token().to_string(),
+            Token::Number(..) => parser.sql().next_token().to_string(),
+            _ => parser.string()?,
+        };
+        pairs
+            .insert(key.clone(), value)
+            .map_or(Ok(()), |_| Err(Error::new(format!("'{key}' is given twice")).at(position)))
+    })?;
+    Ok(pairs)
+}
+
+fn number(parser: &mut Parser) -> Result<u32> {
+    let refusal = parser.expected("a whole number");
+    parser.sql().next_token().to_string().parse().map_err(|_| refusal)
+}
+
+fn retention(parser: &mut Parser) -> Result<TimeDelta> {
+    let count = number(parser)?;
+    let unit = [("HOUR", 1), ("HOURS", 1), ("DAY", 24), ("DAYS", 24)].into_iter().find(|(word, _)| parser.take(word));
+    Ok(TimeDelta::hours(i64::from(count.min(1_000_000)) * unit.ok_or_else(|| parser.expected("HOURS or DAYS"))?.1))
+}
+
+impl Maintain {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        let is_history = parser.sees(1, "HISTORY") && matches!(parser.peek(2), Token::Word(_));
+        let starts = ["OPTIMIZE", "VACUUM", "TRUNCATE TABLE", "TRUNCATE", "SHOW TBLPROPERTIES", "ALTER TABLE"];
+        let mut starts =
+            starts.into_iter().chain(["DESCRIBE HISTORY", "DESC HISTORY"].into_iter().filter(|_| is_history));
+        let Some(start) = starts.find(|words| parser.take(words)) else { return Ok(None) };
+        let name = parser.name()?;
+        let task = match start {
+            "OPTIMIZE" => Task::Optimize,
+            "VACUUM" => Task::Vacuum {
+                retention: parser.take("RETAIN").then(|| retention(parser)).transpose()?,
+                dry_run: parser.take("DRY RUN"),
+            },
+            "TRUNCATE TABLE" | "TRUNCATE" => Task::Truncate,
+            "SHOW TBLPROPERTIES" => Task::Properties,
+            "ALTER TABLE" if parser.take("SET TBLPROPERTIES") => Task::Set(pairs(parser)?),
+            "ALTER TABLE" if parser.take("UNSET TBLPROPERTIES") => {
+                Task::Unset { if_present: parser.take("IF EXISTS"), keys: parser.list(key)? }
+            }
+            "ALTER TABLE" => return Err(parser.expected("SET TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO")),
+            _ => Task::History {
+                limit: parser.take("LIMIT").then(|| number(parser)).transpose()?.unwrap_or(u32::MAX) as usize,
+            },
+        };
+        Ok(Some(Self(name, task)))
+    }
+
+    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let Self(name, task) = self;
+        let need = match task {
+            Task::History { .. } | Task::Properties => Need::Use,
+            Task::Set(_) | Task::Unset { .. } => Need::Manage,
+            _ => Need::Modify,
+        };
+        let object = names.resolve(Kind::Table, &name, need)?;
+        let delta = match (definition::<Table>(&object), need) {
+            (Ok(table @ Table { storage: Storage::Offline { .. } | Storage::Stream(_), .. }), Need::Use) => {
+                names.delta(&table).await
+            }
+            _ => names.own_delta(&object).await,
+        };
+        let (delta, name) = (delta.map_err(|error| error.at(name.position))?, full_name(&object));
+        let files = |count: usize| counted(count as u64, "file");
+        Ok(Outcome::Done(match task {
+            Task::History { limit } => return history(&delta, limit).await,
+            Task::Properties => {
+                let properties = Vec::from_iter(delta.detail()?.properties);
+                let (keys, values) =
+                    (text_column(&properties, |pair| pair.0.clone()), text_column(&properties, |pair| pair.1.clone()));
+                return Outcome::rows([("key", keys), ("value", values)]);
+            }
+            Task::Vacuum { retention, dry_run: true } => {
+                return Outcome::rows([(
+                    "path",
+                    text_column(&delta.vacuum(retention, None, true).await?, Clone::clone),
+                )]);
+            }
+            Task::Vacuum { retention, .. } => {
+                format!("deleted {} of {name}", files(delta.vacuum(retention, None, false).await?.len()))
+            }
+            Task::Optimize => delta
+                .optimize(&names.context.state)
+                .await
+                .map(|(old, new)| format!("merged {} of {name} into {new}", files(old)))?,
+            Task::Truncate => append(names, &object, &delta, scan_of(delta.schema()?, Vec::new())?, true)
+                .await
+                .map(|_| format!("emptied {name}"))?,
+            Task::Set(properties) => {
+                delta.set_properties(&properties).await.map(|()| format!("set the properties of {name}"))?
+            }
+            Task::Unset { keys, if_present } => {
+                delta.unset_properties(&keys, if_present).await.map(|()| format!("unset the properties of {name}"))?
+            }
+        }))
+    }
+}
+
+async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
+    let mut commits = delta.history(|commit| delta.version() - commit.version + 1 >= limit as u64).await?;
+    commits.truncate(limit);
+    let text = |text: fn(&Commit) -> &Option<String>| text_column(&commits, |commit| text(commit).clone());
+    let times: TimestampMicrosecondArray = commits.iter().map(|commit| commit.time?.checked_mul(1000)).collect();
+    Outcome::rows([
+        (
+            "version",
+            Arc::new(Int64Array::from_iter_values(commits.iter().map(|commit| commit.version.cast_signed())))
+                as ArrayRef,
+        ),
+        ("timestamp", Arc::new(times.with_timezone("UTC"))),
+        ("user", text(|commit| &commit.user)),
+        ("operation", text(|commit| &commit.operation)),
+        ("parameters", text(|commit| &commit.parameters)),
+        ("metrics", text(|commit| &commit.metrics)),
+        ("engine", text(|commit| &commit.engine)),
+    ])
+}

@@ -1,0 +1,133 @@
+//! The rows that came and went between two versions.
+//!
+//! Tarn's own commits are read from the files that they name: their change data, or what they added.
+//! For any other, the versions before and after it are compared file by file. That also gives the
+//! rows that were only copied, as gone and come again, but it trusts no writer's feed.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use deltalake::kernel::{Action, Add, AddCDCFile};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use tarn_udtf::{Error, Result};
+
+use super::edit::CHANGE_TYPE;
+use super::{Delta, scan};
+use crate::files::ParquetTable;
+use crate::floats::NanSafe;
+use crate::location::store_error;
+
+/// Each comparison opens two versions.
+const MAX_COMPARISONS: usize = 50;
+
+impl Delta {
+    /// The rows that were added since `version`, and those that were removed. Each plan has the table's
+    /// columns. An error says why they cannot be known; one that needs a vacuumed file fails when it runs.
+    pub async fn changes_since(&self, state: &SessionState, version: u64) -> Result<[Vec<LogicalPlan>; 2]> {
+        if version > self.version() {
+            return Err(Error::new("the table is at an earlier version than before"));
+        }
+        let (mut appended, mut feed, mut others) = (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
+        let now = self.snapshot()?.metadata();
+        for version in version + 1..=self.version() {
+            let entry = self.entry(version).await?;
+            let entry = entry.ok_or_else(|| Error::new(format!("the table's log no longer has version {version}")))?;
+            if entry.0.iter().any(|action| matches!(action, Action::Metadata(_))) {
+                let before = Self::open(&self.location, Some(version - 1)).await?;
+                let before = before.snapshot()?.metadata();
+                if (before.schema_string(), before.partition_columns())
+                    != (now.schema_string(), now.partition_columns())
+                {
+                    return Err(Error::new("the table's columns changed"));
+                }
+            }
+            if !entry.changes_rows() {
+                continue;
+            }
+            let has = |test: fn(&Action) -> bool| entry.0.iter().any(test);
+            let (has_feed, removes) =
+                (has(|action| matches!(action, Action::Cdc(_))), has(|action| matches!(action, Action::Remove(_))));
+            if !entry.is_tarns() || (removes && !has_feed) {
+                match others.last_mut().filter(|(_, last)| last + 1 == version) {
+                    Some((_, last)) => *last = version,
+                    None => others.push((version - 1, version)),
+                }
+                continue;
+            }
+            for action in entry.0 {
+                match action {
+                    Action::Cdc(AddCDCFile { path, size, partition_values, .. }) => {
+                        feed.push(Add { path, size, partition_values, ..Add::default() });
+                    }
+                    Action::Add(file) if !has_feed => appended.push(file),
+                    _ => {}
+                }
+            }
+        }
+        if others.len() > MAX_COMPARISONS {
+            return Err(Error::new("the table was rewritten too often to follow"));
+        }
+
+        let (mut added, mut removed) = (Vec::new(), Vec::new());
+        if !appended.is_empty() {
+            added.push(self.read_directly(state, &appended, &[])?);
+        }
+        if !feed.is_empty() {
+            added.push(self.read_directly(state, &feed, &["insert", "update_postimage"])?);
+            removed.push(self.read_directly(state, &feed, &["delete", "update_preimage"])?);
+        }
+        for (before, after) in others {
+            let before = Self::open(&self.location, Some(before)).await?;
+            let after = before.clone().advanced(Some(after)).await?;
+            added.extend(after.rows_not_in(&before).await?);
+            removed.extend(before.rows_not_in(&after).await?);
+        }
+        Ok([added, removed])
+    }
+
+    async fn rows_not_in(&self, other: &Self) -> Result<Option<LogicalPlan>> {
+        let identity = |file: &Add| (file.path.clone(), format!("{:?}", file.deletion_vector));
+        let (theirs, mut files): (HashSet<_>, _) = (other.files()?.iter().map(identity).collect(), self.files()?);
+        files.retain(|file| !theirs.contains(&identity(file)));
+        if files.is_empty() { Ok(None) } else { self.scan_files(Some(files), false).await.map(Some) }
+    }
+
+    /// The rows of files that Tarn wrote; of change data, those of the given kinds.
+    fn read_directly(&self, state: &SessionState, files: &[Add], changes: &[&str]) -> Result<LogicalPlan> {
+        let (schema, (_, folder)) = (self.schema()?, self.location.open()?);
+        let partition_columns = self.snapshot()?.metadata().partition_columns();
+        let (partitions, mut own): (Vec<Field>, Vec<Field>) = schema
+            .fields()
+            .iter()
+            .map(|field| Field::clone(field))
+            .partition(|field| partition_columns.contains(field.name()));
+        own.extend((!changes.is_empty()).then(|| Field::new(CHANGE_TYPE, DataType::Utf8, true)));
+        let files = files.iter().map(|file| {
+            let location = Path::parse(format!("{folder}/{}", file.path)).map_err(store_error)?;
+            let size = file.size.cast_unsigned();
+            let object = ObjectMeta { location, size, last_modified: Default::default(), e_tag: None, version: None };
+            let values = partitions.iter().map(|field| {
+                ScalarValue::Utf8(file.partition_values.get(field.name()).cloned().flatten()).cast_to(field.data_type())
+            });
+            Ok(PartitionedFile::new_from_meta(object).with_partition_values(values.collect::<Result<_, _>>()?))
+        });
+        let files = files.collect::<Result<_>>()?;
+        let columns = TableSchema::builder(Arc::new(Schema::new(own))).with_table_partition_cols(partitions).build();
+        let table = Arc::new(ParquetTable::of(state, &self.location, columns, files)?);
+
+        let column = |name: &str| Expr::Column(Column::from_name(name));
+        let mut rows = LogicalPlanBuilder::from(scan("changes", Arc::new(NanSafe { table, delta: None }))?);
+        if !changes.is_empty() {
+            rows =
+                rows.filter(column(CHANGE_TYPE).in_list(changes.iter().map(|&change| lit(change)).collect(), false))?;
+        }
+        Ok(rows.project(schema.fields().iter().map(|field| column(field.name())))?.build()?)
+    }
+}

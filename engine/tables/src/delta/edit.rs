@@ -1,0 +1,229 @@
+//! `UPDATE`, `DELETE` and `MERGE`, from queries that give the rows to change.
+//!
+//! The queries run first, once each. They write the new rows and the change data feed, and count the
+//! old rows by file and value. Then those files are copied without them. Rows have no identity but
+//! their values, so equal ones can stand in for each other, and a row that is claimed more often than
+//! it occurs was matched twice.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use deltalake::kernel::{Action, Add, AddCDCFile};
+use deltalake::protocol::DeltaOperation;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use tarn_udtf::convert::check_fits;
+use tarn_udtf::rows::encode_rows;
+use tarn_udtf::{Error, ErrorKind, Result};
+
+use super::Delta;
+use super::log::{Reads, removal};
+use super::stage::{Layout, Stager};
+
+/// The column that tells which file a row is in.
+pub const FILE_COLUMN: &str = "#file";
+pub const FEED_FOLDER: &str = "_change_data";
+pub const CHANGE_TYPE: &str = "_change_type";
+
+/// What becomes of some rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Edit {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// Rows to change.
+#[derive(Debug)]
+pub struct Clause {
+    /// What becomes of them.
+    pub edit: Edit,
+    /// Unless they are inserted, all columns of [`Delta::editable_rows`]; then, unless they are
+    /// deleted, a new value for each of the table's.
+    pub rows: LogicalPlan,
+}
+
+/// How many rows a statement changed.
+#[derive(Debug, Default)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Edited {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+/// How often each old row is claimed, by 128 bits of hash under secret keys.
+struct Claims {
+    counts: HashMap<[u64; 2], u32>,
+    keys: [RandomState; 2],
+    files: HashSet<String>,
+    memory: MemoryReservation,
+}
+
+impl Claims {
+    /// `columns` are the table's and then the file.
+    fn hashes(&self, layout: &Layout, columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
+        let rows = encode_rows(&[&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())?;
+        Ok(rows.iter().map(|row| self.keys.each_ref().map(|key| key.hash_one(row))).collect())
+    }
+
+    fn add(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<()> {
+        self.hashes(layout, columns)?.into_iter().for_each(|hash| *self.counts.entry(hash).or_default() += 1);
+        self.memory.try_resize(self.counts.capacity() * 32)?;
+        note_files(&columns[columns.len() - 1], &mut self.files)
+    }
+
+    /// Settles one claim of each row that has any, and marks the others.
+    fn unclaimed(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<BooleanArray> {
+        let settled = self.hashes(layout, columns)?.into_iter().map(|hash| {
+            Some(self.counts.get_mut(&hash).filter(|count| **count > 0).map(|count| *count -= 1).is_none())
+        });
+        Ok(settled.collect())
+    }
+}
+
+pub fn note_files(column: &ArrayRef, names: &mut HashSet<String>) -> Result<()> {
+    let (column, mut last) = (cast(column, &DataType::Utf8View)?, "");
+    for name in column.as_string_view().iter().flatten() {
+        if std::mem::replace(&mut last, name) != name {
+            names.insert(name.into());
+        }
+    }
+    Ok(())
+}
+
+async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
+}
+
+async fn record(feed: &mut Option<Stager>, columns: &[ArrayRef], change: &str) -> Result<()> {
+    let Some(feed) = feed else { return Ok(()) };
+    let change = Arc::new(StringArray::new_repeated(change, columns[0].len()));
+    feed.write(&[columns, &[change]].concat()).await
+}
+
+impl Delta {
+    /// The table's columns and then [`FILE_COLUMN`].
+    pub async fn editable_rows(&self) -> Result<LogicalPlan> {
+        self.scan_files(None, true).await
+    }
+
+    /// The files that these values of [`FILE_COLUMN`] stand for.
+    pub(super) fn files_named(&self, names: &HashSet<String>) -> Result<Vec<Add>> {
+        let path = |name: &String| Path::from_url_path(self.table.table_url().join(name).ok()?.path()).ok();
+        let (paths, (_, folder)): (HashSet<Path>, _) = (names.iter().filter_map(path).collect(), self.location.open()?);
+        let mut files = self.files()?;
+        files.retain(|file| Path::parse(format!("{folder}/{}", file.path)).is_ok_and(|path| paths.contains(&path)));
+        if files.len() == names.len() {
+            Ok(files)
+        } else {
+            Err(Error::of_kind(
+                ErrorKind::Storage,
+                "the table has files outside its folder, which Tarn does not rewrite",
+            ))
+        }
+    }
+
+    /// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that they
+    /// depend on other rows of the table than those that they change.
+    pub async fn edit(
+        &self,
+        state: &SessionState,
+        statement: &str,
+        clauses: &[Clause],
+        reads_table: bool,
+    ) -> Result<Edited> {
+        self.check_rewritable(statement, clauses.iter().any(|clause| clause.edit != Edit::Delete))?;
+        let (layout, rewrites) = (self.layout()?, clauses.iter().any(|clause| clause.edit != Edit::Insert));
+        let width = layout.given.fields().len();
+        for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
+            let mut values = clause.rows.schema().fields().iter().rev().zip(layout.given.fields().iter().rev());
+            values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
+        }
+        let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
+        let (mut data, mut feed) =
+            (layout.stager(None), (rewrites && self.has_change_feed()).then(|| feed.stager(None)));
+        let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
+        let mut claims = Claims { counts: HashMap::new(), keys: Default::default(), files: HashSet::new(), memory };
+        let mut edited = Edited::default();
+
+        for clause in clauses {
+            let (count, before, after) = match clause.edit {
+                Edit::Insert => (&mut edited.inserted, None, Some("insert")),
+                Edit::Update => (&mut edited.updated, Some("update_preimage"), Some("update_postimage")),
+                Edit::Delete => (&mut edited.deleted, Some("delete"), None),
+            };
+            let mut batches = run(state, &clause.rows).await?;
+            while let Some(batch) = batches.try_next().await? {
+                *count += batch.num_rows() as u64;
+                let (old, new) = batch.columns().split_at(if before.is_some() { width + 1 } else { 0 });
+                if let Some(change) = before {
+                    claims.add(&layout, old)?;
+                    record(&mut feed, &old[..width], change).await?;
+                }
+                if let Some(change) = after {
+                    data.write(new).await?;
+                    record(&mut feed, new, change).await?;
+                }
+            }
+        }
+
+        let touched = self.files_named(&claims.files)?;
+        if !touched.is_empty() {
+            let mut batches = run(state, &self.scan_files(Some(touched.clone()), true).await?).await?;
+            while let Some(batch) = batches.try_next().await? {
+                let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
+                data.write(&kept.columns()[..width]).await?;
+            }
+        }
+        if claims.counts.values().any(|&count| count > 0) {
+            return Err(Error::new(format!(
+                "{statement} would change one row of the table for several rows of its source"
+            ))
+            .with_help(["keep one source row for each key, with DISTINCT ON or row_number()"]));
+        }
+        if edited.inserted + edited.updated + edited.deleted == 0 {
+            return Ok(edited);
+        }
+
+        let mut actions: Vec<Action> = touched.into_iter().map(|file| removal(file, true)).collect();
+        actions.extend(data.close().await?.into_iter().map(Action::Add));
+        for Add { path, size, partition_values, .. } in
+            if let Some(feed) = feed { feed.close().await? } else { Vec::new() }
+        {
+            let path = format!("{FEED_FOLDER}/{path}");
+            actions.push(Action::Cdc(AddCDCFile { path, size, partition_values, data_change: false, tags: None }));
+        }
+        let metrics = [
+            ("numInsertedRows", edited.inserted),
+            ("numUpdatedRows", edited.updated),
+            ("numDeletedRows", edited.deleted),
+        ];
+        let reads = if reads_table { Reads::Everything } else { Reads::Rows };
+        self.commit(actions, operation(statement), reads, &metrics).await.map(|_| edited)
+    }
+}
+
+/// Conditions stay out of the log, where they would outlive the rows that they name.
+fn operation(statement: &str) -> DeltaOperation {
+    match statement {
+        "UPDATE" => DeltaOperation::Update { predicate: None },
+        "DELETE" => DeltaOperation::Delete { predicate: None },
+        _ => DeltaOperation::Merge {
+            predicate: None,
+            merge_predicate: None,
+            matched_predicates: Vec::new(),
+            not_matched_predicates: Vec::new(),
+            not_matched_by_source_predicates: Vec::new(),
+        },
+    }
+}

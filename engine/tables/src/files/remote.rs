@@ -1,0 +1,76 @@
+//! Data files in an object store.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use tarn_udtf::Result;
+use tokio::runtime::Handle;
+
+use crate::Location;
+use crate::location::store_error;
+
+/// An object, as it was when it was listed.
+#[derive(Debug, Clone)]
+pub struct Object {
+    store: Arc<dyn ObjectStore>,
+    pub meta: ObjectMeta,
+}
+
+/// The one object at `location`, or those under it, or those that match it as a pattern. The flag
+/// says whether it is a folder.
+pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
+    let (store, path) = location.open()?;
+    let object = |meta| Object { store: Arc::clone(&store), meta };
+    let list = async |prefix: &Path| {
+        store.list(Some(prefix)).map_ok(object).try_collect::<Vec<_>>().await.map_err(store_error)
+    };
+    if !path.as_ref().is_empty() {
+        match store.head(&path).await {
+            // Some stores answer for a folder as for an empty object.
+            Ok(meta) if meta.size > 0 => return Ok((vec![object(meta)], false)),
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(store_error(error)),
+        }
+    }
+    let (mut found, key) = (list(&path).await?, path.as_ref());
+    let (Some(wildcard), Ok(pattern), true) = (key.find(['*', '?', '[']), glob::Pattern::new(key), found.is_empty())
+    else {
+        found.retain(|object| object.meta.size > 0);
+        return Ok((found, true));
+    };
+    found = list(&Path::parse(&key[..key[..wildcard].rfind('/').unwrap_or(0)]).map_err(store_error)?).await?;
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    found.retain(|object| object.meta.size > 0 && pattern.matches_with(object.meta.location.as_ref(), options));
+    Ok((found, false))
+}
+
+impl Object {
+    /// Its bytes, for a blocking thread of the runtime. An object that was replaced since is an error.
+    pub fn reader(&self) -> io::Result<impl Read + Send + use<>> {
+        let (runtime, options) = (Handle::current(), GetOptions::new().with_if_match(self.meta.e_tag.clone()));
+        let parts = runtime.block_on(self.store.get_opts(&self.meta.location, options))?.into_stream().fuse().boxed();
+        Ok(Download { runtime, parts, unread: Bytes::new() })
+    }
+}
+
+struct Download {
+    runtime: Handle,
+    parts: BoxStream<'static, object_store::Result<Bytes>>,
+    unread: Bytes,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.is_empty()
+            && let Some(part) = self.runtime.block_on(self.parts.next())
+        {
+            self.unread = part?;
+        }
+        (&mut self.unread).reader().read(buffer)
+    }
+}

@@ -1,0 +1,225 @@
+//! `CHECK MATERIALIZATION`: the stored values that differ from a recomputation.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
+use futures::TryStreamExt;
+use tarn_udtf::convert::{comparable, exactly_expr};
+use tarn_udtf::rows::{decode_rows, encode_rows};
+use tarn_udtf::{Error, Name, Outcome, Result, text_column};
+use tarn_windows::Micros;
+
+use super::{Materialization, OfflineTable, OnlineSet, Reader, Together, all_stored, find, offline, online, together};
+use crate::Feature;
+use crate::define::{Aggregate, Kind, SourcePlan};
+use crate::host::Host;
+use crate::read::{column, streamed};
+
+/// The most differences that one check lists.
+const MAX_DIFFERENCES: usize = 100_000;
+const TOLERANCE: f64 = 1e-9;
+
+/// The feature, the store, the key, the stored value and the right one.
+type Difference = [Option<String>; 5];
+
+pub async fn check(host: &dyn Host, name: &Name) -> Result<Outcome> {
+    let _lease = host.lease(&find(host, name)?, true).await?;
+    let (run, mut found) = (find(host, name)?, Vec::new());
+    all_stored(host, &run.features)?.iter().try_for_each(|feature| host.may_read(feature))?;
+    for table in &run.offline {
+        check_table(host, &run, table, &mut found).await?;
+    }
+    // A stream's values are computed as they are read, so none is stored.
+    for set in run.online.iter().filter(|_| !run.is_streaming()) {
+        check_set(host, &run, set, &mut found).await?;
+    }
+    let headers = ["feature", "store", "key", "stored", "expected"].into_iter().enumerate();
+    Outcome::rows(headers.map(|(index, header)| (header, text_column(&found, |row: &Difference| row[index].clone()))))
+}
+
+/// The features, and then the least and the greatest input of each float sum or average: those are
+/// equal within a share of their inputs' size. With them, the feature that each bounds.
+fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>, Vec<usize>)> {
+    let (mut all, mut bounded) = (features.to_vec(), Vec::new());
+    for (index, (feature, windowed)) in together(features).into_iter().enumerate() {
+        let input = windowed.input.as_deref().map(|input| plan.expr(input)).transpose()?;
+        let is_rounded = matches!(windowed.aggregate, Aggregate::Sum | Aggregate::Avg)
+            && input.is_some_and(|input| input.data_type.is_floating());
+        for aggregate in [Aggregate::Min, Aggregate::Max].into_iter().filter(|_| is_rounded) {
+            let mut bound = Feature { name: Name::new([format!("#bound{}", all.len())]), ..feature.clone() };
+            bound.definition.0 = Kind::Windowed(Box::new(crate::define::Windowed { aggregate, ..windowed.clone() }));
+            all.push(bound);
+            bounded.push(index);
+        }
+    }
+    Ok((all, bounded))
+}
+
+/// Compares rows that are given as cells.
+struct Judge<'a> {
+    store: &'static str,
+    features: &'a Together<'a>,
+    keys: &'a [FieldRef],
+    values: &'a [FieldRef],
+    bounded: &'a [usize],
+    found: &'a mut Vec<Difference>,
+}
+
+struct Row {
+    key: Vec<u8>,
+    values: Vec<u8>,
+    bounds: Vec<f64>,
+}
+
+impl Judge<'_> {
+    /// `batch` has the keys, the values and the bounds.
+    fn rows(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
+        let (keys, rest) = batch.columns().split_at(self.keys.len());
+        let (values, rest) = rest.split_at(self.values.len());
+        let bounds =
+            rest[..self.bounded.len()].iter().map(|bound| datafusion::arrow::compute::cast(bound, &DataType::Float64));
+        let bounds = bounds.collect::<Result<Vec<_>, _>>()?;
+        let rows = encode_rows(&keys.iter().map(comparable).collect::<Vec<_>>())?.into_iter().zip(encode_rows(values)?);
+        let bounds = |row: usize| bounds.iter().map(|bound| bound.as_primitive::<Float64Type>().value(row)).collect();
+        Ok(rows.enumerate().map(|(row, (key, values))| Row { key, values, bounds: bounds(row) }).collect())
+    }
+
+    fn compare(&mut self, key: &[u8], stored: Option<&[u8]>, expected: Option<&Row>) {
+        if stored == expected.map(|row| row.values.as_slice()) || self.found.len() >= MAX_DIFFERENCES {
+            return;
+        }
+        let decode = |bytes: &[u8], fields: &[FieldRef]| {
+            decode_rows([bytes].into_iter(), fields, &Vec::from_iter(0..fields.len()))
+        };
+        let text = |value: &ArrayRef| value.is_valid(0).then(|| array_value_to_string(value, 0).ok()).flatten();
+        let named =
+            |(field, value): (&FieldRef, &ArrayRef)| format!("{}={}", field.name(), text(value).unwrap_or_default());
+        let key = decode(key, self.keys)
+            .map_or("(damaged)".into(), |key| self.keys.iter().zip(&key).map(named).collect::<Vec<_>>().join(", "));
+        let sides = [stored, expected.map(|row| row.values.as_slice())]
+            .map(|side| side.map(|bytes| decode(bytes, self.values)));
+        for (index, (feature, _)) in self.features.iter().enumerate().take(self.values.len()) {
+            let bounds =
+                expected.iter().flat_map(|row| row.bounds.iter().zip(self.bounded)).filter(|(_, own)| **own == index);
+            if let [Some(Ok(a)), Some(Ok(b))] = &sides
+                && are_equal(&a[index], &b[index], bounds.fold(0.0, |size, (bound, _)| bound.abs().max(size)))
+            {
+                continue;
+            }
+            let [stored, expected] = sides.each_ref().map(|side| match side {
+                Some(Ok(values)) => text(&values[index]),
+                Some(Err(_)) => Some("(damaged)".into()),
+                None => Some("(no row)".into()),
+            });
+            self.found.push([
+                Some(feature.name.base().into()),
+                Some(self.store.into()),
+                Some(key.clone()),
+                stored,
+                expected,
+            ]);
+        }
+    }
+}
+
+fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
+    let float = |value: &ArrayRef| value.as_primitive_opt::<Float64Type>()?.iter().next()?.filter(|x| x.is_finite());
+    match (float(a), float(b)) {
+        (Some(a), Some(b)) => (a - b).abs() <= TOLERANCE * b.abs().max(input_size),
+        _ => comparable(a).to_data() == comparable(b).to_data(),
+    }
+}
+
+async fn check_set(host: &dyn Host, run: &Materialization, set: &OnlineSet, found: &mut Vec<Difference>) -> Result<()> {
+    let (features, reader) = (all_stored(host, &set.features)?, Reader::open(host, run, set)?);
+    let Some(stored) = reader.stored() else { return Ok(()) };
+    let plan = SourcePlan::of(host, &together(&features)[0].1.source).await?;
+    let (features, bounded) = with_bounds(&features, &plan)?;
+    let features = together(&features);
+    let expected = online::rows(host, &plan, &features, run.as_of).await?;
+    let types = reader.keys().iter().chain(reader.values()).map(|field| field.data_type());
+    if types.zip(expected.schema().fields()).any(|(stored, field)| stored != field.data_type()) {
+        return Err(changed_types(run));
+    }
+
+    let mut entries: HashMap<_, _> = stored.entries()?.into_iter().collect();
+    let mut judge = Judge {
+        store: "online",
+        features: &features,
+        keys: reader.keys(),
+        values: reader.values(),
+        bounded: &bounded,
+        found,
+    };
+    let mut batches = streamed(host, &expected).await?;
+    while let Some(batch) = batches.try_next().await? {
+        for row in judge.rows(&batch)? {
+            judge.compare(&row.key, Some(entries.remove(&row.key).as_ref().unwrap_or(&stored.nothing)), Some(&row));
+        }
+    }
+    let nothing = Row { key: Vec::new(), values: stored.nothing.clone(), bounds: Vec::new() };
+    let mut rest: Vec<_> = entries.into_iter().collect();
+    rest.sort();
+    rest.iter().for_each(|(key, value)| judge.compare(key, Some(value), Some(&nothing)));
+    Ok(())
+}
+
+fn changed_types(run: &Materialization) -> Error {
+    Error::new(format!("the columns that {} stored are no longer those of its features", run.name))
+        .with_help([format!("REFRESH MATERIALIZATION {} writes them again", run.name)])
+}
+
+/// Both sides are sorted together, which spills where a join would run out of memory.
+async fn check_table(
+    host: &dyn Host,
+    run: &Materialization,
+    table: &OfflineTable,
+    found: &mut Vec<Difference>,
+) -> Result<()> {
+    let (features, stored) = (all_stored(host, &table.features)?, host.read_offline(table, true).await?);
+    let first = together(&features)[0].1.clone();
+    let plan = SourcePlan::of(host, &first.source).await?;
+    let (features, bounded) = with_bounds(&features, &plan)?;
+    let (features, fields) = (together(&features), stored.schema().fields().clone());
+    let newest = first.window.to_window().grid.map_or(run.as_of, |grid| grid.floor(run.as_of));
+    let expected = offline::rows(host, &plan, &features, Micros::MIN..=newest).await?;
+    if fields.len() + bounded.len() != expected.schema().fields().len() {
+        return Err(changed_types(run));
+    }
+
+    let side = |rows: datafusion::logical_expr::LogicalPlan, is_expected: bool| {
+        let mut own = rows.schema().columns().into_iter().map(Expr::Column);
+        let mut columns: Vec<Expr> = fields.iter().zip(&mut own).map(|(field, own)| exactly_expr(own, field)).collect();
+        columns.extend(bounded.iter().map(|_| cast(own.next().unwrap_or(lit(ScalarValue::Null)), DataType::Float64)));
+        let columns =
+            columns.into_iter().chain([lit(is_expected)]).zip(0..).map(|(own, place)| own.alias(format!("#{place}")));
+        LogicalPlanBuilder::from(rows).project(columns)
+    };
+    let (keys, values) = fields.split_at(first.source.entity.len() + 1);
+    let order =
+        (0..keys.len()).chain([fields.len() + bounded.len()]).map(|place| column(format!("#{place}")).sort(true, true));
+    let both = side(stored, false)?.union(side(expected, true)?.build()?)?.sort(order)?.build()?;
+
+    let mut judge = Judge { store: "offline", features: &features, keys, values, bounded: &bounded, found };
+    let (mut batches, mut waiting) = (streamed(host, &both).await?, None::<Row>);
+    while let Some(batch) = batches.try_next().await? {
+        let sides = batch.column(batch.num_columns() - 1).as_boolean().values();
+        for (row, is_expected) in judge.rows(&batch)?.into_iter().zip(sides) {
+            if let Some(alone) = waiting.take_if(|stored| !is_expected || stored.key != row.key) {
+                judge.compare(&alone.key, Some(&alone.values), None);
+            }
+            match is_expected {
+                true => {
+                    judge.compare(&row.key, waiting.take().as_ref().map(|stored| stored.values.as_slice()), Some(&row))
+                }
+                false => waiting = Some(row),
+            }
+        }
+    }
+    waiting.iter().for_each(|alone| judge.compare(&alone.key, Some(&alone.values), None));
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! A request's body, up to a limit.
+
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use futures::StreamExt;
+use tokio::time::timeout;
+
+use crate::failure::Failure;
+
+/// Of a statement, an invocation or a flow.
+pub const MAX_TEXT_BYTES: usize = 16 << 20;
+/// Of the rows of an append or an upload.
+pub const MAX_ROWS_BYTES: usize = 512 << 20;
+
+/// How long a client may pause in the middle of a body.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
+    let length =
+        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    let waits = request.headers().contains_key(header::EXPECT);
+    let (mut parts, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    while length.unwrap_or(0).max(bytes.len()) <= limit {
+        match timeout(PATIENCE, parts.next()).await {
+            Ok(None) => return Ok(bytes),
+            Ok(Some(Ok(part))) => bytes.extend_from_slice(&part),
+            _ => return Err(Failure::invalid("the body broke off")),
+        }
+    }
+    // Many clients do not read an answer before they have sent everything.
+    if !waits {
+        let _ =
+            timeout(Duration::from_secs(1), parts.take_while(|part| std::future::ready(part.is_ok())).count()).await;
+    }
+    Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is past the limit of {} MiB", limit >> 20)))
+}
+
+pub async fn text(request: Request) -> Result<String, Failure> {
+    let text = String::from_utf8(read(request, MAX_TEXT_BYTES).await?)
+        .map_err(|_| Failure::invalid("the body is not UTF-8 text"))?;
+    Ok(if let Some(rest) = text.strip_prefix('\u{feff}') { rest.into() } else { text })
+}

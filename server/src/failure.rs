@@ -1,0 +1,70 @@
+//! Errors as answers.
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use tarn_engine::{Error, ErrorKind};
+
+#[derive(Debug)]
+pub struct Failure {
+    pub status: StatusCode,
+    error: Error,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        let kind = match status {
+            StatusCode::UNAUTHORIZED => ErrorKind::Denied,
+            StatusCode::NOT_FOUND => ErrorKind::Missing,
+            StatusCode::PAYLOAD_TOO_LARGE | StatusCode::TOO_MANY_REQUESTS => ErrorKind::Resources,
+            _ => ErrorKind::Invalid,
+        };
+        Self { status, error: Error::of_kind(kind, message) }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// For an error of a statement. A name in it that stands for nothing is the body's fault, not the URL's.
+    pub fn of_statement(error: Error) -> Self {
+        let failure = Self::from(error);
+        Self {
+            status: if failure.status == StatusCode::NOT_FOUND { StatusCode::BAD_REQUEST } else { failure.status },
+            ..failure
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let (error, position) = (&self.error, self.error.position());
+        json!({
+            "message": error.message(),
+            "kind": format!("{:?}", error.kind()).to_lowercase(),
+            "help": error.help(),
+            "line": position.map(|position| position.line),
+            "column": position.map(|position| position.column),
+        })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::Missing => StatusCode::NOT_FOUND,
+            ErrorKind::Denied => StatusCode::FORBIDDEN,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::Resources => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::Storage => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self { status, error }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, axum::Json(self.to_json())).into_response()
+    }
+}

@@ -1,0 +1,35 @@
+//! `/flows`: the JSON documents that a user saves from the Designer.
+
+use axum::Json;
+use axum::extract::{Path, Request};
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+use tarn_udtf::rows::json::{self as checked, RawValue};
+
+use crate::auth::Caller;
+use crate::failure::Failure;
+use crate::{blocking, body};
+
+pub async fn list(caller: Caller) -> Result<Json<Value>, Failure> {
+    blocking(move || Ok(Json(json!({"flows": caller.session.flows()?})))).await
+}
+
+pub async fn read(caller: Caller, Path(name): Path<String>) -> Result<impl IntoResponse, Failure> {
+    blocking(move || Ok(([(header::CONTENT_TYPE, "application/json")], caller.session.flow(&name)?))).await
+}
+
+pub async fn save(caller: Caller, Path(name): Path<String>, request: Request) -> Result<Json<Value>, Failure> {
+    let text = body::text(request).await?;
+    blocking(move || {
+        Ok(caller
+            .session
+            .save_flow(&name, Some(checked::parse::<&RawValue>(&text)?.get()))
+            .map(|()| Json(json!({})))?)
+    })
+    .await
+}
+
+pub async fn remove(caller: Caller, Path(name): Path<String>) -> Result<Json<Value>, Failure> {
+    blocking(move || Ok(caller.session.save_flow(&name, None).map(|()| Json(json!({})))?)).await
+}

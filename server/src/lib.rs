@@ -1,0 +1,174 @@
+//! Tarn over HTTP: SQL, endpoints, appends, and the Designer's page.
+//!
+//! A request finds its user in `auth`. `sql` and `rows` then hand work to the engine's threads, and
+//! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no query
+//! or refresh stands between a key and its features.
+
+mod auth;
+mod body;
+mod failure;
+mod flows;
+mod invocations;
+mod metrics;
+mod page;
+mod results;
+mod rows;
+mod sessions;
+mod sql;
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::{delete, get, post, put};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use tarn_engine::{Engine, Error, Result, Session};
+
+use self::failure::Failure;
+
+/// How long requests and jobs that have begun may take after the signal to stop.
+const DRAIN: Duration = Duration::from_secs(30);
+
+/// The settings of a [`Server`].
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Where to listen. Port 0 is any that is free.
+    pub listen: String,
+    /// PEM files with a certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// How long one statement may run, its result included.
+    pub statement_timeout: Duration,
+    /// A folder with a built Designer, in place of the embedded one.
+    pub page: Option<PathBuf>,
+}
+
+/// A server that has its port, and is not yet answering.
+pub struct Server {
+    app: Arc<App>,
+    listener: TcpListener,
+    tls: Option<RustlsConfig>,
+}
+
+struct App {
+    engine: Engine,
+    statement_timeout: Duration,
+    tokens: auth::Tokens,
+    sessions: sessions::Sessions,
+    lookups: invocations::Lookups,
+    metrics: metrics::Metrics,
+    page: page::Page,
+}
+
+type State = axum::extract::State<Arc<App>>;
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` where it may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::from)?
+}
+
+fn routes(app: &Arc<App>) -> Router {
+    let document = ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
+    Router::new()
+        .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], r#"{"status":"ok"}"#)))
+        .route("/metrics", get(metrics::show))
+        .route("/openapi.json", get(async move |_: auth::Caller| document))
+        .route("/sql", post(sql::run))
+        .route("/sessions", post(sessions::open))
+        .route("/sessions/{id}", delete(sessions::close))
+        .route("/sessions/{id}/tables/{name}", put(rows::upload))
+        .route("/tables/{name}/rows", post(rows::append))
+        .route("/serving-endpoints/{name}/invocations", post(invocations::invoke))
+        .route("/flows", get(flows::list))
+        .route("/flows/{name}", get(flows::read).put(flows::save).delete(flows::remove))
+        .route("/sign-in", post(auth::sign_in))
+        .method_not_allowed_fallback(async |_: auth::Caller| {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
+        })
+        .fallback(page::file)
+        .layer(axum::middleware::from_fn_with_state(Arc::clone(app), metrics::count))
+        .with_state(Arc::clone(app))
+}
+
+impl Server {
+    /// Reads the certificate and the page, and takes the port.
+    pub async fn bind(engine: Engine, options: Options) -> Result<Self> {
+        let mut tls = None;
+        if let Some((certificate, key)) = &options.tls {
+            // Two providers are linked in, so rustls will not choose. The program may have chosen already.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+            let config = RustlsConfig::from_pem_file(certificate, key).await;
+            tls = Some(config.map_err(|error| Error::from(error).within("cannot use the TLS certificate and key"))?);
+        }
+        let page = page::Page::of(options.page.as_deref())?;
+        let listener =
+            TcpListener::bind(&options.listen).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+        let listener =
+            listener.map_err(|error| Error::from(error).within(format_args!("cannot listen on {}", options.listen)))?;
+        let (tokens, sessions, lookups, metrics) = Default::default();
+        let app =
+            App { engine, statement_timeout: options.statement_timeout, tokens, sessions, lookups, metrics, page };
+        Ok(Self { app: Arc::new(app), listener, tls })
+    }
+
+    /// The address that it has.
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listener.local_addr()?)
+    }
+
+    /// Its URL, without a path.
+    pub fn url(&self) -> Result<String> {
+        Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address()?))
+    }
+
+    /// A token for the user of `session` that is stored nowhere, and ends with this server.
+    pub fn own_token(&self, session: &Session) -> String {
+        self.app.tokens.issue(session)
+    }
+
+    /// A link that signs the Designer in as the user of `session`, once and within ten minutes.
+    /// `None` if it has no page.
+    pub fn sign_in_link(&self, session: &Session) -> Result<Option<String>> {
+        self.app
+            .page
+            .exists()
+            .then(|| Ok(format!("{}/#code={}", self.url()?, self.app.tokens.invite(session))))
+            .transpose()
+    }
+
+    /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have begun finish.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let (Self { app, listener, tls }, handle) = (self, axum_server::Handle::new());
+        let (server, service) =
+            (axum_server::from_tcp(listener)?.handle(handle.clone()), routes(&app).into_make_service());
+        let jobs = app.engine.start_jobs();
+        let serving = async {
+            match tls {
+                Some(tls) => server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(service).await,
+                None => server.acceptor(NoDelayAcceptor).serve(service).await,
+            }
+        };
+        let stopping = async {
+            let tidying = async {
+                loop {
+                    tokio::time::sleep(Duration::from_secs(60)).await;
+                    app.sessions.expire();
+                    app.lookups.expire();
+                }
+            };
+            tokio::select! { () = stop => {}, () = tidying => {} }
+            handle.graceful_shutdown(Some(DRAIN));
+            // A job that is cut off loses nothing.
+            let _ = tokio::time::timeout(DRAIN, jobs.stop()).await;
+            Ok(())
+        };
+        Ok(tokio::try_join!(serving, stopping).map(drop)?)
+    }
+}

@@ -1,0 +1,142 @@
+//! A statement's rows as an answer: JSON whole, or Arrow as it comes.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures::{TryStreamExt, stream};
+use serde_json::json;
+use tarn_engine::arrow::array::RecordBatch;
+use tarn_engine::arrow::compute::cast;
+use tarn_engine::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use tarn_engine::arrow::ipc::writer::StreamWriter;
+use tarn_engine::{Batches, Error, JsonRows, Result, type_name};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+
+use crate::blocking;
+use crate::failure::Failure;
+
+pub const ARROW: &str = "application/vnd.apache.arrow.stream";
+/// A JSON answer is held until it is whole, so that an error can still be its status.
+const MAX_JSON_BYTES: usize = 128 << 20;
+
+pub async fn in_time<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T, Failure> {
+    let late =
+        |_| Failure::invalid("the statement ran past the server's limit (--statement-timeout), and was cancelled");
+    timeout_at(deadline, work).await.map_err(late)?.map_err(Failure::of_statement)
+}
+
+pub struct Results {
+    pub batches: Batches,
+    pub deadline: Instant,
+    pub rows_left: usize,
+    /// Whether there were more rows than were asked for.
+    pub is_cut: bool,
+    pub _turn: OwnedSemaphorePermit,
+}
+
+impl Results {
+    async fn next(&mut self) -> Result<Option<RecordBatch>, Failure> {
+        if self.is_cut {
+            return Ok(None);
+        }
+        // A timeout is not looked at while batches are always ready.
+        if Instant::now() > self.deadline {
+            return in_time(self.deadline, std::future::pending()).await;
+        }
+        let Some(batch) = in_time(self.deadline, self.batches.try_next()).await? else { return Ok(None) };
+        let rows = batch.num_rows().min(self.rows_left);
+        (self.rows_left, self.is_cut) = (self.rows_left - rows, rows < batch.num_rows());
+        Ok(Some(batch.slice(0, rows)))
+    }
+
+    pub async fn into_json(mut self) -> Result<Response, Failure> {
+        let schema = self.batches.schema();
+        let mut rows = JsonRows::objects(&schema);
+        let columns = rows
+            .names()
+            .iter()
+            .zip(schema.fields())
+            .map(|(name, field)| json!({"name": name, "type": type_name(field.data_type())}));
+        let mut out = format!(r#"{{"columns":{},"rows":["#, json!(columns.collect::<Vec<_>>())).into_bytes();
+        while let Some(batch) = self.next().await? {
+            (rows, out) = blocking(move || Ok(rows.write(&batch, &mut out).map(|()| (rows, out))?)).await?;
+            if out.len() > MAX_JSON_BYTES {
+                let message = format!(
+                    "the result is past the limit of {} MiB of JSON; ask for {ARROW}, or for fewer rows",
+                    MAX_JSON_BYTES >> 20
+                );
+                return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            }
+        }
+        out.push(b']');
+        self.batches.status().iter().for_each(|status| out.extend(format!(r#","status":{}"#, json!(status)).bytes()));
+        out.extend(if self.is_cut { r#","truncated":true}"# } else { "}" }.bytes());
+        Ok(([(header::CONTENT_TYPE, "application/json")], out).into_response())
+    }
+
+    /// The first batch is waited for, since most errors come with it.
+    pub async fn into_arrow(mut self) -> Result<Response, Failure> {
+        let status: HashMap<_, _> =
+            self.batches.status().map(|status| ("status".into(), status.into())).into_iter().collect();
+        let schema = Arc::new(Schema::new_with_metadata(
+            self.batches.schema().fields().iter().map(plain).collect::<Vec<_>>(),
+            status,
+        ));
+        let (first, writer) = (self.next().await?, StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?);
+        let parts = stream::unfold(Some((self, writer, Some(first))), move |state| {
+            let schema = Arc::clone(&schema);
+            async move {
+                let (mut results, writer, first) = state?;
+                let part = async {
+                    let batch = if let Some(first) = first { first } else { results.next().await? };
+                    blocking(move || Ok(encode(writer, &schema, batch)?)).await
+                };
+                Some(match part.await {
+                    Ok((bytes, writer)) => (Ok::<_, Infallible>(bytes), writer.map(|writer| (results, writer, None))),
+                    Err(failure) => (Ok(broken_off(&failure)), None),
+                })
+            }
+        });
+        Ok(([(header::CONTENT_TYPE, ARROW)], Body::from_stream(parts)).into_response())
+    }
+}
+
+type Writer = StreamWriter<Vec<u8>>;
+
+/// The bytes of a batch or else of the end, and the writer unless that was the end.
+fn encode(mut writer: Writer, schema: &SchemaRef, batch: Option<RecordBatch>) -> Result<(Vec<u8>, Option<Writer>)> {
+    let Some(batch) = batch else { return Ok((writer.into_inner()?, None)) };
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let options = tarn_engine::arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    writer.write(&RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns.collect::<Result<_, _>>()?,
+        &options,
+    )?)?;
+    Ok((std::mem::take(writer.get_mut()), Some(writer)))
+}
+
+/// A last message that no Arrow reader accepts, so that none takes half a result for all of it.
+fn broken_off(failure: &Failure) -> Vec<u8> {
+    let text = format!("\ntarn-error:{}", failure.to_json());
+    [&[0xff; 4], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat()
+}
+
+/// Many Arrow programs cannot work with string views.
+fn plain(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        DataType::Dictionary(_, values) => return plain(&Arc::new(Field::new(field.name(), (**values).clone(), true))),
+        DataType::List(item) => DataType::List(plain(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
+        other => other.clone(),
+    };
+    Arc::new(Field::new(field.name(), data_type, field.is_nullable()))
+}

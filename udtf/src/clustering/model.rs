@@ -1,0 +1,94 @@
+//! A clustering that is kept, to place rows that it has not seen.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
+use serde::{Deserialize, Serialize};
+use tarn_kmeans::Space;
+
+use super::KMeansCentroids;
+use super::k_means::Search;
+use super::numbers::{Nulls, Selection};
+use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
+
+/// Centroids, and how rows are compared with them. Its JSON is part of the warehouse format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KMeansModel {
+    /// In the columns' own units.
+    centroids: Vec<Vec<f64>>,
+    scales: Vec<f64>,
+    means: Vec<f64>,
+    nulls: Nulls,
+}
+
+/// Takes the arguments of `k_means_centroids`, and returns the JSON of a [`KMeansModel`].
+pub struct FitKMeans;
+
+impl TableFunction for FitKMeans {
+    fn signature(&self) -> Signature {
+        Signature { name: "k_means".into(), ..KMeansCentroids.signature() }
+    }
+
+    fn bind(&self, arguments: &Arguments) -> Result<Binding> {
+        let (search, k, selection) = (Search::new(arguments)?, arguments.integer("k")?, Selection::new(arguments)?);
+        let reads = selection.columns.clone();
+        let binding = Binding::new([Field::new("model", DataType::Utf8, false)], move |partition| {
+            let (_, numbers) = selection.read(partition)?;
+            let columns = numbers.slices();
+            if columns[0].is_empty() {
+                return Ok(());
+            }
+            let in_units = |point: Vec<f64>| point.iter().zip(&numbers.origins).map(|(x, origin)| x + origin).collect();
+            let model = partition.in_parallel(|| {
+                let space = Space::new(&columns, search.options.standardize)?;
+                let clusters = space.summaries(&search.labels(&columns, k, partition)?);
+                Ok::<_, Error>(KMeansModel {
+                    centroids: clusters.into_iter().map(|cluster| in_units(cluster.centroid)).collect(),
+                    scales: space.scales().to_vec(),
+                    means: in_units(columns.iter().map(|column| tarn_kmeans::mean(column.iter().copied())).collect()),
+                    nulls: selection.nulls,
+                })
+            })?;
+            let json = serde_json::to_string(&model).map_err(|error| Error::new(error.to_string()))?;
+            partition.emit(vec![Arc::new(StringArray::from(vec![json]))])
+        });
+        Ok(binding.reading(reads))
+    }
+}
+
+impl KMeansModel {
+    /// The number of clusters.
+    pub fn k(&self) -> usize {
+        self.centroids.len()
+    }
+
+    /// The nearest centroid of each row, as an `INT`. The columns are those that it was fitted to.
+    pub fn predict(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        let columns = rows.columns().iter().map(|column| cast(column, &DataType::Float64));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let mut columns: Vec<_> = columns.iter().map(|column| column.as_primitive::<Float64Type>().iter()).collect();
+        let nearest = (0..rows.num_rows()).map(|_| {
+            let values = columns.iter_mut().zip(&self.means).zip(rows.schema_ref().fields());
+            let point = values.map(|((column, mean), field)| match (column.next().flatten(), self.nulls) {
+                (Some(x), _) if x.is_finite() => Ok(Some(x)),
+                (Some(x), _) => Err(Error::new(format!("`{}` is {x}, which is in no cluster", field.name()))),
+                (None, Nulls::Zero) => Ok(Some(0.0)),
+                (None, Nulls::Mean) => Ok(Some(*mean)),
+                (None, Nulls::Skip) => Ok(None),
+                (None, Nulls::Error) => Err(Error::new(format!("`{}` is NULL, which the model refuses", field.name()))),
+            });
+            let point: Option<Vec<f64>> = point.collect::<Result<Vec<_>>>()?.into_iter().collect();
+            Ok(point.and_then(|point| self.nearest(&point)))
+        });
+        Ok(Arc::new(nearest.collect::<Result<Int32Array>>()?))
+    }
+
+    fn nearest(&self, point: &[f64]) -> Option<i32> {
+        let distance = |centroid: &Vec<f64>| -> f64 {
+            point.iter().zip(centroid).zip(&self.scales).map(|((a, b), scale)| ((a - b) * scale).powi(2)).sum()
+        };
+        self.centroids.iter().map(distance).zip(0..).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, cluster)| cluster)
+    }
+}

@@ -1,0 +1,76 @@
+//! MLflow models, which a Python process loads once and then asks batch after batch.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Schema;
+
+use super::portable_batch;
+use super::process::{Process, Reader};
+use crate::{Error, Result};
+
+/// A folder that `mlflow.pyfunc` can load, and the process that has loaded it.
+pub struct MlflowModel {
+    folder: PathBuf,
+    /// Callers take turns: a model may be too large to load twice.
+    process: Mutex<Option<Process>>,
+}
+
+struct Prediction<'a> {
+    is_cancelled: &'a dyn Fn() -> bool,
+    values: Option<ArrayRef>,
+}
+
+impl Reader for Prediction<'_> {
+    fn is_cancelled(&self) -> bool {
+        (self.is_cancelled)()
+    }
+
+    fn take(&mut self, rows: RecordBatch) -> Result<()> {
+        self.values = rows.columns().first().cloned();
+        Ok(())
+    }
+}
+
+impl MlflowModel {
+    /// The model in `folder`. Its first prediction loads it.
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder, process: Mutex::default() }
+    }
+
+    /// A prediction for each row. With no rows it checks the columns, and tells the type. Blocks.
+    pub fn predict(&self, rows: &RecordBatch, is_cancelled: &dyn Fn() -> bool) -> Result<ArrayRef> {
+        let mut idle = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut prediction = Prediction { is_cancelled, values: None };
+        let mut process = idle.take().map_or_else(|| self.start(&mut prediction), Ok)?;
+        let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let columns = names.zip(rows.columns().iter().cloned()).collect();
+        process.send(b'R', Some(&portable_batch(columns, rows.num_rows(), HashMap::new())?))?;
+        let answer = process.answer(&mut prediction).map(|_| prediction.values.take())?;
+        // A model that refuses some rows stays loaded, and sends its reason in their place.
+        *idle = Some(process);
+        match answer {
+            Some(values) if let Some(reason) = reason(&values) => Err(Error::new(reason)),
+            Some(values) if values.len() == rows.num_rows() => Ok(values),
+            _ => Err(Error::new("the model did not give one prediction for each row")),
+        }
+    }
+
+    fn start(&self, reader: &mut Prediction) -> Result<Process> {
+        let setup = [("name", "mlflow"), ("handler", "Model"), ("code", include_str!("mlflow_model.py"))];
+        let folder: ArrayRef = Arc::new(StringArray::from(vec![self.folder.to_string_lossy().into_owned()]));
+        let setup = setup.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let mut process = Process::start()?;
+        process.send(b'A', Some(&portable_batch(vec![("folder", folder)], 1, setup)?))?;
+        process.send(b'S', Some(&RecordBatch::new_empty(Arc::new(Schema::empty()))))?;
+        process.answer(reader).map(|_| process)
+    }
+}
+
+/// No prediction is a `LargeUtf8`.
+fn reason(values: &ArrayRef) -> Option<String> {
+    use datafusion::arrow::array::AsArray;
+    Some(values.as_string_opt::<i64>()?.iter().next()??.into())
+}

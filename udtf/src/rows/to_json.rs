@@ -1,0 +1,115 @@
+//! Rows as JSON objects, NULLs included.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::Result;
+
+/// Writes the items of a JSON array, with commas between them and no brackets.
+#[derive(Debug)]
+pub struct JsonRows {
+    names: Vec<String>,
+    /// What goes before each column's value. Without, a row is the value of its one column.
+    keys: Option<Vec<String>>,
+    rows: usize,
+}
+
+impl JsonRows {
+    /// For objects. A repeated name gets a number, since a reader would keep only one.
+    pub fn objects(schema: &Schema) -> Self {
+        let mut taken: HashSet<String> = HashSet::new();
+        let names = schema.fields().iter().filter_map(|field| {
+            let numbered =
+                (1..).map(|number| format!("{}_{number}", field.name())).filter(|name| schema.index_of(name).is_err());
+            std::iter::once(field.name().clone()).chain(numbered).find(|name| taken.insert(name.clone()))
+        });
+        let names: Vec<String> = names.collect();
+        let key = |(index, name): (usize, &String)| {
+            format!("{}{}:", if index == 0 { "" } else { "," }, serde_json::Value::from(name.as_str()))
+        };
+        Self { keys: Some(names.iter().enumerate().map(key).collect()), names, rows: 0 }
+    }
+
+    /// For the bare values of one column.
+    pub fn values() -> Self {
+        Self { names: Vec::new(), keys: None, rows: 0 }
+    }
+
+    /// The name that each column has in an object.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// Appends the rows of `batch`.
+    pub fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Spellings));
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let encoders =
+            columns.map(|(field, column)| Ok((make_encoder(field, column, &options)?, column.logical_nulls())));
+        let mut encoders = encoders.collect::<Result<Vec<_>, ArrowError>>()?;
+        for row in 0..batch.num_rows() {
+            out.extend((self.rows > 0).then_some(b','));
+            out.extend(self.keys.as_ref().map(|_| b'{'));
+            for (index, (encoder, nulls)) in encoders.iter_mut().enumerate() {
+                out.extend(self.keys.as_ref().map_or(&[][..], |keys| keys[index].as_bytes()));
+                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                    out.extend(b"null")
+                } else {
+                    encoder.encode(row, out)
+                }
+            }
+            out.extend(self.keys.as_ref().map(|_| b'}'));
+            self.rows += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Where the contract differs from Arrow, which writes NaN as `null` and leaves the zone off a
+/// timestamp in UTC.
+#[derive(Debug)]
+struct Spellings;
+
+struct With<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        self.0(row, out);
+    }
+}
+
+impl EncoderFactory for Spellings {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        const OPTIONS: FormatOptions = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
+        let text = || ArrayFormatter::try_new(array, &OPTIONS);
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Timestamp(_, None) => {
+                let text = text()?;
+                Box::new(With(move |row, out: &mut Vec<u8>| out.extend(format!("\"{}\"", text.value(row)).bytes())))
+            }
+            float if float.is_floating() => {
+                let (text, wide): (_, ArrayRef) = (text()?, cast(array, &DataType::Float64)?);
+                Box::new(With(move |row, out: &mut Vec<u8>| match wide.as_primitive::<Float64Type>().value(row) {
+                    f64::INFINITY => out.extend(b"\"Infinity\""),
+                    f64::NEG_INFINITY => out.extend(b"\"-Infinity\""),
+                    x if x.is_nan() => out.extend(b"\"NaN\""),
+                    _ => out.extend(text.value(row).to_string().bytes()),
+                }))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
