@@ -1,0 +1,188 @@
+"""Online look-ups over HTTP: Tarn's endpoint against Feast's feature server, under load from wrk.
+
+Run it with a Python that has requirements-feast.txt. With --keep, Feast's store stays in the user's cache folder,
+since filling it takes longer than all the rest.
+"""
+
+import contextlib
+import http.client
+import json
+import math
+import os
+import random
+import resource
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import feast_store
+import harness
+from harness import require
+from shoppers import AS_OF, FEATURES, KEY, Shoppers
+
+SCRIPT = Path(__file__).resolve().with_name("load.lua")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "tarn"
+CHECKED_KEYS = 200
+
+
+@dataclass(frozen=True)
+class Target:
+    port: int
+    path: str
+    body: str = ""
+    """With KEY in the place of a key. Without a body it is a GET."""
+    token: str = "none"
+
+    def ask(self, body: str) -> Any:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
+            headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+            connection.request("POST", self.path, body, headers)
+            response = connection.getresponse()
+            answer = response.read()
+        require(response.status == 200, f"{self.path} answered {response.status}: {answer[:500]!r}")
+        return json.loads(answer)
+
+
+class Load(NamedTuple):
+    rate: float
+    p50: float
+    p99: float
+    generator: float
+    """The share of a core that wrk took. Near 1, it is the bottleneck."""
+
+    def __str__(self) -> str:
+        return f"{self.rate:10,.0f} {self.p50:9.3f} {self.p99:9.3f} {self.generator:9.0%}"
+
+
+def load(target: Target, options: Namespace, pause_ms: int = 0) -> Load:
+    """One random key in each request. A connection sends its next once it has an answer and has paused."""
+    command = ["wrk", "-t1", f"-c{options.connections}", f"-d{options.seconds}", "--timeout", "60", "-s", str(SCRIPT)]
+    arguments = [target.token, target.body, options.entities, random.getrandbits(31), pause_ms]
+    command += [f"http://127.0.0.1:{target.port}{target.path}", "--", *map(str, arguments)]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    busy = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    requests, failed, micros, p50, p99 = map(float, output.splitlines()[-1].split())
+    require(requests > 0 and failed == 0, f"requests to {target.path} failed\n{output}")
+    return Load(requests / micros * 1e6, p50 / 1e3, p99 / 1e3, busy / micros * 1e6)
+
+
+def load_while_refreshing(endpoint: Target, options: Namespace, durations: list[float]) -> Load:
+    """The server rebuilds the endpoint's whole store, over and over, for as long as the load lasts."""
+    refresh = json.dumps({"sql": f"REFRESH MATERIALIZATION latest FULL AS OF TIMESTAMP '{AS_OF}'"})
+    with ThreadPoolExecutor() as pool:
+        loading = pool.submit(load, endpoint, options)
+        while not loading.done():
+            durations.append(harness.in_process(lambda: replace(endpoint, path="/sql").ask(refresh))().seconds)
+        return loading.result()
+
+
+@contextlib.contextmanager
+def tarn_server(purchases: pa.Table) -> Iterator[Target]:
+    pq.write_table(purchases, "purchases.parquet")
+    definitions = (f"{how}(amount) OVER ROLLING ({days} DAYS) AS {name}" for name, (how, days) in FEATURES.items())
+    cost = harness.tarn(f"""
+        CREATE TABLE purchases AS SELECT * FROM 'purchases.parquet';
+        CREATE FEATURES ({", ".join(definitions)}) FROM purchases ENTITY (user_id) TIMESERIES ts;
+        MATERIALIZE FEATURES (default.*) INTO latest ONLINE AS OF TIMESTAMP '{AS_OF}';
+        CREATE ENDPOINT shopper FOR FEATURES (default.*)""")
+    print(f"Tarn computed and stored the features in {cost.seconds:.1f} s", flush=True)
+    command = [str(harness.BINARY), "--warehouse", "warehouse", "serve", "--private", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        greeting, body = json.loads(process.stdout.readline()), json.dumps({"dataframe_records": [{"user_id": KEY}]})
+        port = int(greeting["url"].rpartition(":")[2])
+        yield Target(port, "/serving-endpoints/shopper/invocations", body, greeting["token"])
+
+
+@contextlib.contextmanager
+def feast_server(folder: Path, workers: int) -> Iterator[Target]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command, log = feast_store.command(folder, port, workers), Path("feast.log")
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            deadline = time.monotonic() + 120
+            while log.read_text().count("Application startup complete") < workers:
+                require(process.poll() is None and time.monotonic() < deadline, f"Feast failed\n{log.read_text()}")
+                time.sleep(0.2)
+            body = {"features": [f"{feast_store.VIEW}:{name}" for name in FEATURES], "entities": {"user_id": [KEY]}}
+            yield Target(port, "/get-online-features", json.dumps(body))
+        finally:
+            process.terminate()
+
+
+def check(tarn: Target, feast: Target, features: pa.Table) -> None:
+    """Both must give NumPy's values for the very requests that wrk sends."""
+    for number in random.choices(range(len(features)), k=CHECKED_KEYS):
+        [expected], theirs = features.slice(number, 1).to_pylist(), feast.ask(feast.body % number)
+        values = (result["values"][0] for result in theirs["results"])
+        answers = {
+            "Tarn": tarn.ask(tarn.body % number)["outputs"][0],
+            "Feast": dict(zip(theirs["metadata"]["feature_names"], values, strict=True)),
+        }
+        for server, found in answers.items():
+            agrees = all(found[name] is not None and math.isclose(found[name], expected[name]) for name in FEATURES)
+            require(agrees, f"{server} gave {found} for {expected}")
+
+
+def feast_folder(options: Namespace, features: pa.Table, keep: bool) -> Path:
+    name = f"feast-{feast_store.VERSION}-{options.entities}-{options.seed}"
+    folder, start = (CACHE if keep else Path.cwd()) / name, time.perf_counter()
+    feast_store.load(folder, features)
+    print(f"Feast's store in {folder} was ready in {time.perf_counter() - start:.1f} s", flush=True)
+    return folder
+
+
+def prepare(options: Namespace) -> None:
+    """Only fills Feast's store, for `compare --keep`."""
+    feast_folder(options, Shoppers(options.entities, options.seed).tables()[1], keep=True)
+
+
+def compare(options: Namespace) -> None:
+    """Requests per second and latencies of both servers, and Tarn's against its own /health and during refreshes."""
+    require(shutil.which("wrk"), "wrk is not installed")
+    random.seed(options.seed)
+    purchases, features = Shoppers(options.entities, options.seed).tables()
+    folder, refreshes = feast_folder(options, features, options.keep), list[float]()
+    with tarn_server(purchases) as tarn, feast_server(folder, options.feast_workers) as feast:
+        health = replace(tarn, path="/health", body="")
+        jobs = {
+            "Feast": lambda: load(feast, options),
+            "Tarn": lambda: load(tarn, options),
+            "Tarn /health": lambda: load(health, options),
+            "Tarn, paced": lambda: load(tarn, options, options.pause_ms),
+            "Tarn /health, paced": lambda: load(health, options, options.pause_ms),
+            "Tarn, refreshing": lambda: load_while_refreshing(tarn, options, refreshes),
+        }
+        check(tarn, feast, features)
+        rounds = [{name: job() for name, job in jobs.items()} for _ in range(options.runs)]
+        check(tarn, feast, features)
+
+    medians = {name: Load(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True))) for name in jobs}
+    print(f"{options.entities:,} entities, {len(FEATURES)} features, {options.connections} connections")
+    print(f"Feast {feast_store.VERSION} has {options.feast_workers} workers; paced is a pause of {options.pause_ms} ms")
+    print(f"  {'':19} requests/s   p50, ms   p99, ms wrk's CPU")
+    for name, figures in medians.items():
+        print(f"  {name:19} {figures}")
+    print(f"Tarn answers {medians['Tarn'].rate / medians['Feast'].rate:.1f} times as many requests as Feast")
+    flat_out, paced = (medians[f"Tarn{how}"].p99 / medians[f"Tarn /health{how}"].p99 for how in ("", ", paced"))
+    print(f"its p99 is {flat_out:.2f} times that of /health with equal connections, and {paced:.2f} times when paced")
+    print(f"a full refresh took {statistics.median(refreshes):.2f} s, the median of {len(refreshes)}")
+
+
+if __name__ == "__main__":
+    size = {"entities": 1_000_000}
+    shape = {"connections": 16, "seconds": 4, "pause-ms": 2, "feast-workers": os.cpu_count() or 1}
+    harness.main(__doc__, {compare: {**size, **shape, "keep": False}, prepare: size})
