@@ -1,0 +1,226 @@
+"""A session on a server."""
+
+import contextlib
+import json
+import os
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from .errors import Error, MissingError, ServerError, SessionError
+from .frames import ARROW, Frame, decode_stream, encode_table, to_table
+from .names import quote_identifier, quote_name
+from .parameters import Parameters, encode_cell, encode_parameters
+from .result import Result
+from .server import LocalServer
+from .transport import CONNECT_SECONDS, Transport
+
+Place = str | os.PathLike[str]
+
+JSON = {"Content-Type": "application/json"}
+FAREWELL_SECONDS = 5
+
+
+def locate(warehouse_or_url: Place | None) -> tuple[str, bool]:
+    """The URL or the absolute path that it stands for, and whether it is a URL."""
+    if warehouse_or_url is None:
+        warehouse_or_url = os.environ.get("TARN_WAREHOUSE") or "tarn-warehouse"
+    if isinstance(warehouse_or_url, str) and "://" in warehouse_or_url:
+        if not warehouse_or_url.lower().startswith(("http://", "https://")):
+            raise ValueError("a warehouse is a folder, and a server's URL starts with http:// or https://")
+        return warehouse_or_url, True
+    if not os.fspath(warehouse_or_url):
+        raise ValueError("the warehouse's path is empty")
+    return os.path.abspath(os.path.expanduser(warehouse_or_url)), False
+
+
+def connect(
+    warehouse_or_url: Place | None = None,
+    *,
+    token: str | None = None,
+    ca_file: Place | None = None,
+    user: str | None = None,
+    threads: int | None = None,
+    memory_limit: str | None = None,
+) -> "Connection":
+    """Opens a warehouse's folder (default: `$TARN_WAREHOUSE`, else `./tarn-warehouse`) or a server's URL.
+
+    A URL takes a `token` (default: `$TARN_TOKEN`), and for a private certificate a `ca_file`. A folder gets a
+    server of its own, which takes the other options as the command line does, and ends with the connection.
+    """
+    place, is_url = locate(warehouse_or_url)
+    local = {"user": user, "threads": threads, "memory-limit": memory_limit}
+    options = [f"--{name}={value}" for name, value in local.items() if value is not None]
+    if is_url:
+        if options:
+            raise ValueError("user, threads and memory_limit are for a local warehouse, not for a URL")
+        if not (token := (token or os.environ.get("TARN_TOKEN", "")).strip()):
+            raise ValueError("a URL needs token= or TARN_TOKEN; CREATE TOKEN FOR user makes one")
+        return Connection(Transport(place, token, ca_file))
+    if token is not None or ca_file is not None:
+        raise ValueError("token and ca_file are for a URL, which starts with http:// or https://")
+    server = LocalServer([f"--warehouse={place}", *options])
+    try:
+        return Connection(Transport(server.url, server.token), server)
+    except BaseException:
+        server.stop()
+        raise
+
+
+class _Link:
+    """What has to be ended, apart from the connection so that it can be ended after that is collected."""
+
+    def __init__(self, transport: Transport, server: LocalServer | None):
+        self.transport, self.server, self.process = transport, server, os.getpid()
+        self.open_session()
+
+    def json(self, method: str, path: str, **options: Any) -> Any:
+        with self.transport.request(method, path, **options) as response:
+            body = response.read()
+        try:
+            return json.loads(body)
+        except ValueError:
+            raise ServerError(f"{self.transport.url} does not answer as Tarn does") from None
+
+    def open_session(self) -> None:
+        match self.json("POST", "/sessions", timeout=CONNECT_SECONDS):
+            case {"id": str(session), "user": str(user)}:
+                self.session, self.user = session, user
+            case _:
+                raise ServerError(f"{self.transport.url} does not answer as Tarn does")
+
+    def close(self) -> None:
+        # A forked child leaves the session and the server to its parent.
+        is_owner = self.process == os.getpid()
+        if is_owner and not self.server:
+            with contextlib.suppress(Error):
+                self.json("DELETE", f"/sessions/{self.session}", timeout=FAREWELL_SECONDS)
+        self.transport.close()
+        if is_owner and self.server:
+            self.server.stop()
+
+
+class Connection:
+    """One SQL session, so `USE`, `SET` and `TEMP` objects last from call to call. Threads may share it."""
+
+    def __init__(self, transport: Transport, server: LocalServer | None = None):
+        self._link = _Link(transport, server)
+        self._close = weakref.finalize(self, self._link.close)
+
+    @property
+    def url(self) -> str:
+        return self._link.transport.url
+
+    @property
+    def user(self) -> str:
+        return self._link.user
+
+    @property
+    def closed(self) -> bool:
+        """Whether it was closed, or its own server has ended."""
+        server = self._link.server if self._link.process == os.getpid() else None
+        return not self._close.alive or (server is not None and not server.is_running)
+
+    def close(self) -> None:
+        """Ends the session, and a local warehouse's server."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tarn.Connection of {self.user} to {self.url}{', closed' if self.closed else ''}>"
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[str]:
+        if not self._close.alive:
+            raise SessionError("the connection is closed")
+        session = self._link.session
+        try:
+            yield session
+        except MissingError as error:
+            if not error.message.startswith("there is no such session"):
+                raise
+            # Not tried again: without its USE, the statement might mean other tables.
+            if self._link.session == session:
+                self._link.open_session()
+            raise SessionError(
+                "the server has ended the session, and with it USE, SET and TEMP objects",
+                "the connection has a new session, so run the statement again",
+            ) from None
+
+    def _run(self, statement: str, parameters: Parameters | None) -> Iterator[Any]:
+        with self._session() as session:
+            request: dict[str, object] = {"sql": statement, "session": session}
+            if parameters is not None:
+                request["parameters"] = encode_parameters(parameters)
+            body = json.dumps(request, ensure_ascii=False).encode()
+            with self._link.transport.request("POST", "/sql", body, {**JSON, "Accept": ARROW}) as response:
+                yield from decode_stream(response)
+
+    def sql(self, statement: str, parameters: Parameters | None = None) -> Result:
+        """Runs one statement to its end. A list of `parameters` fills `?` and `$1`, and a dict fills `:name`."""
+        parts: Any = self._run(statement, parameters)
+        # Closed at once, since the traceback of a Ctrl-C would keep the statement running.
+        with contextlib.closing(parts):
+            schema, *batches = parts
+        return Result(pa.Table.from_batches(batches, schema))
+
+    @contextlib.contextmanager
+    def stream(self, statement: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatchReader]:
+        """Like `sql`, batch by batch, for results that are larger than memory. The end of the block cancels it."""
+        parts: Any = self._run(statement, parameters)
+        with contextlib.closing(parts):
+            yield pa.RecordBatchReader.from_batches(next(parts), parts)
+
+    def table(self, name: str) -> Result:
+        """All rows of a table or a view."""
+        return self.sql(f"SELECT * FROM {quote_name(name)}")
+
+    def upload(self, name: str, frame: Frame) -> None:
+        """Makes `frame` a `TEMP` table, in the place of any other of that name."""
+        body = encode_table(to_table(frame))
+        with self._session() as session:
+            path = f"/sessions/{session}/tables/{quote(quote_name(name), safe='')}"
+            self._link.json("PUT", path, body=body, headers={"Content-Type": ARROW})
+
+    @contextlib.contextmanager
+    def temporary(self, frame: Frame) -> Iterator[str]:
+        """The name of a `TEMP` table that holds `frame` until the block ends."""
+        name = f"frame_{uuid.uuid4().hex}"
+        try:
+            self.upload(name, frame)
+            yield name
+        finally:
+            with contextlib.suppress(Error):
+                self.sql(f"DROP TABLE IF EXISTS {name}")
+
+    def create_table(self, name: str, frame: Frame, *, replace: bool = False) -> Result:
+        """Stores `frame` as a Delta table."""
+        with self.temporary(frame) as rows:
+            return self.sql(
+                f"CREATE {'OR REPLACE ' if replace else ''}TABLE {quote_name(name)} AS SELECT * FROM {rows}"
+            )
+
+    def append(self, name: str, frame: Frame) -> Result:
+        """Adds `frame` to a table in one commit. Columns match by name, and those left out take their defaults."""
+        table = to_table(frame)
+        columns = ", ".join(map(quote_identifier, table.column_names))
+        with self.temporary(table) as rows:
+            return self.sql(f"INSERT INTO {quote_name(name)} ({columns}) SELECT * FROM {rows}")
+
+    def invoke(self, endpoint: str, records: Frame) -> list[Any]:
+        """Asks an endpoint, and returns for each record a prediction, or a dict of features."""
+        is_rows = isinstance(records, list | tuple) and all(isinstance(row, Mapping) for row in records)
+        body = json.dumps({"dataframe_records": encode_cell(records if is_rows else to_table(records).to_pylist())})
+        with self._session():
+            path = f"/serving-endpoints/{quote(quote_name(endpoint), safe='')}/invocations"
+            answer = self._link.json("POST", path, body=body.encode(), headers=JSON)
+        return list(answer["predictions"] if "predictions" in answer else answer["outputs"])

@@ -1,0 +1,126 @@
+"""The features of one connection: those in the catalog, and local ones on their way to the engine."""
+
+import contextlib
+import dataclasses
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..connection import Connection
+from ..errors import Error
+from ..names import join_name, quote_identifier, quote_name, quote_text
+from .described import to_feature
+from .entities import Feature
+
+Features = Sequence[Feature | str]
+"""A text is a stored feature's name, or `schema.*` for all in a schema."""
+
+
+@dataclasses.dataclass
+class _Session:
+    """What the clients of one connection share."""
+
+    lock: threading.RLock = dataclasses.field(default_factory=threading.RLock)
+    """Held while local features are TEMP ones, since two of them may have one name."""
+
+    homes: dict[Feature, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    """The catalog and schema in which each local feature was last registered."""
+
+
+_sessions: weakref.WeakKeyDictionary[Connection, _Session] = weakref.WeakKeyDictionary()
+
+
+def scope(catalog_name: str | None, schema_name: str | None) -> str:
+    """The end of a SHOW statement."""
+    if schema_name is None and catalog_name is not None:
+        raise ValueError("catalog_name needs a schema_name")
+    parts = [part for part in (catalog_name, schema_name) if part is not None]
+    return f" IN {quote_identifier(*parts)}" if parts else ""
+
+
+def reference(feature: Feature | str) -> str:
+    """Its name as SQL."""
+    if isinstance(feature, Feature):
+        return quote_name(feature.full_name)
+    return quote_name(feature[:-2]) + ".*" if feature.endswith(".*") else quote_name(feature)
+
+
+def listed(features: Features) -> list[Feature | str]:
+    if isinstance(features, str | Feature):
+        raise TypeError("features is a list; write [feature] for one")
+    if not (unique := list(dict.fromkeys(features))):
+        raise ValueError("the list names no feature")
+    return unique
+
+
+class Catalog:
+    def __init__(self, connection: Connection):
+        self.connection, self._session = connection, _sessions.setdefault(connection, _Session())
+
+    @contextlib.contextmanager
+    def readable(self, features: Features) -> Iterator[list[str]]:
+        """Their names as SQL. The local ones are TEMP features for that long, so they hide no stored one later."""
+        features, created = listed(features), []
+        local = [feature for feature in features if isinstance(feature, Feature) and not feature.is_registered]
+        with self._session.lock if local else contextlib.nullcontext():
+            try:
+                for feature in local:
+                    comment = "" if feature.description is None else f" COMMENT {quote_text(feature.description)}"
+                    self.connection.sql(f"CREATE TEMP FEATURE {reference(feature)}{comment} AS {feature.to_sql()}")
+                    created.append(reference(feature))
+                yield [reference(feature) for feature in features]
+            finally:
+                if created:
+                    with contextlib.suppress(Error):
+                        self.connection.sql(f"DROP TEMP FEATURE {', '.join(created)}")
+
+    def register(self, homes: Mapping[Feature, tuple[str, str]]) -> list[Feature]:
+        """Stores each in its catalog and schema, in order, so that one may be derived from those before it."""
+        local = {dataclasses.replace(each, catalog_name=None, schema_name=None): home for each, home in homes.items()}
+        with self.readable(list(local)):
+            for feature, home in local.items():
+                self.connection.sql(f"REGISTER FEATURE {reference(feature)} IN {quote_identifier(*home)}")
+                self._session.homes[feature] = home
+        return [dataclasses.replace(each, catalog_name=home[0], schema_name=home[1]) for each, home in local.items()]
+
+    def stored(self, features: Features, otherwise: tuple[str, str] | None = None) -> list[Feature | str]:
+        """The features with each local one replaced by its registered copy, which `otherwise` is the home of."""
+        features, homes = listed(features), {}
+        for feature in features:
+            if isinstance(feature, Feature) and not feature.is_registered:
+                if not (home := self._session.homes.get(feature, otherwise)):
+                    raise ValueError(f"feature {feature.name} is local; call register_feature first")
+                homes[feature] = home
+        # Registering again changes nothing, and fails if the name has come to mean something else.
+        copies = dict(zip(homes, self.register(homes), strict=True)) if homes else {}
+        return [copies.get(feature, feature) if isinstance(feature, Feature) else feature for feature in features]
+
+    def get(self, full_name: str) -> Feature:
+        return self._features(self.describe(full_name))[0]
+
+    def describe(self, feature: Feature | str) -> list[dict[str, Any]]:
+        return self.connection.sql(f"DESCRIBE FEATURE {reference(feature)}").to_pylist()
+
+    def all(self, catalog_name: str | None, schema_name: str | None) -> list[Feature]:
+        rows = self.connection.sql(f"SHOW FEATURES{scope(catalog_name, schema_name)}")
+        return self._features([row for row in rows if row["schema"] is not None])
+
+    def _features(self, rows: list[dict[str, Any]]) -> list[Feature]:
+        tables = "SELECT table_catalog, table_schema, table_name FROM information_schema.tables WHERE table_type = ?"
+        streams = {join_name(row.values()).lower() for row in self.connection.sql(tables, ["STREAM"])}
+
+        def statement(row: dict[str, Any]) -> str:
+            name = ".".join(filter(None, [row["schema"], quote_identifier(row["name"])]))
+            return str(self.connection.sql(f"SHOW CREATE FEATURE {name}").to_pylist()[0]["definition"])
+
+        return [to_feature(row, statement(row), streams) for row in rows]
+
+    def delete(self, full_name: str, cascade: bool) -> None:
+        feature = self.describe(full_name)[0]
+        self.connection.sql(f"DROP FEATURE {quote_name(full_name)}{' CASCADE' if cascade else ''}")
+        deleted = quote_name(".".join(filter(None, [feature["schema"], quote_identifier(feature["name"])]))).lower()
+        with self._session.lock:
+            for local, home in list(self._session.homes.items()):
+                if quote_identifier(*home, local.name).lower() == deleted:
+                    del self._session.homes[local]
