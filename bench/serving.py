@@ -17,7 +17,7 @@ import statistics
 import subprocess
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -158,7 +158,7 @@ def compare(options: Namespace) -> None:
     folder, refreshes = feast_folder(options, features, options.keep), list[float]()
     with tarn_server(purchases) as tarn, feast_server(folder, options.feast_workers) as feast:
         health = replace(tarn, path="/health", body="")
-        jobs = {
+        jobs: dict[str, Callable[[], Load]] = {
             "Feast": lambda: load(feast, options),
             "Tarn": lambda: load(tarn, options),
             "Tarn /health": lambda: load(health, options),
