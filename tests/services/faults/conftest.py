@@ -1,0 +1,10 @@
+import pytest
+
+pytest.register_assert_rewrite("scenarios", "victim")
+
+
+@pytest.fixture(scope="session")
+def stage(tmp_path_factory):
+    from scenarios import Stage
+
+    return Stage(tmp_path_factory.mktemp("stage"))

@@ -1,0 +1,105 @@
+"""Kills, I/O errors and a full disk, at seeded calls of each kind of statement. $FAULT_SEED picks other calls."""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scenarios import SCENARIOS, assert_one_of
+from tarn_shell import Shell
+from victim import Victim, calls_of
+
+SEED = os.environ.get("FAULT_SEED", "1")
+KILLS = 200
+FAILURES = 51
+
+
+def candidates(stage, name, faults):
+    """The faults that can strike a statement, in a seeded order. What it does after its answer comes last."""
+    # SQLite's shared memory is built again by whoever opens the file next.
+    calls = [call for call in stage.calls(name) if not call.path.name.endswith("-shm")]
+    points = [(fault, call) for call in calls for fault in faults if fault != "tear" or call.kind == "write"]
+    pick = random.Random(f"{SEED} {name}")
+    points.sort(key=lambda point: pick.random() * (4 if point[1].is_after_answer else 1))
+    return [(name, fault, call.number) for fault, call in points]
+
+
+def dealt(stage, count, faults):
+    """Each statement gets a point in turn while it has any left, and the long ones that write both stores get two."""
+    hands = {name: iter(candidates(stage, name, faults)) for name in SCENARIOS}
+    turns = [*hands.values(), hands["materialize"], hands["refresh"], hands["refresh_full"]]
+    points = list(itertools.islice(filter(None, itertools.chain(*itertools.zip_longest(*turns))), count))
+    assert len(set(points)) == count
+    return points
+
+
+def final_sync(calls):
+    """The sync after which the statement's commit is on disk. If it fails, nobody can know whether it is."""
+    syncs = [call for call in calls if call.kind == "sync" and not call.is_after_answer]
+    return [call.number for call in syncs if call.path.name in ("catalog.db-wal", "_delta_log")][-1]
+
+
+def strike(stage, folder, name, fault, at):
+    scenario, folder = SCENARIOS[name], stage.copy(name, folder / f"{fault}-{at}")
+    with Victim(folder, scenario.statement, fault, at) as victim:
+        status, output = victim.finish()
+    try:
+        assert len(victim.calls()) >= at, "the fault did not strike"
+        if fault in ("kill", "tear"):
+            assert status == -signal.SIGKILL
+            states = [scenario.new] if victim.has("answer") else [scenario.old, scenario.new]
+        elif status == 0:
+            states = [scenario.new]
+        else:
+            assert status == 1 and output.startswith("error: ") and "panicked" not in output
+            is_unsure = "may have been made" in output or at == final_sync(stage.calls(name))
+            states = [scenario.old, scenario.new] if is_unsure else [scenario.old]
+        with Shell(folder) as sql:
+            assert_one_of(sql, states)
+    except Exception as error:
+        error.add_note(f"{fault} at {victim.calls()[:at][-1]} in {folder}; it printed: {output}")
+        raise
+    shutil.rmtree(folder)
+
+
+def strike_all(stage, folder, name, points):
+    own = [point for point in points if point[0] == name]
+    assert own
+    with ThreadPoolExecutor(int(os.environ.get("FAULT_JOBS", os.cpu_count()))) as pool:
+        list(pool.map(lambda point: strike(stage, folder, *point), own))
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_kill_leaves_the_old_state_or_the_new(stage, tmp_path, name):
+    strike_all(stage, tmp_path, name, dealt(stage, KILLS, ["kill", "tear"]))
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_statement_that_the_disk_fails_changes_nothing(stage, tmp_path, name):
+    strike_all(stage, tmp_path, name, dealt(stage, FAILURES, ["error", "full"]))
+
+
+@pytest.mark.parametrize("name", ["update", "replace_table", "refresh"])
+def test_a_failure_of_the_final_sync_is_reported(stage, tmp_path, name):
+    scenario, folder = SCENARIOS[name], stage.copy(name, tmp_path / "work")
+    with Victim(folder, scenario.statement, "full", final_sync(stage.calls(name))) as victim:
+        status, output = victim.finish()
+    assert status == 1, output
+    with Shell(folder) as sql:
+        assert_one_of(sql, [scenario.old, scenario.new])
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+def test_a_warehouse_whose_first_statement_was_cut_short_opens(tmp_path, fault):
+    (tmp_path / "traced").mkdir()
+    calls = calls_of(tmp_path / "traced", "CREATE TABLE t AS SELECT 1 AS a")
+    for call in [call for call in calls if call.kind != "write" and not call.is_after_answer]:
+        folder = tmp_path / f"at-{call.number}"
+        folder.mkdir()
+        with Victim(folder, "CREATE TABLE t AS SELECT 1 AS a", fault, call.number) as victim:
+            assert victim.finish()[0] in ([-signal.SIGKILL] if fault == "kill" else [0, 1]), call
+        with Shell(folder) as sql:
+            assert sql("CREATE TABLE IF NOT EXISTS t AS SELECT 1 AS a", "SELECT * FROM t") == [(1,)], call
