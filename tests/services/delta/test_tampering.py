@@ -1,0 +1,82 @@
+"""CHECK MATERIALIZATION finds what other programs did to stored values, and a refresh undoes it."""
+
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pytest
+import recomputation as model
+from deltalake import DeltaTable, write_deltalake
+
+DAY = 5
+
+
+@pytest.fixture
+def rows(sql):
+    events = model.Events(seed=7)
+    sql(f"CREATE TABLE events {model.COLUMNS}", events.insert(40), model.FEATURES, model.materialize(DAY))
+    assert all(model.window(events.rows, who, DAY)[0] for who in model.PEOPLE)
+    model.assert_current(sql, events.rows, DAY)
+    return events.rows
+
+
+def test_a_changed_offline_value(sql, rows):
+    where = "who = 'ann' AND window_end = '2024-01-06T00:00:00Z'"
+    DeltaTable(sql.location("m_offline")).update({"total": "total + 1"}, predicate=where)
+    total = model.window(rows, "ann", DAY)[1]
+    [(feature, store, key, stored, expected)] = sql("CHECK MATERIALIZATION m")
+    assert (feature, store, stored, expected) == ("total", "offline", str(total + 1), str(total))
+    assert key.startswith("who=ann, window_end=2024-01-06")
+
+    sql(model.refresh(DAY))
+    assert model.last_run(sql) == ("full", "the offline table is not as the last run left it")
+    model.assert_current(sql, rows, DAY)
+
+
+def test_offline_rows_that_are_missing_or_doubled(sql, rows):
+    table = DeltaTable(sql.location("m_offline"))
+    write_deltalake(table, table.to_pyarrow_dataset().to_table(filter=pc.field("who") == "bob"), mode="append")
+    table.delete("who = 'ann'")
+    found = sql("CHECK MATERIALIZATION m")
+    for who, side in [("ann", 3), ("bob", 4)]:
+        own = [row for row in found if row[2].startswith(f"who={who},")]
+        assert len(own) == 3 * sum(row[0] == who for row in model.offline(rows, DAY))
+        assert {row[side] for row in own} == {"(no row)"}
+    sql(model.refresh(DAY + 1))
+    model.assert_current(sql, rows, DAY + 1)
+
+
+def test_a_deleted_offline_table_is_an_error_until_the_next_refresh(sql, rows):
+    shutil.rmtree(sql.location("m_offline"))
+    assert "no Delta table" in sql.error("SELECT * FROM m_offline")
+    assert "no Delta table" in sql.error("CHECK MATERIALIZATION m")
+    sql(model.refresh(DAY))
+    model.assert_current(sql, rows, DAY)
+    assert Path(sql.location("m_offline")).is_dir()
+
+
+def entry(who):
+    """The condition for an entity's entry: its key is one more than its length, and its bytes."""
+    return f"key = X'{len(who) + 1:02x}{who.encode().hex()}'"
+
+
+@pytest.mark.parametrize(
+    ("statement", "stored"),
+    [
+        (f"UPDATE entries SET value = (SELECT value FROM entries WHERE {entry('bob')})", lambda total: str(total)),
+        ("UPDATE entries SET value = substr(value, 1, 11)", lambda _: "(damaged)"),
+        ("DELETE FROM entries", lambda _: None),
+    ],
+    ids=["swapped", "cut_short", "deleted"],
+)
+def test_a_changed_online_value(sql, rows, statement, stored):
+    with contextlib.closing(sqlite3.connect(sql.warehouse / "online.db")) as store, store:
+        assert store.execute(f"{statement} WHERE {entry('ann')}").rowcount == 1
+    found = sql("CHECK MATERIALIZATION m")
+    anns, bobs = (model.window(rows, who, DAY)[1] for who in ("ann", "bob"))
+    assert {row[1:3] for row in found} == {("online", "who=ann")}
+    assert ("total", "online", "who=ann", stored(bobs), str(anns)) in found
+    sql(model.refresh(DAY, "FULL"))
+    model.assert_current(sql, rows, DAY)
