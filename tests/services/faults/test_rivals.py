@@ -149,19 +149,23 @@ def test_an_update_goes_ahead_after_an_insert_and_leaves_its_rows_alone(paused):
         ("delete", "optimize"),
     ],
 )
-def test_a_statement_that_read_what_another_changed_is_told_to_run_again(paused, loser, winner):
+def test_a_statement_that_read_what_another_changed_runs_again_after_it(stage, tmp_path, paused, loser, winner):
     victim, sql = paused(loser, "before_its_log_entry")
     sql(SCENARIOS[winner].statement)
     status, output = victim.resume()
-    assert status == 1 and "run it again" in output
-    assert model.stored_events(sql) == SCENARIOS[winner].new.events
+    assert status == 0, output
+    with Shell(stage.copy(loser, tmp_path / "in_turn")) as in_turn:
+        in_turn(SCENARIOS[winner].statement, SCENARIOS[loser].statement)
+        assert model.stored_events(sql) == model.stored_events(in_turn)
 
 
-def test_an_insert_into_a_table_that_was_dropped_meanwhile_fails(paused):
-    insert, sql = paused("insert", "before_its_data")
-    sql("DROP TABLE events CASCADE", f"CREATE TABLE events {model.COLUMNS}")
-    assert insert.resume()[0] == 1
-    assert model.stored_events(sql) == []
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_an_insert_whose_table_is_replaced_meanwhile_fails_or_reaches_the_new_one(paused, moment):
+    insert, sql = paused("insert", moment)
+    sql(f"CREATE OR REPLACE TABLE events {model.COLUMNS}")
+    status, output = insert.resume()
+    inserted = SCENARIOS["insert"].new.events[len(OLD.events) :]
+    assert (status, model.stored_events(sql)) in [(0, inserted), (1, [])], output
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -188,7 +192,8 @@ def test_a_refresh_that_lost_its_lease_commits_nothing(paused, name, moment):
     shutil.rmtree(sql.warehouse / "locks")
     sql(SCENARIOS["update"].statement, model.refresh(DAY + 2))
     status, output = stale.resume()
-    assert status == 1 and "run it again" in output
+    # It is fenced off, starts again, and finds its AS OF overtaken.
+    assert status == 1 and "before the last run" in output
     assert committed_runs(sql) == [2, 1]
     model.assert_current(sql, SCENARIOS["update"].new.events, DAY + 2)
     sql(model.refresh(DAY + 3))
