@@ -80,7 +80,6 @@ def main(connection: tarn.Connection) -> None:
             flavor=mlflow.sklearn,
             training_set=training_set,
             registered_model_name="main.air.late",
-            serialization_format="cloudpickle",
             pip_requirements=["scikit-learn"],
         )
     print(f"{logged.model_uri} learned from {len(rows):,} flights")

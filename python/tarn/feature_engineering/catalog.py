@@ -67,13 +67,25 @@ class Catalog:
             try:
                 for feature in local:
                     comment = "" if feature.description is None else f" COMMENT {quote_text(feature.description)}"
-                    self.connection.sql(f"CREATE TEMP FEATURE {reference(feature)}{comment} AS {feature.to_sql()}")
+                    # Noted first, since one that Ctrl-C interrupts may have been created.
                     created.append(reference(feature))
+                    try:
+                        self.connection.sql(f"CREATE TEMP FEATURE {created[-1]}{comment} AS {feature.to_sql()}")
+                    except Error:
+                        created.pop()
+                        raise
                 yield [reference(feature) for feature in features]
             finally:
                 if created:
                     with contextlib.suppress(Error):
-                        self.connection.sql(f"DROP TEMP FEATURE {', '.join(created)}")
+                        self._drop_temporary(created)
+
+    def _drop_temporary(self, names: list[str]) -> None:
+        """Only those that exist: the name of one that does not would mean a stored feature."""
+        rows = self.connection.sql("SHOW FEATURES")
+        temporary = {quote_identifier(row["name"]) for row in rows if row["schema"] is None}
+        if present := [name for name in names if name in temporary]:
+            self.connection.sql(f"DROP TEMP FEATURE {', '.join(present)}")
 
     def register(self, homes: Mapping[Feature, tuple[str, str]]) -> list[Feature]:
         """Stores each in its catalog and schema, in order, so that one may be derived from those before it."""

@@ -67,6 +67,9 @@ def log(
     parts = split_name(name)
     features = catalog.stored(training_set.features, otherwise=(parts[0], parts[1]) if len(parts) == 3 else None)
 
+    if flavor.__name__ == "mlflow.sklearn" and "skops_trusted_types" not in options:
+        # MLflow's own default, skops, refuses every tree model. To Tarn a model is trusted code in any format.
+        options = {"serialization_format": "cloudpickle", **options}
     if flavor.__name__ == "mlflow.pyfunc":
         info = flavor.log_model(python_model=model, name=artifact_path, **options)
     else:

@@ -46,7 +46,7 @@ class TrainingSet:
         self._catalog, self._labels = catalog, df if isinstance(df, str) else to_table(df)
         self.features, self.label, self.timeseries_column = listed(features), label, timeseries_column
         self.exclude_columns = [exclude_columns] if isinstance(exclude_columns, str) else list(exclude_columns or ())
-        empty = self._labels if isinstance(self._labels, str) else self._labels.schema.empty_table()
+        empty = self._labels if isinstance(self._labels, str) else self._labels.slice(0, 0)
         self.schema: pa.Schema = self._read(empty, " LIMIT 0").schema
 
     def _read(self, labels: Rows, limit: str = "") -> Result:

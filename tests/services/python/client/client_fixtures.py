@@ -1,4 +1,7 @@
-"""A connection to a warehouse of the test's own, and a small shop in it."""
+"""A connection to a warehouse of the test's own, and a small shop in it.
+
+Tests import this before they load it as a plugin: PYTEST_DONT_REWRITE
+"""
 
 import os
 import shlex

@@ -215,3 +215,21 @@ def test_training_sets(client):
 def test_mistakes_are_refused_where_they_are_made(make, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         make()
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_an_interrupted_call_drops_its_own_features_only(client, monkeypatch, has_run):
+    stored = client.register_feature(of_orders(TOTAL, "x"), catalog_name="main", schema_name="default")
+    run = client.connection.sql
+
+    def interrupted(statement):
+        if not statement.startswith("CREATE"):
+            return run(statement)
+        if has_run:
+            run(statement)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client.connection, "sql", interrupted)
+        client.compute_features([of_orders(e.ColumnSelection("amount"), "x")])
+    assert client.get_feature("x") == stored

@@ -1,5 +1,8 @@
 """Storing and serving features."""
 
+import os
+import socket
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
@@ -7,6 +10,7 @@ import pytest
 
 import tarn
 from client_fixtures import SHOP, by_customer, day, of_orders, wait_until
+from tarn.feature_engineering import FeatureEngineeringClient
 from tarn.feature_engineering import entities as e
 
 pytest_plugins = ["client_fixtures"]
@@ -74,3 +78,30 @@ def test_what_cannot_be_stored_is_refused(client):
     with pytest.raises(tarn.InvalidError, match="zone"):
         client.materialize_features([STATE], online_config=ONLINE, trigger=e.CronSchedule("0 0 * * * ?", "' --"))
     assert client.list_materializations(**SHOP) == []
+
+
+@pytest.fixture
+def redis(home):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [os.environ["VALKEY"], "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept connections" in line for line in server.stdout)
+            yield f"redis://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def test_a_store_that_was_created_is_never_swapped_for_the_embedded_one(redis, client):
+    connection, config = client.connection, e.OnlineStoreConfig(**SHOP, table_name_prefix="m", online_store_name="Far")
+    state = client.register_feature(STATE, **SHOP)
+    connection.sql(f"CREATE ONLINE STORE far URL '{redis}'")
+    connection.sql("CREATE USER ann")
+    connection.sql("GRANT ALL PRIVILEGES, MANAGE ON SCHEMA shop TO ann")
+    with tarn.connect("warehouse", user="ann") as limited, pytest.raises(tarn.DeniedError, match="USAGE"):
+        FeatureEngineeringClient(limited).materialize_features([state], online_config=config)
+    with pytest.raises(tarn.InvalidError, match="embedded store"):
+        client.materialize_features([state], online_config=config, trigger=e.StreamingMode())
+    assert client.materialize_features([state], online_config=config).online_store_name == "far"
+    assert by_customer(client.online_features(KEYS, [state]), "last_state") == {"ann": "paid", "bob": "paid"}

@@ -4,7 +4,7 @@ import shutil
 from datetime import timedelta
 
 import pytest
-from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
 
 import tarn
 from client_fixtures import SHOP, by_customer, day, of_orders
@@ -13,6 +13,7 @@ from tarn.feature_engineering import entities as e
 
 pytest_plugins = ["client_fixtures"]
 TOTAL = of_orders(e.AggregationFunction(e.Sum("amount"), e.RollingWindow(timedelta(days=7))), "total")
+SKOPS = {"skops_trusted_types": ["sklearn.tree._tree.Tree"]}
 KEYS = {"customer": ["ann", "bob"], "at": [day(5), day(5)]}
 
 
@@ -28,11 +29,11 @@ def mlflow(home, monkeypatch):
 
 
 def log_multiple(client, mlflow, factor, **options):
-    """A model that predicts `factor` times the total."""
+    """A model that predicts `factor` times the total, for the totals that it has seen."""
     training_set = client.create_training_set({**KEYS, "y": [90 * factor, 5 * factor]}, [TOTAL], label="y")
     rows = training_set.load_df().to_pandas()
     return client.log_model(
-        model=LinearRegression().fit(rows[["total"]], rows["y"]),
+        model=DecisionTreeRegressor().fit(rows[["total"]], rows["y"]),
         artifact_path="spend",
         flavor=mlflow.sklearn,
         training_set=training_set,
@@ -47,11 +48,13 @@ def test_versions_predict_from_keys_alone(client, mlflow, home):
     with mlflow.start_run() as run:
         first = log_multiple(client, mlflow, 2)
     with mlflow.start_run():
-        second = log_multiple(client, mlflow, 3, registered_model_name="main.default.spend")
+        second = log_multiple(client, mlflow, 3, registered_model_name="main.default.spend", **SKOPS)
     assert (first.model_uri, second.version) == ("models:/main.default.spend/1", 2)
     assert [row["features"] for row in client.list_models()] == ["main.shop.total"] * 2
+    formats = [logged.mlflow_info.flavors["sklearn"]["serialization_format"] for logged in (first, second)]
+    assert formats == ["cloudpickle", "skops"]
     assert first.mlflow_info.run_id == run.info.run_id
-    assert mlflow.sklearn.load_model(first.mlflow_info.model_uri).coef_ == pytest.approx([2])
+    assert mlflow.sklearn.load_model(first.mlflow_info.model_uri).get_n_leaves() == 2
 
     for uri, factor in ((f"runs:/{run.info.run_id}/spend", 2), ("models:/spend/latest", 3)):
         scored = client.score_batch(model_uri=uri, df=KEYS)
