@@ -88,7 +88,7 @@ scenario("every widget passes its value, and the YAML is shown as text", async (
   await designer.add("<i>Echo</i>");
   await designer.sees("Set “<b>Word</b>”", designer.output);
   await designer.sees("<img src=x>", designer.settings);
-  assert.equal(await page.locator("main :is(b, img)").count(), 0);
+  assert.equal(await page.locator("b, img[src=x]").count(), 0);
   const received = async () => (await designer.rows()).map(([text]) => JSON.parse(text))[0];
 
   const word = "'); DROP TABLE customers; -- \\";
@@ -206,7 +206,7 @@ scenario("files become tables, whose names and values stay text", async (designe
     ["<img src=x>", "9007199254740993"],
     ["it's", "2"],
   ]);
-  assert.equal(await page.locator("main :is(b, img)").count(), 0);
+  assert.equal(await page.locator("b, img[src=x]").count(), 0);
   assert.deepEqual(tarn("SELECT count(*) FROM odd_data"), [[2]]);
 
   await designer.add("Filter");
@@ -227,7 +227,7 @@ scenario("files become tables, whose names and values stay text", async (designe
 
 scenario("a flow is built, changed and undone with the keyboard alone", async (designer, page) => {
   const reach = async (target, key = "Tab") => {
-    await target.waitFor();
+    await target.waitFor({ state: "attached" });
     for (let presses = 0; !(await target.evaluate((element) => element.matches(":focus"))); presses += 1) {
       assert.ok(presses < 100, `${key} does not reach ${target}`);
       await page.keyboard.press(key);

@@ -67,6 +67,22 @@ scenario(
   { signedIn: false },
 );
 
+scenario("the theme is the system's until the user switches it", async (designer, page) => {
+  const isDark = async () => {
+    const style = await page
+      .locator("body")
+      .evaluate((body) => body.computedStyleMap().get("background-color").toString());
+    return Number(/\d+/.exec(style)[0]) < 128;
+  };
+  await page.emulateMedia({ colorScheme: "dark" });
+  await eventually(isDark, true);
+  await designer.press("Switch between light and dark");
+  await eventually(isDark, false);
+  await page.reload();
+  await designer.button("payments").waitFor();
+  assert.equal(await isDark(), false);
+});
+
 scenario("the editor runs a script in one session, and completes names", async (designer, page) => {
   await designer.visit("SQL editor");
   await designer.sees("No results yet");
@@ -102,6 +118,7 @@ scenario("an error is marked where it is, and stops the script", async (designer
   await designer.visit("SQL editor");
   await run(designer, "SELECT 1;\nSELECT 2; SELECT '😀', amont FROM payments;\nCREATE TABLE never (a INT)");
   await designer.button("Line 2, column 23").waitFor();
+  await designer.sees("did you mean `amount`?", page.getByRole("alert"));
   assert.equal(await page.locator(".cm-lintRange-error").textContent(), "amont");
   assert.deepEqual(tarn("SELECT * FROM information_schema.tables WHERE table_name = 'never'"), []);
   await designer.picture("editor-error");

@@ -16,13 +16,13 @@ export interface Result<R = Row> {
 
 interface Refusal {
   message?: string;
-  help?: string[];
+  help?: string | null;
   line?: number | null;
   column?: number | null;
 }
 
 export class ApiError extends Error {
-  readonly help: string[];
+  readonly help: string;
   readonly position?: { line: number; column: number };
 
   constructor(
@@ -31,7 +31,7 @@ export class ApiError extends Error {
     { message, help, line, column }: Refusal,
   ) {
     super(message ?? `The server answered with status ${status}.`);
-    this.help = help ?? [];
+    this.help = help ?? "";
     if (line && column) this.position = { line, column };
   }
 }
@@ -59,7 +59,7 @@ async function request<T>(token: string, method: string, path: string, { json, f
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new ApiError(0, { message: "The server does not answer.", help: ["Is `tarn serve` still running?"] });
+    throw new ApiError(0, { message: "The server does not answer.", help: "Is `tarn serve` still running?" });
   }
   if (response.ok) return JSON.parse(text, exactly) as T;
   const isJson = response.headers.get("Content-Type")?.includes("json");

@@ -10,7 +10,7 @@ import { DRAGGED } from "./Palette";
 import { StepNode, type StepNodeType } from "./StepNode";
 
 const NODE_TYPES = { step: StepNode };
-const FIT = { maxZoom: 1, padding: 0.1 };
+const FIT = { maxZoom: 1, padding: "32px" } as const;
 
 interface Props {
   flow: Flow;
@@ -57,7 +57,9 @@ export function Board(props: Props) {
   const edges = flow.flatMap(({ id: target, inputs }) =>
     inputs.flatMap((source, port): Edge[] => {
       const id = `${target}:${port}`;
-      return source === null ? [] : [{ id, source, target, targetHandle: String(port), selected: id === selectedEdge }];
+      if (source === null) return [];
+      const ariaLabel = [source, target].map((end) => nodes.find((node) => node.id === end)?.data.title).join(" to ");
+      return [{ id, source, target, targetHandle: String(port), selected: id === selectedEdge, ariaLabel }];
     }),
   );
 

@@ -20,7 +20,7 @@ export const Busy = ({ label = "Loading…" }: { label?: string }) => (
 export const Failure = ({ error, children }: { error: Error; children?: ReactNode }) => (
   <div className="failure" role="alert">
     <pre>{error.message}</pre>
-    {error instanceof ApiError && error.help.length > 0 && <pre className="help">{error.help.join("\n")}</pre>}
+    {error instanceof ApiError && error.help && <pre className="help">{error.help}</pre>}
     {children}
   </div>
 );

@@ -5,7 +5,7 @@ import { fullName, type Feature, type Table } from "../api/catalog";
 import type { Client } from "../api/client";
 import { parametersOf } from "../flow/fields";
 import { identifier, parseName, sameName, type Name } from "../sql/text";
-import { isBare } from "./language";
+import { isBare, keywords } from "./language";
 
 export interface Vocabulary {
   tables: Table[];
@@ -57,6 +57,7 @@ export function suggestions(words: Vocabulary, script: string, qualifier: Name):
         .flatMap(({ signature }) => parametersOf(signature))
         .map(({ name, type }) => ({ label: `${name} =>`, apply: `${name} => `, detail: type, boost: 1 })),
       ...COMMON_FUNCTIONS.map((label) => ({ label, detail: "function" })),
+      ...keywords.map((label) => ({ label, boost: -1 })),
     ];
   }
   const children = words.tables.flatMap(({ name }) => {

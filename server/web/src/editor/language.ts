@@ -19,6 +19,8 @@ export const dialect = SQLDialect.define({
   doubleDollarQuotedStrings: true,
 });
 
+export const keywords = KEYWORDS.toUpperCase().split(/\s+/);
+
 const RESERVED = new Set([
   ...KEYWORDS.split(/\s+/),
   ..."top null true false lateral natural fetch array current_date current_time current_timestamp current_user".split(

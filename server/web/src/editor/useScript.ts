@@ -30,7 +30,8 @@ export function useScript() {
       if (error instanceof ApiError && error.status === 404) {
         // Not retried: without its USE and its TEMP objects the statement could mean something else.
         session.current = undefined;
-        error.help.push("The next run starts a new session, without the TEMP objects and settings of this one.");
+        const help = "The next run starts a new session, without the TEMP objects and settings of this one.";
+        return { ...timed(), state: "failed", error: new ApiError(404, { message: error.message, help }) };
       }
       return { ...timed(), state: "failed", error: asError(error) };
     }

@@ -6,7 +6,6 @@ import {
   type CompletionSource,
 } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
-import { sql } from "@codemirror/lang-sql";
 import { bracketMatching, syntaxHighlighting } from "@codemirror/language";
 import { setDiagnostics } from "@codemirror/lint";
 import { EditorView, keymap, lineNumbers, placeholder } from "@codemirror/view";
@@ -34,7 +33,7 @@ export function createEditor(parent: Element, doc: string, hooks: Hooks): Editor
       bracketMatching(),
       closeBrackets(),
       autocompletion({ icons: false }),
-      sql({ dialect, upperCaseKeywords: true }),
+      dialect.language,
       dialect.language.data.of({ autocomplete: hooks.complete }),
       syntaxHighlighting(classHighlighter),
       placeholder("SHOW TABLES;"),

@@ -20,5 +20,6 @@ export function Chart({ label, options }: { label: string; options: Plot.PlotOpt
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
 
-/** Short enough for an axis, except that a year stays a year. */
-export const tickFormat = (value: number) => (Math.abs(value) < 10_000 ? String(value) : compact.format(value));
+/** For an axis over `values`: short, except that a year stays a year. */
+export const ticksFor = (values: number[]) => (tick: number) =>
+  values.some((value) => Math.abs(value) >= 10_000) ? compact.format(tick) : String(tick);

@@ -5,7 +5,7 @@ import { cellText, counted } from "../controls/format";
 import { Select } from "../controls/inputs";
 import { Empty, Loaded } from "../controls/states";
 import { SAMPLE_POINTS, type Scatter } from "../flow/clusters";
-import { Chart, tickFormat } from "./Chart";
+import { Chart, ticksFor } from "./Chart";
 import { useQuery } from "./useQuery";
 
 const COLOURS = [
@@ -82,8 +82,13 @@ function Points({ result: { rows }, axes, x, y }: PointsProps) {
         [point.label ?? [], point.title, `${x}: ${point.x}`, `${y}: ${point.y}`].flat().join("\n"),
       tip: true,
     });
-    const axis = { grid: true, nice: true, tickFormat };
-    const scales = { x: { ...axis, label: x }, y: { ...axis, label: y }, color: { type: "identity" as const } };
+    const axis = (key: "x" | "y", label: string) => ({
+      label,
+      grid: true,
+      nice: true,
+      tickFormat: ticksFor(points.map((point) => point[key])),
+    });
+    const scales = { x: axis("x", x), y: axis("y", y), color: { type: "identity" as const } };
     return { options: { ...scales, inset: 8, marks: [dots] }, shown: points.length };
   }, [rows, axes, x, y]);
   const total = rows[0]?.total ?? 0;

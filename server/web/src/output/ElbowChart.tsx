@@ -2,7 +2,7 @@ import * as Plot from "@observablehq/plot";
 import { useMemo } from "react";
 import { Loaded } from "../controls/states";
 import type { Elbow } from "../flow/clusters";
-import { Chart, tickFormat } from "./Chart";
+import { Chart, ticksFor } from "./Chart";
 import { useQuery } from "./useQuery";
 
 interface Score {
@@ -21,7 +21,7 @@ function Curve({ scores, k }: { scores: Score[]; k: number }) {
     const current = scores.filter((score) => score.k === k);
     return {
       x: { type: "point", label: "k", labelAnchor: "right" },
-      y: { label: "Squared error", grid: true, zero: true, nice: true, tickFormat },
+      y: { label: "Squared error", grid: true, zero: true, nice: true, tickFormat: ticksFor(scores.map(at.y)) },
       marks: [
         Plot.line(scores, { ...at, stroke: "var(--accent)" }),
         Plot.dot(scores, { ...at, fill: "var(--accent)", title: described, tip: "x" }),
