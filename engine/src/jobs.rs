@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
+use futures::FutureExt;
 use tarn_catalog::{Id, Kind, Object};
 use tarn_feature_sql::{Materialization, run_if_due};
 use tarn_tables::{Delta, Location};
@@ -89,7 +90,7 @@ impl Engine {
 
 async fn supervise(engine: Engine, mut stop: Stop) {
     let (mut tasks, mut seen, turns) =
-        (HashMap::<Id, SpawnedTask<()>>::new(), None, Arc::new(Semaphore::new(MAX_RUNNING)));
+        (HashMap::<Id, (Kind, SpawnedTask<()>)>::new(), None, Arc::new(Semaphore::new(MAX_RUNNING)));
     loop {
         let stamp = engine.stamp().ok();
         // A catalog that cannot be read now is read at the next tick.
@@ -100,26 +101,31 @@ async fn supervise(engine: Engine, mut stop: Stop) {
                 .read(|objects| Ok([objects.all(Kind::Materialization)?, objects.all(Kind::Stream)?].concat()))
         {
             seen = stamp;
-            tasks.retain(|id, _| objects.iter().any(|object| object.id == *id));
+            // A stream that was dropped ends by itself, after tidying up.
+            tasks.retain(|id, (kind, task)| {
+                objects.iter().any(|object| object.id == *id)
+                    || (*kind == Kind::Stream && task.now_or_never().is_none())
+            });
             for object in objects {
                 let (engine, stop, turns) = (engine.clone(), stop.clone(), Arc::clone(&turns));
-                match definition::<Materialization>(&object) {
-                    _ if tasks.contains_key(&object.id) => {}
-                    _ if object.kind == Kind::Stream => {
-                        drop(tasks.insert(object.id, SpawnedTask::spawn(streams::run(engine, object, stop))))
+                let (id, kind) = (object.id, object.kind);
+                let task = match definition::<Materialization>(&object) {
+                    _ if tasks.contains_key(&id) => continue,
+                    _ if kind == Kind::Stream => SpawnedTask::spawn(streams::run(engine, object, stop)),
+                    Ok(run) if run.trigger.is_some() && !run.is_streaming() => {
+                        SpawnedTask::spawn(watch(engine, id, turns, stop))
                     }
-                    Ok(run) if run.is_streaming() => {
-                        run.online.iter().for_each(|set| live::follow(&engine, object.id, &set.token))
+                    run => {
+                        let sets = run.iter().filter(|run| run.is_streaming()).flat_map(|run| &run.online);
+                        sets.for_each(|set| live::follow(&engine, id, &set.token));
+                        continue;
                     }
-                    Ok(run) if run.trigger.is_some() => {
-                        drop(tasks.insert(object.id, SpawnedTask::spawn(watch(engine, object.id, turns, stop))))
-                    }
-                    _ => {}
-                }
+                };
+                tasks.insert(id, (kind, task));
             }
         }
         if !stop.allows_after(TICK).await {
-            futures::future::join_all(tasks.into_values()).await;
+            futures::future::join_all(tasks.into_values().map(|(_, task)| task)).await;
             return;
         }
     }

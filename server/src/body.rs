@@ -1,8 +1,9 @@
-//! A request's body, up to a limit.
+//! What a request brings: the names in its path, and its body up to a limit.
 
 use std::time::Duration;
 
-use axum::extract::Request;
+use axum::extract::{FromRequestParts, Request};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use futures::StreamExt;
 use tokio::time::timeout;
@@ -16,6 +17,18 @@ pub const MAX_ROWS_BYTES: usize = 512 << 20;
 
 /// How long a client may pause in the middle of a body.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Like axum's own, with a refusal in JSON.
+pub struct Path<T>(pub T);
+
+impl<T: serde::de::DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|refusal| Failure::invalid(refusal.body_text()))
+    }
+}
 
 pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
     let length =

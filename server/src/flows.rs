@@ -1,13 +1,14 @@
 //! `/flows`: the JSON documents that a user saves from the Designer.
 
 use axum::Json;
-use axum::extract::{Path, Request};
+use axum::extract::Request;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use tarn_udtf::rows::json::{self as checked, RawValue};
 
 use crate::auth::Caller;
+use crate::body::Path;
 use crate::failure::Failure;
 use crate::{blocking, body};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::extract::{Path, Request};
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
@@ -15,6 +15,7 @@ use tarn_udtf::rows::decode_rows;
 use tarn_udtf::rows::json::{self, Members, RawValue, Unknown};
 
 use crate::auth::Caller;
+use crate::body::Path;
 use crate::failure::Failure;
 use crate::{State, blocking, body, locked};
 

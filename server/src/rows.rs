@@ -1,7 +1,7 @@
 //! Rows in a request's body: appended to a table, or kept as a `TEMP` one.
 
 use axum::Json;
-use axum::extract::{Path, Request};
+use axum::extract::Request;
 use axum::http::header;
 use serde_json::{Value, json};
 use tarn_engine::Rows;
@@ -9,6 +9,7 @@ use tarn_engine::arrow::ipc::reader::StreamReader;
 use tarn_engine::arrow::ipc::root_as_message;
 
 use crate::auth::Caller;
+use crate::body::Path;
 use crate::failure::Failure;
 use crate::{State, blocking, body};
 

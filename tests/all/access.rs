@@ -18,10 +18,16 @@ const OBJECTS: &str = "
     CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS a, LATEST(x) AS b) FROM t ENTITY (id) TIMESERIES ts;
     CREATE FEATURE d AS a + 1;
     MATERIALIZE FEATURES (a) INTO m OFFLINE ONLINE;
+    CREATE MODEL k FEATURES (a) USING k_means() AS SELECT * FROM t;
+    CREATE ENDPOINT p FOR MODEL k;
+    CREATE FEATURE g AS max(x) OVER TUMBLING (1 DAY) FROM t ENTITY (id) TIMESERIES ts;
+    MATERIALIZE FEATURES (g) INTO timed OFFLINE TRIGGER ON TABLE UPDATE;
+    CREATE STREAM q (value INT) FROM KAFKA OPTIONS ('topic' 'q', 'bootstrap.servers' '127.0.0.1:1') FORMAT JSON;
     CREATE VIEW spare AS SELECT 1 AS one";
 
 const SELECT: &str = "SELECT ON TABLE c.s.t";
 const READ: &str = "READ FEATURE ON FEATURE c.s.a";
+const MODIFY: &str = "MODIFY ON TABLE c.s.t";
 const CREATE: &str = "CREATE TABLE ON SCHEMA c.s";
 
 /// Each also takes `USE CATALOG` and `USE SCHEMA`. `LABELS` stands for a table argument of constants.
@@ -47,6 +53,32 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("SHOW CREATE VIEW c.s.v", &["MANAGE ON VIEW c.s.v"]),
     ("INSERT INTO c.s.t (id) VALUES (2)", &["MODIFY ON TABLE c.s.t"]),
     ("INSERT INTO c.s.t SELECT * FROM c.s.t", &["MODIFY ON TABLE c.s.t", SELECT]),
+    ("UPDATE c.s.t SET x = 3", &[MODIFY, SELECT]),
+    ("DELETE FROM c.s.t WHERE id = 2", &[MODIFY, SELECT]),
+    (
+        "MERGE INTO c.s.t USING c.s.v ON t.id = v.id WHEN NOT MATCHED THEN INSERT (id) VALUES (v.id)",
+        &[MODIFY, SELECT, "SELECT ON VIEW c.s.v"],
+    ),
+    ("OPTIMIZE c.s.t", &[MODIFY]),
+    ("VACUUM c.s.t", &[MODIFY]),
+    ("ALTER TABLE c.s.t SET TBLPROPERTIES (team = 'a')", &["MANAGE ON TABLE c.s.t"]),
+    ("SHOW TBLPROPERTIES c.s.t", &[SELECT]),
+    ("DESCRIBE HISTORY c.s.t", &[SELECT]),
+    ("SELECT * FROM c.s.t VERSION AS OF 0", &[SELECT]),
+    ("SELECT * FROM c.s.q", &["SELECT ON STREAM c.s.q"]),
+    ("SELECT * FROM c.s.q_rejects", &["SELECT ON STREAM c.s.q"]),
+    ("SELECT * FROM score_batch(LABELS, 'c.s.k')", &["EXECUTE ON MODEL c.s.k", READ, SELECT]),
+    ("DESCRIBE MODEL c.s.k", &["EXECUTE ON MODEL c.s.k"]),
+    ("DESCRIBE ENDPOINT c.s.p", &["EXECUTE ON ENDPOINT c.s.p"]),
+    (
+        "CREATE MODEL c.s.k2 FEATURES (c.s.a) USING k_means() AS SELECT 1 AS id, now() AS ts",
+        &["CREATE MODEL ON SCHEMA c.s", READ, SELECT],
+    ),
+    ("CREATE ENDPOINT c.s.p2 FOR MODEL c.s.k", &["CREATE MODEL ON SCHEMA c.s", "EXECUTE ON MODEL c.s.k", READ, SELECT]),
+    ("CREATE ENDPOINT c.s.p3 FOR FEATURES (c.s.a)", &["CREATE FEATURE ON SCHEMA c.s", READ, SELECT]),
+    ("SHOW RUNS FOR c.s.m", &["MANAGE ON MATERIALIZATION c.s.m"]),
+    ("CHECK MATERIALIZATION c.s.m", &["MANAGE ON MATERIALIZATION c.s.m", READ, SELECT]),
+    ("ALTER MATERIALIZATION c.s.timed PAUSE", &["MANAGE ON MATERIALIZATION c.s.timed"]),
     ("SELECT * FROM c.s.f(TABLE(c.s.t), array('x'))", &["EXECUTE ON FUNCTION c.s.f", SELECT]),
     ("DESCRIBE FUNCTION c.s.f", &["EXECUTE ON FUNCTION c.s.f"]),
     ("SELECT * FROM training_set(LABELS, array('c.s.a'))", &[READ, SELECT]),
@@ -77,6 +109,8 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("GRANT SELECT ON VIEW c.s.spare TO admin", &["MANAGE ON VIEW c.s.spare"]),
     ("REVOKE SELECT ON VIEW c.s.spare FROM admin", &["MANAGE ON VIEW c.s.spare"]),
     ("DROP VIEW c.s.spare", &["MANAGE ON SCHEMA c.s"]),
+    ("DROP ENDPOINT c.s.p", &["MANAGE ON ENDPOINT c.s.p"]),
+    ("DROP STREAM c.s.q", &["MANAGE ON STREAM c.s.q"]),
     ("DROP FEATURE c.s.d", &["MANAGE ON SCHEMA c.s"]),
     ("DROP MATERIALIZATION c.s.m", &["MANAGE ON CATALOG c"]),
 ];
@@ -131,6 +165,9 @@ async fn some_statements_are_the_admins_alone() {
         "CREATE EXTERNAL TABLE c.s.e STORED AS CSV LOCATION 'examples/data/flights.csv'",
         "COPY c.s.t TO 'refused.csv'",
         "SET datafusion.execution.target_partitions = 1000",
+        "CREATE SCHEMA c.placed LOCATION 'folder'",
+        "CREATE ONLINE STORE shared URL 'redis://127.0.0.1:1'",
+        "CREATE STREAM c.s.r (value INT) FROM KAFKA OPTIONS ('topic' 'r', 'bootstrap.servers' '127.0.0.1:1') FORMAT JSON",
         "CREATE CATALOG d",
         "CREATE USER bob",
         "DROP USER admin",

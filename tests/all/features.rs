@@ -5,11 +5,14 @@ use std::cmp::Ordering;
 use proptest::prelude::*;
 use tarn_engine::Session;
 
-use crate::{rows, seeded, session};
+use crate::{rows, script, seeded, session, with_clock};
 
-crate::trials! { every_aggregate_matches_the_slow_way_in_training_sets_and_online }
+crate::trials! {
+    every_aggregate_matches_the_slow_way_in_training_sets_and_online,
+    every_aggregate_streams_what_training_set_gives,
+}
 
-const AGGREGATES: [&str; 20] = [
+pub const AGGREGATES: [&str; 20] = [
     "count(*)",
     "count(x)",
     "sum(x)",
@@ -157,7 +160,8 @@ fn check(row: &[String], events: &[Event], features: &[(&str, Window)]) {
     }
 }
 
-async fn check_case(session: &Session, mut events: Vec<Event>, windows: [Window; 4]) {
+/// A query of the events.
+fn select(events: &[Event]) -> String {
     let sql = |value: Option<String>| value.map_or("NULL".into(), |value| format!("'{value}'"));
     let values = events.iter().map(|(k, t, x)| {
         format!(
@@ -167,15 +171,15 @@ async fn check_case(session: &Session, mut events: Vec<Event>, windows: [Window;
             sql(x.map(|x| x.to_string()))
         )
     });
-    let source = "SELECT CAST(a AS INT) AS k, CAST(CAST(b AS BIGINT) AS TIMESTAMP) AS ts, CAST(c AS DOUBLE) AS x";
-    rows(session, "DROP TABLE IF EXISTS e CASCADE").await;
-    rows(
-        session,
-        &format!("CREATE TABLE e AS {source} FROM VALUES {} AS v(a, b, c)", values.collect::<Vec<_>>().join(", ")),
-    )
-    .await;
+    let columns = "CAST(a AS INT) AS k, CAST(CAST(b AS BIGINT) AS TIMESTAMP) AS ts, CAST(c AS DOUBLE) AS x";
+    format!("SELECT {columns} FROM VALUES {} AS v(a, b, c)", values.collect::<Vec<_>>().join(", "))
+}
+
+/// Makes the table `e`, and a feature for each aggregate and window.
+async fn define(session: &Session, events: &[Event], windows: &[Window]) -> Vec<(&'static str, Window)> {
+    script(session, &format!("DROP TABLE IF EXISTS e CASCADE; CREATE TABLE e AS {}", select(events))).await;
     let features: Vec<_> =
-        AGGREGATES.into_iter().flat_map(|aggregate| windows.map(|window| (aggregate, window))).collect();
+        AGGREGATES.into_iter().flat_map(|aggregate| windows.iter().map(move |&window| (aggregate, window))).collect();
     let definitions = features
         .iter()
         .enumerate()
@@ -185,10 +189,19 @@ async fn check_case(session: &Session, mut events: Vec<Event>, windows: [Window;
         &format!("CREATE FEATURES ({}) FROM e ENTITY (k) TIMESERIES ts", definitions.collect::<Vec<_>>().join(", ")),
     )
     .await;
+    features
+}
+
+fn in_order(events: &[Event]) -> Vec<Event> {
+    let mut events = events.to_vec();
     events.sort_by(|a, b| {
         a.1.cmp(&b.1).then(a.2.is_some().cmp(&b.2.is_some())).then(ascending(&a.2.unwrap_or(0.0), &b.2.unwrap_or(0.0)))
     });
+    events
+}
 
+async fn check_case(session: &Session, events: Vec<Event>, windows: [Window; 4]) {
+    let (features, events) = (define(session, &events, &windows).await, in_order(&events));
     let labels = "SELECT k, CAST(ts AS BIGINT) DIV 1000000 AS t, ts FROM e";
     let found = rows(
         session,
@@ -213,6 +226,51 @@ async fn every_aggregate_matches_the_slow_way_in_training_sets_and_online() {
     tokio::task::block_in_place(|| {
         let checked = seeded(8).run(&(events(), windows()), |(events, windows)| {
             runtime.block_on(check_case(&session, events, windows));
+            Ok(())
+        });
+        checked.unwrap();
+    });
+}
+
+/// The events come in four commits, in no order of time, while the clock moves.
+async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
+    let (engine, clock) = with_clock(0).await;
+    let (session, mut parts) = (engine.session("admin").unwrap(), events.chunks(events.len().div_ceil(4)));
+    let mut seen = parts.next().unwrap().to_vec();
+    let features = define(&session, &seen, &windows[..2]).await;
+    rows(&session, "MATERIALIZE FEATURES (default.*) INTO m ONLINE TRIGGER STREAMING").await;
+    // At the last time, a refresh finds events so old that it folds them together.
+    for (now, change) in
+        [(3, None), (9, Some("DELETE FROM e WHERE x = 1")), (16, None), (70, Some("REFRESH MATERIALIZATION m"))]
+    {
+        clock.store(now, std::sync::atomic::Ordering::SeqCst);
+        if let Some(change) = change {
+            rows(&session, change).await;
+            seen.retain(|event| now != 9 || event.2 != Some(1.0));
+        }
+        // A look-up has the values kept in memory, and SQL then reads them there.
+        tokio::task::block_in_place(|| session.lookup(&["default.*"])).unwrap();
+        if let Some(part) = parts.next() {
+            rows(&session, &format!("INSERT INTO e {}", select(part))).await;
+            seen.extend(part);
+        }
+        let keys = format!("SELECT value AS k, {now} AS t");
+        let online = format!("SELECT * FROM online_features(TABLE({keys} FROM range(4)), array('default.*'))");
+        let offline = format!(
+            "SELECT * FROM training_set(TABLE({keys}, now() AS ts FROM range(4)), array('default.*'), exclude_columns => array('ts'))"
+        );
+        assert!(!rows(&session, &format!("EXPLAIN {online}")).await.concat().concat().contains("PointInTime"));
+        let found = [rows(&session, &online).await, rows(&session, &offline).await].concat();
+        assert_eq!(found.len(), 8);
+        found.iter().for_each(|row| check(row, &in_order(&seen), &features));
+    }
+}
+
+async fn every_aggregate_streams_what_training_set_gives() {
+    let runtime = tokio::runtime::Handle::current();
+    tokio::task::block_in_place(|| {
+        let checked = seeded(4).run(&(events(), windows()), |(events, windows)| {
+            runtime.block_on(check_stream(events, windows));
             Ok(())
         });
         checked.unwrap();

@@ -5,11 +5,19 @@
 mod access;
 mod embedding;
 mod features;
+mod formats;
+mod json;
 mod manual;
 mod parser;
+mod refresh;
+mod serving;
+mod triggers;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use libtest_mimic::{Arguments, Trial};
 use tarn_engine::arrow::util::display::array_value_to_string;
@@ -42,7 +50,12 @@ fn main() -> ExitCode {
         access::trials(),
         embedding::trials(),
         features::trials(),
+        formats::trials(),
+        json::trials(),
         parser::trials(),
+        refresh::trials(),
+        serving::trials(),
+        triggers::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
@@ -73,6 +86,21 @@ fn golden(folder: &str) -> Vec<Trial> {
 /// A session in a throwaway warehouse.
 async fn session() -> Session {
     Engine::builder().temporary().open().await.unwrap().session("admin").unwrap()
+}
+
+/// An engine whose clock shows as many seconds since 1970 as the counter holds.
+async fn with_clock(seconds: u64) -> (Engine, Arc<AtomicU64>) {
+    let counter = Arc::new(AtomicU64::new(seconds));
+    let read = Arc::clone(&counter);
+    let clock = move || SystemTime::UNIX_EPOCH + Duration::from_secs(read.load(Ordering::SeqCst));
+    (Engine::builder().temporary().clock(clock).open().await.unwrap(), counter)
+}
+
+/// Runs statements that semicolons separate.
+async fn script(session: &Session, statements: &str) {
+    for statement in statements.split(';') {
+        rows(session, statement).await;
+    }
 }
 
 /// The rows of a statement as text. NULL is empty.

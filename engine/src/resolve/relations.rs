@@ -7,7 +7,7 @@ use tarn_tables::{Delta, Files, Format, Location, TextOptions};
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names};
 use tarn_udtf::syntax::parse_query;
-use tarn_udtf::{Error, Name, Result, column_index, same_name};
+use tarn_udtf::{Error, ErrorKind, Name, Result, column_index, same_name};
 
 use super::{Need, Resolver};
 use crate::access::{behind_barrier, masked};
@@ -37,7 +37,10 @@ impl Names for Resolver<'_> {
 
     async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
         let object = self.resolve(Kind::Table, name, Need::Use)?;
-        let latest = self.own_delta(&object).await?;
+        let latest = self.own_delta(&object).await.map_err(|error| match error.kind() {
+            ErrorKind::Invalid => name.error(format!("{} has no versions to choose from", titled(&object))),
+            _ => error,
+        })?;
         let version = match at {
             AsOf::Version(version) if version > latest.version() => {
                 return Err(name.error(format!(
@@ -142,9 +145,7 @@ impl Resolver<'_> {
 
     /// The Delta table that `object` is, unless it is something else or Tarn alone writes it.
     pub async fn own_delta(&self, object: &Object) -> Result<Delta> {
-        let refuse = |why: &str| {
-            Err(Error::new(format!("{} is read-only, and has no versions to choose from: {why}", titled(object))))
-        };
+        let refuse = |why: &str| Err(Error::new(format!("{} is read-only: {why}", titled(object))));
         if object.kind == Kind::View {
             return refuse("only a table has rows of its own");
         }

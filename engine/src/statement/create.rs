@@ -71,11 +71,10 @@ impl Slot {
                     self.name,
                     titled(&temporary)
                 ))
-                .with_help([format!(
-                    "store {} too, or write CREATE TEMP {}",
-                    full_name(&temporary),
-                    self.kind.as_str().to_uppercase()
-                )]));
+                .with_help([match self.kind {
+                    Kind::View => format!("store {} too, or write CREATE TEMP VIEW", full_name(&temporary)),
+                    _ => format!("store {} too", full_name(&temporary)),
+                }]));
         }
         let draft = Draft {
             dependencies: context.links(uses.clone())?,

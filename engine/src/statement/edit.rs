@@ -302,8 +302,19 @@ impl EditRows {
         }
         let state = &sides.names.context.state;
         let result = result.into_iter().enumerate().map(|(place, expr)| expr.alias(format!("#result{place}")));
-        analyzed(state, LogicalPlanBuilder::from(plan_query(state, sides, query).await?).project(result)?.build()?)
+        analyzed(
+            state,
+            LogicalPlanBuilder::from(plan_query(state, sides, query).await.map_err(without_file_column)?)
+                .project(result)?
+                .build()?,
+        )
     }
+}
+
+/// The help on a missing column lists those that there are.
+fn without_file_column(error: Error) -> Error {
+    let help = error.help().map(|help| help.replace(&format!(", {FILE_COLUMN}"), ""));
+    Error::of_kind(error.kind(), error.message()).at(error.position()).with_help(help)
 }
 
 fn both(left: Expr, right: Expr) -> Expr {

@@ -9,11 +9,12 @@ use tarn_catalog::Object;
 use tarn_tables::Delta;
 use tarn_udtf::compute::on_thread;
 use tarn_udtf::{Error, Result};
-use tokio::sync::watch;
 
 use super::decode::Decoder;
-use super::kafka::{Extent, Reader, Shared, Surveyor, offset_counter};
+use super::kafka::{Reader, Shared};
+use super::position::Position;
 use super::status::Note;
+use super::survey::{self, Extent};
 use super::{Feed, LOST, MESSAGES, REJECTS, Stream};
 use crate::Engine;
 use crate::context::Context;
@@ -27,29 +28,46 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_BYTES: usize = 32 << 20;
 const VACUUM_INTERVAL: Duration = Duration::from_secs(600);
 
-type Survey = Option<Result<std::collections::BTreeMap<i32, Extent>>>;
-
-/// Runs the stream `object` whenever no other process does, until it is stopped.
+/// Runs the stream `object` whenever no other process does, until it is stopped or dropped.
 pub async fn run(engine: Engine, object: Object, mut stop: Stop) {
-    let Ok(Table { storage: Storage::Stream(stream), .. }) = definition(&object) else { return };
+    let (Ok(Table { storage: Storage::Stream(stream), .. }), Ok(session)) =
+        (definition(&object), engine.session(tarn_catalog::ADMIN))
+    else {
+        return;
+    };
+    let (context, path) = (Context::new(session), engine.0.lock_file(&stream.uid, "json"));
     let _lease = loop {
         match engine.0.try_lease(&stream.uid) {
             Ok(Some(lease)) => break lease,
-            _ if stop.allows_after(4 * TICK).await => {}
+            _ if stop.allows_after(4 * TICK).await && !context.is_outdated(&object) => {}
             _ => return,
         }
     };
-    let notes = Notes(engine.0.lock_file(&stream.uid, "json"));
-    loop {
+    let mut job = Job { context, object, stream, stop, notes: Notes(path), failure: None, upkeep: None };
+    while !job.context.is_outdated(&job.object) {
         // Every attempt starts from what is committed, so no failure loses or repeats a message.
-        let failure =
-            std::panic::AssertUnwindSafe(attempt(&engine, &object, &stream, &notes, &mut stop)).catch_unwind().await;
-        let failure = failure.unwrap_or_else(|_| Err(Error::new("internal error: a panic"))).err();
-        failure.iter().for_each(|error| notes.write(&Note { lag: None, error: Some(error.to_string()) }));
-        if !stop.allows_after(if failure.is_some() { 2 * INTERVAL } else { Duration::ZERO }).await {
+        let ended = std::panic::AssertUnwindSafe(job.attempt()).catch_unwind().await;
+        job.failure =
+            ended.unwrap_or_else(|_| Err(Error::new("internal error: a panic"))).err().map(|error| error.to_string());
+        job.failure.iter().for_each(|error| job.notes.write(&Note { lag: None, error: Some(error.clone()) }));
+        if !job.stop.allows_after(if job.failure.is_some() { 2 * INTERVAL } else { 4 * TICK }).await {
             return;
         }
     }
+    // A write that raced with the drop may have brought the folder back.
+    futures::future::join_all(job.upkeep.take()).await;
+    let _ = job.context.table_folder(&job.stream.folder).remove_folder().await;
+}
+
+struct Job {
+    context: Context,
+    object: Object,
+    stream: Stream,
+    stop: Stop,
+    notes: Notes,
+    /// What ended the last attempt. It is told until a message has been committed, or none is left.
+    failure: Option<String>,
+    upkeep: Option<SpawnedTask<Result<()>>>,
 }
 
 /// The file that tells other processes how the stream is doing. The stream runs without it too.
@@ -78,93 +96,80 @@ impl Drop for Open {
     }
 }
 
-/// Ends without an error when it is stopped, or has to start its partitions afresh.
-async fn attempt(engine: &Engine, object: &Object, stream: &Stream, notes: &Notes, stop: &mut Stop) -> Result<()> {
-    let context = Context::new(engine.session(tarn_catalog::ADMIN)?);
-    let mut table = Delta::open(&context.table_folder(&stream.folder), None).await?;
-    let mut counts = [0; 3];
-    for (count, name) in counts.iter_mut().zip([MESSAGES, REJECTS, LOST]) {
-        *count = table.counter(name).await?.unwrap_or(0);
-    }
-    let (Open(feed), shared) =
-        (&Open(engine.0.feeds.open(table.id(), table.version())), Arc::new(Mutex::new(Shared::default())));
-    let reader = Reader {
-        stream: stream.clone(),
-        decoder: Decoder::new(table.schema()?),
-        feed: Arc::clone(feed),
-        shared: Arc::clone(&shared),
-        counts,
-    };
-    let (mut reading, mut surveys) = (Box::pin(on_thread(|| reader.run())), survey(stream)?);
-    let (mut started, mut committed, mut vacuumed) = (Vec::new(), Instant::now(), Instant::now());
-    let mut upkeep: Option<SpawnedTask<Result<()>>> = None;
-    loop {
-        let goes_on = stop.allows_after(TICK).await && !locked(&shared).is_out_of_range;
-        if let Some(ended) = (&mut reading).now_or_never() {
-            return ended;
-        }
-        if surveys.has_changed().unwrap_or(false) {
-            let survey = surveys.borrow_and_update().clone().unwrap_or(Ok(Default::default()));
-            for (&partition, &extent) in survey.iter().flatten() {
-                if !started.contains(&partition) {
-                    let start = starting_point(partition, table.counter(&offset_counter(partition)).await?, extent)?;
-                    locked(&shared).moves.push(start);
-                    started.push(partition);
+impl Job {
+    /// Ends without an error when it is stopped, or has to look at its positions afresh.
+    async fn attempt(&mut self) -> Result<()> {
+        let mut table = Delta::open(&self.context.table_folder(&self.stream.folder), None).await?;
+        let mut first_start = table.counter(MESSAGES).await?.is_none();
+        let counts = futures::future::try_join_all([MESSAGES, REJECTS, LOST].map(|name| table.counter(name))).await?;
+        let counts = [0, 1, 2].map(|index| counts[index].unwrap_or(0));
+        let Open(feed) = &Open(self.context.warehouse().feeds.open(table.id(), table.version()));
+        let (shared, decoder) = (Arc::new(Mutex::new(Shared::default())), Decoder::new(table.schema()?));
+        let reader = Reader {
+            stream: self.stream.clone(),
+            decoder,
+            feed: Arc::clone(feed),
+            shared: Arc::clone(&shared),
+            counts,
+        };
+        let (mut reading, mut surveys) = (Box::pin(on_thread(|| reader.run())), survey::start(&self.stream)?);
+        let (mut started, mut committed, mut vacuumed) = (Vec::new(), Instant::now(), Instant::now());
+        loop {
+            let mut goes_on =
+                self.stop.allows_after(TICK).await && (&mut reading).now_or_never().transpose()?.is_none();
+            if surveys.has_changed().unwrap_or(false) {
+                let survey = surveys.borrow_and_update().clone();
+                // At the first start, a partition that is left out would later count as new.
+                for (&partition, &extent) in
+                    survey.extents.iter().filter(|_| !first_start || survey.trouble.is_none()).collect::<Vec<_>>()
+                {
+                    if !started.contains(&partition) {
+                        let (position, lost) = Position::stored(&table, partition, extent, first_start).await?;
+                        locked(&shared).starts.push((partition, position, lost));
+                        started.push(partition);
+                    }
+                }
+                first_start &= started.is_empty();
+                goes_on &= !survey.is_absent || started.is_empty();
+
+                let mut shared = locked(&shared);
+                let behind =
+                    |(partition, (_, end)): (&i32, &Extent)| Some((end - shared.reached.get(partition)?).max(0));
+                let lag = survey.extents.iter().map(behind).sum::<Option<i64>>().filter(|_| survey.trouble.is_none());
+                if lag == Some(0) && feed.waiting_bytes() == 0 {
+                    (shared.trouble, self.failure) = (None, None);
+                }
+                self.notes
+                    .write(&Note { lag, error: survey.trouble.or(shared.trouble.clone()).or(self.failure.clone()) });
+            }
+            if !goes_on || committed.elapsed() >= INTERVAL || feed.waiting_bytes() >= COMMIT_BYTES {
+                if self.context.is_outdated(&self.object) {
+                    return Ok(());
+                }
+                if let Some((rows, counters)) = feed.begin_commit() {
+                    committed = Instant::now();
+                    let version = table.append_counted(&rows, &counters).await?;
+                    feed.committed(rows.len(), version);
+                    self.failure.take_if(|_| !rows.is_empty());
+                    table = table.advanced(Some(version)).await?;
+                    self.keep_up(&table, &mut vacuumed);
                 }
             }
-            let shared = locked(&shared);
-            let behind = |(partition, (_, end)): (&i32, &Extent)| Some((end - shared.positions.get(partition)?).max(0));
-            let lag = survey.as_ref().ok().and_then(|survey| survey.iter().map(behind).sum());
-            notes.write(&Note {
-                lag,
-                error: survey.err().map(|error| error.message().into()).or(shared.trouble.clone()),
-            });
-        }
-        let is_due = !goes_on || committed.elapsed() >= INTERVAL || feed.waiting_bytes() >= COMMIT_BYTES;
-        if let Some((rows, counters)) = is_due.then(|| feed.begin_commit()).flatten() {
-            // A commit would bring back the folder of a stream that was dropped.
-            if context.is_outdated(object) {
-                return Err(crate::objects::conflict());
+            if !goes_on {
+                return Ok(());
             }
-            committed = Instant::now();
-            let version = table.append_counted(&rows, &counters).await?;
-            feed.committed(rows.len(), version);
-            table = table.advanced(Some(version)).await?;
-            // Upkeep that fails is tried again after the next commit.
-            if upkeep.as_mut().is_none_or(|task| task.now_or_never().is_some()) {
-                let (table, state) = (table.clone(), Arc::clone(&context.defaults));
-                let vacuums = (vacuumed.elapsed() > VACUUM_INTERVAL).then(|| vacuumed = Instant::now()).is_some();
-                upkeep = Some(SpawnedTask::spawn(async move {
-                    table.tidy(&state).await?;
-                    if vacuums { table.vacuum(None, None, false).await.map(drop) } else { Ok(()) }
-                }));
-            }
-        }
-        if !goes_on {
-            return Ok(());
         }
     }
-}
 
-/// Surveys the topic each second, on a thread that ends when nobody listens.
-fn survey(stream: &Stream) -> Result<watch::Receiver<Survey>> {
-    let (surveyor, (sender, receiver)) = (Surveyor::new(stream)?, watch::channel(None));
-    std::thread::Builder::new().name("tarn-kafka".into()).spawn(move || {
-        while sender.send(Some(surveyor.survey())).is_ok() {
-            std::thread::sleep(INTERVAL);
+    /// Starts merging and deleting files, unless that is still going on. What fails is tried again later.
+    fn keep_up(&mut self, table: &Delta, vacuumed: &mut Instant) {
+        if self.upkeep.as_mut().is_none_or(|task| task.now_or_never().is_some()) {
+            let (table, state) = (table.clone(), Arc::clone(&self.context.defaults));
+            let vacuums = (vacuumed.elapsed() > VACUUM_INTERVAL).then(|| *vacuumed = Instant::now()).is_some();
+            self.upkeep = Some(SpawnedTask::spawn(async move {
+                table.tidy(&state).await?;
+                if vacuums { table.vacuum(None, None, false).await.map(drop) } else { Ok(()) }
+            }));
         }
-    })?;
-    Ok(receiver)
-}
-
-/// Where to read a partition from, and how many offsets before that were deleted unread.
-fn starting_point(partition: i32, next: Option<i64>, (first, end): Extent) -> Result<(i32, i64, i64)> {
-    match next {
-        Some(next) if next > end => Err(Error::new(format!(
-            "partition {partition} ends at offset {end}, but the stream has read up to {next}: the topic was made anew or cut short"
-        ))
-        .with_help(["create another stream for the new messages"])),
-        Some(next) => Ok((partition, next.max(first), (first - next).max(0))),
-        None => Ok((partition, first, 0)),
     }
 }

@@ -13,8 +13,12 @@ mod decode;
 mod feed;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod position;
 mod statement;
 mod status;
+#[cfg(feature = "kafka")]
+mod survey;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -37,7 +41,7 @@ const POSITION: [&str; 3] = ["kafka_partition", "kafka_offset", "kafka_timestamp
 /// Its last columns, which are NULL unless the message does not fit.
 const REJECT: [&str; 3] = ["reason", "raw_key", "raw_value"];
 
-/// Counters in the table's log. Beside these, `tarn.offset.N` is the next offset of partition N.
+/// Counters in the table's log. `position` has those of each partition.
 const MESSAGES: &str = "tarn.messages";
 const REJECTS: &str = "tarn.rejects";
 const LOST: &str = "tarn.lost";

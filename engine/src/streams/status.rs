@@ -14,8 +14,8 @@ use crate::access::Privilege;
 use crate::resolve::Resolver;
 use crate::stored::{Storage, Table, definition};
 
-/// A note that is older than this is of a process that has ended.
-const NOTE_LIFE: Duration = Duration::from_secs(10);
+/// A note that is older than this is of a process that is frozen.
+const NOTE_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Note {
@@ -41,12 +41,11 @@ pub async fn describe(names: &Resolver<'_>, objects: &[Object]) -> Result<Outcom
                 *count = delta.counter(name).await.ok().map(Option::unwrap_or_default);
             }
         }
-        rows.push((
-            object,
-            stream.topic.clone(),
-            read_note(&names.context.warehouse().lock_file(&stream.uid, "json")),
-            counts,
-        ));
+        let warehouse = names.context.warehouse();
+        // A process that was killed leaves its note, but not its lease.
+        let note = read_note(&warehouse.lock_file(&stream.uid, "json"))
+            .filter(|_| !matches!(warehouse.try_lease(&stream.uid), Ok(Some(_))));
+        rows.push((object, stream.topic.clone(), note, counts));
     }
     let state = |note: &Option<Note>| {
         note.as_ref().map_or("stopped", |note| if note.error.is_some() { "failing" } else { "running" })

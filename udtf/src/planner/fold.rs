@@ -88,6 +88,25 @@ impl Aliases {
     }
 }
 
+/// DataFusion refuses two columns of one name, and calls every subquery the same. So in `SELECT 0, 0`
+/// the second gets a name of its own.
+fn name_repeats(items: &mut [SelectItem]) {
+    let mut seen = HashSet::new();
+    for (item, place) in items.iter_mut().zip(1..) {
+        let name = match item {
+            SelectItem::UnnamedExpr(Expr::Subquery(_)) => "subquery".into(),
+            SelectItem::UnnamedExpr(expr) => expr.to_string().replace(['(', ')'], "").to_lowercase(),
+            _ => continue,
+        };
+        if let (false, SelectItem::UnnamedExpr(expr)) = (seen.insert(name.clone()), &*item) {
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('"', format!("{name}_{place}")),
+            };
+        }
+    }
+}
+
 fn wildcard(options: &mut WildcardAdditionalOptions) {
     if let Some(except) = &mut options.opt_except {
         except.additional_elements.iter_mut().chain([&mut except.first_element]).for_each(fold);
@@ -129,6 +148,7 @@ impl VisitorMut for Aliases {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        name_repeats(&mut select.projection);
         select.projection.iter_mut().for_each(|item| self.select_item(item));
         select.from.iter_mut().for_each(joins);
         ControlFlow::Continue(())

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +33,8 @@ class Model:
         """Unused: the worker hands whole batches to `__batch__`."""
 
     def load(self, folder: str) -> None:
+        # The worker's environment is scrubbed, so a user's own refusal would not arrive.
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
         try:
             import mlflow.pyfunc
         except ImportError as error:

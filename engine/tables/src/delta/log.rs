@@ -89,6 +89,12 @@ impl Entry {
     }
 }
 
+/// A new table's parameters would repeat its whole definition, and its path.
+fn without_definition(mut parameters: HashMap<String, Value>) -> HashMap<String, Value> {
+    parameters.retain(|key, _| !["metadata", "protocol", "location"].contains(&key.as_str()));
+    parameters
+}
+
 pub fn removal(file: Add, data_change: bool) -> Action {
     Action::Remove(Remove {
         path: file.path,
@@ -140,6 +146,7 @@ impl Delta {
             engine_info: Some(format!("{ENGINE}{}", env!("CARGO_PKG_VERSION"))),
             info: [("operationMetrics".into(), json!(metrics)), ("txnId".into(), json!(Uuid::new_v4().to_string()))]
                 .into(),
+            operation_parameters: operation.operation_parameters().ok().map(without_definition),
             ..operation.get_commit_info()
         };
         actions.insert(0, Action::CommitInfo(info));
@@ -210,11 +217,9 @@ impl Delta {
                 time: info.in_commit_timestamp.or(info.timestamp),
                 user: info.user_name,
                 operation: info.operation,
-                // A new table's parameters repeat its whole definition, and its path.
-                parameters: info.operation_parameters.map(|mut parameters| {
-                    parameters.retain(|key, _| !["metadata", "protocol", "location"].contains(&key.as_str()));
-                    json!(parameters.into_iter().collect::<BTreeMap<_, _>>()).to_string()
-                }),
+                parameters: info
+                    .operation_parameters
+                    .map(|parameters| json!(BTreeMap::from_iter(without_definition(parameters))).to_string()),
                 metrics: info.info.get("operationMetrics").map(Value::to_string),
                 engine: info.engine_info.or(client),
             });

@@ -81,6 +81,9 @@ fn failed(error: impl Into<DeltaTableError>) -> Error {
             let names: Vec<String> = features.iter().map(ToString::to_string).collect();
             return Error::new(format!("the table uses a Delta feature that Tarn cannot honour: {}", names.join(", ")));
         }
+        DeltaTableError::Transaction { source: TransactionError::DeltaTableAppendOnly } => {
+            return Error::new("the table's property delta.appendOnly lets no row be changed or removed");
+        }
         DeltaTableError::VersionAlreadyExists(_)
         | DeltaTableError::Transaction { source: TransactionError::CommitConflict(_) } => ErrorKind::Conflict,
         DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. } => ErrorKind::Storage,
