@@ -122,6 +122,12 @@ impl Context {
         tables.iter().any(|table| self.is_outdated(table))
     }
 
+    /// Whether `object` has been dropped.
+    #[cfg(feature = "kafka")]
+    pub fn is_gone(&self, object: &Object) -> bool {
+        matches!(self.read(|objects| objects.get(object.id)), Ok(None))
+    }
+
     /// Whether `object` was replaced or dropped since it was read.
     pub fn is_outdated(&self, object: &Object) -> bool {
         self.read(|objects| objects.get(object.id))

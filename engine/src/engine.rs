@@ -26,6 +26,7 @@ use crate::objects::catalog_error;
 use crate::progress::WatchScans;
 use crate::stores::SharedStores;
 use crate::streams::Feeds;
+use crate::windows::ReserveForWindows;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
 const MEMORY_SHARE: f64 = 0.7;
@@ -225,6 +226,7 @@ fn default_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
     runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(SyncedStore::default()));
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     Ok(tarn_feature_sql::install(builder, vec![delta_planner()])
+        .with_physical_optimizer_rule(Arc::new(ReserveForWindows))
         .with_physical_optimizer_rule(Arc::new(WatchScans))
         .build())
 }

@@ -44,6 +44,7 @@ mod stored;
 mod stores;
 mod streams;
 mod upload;
+mod windows;
 
 pub use batches::Batches;
 pub use datafusion::arrow;

@@ -146,7 +146,9 @@ async fn each_statement_takes_exactly_its_privileges() {
             rows(&admin, &format!("GRANT {grant} TO ada")).await;
         }
         rows(&ada, &statement).await;
-        for grant in &grants {
+        // A dropped object takes its grants along.
+        let dropped = |grant: &str| statement.strip_prefix("DROP ").is_some_and(|object| grant.ends_with(object));
+        for grant in grants.iter().filter(|grant| !dropped(grant)) {
             rows(&admin, &format!("REVOKE {grant} FROM ada")).await;
         }
     }

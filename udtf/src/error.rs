@@ -136,6 +136,13 @@ impl Error {
         self.0.help.as_deref()
     }
 
+    fn of_panic(text: &str) -> Self {
+        match text.contains("offset overflow") {
+            true => Self::of_kind(ErrorKind::Resources, "a column of one batch of rows is past the limit of 2 GiB"),
+            false => Self::of_kind(ErrorKind::Internal, text),
+        }
+    }
+
     /// Finds the most telling error in a chain of wrappers.
     pub fn from_source(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Self {
         let known = std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
@@ -199,7 +206,7 @@ impl From<&DataFusionError> for Error {
                 Self::of_kind(ErrorKind::Storage, error.message())
             }
             E::Internal(message) => Self::of_kind(ErrorKind::Internal, message),
-            E::ExecutionJoin(_) => Self::of_kind(ErrorKind::Internal, error.message()),
+            E::ExecutionJoin(inner) => Self::of_panic(&inner.to_string()),
             // What follows the name of a node is a dump of the syntax tree.
             E::NotImplemented(message) if let Some(node) = message.strip_prefix("Unsupported ast node") => {
                 let name = node.trim_start_matches(" in sqltorel:").trim_start().split([' ', '(']).next();
@@ -272,6 +279,6 @@ impl From<std::io::Error> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        Self::of_kind(ErrorKind::Internal, error.to_string())
+        Self::of_panic(&error.to_string())
     }
 }

@@ -39,12 +39,12 @@ pub async fn run(engine: Engine, object: Object, mut stop: Stop) {
     let _lease = loop {
         match engine.0.try_lease(&stream.uid) {
             Ok(Some(lease)) => break lease,
-            _ if stop.allows_after(4 * TICK).await && !context.is_outdated(&object) => {}
+            _ if stop.allows_after(4 * TICK).await && !context.is_gone(&object) => {}
             _ => return,
         }
     };
     let mut job = Job { context, object, stream, stop, notes: Notes(path), failure: None, upkeep: None };
-    while !job.context.is_outdated(&job.object) {
+    while !job.context.is_gone(&job.object) {
         // Every attempt starts from what is committed, so no failure loses or repeats a message.
         let ended = std::panic::AssertUnwindSafe(job.attempt()).catch_unwind().await;
         job.failure =
@@ -143,7 +143,7 @@ impl Job {
                     .write(&Note { lag, error: survey.trouble.or(shared.trouble.clone()).or(self.failure.clone()) });
             }
             if !goes_on || committed.elapsed() >= INTERVAL || feed.waiting_bytes() >= COMMIT_BYTES {
-                if self.context.is_outdated(&self.object) {
+                if self.context.is_gone(&self.object) {
                     return Ok(());
                 }
                 if let Some((rows, counters)) = feed.begin_commit() {

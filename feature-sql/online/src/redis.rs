@@ -25,11 +25,11 @@ impl RedisStore {
     pub fn at(url: &str, password: Option<&str>) -> Result<Self, Error> {
         // Two providers are linked in, so rustls will not choose. The program may have chosen already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let mut address = url.into_connection_info()?;
-        if let Some(password) = password {
-            let login = address.redis_settings().clone().set_password(password);
-            address = address.set_redis_settings(login);
-        }
+        let address = url.into_connection_info()?;
+        // Each command of the handshake may take the whole timeout.
+        let login = address.redis_settings().clone().set_skip_set_lib_name();
+        let address = address
+            .set_redis_settings(password.into_iter().fold(login, |login, password| login.set_password(password)));
         Ok(Self { client: Client::open(address)?, idle: Mutex::default() })
     }
 

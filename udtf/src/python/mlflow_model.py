@@ -18,7 +18,7 @@ def result_type(model: Any, estimator: Any) -> Any:
     outputs = model.metadata.get_output_schema()
     if outputs is None:
         classes = getattr(estimator, "classes_", None)
-        return plain_type(classes.dtype) if hasattr(classes, "dtype") else pa.float64()
+        return plain_type(classes.dtype) if classes is not None and hasattr(classes, "dtype") else pa.float64()
     types = [plain_type(dtype) for dtype in outputs.numpy_types()]
     if len(types) > 1:
         return pa.struct(list(zip(map(str, outputs.input_names()), types)))

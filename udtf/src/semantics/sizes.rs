@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 512 << 20;
 
 /// `function` with a check of its result's size, if it is one that needs it.
 pub fn bounded(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
-    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series", "replace"]
+    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series", "replace", "regexp_replace"]
         .contains(&function.name())
         .then(|| Arc::new(ScalarUDF::new_from_impl(Bounded(Arc::clone(function)))))
 }
@@ -55,11 +55,10 @@ impl Bounded {
         let width = |values: &ArrayRef| Ok::<_, Error>(values.to_data().get_slice_memory_size()? / values.len().max(1));
         Ok(match (self.0.name(), arguments) {
             ("repeat", [text, count]) => products(lengths(text)?, numbers(count)?),
-            ("replace", [text, from, to]) => {
-                let (texts, from, to) = (lengths(text)?, lengths(from)?, lengths(to)?);
-                let texts = texts.iter().zip(from).map(|(text, from)| text / from.max(1.0));
-                // Only an upper bound, so it counts where a replacement is long enough to be the danger.
-                products(texts.collect(), to.iter().map(|&to| if to > 1000.0 { to } else { 0.0 }).collect())
+            ("replace" | "regexp_replace", [text, _, to, ..]) => {
+                // As if every byte were replaced. That is far too much for short replacements, so those get leeway.
+                let to = lengths(to)?.into_iter().map(|to| if to > 1000.0 { to } else { to / 32.0 });
+                products(lengths(text)?, to.collect())
             }
             ("lpad" | "rpad", [_, length, ..]) => total(length)?,
             ("array_repeat", [item, count]) | ("array_resize", [_, count, item]) => {

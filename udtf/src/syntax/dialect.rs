@@ -54,6 +54,15 @@ impl Dialect for TarnDialect {
         true
     }
 
+    /// These words start no clause here, so they can also name a column that follows a comma.
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        match keyword {
+            Keyword::TOP | Keyword::VIEW | Keyword::EXPLAIN | Keyword::ANALYZE => true,
+            Keyword::CLUSTER | Keyword::SORT | Keyword::DISTRIBUTE => !parser.peek_keyword(Keyword::BY),
+            _ => GenericDialect.is_column_alias(keyword, parser),
+        }
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
         if parser.peek_nth_token_ref(1).token != Token::LParen {
@@ -76,6 +85,12 @@ impl Dialect for TarnDialect {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        // The stock parser would take `a IS DISTINCT FROM b AND c` to compare `a` with `b AND c`.
+        let is_distinct = parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]);
+        if is_distinct || parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
+            let build = if is_distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
+            return Some(parser.parse_subexpr(precedence).map(|right| build(Box::new(left.clone()), Box::new(right))));
+        }
         parser.parse_keyword(Keyword::DIV).then(|| {
             let right = Box::new(parser.parse_subexpr(precedence)?);
             Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })

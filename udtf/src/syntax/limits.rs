@@ -76,3 +76,46 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     }
     Ok(())
 }
+
+/// Refuses a `GROUP BY` of too many grouping sets. The planner lists them all, and cannot be stopped.
+pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
+    const MAX_SETS: f64 = 4096.0;
+    let mut sets = 1.0;
+    for (index, token) in tokens.iter().enumerate() {
+        let opens = || {
+            tokens[index + 1..]
+                .iter()
+                .find(|next| !matches!(next.token, Token::Whitespace(_)))
+                .is_some_and(|next| next.token == Token::LParen)
+        };
+        let Token::Word(word) = &token.token else { continue };
+        let items = || {
+            let (mut depth, mut items) = (0, 1);
+            for token in tokens[index + 1..].iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+                match token.token {
+                    Token::LParen => depth += 1,
+                    Token::RParen => depth -= 1,
+                    Token::Comma if depth == 1 => items += 1,
+                    _ => {}
+                }
+                if depth <= 0 || f64::from(items) > MAX_SETS {
+                    break;
+                }
+            }
+            items
+        };
+        match word.keyword {
+            Keyword::GROUP => sets = 1.0,
+            Keyword::CUBE | Keyword::ROLLUP | Keyword::SETS if !opens() => continue,
+            Keyword::CUBE => sets *= 2_f64.powi(items()),
+            Keyword::ROLLUP => sets *= f64::from(items() + 1),
+            Keyword::SETS => sets *= f64::from(items()),
+            _ => continue,
+        }
+        if sets > MAX_SETS {
+            return Err(Error::new(format!("the GROUP BY has more grouping sets than the limit of {MAX_SETS}"))
+                .at(Position::of(token.span)));
+        }
+    }
+    Ok(())
+}

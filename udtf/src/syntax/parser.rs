@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::parser::{Parser as SqlParser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 
 use super::dialect::TarnDialect;
-use super::limits::{MAX_NESTING, MAX_STATEMENT_BYTES, check_depth};
+use super::limits::{MAX_NESTING, MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
 use crate::{Error, Name, Position, Result};
 
@@ -24,6 +24,7 @@ pub fn parse_with<T>(text: &str, parameters: &Parameters, read: impl FnOnce(&mut
     let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(ParserError::from)?;
     let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
+    check_grouping_sets(&tokens)?;
     let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map(|token| Position::after(token.span));
     let inner = DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(MAX_NESTING).build()?;

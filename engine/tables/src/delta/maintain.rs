@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use chrono::{TimeDelta, Utc};
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::execute_stream;
-use deltalake::kernel::{Action, Add};
+use deltalake::kernel::{Action, Add, AddCDCFile, Remove};
 use deltalake::operations::vacuum::VacuumMode;
 use deltalake::protocol::DeltaOperation;
 use deltalake::table::config::TablePropertiesExt;
@@ -107,11 +107,14 @@ impl Delta {
         let (removed, unnamed) = (unneeded(VacuumMode::Lite).await?, unneeded(VacuumMode::Full).await?);
         let (store, settled) = (self.table.object_store(), Utc::now() - LONGEST_WRITE);
         let mut files: Vec<_> = store.list(None).try_collect().await.map_err(store_error)?;
-        let feed = self.feed_files(&unnamed).await?;
-        files.retain(|file| {
-            let path = file.location.as_ref();
-            removed.contains(path) || feed.contains(path) || (unnamed.contains(path) && file.last_modified < settled)
-        });
+        files.retain(|file| removed.contains(file.location.as_ref()) || unnamed.contains(file.location.as_ref()));
+        let is_young = |file: &object_store::ObjectMeta| {
+            file.last_modified >= settled && !removed.contains(file.location.as_ref())
+        };
+        if files.iter().any(is_young) {
+            let committed = self.files_committed_since(settled.timestamp_millis()).await?;
+            files.retain(|file| !is_young(file) || committed.contains(file.location.as_ref()));
+        }
         let paths: Vec<_> = files.into_iter().map(|file| file.location).collect();
         if !dry_run {
             let deletions = store.delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
@@ -120,15 +123,15 @@ impl Delta {
         Ok(paths.into_iter().map(String::from).collect())
     }
 
-    /// Those of `paths` that the last day's commits name as their change data.
-    async fn feed_files(&self, paths: &HashSet<String>) -> Result<HashSet<String>> {
-        let (mut found, settled) = (HashSet::new(), (Utc::now() - LONGEST_WRITE).timestamp_millis());
-        if paths.iter().any(|path| path.starts_with(super::edit::FEED_FOLDER)) {
-            for commit in self.history(|commit| commit.time.is_none_or(|time| time < settled)).await? {
-                for action in self.entry(commit.version).await?.into_iter().flat_map(|entry| entry.0) {
-                    if let Action::Cdc(file) = action {
-                        found.extend(paths.get(&file.path).cloned());
-                    }
+    async fn files_committed_since(&self, millis: i64) -> Result<HashSet<String>> {
+        let mut found = HashSet::new();
+        for commit in self.history(|commit| commit.time.is_none_or(|time| time < millis)).await? {
+            for action in self.entry(commit.version).await?.into_iter().flat_map(|entry| entry.0) {
+                if let Action::Add(Add { path, .. })
+                | Action::Remove(Remove { path, .. })
+                | Action::Cdc(AddCDCFile { path, .. }) = action
+                {
+                    found.insert(path);
                 }
             }
         }

@@ -5,6 +5,7 @@
 //! from those two, and `changes` reads the log back.
 
 mod changes;
+mod deferred;
 mod edit;
 mod log;
 mod maintain;

@@ -23,6 +23,7 @@ use object_store::ObjectStore;
 use tarn_udtf::convert::{check_fits, into_column};
 use tarn_udtf::{Error, Result};
 
+use super::deferred::Deferred;
 use super::{Delta, failed, storable};
 
 /// The size at which a data file is closed.
@@ -53,6 +54,7 @@ pub struct Ages {
 /// Files that are being written.
 pub struct Stager {
     layout: Layout,
+    store: Deferred,
     ages: Option<Ages>,
     writers: BTreeMap<u32, DeltaWriter>,
     pub rows: u64,
@@ -121,7 +123,13 @@ impl Layout {
     }
 
     pub fn stager(&self, ages: Option<Ages>) -> Stager {
-        Stager { layout: self.clone(), ages, writers: BTreeMap::new(), rows: 0 }
+        Stager {
+            layout: self.clone(),
+            store: Deferred::new(Arc::clone(&self.store)),
+            ages,
+            writers: BTreeMap::new(),
+            rows: 0,
+        }
     }
 
     /// Writes `rows`, matched to the columns by position. Returns the files and the number of rows.
@@ -145,13 +153,13 @@ impl Layout {
         Ok((files.concat(), counts.iter().sum()))
     }
 
-    fn writer(&self) -> DeltaWriter {
+    fn writer(&self, store: &Deferred) -> DeltaWriter {
         let properties = Some(writer_properties(&self.stored));
         let indexed = DataSkippingNumIndexedCols::NumColumns(32);
         let (schema, partitions) = (Arc::clone(&self.stored), self.partition_columns.clone());
         let config =
             WriterConfig::new(schema, partitions, properties, NonZero::new(self.file_bytes), None, indexed, None);
-        DeltaWriter::new(Arc::clone(&self.store), config)
+        DeltaWriter::new(Arc::new(store.clone()), config)
     }
 }
 
@@ -176,9 +184,14 @@ impl Stager {
             None => vec![(0, batch)],
         };
         for (class, part) in parts.into_iter().filter(|(_, part)| part.num_rows() > 0) {
-            self.writers.entry(class).or_insert_with(|| layout.writer()).write(&part).await.map_err(failed)?;
+            self.writers
+                .entry(class)
+                .or_insert_with(|| layout.writer(&self.store))
+                .write(&part)
+                .await
+                .map_err(failed)?;
         }
-        Ok(())
+        self.store.check()
     }
 
     pub async fn close(self) -> Result<Vec<Add>> {
@@ -186,7 +199,7 @@ impl Stager {
         for writer in self.writers.into_values() {
             files.extend(writer.close().await.map_err(failed)?);
         }
-        Ok(files)
+        self.store.check().map(|()| files)
     }
 }
 
