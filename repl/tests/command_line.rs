@@ -98,6 +98,7 @@ fn a_script_stops_at_its_first_error_and_names_the_place() {
             .err
             .contains("line 2: the text is not in the UTF-8 encoding")
     );
+    assert!(tarn(folder.path(), &[], b"-- old line ends\rSELECT 1;\r").err.contains("past a carriage return"));
     assert_eq!(tarn(folder.path(), &["-f", "missing.sql"], b"").code, Some(1));
 }
 

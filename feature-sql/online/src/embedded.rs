@@ -75,7 +75,9 @@ fn identity(path: &Path) -> Option<u64> {
 
 fn prepare(connection: Connection) -> Result<Connection, Error> {
     connection.busy_timeout(PATIENCE)?;
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;")?;
+    // Look-ups hit pages at random, and a mapped page costs no system call and no copy.
+    connection
+        .execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -32000; PRAGMA mmap_size = 1073741824;")?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         FORMAT_VERSION => {}
         0 => {

@@ -8,7 +8,8 @@ mod lane;
 mod picks;
 
 use std::collections::HashSet;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
@@ -35,6 +36,8 @@ use crate::{Materialization, OnlineSet, TableVersion};
 const SLACK: Micros = 60_000_000;
 /// A commit that touches more events than this is taken in by loading afresh, while reads go on.
 const MAX_STEP: usize = 200_000;
+/// Fewer events than this are not worth starting threads for.
+const MIN_SHARED_ROWS: usize = 2048;
 
 /// The values of one streaming set.
 #[derive(Default)]
@@ -95,10 +98,26 @@ impl Contents {
     fn add(&mut self, events: &RecordBatch) -> Result<()> {
         let keys = keys_of(&self.groups[0].event_keys, events)?;
         let groups = self.groups.iter().map(|group| Events::new(group, events, &keys)).collect::<Result<Vec<_>>>()?;
-        self.lanes.iter_mut().try_for_each(|(group, place, lane)| {
-            let measure = &self.groups[*group].measures[*place];
-            lane.add(measure, &groups[*group], self.horizon)
-                .map_err(|error| within_feature(error, measure.field.name()))
+        let add = |lanes: &mut dyn Iterator<Item = &mut (usize, usize, Box<dyn Lane>)>| -> Result<()> {
+            for (group, place, lane) in lanes {
+                let measure = &self.groups[*group].measures[*place];
+                let added = lane.add(measure, &groups[*group], self.horizon);
+                added.map_err(|error| within_feature(error, measure.field.name()))?;
+            }
+            Ok(())
+        };
+        if events.num_rows() < MIN_SHARED_ROWS {
+            return add(&mut self.lanes.iter_mut());
+        }
+        // Not on the compute pool: while it waited there, this thread could pick up a read, which wants its lock.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(self.lanes.len());
+        let waiting = Mutex::new(self.lanes.iter_mut());
+        let work = || add(&mut std::iter::from_fn(|| waiting.lock().unwrap_or_else(PoisonError::into_inner).next()));
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            let joined = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            let results: Vec<_> = std::iter::once(work()).chain(joined).collect();
+            results.into_iter().collect()
         })
     }
 }

@@ -95,6 +95,11 @@ fn add<S: Summary>(total: &mut Option<S>, part: &S) {
     }
 }
 
+/// How many entries come before a new event. Mostly all do, and the last one alone shows that.
+fn place<T>(entries: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    if entries.last().is_some_and(&is_before) { entries.len() } else { entries.partition_point(is_before) }
+}
+
 /// The later entries of a node that has grown too wide. Events mostly come in order, and then the
 /// earlier part stays full.
 fn split<T>(entries: &mut Vec<T>, added_at: usize) -> Option<Vec<T>> {
@@ -132,7 +137,7 @@ impl<S: Summary> Node<S> {
     fn insert(&mut self, time: Micros, event: S) -> Option<Self> {
         match self {
             Self::Leaf(events) => {
-                let at = events.partition_point(|(own, _)| *own < time);
+                let at = place(events, |(own, _)| *own < time);
                 match events.get_mut(at).filter(|(own, _)| *own == time) {
                     Some((_, same)) => same.absorb(&event),
                     None => events.insert(at, (time, event)),
@@ -140,7 +145,7 @@ impl<S: Summary> Node<S> {
                 split(events, at).map(Self::Leaf)
             }
             Self::Branch(children) => {
-                let at = children.partition_point(|child| child.first <= time).saturating_sub(1);
+                let at = place(children, |child| child.first <= time).saturating_sub(1);
                 let child = &mut children[at];
                 (child.first, child.last) = (child.first.min(time), child.last.max(time));
                 child.summary.iter_mut().for_each(|summary| summary.absorb(&event));

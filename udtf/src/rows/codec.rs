@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, StructArray, make_array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, PrimitiveArray, StructArray,
+    downcast_primitive, new_null_array,
 };
 use datafusion::arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
@@ -136,7 +136,7 @@ fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<V
 }
 
 fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
-    let nulls = Some(column.iter().map(Option::is_some).collect::<NullBuffer>());
+    let nulls = column.contains(&None).then(|| column.iter().map(Option::is_some).collect::<NullBuffer>());
     let items = |item: &FieldRef| {
         let lists = column.iter().map(|cell| cells(cell.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
         Ok::<_, Error>((lists.iter().map(Vec::len).collect::<Vec<_>>(), decode(&lists.concat(), item.data_type())?))
@@ -150,7 +150,12 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
         DataType::Struct(fields) => {
             let columns = transpose(column.iter().copied(), fields.len())?;
             let columns = columns.iter().zip(fields).map(|(cells, field)| decode(cells, field.data_type()));
-            Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls)?)
+            Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                columns.collect::<Result<_>>()?,
+                nulls,
+                column.len(),
+            )?)
         }
         DataType::Map(entry, sorted) => {
             let (lengths, entries) = items(entry)?;
@@ -177,13 +182,12 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
                 {
                     slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?);
                 }
-                make_array(
-                    ArrayData::builder(other.clone())
-                        .len(column.len())
-                        .nulls(nulls)
-                        .add_buffer(values.into())
-                        .build()?,
-                )
+                macro_rules! typed {
+                    ($type:ty) => {
+                        Arc::new(PrimitiveArray::<$type>::try_new(values.into(), nulls)?.with_data_type(other.clone()))
+                    };
+                }
+                downcast_primitive! { other => (typed), _ => return Err(damaged()) }
             }
             None => cast(&column.iter().copied().collect::<BinaryArray>(), other)?,
         },

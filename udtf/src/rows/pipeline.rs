@@ -10,6 +10,7 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 
 use crate::{Error, Result};
 
@@ -62,6 +63,13 @@ impl Pipeline {
             }
         }
         steps.reverse();
+        // A look-up of one row spends its time on the steps themselves, and most only pick and rename.
+        if let [Step::Select(chosen, _), Step::Project(exprs, schema)] = &steps[..] {
+            let picked = exprs.iter().map(|expr| Some(chosen[expr.downcast_ref::<Column>()?.index()]));
+            if let Some(picked) = picked.collect() {
+                steps = vec![Step::Select(picked, Arc::clone(schema))];
+            }
+        }
         Ok(Self(steps))
     }
 
@@ -72,7 +80,7 @@ impl Pipeline {
             let (columns, schema): (Result<Vec<ArrayRef>>, _) = match step {
                 Step::Nothing(schema) => return Ok(RecordBatch::new_empty(Arc::clone(schema))),
                 Step::Filter(condition) => return Ok(filter_record_batch(&rows, evaluate(condition)?.as_boolean())?),
-                Step::Select(chosen, schema) => (Ok(rows.project(chosen)?.columns().to_vec()), schema),
+                Step::Select(chosen, schema) => (Ok(rows.project(chosen)?.into_parts().1), schema),
                 Step::Project(exprs, schema) => (exprs.iter().map(evaluate).collect(), schema),
             };
             let columns = columns?.into_iter().zip(schema.fields()).map(|(column, field)| {

@@ -1,14 +1,14 @@
 //! Rows as JSON objects, NULLs included.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type, Schema};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use foldhash::{HashSet, HashSetExt};
 
 use crate::Result;
 
@@ -17,24 +17,29 @@ use crate::Result;
 pub struct JsonRows {
     names: Vec<String>,
     /// What goes before each column's value. Without, a row is the value of its one column.
-    keys: Option<Vec<String>>,
+    keys: Option<Vec<Vec<u8>>>,
     rows: usize,
 }
 
 impl JsonRows {
     /// For objects. A repeated name gets a number, since a reader would keep only one.
     pub fn objects(schema: &Schema) -> Self {
-        let mut taken: HashSet<String> = HashSet::new();
-        let names = schema.fields().iter().filter_map(|field| {
+        let (mut names, mut keys) = (Vec::new(), Vec::new());
+        let mut taken = HashSet::with_capacity(schema.fields().len());
+        for field in schema.fields() {
             let numbered =
                 (1..).map(|number| format!("{}_{number}", field.name())).filter(|name| schema.index_of(name).is_err());
-            std::iter::once(field.name().clone()).chain(numbered).find(|name| taken.insert(name.clone()))
-        });
-        let names: Vec<String> = names.collect();
-        let key = |(index, name): (usize, &String)| {
-            format!("{}{}:", if index == 0 { "" } else { "," }, serde_json::Value::from(name.as_str()))
-        };
-        Self { keys: Some(names.iter().enumerate().map(key).collect()), names, rows: 0 }
+            let mut spellings = std::iter::once(Cow::from(field.name())).chain(numbered.map(Cow::from));
+            let name = spellings.find(|name| taken.insert(name.clone())).unwrap_or_default();
+            let mut key = Vec::with_capacity(name.len() + 4);
+            key.extend((!keys.is_empty()).then_some(b','));
+            // Writing to memory cannot fail.
+            let _ = serde_json::to_writer(&mut key, &*name);
+            key.push(b':');
+            keys.push(key);
+            names.push(name.into_owned());
+        }
+        Self { keys: Some(keys), names, rows: 0 }
     }
 
     /// For the bare values of one column.
@@ -58,7 +63,7 @@ impl JsonRows {
             out.extend((self.rows > 0).then_some(b','));
             out.extend(self.keys.as_ref().map(|_| b'{'));
             for (index, (encoder, nulls)) in encoders.iter_mut().enumerate() {
-                out.extend(self.keys.as_ref().map_or(&[][..], |keys| keys[index].as_bytes()));
+                out.extend(self.keys.as_ref().map_or(&[][..], |keys| &keys[index]));
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     out.extend(b"null")
                 } else {
@@ -85,6 +90,18 @@ impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
     }
 }
 
+fn floats<'a, F: ryu::Float + Into<f64>>(value: impl Fn(usize) -> F + 'a) -> Box<dyn Encoder + 'a> {
+    Box::new(With(move |row, out: &mut Vec<u8>| {
+        let value = value(row);
+        match value.into() {
+            f64::INFINITY => out.extend(b"\"Infinity\""),
+            f64::NEG_INFINITY => out.extend(b"\"-Infinity\""),
+            x if x.is_nan() => out.extend(b"\"NaN\""),
+            _ => out.extend(ryu::Buffer::new().format_finite(value).as_bytes()),
+        }
+    }))
+}
+
 impl EncoderFactory for Spellings {
     fn make_default_encoder<'a>(
         &self,
@@ -93,21 +110,14 @@ impl EncoderFactory for Spellings {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         const OPTIONS: FormatOptions = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
-        let text = || ArrayFormatter::try_new(array, &OPTIONS);
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Timestamp(_, None) => {
-                let text = text()?;
+                let text = ArrayFormatter::try_new(array, &OPTIONS)?;
                 Box::new(With(move |row, out: &mut Vec<u8>| out.extend(format!("\"{}\"", text.value(row)).bytes())))
             }
-            float if float.is_floating() => {
-                let (text, wide): (_, ArrayRef) = (text()?, cast(array, &DataType::Float64)?);
-                Box::new(With(move |row, out: &mut Vec<u8>| match wide.as_primitive::<Float64Type>().value(row) {
-                    f64::INFINITY => out.extend(b"\"Infinity\""),
-                    f64::NEG_INFINITY => out.extend(b"\"-Infinity\""),
-                    x if x.is_nan() => out.extend(b"\"NaN\""),
-                    _ => out.extend(text.value(row).to_string().bytes()),
-                }))
-            }
+            DataType::Float16 => floats(|row| array.as_primitive::<Float16Type>().value(row).to_f32()),
+            DataType::Float32 => floats(|row| array.as_primitive::<Float32Type>().value(row)),
+            DataType::Float64 => floats(|row| array.as_primitive::<Float64Type>().value(row)),
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))

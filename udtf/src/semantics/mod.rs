@@ -5,6 +5,7 @@ mod dates;
 mod division;
 mod nested;
 mod overflow;
+mod recursion;
 mod sizes;
 mod sliding;
 mod time;

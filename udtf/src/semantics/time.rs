@@ -38,6 +38,7 @@ impl AnalyzerRule for Microseconds {
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let coerce = |plan| TypeCoercion::new().analyze(plan, config);
+        let plan = plan.transform_up_with_subqueries(super::recursion::lossless)?.data;
         let narrowed = rewrite(coerce(plan)?, narrow)?;
         // Coercing again brings nanoseconds back only where a value or a function has them.
         let plan = if narrowed.transformed {

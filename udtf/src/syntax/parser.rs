@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
 use super::dialect::TarnDialect;
 use super::limits::{MAX_NESTING, MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
+use super::script::hides_lines;
 use crate::{Error, Name, Position, Result};
 
 /// Reads all of `text`, less any final semicolons, with `read`.
@@ -22,6 +23,10 @@ pub fn parse_with<T>(text: &str, parameters: &Parameters, read: impl FnOnce(&mut
     }
     let dialect = TarnDialect::default();
     let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(ParserError::from)?;
+    if let Some(comment) = tokens.iter().find(|token| hides_lines(&token.token)) {
+        let error = Error::new("this comment runs on past a carriage return");
+        return Err(error.with_help(["end lines with LF or CR LF"]).at(Position::of(comment.span)));
+    }
     let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
     check_grouping_sets(&tokens)?;

@@ -1,6 +1,6 @@
 //! Scripts: statements between semicolons.
 
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 use super::dialect::TarnDialect;
 use super::parser::{Cursor, Snippet};
@@ -24,7 +24,7 @@ pub fn split(text: &str) -> Script {
     let (mut script, mut start) = (Script::default(), None);
     for token in &tokens {
         match (&token.token, Position::of(token.span)) {
-            (Token::Whitespace(_), _) => {}
+            (Token::Whitespace(_), _) if !hides_lines(&token.token) => {}
             (Token::SemiColon, Some(end)) => {
                 script.statements.extend(start.take().map(|start| cursor.snippet(start, Some(end))))
             }
@@ -34,6 +34,11 @@ pub fn split(text: &str) -> Script {
     let stopped = tokens.last().map_or(Position::START, |token| Position::after(token.span));
     script.rest = start.or((!readable).then_some(stopped)).map(|start| cursor.snippet(start, None));
     script
+}
+
+/// Only a line feed ends a `--` comment, so in text whose lines end in a lone CR it would hide all that follows.
+pub(super) fn hides_lines(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
 }
 
 /// A key that is the same for texts that differ only in spacing, comments, the quoting of names
