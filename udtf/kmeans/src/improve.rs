@@ -60,18 +60,19 @@ fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut
         points.centre(drawn[cluster].1).zip(centre(cluster)).map(move |(x, c)| c + (x - c) * size)
     };
     let mut halves: Vec<f64> = (0..k).flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02))).collect();
-    let mut weights = Vec::new();
+    let (mut weights, mut sides) = (Vec::new(), Vec::new());
     for _ in 0..SPLIT_STEPS {
         let side = |row: usize| {
             let first = 2 * fit.labels[row];
             let distance = |half: u32| points.distance(row, &halves[half as usize * dims..]);
             first + u32::from(distance(first + 1) < distance(first))
         };
-        let totals = Totals::of(
-            points,
-            &each_chunk(chunk_ranges(points.len()), |rows| rows.map(side).collect::<Vec<_>>()).concat(),
-            2 * k,
-        );
+        let next = each_chunk(chunk_ranges(points.len()), |rows| rows.map(side).collect::<Vec<_>>()).concat();
+        if next == sides {
+            break;
+        }
+        sides = next;
+        let totals = Totals::of(points, &sides, 2 * k);
         totals.move_centres(&mut halves);
         weights = totals.weights;
     }

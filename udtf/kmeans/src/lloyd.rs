@@ -4,7 +4,7 @@
 //! eats into it, and only a point with none left is measured again. This is Hamerly's pair of
 //! bounds folded into one number.
 
-use crate::points::{CHUNK, Points, chunk_ranges, each_chunk};
+use crate::points::{CHUNK, Points, chunk_ranges, each_chunk, unrolled};
 use crate::simd::{Centres, Real};
 use crate::{Error, Stop};
 
@@ -187,9 +187,15 @@ impl Totals {
     #[inline(always)]
     fn add<T: Real>(&mut self, point: &[T], weight: f64, cluster: usize) {
         self.weights[cluster] += weight;
-        for (sum, x) in self.sums[cluster * point.len()..][..point.len()].iter_mut().zip(point) {
-            *sum += weight * x.to_f64();
-        }
+        unrolled(
+            point.len(),
+            #[inline(always)]
+            |dims| {
+                for (sum, x) in self.sums[cluster * dims..][..dims].iter_mut().zip(&point[..dims]) {
+                    *sum += weight * x.to_f64();
+                }
+            },
+        );
     }
 
     pub fn transfer<T: Real>(&mut self, points: &Points<T>, row: usize, from: usize, to: usize) {

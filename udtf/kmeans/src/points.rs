@@ -43,7 +43,11 @@ impl<T: Real> Points<T> {
         let square = |(x, c): (&T, &f64)| (x.to_f64() - c) * (x.to_f64() - c);
         let (row, row_rest) = self.row(index).as_chunks::<8>();
         let (centre, centre_rest) = centre[..self.dims].as_chunks::<8>();
-        let rest = row_rest.iter().zip(centre_rest).map(square).sum();
+        let rest = unrolled(
+            row_rest.len(),
+            #[inline(always)]
+            |len| row_rest[..len].iter().zip(&centre_rest[..len]).map(square).sum(),
+        );
         if row.is_empty() {
             return rest;
         }
@@ -53,6 +57,17 @@ impl<T: Real> Points<T> {
             sums.iter_mut().zip(xs.iter().zip(cs)).for_each(|(sum, pair)| *sum += square(pair));
         }
         sums.iter().sum::<f64>() + rest
+    }
+}
+
+/// `work(len)`, compiled once for each small `len`. A loop over so few numbers is mostly overhead.
+#[inline(always)]
+pub fn unrolled<R>(len: usize, mut work: impl FnMut(usize) -> R) -> R {
+    match len {
+        2 => work(2),
+        3 => work(3),
+        4 => work(4),
+        _ => work(len),
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{Error, Options, Stop};
 const ROUGH: f64 = 1e-4;
 const CLOSE: f64 = 1e-5;
 const FINAL: f64 = 1e-6;
+/// How many restarts must agree for the search to be called easy.
+const UNANIMOUS: usize = 10;
 
 /// Labels the points with `k` clusters, `1 < k < points.len()`; or `None` if `T` is too coarse for
 /// clusters this tight and this far apart.
@@ -82,13 +84,15 @@ impl Search<'_> {
         (budget * 1_000_000 / pass).clamp(*range.start(), *range.end())
     }
 
-    /// The best `keep` different results of at least `count` restarts.
+    /// The best `keep` different results of the restarts asked for, and of extra ones up to `count`.
     fn restarts<T: Real>(&self, points: &Points<T>, count: usize, keep: usize) -> Result<Vec<Fit>, Error> {
-        let count = count.max(self.options.restarts).max(1);
+        let asked = self.options.restarts.max(1);
+        let count = count.max(asked);
         let mut best = Vec::new();
         // In waves, so that memory does not grow with the number of restarts.
-        for first in (0..count).step_by(64) {
-            let wave = (first..count.min(first + 64)).into_par_iter().map(|restart| {
+        let mut next = 0..asked.min(64);
+        while !next.is_empty() {
+            let wave = next.clone().into_par_iter().map(|restart| {
                 let mut random = Random::new(self.options.seed, restart as u64);
                 // Extra restarts are less greedy, which makes them differ more.
                 let trials = if restart < 10 { TRIALS } else { 1 + restart % 4 };
@@ -96,7 +100,12 @@ impl Search<'_> {
             });
             best.extend(wave.collect::<Result<Vec<_>, _>>()?);
             best = ranked(best);
+            // Where all have come to the same place, extra restarts are not worth their time.
+            if best.len() == 1 && next.end >= asked.max(UNANIMOUS) {
+                break;
+            }
             best.truncate(keep);
+            next = next.end..count.min(next.end + 64);
         }
         Ok(best)
     }

@@ -1,5 +1,7 @@
 //! Greedy k-means++: each new centre is the best of a few points drawn by squared distance.
 
+use std::slice::ChunksExact;
+
 use crate::points::Points;
 use crate::random::Random;
 use crate::simd::{Centres, Real};
@@ -32,20 +34,22 @@ pub fn seed<T: Real>(
             let target = random.unit() * cumulative[points.len() - 1];
             candidates.extend(points.centre(cumulative.partition_point(|&sum| sum <= target).min(points.len() - 1)));
         }
-        // Padded to TRIALS, so that the loop below has a fixed width and vectorizes.
-        candidates.resize(TRIALS * points.dims, f64::INFINITY);
+        // Padded, so that the loop over the candidates has a fixed width and vectorizes.
+        let is_narrow = trials <= TRIALS / 2;
+        candidates.resize(if is_narrow { TRIALS / 2 } else { TRIALS } * points.dims, f64::INFINITY);
         let laid_out = Centres::<T>::new(&candidates, points.dims);
         laid_out.distances(points, 0..points.len(), &mut distances);
         let rows = || distances.chunks_exact(laid_out.width());
 
-        let mut errors = [0.0; TRIALS];
-        for ((row, &closest), weight) in rows().zip(&closest).zip(&points.weights) {
-            for (error, &distance) in errors.iter_mut().zip(&row[..TRIALS]) {
-                *error += weight * lesser(distance, closest).to_f64();
-            }
-        }
-        let winner = (0..trials).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0);
+        let winner = match trials {
+            1 => 0,
+            _ if is_narrow => best::<T, { TRIALS / 2 }>(rows(), &closest, &points.weights, trials),
+            _ => best::<T, TRIALS>(rows(), &closest, &points.weights, trials),
+        };
         centres.extend_from_slice(&candidates[winner * points.dims..][..points.dims]);
+        if step + 1 == k {
+            break;
+        }
         let shares = closest.iter_mut().zip(rows()).zip(&points.weights).map(|((closest, row), weight)| {
             *closest = lesser(row[winner], *closest);
             weight * closest.to_f64()
@@ -53,6 +57,17 @@ pub fn seed<T: Real>(
         accumulate(&mut cumulative, shares);
     }
     Ok(centres)
+}
+
+/// The candidate that leaves the least error, from each point's distances to them.
+fn best<T: Real, const WIDTH: usize>(rows: ChunksExact<T>, closest: &[T], weights: &[f64], trials: usize) -> usize {
+    let mut errors = [0.0; WIDTH];
+    for ((row, &closest), weight) in rows.zip(closest).zip(weights) {
+        for (error, &distance) in errors.iter_mut().zip(&row[..WIDTH]) {
+            *error += weight * lesser(distance, closest).to_f64();
+        }
+    }
+    (0..trials).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0)
 }
 
 #[inline(always)]
