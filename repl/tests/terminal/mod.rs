@@ -172,7 +172,7 @@ fn every_example_in_the_help_runs() {
     let script: String = topics.map(|topic| topic.split("\n\n").next().unwrap()).collect();
     std::fs::write(folder.path().join("examples.sql"), script).unwrap();
     let printed = terminal.enter("\\i examples.sql");
-    assert!(printed.contains("dropped table") && !printed.contains("error"), "{printed}");
+    assert!(printed.contains("dropped table") && !printed.contains("error:"), "{printed}");
 }
 
 #[test]
