@@ -22,6 +22,13 @@ use shell::{Shell, Stop};
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let (arguments, inputs) = Arguments::from_command_line();
+    // Arrow can only say by a panic that a column is past 2 GiB. The engine makes that the statement's error.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if panic.payload_as_str() != Some("offset overflow") {
+            report_panic(panic);
+        }
+    }));
     // The engine has threads of its own, so only the server needs more than this one.
     let runtime = match arguments.command {
         Some(Command::Serve(_)) => tokio::runtime::Builder::new_multi_thread(),

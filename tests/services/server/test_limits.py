@@ -128,7 +128,7 @@ def capped(warehouse):
         "SELECT max(length(a || value)) FROM (SELECT repeat('x', 1000000) AS a), generate_series(1, 100000)",
         f"SELECT max(s) FROM (SELECT sum(value) OVER () AS s FROM ({UNENDING_ROWS}))",
     ],
-    ids=["regexp_replace", "concatenation", "window"],
+    ids=["regexp_replace", "cross_join", "window"],
 )
 def test_a_query_that_outgrows_the_pool_unseen(warehouse, query):
     capped(warehouse).sql(query).refused(413)
