@@ -19,12 +19,14 @@ use crate::stores::from_environment;
 const MAX_WAITING_BYTES: usize = 128 << 20;
 
 /// What the stream's options may override. The stock values stall a backlog and a reconnection for seconds.
-const DEFAULTS: [(&str, &str); 5] = [
+const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "tarn"),
     ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.error.backoff.ms", "100"),
     ("reconnect.backoff.max.ms", "1000"),
+    // The OpenSSL that is built in does not know where this system keeps its certificates.
+    ("ssl.ca.location", "probe"),
 ];
 const FIXED: [(&str, &str); 3] =
     [("auto.offset.reset", "error"), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
