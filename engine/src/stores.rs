@@ -26,6 +26,7 @@ pub struct Store {
 }
 
 /// A setting's value: `env:NAME` stands for that variable of the environment.
+#[cfg(any(feature = "kafka", feature = "redis"))]
 pub fn from_environment(value: &str) -> Result<String> {
     let Some(name) = value.strip_prefix("env:") else { return Ok(value.into()) };
     std::env::var(name).map_err(|_| Error::new(format!("the environment variable {name} is not set")))
