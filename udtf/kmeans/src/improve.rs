@@ -4,7 +4,8 @@ use crate::Error;
 use crate::lloyd::{Fit, Limits, Totals, lloyd, total_error};
 use crate::points::{Points, chunk_ranges, each_chunk};
 use crate::random::Random;
-use crate::simd::{Centres, Real};
+use crate::real::Real;
+use crate::simd::Centres;
 
 /// A round of [`move_centres`] that gains less than this share of the error counts as a failure.
 const WORTHWHILE: f64 = 1e-4;

@@ -19,11 +19,13 @@
 
 mod improve;
 mod lloyd;
+mod margins;
 mod mean;
 mod numbering;
 mod points;
 mod quality;
 mod random;
+mod real;
 mod rows;
 mod sample;
 mod search;

@@ -1,11 +1,8 @@
 //! Lloyd's algorithm, skipping the points that cannot have changed cluster.
-//!
-//! Each point keeps a margin: how much nearer its centre is than any other. Moving the centres
-//! eats into it, and only a point with none left is measured again. This is Hamerly's pair of
-//! bounds folded into one number.
 
+use crate::margins::Margins;
 use crate::points::{CHUNK, Points, chunk_ranges, each_chunk, unrolled};
-use crate::simd::{Centres, Real};
+use crate::real::Real;
 use crate::{Error, Stop};
 
 /// A clustering of some points.
@@ -32,9 +29,8 @@ pub struct Limits<'a> {
 pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits) -> Result<Fit, Error> {
     let k = centres.len() / points.dims;
     let mut labels = vec![0; points.len()];
-    let mut margins = vec![T::default(); points.len()];
-    // An upper bound, made exact before it ends the run.
-    let mut error = assign_all(points, &centres, &mut labels, &mut margins);
+    // The error is an upper bound, made exact before it ends the run.
+    let (mut margins, mut error) = Margins::measure(points, &centres, &mut labels);
     let mut totals = Totals::of(points, &labels, k);
 
     for iteration in 1.. {
@@ -56,7 +52,7 @@ pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits)
                 return Ok(Fit { centres, labels, error });
             }
         }
-        let moves = reassign(points, &centres, &shifts, &mut labels, &mut margins);
+        let moves = margins.reassign(points, &centres, &shifts, &mut labels);
         match moves.iter().map(Vec::len).sum::<usize>() {
             0 => break,
             // Double precision is for data of very mixed scale, where subtracting a point from a
@@ -77,66 +73,12 @@ pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32])
     each_chunk(chunk_ranges(points.len()), |rows| rows.map(error).sum::<f64>()).iter().sum()
 }
 
-fn margin<T: Real>(best: T, second: T) -> T {
-    let mut margin = second.sqrt();
-    margin -= best.sqrt();
-    margin
-}
-
-/// Measures every point, and returns the error.
-fn assign_all<T: Real>(points: &Points<T>, centres: &[f64], labels: &mut [u32], margins: &mut [T]) -> f64 {
-    let centres = Centres::new(centres, points.dims);
-    let chunks = chunk_ranges(points.len()).zip(labels.chunks_mut(CHUNK).zip(margins.chunks_mut(CHUNK)));
-    let errors = each_chunk(chunks, |(rows, (labels, margins))| {
-        let (first, mut error) = (rows.start, 0.0);
-        centres.nearest(points, rows, |row, nearest| {
-            labels[row - first] = nearest.centre;
-            margins[row - first] = margin(nearest.best, nearest.second);
-            error += points.weights[row] * nearest.best.to_f64();
-        });
-        error
-    });
-    errors.iter().sum()
-}
-
-/// Measures the points whose margin is used up. Returns those that moved, with their old clusters.
-fn reassign<T: Real>(
-    points: &Points<T>,
-    centres: &[f64],
-    shifts: &[f64],
-    labels: &mut [u32],
-    margins: &mut [T],
-) -> Vec<Vec<(usize, u32)>> {
-    let (largest, next) = shifts.iter().fold((0.0_f64, 0.0_f64), |(a, b), &shift| (a.max(shift), b.max(a.min(shift))));
-    let losses: Vec<T> =
-        shifts.iter().map(|&own| T::from_f64(own + if own == largest { next } else { largest })).collect();
-    let centres = Centres::new(centres, points.dims);
-    each_chunk(labels.chunks_mut(CHUNK).zip(margins.chunks_mut(CHUNK)).enumerate(), |(chunk, (labels, margins))| {
-        // Written without a branch, which would be mispredicted.
-        let (mut doubtful, mut count) = (vec![0_u16; labels.len()], 0);
-        for (offset, (margin, &label)) in margins.iter_mut().zip(&*labels).enumerate() {
-            *margin -= losses[label as usize];
-            doubtful[count] = offset as u16;
-            count += usize::from(*margin <= T::default());
-        }
-        let (first, mut moves) = (chunk * CHUNK, Vec::new());
-        centres.nearest(points, doubtful[..count].iter().map(|&offset| first + usize::from(offset)), |row, nearest| {
-            margins[row - first] = margin(nearest.best, nearest.second);
-            let from = std::mem::replace(&mut labels[row - first], nearest.centre);
-            if from != nearest.centre {
-                moves.push((row, from));
-            }
-        });
-        moves
-    })
-}
-
 /// Gives each empty cluster the worst-served point that another cluster can spare.
 fn fill_empty_clusters<T: Real>(
     points: &Points<T>,
     centres: &[f64],
     labels: &mut [u32],
-    margins: &mut [T],
+    margins: &mut Margins<T>,
     mut sizes: Vec<usize>,
 ) {
     let error = |row: usize| points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..]);
@@ -150,7 +92,7 @@ fn fill_empty_clusters<T: Real>(
             sizes[labels[row] as usize] -= 1;
             sizes[cluster] = 1;
             labels[row] = cluster as u32;
-            margins[row] = T::default();
+            margins.doubt(row);
         }
     }
 }

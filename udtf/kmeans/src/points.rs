@@ -1,6 +1,6 @@
 //! Weighted points, row-major.
 
-use crate::simd::Real;
+use crate::real::Real;
 
 /// The rows of one parallel task. Fixed, so that sums are added in one order at any thread count.
 pub const CHUNK: usize = 8192;
@@ -29,12 +29,10 @@ impl<T: Real> Points<T> {
 
     /// The points at the given indices, with new weights.
     pub fn select(&self, chosen: impl Iterator<Item = (usize, f64)>) -> Self {
-        let mut selection = Self { dims: self.dims, values: Vec::new(), weights: Vec::new() };
-        for (index, weight) in chosen {
-            selection.values.extend_from_slice(self.row(index));
-            selection.weights.push(weight);
-        }
-        selection
+        let (indices, weights): (Vec<usize>, _) = chosen.unzip();
+        let mut values = Vec::with_capacity(indices.len() * self.dims);
+        indices.iter().for_each(|&index| values.extend_from_slice(self.row(index)));
+        Self { dims: self.dims, values, weights }
     }
 
     /// The squared distance from the point at `index` to `centre`, in double precision.
@@ -77,6 +75,14 @@ pub fn each_chunk<C: Send, R: Send>(
     work: impl Fn(C) -> R + Sync + Send,
 ) -> Vec<R> {
     use rayon::prelude::*;
+    // Lets the compiler use the CPU's widest vectors in whatever it inlines. The arithmetic is the same.
+    let arch = pulp::Arch::new();
+    let work = |chunk| {
+        arch.dispatch(
+            #[inline(always)]
+            || work(chunk),
+        )
+    };
     match chunks.len() {
         0 | 1 => chunks.map(work).collect(),
         _ => chunks.collect::<Vec<_>>().into_par_iter().map(work).collect(),

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use crate::Error;
 use crate::mean::{mean, scale_to};
-use crate::points::{CHUNK, Points, each_chunk};
+use crate::points::{CHUNK, Points, each_chunk, unrolled};
 use crate::random::mix;
-use crate::simd::Real;
+use crate::real::Real;
 
 /// How many rows a column's origin is the median of.
 const MEDIAN_OF: usize = 255;
@@ -99,11 +99,19 @@ impl<'a> Rows<'a> {
         });
         let mut values = vec![T::default(); self.len() * dims];
         each_chunk(values.chunks_mut(CHUNK * dims).enumerate(), |(chunk, rows)| {
-            for (distinct, row) in (chunk * CHUNK..).zip(rows.chunks_exact_mut(dims)) {
-                row.copy_from_slice(&by_input[self.input_row(distinct) * dims..][..dims]);
-            }
+            unrolled(
+                dims,
+                #[inline(always)]
+                |dims| {
+                    for (distinct, row) in (chunk * CHUNK..).zip(rows.chunks_exact_mut(dims)) {
+                        row.copy_from_slice(&by_input[self.input_row(distinct) * dims..][..dims]);
+                    }
+                },
+            );
         });
-        let weights = self.starts.windows(2).map(|bounds| f64::from(bounds[1] - bounds[0])).collect();
+        drop(by_input);
+        let weights =
+            self.starts.par_windows(2).with_min_len(CHUNK).map(|bounds| f64::from(bounds[1] - bounds[0])).collect();
         Points { dims, values, weights }
     }
 

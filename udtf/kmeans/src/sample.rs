@@ -7,8 +7,9 @@
 
 use crate::points::{CHUNK, Points, each_chunk};
 use crate::random::Random;
+use crate::real::Real;
 use crate::seed::{TRIALS, seed};
-use crate::simd::{Centres, Real};
+use crate::simd::Centres;
 use crate::{Error, Stop};
 
 /// Each rough cluster is cut into two to this power of cells.
@@ -69,12 +70,12 @@ impl<'a, T: Real> Sampler<'a, T> {
     }
 
     /// About `size` points, drawn at even steps along their chances, summed in the order of the cells.
-    pub fn draw(&self, size: usize, random: &mut Random) -> Points<T> {
+    /// The steps begin at `start`, between 0 and 1.
+    pub fn draw(&self, size: usize, mut start: f64) -> Points<T> {
         let chances =
             || self.importance.iter().map(|importance| (importance * size as f64 / 3.0).min(1.0)).zip(&self.cells);
         let mut positions = vec![0.0; self.cell_count];
         chances().for_each(|(chance, &cell)| positions[cell as usize] += chance);
-        let mut start = random.unit();
         for position in &mut positions {
             start = (start + std::mem::replace(position, start)).fract();
         }

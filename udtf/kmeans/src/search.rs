@@ -8,9 +8,9 @@ use crate::improve::{move_centres, move_points};
 use crate::lloyd::{Fit, Limits, lloyd, total_error};
 use crate::points::Points;
 use crate::random::Random;
+use crate::real::Real;
 use crate::sample::Sampler;
 use crate::seed::{TRIALS, seed};
-use crate::simd::Real;
 use crate::{Error, Options, Stop};
 
 /// Tolerances while comparing tries, and for the one that is returned.
@@ -58,8 +58,11 @@ impl Search<'_> {
     fn sampled<T: Real>(&self, points: &Points<T>, size: usize) -> Result<Fit, Error> {
         let mut random = Random::new(self.options.seed, u64::MAX);
         let sampler = Sampler::new(points, self.k, &mut random, self.stop)?;
-        let small = sampler.draw(size, &mut random);
-        let medium = (points.len() > 16 * size).then(|| sampler.draw(8 * size, &mut random));
+        let starts = [random.unit(), random.unit()];
+        let (small, medium) = rayon::join(
+            || sampler.draw(size, starts[0]),
+            || (points.len() > 16 * size).then(|| sampler.draw(8 * size, starts[1])),
+        );
         let medium = medium.as_ref().unwrap_or(points);
         drop(sampler);
 

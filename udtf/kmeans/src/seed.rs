@@ -4,7 +4,8 @@ use std::slice::ChunksExact;
 
 use crate::points::Points;
 use crate::random::Random;
-use crate::simd::{Centres, Real};
+use crate::real::Real;
+use crate::simd::Centres;
 use crate::{Error, Stop};
 
 /// The most candidates for one centre. Measuring eight costs no more than measuring one.

@@ -1,135 +1,23 @@
 //! Squared distances from points to centres, on the widest vectors that the CPU has.
 //!
 //! A vector holds one coordinate of several centres, and eight points are measured against it at
-//! once. Points therefore stay row-major, and any subset of them can be measured. Differences are
-//! squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the origin.
+//! once. Points therefore stay row-major, and any subset of them can be measured. In few dimensions
+//! most of the time would go to finding a vector's least lane, so there the lanes hold points.
+//!
+//! Differences are squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the origin.
 
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::points::Points;
+use crate::points::{Points, unrolled};
+use crate::real::Real;
 
 /// Points measured at once: enough independent sums to hide the latency of a multiply-add.
 const TILE: usize = 8;
-
-/// A precision to search in.
-pub trait Real: Copy + Default + Send + Sync + PartialOrd + std::ops::SubAssign + 'static {
-    /// Coordinates are scaled to about `2^RANGE`, so that sums of their squares stay finite.
-    const RANGE: i32;
-    /// The least error, as a share of the points' squared norms, that this precision resolves.
-    const RESOLUTION: f64;
-    const INFINITY: Self;
-    type Vector<S: Simd>: Copy;
-
-    fn from_f64(x: f64) -> Self;
-    fn to_f64(self) -> f64;
-    fn sqrt(self) -> Self;
-    fn vectors<S: Simd>(values: &[Self]) -> &[Self::Vector<S>];
-    fn vectors_mut<S: Simd>(values: &mut [Self]) -> &mut [Self::Vector<S>];
-    fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
-    /// `sum + (a - b)²`
-    fn add_square<S: Simd>(simd: S, sum: Self::Vector<S>, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
-    fn min<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
-    fn max<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
-    /// `pair[0]` in the lanes where `a == b`, else `pair[1]`.
-    fn if_equal<S: Simd>(
-        simd: S,
-        a: Self::Vector<S>,
-        b: Self::Vector<S>,
-        pair: [Self::Vector<S>; 2],
-    ) -> Self::Vector<S>;
-    fn least<S: Simd>(simd: S, a: Self::Vector<S>) -> Self;
-}
-
-macro_rules! real {
-    ($t:ty, $range:expr, $resolution:expr, $vector:ident, $view:ident, $view_mut:ident, $splat:ident, $sub:ident,
-     $mul_add:ident, $min:ident, $max:ident, $equal:ident, $select:ident, $least:ident) => {
-        impl Real for $t {
-            const RANGE: i32 = $range;
-            const RESOLUTION: f64 = $resolution;
-            const INFINITY: Self = <$t>::INFINITY;
-            type Vector<S: Simd> = S::$vector;
-
-            #[inline(always)]
-            fn from_f64(x: f64) -> Self {
-                x as $t
-            }
-            #[inline(always)]
-            fn to_f64(self) -> f64 {
-                self.into()
-            }
-            #[inline(always)]
-            fn sqrt(self) -> Self {
-                <$t>::sqrt(self)
-            }
-            #[inline(always)]
-            fn vectors<S: Simd>(values: &[Self]) -> &[S::$vector] {
-                S::$view(values).0
-            }
-            #[inline(always)]
-            fn vectors_mut<S: Simd>(values: &mut [Self]) -> &mut [S::$vector] {
-                S::$view_mut(values).0
-            }
-            #[inline(always)]
-            fn splat<S: Simd>(simd: S, x: Self) -> S::$vector {
-                simd.$splat(x)
-            }
-            #[inline(always)]
-            fn add_square<S: Simd>(simd: S, sum: S::$vector, a: S::$vector, b: S::$vector) -> S::$vector {
-                let difference = simd.$sub(a, b);
-                simd.$mul_add(difference, difference, sum)
-            }
-            #[inline(always)]
-            fn min<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
-                simd.$min(a, b)
-            }
-            #[inline(always)]
-            fn max<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
-                simd.$max(a, b)
-            }
-            #[inline(always)]
-            fn if_equal<S: Simd>(simd: S, a: S::$vector, b: S::$vector, pair: [S::$vector; 2]) -> S::$vector {
-                simd.$select(simd.$equal(a, b), pair[0], pair[1])
-            }
-            #[inline(always)]
-            fn least<S: Simd>(simd: S, a: S::$vector) -> Self {
-                simd.$least(a)
-            }
-        }
-    };
-}
-
-real!(
-    f32,
-    30,
-    1e-7,
-    f32s,
-    as_simd_f32s,
-    as_mut_simd_f32s,
-    splat_f32s,
-    sub_f32s,
-    mul_add_e_f32s,
-    min_f32s,
-    max_f32s,
-    equal_f32s,
-    select_f32s,
-    reduce_min_f32s
-);
-real!(
-    f64,
-    400,
-    0.0,
-    f64s,
-    as_simd_f64s,
-    as_mut_simd_f64s,
-    splat_f64s,
-    sub_f64s,
-    mul_add_e_f64s,
-    min_f64s,
-    max_f64s,
-    equal_f64s,
-    select_f64s,
-    reduce_min_f64s
-);
+/// The most dimensions in which it pays to turn points so that they lie across the lanes.
+const FEW_DIMS: usize = 16;
+/// Points turned at once, and how many vectors of them are measured together.
+const BLOCK: usize = 64;
+const ABREAST: usize = 2;
 
 /// A point's nearest centre, and its squared distances to that one and to the runner-up.
 #[derive(Clone, Copy)]
@@ -146,6 +34,8 @@ pub struct Centres<T> {
     values: Vec<T>,
     /// Each lane's centre number, as a float so that it moves through the same vector operations.
     numbers: Vec<T>,
+    /// Row-major and without spares, if they have [`FEW_DIMS`].
+    rows: Vec<T>,
 }
 
 impl<T: Real> Centres<T> {
@@ -159,7 +49,8 @@ impl<T: Real> Centres<T> {
             let first = number / lanes * lanes * dims + number % lanes;
             values[first..].iter_mut().step_by(lanes).zip(centre).for_each(|(slot, &x)| *slot = T::from_f64(x));
         }
-        Self { arch, values, numbers: (0..width).map(|number| T::from_f64(number as f64)).collect() }
+        let rows = if dims <= FEW_DIMS { centres.iter().map(|&x| T::from_f64(x)).collect() } else { Vec::new() };
+        Self { arch, values, rows, numbers: (0..width).map(|number| T::from_f64(number as f64)).collect() }
     }
 
     /// The number of centres, spare lanes included.
@@ -169,7 +60,8 @@ impl<T: Real> Centres<T> {
 
     /// Calls `found` with the nearest centre of each of `rows`, in order. Ties go to the lower number.
     pub fn nearest(&self, points: &Points<T>, rows: impl Iterator<Item = usize>, found: impl FnMut(usize, Nearest<T>)) {
-        self.arch.dispatch(FindNearest { centres: self, points, rows, found });
+        let search = FindNearest { centres: self, points, rows, found };
+        if self.rows.is_empty() { self.arch.dispatch(search) } else { self.arch.dispatch(Across(search)) }
     }
 
     /// Fills `out` with [`Self::width`] squared distances for each of `rows`.
@@ -243,10 +135,7 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
             for (centres, &numbers) in vectors.clone().zip(numbers) {
                 let distances = measure(simd, self.points, &tile, centres);
                 for i in 0..TILE {
-                    let lower = T::min(simd, best[i], distances[i]);
-                    second[i] = T::min(simd, second[i], T::max(simd, best[i], distances[i]));
-                    number[i] = T::if_equal(simd, lower, best[i], [number[i], numbers]);
-                    best[i] = lower;
+                    keep_best::<T, S>(simd, [&mut number[i], &mut best[i], &mut second[i]], numbers, distances[i]);
                 }
             }
             for i in 0..len.min(TILE) {
@@ -257,6 +146,85 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
             }
         }
     }
+}
+
+/// The same search, with a point in each lane. It gives the same numbers.
+struct Across<Search>(Search);
+
+impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd for Across<FindNearest<'_, T, R, F>> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let FindNearest { centres, points, mut rows, mut found } = self.0;
+        let (mut indices, mut columns) = ([0; BLOCK], [[T::default(); BLOCK]; FEW_DIMS]);
+        let mut results = [[T::default(); BLOCK]; 3];
+        loop {
+            let mut len = 0;
+            unrolled(
+                points.dims,
+                #[inline(always)]
+                |dims| {
+                    for (slot, row) in (0..BLOCK).zip(&mut rows) {
+                        let point = &points.values[row * dims..][..dims];
+                        columns.iter_mut().zip(point).for_each(|(column, &x)| column[slot] = x);
+                        (indices[slot], len) = (row, slot + 1);
+                    }
+                    nearest_across(simd, &columns[..dims], len, &centres.rows, &mut results);
+                },
+            );
+            let [number, best, second] = &results;
+            for i in 0..len.min(BLOCK) {
+                found(indices[i], Nearest { centre: number[i].to_f64() as u32, best: best[i], second: second[i] });
+            }
+            if len < BLOCK {
+                return;
+            }
+        }
+    }
+}
+
+/// For the first `len` points of `columns`: the nearest centre's number, its distance and the next.
+#[inline(always)]
+fn nearest_across<T: Real, S: Simd>(
+    simd: S,
+    columns: &[[T; BLOCK]],
+    len: usize,
+    centres: &[T],
+    results: &mut [[T; BLOCK]; 3],
+) {
+    let (zero, infinity) = (T::splat(simd, T::default()), T::splat(simd, T::INFINITY));
+    for first in (0..len.div_ceil(size_of::<T::Vector<S>>() / size_of::<T>())).step_by(ABREAST) {
+        let (mut number, mut best, mut second) = ([zero; ABREAST], [infinity; ABREAST], [infinity; ABREAST]);
+        for (own, centre) in (0_u32..).zip(centres.chunks_exact(columns.len())) {
+            let (own, mut distances) = (T::splat(simd, T::from_f64(own.into())), [zero; ABREAST]);
+            for (column, &c) in columns.iter().zip(centre) {
+                for (sum, &x) in distances.iter_mut().zip(&T::vectors::<S>(column)[first..first + ABREAST]) {
+                    *sum = T::add_square(simd, *sum, x, T::splat(simd, c));
+                }
+            }
+            for i in 0..ABREAST {
+                keep_best::<T, S>(simd, [&mut number[i], &mut best[i], &mut second[i]], own, distances[i]);
+            }
+        }
+        for (result, vectors) in results.iter_mut().zip([number, best, second]) {
+            T::vectors_mut::<S>(result)[first..first + ABREAST].copy_from_slice(&vectors);
+        }
+    }
+}
+
+/// In each lane, lets the centre `own` compete with the best two so far.
+#[inline(always)]
+fn keep_best<T: Real, S: Simd>(
+    simd: S,
+    [number, best, second]: [&mut T::Vector<S>; 3],
+    own: T::Vector<S>,
+    distance: T::Vector<S>,
+) {
+    let lower = T::min(simd, *best, distance);
+    *second = T::min(simd, *second, T::max(simd, *best, distance));
+    *number = T::if_equal(simd, lower, *best, [*number, own]);
+    *best = lower;
 }
 
 struct MeasureAll<'a, T> {
