@@ -9,13 +9,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use tarn_catalog::{Id, Kind, Object};
 use tarn_tables::{Delta, Location};
+use tarn_udtf::compute::locked;
 use tarn_udtf::{Name, Result};
 
 use crate::Session;
 use crate::access::User;
 use crate::batches::Reply;
 use crate::engine::Warehouse;
-use crate::session::locked;
 use crate::stored::{Container, definition};
 
 pub struct Context {

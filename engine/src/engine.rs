@@ -23,6 +23,7 @@ use crate::Session;
 use crate::access::token;
 use crate::live::Followers;
 use crate::objects::catalog_error;
+use crate::placement::{Placed, Placement};
 use crate::progress::WatchScans;
 use crate::stores::SharedStores;
 use crate::streams::Feeds;
@@ -95,6 +96,7 @@ impl Engine {
             memory_limit: None,
             functions: Functions::built_in(),
             clock: Box::new(SystemTime::now),
+            placement: None,
         }
     }
 
@@ -128,6 +130,7 @@ pub struct EngineBuilder {
     memory_limit: Option<usize>,
     functions: Functions,
     clock: Clock,
+    placement: Option<Arc<dyn Placement>>,
 }
 
 impl EngineBuilder {
@@ -162,6 +165,11 @@ impl EngineBuilder {
         Self { clock: Box::new(clock), ..self }
     }
 
+    /// Lets `placement` move work to other machines. `tarn_cluster::Cluster` is one.
+    pub fn placement(self, placement: impl Placement + 'static) -> Self {
+        Self { placement: Some(Arc::new(placement)), ..self }
+    }
+
     /// Opens the warehouse. One that a newer version of Tarn wrote is refused, and left as it is.
     pub async fn open(self) -> Result<Engine> {
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -181,7 +189,7 @@ impl EngineBuilder {
         let catalog = Catalog::at(folder.join("catalog.db"));
         catalog.read(|_| Ok(())).map_err(|error| catalog_error(error).within(folder.display()))?;
 
-        let defaults = default_state(threads, self.memory_limit.unwrap_or_else(default_memory_limit))?;
+        let defaults = default_state(threads, self.memory_limit.unwrap_or_else(default_memory_limit), self.placement)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("tarn")
@@ -212,7 +220,7 @@ fn default_memory_limit() -> usize {
     (bytes as f64 * MEMORY_SHARE) as usize
 }
 
-fn default_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
+fn default_state(threads: usize, memory_limit: usize, placement: Option<Arc<dyn Placement>>) -> Result<SessionState> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "tarn-kernel".into()).build();
     let pool = pool.map_err(|error| Error::of_kind(ErrorKind::Resources, error.to_string()))?;
     let mut config = SessionConfig::new().with_target_partitions(threads).with_extension(Arc::new(Threads(pool)));
@@ -225,7 +233,12 @@ fn default_state(threads: usize, memory_limit: usize) -> Result<SessionState> {
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(SyncedStore::default()));
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    Ok(tarn_feature_sql::install(builder, vec![delta_planner()])
+    let planners = [delta_planner()].into_iter().chain(placement.clone().map(|placement| placement as _));
+    let mut builder = tarn_feature_sql::install(builder, planners.collect());
+    if let (Some(placement), Some(planner)) = (placement, builder.query_planner()) {
+        *planner = Arc::new(Placed { placement, planner: Arc::clone(planner) });
+    }
+    Ok(builder
         .with_physical_optimizer_rule(Arc::new(ReserveForWindows))
         .with_physical_optimizer_rule(Arc::new(WatchScans))
         .build())

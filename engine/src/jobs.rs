@@ -11,13 +11,13 @@ use tarn_catalog::{Id, Kind, Object};
 use tarn_feature_sql::{Materialization, run_if_due};
 use tarn_tables::{Delta, Location};
 use tarn_udtf::Result;
+use tarn_udtf::compute::locked;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use crate::context::Context;
 use crate::objects::catalog_error;
 use crate::resolve::Resolver;
-use crate::session::locked;
 use crate::stored::definition;
 use crate::{Engine, live, streams};
 

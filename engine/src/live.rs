@@ -8,12 +8,12 @@ use tarn_catalog::Id;
 use tarn_feature_sql::{Live, Materialization, Materializations, Run};
 use tarn_tables::{Delta, Location};
 use tarn_udtf::Result;
+use tarn_udtf::compute::locked;
 
 use crate::Engine;
 use crate::engine::Warehouse;
 use crate::jobs::owners_context;
 use crate::resolve::Resolver;
-use crate::session::locked;
 use crate::stored::definition;
 use crate::streams::Feed;
 

@@ -6,13 +6,13 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray}
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
 use tarn_catalog::Kind;
 use tarn_feature_sql::{OnlineLookup, find_all, parse_pattern};
+use tarn_udtf::compute::locked;
 use tarn_udtf::syntax::parse;
 use tarn_udtf::{ErrorKind, Name, Result};
 
 use crate::context::Context;
 use crate::models::{Endpoint, PREDICTION, Predictor};
 use crate::resolve::{Need, Resolver};
-use crate::session::locked;
 use crate::stored::definition;
 use crate::upload::name_of;
 use crate::{Engine, Session};
@@ -118,11 +118,6 @@ impl Lookup {
     /// The entity and request columns that an input needs, in the types that they are read as.
     pub fn inputs(&self) -> Vec<FieldRef> {
         self.last().features.inputs().to_vec()
-    }
-
-    /// Whether it gives a model's prediction, and not the features themselves.
-    pub fn predicts(&self) -> bool {
-        self.last().model.is_some()
     }
 
     /// Whether a [`Self::read`] that starts now would neither wait for another process nor prepare

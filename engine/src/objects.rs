@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects};
 use tarn_feature_sql::Materialization;
+use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result, same_name};
 
 use crate::context::Context;
 use crate::models::Model;
-use crate::session::locked;
 use crate::stored::{Storage, Table, definition, titled};
 
 /// The parent of `TEMP` objects. Their ids count down from it.

@@ -1,7 +1,7 @@
 //! One user's connection to an engine.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Id, Kind, ROOT};
+use tarn_udtf::compute::locked;
 use tarn_udtf::syntax::Parameters;
 use tarn_udtf::{Error, ErrorKind, Name, Result};
 
@@ -56,10 +57,6 @@ impl Default for Local {
 const MAX_ATTEMPTS: u64 = 25;
 
 pub(crate) type Work = Box<dyn for<'a> Fn(&'a Context) -> BoxFuture<'a, Result<Reply>> + Send + Sync>;
-
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Session {
     pub(crate) fn open(engine: Engine, user: &str) -> Result<Self> {

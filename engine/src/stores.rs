@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Id, Kind, Object, ROOT};
 use tarn_online::OnlineStore;
+use tarn_udtf::compute::locked;
 use tarn_udtf::compute::on_thread;
 use tarn_udtf::syntax::{Creation, Parser};
 use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result, text_column};
@@ -13,7 +14,6 @@ use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result, text_column};
 use crate::context::Context;
 use crate::objects::conflict;
 use crate::resolve::Resolver;
-use crate::session::locked;
 use crate::statement::Slot;
 use crate::stored::{definition, to_json};
 

@@ -40,6 +40,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_planner::ExtensionPlanner;
 pub use define::{Definition, Feature, describe_all, value_type};
 pub use host::{Host, Lease, Materializations, Registry, Sources, Versions};
+pub use join::{SentJoin, as_key, event_time_function};
 pub use live::Live;
 pub use materialize::{
     Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion, Trigger, describe_materializations,

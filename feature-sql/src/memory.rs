@@ -1,7 +1,7 @@
 //! Features on a `SessionContext` of your own, kept in memory.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use datafusion::common::TableReference;
@@ -13,6 +13,7 @@ use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_online::{EmbeddedStore, OnlineStore};
+use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{Bindings, Names, Target, plan_query, plan_statement};
 use tarn_udtf::syntax::{Removal, parse};
@@ -79,10 +80,6 @@ struct MemoryHost<'a> {
     seen: Mutex<Bindings>,
     /// Offline tables that wait for their commit; a table's version is its index here.
     written: Mutex<Vec<Arc<MemTable>>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn reference(name: &Name) -> TableReference {

@@ -38,6 +38,10 @@ pub struct Arguments {
     /// Memory for queries, such as 2G [default: 70% of what the process may use]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
+    /// Run training sets, materializations and partitioned table functions on this scheduler's executors
+    #[cfg(feature = "cluster")]
+    #[arg(long, global = true, value_name = "URL", value_parser = tarn_cluster::Cluster::at)]
+    cluster: Option<tarn_cluster::Cluster>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -46,6 +50,12 @@ pub struct Arguments {
 pub enum Command {
     /// Answer HTTP requests, and run triggers and streams
     Serve(Serve),
+    /// Hand out the work of callers that name it with --cluster
+    #[cfg(feature = "cluster")]
+    Scheduler(crate::nodes::Scheduler),
+    /// Do a scheduler's work
+    #[cfg(feature = "cluster")]
+    Executor(crate::nodes::Executor),
     /// Check sqllogictest files, each in a throwaway warehouse
     Test {
         /// Rewrite the files with the results that they give now
@@ -84,6 +94,14 @@ impl Arguments {
     }
 
     pub fn engine(&self) -> EngineBuilder {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &self.cluster {
+            return self.local_engine().placement(cluster.clone());
+        }
+        self.local_engine()
+    }
+
+    pub fn local_engine(&self) -> EngineBuilder {
         let builder =
             if self.temp { Engine::builder().temporary() } else { Engine::builder().warehouse(&self.warehouse) };
         let builder = self.threads.into_iter().fold(builder, |builder, threads| builder.threads(threads.into()));

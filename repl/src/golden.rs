@@ -50,13 +50,13 @@ pub async fn run_file(path: &Path, update: bool, builder: impl Fn() -> EngineBui
     runner.run_file_async(path).await.map_err(|error| error.display(false).to_string())
 }
 
-pub(crate) async fn run_all(paths: &[PathBuf], update: bool) -> Result<(), Stop> {
+pub(crate) async fn run_all(paths: &[PathBuf], update: bool, builder: impl Fn() -> EngineBuilder) -> Result<(), Stop> {
     let (mut passed, mut failed) = (0, 0);
     for path in paths {
         for file in
             files(path).map_err(|error| Stop::Failed(format!("error: cannot read {}: {error}", path.display())))?
         {
-            match run_file(&file, update, Engine::builder).await {
+            match run_file(&file, update, &builder).await {
                 Ok(()) => passed += 1,
                 Err(report) => {
                     failed += 1;

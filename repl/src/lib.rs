@@ -6,6 +6,8 @@
 mod arguments;
 pub mod golden;
 mod interactive;
+#[cfg(feature = "cluster")]
+mod nodes;
 mod output;
 mod progress;
 mod report;
@@ -29,10 +31,10 @@ pub fn main() -> ExitCode {
             report_panic(panic);
         }
     }));
-    // The engine has threads of its own, so only the server needs more than this one.
+    // The engine has threads of its own, so only what listens needs more than this one.
     let runtime = match arguments.command {
-        Some(Command::Serve(_)) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
+        None | Some(Command::Test { .. }) => tokio::runtime::Builder::new_current_thread(),
+        Some(_) => tokio::runtime::Builder::new_multi_thread(),
     }
     .thread_name("tarn-http")
     .thread_stack_size(tarn_engine::STACK_BYTES)
@@ -49,8 +51,13 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
-    if let Some(Command::Test { update, paths }) = &arguments.command {
-        return golden::run_all(paths, *update).await;
+    match &arguments.command {
+        Some(Command::Test { update, paths }) => return golden::run_all(paths, *update, || arguments.engine()).await,
+        #[cfg(feature = "cluster")]
+        Some(Command::Scheduler(scheduler)) => return scheduler.run().await,
+        #[cfg(feature = "cluster")]
+        Some(Command::Executor(executor)) => return executor.run(arguments.local_engine()).await,
+        Some(Command::Serve(_)) | None => {}
     }
     let engine = arguments.engine().open().await?;
     let session = engine.session(&arguments.user)?;

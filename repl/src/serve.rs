@@ -33,7 +33,7 @@ pub struct Serve {
 }
 
 /// Ends at the first SIGTERM or Ctrl-C. It listens from the moment that it is made.
-fn signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut signals = {
         use tokio::signal::unix::{SignalKind, signal};

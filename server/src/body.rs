@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::failure::Failure;
 
 /// Of a statement, an invocation or a flow.
-pub const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 /// Of the rows of an append or an upload.
 pub const MAX_ROWS_BYTES: usize = 512 << 20;
 

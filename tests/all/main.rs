@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
 mod access;
+mod cluster;
 mod embedding;
 mod features;
 mod formats;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         golden("golden"),
         manual::trials(),
         access::trials(),
+        cluster::trials(),
         embedding::trials(),
         features::trials(),
         formats::trials(),

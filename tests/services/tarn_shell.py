@@ -29,8 +29,8 @@ def command(*options):
 class Shell:
     """A script ends at its first error, so the statement after one starts a new process."""
 
-    def __init__(self, folder, environment=os.environ):
-        self.folder, self.environment, self.process = folder, dict(environment), None
+    def __init__(self, folder, environment=os.environ, options=()):
+        self.folder, self.environment, self.command, self.process = folder, dict(environment), command(*options), None
         self.warehouse = folder / "warehouse"
 
     def __call__(self, *statements):
@@ -41,7 +41,8 @@ class Shell:
     def answer(self, statement):
         if self.process is None:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            self.process = subprocess.Popen(command(), cwd=self.folder, env=self.environment, encoding="utf-8", **pipes)
+            place = {"cwd": self.folder, "env": self.environment}
+            self.process = subprocess.Popen(self.command, encoding="utf-8", **place, **pipes)
         watchdog = threading.Timer(PATIENCE, self.process.kill)
         watchdog.start()
         try:

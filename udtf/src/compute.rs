@@ -1,10 +1,12 @@
 //! Long computations, kept off the async threads and ended when their reader goes away.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryLimit;
 use tokio::sync::oneshot;
 
 use crate::{Error, ErrorKind, Result};
@@ -64,6 +66,16 @@ fn deliver<T>(work: impl FnOnce() -> Result<T>, sender: oneshot::Sender<Result<T
     let _ = sender.send(result);
 }
 
+/// Locks `mutex`, even if a thread has panicked with it. That panic has failed its own statement.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The most that the statements of `context` may hold together.
+pub fn memory_limit(context: &TaskContext) -> usize {
+    if let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() { limit } else { usize::MAX }
+}
+
 /// What work ends with when its reader has gone.
 pub fn cancelled() -> Error {
     Error::new("the query was cancelled")
@@ -74,6 +86,21 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     let bytes =
         |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size());
     batch.columns().iter().map(bytes).sum()
+}
+
+/// Lets go of the text that views share with rows that are not in the batch.
+pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().map(|column| match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => Arc::clone(column),
+    });
+    with_columns(rows.schema(), columns.collect(), rows.num_rows())
+}
+
+/// A batch that keeps its number of rows even if it has no columns.
+pub fn with_columns(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
 }
 
 /// Shares a value between copies of a plan node, which are equal when they share the same one.

@@ -191,9 +191,9 @@ pub fn exactly_expr(value: Expr, column: &Field) -> Expr {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Exactly {
-    column: Field,
-    signature: Signature,
+pub(crate) struct Exactly {
+    pub column: Field,
+    pub signature: Signature,
 }
 
 impl ScalarUDFImpl for Exactly {

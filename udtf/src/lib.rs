@@ -37,6 +37,7 @@ mod python;
 pub mod rows;
 mod semantics;
 pub mod syntax;
+pub mod wire;
 
 pub use clustering::{FitKMeans, KMeansModel};
 pub use datafusion;

@@ -85,7 +85,7 @@ impl Objects<'_> {
     }
 
     /// The object that holds the exclusive link to `id`.
-    pub fn exclusive_dependant(&self, id: Id) -> Result<Option<Object>, Error> {
+    fn exclusive_dependant(&self, id: Id) -> Result<Option<Object>, Error> {
         Ok(self.select("o.id IN (SELECT dependant FROM links WHERE dependency = ? AND is_exclusive)", [id])?.pop())
     }
 

@@ -20,6 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{TryFutureExt, TryStreamExt};
+use tarn_udtf::compute::with_columns;
 use tarn_udtf::{Error, ErrorKind, Name};
 
 /// `rows`, the plan of the view called `name`, as an opaque table.
@@ -115,15 +116,8 @@ impl PartitionStream for Scan {
         let batches = async move { execute_stream(state.create_physical_plan(&rows).await?, state.task_ctx()) }
             .try_flatten_stream();
         let batches = batches.and_then(move |batch| {
-            let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            futures::future::ready(
-                datafusion::arrow::array::RecordBatch::try_new_with_options(
-                    Arc::clone(&schema),
-                    batch.columns().to_vec(),
-                    &options,
-                )
-                .map_err(Into::into),
-            )
+            let relabelled = with_columns(Arc::clone(&schema), batch.columns().to_vec(), batch.num_rows());
+            futures::future::ready(relabelled.map_err(Into::into))
         });
         Box::pin(RecordBatchStreamAdapter::new(
             Arc::clone(&self.schema),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tarn_catalog::{ADMIN, DEFAULT_CATALOG, Id, Kind, Object, ROOT};
 use tarn_feature_sql::Materialization;
+use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 pub use self::barrier::{behind_barrier, masked};
@@ -16,7 +17,6 @@ pub use self::privilege::Privilege;
 use crate::context::Context;
 use crate::objects::TEMPORARY;
 use crate::resolve::Resolver;
-use crate::session::locked;
 use crate::stored::{definition, full_name, titled};
 
 /// A user, with the grants that were in force when the statement began.
@@ -32,7 +32,7 @@ impl User {
         self.name == ADMIN
     }
 
-    pub fn is_granted(&self, privilege: Privilege, on: Id) -> bool {
+    fn is_granted(&self, privilege: Privilege, on: Id) -> bool {
         self.is_admin() || self.grants.contains(&(on, privilege.as_str().into()))
     }
 
@@ -145,7 +145,7 @@ impl Resolver<'_> {
     }
 
     /// Refuses a user who may not see a feature's values, by whatever route.
-    pub fn require_values(&self, feature: &Object) -> Result<()> {
+    fn require_values(&self, feature: &Object) -> Result<()> {
         self.require(Privilege::ReadFeature, feature)?;
         if self.user.is_admin() {
             return Ok(());

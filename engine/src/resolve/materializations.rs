@@ -11,12 +11,12 @@ use tarn_feature_sql::{
 };
 use tarn_online::OnlineStore;
 use tarn_tables::{Ages, CHANGE_FEED, Delta, Design, RETENTION};
+use tarn_udtf::compute::locked;
 use tarn_udtf::syntax::Removal;
 use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result};
 
 use super::{Need, Resolver};
 use crate::objects::{Abort, conflict};
-use crate::session::locked;
 use crate::statement::drop_objects;
 use crate::stored::{Storage, Table, definition, to_json};
 

@@ -14,6 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_catalog::{Id, Kind, Object, ROOT};
 use tarn_tables::Location;
+use tarn_udtf::compute::locked;
 use tarn_udtf::planner::{Bindings, Target, plan_query};
 use tarn_udtf::{Error, ErrorKind, Name, Result, did_you_mean};
 
@@ -22,7 +23,6 @@ pub use self::information_schema::{INFORMATION_SCHEMA, table_type};
 use crate::access::{Privilege, User};
 use crate::context::Context;
 use crate::objects::TEMPORARY;
-use crate::session::locked;
 use crate::stored::full_name;
 
 /// What a name is looked up for.

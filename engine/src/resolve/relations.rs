@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object};
 use tarn_tables::{Delta, Files, Format, Location, TextOptions};
+use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names};
 use tarn_udtf::syntax::parse_query;
@@ -11,7 +12,6 @@ use tarn_udtf::{Error, ErrorKind, Name, Result, column_index, same_name};
 
 use super::{Need, Resolver};
 use crate::access::{behind_barrier, masked};
-use crate::session::locked;
 use crate::stored::{Storage, Table, View, definition, full_name, schema_of, titled};
 use crate::streams;
 

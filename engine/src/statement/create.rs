@@ -2,6 +2,7 @@
 
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{ADMIN, Draft, Id, Kind, Object};
+use tarn_udtf::compute::locked;
 use tarn_udtf::syntax::Creation;
 use tarn_udtf::{Error, Name, Outcome, Result};
 
@@ -9,7 +10,6 @@ use crate::access::Privilege;
 use crate::context::Context;
 use crate::objects::{Change, TEMPORARY, already_exists};
 use crate::resolve::Resolver;
-use crate::session::locked;
 use crate::stored::{full_name, titled};
 
 /// The place of a new object, and what is there now.

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
 use tarn_catalog::{Kind, Object};
 use tarn_tables::{Delta, Write};
+use tarn_udtf::compute::locked;
 use tarn_udtf::convert::into_column;
 use tarn_udtf::planner::{plan_constant, plan_expr};
 use tarn_udtf::syntax::parse_expr;
@@ -19,7 +20,6 @@ use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_n
 
 use super::counted;
 use crate::resolve::{Need, Resolver};
-use crate::session::locked;
 use crate::stored::{Column, Storage, Table, definition, full_name};
 
 pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {

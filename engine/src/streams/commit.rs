@@ -7,6 +7,7 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use tarn_catalog::Object;
 use tarn_tables::Delta;
+use tarn_udtf::compute::locked;
 use tarn_udtf::compute::on_thread;
 use tarn_udtf::{Error, Result};
 
@@ -19,7 +20,6 @@ use super::{Feed, LOST, MESSAGES, REJECTS, Stream};
 use crate::Engine;
 use crate::context::Context;
 use crate::jobs::Stop;
-use crate::session::locked;
 use crate::stored::{Storage, Table, definition};
 
 const TICK: Duration = Duration::from_millis(50);

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use tarn_feature_sql::Live;
-
-use crate::session::locked;
+use tarn_udtf::compute::locked;
 
 /// The feeds of the streams that this process runs, by the identity of their table.
 #[derive(Default)]

@@ -7,12 +7,12 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result};
 
 use super::decode::{Decoder, Message};
 use super::position::{Mark, Position};
 use super::{Feed, LOST, MESSAGES, REJECTS, Stream};
-use crate::session::locked;
 use crate::stores::from_environment;
 
 /// Reading pauses while this much waits for its commit.

@@ -8,11 +8,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tarn_udtf::Result;
+use tarn_udtf::compute::locked;
 use tokio::sync::watch;
 
 use super::Stream;
 use super::kafka::{failed, settings};
-use crate::session::locked;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -3,6 +3,7 @@
 //! - A [`Location`] is a place on disk or in an object store. Local writes go through `store`, which syncs them.
 //! - [`Delta`] opens, writes, edits and maintains a table, and tells what changed between two versions.
 //! - [`Files`] turns a location into a scan: `files` finds them and reads Parquet, and `text` reads CSV and JSON.
+//! - A [`Share`] is a part of a table that another process can read.
 //! - [`copy_to`] writes a result as files.
 
 mod copy;
@@ -10,6 +11,7 @@ mod delta;
 mod files;
 mod floats;
 mod location;
+mod share;
 mod store;
 mod text;
 
@@ -20,5 +22,6 @@ pub use delta::{
 };
 pub use files::{Files, Format, extensions};
 pub use location::Location;
+pub use share::{Divisible, Share};
 pub use store::{SyncedStore, create_folder, locate, sync_folder};
 pub use text::{TextOptions, text_signatures};

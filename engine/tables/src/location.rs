@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path as LocalPath, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -15,6 +15,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::{ObjectStore, RetryConfig};
 use serde::{Deserialize, Serialize};
+use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result};
 use url::Url;
 
@@ -128,7 +129,7 @@ impl Location {
 /// One client for each bucket, so that statements share connections and credentials.
 fn connect(bucket: &Url) -> Result<Arc<dyn ObjectStore>> {
     static CLIENTS: Mutex<BTreeMap<Url, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
-    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut clients = locked(&CLIENTS);
     if let Some(client) = clients.get(bucket) {
         return Ok(Arc::clone(client));
     }

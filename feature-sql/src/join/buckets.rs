@@ -5,15 +5,16 @@ use std::io::{BufReader, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::SpillMetrics;
+use tarn_udtf::compute::{compacted, memory_limit};
 use tarn_udtf::{Error, ErrorKind, Result};
 
 pub const BUCKETS: usize = 128;
@@ -133,8 +134,8 @@ impl Buckets {
         self.pieces.push(Piece { rows, starts });
 
         // Half the pool stays free, for evaluating buckets and for the rest of the query.
-        let pool = self.context.memory_pool();
-        let crowded = matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() > limit / 2 && self.memory.size() > limit / 64);
+        let limit = memory_limit(&self.context);
+        let crowded = self.context.memory_pool().reserved() > limit / 2 && self.memory.size() > limit / 64;
         if crowded || self.memory.try_grow(bytes).is_err() { self.spill() } else { Ok(()) }
     }
 
@@ -188,14 +189,4 @@ pub fn gather(parts: &[Buckets], buckets: &Range<usize>) -> Result<Option<Record
     // A log that is in time order was read by several tasks. This restores its order, and saves a sort.
     slices.sort_by_cached_key(|slice| slice.column(0).as_primitive::<Int64Type>().value(0));
     Ok(slices.first().map(|first| concat_batches(first.schema_ref(), &slices)).transpose()?)
-}
-
-/// Lets go of the text that views share with rows that are not in the batch.
-fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
-    let columns = rows.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => Arc::clone(column),
-    });
-    Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
 }

@@ -51,7 +51,12 @@ pub fn holding(data_type: &DataType, t: i64) -> Option<ScalarValue> {
 
 /// The [`instants`] of an event's time column, as an expression.
 pub fn event_time(time: Expr) -> Expr {
-    ScalarUDF::new_from_impl(EventTime(Signature::any(1, Volatility::Immutable))).call(vec![time])
+    event_time_function().call(vec![time])
+}
+
+/// The function with which plans read an event's time. SQL cannot call it.
+pub fn event_time_function() -> ScalarUDF {
+    EventTime(Signature::any(1, Volatility::Immutable)).into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

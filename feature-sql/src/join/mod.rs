@@ -8,6 +8,7 @@
 //! 4. `measure` computes each feature with the window kernel.
 
 mod buckets;
+mod codec;
 mod demand;
 mod evaluate;
 mod keys;
@@ -16,16 +17,18 @@ mod node;
 mod operator;
 mod run;
 
+pub use codec::SentJoin;
 use datafusion::arrow::datatypes::FieldRef;
-pub use keys::{as_key, event_time, holding, instants, is_time};
+pub use keys::{as_key, event_time, event_time_function, holding, instants, is_time};
 pub use node::{JoinPlanner, join};
+use serde::{Deserialize, Serialize};
 use tarn_windows::Window;
 
 use crate::define::Aggregate;
 
 /// The features of a source that share their entity, their time and their order. Numbers are
 /// indices of the join's inputs' columns.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Group {
     pub label_keys: Vec<usize>,
     pub label_time: usize,
@@ -40,13 +43,15 @@ pub struct Group {
 }
 
 /// One feature of a [`Group`].
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Measure {
     pub aggregate: Aggregate,
+    #[serde(with = "codec::SentWindow")]
     pub window: Window,
     /// `None` is `*`.
     pub input: Option<usize>,
     /// A boolean that an event must pass.
     pub filter: Option<usize>,
+    #[serde(with = "codec::field")]
     pub field: FieldRef,
 }

@@ -18,6 +18,10 @@ use super::operator::PointInTimeExec;
 
 /// One row for each row of `labels`: its columns, then the measures of each group.
 pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Result<LogicalPlan> {
+    extension(labels, events, groups).map(LogicalPlan::Extension)
+}
+
+pub fn extension(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Result<Extension> {
     let own = labels.schema().fields().iter().map(|field| Arc::new(field.as_ref().clone().with_nullable(true)));
     let fields: Vec<_> =
         own.chain(groups.iter().flat_map(|group| &group.measures).map(|measure| Arc::clone(&measure.field))).collect();
@@ -29,7 +33,7 @@ pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Res
     let description = groups.iter().map(describe).collect::<Vec<_>>().join(", ");
     let join =
         Shared(Arc::new(Join { groups, schema: Arc::new(DFSchema::try_from(Schema::new(fields))?), description }));
-    Ok(LogicalPlan::Extension(Extension { node: Arc::new(PointInTimeNode { join, inputs: vec![labels, events] }) }))
+    Ok(Extension { node: Arc::new(PointInTimeNode { join, inputs: vec![labels, events] }) })
 }
 
 #[derive(Debug)]
@@ -40,8 +44,8 @@ pub struct Join {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-struct PointInTimeNode {
-    join: Shared<Join>,
+pub struct PointInTimeNode {
+    pub join: Shared<Join>,
     /// The labels and the events.
     inputs: Vec<LogicalPlan>,
 }

@@ -9,12 +9,12 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, human_readable_size};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tarn_udtf::compute::{cancelled, on_pool};
+use tarn_udtf::compute::{cancelled, memory_limit, on_pool};
 use tarn_udtf::convert::comparable;
 use tarn_udtf::{Error, ErrorKind, Result};
 use tarn_windows::Frame;
@@ -177,8 +177,7 @@ impl Run {
         labels: Vec<Buckets>,
         events: Vec<Buckets>,
     ) -> impl Stream<Item = Result<Vec<ArrayRef>>> + use<> {
-        let limit =
-            if let MemoryLimit::Finite(limit) = self.context.memory_pool().memory_limit() { limit } else { usize::MAX };
+        let limit = memory_limit(&self.context);
         let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
         let room = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
         let (run, tasks, sides) = (Arc::clone(self), tasks(&labels, &events), Arc::new((labels, events)));

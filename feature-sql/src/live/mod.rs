@@ -1,138 +1,43 @@
 //! Streaming features: their events in memory, folded when they are read.
 //!
 //! Nothing here is stored. The source's table is the one checkpoint, and a [`Live`] is a function of
-//! one version of it, and of any rows that a stream hands over ahead of their commit. `lane` keeps
-//! the events of one feature, and `picks` the values of those aggregates that give values back.
+//! one version of it, and of any rows that a stream hands over ahead of their commit. `contents` has
+//! a `lane` with the events of each feature, and `picks` the values of those aggregates that give values back.
 
+mod contents;
 mod lane;
 mod picks;
 
 use std::collections::HashSet;
-use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::{Field, Fields};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::arrow::datatypes::Fields;
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
-use tarn_udtf::convert::comparable;
-use tarn_udtf::rows::{Pipeline, encode_rows, push_cell, scan_of};
+use tarn_udtf::rows::push_cell;
 use tarn_udtf::{Error, ErrorKind, Result};
 use tarn_windows::{Frame, Micros};
 
-use self::lane::{Events, Lane, SHARDS, lane_for};
+use self::contents::{Contents, SLACK, keys_of, not_row_by_row, replace_scan, within_feature};
+use self::lane::SHARDS;
 use crate::define::SourcePlan;
 use crate::host::Host;
-use crate::join::Group;
 use crate::materialize::{SourceState, Together, all_stored, changed_rows, in_place_of, scans, together};
 use crate::read::{events_of, streamed};
 use crate::{Materialization, OnlineSet, TableVersion};
 
-/// Events stay this long after they have left their window, for reads that began a moment ago and
-/// for a clock that is set back.
-const SLACK: Micros = 60_000_000;
 /// A commit that touches more events than this is taken in by loading afresh, while reads go on.
 const MAX_STEP: usize = 200_000;
-/// Fewer events than this are not worth starting threads for.
-const MIN_SHARED_ROWS: usize = 2048;
 
 /// The values of one streaming set.
 #[derive(Default)]
 pub struct Live(RwLock<Option<Result<Contents>>>);
 
-struct Contents {
-    /// What it holds the rows of. `None` once it holds others too that may never be committed.
-    source: Option<SourceState>,
-    /// The entity columns, and then the features.
-    fields: Fields,
-    /// From rows of the source's table to events.
-    pipeline: Pipeline,
-    groups: Vec<Group>,
-    /// For each feature, its group, its measure there and its events.
-    lanes: Vec<(usize, usize, Box<dyn Lane>)>,
-    /// The earliest time at which it can be read.
-    horizon: Micros,
-}
-
 fn stopped() -> Error {
     Error::of_kind(ErrorKind::Storage, "the streaming values are not available").with_help(["SHOW RUNS tells why"])
-}
-
-fn replace_scan(plan: &LogicalPlan, with: impl Fn(&TableScan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
-    let replace = |plan| {
-        Ok(if let LogicalPlan::TableScan(scan) = &plan { Transformed::yes(with(scan)?) } else { Transformed::no(plan) })
-    };
-    Ok(plan.clone().transform_up(replace)?.data)
-}
-
-impl Contents {
-    fn new(host: &dyn Host, plan: &SourcePlan, features: &Together, source: SourceState) -> Result<Self> {
-        let (events, groups) = events_of(plan, features)?;
-        let empty =
-            |scan: &TableScan| in_place_of(scan, &[scan_of(Arc::clone(scan.projected_schema.inner()), Vec::new())?]);
-        let pipeline =
-            Pipeline::compile(host.default_state(), &replace_scan(&events, empty)?).map_err(not_row_by_row)?;
-        let entity = &features[0].1.source;
-        let keys = entity
-            .entity
-            .iter()
-            .zip(plan.entity(entity)?)
-            .map(|(path, key)| Arc::new(Field::new(path.base(), key.data_type, true)));
-        let (mut fields, mut lanes): (Vec<_>, _) = (keys.collect(), Vec::new());
-        for (index, group) in groups.iter().enumerate() {
-            for (place, measure) in group.measures.iter().enumerate() {
-                let input = measure.input.map(|input| events.schema().field(group.carried[input]).data_type());
-                lanes.push((index, place, lane_for(measure, input)));
-                fields.push(Arc::clone(&measure.field));
-            }
-        }
-        let mut contents =
-            Self { source: Some(source), fields: fields.into(), pipeline, groups, lanes, horizon: host.now() - SLACK };
-        // Types that cannot be ordered are refused now, and not at the first event.
-        contents.add(&RecordBatch::new_empty(Arc::clone(events.schema().inner()))).map(|()| contents)
-    }
-
-    fn add(&mut self, events: &RecordBatch) -> Result<()> {
-        let keys = keys_of(&self.groups[0].event_keys, events)?;
-        let groups = self.groups.iter().map(|group| Events::new(group, events, &keys)).collect::<Result<Vec<_>>>()?;
-        let add = |lanes: &mut dyn Iterator<Item = &mut (usize, usize, Box<dyn Lane>)>| -> Result<()> {
-            for (group, place, lane) in lanes {
-                let measure = &self.groups[*group].measures[*place];
-                let added = lane.add(measure, &groups[*group], self.horizon);
-                added.map_err(|error| within_feature(error, measure.field.name()))?;
-            }
-            Ok(())
-        };
-        if events.num_rows() < MIN_SHARED_ROWS {
-            return add(&mut self.lanes.iter_mut());
-        }
-        // Not on the compute pool: while it waited there, this thread could pick up a read, which wants its lock.
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(self.lanes.len());
-        let waiting = Mutex::new(self.lanes.iter_mut());
-        let work = || add(&mut std::iter::from_fn(|| waiting.lock().unwrap_or_else(PoisonError::into_inner).next()));
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            let joined = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            let results: Vec<_> = std::iter::once(work()).chain(joined).collect();
-            results.into_iter().collect()
-        })
-    }
-}
-
-fn within_feature(error: Error, column: &str) -> Error {
-    error.within(format_args!("feature {}", column.trim_start_matches('#')))
-}
-
-fn not_row_by_row(_: Error) -> Error {
-    Error::new("STREAMING takes a source that is one table or stream, filtered or projected row by row")
-        .with_help(["write TRIGGER ON TABLE UPDATE for any other; a view must be the materialization's owner's"])
-}
-
-fn keys_of(columns: &[usize], events: &RecordBatch) -> Result<Vec<Vec<u8>>> {
-    encode_rows(&columns.iter().map(|&column| comparable(events.column(column))).collect::<Vec<_>>())
 }
 
 /// The events that a window holds at `horizon`, or will.

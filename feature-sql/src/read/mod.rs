@@ -22,7 +22,7 @@ use tarn_udtf::function::Call;
 use tarn_udtf::syntax::{Parser, parse};
 use tarn_udtf::{Error, Name, Result, Signature};
 pub use training_set::scoring_set;
-pub use windows::{Labels, events_of, with_windows};
+pub use windows::{Labels, events_of, place, with_windows};
 
 use crate::Feature;
 use crate::host::Host;

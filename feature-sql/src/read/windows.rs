@@ -189,7 +189,7 @@ impl<'a> Scan<'a> {
 }
 
 /// The index of `item` in `items`, where it is added if it is new.
-fn place<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+pub fn place<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|other| *other == item).unwrap_or_else(|| {
         items.push(item);
         items.len() - 1

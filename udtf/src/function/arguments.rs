@@ -44,7 +44,7 @@ pub enum Value {
 pub struct TableArgument {
     /// The columns of `schema`, then the computed keys.
     pub(super) plan: Arc<LogicalPlan>,
-    schema: SchemaRef,
+    pub(super) schema: SchemaRef,
     pub(super) partition_by: Vec<usize>,
     pub(super) order_by: Vec<(usize, SortOptions)>,
 }

@@ -1,17 +1,21 @@
 //! Table functions: the trait, their arguments, and the operator that runs them.
 
 mod arguments;
+mod codec;
 mod node;
 mod operator;
 mod partition;
 mod signature;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 
 pub use self::arguments::{Argument, Arguments, Call, TableArgument, Value};
+use self::codec::Origin;
+pub use self::codec::SentCall;
 pub(crate) use self::node::CallPlanner;
 pub use self::partition::Partition;
 pub use self::signature::{Parameter, Signature};
@@ -40,7 +44,7 @@ use crate::{Name, Result};
 ///     }
 /// }
 /// ```
-pub trait TableFunction: Send + Sync + 'static {
+pub trait TableFunction: Any + Send + Sync {
     /// Its name and parameters.
     fn signature(&self) -> Signature;
 
@@ -60,6 +64,8 @@ pub struct Binding {
     schema: SchemaRef,
     run: Run,
     reads: Option<Vec<usize>>,
+    /// What another process needs to make the same binding.
+    made_by: Option<(Origin, Arguments)>,
 }
 
 impl Binding {
@@ -69,7 +75,8 @@ impl Binding {
         columns: impl IntoIterator<Item = Field>,
         run: impl Fn(&mut Partition) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { schema: Arc::new(Schema::new(columns.into_iter().collect::<Vec<_>>())), run: Box::new(run), reads: None }
+        let schema = Arc::new(Schema::new(columns.into_iter().collect::<Vec<_>>()));
+        Self { schema, run: Box::new(run), reads: None, made_by: None }
     }
 
     /// Has the partitions hold only these columns of the table argument, in this order. The others

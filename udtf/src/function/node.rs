@@ -15,7 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
 use super::operator::TableFunctionExec;
-use super::{Arguments, Binding, Call, TableArgument, TableFunction};
+use super::{Arguments, Binding, Call, Origin, TableArgument, TableFunction};
 use crate::compute::Shared;
 use crate::{Error, ErrorKind, Result, distinct_names};
 
@@ -23,7 +23,8 @@ impl Call {
     /// The plan that runs this call with `function`.
     pub fn plan(self, function: &dyn TableFunction) -> Result<LogicalPlan> {
         let arguments = function.signature().bind(self)?;
-        function.bind(&arguments)?.plan(&arguments)
+        let made_by = Some((Origin::of(function), arguments.clone()));
+        Binding { made_by, ..function.bind(&arguments)? }.plan(&arguments)
     }
 }
 
@@ -32,14 +33,12 @@ impl Binding {
     pub fn plan(self, arguments: &Arguments) -> Result<LogicalPlan> {
         let names = self.schema.fields().iter().map(|field| field.name());
         distinct_names(names).map_err(|error| error.within(format_args!("the result of {}", arguments.function)))?;
-        let schema = Arc::new(DFSchema::try_from(Arc::clone(&self.schema))?);
         let (input, layout) = match arguments.table() {
             Ok(table) => Layout::of(table, self.reads.as_deref())?,
             // One row of no columns is one partition.
             Err(_) => (LogicalPlanBuilder::empty(true).build()?, Layout::default()),
         };
-        let call = Shared(Arc::new(BoundCall { function: arguments.function.clone(), binding: self, layout, schema }));
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(TableFunctionNode { call, input }) }))
+        TableFunctionNode::extension(arguments.function.clone(), self, layout, input).map(LogicalPlan::Extension)
     }
 }
 
@@ -51,7 +50,7 @@ pub struct Layout {
     pub partition_by: Vec<usize>,
     /// The order is kept here because DataFusion drops a sort below a relation.
     pub order_by: Vec<(usize, SortOptions)>,
-    description: String,
+    pub description: String,
 }
 
 impl Layout {
@@ -103,9 +102,17 @@ impl fmt::Display for BoundCall {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-struct TableFunctionNode {
-    call: Shared<BoundCall>,
+pub struct TableFunctionNode {
+    pub call: Shared<BoundCall>,
     input: LogicalPlan,
+}
+
+impl TableFunctionNode {
+    pub fn extension(function: String, binding: Binding, layout: Layout, input: LogicalPlan) -> Result<Extension> {
+        let schema = Arc::new(DFSchema::try_from(Arc::clone(&binding.schema))?);
+        let call = Shared(Arc::new(BoundCall { function, binding, layout, schema }));
+        Ok(Extension { node: Arc::new(Self { call, input }) })
+    }
 }
 
 impl UserDefinedLogicalNodeCore for TableFunctionNode {

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
 
 use super::portable_batch;
 use super::process::{Process, Reader};
+use crate::compute::locked;
 use crate::{Error, Result};
 
 /// A folder that `mlflow.pyfunc` can load, and the process that has loaded it.
@@ -42,7 +43,7 @@ impl MlflowModel {
 
     /// A prediction for each row. With no rows it checks the columns, and tells the type. Blocks.
     pub fn predict(&self, rows: &RecordBatch, is_cancelled: &dyn Fn() -> bool) -> Result<ArrayRef> {
-        let mut idle = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = locked(&self.process);
         let mut prediction = Prediction { is_cancelled, values: None };
         let mut process = idle.take().map_or_else(|| self.start(&mut prediction), Ok)?;
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());

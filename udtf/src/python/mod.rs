@@ -4,13 +4,14 @@ mod mlflow;
 mod process;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
 pub use self::mlflow::MlflowModel;
 use self::process::{Answer, Process, Reader};
+use crate::compute::{locked, with_columns};
 use crate::convert::{exactly, into_column};
 use crate::{Arguments, Binding, Partition, Result, Signature, TableFunction, type_name};
 
@@ -93,7 +94,7 @@ impl Call {
     /// After an error the process is dropped, which kills it.
     fn run(&self, partition: &mut Partition) -> Result<()> {
         let results = &mut Results { partition, returns: &self.returns };
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || locked(&self.idle);
         let reused = idle().pop();
         let mut process = match reused {
             Some(process) => process,
@@ -152,9 +153,5 @@ fn portable_batch(
         .zip(&arrays)
         .map(|((name, _), array)| Field::new(*name, array.data_type().clone(), true))
         .collect();
-    Ok(RecordBatch::try_new_with_options(
-        Arc::new(Schema::new_with_metadata(fields, metadata)),
-        arrays,
-        &RecordBatchOptions::new().with_row_count(Some(rows)),
-    )?)
+    with_columns(Arc::new(Schema::new_with_metadata(fields, metadata)), arrays, rows)
 }

@@ -28,8 +28,7 @@ impl ExprPlanner for Division {
             BinaryOperator::MyIntegerDivide => true,
             _ => return Ok(PlannerResult::Original(expr)),
         };
-        let divide = Divide { whole, signature: Signature::user_defined(Volatility::Immutable) };
-        Ok(PlannerResult::Planned(ScalarUDF::new_from_impl(divide).call(vec![expr.left, expr.right])))
+        Ok(PlannerResult::Planned(ScalarUDF::new_from_impl(Divide::new(whole)).call(vec![expr.left, expr.right])))
     }
 }
 
@@ -38,10 +37,16 @@ fn is_integer(data_type: &DataType) -> bool {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Divide {
+pub struct Divide {
     /// Whether the fraction is dropped.
-    whole: bool,
+    pub whole: bool,
     signature: Signature,
+}
+
+impl Divide {
+    pub fn new(whole: bool) -> Self {
+        Self { whole, signature: Signature::user_defined(Volatility::Immutable) }
+    }
 }
 
 impl ScalarUDFImpl for Divide {

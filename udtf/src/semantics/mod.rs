@@ -16,9 +16,9 @@ use datafusion::logical_expr::Expr;
 
 pub use self::aggregates::corrected;
 pub use self::dates::{KeepHours, date_functions};
-pub use self::division::Division;
+pub use self::division::{Divide, Division};
 pub use self::nested::FieldCase;
-pub use self::overflow::checked;
+pub use self::overflow::{Checked, checked};
 pub use self::sizes::bounded;
 pub use self::time::{Microseconds, declared_casts, lower_time_zone, time_functions};
 pub use self::types::{Types, data_type, type_name};

@@ -47,10 +47,10 @@ pub fn overflow(operation: impl std::fmt::Display, data_type: &DataType) -> Erro
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    operator: Operator,
-    result: DataType,
-    signature: Signature,
+pub struct Checked {
+    pub operator: Operator,
+    pub result: DataType,
+    pub signature: Signature,
 }
 
 impl Checked {

@@ -3,12 +3,13 @@
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser as SqlParser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Span, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::dialect::TarnDialect;
 use super::limits::{MAX_NESTING, MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
 use super::script::hides_lines;
+use super::snippet::{Cursor, Snippet};
 use crate::{Error, Name, Position, Result};
 
 /// Reads all of `text`, less any final semicolons, with `read`.
@@ -54,15 +55,6 @@ pub fn parse_expr(text: &str) -> Result<Expr> {
 /// Reads `text` as one query.
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
     parse(text, |parser| parser.query())
-}
-
-/// A piece of a larger text.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Snippet {
-    /// The piece, as written.
-    pub text: String,
-    /// Where it starts.
-    pub origin: Position,
 }
 
 /// What a `CREATE` says beside the kind and the name of its object.
@@ -254,53 +246,5 @@ impl<'a> Parser<'a> {
             .map(|token| Position::after(token.span))
             .next();
         Ok(self.cursor.snippet(start, end))
-    }
-}
-
-/// `text` with each span replaced. The spans must not overlap.
-pub fn replace_spans(text: &str, mut replacements: Vec<(Span, String)>) -> String {
-    replacements.sort();
-    let (mut cursor, mut from, mut result) = (Cursor::new(text), Position::START, String::new());
-    for (span, replacement) in replacements {
-        result += &cursor.snippet(from, Position::of(span)).text;
-        result += &replacement;
-        from = Position::after(span);
-    }
-    result + &cursor.snippet(from, None).text
-}
-
-/// Finds the bytes at positions. Quick as long as they are asked for in order.
-pub(super) struct Cursor<'a> {
-    text: &'a str,
-    position: Position,
-    offset: usize,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, position: Position::START, offset: 0 }
-    }
-
-    /// The text from `origin` up to `end`, or else to its own end.
-    pub fn snippet(&mut self, origin: Position, end: Option<Position>) -> Snippet {
-        let start = self.seek(origin);
-        let end = end.map_or(self.text.len(), |end| self.seek(end));
-        Snippet { text: self.text[start..end.max(start)].into(), origin }
-    }
-
-    fn seek(&mut self, target: Position) -> usize {
-        if target < self.position {
-            *self = Self::new(self.text);
-        }
-        for c in self.text[self.offset..].chars() {
-            if self.position >= target {
-                break;
-            }
-            let Position { line, column } = self.position;
-            self.position =
-                if c == '\n' { Position { line: line + 1, column: 1 } } else { Position { line, column: column + 1 } };
-            self.offset += c.len_utf8();
-        }
-        self.offset
     }
 }

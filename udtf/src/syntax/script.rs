@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 use super::dialect::TarnDialect;
-use super::parser::{Cursor, Snippet};
+use super::snippet::{Cursor, Snippet};
 use crate::Position;
 
 /// Some text, cut at its semicolons.

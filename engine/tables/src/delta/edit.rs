@@ -30,7 +30,7 @@ use super::stage::{Layout, Stager};
 
 /// The column that tells which file a row is in.
 pub const FILE_COLUMN: &str = "#file";
-pub const FEED_FOLDER: &str = "_change_data";
+const FEED_FOLDER: &str = "_change_data";
 pub const CHANGE_TYPE: &str = "_change_type";
 
 /// What becomes of some rows.

@@ -208,12 +208,15 @@ impl Delta {
 
     /// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
     async fn scan_files(&self, files: Option<Vec<Add>>, tagged: bool) -> Result<LogicalPlan> {
-        let builder = files.into_iter().fold(self.table.table_provider(), |builder, files| builder.with_adds(files));
-        let table = if tagged { builder.with_file_column(FILE_COLUMN) } else { builder }.await?;
-        scan("files", Arc::new(NanSafe { table, delta: None }))
+        scan("files", Arc::new(NanSafe { table: self.of_files(files, tagged).await?, delta: None }))
     }
 
-    fn files(&self) -> Result<Vec<Add>> {
+    pub(crate) async fn of_files(&self, files: Option<Vec<Add>>, tagged: bool) -> Result<Arc<dyn TableProvider>> {
+        let builder = files.into_iter().fold(self.table.table_provider(), |builder, files| builder.with_adds(files));
+        Ok(if tagged { builder.with_file_column(FILE_COLUMN) } else { builder }.await?)
+    }
+
+    pub(crate) fn files(&self) -> Result<Vec<Add>> {
         #[expect(deprecated, reason = "it is the one public way to a file's whole action")]
         Ok(self.snapshot()?.log_data().iter().map(|file| file.add_action()).collect())
     }

@@ -27,7 +27,7 @@ use super::deferred::Deferred;
 use super::{Delta, failed, storable};
 
 /// The size at which a data file is closed.
-pub const FILE_BYTES: u64 = 100 << 20;
+const FILE_BYTES: u64 = 100 << 20;
 
 /// How the files of a table are written.
 #[derive(Clone)]

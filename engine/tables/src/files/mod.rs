@@ -2,6 +2,7 @@
 
 mod listing;
 mod parquet;
+mod parquet_share;
 mod remote;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tarn_udtf::{Error, Name, Result, column_index};
 
 pub use self::listing::{DELTA_LOG, DataFile, Listing, NULL_PARTITION, extensions};
 pub use self::parquet::ParquetTable;
+pub use self::parquet_share::ParquetShare;
 use crate::floats::NanSafe;
 use crate::text::{TextOptions, TextTable};
 use crate::{Delta, Location};

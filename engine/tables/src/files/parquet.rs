@@ -25,12 +25,13 @@ use tarn_udtf::{Error, Result, same_name, type_name};
 use super::{DataFile, Listing};
 use crate::Location;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ParquetTable {
+    pub(super) location: Location,
     store: ObjectStoreUrl,
-    format: ParquetFormat,
-    schema: TableSchema,
-    files: Vec<PartitionedFile>,
+    format: Arc<ParquetFormat>,
+    pub(super) schema: TableSchema,
+    pub(super) files: Vec<PartitionedFile>,
     rows: Precision<usize>,
 }
 
@@ -42,13 +43,12 @@ impl ParquetTable {
         schema: TableSchema,
         files: Vec<PartitionedFile>,
     ) -> Result<Self> {
-        let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
-        Ok(Self { store: location.register(state.runtime_env())?, format, schema, files, rows: Precision::Absent })
+        let (store, format) = (location.register(state.runtime_env())?, Arc::new(format(state)));
+        Ok(Self { location: location.clone(), store, format, schema, files, rows: Precision::Absent })
     }
 
     pub async fn open(state: &SessionState, location: &Location, listing: Listing) -> Result<Self> {
-        let store = location.register(state.runtime_env())?;
-        let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+        let (store, format) = (location.register(state.runtime_env())?, format(state));
         let footers = listing.files.iter().map(|file| footer(state, &store, &format, file)).collect::<Vec<_>>();
         let footers: Vec<_> = stream::iter(footers).buffered(32).try_collect().await?;
 
@@ -66,8 +66,12 @@ impl ParquetTable {
             .with_table_partition_cols(listing.partition_columns)
             .build();
         let rows = footers.iter().fold(Precision::Exact(0), |sum, (_, _, rows)| sum.add(rows));
-        Ok(Self { store, format, schema, files: footers.into_iter().map(|(file, ..)| file).collect(), rows })
+        Ok(Self { rows, ..Self::of(state, location, schema, footers.into_iter().map(|(file, ..)| file).collect())? })
     }
+}
+
+fn format(state: &SessionState) -> ParquetFormat {
+    ParquetFormat::new().with_options(state.default_table_options().parquet)
 }
 
 /// A file, its columns and its number of rows. Its statistics are left behind: DataFusion would

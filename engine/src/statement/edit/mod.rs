@@ -1,5 +1,7 @@
 //! `UPDATE`, `DELETE` and `MERGE`. Each clause becomes a query for the rows that it changes.
 
+mod syntax;
+
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -10,159 +12,29 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableAlias, TableFactor,
     Value,
 };
-use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
 use tarn_catalog::Kind;
 use tarn_tables::{Clause, Edit, FILE_COLUMN};
 use tarn_udtf::compute::batch_bytes;
+use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
 use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::{Parser, select_all, table};
+use tarn_udtf::syntax::{select_all, table};
 use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
 
+pub use self::syntax::EditRows;
+use self::syntax::{Case, Side, Values, quoted};
 use super::counted;
 use super::insert::{check_width, decimal_literal, default_of};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
-use crate::session::locked;
 use crate::stored::{Column, Storage, Table, definition, full_name};
 
 const TARGET: &str = "#target";
 const SOURCE: &str = "#source";
 
-pub struct EditRows {
-    keyword: &'static str,
-    name: Name,
-    alias: Ident,
-    /// The other rows, and the condition on which one matches a row of the table.
-    source: Option<(TableFactor, Expr)>,
-    cases: Vec<Case>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Both,
-    SourceOnly,
-    TargetOnly,
-}
-
-struct Case {
-    side: Side,
-    condition: Option<Expr>,
-    edit: Edit,
-    values: Values,
-}
-
-enum Values {
-    Named(Vec<(Name, Expr)>),
-    InOrder(Vec<Expr>),
-    /// `*`: each column from the source's of its name.
-    FromSource,
-}
-
-fn quoted(name: &str) -> Ident {
-    Ident::with_quote('`', name)
-}
-
-fn condition_after(parser: &mut Parser, word: &str) -> Result<Option<Expr>> {
-    parser.take(word).then(|| parser.expr()).transpose()
-}
-
-fn assignments(parser: &mut Parser) -> Result<Values> {
-    parser.expect("SET")?;
-    if parser.sql().consume_token(&Token::Mul) {
-        return Ok(Values::FromSource);
-    }
-    let assignment = |parser: &mut Parser| {
-        let name = parser.name()?;
-        parser.sql().expect_token(&Token::Eq)?;
-        Ok((name, parser.expr()?))
-    };
-    parser.separated(assignment).map(Values::Named)
-}
-
-impl Case {
-    /// Reads what follows `WHEN`.
-    fn parse(parser: &mut Parser) -> Result<Self> {
-        let sides = [
-            ("MATCHED", Side::Both),
-            ("NOT MATCHED BY SOURCE", Side::TargetOnly),
-            ("NOT MATCHED BY TARGET", Side::SourceOnly),
-            ("NOT MATCHED", Side::SourceOnly),
-        ];
-        let (_, side) = sides
-            .into_iter()
-            .find(|(words, _)| parser.take(words))
-            .ok_or_else(|| parser.expected("MATCHED or NOT MATCHED"))?;
-        let condition = condition_after(parser, "AND")?;
-        parser.expect("THEN")?;
-        let (edit, values) = match side {
-            Side::SourceOnly => (Edit::Insert, parser.expect("INSERT").and_then(|()| Self::parse_row(parser))?),
-            _ if parser.take("DELETE") => (Edit::Delete, Values::Named(Vec::new())),
-            _ if parser.take("UPDATE") => (Edit::Update, assignments(parser)?),
-            _ => return Err(parser.expected("UPDATE or DELETE")),
-        };
-        Ok(Self { side, condition, edit, values })
-    }
-
-    fn parse_row(parser: &mut Parser) -> Result<Values> {
-        if parser.sql().consume_token(&Token::Mul) {
-            return Ok(Values::FromSource);
-        }
-        let names = (*parser.peek(0) == Token::LParen).then(|| parser.list(Parser::name)).transpose()?;
-        parser.expect("VALUES")?;
-        let (position, values) = (parser.position(), parser.list(Parser::expr)?);
-        let Some(names) = names else { return Ok(Values::InOrder(values)) };
-        check_width(values.len(), names.len()).map_err(|error| error.at(position))?;
-        Ok(Values::Named(names.into_iter().zip(values).collect()))
-    }
-}
-
 impl EditRows {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let Some(keyword) = ["UPDATE", "DELETE", "MERGE"].into_iter().find(|word| parser.take(word)) else {
-            return Ok(None);
-        };
-        match keyword {
-            "DELETE" => parser.expect("FROM")?,
-            "MERGE" => drop(parser.take("INTO")),
-            _ => {}
-        }
-        let name = parser.name()?;
-        let has_alias = parser.take("AS")
-            || (matches!(parser.peek(0), Token::Word(_))
-                && !["SET", "USING", "WHERE"].iter().any(|word| parser.sees(0, word)));
-        let alias = quoted(if has_alias { parser.identifier()? } else { name.clone() }.base());
-        let relation =
-            |parser: &mut Parser, word| parser.take(word).then(|| parser.sql().parse_table_factor()).transpose();
-        if keyword == "MERGE" {
-            let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
-            let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
-            let mut cases: Vec<Case> = Vec::new();
-            while cases.is_empty() || parser.sees(0, "WHEN") {
-                let (position, case) = (parser.position(), parser.expect("WHEN").and_then(|()| Case::parse(parser))?);
-                if cases.iter().any(|earlier| earlier.side == case.side && earlier.condition.is_none()) {
-                    return Err(Error::new(
-                        "this clause is never reached: an earlier one of its kind has no condition",
-                    )
-                    .at(position));
-                }
-                cases.push(case);
-            }
-            return Ok(Some(Self { keyword, name, alias, source: Some((source, on)), cases }));
-        }
-        let (edit, values) = if keyword == "UPDATE" {
-            (Edit::Update, assignments(parser)?)
-        } else {
-            (Edit::Delete, Values::Named(Vec::new()))
-        };
-        let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
-        let mut condition = condition_after(parser, "WHERE")?;
-        let source = source.map(|source| (source, condition.take().unwrap_or(Expr::value(Value::Boolean(true)))));
-        Ok(Some(Self { keyword, name, alias, source, cases: vec![Case { side: Side::Both, condition, edit, values }] }))
-    }
-
     pub async fn run(mut self, names: &Resolver<'_>) -> Result<Outcome> {
         let (context, object) = (names.context, names.resolve(Kind::Table, &self.name, Need::Modify)?);
         names.require(Privilege::Select, &object).map_err(|error| error.at(self.name.position))?;

@@ -1,0 +1,58 @@
+//! One connection to each executor that rows are fetched from. A shuffle has a file for each pair of
+//! partitions, and a connection for each of those would use up the ports.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ballista_core::client::BallistaClient;
+use ballista_core::client_pool::{BallistaClientPool, PooledClient};
+use ballista_core::error::Result;
+use ballista_core::extension::BallistaConfigGrpcEndpoint;
+use ballista_core::utils::GrpcClientConfig;
+use tokio::sync::Mutex;
+
+use crate::network::MAX_MESSAGE;
+
+/// What HTTP/2 may have in flight, for a connection and for one file.
+const WINDOWS: (u32, u32) = (64 << 20, 16 << 20);
+
+/// A connection that breaks is made again at its next use.
+#[derive(Default)]
+pub struct Connections(Mutex<HashMap<(String, u16), BallistaClient>>);
+
+impl Connections {
+    pub async fn to(&self, host: &str, port: u16) -> Result<BallistaClient> {
+        let key = (host.to_owned(), port);
+        if let Some(client) = self.0.lock().await.get(&key) {
+            return Ok(client.clone());
+        }
+        let client =
+            BallistaClient::try_new(host, port, MAX_MESSAGE, false, None, 2, 100, WINDOWS.0, WINDOWS.1).await?;
+        Ok(self.0.lock().await.entry(key).or_insert(client).clone())
+    }
+}
+
+impl fmt::Debug for Connections {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Connections")
+    }
+}
+
+#[async_trait]
+impl BallistaClientPool for Connections {
+    async fn acquire(
+        &self,
+        host: &str,
+        port: u16,
+        _: &GrpcClientConfig,
+        _: Option<Arc<BallistaConfigGrpcEndpoint>>,
+    ) -> Result<PooledClient> {
+        Ok(PooledClient::new(self.to(host, port).await?, Box::new(drop)))
+    }
+
+    async fn evict_idle(&self) {
+        self.0.lock().await.clear();
+    }
+}

@@ -1,0 +1,220 @@
+//! Cuts a plan into steps. An error here is no failure: it is why the plan stays with the caller.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Column, DFSchema, JoinConstraint};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Extension, Join, LogicalPlan, Unnest, Window};
+use tarn_feature_sql::SentJoin;
+use tarn_tables::Divisible;
+use tarn_udtf::function::SentCall;
+use tarn_udtf::{Error, Name, Result};
+
+use crate::codec::PlanCodec;
+use crate::step::{Input, Step, at, numbered, positional, renumbered, slot};
+
+/// Protocol buffers nest 100 deep, and a step takes four of those levels.
+const MAX_DEPTH: usize = 20;
+
+pub struct Cutter<'a> {
+    /// The program's own table functions that executors have too.
+    pub shared: &'a BTreeSet<String>,
+    pub context: Arc<TaskContext>,
+}
+
+fn stays(reason: impl Into<String>) -> Result<Step> {
+    Err(Error::new(reason))
+}
+
+fn all_positional<'a>(exprs: impl IntoIterator<Item = &'a Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
+    exprs.into_iter().map(|expr| positional(expr, schema)).collect()
+}
+
+fn types_of(exprs: &[Expr], step: &Step) -> Result<Vec<DataType>> {
+    exprs.iter().map(|expr| Ok(expr.get_type(step.plan.schema())?)).collect()
+}
+
+/// The step after a shuffle of `step` by `keys`.
+fn regrouped(step: Step, keys: Vec<Expr>) -> Result<Step> {
+    let (fields, types) = (step.plan.schema().fields().clone(), types_of(&keys, &step)?);
+    Step::reading(step.shuffled(keys, &types)?, &fields)
+}
+
+/// The step that combines two others, after a shuffle of both by keys of the types that `right`'s have.
+fn paired(
+    (left, left_keys): (Step, Vec<Expr>),
+    (right, right_keys): (Step, Vec<Expr>),
+    combine: impl FnOnce(LogicalPlan, LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<Step> {
+    let plan = combine(slot(0, left.plan.schema().fields())?, slot(1, right.plan.schema().fields())?)?;
+    let types = types_of(&right_keys, &right)?;
+    let inputs = vec![left.shuffled(left_keys, &types)?, right.shuffled(right_keys, &types)?];
+    Ok(Step { plan: renumbered(plan, 0)?, inputs })
+}
+
+impl Cutter<'_> {
+    /// The last step of `plan`.
+    pub fn step(&self, plan: &LogicalPlan) -> Result<Step> {
+        // A task may run twice, and must put each row in the same partition both times.
+        if plan.expressions().iter().any(Expr::is_volatile) {
+            return stays("it calls a function whose result varies, such as random()");
+        }
+        if plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop {
+            return stays("it has a subquery inside an expression");
+        }
+        let step = self.unchecked(plan)?;
+        let types = |plan: &LogicalPlan| Vec::from_iter(plan.schema().fields().iter().map(|f| f.data_type().clone()));
+        if types(&step.plan) != types(plan) || !PlanCodec::survives(&step.plan, &self.context) {
+            return stays("it has an expression that cannot be sent");
+        }
+        if step.depth() > MAX_DEPTH {
+            return stays(format!("a job has at most {MAX_DEPTH} steps in a row"));
+        }
+        Ok(step)
+    }
+
+    fn unchecked(&self, plan: &LogicalPlan) -> Result<Step> {
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                match source_as_provider(&scan.source).ok().and_then(|table| Divisible::of(&*table)) {
+                    Some(files) => Step::scanning(scan, files),
+                    None => stays(format!("{} is not a Parquet or Delta table", scan.table_name)),
+                }
+            }
+            LogicalPlan::SubqueryAlias(alias) => self.step(&alias.input),
+            LogicalPlan::Projection(projection) => {
+                let columns = numbered(all_positional(&projection.expr, projection.input.schema())?, 0);
+                self.step(&projection.input)?.then(|rows| Ok(rows.project(columns)?.build()?))
+            }
+            LogicalPlan::Filter(filter) => {
+                let condition = positional(&filter.predicate, filter.input.schema())?;
+                self.step(&filter.input)?.then(|rows| Ok(rows.filter(condition)?.build()?))
+            }
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
+            LogicalPlan::Union(union) => {
+                Step::reading(Input::Union(self.some_of(&plan.inputs())?), union.schema.fields())
+            }
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Window(window) => self.window(window),
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Extension(node) if let Some(join) = SentJoin::of(node) => self.point_in_time(join, node),
+            LogicalPlan::Extension(node) if let Some(call) = SentCall::of(node) => self.call(&call?, node),
+            LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => stays("its rows are constants"),
+            LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => stays("ORDER BY and LIMIT need all rows in one place"),
+            _ => stays("it is not an operation that can be spread"),
+        }
+    }
+
+    /// The step of `plan`, or else one that takes its rows from the caller.
+    fn step_or_sent(plan: &LogicalPlan, step: Result<Step>) -> Result<Step> {
+        step.or_else(|reason| Step::reading(Input::Sent(plan.clone(), reason), plan.schema().fields()))
+    }
+
+    /// A step for each of `plans`, as long as executors can compute one of them.
+    fn some_of(&self, plans: &[&LogicalPlan]) -> Result<Vec<Step>> {
+        let steps: Vec<_> = plans.iter().map(|plan| self.step(plan)).collect();
+        match steps.iter().all(Result::is_err) {
+            true => steps.into_iter().collect(),
+            false => plans.iter().zip(steps).map(|(plan, step)| Self::step_or_sent(plan, step)).collect(),
+        }
+    }
+
+    fn unnest(&self, unnest: &Unnest) -> Result<Step> {
+        let renamed = |column: &Column| {
+            let renamed = positional(&Expr::Column(column.clone()), unnest.input.schema())?;
+            Ok::<_, Error>(Column::from_name(renamed.schema_name().to_string()))
+        };
+        let mut options = unnest.options.clone();
+        for (index, recursion) in options.recursions.iter_mut().enumerate() {
+            recursion.input_column = renamed(&recursion.input_column)?;
+            recursion.output_column = Column::from_name(format!("item{index}"));
+        }
+        let columns = unnest.exec_columns.iter().map(renamed).collect::<Result<_>>()?;
+        self.step(&unnest.input)?
+            .then(|rows| renumbered(rows.unnest_columns_with_options(columns, options)?.build()?, 0))
+    }
+
+    fn aggregate(&self, aggregate: &Aggregate) -> Result<Step> {
+        let (mut step, schema) = (self.step(&aggregate.input)?, aggregate.input.schema());
+        let (mut keys, values) =
+            (all_positional(&aggregate.group_expr, schema)?, all_positional(&aggregate.aggr_expr, schema)?);
+        if keys.is_empty() || keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
+            return stays("a total needs all rows in one place");
+        }
+        let grouped = |step: Step, keys: Vec<Expr>| {
+            let first = step.width();
+            let (values, keys) = (numbered(values.clone(), first + keys.len()), numbered(keys, first));
+            step.then(|rows| renumbered(rows.aggregate(keys, values)?.build()?, 0))
+        };
+        // Repeated rows are dropped before the shuffle as well as after it.
+        if values.is_empty() {
+            step = grouped(step, keys)?;
+            keys = (0..step.width()).map(at).collect();
+        }
+        grouped(regrouped(step, keys.clone())?, keys)
+    }
+
+    fn window(&self, window: &Window) -> Result<Step> {
+        let (step, calls) = (self.step(&window.input)?, all_positional(&window.window_expr, window.input.schema())?);
+        let keys_of = |call: &Expr| match call {
+            Expr::WindowFunction(call) => call.params.partition_by.clone(),
+            _ => Vec::new(),
+        };
+        let mut keys = calls.first().map(keys_of).unwrap_or_default();
+        keys.retain(|key| calls.iter().all(|call| keys_of(call).contains(key)));
+        if keys.is_empty() {
+            return stays("a window function without PARTITION BY needs all rows in one place");
+        }
+        let calls = numbered(calls, step.width());
+        regrouped(step, keys)?.then(|rows| Ok(rows.window(calls)?.build()?))
+    }
+
+    fn join(&self, join: &Join) -> Result<Step> {
+        let Ok([left, right]) = <[Step; 2]>::try_from(self.some_of(&[&join.left, &join.right])?) else {
+            return stays("a join has two inputs");
+        };
+        let left_keys = all_positional(join.on.iter().map(|(key, _)| key), join.left.schema())?;
+        let right_keys = all_positional(join.on.iter().map(|(_, key)| key), join.right.schema())?;
+        if join.on.is_empty() || join.null_aware || types_of(&left_keys, &left)? != types_of(&right_keys, &right)? {
+            return stays("only a join on equal keys can be spread");
+        }
+        let (both, width) = (join.left.schema().join(join.right.schema())?, left.width());
+        let on = left_keys.iter().cloned().zip(all_positional(join.on.iter().map(|(_, key)| key), &both)?).collect();
+        let filter = join.filter.as_ref().map(|filter| positional(filter, &both)).transpose()?;
+        paired((left, left_keys), (right, right_keys), |left, right| {
+            let (left, right) = (Arc::new(renumbered(left, 0)?), Arc::new(renumbered(right, width)?));
+            let (kind, nulls) = (join.join_type, join.null_equality);
+            Ok(LogicalPlan::Join(Join::try_new(left, right, on, filter, kind, JoinConstraint::On, nulls, false)?))
+        })
+    }
+
+    fn point_in_time(&self, join: SentJoin, node: &Extension) -> Result<Step> {
+        let (labels, events) = (node.node.inputs()[0], node.node.inputs()[1]);
+        let Some((label_keys, event_keys)) = join.keys() else {
+            return self.step(&join.by_entity(labels.clone(), events)?);
+        };
+        let columns = |keys: &[usize]| keys.iter().copied().map(at).collect();
+        let events = (self.step(events)?, columns(event_keys));
+        let labels = (Self::step_or_sent(labels, self.step(labels))?, columns(label_keys));
+        paired(labels, events, |labels, events| Ok(LogicalPlan::Extension(join.rebuild(labels, events)?)))
+    }
+
+    fn call(&self, call: &SentCall, node: &Extension) -> Result<Step> {
+        if let Some(name) = call.registered_name().filter(|name| !self.shared.contains(&Name::new([*name]).key())) {
+            return stays(format!("executors are not known to have the function {name}"));
+        }
+        let input = node.node.inputs()[0];
+        regrouped(self.step(input)?, call.keys().iter().copied().map(at).collect())?.then(|rows| {
+            // The function sees the columns' names. A qualifier each keeps equal names apart.
+            let named = input.schema().fields().iter().enumerate();
+            let rows =
+                rows.project(named.map(|(i, field)| at(i).alias_qualified(Some(format!("t{i}")), field.name())))?;
+            let node = node.node.with_exprs_and_inputs(Vec::new(), vec![rows.build()?])?;
+            renumbered(LogicalPlan::Extension(Extension { node }), 0)
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Steps as the physical plan that Ballista schedules.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::ConfigOptions;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
+use tarn_tables::Divisible;
+use tarn_udtf::Result;
+use tarn_udtf::compute::with_columns;
+use tarn_udtf::wire::Columns;
+
+use crate::codec::{PlanCodec, write_json};
+use crate::step::{Input, Step, by_position};
+use crate::task::{Order, StepExec, TaskCodec};
+
+/// A partition gets about this much of the files that the job reads.
+const PARTITION_BYTES: u64 = 256 << 20;
+/// Even a small job has a few, since a function may be slow for each row.
+const MIN_PARTITIONS: usize = 8;
+/// The scheduler keeps an entry for each pair of partitions of a shuffle.
+const MAX_PARTITIONS: usize = 1024;
+
+#[derive(Debug)]
+pub struct Job {
+    pub last: Step,
+    pub partitions: usize,
+    settings: Vec<(String, String)>,
+}
+
+impl Job {
+    pub fn new(last: Step, options: &ConfigOptions) -> Result<Self> {
+        let files = last.all_inputs().into_iter().filter_map(|input| match input {
+            Input::Files(files) => Some(files.bytes()),
+            _ => None,
+        });
+        let for_size = (files.sum::<Result<u64>>()? / PARTITION_BYTES) as usize;
+        let partitions = for_size.max(options.execution.target_partitions).clamp(MIN_PARTITIONS, MAX_PARTITIONS);
+        let (mut settings, defaults) = (options.entries(), ConfigOptions::default().entries());
+        settings.retain(|entry| entry.key.starts_with("datafusion.") && !defaults.contains(entry));
+        let settings = settings.into_iter().filter_map(|entry| Some((entry.key, entry.value?))).collect();
+        Ok(Self { last, partitions, settings })
+    }
+
+    /// The columns of its result.
+    pub fn schema(&self) -> SchemaRef {
+        by_position(self.last.plan.schema().fields())
+    }
+
+    /// Its plan as bytes. `sent` has the rows of each [`Input::Sent`], in the order of [`Step::all_inputs`].
+    pub fn encode(&self, sent: Vec<Vec<RecordBatch>>) -> Result<Vec<u8>> {
+        let plan = self.step(&self.last, &mut sent.into_iter())?;
+        Ok(physical_plan_to_bytes_with_extension_codec(plan, &TaskCodec::new(None))?.into())
+    }
+
+    fn step(&self, step: &Step, sent: &mut impl Iterator<Item = Vec<RecordBatch>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let inputs = step.inputs.iter().map(|input| self.input(input, sent)).collect::<Result<_>>()?;
+        let returns = Columns(RecordBatch::new_empty(by_position(step.plan.schema().fields())));
+        let order = Order { plan: PlanCodec::encode(&step.plan)?, returns, settings: self.settings.clone() };
+        Ok(Arc::new(StepExec::new(Arc::new(order), inputs, None)))
+    }
+
+    fn input(
+        &self,
+        input: &Input,
+        sent: &mut impl Iterator<Item = Vec<RecordBatch>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(match input {
+            Input::Files(files) => self.tickets(files)?,
+            Input::Sent(plan, _) => {
+                let (schema, batches) = (by_position(plan.schema().fields()), sent.next().unwrap_or_default());
+                let mut partitions = vec![Vec::new(); batches.len().clamp(1, MIN_PARTITIONS)];
+                for (batch, partition) in batches.iter().zip((0..partitions.len()).cycle()) {
+                    partitions[partition].push(conformed(batch, Arc::clone(&schema))?);
+                }
+                MemorySourceConfig::try_new_exec(&partitions, schema, None)?
+            }
+            Input::Shuffled(step) => {
+                let (rows, route) = (self.step(step, sent)?, step.width() - 1);
+                let route = Arc::new(Column::new(rows.schema().field(route).name(), route));
+                Arc::new(RepartitionExec::try_new(rows, Partitioning::Hash(vec![route], self.partitions))?)
+            }
+            Input::Union(steps) => {
+                UnionExec::try_new(steps.iter().map(|step| self.step(step, sent)).collect::<Result<_>>()?)?
+            }
+        })
+    }
+
+    /// A partition for each share of the files, whose one row describes it.
+    fn tickets(&self, files: &Divisible) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut tickets = Vec::new();
+        for share in files.shares(self.partitions)? {
+            let mut bytes = Vec::new();
+            write_json(&share, &mut bytes)?;
+            let ticket: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&bytes]));
+            tickets.push(vec![RecordBatch::try_from_iter([("share", ticket)])?]);
+        }
+        Ok(MemorySourceConfig::try_new_exec(&tickets, tickets[0][0].schema(), None)?)
+    }
+}
+
+/// `batch` under `schema`, whose types may differ in the names and nullability of nested fields.
+pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let columns = columns.collect::<Result<_, _>>()?;
+    with_columns(schema, columns, batch.num_rows())
+}

@@ -1,0 +1,111 @@
+//! Where work runs, in the caller's logical plan.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use tarn_udtf::Error;
+use tarn_udtf::compute::Shared;
+
+use crate::Cluster;
+use crate::job::Job;
+use crate::network::SchedulerUrl;
+use crate::operator::{ClusterExec, LocalExec};
+
+/// An operator that runs on a cluster.
+#[derive(Debug)]
+pub struct Remote {
+    pub scheduler: SchedulerUrl,
+    pub job: Job,
+    /// The operator and all that it reads, as the caller would run it.
+    pub plan: LogicalPlan,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub enum Place {
+    /// The node's inputs are the rows that the job is sent.
+    Remote(Shared<Remote>),
+    /// The node's one input stays with the caller, for this reason.
+    Local(String),
+}
+
+impl Place {
+    pub fn remote(remote: Remote, sent: Vec<LogicalPlan>) -> LogicalPlan {
+        Self::Remote(Shared(Arc::new(remote))).over(sent)
+    }
+
+    pub fn local(plan: LogicalPlan, reason: &Error) -> LogicalPlan {
+        Self::Local(reason.message().into()).over(vec![plan])
+    }
+
+    fn over(self, inputs: Vec<LogicalPlan>) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(PlaceNode { place: self, inputs }) })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+struct PlaceNode {
+    place: Place,
+    inputs: Vec<LogicalPlan>,
+}
+
+impl UserDefinedLogicalNodeCore for PlaceNode {
+    fn name(&self) -> &str {
+        if let Place::Remote(_) = self.place { "Cluster" } else { "Local" }
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        self.inputs.iter().collect()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        if let Place::Remote(remote) = &self.place { remote.0.plan.schema() } else { self.inputs[0].schema() }
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.place {
+            Place::Remote(_) => f.write_str("Cluster"),
+            Place::Local(reason) => write!(f, "Local: {reason}"),
+        }
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(Self { place: self.place.clone(), inputs })
+    }
+}
+
+#[async_trait]
+impl ExtensionPlanner for Cluster {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        Ok(match node.as_any().downcast_ref::<PlaceNode>().map(|node| &node.place) {
+            None => None,
+            Some(Place::Local(reason)) => {
+                Some(Arc::new(LocalExec { reason: reason.clone(), input: Arc::clone(&inputs[0]) }))
+            }
+            Some(Place::Remote(remote)) => {
+                let state = session.as_any().downcast_ref::<SessionState>();
+                let state = state.ok_or_else(|| internal_datafusion_err!("a cluster needs a SessionState"))?;
+                Some(Arc::new(ClusterExec::new(Arc::clone(&remote.0), inputs.to_vec(), state.clone())))
+            }
+        })
+    }
+}

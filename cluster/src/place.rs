@@ -1,0 +1,79 @@
+//! Which parts of a statement's plan go to the cluster.
+
+use std::collections::BTreeSet;
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
+use tarn_engine::Placement;
+use tarn_feature_sql::SentJoin;
+use tarn_udtf::Name;
+use tarn_udtf::function::SentCall;
+
+use crate::cut::Cutter;
+use crate::job::Job;
+use crate::network::SchedulerUrl;
+use crate::node::{Place, Remote};
+use crate::step::Input;
+
+/// A scheduler to send work to. Pass it to `EngineBuilder::placement`.
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    scheduler: SchedulerUrl,
+    shared: BTreeSet<String>,
+}
+
+/// A session with this among its settings' extensions places nothing.
+pub struct AllLocal;
+
+fn is_operator(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(node) if SentJoin::of(node).is_some() || SentCall::of(node).is_some())
+}
+
+impl Cluster {
+    /// The scheduler at `url`, which is `http://HOST:PORT`. Nothing connects until a statement has work for it.
+    pub fn at(url: &str) -> tarn_udtf::Result<Self> {
+        Ok(Self { scheduler: SchedulerUrl::parse(url)?, shared: BTreeSet::new() })
+    }
+
+    /// Says that the engine of every [`Executor`](crate::Executor) has registered this function of
+    /// the program's own. Calls of its others run locally.
+    #[must_use]
+    pub fn with_function(mut self, name: &str) -> Self {
+        self.shared.insert(Name::new([name]).key());
+        self
+    }
+
+    fn operator(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+        let last = match (Cutter { shared: &self.shared, context: session.task_ctx() }).step(&plan) {
+            Ok(last) => last,
+            Err(reason) => {
+                let plan = plan.map_children(|input| self.place(input, session).map(Transformed::yes))?.data;
+                return Ok(Place::local(plan, &reason));
+            }
+        };
+        let sent = last.all_inputs().into_iter().filter_map(|input| match input {
+            // An operator that stays says why by itself.
+            Input::Sent(rows, _) if is_operator(rows) => Some(self.place(rows.clone(), session)),
+            Input::Sent(rows, reason) => Some(self.place(rows.clone(), session).map(|rows| Place::local(rows, reason))),
+            _ => None,
+        });
+        let sent = sent.collect::<Result<_>>()?;
+        let job = Job::new(last, session.config_options())?;
+        Ok(Place::remote(Remote { scheduler: self.scheduler.clone(), job, plan }, sent))
+    }
+}
+
+impl Placement for Cluster {
+    fn place(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+        if session.config().get_extension::<AllLocal>().is_some() {
+            return Ok(plan);
+        }
+        let placed = plan.transform_down_with_subqueries(|plan| match is_operator(&plan) {
+            true => Ok(Transformed::new(self.operator(plan, session)?, true, TreeNodeRecursion::Jump)),
+            false => Ok(Transformed::no(plan)),
+        });
+        Ok(placed?.data)
+    }
+}

@@ -1,0 +1,123 @@
+//! The leaves of a step's plan, which a task fills from its inputs.
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
+use serde::{Deserialize, Serialize};
+use tarn_tables::Share;
+use tarn_udtf::compute::with_columns;
+
+use crate::codec::from_json;
+
+/// Where a slot's rows come from.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Reads {
+    /// The task's input with this number.
+    Rows(usize),
+    /// The files that the one row of its one input names. Ballista can divide rows in memory
+    /// between tasks, but no scan that it does not know.
+    Share,
+}
+
+/// One partition of a step's inputs.
+#[derive(Debug)]
+pub struct Inputs {
+    pub plans: Vec<Arc<dyn ExecutionPlan>>,
+    pub partition: usize,
+    pub context: Arc<TaskContext>,
+    /// The first error of an input, which is the cluster's or another step's, and not this step's.
+    pub failure: OnceLock<String>,
+}
+
+impl Inputs {
+    fn read(self: &Arc<Self>, input: usize) -> impl Stream<Item = Result<RecordBatch>> + use<> {
+        let (inputs, batches) =
+            (Arc::clone(self), self.plans[input].execute(self.partition, Arc::clone(&self.context)));
+        stream::once(future::ready(batches)).try_flatten().map_err(move |error| {
+            inputs.failure.get_or_init(|| error.strip_backtrace());
+            internal_datafusion_err!("an input of the task failed")
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Slot {
+    pub reads: Reads,
+    pub schema: SchemaRef,
+    /// Only a task has them.
+    pub inputs: Option<Arc<Inputs>>,
+}
+
+impl Slot {
+    pub fn empty(reads: Reads, schema: SchemaRef) -> Self {
+        Self { reads, schema, inputs: None }
+    }
+}
+
+#[async_trait]
+impl TableProvider for Slot {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let outside = || internal_datafusion_err!("a step ran outside a task");
+        let inputs = self.inputs.as_ref().ok_or_else(outside)?;
+        if let Reads::Rows(input) = self.reads {
+            let rows = Arc::new(Rows { inputs: Arc::clone(inputs), input, schema: self.schema() });
+            return Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, limit)?));
+        }
+        let ticket = std::pin::pin!(inputs.read(0)).try_next().await?.ok_or_else(outside)?;
+        let share: Share = from_json(ticket.column(0).as_binary::<i32>().value(0))?;
+        let table = share.open(session.as_any().downcast_ref::<SessionState>().ok_or_else(outside)?).await;
+        let table = table.map_err(|error| {
+            error.within("an executor cannot read a table").with_help([
+                "executors need each folder at the same path as the caller, and their own keys for a bucket",
+            ])
+        })?;
+        table.scan(session, projection, filters, limit).await
+    }
+}
+
+#[derive(Debug)]
+struct Rows {
+    inputs: Arc<Inputs>,
+    input: usize,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Rows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Leaves out the route that shuffled rows end with.
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = Arc::clone(&self.schema);
+        let batches = self.inputs.read(self.input).map(move |batch| {
+            let (batch, width) = (batch?, schema.fields().len());
+            Ok(with_columns(Arc::clone(&schema), batch.columns()[..width].to_vec(), batch.num_rows())?)
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    }
+}

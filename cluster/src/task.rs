@@ -1,0 +1,199 @@
+//! A step in Ballista's physical plan, and how an executor runs one partition of it.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, execute_stream,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use tarn_engine::Engine;
+use tarn_udtf::Error;
+use tarn_udtf::compute::{cancelled, compacted};
+use tarn_udtf::wire::Columns;
+use tokio::sync::mpsc::Sender;
+
+use crate::cancel::unwanted;
+use crate::codec::{PlanCodec, from_json, write_json};
+use crate::failure::packed;
+use crate::job::conformed;
+use crate::slot::Inputs;
+
+/// What a step's bytes start with, and none of Ballista's. Its version follows.
+const MARK: &[u8] = b"\0tarn ";
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\n");
+
+/// All that an executor needs to know of a step.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub plan: Vec<u8>,
+    pub returns: Columns,
+    /// The caller's, where they are not DataFusion's defaults.
+    pub settings: Vec<(String, String)>,
+}
+
+/// Partition n of its result comes from partition n of each input.
+#[derive(Clone)]
+pub struct StepExec {
+    order: Arc<Order>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    /// Only an executor has one.
+    engine: Option<Engine>,
+    properties: Arc<PlanProperties>,
+}
+
+impl StepExec {
+    pub fn new(order: Arc<Order>, inputs: Vec<Arc<dyn ExecutionPlan>>, engine: Option<Engine>) -> Self {
+        let partitions = inputs.first().map_or(0, |input| input.output_partitioning().partition_count());
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(order.returns.0.schema()),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Final,
+            Boundedness::Bounded,
+        );
+        Self { order, inputs, engine, properties: Arc::new(properties) }
+    }
+
+    async fn run(
+        &self,
+        engine: &Engine,
+        inputs: Arc<Inputs>,
+        output: Sender<Result<RecordBatch>>,
+    ) -> Result<(), Error> {
+        let mut state = engine.workplace().state.clone();
+        let options = state.config_mut().options_mut();
+        self.order.settings.iter().try_for_each(|(name, value)| options.set(name, value))?;
+        // The executor's threads each have a partition of their own.
+        options.execution.target_partitions = 1;
+        let plan = PlanCodec(Some((engine.clone(), inputs))).decode(&self.order.plan, &state.task_ctx())?;
+        // The caller has analyzed and optimized it, and Tarn's rules must not apply twice.
+        let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+        let mut batches = execute_stream(plan, state.task_ctx())?;
+        while let Some(batch) = batches.try_next().await? {
+            output.send(Ok(compacted(&conformed(&batch, self.schema())?)?)).await.map_err(|_| cancelled())?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for StepExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for StepExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for StepExec {
+    fn name(&self) -> &str {
+        "StepExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(Arc::clone(&self.order), inputs, self.engine.clone())))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let engine = self.engine.clone().ok_or_else(|| internal_datafusion_err!("a step ran outside an executor"))?;
+        let inputs = Arc::new(Inputs { plans: self.inputs.clone(), partition, context, failure: OnceLock::new() });
+        let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
+        let (step, sender, runtime) = (self.clone(), output.tx(), engine.workplace().runtime.clone());
+        // Ballista's threads have too little stack for a planner.
+        let run = async move {
+            let ended = tokio::select! {
+                ended = step.run(&engine, Arc::clone(&inputs), sender) => ended,
+                () = unwanted(&inputs.context) => Err(cancelled()),
+            };
+            ended.map_err(|error| {
+                // As text, since Ballista would try to mend a lost shuffle: see `running`.
+                inputs.failure.get().cloned().map_or_else(|| packed(&error), DataFusionError::Execution)
+            })
+        };
+        output.spawn_on(run, &runtime);
+        Ok(output.build())
+    }
+}
+
+/// Ballista's codec, with [`StepExec`] added.
+pub struct TaskCodec {
+    engine: Option<Engine>,
+    ballista: BallistaPhysicalExtensionCodec,
+}
+
+impl TaskCodec {
+    /// The steps that it decodes run on `engine`.
+    pub fn new(engine: Option<Engine>) -> Self {
+        Self { engine, ballista: BallistaPhysicalExtensionCodec::default() }
+    }
+}
+
+impl fmt::Debug for TaskCodec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("TaskCodec")
+    }
+}
+
+impl PhysicalExtensionCodec for TaskCodec {
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(step) = node.downcast_ref::<StepExec>() else {
+            return self.ballista.try_encode(node, bytes, converter);
+        };
+        bytes.extend([MARK, VERSION.as_bytes()].concat());
+        write_json(&*step.order, bytes)
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(own) = bytes.strip_prefix(MARK) else {
+            return self.ballista.try_decode(bytes, inputs, context, converter);
+        };
+        let order = own.strip_prefix(VERSION.as_bytes()).ok_or_else(|| {
+            let message = format!("a node runs Tarn {}, and the caller another version", VERSION.trim());
+            packed(&Error::new(message))
+        })?;
+        Ok(Arc::new(StepExec::new(Arc::new(from_json(order)?), inputs.to_vec(), self.engine.clone())))
+    }
+}

@@ -1,0 +1,105 @@
+//! Byte ranges of a [`ParquetTable`]'s files, with the columns that all its files have together.
+
+use chrono::DateTime;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileGroupPartitioner};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::SessionState;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+use tarn_udtf::compute::with_columns;
+use tarn_udtf::wire::Columns;
+use tarn_udtf::{Error, ErrorKind, Result};
+
+use super::ParquetTable;
+use crate::Location;
+use crate::location::store_error;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ParquetShare {
+    location: Location,
+    columns: Columns,
+    files: Vec<File>,
+    /// A row for each file.
+    partition_values: Columns,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct File {
+    path: String,
+    size: u64,
+    /// Microseconds since 1970; 0 for a file of a Delta table, which never changes.
+    modified: i64,
+    /// The row groups that start here are read.
+    range: (u64, u64),
+}
+
+impl ParquetTable {
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.object_meta.size).sum()
+    }
+
+    pub fn shares(&self, most: usize) -> Result<Vec<ParquetShare>> {
+        let whole = vec![FileGroup::new(self.files.clone())];
+        let cutter = FileGroupPartitioner::new().with_target_partitions(most).with_repartition_file_min_size(0);
+        cutter.repartition_file_groups(&whole).unwrap_or(whole).iter().map(|group| self.share(group.files())).collect()
+    }
+
+    fn share(&self, files: &[PartitionedFile]) -> Result<ParquetShare> {
+        let partition_columns = Columns::of_fields(self.schema.table_partition_cols().clone()).0.schema();
+        let values = (0..partition_columns.fields().len())
+            .map(|column| ScalarValue::iter_to_array(files.iter().map(|file| file.partition_values[column].clone())));
+        let values = values.collect::<Result<_, _>>()?;
+        let describe = |file: &PartitionedFile| File {
+            path: file.object_meta.location.to_string(),
+            size: file.object_meta.size,
+            modified: file.object_meta.last_modified.timestamp_micros(),
+            range: file.range(),
+        };
+        Ok(ParquetShare {
+            location: self.location.clone(),
+            columns: Columns::of_fields(self.schema.file_schema().fields().clone()),
+            files: files.iter().map(describe).collect(),
+            partition_values: Columns(with_columns(partition_columns, values, files.len())?),
+        })
+    }
+}
+
+impl ParquetShare {
+    pub async fn open(self, state: &SessionState) -> Result<ParquetTable> {
+        let ((store, _), mut files) = (self.location.open()?, Vec::new());
+        for (row, file) in self.files.iter().enumerate() {
+            let object = file.object()?;
+            // A folder that is not shared may have another file under the same name.
+            if matches!(self.location, Location::Local(_)) && file.modified != 0 {
+                let found = store.head(&object.location).await.map_err(store_error)?;
+                if (found.size, found.last_modified.timestamp()) != (object.size, object.last_modified.timestamp()) {
+                    let message = format!("/{} is not the file that the caller saw", file.path);
+                    return Err(Error::of_kind(ErrorKind::Storage, message));
+                }
+            }
+            let values =
+                self.partition_values.0.columns().iter().map(|column| ScalarValue::try_from_array(column, row));
+            let whole = PartitionedFile::new_from_meta(object).with_partition_values(values.collect::<Result<_, _>>()?);
+            files.push(whole.with_range(file.range.0.cast_signed(), file.range.1.cast_signed()));
+        }
+        let schema = TableSchema::builder(self.columns.0.schema())
+            .with_table_partition_cols(self.partition_values.fields().clone())
+            .build();
+        ParquetTable::of(state, &self.location, schema, files)
+    }
+}
+
+impl File {
+    fn object(&self) -> Result<ObjectMeta> {
+        Ok(ObjectMeta {
+            location: Path::parse(&self.path).map_err(store_error)?,
+            last_modified: DateTime::from_timestamp_micros(self.modified).unwrap_or_default(),
+            size: self.size,
+            e_tag: None,
+            version: None,
+        })
+    }
+}
