@@ -229,6 +229,12 @@ fn default_state(threads: usize, memory_limit: usize, placement: Option<Arc<dyn 
     parquet.coerce_int96 = Some("us".into());
     // Several times quicker to write than zstd, and every reader has it.
     parquet.compression = Some("snappy".into());
+    // A row group is held whole until it is written. Smaller ones reach the disk while the next is computed.
+    parquet.max_row_group_size = 1 << 17;
+    parquet.maximum_buffered_record_batches_per_stream = 16;
+    parquet.maximum_parallel_row_group_writers = 2;
+    // Gives up early on a dictionary for text that is all different.
+    parquet.dictionary_page_size_limit = 1 << 18;
 
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
     runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(SyncedStore::default()));

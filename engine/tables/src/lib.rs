@@ -12,6 +12,7 @@ mod files;
 mod floats;
 mod location;
 mod share;
+mod staged;
 mod store;
 mod text;
 

@@ -2,9 +2,10 @@
 //! never sync.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::path::{Path as LocalPath, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,6 +16,8 @@ use datafusion::object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use futures::stream::BoxStream;
+
+use crate::staged::Staged;
 
 /// The absolute path that a user's path or `file:` URL means, starting from `directory`.
 pub fn locate(path: &str, directory: &LocalPath) -> tarn_udtf::Result<PathBuf> {
@@ -71,10 +74,10 @@ impl std::fmt::Display for SyncedStore {
 }
 
 /// Runs `work` on the file at `path` and its folder, off the async threads.
-async fn on_disk(
+async fn on_disk<T: Send + 'static>(
     path: PathBuf,
-    work: impl FnOnce(&LocalPath, &LocalPath) -> io::Result<()> + Send + 'static,
-) -> Result<()> {
+    work: impl FnOnce(&LocalPath, &LocalPath) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
     let name = path.display().to_string();
     let done = tokio::task::spawn_blocking(move || work(&path, path.parent().unwrap_or(&path))).await;
     done.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
@@ -90,37 +93,19 @@ fn sync_file(path: &LocalPath, folder: &LocalPath) -> io::Result<()> {
 
 #[async_trait]
 impl ObjectStore for SyncedStore {
-    /// The content is synced before it gets its name: a Delta commit must never be seen half there.
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let write = move |path: &LocalPath, folder: &LocalPath| {
-            create_folder(folder)?;
-            // Listings leave out names that end in # and digits.
-            let staged = folder.join(format!(".staged#{}", uuid::Uuid::new_v4().as_u128()));
-            let written = File::create_new(&staged).and_then(|mut file| {
-                payload.iter().try_for_each(|bytes| file.write_all(bytes))?;
-                file.sync_all()?;
-                match options.mode {
-                    PutMode::Overwrite => fs::rename(&staged, path),
-                    PutMode::Create => fs::hard_link(&staged, path),
-                    PutMode::Update(_) => Err(io::ErrorKind::Unsupported.into()),
-                }
-            });
-            // It is gone already after a rename.
-            let _ = fs::remove_file(&staged);
-            written.and_then(|()| sync_folder(folder))
+        let write = move |path: &LocalPath, _: &LocalPath| {
+            let file = Staged::create(path)?;
+            file.write(0, &payload)?;
+            file.publish(options.mode)
         };
         on_disk(self.0.path_to_filesystem(location)?, write).await?;
         Ok(PutResult { e_tag: None, version: None })
     }
 
-    async fn put_multipart_opts(
-        &self,
-        location: &Path,
-        options: PutMultipartOptions,
-    ) -> Result<Box<dyn MultipartUpload>> {
-        let path = self.0.path_to_filesystem(location)?;
-        on_disk(path.clone(), |_, folder| create_folder(folder)).await?;
-        Ok(Box::new(SyncedUpload { upload: self.0.put_multipart_opts(location, options).await?, path }))
+    async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let file = on_disk(self.0.path_to_filesystem(location)?, |path, _| Staged::create(path)).await?;
+        Ok(Box::new(Upload { file: Arc::new(file), length: 0 }))
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
@@ -154,24 +139,28 @@ impl ObjectStore for SyncedStore {
 }
 
 #[derive(Debug)]
-struct SyncedUpload {
-    upload: Box<dyn MultipartUpload>,
-    path: PathBuf,
+struct Upload {
+    file: Arc<Staged>,
+    length: u64,
 }
 
 #[async_trait]
-impl MultipartUpload for SyncedUpload {
+impl MultipartUpload for Upload {
+    /// Each part is synced while the next ones are made, which leaves little to wait for at the end.
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
-        self.upload.put_part(data)
+        let (file, offset) = (Arc::clone(&self.file), self.length);
+        self.length += data.content_length() as u64;
+        Box::pin(on_disk(file.target.clone(), move |_, _| file.write(offset, &data).and_then(|()| file.sync())))
     }
 
-    /// Syncing after the name appears is enough here: nothing refers to a data file before this returns.
     async fn complete(&mut self) -> Result<PutResult> {
-        let result = self.upload.complete().await?;
-        on_disk(self.path.clone(), sync_file).await.map(|()| result)
+        let file = Arc::clone(&self.file);
+        on_disk(file.target.clone(), move |_, _| file.publish(PutMode::Overwrite)).await?;
+        Ok(PutResult { e_tag: None, version: None })
     }
 
     async fn abort(&mut self) -> Result<()> {
-        self.upload.abort().await
+        self.file.discard();
+        Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! Rows spread by a hash of their key, in memory or on disk.
 
 use std::fs::File;
+use std::hint::select_unpredictable;
 use std::io::{BufReader, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_record_batch};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
@@ -16,8 +18,13 @@ use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::SpillMetrics;
 use tarn_udtf::compute::{compacted, memory_limit};
 use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_windows::Micros;
+
+use super::scatter::Places;
 
 pub const BUCKETS: usize = 128;
+/// In place of a bucket.
+const DROPPED: u8 = BUCKETS as u8;
 /// Rows are spread this many at a time, so that a bucket's share is worth a slice.
 const PIECE_ROWS: usize = 1 << 15;
 
@@ -64,7 +71,7 @@ pub struct Buckets {
     context: Arc<TaskContext>,
     metrics: SpillMetrics,
     memory: MemoryReservation,
-    /// Batches that wait to be spread, and the bucket of each row; [`BUCKETS`] drops it.
+    /// Batches that wait to be spread, and the bucket of each row.
     waiting: (Vec<RecordBatch>, Vec<u8>),
     pieces: Vec<Piece>,
     spills: Vec<Spill>,
@@ -90,14 +97,15 @@ impl Buckets {
         }
     }
 
-    /// Adds the rows for which `keep`, given the row's index and hash, answers true.
-    pub fn push(&mut self, keyed: &Keyed, keep: impl Fn(usize, u64) -> bool) -> Result<()> {
-        let buckets = keyed
-            .hashes
-            .iter()
-            .enumerate()
-            .map(|(row, &hash)| if keep(row, hash) { (hash >> 57) as u8 } else { BUCKETS as u8 });
-        self.waiting.1.extend(buckets);
+    /// Adds the rows that are `known`, and for whose hash and time `keep` answers true.
+    pub fn push(&mut self, keyed: &Keyed, known: Option<NullBuffer>, keep: impl Fn(u64, Micros) -> bool) -> Result<()> {
+        let (first, rows) = (self.waiting.1.len(), keyed.hashes.iter().zip(keyed.times().values()));
+        self.waiting.1.extend(
+            rows.map(move |(&hash, &time)| select_unpredictable(keep(hash, time), (hash >> 57) as u8, DROPPED)),
+        );
+        if let Some(known) = known {
+            (!known.inner()).set_indices().for_each(|row| self.waiting.1[first + row] = DROPPED);
+        }
         self.waiting.0.push(keyed.rows.clone());
         if self.waiting.1.len() >= PIECE_ROWS { self.settle() } else { Ok(()) }
     }
@@ -111,24 +119,23 @@ impl Buckets {
     /// Spreads the rows that wait. Call it after the last [`Self::push`].
     pub fn settle(&mut self) -> Result<()> {
         let (batches, buckets) = std::mem::take(&mut self.waiting);
-        let mut starts = vec![0; 257];
+        let mut starts = [0_u32; 257];
         buckets.iter().for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
-        self.sizes.iter_mut().zip(&starts[1..]).for_each(|(size, count)| *size += count);
+        self.sizes.iter_mut().zip(&starts[1..]).for_each(|(size, &count)| *size += count as usize);
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
-        if starts[BUCKETS] == 0 {
+        let (kept, mut next) = (starts[BUCKETS], starts);
+        if kept == 0 {
             return Ok(());
         }
-        let (mut next, mut order) = (starts.clone(), vec![0; buckets.len()]);
-        for (row, &bucket) in (0..).zip(&buckets) {
-            order[next[usize::from(bucket)]] = row;
+        let place = |&bucket: &u8| {
             next[usize::from(bucket)] += 1;
-        }
-        order.truncate(starts[BUCKETS]);
-        starts.truncate(BUCKETS + 1);
-        let rows = compacted(&take_record_batch(
-            &concat_batches(batches[0].schema_ref(), &batches)?,
-            &UInt32Array::from(order),
-        )?)?;
+            kept.min(next[usize::from(bucket)] - 1)
+        };
+        let places = Places { places: buckets.iter().map(place).collect(), kept: kept as usize };
+        let parts = |column| batches.iter().map(|batch| &**batch.column(column)).collect();
+        let columns = places.scatter((0..batches[0].num_columns()).map(parts))?;
+        let rows = compacted(&RecordBatch::try_new(batches[0].schema(), columns)?)?;
+        let starts = starts[..=BUCKETS].iter().map(|&start| start as usize).collect();
         let bytes = rows.get_array_memory_size();
         self.bytes += bytes;
         self.pieces.push(Piece { rows, starts });

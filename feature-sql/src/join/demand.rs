@@ -16,36 +16,45 @@ use super::keys::holding;
 /// The bits of the key filter: it fits the second-level cache, and helps up to about as many keys.
 const BITS: usize = 1 << 20;
 
+/// A bit for each hash of a key.
+#[derive(Clone)]
+pub struct Keys([u64; BITS / 64]);
+
+impl Keys {
+    /// False only if no label has a key with this hash.
+    #[inline]
+    pub fn may_hold(&self, hash: u64) -> bool {
+        let (word, bit) = place(hash);
+        self.0[word] & bit != 0
+    }
+}
+
 /// The keys and times of some labels.
 #[derive(Clone)]
 pub struct Demand {
-    /// A bit for each hash of a key.
-    keys: Vec<u64>,
+    keys: Box<Keys>,
     earliest: Micros,
     latest: Micros,
 }
 
 impl Demand {
     pub fn new() -> Self {
-        Self { keys: vec![0; BITS / 64], earliest: Micros::MAX, latest: Micros::MIN }
+        Self { keys: Box::new(Keys([0; BITS / 64])), earliest: Micros::MAX, latest: Micros::MIN }
     }
 
     pub fn add(&mut self, labels: &Keyed) {
-        labels.hashes.iter().map(|&hash| place(hash)).for_each(|(word, bit)| self.keys[word] |= bit);
+        labels.hashes.iter().map(|&hash| place(hash)).for_each(|(word, bit)| self.keys.0[word] |= bit);
         self.earliest = self.earliest.min(min(labels.times()).unwrap_or(Micros::MAX));
         self.latest = self.latest.max(max(labels.times()).unwrap_or(Micros::MIN));
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.keys.iter_mut().zip(&other.keys).for_each(|(own, other)| *own |= other);
+        self.keys.0.iter_mut().zip(&other.keys.0).for_each(|(own, other)| *own |= other);
         (self.earliest, self.latest) = (self.earliest.min(other.earliest), self.latest.max(other.latest));
     }
 
-    /// False only if no label has a key with this hash.
-    #[inline]
-    pub fn may_want(&self, hash: u64) -> bool {
-        let (word, bit) = place(hash);
-        self.keys[word] & bit != 0
+    pub fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     /// The times that some window of `group` can hold.

@@ -14,7 +14,8 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type,
 use datafusion::arrow::row::{RowConverter, SortField};
 use tarn_udtf::{Error, Result, type_name};
 use tarn_windows::{
-    Classes, ExactSum, FloatSum, Greatest, Moments, Picks, Span, Subset, Timeline, Window, float_rank, quantiles, slide,
+    Classes, ExactSum, FloatSum, Greatest, Moments, Picks, Span, Subset, Timeline, TopRank, Window, float_rank,
+    quantiles, ranked_float, slide,
 };
 
 use super::Measure;
@@ -81,6 +82,7 @@ struct Input {
     subset: Option<Subset>,
     ranks: OnceCell<ScalarBuffer<i64>>,
     classes: OnceCell<Classes>,
+    negative_zero: OnceCell<bool>,
 }
 
 impl Input {
@@ -103,7 +105,7 @@ impl Input {
                 }
             };
         let values = values.map_or_else(|| Ok(Arc::new(NullArray::new(0)) as _), |values| take(values, &rows, None))?;
-        Ok(Self { values, subset, ranks: OnceCell::new(), classes: OnceCell::new() })
+        Ok(Self { values, subset, ranks: OnceCell::new(), classes: OnceCell::new(), negative_zero: OnceCell::new() })
     }
 
     fn as_type<T: ArrowPrimitiveType>(&self, data_type: &DataType) -> Result<ScalarBuffer<T::Native>> {
@@ -159,6 +161,13 @@ impl Input {
                 sorted.iter().zip(0..).for_each(|(&(_, number), rank)| ranks[number] = rank);
                 Ok(numbered.into_iter().map(|number| ranks[number]).collect())
             }
+        })
+    }
+
+    fn has_negative_zero(&self) -> bool {
+        *self.negative_zero.get_or_init(|| {
+            let floats = self.values.as_primitive_opt::<Float64Type>().map_or(&[][..], |floats| floats.values());
+            floats.iter().fold(false, |found, x| found | (x.to_bits() == (-0.0_f64).to_bits()))
         })
     }
 
@@ -238,7 +247,23 @@ impl Windows<'_> {
         Ok(take(&self.input.values, &UInt32Array::new(positions.collect(), self.filled()), None)?)
     }
 
+    /// `order` is its own inverse.
     fn extremes(&self, order: impl Fn(i64) -> i64) -> Result<ArrayRef> {
+        let tops =
+            || Ok::<_, Error>(slide(self.spans, self.input.ranks()?, |_, &rank| TopRank(order(rank))).into_iter());
+        match self.input.values.data_type() {
+            DataType::Int64 => {
+                return Ok(Arc::new(Int64Array::new(tops()?.map(|top| order(top.0)).collect(), self.filled())));
+            }
+            // A rank does not tell -0.0 from 0.0.
+            DataType::Float64 if !self.input.has_negative_zero() => {
+                return Ok(Arc::new(Float64Array::new(
+                    tops()?.map(|top| ranked_float(order(top.0))).collect(),
+                    self.filled(),
+                )));
+            }
+            _ => {}
+        }
         self.pick(
             slide(self.spans, self.input.ranks()?, |at, &rank| Greatest::new(at, order(rank)))
                 .iter()

@@ -16,6 +16,7 @@ mod measure;
 mod node;
 mod operator;
 mod run;
+mod scatter;
 
 pub use codec::SentJoin;
 use datafusion::arrow::datatypes::FieldRef;

@@ -54,7 +54,7 @@ impl Run {
             let mut next = self.buckets();
             while let Some(columns) = joined.try_next().await? {
                 match self.groups().get(index + 1) {
-                    Some(group) => next.push(&self.keyed_labels(group, &columns)?, |_, _| true)?,
+                    Some(group) => next.push(&self.keyed_labels(group, &columns)?, None, |_, _| true)?,
                     None => self.send(columns, &output).await?,
                 }
             }
@@ -116,7 +116,7 @@ impl Run {
                     let keyed = run.keyed_labels(group, batch.columns())?;
                     demand.add(&keyed);
                     if index == 0 {
-                        buckets.push(&keyed, |_, _| true)?;
+                        buckets.push(&keyed, None, |_, _| true)?;
                     }
                 }
                 Ok(())
@@ -150,12 +150,8 @@ impl Run {
                 let identifying = &keyed.columns()[..=group.event_keys.len()];
                 let known =
                     identifying.iter().fold(None, |known, column| NullBuffer::union(known.as_ref(), column.nulls()));
-                let times = keyed.times().values();
-                buckets.push(&keyed, |row, hash| {
-                    demand.may_want(hash)
-                        & (frame.start..frame.end).contains(&times[row])
-                        & known.as_ref().is_none_or(|known| known.is_valid(row))
-                })?;
+                let (keys, Frame { start, end }) = (demand.keys(), *frame);
+                buckets.push(&keyed, known, move |hash, time| keys.may_hold(hash) & (start <= time) & (time < end))?;
             }
             Ok(())
         });

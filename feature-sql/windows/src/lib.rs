@@ -35,7 +35,7 @@ mod window;
 pub use distinct::{Classes, Picks};
 pub use quantile::{nearest_rank, quantiles};
 pub use slide::slide;
-pub use state::{ExactSum, FloatSum, Greatest, Moments, State, float_rank};
+pub use state::{ExactSum, FloatSum, Greatest, Moments, State, TopRank, float_rank, ranked_float};
 pub use subset::Subset;
 pub use timeline::{Span, Timeline};
 pub use tree::{Summary, Tree};

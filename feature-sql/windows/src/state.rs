@@ -135,6 +135,25 @@ impl State for Greatest {
     }
 }
 
+/// The greatest rank alone. It is quicker than [`Greatest`], for types that can be read back from one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TopRank(pub i64);
+
+impl State for TopRank {
+    const EMPTY: Self = Self(i64::MIN);
+
+    #[inline]
+    fn merge(self, later: Self) -> Self {
+        Self(self.0.max(later.0))
+    }
+}
+
+/// The float of a [`float_rank`].
+#[inline]
+pub fn ranked_float(rank: i64) -> f64 {
+    if rank == i64::MAX { f64::NAN } else { f64::from_bits((rank ^ ((rank >> 63) & i64::MAX)).cast_unsigned()) }
+}
+
 /// An integer that orders as `x` does, with every NaN above infinity.
 #[inline]
 pub fn float_rank(x: f64) -> i64 {

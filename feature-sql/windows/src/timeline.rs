@@ -15,16 +15,19 @@ pub struct Span {
 
 impl Span {
     /// The number of positions.
+    #[inline]
     pub fn len(self) -> u32 {
         self.end - self.start
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
 
     /// The last position, if there is one.
+    #[inline]
     pub fn last(self) -> Option<u32> {
         (!self.is_empty()).then(|| self.end - 1)
     }

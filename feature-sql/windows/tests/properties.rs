@@ -3,7 +3,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tarn_windows::{ExactSum, FloatSum, Greatest, Grid, Span, State, Subset, Timeline, Window, float_rank, slide};
+use tarn_windows::{
+    ExactSum, FloatSum, Greatest, Grid, Span, State, Subset, Timeline, TopRank, Window, float_rank, ranked_float, slide,
+};
 
 const KEYS: u32 = 3;
 
@@ -62,6 +64,7 @@ proptest! {
         let sums = slide(&spans, &values, |_, &x| FloatSum(x));
         let greatest = slide(&spans, &values, |at, &x| Greatest::new(at, float_rank(x)));
         let least = slide(&spans, &values, |at, &x| Greatest::new(at, !float_rank(x)));
+        let tops = slide(&spans, &values, |_, &x| TopRank(float_rank(x)));
         for (label, mut inside) in slow(&events, &labels, window).into_iter().enumerate() {
             prop_assert_eq!(spans[label].len() as usize, inside.len());
             let (sum, size): (f64, f64) = (inside.iter().sum(), inside.iter().map(|x| x.abs()).sum());
@@ -71,6 +74,7 @@ proptest! {
             if let (Some(&min), Some(&max)) = (inside.first(), inside.last()) {
                 prop_assert!(same(values[least[label].position as usize], min));
                 prop_assert!(same(values[greatest[label].position as usize], max));
+                prop_assert!(same(ranked_float(tops[label].0), max));
             }
         }
     }

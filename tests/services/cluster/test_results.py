@@ -42,9 +42,8 @@ def test_a_training_set_over_two_entities_has_tasks_on_both_executors(local, rem
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_source_may_be_a_query(local, remote, name):
-    local(
-        f"CREATE FEATURE {name}_sum AS sum(amount) OVER ROLLING (9 DAYS) FROM ({SOURCES[name]}) ENTITY (user_id) TIMESERIES ts"
-    )
+    source = f"FROM ({SOURCES[name]}) ENTITY (user_id) TIMESERIES ts"
+    local(f"CREATE FEATURE {name}_sum AS sum(amount) OVER ROLLING (9 DAYS) {source}")
     query = f"SELECT * FROM training_set(TABLE(labels), array('{name}_sum'))"
     assert runs_remotely(remote, query), plan(remote, query)
     assert rows(remote, query) == rows(local, query)

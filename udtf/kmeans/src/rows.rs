@@ -31,7 +31,7 @@ impl<'a> Rows<'a> {
             return Err(Error::Shape);
         }
         let mut order = hashed(columns, len)?;
-        order.par_sort_unstable();
+        sort_hashes(&mut order, 63);
 
         let compare = |a: &u64, b: &u64| {
             let mut orderings = columns.iter().map(|column| column[index(*a)].partial_cmp(&column[index(*b)]));
@@ -40,6 +40,11 @@ impl<'a> Rows<'a> {
         let mut starts = Vec::with_capacity(len + 1);
         let mut position = 0;
         for same_hash in order.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
+            if let [_] = same_hash {
+                starts.push(position);
+                position += 1;
+                continue;
+            }
             same_hash.sort_unstable_by(compare);
             for equal in same_hash.chunk_by(|a, b| compare(a, b).is_eq()) {
                 starts.push(position);
@@ -176,4 +181,19 @@ fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
         None
     });
     not_finite.into_iter().flatten().min().map_or(Ok(rows), |column| Err(Error::NotFinite(column)))
+}
+
+/// Sorts numbers that agree above `bit`. Hashes split evenly at each bit, so no pivot has to be found.
+fn sort_hashes(hashes: &mut [u64], bit: u32) {
+    if hashes.len() <= CHUNK || bit < 32 {
+        return hashes.sort_unstable();
+    }
+    let mut low = 0;
+    for at in 0..hashes.len() {
+        let is_low = hashes[at] >> bit & 1 == 0;
+        hashes.swap(low, at);
+        low += usize::from(is_low);
+    }
+    let (low, high) = hashes.split_at_mut(low);
+    rayon::join(|| sort_hashes(low, bit - 1), || sort_hashes(high, bit - 1));
 }

@@ -17,6 +17,8 @@ use crate::{Error, Options, Stop};
 const ROUGH: f64 = 1e-4;
 const CLOSE: f64 = 1e-5;
 const FINAL: f64 = 1e-6;
+/// A try that is further behind on the larger sample will not catch up on all points.
+const SAMPLE_NOISE: f64 = 1e-3;
 /// How many restarts must agree for the search to be called easy.
 const UNANIMOUS: usize = 10;
 
@@ -77,6 +79,8 @@ impl Search<'_> {
             lloyd(medium, fit.centres, self.limits(CLOSE))
         })?;
         tries.truncate(self.affordable(points, 250, 1..=4));
+        let least = tries.first().map_or(0.0, |best| best.error);
+        tries.retain(|fit| fit.error <= least * (1.0 + SAMPLE_NOISE));
         first(self.each(tries, |fit, _| lloyd(points, fit.centres, self.limits(FINAL)))?)
     }
 

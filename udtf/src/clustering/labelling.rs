@@ -59,7 +59,7 @@ pub fn bind(
         drop(numbers);
         let mut first = 0;
         for batch in batches {
-            let mut columns: Vec<ArrayRef> = batch.columns()[selection.columns.len()..].to_vec();
+            let mut columns: Vec<ArrayRef> = batch.columns().to_vec();
             if let Some(column) = columns.last_mut().filter(|_| id.is_some()) {
                 *column = cast(column, &DataType::Utf8)?;
             }

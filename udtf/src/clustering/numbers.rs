@@ -98,13 +98,15 @@ impl Selection {
         })
     }
 
-    /// Reads the whole partition, and reserves the memory to cluster it.
+    /// Reads the whole partition, and reserves the memory to cluster it. The batches that it returns
+    /// have the other columns.
     pub fn read(&self, partition: &mut Partition) -> Result<(Vec<RecordBatch>, Numbers)> {
         let batches = partition.collect_batches()?;
         let (rows, dims) = (batches.iter().map(RecordBatch::num_rows).sum(), self.columns.len());
         partition.reserve(rows * dims * size_of::<f64>() + tarn_kmeans::working_bytes(rows, dims))?;
         let numbers = partition.in_parallel(|| self.numbers(&batches)).map_err(|error| error.within(&self.function))?;
-        Ok((batches, numbers))
+        let others = |batch: RecordBatch| batch.project(&Vec::from_iter(dims..batch.num_columns()));
+        Ok((batches.into_iter().map(others).collect::<Result<_, _>>()?, numbers))
     }
 
     fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {

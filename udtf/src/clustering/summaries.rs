@@ -34,11 +34,7 @@ fn bind(
     let run = move |partition: &mut Partition| {
         let (batches, numbers) = selection.read(partition)?;
         let summary = partition.in_parallel(|| summarize(&numbers, partition))?;
-        let keys = take_arrays(
-            &batches[0].columns()[selection.columns.len()..],
-            &UInt32Array::from_value(0, summary[0].len()),
-            None,
-        )?;
+        let keys = take_arrays(batches[0].columns(), &UInt32Array::from_value(0, summary[0].len()), None)?;
         partition.emit([keys, summary].concat())
     };
     Ok(Binding::new(columns, run).reading(reads))
