@@ -23,7 +23,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::connections::Connections;
 use crate::failure::{trouble, unpacked};
-use crate::network::{MAX_MESSAGE, SILENCE, SchedulerUrl};
+use crate::network::{HEARTBEAT, MAX_MESSAGE, SILENCE, SchedulerUrl};
 
 /// How often a job is run before a fault of the cluster becomes the statement's error. One dead
 /// executor can spoil two runs: that in which it dies, and that in which the scheduler notices.
@@ -93,7 +93,7 @@ impl Client {
             };
             match attempt.await {
                 Ok(rows) => return Ok(rows),
-                Err(Failure::OfCluster(_)) if attempts.value() < ATTEMPTS => {}
+                Err(Failure::OfCluster(_)) if attempts.value() < ATTEMPTS => tokio::time::sleep(HEARTBEAT / 2).await,
                 Err(Failure::OfCluster(error)) => return Err(error.within(format_args!("the cluster at {}", self.url))),
                 Err(Failure::Final(error)) => return Err(error),
             }

@@ -131,7 +131,7 @@ impl Cutter<'_> {
         let mut options = unnest.options.clone();
         for (index, recursion) in options.recursions.iter_mut().enumerate() {
             recursion.input_column = renamed(&recursion.input_column)?;
-            recursion.output_column = Column::from_name(format!("item{index}"));
+            recursion.output_column = Column::from_name(format!("#item{index}"));
         }
         let columns = unnest.exec_columns.iter().map(renamed).collect::<Result<_>>()?;
         self.step(&unnest.input)?
@@ -179,7 +179,10 @@ impl Cutter<'_> {
         };
         let left_keys = all_positional(join.on.iter().map(|(key, _)| key), join.left.schema())?;
         let right_keys = all_positional(join.on.iter().map(|(_, key)| key), join.right.schema())?;
-        if join.on.is_empty() || join.null_aware || types_of(&left_keys, &left)? != types_of(&right_keys, &right)? {
+        if join.null_aware {
+            return stays("NOT IN needs all rows in one place");
+        }
+        if join.on.is_empty() || types_of(&left_keys, &left)? != types_of(&right_keys, &right)? {
             return stays("only a join on equal keys can be spread");
         }
         let (both, width) = (join.left.schema().join(join.right.schema())?, left.width());

@@ -40,8 +40,9 @@ pub fn at(index: usize) -> Expr {
     Expr::Column(Column::from_name(name(index)))
 }
 
+/// Not one that a lambda's parameter would have.
 fn name(index: usize) -> String {
-    format!("c{index}")
+    format!("#{index}")
 }
 
 /// Columns of these types, as they travel between steps.

@@ -224,6 +224,8 @@ fn default_state(threads: usize, memory_limit: usize, placement: Option<Arc<dyn 
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "tarn-kernel".into()).build();
     let pool = pool.map_err(|error| Error::of_kind(ErrorKind::Resources, error.to_string()))?;
     let mut config = SessionConfig::new().with_target_partitions(threads).with_extension(Arc::new(Threads(pool)));
+    // The last part of a file is all that is left to sync when a query ends.
+    config.options_mut().execution.objectstore_writer_buffer_size = 5 << 20;
     let parquet = &mut config.options_mut().execution.parquet;
     // Spark's old timestamps would be read as nanoseconds, which end in 2262.
     parquet.coerce_int96 = Some("us".into());

@@ -52,6 +52,9 @@ pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> Sess
             *rule = Arc::new(KeepFiltersAbove(Arc::clone(rule)));
         }
     }
+    // These read a struct's fields early, but lose track of renamed columns, as every view has them.
+    let leaf_rules = ["extract_leaf_expressions", "push_down_leaf_projections"];
+    builder.optimizer().get_or_insert_default().rules.retain(|rule| !leaf_rules.contains(&rule.name()));
     planners.push(Arc::new(CallPlanner));
     builder.with_query_planner(Arc::new(WithExtensions(planners)))
 }

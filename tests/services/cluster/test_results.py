@@ -24,6 +24,7 @@ SOURCES = {
     "anti": "SELECT * FROM events e WHERE NOT EXISTS (SELECT 1 FROM labels l WHERE l.label_id = e.amount)",
     "ranked": "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY amount ORDER BY id DESC) = 1",
     "unnested": "SELECT user_id, ts, unnest(tags) AS amount FROM events",
+    "lambda": "SELECT user_id, ts, array_transform(tags, c1 -> c1 + 1)[1] AS amount FROM events",
     "nothing": "SELECT * FROM events WHERE id < 0",
 }
 
@@ -116,6 +117,16 @@ def test_parquet_is_read_by_tarns_rules(local, remote, folder):
     query = f"SELECT * FROM echo(TABLE({table}) PARTITION BY day)"
     assert runs_remotely(remote, query)
     assert sorted(remote(query)) == [("7.0", None, 2, "b"), ("NaN", 9999, 1, None)]
+
+
+def test_categories_of_several_files_meet(local, remote, folder):
+    (folder / "kinds").mkdir()
+    for file in range(3):
+        kinds = pa.array([f"{file}-{n}" for n in range(100)]).cast(pa.dictionary(pa.int8(), pa.string()))
+        pq.write_table(pa.table({"kind": kinds, "x": range(100)}), folder / f"kinds/{file}.parquet")
+    query = "SELECT * FROM k_means(TABLE(SELECT * FROM 'kinds') PARTITION BY x % 2, columns => array('x'))"
+    assert len(rows(local, query)) == 300
+    assert rows(remote, query) == rows(local, query)
 
 
 def test_a_large_parquet_file_is_read_once_in_parts(local, remote, folder):

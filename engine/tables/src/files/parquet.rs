@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result as DfResult, Statistics};
@@ -102,6 +102,13 @@ async fn footer(
 
 /// Adds a file's column to those of the files before it.
 fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
+    // Keys that count one file's values, as those of pandas do, would overflow when files meet.
+    let field = &match field.data_type() {
+        DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => {
+            field.clone().with_data_type(DataType::Dictionary(DataType::Int32.into(), values.clone()))
+        }
+        _ => field.clone(),
+    };
     let Some(known) = fields.iter_mut().find(|known| known.name() == field.name()) else {
         if let Some(other) =
             fields.iter().find(|known| same_name(known.name(), field.name()) && own.index_of(known.name()).is_err())

@@ -32,6 +32,8 @@ struct File {
     size: u64,
     /// Microseconds since 1970; 0 for a file of a Delta table, which never changes.
     modified: i64,
+    /// What a bucket tells its versions apart by.
+    tag: Option<String>,
     /// The row groups that start here are read.
     range: (u64, u64),
 }
@@ -56,6 +58,7 @@ impl ParquetTable {
             path: file.object_meta.location.to_string(),
             size: file.object_meta.size,
             modified: file.object_meta.last_modified.timestamp_micros(),
+            tag: tag_of(&file.object_meta),
             range: file.range(),
         };
         Ok(ParquetShare {
@@ -72,10 +75,15 @@ impl ParquetShare {
         let ((store, _), mut files) = (self.location.open()?, Vec::new());
         for (row, file) in self.files.iter().enumerate() {
             let object = file.object()?;
-            // A folder that is not shared may have another file under the same name.
-            if matches!(self.location, Location::Local(_)) && file.modified != 0 {
+            // The file may have been replaced, or its folder not be the shared one.
+            if file.modified != 0 {
                 let found = store.head(&object.location).await.map_err(store_error)?;
-                if (found.size, found.last_modified.timestamp()) != (object.size, object.last_modified.timestamp()) {
+                let is_same = match self.location {
+                    // A local tag holds the inode, and some network file systems round the time.
+                    Location::Local(_) => found.last_modified.timestamp() == object.last_modified.timestamp(),
+                    Location::Remote { .. } => file.tag.is_none() || tag_of(&found) == file.tag,
+                };
+                if !is_same || found.size != object.size {
                     let message = format!("/{} is not the file that the caller saw", file.path);
                     return Err(Error::of_kind(ErrorKind::Storage, message));
                 }
@@ -90,6 +98,11 @@ impl ParquetShare {
             .build();
         ParquetTable::of(state, &self.location, schema, files)
     }
+}
+
+/// Some stores quote it in one answer and not in another.
+fn tag_of(object: &ObjectMeta) -> Option<String> {
+    object.e_tag.as_ref().map(|tag| tag.trim_matches('"').into())
 }
 
 impl File {
