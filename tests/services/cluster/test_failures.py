@@ -80,6 +80,7 @@ def test_an_executor_dies_with_the_result_on_its_disk(local, gate, tmp_path):
         answer = pool.submit(rows, sql, query)
         wait_until(lambda: all(workers(gate, executor) for executor in cluster.executors))
         sql.process.send_signal(signal.SIGSTOP)
+        os.waitpid(sql.process.pid, os.WUNTRACED)
         (gate / "open").touch()
         # Each executor has one thread, and jobs take their turns: once another has ended, so has this one.
         with cluster.shell(local.folder) as other:

@@ -74,7 +74,8 @@ static enum verdict judge(const char *kind, int fd, const char *name, const char
     pthread_mutex_lock(&turn);
     long number = ++calls;
     note(kind, path, target);
-    if (number == fault_at && is("kill")) raise(SIGKILL);
+    // Threads may reorder the calls, so that the one to tear is no write this time.
+    if (number == fault_at && (is("kill") || (is("tear") && strcmp(kind, "write") != 0))) raise(SIGKILL);
     if (number == fault_at && is("pause")) raise(SIGSTOP);
     pthread_mutex_unlock(&turn);
 

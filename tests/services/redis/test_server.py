@@ -1,5 +1,6 @@
 """What only a store on a server has: passwords, outages and neighbours."""
 
+import os
 import signal
 
 import pytest
@@ -88,6 +89,7 @@ def test_a_stopped_server_is_an_error_and_the_run_before_stays(sql, valkey):
 def test_a_frozen_server_is_an_error_after_the_timeout(sql, valkey):
     events = materialized(sql, valkey)
     valkey.process.send_signal(signal.SIGSTOP)
+    os.waitpid(valkey.process.pid, os.WUNTRACED)
     for _connection in ("open", "new"):
         assert f"{valkey.address}: no answer in 3s" in sql.error(model.LOOK_UP)
     valkey.process.send_signal(signal.SIGCONT)
