@@ -12,7 +12,7 @@ use crate::real::Real;
 use crate::simd::{Centres, Nearest};
 
 /// A watch lasts for this many moves of the size that began it.
-const WATCH_MOVES: f64 = 6.0;
+const WATCH_MOVES: f64 = 4.0;
 
 pub struct Margins<T> {
     /// Each point's, before the `losses` of its cluster.
@@ -80,11 +80,16 @@ impl<T: Real> Margins<T> {
         let centres = Centres::new(centres, points.dims);
         let chunks = labels.chunks_mut(CHUNK).zip(self.margins.chunks_mut(CHUNK)).zip(&mut self.watched);
         each_chunk(chunks.enumerate(), |(chunk, ((labels, margins), watched))| {
-            if let Some(due) = &due {
-                margins.iter_mut().zip(&*labels).for_each(|(margin, &label)| *margin -= due[label as usize]);
-                *watched = those(0..margins.len() as u16, |at| margins[at] <= horizon);
+            let (losses, horizon) = (&losses[..], horizon);
+            if let Some(due) = due.as_deref() {
+                *watched =
+                    those((0..CHUNK as u16).zip(margins.iter_mut().zip(&*labels)).map(|(at, (margin, &label))| {
+                        *margin -= due[label as usize];
+                        (at, *margin <= horizon)
+                    }));
             }
-            let doubtful = those(watched.iter().copied(), |at| margins[at] <= losses[labels[at] as usize]);
+            let is_doubtful = |at: usize| margins[at] <= losses[labels[at] as usize];
+            let doubtful = those(watched.iter().map(|&at| (at, is_doubtful(at.into()))));
             let (first, mut moves) = (chunk * CHUNK, Vec::new());
             centres.nearest(points, doubtful.iter().map(|&offset| first + usize::from(offset)), |row, nearest| {
                 margins[row - first] = margin(nearest);
@@ -99,13 +104,13 @@ impl<T: Real> Margins<T> {
     }
 }
 
-/// The `offsets` that pass `test`. Written without a branch, which would be mispredicted.
+/// The offsets that come with true. Written without a branch, which would be mispredicted.
 #[inline(always)]
-fn those(offsets: impl ExactSizeIterator<Item = u16>, test: impl Fn(usize) -> bool) -> Vec<u16> {
+fn those(offsets: impl ExactSizeIterator<Item = (u16, bool)>) -> Vec<u16> {
     let (mut passed, mut count) = (vec![0; offsets.len()], 0);
-    for offset in offsets {
+    for (offset, passes) in offsets {
         passed[count] = offset;
-        count += usize::from(test(offset.into()));
+        count += usize::from(passes);
     }
     passed.truncate(count);
     passed

@@ -81,6 +81,8 @@ impl Search<'_> {
         tries.truncate(self.affordable(points, 250, 1..=4));
         let least = tries.first().map_or(0.0, |best| best.error);
         tries.retain(|fit| fit.error <= least * (1.0 + SAMPLE_NOISE));
+        // These are one optimum, at which their runs stopped a little apart.
+        tries.dedup_by(|later, earlier| later.error <= earlier.error * (1.0 + ROUGH));
         first(self.each(tries, |fit, _| lloyd(points, fit.centres, self.limits(FINAL)))?)
     }
 
