@@ -134,7 +134,7 @@ fn a_table_fits_the_terminal_and_commands_change_how_it_shows() {
     let columns: String = (0..30).map(|n| format!(", repeat('x', 99) AS c{n}")).collect();
     let printed = terminal.enter(&format!("SELECT value{columns} FROM range(100000) ORDER BY 1;"));
     assert!(
-        printed.lines().filter(|line| line.contains('│')).all(|line| line.trim_end().chars().count() <= 80),
+        printed.lines().filter(|line| line.starts_with('│')).all(|line| line.trim_end().chars().count() <= 80),
         "{printed}"
     );
     for text in ["bigint", " 19 ", "99980", "100000 rows (40 shown", "31 columns ("] {

@@ -143,14 +143,19 @@ impl Layout {
                 while let Some(batch) = batches.try_next().await? {
                     stager.write(batch.columns()).await?;
                 }
-                let rows = stager.rows;
-                Ok::<_, Error>((stager.close().await?, rows))
+                Ok::<_, Error>(stager)
             });
             async { task.await? }
         });
-        let (files, counts): (Vec<_>, Vec<u64>) =
-            futures::future::try_join_all(tasks.collect::<Vec<_>>()).await?.into_iter().unzip();
-        Ok((files.concat(), counts.iter().sum()))
+        // No file is finished while a row may still fail: it could land after its folder has been removed.
+        let stagers = futures::future::try_join_all(tasks.collect::<Vec<_>>()).await?;
+        let rows = stagers.iter().map(|stager| stager.rows).sum();
+        let closing = stagers.into_iter().map(|stager| SpawnedTask::spawn(stager.close()));
+        let mut files = Vec::new();
+        for closed in futures::future::join_all(closing.collect::<Vec<_>>()).await {
+            files.extend(closed??);
+        }
+        Ok((files, rows))
     }
 
     fn writer(&self, store: &Deferred) -> DeltaWriter {
