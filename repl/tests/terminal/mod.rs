@@ -47,10 +47,12 @@ impl Terminal {
     /// What appears up to and including `text`.
     fn until(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
-            let bytes = self
-                .screen
-                .recv_timeout(Duration::from_secs(60))
-                .unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.unread));
+            let mut bytes = Vec::new();
+            // A read may end inside a character.
+            while bytes.is_empty() || str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none()) {
+                let more = self.screen.recv_timeout(Duration::from_secs(60));
+                bytes.extend(more.unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.unread)));
+            }
             self.unread += &String::from_utf8_lossy(&bytes);
         }
         self.unread.drain(..self.unread.find(text).unwrap() + text.len()).collect()
@@ -134,7 +136,7 @@ fn a_table_fits_the_terminal_and_commands_change_how_it_shows() {
     let columns: String = (0..30).map(|n| format!(", repeat('x', 99) AS c{n}")).collect();
     let printed = terminal.enter(&format!("SELECT value{columns} FROM range(100000) ORDER BY 1;"));
     assert!(
-        printed.lines().filter(|line| line.starts_with('│')).all(|line| line.trim_end().chars().count() <= 80),
+        printed.lines().filter(|line| line.contains('│')).all(|line| line.trim_end().chars().count() <= 80),
         "{printed}"
     );
     for text in ["bigint", " 19 ", "99980", "100000 rows (40 shown", "31 columns ("] {
