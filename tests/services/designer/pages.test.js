@@ -97,17 +97,22 @@ scenario("the editor runs a script in one session, and completes names", async (
   await designer.sees("Showing the first 1,000 rows");
 
   const editor = page.getByRole("textbox", { name: "SQL" });
-  const complete = async (typed, option) => {
+  // While CodeMirror asks for options again, it shows the old list, disabled, and ignores clicks on it.
+  const list = page.locator(".cm-tooltip-autocomplete:not(.cm-tooltip-autocomplete-disabled)");
+  const complete = async (typed, name) => {
+    const option = list.getByRole("option", { name }).first();
     await editor.pressSequentially(typed);
     await eventually(async () => {
-      await editor.press("Control+Space");
-      return page.getByRole("option", { name: option }).first().isVisible();
+      const isOffered = await option.isVisible();
+      if (!isOffered) await editor.press("Control+Space");
+      return isOffered;
     }, true);
     await designer.picture("completion");
-    await page.getByRole("option", { name: option }).first().click();
+    await option.click();
   };
   await editor.fill("SELECT 2 FROM ");
   await complete("mad", /^made/);
+  assert.equal(await editor.textContent(), "SELECT 2 FROM made");
   await complete(" AS m WHERE 1 = m.fr", /^fresh_column/);
   assert.equal(await editor.textContent(), "SELECT 2 FROM made AS m WHERE 1 = m.fresh_column");
   await editor.press("Control+Enter");
