@@ -27,6 +27,8 @@ pub const BUCKETS: usize = 128;
 const DROPPED: u8 = BUCKETS as u8;
 /// Rows are spread this many at a time, so that a bucket's share is worth a slice.
 const PIECE_ROWS: usize = 1 << 15;
+/// Pieces are [`Places::mapped`] up to this many bytes in use, since a process may have only so many mappings.
+const MAPPED_TOTAL: usize = 2 << 30;
 
 /// A batch as it is spread: its times, its keys and other columns, in that order.
 pub struct Keyed {
@@ -131,7 +133,9 @@ impl Buckets {
             next[usize::from(bucket)] += 1;
             kept.min(next[usize::from(bucket)] - 1)
         };
-        let places = Places { places: buckets.iter().map(place).collect(), kept: kept as usize };
+        // After a spill, the allocator has memory to give again.
+        let mapped = self.spills.is_empty() && self.context.memory_pool().reserved() < MAPPED_TOTAL;
+        let places = Places { places: buckets.iter().map(place).collect(), kept: kept as usize, mapped };
         let parts = |column| batches.iter().map(|batch| &**batch.column(column)).collect();
         let columns = places.scatter((0..batches[0].num_columns()).map(parts))?;
         let rows = compacted(&RecordBatch::try_new(batches[0].schema(), columns)?)?;

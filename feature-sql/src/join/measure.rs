@@ -1,7 +1,7 @@
 //! Each aggregate over Arrow arrays, by way of the window kernel.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -41,7 +41,8 @@ pub fn measure_all(
             .or_default()
             .push(index);
     }
-    let mut all_spans: HashMap<Window, Vec<Span>> = HashMap::new();
+    let windows = Vec::from_iter(BTreeSet::from_iter(measures.iter().map(|measure| measure.window)));
+    let all_spans: HashMap<_, _> = windows.iter().zip(events.spans(labels, &windows)).collect();
     let mut columns = BTreeMap::new();
     for ((input, passes, keeps_nulls), windows) in by_input {
         let input = Input::new(
@@ -51,7 +52,7 @@ pub fn measure_all(
             order,
         )?;
         for (window, indices) in windows {
-            let spans = all_spans.entry(window).or_insert_with(|| events.spans(labels, window));
+            let spans = &all_spans[&window];
             let narrowed = input.subset.as_ref().map(|subset| subset.narrow(spans));
             let windows = Windows {
                 input: &input,

@@ -19,8 +19,8 @@
 //! let (events, order) = Timeline::new(&[0, 0, 0], &[30, 10, 20], 1);
 //! let amounts: Vec<f64> = order.iter().map(|&row| [4.0, 1.0, 2.0][row as usize]).collect();
 //! let (labels, _) = Timeline::new(&[0, 0], &[30, 31], 1);
-//! let spans = events.spans(&labels, Window { duration: Some(20), grid: None, delay: 0 });
-//! assert_eq!(slide(&spans, &amounts, |_, &x| FloatSum(x)), [FloatSum(3.0), FloatSum(6.0)]);
+//! let spans = events.spans(&labels, &[Window { duration: Some(20), grid: None, delay: 0 }]);
+//! assert_eq!(slide(&spans[0], &amounts, |_, &x| FloatSum(x)), [FloatSum(3.0), FloatSum(6.0)]);
 //! ```
 
 mod distinct;

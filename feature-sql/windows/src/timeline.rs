@@ -1,5 +1,6 @@
 //! Rows in the order of key and time.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::window::{Micros, Window};
@@ -87,21 +88,32 @@ impl Timeline {
         ties
     }
 
-    /// For each position of `labels`, the events of its key inside its frame of `window`. Both
-    /// timelines must have the same key count.
-    pub fn spans(&self, labels: &Timeline, window: Window) -> Vec<Span> {
-        let mut spans = Vec::with_capacity(labels.times.len());
+    /// For each of `windows` and each position of `labels`, the events of its key inside its frame.
+    /// Both timelines must have the same key count.
+    ///
+    /// The windows go together because the CPU overlaps their searches, and neighbours that end
+    /// alike share one.
+    pub fn spans(&self, labels: &Timeline, windows: &[Window]) -> Vec<Vec<Span>> {
+        let mut all: Vec<_> =
+            windows.iter().map(|&window| (window, 0, 0, Vec::with_capacity(labels.times.len()))).collect();
         for (events, key_labels) in key_ranges(&self.starts).zip(key_ranges(&labels.starts)) {
             let times = &self.times[..events.end];
-            let (mut start, mut end) = (events.start, events.start);
+            all.iter_mut().for_each(|(_, start, end, _)| (*start, *end) = (events.start, events.start));
             for &t in &labels.times[key_labels] {
-                let frame = window.frame(t);
-                start += count_before(&times[start..], frame.start);
-                end += count_before(&times[end..], frame.end);
-                spans.push(Span { start: start as u32, end: end as u32 });
+                let mut found = None;
+                for (window, start, end, spans) in &mut all {
+                    let frame = window.frame(t);
+                    *start = first_from(times, *start, frame.start);
+                    *end = match found {
+                        Some((limit, position)) if limit == frame.end => position,
+                        _ => first_from(times, *end, frame.end),
+                    };
+                    found = Some((frame.end, *end));
+                    spans.push(Span { start: *start as u32, end: *end as u32 });
+                }
             }
         }
-        spans
+        all.into_iter().map(|(.., spans)| spans).collect()
     }
 }
 
@@ -109,14 +121,22 @@ fn key_ranges(starts: &[u32]) -> impl Iterator<Item = Range<usize>> {
     starts.windows(2).map(|bounds| bounds[0] as usize..bounds[1] as usize)
 }
 
-/// How many of the ascending `times` precede `limit`. Usually few do, so it strides from the front
-/// and then bisects one stride, which has no branch to mispredict.
+/// The first position from `at` on whose time is not before `limit`; `times` ascend from there.
+/// Usually it is near, and is found without a branch to mispredict.
 #[inline]
-fn count_before(times: &[Micros], limit: Micros) -> usize {
-    let (mut passed, mut stride) = (0, 16);
-    while times.get(passed + stride).is_some_and(|&time| time < limit) {
-        passed += stride;
-        stride *= 2;
+fn first_from(times: &[Micros], mut at: usize, limit: Micros) -> usize {
+    let Some(last) = times.len().checked_sub(1) else { return 0 };
+    let precedes = |position: usize| (position <= last) & (times[position.min(last)] < limit);
+    if precedes(at + 31) {
+        let mut stride = 32;
+        while precedes(at + stride) {
+            at += stride;
+            stride *= 2;
+        }
+        return at + times[at..times.len().min(at + stride)].partition_point(|&time| time < limit);
     }
-    passed + times[passed..times.len().min(passed + stride)].partition_point(|&time| time < limit)
+    for step in [16, 8, 4, 2, 1] {
+        at = select_unpredictable(precedes(at + step - 1), at + step, at);
+    }
+    at
 }

@@ -42,21 +42,32 @@ fn slow<T: Copy>(events: &[Event<T>], labels: &[(u32, i64)], window: Window) -> 
     labels.iter().map(inside).collect()
 }
 
+fn timeline(rows: Vec<(u32, i64)>) -> (Timeline, Vec<u32>) {
+    let (keys, times): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    Timeline::new(&keys, &times, KEYS as usize)
+}
+
 /// The non-NULL values in timeline order, each label's span of them, and the labels in that order.
 fn fast<T: Copy>(events: &[Event<T>], labels: &[(u32, i64)], window: Window) -> (Vec<T>, Vec<Span>, Vec<(u32, i64)>) {
-    let timeline = |rows: Vec<(u32, i64)>| {
-        let (keys, times): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-        Timeline::new(&keys, &times, KEYS as usize)
-    };
     let (event_line, order) = timeline(events.iter().map(|event| (event.0, event.1)).collect());
     let (label_line, label_order) = timeline(labels.to_vec());
     let values = order.iter().map(|&row| events[row as usize].2);
-    let spans = Subset::new(values.clone().map(|value| value.is_some())).narrow(&event_line.spans(&label_line, window));
+    let spans =
+        Subset::new(values.clone().map(|value| value.is_some())).narrow(&event_line.spans(&label_line, &[window])[0]);
     (values.flatten().collect(), spans, label_order.iter().map(|&row| labels[row as usize]).collect())
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn windows_together_find_what_each_does_alone(events in labels(), labels in labels(), mut windows in prop::collection::vec(windows(), 1..5)) {
+        let (events, labels) = (timeline(events).0, timeline(labels).0);
+        // This one ends as the one before it does.
+        windows.insert(1, Window { duration: Some(7), ..windows[0] });
+        let alone: Vec<_> = windows.iter().flat_map(|&window| events.spans(&labels, &[window])).collect();
+        prop_assert_eq!(events.spans(&labels, &windows), alone);
+    }
 
     #[test]
     fn floats_match_the_slow_way(events in events(floats()), labels in labels(), window in windows()) {
