@@ -14,6 +14,7 @@ crate::trials! {
     many_tasks_and_engines_share_a_warehouse,
     reading_creates_no_warehouse_and_a_failure_leaves_no_files,
     dropping_the_batches_stops_a_function,
+    a_cancelled_dbscan_gives_its_thread_back,
     errors_have_a_kind_and_a_place,
     the_clock_can_be_set,
     a_wiped_online_store_is_an_error_that_a_refresh_mends,
@@ -83,6 +84,18 @@ async fn dropping_the_batches_stops_a_function() {
         }
     };
     tokio::time::timeout(Duration::from_secs(120), stopped).await.expect("the function runs on");
+}
+
+async fn a_cancelled_dbscan_gives_its_thread_back() {
+    let session = Engine::builder().temporary().threads(1).open().await.unwrap().session("admin").unwrap();
+    // Every point is near every other, so this would take hours.
+    let points = "TABLE(SELECT value % 300 AS x, value DIV 300 AS y FROM range(90000))";
+    let endless = format!("SELECT count(cluster_id) FROM dbscan({points}, columns => array('x', 'y'), eps => 1000)");
+    tokio::time::timeout(Duration::from_secs(3), rows(&session, &endless)).await.unwrap_err();
+    let next =
+        "SELECT count(cluster_id) FROM k_means(TABLE(SELECT * FROM range(9)), columns => array('value'), k => 2)";
+    let counted = tokio::time::timeout(Duration::from_secs(120), rows(&session, next)).await;
+    assert_eq!(counted.expect("dbscan runs on"), [["9"]]);
 }
 
 async fn errors_have_a_kind_and_a_place() {

@@ -6,6 +6,9 @@ use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array};
 use datafusion::arrow::datatypes::{DataType, Field};
 use linfa::DatasetBase;
 use linfa::traits::{Fit, Transformer};
+use linfa_nn::KdTree;
+use linfa_nn::distance::{Distance, L2Dist};
+use ndarray::{ArrayView, Dimension};
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
 use tarn_kmeans::{Space, number_by_centroid};
@@ -13,7 +16,8 @@ use tarn_kmeans::{Space, number_by_centroid};
 use super::labelling::{self, cluster_ids};
 use super::numbers::{matrix, with_selection_parameters};
 use super::operator;
-use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
+use crate::compute::cancelled;
+use crate::{Arguments, Binding, Error, Partition, Result, Signature, TableFunction};
 
 /// The most steps of expectation-maximization.
 const MAX_STEPS: u64 = 1000;
@@ -25,6 +29,29 @@ fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = 
     let mut ordered = vec![T::default(); space.order().len()];
     space.order().iter().zip(values).for_each(|(&row, value)| ordered[row] = value);
     ordered
+}
+
+/// linfa cannot be told to stop. So once a call is cancelled no two points are near, which leaves it
+/// nothing to do.
+#[derive(Clone)]
+struct Euclidean<'a>(&'a Partition);
+
+impl Distance<f64> for Euclidean<'_> {
+    fn distance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
+        self.rdistance(a, b).sqrt()
+    }
+
+    fn rdistance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
+        if self.0.is_cancelled() { f64::INFINITY } else { L2Dist.rdistance(a, b) }
+    }
+
+    fn rdist_to_dist(&self, squared: f64) -> f64 {
+        squared.sqrt()
+    }
+
+    fn dist_to_rdist(&self, distance: f64) -> f64 {
+        distance * distance
+    }
 }
 
 pub struct Dbscan;
@@ -48,19 +75,22 @@ impl TableFunction for Dbscan {
         let eps = eps.ok_or_else(|| arguments.invalid("eps", Error::new("expected a distance above 0")))?;
         let (min_points, standardize) =
             (arguments.count("min_points", i32::MAX.into())?, arguments.flag("standardize")?);
-        labelling::bind(arguments, None, move |numbers, _| {
+        labelling::bind(arguments, None, move |numbers, partition| {
             let columns = numbers.slices();
             let space = Space::new(&columns, standardize)?;
             let rows = space.order().len();
             let found = match rows {
                 _ if rows < min_points.max(2) => vec![None; rows],
                 _ => {
-                    let found = linfa_clustering::Dbscan::params(min_points.max(2))
+                    let found = linfa_clustering::Dbscan::params_with(min_points.max(2), Euclidean(partition), KdTree)
                         .tolerance(eps)
                         .transform(&matrix(space.matrix(), columns.len())?);
                     found.map_err(|error| Error::new(format!("dbscan: {error}")))?.to_vec()
                 }
             };
+            if partition.is_cancelled() {
+                return Err(cancelled());
+            }
             // linfa wants two points for a cluster; with one allowed, each row that it calls noise is one.
             let mut unused = found.iter().flatten().max().map_or(0, |last| last + 1)..;
             let found = by_input(
