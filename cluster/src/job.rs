@@ -51,7 +51,7 @@ impl Job {
 
     /// The columns of its result.
     pub fn schema(&self) -> SchemaRef {
-        by_position(self.last.plan.schema().fields())
+        self.last.schema()
     }
 
     /// Its plan as bytes. `sent` has the rows of each [`Input::Sent`], in the order of [`Step::all_inputs`].
@@ -62,7 +62,7 @@ impl Job {
 
     fn step(&self, step: &Step, sent: &mut impl Iterator<Item = Vec<RecordBatch>>) -> Result<Arc<dyn ExecutionPlan>> {
         let inputs = step.inputs.iter().map(|input| self.input(input, sent)).collect::<Result<_>>()?;
-        let returns = Columns(RecordBatch::new_empty(by_position(step.plan.schema().fields())));
+        let returns = Columns(RecordBatch::new_empty(step.schema()));
         let order = Order { plan: PlanCodec::encode(&step.plan)?, returns, settings: self.settings.clone() };
         Ok(Arc::new(StepExec::new(Arc::new(order), inputs, None)))
     }

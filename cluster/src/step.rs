@@ -85,6 +85,11 @@ impl Step {
         Ok(Self { plan: renumbered(plan.build()?, 0)?, inputs: vec![Input::Files(files)] })
     }
 
+    /// The columns that it returns.
+    pub fn schema(&self) -> SchemaRef {
+        by_position(self.plan.schema().fields())
+    }
+
     /// A step that passes on the rows of `input`.
     pub fn reading(input: Input, fields: &Fields) -> Result<Self> {
         Ok(Self { plan: slot(0, fields)?, inputs: vec![input] })

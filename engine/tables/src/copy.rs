@@ -18,7 +18,7 @@ use tarn_udtf::{Error, Result, column_index, distinct_names};
 
 use crate::Location;
 use crate::files::NULL_PARTITION;
-use crate::store::{create_folder, sync_folder};
+use crate::store::{create_folder, folder_of, sync_folder};
 
 /// Runs a planned `COPY`, whose path means `target`, and returns the number of rows.
 ///
@@ -74,7 +74,7 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
     });
     copy.input = Arc::new(LogicalPlanBuilder::from(copy.input).project(columns)?.build()?);
 
-    let folder = target.parent().unwrap_or(target);
+    let folder = folder_of(target);
     let cannot_write =
         |error: std::io::Error| Error::from(error).within(format_args!("cannot write {}", target.display()));
     let staging = Staging(folder.join(format!(".tarn-copy-{}", uuid::Uuid::new_v4().simple())));

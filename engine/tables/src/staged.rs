@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use datafusion::object_store::{PutMode, PutPayload};
 use tarn_udtf::compute::locked;
 
-use crate::store::{create_folder, sync_folder};
+use crate::store::{create_folder, folder_of, sync_folder};
 
 /// It goes when it is dropped, unless it has been published.
 #[derive(Debug)]
@@ -18,10 +18,6 @@ pub struct Staged {
     file: File,
     /// Writers take turns, since they share the file's position.
     turn: Mutex<()>,
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
 }
 
 impl Staged {

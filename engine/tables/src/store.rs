@@ -50,6 +50,11 @@ pub fn locate(path: &str, directory: &LocalPath) -> tarn_udtf::Result<PathBuf> {
     })
 }
 
+/// The folder that holds `path`.
+pub fn folder_of(path: &LocalPath) -> &LocalPath {
+    path.parent().unwrap_or(path)
+}
+
 /// Makes the entries of `folder` durable. Only Unix has a way to.
 pub fn sync_folder(folder: &LocalPath) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
@@ -73,28 +78,28 @@ impl std::fmt::Display for SyncedStore {
     }
 }
 
-/// Runs `work` on the file at `path` and its folder, off the async threads.
+/// Runs `work` on the file at `path`, off the async threads.
 async fn on_disk<T: Send + 'static>(
     path: PathBuf,
-    work: impl FnOnce(&LocalPath, &LocalPath) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&LocalPath) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let name = path.display().to_string();
-    let done = tokio::task::spawn_blocking(move || work(&path, path.parent().unwrap_or(&path))).await;
+    let done = tokio::task::spawn_blocking(move || work(&path)).await;
     done.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => Error::AlreadyExists { path: name, source: error.into() },
         _ => Error::Generic { store: "disk", source: format!("{name}: {error}").into() },
     })
 }
 
-fn sync_file(path: &LocalPath, folder: &LocalPath) -> io::Result<()> {
+fn sync_file(path: &LocalPath) -> io::Result<()> {
     File::options().write(true).open(path)?.sync_all()?;
-    sync_folder(folder)
+    sync_folder(folder_of(path))
 }
 
 #[async_trait]
 impl ObjectStore for SyncedStore {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let write = move |path: &LocalPath, _: &LocalPath| {
+        let write = move |path: &LocalPath| {
             let file = Staged::create(path)?;
             file.write(0, &payload)?;
             file.publish(options.mode)
@@ -104,7 +109,7 @@ impl ObjectStore for SyncedStore {
     }
 
     async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        let file = on_disk(self.0.path_to_filesystem(location)?, |path, _| Staged::create(path)).await?;
+        let file = on_disk(self.0.path_to_filesystem(location)?, Staged::create).await?;
         Ok(Box::new(Upload { file: Arc::new(file), length: 0 }))
     }
 
@@ -150,12 +155,12 @@ impl MultipartUpload for Upload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (file, offset) = (Arc::clone(&self.file), self.length);
         self.length += data.content_length() as u64;
-        Box::pin(on_disk(file.target.clone(), move |_, _| file.write(offset, &data).and_then(|()| file.sync())))
+        Box::pin(on_disk(file.target.clone(), move |_| file.write(offset, &data).and_then(|()| file.sync())))
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
         let file = Arc::clone(&self.file);
-        on_disk(file.target.clone(), move |_, _| file.publish(PutMode::Overwrite)).await?;
+        on_disk(file.target.clone(), move |_| file.publish(PutMode::Overwrite)).await?;
         Ok(PutResult { e_tag: None, version: None })
     }
 
