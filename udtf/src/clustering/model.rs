@@ -10,7 +10,7 @@ use tarn_kmeans::Space;
 
 use super::KMeansCentroids;
 use super::k_means::Search;
-use super::numbers::{Nulls, Selection};
+use super::numbers::{Nulls, Selection, only_numbers};
 use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
 
 /// Centroids, and how rows are compared with them. Its JSON is part of the warehouse format.
@@ -66,6 +66,7 @@ impl KMeansModel {
 
     /// The nearest centroid of each row, as an `INT`. The columns are those that it was fitted to.
     pub fn predict(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        only_numbers(rows.schema_ref().fields().iter().map(AsRef::as_ref))?;
         let columns = rows.columns().iter().map(|column| cast(column, &DataType::Float64));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let mut columns: Vec<_> = columns.iter().map(|column| column.as_primitive::<Float64Type>().iter()).collect();

@@ -3,7 +3,7 @@
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type};
 use rayon::prelude::*;
 
 use crate::convert::decoded;
@@ -69,15 +69,7 @@ impl Selection {
             return Err(invalid(Error::new("it names no column")));
         }
         let fields = || columns.iter().map(|&column| table.schema().field(column));
-        if let Some(field) =
-            fields().find(|field| !decoded(field.data_type()).is_numeric() && !field.data_type().is_null())
-        {
-            return Err(invalid(Error::new(format!(
-                "column `{}` is {}, not a number",
-                field.name(),
-                type_name(field.data_type())
-            ))));
-        }
+        only_numbers(fields()).map_err(invalid)?;
         let nulls = match arguments.text("nulls")?.to_lowercase().as_str() {
             "zero" => Nulls::Zero,
             "mean" => Nulls::Mean,
@@ -164,5 +156,15 @@ impl Selection {
             _ => Err(Error::new(format!("column `{name}` holds a NULL"))
                 .with_help(["nulls => 'zero', 'mean' or 'skip' would accept it"])),
         }
+    }
+}
+
+/// Refuses a column that cannot be a coordinate.
+pub fn only_numbers<'a>(mut fields: impl Iterator<Item = &'a Field>) -> Result<()> {
+    match fields.find(|field| !decoded(field.data_type()).is_numeric() && !field.data_type().is_null()) {
+        Some(field) => {
+            Err(Error::new(format!("column `{}` is {}, not a number", field.name(), type_name(field.data_type()))))
+        }
+        None => Ok(()),
     }
 }
