@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array,
 };
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options, nullif};
@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use crate::semantics::shortest_digits;
 use crate::{Error, Result, same_name, type_name};
 
 /// Whether values of the type are text.
@@ -127,10 +128,10 @@ fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanA
     let floats =
         |array: &ArrayRef| Ok::<_, Error>(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
     let converted = match from {
-        // Through the shortest text that reads back as the float, so that 1.1 does not arrive as
-        // 1.100000000000000089.
-        _ if from.is_floating() && !to.is_floating() && !to.is_integer() => {
-            let text: StringArray = floats(array)?.iter().map(|x| x.map(|x| x.to_string())).collect();
+        // So that 1.1 does not arrive as 1.100000000000000089.
+        _ if to.is_decimal()
+            && let Some(text) = shortest_digits(array) =>
+        {
             cast(&text, to)?
         }
         _ => cast(array, to)?,

@@ -36,6 +36,7 @@ mod plugin;
 mod python;
 pub mod rows;
 mod semantics;
+mod subqueries;
 pub mod syntax;
 pub mod wire;
 
@@ -47,4 +48,4 @@ pub use name::{Name, column_index, did_you_mean, distinct_names, same_name};
 pub use outcome::{Outcome, text_column};
 pub use plugin::{ContextNames, install};
 pub use python::{MlflowModel, PythonFunction};
-pub use semantics::{data_type, row_wise, type_name};
+pub use semantics::{changing_call, data_type, row_wise, type_name};

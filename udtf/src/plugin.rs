@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result as DfResult, TableReference};
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionContext;
@@ -18,8 +16,10 @@ use datafusion::prelude::SessionContext;
 use crate::function::{Call, CallPlanner, Functions};
 use crate::planner::{Names, plan_statement};
 use crate::semantics::{
-    Division, FieldCase, KeepHours, Microseconds, bounded, corrected, date_functions, time_functions,
+    AroundNamesakes, Coercion, DecimalLiterals, Division, FieldCase, KeepHours, PushDownFilters, ScaledIntervals,
+    bounded, corrected, date_functions, interval_functions, time_functions,
 };
+use crate::subqueries::{ApplyPlanner, Unnester};
 use crate::syntax::parse;
 use crate::{Error, Name, Result};
 
@@ -29,13 +29,19 @@ type Planners = Vec<Arc<dyn ExtensionPlanner + Send + Sync>>;
 ///
 /// A session has one query planner, which this sets; `planners` are for your own extension nodes.
 pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> SessionStateBuilder {
-    builder
-        .expr_planners()
-        .get_or_insert_default()
-        .splice(0..0, [Arc::new(Division) as _, Arc::new(FieldCase) as _, Arc::new(KeepHours) as _]);
+    builder.expr_planners().get_or_insert_default().splice(
+        0..0,
+        [
+            Arc::new(Division) as _,
+            Arc::new(FieldCase) as _,
+            Arc::new(DecimalLiterals) as _,
+            Arc::new(ScaledIntervals) as _,
+            Arc::new(KeepHours) as _,
+        ],
+    );
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.retain(|function| !["now", "coalesce", "nvl", "date_bin"].contains(&function.name()));
-    functions.extend(time_functions().into_iter().chain(date_functions()));
+    functions.extend(time_functions().into_iter().chain(date_functions()).chain(interval_functions()));
     for function in functions {
         *function = bounded(function).unwrap_or_else(|| Arc::clone(function));
     }
@@ -44,18 +50,24 @@ pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> Sess
     }
     for rule in &mut builder.analyzer().get_or_insert_default().rules {
         if rule.name() == "type_coercion" {
-            *rule = Arc::new(Microseconds);
+            *rule = Arc::new(Coercion);
         }
     }
     for rule in &mut builder.optimizer().get_or_insert_default().rules {
         if rule.name() == "push_down_filter" {
-            *rule = Arc::new(KeepFiltersAbove(Arc::clone(rule)));
+            *rule = Arc::new(PushDownFilters(Arc::clone(rule)));
+        }
+    }
+    for rule in &mut builder.physical_optimizers().get_or_insert_default().rules {
+        if rule.name().starts_with("FilterPushdown") {
+            *rule = Arc::new(AroundNamesakes(Arc::clone(rule)));
         }
     }
     // These read a struct's fields early, but lose track of renamed columns, as every view has them.
     let leaf_rules = ["extract_leaf_expressions", "push_down_leaf_projections"];
     builder.optimizer().get_or_insert_default().rules.retain(|rule| !leaf_rules.contains(&rule.name()));
-    planners.push(Arc::new(CallPlanner));
+    builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(Unnester));
+    planners.extend([Arc::new(CallPlanner) as _, Arc::new(ApplyPlanner) as _]);
     builder.with_query_planner(Arc::new(WithExtensions(planners)))
 }
 
@@ -123,34 +135,5 @@ impl QueryPlanner for WithExtensions {
         session: &dyn Session,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         DefaultPhysicalPlanner::with_extension_planners(self.0.clone()).create_physical_plan(plan, session).await
-    }
-}
-
-/// DataFusion's filter push-down, stopped at extension nodes for predicates without a column. No
-/// node can object to those, so `WHERE random() < 0.5` would change what a function sees.
-#[derive(Debug)]
-struct KeepFiltersAbove(Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for KeepFiltersAbove {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>> {
-        let (mut below, mut columnless) = (&plan, false);
-        while let LogicalPlan::Filter(filter) = below {
-            let terms = datafusion::logical_expr::utils::split_conjunction(&filter.predicate);
-            columnless |= terms.iter().any(|term| !term.any_column_refs());
-            below = &filter.input;
-        }
-        if columnless && matches!(below, LogicalPlan::Extension(_)) {
-            Ok(Transformed::no(plan))
-        } else {
-            self.0.rewrite(plan, config)
-        }
     }
 }

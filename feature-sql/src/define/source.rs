@@ -1,14 +1,14 @@
 //! A source's rows, and a feature's expressions over them.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use tarn_udtf::convert::decoded;
 use tarn_udtf::planner::{analyzed, folded, plan_expr};
 use tarn_udtf::syntax::parse_expr;
-use tarn_udtf::{Error, Name, Result, distinct_names, row_wise, type_name};
+use tarn_udtf::{Error, Name, Result, changing_call, distinct_names, row_wise, type_name};
 
 use tarn_windows::{Frame, Micros};
 
@@ -172,13 +172,11 @@ pub fn settled_type(state: &SessionState, rows: &LogicalPlan, expr: &Expr) -> Re
 
 /// Refuses a function whose value depends on when it is called.
 pub fn immutable(expr: &Expr) -> Result<()> {
-    expr.apply(|expr| match expr {
-        Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
+    match changing_call(expr) {
+        Some(Expr::ScalarFunction(call)) => {
             Err(Error::new(format!("{}() is not immutable, so a feature cannot use it", call.name()))
-                .with_help(["a feature's value at a given time must be the same whenever it is computed"])
-                .into())
+                .with_help(["a feature's value at a given time must be the same whenever it is computed"]))
         }
-        _ => Ok(TreeNodeRecursion::Continue),
-    })?;
-    Ok(())
+        _ => Ok(()),
+    }
 }

@@ -1,17 +1,21 @@
 //! Puts the names of columns and aliases in lower case, and remembers how aliases were spelled.
+//! The same walk applies [`repair`] and [`own::mark`].
 
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, Interval, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
-    OneOrManyWithParens, PipeOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias,
-    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    ExcludeSelectItem, Expr, Ident, Interval, JoinConstraint, ObjectName, ObjectNamePart, OneOrManyWithParens,
+    PipeOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias, TableFactor, TableWithJoins,
+    Value, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 
+use super::by_name::{constraint, is_by_name, joins_by_name};
+use super::{own, repair};
 use crate::semantics::lower_time_zone;
+use crate::syntax::{select_all, table_alias};
+use crate::{Error, Result};
 
 /// The spellings that a statement gives its column aliases, by folded name.
 #[derive(Debug, Default)]
@@ -19,21 +23,22 @@ pub struct Aliases {
     pub spellings: HashMap<String, String>,
     /// Those of the form `name AS Name`, which DataFusion drops as redundant.
     pub respelled: HashSet<String>,
+    named_tables: usize,
 }
 
-pub fn statement(statement: &mut Statement) -> Aliases {
+pub fn statement(statement: &mut Statement) -> Result<Aliases> {
     let mut aliases = Aliases::default();
     match statement {
-        Statement::Statement(statement) => aliases.visit(statement),
+        Statement::Statement(statement) => aliases.visit(statement)?,
         Statement::Explain(explain) => return self::statement(&mut explain.statement),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => aliases.visit(query),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => aliases.visit(query)?,
         _ => {}
     }
-    aliases
+    Ok(aliases)
 }
 
-pub fn expr(expr: &mut Expr) {
-    Aliases::default().visit(expr);
+pub fn expr(expr: &mut Expr) -> Result<()> {
+    Aliases::default().visit(expr)
 }
 
 fn fold(ident: &mut Ident) {
@@ -49,8 +54,8 @@ fn fold_name(name: &mut ObjectName) {
 }
 
 impl Aliases {
-    fn visit(&mut self, node: &mut impl VisitMut) {
-        let ControlFlow::Continue(()) = node.visit(self);
+    fn visit(&mut self, node: &mut impl VisitMut) -> Result<()> {
+        node.visit(self).break_value().map_or(Ok(()), Err)
     }
 
     /// The outermost alias is met first, and its spelling stands.
@@ -86,25 +91,46 @@ impl Aliases {
             _ => {}
         }
     }
-}
 
-/// DataFusion refuses two columns of one name, and calls every subquery the same. So in `SELECT 0, 0`
-/// the second gets a name of its own.
-fn name_repeats(items: &mut [SelectItem]) {
-    let mut seen = HashSet::new();
-    for (item, place) in items.iter_mut().zip(1..) {
-        let name = match item {
-            SelectItem::UnnamedExpr(Expr::Subquery(_)) => "subquery".into(),
-            SelectItem::UnnamedExpr(expr) => expr.to_string().replace(['(', ')'], "").to_lowercase(),
-            _ => continue,
-        };
-        if let (false, SelectItem::UnnamedExpr(expr)) = (seen.insert(name.clone()), &*item) {
-            *item = SelectItem::ExprWithAlias {
-                expr: expr.clone(),
-                alias: Ident::with_quote('"', format!("{name}_{place}")),
-            };
+    /// A join by name is written out with each column's table, so every table needs a name.
+    fn name_tables(&mut self, from: &mut TableWithJoins) {
+        use TableFactor::{Derived, Function, NestedJoin, UNNEST};
+        for table in std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation)) {
+            match table {
+                NestedJoin { table_with_joins, alias: None } => self.name_tables(table_with_joins),
+                Derived { alias: alias @ None, .. }
+                | UNNEST { alias: alias @ None, .. }
+                | Function { alias: alias @ None, .. } => {
+                    self.named_tables += 1;
+                    *alias = Some(table_alias(Ident::with_quote('"', format!("#table{}", self.named_tables))));
+                }
+                _ => {}
+            }
         }
     }
+}
+
+fn fold_keys(from: &mut TableWithJoins) {
+    for join in &mut from.joins {
+        if let Some(JoinConstraint::Using(columns)) = constraint(&mut join.join_operator) {
+            columns.iter_mut().for_each(fold_name);
+        }
+    }
+}
+
+/// Makes `(a JOIN b USING (k)) AS t` a subquery, in which the join is written out.
+fn as_subquery(factor: &mut TableFactor) -> Result<()> {
+    if let TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } = factor
+        && joins_by_name(table_with_joins)
+    {
+        let (alias, subquery) = (alias.take(), select_all(factor.clone())?);
+        *factor = TableFactor::Derived { lateral: false, subquery, alias, sample: None };
+    }
+    Ok(())
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 fn wildcard(options: &mut WildcardAdditionalOptions) {
@@ -119,46 +145,49 @@ fn wildcard(options: &mut WildcardAdditionalOptions) {
     options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items).for_each(|item| fold(&mut item.column_name));
 }
 
-fn joins(from: &mut TableWithJoins) {
-    use JoinOperator::{
-        Anti, FullOuter, Inner, Join, Left, LeftAnti, LeftOuter, LeftSemi, Right, RightAnti, RightOuter, RightSemi,
-        Semi,
-    };
-    for join in &mut from.joins {
-        if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) | Semi(on)
-        | LeftSemi(on) | RightSemi(on) | Anti(on) | LeftAnti(on) | RightAnti(on) = &mut join.join_operator
-            && let JoinConstraint::Using(columns) = on
-        {
-            columns.iter_mut().for_each(fold_name);
-        }
-    }
-}
-
 impl VisitorMut for Aliases {
-    type Break = Infallible;
+    type Break = Error;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         query.with.iter_mut().flat_map(|with| &mut with.cte_tables).for_each(|cte| self.table_alias(&mut cte.alias));
         for operator in &mut query.pipe_operators {
-            if let PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } = operator {
-                exprs.iter_mut().for_each(|item| self.select_item(item));
+            match operator {
+                PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => {
+                    exprs.iter_mut().for_each(|item| self.select_item(item));
+                }
+                PipeOperator::Join(join) if is_by_name(&mut join.join_operator.clone()) => {
+                    return ControlFlow::Break(Error::new("a join after |> takes ON, not USING or NATURAL"));
+                }
+                _ => {}
             }
+        }
+        repair::fetch_as_limit(query);
+        repair::inline_windows_of_order(query);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        repair::order_by_position(query);
+        flow(own::mark(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        repair::inline_windows(select);
+        repair::name_repeats(&mut select.projection);
+        select.projection.iter_mut().for_each(|item| self.select_item(item));
+        select.from.iter_mut().for_each(fold_keys);
+        if select.from.iter_mut().any(joins_by_name) {
+            select.from.iter_mut().for_each(|from| self.name_tables(from));
         }
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        name_repeats(&mut select.projection);
-        select.projection.iter_mut().for_each(|item| self.select_item(item));
-        select.from.iter_mut().for_each(joins);
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
+        flow(as_subquery(factor))?;
         match factor {
             Table { name, .. } if super::relation::path(name).is_none() => fold_name(name),
-            NestedJoin { table_with_joins, .. } => joins(table_with_joins),
+            NestedJoin { table_with_joins, .. } => fold_keys(table_with_joins),
             _ => {}
         }
         if let Table { alias, .. }
@@ -172,7 +201,7 @@ impl VisitorMut for Aliases {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
             Expr::Identifier(ident) => fold(ident),
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(fold),
@@ -190,6 +219,7 @@ impl VisitorMut for Aliases {
                     length.value = Value::SingleQuotedString(digits.clone());
                 }
             }
+            Expr::Cast { .. } => repair::keep_digits(expr),
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
             _ => {}
         }

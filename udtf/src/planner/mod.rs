@@ -8,9 +8,12 @@
 //! get their spelling back at the end (`spelling`).
 
 mod bindings;
+mod by_name;
 mod context;
 mod fold;
+mod own;
 mod relation;
+mod repair;
 mod spelling;
 
 use std::sync::Arc;
@@ -35,7 +38,7 @@ use self::relation::{Relations, Request};
 pub use self::spelling::{folded, renamed};
 use crate::compute::on_thread;
 use crate::function::Call;
-use crate::semantics::{checked, declared_casts};
+use crate::semantics::{declared_casts, settled};
 use crate::{Error, Name, Position, Result};
 
 /// Which version of a table to read.
@@ -84,7 +87,7 @@ pub fn plan_statement<'a>(
     let (requests, mut inbox) = mpsc::unbounded_channel();
     let state = Arc::clone(state);
     let plan = move || {
-        let aliases = Arc::new(fold::statement(&mut statement));
+        let aliases = Arc::new(fold::statement(&mut statement)?);
         let relations = Arc::new(Relations::new(Arc::clone(&state), Arc::clone(&aliases), requests));
         let plan = Context::new(&state, Some(relations)).planner().statement_to_plan(statement)?;
         spelling::finish(plan, &aliases, &state)
@@ -108,7 +111,7 @@ pub fn plan_statement<'a>(
 
 /// Plans an expression over the columns of a [`folded`] plan. It may not hold a subquery.
 pub fn plan_expr(state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
-    fold::expr(&mut expr);
+    fold::expr(&mut expr)?;
     Ok(Context::new(state, None).planner().sql_to_expr(expr, schema, &mut PlannerContext::new())?)
 }
 
@@ -129,7 +132,7 @@ fn constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let (simplifier, schema) = (ExprSimplifier::new(context.build()), DFSchema::empty());
     let expr =
-        simplifier.coerce(declared_casts(expr, &schema)?, &schema)?.transform_up(|expr| checked(expr, &schema))?.data;
+        simplifier.coerce(declared_casts(expr, &schema)?, &schema)?.transform_up(|expr| settled(expr, &schema))?.data;
     match simplifier.simplify(expr)? {
         Expr::Literal(value, _) => Ok(value),
         other => {

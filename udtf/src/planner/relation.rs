@@ -9,17 +9,19 @@ use datafusion::common::{DFSchema, Result as DfResult, ScalarValue, TableReferen
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, Spanned, TableFactor};
 use tokio::sync::{mpsc, oneshot};
 
 use super::AsOf;
 use super::fold::Aliases;
+use super::own::OwnPlans;
 use super::spelling::{folded, spellings};
 use crate::compute::cancelled;
 use crate::convert::exactly;
 use crate::function::{Argument, Call, TableArgument, Value};
-use crate::syntax::table_argument;
+use crate::semantics::changing_call;
+use crate::syntax::{derived, table_argument};
 use crate::{Error, Name, Position, Result};
 
 pub enum Request {
@@ -39,6 +41,7 @@ pub struct Relations {
     /// Set while DataFusion is asked whether a name is a CTE. It would look the name up as a table
     /// too, and that must not count as a use of the table.
     probing: AtomicBool,
+    own: OwnPlans,
 }
 
 /// The path in `FROM 'path'`.
@@ -51,7 +54,7 @@ pub fn path(name: &ObjectName) -> Option<&str> {
 
 impl Relations {
     pub fn new(state: Arc<SessionState>, aliases: Arc<Aliases>, requests: Requests) -> Self {
-        Self { state, aliases, requests, probing: AtomicBool::new(false) }
+        Self { state, aliases, requests, probing: AtomicBool::new(false), own: OwnPlans::default() }
     }
 
     /// A table that a statement names outside `FROM`, as the target of an `INSERT`.
@@ -76,6 +79,9 @@ impl Relations {
         relation: &TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Option<RelationPlanning>> {
+        if let Some(plan) = self.own.plan(relation, context)? {
+            return Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None)))));
+        }
         let unsupported = |what: &str| Err(Error::new(format!("{what} is not supported")));
         let (written, arguments, alias) = match relation {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
@@ -92,6 +98,7 @@ impl Relations {
         };
         let name = Name::try_from(written)?;
         let version = if let TableFactor::Table { version, .. } = relation { version.as_ref() } else { None };
+        let mut changing = None;
         let request = match (arguments, path(written)) {
             (None, None) if let Some(version) = version => Request::TableAt(name.clone(), self.as_of(version)?),
             _ if version.is_some() => {
@@ -99,8 +106,8 @@ impl Relations {
             }
             (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => return Ok(None),
             (Some(arguments), _) => {
-                let arguments =
-                    arguments.iter().map(|argument| self.argument(argument, context)).collect::<Result<_>>()?;
+                let arguments = arguments.iter().map(|argument| self.argument(argument, &mut changing, context));
+                let arguments = arguments.collect::<Result<_>>()?;
                 Request::Call(Call { name: name.clone(), arguments })
             }
             (None, Some(path)) => Request::File(path.into()),
@@ -118,7 +125,12 @@ impl Relations {
             Request::Table(_) | Request::TableAt(..) => context.object_name_to_table_reference(written.clone())?,
             _ => TableReference::bare(name.base()),
         };
-        let plan = match folded(self.ask(request)?)? {
+        let mut plan = self.ask(request)?;
+        // The optimizer drops this again. Until then it shows that the rows depend on when they are read.
+        if let Some(call) = changing {
+            plan = LogicalPlanBuilder::from(plan).filter(lit(true).or(call.is_null()))?.build()?;
+        }
+        let plan = match folded(plan)? {
             plan if alias.is_some() => plan,
             LogicalPlan::TableScan(scan) if scan.projection.is_none() && scan.filters.is_empty() => {
                 LogicalPlanBuilder::scan(qualifier, scan.source, None)?.build()?
@@ -142,7 +154,13 @@ impl Relations {
         }
     }
 
-    fn argument(&self, argument: &FunctionArg, context: &mut dyn RelationPlannerContext) -> Result<Argument> {
+    /// Leaves in `changing` a call that the argument makes, such as `now()`, whose value is not always the same.
+    fn argument(
+        &self,
+        argument: &FunctionArg,
+        changing: &mut Option<Expr>,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<Argument> {
         let (name, expr) = match argument {
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => (Some(name), expr),
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => (None, expr),
@@ -158,7 +176,10 @@ impl Relations {
             (_, ast::Expr::Subquery(_)) => Err(Error::new("a query is passed as TABLE(query)")),
             _ => {
                 let expr = context.sql_to_expr(expr.clone(), &DFSchema::empty()).map_err(Error::from);
-                expr.and_then(|expr| super::constant(&self.state, expr)).map(Value::Scalar)
+                expr.and_then(|expr| {
+                    *changing = changing.take().or_else(|| changing_call(&expr));
+                    super::constant(&self.state, expr).map(Value::Scalar)
+                })
             }
         };
         Ok(Argument {
@@ -174,12 +195,7 @@ impl Relations {
         clauses: &ast::WindowSpec,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<TableArgument> {
-        let rows = context.plan(TableFactor::Derived {
-            lateral: false,
-            subquery: Box::new(query.clone()),
-            alias: None,
-            sample: None,
-        })?;
+        let rows = context.plan(derived(query.clone(), None))?;
         if !rows.all_out_ref_exprs().is_empty() {
             return Err(Error::new("a table argument cannot refer to columns of the query around it"));
         }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, ExprSchemable, GroupsAccumulator, ReversedUDAF,
+    Signature, WindowFunctionDefinition, cast,
 };
 
 use super::overflow::overflow;
@@ -21,6 +23,25 @@ pub fn corrected(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
     let is_stock = function.inner().downcast_ref::<Corrected>().is_none();
     (is_stock && sliding::accumulator(function.name()).is_some())
         .then(|| Arc::new(Corrected(Arc::clone(function)).into()))
+}
+
+/// Gives a type to a NULL that one of these aggregates takes. Their signatures let it through, and
+/// their accumulators fail on it.
+pub fn of_typed_nulls(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (function, values) = match &mut expr {
+        Expr::AggregateFunction(call) => (&call.func, &mut call.params.args),
+        Expr::WindowFunction(call) if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun => {
+            (&Arc::clone(function), &mut call.params.args)
+        }
+        _ => return Ok(Transformed::no(expr)),
+    };
+    let is_own = function.inner().downcast_ref::<Corrected>().is_some();
+    let Some(value) = values.first_mut().filter(|value| is_own && matches!(value.get_type(schema), Ok(DataType::Null)))
+    else {
+        return Ok(Transformed::no(expr));
+    };
+    *value = cast(value.clone(), function.inner().return_type(&[DataType::Null])?);
+    Ok(Transformed::yes(expr))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -71,7 +92,10 @@ impl AggregateUDFImpl for Corrected {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
+        match types {
+            [DataType::Null] if self.name() == "sum" => Ok(DataType::Int64),
+            _ => self.0.return_type(types),
+        }
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::core::coalesce;
 use datafusion::functions::datetime::date_bin;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, cast,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, cast,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
@@ -37,6 +39,18 @@ impl ExprPlanner for KeepHours {
         *date = cast(date.clone(), DataType::Timestamp(TimeUnit::Microsecond, None));
         Ok(PlannerResult::Original(expr))
     }
+}
+
+/// Subtracts dates as numbers of days. In a filter, DataFusion takes their difference for a duration, and fails.
+pub fn days_between(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_date = |side: &Expr| matches!(side.get_type(schema), Ok(DataType::Date32));
+    let days = |date: Expr| cast(cast(date, DataType::Int32), DataType::Int64);
+    Ok(match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) if is_date(&left) && is_date(&right) => {
+            Transformed::yes(days(*left) - days(*right))
+        }
+        other => Transformed::no(other),
+    })
 }
 
 /// The functions that replace DataFusion's.

@@ -1,8 +1,14 @@
 //! Where an expression means something else in Tarn than in stock DataFusion.
 
 mod aggregates;
+mod analyzer;
 mod dates;
+mod decimals;
 mod division;
+mod filters;
+mod intervals;
+mod lists;
+mod namesakes;
 mod nested;
 mod overflow;
 mod recursion;
@@ -10,17 +16,23 @@ mod sizes;
 mod sliding;
 mod time;
 mod types;
+mod zeros;
 
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Volatility};
 
 pub use self::aggregates::corrected;
+pub use self::analyzer::{Coercion, settled};
 pub use self::dates::{KeepHours, date_functions};
+pub use self::decimals::{DecimalLiterals, Narrow, shortest_digits};
 pub use self::division::{Divide, Division};
+pub use self::filters::PushDownFilters;
+pub use self::intervals::{ScaledIntervals, interval_functions};
+pub use self::namesakes::AroundNamesakes;
 pub use self::nested::FieldCase;
-pub use self::overflow::{Checked, checked};
+pub use self::overflow::Checked;
 pub use self::sizes::bounded;
-pub use self::time::{Microseconds, declared_casts, lower_time_zone, time_functions};
+pub use self::time::{declared_casts, lower_time_zone, time_functions};
 pub use self::types::{Types, data_type, type_name};
 use crate::{Error, Result};
 
@@ -32,4 +44,16 @@ pub fn row_wise(expr: &Expr, place: &str) -> Result<()> {
         return Err(Error::new(format!("{place} cannot hold an aggregate, a window function or unnest")));
     }
     Ok(())
+}
+
+/// A call in `expr` whose value depends on when it is made, such as `now()`.
+pub fn changing_call(expr: &Expr) -> Option<Expr> {
+    let mut found = None;
+    let _ = expr.exists(|part| {
+        let changes =
+            matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
+        found = changes.then(|| part.clone());
+        Ok(changes)
+    });
+    found
 }

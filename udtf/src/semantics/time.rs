@@ -5,18 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TryCast, Union, Volatility, cast, lit, try_cast,
+    Cast, ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TryCast, Volatility, cast, lit, try_cast,
 };
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast;
 
 use super::types::DECLARED;
@@ -24,71 +19,13 @@ use crate::Error;
 
 const UTC: &str = "UTC";
 
-/// DataFusion's type coercion, with two of its choices corrected, and then checked arithmetic.
-///
-/// It takes nanoseconds wherever a timestamp meets a date or text, which ends time in 2262. And it
-/// reads a value without a zone as a wall clock in the zone of the value that it meets.
-#[derive(Debug)]
-pub struct Microseconds;
-
-impl AnalyzerRule for Microseconds {
-    fn name(&self) -> &str {
-        "type_coercion"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let coerce = |plan| TypeCoercion::new().analyze(plan, config);
-        let plan = plan.transform_up_with_subqueries(super::recursion::lossless)?.data;
-        let narrowed = rewrite(coerce(plan)?, narrow)?;
-        // Coercing again brings nanoseconds back only where a value or a function has them.
-        let plan = if narrowed.transformed {
-            coerce(narrowed.data.transform_up_with_subqueries(retyped)?.data)?
-        } else {
-            narrowed.data
-        };
-        let settle = |expr, schema: &DFSchema| {
-            through_utc(expr, schema)?
-                .transform_data(|expr| from_seconds(expr, schema))?
-                .transform_data(|expr| super::checked(expr, schema))
-        };
-        Ok(rewrite(plan, settle)?.data)
-    }
-}
-
 /// Gives the casts written in a lone expression Tarn's meaning.
 pub fn declared_casts(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr.transform_up(|expr| from_seconds(expr, schema))?.data)
 }
 
-fn rewrite(
-    plan: LogicalPlan,
-    rule: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    plan.transform_up_with_subqueries(|plan| {
-        // The types of VALUES are settled before any rule runs.
-        let keeps_types = matches!(plan, LogicalPlan::Values(_));
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-        plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
-            if keeps_types && rewritten.transformed && rewritten.data.get_type(&schema)? != expr.get_type(&schema)? {
-                return Ok(Transformed::no(expr));
-            }
-            Ok(rewritten.update_data(|expr| name.restore(expr)))
-        })
-    })
-}
-
-/// Gives a node the types that its expressions and inputs now have.
-fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    Ok(Transformed::yes(match plan {
-        // A union would keep the types that it was given before.
-        LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
-        other => other.recompute_schema()?,
-    }))
-}
-
-fn narrow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Coercion takes nanoseconds wherever a timestamp meets a date or text, which ends time in 2262.
+pub fn in_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(match expr {
         Expr::Cast(Cast { expr, ref field })
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type()
@@ -101,7 +38,8 @@ fn narrow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     })
 }
 
-fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Coercion reads a value without a zone as a wall clock in the zone of the value that it meets.
+pub fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(match expr {
         Expr::Cast(Cast { expr, ref field })
             if let DataType::Timestamp(unit, Some(zone)) = field.data_type()
@@ -116,7 +54,7 @@ fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 }
 
 /// A number that is cast to a `TIMESTAMP` counts seconds.
-fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (Expr::Cast(Cast { expr: number, field }) | Expr::TryCast(TryCast { expr: number, field })) = &expr else {
         return Ok(Transformed::no(expr));
     };
@@ -179,7 +117,7 @@ impl ScalarUDFImpl for Now {
 }
 
 /// Turns `x AT TIME ZONE z` into a call. DataFusion would plan it as a cast, which could not be
-/// told from those that [`Microseconds`] corrects.
+/// told from those that [`through_utc`] corrects.
 pub fn lower_time_zone(expr: &mut ast::Expr) {
     if let ast::Expr::AtTimeZone { timestamp, time_zone } = expr {
         *expr = crate::syntax::call("at_time_zone", [(**timestamp).clone(), (**time_zone).clone()]);

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Query,
-    SetExpr, TableFactor,
+    SetExpr, TableAlias, TableFactor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -31,6 +31,32 @@ pub fn table(name: ObjectName) -> TableFactor {
         sample: None,
         index_hints,
     }
+}
+
+/// The query that is only `body`.
+pub(crate) fn query_of(body: SetExpr) -> Query {
+    Query {
+        with: None,
+        body: Box::new(body),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    }
+}
+
+/// `(query) AS name`
+pub(crate) fn derived(query: Query, name: Option<Ident>) -> TableFactor {
+    TableFactor::Derived { lateral: false, subquery: Box::new(query), alias: name.map(table_alias), sample: None }
+}
+
+/// `AS name`
+pub fn table_alias(name: Ident) -> TableAlias {
+    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
 }
 
 /// A call of the scalar function `name`.

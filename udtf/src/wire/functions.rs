@@ -1,12 +1,12 @@
 //! The scalar functions that Tarn's planner makes, which no registry has under a name.
 
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Operator, ScalarUDF, Signature, TypeSignature, Volatility};
 use serde::{Deserialize, Serialize};
 
 use super::Columns;
 use crate::convert::Exactly;
-use crate::semantics::{Checked, Divide};
+use crate::semantics::{Checked, Divide, Narrow};
 
 /// One of Tarn's rules for arithmetic or conversion.
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,9 +17,14 @@ enum Rule {
     Divide { whole: bool },
     Checked { operator: usize, operands: usize, result: Columns },
     Exactly { column: Columns },
+    Narrow { to: Columns, or_null: bool },
 }
 
 const OPERATORS: [Operator; 3] = [Operator::Plus, Operator::Minus, Operator::Multiply];
+
+fn typed(data_type: &DataType) -> Columns {
+    Columns::of_fields(vec![Field::new("", data_type.clone(), true)])
+}
 
 impl SentFunction {
     /// `None` for any other function.
@@ -31,11 +36,13 @@ impl SentFunction {
         if let Some(exactly) = function.downcast_ref::<Exactly>() {
             return Some(Self(Rule::Exactly { column: Columns::of_fields(vec![exactly.column.clone()]) }));
         }
+        if let Some(narrow) = function.downcast_ref::<Narrow>() {
+            return Some(Self(Rule::Narrow { to: typed(&narrow.to), or_null: narrow.or_null }));
+        }
         let checked = function.downcast_ref::<Checked>()?;
         let TypeSignature::Any(operands) = checked.signature.type_signature else { return None };
-        let result = Columns::of_fields(vec![Field::new("", checked.result.clone(), true)]);
         let operator = OPERATORS.iter().position(|&operator| operator == checked.operator)?;
-        Some(Self(Rule::Checked { operator, operands, result }))
+        Some(Self(Rule::Checked { operator, operands, result: typed(&checked.result) }))
     }
 
     /// The function again.
@@ -47,6 +54,7 @@ impl SentFunction {
                 let result = result.fields()[0].data_type().clone();
                 Checked { operator: OPERATORS[operator], result, signature: of_any(operands) }.into()
             }
+            Rule::Narrow { to, or_null } => Narrow::function(to.fields()[0].data_type().clone(), or_null),
             Rule::Exactly { column } => {
                 Exactly { column: Field::clone(&column.fields()[0]), signature: of_any(1) }.into()
             }

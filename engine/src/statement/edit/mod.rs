@@ -9,8 +9,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableAlias, TableFactor,
-    Value,
+    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
 };
 use futures::TryStreamExt;
 use tarn_catalog::Kind;
@@ -20,7 +19,7 @@ use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
 use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::{select_all, table};
+use tarn_udtf::syntax::{select_all, table, table_alias};
 use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
 
 pub use self::syntax::EditRows;
@@ -196,7 +195,7 @@ fn both(left: Expr, right: Expr) -> Expr {
 fn aliased(name: &str, name_in_query: &Ident) -> TableFactor {
     let mut relation = table(vec![quoted(name)].into());
     if let TableFactor::Table { alias, .. } = &mut relation {
-        *alias = Some(TableAlias { explicit: true, name: name_in_query.clone(), columns: Vec::new(), at: None });
+        *alias = Some(table_alias(name_in_query.clone()));
     }
     relation
 }

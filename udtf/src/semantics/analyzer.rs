@@ -1,0 +1,81 @@
+//! The analyzer rule that settles a plan's types, and puts Tarn's meanings in the place of DataFusion's.
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+
+use super::{aggregates, dates, decimals, intervals, lists, overflow, recursion, time, zeros};
+use crate::subqueries::single_rows;
+
+/// DataFusion's type coercion, with corrections before and after it.
+#[derive(Debug)]
+pub struct Coercion;
+
+impl AnalyzerRule for Coercion {
+    fn name(&self) -> &str {
+        "type_coercion"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let coerce = |plan| TypeCoercion::new().analyze(plan, config);
+        let plan =
+            plan.transform_up_with_subqueries(|plan| recursion::lossless(plan)?.transform_data(single_rows))?.data;
+        let narrowed = rewrite(coerce(plan)?, time::in_microseconds)?;
+        // Coercing again brings nanoseconds back only where a value or a function has them.
+        let plan = if narrowed.transformed {
+            coerce(narrowed.data.transform_up_with_subqueries(retyped)?.data)?
+        } else {
+            narrowed.data
+        };
+        let settle = |expr, schema: &DFSchema| {
+            time::through_utc(expr, schema)?
+                .transform_data(|expr| time::from_seconds(expr, schema))?
+                .transform_data(|expr| aggregates::of_typed_nulls(expr, schema))?
+                .transform_data(|expr| settled(expr, schema))
+        };
+        Ok(rewrite(plan, settle)?.data.transform_up_with_subqueries(intervals::sorted_by_length)?.data)
+    }
+}
+
+/// Gives one operation, whose operands have been coerced, Tarn's meaning.
+pub fn settled(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    dates::days_between(expr, schema)?
+        .transform_data(|expr| overflow::checked(expr, schema))?
+        .transform_data(|expr| decimals::narrowed(expr, schema))?
+        .transform_data(|expr| intervals::by_length(expr, schema))?
+        .transform_data(|expr| zeros::one_zero(expr, schema))?
+        .transform_data(lists::only_constants)
+}
+
+fn rewrite(
+    plan: LogicalPlan,
+    rule: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up_with_subqueries(|plan| {
+        // The types of VALUES are settled before any rule runs.
+        let keeps_types = matches!(plan, LogicalPlan::Values(_));
+        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
+            if keeps_types && rewritten.transformed && rewritten.data.get_type(&schema)? != expr.get_type(&schema)? {
+                return Ok(Transformed::no(expr));
+            }
+            Ok(rewritten.update_data(|expr| name.restore(expr)))
+        })
+    })
+}
+
+/// Gives a node the types that its expressions and inputs now have.
+fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    Ok(Transformed::yes(match plan {
+        // A union would keep the types that it was given before.
+        LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
+        other => other.recompute_schema()?,
+    }))
+}
