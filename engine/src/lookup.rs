@@ -8,7 +8,7 @@ use tarn_catalog::Kind;
 use tarn_feature_sql::{OnlineLookup, find_all, parse_pattern};
 use tarn_udtf::compute::locked;
 use tarn_udtf::syntax::parse;
-use tarn_udtf::{ErrorKind, Name, Result};
+use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 use crate::context::Context;
 use crate::models::{Endpoint, PREDICTION, Predictor};
@@ -40,6 +40,8 @@ struct Prepared {
     stamp: i64,
     features: OnlineLookup,
     model: Option<Arc<Predictor>>,
+    /// Whether the caller may see the features' values by other routes, and so in an error too.
+    sees_values: bool,
 }
 
 impl Engine {
@@ -73,7 +75,7 @@ fn prepare(session: &Session, target: &Target, last: Option<&Prepared>) -> Resul
     let (stamp, context) = (session.engine.stamp()?, Context::new(session.clone()));
     let caller = Resolver::new(&context, context.caller()?);
     let (names, features, model) = match target {
-        Target::Features(features) => (caller, features.clone(), None),
+        Target::Features(features) => (Resolver::new(&context, Arc::clone(&caller.user)), features.clone(), None),
         Target::Endpoint(name) => {
             let object = caller.resolve(Kind::Endpoint, name, Need::Use)?;
             let (owner, endpoint) =
@@ -82,6 +84,7 @@ fn prepare(session: &Session, target: &Target, last: Option<&Prepared>) -> Resul
             (owner, endpoint.features, model)
         }
     };
+    let sees_values = features.iter().all(|feature| caller.require_values_of(feature).is_ok());
     // The one thing that this can wait for is a stream's history, which the engine's threads load.
     let features = futures::executor::block_on(tokio::task::unconstrained(OnlineLookup::prepare(
         &names,
@@ -90,7 +93,7 @@ fn prepare(session: &Session, target: &Target, last: Option<&Prepared>) -> Resul
     let loaded = last
         .and_then(|last| last.model.clone())
         .filter(|loaded| model.as_ref().is_some_and(|model| model.is_same_as(loaded)));
-    Ok(Prepared { stamp, features, model: loaded.or(model.map(Arc::new)) })
+    Ok(Prepared { stamp, features, model: loaded.or(model.map(Arc::new)), sees_values })
 }
 
 impl Lookup {
@@ -151,10 +154,14 @@ impl Lookup {
 
 impl Prepared {
     fn read(&self, input: &RecordBatch, now: i64) -> Result<RecordBatch> {
-        let (features, as_of) = self.features.read(input, now)?;
+        let told = |error: Error| match error.kind() {
+            kind if self.sees_values || kind == ErrorKind::Resources => error,
+            kind => Error::of_kind(kind, "the endpoint failed; only those who may read its features are told why"),
+        };
+        let (features, as_of) = self.features.read(input, now, &told)?;
         if let Some(model) = &self.model {
             let began = std::time::Instant::now();
-            let predictions = model.predict(&features, &|| began.elapsed() > crate::models::PATIENCE)?;
+            let predictions = model.predict(&features, &|| began.elapsed() > crate::models::PATIENCE).map_err(told)?;
             return Ok(RecordBatch::try_from_iter_with_nullable([(PREDICTION, predictions, true)])?);
         }
         let as_of: ArrayRef =

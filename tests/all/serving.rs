@@ -10,6 +10,7 @@ use crate::{rows, script, session};
 
 crate::trials! {
     a_look_up_follows_refreshes_and_grants_of_another_engine,
+    an_endpoints_error_quotes_no_value_that_the_caller_may_not_read,
     parameters_are_values_and_never_sql,
     appended_rows_match_by_name_and_take_defaults,
 }
@@ -50,6 +51,23 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
     assert_eq!(read(&served, key(7)).unwrap_err().kind(), ErrorKind::Denied);
     std::fs::remove_file(folder.path().join("online.db")).unwrap();
     assert_eq!(read(&own, key(7)).unwrap_err().kind(), ErrorKind::Storage);
+}
+
+async fn an_endpoints_error_quotes_no_value_that_the_caller_may_not_read() {
+    let engine = Engine::builder().temporary().open().await.unwrap();
+    let setup = "
+        CREATE TABLE e AS SELECT 1 AS who, DATE '2024-01-01' AS ts, 'card-4111' AS card;
+        CREATE FEATURE newest AS LATEST(card) FROM e ENTITY (who) TIMESERIES ts;
+        CREATE FEATURE valid AS CAST(newest AS INT) > 0;
+        MATERIALIZE FEATURES (newest) INTO m ONLINE; CREATE ENDPOINT f FOR FEATURES (valid);
+        CREATE USER ada; GRANT USE SCHEMA ON SCHEMA default TO ada; GRANT EXECUTE ON ENDPOINT f TO ada";
+    script(&engine.session("admin").unwrap(), setup).await;
+    let told = |user| {
+        let endpoint = engine.session(user).unwrap().endpoint("f").unwrap();
+        read(&endpoint, vec![("who", Arc::new(Int64Array::from(vec![1])))]).unwrap_err().to_string()
+    };
+    assert!(told("admin").contains("card-4111"));
+    assert_eq!(told("ada"), "the endpoint failed; only those who may read its features are told why");
 }
 
 async fn parameters_are_values_and_never_sql() {

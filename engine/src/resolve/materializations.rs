@@ -25,6 +25,27 @@ impl Resolver<'_> {
         self.lasting(Kind::Materialization, full_name)?.ok_or_else(conflict)
     }
 
+    fn signed(&self, report: &Run) -> Result<String> {
+        let mut report = report.clone();
+        report.user = Some(self.user.name.clone());
+        to_json(&report)
+    }
+
+    /// Whether the features of a materialization read tables as they are, so that whoever may see
+    /// their values may see every row that a run reads.
+    fn hides_no_rows(&self, materialization: &Object) -> Result<bool> {
+        for name in &definition::<Materialization>(materialization)?.features {
+            let feature = Self::to_feature(&self.feature_object(name)?.ok_or_else(conflict)?)?;
+            for source in feature.definition.sources() {
+                if self.context.get(source.id)?.is_none_or(|source| !matches!(source.kind, Kind::Table | Kind::Stream))
+                {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
     /// The next version of an offline table, unless it has to be made anew.
     async fn rewrite_offline(&self, previous: &TableVersion, rows: &OfflineRows, ages: Ages) -> Result<Option<u64>> {
         let (state, folder) = (&self.context.defaults, self.context.table_folder(&previous.table));
@@ -163,7 +184,7 @@ impl Materializations for Resolver<'_> {
                 to_json(&Table { storage, columns: Vec::new() })?,
             ))
         });
-        let (tables, report) = (tables.collect::<Result<Vec<_>>>()?, to_json(report)?);
+        let (tables, report) = (tables.collect::<Result<Vec<_>>>()?, self.signed(report)?);
 
         let known = (run.run > 1).then(|| self.materialization_object(&run.name)).transpose()?;
         let replaced = self.context.commit(|objects| {
@@ -203,7 +224,7 @@ impl Materializations for Resolver<'_> {
     }
 
     fn report(&self, name: &Name, report: &Run) -> Result<()> {
-        let (id, report) = (self.materialization_object(name)?.id, to_json(report)?);
+        let (id, report) = (self.materialization_object(name)?.id, self.signed(report)?);
         self.context
             .warehouse()
             .catalog
@@ -214,7 +235,14 @@ impl Materializations for Resolver<'_> {
     fn runs(&self, name: &Name, limit: u32) -> Result<Vec<Run>> {
         let object = self.materialization_object(name)?;
         let reports = self.context.read(|objects| objects.runs(object.id, limit))?;
-        reports.into_iter().map(|report| definition(&Object { definition: report, ..object.clone() })).collect()
+        let reports = reports.into_iter().map(|report| definition(&Object { definition: report, ..object.clone() }));
+        let mut reports = reports.collect::<Result<Vec<Run>>>()?;
+        // Another user's run may have met rows that a view hides from this one.
+        if !self.user.is_admin() && !self.hides_no_rows(&object)? {
+            let others = reports.iter_mut().filter(|report| report.user.as_ref() != Some(&self.user.name));
+            others.for_each(|report| report.withhold("only the user who ran it and admin are told why"));
+        }
+        Ok(reports)
     }
 
     fn drop_materializations(&self, removal: &Removal) -> Result<Outcome> {

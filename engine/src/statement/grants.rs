@@ -125,6 +125,13 @@ impl GrantStatement {
                 users.iter().flat_map(|user| privileges.iter().map(move |privilege| (user, privilege)))
             {
                 let grant = Grant { user: user.id, object: id, privilege: privilege.as_str().into() };
+                let all = Grant { privilege: Privilege::All.as_str().into(), ..grant.clone() };
+                if !grants && !revokes_all && *privilege != Privilege::Manage && objects.grants(id)?.contains(&all) {
+                    let message = format!("{} would keep {privilege}, by ALL PRIVILEGES on {title}", titled(user));
+                    return Err(Error::new(message)
+                        .with_help(["revoke ALL PRIVILEGES, and grant those that stay"])
+                        .into());
+                }
                 if grants { objects.grant(&grant)? } else { changed |= objects.revoke(&grant)? }
             }
             Ok(Outcome::Done(match (grants, changed) {

@@ -22,19 +22,43 @@ pub struct Run {
     /// Why it was computed in full, if it was.
     reason: Option<String>,
     error: Option<String>,
+    /// The user whose rights it had, if the host has users.
+    #[serde(default)]
+    pub user: Option<String>,
 }
 
 impl Run {
     /// The report of a run that ends now. It was incremental unless there are `reasons` why not.
     pub fn succeeded(host: &dyn Host, cause: &str, run: &Materialization, reasons: &[String]) -> Self {
         let (committed, reason) = (Some((run.run, run.as_of)), (!reasons.is_empty()).then(|| reasons.join("; ")));
-        Self { committed, cause: cause.into(), started: host.now(), ended: host.clock(), reason, error: None }
+        Self {
+            committed,
+            cause: cause.into(),
+            started: host.now(),
+            ended: host.clock(),
+            reason,
+            error: None,
+            user: None,
+        }
     }
 
     /// The report of a run that ends now, with `error`.
     pub fn failed(host: &dyn Host, cause: &str, error: &Error) -> Self {
         let error = Some(error.message().into());
-        Self { committed: None, cause: cause.into(), started: host.now(), ended: host.clock(), reason: None, error }
+        Self {
+            committed: None,
+            cause: cause.into(),
+            started: host.now(),
+            ended: host.clock(),
+            reason: None,
+            error,
+            user: None,
+        }
+    }
+
+    /// Puts `text` in the place of the causes that it gives, which may quote rows.
+    pub fn withhold(&mut self, text: &str) {
+        self.reason.iter_mut().chain(&mut self.error).for_each(|cause| *cause = text.into());
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef}
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_udtf::rows::{Pipeline, scan_of};
-use tarn_udtf::{Result, column_index, same_name};
+use tarn_udtf::{Error, Result, column_index, same_name};
 use tarn_windows::Micros;
 
 use super::Needs;
@@ -97,13 +97,19 @@ impl OnlineLookup {
     }
 
     /// The features of each row of `input`, and the oldest time that they stand for. A column that is
-    /// named like a feature replaces it.
-    pub fn read(&self, input: &RecordBatch, now: Micros) -> Result<(RecordBatch, Micros)> {
+    /// named like a feature replaces it. An error in computing with the stored values, which may quote
+    /// them, goes through `told`.
+    pub fn read(
+        &self,
+        input: &RecordBatch,
+        now: Micros,
+        told: &dyn Fn(Error) -> Error,
+    ) -> Result<(RecordBatch, Micros)> {
         let shape = self.shape(input.schema_ref())?;
         let options = RecordBatchOptions::new().with_row_count(Some(input.num_rows()));
         let fetched =
             RecordBatch::try_new_with_options(Arc::clone(&shape.fetched), shape.fetches.run(input, now)?, &options)?;
-        Ok((shape.pipeline.run(&fetched)?, shape.fetches.as_of(now)))
+        Ok((shape.pipeline.run(&fetched).map_err(told)?, shape.fetches.as_of(now)))
     }
 
     fn shape(&self, input: &SchemaRef) -> Result<Arc<Shape>> {
