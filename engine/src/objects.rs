@@ -95,9 +95,19 @@ impl Context {
         result
     }
 
-    /// An object as this statement first saw it.
+    /// An object as this statement first saw it. A materialization and its tables are seen together,
+    /// so that they are of one run.
     pub fn pinned(&self, object: Object) -> Object {
-        locked(&self.objects).entry(object.id).or_insert(object).clone()
+        let is_new = !locked(&self.objects).contains_key(&object.id);
+        let whole = object.part_of.or((object.kind == Kind::Materialization).then_some(object.id)).filter(|_| is_new);
+        let family = whole.map(|whole| {
+            self.read(|objects| Ok([objects.parts(whole)?, Vec::from_iter(objects.get(whole)?)].concat()))
+        });
+        let mut pinned = locked(&self.objects);
+        for member in family.into_iter().flatten().flatten() {
+            pinned.entry(member.id).or_insert(member);
+        }
+        pinned.entry(object.id).or_insert(object).clone()
     }
 
     fn temporary(&self, matches: impl Fn(&Object) -> bool) -> Vec<Object> {

@@ -45,6 +45,11 @@ pub trait Versions: Send + Sync {
         None
     }
 
+    /// A number that tells the rows of that version from other rows that it once had.
+    fn contents_of(&self, _scan: &TableScan) -> Option<u64> {
+        None
+    }
+
     /// The rows that the table gained between `since` and the version of `scan`, and those that it
     /// lost. A row may be in both. Each plan has the columns of the scan.
     async fn changes(&self, _scan: &TableScan, _since: u64) -> Result<[Vec<LogicalPlan>; 2]> {

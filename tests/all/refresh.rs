@@ -1,6 +1,6 @@
 //! A refresh equals a full recomputation, and does less where it can.
 
-use tarn_engine::Session;
+use tarn_engine::{Engine, Session};
 
 use crate::features::AGGREGATES;
 use crate::{rows, script, session};
@@ -8,12 +8,62 @@ use crate::{rows, script, session};
 crate::trials! {
     every_aggregate_stays_right_through_seeded_changes,
     a_run_says_why_it_was_in_full,
+    a_source_that_is_put_back_from_a_backup_is_read_afresh,
+    a_statement_sees_one_run,
     training_set_reads_an_offline_table_only_where_it_answers,
 }
 
 /// The mode and the reason of the last run.
 async fn last_run(session: &Session, name: &str) -> String {
     rows(session, &format!("SHOW RUNS FOR {name}")).await[0][3..5].join(" ").trim().into()
+}
+
+const SUMS: &str = "
+    CREATE TABLE e AS SELECT 1 AS k, DATE '2024-01-01' AS ts, 1 AS x;
+    CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS daily, sum(x) OVER TUMBLING (12 HOURS) AS half) FROM e ENTITY (k) TIMESERIES ts;
+    MATERIALIZE FEATURES (daily, half) INTO m OFFLINE ONLINE AS OF DATE '2024-01-02'";
+const REFRESH: &str = "REFRESH MATERIALIZATION m AS OF DATE '2024-01-02'";
+
+async fn a_source_that_is_put_back_from_a_backup_is_read_afresh() {
+    // The new history ends at the version that was stored, or after it.
+    for later in ["SELECT 1", "INSERT INTO e VALUES (2, DATE '2024-01-01', 0)"] {
+        let folder = tempfile::tempdir().unwrap();
+        let session = Engine::builder().warehouse(folder.path()).open().await.unwrap().session("admin").unwrap();
+        script(&session, &format!("{SUMS}; INSERT INTO e VALUES (1, DATE '2024-01-01', 10); {REFRESH}")).await;
+        for table in folder.path().join("tables").read_dir().unwrap() {
+            let commit = table.unwrap().path().join("_delta_log/00000000000000000001.json");
+            if std::fs::read_to_string(&commit).is_ok_and(|commit| commit.contains(r#"\"x\":10"#)) {
+                std::fs::remove_file(commit).unwrap();
+            }
+        }
+        script(&session, &format!("INSERT INTO e VALUES (1, DATE '2024-01-01', 500); {later}")).await;
+        let trained = "SELECT daily FROM training_set(TABLE(SELECT 1 AS k, DATE '2024-01-02' AS ts), array('daily'))";
+        assert_eq!(rows(&session, trained).await, [["501"]]);
+        rows(&session, REFRESH).await;
+        assert_eq!(last_run(&session, "m").await, "full the history of a table of the source was rewritten");
+        assert_eq!(rows(&session, "SELECT daily FROM m_offline WHERE k = 1").await, [["501"]]);
+    }
+}
+
+async fn a_statement_sees_one_run() {
+    let writer = session().await;
+    script(&writer, SUMS).await;
+    let reader = writer.fresh();
+    let refreshes = tokio::spawn(async move {
+        for _ in 0..6 {
+            script(&writer, &format!("UPDATE e SET x = x + 1; {REFRESH}")).await;
+        }
+    });
+    let both = "SELECT a.daily, b.half, c.daily FROM m_offline a, m_offline_2 b, online_features(TABLE(SELECT 1 AS k), array('daily')) c";
+    while !refreshes.is_finished() {
+        // A reader that falls two runs behind may be refused, which is no mix.
+        if let Ok(batches) = async { reader.sql(both).await?.collect().await }.await {
+            let values = batches.iter().find(|batch| batch.num_rows() > 0).unwrap().columns();
+            assert!(values.iter().all(|value| value == &values[0]), "{values:?}");
+        }
+    }
+    refreshes.await.unwrap();
+    assert_eq!(rows(&reader, both).await, [["7", "7", "7"]]);
 }
 
 async fn every_aggregate_stays_right_through_seeded_changes() {

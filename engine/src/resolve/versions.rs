@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
+use sha2::{Digest, Sha256};
 use tarn_catalog::Kind;
 use tarn_feature_sql::{TableVersion, Versions};
 use tarn_tables::{CHANGE_FEED, Delta};
@@ -32,6 +33,12 @@ impl Versions for Resolver<'_> {
 
     fn version_of(&self, scan: &TableScan) -> Option<TableVersion> {
         Delta::behind(scan).map(|delta| TableVersion { table: delta.id(), version: delta.version() })
+    }
+
+    /// Data files are never rewritten under one name.
+    fn contents_of(&self, scan: &TableScan) -> Option<u64> {
+        let hash = |path: &String| u64::from_le_bytes(Sha256::digest(path).as_chunks().0[0]);
+        Some(Delta::behind(scan)?.paths().ok()?.iter().map(hash).fold(0, u64::wrapping_add))
     }
 
     async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {

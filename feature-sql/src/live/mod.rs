@@ -127,6 +127,8 @@ impl Live {
         let [scan] = &scans(&plan.rows)?[..] else { return Err(not_row_by_row(stopped())) };
         host.check_streams(scan)?;
         let mut now = SourceState::of(host, source, &plan).map_err(not_row_by_row)?;
+        // Checking them would have each commit wait for an older version to be opened.
+        now.contents.clear();
         if let Some(paused) =
             set.source.as_ref().filter(|then| run.paused && then.tables[0].table == now.tables[0].table)
         {

@@ -18,6 +18,10 @@ pub struct SourceState {
     /// The identity and revision of each view.
     pub views: Vec<(i64, i64)>,
     pub tables: Vec<TableVersion>,
+    /// The [`contents_of`](crate::Versions::contents_of) each table. One that is put back from a backup
+    /// gives out the same version numbers again.
+    #[serde(default)]
+    pub contents: BTreeMap<String, u64>,
 }
 
 /// The scans of a plan and its subqueries.
@@ -49,7 +53,9 @@ impl SourceState {
         if tables.windows(2).any(|pair| pair[0].table == pair[1].table) {
             return Err(Error::new("the source reads two versions of one table"));
         }
-        Ok(Self { views: host.views_of(&source.bindings)?, tables })
+        let contents = |scan: &TableScan| Some((host.version_of(scan)?.table, host.contents_of(scan)?));
+        let contents = scans(&plan.rows)?.iter().filter_map(contents).collect();
+        Ok(Self { views: host.views_of(&source.bindings)?, tables, contents })
     }
 }
 
@@ -82,7 +88,18 @@ pub async fn changed_rows(
     let (mut changes, mut are_added) = (BTreeMap::new(), true);
     for scan in scans(&plan.rows)? {
         let Some(now) = host.version_of(&scan).filter(|now| !changes.contains_key(&now.table)) else { continue };
-        if let Some(then) = then.tables.iter().find(|then| then.table == now.table && then.version != now.version) {
+        let contents = then.contents.get(&now.table);
+        let Some(then) = then.tables.iter().find(|then| then.table == now.table) else { continue };
+        if let Some(&contents) = contents {
+            let earlier = match then.version < now.version {
+                true => scans(&host.scan_at(&scan, then.version).await?)?.pop(),
+                false => Some(scan.clone()).filter(|_| then.version == now.version),
+            };
+            if earlier.is_some_and(|earlier| host.contents_of(&earlier) != Some(contents)) {
+                return Err(Error::new("the history of a table of the source was rewritten"));
+            }
+        }
+        if then.version != now.version {
             let [added, removed] = host.changes(&scan, then.version).await?;
             are_added &= removed.is_empty();
             changes.insert(now.table, [added, removed].concat());

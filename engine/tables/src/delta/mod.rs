@@ -221,6 +221,11 @@ impl Delta {
         Ok(self.snapshot()?.log_data().iter().map(|file| file.add_action()).collect())
     }
 
+    /// The paths of its data files.
+    pub fn paths(&self) -> Result<Vec<String>> {
+        Ok(self.snapshot()?.log_data().iter().map(|file| file.path().into_owned()).collect())
+    }
+
     /// The latest value that a commit gave the counter called `name`.
     pub async fn counter(&self, name: &str) -> Result<Option<i64>> {
         self.snapshot()?.transaction_version(&*self.table.log_store(), name).await.map_err(failed)
