@@ -46,6 +46,7 @@ fn in_parentheses(factor: &mut TableFactor) -> Option<&mut TableWithJoins> {
 }
 
 /// Part of what `*` stands for.
+#[expect(clippy::large_enum_variant, reason = "nearly all are columns")]
 enum Listed {
     Column {
         name: String,

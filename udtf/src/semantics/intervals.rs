@@ -12,12 +12,15 @@ use datafusion::arrow::datatypes::{
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     self as logical, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, create_udf, when,
+    ScalarUDFImpl, Signature, Volatility, WindowFrameBound, WindowFrameUnits, create_udf, when,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use crate::Error;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOSECONDS: DataType = DataType::Decimal128(38, 0);
@@ -29,6 +32,10 @@ pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
 
 fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
+}
+
+fn is_extreme(function: &str) -> bool {
+    ["min", "max"].contains(&function)
 }
 
 fn length(interval: &Expr, schema: &DFSchema) -> Expr {
@@ -62,6 +69,28 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
                 chosen = chosen.when(length.eq(extreme.clone()), value.clone());
             }
             return chosen.end().map(Transformed::yes);
+        }
+        Expr::AggregateFunction(call) if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) => {
+            let order = length(&call.params.args[0], schema).sort(call.func.name() == "min", false);
+            (call.func, call.params.order_by, call.params.distinct) = (first_value_udaf(), vec![order], false);
+            return Ok(Transformed::yes(expr));
+        }
+        Expr::WindowFunction(call) => {
+            let frame = &call.params.window_frame;
+            let is_distance =
+                |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+            let is_measured = frame.units == WindowFrameUnits::Range
+                && [&frame.start_bound, &frame.end_bound].into_iter().any(is_distance);
+            let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr).filter(|key| is_interval(key, schema));
+            let keys = Vec::from_iter(keys);
+            if (is_measured && !keys.is_empty())
+                || (is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema))
+            {
+                return Err(Error::new("min, max and RANGE with a distance take no intervals in a window function")
+                    .with_help(["use date_part('epoch', ...)"])
+                    .into());
+            }
+            keys
         }
         _ => Vec::new(),
     };
