@@ -219,6 +219,7 @@ impl VisitorMut for Aliases {
                     length.value = Value::SingleQuotedString(digits.clone());
                 }
             }
+            Expr::Array(_) => repair::array_as_call(expr),
             Expr::Cast { .. } => repair::keep_digits(expr),
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
             _ => {}

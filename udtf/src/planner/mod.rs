@@ -38,7 +38,7 @@ use self::relation::{Relations, Request};
 pub use self::spelling::{folded, renamed};
 use crate::compute::on_thread;
 use crate::function::Call;
-use crate::semantics::{declared_casts, settled};
+use crate::semantics::{declared_casts, settled, similar_to};
 use crate::{Error, Name, Position, Result};
 
 /// Which version of a table to read.
@@ -131,8 +131,8 @@ fn constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let (simplifier, schema) = (ExprSimplifier::new(context.build()), DFSchema::empty());
-    let expr =
-        simplifier.coerce(declared_casts(expr, &schema)?, &schema)?.transform_up(|expr| settled(expr, &schema))?.data;
+    let expr = declared_casts(expr, &schema)?.transform_up(similar_to)?.data;
+    let expr = simplifier.coerce(expr, &schema)?.transform_up(|expr| settled(expr, &schema))?.data;
     match simplifier.simplify(expr)? {
         Expr::Literal(value, _) => Ok(value),
         other => {

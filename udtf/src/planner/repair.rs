@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::same_name;
-use crate::syntax::{each_expr, each_expr_of, each_own_expr};
+use crate::syntax::{call, each_expr, each_expr_of, each_own_expr};
 
 fn number(value: usize) -> Expr {
     Expr::value(Value::Number(value.to_string(), false))
@@ -26,6 +26,7 @@ pub fn name_repeats(items: &mut [SelectItem]) {
         _ => None,
     });
     let (aliases, mut seen): (HashSet<_>, _) = (aliases.collect(), HashSet::new());
+    let plain = |text: &str| text.replace(['(', ')', '"'], "").to_lowercase();
     for (item, place) in items.iter_mut().zip(1..) {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         let mut named = &*expr;
@@ -36,11 +37,16 @@ pub fn name_repeats(items: &mut [SelectItem]) {
             Expr::Subquery(_) => "subquery".into(),
             Expr::Exists { .. } => "exists".into(),
             Expr::InSubquery { expr, .. } => format!("{expr} in").to_lowercase(),
-            other => other.to_string().replace(['(', ')', '"'], "").to_lowercase(),
+            other => plain(&other.to_string()),
         };
         let column = if let Expr::CompoundIdentifier(parts) = named { parts.last() } else { None };
         let column = column.map(|column| column.value.to_lowercase());
-        if !seen.insert(text.clone()) || column.as_ref().is_some_and(|column| aliases.contains(column)) {
+        // Or it goes by the name of its own column.
+        let inner = if let Expr::Subquery(query) = named { query.body.as_select() } else { None };
+        let inner = inner.and_then(|select| select.projection.first()).map(|item| plain(&item.to_string()));
+        if !(seen.insert(text.clone()) & inner.is_none_or(|inner| seen.insert(inner)))
+            || column.as_ref().is_some_and(|column| aliases.contains(column))
+        {
             let alias = Ident::with_quote('"', format!("{}_{place}", column.unwrap_or(text)));
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
         }
@@ -117,6 +123,15 @@ pub fn keep_order(query: &mut Query) {
         query.limit_clause.get_or_insert(LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() })
     {
         offset.get_or_insert_with(|| Offset { value: number(0), rows: OffsetRows::None });
+    }
+}
+
+/// Inside `[a, b]`, DataFusion does not see the columns of an outer query.
+pub fn array_as_call(expr: &mut Expr) {
+    if let Expr::Array(array) = expr
+        && array.elem.iter().any(|item| !matches!(item, Expr::Value(_) | Expr::Array(_)))
+    {
+        *expr = call("make_array", std::mem::take(&mut array.elem));
     }
 }
 

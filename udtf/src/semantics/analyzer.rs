@@ -9,8 +9,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::{aggregates, dates, decimals, intervals, lists, overflow, recursion, time, zeros};
-use crate::subqueries::single_rows;
+use super::{aggregates, casts, dates, intervals, lists, overflow, patterns, recursion, time, zeros};
+use crate::subqueries::{movable, single_rows};
 
 /// DataFusion's type coercion, with corrections before and after it.
 #[derive(Debug)]
@@ -23,8 +23,12 @@ impl AnalyzerRule for Coercion {
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let coerce = |plan| TypeCoercion::new().analyze(plan, config);
-        let plan =
-            plan.transform_up_with_subqueries(|plan| recursion::lossless(plan)?.transform_data(single_rows))?.data;
+        let plan = plan
+            .transform_up_with_subqueries(|plan| {
+                recursion::lossless(plan)?.transform_data(movable)?.transform_data(single_rows)
+            })?
+            .data;
+        let plan = rewrite(plan, |expr, _| patterns::similar_to(expr))?.data;
         let narrowed = rewrite(coerce(plan)?, time::in_microseconds)?;
         // Coercing again brings nanoseconds back only where a value or a function has them.
         let plan = if narrowed.transformed {
@@ -46,7 +50,8 @@ impl AnalyzerRule for Coercion {
 pub fn settled(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     dates::days_between(expr, schema)?
         .transform_data(|expr| overflow::checked(expr, schema))?
-        .transform_data(|expr| decimals::narrowed(expr, schema))?
+        .transform_data(|expr| casts::narrowed(expr, schema))?
+        .transform_data(|expr| casts::in_whole_units(expr, schema))?
         .transform_data(|expr| intervals::by_length(expr, schema))?
         .transform_data(|expr| zeros::one_zero(expr, schema))?
         .transform_data(lists::only_constants)
@@ -60,14 +65,18 @@ fn rewrite(
         // The types of VALUES are settled before any rule runs.
         let keeps_types = matches!(plan, LogicalPlan::Values(_));
         let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-        plan.map_expressions(|expr| {
+        let column = |expr: Expr| {
             let name = names.save(&expr);
             let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
             if keeps_types && rewritten.transformed && rewritten.data.get_type(&schema)? != expr.get_type(&schema)? {
                 return Ok(Transformed::no(expr));
             }
             Ok(rewritten.update_data(|expr| name.restore(expr)))
-        })
+        };
+        // Each member of a grouping set is a column with a name to keep.
+        plan.map_expressions(
+            |expr| if let Expr::GroupingSet(_) = expr { expr.map_children(column) } else { column(expr) },
+        )
     })
 }
 

@@ -16,7 +16,7 @@ use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     self as logical, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, WindowFrameBound, WindowFrameUnits, create_udf, when,
+    ScalarUDFImpl, Signature, Volatility, create_udf, when,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
@@ -70,27 +70,25 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
             }
             return chosen.end().map(Transformed::yes);
         }
+        // DataFusion's drops the fraction of a second.
+        Expr::ScalarFunction(call)
+            if let ("date_part", [Expr::Literal(part, _), span]) = (call.name(), &call.args[..])
+                && part.try_as_str().flatten().is_some_and(|part| part.eq_ignore_ascii_case("epoch"))
+                && matches!(span.get_type(schema), Ok(DataType::Duration(_))) =>
+        {
+            return Ok(Transformed::yes(logical::cast(length(span, schema), DataType::Float64) / logical::lit(1e9)));
+        }
         Expr::AggregateFunction(call) if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) => {
             let order = length(&call.params.args[0], schema).sort(call.func.name() == "min", false);
             (call.func, call.params.order_by, call.params.distinct) = (first_value_udaf(), vec![order], false);
             return Ok(Transformed::yes(expr));
         }
+        Expr::WindowFunction(call) if is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema) => {
+            let error = Error::new(format!("{} over a window takes no interval", call.fun.name()));
+            return Err(error.with_help(["use date_part('epoch', ...)"]).into());
+        }
         Expr::WindowFunction(call) => {
-            let frame = &call.params.window_frame;
-            let is_distance =
-                |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
-            let is_measured = frame.units == WindowFrameUnits::Range
-                && [&frame.start_bound, &frame.end_bound].into_iter().any(is_distance);
-            let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr).filter(|key| is_interval(key, schema));
-            let keys = Vec::from_iter(keys);
-            if (is_measured && !keys.is_empty())
-                || (is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema))
-            {
-                return Err(Error::new("min, max and RANGE with a distance take no intervals in a window function")
-                    .with_help(["use date_part('epoch', ...)"])
-                    .into());
-            }
-            keys
+            call.params.order_by.iter_mut().map(|key| &mut key.expr).filter(|key| is_interval(key, schema)).collect()
         }
         _ => Vec::new(),
     };

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod analyzer;
+mod casts;
 mod dates;
 mod decimals;
 mod division;
@@ -11,6 +12,7 @@ mod lists;
 mod namesakes;
 mod nested;
 mod overflow;
+mod patterns;
 mod recursion;
 mod sizes;
 mod sliding;
@@ -23,14 +25,16 @@ use datafusion::logical_expr::{Expr, Volatility};
 
 pub use self::aggregates::corrected;
 pub use self::analyzer::{Coercion, settled};
+pub use self::casts::{Narrow, shortest_digits};
 pub use self::dates::{KeepHours, date_functions};
-pub use self::decimals::{DecimalLiterals, Narrow, shortest_digits};
+pub use self::decimals::DecimalLiterals;
 pub use self::division::{Divide, Division};
 pub use self::filters::PushDownFilters;
 pub use self::intervals::{ScaledIntervals, interval_functions};
 pub use self::namesakes::AroundNamesakes;
 pub use self::nested::FieldCase;
 pub use self::overflow::Checked;
+pub use self::patterns::similar_to;
 pub use self::sizes::bounded;
 pub use self::time::{declared_casts, lower_time_zone, time_functions};
 pub use self::types::{Types, data_type, type_name};

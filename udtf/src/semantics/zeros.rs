@@ -1,4 +1,5 @@
-//! `-0.0` equals `0.0` in `nullif`, `IN` and `CASE x WHEN` too, where DataFusion compares bits.
+//! `-0.0` equals `0.0` in `nullif`, `IN`, `CASE x WHEN`, `count(DISTINCT x)` and windows too, where
+//! DataFusion compares bits.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -16,6 +17,13 @@ pub fn one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             .chain(case.when_then_expr.iter_mut().map(|(when, _)| when))
             .map(|own| &mut **own)
             .collect(),
+        Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
+            call.params.args.iter_mut().take(1).collect()
+        }
+        Expr::WindowFunction(call) => {
+            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            call.params.partition_by.iter_mut().chain(order).collect()
+        }
         _ => Vec::new(),
     };
     let mut changed = false;

@@ -1,10 +1,12 @@
 //! A subquery taken apart into rows that are the same for every outer row, and what picks among them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, ExprSchema, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
@@ -182,6 +184,22 @@ impl<'a> Flat<'a> {
         let kept = number.swap_remove(0).between(lit(skip as u64 + 1), lit(last));
         let rows = LogicalPlanBuilder::from(self.rows).window(numbering)?.filter(kept)?.build()?;
         Ok(Some(Self { rows, ..self }))
+    }
+
+    /// For a test of whether there is a row: only one of those that the conditions cannot tell apart.
+    /// A join goes through every pair that matches, even where one would do.
+    pub fn without_repeats(self) -> Result<Self> {
+        let used = BTreeSet::from_iter(self.conditions.iter().flat_map(Expr::column_refs));
+        // Not all of these can be grouped by.
+        if used.iter().any(|&column| self.rows.schema().data_type(column).is_ok_and(DataType::is_nested)) {
+            return Ok(self);
+        }
+        let rows = LogicalPlanBuilder::from(self.rows);
+        let rows = match used.is_empty() {
+            true => rows.limit(0, Some(1)),
+            false => rows.aggregate(used.into_iter().cloned().map(Expr::Column), Vec::<Expr>::new()),
+        };
+        Ok(Self { rows: rows?.build()?, columns: Vec::new(), order: Vec::new(), ..self })
     }
 
     /// Joins `outer` with the rows that each of its own sees.

@@ -20,6 +20,7 @@ use super::flat::Flat;
 use super::scope::{after_join, columns_of, from_inside, is_lateral, is_subquery, outer_columns};
 use super::single::is_one_row;
 use crate::Error;
+use crate::semantics::settled;
 
 /// It works from the top down, so a subquery's outer columns are always those of its node's inputs.
 #[derive(Debug)]
@@ -85,7 +86,9 @@ fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Res
             Some((subquery, negated))
                 if let Some(flat) = Flat::of(&subquery, names)?.filter(|flat| !flat.conditions.is_empty()) =>
             {
-                rows = flat.join(rows, if negated { JoinType::LeftAnti } else { JoinType::LeftSemi })?;
+                rows = flat
+                    .without_repeats()?
+                    .join(rows, if negated { JoinType::LeftAnti } else { JoinType::LeftSemi })?;
             }
             _ => others.push(term),
         }
@@ -96,7 +99,7 @@ fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Res
 /// The rows of `subquery` for which `value operator column` is true.
 fn matching(value: &Expr, operator: Operator, subquery: &LogicalPlan, outside: &DFSchema) -> Result<LogicalPlan> {
     let condition = binary_expr(from_inside(value.clone(), outside)?, operator, first_column(subquery));
-    Filter::try_new(condition, Arc::new(subquery.clone())).map(LogicalPlan::Filter)
+    Filter::try_new(settled(condition, subquery.schema())?.data, Arc::new(subquery.clone())).map(LogicalPlan::Filter)
 }
 
 fn first_column(plan: &LogicalPlan) -> Expr {
@@ -180,6 +183,7 @@ impl Inputs<'_> {
         let found = if flat.conditions.is_empty() {
             self.exists(&flat.rows)?
         } else {
+            flat = flat.without_repeats()?;
             // The mark takes the qualifier of the join's right side.
             let qualifier = names.next("#exists");
             flat.rows = LogicalPlanBuilder::from(flat.rows).alias(qualifier.as_str())?.build()?;
@@ -192,7 +196,8 @@ impl Inputs<'_> {
     /// `value operator ANY (subquery)`: true if a row makes it so, else NULL if a row leaves it open.
     fn any(&mut self, value: Expr, operator: Operator, subquery: &LogicalPlan) -> Result<Expr> {
         if is_one_row(subquery) {
-            return Ok(binary_expr(value, operator, self.value(subquery)?));
+            let comparison = binary_expr(value, operator, self.value(subquery)?);
+            return Ok(settled(comparison, &merge_schema(&Vec::from_iter(&self.plans)))?.data);
         }
         let outside = merge_schema(&Vec::from_iter(&self.plans));
         let found = self.exists(&matching(&value, operator, subquery, &outside)?)?;

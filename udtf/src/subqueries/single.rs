@@ -8,11 +8,10 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, ident, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, ident, lit,
 };
 
-use super::scope::is_subquery;
 use crate::Error;
 
 /// Whether `plan` gives exactly one row, whatever it reads.
@@ -26,13 +25,7 @@ pub fn is_one_row(plan: &LogicalPlan) -> bool {
 }
 
 /// Makes each scalar subquery of one node [`is_one_row`].
-pub fn single_rows(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    // Only above a join can a subquery refer to both sides.
-    if let LogicalPlan::Join(join @ Join { join_type: JoinType::Inner, .. }) = &mut plan
-        && let Some(condition) = join.filter.take_if(|on| matches!(on.exists(|part| Ok(is_subquery(part))), Ok(true)))
-    {
-        return single_rows(LogicalPlan::Filter(Filter::try_new(condition, Arc::new(plan))?));
-    }
+pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.map_expressions(|expr| {
         expr.transform_up(|expr| match expr {
             Expr::ScalarSubquery(scalar)

@@ -6,12 +6,12 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, Select, VisitMut, VisitorMut};
 
 enum Walk<'a> {
     Exprs(&'a mut dyn FnMut(&mut Expr)),
-    /// With the number of subqueries that the walk is inside.
-    OwnExprs(&'a mut dyn FnMut(&mut Expr), usize),
+    /// With the number of subqueries that the walk is inside, and the parameters of each such lambda.
+    OwnExprs(&'a mut dyn FnMut(&mut Expr), usize, Vec<Vec<Ident>>),
     Relations(&'a mut dyn FnMut(&ObjectName)),
 }
 
@@ -19,21 +19,32 @@ impl VisitorMut for Walk<'_> {
     type Break = Infallible;
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        if let Self::Exprs(found) | Self::OwnExprs(found, 0) = self {
-            found(expr);
+        match (self, &*expr) {
+            (Self::OwnExprs(.., lambdas), Expr::Lambda(_)) => drop(lambdas.pop()),
+            (Self::OwnExprs(.., lambdas), Expr::Identifier(name))
+                if lambdas.iter().flatten().any(|own| own.value == name.value) => {}
+            (Self::Exprs(found) | Self::OwnExprs(found, 0, _), _) => found(expr),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+        if let (Self::OwnExprs(.., lambdas), Expr::Lambda(lambda)) = (self, expr) {
+            lambdas.push(lambda.params.iter().map(|parameter| parameter.name.clone()).collect());
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::OwnExprs(_, depth) = self {
+        if let Self::OwnExprs(_, depth, _) = self {
             *depth += 1;
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::OwnExprs(_, depth) = self {
+        if let Self::OwnExprs(_, depth, _) = self {
             *depth -= 1;
         }
         ControlFlow::Continue(())
@@ -52,14 +63,14 @@ pub fn each_expr(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = expr.visit(&mut Walk::Exprs(found));
 }
 
-/// Like [`each_expr`], without those of subqueries.
+/// Like [`each_expr`], without those of subqueries or the parameters of lambdas.
 pub fn each_expr_of(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
-    let ControlFlow::Continue(()) = expr.visit(&mut Walk::OwnExprs(found, 0));
+    let ControlFlow::Continue(()) = expr.visit(&mut Walk::OwnExprs(found, 0, Vec::new()));
 }
 
-/// Calls `found` with every expression of `select`, without those of subqueries.
+/// Calls `found` with every expression of `select`, without those of subqueries or the parameters of lambdas.
 pub fn each_own_expr(select: &mut Select, found: &mut dyn FnMut(&mut Expr)) {
-    let ControlFlow::Continue(()) = select.visit(&mut Walk::OwnExprs(found, 0));
+    let ControlFlow::Continue(()) = select.visit(&mut Walk::OwnExprs(found, 0, Vec::new()));
 }
 
 /// Calls `found` with the name of every table and table function in `query`.
