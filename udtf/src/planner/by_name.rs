@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::repair;
-use crate::syntax::{call, each_expr_of, each_own_expr};
+use crate::syntax::{both, call, each_expr_of, each_own_expr};
 use crate::{Error, Name, Result};
 
 /// What a join matches its sides by.
@@ -204,7 +204,6 @@ fn take(listed: &mut Vec<Listed>, name: &Name, side: &str) -> Result<Expr> {
 }
 
 fn all(conditions: Vec<Expr>) -> Expr {
-    let both = |left, right| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
     conditions.into_iter().reduce(both).unwrap_or_else(|| Expr::value(Value::Boolean(true)))
 }
 

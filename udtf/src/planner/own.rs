@@ -7,11 +7,12 @@ use std::sync::Mutex;
 
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{ExprFunctionExt, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, SetOperator, SetQuantifier, TableFactor};
 
 use super::by_name::{joins_by_name, write_out};
 use crate::compute::locked;
+use crate::subqueries::columns_of;
 use crate::syntax::{derived, query_of, select_all, table};
 use crate::{Error, Result};
 
@@ -98,8 +99,7 @@ impl OwnPlans {
 
 /// DataFusion keeps or drops all copies of a row together. Numbered, each copy matches only one.
 fn with_copies(operator: SetOperator, left: LogicalPlan, right: LogicalPlan) -> Result<LogicalPlan> {
-    let columns = |plan: &LogicalPlan| Vec::from_iter(plan.schema().iter().map(Expr::from));
-    let (result, other) = (columns(&left), columns(&right));
+    let (result, other) = (columns_of(&left), columns_of(&right));
     if result.len() != other.len() {
         return Err(Error::new(format!(
             "the sides of {operator} ALL have {} and {} columns",
@@ -108,7 +108,7 @@ fn with_copies(operator: SetOperator, left: LogicalPlan, right: LogicalPlan) -> 
         )));
     }
     let numbered = |plan: LogicalPlan, name: &str| {
-        let copy = row_number().partition_by(columns(&plan)).build()?.alias(name);
+        let copy = row_number().partition_by(columns_of(&plan)).build()?.alias(name);
         LogicalPlanBuilder::from(plan).window([copy])?.build()
     };
     let other = other.into_iter().enumerate().map(|(place, column)| column.alias(format!("#other{place}")));

@@ -21,4 +21,5 @@ mod single;
 pub use self::apply::ApplyPlanner;
 pub use self::place::movable;
 pub use self::rule::Unnester;
+pub use self::scope::columns_of;
 pub use self::single::single_rows;

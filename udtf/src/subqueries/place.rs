@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Union};
 
-use super::scope::is_subquery;
+use super::scope::has_subquery;
 use super::single::single_rows;
 use crate::Error;
 
 /// Moves the subqueries of one node to where they can be computed.
 pub fn movable(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let has_subquery = |expr: &Expr| matches!(expr.exists(|part| Ok(is_subquery(part))), Ok(true));
     match &mut plan {
         // Only above a join can a subquery refer to both sides.
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => {

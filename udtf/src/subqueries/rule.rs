@@ -17,7 +17,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use super::apply::apply;
 use super::extend::{Extended, as_columns_of, extend};
 use super::flat::Flat;
-use super::scope::{after_join, columns_of, from_inside, is_lateral, is_subquery, outer_columns};
+use super::scope::{after_join, columns_of, from_inside, has_subquery, is_lateral, is_subquery, outer_columns};
 use super::single::is_one_row;
 use crate::Error;
 use crate::semantics::settled;
@@ -75,9 +75,7 @@ fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Res
     for term in subqueries {
         let test = match term {
             Expr::Exists(Exists { subquery, negated }) => Some(((*subquery.subquery).clone(), *negated)),
-            Expr::InSubquery(InSubquery { expr, subquery, negated: false })
-                if !expr.exists(|e| Ok(is_subquery(e)))? =>
-            {
+            Expr::InSubquery(InSubquery { expr, subquery, negated: false }) if !has_subquery(expr) => {
                 Some((matching(expr, Operator::Eq, &subquery.subquery, rows.schema())?, false))
             }
             _ => None,

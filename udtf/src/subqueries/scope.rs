@@ -86,3 +86,7 @@ pub fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
 pub fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_))
 }
+
+pub fn has_subquery(expr: &Expr) -> bool {
+    matches!(expr.exists(|part| Ok(is_subquery(part))), Ok(true))
+}

@@ -10,7 +10,7 @@ mod snippet;
 pub(crate) mod table_argument;
 mod walk;
 
-pub use build::{call, quoted, select_all, table, table_alias};
+pub use build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use build::{derived, query_of};
 pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
 pub use parameters::{Literal, Parameters};

@@ -9,7 +9,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
+    Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
 };
 use futures::TryStreamExt;
 use tarn_catalog::Kind;
@@ -19,7 +19,7 @@ use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
 use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::{select_all, table, table_alias};
+use tarn_udtf::syntax::{both, select_all, table, table_alias};
 use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
 
 pub use self::syntax::EditRows;
@@ -186,10 +186,6 @@ impl EditRows {
 fn without_file_column(error: Error) -> Error {
     let help = error.help().map(|help| help.replace(&format!(", {FILE_COLUMN}"), ""));
     Error::of_kind(error.kind(), error.message()).at(error.position()).with_help(help)
-}
-
-fn both(left: Expr, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) }
 }
 
 fn aliased(name: &str, name_in_query: &Ident) -> TableFactor {
