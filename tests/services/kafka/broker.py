@@ -65,7 +65,8 @@ class Broker:
     def __init__(self, folder: Path) -> None:
         self.folder, self.certificate = folder, folder / "certificate.pem"
         self.address, self.tls_address, self.sasl_address, controller = free_addresses(4)
-        self.java = [*JAVA, "-cp", run([str(Path(__file__).resolve().with_name("jars"))], folder) + "/*"]
+        jars = run([str(Path(__file__).resolve().parents[1] / "jars"), "kafka"], folder)
+        self.java = [*JAVA, "-cp", f"{jars}/*"]
 
         request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:127.0.0.1"
         run([*request.split(), "-keyout", "key.pem", "-out", self.certificate.name], folder)
