@@ -6,6 +6,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from .errors import Error, MissingError, ServerError, SessionError
 from .frames import ARROW, Frame, decode_stream, encode_table, to_table
-from .names import quote_identifier, quote_name
+from .names import checked_type, quote_identifier, quote_name, quote_text
 from .parameters import Parameters, encode_cell, encode_parameters
 from .result import Result
 from .server import LocalServer
@@ -203,7 +204,7 @@ class Connection:
                 self.sql(f"DROP TABLE IF EXISTS {name}")
 
     def create_table(self, name: str, frame: Frame, *, replace: bool = False) -> Result:
-        """Stores `frame` as a Delta table."""
+        """Stores `frame` as a Delta table. With `replace` it is the next version of a table that exists."""
         with self.temporary(frame) as rows:
             return self.sql(
                 f"CREATE {'OR REPLACE ' if replace else ''}TABLE {quote_name(name)} AS SELECT * FROM {rows}"
@@ -215,6 +216,55 @@ class Connection:
         columns = ", ".join(map(quote_identifier, table.column_names))
         with self.temporary(table) as rows:
             return self.sql(f"INSERT INTO {quote_name(name)} ({columns}) SELECT * FROM {rows}")
+
+    def add_column(self, table: str, column: str, data_type: str, *, comment: str | None = None) -> Result:
+        """Adds a column of a SQL type, NULL in the rows so far. Dots in `column` lead into a struct."""
+        clause = "" if comment is None else f" COMMENT {quote_text(comment)}"
+        return self._alter(table, f"ADD COLUMN {quote_name(column)} {checked_type(data_type)}{clause}")
+
+    def rename_column(self, table: str, column: str, new_name: str) -> Result:
+        """`new_name` is taken as it is, dots included: a struct's field stays in its struct."""
+        return self._alter(table, f"RENAME COLUMN {quote_name(column)} TO {quote_identifier(new_name)}")
+
+    def drop_column(self, table: str, column: str) -> Result:
+        """Refused while a view or a feature uses the column."""
+        return self._alter(table, f"DROP COLUMN {quote_name(column)}")
+
+    def widen_column(self, table: str, column: str, data_type: str) -> Result:
+        """Gives a column a SQL type that holds every value of its present one."""
+        return self._alter(table, f"ALTER COLUMN {quote_name(column)} TYPE {checked_type(data_type)}")
+
+    def rename_table(self, name: str, new_name: str) -> Result:
+        """Views and features follow the table. A `new_name` of one part keeps it in its schema."""
+        return self._alter(name, f"RENAME TO {quote_name(new_name)}")
+
+    def _alter(self, table: str, change: str) -> Result:
+        return self.sql(f"ALTER TABLE {quote_name(table)} {change}")
+
+    def restore_table(self, name: str, *, version: int | None = None, timestamp: datetime | None = None) -> Result:
+        """Commits the rows, columns and properties of an earlier version, or of the last one by `timestamp`."""
+        if (version is None) == (timestamp is None):
+            raise ValueError("give either a version or a timestamp")
+        if version is not None:
+            return self.sql(f"RESTORE TABLE {quote_name(name)} TO VERSION AS OF ?", [version])
+        return self.sql(f"RESTORE TABLE {quote_name(name)} TO TIMESTAMP AS OF ?", [timestamp])
+
+    def drop_table(self, name: str, *, if_exists: bool = False, cascade: bool = False, purge: bool = False) -> Result:
+        """Its files stay for seven days, unless `purge` deletes them. `cascade` drops what depends on it too."""
+        target = f"{'IF EXISTS ' if if_exists else ''}{quote_name(name)}"
+        return self.sql(f"DROP TABLE {target}{' CASCADE' if cascade else ''}{' PURGE' if purge else ''}")
+
+    def undrop_table(self, name: str | None = None, *, id: int | None = None) -> Result:
+        """Brings back the table that was last dropped under `name`, or the one with an `id` of the dropped tables."""
+        if name is not None and id is None:
+            return self.sql(f"UNDROP TABLE {quote_name(name)}")
+        if id is not None and name is None:
+            return self.sql(f"UNDROP TABLE WITH ID {id:d}")
+        raise ValueError("give either a name or an id")
+
+    def list_dropped_tables(self, schema: str | None = None) -> Result:
+        """A row for each table that can be brought back to a schema, by default the session's."""
+        return self.sql("SHOW TABLES DROPPED" + ("" if schema is None else f" IN {quote_name(schema)}"))
 
     def invoke(self, endpoint: str, records: Frame) -> list[Any]:
         """Asks an endpoint, and returns for each record a prediction, or a dict of features."""

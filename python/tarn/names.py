@@ -8,6 +8,8 @@ _PART = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
 SHOWN_NAME = r"(?:`(?:[^`]|``)+`|\w+)(?:\.(?:`(?:[^`]|``)+`|\w+))*"
 """Matches a dotted name as Tarn's own reports write it."""
 
+_TYPE_TOKEN = re.compile(r"`(?:[^`]|``)+`|\w+|[<>(),:]|\s+")
+
 
 def quote_text(text: str) -> str:
     """A string literal, for statements that store their SQL and so take no parameters."""
@@ -25,6 +27,24 @@ def quote_identifier(*parts: str) -> str:
 def quote_name(name: str) -> str:
     """A dotted name, such as `main.sales.order lines`. A part with a dot or a backtick in it comes in backticks."""
     return quote_identifier(*split_name(name))
+
+
+def checked_type(text: str) -> str:
+    """A SQL type, such as `DECIMAL(8, 2)`. A type cannot be quoted, so text that could say more is refused."""
+    tokens = _TYPE_TOKEN.findall(text)
+    is_type = bool(text.strip()) and "".join(tokens) == text
+    depth = 0
+    for token in tokens:
+        if token in ("<", "("):
+            depth += 1
+        elif token in (">", ")"):
+            depth -= 1
+        # Either would end the type, and start on something else.
+        if depth < 0 or (depth == 0 and token == ","):
+            is_type = False
+    if not is_type or depth != 0:
+        raise ValueError(f"{text!r} is not a type; write one such as BIGINT, DECIMAL(8, 2) or ARRAY<STRING>")
+    return text
 
 
 def split_name(name: str) -> list[str]:

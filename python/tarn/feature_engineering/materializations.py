@@ -68,13 +68,21 @@ def refresh(connection: Connection, full_name: str, full: bool, as_of: datetime 
 
 
 def _shared_store(connection: Connection, config: OnlineStoreConfig | None) -> str | None:
-    """The name, if such a store was created. SHOW ONLINE STORES would leave out one that the user may not use."""
+    """The store's name, or None for the embedded store.
+
+    In a warehouse without shared stores any name means the embedded one, so that code for Databricks runs as it is.
+    """
     if config is None or not config.online_store_name:
         return None
     try:
+        # SHOW ONLINE STORES would leave out a store that the user may not use.
         connection.sql(f"SHOW GRANTS ON ONLINE STORE {quote_identifier(config.online_store_name)}")
-    except MissingError:
-        return None
+    except MissingError as error:
+        # The engine adds help if the warehouse has any store, even one that this user cannot see.
+        if not error.help and len(connection.sql("SHOW ONLINE STORES")) == 0:
+            return None
+        advice = [error.help, "for the embedded store, leave out online_store_name"]
+        raise MissingError(error.message, "; ".join(filter(None, advice))) from None
     except DeniedError:
         pass
     return config.online_store_name

@@ -16,7 +16,10 @@ class OfflineStoreConfig:
 
 @dataclass(frozen=True)
 class OnlineStoreConfig:
-    """The store that CREATE ONLINE STORE made under `online_store_name`, and if there is none, the embedded one."""
+    """The store that CREATE ONLINE STORE made under `online_store_name`, or without a name the embedded one.
+
+    An unknown name is an error, unless the warehouse has only the embedded store.
+    """
 
     catalog_name: str
     schema_name: str

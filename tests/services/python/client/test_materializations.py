@@ -105,3 +105,29 @@ def test_a_store_that_was_created_is_never_swapped_for_the_embedded_one(redis, c
         client.materialize_features([state], online_config=config, trigger=e.StreamingMode())
     assert client.materialize_features([state], online_config=config).online_store_name == "far"
     assert by_customer(client.online_features(KEYS, [state]), "last_state") == {"ann": "paid", "bob": "paid"}
+
+
+@pytest.mark.parametrize("name", ["fat", "nothing like it"])
+def test_an_unknown_store_is_an_error_once_the_warehouse_has_any(redis, client, name):
+    state = client.register_feature(STATE, **SHOP)
+    client.connection.sql(f"CREATE ONLINE STORE far URL '{redis}'")
+    mistyped = e.OnlineStoreConfig(**SHOP, table_name_prefix="m", online_store_name=name)
+    with pytest.raises(tarn.MissingError, match=name) as caught:
+        client.materialize_features([state], online_config=mistyped)
+    assert "leave out online_store_name" in caught.value.help
+    assert client.list_materializations(**SHOP) == []
+
+    unnamed = e.OnlineStoreConfig(**SHOP, table_name_prefix="m")
+    assert client.materialize_features([state], online_config=unnamed).online_store_name is None
+
+
+def test_so_it_is_for_a_user_who_may_see_no_store(redis, client):
+    state = client.register_feature(STATE, **SHOP)
+    client.connection.sql(f"CREATE ONLINE STORE hidden URL '{redis}'")
+    client.connection.sql("CREATE USER ann")
+    client.connection.sql("GRANT ALL PRIVILEGES, MANAGE ON SCHEMA shop TO ann")
+    mistyped = e.OnlineStoreConfig(**SHOP, table_name_prefix="m", online_store_name="hiden")
+    with tarn.connect("warehouse", user="ann") as limited, pytest.raises(tarn.MissingError, match="hiden") as caught:
+        FeatureEngineeringClient(limited).materialize_features([state], online_config=mistyped)
+    assert "hidden" not in str(caught.value)
+    assert client.list_materializations(**SHOP) == []
