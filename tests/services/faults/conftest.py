@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("scenarios", "victim")
+pytest.register_assert_rewrite("races", "scenarios", "victim")
 
 
 @pytest.fixture(scope="session")

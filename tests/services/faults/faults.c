@@ -3,22 +3,27 @@
 // FAULT_FOLDER  the folder, as an absolute path without links
 // FAULT_TRACE   a file that gets a line for each call: its kind, its path and its new path, between tabs
 // FAULT_AT      the number of the call to spoil, from 1
+// FAULT_AMONG   a shell pattern; only the calls whose lines match it are numbered
 // FAULT         kill   die before it
 //               tear   die after half of its bytes
 //               pause  stop before it, until SIGCONT
 //               error  fail it with EIO
 //               full   fail it, and every later call that needs space, with ENOSPC
 //
-// Two kinds of line have no number: `answer`, for a write to standard output or error, and `busy`,
-// for a lock that another process holds.
+// A call of the kind `begin` starts a write transaction in SQLite. It changes no file, and never fails.
+//
+// Three kinds of line have no number: `answer`, for a write to standard output or error, `busy`,
+// for a lock that another process holds, and `wait`, for such a lock that the process sleeps on.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,14 +38,15 @@
 
 enum verdict { PASS, FAIL, TEAR };
 
-static const char *folder, *fault;
+static const char *folder, *fault, *among;
 static long fault_at, calls;
 static int trace = -1;
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t numbering = PTHREAD_MUTEX_INITIALIZER;
 
 __attribute__((constructor)) static void configure(void) {
     folder = getenv("FAULT_FOLDER");
     fault = getenv("FAULT");
+    among = getenv("FAULT_AMONG");
     fault_at = atol(getenv("FAULT_AT"));
     trace = open(getenv("FAULT_TRACE"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
@@ -66,18 +72,25 @@ static const char *resolve(int fd, const char *name, char path[PATH_MAX]) {
 
 static bool is(const char *name) { return strcmp(fault, name) == 0; }
 
+static bool is_numbered(const char *kind, const char *path, const char *target) {
+    char line[2 * PATH_MAX + 32];
+    snprintf(line, sizeof line, "%s\t%s\t%s", kind, path, target);
+    return fnmatch(among, line, 0) == 0;
+}
+
 static enum verdict judge(const char *kind, int fd, const char *name, const char *target) {
     char buffer[PATH_MAX];
     const char *path = resolve(fd, name, buffer);
     if (!folder || strncmp(path, folder, strlen(folder)) != 0) return PASS;
+    if (!is_numbered(kind, path, target)) return note(kind, path, target), PASS;
 
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&numbering);
     long number = ++calls;
     note(kind, path, target);
     // Threads may reorder the calls, so that the one to tear is no write this time.
     if (number == fault_at && (is("kill") || (is("tear") && strcmp(kind, "write") != 0))) raise(SIGKILL);
     if (number == fault_at && is("pause")) raise(SIGSTOP);
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&numbering);
 
     if (number == fault_at && is("tear")) return TEAR;
     if (number == fault_at && is("error")) return errno = EIO, FAIL;
@@ -119,7 +132,32 @@ CHANGE(unlink, (const char *path), (path), "remove", AT_FDCWD, path, "")
 CHANGE(unlinkat, (int fd, const char *path, int flags), (fd, path, flags), "remove", fd, path, "")
 
 int flock(int fd, int operation) {
-    int result = REAL(flock)(fd, operation);
-    if (result != 0 && errno == EWOULDBLOCK) note("busy", "", "");
+    int result = REAL(flock)(fd, operation | LOCK_NB);
+    if (result == 0 || errno != EWOULDBLOCK) return result;
+    note(operation & LOCK_NB ? "busy" : "wait", "", "");
+    return operation & LOCK_NB ? result : REAL(flock)(fd, operation);
+}
+
+// The byte of SQLite's shared memory that a writer locks.
+#define WAL_WRITE_LOCK 120
+
+static int control(int (*real)(int, int, ...), int fd, int command, void *argument) {
+    if (command != F_SETLK) return real(fd, command, argument);
+    const struct flock *lock = argument;
+    if (lock->l_type == F_WRLCK && lock->l_start == WAL_WRITE_LOCK) judge("begin", fd, NULL, "");
+    int result = real(fd, command, argument);
+    if (result != 0 && errno == EAGAIN) note("busy", "", "");
     return result;
 }
+
+#define CONTROL(name)                                      \
+    int name(int fd, int command, ...) {                   \
+        va_list rest;                                      \
+        va_start(rest, command);                           \
+        void *argument = va_arg(rest, void *);             \
+        va_end(rest);                                      \
+        return control(REAL(name), fd, command, argument); \
+    }
+
+CONTROL(fcntl)
+CONTROL(fcntl64)

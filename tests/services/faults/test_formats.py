@@ -13,9 +13,9 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def make_newer(file):
+def make_newer(file, version):
     with contextlib.closing(sqlite3.connect(file)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute(f"PRAGMA user_version = {version}")
 
 
 @pytest.fixture
@@ -25,17 +25,17 @@ def sql(stage, tmp_path):
 
 
 def test_a_newer_warehouse_is_refused_and_left_as_it_is(sql):
-    make_newer(sql.warehouse / "catalog.db")
+    make_newer(sql.warehouse / "catalog.db", 3)
     before = contents(sql.warehouse)
     for statement in ["SELECT 1", *(SCENARIOS[name].statement for name in ("insert", "drop_table", "refresh"))]:
         error = sql.error(statement)
-        assert "version 2" in error and "newer" in error
+        assert "version 3" in error and "newer" in error
     assert contents(sql.warehouse) == before
 
 
 def test_so_is_a_newer_online_store(sql):
     file = sql.warehouse / "online.db"
-    make_newer(file)
+    make_newer(file, 2)
     before = file.read_bytes()
     for statement in [model.LOOK_UP, model.refresh(DAY + 1)]:
         error = sql.error(statement)

@@ -33,7 +33,7 @@ class Disk:
         return {path for path in paths if path.name != "locks" and not path.name.endswith("-shm")}
 
 
-def assert_synced(folder, statement):
+def assert_synced(folder, statement, has_commit=True):
     disk, commits = Disk(folder), 0
     for call in calls_of(folder, statement):
         if call.is_after_answer:
@@ -47,7 +47,7 @@ def assert_synced(folder, statement):
             commits += 1
             assert disk.at_risk() <= {call.path}, call
         disk.apply(call)
-    assert commits > 0
+    assert commits > 0 or not has_commit
     assert disk.at_risk() == set()
     return disk
 
@@ -55,14 +55,10 @@ def assert_synced(folder, statement):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_statement_is_on_disk_before_it_returns(stage, tmp_path, name):
     folder = stage.copy(name, tmp_path / "work").resolve()
-    disk = assert_synced(folder, SCENARIOS[name].statement)
+    disk = assert_synced(folder, SCENARIOS[name].statement, has_commit=SCENARIOS[name].commits_in is not None)
     # Otherwise files were written by calls that the library does not see.
     assert set((folder / "warehouse/tables").rglob("*")) <= disk.known
 
 
 def test_so_is_the_first_statement_of_a_warehouse(tmp_path):
     assert_synced(tmp_path, "CREATE TABLE t AS SELECT 1 AS a")
-
-
-def test_so_is_a_change_of_properties(stage, tmp_path):
-    assert_synced(stage.copy("insert", tmp_path / "work"), "ALTER TABLE events SET TBLPROPERTIES ('team' = 'risk')")

@@ -5,10 +5,18 @@ import signal
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from tarn_shell import PATIENCE, command
+
+# $FAULT_SEED picks other cases where a test takes a sample, and $FAULT_SCALE makes the samples so many times larger.
+SEED = os.environ.get("FAULT_SEED", "1")
+SCALE = int(os.environ.get("FAULT_SCALE", "1"))
+
+# A process that is refused so many locks is waiting for one. Fewer may be mere probes.
+REFUSALS = 8
 
 
 class Call(NamedTuple):
@@ -18,23 +26,37 @@ class Call(NamedTuple):
     target: Path
     is_after_answer: bool
 
+    @property
+    def line(self):
+        """What `among` is matched with."""
+        return f"{self.kind}\t{self.path}\t{self.target if self.target.name else ''}"
+
 
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(0.01)
 
 
 class Victim:
-    """It runs on one thread, so that its calls come in the same order each time."""
+    """It runs on one thread, so that its calls come in the same order each time.
 
-    def __init__(self, folder, statement, fault="none", at=0):
+    The fault strikes the call with the number `at`, counted among those that match the pattern `among`.
+    """
+
+    def __init__(self, folder, statement, fault="none", at=0, among="*"):
         # Beside the folder, whose files are watched.
         handle, trace = tempfile.mkstemp(dir=folder.parent, suffix=".trace")
         os.close(handle)
         self.trace = Path(trace)
-        settings = {"FAULT": fault, "FAULT_AT": str(at), "FAULT_FOLDER": str(folder.resolve()), "FAULT_TRACE": trace}
+        settings = {
+            "FAULT": fault,
+            "FAULT_AT": str(at),
+            "FAULT_AMONG": among,
+            "FAULT_FOLDER": str(folder.resolve()),
+            "FAULT_TRACE": trace,
+        }
         self.process = subprocess.Popen(
             command("--threads", "1", "-c", statement),
             cwd=folder,
@@ -51,6 +73,11 @@ class Victim:
     def has(self, kind):
         return any(line[0] == kind for line in self.lines())
 
+    def is_blocked(self):
+        """Whether it has had to wait for another process's lock."""
+        kinds = [line[0] for line in self.lines()]
+        return "wait" in kinds or kinds.count("busy") >= REFUSALS
+
     def calls(self):
         calls, has_answered = [], False
         for kind, path, target in self.lines():
@@ -60,7 +87,11 @@ class Victim:
         return calls
 
     def wait_for_pause(self):
-        assert os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code == os.CLD_STOPPED
+        event = os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        assert event.si_code == os.CLD_STOPPED, f"it ended without a pause: {self.finish()}"
+
+    def wait_until_ended_or_blocked(self):
+        wait_until(lambda: self.process.poll() is not None or self.is_blocked())
 
     def finish(self):
         """Its exit status, and all that it printed."""
@@ -77,6 +108,16 @@ class Victim:
     def __exit__(self, *_):
         with self.process:
             self.process.kill()
+
+
+def in_parallel(job, items):
+    """Calls `job` with each item, on $FAULT_JOBS threads, and reports every failure."""
+    with ThreadPoolExecutor(int(os.environ.get("FAULT_JOBS", os.cpu_count()))) as pool:
+        futures = [pool.submit(job, item) for item in items]
+    assert futures
+    failures = [future.exception() for future in futures if future.exception()]
+    if failures:
+        raise BaseExceptionGroup(f"{len(failures)} of {len(futures)} cases failed", failures)
 
 
 def calls_of(folder, statement):

@@ -10,7 +10,7 @@ from scenarios import DAY, OLD, SCENARIOS
 from tarn_shell import Failed, Shell
 from victim import Victim, wait_until
 
-RIVALS = 3
+WRITERS = 3
 ROUNDS = 4
 
 
@@ -44,30 +44,32 @@ def committed_runs(sql):
 
 
 def test_a_new_warehouse_keeps_what_each_process_creates_and_one_wins_a_shared_name(sql):
-    def creator(own):
+    def creator(writer):
         def job(sql):
-            sql(f"CREATE TABLE own_{own} AS SELECT {own} AS a")
+            sql(f"CREATE TABLE table_{writer} AS SELECT {writer} AS a")
             try:
-                return sql(f"CREATE TABLE shared AS SELECT {own} AS a") and own
+                return sql(f"CREATE TABLE shared AS SELECT {writer} AS a") and writer
             except Failed as error:
                 assert "already exists" in str(error)
 
         return job
 
-    winners = [own for own in together(sql.folder, *map(creator, range(RIVALS))) if own is not None]
-    assert [sql(f"SELECT a FROM own_{own}") for own in range(RIVALS)] == [[(own,)] for own in range(RIVALS)]
+    winners = [writer for writer in together(sql.folder, *map(creator, range(WRITERS))) if writer is not None]
+    assert [sql(f"SELECT a FROM table_{writer}") for writer in range(WRITERS)] == [
+        [(writer,)] for writer in range(WRITERS)
+    ]
     assert [a for (a,) in sql("SELECT a FROM shared")] == winners
-    assert len(list((sql.warehouse / "tables").iterdir())) == RIVALS + 1
+    assert len(list((sql.warehouse / "tables").iterdir())) == WRITERS + 1
 
 
 def test_inserts_never_clash(sql):
-    sql("CREATE TABLE t (own INT, round INT) TBLPROPERTIES ('delta.checkpointInterval' = '3')")
+    sql("CREATE TABLE t (writer INT, round INT) TBLPROPERTIES ('delta.checkpointInterval' = '3')")
 
-    def inserter(own):
-        return lambda sql: sql(*(f"INSERT INTO t VALUES ({own}, {round})" for round in range(10)))
+    def inserter(writer):
+        return lambda sql: sql(*(f"INSERT INTO t VALUES ({writer}, {round})" for round in range(10)))
 
-    together(sql.folder, *map(inserter, range(RIVALS)))
-    assert sorted(sql("SELECT * FROM t")) == [(own, round) for own in range(RIVALS) for round in range(10)]
+    together(sql.folder, *map(inserter, range(WRITERS)))
+    assert sorted(sql("SELECT * FROM t")) == [(writer, round) for writer in range(WRITERS) for round in range(10)]
 
 
 def test_no_update_is_lost_and_no_key_is_merged_in_twice(sql):
@@ -83,8 +85,8 @@ def test_no_update_is_lost_and_no_key_is_merged_in_twice(sql):
             insist(sql, "UPDATE counts SET n = n + 1 WHERE key = -1")
         insist(sql, "OPTIMIZE counts")
 
-    together(sql.folder, *[job] * RIVALS)
-    assert sorted(sql("SELECT * FROM counts")) == [(-1, RIVALS * ROUNDS), *((key, RIVALS) for key in range(ROUNDS))]
+    together(sql.folder, *[job] * WRITERS)
+    assert sorted(sql("SELECT * FROM counts")) == [(-1, WRITERS * ROUNDS), *((key, WRITERS) for key in range(ROUNDS))]
 
 
 def test_refreshes_beside_a_writer_each_store_one_version_of_the_source(sql):
@@ -154,25 +156,30 @@ def test_a_statement_that_read_what_another_changed_runs_again_after_it(stage, t
     sql(SCENARIOS[winner].statement)
     status, output = victim.resume()
     assert status == 0, output
-    with Shell(stage.copy(loser, tmp_path / "in_turn")) as in_turn:
-        in_turn(SCENARIOS[winner].statement, SCENARIOS[loser].statement)
-        assert model.stored_events(sql) == model.stored_events(in_turn)
+    with Shell(stage.copy(loser, tmp_path / "serial")) as serial:
+        serial(SCENARIOS[winner].statement, SCENARIOS[loser].statement)
+        assert model.stored_events(sql) == model.stored_events(serial)
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-def test_an_insert_whose_table_is_replaced_meanwhile_fails_or_reaches_the_new_one(paused, moment):
+def test_an_insert_whose_table_is_replaced_meanwhile_comes_before_it_or_reaches_the_new_one(paused, moment):
     insert, sql = paused("insert", moment)
     sql(f"CREATE OR REPLACE TABLE events {model.COLUMNS}")
     status, output = insert.resume()
-    inserted = SCENARIOS["insert"].new.events[len(OLD.events) :]
-    assert (status, model.stored_events(sql)) in [(0, inserted), (1, [])], output
+    assert status == 0, output
+    inserted = SCENARIOS["insert"].new.events
+    if moment == "after_its_log_entry":
+        assert model.stored_events(sql, f"events VERSION AS OF {OLD.version + 1}") == inserted
+        assert model.stored_events(sql) == []
+    else:
+        assert model.stored_events(sql) == inserted[len(OLD.events) :]
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_a_refresh_waits_until_the_one_before_it_ends(paused, is_killed):
     first, sql = paused("refresh", "after_its_log_entry")
     with Victim(sql.folder, model.refresh(DAY + 2)) as second:
-        wait_until(lambda: second.has("busy"))
+        wait_until(second.is_blocked)
         assert not any("tables" in call.path.parts for call in second.calls())
         assert model.stored_offline(sql) == model.offline(OLD.run[2], DAY)
         assert model.stored_online(sql) == model.online(OLD.run[2], DAY)
