@@ -53,7 +53,8 @@ def test_a_feature_of_writers_stops_only_writing(sql, feature):
 
 def test_an_append_only_table_takes_only_new_rows(sql):
     location = peer.external(sql, "t", ROWS, configuration={"delta.appendOnly": "true"})
-    assert_refused(sql, location, [UPDATE, DELETE, "TRUNCATE t", "INSERT OVERWRITE t VALUES (0, 0)"], "append")
+    replacements = ["INSERT OVERWRITE t VALUES (0, 0)", "CREATE OR REPLACE TABLE t AS SELECT 0 AS a"]
+    assert_refused(sql, location, [UPDATE, DELETE, "TRUNCATE t", *replacements], "append")
     sql(INSERT, "OPTIMIZE t")
     assert peer.read(location).keys() == {(1, 2), (2, 4), (3, 6)}
 
@@ -63,24 +64,35 @@ RULES = {
     "generatedColumns": lambda location: annotate(location, 4, {"delta.generationExpression": "a * 2"}),
     "invariants": lambda location: annotate(location, 2, {"delta.invariants": '{"expression":{"expression":"b < 7"}}'}),
 }
+RULES_SAY = {"checkConstraints": "a * 2", "generatedColumns": "a * 2", "invariants": "b < 7"}
 
 
 @pytest.mark.parametrize("feature", RULES)
-def test_a_rule_about_values_is_checked_by_insert_and_stops_update_and_merge(sql, feature):
+def test_a_rule_about_values_is_checked_by_every_write(sql, feature):
     location = peer.external(sql, "t", ROWS)
     RULES[feature](location)
-    assert_refused(sql, location, [UPDATE, MERGE], feature)
-    assert_refused(sql, location, ["INSERT INTO t VALUES (3, 7)"], "valid")
-    sql(INSERT, DELETE)
-    assert peer.read(location).keys() == {(2, 4), (3, 6)}
+    merge = "MERGE INTO t USING (SELECT {} AS a, {} AS b) AS s ON t.a = s.a WHEN NOT MATCHED THEN INSERT *"
+    log = sorted((location / "_delta_log").iterdir())
+    for statement in ["INSERT INTO t VALUES (3, 7)", "UPDATE t SET b = 7", merge.format(3, 7)]:
+        assert RULES_SAY[feature] in sql.error(statement), statement
+    assert sorted((location / "_delta_log").iterdir()) == log
+
+    sql(INSERT, DELETE, "UPDATE t SET a = 0, b = 0 WHERE a = 2", merge.format(-1, -2))
+    assert peer.read(location).keys() == {(0, 0), (3, 6), (-1, -2)}
 
 
-def test_mapped_columns_are_read_and_not_rewritten(sql):
+def test_a_generated_column_is_computed_where_it_is_left_out(sql):
+    location = peer.external(sql, "t", ROWS)
+    RULES["generatedColumns"](location)
+    sql("INSERT INTO t (a) VALUES (3)", "UPDATE t SET a = 5 WHERE a = 1")
+    assert peer.read(location).keys() == {(5, 10), (2, 4), (3, 6)}
+
+
+def test_mapped_columns_are_read_and_written(sql):
     location = peer.external(sql, "t", ROWS, configuration={"delta.columnMapping.mode": "name"})
     assert sql("SELECT b FROM t WHERE a = 2") == [(4,)]
-    assert_refused(sql, location, [UPDATE, DELETE, MERGE, "OPTIMIZE t"], "columnMapping")
-    sql(INSERT)
-    assert peer.query(location, "SELECT * FROM t ORDER BY a") == [(1, 2), (2, 4), (3, 6)]
+    sql(INSERT, DELETE, MERGE, "UPDATE t SET b = 5 WHERE a = 2", "OPTIMIZE t")
+    assert peer.query(location, "SELECT * FROM t ORDER BY a") == [(-1, 0), (2, 5), (3, 6)]
 
 
 def test_a_table_that_allows_deletion_vectors_can_be_changed(sql):

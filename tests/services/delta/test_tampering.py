@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pytest
 import recomputation as model
 from deltalake import DeltaTable, write_deltalake
+from tarn_shell import Shell
 
 DAY = 5
 
@@ -57,6 +58,63 @@ def test_a_deleted_offline_table_is_an_error_until_the_next_refresh(sql, rows):
     assert Path(sql.location("m_offline")).is_dir()
 
 
+def delete(file):
+    file.unlink()
+
+
+def cut_in_half(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+def empty(file):
+    file.write_bytes(b"")
+
+
+def fill_with_garbage(file):
+    file.write_bytes(b"garbage!" * (file.stat().st_size // 8))
+
+
+def overwrite_the_last_page(file):
+    file.write_bytes(file.read_bytes()[:-4096] + b"\xa5" * 4096)
+
+
+def overwrite_a_key(file):
+    """SQLite finds nothing wrong with the file."""
+    assert b"\x04cat" in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(b"\x04cat", b"\x04cow"))
+
+
+def assert_mended_by_a_refresh(sql, rows, day):
+    sql(model.refresh(day))
+    assert model.last_run(sql)[0] == "full"
+    model.assert_current(sql, rows, day)
+    sql(model.refresh(day + 1))
+    assert model.last_run(sql) == model.INCREMENTAL
+    model.assert_current(sql, rows, day + 1)
+
+
+# On the same day a refresh has nothing to compute, and so no other reason to look at the stores.
+@pytest.mark.parametrize("day", [DAY, DAY + 1])
+@pytest.mark.parametrize("damage", [delete, cut_in_half])
+def test_a_damaged_file_of_an_offline_table_is_mended(sql, rows, damage, day):
+    damage(Path(DeltaTable(sql.location("m_offline")).file_uris()[0]))
+    # A process that has read the file before has its footer cached.
+    with Shell(sql.folder) as other:
+        other.error("SELECT * FROM m_offline")
+    assert_mended_by_a_refresh(sql, rows, day)
+
+
+@pytest.mark.parametrize("day", [DAY, DAY + 1])
+@pytest.mark.parametrize("damage", [cut_in_half, empty, fill_with_garbage, overwrite_the_last_page, overwrite_a_key])
+def test_a_damaged_online_store_is_mended(sql, rows, damage, day):
+    sql.close()
+    # The last connection to close moves all of SQLite's log into the file.
+    with contextlib.closing(sqlite3.connect(sql.warehouse / "online.db")) as store:
+        store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    damage(sql.warehouse / "online.db")
+    assert_mended_by_a_refresh(sql, rows, day)
+
+
 def entry(who):
     """The condition for an entity's entry: its key is one more than its length, and its bytes."""
     return f"key = X'{len(who) + 1:02x}{who.encode().hex()}'"
@@ -78,5 +136,4 @@ def test_a_changed_online_value(sql, rows, statement, stored):
     anns, bobs = (model.window(rows, who, DAY)[1] for who in ("ann", "bob"))
     assert {row[1:3] for row in found} == {("online", "who=ann")}
     assert ("total", "online", "who=ann", stored(bobs), str(anns)) in found
-    sql(model.refresh(DAY, "FULL"))
-    model.assert_current(sql, rows, DAY)
+    assert_mended_by_a_refresh(sql, rows, DAY)

@@ -23,6 +23,10 @@ class Embedded:
     def count_sets(self):
         return self.run("SELECT count(*) FROM (SELECT id FROM sets UNION SELECT set_id FROM entries)")[0][0]
 
+    def entries(self):
+        """The keys and values of all sets, as bytes."""
+        return self.run("SELECT key, value FROM entries")
+
     def copy_value(self, source, target):
         self.run("UPDATE entries SET value = (SELECT value FROM entries WHERE key = ?) WHERE key = ?", source, target)
 
@@ -61,6 +65,10 @@ class Valkey(LocalServer):
 
     def count_sets(self):
         return len(self.run("KEYS", "tarn:*:*"))
+
+    def entries(self):
+        hashes = [self.run("HGETALL", name) for name in self.run("KEYS", "tarn:*:*")]
+        return [entry for words in hashes for entry in zip(words[::2], words[1::2], strict=True)]
 
     def copy_value(self, source, target):
         [name] = self.run("KEYS", "tarn:*:*")

@@ -132,8 +132,6 @@ def test_a_wiped_store_is_an_error_until_a_refresh(sql, store, events):
 
 def test_old_runs_and_dropped_materializations_leave_nothing(sql, store, events):
     sql(*[model.refresh(DAY, "FULL")] * 3)
-    assert store.count_sets() == 2
-    sql(model.refresh(DAY))
     assert store.count_sets() == 1
     sql("DROP MATERIALIZATION m")
     assert store.count_sets() == 0

@@ -16,10 +16,11 @@ ACCESS_KEY, SECRET_KEY = "tarn-tests", "only-for-this-local-server"
 
 
 def environment(port, secret=SECRET_KEY):
-    """Always with an endpoint and keys: a client that lacks them would turn to the cloud."""
+    """Always with endpoints and keys: a client that lacks them would turn to the cloud."""
     kept = {name: value for name, value in os.environ.items() if not name.upper().startswith("AWS_")}
     return {name: value for name, value in kept.items() if not name.upper().endswith("_PROXY")} | {
         "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",
+        "AWS_METADATA_ENDPOINT": f"http://{HOST}:{port}",
         "AWS_ALLOW_HTTP": "true",
         "AWS_REGION": REGION,
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,

@@ -39,7 +39,7 @@ def test_odd_text_in_locations_and_partitions(sql, lake):
     sql("UPDATE odd.t SET n = 2")
     assert sql.bag("SELECT * FROM odd.t") == {(key, 2): 1 for key in [*keys, None]}
     assert {key.rsplit("/")[1] for key in lake.listing()} == {"é+1"}
-    sql("DROP TABLE odd.t")
+    sql("DROP TABLE odd.t PURGE")
     assert lake.listing() == []
 
 
@@ -90,10 +90,41 @@ def test_only_a_managed_table_takes_its_files_with_it(remote, lake):
     assert lake.listing() == before
 
     remote("CREATE OR REPLACE TABLE t AS SELECT 2 AS a")
-    assert set(lake.listing()) & set(before) == {"theirs.csv"}
+    assert set(lake.listing()) > set(before)
     before = lake.listing()
     assert "zero" in remote.error("CREATE OR REPLACE TABLE t AS SELECT 1 DIV (value - 20000) AS a FROM range(30000)")
     assert lake.listing() == before
 
-    remote("DROP SCHEMA remote CASCADE")
+    remote("DROP SCHEMA remote CASCADE PURGE")
     assert lake.listing() == ["theirs.csv"]
+
+
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_dropped_table_keeps_its_files_until_it_is_purged(remote, lake, is_dropped):
+    remote("CREATE TABLE t AS SELECT 1 AS a", "INSERT INTO t VALUES (2)")
+    files = lake.listing()
+    remote("DROP TABLE t")
+    assert remote.column("name", "SHOW TABLES DROPPED") == ["t"]
+    assert lake.listing() == files
+
+    remote("UNDROP TABLE t")
+    assert remote("SELECT * FROM t ORDER BY a") == [(1,), (2,)]
+    assert remote("SELECT * FROM t VERSION AS OF 0") == [(1,)]
+
+    if is_dropped:
+        remote("DROP TABLE t")
+    remote("DROP TABLE t PURGE")
+    assert lake.listing() == remote("SHOW TABLES DROPPED") == []
+
+
+def test_a_table_is_altered_replaced_and_restored_in_place(remote):
+    remote("CREATE TABLE t (a INT, b STRING, junk INT) PARTITIONED BY (b)", "INSERT INTO t VALUES (1, 'São Paulo', 0)")
+    location = remote.location("t")
+    changes = ["ADD COLUMN c INT", "RENAME COLUMN b TO city", "DROP COLUMN junk", "ALTER COLUMN a TYPE BIGINT"]
+    remote(*(f"ALTER TABLE t {change}" for change in changes), "ALTER TABLE t RENAME TO u")
+    assert remote.answer("SELECT * FROM u") == [{"a": 1, "city": "São Paulo", "c": None}]
+    remote("CREATE OR REPLACE TABLE u AS SELECT a + 1 AS z FROM u")
+    assert remote.answer("SELECT * FROM u") == [{"z": 2}]
+    remote("RESTORE TABLE u TO VERSION AS OF 1")
+    assert remote.answer("SELECT * FROM u") == [{"a": 1, "b": "São Paulo", "junk": 0}]
+    assert remote.location("u") == location

@@ -136,6 +136,25 @@ def test_models_that_are_refused_leave_nothing(server, regressor, tmp_path):
     eventually(lambda: set(stored.glob("*")) == before)
 
 
+def test_a_change_of_type_that_a_model_cannot_take_is_refused(server, tmp_path):
+    sizes = pd.DataFrame({"last_size": [1.0, 2.0, 3.0]})
+    estimator = LinearRegression().fit(sizes, 2 * sizes["last_size"])
+    server.rows(
+        "CREATE TABLE boxes AS SELECT 0 AS user_id, TIMESTAMP '2024-01-10 00:00:00' AS ts, 4.0 AS size",
+        "CREATE VIEW parcels AS SELECT * FROM boxes",
+        "CREATE FEATURE last_size AS LATEST(size) FROM parcels ENTITY (user_id) TIMESERIES ts",
+        create("sizer", save(estimator, tmp_path / "m", infer_signature(sizes, [1.0])), "last_size"),
+    )
+    as_text = "SELECT user_id, ts, 'large' AS size FROM boxes"
+    for target in ("TABLE boxes", "VIEW parcels"):
+        server.sql(f"CREATE OR REPLACE {target} AS {as_text}").refused(400, "main.default.sizer")
+    first = "SELECT * FROM labels WHERE user_id = 0"
+    assert scored(server, "sizer", labels=first) == [pytest.approx(8)]
+
+    server.rows("CREATE OR REPLACE TABLE boxes AS SELECT user_id, ts, size + 1 AS size, 'new' AS note FROM boxes")
+    assert scored(server, "sizer", labels=first) == [pytest.approx(10)]
+
+
 def worker(client, probe):
     return client.predictions(probe, RECORDS[0])[0]["pid"]
 
