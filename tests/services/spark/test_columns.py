@@ -2,13 +2,18 @@
 
 import pytest
 from shared_table import tblproperties
+from values import Array, Map, columns_sql, rows_sql
 
-COLUMNS = """(id INT, s STRUCT<a INT, b STRING, deep STRUCT<x SMALLINT, y INT>>,
-    items ARRAY<STRUCT<sku STRING, n INT>>, tags MAP<STRING, STRUCT<n INT, junk INT>>)"""
-INSERT = """INSERT INTO t VALUES
-    (1, named_struct('a', 1, 'b', 'x', 'deep', named_struct('x', 2, 'y', 3)),
-        array(named_struct('sku', 'p', 'n', 4), NULL), map('k', named_struct('n', 5, 'junk', 6))),
-    (2, NULL, NULL, NULL)"""
+COLUMNS = {
+    "id": "INT",
+    "s": {"a": "INT", "b": "STRING", "deep": {"x": "SMALLINT", "y": "INT"}},
+    "items": Array({"sku": "STRING", "n": "INT"}),
+    "tags": Map({"n": "INT", "junk": "INT"}),
+}
+ROWS = [
+    (1, {"a": 1, "b": "x", "deep": {"x": 2, "y": 3}}, [{"sku": "p", "n": 4}, None], {"k": {"n": 5, "junk": 6}}),
+    (2, None, None, None),
+]
 MAPPINGS = ["none", "name", "id"]
 
 
@@ -18,8 +23,10 @@ def mapping(mode):
 
 @pytest.mark.parametrize("mode", MAPPINGS)
 def test_nested_fields(table, spark, tarn, mode):
-    table.create_in_spark(f"{COLUMNS} {mapping(mode)}", INSERT)
-    before = spark("SELECT * FROM t ORDER BY id")
+    # The values have their columns' exact types: Delta's own cast would turn a NULL struct into a struct of NULLs.
+    rows = rows_sql(spark, COLUMNS, [dict(zip(COLUMNS, row, strict=True)) for row in ROWS])
+    insert = f"INSERT INTO t ({', '.join(COLUMNS)}) {rows}"
+    table.create_in_spark(f"({columns_sql(COLUMNS)}) {mapping(mode)}", insert)
     for change in [
         "ADD COLUMNS (s.c DATE AFTER a, items.element.note STRING FIRST, tags.value.more INT)",
         "RENAME COLUMN s.deep.y TO z",
@@ -32,7 +39,7 @@ def test_nested_fields(table, spark, tarn, mode):
     struct = {"a": 1, "c": None, "deep": {"x": 2, "z": 3}}
     row = (1, struct, [{"note": None, "code": "p", "n": 4}, None], {"k": {"n": 5, "more": None}})
     table.assert_reads("SELECT * FROM t ORDER BY id", [row, (2, None, None, None)])
-    table.assert_reads("SELECT * FROM t VERSION AS OF 1 ORDER BY id", before)
+    table.assert_reads("SELECT * FROM t VERSION AS OF 1 ORDER BY id", ROWS)
 
     spark("UPDATE t SET s.deep.x = 5000000000 WHERE s.deep.z = 3")
     assert tarn("SELECT id FROM t WHERE s.deep.x = 5000000000") == [(1,)]
@@ -92,3 +99,16 @@ def test_a_nested_length_follows_its_field(table, spark, tarn):
     too_long = "INSERT INTO t VALUES (named_struct('tag', 'abcd', 'n', 1, 'note', 'x'))"
     assert "length" in spark.error(too_long)
     table.assert_refused(too_long, "3")
+
+
+@pytest.mark.parametrize("mode", ["none", "name"])
+def test_a_filter_on_a_struct_that_has_gained_a_field(table, tarn, mode):
+    rows = [(number, {"a": number, "b": "x", "deep": {"x": 0, "y": number}}, None, None) for number in (1, 2, 3)]
+    rows = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+    table.create_in_spark(f"({columns_sql(COLUMNS)}) {mapping(mode)}")
+    # One file holds all the rows, so that its statistics decide nothing.
+    tarn(f"INSERT INTO t {rows_sql(tarn, COLUMNS, rows)}", "ALTER TABLE t ADD COLUMN s.deep.more INT")
+    for condition, expected in [("s.a = 1", [(1,)]), ("s.deep.y = 2", [(2,)]), ("s.deep.more = 1", [])]:
+        assert tarn(f"SELECT id FROM t WHERE {condition}") == expected, condition
+    tarn("DELETE FROM t WHERE s.deep.y = 2")
+    table.assert_ids([1, 3])

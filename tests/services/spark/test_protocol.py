@@ -2,6 +2,7 @@
 
 import pytest
 from shared_table import backdate, tblproperties
+from tarn_shell import Failed
 
 TWO_INSERTS = ["INSERT INTO t VALUES (1)", "INSERT INTO t VALUES (2)"]
 EVERY_OTHER = {"delta.checkpointInterval": "2"}
@@ -105,3 +106,13 @@ def test_a_feature_that_tarn_cannot_keep_up_stops_only_writing(table, tarn, feat
     writes = ["INSERT INTO t VALUES (2)", "DELETE FROM t", "VACUUM t", "ALTER TABLE t ADD COLUMN n INT"]
     for statement in [*writes, "RESTORE TABLE t TO VERSION AS OF 0", "CREATE OR REPLACE TABLE t AS SELECT 2 AS id"]:
         table.assert_refused(statement, feature)
+
+
+def test_a_column_that_spark_widened_in_place_is_read_or_refused(table, spark, tarn):
+    create(table, {})
+    spark(f"ALTER TABLE t SET {tblproperties({'delta.enableTypeWidening': 'true'})}")
+    spark("ALTER TABLE t ALTER COLUMN id TYPE BIGINT", "INSERT INTO t VALUES (5000000000)")
+    try:
+        assert tarn("SELECT id FROM t WHERE id > 1 ORDER BY id") == [(2,), (5000000000,)]
+    except Failed as refusal:
+        assert "typeWidening" in str(refusal)

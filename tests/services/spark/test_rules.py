@@ -55,6 +55,7 @@ TYPICAL = {
         "n / 2": "DOUBLE",
         "price * n": "DECIMAL(17, 2)",
         "price * 1.1": "DECIMAL(9, 3)",
+        "n * 0.1": "DECIMAL(12, 1)",
         "x * 0.5 - n": "DOUBLE",
         "CASE WHEN n > 0 THEN 'up' ELSE 'down' END": "STRING",
     },
@@ -67,6 +68,7 @@ DIALECT = {
     "CAST(x AS STRING)": "STRING",
     "CAST(price AS INT)": "INT",
     "CAST(price / 7 AS DECIMAL(12, 6))": "DECIMAL(12, 6)",
+    "CAST(n * 0.1 AS DOUBLE)": "DOUBLE",
     "round(price, 1)": "DECIMAL(6, 1)",
     "dayofweek(d)": "INT",
     "extract(DOW FROM d)": "INT",
@@ -141,12 +143,15 @@ def test_a_generated_partition_follows_its_source(table, tarn):
     table.assert_reads("SELECT id, day FROM t WHERE ts > TIMESTAMP '2024-02-01 00:00:00'", [(1, "2024-03-01")])
     for statement in [
         "INSERT INTO t VALUES (3, '2024-01-01 11:00:00', '2024-01-02')",
-        "INSERT INTO t VALUES (3, '2024-01-01 11:00:00', NULL)",
         "UPDATE t SET day = '2000-01-01'",
         "ALTER TABLE t DROP COLUMN ts",
         "ALTER TABLE t RENAME COLUMN ts TO moment",
     ]:
         table.assert_refused(statement, "day")
+
+    # Like delta-rs, and unlike Spark, Tarn takes a NULL for a value that was left out.
+    tarn("INSERT INTO t VALUES (3, '2024-01-05 11:00:00', NULL)")
+    table.assert_reads("SELECT day FROM t WHERE id = 3", [("2024-01-05",)])
 
 
 def test_constraints(table, spark, tarn):
