@@ -16,6 +16,7 @@ use crate::Session;
 use crate::access::User;
 use crate::batches::Reply;
 use crate::engine::Warehouse;
+use crate::folders::Folders;
 use crate::stored::{Container, definition};
 
 pub struct Context {
@@ -35,10 +36,7 @@ pub struct Context {
     pub plans: Mutex<HashMap<Id, LogicalPlan>>,
     /// Each user whose rights the statement has needed.
     pub users: Mutex<HashMap<String, Arc<User>>>,
-    /// Folders that no catalog row names yet. They go if the statement ends before one does.
-    new_folders: Mutex<Vec<Location>>,
-    /// Folders that no catalog row names any more.
-    old_folders: Mutex<Vec<Location>>,
+    pub folders: Folders,
 }
 
 impl Context {
@@ -56,20 +54,13 @@ impl Context {
             let local = session.local();
             (local.home.clone(), local.state.as_ref().map_or_else(|| Arc::clone(&defaults), started))
         };
-        let (objects, deltas, plans, users, new_folders, old_folders) = Default::default();
-        Self { session, home, state, defaults, now, objects, deltas, plans, users, new_folders, old_folders }
+        let (objects, deltas, plans, users) = Default::default();
+        let folders = Folders::new(session.engine.clone());
+        Self { session, home, state, defaults, now, objects, deltas, plans, users, folders }
     }
 
     pub fn warehouse(&self) -> &Warehouse {
         &self.session.engine.0
-    }
-
-    /// Where a stored folder is: in the warehouse's `tables`, unless it is a whole path or URL.
-    pub fn table_folder(&self, folder: &str) -> Location {
-        match Location::stored(folder) {
-            Location::Local(path) => Location::Local(self.warehouse().folder.join("tables").join(path)),
-            remote => remote,
-        }
     }
 
     /// The folder for a new table of `schema`, as it is stored. Its name never comes from the user's text.
@@ -78,29 +69,8 @@ impl Context {
         let container: Option<Container> =
             self.get(schema)?.filter(|schema| !schema.definition.is_empty()).as_ref().map(definition).transpose()?;
         let folder = container.map_or_else(|| name.clone(), |container| container.location.join(&name).to_string());
-        self.claim_folder(self.table_folder(&folder));
+        self.folders.claim(&self.warehouse().table_folder(&folder))?;
         Ok(folder)
-    }
-
-    /// Has a folder go again unless the statement commits.
-    pub fn claim_folder(&self, folder: Location) {
-        locked(&self.new_folders).push(folder);
-    }
-
-    /// Has a folder go when the statement ends.
-    pub fn discard_folder(&self, folder: Location) {
-        locked(&self.old_folders).push(folder);
-    }
-
-    /// Deletes the folders that nothing names. One that stays takes space and nothing else.
-    pub async fn finish(&self) {
-        for folder in self.unnamed_folders() {
-            let _ = folder.remove_folder().await;
-        }
-    }
-
-    fn unnamed_folders(&self) -> Vec<Location> {
-        [&self.new_folders, &self.old_folders].map(|folders| std::mem::take(&mut *locked(folders))).concat()
     }
 
     /// The latest version of a Delta table, which is the same for the whole statement.
@@ -112,14 +82,14 @@ impl Context {
         Ok(locked(&self.deltas).entry(folder.clone()).or_insert(delta).clone())
     }
 
-    /// Whether a table that the statement has looked up was replaced or dropped since, and its files with it.
+    /// Whether a table that the statement has looked up may have lost its files since.
     pub fn has_lost_a_table(&self) -> bool {
         let tables: Vec<Object> = locked(&self.objects)
             .values()
             .filter(|object| object.kind == Kind::Table && object.id > 0)
             .cloned()
             .collect();
-        tables.iter().any(|table| self.is_outdated(table))
+        tables.iter().any(|table| self.has_moved(table))
     }
 
     /// Whether `object` has been dropped.
@@ -128,31 +98,14 @@ impl Context {
         matches!(self.read(|objects| objects.get(object.id)), Ok(None))
     }
 
-    /// Whether `object` was replaced or dropped since it was read.
-    pub fn is_outdated(&self, object: &Object) -> bool {
-        self.read(|objects| objects.get(object.id))
-            .is_ok_and(|now| now.is_none_or(|now| now.revision != object.revision))
-    }
-
-    /// Keeps the new folders, which the catalog now names.
-    pub fn keep_folders(&self) {
-        locked(&self.new_folders).clear();
+    /// Whether `table` was dropped, or has come to stand for other files, since it was read.
+    fn has_moved(&self, table: &Object) -> bool {
+        self.read(|objects| objects.get(table.id))
+            .is_ok_and(|now| now.is_none_or(|now| now.definition != table.definition))
     }
 
     /// Starts a query.
     pub async fn execute(&self, plan: &LogicalPlan) -> Result<Reply> {
         Ok(Reply::Rows(execute_stream(self.state.create_physical_plan(plan).await?, self.state.task_ctx())?))
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // Only a statement that was cancelled has any left.
-        for folder in self.unnamed_folders() {
-            match folder {
-                Location::Local(path) => drop(std::fs::remove_dir_all(path)),
-                remote => drop(self.warehouse().handle.spawn(async move { remote.remove_folder().await })),
-            }
-        }
     }
 }

@@ -13,7 +13,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tarn_catalog::{Catalog, Kind, ROOT};
 use tarn_online::EmbeddedStore;
-use tarn_tables::{SyncedStore, delta_planner, locate};
+use tarn_tables::{Location, SyncedStore, delta_planner, locate};
 use tarn_udtf::compute::{STACK_BYTES, Threads};
 use tarn_udtf::{Error, ErrorKind, Functions, Result, TableFunction};
 use tempfile::TempDir;
@@ -61,6 +61,14 @@ impl Warehouse {
     /// The time, in microseconds since 1970.
     pub fn now(&self) -> i64 {
         chrono::DateTime::<chrono::Utc>::from((self.clock)()).timestamp_micros()
+    }
+
+    /// Where a stored folder is: in the warehouse's `tables`, unless it is a whole path or URL.
+    pub fn table_folder(&self, folder: &str) -> Location {
+        match Location::stored(folder) {
+            Location::Local(path) => Location::Local(self.folder.join("tables").join(path)),
+            remote => remote,
+        }
     }
 
     /// A file that processes lock, or leave notes in, about the thing with this identity.

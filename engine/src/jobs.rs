@@ -16,6 +16,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use crate::context::Context;
+use crate::folders::Folders;
 use crate::objects::catalog_error;
 use crate::resolve::Resolver;
 use crate::stored::definition;
@@ -23,6 +24,8 @@ use crate::{Engine, live, streams};
 
 /// How often the catalog, the clock and watched tables are looked at.
 const TICK: Duration = Duration::from_millis(200);
+/// How often expired tables and abandoned folders are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// The most triggered refreshes that share the memory limit at one time.
 const MAX_RUNNING: usize = 4;
 
@@ -91,6 +94,7 @@ impl Engine {
 async fn supervise(engine: Engine, mut stop: Stop) {
     let (mut tasks, mut seen, turns) =
         (HashMap::<Id, (Kind, SpawnedTask<()>)>::new(), None, Arc::new(Semaphore::new(MAX_RUNNING)));
+    let _sweeper = SpawnedTask::spawn(sweep(engine.clone()));
     loop {
         let stamp = engine.stamp().ok();
         // A catalog that cannot be read now is read at the next tick.
@@ -128,6 +132,14 @@ async fn supervise(engine: Engine, mut stop: Stop) {
             futures::future::join_all(tasks.into_values().map(|(_, task)| task)).await;
             return;
         }
+    }
+}
+
+/// Statements do this too, but a server may get none for weeks.
+async fn sweep(engine: Engine) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        Folders::sweep(engine.clone()).await;
     }
 }
 
@@ -174,7 +186,7 @@ async fn fire(engine: &Engine, id: Id) -> Result<Option<Quiet>> {
     let Some((context, object)) = owners_context(engine, id)? else { return Ok(None) };
     let (names, run): (_, Materialization) = (Resolver::new(&context, context.caller()?), definition(&object)?);
     let is_done = run_if_due(&names, &run).await;
-    context.finish().await;
+    context.folders.finish().await;
     let tables = locked(&context.deltas).values().cloned().collect();
     Ok(is_done?.then_some(Quiet { stamp, until: run.due.filter(|_| !run.paused), tables }))
 }

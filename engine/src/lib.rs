@@ -20,7 +20,8 @@
 //! 3. `resolve` looks up each name, and nothing else does. It asks `access` whether the user may,
 //!    turns tables, views, files and calls into plans, and is the host of `tarn-feature-sql`.
 //! 4. A query streams back as [`Batches`]. Anything else writes its data first, and then makes it
-//!    visible in one transaction of `objects`.
+//!    visible in one transaction of `objects`, or in one commit to a table's log, which `guards` ties
+//!    to the catalog. `folders` deletes the data that nothing names.
 //!
 //! Three things run without a statement: a [`Lookup`] reads online features, [`Jobs`] runs triggers
 //! and `streams`, and `live` keeps streaming features up with their tables.
@@ -30,6 +31,9 @@ mod batches;
 mod context;
 mod engine;
 mod flows;
+mod folders;
+mod guards;
+mod held_runs;
 mod jobs;
 mod live;
 mod lookup;

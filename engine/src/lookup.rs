@@ -17,6 +17,9 @@ use crate::stored::definition;
 use crate::upload::name_of;
 use crate::{Engine, Session};
 
+/// How often a look-up starts again because refreshes have overtaken it.
+const MAX_RETRIES: usize = 5;
+
 /// A prepared reader of online features, or of an endpoint. Any number of threads may share one.
 ///
 /// Each call sees the grants and the refreshes that any process has committed before it.
@@ -72,7 +75,18 @@ impl Session {
 }
 
 fn prepare(session: &Session, target: &Target, last: Option<&Prepared>) -> Result<Prepared> {
-    let (stamp, context) = (session.engine.stamp()?, Context::new(session.clone()));
+    let mut retries = 0;
+    loop {
+        let stamp = session.engine.stamp()?;
+        match prepare_at(stamp, session, target, last) {
+            Err(_) if retries < MAX_RETRIES && session.engine.stamp()? != stamp => retries += 1,
+            result => return result,
+        }
+    }
+}
+
+fn prepare_at(stamp: i64, session: &Session, target: &Target, last: Option<&Prepared>) -> Result<Prepared> {
+    let context = Context::new(session.clone());
     let caller = Resolver::new(&context, context.caller()?);
     let (names, features, model) = match target {
         Target::Features(features) => (Resolver::new(&context, Arc::clone(&caller.user)), features.clone(), None),
@@ -141,13 +155,22 @@ impl Lookup {
     /// types of its own.
     pub fn read_with(&self, stamp: i64, input: &dyn Fn(InputTypes) -> Result<RecordBatch>) -> Result<RecordBatch> {
         let last = self.last();
-        let prepared = if last.stamp == stamp { last } else { self.renew(&last)? };
-        let read = |prepared: &Prepared| {
-            prepared.read(&input(&|name| prepared.features.input(name).cloned())?, self.session.engine.0.now())
-        };
-        match read(&prepared) {
-            Err(error) if error.kind() == ErrorKind::Conflict => read(&*self.renew(&prepared)?),
-            result => result,
+        let mut prepared = if last.stamp == stamp { last } else { self.renew(&last)? };
+        let mut retries = 0;
+        loop {
+            let input = input(&|name| prepared.features.input(name).cloned())?;
+            let result = prepared.read(&input, self.session.engine.0.now());
+            // A refresh that has committed meanwhile may have deleted the values of the run before.
+            let is_overtaken = match result.as_ref().map_err(Error::kind) {
+                Err(ErrorKind::Conflict) => true,
+                Err(ErrorKind::Storage) => prepared.stamp != self.session.engine.stamp()?,
+                _ => false,
+            };
+            if !is_overtaken || retries == MAX_RETRIES {
+                return result;
+            }
+            prepared = self.renew(&prepared)?;
+            retries += 1;
         }
     }
 }

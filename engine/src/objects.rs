@@ -8,7 +8,8 @@ use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result, same_name};
 
 use crate::context::Context;
-use crate::models::Model;
+use crate::folders::managed_folder;
+use crate::guards;
 use crate::stored::{Storage, Table, definition, titled};
 
 /// The parent of `TEMP` objects. Their ids count down from it.
@@ -19,6 +20,17 @@ pub const TEMPORARY: Id = -1;
 pub struct Temporary {
     objects: Vec<(Object, Vec<Id>)>,
     created: Id,
+}
+
+impl Temporary {
+    /// Gives objects the definitions that `respelled` returns, which mean the same.
+    pub fn respell(&mut self, respelled: impl Fn(&Object) -> Option<String>) {
+        for (object, _) in &mut self.objects {
+            if let Some(definition) = respelled(object) {
+                object.definition = definition;
+            }
+        }
+    }
 }
 
 pub fn catalog_error(error: tarn_catalog::Error) -> Error {
@@ -52,6 +64,12 @@ impl From<Error> for Abort {
     }
 }
 
+impl From<Abort> for Error {
+    fn from(Abort(error): Abort) -> Self {
+        error
+    }
+}
+
 /// An object to create, or to put in the place of `old`.
 pub struct Change {
     pub draft: Draft,
@@ -63,16 +81,17 @@ pub struct Change {
 impl Change {
     pub fn apply(&self, objects: &Objects) -> Result<(), Abort> {
         let Some(old) = &self.old else { return Ok(objects.create(&self.draft).map(drop)?) };
-        let is_checked = |now: &Object| {
-            self.checked
-                .iter()
-                .any(|then| then.id == now.id && (then.revision == now.revision || !depends_by_name(now)))
-        };
-        if !objects.dependants(old.id)?.iter().all(is_checked) {
-            return Err(conflict().into());
-        }
+        check_no_other_dependants(objects, old, &self.checked)?;
         Ok(objects.replace(old, &self.draft)?)
     }
+}
+
+/// It is a conflict if `object` has a dependant that has not been `checked` against a change to it.
+pub fn check_no_other_dependants(objects: &Objects, object: &Object, checked: &[Object]) -> Result<(), Abort> {
+    let is_checked = |now: &Object| {
+        checked.iter().any(|then| then.id == now.id && (then.revision == now.revision || !depends_by_name(now)))
+    };
+    if objects.dependants(object.id)?.iter().all(is_checked) { Ok(()) } else { Err(conflict().into()) }
 }
 
 /// Whether a new revision of `object` may ask something else of what it depends on. A refresh does not.
@@ -87,12 +106,21 @@ impl Context {
 
     /// Makes the statement's changes visible and durable, all or none.
     pub fn commit<T>(&self, work: impl FnOnce(&Objects) -> Result<T, Abort>) -> Result<T> {
-        let result = self.warehouse().catalog.write(work).map_err(|Abort(error)| error);
-        // After a failure of the disk, the commit may have got through all the same.
-        if result.as_ref().map_or_else(|error| error.kind() == ErrorKind::Storage, |_| true) {
-            self.keep_folders();
+        self.folders.commit(work)
+    }
+
+    /// For a transaction that creates a dependant: it is a conflict if the columns of a table that the statement
+    /// has planned against may have changed since. `guards` has the other half.
+    pub fn check_tables_unchanged(&self, objects: &Objects) -> Result<(), Abort> {
+        let is_alterable = |object: &&Object| object.kind == Kind::Table && object.id > 0 && object.part_of.is_none();
+        let tables: Vec<_> = locked(&self.objects).values().filter(is_alterable).map(Link::from).collect();
+        for table in tables {
+            let is_unchanged = objects.get(table.id)?.is_some_and(|now| now.revision == table.revision);
+            if !is_unchanged || guards::is_being_redefined(self.warehouse(), table.id) {
+                return Err(conflict().into());
+            }
         }
-        result
+        Ok(())
     }
 
     /// An object as this statement first saw it. A materialization and its tables are seen together,
@@ -188,10 +216,18 @@ impl Context {
 
     pub fn save(&self, change: &Change) -> Result<()> {
         if change.draft.parent != TEMPORARY {
-            self.commit(|objects| change.apply(objects))?;
-            // A model keeps its earlier versions.
-            change.old.iter().filter(|old| old.kind == Kind::Table).for_each(|old| self.discard_data(old, &[]));
-            return Ok(());
+            return self.commit(|objects| {
+                if !change.draft.dependencies.is_empty() {
+                    self.check_tables_unchanged(objects)?;
+                }
+                // A managed table that gives its name to other files can be brought back, as after a DROP.
+                if let Some(old) =
+                    change.old.as_ref().filter(|old| managed_folder(self.warehouse(), &old.definition).is_some())
+                {
+                    objects.keep_dropped(old, self.now.timestamp_micros())?;
+                }
+                change.apply(objects)
+            });
         }
         let Draft { parent, kind, name, owner, comment, definition, part_of, dependencies } = change.draft.clone();
         let temporary = &mut self.session.local().temporary;
@@ -213,45 +249,34 @@ impl Context {
         Ok(())
     }
 
-    /// Forgets the `TEMP` objects among `dropped`, and deletes what the others stored.
+    /// Forgets the `TEMP` objects among `dropped`, and deletes the locks and the online values of the others.
+    /// The catalog no longer names those, so a failure to delete them costs only space.
     pub fn clean_up(&self, dropped: &[Object]) {
         self.session.local().temporary.objects.retain(|(object, _)| dropped.iter().all(|other| other.id != object.id));
         self.session.local().uploads.retain(|id, _| dropped.iter().all(|other| other.id != *id));
-        dropped.iter().for_each(|object| self.discard_data(object, dropped));
-    }
-
-    /// The catalog no longer names this data, so a failure to delete it costs only space.
-    fn discard_data(&self, object: &Object, dropped: &[Object]) {
+        let warehouse = self.warehouse();
         let unlock = |uid: &str| {
-            ["lock", "json"].map(|extension| std::fs::remove_file(self.warehouse().lock_file(uid, extension)).is_ok())
+            let _ = std::fs::remove_dir_all(warehouse.lock_file(uid, "runs"));
+            ["lock", "json"].map(|extension| std::fs::remove_file(warehouse.lock_file(uid, extension)).is_ok())
         };
-        match object.kind {
-            Kind::Table
-                if let Ok(Table { storage: Storage::Managed { folder } | Storage::Offline { folder, .. }, .. }) =
-                    definition(object) =>
-            {
-                self.discard_folder(self.table_folder(&folder));
+        for object in dropped {
+            match object.kind {
+                Kind::Table => drop(std::fs::remove_file(guards::lock_path(warehouse, object.id))),
+                Kind::Stream if let Ok(Table { storage: Storage::Stream(stream), .. }) = definition(object) => {
+                    unlock(&stream.uid);
+                }
+                Kind::Materialization if let Ok(Materialization { uid, store, .. }) = definition(object) => {
+                    // Its store may have been dropped with it.
+                    let own = dropped
+                        .iter()
+                        .find(|other| other.kind == Kind::OnlineStore && Some(other.name()) == store.as_deref());
+                    let store =
+                        own.map_or_else(|| self.online_store(store.as_deref()), |own| warehouse.stores.open(own));
+                    let _ = store.map(|store| store.remove(&uid, &|_| true));
+                    unlock(&uid);
+                }
+                _ => {}
             }
-            Kind::Stream if let Ok(Table { storage: Storage::Stream(stream), .. }) = definition(object) => {
-                self.discard_folder(self.table_folder(&stream.folder));
-                unlock(&stream.uid);
-            }
-            Kind::Model if let Ok(model) = definition::<Model>(object) => {
-                model
-                    .folders()
-                    .for_each(|folder| self.discard_folder(tarn_tables::Location::Local(self.model_folder(folder))));
-            }
-            Kind::Materialization if let Ok(Materialization { uid, store, .. }) = definition(object) => {
-                // Its store may have been dropped with it.
-                let own = dropped
-                    .iter()
-                    .find(|other| other.kind == Kind::OnlineStore && Some(other.name()) == store.as_deref());
-                let store =
-                    own.map_or_else(|| self.online_store(store.as_deref()), |own| self.warehouse().stores.open(own));
-                let _ = store.map(|store| store.remove(&uid, &|_| true));
-                unlock(&uid);
-            }
-            _ => {}
         }
     }
 }

@@ -101,7 +101,7 @@ impl Session {
                 session.progress.restart();
                 let context = Context::new(session.clone());
                 let result = work(&context).await;
-                context.finish().await;
+                context.folders.finish().await;
                 attempt += 1;
                 match result.as_ref().map_err(Error::kind).err() {
                     Some(ErrorKind::Conflict) if attempt < MAX_ATTEMPTS => {}

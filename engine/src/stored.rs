@@ -1,13 +1,13 @@
 //! The definitions of schemas, tables, views and functions. Their JSON is part of the warehouse format.
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::Schema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::Object;
+pub use tarn_tables::ColumnSpec as Column;
 use tarn_tables::{Files, Location};
 use tarn_udtf::planner::Bindings;
-use tarn_udtf::syntax::parse;
-use tarn_udtf::{Error, ErrorKind, Name, Result, data_type};
+use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 use crate::streams::Stream;
 
@@ -20,7 +20,8 @@ pub struct Container {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
     pub storage: Storage,
-    /// As declared; none where the rows decide them.
+    /// As declared; none where the rows decide them. A managed table has its columns in its log, and any here
+    /// are from warehouse format 1.
     pub columns: Vec<Column>,
 }
 
@@ -45,31 +46,6 @@ pub enum Storage {
     },
     /// Rows in the session's memory.
     Uploaded,
-}
-
-/// A column or a parameter. Its type and its default are SQL.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub data_type: String,
-    #[serde(default)]
-    pub not_null: bool,
-    pub default: Option<String>,
-    pub comment: Option<String>,
-}
-
-impl Column {
-    pub fn is_table(&self) -> bool {
-        self.data_type == "TABLE"
-    }
-
-    pub fn arrow_type(&self) -> Result<DataType> {
-        parse(&self.data_type, |parser| data_type(&parser.sql().parse_data_type()?))
-    }
-
-    pub fn field(&self) -> Result<Field> {
-        Ok(Field::new(&self.name, self.arrow_type()?, !self.not_null))
-    }
 }
 
 pub fn schema_of(columns: &[Column]) -> Result<Schema> {

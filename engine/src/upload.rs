@@ -24,7 +24,7 @@ use crate::context::Context;
 use crate::objects::{TEMPORARY, conflict};
 use crate::resolve::{Need, Resolver};
 use crate::statement::{self, Slot};
-use crate::stored::{Column, Storage, Table, definition, to_json};
+use crate::stored::{Column, Storage, Table, to_json};
 
 /// Rows in one of the forms that callers have them in.
 #[derive(Debug)]
@@ -143,7 +143,8 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
 async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let names = Resolver::new(context, context.caller()?);
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let (delta, declared) = (names.own_delta(&object).await?, definition::<Table>(&object)?.columns);
+    let delta = names.own_delta(&object).await?;
+    let declared = delta.declared()?;
     let (columns, memory) =
         (delta.schema()?, MemoryConsumer::new("append").register(&context.state.runtime_env().memory_pool));
     let parts = match &*rows {

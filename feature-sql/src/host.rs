@@ -71,7 +71,7 @@ fn no_versions() -> Error {
     Error::new("the source's tables keep no versions")
 }
 
-/// The right to run a materialization, until it is dropped.
+/// The right to run a materialization, or to read one of its runs, until it is dropped.
 pub type Lease = Box<dyn Send + Sync>;
 
 /// Keeps feature definitions. A full name has three parts, or one for a `TEMP` feature.
@@ -150,6 +150,12 @@ pub trait Materializations: Send + Sync {
         Ok(Some(Box::new(())))
     }
 
+    /// Keeps the online values of `run`, which must be the latest, readable until the result is dropped.
+    fn hold_run(&self, run: &Materialization) -> Result<Lease>;
+
+    /// The earliest run before the last `committed` one that is [held](Self::hold_run), in any process.
+    fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>>;
+
     /// Writes the next version of a table of the materialization `owner`, or a new table. No reader
     /// sees it until a [`commit`](Self::commit) names it.
     async fn write_offline(
@@ -159,7 +165,7 @@ pub trait Materializations: Send + Sync {
         rows: OfflineRows,
     ) -> Result<TableVersion>;
 
-    /// The rows of an offline table. `as_found` includes what other programs have done to it.
+    /// The rows of an offline table, unless some are missing. `as_found` includes what other programs have done to it.
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan>;
 
     /// The one commit point: makes a run visible, with its offline tables and its report. It fails

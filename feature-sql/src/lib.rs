@@ -38,13 +38,13 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_planner::ExtensionPlanner;
-pub use define::{Definition, Feature, describe_all, value_type};
+pub use define::{Definition, Feature, SourceUse, describe_all, value_type};
 pub use host::{Host, Lease, Materializations, Registry, Sources, Versions};
 pub use join::{SentJoin, as_key, event_time_function};
 pub use live::Live;
 pub use materialize::{
     Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion, Trigger, describe_materializations,
-    run_if_due,
+    run_if_due, scans,
 };
 pub use memory::FeatureContext;
 pub use read::{OnlineLookup, find_all, parse_pattern, plan_call, scoring_set, signatures};

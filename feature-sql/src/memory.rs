@@ -40,6 +40,8 @@ struct Objects {
     features: BTreeMap<String, Feature>,
     materializations: BTreeMap<String, Materialization>,
     runs: BTreeMap<String, Vec<Run>>,
+    /// The identity of a materialization and one of its runs, for each query that reads it.
+    held_runs: Vec<std::sync::Weak<(String, u32)>>,
 }
 
 impl FeatureContext {
@@ -283,6 +285,20 @@ impl Materializations for MemoryHost<'_> {
 
     fn online_store(&self, _: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
         Ok(Arc::clone(&self.owner.online) as _)
+    }
+
+    fn hold_run(&self, run: &Materialization) -> Result<crate::Lease> {
+        let held = Arc::new((run.uid.clone(), run.run));
+        let mut objects = self.objects();
+        objects.held_runs.retain(|held| held.strong_count() > 0);
+        objects.held_runs.push(Arc::downgrade(&held));
+        Ok(Box::new(held))
+    }
+
+    fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {
+        let objects = self.objects();
+        let held = objects.held_runs.iter().filter_map(std::sync::Weak::upgrade);
+        Ok(held.filter(|held| held.0 == committed.uid && held.1 < committed.run).map(|held| held.1).min())
     }
 
     async fn read_offline(&self, table: &OfflineTable, _: bool) -> Result<LogicalPlan> {

@@ -12,7 +12,29 @@ use crate::objects::{Objects, TABLES};
 use crate::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Error};
 
 /// The version of the tables, and of the definitions in them.
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = 2;
+/// Turns a catalog of format 1 into one of format 2.
+const ADDED_IN_FORMAT_2: &str = "
+    CREATE TABLE dropped (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        parent INTEGER NOT NULL,
+        catalog TEXT NOT NULL,
+        schema TEXT NOT NULL,
+        name TEXT NOT NULL,
+        owner INTEGER,
+        comment TEXT,
+        definition TEXT NOT NULL,
+        dropped_at INTEGER NOT NULL);
+    CREATE INDEX expiry ON dropped (dropped_at);
+    CREATE TABLE dropped_grants (
+        dropped INTEGER NOT NULL,
+        user INTEGER NOT NULL,
+        privilege TEXT NOT NULL,
+        PRIMARY KEY (dropped, user, privilege)) WITHOUT ROWID;
+    CREATE TABLE loose_folders (
+        location TEXT PRIMARY KEY,
+        holder TEXT NOT NULL,
+        retry_at INTEGER) WITHOUT ROWID;";
 /// How long a transaction waits for another process's.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -70,6 +92,10 @@ impl Catalog {
             None => connect(&self.path)?,
         };
         let transaction = connection.transaction_with_behavior(behavior)?;
+        // A catalog of format 1 is read as it is, and migrated together with its first change.
+        if matches!(behavior, TransactionBehavior::Immediate) && Objects(&transaction).is_format_1()? {
+            migrate(&transaction)?;
+        }
         let result = work(&Objects(&transaction));
         if result.is_ok() { transaction.commit() } else { transaction.rollback().or(Ok(())) }?;
         if exists {
@@ -86,15 +112,20 @@ fn connect(path: &Path) -> Result<Connection, Error> {
     connection.busy_timeout(PATIENCE)?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        FORMAT_VERSION => Ok(connection),
+        1 | FORMAT_VERSION => Ok(connection),
         0 => Err(Error::Storage(format!("{} is not a Tarn catalog", path.display()).into())),
         other => Err(Error::Format(other)),
     }
 }
 
+fn migrate(connection: &Connection) -> Result<(), Error> {
+    connection.execute_batch(ADDED_IN_FORMAT_2)?;
+    Ok(connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
+}
+
 fn initialize(connection: Connection) -> Result<Connection, Error> {
     connection.execute_batch(TABLES)?;
-    connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    migrate(&connection)?;
     let objects = Objects(&connection);
     objects.create(&Draft::new(ROOT, Kind::User, ADMIN))?;
     let main = objects.create(&Draft::new(ROOT, Kind::Catalog, DEFAULT_CATALOG))?;

@@ -14,13 +14,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod dropped;
 mod file;
+mod folders;
 mod grants;
 mod object;
 mod objects;
 mod runs;
 
+pub use dropped::Dropped;
 pub use file::Catalog;
+pub use folders::LooseFolder;
 pub use grants::Grant;
 pub use object::{Draft, Id, Kind, Link, Object, ROOT};
 pub use objects::Objects;

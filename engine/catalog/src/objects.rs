@@ -6,6 +6,7 @@ use rusqlite::{Connection, Params, Row, params};
 use crate::Error;
 use crate::object::{Draft, Id, Kind, Link, Object, ROOT};
 
+/// The tables of format 1.
 pub(crate) const TABLES: &str = "
     CREATE TABLE objects (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -152,6 +153,38 @@ impl Objects<'_> {
         }
     }
 
+    /// Gives an object a new revision, for a change that is stored elsewhere.
+    pub fn touch(&self, id: Id) -> Result<(), Error> {
+        self.0.execute("UPDATE objects SET revision = revision + 1 WHERE id = ?", [id])?;
+        Ok(())
+    }
+
+    /// Changes an object's description.
+    pub fn set_comment(&self, id: Id, comment: Option<&str>) -> Result<(), Error> {
+        self.0.execute("UPDATE objects SET comment = ? WHERE id = ?", params![comment, id])?;
+        Ok(())
+    }
+
+    /// Changes an object's definition to one that means the same, so its revision stays.
+    pub fn respell(&self, id: Id, definition: &str) -> Result<(), Error> {
+        self.0.execute("UPDATE objects SET definition = ? WHERE id = ?", params![definition, id])?;
+        Ok(())
+    }
+
+    /// Gives `old` another parent and name, provided that nothing has changed it since it was read.
+    pub fn rename(&self, old: &Object, parent: Id, name: &str) -> Result<(), Error> {
+        if let Some(existing) = self.find(parent, old.kind, name)?.filter(|existing| existing.id != old.id) {
+            return Err(Error::Exists(Box::new(existing)));
+        }
+        self.get(parent)?.ok_or(Error::Conflict)?;
+        self.redefine(old, &old.definition)?;
+        self.0.execute(
+            "UPDATE objects SET parent = ?, name = ?, folded_name = ? WHERE id = ?",
+            params![parent, name, name.to_lowercase(), old.id],
+        )?;
+        Ok(())
+    }
+
     /// Removes `object` and its [`dependants`](Self::dependants).
     pub fn remove(&self, object: &Object) -> Result<(), Error> {
         for doomed in self.dependants(object.id)?.iter().chain([object]) {
@@ -173,6 +206,11 @@ impl Objects<'_> {
                 .execute("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", params![dependant, link.id, link.exclusive])?;
         }
         Ok(())
+    }
+
+    /// Such a catalog has neither dropped tables nor loose folders.
+    pub(crate) fn is_format_1(&self) -> Result<bool, Error> {
+        Ok(self.0.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, i32>(0))? == 1)
     }
 
     pub(crate) fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Object>, Error> {

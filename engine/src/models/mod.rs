@@ -14,9 +14,10 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Kind, Object};
+use tarn_feature_sql::value_type;
 use tarn_udtf::convert::exactly;
 use tarn_udtf::syntax::parse;
-use tarn_udtf::{Error, KMeansModel, MlflowModel, Name, Outcome, Result, data_type, text_column};
+use tarn_udtf::{Error, KMeansModel, MlflowModel, Name, Outcome, Result, data_type, text_column, type_name};
 
 pub use self::score::{score_batch, score_batch_signature};
 pub use self::statement::ModelStatement;
@@ -133,6 +134,29 @@ impl Predictor {
             Runner::Mlflow(_, model) => exactly(&model.predict(features, is_cancelled)?, &self.returns),
         }
     }
+}
+
+/// Refuses a change of the features' types that some version of `model` cannot take.
+pub async fn check_feature_types(before: &Resolver<'_>, after: &Resolver<'_>, model: &Object) -> Result<()> {
+    for version in definition::<Model>(model)?.versions {
+        for feature in score::features_named(after, &version.features)? {
+            let (Ok(had), has) = (value_type(before, &feature).await, value_type(after, &feature).await?) else {
+                continue;
+            };
+            let fits = match version.method {
+                Method::KMeans(_) => has.is_numeric(),
+                // It converts numbers to the types of its signature, which fails for a fraction in an integer.
+                Method::Mlflow { .. } => {
+                    has.is_integer() && had.is_numeric() || has.is_numeric() && had.is_numeric() && !had.is_integer()
+                }
+            };
+            let (had, has) = (type_name(&had), type_name(&has));
+            if had != has && !fits {
+                return Err(Error::new(format!("it takes feature {} as a {had}, not a {has}", feature.name)));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn listed(names: &[Name]) -> String {

@@ -226,7 +226,7 @@ async fn import(names: &Resolver<'_>, features: &[Feature], origin: Origin) -> R
     names.require_python()?;
     let folder = uuid::Uuid::new_v4().simple().to_string();
     let target = names.context.model_folder(&folder);
-    names.context.claim_folder(Location::Local(target.clone()));
+    names.context.folders.claim(&Location::Local(target.clone()))?;
     let no_manifest =
         || Error::new(format!("an MLflow model is a folder on this machine with a file {MANIFEST} in it"));
     let (from, rows) = match origin {

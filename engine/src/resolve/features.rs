@@ -137,6 +137,7 @@ impl Registry for Resolver<'_> {
             inputs.push(links.collect::<Result<Vec<Result<usize, Object>>>>()?);
         }
         self.context.commit(|objects| {
+            self.context.check_tables_unchanged(objects)?;
             let mut saved: Vec<Object> = Vec::new();
             for (mut change, inputs) in changes.into_iter().zip(inputs) {
                 let links = inputs.iter().filter_map(|input| {

@@ -7,6 +7,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object, ROOT};
+use tarn_udtf::syntax::parse_query;
 use tarn_udtf::{Error, Name, Outcome, Result, did_you_mean, same_name, text_column, type_name};
 
 use super::Resolver;
@@ -15,8 +16,18 @@ use crate::objects::TEMPORARY;
 use crate::stored::{Storage, Table, View, definition};
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-const TABLES: [&str; 9] =
-    ["schemata", "tables", "views", "columns", "features", "materializations", "streams", "models", "endpoints"];
+const TABLES: [&str; 10] = [
+    "schemata",
+    "tables",
+    "dropped_tables",
+    "views",
+    "columns",
+    "features",
+    "materializations",
+    "streams",
+    "models",
+    "endpoints",
+];
 
 /// What sort of table or view `object` is.
 pub fn table_type(object: &Object) -> String {
@@ -65,14 +76,25 @@ impl Resolver<'_> {
                         .chain(owned(&tables)),
                 )?
             }
+            "dropped_tables" => {
+                let mut tables = super::dropped_tables(self)?;
+                if let [catalog, _] = name.qualifier() {
+                    tables.retain(|table| same_name(&table.path[0], catalog));
+                }
+                super::describe_dropped(&tables)?
+            }
             "views" => {
                 let views: Vec<_> =
                     children(&schemas, Kind::Table)?.into_iter().filter(|object| object.kind == Kind::View).collect();
                 let query = |view: &Object| {
-                    self.require(Privilege::Manage, view)
-                        .and_then(|()| definition(view))
-                        .ok()
-                        .map(|view: View| view.query)
+                    self.require(Privilege::Manage, view).and_then(|()| definition(view)).ok().map(|view: View| {
+                        match parse_query(&view.query) {
+                            Ok(mut query) if view.bindings.has_renamed => {
+                                view.bindings.qualify(&view.query, &mut query)
+                            }
+                            _ => view.query,
+                        }
+                    })
                 };
                 Outcome::rows(
                     named(TABLE_NAME, &views, |view| view).chain([("view_definition", text_column(&views, query))]),

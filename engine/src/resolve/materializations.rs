@@ -16,6 +16,7 @@ use tarn_udtf::syntax::Removal;
 use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result};
 
 use super::{Need, Resolver};
+use crate::held_runs;
 use crate::objects::{Abort, conflict};
 use crate::statement::drop_objects;
 use crate::stored::{Storage, Table, definition, to_json};
@@ -48,7 +49,7 @@ impl Resolver<'_> {
 
     /// The next version of an offline table, unless it has to be made anew.
     async fn rewrite_offline(&self, previous: &TableVersion, rows: &OfflineRows, ages: Ages) -> Result<Option<u64>> {
-        let (state, folder) = (&self.context.defaults, self.context.table_folder(&previous.table));
+        let (state, folder) = (&self.context.defaults, self.context.warehouse().table_folder(&previous.table));
         let schema = rows.rows.as_ref().map(Delta::schema_for).transpose()?;
         let fits = |table: &Delta| table.schema().is_ok_and(|own| schema.as_ref().is_none_or(|schema| own == *schema));
         let (table, plan) = match (Delta::open(&folder, None).await.ok().filter(fits), &rows.rows, &rows.replacing) {
@@ -57,10 +58,13 @@ impl Resolver<'_> {
             (Some(table), _, Some(_)) if table.version() != previous.version => {
                 return Err(Error::new("the offline table is not as the last run left it"));
             }
-            (Some(table), None, _) => return Ok(Some(table.version())),
-            (Some(table), Some(plan), _) => (table.by(&self.user.name), plan),
+            (Some(table), plan, _) => (table.by(&self.user.name), plan),
         };
-        let version = table.replace(state, plan, rows.replacing.clone(), ages).await?;
+        if rows.replacing.is_some() {
+            table.check_files().await.map_err(|error| error.within("the offline table"))?;
+        }
+        let Some(plan) = plan else { return Ok(Some(table.version())) };
+        let version = table.overwrite_where(state, plan, rows.replacing.clone(), ages).await?;
         let table = table.advanced(Some(version)).await?;
         // Files that are not needed cost only space.
         let _ = table.vacuum(None, Some(previous.version), false).await;
@@ -131,6 +135,18 @@ impl Materializations for Resolver<'_> {
         Ok(Some(Box::new(lease)))
     }
 
+    fn hold_run(&self, run: &Materialization) -> Result<Lease> {
+        let hold = held_runs::hold(&self.context.warehouse().lock_file(&run.uid, "runs"), run.run)?;
+        // A refresh that committed before the hold began may not have seen it.
+        let id = self.materialization_object(&run.name)?.id;
+        let latest = self.context.read(|objects| objects.get(id))?.ok_or_else(conflict)?;
+        if definition::<Materialization>(&latest)?.run == run.run { Ok(Box::new(hold)) } else { Err(conflict()) }
+    }
+
+    fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {
+        Ok(held_runs::oldest(&self.context.warehouse().lock_file(&committed.uid, "runs"), committed.run)?)
+    }
+
     async fn write_offline(
         &self,
         owner: &Name,
@@ -147,20 +163,20 @@ impl Materializations for Resolver<'_> {
         let table = self.context.new_folder(self.parent(Kind::Materialization, owner, false)?)?;
         let properties =
             [(CHANGE_FEED, "false"), (RETENTION, "interval 1 hour")].map(|(key, value)| (key.into(), value.into()));
-        let (schema, user) = (Delta::schema_for(&plan)?, self.user.name.clone());
-        let design = Design { schema, partition_columns: Vec::new(), properties: properties.into(), user };
-        Delta::create(&self.context.table_folder(&table), &design, &self.context.defaults, Some(&plan), Some(ages))
-            .await?;
+        let design = Design::plain(Delta::schema_for(&plan)?, properties.into());
+        let folder = self.context.warehouse().table_folder(&table);
+        Delta::create(&folder, &design, &self.user.name, &self.context.defaults, Some(&plan), Some(ages)).await?;
         Ok(TableVersion { table, version: 0 })
     }
 
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan> {
-        let (folder, version) = (self.context.table_folder(&table.version.table), table.version.version);
+        let (folder, version) = (self.context.warehouse().table_folder(&table.version.table), table.version.version);
         let mut delta = Delta::open(&folder, Some(version)).await?;
         if as_found {
             let latest = delta.clone().advanced(None).await?;
             delta = if latest.was_changed_by_others(version).await? { latest } else { delta };
         }
+        delta.check_files().await?;
         delta.scan(&table.name.to_string()).await
     }
 
@@ -187,13 +203,16 @@ impl Materializations for Resolver<'_> {
         let (tables, report) = (tables.collect::<Result<Vec<_>>>()?, self.signed(report)?);
 
         let known = (run.run > 1).then(|| self.materialization_object(&run.name)).transpose()?;
-        let replaced = self.context.commit(|objects| {
+        self.context.commit(|objects| {
             let Some(known) = known else {
+                if run.trigger.is_some() {
+                    self.context.check_tables_unchanged(objects)?;
+                }
                 let id = objects.create(&draft)?.id;
                 tables
                     .into_iter()
                     .try_for_each(|table| objects.create(&Draft { part_of: Some(id), ..table }).map(drop))?;
-                return Ok(objects.add_run(id, &report).map(|()| Vec::new())?);
+                return Ok(objects.add_run(id, &report)?);
             };
             // The fence: a run whose turn has passed to another, however that came about, commits nothing.
             let (object, last) = current(objects, &known)?;
@@ -206,12 +225,13 @@ impl Materializations for Resolver<'_> {
                 .iter()
                 .zip(&tables)
                 .try_for_each(|(old, table)| objects.redefine(old, &table.definition))?;
-            Ok(objects.add_run(object.id, &report).map(|()| last.offline)?)
-        })?;
-        for old in replaced.iter().filter(|old| run.offline.iter().all(|new| new.version.table != old.version.table)) {
-            self.context.discard_folder(self.context.table_folder(&old.version.table));
-        }
-        Ok(())
+            for old in
+                last.offline.iter().filter(|old| run.offline.iter().all(|new| new.version.table != old.version.table))
+            {
+                self.context.folders.release(objects, &self.context.warehouse().table_folder(&old.version.table))?;
+            }
+            Ok(objects.add_run(object.id, &report)?)
+        })
     }
 
     fn alter(&self, name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Every name that a statement or a stored definition uses is looked up here.
 
 mod calls;
+mod dropped;
 mod features;
 mod information_schema;
 mod materializations;
@@ -19,7 +20,9 @@ use tarn_udtf::planner::{Bindings, Target, plan_query};
 use tarn_udtf::{Error, ErrorKind, Name, Result, did_you_mean};
 
 pub use self::calls::signature_of;
+pub use self::dropped::{describe_dropped, dropped_tables};
 pub use self::information_schema::{INFORMATION_SCHEMA, table_type};
+pub use self::relations::version_of;
 use crate::access::{Privilege, User};
 use crate::context::Context;
 use crate::objects::TEMPORARY;
@@ -188,11 +191,14 @@ impl<'a> Resolver<'a> {
         let similar = self
             .parent(kind, name, false)
             .and_then(|parent| Ok([self.children(parent, kind)?, self.context.list(TEMPORARY, kind)?].concat()));
+        // The Python client tells by this help that a name is a slip, and not a way to say the embedded store.
+        let has_stores = kind == Kind::OnlineStore && self.context.list(ROOT, kind).is_ok_and(|all| !all.is_empty());
         match (self.qualified(kind, name), similar) {
             (Ok(full), Ok(similar)) => name
                 .error(format!("{kind} {full} does not exist"))
                 .with_kind(ErrorKind::Missing)
-                .with_help(did_you_mean(name.base(), similar.iter().map(Object::name))),
+                .with_help(did_you_mean(name.base(), similar.iter().map(Object::name)))
+                .with_help(has_stores.then_some("SHOW ONLINE STORES lists the stores that you may use")),
             (Err(error), _) | (_, Err(error)) => error,
         }
     }

@@ -12,8 +12,32 @@ use tarn_udtf::{Error, ErrorKind, Name, Result, column_index, same_name};
 
 use super::{Need, Resolver};
 use crate::access::{behind_barrier, masked};
+use crate::guards::WriteGuard;
 use crate::stored::{Storage, Table, View, definition, full_name, schema_of, titled};
 use crate::streams;
+
+/// The version `at` of the table `object`, whose latest is `latest`.
+pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Delta> {
+    let version = match at {
+        AsOf::Version(version) if version > latest.version() => {
+            let message = format!("{} has no version {version}; its latest is {}", titled(object), latest.version());
+            return Err(Error::new(message));
+        }
+        AsOf::Version(version) => version,
+        AsOf::Time(time) => {
+            let is_by_then = |commit: &tarn_tables::Commit| commit.time <= time.div_euclid(1000);
+            let commit = latest.history(is_by_then).await?.pop().filter(is_by_then);
+            commit
+                .ok_or_else(|| Error::new(format!("the history of {} starts after that time", titled(object))))?
+                .version
+        }
+    };
+    let earlier = Delta::open(latest.location(), Some(version)).await;
+    if earlier.is_err() && !latest.has_commit(version).await? {
+        return Err(Error::new(format!("version {version} of {} has expired from its log", titled(object))));
+    }
+    earlier.map_err(|error| error.within(format_args!("version {version} of {}", titled(object))))
+}
 
 #[async_trait]
 impl Names for Resolver<'_> {
@@ -41,29 +65,8 @@ impl Names for Resolver<'_> {
             ErrorKind::Invalid => name.error(format!("{} has no versions to choose from", titled(&object))),
             _ => error,
         })?;
-        let version = match at {
-            AsOf::Version(version) if version > latest.version() => {
-                return Err(name.error(format!(
-                    "{} has no version {version}; its latest is {}",
-                    titled(&object),
-                    latest.version()
-                )));
-            }
-            AsOf::Version(version) => version,
-            AsOf::Time(time) => {
-                let is_by_then =
-                    |commit: &tarn_tables::Commit| commit.time.is_some_and(|own| own <= time.div_euclid(1000));
-                let commit = latest.history(is_by_then).await?.pop().filter(is_by_then);
-                commit
-                    .ok_or_else(|| name.error(format!("the history of {} starts after that time", titled(&object))))?
-                    .version
-            }
-        };
-        let earlier = Delta::open(latest.location(), Some(version)).await;
-        earlier
-            .map_err(|error| error.within(format_args!("version {version} of {}", titled(&object))))?
-            .scan(&full_name(&object).to_string())
-            .await
+        let earlier = version_of(&object, &latest, at).await.map_err(|error| error.at(name.position))?;
+        earlier.scan(&full_name(&object).to_string()).await
     }
 
     async fn file(&self, path: &str) -> Result<LogicalPlan> {
@@ -127,9 +130,9 @@ impl Resolver<'_> {
     pub fn location(&self, table: &Table) -> Result<Location> {
         match &table.storage {
             Storage::Managed { folder } | Storage::Offline { folder, .. } | Storage::Rejects { folder } => {
-                Ok(self.context.table_folder(folder))
+                Ok(self.context.warehouse().table_folder(folder))
             }
-            Storage::Stream(stream) => Ok(self.context.table_folder(&stream.folder)),
+            Storage::Stream(stream) => Ok(self.context.warehouse().table_folder(&stream.folder)),
             Storage::External(files) => Ok(files.location.clone()),
             Storage::Uploaded => Err(Error::new("a TEMP table is in memory, and has no files")),
         }
@@ -139,6 +142,9 @@ impl Resolver<'_> {
     pub async fn delta(&self, table: &Table) -> Result<Delta> {
         match table.storage {
             Storage::Offline { version, .. } => Delta::open(&self.location(table)?, Some(version)).await,
+            Storage::Managed { .. } => {
+                Ok(self.context.delta(&self.location(table)?).await?.declared_as(table.columns.clone()))
+            }
             _ => self.context.delta(&self.location(table)?).await,
         }
     }
@@ -152,7 +158,10 @@ impl Resolver<'_> {
         let table: Table = definition(object)?;
         match &table.storage {
             Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
-                Ok(self.delta(&table).await.map_err(|error| error.within(titled(object)))?.by(&self.user.name))
+                let delta = self.delta(&table).await.map_err(|error| error.within(titled(object)))?;
+                self.context.folders.watch(object);
+                let guard = WriteGuard { engine: self.context.session.engine.clone(), table: object.clone() };
+                Ok(delta.by(&self.user.name).guarded(guard))
             }
             Storage::Offline { .. } => refuse("its materialization writes it"),
             Storage::Stream(_) | Storage::Rejects { .. } => refuse("its rows come from Kafka"),

@@ -15,33 +15,42 @@ pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Co
     let position = parser.position();
     let columns = parser.list(|parser| {
         refuse_constraint(parser)?;
-        let name = parser.identifier()?.base().to_owned();
-        let at = parser.position();
-        let data_type = match are_parameters && parser.take("TABLE") {
-            true => "TABLE".into(),
-            false => {
-                parser.snippet(|parser| data_type(&parser.sql().parse_data_type()?).map_err(|error| error.at(at)))?.text
-            }
-        };
-        let mut column = Column { name, data_type, not_null: false, default: None, comment: None };
-        loop {
-            if parser.take("NOT NULL") {
-                column.not_null = true;
-            } else if parser.take("DEFAULT") {
-                // Read short of NOT, which could start `NOT NULL`.
-                column.default = Some(parser.snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?.text);
-            } else if parser.sees(0, "COMMENT") {
-                column.comment = parser.string_after("COMMENT")?;
-            } else if !parser.take("NULL") {
-                return refuse_constraint(parser).map(|()| column);
-            }
-        }
+        let name = parser.identifier()?;
+        parse_column_after_name(parser, name.base(), are_parameters)
     })?;
     distinct_names(columns.iter().map(|column| &column.name)).map_err(|error| error.at(position))?;
     Ok(columns)
 }
 
-fn refuse_constraint(parser: &Parser) -> Result<()> {
+/// The type and the options of one column.
+pub fn parse_column_after_name(parser: &mut Parser, name: &str, is_parameter: bool) -> Result<Column> {
+    let data_type = if is_parameter && parser.take("TABLE") { "TABLE".into() } else { parse_type(parser)? };
+    let mut column = Column { name: name.into(), data_type, not_null: false, default: None, comment: None };
+    loop {
+        if parser.take("NOT NULL") {
+            column.not_null = true;
+        } else if parser.take("DEFAULT") {
+            column.default = Some(parse_default(parser)?);
+        } else if parser.sees(0, "COMMENT") {
+            column.comment = parser.string_after("COMMENT")?;
+        } else if !parser.take("NULL") {
+            return refuse_constraint(parser).map(|()| column);
+        }
+    }
+}
+
+/// The text of a type that exists.
+pub fn parse_type(parser: &mut Parser) -> Result<String> {
+    let at = parser.position();
+    Ok(parser.snippet(|parser| data_type(&parser.sql().parse_data_type()?).map_err(|error| error.at(at)))?.text)
+}
+
+/// The text of an expression. It is read short of NOT, which could start `NOT NULL`.
+pub fn parse_default(parser: &mut Parser) -> Result<String> {
+    Ok(parser.snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?.text)
+}
+
+pub fn refuse_constraint(parser: &Parser) -> Result<()> {
     let opens = *parser.peek(1) == datafusion::sql::sqlparser::tokenizer::Token::LParen;
     if parser.sees(0, "PRIMARY KEY")
         || parser.sees(0, "FOREIGN KEY")

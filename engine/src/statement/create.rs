@@ -1,13 +1,11 @@
 //! What every `CREATE` of something in a schema has in common.
 
 use datafusion::logical_expr::LogicalPlan;
-use tarn_catalog::{ADMIN, Draft, Id, Kind, Object};
-use tarn_udtf::compute::locked;
+use tarn_catalog::{Draft, Id, Kind, Object};
 use tarn_udtf::syntax::Creation;
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_udtf::{Name, Outcome, Result};
 
-use crate::access::Privilege;
-use crate::context::Context;
+use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::objects::{Change, TEMPORARY, already_exists};
 use crate::resolve::Resolver;
 use crate::stored::{full_name, titled};
@@ -82,33 +80,15 @@ impl Slot {
         };
         let Some(old) = &self.old else { return Ok(Change { draft, old: None, checked: Vec::new() }) };
 
-        let checked = context.dependants(old)?;
-        if checked.iter().chain([old]).any(|object| uses.contains(&object.id)) {
+        if context.dependants(old)?.iter().chain([old]).any(|object| uses.contains(&object.id)) {
             return Err(self.name.error(format!("{} would depend on itself, which is a cycle", titled(old))));
         }
-        // The dependants are planned as they would be after the change.
-        let after = Context::new(context.session.clone());
-        locked(&after.objects).insert(old.id, Object { definition: draft.definition.clone(), ..old.clone() });
-        locked(&after.plans).extend(rows.map(|rows| (old.id, rows)));
-        let (caller, names) = (names, Resolver::new(&after, after.user(ADMIN)?));
-        for dependant in &checked {
-            let works = match dependant.kind {
-                Kind::View => names.rows(dependant).await.map(drop),
-                Kind::Feature => {
-                    tarn_feature_sql::value_type(&names, &Resolver::to_feature(dependant)?).await.map(drop)
-                }
-                _ => Ok(()),
-            };
-            works.map_err(|error| {
-                Error::new(format!(
-                    "{} cannot be replaced, because {} would stop working",
-                    titled(old),
-                    caller.titled(dependant)
-                ))
-                .with_help(caller.require(Privilege::Manage, dependant).is_ok().then(|| error.message()))
-                .at(self.name.position)
-            })?;
-        }
+        let proposal = Proposal {
+            object: Object { definition: draft.definition.clone(), ..old.clone() },
+            rows: rows.as_ref().map_or(ProposedRows::Defined, ProposedRows::Like),
+            verb: "replaced",
+        };
+        let checked = check_dependants(names, old, proposal).await.map_err(|error| error.at(self.name.position))?;
         Ok(Change { draft, old: Some(old.clone()), checked })
     }
 

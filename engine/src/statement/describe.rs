@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
-use tarn_tables::Format;
+use tarn_tables::{Files, Format};
 use tarn_udtf::planner::Names;
 use tarn_udtf::syntax::{Parser, parse_query, quoted};
 use tarn_udtf::{Name, Outcome, Result, same_name, text_column, type_name};
@@ -67,8 +67,7 @@ impl Describe {
                 let object = names.look_up(Kind::Table, &name, Need::Sight)?;
                 let rows =
                     if let Some(object) = &object { names.rows(object).await? } else { names.table(&name).await? };
-                let table = object.and_then(|object| definition::<Table>(&object).ok());
-                (rows, table.map_or(Vec::new(), |table| table.columns))
+                (rows, if let Some(object) = &object { declared(names, object).await? } else { Vec::new() })
             }
             Self::File(path) => (names.file(&path).await?, Vec::new()),
             Self::Query(query) => (names.query(query).await?, Vec::new()),
@@ -93,6 +92,17 @@ impl Describe {
             ("is_nullable", text_column(fields, |field| if field.is_nullable() { "YES" } else { "NO" }.to_owned())),
             ("comment", text_column(fields, |field| comment(field.name()))),
         ])
+    }
+}
+
+/// The columns of a table, with their defaults and comments. None where its rows decide them.
+async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<Column>> {
+    let Ok(table) = definition::<Table>(object) else { return Ok(Vec::new()) };
+    match table.storage {
+        Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
+            names.delta(&table).await?.declared()
+        }
+        _ => Ok(table.columns),
     }
 }
 
@@ -204,9 +214,10 @@ async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
                 } else {
                     String::new()
                 };
+                let declared = declared(names, object).await?;
                 format!(
                     "CREATE TABLE {name} {}{design}{comment}",
-                    to_sql(if table.columns.is_empty() { &found } else { &table.columns })
+                    to_sql(if declared.is_empty() { &found } else { &declared })
                 )
             }
         },

@@ -2,21 +2,27 @@
 
 use std::collections::HashSet;
 
-use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Kind, Object};
+use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Kind, Object, Objects};
+use tarn_tables::Location;
 use tarn_udtf::syntax::{Parser, Removal};
 use tarn_udtf::{Name, Outcome, Result};
 
-use super::counted;
 use super::schema::CONTAINERS;
+use super::{counted, listed};
 use crate::access::unseen;
-use crate::objects::{TEMPORARY, conflict};
-use crate::resolve::{Need, Resolver};
-use crate::stored::{full_name, titled};
+use crate::context::Context;
+use crate::folders::managed_folder;
+use crate::models::Model;
+use crate::objects::{Abort, TEMPORARY, conflict};
+use crate::resolve::{Need, Resolver, dropped_tables};
+use crate::stored::{definition, full_name, titled};
 
-/// The most dependants that a refusal lists.
-const LISTED: usize = 20;
-
-pub struct DropObjects(Kind, Removal);
+pub struct DropObjects {
+    kind: Kind,
+    removal: Removal,
+    /// Whether the files of tables go at once.
+    purges: bool,
+}
 
 impl DropObjects {
     pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
@@ -33,22 +39,49 @@ impl DropObjects {
                 parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN")
             );
         };
-        Ok(Some(Self(kind, parser.removal()?)))
+        let mut removal = parser.removal()?;
+        let purges = matches!(kind, Kind::Catalog | Kind::Schema | Kind::Table) && parser.take("PURGE");
+        removal.cascade |= purges && parser.take("CASCADE");
+        Ok(Some(Self { kind, removal, purges }))
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
-        drop_objects(names, self.0, &self.1)
+    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let outcome = drop_or_purge(names, self.kind, &self.removal, self.purges)?;
+        // Whoever purges wants the data gone, and has to hear if it is not.
+        match outcome {
+            Outcome::Done(status)
+                if self.purges
+                    && let Err(error) = names.context.folders.delete_own(true).await =>
+            {
+                Ok(Outcome::Done(format!("{status}, but some files stay until a later try: {}", error.message())))
+            }
+            outcome => Ok(outcome),
+        }
     }
 }
 
 /// Drops all that `removal` names, or nothing.
 pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<Outcome> {
+    drop_or_purge(names, kind, removal, false)
+}
+
+fn drop_or_purge(names: &Resolver, kind: Kind, removal: &Removal, purges: bool) -> Result<Outcome> {
+    let dropped_before = if purges { dropped_tables(names)? } else { Vec::new() };
+    let mut purged: Vec<&Dropped> = Vec::new();
     let mut named: Vec<(Object, &Name)> = Vec::new();
     for name in &removal.names {
         match names.look_up(kind, name, Need::Manage)? {
+            Some(object) if named.iter().any(|(other, _)| other.id == object.id) => {}
             Some(object) => named.push((droppable(object, kind, name)?, name)),
-            None if removal.if_present => {}
-            None => return Err(names.missing(kind, name)),
+            None => {
+                // PURGE also reaches what was dropped under the name earlier, or in it.
+                let full = names.qualified(kind, name)?;
+                let is_named = |table: &&Dropped| Name::new(&table.path[..full.parts.len()]) == full;
+                if !removal.if_present && !dropped_before.iter().any(|table| is_named(&table)) {
+                    return Err(names.missing(kind, name));
+                }
+                purged.extend(dropped_before.iter().filter(is_named));
+            }
         }
     }
 
@@ -70,21 +103,16 @@ pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<O
             let blocking: Vec<String> =
                 dependants.iter().filter(|dependant| dependant.part_of.is_none()).map(shown).collect();
             if !blocking.is_empty() && !removal.cascade {
-                let more = if blocking.len() > LISTED {
-                    format!(" and {} more", blocking.len() - LISTED)
-                } else {
-                    String::new()
-                };
-                let listed = blocking[..blocking.len().min(LISTED)].join(", ");
+                let blocking = listed(&blocking);
                 return Err(name
-                    .error(format!("{} cannot be dropped, because these depend on it: {listed}{more}", titled(object)))
+                    .error(format!("{} cannot be dropped, because these depend on it: {blocking}", titled(object)))
                     .with_help(["CASCADE drops them too"]));
             }
             dropped.extend(dependants);
         }
         Ok(dropped)
     };
-    let dropped = if named.iter().all(|(object, _)| object.parent == TEMPORARY) {
+    let dropped = if purged.is_empty() && named.iter().all(|(object, _)| object.parent == TEMPORARY) {
         all_of(vec![Vec::new(); named.len()])?
     } else {
         context.commit(|objects| {
@@ -94,6 +122,15 @@ pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<O
             }
             let dropped =
                 all_of(named.iter().map(|(object, _)| objects.dependants(object.id)).collect::<Result<_, _>>()?)?;
+            for object in dropped.iter().filter(|object| object.parent != TEMPORARY) {
+                release_files(context, objects, object, purges)?;
+            }
+            for table in &dropped_before {
+                let was_inside = dropped.iter().any(|object| object.id == table.parent);
+                if was_inside || purged.iter().any(|own| own.id == table.id) {
+                    context.folders.purge(objects, table)?;
+                }
+            }
             lasting().try_for_each(|object| objects.remove(object))?;
             Ok(dropped)
         })?
@@ -103,10 +140,28 @@ pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<O
     let others = dropped.iter().skip(named.len()).filter(|object| object.part_of.is_none()).count() as u64;
     let what = named.iter().map(|(object, _)| titled(object)).collect::<Vec<_>>().join(", ");
     Ok(Outcome::Done(match others {
+        _ if named.is_empty() && !purged.is_empty() => {
+            format!("purged {}", counted(purged.len() as u64, "dropped table"))
+        }
         _ if named.is_empty() => "nothing to drop".into(),
         0 => format!("dropped {what}"),
         _ => format!("dropped {what} and {}", counted(others, "dependant")),
     }))
+}
+
+/// Has the files of `object` deleted, or a user's table kept for `UNDROP`.
+fn release_files(context: &Context, objects: &Objects, object: &Object, purges: bool) -> Result<(), Abort> {
+    let folders: Vec<Location> = match object.kind {
+        Kind::Table if object.part_of.is_none() && !purges => {
+            return Ok(objects.keep_dropped(object, context.now.timestamp_micros())?);
+        }
+        Kind::Table | Kind::Stream => Vec::from_iter(managed_folder(context.warehouse(), &object.definition)),
+        Kind::Model if let Ok(model) = definition::<Model>(object) => {
+            model.folders().map(|folder| Location::Local(context.model_folder(folder))).collect()
+        }
+        _ => Vec::new(),
+    };
+    folders.iter().try_for_each(|folder| context.folders.release(objects, folder))
 }
 
 fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {

@@ -79,7 +79,7 @@ impl CreateExternal {
             format: Some(self.format),
             options: self.options,
         };
-        if files.location.to_path().starts_with(names.context.table_folder("").to_path()) {
+        if files.location.to_path().starts_with(names.context.warehouse().table_folder("").to_path()) {
             return Err(placed(
                 Error::new("that folder belongs to a managed table, and goes when it is dropped")
                     .with_help(["create a view of the table"]),

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, lit};
 use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
 use tarn_catalog::{Kind, Object};
 use tarn_tables::{Delta, Write};
@@ -20,7 +20,7 @@ use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_n
 
 use super::counted;
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Column, Storage, Table, definition, full_name};
+use crate::stored::{Column, full_name};
 
 pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let plain = insert.or.is_none()
@@ -36,7 +36,7 @@ pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
     let delta = names.own_delta(&object).await.map_err(|error| error.at(name.position))?;
     let listed = insert.columns.iter().map(Name::try_from).collect::<Result<Vec<_>>>()?;
-    let rows = rows_for(names, query, &delta.schema()?, &definition::<Table>(&object)?.columns, &listed).await;
+    let rows = rows_for(names, query, &delta.schema()?, &delta.declared()?, &listed).await;
     let rows = rows.map_err(|error| error.at(name.position))?;
     let count = append(names, &object, &delta, rows, insert.overwrite).await?;
     Ok(Outcome::Done(format!("inserted {} into {}", counted(count, "row"), full_name(&object))))
@@ -52,15 +52,16 @@ pub async fn append(
 ) -> Result<u64> {
     let write = match overwrite {
         true => Write::Overwrite,
-        false if locked(&names.context.plans).contains_key(&object.id) => Write::Extend,
+        false if reads_table(names, object, delta, &rows)? => Write::Extend,
         false => Write::Append,
     };
-    let count = delta.write(&names.context.state, rows, write).await?;
-    // Rows that went into a folder that was replaced meanwhile are in no table.
-    if names.context.is_outdated(object) && matches!(definition::<Table>(object)?.storage, Storage::Managed { .. }) {
-        return Err(crate::objects::conflict());
-    }
-    Ok(count)
+    delta.write(&names.context.state, rows, write).await
+}
+
+/// Whether `rows` depend on the table `object`: by its name, also behind a view, or by another name or its path.
+pub fn reads_table(names: &Resolver<'_>, object: &Object, delta: &Delta, rows: &LogicalPlan) -> Result<bool> {
+    let is_same = |scan: &TableScan| Delta::behind(scan).is_some_and(|read| read.id() == delta.id());
+    Ok(locked(&names.context.plans).contains_key(&object.id) || tarn_feature_sql::scans(rows)?.iter().any(is_same))
 }
 
 /// A column for each of the table's: the `listed` ones, or else all, from `query`, and the rest

@@ -1,6 +1,5 @@
-//! A Delta table's upkeep, history and properties.
+//! A Delta table's upkeep, and reports on its history and properties.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
@@ -10,7 +9,7 @@ use tarn_catalog::Kind;
 use tarn_tables::{Commit, Delta};
 use tarn_udtf::rows::scan_of;
 use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Outcome, Result, text_column};
+use tarn_udtf::{Name, Outcome, Result, text_column};
 
 use super::{append, counted};
 use crate::resolve::{Need, Resolver};
@@ -24,31 +23,6 @@ enum Task {
     Truncate,
     History { limit: usize },
     Properties,
-    Set(BTreeMap<String, String>),
-    Unset { keys: Vec<String>, if_present: bool },
-}
-
-/// A string, or a dotted name without quotes.
-fn key(parser: &mut Parser) -> Result<String> {
-    parser.string().or_else(|_| parser.name().map(|name| name.parts.join(".")))
-}
-
-/// `(key [=] value, ...)`
-pub fn pairs(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
-    let mut pairs = BTreeMap::new();
-    parser.list(|parser| {
-        let (position, key) = (parser.position(), key(parser)?);
-        let _ = parser.sql().consume_token(&Token::Eq);
-        let value = match parser.peek(0) {
-            Token::Word(word) if word.quote_style.is_none() => parser.sql().next_token().to_string(),
-            Token::Number(..) => parser.sql().next_token().to_string(),
-            _ => parser.string()?,
-        };
-        pairs
-            .insert(key.clone(), value)
-            .map_or(Ok(()), |_| Err(Error::new(format!("'{key}' is given twice")).at(position)))
-    })?;
-    Ok(pairs)
 }
 
 fn number(parser: &mut Parser) -> Result<u32> {
@@ -65,7 +39,7 @@ fn retention(parser: &mut Parser) -> Result<TimeDelta> {
 impl Maintain {
     pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let is_history = parser.sees(1, "HISTORY") && matches!(parser.peek(2), Token::Word(_));
-        let starts = ["OPTIMIZE", "VACUUM", "TRUNCATE TABLE", "TRUNCATE", "SHOW TBLPROPERTIES", "ALTER TABLE"];
+        let starts = ["OPTIMIZE", "VACUUM", "TRUNCATE TABLE", "TRUNCATE", "SHOW TBLPROPERTIES"];
         let mut starts =
             starts.into_iter().chain(["DESCRIBE HISTORY", "DESC HISTORY"].into_iter().filter(|_| is_history));
         let Some(start) = starts.find(|words| parser.take(words)) else { return Ok(None) };
@@ -78,11 +52,6 @@ impl Maintain {
             },
             "TRUNCATE TABLE" | "TRUNCATE" => Task::Truncate,
             "SHOW TBLPROPERTIES" => Task::Properties,
-            "ALTER TABLE" if parser.take("SET TBLPROPERTIES") => Task::Set(pairs(parser)?),
-            "ALTER TABLE" if parser.take("UNSET TBLPROPERTIES") => {
-                Task::Unset { if_present: parser.take("IF EXISTS"), keys: parser.list(key)? }
-            }
-            "ALTER TABLE" => return Err(parser.expected("SET TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO")),
             _ => Task::History {
                 limit: parser.take("LIMIT").then(|| number(parser)).transpose()?.unwrap_or(u32::MAX) as usize,
             },
@@ -94,7 +63,6 @@ impl Maintain {
         let Self(name, task) = self;
         let need = match task {
             Task::History { .. } | Task::Properties => Need::Use,
-            Task::Set(_) | Task::Unset { .. } => Need::Manage,
             _ => Need::Modify,
         };
         let object = names.resolve(Kind::Table, &name, need)?;
@@ -130,12 +98,6 @@ impl Maintain {
             Task::Truncate => append(names, &object, &delta, scan_of(delta.schema()?, Vec::new())?, true)
                 .await
                 .map(|_| format!("emptied {name}"))?,
-            Task::Set(properties) => {
-                delta.set_properties(&properties).await.map(|()| format!("set the properties of {name}"))?
-            }
-            Task::Unset { keys, if_present } => {
-                delta.unset_properties(&keys, if_present).await.map(|()| format!("unset the properties of {name}"))?
-            }
         }))
     }
 }
@@ -144,7 +106,7 @@ async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
     let mut commits = delta.history(|commit| delta.version() - commit.version + 1 >= limit as u64).await?;
     commits.truncate(limit);
     let text = |text: fn(&Commit) -> &Option<String>| text_column(&commits, |commit| text(commit).clone());
-    let times: TimestampMicrosecondArray = commits.iter().map(|commit| commit.time?.checked_mul(1000)).collect();
+    let times: TimestampMicrosecondArray = commits.iter().map(|commit| commit.time.checked_mul(1000)).collect();
     Outcome::rows([
         (
             "version",

@@ -1,7 +1,9 @@
 //! Statements: each file has the syntax of some, and runs them.
 
+mod alter;
 mod columns;
 mod create;
+mod dependants;
 mod describe;
 mod drop;
 mod edit;
@@ -10,11 +12,16 @@ mod function;
 mod grants;
 mod insert;
 mod maintain;
+mod properties;
 mod query;
+mod redefine;
+mod rename;
+mod restore;
 mod schema;
 mod settings;
 mod show;
 mod table;
+mod undrop;
 mod users;
 mod view;
 
@@ -27,7 +34,7 @@ pub use self::columns::parse_columns;
 pub use self::create::Slot;
 pub use self::drop::drop_objects;
 pub use self::insert::{append, completed};
-pub use self::maintain::pairs;
+pub use self::properties::pairs;
 use crate::batches::Reply;
 use crate::context::Context;
 use crate::models::ModelStatement;
@@ -44,6 +51,9 @@ enum Statement {
     CreateFunction(function::CreateFunction),
     Edit(Box<edit::EditRows>),
     Maintain(maintain::Maintain),
+    Alter(alter::AlterTable),
+    Restore(restore::Restore),
+    Undrop(undrop::Undrop),
     Model(ModelStatement),
     Store(StoreStatement),
     Stream(StreamStatement),
@@ -70,6 +80,9 @@ impl Statement {
             |parser| Ok(users::UserStatement::parse(parser)?.map(Self::User)),
             |parser| Ok(edit::EditRows::parse(parser)?.map(Box::new).map(Self::Edit)),
             |parser| Ok(maintain::Maintain::parse(parser)?.map(Self::Maintain)),
+            |parser| Ok(alter::AlterTable::parse(parser)?.map(Self::Alter)),
+            |parser| Ok(restore::Restore::parse(parser)?.map(Self::Restore)),
+            |parser| Ok(undrop::Undrop::parse(parser)?.map(Self::Undrop)),
             |parser| Ok(ModelStatement::parse(parser)?.map(Self::Model)),
             |parser| Ok(StoreStatement::parse(parser)?.map(Self::Store)),
             |parser| Ok(StreamStatement::parse(parser)?.map(Self::Stream)),
@@ -92,6 +105,9 @@ impl Statement {
                 | Self::CreateFunction(_)
                 | Self::Edit(_)
                 | Self::Maintain(_)
+                | Self::Alter(_)
+                | Self::Restore(_)
+                | Self::Undrop(_)
                 | Self::Model(_)
                 | Self::Store(_)
                 | Self::Stream(_)
@@ -122,15 +138,27 @@ pub async fn run(context: &Context, text: &str, parameters: &Parameters) -> Resu
         Statement::CreateFunction(statement) => statement.run(names).await,
         Statement::Edit(statement) => statement.run(names).await,
         Statement::Maintain(statement) => statement.run(names).await,
+        Statement::Alter(statement) => statement.run(names).await,
+        Statement::Restore(statement) => statement.run(names).await,
+        Statement::Undrop(statement) => statement.run(names),
         Statement::Model(statement) => statement.run(names).await,
         Statement::Store(statement) => statement.run(names).await,
         Statement::Stream(statement) => statement.run(names).await,
-        Statement::Drop(statement) => statement.run(names),
+        Statement::Drop(statement) => statement.run(names).await,
         Statement::Show(statement) => statement.run(names),
         Statement::Describe(statement) => statement.run(names).await,
         Statement::Stock(statement) => return query::run(names, statement, text).await,
     };
     outcome.map(Reply::from)
+}
+
+/// The first of `items` with commas between them, and how many more there are.
+fn listed(items: &[String]) -> String {
+    const MOST: usize = 20;
+    match items.split_at_checked(MOST) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
 }
 
 /// `1 row` or `2 rows`.

@@ -58,7 +58,7 @@ fn unsupported(text: &str) -> Error {
 async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Outcome> {
     let location = names.locate(&statement.target)?;
     let target = location.to_path();
-    if target.starts_with(names.context.table_folder("").to_path())
+    if target.starts_with(names.context.warehouse().table_folder("").to_path())
         || (target.parent() == Some(&names.context.warehouse().folder)
             && target.extension().is_some_and(|extension| extension == "db"))
     {

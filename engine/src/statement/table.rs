@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use tarn_catalog::Kind;
-use tarn_tables::{Delta, Design, storable};
+use tarn_catalog::{Kind, Object};
+use tarn_tables::{CHANGE_FEED, Delta, Design, Files, Format, storable};
+use tarn_udtf::rows::scan_of;
 use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_udtf::{Error, Name, Outcome, Result, same_name};
 
 use super::columns::{check_defaults, parse_columns};
 use super::create::Slot;
 use super::insert::rows_for;
+use super::redefine::redefine;
 use super::{counted, pairs};
 use crate::resolve::Resolver;
-use crate::stored::{Column, Storage, Table, to_json};
+use crate::stored::{Column, Storage, Table, definition, to_json};
 
 pub struct CreateTable {
     creation: Creation,
@@ -71,13 +71,18 @@ impl CreateTable {
         Ok(Some(Self { creation, name, columns, comment, partition_columns, properties, query }))
     }
 
-    /// The rows go into a new folder, which the catalog then names. So a failure leaves nothing,
-    /// and of two processes that create one name, the catalog picks one.
+    /// A Delta table is replaced by a commit to its log. Otherwise the rows go into a new folder, which the
+    /// catalog then names. So a failure leaves nothing, and of two processes that create one name, it picks one.
     pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
         let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
             Ok(slot) => slot,
             Err(outcome) => return Ok(outcome),
+        };
+        // Opened before the query is planned, so that no commit after the version that it reads goes unnoticed.
+        let replaced = match &slot.old {
+            Some(old) if keeps_its_log(names, old).await? => Some((old, names.own_delta(old).await?)),
+            _ => None,
         };
         check_defaults(&context.defaults, &self.columns).map_err(|error| error.at(self.name.position))?;
         let declared = self.columns.iter().map(|column| {
@@ -96,17 +101,42 @@ impl CreateTable {
             _ => declared,
         };
 
+        let has_query = rows.is_some();
+        let detail = |count| if has_query { format!(" with {}", counted(count, "row")) } else { String::new() };
+        let Self { columns, partition_columns, properties, comment, .. } = self;
+        let mut design = Design { schema, declared: columns, partition_columns, properties, comment };
+
+        if let Some((old, table)) = replaced {
+            // Turning the feed on would ask more of the other programs that write an external table.
+            let is_external = matches!(definition::<Table>(old)?.storage, Storage::External(_));
+            if is_external
+                && !table.has_change_feed()
+                && !design.properties.keys().any(|key| same_name(key, CHANGE_FEED))
+            {
+                design.properties.insert(CHANGE_FEED.into(), "false".into());
+            }
+            let count = redefine(names, old, table.replacement(&design, rows)?, "replaced", &design.comment).await;
+            let count = count.map_err(|error| error.at(slot.name.position))?;
+            return Ok(Outcome::Done(format!("replaced table {}{}", slot.name, detail(count))));
+        }
+
         let folder = context.new_folder(slot.parent)?;
-        let location = context.table_folder(&folder);
-        let definition = to_json(&Table { storage: Storage::Managed { folder }, columns: self.columns })?;
-        let empty =
-            EmptyRelation { produce_one_row: false, schema: Arc::new(DFSchema::try_from(Arc::clone(&schema))?) };
-        let change =
-            slot.check(names, self.comment, definition, Vec::new(), Some(LogicalPlan::EmptyRelation(empty))).await?;
-        let (partition_columns, properties, user) = (self.partition_columns, self.properties, names.user.name.clone());
-        let design = Design { schema, partition_columns, properties, user };
-        let count = Delta::create(&location, &design, &context.state, rows.as_ref(), None).await?;
-        let detail = rows.map_or(String::new(), |_| format!(" with {}", counted(count, "row")));
-        slot.fill(names, &change, &detail)
+        let location = context.warehouse().table_folder(&folder);
+        let definition = to_json(&Table { storage: Storage::Managed { folder }, columns: Vec::new() })?;
+        let empty = scan_of(Arc::clone(&design.schema), Vec::new())?;
+        let change = slot.check(names, design.comment.clone(), definition, Vec::new(), Some(empty)).await?;
+        let count = Delta::create(&location, &design, &names.user.name, &context.state, rows.as_ref(), None).await?;
+        slot.fill(names, &change, &detail(count))
+    }
+}
+
+/// Whether `table` is a Delta table that is still there.
+async fn keeps_its_log(names: &Resolver<'_>, table: &Object) -> Result<bool> {
+    let table: Table = definition(table)?;
+    match table.storage {
+        Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
+            Delta::is_at(&names.location(&table)?).await
+        }
+        _ => Ok(false),
     }
 }

@@ -56,7 +56,7 @@ pub async fn run(engine: Engine, object: Object, mut stop: Stop) {
     }
     // A write that raced with the drop may have brought the folder back.
     futures::future::join_all(job.upkeep.take()).await;
-    let _ = job.context.table_folder(&job.stream.folder).remove_folder().await;
+    let _ = job.context.warehouse().table_folder(&job.stream.folder).remove_folder().await;
 }
 
 struct Job {
@@ -99,7 +99,7 @@ impl Drop for Open {
 impl Job {
     /// Ends without an error when it is stopped, or has to look at its positions afresh.
     async fn attempt(&mut self) -> Result<()> {
-        let mut table = Delta::open(&self.context.table_folder(&self.stream.folder), None).await?;
+        let mut table = Delta::open(&self.context.warehouse().table_folder(&self.stream.folder), None).await?;
         let mut first_start = table.counter(MESSAGES).await?.is_none();
         let counts = futures::future::try_join_all([MESSAGES, REJECTS, LOST].map(|name| table.counter(name))).await?;
         let counts = [0, 1, 2].map(|index| counts[index].unwrap_or(0));

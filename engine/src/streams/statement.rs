@@ -79,13 +79,9 @@ impl StreamStatement {
         // A commit a second would otherwise leave millions of files.
         let properties =
             [RETENTION, "delta.logRetentionDuration"].map(|key| (key.into(), "interval 1 hour".into())).into();
-        let design = Design {
-            schema: Arc::new(schema(&columns)?),
-            partition_columns: Vec::new(),
-            properties,
-            user: names.user.name.clone(),
-        };
-        Delta::create(&context.table_folder(&stream.folder), &design, &context.defaults, None, None).await?;
+        let design = Design::plain(Arc::new(schema(&columns)?), properties);
+        let folder = context.warehouse().table_folder(&stream.folder);
+        Delta::create(&folder, &design, &names.user.name, &context.defaults, None, None).await?;
         let rejects =
             to_json(&Table { storage: Storage::Rejects { folder: stream.folder.clone() }, columns: Vec::new() })?;
         let rejects = context.draft(slot.parent, Kind::Table, &format!("{}_rejects", name.base()), None, rejects);

@@ -1,24 +1,19 @@
 //! A place for files: on this machine, or in S3, Google Cloud Storage or Azure.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path as LocalPath, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::{StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result};
 use url::Url;
 
+use crate::remote::connect;
 use crate::store::{SyncedStore, locate};
 
 const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
@@ -115,41 +110,24 @@ impl Location {
         Ok(url)
     }
 
-    /// Deletes this folder and all that is in it.
+    /// Refuses a store in which two writers could both create one file of this folder.
+    pub(crate) async fn check_exclusive_writes(&self) -> Result<()> {
+        let Self::Remote { bucket, key } = self else { return Ok(()) };
+        connect(bucket)?.check_exclusive_writes(&Path::parse(key).map_err(store_error)?).await
+    }
+
+    /// Deletes this folder and all that is in it, if it is there.
     pub async fn remove_folder(&self) -> Result<()> {
         if let Self::Local(path) = self {
-            return Ok(tokio::fs::remove_dir_all(path).await?);
+            return match tokio::fs::remove_dir_all(path).await {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+                _ => Ok(()),
+            };
         }
         let (store, prefix) = self.open()?;
         let paths = store.list(Some(&prefix)).map_ok(|object| object.location).boxed();
         store.delete_stream(paths).try_for_each(async |_| Ok(())).await.map_err(store_error)
     }
-}
-
-/// One client for each bucket, so that statements share connections and credentials.
-fn connect(bucket: &Url) -> Result<Arc<dyn ObjectStore>> {
-    static CLIENTS: Mutex<BTreeMap<Url, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
-    let mut clients = locked(&CLIENTS);
-    if let Some(client) = clients.get(bucket) {
-        return Ok(Arc::clone(client));
-    }
-    // The stock setting tries for three minutes before it reports a store that is down.
-    let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-    let url = bucket.as_str();
-    let client: object_store::Result<Arc<dyn ObjectStore>> = match bucket.scheme() {
-        "s3" | "s3a" => {
-            AmazonS3Builder::from_env().with_url(url).with_retry(retry).build().map(|store| Arc::new(store) as _)
-        }
-        "gs" => GoogleCloudStorageBuilder::from_env()
-            .with_url(url)
-            .with_retry(retry)
-            .build()
-            .map(|store| Arc::new(store) as _),
-        _ => {
-            MicrosoftAzureBuilder::from_env().with_url(url).with_retry(retry).build().map(|store| Arc::new(store) as _)
-        }
-    };
-    Ok(Arc::clone(clients.entry(bucket.clone()).or_insert(client.map_err(store_error)?)))
 }
 
 impl fmt::Display for Location {

@@ -57,11 +57,11 @@ impl Divisible {
             Whole::Delta(delta) => delta,
         };
         let mut files = delta.files()?;
-        files.sort_by_key(|file| Reverse(file.size));
+        files.sort_by_key(|file| Reverse(file.bytes()));
         let mut bins = vec![(0, Vec::new()); most.min(files.len()).max(1)];
         for file in files {
             if let Some((bytes, paths)) = bins.iter_mut().min_by_key(|(bytes, _)| *bytes) {
-                *bytes += file.size;
+                *bytes += file.bytes();
                 paths.push(file.path);
             }
         }
@@ -83,7 +83,7 @@ impl Share {
                 }
                 let (paths, mut files) = (std::collections::HashSet::<_>::from_iter(paths), delta.files()?);
                 files.retain(|file| paths.contains(&file.path));
-                delta.of_files(Some(files), false).await?
+                delta.of_files(Some(&files), false).await?
             }
         };
         Ok(Arc::new(NanSafe { table, delta: None }))

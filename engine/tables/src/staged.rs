@@ -4,11 +4,28 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use datafusion::object_store::{PutMode, PutPayload};
 use tarn_udtf::compute::locked;
 
 use crate::store::{create_folder, folder_of, sync_folder};
+
+/// Listings of a store leave out names that end in # and digits.
+const PREFIX: &str = ".staged#";
+
+/// Deletes the files under `folder` that killed writers have left, and that were last written `before` then.
+pub fn remove_abandoned(folder: &Path, before: SystemTime) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            remove_abandoned(&entry.path(), before)?;
+        } else if entry.file_name().to_string_lossy().starts_with(PREFIX) && entry.metadata()?.modified()? < before {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
 
 /// It goes when it is dropped, unless it has been published.
 #[derive(Debug)]
@@ -23,8 +40,7 @@ pub struct Staged {
 impl Staged {
     pub fn create(target: &Path) -> io::Result<Self> {
         create_folder(folder_of(target))?;
-        // Listings leave out names that end in # and digits.
-        let path = folder_of(target).join(format!(".staged#{}", uuid::Uuid::new_v4().as_u128()));
+        let path = folder_of(target).join(format!("{PREFIX}{}", uuid::Uuid::new_v4().as_u128()));
         Ok(Self { target: target.into(), file: File::create_new(&path)?, path, turn: Mutex::default() })
     }
 

@@ -68,6 +68,18 @@ pub fn create_folder(folder: &LocalPath) -> io::Result<()> {
     sync_folder(parent)
 }
 
+/// Refuses a Delta commit of no bytes. No writer makes one, and delta-rs would read it as changing nothing.
+pub fn unless_emptied_commit(file: GetResult) -> Result<GetResult> {
+    let name = file.meta.location.as_ref().rsplit_once("_delta_log/").map(|(_, name)| name);
+    match name.filter(|name| file.meta.size == 0 && name.ends_with(".json")) {
+        Some(name) => Err(Error::Generic {
+            store: "Delta",
+            source: format!("the commit {name} is empty, so the table's log is damaged").into(),
+        }),
+        None => Ok(file),
+    }
+}
+
 /// The local file system. A write has reached the disk, name and all, when it returns.
 #[derive(Debug, Default)]
 pub struct SyncedStore(LocalFileSystem);
@@ -119,7 +131,7 @@ impl ObjectStore for SyncedStore {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.get_opts(location, options).await
+        self.0.get_opts(location, options).await.and_then(unless_emptied_commit)
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

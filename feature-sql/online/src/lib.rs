@@ -47,6 +47,9 @@ pub enum Error {
     /// The set is not in the state that a write builds on.
     #[error("the online store is not as the last run left it")]
     Diverged,
+    /// The store's bytes are not those that were written.
+    #[error("the online store is damaged")]
+    Damaged,
     /// A newer version of Tarn wrote the store.
     #[error("the online store has format version {0}, which needs a newer Tarn")]
     Format(i32),
@@ -61,14 +64,19 @@ pub trait OnlineStore: Send + Sync {
     fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error>;
 
     /// Writes `entries` and the state `next`, all or nothing, if the set's state is `expected`.
-    /// `None` expects no set, and creates it.
+    /// `None` expects no set, and creates it. An empty value removes its key.
     fn put(&self, set: &Set, expected: Option<&[u8]>, next: &[u8], entries: &[Entry]) -> Result<(), Error>;
 
-    /// Every entry of a set, in any order.
-    fn scan(&self, set: &Set) -> Result<Vec<Entry>, Error>;
+    /// Calls `visit` with the key and the value of every entry of a set, in any order.
+    fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error>;
 
     /// Removes the sets of `owner` for whose token `unused` answers true.
     fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error>;
+
+    /// Empties the store if it is damaged, so that it can be written again. Returns whether it did.
+    fn reset_if_damaged(&self) -> Result<bool, Error> {
+        Ok(false)
+    }
 
     /// Whether a call waits for the network. Such a store is written in smaller steps.
     fn is_remote(&self) -> bool;

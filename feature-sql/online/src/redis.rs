@@ -72,18 +72,26 @@ impl OnlineStore for RedisStore {
         let (hash, mut write) = (hash(&set.owner, &set.token), pipe());
         write.atomic().cmd("SADD").arg(format!("tarn:{}", set.owner)).arg(&set.token);
         write.cmd("HSET").arg(&hash).arg(STATE).arg(next);
-        entries.iter().fold(&mut write, |write, (key, value)| write.arg(key.as_slice()).arg(value.as_slice()));
+        let (removed, stored): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|(_, value)| value.is_empty());
+        for (key, value) in stored {
+            write.arg(key.as_slice()).arg(value.as_slice());
+        }
+        if !removed.is_empty() {
+            write.cmd("HDEL").arg(&hash);
+            removed.iter().fold(&mut write, |write, (key, _)| write.arg(key.as_slice()));
+        }
         let written = self.with(|connection| {
             cmd("WATCH").arg(&hash).exec(connection)?;
             if cmd("HGET").arg(&hash).arg(STATE).query::<Option<Vec<u8>>>(connection)?.as_deref() != expected {
                 return cmd("UNWATCH").exec(connection).map(|()| false);
             }
-            Ok(write.query::<Option<(i64, i64)>>(connection)?.is_some())
+            Ok(write.query::<Option<Vec<i64>>>(connection)?.is_some())
         });
         written?.then_some(()).ok_or(Error::Diverged)
     }
 
-    fn scan(&self, set: &Set) -> Result<Vec<Entry>, Error> {
+    fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error> {
+        // The server may give an entry twice.
         let (mut entries, mut cursor) = (std::collections::HashMap::new(), 0_u64);
         loop {
             let mut command = cmd("HSCAN");
@@ -92,7 +100,9 @@ impl OnlineStore for RedisStore {
             (cursor, found) = self.with(|connection| command.query(connection))?;
             entries.extend(found);
             if cursor == 0 {
-                return entries.remove(STATE).map(|_| entries.into_iter().collect()).ok_or(Error::Missing);
+                entries.remove(STATE).ok_or(Error::Missing)?;
+                entries.iter().for_each(|(key, value)| visit(key, value));
+                return Ok(());
             }
         }
     }

@@ -98,7 +98,8 @@ impl Source {
 
     /// The same for all sources that read the same rows, before their filters.
     pub fn relation_key(&self) -> String {
-        let mut targets: Vec<String> = self.bindings.targets().map(|target| target.name.key()).collect();
+        // A name alone could have passed to another table since a TEMP feature was bound to it.
+        let mut targets: Vec<_> = self.bindings.targets().map(|target| (target.id, target.name.key())).collect();
         targets.sort();
         targets.dedup();
         format!(
@@ -114,6 +115,11 @@ impl Definition {
     /// The tables, views, functions and features that its source refers to.
     pub fn sources(&self) -> Vec<&Target> {
         if let Kind::Windowed(windowed) = &self.0 { windowed.source.bindings.targets().collect() } else { Vec::new() }
+    }
+
+    /// What the names in its source stand for, if it has one.
+    pub fn bindings_mut(&mut self) -> Option<&mut Bindings> {
+        if let Kind::Windowed(windowed) = &mut self.0 { Some(&mut windowed.source.bindings) } else { None }
     }
 
     /// Whether its source names a path.

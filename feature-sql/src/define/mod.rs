@@ -14,7 +14,7 @@ pub use create::{register, value_type};
 pub use definition::{Definition, Feature, Kind, Source, Windowed, join};
 pub use derived::{plan_derived, request_type};
 pub use show::{describe, describe_all, show, show_create};
-pub use source::SourcePlan;
+pub use source::{SourcePlan, SourceUse};
 pub use syntax::CreateFeatures;
 
 use crate::host::Host;

@@ -79,10 +79,6 @@ pub async fn describe_all(host: &dyn Host, features: &[Feature]) -> Result<Outco
 
 async fn source_columns(host: &dyn Host, feature: &Feature) -> Result<BTreeSet<String>> {
     let Kind::Windowed(windowed) = &feature.definition.0 else { return Ok(BTreeSet::new()) };
-    let (source, plan) = (&windowed.source, SourcePlan::of(host, &windowed.source).await?);
-    let mut exprs: Vec<_> = plan.measure(windowed)?.0.into_iter().chain(plan.filter(source)?).collect();
-    for column in source.entity.iter().chain([&source.time]).chain(&source.then_by) {
-        exprs.push(plan.column(column)?.expr);
-    }
+    let exprs = SourcePlan::of(host, &windowed.source).await?.inputs(windowed)?;
     Ok(exprs.iter().flat_map(|expr| expr.column_refs()).map(|column| column.name.clone()).collect())
 }

@@ -12,7 +12,7 @@ use tarn_udtf::{Error, Name, Result, changing_call, distinct_names, row_wise, ty
 
 use tarn_windows::{Frame, Micros};
 
-use super::definition::{Source, Windowed};
+use super::definition::{Feature, Source, Windowed};
 use crate::host::Host;
 use crate::join::{event_time, holding};
 
@@ -131,6 +131,16 @@ impl<'a> SourcePlan<'a> {
         Ok((input.map(|input| input.expr), data_type))
     }
 
+    /// Every expression of a feature over its source.
+    pub fn inputs(&self, windowed: &Windowed) -> Result<Vec<Expr>> {
+        let source = &windowed.source;
+        let mut exprs: Vec<_> = self.measure(windowed)?.0.into_iter().chain(self.filter(source)?).collect();
+        for column in source.entity.iter().chain([&source.time]).chain(&source.then_by) {
+            exprs.push(self.column(column)?.expr);
+        }
+        Ok(exprs)
+    }
+
     /// The distinct entities, with the `extra` columns, of the rows before `end` that pass `filter`.
     pub fn entities(
         &self,
@@ -155,6 +165,25 @@ impl<'a> SourcePlan<'a> {
             })
         }
         has(self.rows.schema().fields(), name)
+    }
+}
+
+/// What a feature reads of its source.
+pub struct SourceUse {
+    /// The source, cut down to what the feature's expressions refer to.
+    pub rows: LogicalPlan,
+    /// The type of its time column.
+    pub time_type: DataType,
+}
+
+impl SourceUse {
+    /// `None` for a feature that has no source.
+    pub async fn of(host: &dyn Host, feature: &Feature) -> Result<Option<Self>> {
+        let Some(windowed) = feature.windowed() else { return Ok(None) };
+        let plan = SourcePlan::of(host, &windowed.source).await?;
+        let time_type = plan.time(&windowed.source)?.data_type;
+        let inputs = plan.inputs(windowed)?.into_iter().zip(0..).map(|(expr, place)| expr.alias(format!("#{place}")));
+        Ok(Some(Self { rows: LogicalPlanBuilder::from(plan.rows).project(inputs)?.build()?, time_type }))
     }
 }
 

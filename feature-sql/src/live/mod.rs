@@ -15,7 +15,7 @@ use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use futures::TryStreamExt;
 use tarn_udtf::rows::push_cell;
 use tarn_udtf::{Error, ErrorKind, Result};
@@ -23,7 +23,7 @@ use tarn_windows::{Frame, Micros};
 
 use self::contents::{Contents, SLACK, keys_of, not_row_by_row, replace_scan, within_feature};
 use self::lane::SHARDS;
-use crate::define::SourcePlan;
+use crate::define::{Source, SourcePlan};
 use crate::host::Host;
 use crate::materialize::{SourceState, Together, all_stored, changed_rows, in_place_of, scans, together};
 use crate::read::{events_of, streamed};
@@ -69,7 +69,24 @@ async fn gather(
     Ok(all)
 }
 
+/// The plan of a source that can be followed, its one scan, and its state.
+async fn streamable<'a>(host: &'a dyn Host, source: &Source) -> Result<(SourcePlan<'a>, TableScan, SourceState)> {
+    let plan = SourcePlan::of(host, source).await?;
+    let Ok([scan]) = <[TableScan; 1]>::try_from(scans(&plan.rows)?) else { return Err(not_row_by_row(stopped())) };
+    host.check_streams(&scan)?;
+    let state = SourceState::of(host, source, &plan).map_err(not_row_by_row)?;
+    Ok((plan, scan, state))
+}
+
 impl Live {
+    /// Fails unless the features of `set` can stream. It reads no rows.
+    pub(crate) async fn check(host: &dyn Host, set: &OnlineSet) -> Result<()> {
+        let features = all_stored(host, &set.features)?;
+        let features = together(&features);
+        let (plan, _, state) = streamable(host, &features[0].1.source).await?;
+        Contents::new(host, &plan, &features, state).map(drop)
+    }
+
     fn shared(&self) -> RwLockReadGuard<'_, Option<Result<Contents>>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -123,16 +140,13 @@ impl Live {
         features.iter().try_for_each(|feature| host.may_materialize(feature))?;
         let features = together(&features);
         let source = &features[0].1.source;
-        let mut plan = SourcePlan::of(host, source).await?;
-        let [scan] = &scans(&plan.rows)?[..] else { return Err(not_row_by_row(stopped())) };
-        host.check_streams(scan)?;
-        let mut now = SourceState::of(host, source, &plan).map_err(not_row_by_row)?;
+        let (mut plan, scan, mut now) = streamable(host, source).await?;
         // Checking them would have each commit wait for an older version to be opened.
         now.contents.clear();
         if let Some(paused) =
             set.source.as_ref().filter(|then| run.paused && then.tables[0].table == now.tables[0].table)
         {
-            let rows = [host.scan_at(scan, paused.tables[0].version).await?];
+            let rows = [host.scan_at(&scan, paused.tables[0].version).await?];
             plan = plan.over(replace_scan(&plan.rows, |scan| in_place_of(scan, &rows))?);
             now.tables.clone_from(&paused.tables);
         }

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{EmptyRelation, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast};
+use datafusion::logical_expr::{EmptyRelation, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, lit};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, Result};
+use tarn_udtf::{Error, Result, same_name};
 
 use super::TableVersion;
 use crate::define::{Source, SourcePlan};
@@ -143,12 +144,14 @@ fn effect(plan: &LogicalPlan, of_scan: &Parts) -> Result<Option<LogicalPlan>> {
     Ok(Some(changed.data))
 }
 
-/// The rows of `parts`, under the names and in the types that `scan` has.
+/// The rows of `parts`, in the columns that `scan` has. An older version of a table may lack some, which are NULL.
 pub fn in_place_of(scan: &TableScan, parts: &[LogicalPlan]) -> Result<LogicalPlan> {
     let mut all: Option<LogicalPlanBuilder> = None;
     for part in parts {
-        let columns = part.schema().iter().zip(scan.projected_schema.fields());
-        let columns = columns.map(|(own, field)| cast(Expr::from(own), field.data_type().clone()).alias(field.name()));
+        let columns = scan.projected_schema.fields().iter().map(|field| {
+            let own = part.schema().iter().find(|(_, own)| same_name(own.name(), field.name()));
+            cast(own.map_or(lit(ScalarValue::Null), Expr::from), field.data_type().clone()).alias(field.name())
+        });
         let part = LogicalPlanBuilder::from(part.clone()).project(columns.collect::<Vec<_>>())?;
         all = Some(if let Some(all) = all { all.union(part.build()?)? } else { part });
     }

@@ -135,7 +135,7 @@ fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
 }
 
 async fn check_set(host: &dyn Host, run: &Materialization, set: &OnlineSet, found: &mut Vec<Difference>) -> Result<()> {
-    let (features, reader) = (all_stored(host, &set.features)?, Reader::open(host, run, set)?);
+    let (features, reader) = (all_stored(host, &set.features)?, Reader::open(host, run, set, None)?);
     let Some(stored) = reader.stored() else { return Ok(()) };
     let plan = SourcePlan::of(host, &together(&features)[0].1.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;

@@ -5,14 +5,38 @@ use tarn_windows::Micros;
 use uuid::Uuid;
 
 use super::run::{Order, as_of, run};
-use super::{Materialization, Materialize, SourceState, Trigger};
-use crate::Feature;
+use super::{Materialization, Materialize, SourceState, Trigger, all_stored};
 use crate::define::{SourcePlan, join};
 use crate::host::Host;
 use crate::read::{Needs, find_all};
+use crate::{Feature, Live};
 
 /// The most periods that an offline window may span. Each source row is in that many stored rows.
 const MAX_PERIODS: Micros = 1000;
+
+async fn check_watchable(host: &dyn Host, features: &[Feature]) -> Result<()> {
+    for (feature, windowed) in super::together(features) {
+        SourceState::of(host, &windowed.source, &SourcePlan::of(host, &windowed.source).await?).map_err(|error| {
+            error
+                .within(format_args!("ON TABLE UPDATE cannot watch the source of feature {}", feature.name))
+                .with_help(["write TRIGGER CRON, or keep the rows in a Delta table"])
+        })?;
+    }
+    Ok(())
+}
+
+impl Materialization {
+    /// Fails unless its trigger can go on with the sources as `host` has them.
+    pub async fn check_trigger(&self, host: &dyn Host) -> Result<()> {
+        match self.trigger {
+            Some(Trigger::TableUpdate) => check_watchable(host, &all_stored(host, &self.features)?).await,
+            Some(Trigger::Streaming) => {
+                futures::future::try_join_all(self.online.iter().map(|set| Live::check(host, set))).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 impl Materialize {
     pub async fn run(self, host: &dyn Host) -> Result<Outcome> {
@@ -25,17 +49,8 @@ impl Materialize {
         }
         let at = self.features[0].position;
         let features = self.storable(host, find_all(host, &self.features)?).map_err(|error| error.at(at))?;
-        for (feature, windowed) in
-            super::together(&features).into_iter().filter(|_| self.trigger == Some(Trigger::TableUpdate))
-        {
-            SourceState::of(host, &windowed.source, &SourcePlan::of(host, &windowed.source).await?).map_err(
-                |error| {
-                    error
-                        .within(format_args!("ON TABLE UPDATE cannot watch the source of feature {}", feature.name))
-                        .with_help(["write TRIGGER CRON, or keep the rows in a Delta table"])
-                        .at(at)
-                },
-            )?;
+        if self.trigger == Some(Trigger::TableUpdate) {
+            check_watchable(host, &features).await.map_err(|error| error.at(at))?;
         }
         let first = Materialization {
             name,

@@ -24,10 +24,10 @@ use tarn_udtf::{Error, ErrorKind, Name, Result};
 use tarn_windows::{Frame, Micros};
 
 use super::{Materialization, OnlineSet, Together};
-use crate::Live;
 use crate::define::SourcePlan;
 use crate::host::Host;
 use crate::read::{Labels, column, streamed, with_windows};
+use crate::{Lease, Live};
 
 const TIME: &str = "#time";
 const KEY_COUNT: &str = "tarn.keys";
@@ -154,8 +154,8 @@ pub async fn write(store: Arc<dyn OnlineStore>, snapshot: Snapshot, values: Valu
     .await
 }
 
-/// Writes `snapshot` as the run before it, with these values.
-pub async fn amend(store: Arc<dyn OnlineStore>, snapshot: Snapshot, mut values: Values) -> Result<()> {
+/// Writes `snapshot` as the run before it, with these values. Runs from `oldest` on stay readable.
+pub async fn amend(store: Arc<dyn OnlineStore>, snapshot: Snapshot, mut values: Values, oldest: u32) -> Result<()> {
     on_thread(move || {
         let stored = header(&*store, &Snapshot { run: snapshot.run - 1, ..snapshot.clone() }).map_err(store_error)?;
         if !stored.0.iter().map(|field| field.data_type()).eq(values
@@ -167,12 +167,12 @@ pub async fn amend(store: Arc<dyn OnlineStore>, snapshot: Snapshot, mut values: 
             return Err(Error::new("the features' types changed"));
         }
         values.rows.sort_unstable();
-        snapshot.amend(&*store, &values.rows).map(drop).map_err(store_error)
+        snapshot.amend(&*store, &values.rows, oldest).map(drop).map_err(store_error)
     })
     .await
 }
 
-fn store_error(error: tarn_online::Error) -> Error {
+pub fn store_error(error: tarn_online::Error) -> Error {
     let kind = if matches!(error, tarn_online::Error::Superseded) { ErrorKind::Conflict } else { ErrorKind::Storage };
     Error::of_kind(kind, error.to_string())
 }
@@ -193,11 +193,12 @@ pub struct StoredSet {
     snapshot: Snapshot,
     materialization: Name,
     pub nothing: Vec<u8>,
+    _hold: Option<Lease>,
 }
 
 impl StoredSet {
     fn failed(materialization: &Name, error: tarn_online::Error) -> Error {
-        let advice = matches!(error, tarn_online::Error::Missing)
+        let advice = matches!(error, tarn_online::Error::Missing | tarn_online::Error::Damaged)
             .then(|| format!("REFRESH MATERIALIZATION {materialization} writes them again"));
         store_error(error).within(format_args!("materialization {materialization}")).with_help(advice)
     }
@@ -227,11 +228,12 @@ enum Place {
 }
 
 impl Reader {
-    pub fn open(host: &dyn Host, run: &Materialization, set: &OnlineSet) -> Result<Self> {
+    pub fn open(host: &dyn Host, run: &Materialization, set: &OnlineSet, hold: Option<Lease>) -> Result<Self> {
         let (store, snapshot) = (host.online_store(run.store.as_deref())?, run.snapshot(&set.token));
         let (fields, key_count, nothing) =
             header(&*store, &snapshot).map_err(|error| StoredSet::failed(&run.name, error))?;
-        let place = Place::Stored(StoredSet { store, snapshot, materialization: run.name.clone(), nothing });
+        let place =
+            Place::Stored(StoredSet { store, snapshot, materialization: run.name.clone(), nothing, _hold: hold });
         Ok(Self { fields, key_count, as_of: Some(run.as_of), place })
     }
 
@@ -261,7 +263,7 @@ impl Reader {
     pub fn read(&self, keys: &[ArrayRef], chosen: &[usize], now: Micros) -> Result<Vec<ArrayRef>> {
         let keys = encode_rows(keys)?;
         match &self.place {
-            Place::Stored(StoredSet { store, snapshot, materialization, nothing }) => {
+            Place::Stored(StoredSet { store, snapshot, materialization, nothing, .. }) => {
                 let found = snapshot.read(&**store, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>());
                 let found = found.map_err(|error| StoredSet::failed(materialization, error))?;
                 decode_rows(found.iter().map(|value| value.as_deref().unwrap_or(nothing)), self.values(), chosen)

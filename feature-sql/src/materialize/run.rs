@@ -128,9 +128,8 @@ pub async fn run(
         let table = work.table(&next, name, together, tables.get(index)).await?;
         next.offline.push(table);
     }
-    for (index, together) in grouped(features, source).iter().enumerate().filter(|_| order.online) {
-        let set = work.set(&next, together, sets.get(index)).await?;
-        next.online.push(set);
+    if order.online {
+        next.online = work.sets(&next, &grouped(features, source), &sets).await?;
     }
     next.due = trigger::next_due(host, &next, features).await?;
 
@@ -140,14 +139,37 @@ pub async fn run(
         work.written.clear();
     }
     committed?;
-    // The sets of the run before stay, for the readers that began with it. The run is committed, so
-    // a failure to tidy up is not its failure; the next run tries again.
+    // The run is committed, so a failure to tidy up is not its failure; the next run tries again.
     if let Some(store) = work.store.clone() {
-        let used: Vec<String> = sets.iter().chain(&next.online).map(|set| set.token.clone()).collect();
-        let owner = next.uid.clone();
-        let _ = on_thread(move || Ok(store.remove(&owner, &|token| used.iter().all(|used| used != token)))).await;
+        let _ = tidy(host, store, &next, &sets).await;
     }
     Ok(next)
+}
+
+/// Deletes the sets and the keys that neither `latest` nor a running query needs. `before` are the sets of the
+/// run before it. A look-up that loses its values just then reads those of `latest` instead.
+async fn tidy(
+    host: &dyn Host,
+    store: Arc<dyn OnlineStore>,
+    latest: &Materialization,
+    before: &[OnlineSet],
+) -> Result<()> {
+    let oldest = host.oldest_held_run(latest)?.unwrap_or(latest.run);
+    let snapshots: Vec<_> = latest.online.iter().map(|set| latest.snapshot(&set.token)).collect();
+    let needed: Option<Vec<String>> = match latest.run - oldest {
+        0 => Some(latest.online.iter().map(|set| set.token.clone()).collect()),
+        1 => Some(latest.online.iter().chain(before).map(|set| set.token.clone()).collect()),
+        // No record tells which sets so old a run had.
+        _ => None,
+    };
+    let owner = latest.uid.clone();
+    on_thread(move || {
+        if let Some(needed) = needed {
+            store.remove(&owner, &|token| needed.iter().all(|needed| needed != token)).map_err(online::store_error)?;
+        }
+        snapshots.iter().try_for_each(|snapshot| snapshot.prune(&*store, oldest)).map_err(online::store_error)
+    })
+    .await
 }
 
 /// A run that has not been committed.
@@ -214,11 +236,58 @@ impl Work<'_> {
         Ok(OfflineTable { name, features: names(features), version, source: state.ok() })
     }
 
+    /// A set for each of the `groups` of features. `last` are those of the run before.
+    async fn sets(
+        &mut self,
+        next: &Materialization,
+        groups: &[Vec<(&Feature, &Windowed)>],
+        last: &[OnlineSet],
+    ) -> Result<Vec<OnlineSet>> {
+        let mut fault = self.verify(next, last).await.err();
+        let mut is_reset = fault.is_some() && self.reset_if_damaged().await?;
+        'all: loop {
+            let mut sets = Vec::new();
+            for (index, features) in groups.iter().enumerate() {
+                match self.set(next, features, last.get(index), fault.as_ref()).await {
+                    Ok(set) => sets.push(set),
+                    // Damage elsewhere in the store shows only now, and a reset takes the sets so far with it.
+                    Err(error)
+                        if error.kind() == ErrorKind::Storage && !is_reset && self.reset_if_damaged().await? =>
+                    {
+                        (fault, is_reset) = (Some(error), true);
+                        continue 'all;
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            return Ok(sets);
+        }
+    }
+
+    /// Checks the bytes of the last run's sets. That reads them all, so a trigger, which may fire every second,
+    /// does not. Nor is it done over the network: Redis loses a set whole or not at all.
+    async fn verify(&self, next: &Materialization, last: &[OnlineSet]) -> Result<()> {
+        let store = self.store.clone().filter(|store| !store.is_remote() && self.order.cause == "REFRESH");
+        let Some(store) = store else { return Ok(()) };
+        let snapshots: Vec<_> = last.iter().map(|set| next.snapshot(&set.token)).collect();
+        on_thread(move || {
+            snapshots.iter().try_for_each(|snapshot| snapshot.verify(&*store)).map_err(online::store_error)
+        })
+        .await
+    }
+
+    async fn reset_if_damaged(&self) -> Result<bool> {
+        let Some(store) = self.store.clone() else { return Ok(false) };
+        on_thread(move || store.reset_if_damaged().map_err(online::store_error)).await
+    }
+
+    /// `fault` is what keeps it from building on `last`, if anything is known to.
     async fn set(
         &mut self,
         next: &Materialization,
         features: &Together<'_>,
         last: Option<&OnlineSet>,
+        fault: Option<&Error>,
     ) -> Result<OnlineSet> {
         let (host, source) = (self.host, &features[0].1.source);
         let plan = SourcePlan::of(host, source).await?;
@@ -235,9 +304,12 @@ impl Work<'_> {
         };
         let attempt = async {
             let (since, changed) = self.since(&plan, last.and_then(|last| last.source.as_ref()), &state).await?;
+            fault.cloned().map_or(Ok(()), Err)?;
             let token = last.map(|last| last.token.clone()).unwrap_or_default();
             let values = online::changed(host, &plan, features, since, next.as_of, changed.rows).await?;
-            online::amend(Arc::clone(&store), next.snapshot(&token), values).await.map(|()| token)
+            let committed = self.order.last.map_err(Error::new)?;
+            let oldest = host.oldest_held_run(committed)?.unwrap_or(committed.run);
+            online::amend(Arc::clone(&store), next.snapshot(&token), values, oldest).await.map(|()| token)
         };
         let attempt = attempt.await;
         match self.or_in_full(attempt) {

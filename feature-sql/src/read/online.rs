@@ -18,8 +18,8 @@ use crate::materialize::Reader;
 
 const NOW: &str = "#now";
 
-/// The readers of the sets that hold the windowed features. Unless `all_live`, a streaming set that
-/// this process does not have in memory gets none.
+/// The readers of the sets that hold the windowed features. Unless `all_live`, they are for one query: a
+/// streaming set that this process does not have in memory gets none, and no refresh takes a stored run from under them.
 pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<Vec<Arc<Reader>>> {
     let (mut readers, mut held) = (Vec::new(), Vec::new());
     for (feature, _) in needs.windowed() {
@@ -37,7 +37,8 @@ pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<V
         held.extend(set.features.iter().cloned());
         let reader = match run.is_streaming() {
             true => host.live(run, set, all_live || run.paused).await?.map(Reader::of_live).transpose()?,
-            false => Some(Reader::open(host, run, set)?),
+            false if all_live => Some(Reader::open(host, run, set, None)?),
+            false => Some(Reader::open(host, run, set, Some(host.hold_run(run)?))?),
         };
         readers.extend(reader.map(Arc::new));
     }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use datafusion::sql::sqlparser::ast::{Query, Spanned};
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
 use crate::syntax::{each_relation, replace_spans};
+use crate::{Name, same_name};
 
 /// Stored beside SQL text, so that no later `USE` or `TEMP` object changes what it means.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct Bindings {
     /// Whether the text names a path.
     #[serde(default)]
     pub reads_files: bool,
+    /// Whether the text calls a table by a name that it has lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_renamed: bool,
     /// The columns that each table had, by identity. The text sees those, in that order.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<i64, Vec<String>>,
@@ -45,6 +48,14 @@ impl Bindings {
         self.names.get(&format!("{kind} {}", written.key())).map(Vec::as_slice)
     }
 
+    /// Follows the object `id` to its new full name.
+    pub fn rename(&mut self, id: i64, name: &Name) {
+        for target in self.names.values_mut().flatten().filter(|target| target.id == id) {
+            target.name = name.clone();
+            self.has_renamed = true;
+        }
+    }
+
     /// Everything that the text refers to.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.names.values().flatten()
@@ -58,10 +69,19 @@ impl Bindings {
     /// `text`, which parses to `query`, with its tables and functions named in full. For showing.
     pub fn qualify(&self, text: &str, query: &mut Query) -> String {
         let mut replacements = Vec::new();
-        each_relation(query, &mut |relation| {
-            let bound =
-                Name::try_from(relation).ok().and_then(|name| self.get("table", &name).or(self.get("function", &name)));
-            replacements.extend(bound.and_then(<[_]>::first).map(|target| (relation.span(), target.name.to_string())));
+        // A column may be written after the name that a table had before it was renamed.
+        let qualifies_columns = |name: &Name| {
+            let text = text.to_lowercase().replace(['`', '"'], "");
+            text.contains(&format!("{}.", name.base().to_lowercase()))
+        };
+        each_relation(query, &mut |relation, takes_alias| {
+            let Ok(name) = Name::try_from(relation) else { return };
+            let Some([target, ..]) = self.get("table", &name).or(self.get("function", &name)) else { return };
+            let mut full = target.name.to_string();
+            if takes_alias && !same_name(name.base(), target.name.base()) && qualifies_columns(&name) {
+                full += &format!(" AS {}", Name::new([name.base()]));
+            }
+            replacements.push((relation.span(), full));
         });
         replace_spans(text, replacements)
     }

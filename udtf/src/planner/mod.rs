@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
@@ -48,6 +49,23 @@ pub enum AsOf {
     Version(u64),
     /// The latest at this instant, in microseconds since 1970.
     Time(i64),
+}
+
+impl AsOf {
+    /// Computes the constant after `VERSION AS OF` or `TIMESTAMP AS OF`.
+    pub fn evaluate(state: &SessionState, version: &ast::TableVersion) -> Result<Self> {
+        let (expr, data_type) = match version {
+            ast::TableVersion::VersionAsOf(expr) => (expr, DataType::UInt64),
+            ast::TableVersion::TimestampAsOf(expr) => (expr, DataType::Timestamp(TimeUnit::Microsecond, None)),
+            _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
+        };
+        let value = crate::convert::exactly(&plan_constant(state, expr.clone())?.to_array()?, &data_type);
+        match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
+            ScalarValue::UInt64(Some(version)) => Ok(Self::Version(version)),
+            ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(Self::Time(time)),
+            _ => Err(Error::new("AS OF cannot be NULL")),
+        }
+    }
 }
 
 /// What the names in a statement stand for.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, Result as DfResult, ScalarValue, TableReference};
+use datafusion::common::{DFSchema, Result as DfResult, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -18,7 +17,6 @@ use super::fold::Aliases;
 use super::own::OwnPlans;
 use super::spelling::{folded, spellings};
 use crate::compute::cancelled;
-use crate::convert::exactly;
 use crate::function::{Argument, Call, TableArgument, Value};
 use crate::semantics::changing_call;
 use crate::syntax::{derived, table_argument};
@@ -100,7 +98,9 @@ impl Relations {
         let version = if let TableFactor::Table { version, .. } = relation { version.as_ref() } else { None };
         let mut changing = None;
         let request = match (arguments, path(written)) {
-            (None, None) if let Some(version) = version => Request::TableAt(name.clone(), self.as_of(version)?),
+            (None, None) if let Some(version) = version => {
+                Request::TableAt(name.clone(), AsOf::evaluate(&self.state, version)?)
+            }
             _ if version.is_some() => {
                 return Err(Error::new("only a table of the catalog has versions to choose from"));
             }
@@ -138,20 +138,6 @@ impl Relations {
             plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
         };
         Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone())))))
-    }
-
-    fn as_of(&self, version: &ast::TableVersion) -> Result<AsOf> {
-        let (expr, data_type) = match version {
-            ast::TableVersion::VersionAsOf(expr) => (expr, DataType::UInt64),
-            ast::TableVersion::TimestampAsOf(expr) => (expr, DataType::Timestamp(TimeUnit::Microsecond, None)),
-            _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
-        };
-        let value = exactly(&super::plan_constant(&self.state, expr.clone())?.to_array()?, &data_type);
-        match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
-            ScalarValue::UInt64(Some(version)) => Ok(AsOf::Version(version)),
-            ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(AsOf::Time(time)),
-            _ => Err(Error::new("AS OF cannot be NULL")),
-        }
     }
 
     /// Leaves in `changing` a call that the argument makes, such as `now()`, whose value is not always the same.

@@ -6,13 +6,13 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, Select, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, Select, TableFactor, VisitMut, VisitorMut};
 
 enum Walk<'a> {
     Exprs(&'a mut dyn FnMut(&mut Expr)),
     /// With the number of subqueries that the walk is inside, and the parameters of each such lambda.
     OwnExprs(&'a mut dyn FnMut(&mut Expr), usize, Vec<Vec<Ident>>),
-    Relations(&'a mut dyn FnMut(&ObjectName)),
+    Relations(&'a mut dyn FnMut(&ObjectName, bool)),
 }
 
 impl VisitorMut for Walk<'_> {
@@ -50,9 +50,9 @@ impl VisitorMut for Walk<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_relation(&mut self, relation: &mut ObjectName) -> ControlFlow<Infallible> {
-        if let Self::Relations(found) = self {
-            found(relation);
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Infallible> {
+        if let (Self::Relations(found), TableFactor::Table { name, alias, version, .. }) = (self, relation) {
+            found(name, alias.is_none() && version.is_none());
         }
         ControlFlow::Continue(())
     }
@@ -73,7 +73,7 @@ pub fn each_own_expr(select: &mut Select, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = select.visit(&mut Walk::OwnExprs(found, 0, Vec::new()));
 }
 
-/// Calls `found` with the name of every table and table function in `query`.
-pub fn each_relation(query: &mut Query, found: &mut dyn FnMut(&ObjectName)) {
+/// Calls `found` with the name of every table and table function in `query`, and whether an alias could follow it.
+pub fn each_relation(query: &mut Query, found: &mut dyn FnMut(&ObjectName, bool)) {
     let ControlFlow::Continue(()) = query.visit(&mut Walk::Relations(found));
 }

@@ -15,7 +15,6 @@ use futures::TryStreamExt;
 use tarn_catalog::Kind;
 use tarn_tables::{Clause, Edit, FILE_COLUMN};
 use tarn_udtf::compute::batch_bytes;
-use tarn_udtf::compute::locked;
 use tarn_udtf::function::Call;
 use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
 use tarn_udtf::rows::scan_of;
@@ -25,43 +24,59 @@ use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same
 pub use self::syntax::EditRows;
 use self::syntax::{Case, Side, Values, quoted};
 use super::counted;
-use super::insert::{check_width, decimal_literal, default_of};
+use super::insert::{check_width, decimal_literal, default_of, reads_table};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Column, Storage, Table, definition, full_name};
+use crate::stored::{Column, full_name};
 
 const TARGET: &str = "#target";
 const SOURCE: &str = "#source";
+
+/// The columns of the table that is changed.
+struct Target {
+    columns: SchemaRef,
+    declared: Vec<Column>,
+    generated: Vec<String>,
+    /// The generated ones that a `*` cannot take from the source.
+    absent_from_source: Vec<String>,
+}
 
 impl EditRows {
     pub async fn run(mut self, names: &Resolver<'_>) -> Result<Outcome> {
         let (context, object) = (names.context, names.resolve(Kind::Table, &self.name, Need::Modify)?);
         names.require(Privilege::Select, &object).map_err(|error| error.at(self.name.position))?;
         let delta = names.own_delta(&object).await.map_err(|error| error.at(self.name.position))?;
-        let table: Table = definition(&object)?;
+        let generated = delta.generated_columns()?;
+        let mut absent_from_source = generated.clone();
+        if let Some((source, _)) = self.source.as_ref().filter(|_| !generated.is_empty()) {
+            let rows = names.query(select_all(source.clone())?).await?;
+            absent_from_source.retain(|name| column_index(rows.schema().as_arrow(), name).is_err());
+        }
+        let target = Target { columns: delta.schema()?, declared: delta.declared()?, generated, absent_from_source };
         let mut sides = Sides { names, target: delta.editable_rows().await?, source: None };
         let memory = MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
+        let mut source_query = None;
         // Several clauses must see the same source rows, whatever the query gives the next time.
         if let (Some((source, _)), Some(qualifier), 2..) = (&mut self.source, &qualifier, self.cases.len()) {
             let own = std::mem::replace(source, aliased(SOURCE, qualifier));
-            sides.source = Some(held(names, &names.query(select_all(own)?).await?, &memory).await?);
+            let query = source_query.insert(names.query(select_all(own)?).await?);
+            sides.source = Some(held(names, query, &memory).await?);
         }
 
         let mut clauses = Vec::new();
         for index in 0..self.cases.len() {
-            let rows = self.plan(index, &sides, &delta.schema()?, &table.columns, qualifier.as_ref()).await;
+            let rows = self.plan(index, &sides, &target, qualifier.as_ref()).await;
             clauses.push(Clause {
                 edit: self.cases[index].edit,
                 rows: rows.map_err(|error| error.at(self.name.position))?,
             });
         }
-        let reads_table =
-            self.cases.iter().any(|case| case.edit == Edit::Insert) || locked(&context.plans).contains_key(&object.id);
-        let edited = delta.edit(&context.state, self.keyword, &clauses, reads_table).await?;
-        if context.is_outdated(&object) && matches!(table.storage, Storage::Managed { .. }) {
-            return Err(crate::objects::conflict());
+        let mut reads_other_rows = self.cases.iter().any(|case| case.edit == Edit::Insert);
+        for rows in clauses.iter().map(|clause| &clause.rows).chain(&source_query) {
+            reads_other_rows |= reads_table(names, &object, &delta, rows)?;
         }
+        let edited = delta.edit(&context.state, self.keyword, &clauses, reads_other_rows).await?;
         let (name, rows) = (full_name(&object), |count| counted(count, "row"));
         Ok(Outcome::Done(match self.keyword {
             "UPDATE" => format!("updated {} of {name}", rows(edited.updated)),
@@ -111,10 +126,10 @@ impl EditRows {
         &self,
         index: usize,
         sides: &Sides<'_>,
-        columns: &SchemaRef,
-        declared: &[Column],
+        target: &Target,
         source: Option<&Ident>,
     ) -> Result<LogicalPlan> {
+        let Target { columns, declared, generated, absent_from_source } = target;
         let (case, mut selected) = (&self.cases[index], Vec::new());
         // Each result column is one that the query selects, or else a constant or a default.
         let mut select = |expr: Expr| {
@@ -134,7 +149,13 @@ impl EditRows {
         };
         let values = self.values(case, columns, source)?.into_iter().zip(columns.fields()).enumerate();
         for (place, (value, field)) in values.filter(|_| case.edit != Edit::Delete) {
+            // The table computes a generated column that is given as NULL.
+            let is_computed = match case.values {
+                Values::FromSource => absent_from_source.contains(field.name()),
+                _ => value.is_none() && generated.contains(field.name()),
+            };
             result.push(match value {
+                _ if is_computed => lit(ScalarValue::Null),
                 None if case.edit == Edit::Update => result[place].clone(),
                 None => default(field)?,
                 Some(Expr::Identifier(word)) if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") => {

@@ -13,16 +13,15 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use deltalake::kernel::{Action, Add, AddCDCFile};
 use object_store::ObjectMeta;
-use object_store::path::Path;
 use tarn_udtf::{Error, Result};
 
+use super::Delta;
+use super::action::{Action, DataFile};
 use super::edit::CHANGE_TYPE;
-use super::{Delta, scan};
+use super::scan::scan;
 use crate::files::ParquetTable;
 use crate::floats::NanSafe;
-use crate::location::store_error;
 
 /// Each comparison opens two versions.
 const MAX_COMPARISONS: usize = 50;
@@ -35,16 +34,13 @@ impl Delta {
             return Err(Error::new("the table is at an earlier version than before"));
         }
         let (mut appended, mut feed, mut others) = (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
-        let now = self.snapshot()?.metadata();
         for version in version + 1..=self.version() {
             let entry = self.entry(version).await?;
-            let entry = entry.ok_or_else(|| Error::new(format!("the table's log no longer has version {version}")))?;
-            if entry.0.iter().any(|action| matches!(action, Action::Metadata(_))) {
+            let (entry, _) =
+                entry.ok_or_else(|| Error::new(format!("the table's log no longer has version {version}")))?;
+            if entry.changes_definition() {
                 let before = Self::open(&self.location, Some(version - 1)).await?;
-                let before = before.snapshot()?.metadata();
-                if (before.schema_string(), before.partition_columns())
-                    != (now.schema_string(), now.partition_columns())
-                {
+                if !self.definition.has_layout_of(&before.definition.metadata) {
                     return Err(Error::new("the table's columns changed"));
                 }
             }
@@ -54,7 +50,13 @@ impl Delta {
             let has = |test: fn(&Action) -> bool| entry.0.iter().any(test);
             let (has_feed, removes) =
                 (has(|action| matches!(action, Action::Cdc(_))), has(|action| matches!(action, Action::Remove(_))));
-            if !entry.is_tarns() || (removes && !has_feed) {
+            // A restored file may be another program's, with a deletion vector or in another folder.
+            let is_plain = entry.is_tarns()
+                && !self.definition.maps_columns()
+                && !has(
+                    |action| matches!(action, Action::Add(file) if file.deletion_vector.is_some() || file.is_absolute()),
+                );
+            if !is_plain || (removes && !has_feed) {
                 match others.last_mut().filter(|(_, last)| last + 1 == version) {
                     Some((_, last)) => *last = version,
                     None => others.push((version - 1, version)),
@@ -63,9 +65,7 @@ impl Delta {
             }
             for action in entry.0 {
                 match action {
-                    Action::Cdc(AddCDCFile { path, size, partition_values, .. }) => {
-                        feed.push(Add { path, size, partition_values, ..Add::default() });
-                    }
+                    Action::Cdc(file) => feed.push(file),
                     Action::Add(file) if !has_feed => appended.push(file),
                     _ => {}
                 }
@@ -93,16 +93,16 @@ impl Delta {
     }
 
     async fn rows_not_in(&self, other: &Self) -> Result<Option<LogicalPlan>> {
-        let identity = |file: &Add| (file.path.clone(), format!("{:?}", file.deletion_vector));
-        let (theirs, mut files): (HashSet<_>, _) = (other.files()?.iter().map(identity).collect(), self.files()?);
-        files.retain(|file| !theirs.contains(&identity(file)));
-        if files.is_empty() { Ok(None) } else { self.scan_files(Some(files), false).await.map(Some) }
+        let theirs: HashSet<_> = other.files()?.iter().map(DataFile::key).collect();
+        let mut files = self.files()?;
+        files.retain(|file| !theirs.contains(&file.key()));
+        if files.is_empty() { Ok(None) } else { self.scan_files(Some(&files), false).await.map(Some) }
     }
 
     /// The rows of files that Tarn wrote; of change data, those of the given kinds.
-    fn read_directly(&self, state: &SessionState, files: &[Add], changes: &[&str]) -> Result<LogicalPlan> {
-        let (schema, (_, folder)) = (self.schema()?, self.location.open()?);
-        let partition_columns = self.snapshot()?.metadata().partition_columns();
+    fn read_directly(&self, state: &SessionState, files: &[DataFile], changes: &[&str]) -> Result<LogicalPlan> {
+        let schema = self.schema()?;
+        let partition_columns = &self.definition.metadata.partition_columns;
         let (partitions, mut own): (Vec<Field>, Vec<Field>) = schema
             .fields()
             .iter()
@@ -110,11 +110,12 @@ impl Delta {
             .partition(|field| partition_columns.contains(field.name()));
         own.extend((!changes.is_empty()).then(|| Field::new(CHANGE_TYPE, DataType::Utf8, true)));
         let files = files.iter().map(|file| {
-            let location = Path::parse(format!("{folder}/{}", file.path)).map_err(store_error)?;
-            let size = file.size.cast_unsigned();
+            let location = file.location(self.table.table_url())?;
+            let size = file.bytes().cast_unsigned();
             let object = ObjectMeta { location, size, last_modified: Default::default(), e_tag: None, version: None };
             let values = partitions.iter().map(|field| {
-                ScalarValue::Utf8(file.partition_values.get(field.name()).cloned().flatten()).cast_to(field.data_type())
+                let text = file.partition_values.as_ref().and_then(|values| values.get(field.name())?.clone());
+                ScalarValue::Utf8(text.filter(|text| !text.is_empty())).cast_to(field.data_type())
             });
             Ok(PartitionedFile::new_from_meta(object).with_partition_values(values.collect::<Result<_, _>>()?))
         });

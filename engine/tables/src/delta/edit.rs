@@ -12,12 +12,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
 use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
-use deltalake::kernel::{Action, Add, AddCDCFile};
-use deltalake::protocol::DeltaOperation;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use tarn_udtf::convert::check_fits;
@@ -25,12 +22,14 @@ use tarn_udtf::rows::encode_rows;
 use tarn_udtf::{Error, ErrorKind, Result};
 
 use super::Delta;
-use super::log::{Reads, removal};
-use super::stage::{Layout, Stager};
+use super::action::DataFile;
+use super::commit::{Reads, Transaction};
+use super::rules::Rules;
+use super::stage::{Layout, Stager, run};
 
 /// The column that tells which file a row is in.
 pub const FILE_COLUMN: &str = "#file";
-const FEED_FOLDER: &str = "_change_data";
+pub const FEED_FOLDER: &str = "_change_data";
 pub const CHANGE_TYPE: &str = "_change_type";
 
 /// What becomes of some rows.
@@ -101,10 +100,6 @@ pub fn note_files(column: &ArrayRef, names: &mut HashSet<String>) -> Result<()> 
     Ok(())
 }
 
-async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
-}
-
 async fn record(feed: &mut Option<Stager>, columns: &[ArrayRef], change: &str) -> Result<()> {
     let Some(feed) = feed else { return Ok(()) };
     let change = Arc::new(StringArray::new_repeated(change, columns[0].len()));
@@ -118,18 +113,16 @@ impl Delta {
     }
 
     /// The files that these values of [`FILE_COLUMN`] stand for.
-    pub(super) fn files_named(&self, names: &HashSet<String>) -> Result<Vec<Add>> {
-        let path = |name: &String| Path::from_url_path(self.table.table_url().join(name).ok()?.path()).ok();
-        let (paths, (_, folder)): (HashSet<Path>, _) = (names.iter().filter_map(path).collect(), self.location.open()?);
+    pub(super) fn files_named(&self, names: &HashSet<String>) -> Result<Vec<DataFile>> {
+        let table = self.table.table_url();
+        let path = |name: &String| Path::from_url_path(table.join(name).ok()?.path()).ok();
+        let paths: HashSet<Path> = names.iter().filter_map(path).collect();
         let mut files = self.files()?;
-        files.retain(|file| Path::parse(format!("{folder}/{}", file.path)).is_ok_and(|path| paths.contains(&path)));
+        files.retain(|file| file.location(table).is_ok_and(|path| paths.contains(&path)));
         if files.len() == names.len() {
             Ok(files)
         } else {
-            Err(Error::of_kind(
-                ErrorKind::Storage,
-                "the table has files outside its folder, which Tarn does not rewrite",
-            ))
+            Err(Error::of_kind(ErrorKind::Internal, "the rows are in files that the table does not have"))
         }
     }
 
@@ -138,20 +131,23 @@ impl Delta {
     pub async fn edit(
         &self,
         state: &SessionState,
-        statement: &str,
+        statement: &'static str,
         clauses: &[Clause],
         reads_table: bool,
     ) -> Result<Edited> {
-        self.check_rewritable(statement, clauses.iter().any(|clause| clause.edit != Edit::Delete))?;
-        let (layout, rewrites) = (self.layout()?, clauses.iter().any(|clause| clause.edit != Edit::Insert));
+        let layout = self.layout()?;
+        let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
+        // Rows that are only copied met the rules when they were written.
+        let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
+        let rules = writes_values.then(|| Rules::compile(state, &self.definition)).transpose()?;
         let width = layout.given.fields().len();
         for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
             let mut values = clause.rows.schema().fields().iter().rev().zip(layout.given.fields().iter().rev());
             values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
         }
         let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
-        let (mut data, mut feed) =
-            (layout.stager(None), (rewrites && self.has_change_feed()).then(|| feed.stager(None)));
+        let mut feed = (rewrites && self.definition.properties().has_change_feed()?).then(|| feed.stager(None));
+        let mut data = layout.stager(None);
         let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
         let mut claims = Claims { counts: HashMap::new(), keys: Default::default(), files: HashSet::new(), memory };
         let mut edited = Edited::default();
@@ -170,16 +166,17 @@ impl Delta {
                     claims.add(&layout, old)?;
                     record(&mut feed, &old[..width], change).await?;
                 }
-                if let Some(change) = after {
-                    data.write(new).await?;
-                    record(&mut feed, new, change).await?;
+                if let (Some(change), Some(rules)) = (after, &rules) {
+                    let new = rules.apply(&layout.convert(new)?)?;
+                    data.write(&new).await?;
+                    record(&mut feed, &new, change).await?;
                 }
             }
         }
 
         let touched = self.files_named(&claims.files)?;
         if !touched.is_empty() {
-            let mut batches = run(state, &self.scan_files(Some(touched.clone()), true).await?).await?;
+            let mut batches = run(state, &self.scan_files(Some(&touched), true).await?).await?;
             while let Some(batch) = batches.try_next().await? {
                 let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
                 data.write(&kept.columns()[..width]).await?;
@@ -195,35 +192,27 @@ impl Delta {
             return Ok(edited);
         }
 
-        let mut actions: Vec<Action> = touched.into_iter().map(|file| removal(file, true)).collect();
-        actions.extend(data.close().await?.into_iter().map(Action::Add));
-        for Add { path, size, partition_values, .. } in
-            if let Some(feed) = feed { feed.close().await? } else { Vec::new() }
-        {
-            let path = format!("{FEED_FOLDER}/{path}");
-            actions.push(Action::Cdc(AddCDCFile { path, size, partition_values, data_change: false, tags: None }));
-        }
-        let metrics = [
-            ("numInsertedRows", edited.inserted),
-            ("numUpdatedRows", edited.updated),
-            ("numDeletedRows", edited.deleted),
-        ];
-        let reads = if reads_table { Reads::Everything } else { Reads::Rows };
-        self.commit(actions, operation(statement), reads, &metrics).await.map(|_| edited)
-    }
-}
-
-/// Conditions stay out of the log, where they would outlive the rows that they name.
-fn operation(statement: &str) -> DeltaOperation {
-    match statement {
-        "UPDATE" => DeltaOperation::Update { predicate: None },
-        "DELETE" => DeltaOperation::Delete { predicate: None },
-        _ => DeltaOperation::Merge {
-            predicate: None,
-            merge_predicate: None,
-            matched_predicates: Vec::new(),
-            not_matched_predicates: Vec::new(),
-            not_matched_by_source_predicates: Vec::new(),
-        },
+        let written = data.close().await?;
+        let feed = if let Some(feed) = feed { feed.close().await? } else { Vec::new() };
+        let in_feed_folder = |file: DataFile| DataFile {
+            path: format!("{FEED_FOLDER}/{}", file.path),
+            partition_values: file.partition_values,
+            size: file.size,
+            ..DataFile::default()
+        };
+        let transaction = Transaction {
+            operation: statement,
+            metrics: vec![
+                ("numInsertedRows", edited.inserted),
+                ("numUpdatedRows", edited.updated),
+                ("numDeletedRows", edited.deleted),
+            ],
+            reads: if reads_table { Reads::Everything } else { Reads::Rows },
+            removed: touched,
+            written,
+            feed: feed.into_iter().map(in_feed_folder).collect(),
+            ..Transaction::default()
+        };
+        self.commit(transaction).await.map(|_| edited)
     }
 }

@@ -1,49 +1,74 @@
 //! Delta tables.
 //!
-//! delta-rs reads them. Writing is Tarn's own, so that Tarn's rules for values hold: `stage` writes
-//! data files that nothing names yet, and `log` commits them. `write`, `edit` and `maintain` are built
-//! from those two, and `changes` reads the log back.
+//! delta-rs reads them, and writes their Parquet files and checkpoints. The log is Tarn's own, since
+//! delta-rs misreads what Spark writes there: `action`, `protocol` and `properties` say how.
+//!
+//! A write has two steps. `stage` writes data files that nothing names yet, by the table's `rules`, and
+//! `commit` adds the entry to the log that names them. `write`, `edit`, `optimize` and `redefine` are built
+//! from those two. `history` and `changes` read the log back.
 
+mod action;
+mod alter;
 mod changes;
+mod checkpoint;
+mod columns;
+mod commit;
 mod deferred;
+mod definition;
 mod edit;
-mod log;
-mod maintain;
+mod evolution;
+mod history;
+mod lengths;
+mod nested;
+mod optimize;
 mod properties;
+mod protocol;
+mod provider;
+mod redefine;
+mod rules;
+mod scan;
+mod spark_numbers;
+mod spark_sql;
 mod stage;
 mod types;
+mod vacuum;
 mod write;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
-use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_planner::ExtensionPlanner;
 use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
-use deltalake::kernel::Add;
-use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
-use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
 use deltalake::logstore::{StorageConfig, default_logstore};
 use deltalake::table::state::DeltaTableState;
 use deltalake::{DeltaTable, DeltaTableError};
 use futures::StreamExt;
 use object_store::prefix::PrefixStore;
-use tarn_udtf::{Error, ErrorKind, Result, distinct_names};
+use tarn_udtf::{Error, ErrorKind, Result, distinct_names, same_name};
 
+use self::action::DataFile;
+pub use self::alter::{Alteration, ColumnChange, NewColumn, Placing};
+pub use self::columns::ColumnSpec;
+use self::columns::{COMMENT, Column, DEFAULT, GENERATED};
+pub use self::commit::Guard;
+use self::definition::Definition;
+pub use self::definition::Design;
 pub use self::edit::{Clause, Edit, Edited, FILE_COLUMN};
-pub use self::log::Commit;
+pub use self::history::Commit;
 pub use self::properties::{CHANGE_FEED, RETENTION};
+pub use self::redefine::Redefinition;
 pub use self::stage::Ages;
 pub use self::types::storable;
-pub use self::write::{Design, Write};
+pub use self::write::Write;
 use crate::Location;
 use crate::files::DELTA_LOG;
-use crate::floats::NanSafe;
 use crate::location::store_error;
+
+/// The note on columns whose defaults and comments are in the log, in a table that once had them in the catalog.
+const DECLARED_IN_LOG: &str = "tarn.declared";
 
 /// The planner for the operators that Delta's writes use. A session that writes must have it.
 pub fn delta_planner() -> Arc<dyn ExtensionPlanner + Send + Sync> {
@@ -55,8 +80,14 @@ pub fn delta_planner() -> Arc<dyn ExtensionPlanner + Send + Sync> {
 pub struct Delta {
     table: DeltaTable,
     location: Location,
+    definition: Arc<Definition>,
+    /// Set if `definition` is one that has not been committed. Such a table has no rows to read.
+    is_preview: bool,
+    /// See [`Self::declared_as`].
+    catalog_columns: Arc<[ColumnSpec]>,
     /// Whom its commits name.
     user: Option<String>,
+    guard: Option<Arc<dyn Guard>>,
 }
 
 /// Facts about a version of a table.
@@ -73,24 +104,22 @@ pub struct Detail {
 
 fn failed(error: impl Into<DeltaTableError>) -> Error {
     let error = error.into();
-    let kind = match &error {
-        // An error of the rows' own plan comes back only as text.
-        DeltaTableError::Generic(text) if let Some(own) = text.strip_prefix("External error: ") => {
-            return Error::new(own);
-        }
-        DeltaTableError::Transaction { source: TransactionError::UnsupportedTableFeatures(features) } => {
-            let names: Vec<String> = features.iter().map(ToString::to_string).collect();
-            return Error::new(format!("the table uses a Delta feature that Tarn cannot honour: {}", names.join(", ")));
-        }
-        DeltaTableError::Transaction { source: TransactionError::DeltaTableAppendOnly } => {
-            return Error::new("the table's property delta.appendOnly lets no row be changed or removed");
-        }
-        DeltaTableError::VersionAlreadyExists(_)
-        | DeltaTableError::Transaction { source: TransactionError::CommitConflict(_) } => ErrorKind::Conflict,
-        DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. } => ErrorKind::Storage,
-        _ => ErrorKind::Invalid,
-    };
-    Error::from_source(&error, kind)
+    let is_storage = matches!(error, DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. });
+    Error::from_source(&error, if is_storage { ErrorKind::Storage } else { ErrorKind::Invalid })
+}
+
+/// The place of a table, with no version loaded.
+fn table_at(folder: &Location) -> Result<DeltaTable> {
+    let unusable = || Error::new(format!("cannot keep a Delta table at {folder}"));
+    // Delta's reader decodes the path once more than its writer does.
+    let is_escape = |three: &[u8]| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    if folder.to_string().as_bytes().windows(3).any(is_escape) {
+        return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
+    }
+    let url = folder.folder_url().ok_or_else(unusable)?;
+    let (root, prefix) = folder.open()?;
+    let inside = Arc::new(PrefixStore::new(Arc::clone(&root), prefix));
+    Ok(DeltaTable::new(default_logstore(inside, root, &url, &StorageConfig::default())))
 }
 
 impl Delta {
@@ -103,22 +132,16 @@ impl Delta {
         Ok(store.list(Some(&log)).next().await.transpose().map_err(store_error)?.is_some())
     }
 
-    /// The place of a table, with no version loaded.
-    fn at(folder: &Location) -> Result<Self> {
-        let unusable = || Error::new(format!("cannot keep a Delta table at {folder}"));
-        // Delta's reader decodes the path once more than its writer does.
-        let is_escape = |three: &[u8]| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
-        if folder.to_string().as_bytes().windows(3).any(is_escape) {
-            return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
+    fn new(table: DeltaTable, folder: &Location, definition: Definition) -> Self {
+        Self {
+            table,
+            location: folder.clone(),
+            definition: Arc::new(definition),
+            is_preview: false,
+            catalog_columns: Arc::default(),
+            user: None,
+            guard: None,
         }
-        let (url, (root, prefix)) = (folder.folder_url().ok_or_else(unusable)?, folder.open()?);
-        let log = default_logstore(
-            Arc::new(PrefixStore::new(Arc::clone(&root), prefix)),
-            root,
-            &url,
-            &StorageConfig::default(),
-        );
-        Ok(Self { table: DeltaTable::new(log), location: folder.clone(), user: None })
     }
 
     /// The table in `folder`, at `version` or else its latest.
@@ -126,19 +149,14 @@ impl Delta {
         if !Self::is_at(folder).await? {
             return Err(Error::of_kind(ErrorKind::Storage, format!("there is no Delta table at {folder}")));
         }
-        let mut delta = Self::at(folder)?;
-        match version {
-            Some(version) => delta.table.load_version(version).await,
-            None => delta.table.load().await,
-        }
-        .map_err(failed)?;
-        PROTOCOL.can_read_from(delta.snapshot()?).map_err(failed)?;
-        Ok(delta)
+        let mut table = table_at(folder)?;
+        let definition = load(&mut table, version).await?;
+        Ok(Self::new(table, folder, definition))
     }
 
     /// The same table at a later version, or else its latest. Only the log in between is read.
     pub async fn advanced(mut self, version: Option<u64>) -> Result<Self> {
-        self.table.update_incremental(version).await.map_err(failed)?;
+        self.definition = Arc::new(load(&mut self.table, version).await?);
         Ok(self)
     }
 
@@ -147,9 +165,15 @@ impl Delta {
         Self { user: Some(user.into()), ..self }
     }
 
-    /// The table that `scan` reads, if it is one from [`Self::provider`].
-    pub fn behind(scan: &TableScan) -> Option<Self> {
-        source_as_provider(&scan.source).ok()?.downcast_ref::<NanSafe>()?.delta.clone()
+    /// Has the commits of this value ask `guard` first.
+    pub fn guarded(self, guard: impl Guard + 'static) -> Self {
+        Self { guard: Some(Arc::new(guard)), ..self }
+    }
+
+    /// Warehouse format 1 kept a table's defaults and column comments in the catalog. Those `columns`
+    /// hold for every version up to the first that changes the table's columns.
+    pub fn declared_as(self, columns: Vec<ColumnSpec>) -> Self {
+        Self { catalog_columns: columns.into(), ..self }
     }
 
     fn snapshot(&self) -> Result<&DeltaTableState> {
@@ -168,21 +192,48 @@ impl Delta {
 
     /// What tells it from any other table, also from an earlier one in the same folder.
     pub fn id(&self) -> String {
-        self.snapshot().map_or(String::new(), |snapshot| snapshot.metadata().id().into())
+        self.definition.metadata.id.clone()
     }
 
-    fn stored_schema(&self) -> Result<Schema> {
-        Ok(self.snapshot()?.schema().as_ref().try_into_arrow()?)
+    fn columns(&self) -> Result<Vec<Column>> {
+        let mut columns = self.definition.columns()?;
+        if columns.iter().any(|column| column.note(DECLARED_IN_LOG).is_some()) {
+            return Ok(columns);
+        }
+        for column in &mut columns {
+            if let Some(spec) = self.catalog_columns.iter().find(|spec| same_name(&spec.name, &column.name)) {
+                column.set_note(DEFAULT, spec.default.as_deref());
+                if spec.comment.is_some() {
+                    column.set_note(COMMENT, spec.comment.as_deref());
+                }
+            }
+        }
+        Ok(columns)
+    }
+
+    /// `columns`, marked so that those of [`Self::declared_as`] do not override them.
+    fn declared_in_log(&self, mut columns: Vec<Column>) -> Vec<Column> {
+        if self.catalog_columns.iter().any(|spec| spec.default.is_some() || spec.comment.is_some()) {
+            columns.iter_mut().for_each(|column| column.set_note(DECLARED_IN_LOG, Some("true")));
+        }
+        columns
+    }
+
+    /// Its columns, as `CREATE TABLE` would declare them.
+    pub fn declared(&self) -> Result<Vec<ColumnSpec>> {
+        self.columns()?.iter().map(Column::to_spec).collect()
+    }
+
+    /// The names of the columns that the table computes. A write gives NULL for them.
+    pub fn generated_columns(&self) -> Result<Vec<String>> {
+        let generated = self.definition.columns()?.into_iter().filter(|column| column.note(GENERATED).is_some());
+        Ok(generated.map(|column| column.name).collect())
     }
 
     /// Its columns, as a write must supply them.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let stored = self.stored_schema()?;
-        let fields = stored
-            .fields()
-            .iter()
-            .map(|field| Ok(Field::new(field.name(), storable(field.data_type())?, field.is_nullable())));
-        Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+        let fields = self.definition.columns()?.iter().map(Column::input_field).collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new(Schema::new(fields)))
     }
 
     /// The columns of a table that is made from `rows`: all nullable, of [`storable`] types.
@@ -196,29 +247,32 @@ impl Delta {
         Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
     }
 
-    /// This version, to read.
-    pub async fn provider(&self) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(NanSafe { table: self.table.table_provider().await?, delta: Some(self.clone()) }))
+    /// Whether its writers keep a change data feed.
+    pub fn has_change_feed(&self) -> bool {
+        self.definition.properties().has_change_feed().unwrap_or(false)
     }
 
-    /// The rows of this version, under `name`.
-    pub async fn scan(&self, name: &str) -> Result<LogicalPlan> {
-        scan(name, self.provider().await?)
+    pub(crate) fn files(&self) -> Result<Vec<DataFile>> {
+        // Only these batches have the paths as the log spells them. They list the files in the same order.
+        let snapshot = self.snapshot()?;
+        let batches = snapshot.add_actions_batches(false).map_err(failed)?;
+        let paths = batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten());
+        let files = snapshot.log_data().into_iter().zip(paths).map(|(file, path)| DataFile {
+            path: path.into(),
+            partition_values: Some(file.partition_values_map().into_iter().collect()),
+            size: Some(file.size()),
+            data_change: true,
+            modification_time: Some(file.modification_time()),
+            stats: file.stats(),
+            deletion_vector: file.deletion_vector_descriptor(),
+            ..DataFile::default()
+        });
+        Ok(files.collect())
     }
 
-    /// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
-    async fn scan_files(&self, files: Option<Vec<Add>>, tagged: bool) -> Result<LogicalPlan> {
-        scan("files", Arc::new(NanSafe { table: self.of_files(files, tagged).await?, delta: None }))
-    }
-
-    pub(crate) async fn of_files(&self, files: Option<Vec<Add>>, tagged: bool) -> Result<Arc<dyn TableProvider>> {
-        let builder = files.into_iter().fold(self.table.table_provider(), |builder, files| builder.with_adds(files));
-        Ok(if tagged { builder.with_file_column(FILE_COLUMN) } else { builder }.await?)
-    }
-
-    pub(crate) fn files(&self) -> Result<Vec<Add>> {
-        #[expect(deprecated, reason = "it is the one public way to a file's whole action")]
-        Ok(self.snapshot()?.log_data().iter().map(|file| file.add_action()).collect())
+    /// Whether the log still has the commit of `version`.
+    pub async fn has_commit(&self, version: u64) -> Result<bool> {
+        Ok(self.entry(version).await?.is_some())
     }
 
     /// The paths of its data files.
@@ -233,19 +287,26 @@ impl Delta {
 
     /// Facts about this version.
     pub fn detail(&self) -> Result<Detail> {
-        let snapshot = self.snapshot()?;
-        let sizes: Vec<i64> = snapshot.log_data().iter().map(|file| file.size()).collect();
+        let sizes: Vec<i64> = self.snapshot()?.log_data().iter().map(|file| file.size()).collect();
         Ok(Detail {
             id: self.id(),
-            version: snapshot.version(),
+            version: self.version(),
             files: sizes.len(),
             bytes: sizes.iter().sum(),
-            partition_columns: snapshot.metadata().partition_columns().to_vec(),
-            properties: snapshot.metadata().configuration().clone().into_iter().collect(),
+            partition_columns: self.definition.metadata.partition_columns.clone(),
+            properties: self.definition.properties().0.clone(),
         })
     }
 }
 
-fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
-    Ok(LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None)?.build()?)
+/// Brings `table` to `version`, or else to its latest, if Tarn can read that.
+async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<Definition> {
+    if let Err(error) = table.update_incremental(version).await {
+        // The kernel does not say which file it could not parse.
+        let is_json = error.to_string().contains("Json error");
+        let damage = if is_json { history::damaged_commit(table).await } else { None };
+        return Err(damage.unwrap_or_else(|| failed(error)));
+    }
+    let definition = Definition::of(table.snapshot().map_err(failed)?)?;
+    definition.protocol.check_readable().map(|()| definition)
 }

@@ -1,36 +1,189 @@
 //! Table properties. One of Delta's that Tarn would not act on is refused, and never only stored.
+//!
+//! Those that other programs have set are read as Spark reads them. delta-rs takes its default for
+//! `True` or `30 days`, and reads `interval 1 day 12 hours` as one day.
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use delta_kernel::table_properties::TableProperties;
-use deltalake::kernel::transaction::CommitProperties;
-use deltalake::kernel::{Action, MetadataExt};
-use deltalake::protocol::DeltaOperation;
+use serde::{Deserialize, Serialize};
 use tarn_udtf::{Error, Result, did_you_mean, same_name};
-
-use super::log::Reads;
-use super::write::check_feed_names;
-use super::{Delta, failed};
 
 /// The property that turns the change data feed on.
 pub const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
 /// The property that says how long `VACUUM` keeps a file that the table no longer needs.
 pub const RETENTION: &str = "delta.deletedFileRetentionDuration";
+pub const APPEND_ONLY: &str = "delta.appendOnly";
+pub const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+pub const MAPPING_MODE: &str = "delta.columnMapping.mode";
+pub const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
+const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
+const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+const LOG_RETENTION: &str = "delta.logRetentionDuration";
+const FILE_SIZE: &str = "delta.targetFileSize";
 
-const HONOURED: [&str; 7] = [
-    "delta.appendOnly",
-    "delta.checkpointInterval",
-    RETENTION,
-    CHANGE_FEED,
-    "delta.enableExpiredLogCleanup",
-    "delta.logRetentionDuration",
-    "delta.targetFileSize",
-];
+const HONOURED: [&str; 7] =
+    [APPEND_ONLY, CHECKPOINT_INTERVAL, RETENTION, CHANGE_FEED, LOG_CLEANUP, LOG_RETENTION, FILE_SIZE];
 
-/// The properties as Delta spells them, if it understands their values.
+/// Any longer time counts as this, which can still be taken from the present.
+pub const FOREVER: TimeDelta = TimeDelta::days(365_000);
+
+/// The properties of one version of a table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Properties(pub BTreeMap<String, String>);
+
+impl Properties {
+    fn get(&self, key: &str) -> Option<&str> {
+        let in_other_case = || self.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value);
+        self.0.get(key).or_else(in_other_case).map(|value| value.trim())
+    }
+
+    /// A value that is not understood is an error, so that no default can stand in for it.
+    fn parsed<T>(&self, key: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        parse(&value.to_lowercase()).map(Some).ok_or_else(|| {
+            Error::new(format!("the table's property {key} is '{value}', which Tarn does not understand"))
+                .with_help(["ALTER TABLE ... SET TBLPROPERTIES gives it another value"])
+        })
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parsed(key, |value| value.parse().ok())
+    }
+
+    /// For settings that only tune, where a default loses nothing.
+    fn number_or(&self, key: &str, default: u64) -> u64 {
+        self.get(key).and_then(|value| value.parse().ok()).filter(|number| *number > 0).unwrap_or(default)
+    }
+
+    /// Refuses a table whose rows may not be changed or removed.
+    pub fn check_removable(&self) -> Result<()> {
+        match self.flag(APPEND_ONLY)? {
+            Some(true) => {
+                Err(Error::new(format!("the table's property {APPEND_ONLY} lets no row be changed or removed")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn has_change_feed(&self) -> Result<bool> {
+        Ok(self.flag(CHANGE_FEED)?.unwrap_or(false))
+    }
+
+    pub fn file_retention(&self) -> Result<TimeDelta> {
+        Ok(self.parsed(RETENTION, interval)?.unwrap_or(TimeDelta::days(7)))
+    }
+
+    /// The age at which log entries are deleted, if they are.
+    pub fn log_retention(&self) -> Result<Option<TimeDelta>> {
+        let retention = self.parsed(LOG_RETENTION, interval)?.unwrap_or(TimeDelta::days(30));
+        Ok(self.flag(LOG_CLEANUP)?.unwrap_or(true).then_some(retention))
+    }
+
+    pub fn checkpoint_interval(&self) -> u64 {
+        self.number_or(CHECKPOINT_INTERVAL, 100)
+    }
+
+    pub fn target_file_size(&self) -> u64 {
+        self.number_or(FILE_SIZE, 100 << 20).min(i64::MAX.cast_unsigned())
+    }
+
+    /// `name` or `id`, if column mapping is on.
+    pub fn mapping_mode(&self) -> Result<Option<&'static str>> {
+        let mode = self.parsed(MAPPING_MODE, |value| ["none", "name", "id"].into_iter().find(|mode| *mode == value))?;
+        Ok(mode.filter(|mode| *mode != "none"))
+    }
+
+    pub fn max_column_id(&self) -> u64 {
+        self.number_or(MAX_COLUMN_ID, 0)
+    }
+
+    /// The name and the condition of each `CHECK` constraint.
+    pub fn constraints(&self) -> impl Iterator<Item = (&str, &str)> {
+        const PREFIX: &str = "delta.constraints.";
+        self.0.iter().filter_map(|(key, condition)| {
+            let (prefix, name) = key.split_at_checked(PREFIX.len())?;
+            prefix.eq_ignore_ascii_case(PREFIX).then_some((name, condition.as_str()))
+        })
+    }
+
+    /// Those that are about the table's log and its earlier versions, and not about its present rows.
+    pub fn that_outlive_a_replacement(&self) -> impl Iterator<Item = (String, String)> {
+        let keys = [MAPPING_MODE, MAX_COLUMN_ID, PROTECTED_BEFORE, "delta.checkpointPolicy"];
+        keys.into_iter().filter_map(|key| Some((key.into(), self.get(key)?.into())))
+    }
+
+    pub fn set(&mut self, properties: &BTreeMap<String, String>) -> Result<()> {
+        for (key, value) in checked_properties(properties)? {
+            self.0.retain(|own, _| !is_same_key(own, &key));
+            self.0.insert(key, value);
+        }
+        Ok(())
+    }
+
+    pub fn unset(&mut self, key: &str, if_present: bool) -> Result<()> {
+        match self.0.keys().find(|own| is_same_key(own, key)).cloned() {
+            Some(own) if is_deltas(&own) && !HONOURED.iter().any(|known| same_name(known, &own)) => {
+                return Err(Error::new(format!("Tarn cannot change the Delta property {own}")));
+            }
+            Some(own) => drop(self.0.remove(&own)),
+            None if if_present => {}
+            None => return Err(Error::new(format!("the table has no property {key}"))),
+        }
+        Ok(())
+    }
+}
+
+fn is_deltas(key: &str) -> bool {
+    key.to_lowercase().starts_with("delta.")
+}
+
+/// Delta's own keys match in any letter case.
+fn is_same_key(a: &str, b: &str) -> bool {
+    a == b || (is_deltas(a) && same_name(a, b))
+}
+
+/// `[interval] n unit [n unit ...]`, in lower case. Months and years have no fixed length, and Delta takes neither.
+fn interval(text: &str) -> Option<TimeDelta> {
+    let words: Vec<&str> = text.strip_prefix("interval").unwrap_or(text).split_whitespace().collect();
+    let (pairs @ [_, ..], []) = words.as_chunks() else { return None };
+    let mut seconds = 0.0;
+    for [number, unit] in pairs {
+        let number: f64 = number.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)?;
+        seconds += number
+            * match unit.strip_suffix('s').unwrap_or(unit) {
+                "nanosecond" => 1e-9,
+                "microsecond" => 1e-6,
+                "millisecond" => 1e-3,
+                "second" => 1.0,
+                "minute" => 60.0,
+                "hour" => 3600.0,
+                "day" => 86_400.0,
+                "week" => 604_800.0,
+                _ => return None,
+            };
+    }
+    Some(TimeDelta::milliseconds((seconds.min(FOREVER.as_seconds_f64()) * 1000.0).ceil() as i64))
+}
+
+/// delta-rs reads only `interval`, a whole number and one unit. `text` keeps its own unit if it has just that.
+fn in_one_unit(text: &str, duration: TimeDelta) -> String {
+    if let [number, unit] = Vec::from_iter(text.strip_prefix("interval").unwrap_or(text).split_whitespace())[..]
+        && number.parse::<u64>().is_ok()
+    {
+        return format!("interval {number} {unit}");
+    }
+    let millis = duration.num_milliseconds();
+    let units = [("days", 86_400_000), ("hours", 3_600_000), ("minutes", 60_000), ("seconds", 1000)];
+    let (unit, length) = units.into_iter().find(|(_, length)| millis % length == 0).unwrap_or(("milliseconds", 1));
+    format!("interval {} {unit}", millis / length)
+}
+
+/// The properties in a spelling that Spark and delta-rs both read, if Tarn honours them.
 pub fn checked_properties(properties: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     let checked = |(key, value): (&String, &String)| {
-        if !key.to_lowercase().starts_with("delta.") {
+        if !is_deltas(key) {
             return Ok((key.clone(), value.clone()));
         }
         let Some(known) = HONOURED.into_iter().find(|known| same_name(known, key)) else {
@@ -38,59 +191,17 @@ pub fn checked_properties(properties: &BTreeMap<String, String>) -> Result<BTree
             return Err(Error::new(format!("Tarn cannot honour the Delta property {key}")).with_help([help]));
         };
         let mut value = value.to_lowercase();
-        if known.ends_with("Duration") && !value.starts_with("interval ") {
-            value.insert_str(0, "interval ");
+        let mut is_valid = true;
+        if known.ends_with("Duration") {
+            let duration = interval(&value).filter(|duration| *duration < FOREVER);
+            is_valid = duration.is_some();
+            value = duration.map_or(value.clone(), |duration| in_one_unit(&value, duration));
         }
-        // Delta would read `1 day 12 hours` as one day.
-        let is_whole = value.split_whitespace().count() <= 3;
-        if !is_whole || !TableProperties::from([(known, &value)]).unknown_properties.is_empty() {
+        if !is_valid || !TableProperties::from([(known, &value)]).unknown_properties.is_empty() {
             return Err(Error::new(format!("'{value}' is not a value of {known}"))
                 .with_help(["values look like 'true', '100' or 'interval 7 days'"]));
         }
         Ok((known.to_owned(), value))
     };
     properties.iter().map(checked).collect()
-}
-
-impl Delta {
-    /// Sets properties, in one commit.
-    pub async fn set_properties(&self, properties: &BTreeMap<String, String>) -> Result<()> {
-        let properties = checked_properties(properties)?;
-        if properties.get(CHANGE_FEED).is_some_and(|value| value == "true") {
-            check_feed_names(&*self.schema()?)?;
-        }
-        // delta-rs also raises the protocol of a table from elsewhere to what the properties need.
-        let quiet = CommitProperties::default().with_create_checkpoint(false).with_cleanup_expired_logs(Some(false));
-        let quiet = quiet.with_metadata(self.user.iter().map(|user| ("userName".into(), user.as_str().into())));
-        let change =
-            self.table.clone().set_tbl_properties().with_raise_if_not_exists(false).with_commit_properties(quiet);
-        change.with_properties(properties.into_iter().collect()).await.map(drop).map_err(failed)
-    }
-
-    /// Removes properties, in one commit.
-    pub async fn unset_properties(&self, keys: &[String], if_present: bool) -> Result<()> {
-        let mut metadata = self.snapshot()?.metadata().clone();
-        for key in keys {
-            let own = metadata
-                .configuration()
-                .keys()
-                .find(|own| *own == key || (own.starts_with("delta.") && same_name(own, key)));
-            metadata = match own.cloned() {
-                Some(own) if own.starts_with("delta.") && !HONOURED.contains(&own.as_str()) => {
-                    return Err(Error::new(format!("Tarn cannot change the Delta property {own}")));
-                }
-                Some(own) => metadata.remove_config_key(&own).map_err(failed)?,
-                None if if_present => metadata,
-                None => return Err(Error::new(format!("the table has no property {key}"))),
-            };
-        }
-        let properties = keys.iter().map(|key| (key.clone(), String::new())).collect();
-        let operation = DeltaOperation::SetTableProperties { properties };
-        self.commit(vec![Action::Metadata(metadata)], operation, Reads::Nothing, &[]).await.map(drop)
-    }
-
-    /// Whether its writers keep a change data feed.
-    pub fn has_change_feed(&self) -> bool {
-        self.snapshot().is_ok_and(|snapshot| snapshot.table_config().enable_change_data_feed == Some(true))
-    }
 }

@@ -5,37 +5,37 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, take_record_batch};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::schema::types::ColumnPath;
-use datafusion::physical_plan::execute_stream_partitioned;
+use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use delta_kernel::table_properties::DataSkippingNumIndexedCols;
-use deltalake::kernel::Add;
 use deltalake::operations::write::writer::{DeltaWriter, WriterConfig};
-use deltalake::table::config::TablePropertiesExt;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use tarn_udtf::convert::{check_fits, into_column};
-use tarn_udtf::{Error, Result};
+use tarn_udtf::{Error, Result, column_index};
 
+use super::action::DataFile;
+use super::columns::Naming;
 use super::deferred::Deferred;
-use super::{Delta, failed, storable};
-
-/// The size at which a data file is closed.
-const FILE_BYTES: u64 = 100 << 20;
+use super::nested::{Matching, reshaped, reshaped_columns};
+use super::rules::Rules;
+use super::{Delta, failed};
 
 /// How the files of a table are written.
 #[derive(Clone)]
 pub struct Layout {
-    pub store: Arc<dyn ObjectStore>,
-    /// The columns as rows are given, and as they are stored. Only nested NOT NULLs and names differ.
+    store: Arc<dyn ObjectStore>,
+    /// The columns as rows are given, and as they are stored. Only NOT NULLs and names differ.
     pub given: SchemaRef,
     stored: SchemaRef,
+    /// By their stored names.
     partition_columns: Vec<String>,
     file_bytes: u64,
 }
@@ -60,55 +60,69 @@ pub struct Stager {
     pub rows: u64,
 }
 
+/// Turns a batch into the columns of a table.
+type Prepare = Arc<dyn Fn(&Layout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
+
+pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
+}
+
 impl Delta {
+    /// Fails for a table that Tarn cannot write to.
     pub(super) fn layout(&self) -> Result<Layout> {
-        let snapshot = self.snapshot()?;
-        let layout = Layout::new(self, self.stored_schema()?, snapshot.metadata().partition_columns().to_vec())?;
-        Ok(Layout { file_bytes: snapshot.table_config().target_file_size().get(), ..layout })
-    }
-
-    /// The feature of this table, if any, whose rules the files of a [`Stager`] would break. Those
-    /// about values do not matter where only old rows are written.
-    pub(super) fn unusual_feature(&self, writes_values: bool) -> Result<Option<&'static str>> {
-        let (snapshot, schema) = (self.snapshot()?, self.stored_schema()?);
-        let settings = snapshot.metadata().configuration();
-        let has = |key: &str| schema.flattened_fields().iter().any(|field| field.metadata().contains_key(key));
-        let features = [
-            ("columnMapping", settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")),
-            ("checkConstraints", writes_values && settings.keys().any(|key| key.starts_with("delta.constraints."))),
-            ("generatedColumns", writes_values && has("delta.generationExpression")),
-            ("invariants", writes_values && has("delta.invariants")),
-        ];
-        Ok(features.into_iter().find(|(_, is_used)| *is_used).map(|(name, _)| name))
-    }
-
-    /// Refuses a table that `statement` cannot write to by its rules.
-    pub(super) fn check_rewritable(&self, statement: &str, writes_values: bool) -> Result<()> {
-        deltalake::kernel::transaction::PROTOCOL.can_write_to(self.snapshot()?).map_err(failed)?;
-        self.unusual_feature(writes_values)?.map_or(Ok(()), |feature| {
-            Err(Error::new(format!(
-                "the table uses the Delta feature {feature}, which Tarn's {statement} cannot honour"
-            )))
+        self.definition.protocol.check_writable()?;
+        let properties = self.definition.properties();
+        let naming = if self.definition.maps_columns() { Naming::Physical } else { Naming::Logical };
+        let columns = self.definition.columns()?;
+        let stored = Schema::new(columns.iter().map(|column| column.stored_field(naming)).collect::<Result<Vec<_>>>()?);
+        let given = self.schema()?;
+        let partitions = self.definition.metadata.partition_columns.iter();
+        let partitions = partitions.map(|name| Ok(stored.field(column_index(&given, name)?).name().clone()));
+        Ok(Layout {
+            store: self.table.object_store(),
+            partition_columns: partitions.collect::<Result<_>>()?,
+            given,
+            stored: Arc::new(stored),
+            file_bytes: properties.target_file_size(),
         })
+    }
+
+    /// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns the files
+    /// and the number of rows.
+    pub(super) async fn stage_new(
+        &self,
+        state: &SessionState,
+        rows: &LogicalPlan,
+        ages: Option<Ages>,
+    ) -> Result<(Vec<DataFile>, u64)> {
+        let layout = self.layout()?;
+        let rules = Rules::compile(state, &self.definition)?;
+        let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
+        columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
+        let prepare: Prepare = Arc::new(move |layout, batch| rules.apply(&layout.convert(batch.columns())?));
+        layout.stage(state, rows, ages, prepare).await
+    }
+
+    /// Writes `rows` that the table holds already, perhaps under other names, in narrower types or with more columns.
+    pub(super) async fn stage_existing(
+        &self,
+        state: &SessionState,
+        rows: &LogicalPlan,
+        ages: Option<Ages>,
+    ) -> Result<Vec<DataFile>> {
+        let prepare: Prepare = Arc::new(|layout, batch| {
+            reshaped_columns(
+                batch.columns(),
+                batch.schema_ref().fields(),
+                layout.given.fields(),
+                Matching::ByPlaceIfAsMany,
+            )
+        });
+        Ok(self.layout()?.stage(state, rows, ages, prepare).await?.0)
     }
 }
 
 impl Layout {
-    pub fn new(table: &Delta, stored: Schema, partition_columns: Vec<String>) -> Result<Self> {
-        let given = stored
-            .fields()
-            .iter()
-            .map(|field| Ok(Field::new(field.name(), storable(field.data_type())?, field.is_nullable())));
-        let given = Arc::new(Schema::new(given.collect::<Result<Vec<_>>>()?));
-        Ok(Self {
-            store: table.table.object_store(),
-            given,
-            stored: Arc::new(stored),
-            partition_columns,
-            file_bytes: FILE_BYTES,
-        })
-    }
-
     /// The layout of files in a subfolder that have one more column.
     pub fn extended(&self, folder: &str, column: &Field) -> Self {
         let extend =
@@ -132,16 +146,21 @@ impl Layout {
         }
     }
 
-    /// Writes `rows`, matched to the columns by position. Returns the files and the number of rows.
-    pub async fn stage(&self, state: &SessionState, rows: &LogicalPlan, ages: Option<Ages>) -> Result<(Vec<Add>, u64)> {
-        let columns = rows.schema().fields().iter().zip(self.given.fields());
-        columns.into_iter().try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
+    async fn stage(
+        &self,
+        state: &SessionState,
+        rows: &LogicalPlan,
+        ages: Option<Ages>,
+        prepare: Prepare,
+    ) -> Result<(Vec<DataFile>, u64)> {
         let streams = execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
         let tasks = streams.into_iter().map(|mut batches| {
             let mut stager = self.stager(ages);
+            let prepare = Arc::clone(&prepare);
             let task = SpawnedTask::spawn(async move {
                 while let Some(batch) = batches.try_next().await? {
-                    stager.write(batch.columns()).await?;
+                    let columns = prepare(&stager.layout, &batch)?;
+                    stager.write(&columns).await?;
                 }
                 Ok::<_, Error>(stager)
             });
@@ -171,16 +190,18 @@ impl Layout {
 impl Stager {
     pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let layout = &self.layout;
-        let columns = layout.convert(columns)?.into_iter().zip(layout.stored.fields()).map(|(column, field)| {
+        let fields = layout.given.fields().iter().zip(layout.stored.fields());
+        let columns = layout.convert(columns)?.into_iter().zip(fields).map(|(column, (given, field))| {
             let is_empty_text =
                 || column.as_string_opt::<i32>().is_some_and(|texts| texts.iter().any(|text| text == Some("")));
             if layout.partition_columns.contains(field.name()) && is_empty_text() {
                 return Err(Error::new(format!(
                     "the partition column `{}` cannot hold '', which Delta reads as NULL",
-                    field.name()
+                    given.name()
                 )));
             }
-            Ok(if column.data_type() == field.data_type() { column } else { cast(&column, field.data_type())? })
+            reshaped(&column, field.data_type(), Matching::ByPlaceIfAsMany)
+                .map_err(|error| error.within(format_args!("column `{}`", given.name())))
         });
         let batch = RecordBatch::try_new(Arc::clone(&layout.stored), columns.collect::<Result<_>>()?)?;
         self.rows += batch.num_rows() as u64;
@@ -199,12 +220,13 @@ impl Stager {
         self.store.check()
     }
 
-    pub async fn close(self) -> Result<Vec<Add>> {
+    pub async fn close(self) -> Result<Vec<DataFile>> {
         let mut files = Vec::new();
         for writer in self.writers.into_values() {
             files.extend(writer.close().await.map_err(failed)?);
         }
-        self.store.check().map(|()| files)
+        self.store.check()?;
+        files.iter().map(DataFile::written).collect()
     }
 }
 
@@ -223,7 +245,7 @@ impl Ages {
 
 /// Floats get no statistics, which would hide their NaNs from any reader that trusts them. Nor do
 /// long decimals, whose statistics Delta rounds to floats.
-pub fn writer_properties(schema: &Schema) -> WriterProperties {
+fn writer_properties(schema: &Schema) -> WriterProperties {
     fn visit(builder: WriterPropertiesBuilder, path: Vec<String>, data_type: &DataType) -> WriterPropertiesBuilder {
         match data_type {
             DataType::Struct(fields) => fields.iter().fold(builder, |builder, field| {

@@ -1,0 +1,106 @@
+//! Objects that have been dropped, and can still be brought back.
+
+use rusqlite::{Row, params};
+
+use crate::{ADMIN, Draft, Error, Grant, Id, Kind, Object, Objects};
+
+/// A table that has been dropped.
+#[derive(Debug, Clone)]
+pub struct Dropped {
+    /// Tells it from other dropped tables. It is not the identity that the table had.
+    pub id: i64,
+    /// The schema that it was in, which may be gone too.
+    pub parent: Id,
+    /// The full name that it had.
+    pub path: Vec<String>,
+    /// The admin, if its own owner has been dropped.
+    pub owner: String,
+    /// Its creator's description.
+    pub comment: Option<String>,
+    /// What it meant.
+    pub definition: String,
+    /// In microseconds since 1970.
+    pub dropped_at: i64,
+}
+
+fn dropped(row: &Row) -> rusqlite::Result<Dropped> {
+    Ok(Dropped {
+        id: row.get(0)?,
+        parent: row.get(1)?,
+        path: vec![row.get(2)?, row.get(3)?, row.get(4)?],
+        owner: row.get::<_, Option<String>>(5)?.unwrap_or_else(|| ADMIN.into()),
+        comment: row.get(6)?,
+        definition: row.get(7)?,
+        dropped_at: row.get(8)?,
+    })
+}
+
+impl Objects<'_> {
+    /// Keeps a copy of a table and its grants, before it is removed or replaced at the time `now`.
+    pub fn keep_dropped(&self, table: &Object, now: i64) -> Result<(), Error> {
+        let [catalog, schema, name] = &table.path[..] else { return Ok(()) };
+        // A later user of the owner's name is someone else.
+        let owner = self.find(crate::ROOT, Kind::User, &table.owner)?.map(|user| user.id);
+        self.0.execute(
+            "INSERT INTO dropped (parent, catalog, schema, name, owner, comment, definition, dropped_at)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![table.parent, catalog, schema, name, owner, table.comment, table.definition, now],
+        )?;
+        self.0.execute(
+            "INSERT INTO dropped_grants SELECT ?, user, privilege FROM grants WHERE object = ?",
+            [self.0.last_insert_rowid(), table.id],
+        )?;
+        Ok(())
+    }
+
+    /// The tables that were dropped at one of these `times`, the latest first.
+    pub fn dropped(&self, times: std::ops::Range<i64>) -> Result<Vec<Dropped>, Error> {
+        if self.is_format_1()? {
+            return Ok(Vec::new());
+        }
+        let mut select = self.0.prepare_cached(
+            "SELECT d.id, d.parent, catalog, schema, d.name, user.name, d.comment, d.definition, dropped_at
+             FROM dropped d LEFT JOIN objects user ON user.id = d.owner
+             WHERE dropped_at >= ? AND dropped_at < ? ORDER BY dropped_at DESC, d.id DESC",
+        )?;
+        let tables = select.query_map([times.start, times.end], dropped)?.collect::<Result<_, _>>()?;
+        Ok(tables)
+    }
+
+    /// The user and the privilege of each grant that a dropped table had.
+    pub fn dropped_grants(&self, table: &Dropped) -> Result<Vec<(Id, String)>, Error> {
+        let mut select = self.0.prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
+        let grants = select.query_map([table.id], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        Ok(grants)
+    }
+
+    /// Brings a dropped table back into the schema `parent`, with the grants of the users who still exist.
+    pub fn undrop(&self, table: &Dropped, parent: Id) -> Result<Object, Error> {
+        let grants = self.dropped_grants(table)?;
+        self.forget_dropped(table)?;
+        let Dropped { owner, comment, definition, path, .. } = table.clone();
+        let name = path.last().cloned().unwrap_or_default();
+        let object = self.create(&Draft { owner, comment, definition, ..Draft::new(parent, Kind::Table, name) })?;
+        for (user, privilege) in grants {
+            if self.get(user)?.is_some() {
+                self.grant(&Grant { user, object: object.id, privilege })?;
+            }
+        }
+        Ok(object)
+    }
+
+    /// Removes the copy of a dropped table, provided that nothing else has.
+    pub fn forget_dropped(&self, table: &Dropped) -> Result<(), Error> {
+        self.0.execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
+        match self.0.execute("DELETE FROM dropped WHERE id = ?", [table.id])? {
+            0 => Err(Error::Conflict),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether any object, dropped or not, has this very definition.
+    pub fn has_definition(&self, definition: &str) -> Result<bool, Error> {
+        let is_dropped = self.dropped(i64::MIN..i64::MAX)?.iter().any(|table| table.definition == definition);
+        Ok(is_dropped || !self.select("o.definition = ?", [definition])?.is_empty())
+    }
+}

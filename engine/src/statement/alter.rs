@@ -1,0 +1,144 @@
+//! `ALTER TABLE`
+
+use std::collections::BTreeMap;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_catalog::Kind;
+use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
+use tarn_udtf::syntax::Parser;
+use tarn_udtf::{Name, Outcome, Result};
+
+use super::columns::{check_defaults, parse_column_after_name, parse_default, parse_type};
+use super::properties::{key, pairs};
+use super::redefine::redefine;
+use super::rename::rename_table;
+use crate::resolve::{Need, Resolver};
+use crate::stored::full_name;
+
+pub struct AlterTable {
+    name: Name,
+    if_present: bool,
+    clause: Clause,
+}
+
+enum Clause {
+    Columns(Alteration),
+    Rename(Name),
+    Set(BTreeMap<String, String>),
+    Unset { keys: Vec<String>, if_present: bool },
+}
+
+/// `item, ...`, in parentheses or not.
+fn items<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
+    if *parser.peek(0) == Token::LParen { parser.list(item) } else { parser.separated(item) }
+}
+
+fn take_column_word(parser: &mut Parser) -> bool {
+    parser.take("COLUMNS") || parser.take("COLUMN")
+}
+
+fn new_column(parser: &mut Parser) -> Result<NewColumn> {
+    super::columns::refuse_constraint(parser)?;
+    let path = parser.name()?;
+    let spec = parse_column_after_name(parser, path.base(), false)?;
+    let placing = if parser.take("FIRST") {
+        Placing::First
+    } else if parser.take("AFTER") {
+        Placing::After(parser.identifier()?)
+    } else {
+        Placing::Last
+    };
+    Ok(NewColumn { path, spec, placing })
+}
+
+fn column_change(parser: &mut Parser) -> Result<ColumnChange> {
+    Ok(if parser.take("TYPE") || parser.take("SET DATA TYPE") {
+        ColumnChange::Type(parse_type(parser)?)
+    } else if let Some(comment) = parser.string_after("COMMENT")? {
+        ColumnChange::Comment(comment)
+    } else if parser.take("SET DEFAULT") {
+        ColumnChange::Default(Some(parse_default(parser)?))
+    } else if parser.take("DROP DEFAULT") {
+        ColumnChange::Default(None)
+    } else if parser.take("SET NOT NULL") {
+        ColumnChange::Nullable(false)
+    } else if parser.take("DROP NOT NULL") {
+        ColumnChange::Nullable(true)
+    } else {
+        return Err(parser.expected("TYPE, COMMENT, SET DEFAULT, DROP DEFAULT, SET NOT NULL or DROP NOT NULL"));
+    })
+}
+
+impl Clause {
+    fn parse(parser: &mut Parser) -> Result<Self> {
+        Ok(if parser.take("SET TBLPROPERTIES") {
+            Self::Set(pairs(parser)?)
+        } else if parser.take("UNSET TBLPROPERTIES") {
+            Self::Unset { if_present: parser.take("IF EXISTS"), keys: parser.list(key)? }
+        } else if parser.take("RENAME TO") {
+            Self::Rename(parser.name()?)
+        } else if parser.take("RENAME") {
+            take_column_word(parser);
+            let path = parser.name()?;
+            parser.expect("TO")?;
+            Self::Columns(Alteration::Rename { path, to: parser.identifier()? })
+        } else if !parser.sees(1, "CONSTRAINT") && parser.take("ADD") {
+            take_column_word(parser);
+            let if_absent = parser.take("IF NOT EXISTS");
+            Self::Columns(Alteration::Add { columns: items(parser, new_column)?, if_absent })
+        } else if parser.take("DROP COLUMNS") || parser.take("DROP COLUMN") {
+            let if_present = parser.take("IF EXISTS");
+            Self::Columns(Alteration::Drop { paths: items(parser, |parser| parser.name())?, if_present })
+        } else if parser.take("ALTER") || parser.take("CHANGE") {
+            take_column_word(parser);
+            Self::Columns(Alteration::Change { path: parser.name()?, change: column_change(parser)? })
+        } else {
+            return Err(parser.expected(
+                "ADD COLUMN, RENAME COLUMN, DROP COLUMN, ALTER COLUMN, RENAME TO, SET TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO",
+            ));
+        })
+    }
+}
+
+impl AlterTable {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        if !parser.take("ALTER TABLE") {
+            return Ok(None);
+        }
+        let if_present = parser.take("IF EXISTS");
+        Ok(Some(Self { if_present, name: parser.name()?, clause: Clause::parse(parser)? }))
+    }
+
+    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let position = self.name.position;
+        self.alter(names).await.map(Outcome::Done).map_err(|error| error.at(position))
+    }
+
+    async fn alter(self, names: &Resolver<'_>) -> Result<String> {
+        let object = match names.look_up(Kind::Table, &self.name, Need::Manage)? {
+            Some(object) => object,
+            None if self.if_present => return Ok("nothing to alter".into()),
+            None => return Err(names.missing(Kind::Table, &self.name)),
+        };
+        let name = full_name(&object);
+        let state = &names.context.defaults;
+        let (change, done) = match &self.clause {
+            Clause::Rename(to) => return rename_table(names, &object, to).await,
+            Clause::Set(properties) => {
+                (names.own_delta(&object).await?.with_properties(properties)?, "set the properties of")
+            }
+            Clause::Unset { keys, if_present } => {
+                (names.own_delta(&object).await?.without_properties(keys, *if_present)?, "unset the properties of")
+            }
+            Clause::Columns(alteration) => {
+                let Some(change) = names.own_delta(&object).await?.alteration(state, alteration)? else {
+                    return Ok(format!("{name} is like that already"));
+                };
+                check_defaults(state, &change.preview().declared()?)?;
+                (change, "changed the columns of")
+            }
+        };
+        redefine(names, &object, change, "altered", &object.comment).await?;
+        Ok(format!("{done} {name}"))
+    }
+}

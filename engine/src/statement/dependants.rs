@@ -1,0 +1,182 @@
+//! Whether what depends on an object goes on working after a change to it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
+use tarn_catalog::{ADMIN, Kind, Object};
+use tarn_feature_sql::{Materialization, SourceUse, scans, value_type};
+use tarn_tables::Redefinition;
+use tarn_udtf::compute::locked;
+use tarn_udtf::{Error, Result, column_index};
+
+use super::listed;
+use crate::access::Privilege;
+use crate::context::Context;
+use crate::models::check_feature_types;
+use crate::resolve::Resolver;
+use crate::stored::{definition, titled};
+
+/// An object as it is to be.
+pub struct Proposal<'a> {
+    pub object: Object,
+    pub rows: ProposedRows<'a>,
+    /// What is done to it, as in "cannot be replaced".
+    pub verb: &'static str,
+}
+
+pub enum ProposedRows<'a> {
+    /// They follow from its definition.
+    Defined,
+    /// They have the columns of this plan.
+    Like(&'a LogicalPlan),
+    /// It stays the same Delta table.
+    After(&'a Redefinition),
+}
+
+/// Refuses the proposal, naming each dependant of `old` that it would break. Returns all the dependants.
+pub async fn check_dependants(names: &Resolver<'_>, old: &Object, proposal: Proposal<'_>) -> Result<Vec<Object>> {
+    let dependants = names.context.dependants(old)?;
+    if dependants.is_empty() {
+        return Ok(dependants);
+    }
+    let trial = Trial::new(names.context, old, &proposal).await?;
+    let mut broken = Vec::new();
+    for dependant in &dependants {
+        // One that is broken already, say by another program, must not stand in the way of a repair.
+        if let Err(error) = trial.check(dependant).await
+            && works(&trial.before, dependant).await.is_ok()
+        {
+            broken.push((dependant, error));
+        }
+    }
+    let [(first, cause), others @ ..] = &broken[..] else { return Ok(dependants) };
+    let mut message =
+        format!("{} cannot be {}, because {} would stop working", titled(old), proposal.verb, names.titled(first));
+    if !others.is_empty() {
+        let others: Vec<String> = others.iter().map(|(dependant, _)| names.titled(dependant)).collect();
+        message += &format!(", as would {}", listed(&others));
+    }
+    Err(Error::new(message).with_help(names.require(Privilege::Manage, first).is_ok().then(|| cause.message())))
+}
+
+/// The warehouse before and after a change, for planning alone.
+struct Trial {
+    before: Context,
+    after: Context,
+    lost: Option<LostColumns>,
+    /// Whether the table's values stay what they were, so that their meaning should too.
+    keeps_rows: bool,
+}
+
+/// The columns that go, and the means to see who reads them.
+struct LostColumns {
+    names: Vec<String>,
+    /// The warehouse before the change, where `stand_in` takes the place of the object.
+    context: Context,
+    stand_in: Arc<dyn TableSource>,
+}
+
+impl Trial {
+    async fn new(context: &Context, old: &Object, proposal: &Proposal<'_>) -> Result<Self> {
+        let fresh = || Context::new(context.session.clone());
+        let (before, after) = (fresh(), fresh());
+        locked(&after.objects).insert(old.id, proposal.object.clone());
+        match proposal.rows {
+            ProposedRows::Defined => {}
+            ProposedRows::Like(rows) => drop(locked(&after.plans).insert(old.id, rows.clone())),
+            ProposedRows::After(change) => {
+                let location = change.before().location();
+                locked(&before.deltas).insert(location.clone(), change.before().clone());
+                locked(&after.deltas).insert(location.clone(), change.preview());
+            }
+        }
+
+        let mut lost = None;
+        if let (Some(had), Some(has)) = (columns_of(&before, old).await, columns_of(&after, &proposal.object).await) {
+            let names = had.fields().iter().map(|field| field.name().clone());
+            let names: Vec<String> = names.filter(|name| column_index(&has, name).is_err()).collect();
+            if !names.is_empty() {
+                let stand_in = provider_as_source(Arc::new(EmptyTable::new(had)));
+                let context = fresh();
+                let rows = LogicalPlanBuilder::scan("changed", Arc::clone(&stand_in), None)?.build()?;
+                locked(&context.plans).insert(old.id, rows);
+                lost = Some(LostColumns { names, context, stand_in });
+            }
+        }
+        let keeps_rows = matches!(proposal.rows, ProposedRows::After(change) if change.keeps_rows());
+        Ok(Self { before, after, lost, keeps_rows })
+    }
+
+    async fn check(&self, dependant: &Object) -> Result<()> {
+        works(&self.after, dependant).await?;
+        let (before, after) = (as_admin(&self.before)?, as_admin(&self.after)?);
+        match dependant.kind {
+            Kind::Model => check_feature_types(&before, &after, dependant).await?,
+            Kind::Feature if self.keeps_rows => check_time_type(&before, &after, dependant).await?,
+            _ => {}
+        }
+        self.check_lost_columns(dependant).await
+    }
+
+    /// A query may still plan without a column that it reads, and mean something else: in a subquery the name
+    /// falls to the outer table, and a `NATURAL JOIN` has one key less.
+    async fn check_lost_columns(&self, dependant: &Object) -> Result<()> {
+        let Some(LostColumns { names: lost, context, stand_in }) = &self.lost else { return Ok(()) };
+        let names = as_admin(context)?;
+        let rows = match dependant.kind {
+            Kind::View => names.rows(dependant).await.ok(),
+            Kind::Feature => source_use(&names, dependant).await.map(|source| source.rows),
+            _ => None,
+        };
+        // The optimizer cuts each scan down to the columns that are needed.
+        let Some(rows) = rows.and_then(|rows| context.defaults.optimize(&rows).ok()) else { return Ok(()) };
+        for scan in scans(&rows)?.iter().filter(|scan| Arc::ptr_eq(&scan.source, stand_in)) {
+            if let Some(field) = scan.projected_schema.fields().iter().find(|field| lost.contains(field.name())) {
+                return Err(Error::new(format!("it reads the column `{}`", field.name())));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn as_admin(context: &Context) -> Result<Resolver<'_>> {
+    Ok(Resolver::new(context, context.user(ADMIN)?))
+}
+
+async fn columns_of(context: &Context, object: &Object) -> Option<SchemaRef> {
+    if object.kind.namespace() != Kind::Table {
+        return None;
+    }
+    Some(Arc::clone(as_admin(context).ok()?.rows(object).await.ok()?.schema().inner()))
+}
+
+async fn source_use(names: &Resolver<'_>, feature: &Object) -> Option<SourceUse> {
+    SourceUse::of(names, &Resolver::to_feature(feature).ok()?).await.ok()?
+}
+
+/// Plans what `dependant` does, with the rights that it runs with.
+async fn works(context: &Context, dependant: &Object) -> Result<()> {
+    match dependant.kind {
+        Kind::View => as_admin(context)?.rows(dependant).await.map(drop),
+        Kind::Feature => value_type(&as_admin(context)?, &Resolver::to_feature(dependant)?).await.map(drop),
+        Kind::Materialization => {
+            let owner = Resolver::new(context, context.user(&dependant.owner)?);
+            definition::<Materialization>(dependant)?.check_trigger(&owner).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A source's `DATE` stands for the last instant of its day, and is widened to the first.
+async fn check_time_type(before: &Resolver<'_>, after: &Resolver<'_>, feature: &Object) -> Result<()> {
+    let is_date = async |names| source_use(names, feature).await.map(|source| source.time_type == DataType::Date32);
+    match (is_date(before).await, is_date(after).await) {
+        (Some(true), Some(false)) => Err(Error::new(
+            "as a TIMESTAMP, each DATE would be its day's start, and labels would see the rest of their day",
+        )),
+        _ => Ok(()),
+    }
+}

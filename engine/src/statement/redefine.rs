@@ -1,0 +1,41 @@
+//! Making a change to a Delta table's columns or properties: what `CREATE OR REPLACE`, `ALTER` and `RESTORE` share.
+
+use tarn_catalog::Object;
+use tarn_tables::Redefinition;
+use tarn_udtf::Result;
+
+use super::dependants::{Proposal, ProposedRows, check_dependants};
+use crate::guards::RedefinitionGuard;
+use crate::resolve::Resolver;
+
+/// Commits `change` to `table` unless it would break a dependant, and then gives the table `comment`. `verb` says
+/// what is done, as in "cannot be replaced". Returns the number of rows that a query gave.
+pub async fn redefine(
+    names: &Resolver<'_>,
+    table: &Object,
+    change: Redefinition,
+    verb: &'static str,
+    comment: &Option<String>,
+) -> Result<u64> {
+    let context = names.context;
+    let proposal = Proposal { object: table.clone(), rows: ProposedRows::After(&change), verb };
+    let checked = check_dependants(names, table, proposal).await?;
+    let guard = RedefinitionGuard::new(&context.session.engine, table, checked)?;
+    let count = change.commit(&context.state, guard.clone()).await?;
+
+    // The change has been made, so from here on no failure may have the statement run again.
+    let has_new_comment = *comment != table.comment;
+    let noted = context.commit(|objects| {
+        if has_new_comment {
+            objects.set_comment(table.id, comment.as_deref())?;
+        }
+        Ok(objects.touch(table.id)?)
+    });
+    drop(guard);
+    match noted {
+        Err(error) if has_new_comment => {
+            Err(error.with_help(["the change may have been made all the same, but for the table's comment"]))
+        }
+        _ => Ok(count),
+    }
+}

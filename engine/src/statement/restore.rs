@@ -1,0 +1,54 @@
+//! `RESTORE TABLE`
+
+use datafusion::sql::sqlparser::ast::TableVersion;
+use tarn_catalog::Kind;
+use tarn_udtf::planner::AsOf;
+use tarn_udtf::syntax::Parser;
+use tarn_udtf::{Name, Outcome, Result};
+
+use super::redefine::redefine;
+use crate::access::Privilege;
+use crate::resolve::{Need, Resolver, version_of};
+use crate::stored::full_name;
+
+pub struct Restore {
+    name: Name,
+    version: TableVersion,
+}
+
+impl Restore {
+    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        if !parser.take("RESTORE") {
+            return Ok(None);
+        }
+        let _ = parser.take("TABLE");
+        let name = parser.name()?;
+        let _ = parser.take("TO");
+        let version = if parser.take("VERSION AS OF") {
+            TableVersion::VersionAsOf(parser.expr()?)
+        } else if parser.take("TIMESTAMP AS OF") {
+            TableVersion::TimestampAsOf(parser.expr()?)
+        } else {
+            return Err(parser.expected("VERSION AS OF or TIMESTAMP AS OF"));
+        };
+        Ok(Some(Self { name, version }))
+    }
+
+    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let object = names.resolve(Kind::Table, &self.name, Need::Modify)?;
+        let restore = async {
+            let latest = names.own_delta(&object).await?;
+            let earlier = version_of(&object, &latest, AsOf::evaluate(&names.context.state, &self.version)?).await?;
+            let version = earlier.version();
+            let change = latest.restoration(earlier)?;
+            if change.changes_definition() {
+                names
+                    .require(Privilege::Manage, &object)
+                    .map_err(|error| error.with_help([format!("version {version} has other columns or properties")]))?;
+            }
+            redefine(names, &object, change, "restored", &object.comment).await?;
+            Ok(Outcome::Done(format!("restored {} to version {version}", full_name(&object))))
+        };
+        restore.await.map_err(|error: tarn_udtf::Error| error.at(self.name.position))
+    }
+}

@@ -1,0 +1,111 @@
+//! Taking arrays of structs, lists and maps apart, and putting them together again.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array,
+};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use tarn_udtf::convert::exactly;
+use tarn_udtf::{Error, Result};
+
+/// A struct's fields, a list's items, or a map's keys and values.
+pub fn parts_of(array: &ArrayRef) -> Vec<ArrayRef> {
+    match array.data_type() {
+        DataType::Struct(_) => array.as_struct().columns().to_vec(),
+        DataType::List(_) => vec![Arc::clone(array.as_list::<i32>().values())],
+        DataType::Map(..) => array.as_map().entries().columns().to_vec(),
+        _ => Vec::new(),
+    }
+}
+
+/// The fields of [`parts_of`].
+fn fields_of(data_type: &DataType) -> Fields {
+    match data_type {
+        DataType::Struct(fields) => fields.clone(),
+        DataType::List(item) => Fields::from([Arc::clone(item)]),
+        DataType::Map(entries, _) => fields_of(entries.data_type()),
+        _ => Fields::empty(),
+    }
+}
+
+/// An array of the type `to` that has the NULLs and the lengths of `array`, and other parts.
+fn with_parts(array: &ArrayRef, to: &DataType, mut parts: Vec<ArrayRef>) -> Result<ArrayRef> {
+    let nulls = array.nulls().cloned();
+    Ok(match (array.data_type(), to) {
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            Arc::new(StructArray::try_new(fields.clone(), parts, nulls)?)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let offsets = array.as_list::<i32>().offsets().clone();
+            Arc::new(ListArray::try_new(Arc::clone(item), offsets, parts.swap_remove(0), nulls)?)
+        }
+        (DataType::Map(..), DataType::Map(entries, sorted)) => {
+            let pairs = StructArray::try_new(fields_of(to), parts, None)?;
+            Arc::new(MapArray::try_new(Arc::clone(entries), array.as_map().offsets().clone(), pairs, nulls, *sorted)?)
+        }
+        (from, _) => return Err(Error::new(format!("expected {to}, not {from}"))),
+    })
+}
+
+/// A copy whose parts hold nothing for its NULL rows, or for rows that a slice has cut off.
+pub fn without_hidden_values(array: &ArrayRef) -> Result<ArrayRef> {
+    let rows = UInt32Array::new((0..array.len() as u32).collect(), array.nulls().cloned());
+    Ok(take(array, &rows, None)?)
+}
+
+/// How the fields of two structs are paired.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Matching {
+    ByName,
+    /// For one change to a table: a field may be renamed, or else some come or go.
+    ByPlaceIfAsMany,
+}
+
+/// Whether the structs in the two types have the same names in the same places.
+pub fn have_same_fields(a: &DataType, b: &DataType) -> bool {
+    let is_struct = matches!(a, DataType::Struct(_));
+    let (a, b) = (fields_of(a), fields_of(b));
+    let is_same = |(a, b): (&FieldRef, &FieldRef)| {
+        (!is_struct || a.name() == b.name()) && have_same_fields(a.data_type(), b.data_type())
+    };
+    a.len() == b.len() && a.iter().zip(&b).all(is_same)
+}
+
+/// The same values in the type `to`, whose fields may be wider. One that `array` lacks is NULL.
+pub fn reshaped(array: &ArrayRef, to: &DataType, matching: Matching) -> Result<ArrayRef> {
+    let (own, wanted) = (fields_of(array.data_type()), fields_of(to));
+    if array.data_type() == to || own.is_empty() {
+        return exactly(array, to);
+    }
+    let parts = parts_of(array);
+    let parts = match to {
+        DataType::Struct(_) => reshaped_columns(&parts, &own, &wanted, matching)?,
+        _ => parts
+            .iter()
+            .zip(&wanted)
+            .map(|(part, field)| reshaped(part, field.data_type(), matching))
+            .collect::<Result<_>>()?,
+    };
+    with_parts(array, to, parts)
+}
+
+/// [`reshaped`] for each of the fields `wanted`.
+pub fn reshaped_columns(
+    columns: &[ArrayRef],
+    own: &Fields,
+    wanted: &Fields,
+    matching: Matching,
+) -> Result<Vec<ArrayRef>> {
+    let by_place = matching == Matching::ByPlaceIfAsMany && own.len() == wanted.len();
+    let reshape = |(place, field): (usize, &FieldRef)| match if by_place {
+        Some(place)
+    } else {
+        own.find(field.name()).map(|(place, _)| place)
+    } {
+        Some(place) => reshaped(&columns[place], field.data_type(), matching),
+        None => Ok(new_null_array(field.data_type(), columns[0].len())),
+    };
+    wanted.iter().enumerate().map(reshape).collect()
+}
