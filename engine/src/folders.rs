@@ -10,12 +10,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::TimeDelta;
-use tarn_catalog::{Dropped, Error as CatalogError, LooseFolder, Object, Objects};
+use tarn_catalog::{Dropped, Error as CatalogError, Kind, LooseFolder, Object, Objects};
 use tarn_tables::{Location, sync_folder};
 use tarn_udtf::compute::locked;
 use tarn_udtf::{Error, ErrorKind, Result};
 
 use crate::Engine;
+use crate::context::Context;
 use crate::engine::Warehouse;
 use crate::objects::{Abort, catalog_error};
 use crate::stored::{Storage, Table};
@@ -46,6 +47,18 @@ pub fn managed_folder(warehouse: &Warehouse, definition: &str) -> Option<Locatio
         Storage::Stream(stream) => Some(warehouse.table_folder(&stream.folder)),
         Storage::External(_) | Storage::Rejects { .. } | Storage::Uploaded => None,
     }
+}
+
+/// Refuses a place for other data that would be deleted with a managed table, be that live or dropped.
+pub fn refuse_managed_folder(context: &Context, place: &Location) -> Result<()> {
+    let (live, dropped) =
+        context.read(|objects| Ok((objects.all(Kind::Table)?, objects.dropped(i64::MIN..i64::MAX)?)))?;
+    let definitions = live.iter().map(|table| &table.definition).chain(dropped.iter().map(|table| &table.definition));
+    let mut folders = definitions.filter_map(|definition| managed_folder(context.warehouse(), definition));
+    if folders.any(|folder| place.to_path().starts_with(folder.to_path())) {
+        return Err(Error::new("that folder belongs to a managed table, and goes when it is dropped"));
+    }
+    Ok(())
 }
 
 impl Folders {

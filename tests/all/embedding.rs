@@ -55,7 +55,7 @@ async fn reading_creates_no_warehouse_and_a_failure_leaves_no_files() {
         .await;
     rows(&session, "CREATE OR REPLACE TABLE t AS SELECT x + 1 AS x FROM t").await;
     assert_eq!((rows(&session, "SELECT x FROM t").await, folders()), (vec![vec!["2".to_owned()]], 1));
-    rows(&session, "DROP TABLE t").await;
+    rows(&session, "DROP TABLE t PURGE").await;
     assert_eq!(folders(), 0);
 }
 

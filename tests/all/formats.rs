@@ -6,7 +6,12 @@ use tarn_engine::Engine;
 
 use crate::{root, rows, script};
 
-crate::trials! { a_warehouse_of_format_1_opens_whole, a_warehouse_of_a_newer_format_is_refused_untouched }
+crate::trials! {
+    a_warehouse_of_format_1_opens_whole,
+    a_table_of_format_1_keeps_its_defaults_through_changes,
+    a_warehouse_of_format_2_opens_whole,
+    a_warehouse_of_a_newer_format_is_refused_untouched,
+}
 
 fn copy(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
@@ -18,14 +23,14 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn format_1() -> tempfile::TempDir {
+fn fixture(name: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    copy(&root().join("tests/fixtures/format-1"), folder.path());
+    copy(&root().join("tests/fixtures").join(name), folder.path());
     folder
 }
 
 async fn a_warehouse_of_format_1_opens_whole() {
-    let folder = format_1();
+    let folder = fixture("format-1");
     let engine = Engine::builder().warehouse(folder.path()).open().await.unwrap();
     let (admin, ada) = (engine.session("admin").unwrap(), engine.session("ada").unwrap());
     let online = "SELECT spent, recent, newest FROM online_features(TABLE(SELECT 'a' AS who), array('spent', 'recent', 'newest'))";
@@ -65,12 +70,54 @@ async fn a_warehouse_of_format_1_opens_whole() {
     assert_eq!(rows(&admin, online).await, [["4.00", "[4.00]", "4.00"]]);
 }
 
+async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
+    let folder = fixture("format-1");
+    let admin = Engine::builder().warehouse(folder.path()).open().await.unwrap().session("admin").unwrap();
+    let default = async || {
+        script(&admin, "DELETE FROM purchases WHERE who = 'new'; INSERT INTO purchases (who) VALUES ('new')").await;
+        rows(&admin, "SELECT amount FROM purchases WHERE who = 'new'").await.concat().concat()
+    };
+    assert!(rows(&admin, "SHOW TABLES DROPPED").await.is_empty());
+    for (change, expected) in [
+        ("SELECT 1", "0.00"),
+        ("ALTER TABLE purchases ADD COLUMN note STRING", "0.00"),
+        ("ALTER TABLE purchases ALTER COLUMN amount DROP DEFAULT", ""),
+        ("RESTORE purchases TO VERSION AS OF 2", "0.00"),
+        ("CREATE OR REPLACE TABLE purchases AS SELECT * FROM purchases", ""),
+        ("RESTORE purchases TO VERSION AS OF 2; DROP TABLE purchases CASCADE; UNDROP TABLE purchases", "0.00"),
+    ] {
+        script(&admin, change).await;
+        assert_eq!(default().await, expected, "{change}");
+    }
+    assert_eq!(rows(&admin, "SELECT sum(amount) FROM purchases").await, [["912.50"]]);
+}
+
+async fn a_warehouse_of_format_2_opens_whole() {
+    let folder = fixture("format-2");
+    // Before the fixture's dropped table expires.
+    let clock = || std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_750_000_000);
+    let engine = Engine::builder().warehouse(folder.path()).clock(clock).open().await.unwrap();
+    let (admin, ada) = (engine.session("admin").unwrap(), engine.session("ada").unwrap());
+    script(&admin, "UNDROP TABLE scraps; INSERT INTO sales (who, ts) VALUES ('c', '2024-01-01')").await;
+    script(&admin, "REFRESH MATERIALIZATION totals AS OF TIMESTAMP '2024-01-03'").await;
+    for (session, query, expected) in [
+        (&ada, "SELECT x FROM scraps", "1"),
+        (&admin, "SELECT who, amount FROM paid ORDER BY who", "a 1 c 7"),
+        (&admin, "SELECT spent FROM online_features(TABLE(SELECT who FROM sales), array('spent')) ORDER BY 1", "1 7"),
+        (&admin, "CHECK MATERIALIZATION totals", ""),
+    ] {
+        assert_eq!(rows(session, query).await.concat().join(" "), expected, "{query}");
+    }
+    assert_eq!(rows(&admin, "SHOW RUNS FOR totals").await[0][3], "incremental");
+    assert!(admin.sql("INSERT INTO sales (who) VALUES ('long')").await.is_err());
+}
+
 async fn a_warehouse_of_a_newer_format_is_refused_untouched() {
-    let folder = format_1();
+    let folder = fixture("format-1");
     let catalog = folder.path().join("catalog.db");
     let mut bytes = std::fs::read(&catalog).unwrap();
     // SQLite's `user_version`.
-    bytes[60..64].copy_from_slice(&2_u32.to_be_bytes());
+    bytes[60..64].copy_from_slice(&3_u32.to_be_bytes());
     std::fs::write(&catalog, &bytes).unwrap();
     let listing = || folder.path().read_dir().unwrap().count();
     let (before, refusal) = (listing(), Engine::builder().warehouse(folder.path()).open().await.err().unwrap());

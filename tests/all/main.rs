@@ -4,6 +4,8 @@
 
 mod access;
 mod cluster;
+mod delta_rs;
+mod dropped;
 mod embedding;
 mod features;
 mod formats;
@@ -50,6 +52,8 @@ fn main() -> ExitCode {
         manual::trials(),
         access::trials(),
         cluster::trials(),
+        delta_rs::trials(),
+        dropped::trials(),
         embedding::trials(),
         features::trials(),
         formats::trials(),

@@ -1,6 +1,7 @@
 //! Seeded fuzzing of the parsers. `FUZZ_CASES` sets how many statements are tried.
 
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
 use tarn_engine::{ErrorKind, split};
 
 use crate::{error, rows, seeded, session};
@@ -9,6 +10,8 @@ crate::trials! {
     a_script_splits_into_the_statements_that_it_was_joined_from,
     damaged_statements_fail_cleanly,
     long_statements_work_up_to_the_limits,
+    a_declared_type_comes_back_from_the_log,
+    a_duration_is_the_sum_of_its_parts,
 }
 
 async fn a_script_splits_into_the_statements_that_it_was_joined_from() {
@@ -124,5 +127,45 @@ async fn long_statements_work_up_to_the_limits() {
         nested,
     ] {
         assert!(error(&session, &sql).await.message().contains("limit"));
+    }
+}
+
+async fn a_declared_type_comes_back_from_the_log() {
+    let leaf = prop::sample::select(vec!["INT", "STRING", "DECIMAL(5, 2)", "VARCHAR(3)", "TIMESTAMP", "VARCHAR(10)"]);
+    let types = leaf.prop_map(String::from).prop_recursive(3, 12, 3, |inner| {
+        let names = prop::sample::subsequence(vec!["a", "b", "\"c:d\"", "\"e,f>\""], 1..=3);
+        prop_oneof![
+            inner.clone().prop_map(|item| format!("ARRAY<{item} >")),
+            inner.clone().prop_map(|value| format!("MAP<VARCHAR(2), {value} >")),
+            (names, prop::collection::vec(inner, 3)).prop_map(|(names, types)| {
+                let fields = names.iter().zip(types).map(|(name, data_type)| format!("{name} {data_type}"));
+                format!("STRUCT<{} >", fields.collect::<Vec<_>>().join(", "))
+            }),
+        ]
+    });
+    let (session, mut runner) = (session().await, seeded(0));
+    let plain = |sql: &str| sql.replace([' ', '"', '`'], "");
+    for _ in 0..25 {
+        let declared = types.new_tree(&mut runner).unwrap().current();
+        rows(&session, &format!("CREATE OR REPLACE TABLE t (x {declared})")).await;
+        let shown = &rows(&session, "SHOW CREATE TABLE t").await[0][0];
+        assert_eq!(plain(shown), plain(&format!("CREATE TABLE main.default.t (x {declared})")));
+    }
+}
+
+async fn a_duration_is_the_sum_of_its_parts() {
+    let units = prop::sample::select(vec![("hour", 1), ("HOURS", 1), ("Day", 24), ("days", 24), ("weeks", 168)]);
+    let durations =
+        (prop::sample::select(vec!["", "interval ", "INTERVAL  "]), prop::collection::vec((1..50, units), 1..4));
+    let (session, mut runner) = (session().await, seeded(0));
+    rows(&session, "CREATE TABLE t (x INT)").await;
+    for _ in 0..15 {
+        let (prefix, parts) = durations.new_tree(&mut runner).unwrap().current();
+        let text: String = parts.iter().map(|(count, (unit, _))| format!("{count} {unit} ")).collect();
+        let hours: i32 = parts.iter().map(|(count, (_, hours))| count * hours).sum();
+        let set = format!("ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration = '{prefix}{text}')");
+        rows(&session, &set).await;
+        let refusal = error(&session, "VACUUM t RETAIN 0 HOURS").await;
+        assert!(refusal.message().contains(&format!("for {hours} hours")), "{text}: {refusal}");
     }
 }

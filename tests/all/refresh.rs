@@ -139,7 +139,9 @@ async fn a_run_says_why_it_was_in_full() {
     for (change, said) in [
         ("INSERT INTO e SELECT * FROM e", "incremental"),
         (vacuumed, "not found"),
-        ("CREATE OR REPLACE TABLE e AS SELECT * FROM e", "full a table of the source was replaced"),
+        ("CREATE OR REPLACE TABLE e AS SELECT * FROM e", "incremental"),
+        ("ALTER TABLE e ADD COLUMN note STRING", "full the table's columns changed"),
+        ("RESTORE e TO VERSION AS OF 4", "full the table's columns changed"),
         ("CREATE OR REPLACE VIEW v AS SELECT DISTINCT * FROM e", "full a view of the source was replaced"),
         ("OPTIMIZE e", "incremental"),
         ("UPDATE e SET x = 3", "full the source's query combines the rows of a table that changed"),

@@ -38,6 +38,8 @@ fn take_column_word(parser: &mut Parser) -> bool {
 }
 
 fn new_column(parser: &mut Parser) -> Result<NewColumn> {
+    // As in `ADD COLUMN a INT, ADD COLUMN b INT`.
+    let _ = parser.take("ADD COLUMN");
     super::columns::refuse_constraint(parser)?;
     let path = parser.name()?;
     let spec = parse_column_after_name(parser, path.base(), false)?;

@@ -42,14 +42,21 @@ pub async fn check_dependants(names: &Resolver<'_>, old: &Object, proposal: Prop
     if dependants.is_empty() {
         return Ok(dependants);
     }
-    let trial = Trial::new(names.context, old, &proposal).await?;
     let mut broken = Vec::new();
-    for dependant in &dependants {
-        // One that is broken already, say by another program, must not stand in the way of a repair.
-        if let Err(error) = trial.check(dependant).await
-            && works(&trial.before, dependant).await.is_ok()
-        {
-            broken.push((dependant, error));
+    let mut undecided: Vec<&Object> = dependants.iter().collect();
+    // One that is broken already, say by another program, must not stand in the way of a repair. But one whose
+    // owner only lacks a privilege works again after a GRANT.
+    for rights in [Rights::AsGranted, Rights::All] {
+        if undecided.is_empty() {
+            break;
+        }
+        let trial = Trial::new(names.context, old, &proposal, rights).await?;
+        for dependant in std::mem::take(&mut undecided) {
+            match trial.check(dependant).await {
+                Ok(()) => {}
+                Err(error) if works(&trial.before, dependant).await.is_ok() => broken.push((dependant, error)),
+                Err(_) => undecided.push(dependant),
+            }
         }
     }
     let [(first, cause), others @ ..] = &broken[..] else { return Ok(dependants) };
@@ -60,6 +67,12 @@ pub async fn check_dependants(names: &Resolver<'_>, old: &Object, proposal: Prop
         message += &format!(", as would {}", listed(&others));
     }
     Err(Error::new(message).with_help(names.require(Privilege::Manage, first).is_ok().then(|| cause.message())))
+}
+
+/// What the owners of the dependants are taken to be allowed.
+enum Rights {
+    AsGranted,
+    All,
 }
 
 /// The warehouse before and after a change, for planning alone.
@@ -80,8 +93,17 @@ struct LostColumns {
 }
 
 impl Trial {
-    async fn new(context: &Context, old: &Object, proposal: &Proposal<'_>) -> Result<Self> {
-        let fresh = || Context::new(context.session.clone());
+    async fn new(context: &Context, old: &Object, proposal: &Proposal<'_>, rights: Rights) -> Result<Self> {
+        let admin = context.user(ADMIN)?;
+        let promoted = match rights {
+            Rights::AsGranted => Vec::new(),
+            Rights::All => context.read(|objects| objects.all(Kind::User))?,
+        };
+        let fresh = || {
+            let fresh = Context::new(context.session.clone());
+            locked(&fresh.users).extend(promoted.iter().map(|user| (user.name().into(), Arc::clone(&admin))));
+            fresh
+        };
         let (before, after) = (fresh(), fresh());
         locked(&after.objects).insert(old.id, proposal.object.clone());
         match proposal.rows {

@@ -8,6 +8,7 @@ use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index};
 
 use super::columns::parse_columns;
 use super::create::Slot;
+use crate::folders::refuse_managed_folder;
 use crate::resolve::Resolver;
 use crate::stored::{Column, Storage, Table, to_json};
 
@@ -79,12 +80,8 @@ impl CreateExternal {
             format: Some(self.format),
             options: self.options,
         };
-        if files.location.to_path().starts_with(names.context.warehouse().table_folder("").to_path()) {
-            return Err(placed(
-                Error::new("that folder belongs to a managed table, and goes when it is dropped")
-                    .with_help(["create a view of the table"]),
-            ));
-        }
+        refuse_managed_folder(names.context, &files.location)
+            .map_err(|error| placed(error.with_help(["create a view of the table"])))?;
         let table = Table { storage: Storage::External(files), columns: self.columns };
         let rows = names.table_rows(&slot.name, &table).await.map_err(placed)?;
         for column in &self.partitioned_by {

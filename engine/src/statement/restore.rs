@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::TableVersion;
 use tarn_catalog::Kind;
 use tarn_udtf::planner::AsOf;
 use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Name, Outcome, Result};
+use tarn_udtf::{Error, Name, Outcome, Result};
 
 use super::redefine::redefine;
 use crate::access::Privilege;
@@ -38,7 +38,11 @@ impl Restore {
         let object = names.resolve(Kind::Table, &self.name, Need::Modify)?;
         let restore = async {
             let latest = names.own_delta(&object).await?;
-            let earlier = version_of(&object, &latest, AsOf::evaluate(&names.context.state, &self.version)?).await?;
+            let at = AsOf::evaluate(&names.context.state, &self.version)?;
+            if matches!(at, AsOf::Time(time) if time > names.context.now.timestamp_micros()) {
+                return Err(Error::new("that time has not come yet"));
+            }
+            let earlier = version_of(&object, &latest, at).await?;
             let version = earlier.version();
             let change = latest.restoration(earlier)?;
             if change.changes_definition() {
@@ -49,6 +53,6 @@ impl Restore {
             redefine(names, &object, change, "restored", &object.comment).await?;
             Ok(Outcome::Done(format!("restored {} to version {version}", full_name(&object))))
         };
-        restore.await.map_err(|error: tarn_udtf::Error| error.at(self.name.position))
+        restore.await.map_err(|error| error.at(self.name.position))
     }
 }

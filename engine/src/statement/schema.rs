@@ -4,6 +4,7 @@ use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
 use tarn_udtf::syntax::{Creation, Parser};
 use tarn_udtf::{Error, Name, Outcome, Result, same_name};
 
+use crate::folders::refuse_managed_folder;
 use crate::objects::already_exists;
 use crate::resolve::{INFORMATION_SCHEMA, Resolver};
 use crate::stored::{Container, full_name, titled, to_json};
@@ -48,8 +49,9 @@ impl SchemaStatement {
     pub fn run(self, names: &Resolver) -> Result<Outcome> {
         match self {
             Self::Create { kind, creation, name, comment, location } => {
-                let container =
-                    location.map(|location| to_json(&Container { location: names.locate(&location)? })).transpose()?;
+                let location = location.map(|location| names.locate(&location)).transpose()?;
+                location.iter().try_for_each(|location| refuse_managed_folder(names.context, location))?;
+                let container = location.map(|location| to_json(&Container { location })).transpose()?;
                 create(names, kind, creation, &name, comment, container.unwrap_or_default())
             }
             Self::Use(kind, name) => {

@@ -7,6 +7,7 @@
 //! - A [`Share`] is a part of a table that another process can read.
 //! - [`copy_to`] writes a result as files.
 
+mod barrier;
 mod copy;
 mod delta;
 mod files;

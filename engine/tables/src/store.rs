@@ -68,13 +68,13 @@ pub fn create_folder(folder: &LocalPath) -> io::Result<()> {
     sync_folder(parent)
 }
 
-/// Refuses a Delta commit of no bytes. No writer makes one, and delta-rs would read it as changing nothing.
+/// Refuses a Delta commit that is too short to hold an action. No writer makes one, and delta-rs would read it as changing nothing.
 pub fn unless_emptied_commit(file: GetResult) -> Result<GetResult> {
     let name = file.meta.location.as_ref().rsplit_once("_delta_log/").map(|(_, name)| name);
-    match name.filter(|name| file.meta.size == 0 && name.ends_with(".json")) {
+    match name.filter(|name| file.meta.size < r#"{"txn":{}}"#.len() as u64 && name.ends_with(".json")) {
         Some(name) => Err(Error::Generic {
             store: "Delta",
-            source: format!("the commit {name} is empty, so the table's log is damaged").into(),
+            source: format!("the commit {name} is empty or cut short, so the table's log is damaged").into(),
         }),
         None => Ok(file),
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OptionalExtension, TransactionBehavior, params};
 
 use crate::{Entry, Error, Found, OnlineStore, Set};
 
@@ -129,13 +129,20 @@ fn empty_journal(connection: &Connection) -> Result<(), Error> {
     Ok(connection.busy_timeout(PATIENCE)?)
 }
 
+/// Closing a file ends the locks that the process has on it, so this is only for one that goes if it opens.
+fn is_writable(path: &str) -> bool {
+    File::options().append(true).open(path).is_ok()
+}
+
 /// Reads the whole file.
 fn check(connection: &Connection) -> Result<(), Error> {
     let verdict: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     let has_tables = ["SELECT id, owner, token, state FROM sets", "SELECT set_id, key, value FROM entries"]
         .iter()
         .all(|select| connection.prepare(select).is_ok());
-    if verdict == "ok" && has_tables { Ok(()) } else { Err(Error::Damaged) }
+    // SQLite takes a header that names an unknown way of writing for that of a file which it may only read.
+    let is_frozen = connection.is_readonly(MAIN_DB)? && connection.path().is_some_and(is_writable);
+    if verdict == "ok" && has_tables && !is_frozen { Ok(()) } else { Err(Error::Damaged) }
 }
 
 impl OnlineStore for EmbeddedStore {
@@ -241,6 +248,8 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged,
+            // A damaged header has no code of its own.
+            _ if error.to_string().starts_with("unsupported file format") => Self::Damaged,
             _ => Self::Storage(Box::new(error)),
         }
     }
@@ -325,6 +334,23 @@ mod tests {
         bytes[place] ^= 1;
         fs::write(&path, bytes).unwrap();
         assert!(matches!(run(1).verify(&EmbeddedStore::at(&path)), Err(Error::Damaged)));
+    }
+
+    #[test]
+    fn a_file_with_a_damaged_header_is_started_afresh() {
+        // The places of the way of writing, and of the schema's format.
+        for place in [18, 47] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("online.db");
+            run(1).write(&EmbeddedStore::at(&path), vec![]).unwrap();
+            let mut bytes = fs::read(&path).unwrap();
+            bytes[place] = 9;
+            fs::write(&path, bytes).unwrap();
+            let store = EmbeddedStore::at(&path);
+            assert!(store.reset_if_damaged().unwrap(), "byte {place}");
+            run(1).write(&store, vec![]).unwrap();
+            assert!(!store.reset_if_damaged().unwrap());
+        }
     }
 
     #[test]

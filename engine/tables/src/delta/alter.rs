@@ -69,6 +69,7 @@ impl Delta {
                 for path in paths {
                     if !*if_present || locate(&mut row, &path.parts).is_ok() {
                         remove(&mut row, path, partitions).map_err(|error| error.at(path.position))?;
+                        after.metadata.configuration.follow_column(&path.parts, None);
                     }
                 }
                 let is_in_map = paths.iter().any(|path| is_in_map(&before, &path.parts));
@@ -76,6 +77,7 @@ impl Delta {
             }
             Alteration::Rename { path, to } => {
                 rename(&mut row, path, to, partitions).map_err(|error| error.at(path.position))?;
+                after.metadata.configuration.follow_column(&path.parts, Some(to.base()));
                 ("RENAME COLUMN", renaming)
             }
             Alteration::Change { path, change } => {
@@ -84,7 +86,9 @@ impl Delta {
         };
         let (true, Type::Struct { fields }) = (row != before, row) else { return Ok(None) };
         let after = after.with_columns(self.declared_in_log(fields))?;
-        if let Rows::Rewritten = rows {
+        if let Alteration::Change { path, change: ColumnChange::Type(_) } = alteration
+            && after.metadata.partition_columns.iter().any(|name| same_name(name, &path.parts[0]))
+        {
             after.check_partitions()?;
         }
         if let Alteration::Drop { .. }
@@ -140,8 +144,12 @@ fn position(parent: &Type, path: &[String]) -> Result<usize> {
 fn siblings<'a>(row: &'a mut Type, path: &Name) -> Result<&'a mut Vec<Column>> {
     match locate(row, path.qualifier())? {
         Type::Struct { fields } => Ok(fields),
-        other => Err(Error::new(format!("`{}` is a {}, not a struct", Name::new(path.qualifier()), other.to_sql()?))
-            .with_help(["a path enters an array by `element`, and a map by `key` or `value`"])),
+        other => Err(Error::new(format!(
+            "the type of `{}` is {}, not a struct",
+            Name::new(path.qualifier()),
+            other.to_sql()?
+        ))
+        .with_help(["a path enters an array by `element`, and a map by `key` or `value`"])),
     }
 }
 
@@ -209,11 +217,10 @@ fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
             let (own, wider) = (locate(row, &path.parts)?, Type::declared(text)?);
             let (stored, shown) = (own.to_arrow()?, own.to_sql()?);
             if !widen(own, &wider)? {
-                return Err(Error::new(format!(
-                    "`{path}` is a {shown}, and a {} is not a wider type",
-                    wider.to_sql()?
-                ))
-                .with_help(["CREATE OR REPLACE TABLE ... AS can convert it with a CAST"]));
+                let message = format!("the type of `{path}` is {shown}, and {} is not wider", wider.to_sql()?);
+                return Err(
+                    Error::new(message).with_help(["CREATE OR REPLACE TABLE ... AS can convert it with a CAST"])
+                );
             }
             // A longer VARCHAR is stored as the shorter one was.
             return Ok(if own.to_arrow()? == stored { Rows::Kept } else { Rows::Rewritten });

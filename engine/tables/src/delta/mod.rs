@@ -302,6 +302,10 @@ impl Delta {
 /// Brings `table` to `version`, or else to its latest, if Tarn can read that.
 async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<Definition> {
     if let Err(error) = table.update_incremental(version).await {
+        // The kernel's message is a page of its own structures.
+        if error.to_string().contains("found gap") {
+            return Err(Error::of_kind(ErrorKind::Storage, "a commit is missing from the middle of the table's log"));
+        }
         // The kernel does not say which file it could not parse.
         let is_json = error.to_string().contains("Json error");
         let damage = if is_json { history::damaged_commit(table).await } else { None };

@@ -7,8 +7,9 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use tarn_udtf::convert::exactly;
-use tarn_udtf::{Error, Result};
+use tarn_udtf::{Error, Result, same_name};
 
 /// A struct's fields, a list's items, or a map's keys and values.
 pub fn parts_of(array: &ArrayRef) -> Vec<ArrayRef> {
@@ -56,21 +57,47 @@ pub fn without_hidden_values(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// How the fields of two structs are paired.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Matching {
-    ByName,
+    /// As in Spark, letter case counts only where it tells two fields apart.
+    Names,
+    /// By Parquet's field ids, or by name in a file that has none.
+    Ids,
     /// For one change to a table: a field may be renamed, or else some come or go.
-    ByPlaceIfAsMany,
+    PlacesIfAsMany,
 }
 
-/// Whether the structs in the two types have the same names in the same places.
-pub fn have_same_fields(a: &DataType, b: &DataType) -> bool {
-    let is_struct = matches!(a, DataType::Struct(_));
-    let (a, b) = (fields_of(a), fields_of(b));
-    let is_same = |(a, b): (&FieldRef, &FieldRef)| {
-        (!is_struct || a.name() == b.name()) && have_same_fields(a.data_type(), b.data_type())
-    };
-    a.len() == b.len() && a.iter().zip(&b).all(is_same)
+impl Matching {
+    /// The place in `own` of each of `wanted`.
+    pub fn places(self, own: &Fields, wanted: &Fields) -> Vec<Option<usize>> {
+        fn id(field: &FieldRef) -> Option<&String> {
+            field.metadata().get(PARQUET_FIELD_ID_META_KEY)
+        }
+        let has_ids = own.iter().any(|field| id(field).is_some());
+        let place_of = |(place, field): (usize, &FieldRef)| match self {
+            Self::PlacesIfAsMany if own.len() == wanted.len() => Some(place),
+            Self::Ids if has_ids && id(field).is_some() => own.iter().position(|own| id(own) == id(field)),
+            // Most files have the table's columns in the table's order.
+            _ if own.get(place).is_some_and(|own| own.name() == field.name()) => Some(place),
+            _ => {
+                let exact = own.iter().position(|own| own.name() == field.name());
+                exact.or_else(|| own.iter().position(|own| same_name(own.name(), field.name())))
+            }
+        };
+        wanted.iter().enumerate().map(place_of).collect()
+    }
+
+    /// Whether the structs in the two types have the same fields, under the same names and in the same places.
+    pub fn finds_same_fields(self, own: &DataType, wanted: &DataType) -> bool {
+        let is_struct = matches!(own, DataType::Struct(_));
+        let (own, wanted) = (fields_of(own), fields_of(wanted));
+        let places = self.places(&own, &wanted);
+        own.len() == wanted.len()
+            && own.iter().zip(&wanted).enumerate().all(|(place, (own, wanted))| {
+                let is_paired = !is_struct || (places[place] == Some(place) && own.name() == wanted.name());
+                is_paired && self.finds_same_fields(own.data_type(), wanted.data_type())
+            })
+    }
 }
 
 /// The same values in the type `to`, whose fields may be wider. One that `array` lacks is NULL.
@@ -98,14 +125,9 @@ pub fn reshaped_columns(
     wanted: &Fields,
     matching: Matching,
 ) -> Result<Vec<ArrayRef>> {
-    let by_place = matching == Matching::ByPlaceIfAsMany && own.len() == wanted.len();
-    let reshape = |(place, field): (usize, &FieldRef)| match if by_place {
-        Some(place)
-    } else {
-        own.find(field.name()).map(|(place, _)| place)
-    } {
+    let reshape = |(place, field): (Option<usize>, &FieldRef)| match place {
         Some(place) => reshaped(&columns[place], field.data_type(), matching),
         None => Ok(new_null_array(field.data_type(), columns[0].len())),
     };
-    wanted.iter().enumerate().map(reshape).collect()
+    matching.places(own, wanted).into_iter().zip(wanted).map(reshape).collect()
 }

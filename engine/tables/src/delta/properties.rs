@@ -95,6 +95,21 @@ impl Properties {
         Ok(mode.filter(|mode| *mode != "none"))
     }
 
+    /// Renames or drops the column at `path` in the list of those that have statistics, which Spark holds to the schema.
+    pub fn follow_column(&mut self, path: &[String], new_name: Option<&str>) {
+        let Some(list) = self.0.get_mut("delta.dataSkippingStatsColumns") else { return };
+        let follow = |entry: &str| {
+            let mut parts: Vec<String> = entry.trim().split('.').map(String::from).collect();
+            let is_same = |(part, own): (&String, &String)| same_name(part.trim_matches('`'), own);
+            if parts.len() < path.len() || !parts.iter().zip(path).all(is_same) {
+                return Some(entry.to_string());
+            }
+            parts[path.len() - 1] = format!("`{}`", new_name?.replace('`', "``"));
+            Some(parts.join("."))
+        };
+        *list = list.split(',').filter_map(follow).collect::<Vec<_>>().join(",");
+    }
+
     pub fn max_column_id(&self) -> u64 {
         self.number_or(MAX_COLUMN_ID, 0)
     }

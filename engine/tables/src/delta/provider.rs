@@ -1,13 +1,13 @@
 //! delta-rs's table provider, with two repairs.
 //!
 //! The notes on columns, such as comments and defaults, are left out. As metadata of Arrow fields they would follow
-//! a column into every result and every file that is written. And where DataFusion could mistake one field of a
-//! struct for another, `evolution` matches them.
+//! a column into every result and every file that is written. And `evolution` matches the fields of each file
+//! to the table's.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -16,29 +16,19 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::evolution::matching_by_name;
+use super::evolution::matching_fields;
+use super::nested::Matching;
 
 #[derive(Debug)]
 pub struct Repaired {
     table: Arc<dyn TableProvider>,
     schema: SchemaRef,
-    matches_fields: bool,
+    matching: Matching,
 }
 
 impl Repaired {
-    pub fn around(table: Arc<dyn TableProvider>, maps_columns: bool) -> Arc<dyn TableProvider> {
-        let schema = bare(&table.schema());
-        let is_at_risk = |field: &&Field| match field.data_type() {
-            DataType::Map(..) => true,
-            // Without column mapping, no file has a field that its struct has lost.
-            DataType::Struct(_) => maps_columns,
-            _ => false,
-        };
-        let matches_fields = schema.flattened_fields().iter().any(is_at_risk);
-        if schema == *table.schema() && !matches_fields {
-            return table;
-        }
-        Arc::new(Self { table, schema: Arc::new(schema), matches_fields })
+    pub fn around(table: Arc<dyn TableProvider>, matching: Matching) -> Arc<dyn TableProvider> {
+        Arc::new(Self { schema: Arc::new(bare(&table.schema())), table, matching })
     }
 }
 
@@ -68,10 +58,7 @@ impl TableProvider for Repaired {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut scan = self.table.scan(state, projection, filters, limit).await?;
-        if self.matches_fields {
-            scan = matching_by_name(scan)?;
-        }
+        let scan = matching_fields(self.table.scan(state, projection, filters, limit).await?, self.matching)?;
         let schema = bare(&scan.schema());
         if schema == *scan.schema() {
             return Ok(scan);

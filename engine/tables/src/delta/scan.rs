@@ -14,6 +14,7 @@ use serde_json::Value;
 use tarn_udtf::{Error, Result};
 
 use super::action::{DataFile, through_json};
+use super::nested::Matching;
 use super::provider::Repaired;
 use super::{Delta, FILE_COLUMN, failed};
 use crate::floats::NanSafe;
@@ -58,7 +59,8 @@ impl Delta {
         if tagged {
             builder = builder.with_file_column(FILE_COLUMN);
         }
-        Ok(Repaired::around(builder.await?, self.definition.maps_columns()))
+        let has_ids = self.definition.maps_columns() && self.definition.properties().mapping_mode()? == Some("id");
+        Ok(Repaired::around(builder.await?, if has_ids { Matching::Ids } else { Matching::Names }))
     }
 
     async fn provider_builder(&self) -> Result<TableProviderBuilder> {

@@ -46,7 +46,6 @@ const TRANSLATED: &[(&str, usize, &str)] = &[
     ("contains", 2, "contains($1, $2)"),
     ("startswith", 2, "starts_with($1, $2)"),
     ("endswith", 2, "ends_with($1, $2)"),
-    ("regexp regexp_like rlike", 2, "CASE WHEN $1 IS NOT NULL THEN regexp_like($1, $2) END"),
     ("array_size", 1, "array_length($1)"),
     ("ceiling", 1, "ceil($1)"),
     ("mod", 2, "$1 % $2"),
@@ -106,7 +105,7 @@ fn translate_part(expr: &Expr) -> Result<Option<Expr>> {
     match expr {
         Expr::Function(call) => translate_call(call),
         Expr::RLike { negated, expr, pattern, .. } => {
-            let matches = translated("rlike", &[expr, pattern])?;
+            let matches = matches_regex(expr, pattern)?;
             fill(if *negated { "NOT $1" } else { "$1" }, &[&matches]).map(Some)
         }
         Expr::Substring { expr: text, substring_from: Some(from), substring_for, .. } => {
@@ -181,6 +180,7 @@ fn translate_call(call: &Function) -> Result<Option<Expr>> {
         ("concat", [first, rest @ ..]) => {
             rest.iter().try_fold(Expr::clone(first), |joined, next| fill("$1 || $2", &[&joined, next]))
         }
+        ("regexp" | "regexp_like" | "rlike", [text, pattern]) => matches_regex(text, pattern),
         ("date_format", [time, pattern]) => {
             fill("to_char(CAST($1 AS TIMESTAMP), $2)", &[time, &constant(pattern, strftime)?])
         }
@@ -202,6 +202,10 @@ fn translated(name: &str, arguments: &[&Expr]) -> Result<Expr> {
         |(names, count, _): &&(&str, usize, &str)| *count == arguments.len() && names.split(' ').any(|own| own == name);
     let (.., template) = TRANSLATED.iter().find(fits).ok_or_else(|| unsupported(format!("{name}()")))?;
     fill(template, arguments)
+}
+
+fn matches_regex(text: &Expr, pattern: &Expr) -> Result<Expr> {
+    fill("CASE WHEN $1 IS NOT NULL THEN regexp_like($1, $2) END", &[text, &constant(pattern, rust_regex)?])
 }
 
 /// `template` with the arguments in the places of `$1`, `$2` and so on.
@@ -234,6 +238,36 @@ fn time_unit(unit: &str) -> Option<String> {
         "year" | "quarter" | "month" | "week" | "day" | "hour" | "minute" | "second" => Some(unit),
         _ => None,
     }
+}
+
+/// Java's regular expression as Rust's. Java's classes are of ASCII, and its `$` and `.` know five ends of a line.
+fn rust_regex(pattern: &str) -> Option<String> {
+    const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
+    // Other flags change what `$` and `.` mean.
+    if pattern.split("(?").skip(1).any(|group| !group.starts_with(':') && !group.starts_with("i)")) {
+        return None;
+    }
+    let (mut regex, mut characters, mut open_classes) = (String::new(), pattern.chars(), 0);
+    while let Some(character) = characters.next() {
+        open_classes += i32::from(character == '[') - i32::from(character == ']' && open_classes > 0);
+        match character {
+            '\\' => match characters.next()? {
+                'd' => regex += "[[:digit:]]",
+                'D' => regex += "[[:^digit:]]",
+                's' => regex += "[[:space:]]",
+                'S' => regex += "[[:^space:]]",
+                'w' => regex += "[[:word:]]",
+                'W' => regex += "[[:^word:]]",
+                // To Rust, these two are the edges of a word.
+                literal @ ('<' | '>') => regex.push(literal),
+                other => regex.extend(['\\', other]),
+            },
+            '$' if open_classes == 0 => regex += &format!(r"(?:\r\n|[{LINE_ENDS}])?\z"),
+            '.' if open_classes == 0 => regex += &format!("[^{LINE_ENDS}]"),
+            other => regex.push(other),
+        }
+    }
+    Some(regex)
 }
 
 /// Java's date pattern as strftime's. A run of one letter is a field.

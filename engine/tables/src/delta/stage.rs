@@ -77,7 +77,13 @@ impl Delta {
         let stored = Schema::new(columns.iter().map(|column| column.stored_field(naming)).collect::<Result<Vec<_>>>()?);
         let given = self.schema()?;
         let partitions = self.definition.metadata.partition_columns.iter();
-        let partitions = partitions.map(|name| Ok(stored.field(column_index(&given, name)?).name().clone()));
+        let partitions = partitions.map(|name| match stored.field(column_index(&given, name)?) {
+            // delta-rs would write its values escaped, and then read the escapes as the bytes.
+            field if field.data_type().is_binary() => {
+                Err(Error::new(format!("Tarn cannot write to a table that is partitioned by `{name}`, a BINARY")))
+            }
+            field => Ok(field.name().clone()),
+        });
         Ok(Layout {
             store: self.table.object_store(),
             partition_columns: partitions.collect::<Result<_>>()?,
@@ -115,7 +121,7 @@ impl Delta {
                 batch.columns(),
                 batch.schema_ref().fields(),
                 layout.given.fields(),
-                Matching::ByPlaceIfAsMany,
+                Matching::PlacesIfAsMany,
             )
         });
         Ok(self.layout()?.stage(state, rows, ages, prepare).await?.0)
@@ -200,7 +206,7 @@ impl Stager {
                     given.name()
                 )));
             }
-            reshaped(&column, field.data_type(), Matching::ByPlaceIfAsMany)
+            reshaped(&column, field.data_type(), Matching::PlacesIfAsMany)
                 .map_err(|error| error.within(format_args!("column `{}`", given.name())))
         });
         let batch = RecordBatch::try_new(Arc::clone(&layout.stored), columns.collect::<Result<_>>()?)?;
