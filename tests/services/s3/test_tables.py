@@ -83,10 +83,11 @@ def test_writers_in_several_warehouses_lose_nothing(remote, tmp_path_factory):
 def test_only_a_managed_table_takes_its_files_with_it(remote, lake):
     lake.put("theirs.csv", b"a\n1\n")
     remote("CREATE TABLE t AS SELECT 1 AS a")
-    remote(f"CREATE EXTERNAL TABLE alias STORED AS DELTA LOCATION '{remote.location('t')}'")
-    remote(f"CREATE EXTERNAL TABLE theirs STORED AS CSV LOCATION '{lake.url}/theirs.csv'")
+    alias = f"CREATE EXTERNAL TABLE alias STORED AS DELTA LOCATION '{remote.location('t')}'"
+    assert "belongs to a managed table" in remote.error(alias)
+    remote("USE remote", f"CREATE EXTERNAL TABLE theirs STORED AS CSV LOCATION '{lake.url}/theirs.csv'")
     before = lake.listing()
-    remote("DROP TABLE alias", "DROP TABLE theirs")
+    remote("DROP TABLE theirs PURGE")
     assert lake.listing() == before
 
     remote("CREATE OR REPLACE TABLE t AS SELECT 2 AS a")
