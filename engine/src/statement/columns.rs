@@ -67,7 +67,7 @@ pub fn check_defaults(state: &SessionState, columns: &[Column]) -> Result<()> {
         let check = || {
             let (expr, field) = (parse_expr(default)?, column.field()?);
             match plan_constant(state, expr.clone()) {
-                Ok(value) => into_column(&value.to_array()?, &field).map(drop),
+                Ok(value) => column.check_lengths(&into_column(&value.to_array()?, &field)?),
                 Err(_) => {
                     check_fits(&plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?, &field)
                 }

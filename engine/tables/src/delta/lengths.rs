@@ -5,9 +5,10 @@ use std::fmt;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
+use tarn_udtf::convert::exactly;
 use tarn_udtf::{Error, Result};
 
-use super::columns::{Column, Type};
+use super::columns::{Column, ColumnSpec, Type};
 use super::nested::{parts_of, without_hidden_values};
 
 const NOTE: &str = "__CHAR_VARCHAR_TYPE_STRING";
@@ -56,6 +57,14 @@ pub fn check(values: &ArrayRef, data_type: &Type) -> Result<()> {
             parts.iter().zip(data_type.parts()).try_for_each(|(part, (_, part_type))| check(part, part_type))
         }
         _ => Ok(()),
+    }
+}
+
+impl ColumnSpec {
+    /// Refuses a text in `values` that is longer than the column's type allows.
+    pub fn check_lengths(&self, values: &ArrayRef) -> Result<()> {
+        let data_type = Type::declared(&self.data_type)?;
+        check(&exactly(values, &data_type.to_arrow()?)?, &data_type)
     }
 }
 
