@@ -16,8 +16,8 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder,
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tarn_udtf::compute::memory_limit;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::limits::memory_limit;
+use tarn_common::{Error, ErrorKind, Result};
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
 

@@ -14,10 +14,11 @@ use datafusion_proto::bytes::{
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tarn_common::wire::Columns;
+use tarn_dialect::SentFunction;
 use tarn_engine::Engine;
 use tarn_feature_sql::{SentJoin, event_time_function};
-use tarn_udtf::function::SentCall;
-use tarn_udtf::wire::{Columns, SentFunction};
+use tarn_udtf::SentCall;
 
 use crate::route::Route;
 use crate::slot::{Inputs, Slot};

@@ -9,10 +9,10 @@ use datafusion::common::{Column, DFSchema, JoinConstraint};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Extension, Join, LogicalPlan, Unnest, Window};
+use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::SentJoin;
 use tarn_tables::Divisible;
-use tarn_udtf::function::SentCall;
-use tarn_udtf::{Error, Name, Result};
+use tarn_udtf::SentCall;
 
 use crate::codec::PlanCodec;
 use crate::step::{Input, Step, at, numbered, positional, renumbered, slot};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use tarn_common::{Error, Result};
 use tarn_engine::Engine;
-use tarn_udtf::{Error, Result};
 
 use crate::Listen;
 use crate::cancel::Cancellable;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use datafusion::common::DataFusionError;
-use tarn_udtf::{Error, ErrorKind};
+use tarn_common::{Error, ErrorKind};
 
 const MARK: &str = "tarn-error:";
 

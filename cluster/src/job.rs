@@ -12,10 +12,10 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
+use tarn_common::Result;
+use tarn_common::batch::with_columns;
+use tarn_common::wire::Columns;
 use tarn_tables::Divisible;
-use tarn_udtf::Result;
-use tarn_udtf::compute::with_columns;
-use tarn_udtf::wire::Columns;
 
 use crate::codec::{PlanCodec, write_json};
 use crate::step::{Input, Step, by_position};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ballista_core::config::{BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS};
 use ballista_core::utils::default_config_producer;
 use datafusion::prelude::SessionConfig;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 use url::Url;
 
 /// The largest job, and so the largest message.

@@ -11,8 +11,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
-use tarn_udtf::Error;
-use tarn_udtf::compute::Shared;
+use tarn_common::{Error, Shared};
 
 use crate::Cluster;
 use crate::job::Job;

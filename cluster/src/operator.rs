@@ -17,7 +17,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
 };
 use futures::{TryFutureExt, TryStreamExt};
-use tarn_udtf::compute::{batch_bytes, compacted};
+use tarn_common::batch::{batch_bytes, compacted};
 
 use crate::client::Client;
 use crate::job::conformed;

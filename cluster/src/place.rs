@@ -6,10 +6,10 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
+use tarn_common::Name;
 use tarn_engine::Placement;
 use tarn_feature_sql::SentJoin;
-use tarn_udtf::Name;
-use tarn_udtf::function::SentCall;
+use tarn_udtf::SentCall;
 
 use crate::cut::Cutter;
 use crate::job::Job;
@@ -33,7 +33,7 @@ fn is_operator(plan: &LogicalPlan) -> bool {
 
 impl Cluster {
     /// The scheduler at `url`, which is `http://HOST:PORT`. Nothing connects until a statement has work for it.
-    pub fn at(url: &str) -> tarn_udtf::Result<Self> {
+    pub fn at(url: &str) -> tarn_common::Result<Self> {
         Ok(Self { scheduler: SchedulerUrl::parse(url)?, shared: BTreeSet::new() })
     }
 

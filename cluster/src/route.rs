@@ -8,9 +8,9 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use tarn_common::convert::decoded;
+use tarn_common::wire::Columns;
 use tarn_feature_sql::as_key;
-use tarn_udtf::convert::decoded;
-use tarn_udtf::wire::Columns;
 
 /// A function of the key's columns. Its two bytes tell all partitions apart, and add little to a row.
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -14,8 +14,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use serde::{Deserialize, Serialize};
+use tarn_common::batch::with_columns;
 use tarn_tables::Share;
-use tarn_udtf::compute::with_columns;
 
 use crate::codec::from_json;
 

@@ -11,8 +11,8 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use tarn_common::{Error, Result};
 use tarn_tables::Divisible;
-use tarn_udtf::{Error, Result};
 
 use crate::route::Route;
 use crate::slot::{Reads, Slot};

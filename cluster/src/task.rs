@@ -17,10 +17,11 @@ use datafusion::physical_plan::{
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use tarn_common::Error;
+use tarn_common::batch::compacted;
+use tarn_common::threads::cancelled;
+use tarn_common::wire::Columns;
 use tarn_engine::Engine;
-use tarn_udtf::Error;
-use tarn_udtf::compute::{cancelled, compacted};
-use tarn_udtf::wire::Columns;
 use tokio::sync::mpsc::Sender;
 
 use crate::cancel::unwanted;

@@ -10,7 +10,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use tarn_udtf::{Outcome, Result};
+use tarn_common::{Outcome, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 

@@ -8,9 +8,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use tarn_catalog::{Id, Kind, Object};
+use tarn_common::threads::locked;
+use tarn_common::{Name, Result};
 use tarn_tables::{Delta, Location};
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Name, Result};
 
 use crate::Session;
 use crate::access::User;

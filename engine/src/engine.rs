@@ -12,10 +12,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tarn_catalog::{Catalog, Kind, ROOT};
+use tarn_common::limits::STACK_BYTES;
+use tarn_common::threads::Threads;
+use tarn_common::{Error, ErrorKind, Result};
 use tarn_online::EmbeddedStore;
 use tarn_tables::{Location, SyncedStore, delta_planner, locate};
-use tarn_udtf::compute::{STACK_BYTES, Threads};
-use tarn_udtf::{Error, ErrorKind, Functions, Result, TableFunction};
+use tarn_udtf::{Functions, TableFunction};
 use tempfile::TempDir;
 use tokio::runtime::{Handle, Runtime};
 

@@ -1,7 +1,7 @@
 //! Documents that a user keeps for a client, such as the Designer's flows. They are that user's alone.
 
 use tarn_catalog::Kind;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 
 use crate::Session;
 use crate::context::Context;

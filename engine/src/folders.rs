@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::TimeDelta;
 use tarn_catalog::{Dropped, Error as CatalogError, Kind, LooseFolder, Object, Objects};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Result};
 use tarn_tables::{Location, sync_folder};
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, ErrorKind, Result};
 
 use crate::Engine;
 use crate::context::Context;

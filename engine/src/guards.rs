@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tarn_catalog::{Id, Object, Objects};
+use tarn_common::{Error, Result};
 use tarn_tables::Guard;
-use tarn_udtf::{Error, Result};
 
 use crate::Engine;
 use crate::engine::Warehouse;

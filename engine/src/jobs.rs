@@ -8,11 +8,11 @@ use std::time::Duration;
 use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use tarn_catalog::{Id, Kind, Object};
+use tarn_common::Result;
+use tarn_common::threads::locked;
 use tarn_feature_sql::{Materialization, run_if_due};
 use tarn_tables::{Delta, Location};
-use tarn_udtf::Result;
-use tarn_udtf::compute::locked;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use crate::context::Context;
@@ -21,6 +21,7 @@ use crate::objects::catalog_error;
 use crate::resolve::Resolver;
 use crate::stored::definition;
 use crate::{Engine, live, streams};
+use tokio::sync::watch;
 
 /// How often the catalog, the clock and watched tables are looked at.
 const TICK: Duration = Duration::from_millis(200);
@@ -117,7 +118,7 @@ async fn supervise(engine: Engine, mut stop: Stop) {
                     _ if tasks.contains_key(&id) => continue,
                     _ if kind == Kind::Stream => SpawnedTask::spawn(streams::run(engine, object, stop)),
                     Ok(run) if run.trigger.is_some() && !run.is_streaming() => {
-                        SpawnedTask::spawn(watch(engine, id, turns, stop))
+                        SpawnedTask::spawn(watch_trigger(engine, id, turns, stop))
                     }
                     run => {
                         let sets = run.iter().filter(|run| run.is_streaming()).flat_map(|run| &run.online);
@@ -161,7 +162,7 @@ impl Quiet {
     }
 }
 
-async fn watch(engine: Engine, id: Id, turns: Arc<Semaphore>, mut stop: Stop) {
+async fn watch_trigger(engine: Engine, id: Id, turns: Arc<Semaphore>, mut stop: Stop) {
     let mut quiet: Option<Quiet> = None;
     loop {
         if !(if let Some(quiet) = &quiet { quiet.lasts(&engine).await } else { false }) {

@@ -58,11 +58,9 @@ pub use jobs::Jobs;
 pub use lookup::{InputTypes, Lookup};
 pub use placement::{Placement, Workplace};
 pub use session::Session;
-pub use tarn_udtf::compute::STACK_BYTES;
-pub use tarn_udtf::rows::JsonRows;
-pub use tarn_udtf::syntax::{Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
-pub use tarn_udtf::{
-    Arguments, Binding, Error, ErrorKind, Name, Partition, Position, Result, Signature, TableFunction, column_index,
-    did_you_mean, type_name,
-};
+pub use tarn_common::limits::STACK_BYTES;
+pub use tarn_common::rows::JsonRows;
+pub use tarn_common::{Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name};
+pub use tarn_dialect::syntax::{Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
+pub use tarn_udtf::{Arguments, Binding, Partition, Signature, TableFunction};
 pub use upload::Rows;

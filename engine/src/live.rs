@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use tarn_catalog::Id;
+use tarn_common::Result;
+use tarn_common::threads::locked;
 use tarn_feature_sql::{Live, Materialization, Materializations, Run};
 use tarn_tables::{Delta, Location};
-use tarn_udtf::Result;
-use tarn_udtf::compute::locked;
 
 use crate::Engine;
 use crate::engine::Warehouse;

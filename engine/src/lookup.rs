@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
 use tarn_catalog::Kind;
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_dialect::syntax::parse;
 use tarn_feature_sql::{OnlineLookup, find_all, parse_pattern};
-use tarn_udtf::compute::locked;
-use tarn_udtf::syntax::parse;
-use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 use crate::context::Context;
 use crate::models::{Endpoint, PREDICTION, Predictor};

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Result, same_name};
 use tarn_feature_sql::Materialization;
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, ErrorKind, Result, same_name};
 
 use crate::context::Context;
 use crate::folders::managed_folder;

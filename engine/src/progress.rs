@@ -9,7 +9,7 @@ use datafusion::common::{Result, config_err};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use tarn_udtf::compute::locked;
+use tarn_common::threads::locked;
 
 /// The scans of a session's latest statement. It rides in the settings, which reach every planner.
 #[derive(Debug, Clone, Default)]

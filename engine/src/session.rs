@@ -10,9 +10,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Id, Kind, ROOT};
-use tarn_udtf::compute::locked;
-use tarn_udtf::syntax::Parameters;
-use tarn_udtf::{Error, ErrorKind, Name, Result};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_dialect::syntax::Parameters;
 
 use crate::access::no_user;
 use crate::batches::{Batches, Reply};

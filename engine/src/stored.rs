@@ -4,12 +4,12 @@ use datafusion::arrow::datatypes::Schema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::Object;
-pub use tarn_tables::ColumnSpec as Column;
+use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_dialect::planner::Bindings;
 use tarn_tables::{Files, Location};
-use tarn_udtf::planner::Bindings;
-use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 use crate::streams::Stream;
+use tarn_tables::ColumnSpec;
 
 /// A schema that keeps its tables outside the warehouse. Any other has an empty definition.
 #[derive(Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Table {
     pub storage: Storage,
     /// As declared; none where the rows decide them. A managed table has its columns in its log, and any here
     /// are from warehouse format 1.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnSpec>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,8 +48,8 @@ pub enum Storage {
     Uploaded,
 }
 
-pub fn schema_of(columns: &[Column]) -> Result<Schema> {
-    Ok(Schema::new(columns.iter().map(Column::field).collect::<Result<Vec<_>>>()?))
+pub fn schema_of(columns: &[ColumnSpec]) -> Result<Schema> {
+    Ok(Schema::new(columns.iter().map(ColumnSpec::field).collect::<Result<Vec<_>>>()?))
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,8 +64,8 @@ pub struct View {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Function {
-    pub parameters: Vec<Column>,
-    pub returns: Vec<Column>,
+    pub parameters: Vec<ColumnSpec>,
+    pub returns: Vec<ColumnSpec>,
     pub language: Language,
     pub handler: String,
     pub body: Option<String>,

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Id, Kind, Object, ROOT};
+use tarn_common::threads::{locked, on_thread};
+use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
+use tarn_dialect::syntax::{Creation, Parser};
 use tarn_online::OnlineStore;
-use tarn_udtf::compute::locked;
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result, text_column};
 
 use crate::context::Context;
 use crate::objects::conflict;

@@ -10,13 +10,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use tarn_catalog::{Id, Kind};
+use tarn_common::batch::batch_bytes;
+use tarn_common::convert::{check_fits, exactly_expr};
+use tarn_common::rows::json::{self, Members, Unknown};
+use tarn_common::rows::{decode_rows, scan_of};
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, Name, Result, column_index, distinct_names};
+use tarn_dialect::syntax::{Creation, parse};
 use tarn_tables::{Files, Format, Location, TextOptions};
-use tarn_udtf::compute::{batch_bytes, on_thread};
-use tarn_udtf::convert::{check_fits, exactly_expr};
-use tarn_udtf::rows::json::{self, Members, Unknown};
-use tarn_udtf::rows::{decode_rows, scan_of};
-use tarn_udtf::syntax::{Creation, parse};
-use tarn_udtf::{Error, Name, Result, column_index, distinct_names};
 
 use crate::Session;
 use crate::batches::{Batches, Reply};
@@ -24,7 +25,8 @@ use crate::context::Context;
 use crate::objects::{TEMPORARY, conflict};
 use crate::resolve::{Need, Resolver};
 use crate::statement::{self, Slot};
-use crate::stored::{Column, Storage, Table, to_json};
+use crate::stored::{Storage, Table, to_json};
+use tarn_tables::ColumnSpec;
 
 /// Rows in one of the forms that callers have them in.
 #[derive(Debug)]
@@ -112,8 +114,11 @@ async fn read(
         Ok((schema, counted.try_collect().await?))
     };
     batches.await.map_err(|error: Error| {
-        let kind =
-            if error.kind() == tarn_udtf::ErrorKind::Storage { tarn_udtf::ErrorKind::Invalid } else { error.kind() };
+        let kind = if error.kind() == tarn_common::ErrorKind::Storage {
+            tarn_common::ErrorKind::Invalid
+        } else {
+            error.kind()
+        };
         Error::of_kind(kind, error.message().replace(&*path.to_string_lossy(), "the upload")).with_help(error.help())
     })
 }
@@ -179,7 +184,7 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
 }
 
 /// The lines in the table's types, grouped by the columns that they leave to their defaults.
-fn json_lines(bytes: &[u8], columns: &Schema, declared: &[Column]) -> Result<Vec<(SchemaRef, Vec<RecordBatch>)>> {
+fn json_lines(bytes: &[u8], columns: &Schema, declared: &[ColumnSpec]) -> Result<Vec<(SchemaRef, Vec<RecordBatch>)>> {
     let text = std::str::from_utf8(bytes).map_err(|error| Error::new(format!("the JSON is not UTF-8: {error}")))?;
     let defaulted: Vec<&str> =
         declared.iter().filter(|column| column.default.is_some()).map(|column| column.name.as_str()).collect();

@@ -15,7 +15,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
-use tarn_udtf::compute::batch_bytes;
+use tarn_common::batch::batch_bytes;
 
 /// Runs after the rules that move operators about.
 #[derive(Debug)]

@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::sql::sqlparser::ast::Query;
+use tarn_common::{Error, Name, Outcome, Result};
+use tarn_dialect::planner::Bindings;
+use tarn_dialect::syntax::Removal;
 use tarn_online::OnlineStore;
-use tarn_udtf::planner::Bindings;
-use tarn_udtf::syntax::Removal;
-use tarn_udtf::{Error, Name, Outcome, Result};
 use tarn_windows::Micros;
 
 use crate::{Feature, Live, Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion};

@@ -47,7 +47,7 @@ pub use materialize::{
     run_if_due, scans,
 };
 pub use memory::FeatureContext;
-pub use read::{OnlineLookup, find_all, parse_pattern, plan_call, scoring_set, signatures};
+pub use read::{OnlineLookup, find_all, parse_pattern, plan_feature_call, scoring_set, signatures};
 pub use statement::FeatureStatement;
 
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.

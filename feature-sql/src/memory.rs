@@ -12,15 +12,17 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::Query;
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
+use tarn_dialect::planner::{Bindings, Call, Names, Target, plan_query, plan_statement};
+use tarn_dialect::syntax::{Removal, parse};
 use tarn_online::{EmbeddedStore, OnlineStore};
-use tarn_udtf::compute::locked;
-use tarn_udtf::function::Call;
-use tarn_udtf::planner::{Bindings, Names, Target, plan_query, plan_statement};
-use tarn_udtf::syntax::{Removal, parse};
-use tarn_udtf::{ContextNames, Error, ErrorKind, Functions, Name, Outcome, Result};
+use tarn_udtf::{ContextNames, Functions};
 
 use crate::host::{Materializations, Registry, Sources, Versions};
-use crate::{Feature, FeatureStatement, Materialization, OfflineRows, OfflineTable, Run, TableVersion, plan_call};
+use crate::{
+    Feature, FeatureStatement, Materialization, OfflineRows, OfflineTable, Run, TableVersion, plan_feature_call,
+};
 
 /// Runs Tarn's SQL on a context that [`install`](crate::install) has prepared.
 ///
@@ -157,7 +159,7 @@ impl Names for MemoryHost<'_> {
     }
 
     async fn call(&self, call: Call) -> Result<LogicalPlan> {
-        match plan_call(self, &call).await? {
+        match plan_feature_call(self, &call).await? {
             Some(plan) => Ok(plan),
             None => self.names().call(call).await,
         }

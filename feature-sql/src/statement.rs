@@ -1,7 +1,7 @@
 //! The statements that this crate adds.
 
-use tarn_udtf::syntax::{Parser, Removal};
-use tarn_udtf::{Name, Outcome, Result};
+use tarn_common::{Name, Outcome, Result};
+use tarn_dialect::syntax::{Parser, Removal};
 
 use crate::define::{self, CreateFeatures};
 use crate::host::Host;

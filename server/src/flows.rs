@@ -5,7 +5,7 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
-use tarn_udtf::rows::json::{self as checked, RawValue};
+use tarn_common::rows::json::{self as checked, RawValue};
 
 use crate::auth::Caller;
 use crate::body::Path;

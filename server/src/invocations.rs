@@ -8,16 +8,16 @@ use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use tarn_common::rows::decode_rows;
+use tarn_common::rows::json::{self, Members, RawValue, Unknown};
 use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
 use tarn_engine::{Error, JsonRows, Lookup, Result, Session};
-use tarn_udtf::rows::decode_rows;
-use tarn_udtf::rows::json::{self, Members, RawValue, Unknown};
 
 use crate::auth::Caller;
-use crate::body::Path;
+use crate::body::{self, Path};
 use crate::failure::Failure;
-use crate::{State, blocking, body, locked};
+use crate::{State, blocking, locked};
 
 const MAX_RECORDS: usize = 10_000;
 /// A longer body is worked on where it holds up no other request.

@@ -8,7 +8,6 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::header;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use tarn_engine::arrow::array::Array;
 use tarn_engine::arrow::util::display::array_value_to_string;
 use tarn_engine::{Error, Result, Session};
 

@@ -4,8 +4,8 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::Response;
 use serde::Deserialize;
+use tarn_common::rows::json::{self, Members, RawValue};
 use tarn_engine::{Literal, Parameters};
-use tarn_udtf::rows::json::{self, Members, RawValue};
 use tokio::time::Instant;
 
 use crate::auth::Caller;

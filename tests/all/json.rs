@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use proptest::prelude::*;
+use tarn_common::rows::decode_rows;
+use tarn_common::rows::json::{Members, RawValue, Unknown, encode, parse};
 use tarn_engine::JsonRows;
 use tarn_engine::arrow::array::{
     ArrayRef, Decimal128Array, Float64Array, Int16Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use tarn_engine::arrow::datatypes::{DataType, Field};
-use tarn_udtf::rows::decode_rows;
-use tarn_udtf::rows::json::{Members, RawValue, Unknown, encode, parse};
 
 use crate::seeded;
 

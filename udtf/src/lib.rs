@@ -1,9 +1,9 @@
-//! Table arguments for DataFusion: Tarn's SQL dialect, a trait for table functions, and `k_means`.
+//! Table arguments for DataFusion: a trait for table functions, clustering, and Python handlers.
 //!
 //! `SELECT * FROM k_means(TABLE(t) PARTITION BY g, columns => array('x'))` goes through:
 //!
-//! 1. [`syntax`], whose dialect reads the table argument into the stock syntax tree.
-//! 2. [`planner`], which runs DataFusion's planner and asks a [`planner::Names`] for every table,
+//! 1. [`tarn_dialect::syntax`], whose dialect reads the table argument into the stock syntax tree.
+//! 2. [`tarn_dialect::planner`], which runs DataFusion's planner and asks a `Names` for every table,
 //!    file and function. A call's arguments arrive as a plan and constants.
 //! 3. [`function`], where the [`TableFunction`] checks them and states its columns. Its operator
 //!    then runs it once per partition, on a thread of its own.
@@ -25,27 +25,17 @@
 //! ```
 
 mod clustering;
-pub mod compute;
-pub mod convert;
-mod error;
 pub mod function;
-mod name;
-mod outcome;
-pub mod planner;
 mod plugin;
 mod python;
-pub mod rows;
-mod semantics;
-mod subqueries;
-pub mod syntax;
-pub mod wire;
+mod registry;
+mod wire;
 
 pub use clustering::{FitKMeans, KMeansModel};
 pub use datafusion;
-pub use error::{Error, ErrorKind, Position, Result};
-pub use function::{Arguments, Binding, Functions, Partition, Signature, TableFunction};
-pub use name::{Name, column_index, did_you_mean, distinct_names, same_name};
-pub use outcome::{Outcome, text_column};
-pub use plugin::{ContextNames, install};
+pub use function::{Arguments, Binding, Partition, Signature, TableFunction};
+pub use plugin::install;
 pub use python::{MlflowModel, PythonFunction};
-pub use semantics::{changing_call, data_type, row_wise, type_name};
+pub use registry::{ContextNames, Functions, plan_call};
+pub use tarn_common::{Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name};
+pub use wire::SentCall;

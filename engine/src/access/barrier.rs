@@ -20,8 +20,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{TryFutureExt, TryStreamExt};
-use tarn_udtf::compute::with_columns;
-use tarn_udtf::{Error, ErrorKind, Name};
+use tarn_common::batch::with_columns;
+use tarn_common::{Error, ErrorKind, Name};
 
 /// `rows`, the plan of the view called `name`, as an opaque table.
 pub fn behind_barrier(name: Name, rows: LogicalPlan, state: &Arc<SessionState>) -> Result<LogicalPlan> {

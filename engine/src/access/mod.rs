@@ -8,9 +8,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use tarn_catalog::{ADMIN, DEFAULT_CATALOG, Id, Kind, Object, ROOT};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_feature_sql::Materialization;
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, ErrorKind, Name, Result};
 
 pub use self::barrier::{behind_barrier, masked};
 pub use self::privilege::Privilege;

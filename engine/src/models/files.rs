@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
+use tarn_common::convert::exactly;
+use tarn_common::{Error, Result, column_index};
 use tarn_tables::{create_folder, sync_folder};
-use tarn_udtf::convert::exactly;
-use tarn_udtf::{Error, Result, column_index};
 
 use crate::context::Context;
 

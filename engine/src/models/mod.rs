@@ -14,10 +14,11 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Kind, Object};
+use tarn_common::convert::exactly;
+use tarn_common::{Error, Name, Outcome, Result, data_type, text_column, type_name};
+use tarn_dialect::syntax::parse;
 use tarn_feature_sql::value_type;
-use tarn_udtf::convert::exactly;
-use tarn_udtf::syntax::parse;
-use tarn_udtf::{Error, KMeansModel, MlflowModel, Name, Outcome, Result, data_type, text_column, type_name};
+use tarn_udtf::{KMeansModel, MlflowModel};
 
 pub use self::score::{score_batch, score_batch_signature};
 pub use self::statement::ModelStatement;

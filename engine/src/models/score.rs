@@ -1,15 +1,17 @@
 //! `score_batch`
 
 use std::sync::Arc;
+use tarn_udtf::function::plan_binding;
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::Kind;
+use tarn_common::{Error, Name, Result};
+use tarn_dialect::planner::{Argument, Call, TableArgument, Value};
+use tarn_dialect::syntax::parse;
 use tarn_feature_sql::{Feature, scoring_set};
-use tarn_udtf::function::{Argument, Call, TableArgument, Value};
-use tarn_udtf::syntax::parse;
-use tarn_udtf::{Binding, Error, Name, Result, Signature};
+use tarn_udtf::{Binding, Signature};
 
 use super::{Model, PREDICTION, Predictor};
 use crate::resolve::{Need, Resolver};
@@ -57,5 +59,8 @@ pub async fn score_batch(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan
             }
             Ok(())
         });
-    binding.plan(&Signature::new("score_batch").table("input_data").bind(call_on(&function, rows, Vec::new()))?)
+    plan_binding(
+        binding,
+        &Signature::new("score_batch").table("input_data").bind(call_on(&function, rows, Vec::new()))?,
+    )
 }

@@ -1,6 +1,7 @@
 //! Creating and listing models and endpoints.
 
 use std::sync::Arc;
+use tarn_udtf::plan_call;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -10,13 +11,13 @@ use datafusion::physical_plan::collect;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Id, Kind};
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, Name, Outcome, Result, distinct_names, type_name};
+use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
+use tarn_dialect::syntax::{Creation, Parser};
 use tarn_feature_sql::{Feature, OnlineLookup, Registry, find_all, parse_pattern, scoring_set, value_type};
 use tarn_tables::Location;
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::function::{Argument, Value};
-use tarn_udtf::planner::{Names, plan_constant};
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, FitKMeans, MlflowModel, Name, Outcome, Result, distinct_names, type_name};
+use tarn_udtf::{FitKMeans, MlflowModel};
 
 use super::files::{MANIFEST, copy_folder, unpack};
 use super::score::{call_on, features_named};
@@ -215,7 +216,7 @@ async fn fit(
         .map(|column| datafusion::logical_expr::Expr::Column(column.clone()).alias(column.name));
     let labels = LogicalPlanBuilder::from(labels.clone()).project(plain.collect::<Vec<_>>())?.build()?;
     let rows = scoring_set(names, labels, features, None).await?;
-    let fitted = rows_of(names, &call_on(function, rows, bound).plan(&FitKMeans)?).await?;
+    let fitted = rows_of(names, &plan_call(call_on(function, rows, bound), &FitKMeans)?).await?;
     let json = fitted.iter().find_map(|batch| batch.column(0).as_string::<i32>().iter().next()?);
     let json = json.ok_or_else(|| Error::new("the query gives no row to learn from"))?;
     serde_json::from_str(json).map(Method::KMeans).map_err(|_| Error::new("the features are too large to cluster"))

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 use tarn_catalog::Kind;
-use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result, Signature, text_column};
+use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
+use tarn_udtf::Signature;
 
 use self::yaml::{Operator, docstring};
 use crate::resolve::{Need, Resolver, signature_of};

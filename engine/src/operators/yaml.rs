@@ -3,9 +3,10 @@
 use datafusion::arrow::datatypes::DataType;
 use serde::Deserialize;
 use serde_norway::{Mapping, Value};
-use tarn_udtf::convert::is_text;
+use tarn_common::convert::is_text;
+use tarn_common::{Error, Result, did_you_mean, same_name, type_name};
+use tarn_udtf::Signature;
 use tarn_udtf::function::Parameter;
-use tarn_udtf::{Error, Result, Signature, did_you_mean, same_name, type_name};
 
 const SCHEMA: &str = "custom-operator-v0.1.0";
 const MAX_BYTES: usize = 1 << 20;

@@ -1,19 +1,21 @@
 //! Calls of table functions: those of the catalog, then the built-in ones.
 
+use super::file_functions::{text_options, text_signatures};
 use datafusion::arrow::datatypes::Field;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object};
-use tarn_tables::{TextOptions, text_signatures};
-use tarn_udtf::convert::{check_fits, exactly_expr};
-use tarn_udtf::function::{Call, Parameter};
-use tarn_udtf::planner::plan_constant;
-use tarn_udtf::syntax::parse_expr;
-use tarn_udtf::{Name, PythonFunction, Result, Signature, column_index, did_you_mean};
+use tarn_common::convert::{check_fits, exactly_expr};
+use tarn_common::{Name, Result, column_index, did_you_mean};
+use tarn_dialect::planner::{Call, plan_constant};
+use tarn_dialect::syntax::parse_expr;
+use tarn_udtf::function::Parameter;
+use tarn_udtf::{PythonFunction, Signature, plan_call};
 
 use super::{Need, Resolver};
 use crate::models;
-use crate::stored::{Column, Function, Language, definition, full_name, titled};
+use crate::stored::{Function, Language, definition, full_name, titled};
+use tarn_tables::ColumnSpec;
 
 /// A catalog function's parameters, with their defaults evaluated.
 pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
@@ -52,19 +54,19 @@ impl Resolver<'_> {
 
     async fn call_built_in(&self, call: Call) -> Result<LogicalPlan> {
         if let Some(function) = self.context.warehouse().functions.get(&call.name) {
-            return call.plan(function);
+            return plan_call(call, function);
         }
         if call.name.key() == "score_batch" {
             return models::score_batch(self, call).await;
         }
-        if let Some(plan) = tarn_feature_sql::plan_call(self, &call).await? {
+        if let Some(plan) = tarn_feature_sql::plan_feature_call(self, &call).await? {
             return Ok(plan);
         }
         if let Some((signature, format)) =
             text_signatures().into_iter().find(|(signature, _)| signature.name == call.name.key())
         {
             let arguments = signature.bind(call)?;
-            return self.files(arguments.text("path")?, Some(format), TextOptions::of_call(&arguments)?).await;
+            return self.files(arguments.text("path")?, Some(format), text_options(&arguments, format)?).await;
         }
         Err(match did_you_mean(&call.name.to_string(), self.built_in().iter().map(|signature| &signature.name)) {
             Some(help) => call.name.error(format!("function {} does not exist", call.name)).with_help([help]),
@@ -77,13 +79,16 @@ impl Resolver<'_> {
         let function: Function = definition(object)?;
         let signature = signature_of(&self.context.defaults, &full_name(object), &function)?;
         if function.language == Language::Python {
-            let returns = function.returns.iter().map(Column::field).collect::<Result<_>>()?;
-            return call.plan(&PythonFunction {
-                signature,
-                returns,
-                handler: function.handler,
-                code: function.body.unwrap_or_default(),
-            });
+            let returns = function.returns.iter().map(ColumnSpec::field).collect::<Result<_>>()?;
+            return plan_call(
+                call,
+                &PythonFunction {
+                    signature,
+                    returns,
+                    handler: function.handler,
+                    code: function.body.unwrap_or_default(),
+                },
+            );
         }
         let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
         if self.built_in().iter().all(|signature| Name::new([&signature.name]) != handler) {

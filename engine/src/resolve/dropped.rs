@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use tarn_catalog::Dropped;
-use tarn_udtf::{Name, Outcome, Result, text_column};
+use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::Resolver;
 use crate::access::Privilege;

@@ -7,10 +7,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_catalog::{Kind, Link, Object};
+use tarn_common::{Name, Outcome, Result};
+use tarn_dialect::planner::Bindings;
+use tarn_dialect::syntax::Removal;
 use tarn_feature_sql::{Feature, Registry, Sources};
-use tarn_udtf::planner::Bindings;
-use tarn_udtf::syntax::Removal;
-use tarn_udtf::{Name, Outcome, Result};
 
 use super::{Need, Resolver};
 use crate::access::Privilege;

@@ -7,8 +7,8 @@ use datafusion::common::TableReference;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object, ROOT};
-use tarn_udtf::syntax::parse_query;
-use tarn_udtf::{Error, Name, Outcome, Result, did_you_mean, same_name, text_column, type_name};
+use tarn_common::{Error, Name, Outcome, Result, did_you_mean, same_name, text_column, type_name};
+use tarn_dialect::syntax::parse_query;
 
 use super::Resolver;
 use crate::access::Privilege;

@@ -6,14 +6,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Draft, Kind, Link, Object, Objects};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
+use tarn_dialect::syntax::Removal;
 use tarn_feature_sql::{
     Feature, Lease, Live, Materialization, Materializations, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion,
 };
 use tarn_online::OnlineStore;
 use tarn_tables::{Ages, CHANGE_FEED, Delta, Design, RETENTION};
-use tarn_udtf::compute::locked;
-use tarn_udtf::syntax::Removal;
-use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result};
 
 use super::{Need, Resolver};
 use crate::held_runs;

@@ -3,6 +3,7 @@
 mod calls;
 mod dropped;
 mod features;
+mod file_functions;
 mod information_schema;
 mod materializations;
 mod relations;
@@ -14,10 +15,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use tarn_catalog::{Id, Kind, Object, ROOT};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Result, did_you_mean};
+use tarn_dialect::planner::{Bindings, Target, plan_query};
 use tarn_tables::Location;
-use tarn_udtf::compute::locked;
-use tarn_udtf::planner::{Bindings, Target, plan_query};
-use tarn_udtf::{Error, ErrorKind, Name, Result, did_you_mean};
 
 pub use self::calls::signature_of;
 pub use self::dropped::{describe_dropped, dropped_tables};

@@ -3,12 +3,11 @@
 use async_trait::async_trait;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Name, Result, column_index, same_name};
+use tarn_dialect::planner::{AsOf, Call, Names};
+use tarn_dialect::syntax::parse_query;
 use tarn_tables::{Delta, Files, Format, Location, TextOptions};
-use tarn_udtf::compute::locked;
-use tarn_udtf::function::Call;
-use tarn_udtf::planner::{AsOf, Names};
-use tarn_udtf::syntax::parse_query;
-use tarn_udtf::{Error, ErrorKind, Name, Result, column_index, same_name};
 
 use super::{Need, Resolver};
 use crate::access::{behind_barrier, masked};

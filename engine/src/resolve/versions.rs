@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use sha2::{Digest, Sha256};
 use tarn_catalog::Kind;
+use tarn_common::{Error, Result};
+use tarn_dialect::planner::Bindings;
 use tarn_feature_sql::{TableVersion, Versions};
 use tarn_tables::{CHANGE_FEED, Delta};
-use tarn_udtf::planner::Bindings;
-use tarn_udtf::{Error, Result};
 
 use super::Resolver;
 use crate::stored::{View, definition};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
+use tarn_common::{Name, Outcome, Result};
+use tarn_dialect::syntax::Parser;
 use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Name, Outcome, Result};
 
 use super::columns::{check_defaults, parse_column_after_name, parse_default, parse_type};
 use super::properties::{key, pairs};

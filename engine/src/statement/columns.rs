@@ -3,15 +3,14 @@
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use tarn_udtf::convert::{check_fits, into_column};
-use tarn_udtf::planner::{plan_constant, plan_expr};
-use tarn_udtf::syntax::{Parser, parse_expr, quoted};
-use tarn_udtf::{Error, Name, Result, data_type, distinct_names};
-
-use crate::stored::Column;
+use tarn_common::convert::{check_fits, into_column};
+use tarn_common::{Error, Name, Result, data_type, distinct_names};
+use tarn_dialect::planner::{plan_constant, plan_expr};
+use tarn_dialect::syntax::{Parser, parse_expr, quoted};
+use tarn_tables::ColumnSpec;
 
 /// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be `TABLE`.
-pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Column>> {
+pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<ColumnSpec>> {
     let position = parser.position();
     let columns = parser.list(|parser| {
         refuse_constraint(parser)?;
@@ -23,9 +22,9 @@ pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Co
 }
 
 /// The type and the options of one column.
-pub fn parse_column_after_name(parser: &mut Parser, name: &str, is_parameter: bool) -> Result<Column> {
+pub fn parse_column_after_name(parser: &mut Parser, name: &str, is_parameter: bool) -> Result<ColumnSpec> {
     let data_type = if is_parameter && parser.take("TABLE") { "TABLE".into() } else { parse_type(parser)? };
-    let mut column = Column { name: name.into(), data_type, not_null: false, default: None, comment: None };
+    let mut column = ColumnSpec { name: name.into(), data_type, not_null: false, default: None, comment: None };
     loop {
         if parser.take("NOT NULL") {
             column.not_null = true;
@@ -62,7 +61,7 @@ pub fn refuse_constraint(parser: &Parser) -> Result<()> {
 }
 
 /// Checks that each default fits its column.
-pub fn check_defaults(state: &SessionState, columns: &[Column]) -> Result<()> {
+pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()> {
     for (column, default) in columns.iter().filter_map(|column| Some((column, column.default.as_deref()?))) {
         let check = || {
             let (expr, field) = (parse_expr(default)?, column.field()?);
@@ -79,7 +78,7 @@ pub fn check_defaults(state: &SessionState, columns: &[Column]) -> Result<()> {
 }
 
 /// The columns as they are declared.
-pub fn to_sql(columns: &[Column]) -> String {
+pub fn to_sql(columns: &[ColumnSpec]) -> String {
     let declared = columns.iter().map(|column| {
         let options = [
             column.not_null.then(|| " NOT NULL".into()),

@@ -2,8 +2,8 @@
 
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Draft, Id, Kind, Object};
-use tarn_udtf::syntax::Creation;
-use tarn_udtf::{Name, Outcome, Result};
+use tarn_common::{Name, Outcome, Result};
+use tarn_dialect::syntax::Creation;
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::objects::{Change, TEMPORARY, already_exists};

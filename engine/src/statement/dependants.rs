@@ -7,10 +7,10 @@ use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use tarn_catalog::{ADMIN, Kind, Object};
+use tarn_common::threads::locked;
+use tarn_common::{Error, Result, column_index};
 use tarn_feature_sql::{Materialization, SourceUse, scans, value_type};
 use tarn_tables::Redefinition;
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, Result, column_index};
 
 use super::listed;
 use crate::access::Privilege;

@@ -6,16 +6,17 @@ use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
+use tarn_common::{Name, Outcome, Result, same_name, text_column, type_name};
+use tarn_dialect::planner::Names;
+use tarn_dialect::syntax::{Parser, parse_query, quoted};
 use tarn_tables::{Files, Format};
-use tarn_udtf::planner::Names;
-use tarn_udtf::syntax::{Parser, parse_query, quoted};
-use tarn_udtf::{Name, Outcome, Result, same_name, text_column, type_name};
 
 use super::columns::to_sql;
 use crate::access::Privilege;
 use crate::objects::TEMPORARY;
 use crate::resolve::{Need, Resolver, signature_of};
-use crate::stored::{Column, Function, Storage, Table, View, definition, full_name, titled};
+use crate::stored::{Function, Storage, Table, View, definition, full_name, titled};
+use tarn_tables::ColumnSpec;
 
 pub enum Describe {
     Table(Name),
@@ -96,7 +97,7 @@ impl Describe {
 }
 
 /// The columns of a table, with their defaults and comments. None where its rows decide them.
-async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<Column>> {
+async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<ColumnSpec>> {
     let Ok(table) = definition::<Table>(object) else { return Ok(Vec::new()) };
     match table.storage {
         Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
@@ -112,7 +113,7 @@ fn one(text: impl Into<Option<String>>) -> ArrayRef {
 
 async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
-        return Err(tarn_udtf::Error::new(format!("{} has no files", titled(object)))
+        return Err(tarn_common::Error::new(format!("{} has no files", titled(object)))
             .with_help(["SHOW CREATE VIEW shows its query"]));
     }
     let table: Table = definition(object)?;
@@ -201,14 +202,14 @@ async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
                 format!("CREATE STREAM {name} {}{comment} {stream}", to_sql(&columns))
             }
             table => {
-                let found = |field: &datafusion::arrow::datatypes::FieldRef| Column {
+                let found = |field: &datafusion::arrow::datatypes::FieldRef| ColumnSpec {
                     name: field.name().clone(),
                     data_type: type_name(field.data_type()),
                     not_null: false,
                     default: None,
                     comment: None,
                 };
-                let found: Vec<Column> = names.rows(object).await?.schema().fields().iter().map(found).collect();
+                let found: Vec<ColumnSpec> = names.rows(object).await?.schema().fields().iter().map(found).collect();
                 let design = if let Storage::Managed { .. } = table.storage {
                     design(names.delta(&table).await?.detail()?)
                 } else {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Kind, Object, Objects};
+use tarn_common::{Name, Outcome, Result};
+use tarn_dialect::syntax::{Parser, Removal};
 use tarn_tables::Location;
-use tarn_udtf::syntax::{Parser, Removal};
-use tarn_udtf::{Name, Outcome, Result};
 
 use super::schema::CONTAINERS;
 use super::{counted, listed};

@@ -2,20 +2,21 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
+use tarn_common::{Error, Name, Outcome, Position, Result, column_index};
+use tarn_dialect::syntax::{Creation, Parser};
 use tarn_tables::{Files, Format, TextOptions};
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index};
 
 use super::columns::parse_columns;
 use super::create::Slot;
 use crate::folders::refuse_managed_folder;
 use crate::resolve::Resolver;
-use crate::stored::{Column, Storage, Table, to_json};
+use crate::stored::{Storage, Table, to_json};
+use tarn_tables::ColumnSpec;
 
 pub struct CreateExternal {
     creation: Creation,
     name: Name,
-    columns: Vec<Column>,
+    columns: Vec<ColumnSpec>,
     comment: Option<String>,
     format: Format,
     location: (String, Option<Position>),

@@ -3,10 +3,11 @@
 use datafusion::arrow::array::new_empty_array;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
-use tarn_udtf::convert::exactly;
-use tarn_udtf::function::Value;
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Position, Result, Signature, did_you_mean, same_name};
+use tarn_common::convert::exactly;
+use tarn_common::{Error, Name, Outcome, Position, Result, did_you_mean, same_name};
+use tarn_dialect::planner::Value;
+use tarn_dialect::syntax::{Creation, Parser};
+use tarn_udtf::Signature;
 
 use super::columns::parse_columns;
 use super::create::Slot;

@@ -1,8 +1,8 @@
 //! `GRANT`, `REVOKE` and `SHOW GRANTS`.
 
 use tarn_catalog::{Grant, Id, Kind, Object, ROOT};
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Outcome, Position, Result, text_column};
+use tarn_common::{Error, Name, Outcome, Position, Result, text_column};
+use tarn_dialect::syntax::Parser;
 
 use super::users;
 use crate::access::Privilege;

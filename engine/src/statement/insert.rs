@@ -11,16 +11,17 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, lit};
 use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
 use tarn_catalog::{Kind, Object};
+use tarn_common::convert::into_column;
+use tarn_common::threads::locked;
+use tarn_common::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
+use tarn_dialect::planner::{plan_constant, plan_expr};
+use tarn_dialect::syntax::parse_expr;
 use tarn_tables::{Delta, Write};
-use tarn_udtf::compute::locked;
-use tarn_udtf::convert::into_column;
-use tarn_udtf::planner::{plan_constant, plan_expr};
-use tarn_udtf::syntax::parse_expr;
-use tarn_udtf::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
 
 use super::counted;
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Column, full_name};
+use crate::stored::full_name;
+use tarn_tables::ColumnSpec;
 
 pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let plain = insert.or.is_none()
@@ -70,7 +71,7 @@ pub async fn rows_for(
     names: &Resolver<'_>,
     query: Box<Query>,
     table: &SchemaRef,
-    declared: &[Column],
+    declared: &[ColumnSpec],
     listed: &[Name],
 ) -> Result<LogicalPlan> {
     let given = listed
@@ -94,7 +95,7 @@ pub async fn rows_for(
     completed(names, rows, table, declared, &given)
 }
 
-pub fn default_of(declared: &[Column], field: &Field) -> Option<Result<ast::Expr>> {
+pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::Expr>> {
     declared.iter().find(|column| same_name(&column.name, field.name()))?.default.as_deref().map(parse_expr)
 }
 
@@ -103,7 +104,7 @@ pub fn completed(
     names: &Resolver<'_>,
     rows: LogicalPlan,
     table: &SchemaRef,
-    declared: &[Column],
+    declared: &[ColumnSpec],
     given: &[usize],
 ) -> Result<LogicalPlan> {
     let default = |field: &Field| default_of(declared, field);
@@ -116,7 +117,7 @@ pub fn completed(
         Ok(value.alias(format!("#{index}")))
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    tarn_udtf::planner::analyzed(&names.context.state, LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+    tarn_dialect::planner::analyzed(&names.context.state, LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }
 
 /// Names the computed columns by their place. DataFusion refuses two alike, as in `SELECT 0, 0`.

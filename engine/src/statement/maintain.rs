@@ -6,10 +6,10 @@ use chrono::TimeDelta;
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
+use tarn_common::rows::scan_of;
+use tarn_common::{Name, Outcome, Result, text_column};
+use tarn_dialect::syntax::Parser;
 use tarn_tables::{Commit, Delta};
-use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Name, Outcome, Result, text_column};
 
 use super::{append, counted};
 use crate::resolve::{Need, Resolver};

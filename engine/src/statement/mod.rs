@@ -26,9 +26,9 @@ mod users;
 mod view;
 
 use datafusion::sql::parser::Statement as Stock;
+use tarn_common::Result;
+use tarn_dialect::syntax::{Parameters, Parser, parse_with};
 use tarn_feature_sql::FeatureStatement;
-use tarn_udtf::Result;
-use tarn_udtf::syntax::{Parameters, Parser, parse_with};
 
 pub use self::columns::parse_columns;
 pub use self::create::Slot;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
+use tarn_dialect::syntax::Parser;
 
 /// A string, or a dotted name without quotes.
 pub fn key(parser: &mut Parser) -> Result<String> {

@@ -3,10 +3,10 @@
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as Stock};
 use datafusion::sql::sqlparser::ast::Statement;
+use tarn_common::{Error, Name, Outcome, Position, Result};
+use tarn_dialect::planner::plan_statement;
+use tarn_dialect::syntax::{select_all, table};
 use tarn_tables::{Format, copy_to};
-use tarn_udtf::planner::plan_statement;
-use tarn_udtf::syntax::{select_all, table};
-use tarn_udtf::{Error, Name, Outcome, Position, Result};
 
 use super::{counted, insert, settings};
 use crate::batches::Reply;
@@ -47,7 +47,7 @@ pub async fn run(names: &Resolver<'_>, statement: Stock, text: &str) -> Result<R
 }
 
 fn unsupported(text: &str) -> Error {
-    let statement = tarn_udtf::syntax::split(text);
+    let statement = tarn_dialect::syntax::split(text);
     let start = statement.statements.into_iter().chain(statement.rest).next();
     let words = start
         .as_ref()

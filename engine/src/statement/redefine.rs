@@ -1,8 +1,8 @@
 //! Making a change to a Delta table's columns or properties: what `CREATE OR REPLACE`, `ALTER` and `RESTORE` share.
 
 use tarn_catalog::Object;
+use tarn_common::Result;
 use tarn_tables::Redefinition;
-use tarn_udtf::Result;
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::guards::RedefinitionGuard;

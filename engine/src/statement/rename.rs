@@ -1,8 +1,8 @@
 //! `ALTER TABLE ... RENAME TO`. Only the catalog changes, and dependants know a table by its identity.
 
 use tarn_catalog::{Kind, Object};
+use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::Definition;
-use tarn_udtf::{Error, Name, Result};
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::objects::{TEMPORARY, check_no_other_dependants, conflict};

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::ast::TableVersion;
 use tarn_catalog::Kind;
-use tarn_udtf::planner::AsOf;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_common::{Error, Name, Outcome, Result};
+use tarn_dialect::planner::AsOf;
+use tarn_dialect::syntax::Parser;
 
 use super::redefine::redefine;
 use crate::access::Privilege;

@@ -1,8 +1,8 @@
 //! `CREATE CATALOG`, `CREATE SCHEMA` and `USE`.
 
 use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Result, same_name};
+use tarn_common::{Error, Name, Outcome, Result, same_name};
+use tarn_dialect::syntax::{Creation, Parser};
 
 use crate::folders::refuse_managed_folder;
 use crate::objects::already_exists;

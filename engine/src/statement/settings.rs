@@ -5,8 +5,8 @@ use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Stock;
 use datafusion::sql::sqlparser::ast::{Expr, Statement};
-use tarn_udtf::planner::{plan_constant, plan_statement};
-use tarn_udtf::{Error, Name, Outcome, Result, same_name, text_column};
+use tarn_common::{Error, Name, Outcome, Result, same_name, text_column};
+use tarn_dialect::planner::{plan_constant, plan_statement};
 
 use super::counted;
 use crate::context::Context;
@@ -112,7 +112,7 @@ pub async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Re
         let value = plan_constant(&names.context.state, argument)?;
         Ok(match prepare.fields.get(index).filter(|_| prepare.fields.len() == wanted) {
             Some(field) => datafusion::common::ScalarValue::try_from_array(
-                &tarn_udtf::convert::exactly(&value.to_array()?, field.data_type())?,
+                &tarn_common::convert::exactly(&value.to_array()?, field.data_type())?,
                 0,
             )?,
             None => value,

@@ -2,8 +2,8 @@
 
 use datafusion::arrow::array::ArrayRef;
 use tarn_catalog::{Kind, Object, ROOT};
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Name, Outcome, Result, text_column};
+use tarn_common::{Name, Outcome, Result, text_column};
+use tarn_dialect::syntax::Parser;
 
 use super::settings;
 use crate::objects::TEMPORARY;

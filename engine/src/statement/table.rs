@@ -7,10 +7,10 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
+use tarn_common::rows::scan_of;
+use tarn_common::{Error, Name, Outcome, Result, same_name};
+use tarn_dialect::syntax::{Creation, Parser};
 use tarn_tables::{CHANGE_FEED, Delta, Design, Files, Format, storable};
-use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Result, same_name};
 
 use super::columns::{check_defaults, parse_columns};
 use super::create::Slot;
@@ -18,12 +18,13 @@ use super::insert::rows_for;
 use super::redefine::redefine;
 use super::{counted, pairs};
 use crate::resolve::Resolver;
-use crate::stored::{Column, Storage, Table, definition, to_json};
+use crate::stored::{Storage, Table, definition, to_json};
+use tarn_tables::ColumnSpec;
 
 pub struct CreateTable {
     creation: Creation,
     name: Name,
-    columns: Vec<Column>,
+    columns: Vec<ColumnSpec>,
     comment: Option<String>,
     partition_columns: Vec<String>,
     properties: BTreeMap<String, String>,
@@ -61,7 +62,7 @@ impl CreateTable {
                 let typed = parse_columns(parser, false)?;
                 partition_columns = typed.iter().map(|column| column.name.clone()).collect();
                 columns.extend(typed);
-                tarn_udtf::distinct_names(columns.iter().map(|column| &column.name))?;
+                tarn_common::distinct_names(columns.iter().map(|column| &column.name))?;
             }
         }
         let query = parser.take("AS").then(|| parser.query()).transpose()?;

@@ -1,8 +1,8 @@
 //! `UNDROP TABLE` and `SHOW TABLES DROPPED`
 
 use tarn_catalog::Kind;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, ErrorKind, Name, Outcome, Result};
+use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
+use tarn_dialect::syntax::Parser;
 
 use crate::objects::already_exists;
 use crate::resolve::{Resolver, describe_dropped, dropped_tables};

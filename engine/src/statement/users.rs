@@ -1,8 +1,8 @@
 //! Users, their tokens and what they own. All of it is the admin's alone.
 
 use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
-use tarn_udtf::syntax::{Parser, Removal};
-use tarn_udtf::{Name, Outcome, Result, text_column};
+use tarn_common::{Name, Outcome, Result, text_column};
+use tarn_dialect::syntax::{Parser, Removal};
 
 use super::grants::parse_kind;
 use crate::access::{no_user, token};
@@ -68,7 +68,7 @@ impl UserStatement {
             Self::DropToken(id) => {
                 let id = token::id_of(&id).unwrap_or(&id);
                 let token = context.find(ROOT, Kind::Token, id)?.ok_or_else(|| {
-                    tarn_udtf::Error::new("there is no such token").with_help(["SHOW TOKENS lists their ids"])
+                    tarn_common::Error::new("there is no such token").with_help(["SHOW TOKENS lists their ids"])
                 })?;
                 context.commit(|objects| Ok(objects.remove(&token)?)).map(|()| format!("dropped token {id}"))?
             }

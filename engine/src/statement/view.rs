@@ -2,8 +2,8 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
-use tarn_udtf::syntax::{Creation, Parser, Snippet, parse_query};
-use tarn_udtf::{Name, Outcome, Result, distinct_names};
+use tarn_common::{Name, Outcome, Result, distinct_names};
+use tarn_dialect::syntax::{Creation, Parser, Snippet, parse_query};
 
 use super::counted;
 use super::create::Slot;

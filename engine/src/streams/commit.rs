@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use tarn_catalog::Object;
+use tarn_common::threads::{locked, on_thread};
+use tarn_common::{Error, Result};
 use tarn_tables::Delta;
-use tarn_udtf::compute::locked;
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::{Error, Result};
 
 use super::decode::Decoder;
 use super::kafka::{Reader, Shared};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
-use tarn_udtf::rows::json::{self, RawValue, Unknown};
-use tarn_udtf::rows::{decode_rows, push_cell};
-use tarn_udtf::{Error, Result};
+use tarn_common::rows::json::Unknown;
+use tarn_common::rows::json::{self, RawValue};
+use tarn_common::rows::{decode_rows, push_cell};
+use tarn_common::{Error, Result};
 
 use super::{POSITION, REJECT};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 
 use datafusion::arrow::array::RecordBatch;
+use tarn_common::threads::locked;
 use tarn_feature_sql::Live;
-use tarn_udtf::compute::locked;
 
 /// The feeds of the streams that this process runs, by the identity of their table.
 #[derive(Default)]

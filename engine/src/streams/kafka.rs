@@ -7,8 +7,8 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind, Result};
 
 use super::decode::{Decoder, Message};
 use super::position::{Mark, Position};

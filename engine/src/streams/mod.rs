@@ -27,8 +27,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, try_cast};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::Result;
-use tarn_udtf::syntax::quoted;
+use tarn_common::Result;
+use tarn_dialect::syntax::quoted;
 
 #[cfg(feature = "kafka")]
 pub use self::commit::run;

@@ -3,8 +3,8 @@
 //! An offset alone would also fit a topic that was deleted and made anew. So reading goes on from the
 //! last message itself, which has to be the same again.
 
+use tarn_common::{Error, Result};
 use tarn_tables::Delta;
-use tarn_udtf::{Error, Result};
 
 use super::decode::Message;
 use super::survey::Extent;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use tarn_catalog::{Draft, Kind};
+use tarn_common::{Error, Name, Outcome, Result, same_name};
+use tarn_dialect::syntax::{Creation, Parser};
 use tarn_tables::{Delta, Design, RETENTION, storable};
-use tarn_udtf::syntax::{Creation, Parser};
-use tarn_udtf::{Error, Name, Outcome, Result, same_name};
 
 use super::{POSITION, REJECT, Stream, describe};
 use crate::resolve::Resolver;
 use crate::statement::{Slot, pairs, parse_columns};
-use crate::stored::{Column, Storage, Table, to_json};
+use crate::stored::{Storage, Table, to_json};
+use tarn_tables::ColumnSpec;
 
 /// Options that Tarn sets, because keeping each message exactly once depends on them.
 const RESERVED: [&str; 4] = ["auto.offset.reset", "enable.auto.commit", "enable.partition.eof", "isolation.level"];
@@ -21,7 +22,7 @@ pub enum StreamStatement {
     Create {
         creation: Creation,
         name: Name,
-        columns: Vec<Column>,
+        columns: Vec<ColumnSpec>,
         comment: Option<String>,
         options: BTreeMap<String, String>,
     },
@@ -40,7 +41,7 @@ impl StreamStatement {
                 .error("a stream can be neither TEMP nor replaced")
                 .with_help(["its table may hold messages that Kafka no longer has"]));
         }
-        let is_plain = |column: &Column| column.default.is_none() && !column.not_null;
+        let is_plain = |column: &ColumnSpec| column.default.is_none() && !column.not_null;
         if !matches!(&columns[..], [value] | [_, value] if same_name(&value.name, "value"))
             || (columns.len() == 2 && !same_name(&columns[0].name, "key"))
             || !columns.iter().all(is_plain)
@@ -125,7 +126,7 @@ fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> 
     Ok(())
 }
 
-fn schema(columns: &[Column]) -> Result<Schema> {
+fn schema(columns: &[ColumnSpec]) -> Result<Schema> {
     let position = POSITION.into_iter().zip([
         DataType::Int32,
         DataType::Int64,

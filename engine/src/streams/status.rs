@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Kind, Object};
-use tarn_udtf::{Name, Outcome, Result, text_column};
+use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::{LOST, MESSAGES, REJECTS};
 use crate::access::Privilege;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use tarn_udtf::Result;
-use tarn_udtf::compute::locked;
+use tarn_common::Result;
+use tarn_common::threads::locked;
 use tokio::sync::watch;
 
 use super::Stream;

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf, lit,
 };
 use datafusion::physical_plan::collect;
-use tarn_udtf::{Error, Result, column_index, distinct_names};
+use tarn_common::{Error, Result, column_index, distinct_names};
 
 use crate::Location;
 use crate::files::NULL_PARTITION;

@@ -28,4 +28,4 @@ pub use files::{Files, Format, extensions};
 pub use location::Location;
 pub use share::{Divisible, Share};
 pub use store::{SyncedStore, create_folder, locate, sync_folder};
-pub use text::{TextOptions, text_signatures};
+pub use text::TextOptions;

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
 use crate::remote::connect;

@@ -18,8 +18,8 @@ use object_store::{
     ClientConfigKey, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, RetryConfig,
 };
-use tarn_udtf::compute::locked;
-use tarn_udtf::{Error, ErrorKind};
+use tarn_common::threads::locked;
+use tarn_common::{Error, ErrorKind};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -41,7 +41,7 @@ pub struct Bucket {
 }
 
 /// One client for each bucket, so that statements share connections and credentials.
-pub fn connect(url: &Url) -> tarn_udtf::Result<Arc<Bucket>> {
+pub fn connect(url: &Url) -> tarn_common::Result<Arc<Bucket>> {
     static BUCKETS: Mutex<BTreeMap<Url, Arc<Bucket>>> = Mutex::new(BTreeMap::new());
     let mut buckets = locked(&BUCKETS);
     if let Some(bucket) = buckets.get(url) {
@@ -56,7 +56,7 @@ pub fn connect(url: &Url) -> tarn_udtf::Result<Arc<Bucket>> {
     Ok(bucket)
 }
 
-fn client(url: &Url, timeout: Option<&str>) -> tarn_udtf::Result<Arc<dyn ObjectStore>> {
+fn client(url: &Url, timeout: Option<&str>) -> tarn_common::Result<Arc<dyn ObjectStore>> {
     // The stock setting tries for three minutes before it reports a store that is down.
     let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
     let key = ClientConfigKey::Timeout;
@@ -88,7 +88,7 @@ fn client(url: &Url, timeout: Option<&str>) -> tarn_udtf::Result<Arc<dyn ObjectS
 
 /// The client reads no profiles, and would act with the machine's role instead. Keys in the environment come
 /// before a profile in AWS's own tools too.
-fn refuse_aws_profile() -> tarn_udtf::Result<()> {
+fn refuse_aws_profile() -> tarn_common::Result<()> {
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
     match ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"].into_iter().find(|name| is_set(name)) {
         Some(name) if !is_set("AWS_ACCESS_KEY_ID") => {
@@ -105,7 +105,7 @@ fn refuse_aws_profile() -> tarn_udtf::Result<()> {
 impl Bucket {
     /// Of two commits, the one that creates the log's next file wins. A server that ignores the condition would
     /// let the second overwrite the first. This tries it once, in a `folder` that the caller may write to.
-    pub async fn check_exclusive_writes(&self, folder: &Path) -> tarn_udtf::Result<()> {
+    pub async fn check_exclusive_writes(&self, folder: &Path) -> tarn_common::Result<()> {
         let probe = async || {
             let path = folder.clone().join(format!("_probe-{}", uuid::Uuid::new_v4().simple()));
             self.client.put(&path, "first".into()).await.map_err(store_error)?;

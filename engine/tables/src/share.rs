@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 
 use crate::files::{ParquetShare, ParquetTable};
 use crate::floats::NanSafe;

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use datafusion::object_store::{PutMode, PutPayload};
-use tarn_udtf::compute::locked;
+use tarn_common::threads::locked;
 
 use crate::store::{create_folder, folder_of, sync_folder};
 

@@ -20,8 +20,8 @@ use futures::stream::BoxStream;
 use crate::staged::Staged;
 
 /// The absolute path that a user's path or `file:` URL means, starting from `directory`.
-pub fn locate(path: &str, directory: &LocalPath) -> tarn_udtf::Result<PathBuf> {
-    let refuse = |why: &str| tarn_udtf::Error::new(format!("cannot use the path '{path}': {why}"));
+pub fn locate(path: &str, directory: &LocalPath) -> tarn_common::Result<PathBuf> {
+    let refuse = |why: &str| tarn_common::Error::new(format!("cannot use the path '{path}': {why}"));
     let path = match (path.split_once("://"), path.strip_prefix("~/").zip(std::env::home_dir())) {
         _ if path.is_empty() => return Err(refuse("it is empty")),
         (Some(("file", _)), _) => url::Url::parse(path)

@@ -5,8 +5,8 @@ use std::fmt;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Result, did_you_mean, same_name, type_name};
+use tarn_common::{Error, Name, Result, did_you_mean, same_name, type_name};
+use tarn_dialect::syntax::Parser;
 
 /// The most values that an array aggregate keeps.
 const MAX_ITEMS: usize = 10_000;

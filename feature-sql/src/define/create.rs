@@ -7,8 +7,8 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use futures::future::BoxFuture;
-use tarn_udtf::syntax::{Snippet, parse, parse_expr};
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_common::{Error, Name, Outcome, Result};
+use tarn_dialect::syntax::{Snippet, parse, parse_expr};
 
 use super::definition::{Definition, Feature, Kind, Source, Windowed, column_of};
 use super::derived::{plan_derived, references, request_type};

@@ -5,9 +5,9 @@ use std::fmt;
 
 use datafusion::sql::sqlparser::ast::{Query, Spanned};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::planner::{Bindings, Target};
-use tarn_udtf::syntax::{normalized, parse, parse_expr, replace_spans, select_all};
-use tarn_udtf::{Name, Result};
+use tarn_common::{Name, Result};
+use tarn_dialect::planner::{Bindings, Target};
+use tarn_dialect::syntax::{normalized, parse, parse_expr, replace_spans, select_all};
 
 use super::aggregate::Aggregate;
 use super::derived::references;

@@ -7,9 +7,10 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
-use tarn_udtf::planner::plan_expr;
-use tarn_udtf::syntax::{call, each_expr, parse, parse_expr};
-use tarn_udtf::{Error, Name, Position, Result, data_type, row_wise, type_name};
+use tarn_common::{Error, Name, Position, Result, data_type, type_name};
+use tarn_dialect::planner::plan_expr;
+use tarn_dialect::row_wise;
+use tarn_dialect::syntax::{call, each_expr, parse, parse_expr};
 
 use super::definition::column_of;
 use super::source::immutable;

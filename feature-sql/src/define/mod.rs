@@ -9,16 +9,16 @@ mod source;
 mod syntax;
 mod window;
 
-pub use aggregate::Aggregate;
-pub use create::{register, value_type};
-pub use definition::{Definition, Feature, Kind, Source, Windowed, join};
-pub use derived::{plan_derived, request_type};
-pub use show::{describe, describe_all, show, show_create};
-pub use source::{SourcePlan, SourceUse};
-pub use syntax::CreateFeatures;
+use tarn_common::{Name, Result};
 
+pub use self::aggregate::Aggregate;
+pub use self::create::{register, value_type};
+pub use self::definition::{Definition, Feature, Kind, Source, Windowed, join};
+pub use self::derived::{plan_derived, request_type};
+pub use self::show::{describe, describe_all, show, show_create};
+pub use self::source::{SourcePlan, SourceUse};
+pub use self::syntax::CreateFeatures;
 use crate::host::Host;
-use tarn_udtf::{Name, Result};
 
 /// The one feature that the caller means by `name`.
 pub fn find_one(host: &dyn Host, name: &Name) -> Result<Feature> {
@@ -27,5 +27,5 @@ pub fn find_one(host: &dyn Host, name: &Name) -> Result<Feature> {
 
 /// The feature with this full name, which something depends on.
 pub fn stored(host: &dyn Host, name: &Name) -> Result<Feature> {
-    host.feature(name)?.ok_or_else(|| tarn_udtf::Error::new(format!("feature {name} has been dropped")))
+    host.feature(name)?.ok_or_else(|| tarn_common::Error::new(format!("feature {name} has been dropped")))
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use datafusion::arrow::array::ArrayRef;
-use tarn_udtf::syntax::quoted;
-use tarn_udtf::{Name, Outcome, Result, text_column, type_name};
+use tarn_common::{Name, Outcome, Result, text_column, type_name};
+use tarn_dialect::syntax::quoted;
 
 use super::definition::{Feature, Kind, Source, join};
 use super::source::SourcePlan;

@@ -5,11 +5,11 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, Ident};
-use tarn_udtf::convert::decoded;
-use tarn_udtf::planner::{analyzed, folded, plan_expr};
-use tarn_udtf::syntax::parse_expr;
-use tarn_udtf::{Error, Name, Result, changing_call, distinct_names, row_wise, type_name};
-
+use tarn_common::convert::decoded;
+use tarn_common::{Error, Name, Result, distinct_names, type_name};
+use tarn_dialect::planner::{analyzed, folded, plan_expr};
+use tarn_dialect::syntax::parse_expr;
+use tarn_dialect::{changing_call, row_wise};
 use tarn_windows::{Frame, Micros};
 
 use super::definition::{Feature, Source, Windowed};
@@ -160,7 +160,7 @@ impl<'a> SourcePlan<'a> {
     pub fn has_column(&self, name: &str) -> bool {
         fn has(fields: &datafusion::arrow::datatypes::Fields, name: &str) -> bool {
             fields.iter().any(|field| {
-                tarn_udtf::same_name(field.name(), name)
+                tarn_common::same_name(field.name(), name)
                     || matches!(field.data_type(), DataType::Struct(inner) if has(inner, name))
             })
         }

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use tarn_udtf::planner::Bindings;
-use tarn_udtf::syntax::{Creation, Parser, Snippet, parse_expr};
-use tarn_udtf::{Error, Name, Position, Result};
+use tarn_common::{Error, Name, Position, Result};
+use tarn_dialect::planner::Bindings;
+use tarn_dialect::syntax::{Creation, Parser, Snippet, parse_expr};
 
 use super::aggregate::Aggregate;
 use super::definition::Source;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
+use tarn_dialect::syntax::Parser;
 use tarn_windows::{Grid, Micros, Window};
 
 const DAY: Micros = 86_400_000_000;

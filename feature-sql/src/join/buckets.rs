@@ -16,8 +16,9 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::SpillMetrics;
-use tarn_udtf::compute::{compacted, memory_limit};
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::batch::compacted;
+use tarn_common::limits::memory_limit;
+use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::Micros;
 
 use super::scatter::Places;

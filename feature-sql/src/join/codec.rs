@@ -70,7 +70,7 @@ fn read_grid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Grid>,
 /// A field, for `#[serde(with)]`.
 pub mod field {
     use datafusion::arrow::datatypes::FieldRef;
-    use tarn_udtf::wire::Columns;
+    use tarn_common::wire::Columns;
 
     use super::{Arc, Deserialize, Deserializer, Serialize, Serializer};
 

@@ -7,8 +7,8 @@ use datafusion::arrow::compute::{SortOptions, take_arrays};
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use tarn_udtf::convert::comparable;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::convert::comparable;
+use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::{Micros, Timeline};
 
 use super::Group;

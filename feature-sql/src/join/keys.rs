@@ -9,8 +9,8 @@ use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use tarn_udtf::convert::{comparable, decoded, is_text, micros, number_or_null};
-use tarn_udtf::{Error, Result, type_name};
+use tarn_common::convert::{comparable, decoded, is_text, micros, number_or_null};
+use tarn_common::{Error, Result, type_name};
 
 const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
 

@@ -12,7 +12,7 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, filter, take};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
-use tarn_udtf::{Error, Result, type_name};
+use tarn_common::{Error, Result, type_name};
 use tarn_windows::{
     Classes, ExactSum, FloatSum, Greatest, Moments, Picks, Span, Subset, Timeline, TopRank, Window, float_rank,
     quantiles, ranked_float, slide,

@@ -18,13 +18,13 @@ mod operator;
 mod run;
 mod scatter;
 
-pub use codec::SentJoin;
 use datafusion::arrow::datatypes::FieldRef;
-pub use keys::{as_key, event_time, event_time_function, holding, instants, is_time};
-pub use node::{JoinPlanner, join};
 use serde::{Deserialize, Serialize};
 use tarn_windows::Window;
 
+pub use self::codec::SentJoin;
+pub use self::keys::{as_key, event_time, event_time_function, holding, instants, is_time};
+pub use self::node::{JoinPlanner, join};
 use crate::define::Aggregate;
 
 /// The features of a source that share their entity, their time and their order. Numbers are

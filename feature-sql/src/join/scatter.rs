@@ -5,7 +5,7 @@ use datafusion::arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_arr
 use datafusion::arrow::buffer::{Buffer, MutableBuffer};
 use datafusion::arrow::compute::{concat, take};
 use memmap2::MmapOptions;
-use tarn_udtf::Result;
+use tarn_common::Result;
 
 /// A smaller array is not worth a call to the system.
 const MAPPED_BYTES: usize = 128 << 10;

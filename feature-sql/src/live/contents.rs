@@ -7,10 +7,10 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{LogicalPlan, TableScan};
-use tarn_udtf::compute::locked;
-use tarn_udtf::convert::comparable;
-use tarn_udtf::rows::{Pipeline, encode_rows, scan_of};
-use tarn_udtf::{Error, Result};
+use tarn_common::convert::comparable;
+use tarn_common::rows::{Pipeline, encode_rows, scan_of};
+use tarn_common::threads::locked;
+use tarn_common::{Error, Result};
 use tarn_windows::Micros;
 
 use super::lane::{Events, Lane, lane_for};

@@ -8,8 +8,8 @@ use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use datafusion::arrow::row::Rows;
 use foldhash::HashMap;
-use tarn_udtf::rows::push_cell;
-use tarn_udtf::{Error, Result, type_name};
+use tarn_common::rows::push_cell;
+use tarn_common::{Error, Result, type_name};
 use tarn_windows::{ExactSum, FloatSum, Micros, Moments, Summary, Tree, Window};
 
 use super::picks::{self, ranked};

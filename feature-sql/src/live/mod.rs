@@ -17,8 +17,8 @@ use datafusion::arrow::datatypes::Fields;
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use futures::TryStreamExt;
-use tarn_udtf::rows::push_cell;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::rows::push_cell;
+use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::{Frame, Micros};
 
 use self::contents::{Contents, SLACK, keys_of, not_row_by_row, replace_scan, within_feature};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
-use tarn_udtf::Result;
-use tarn_udtf::convert::comparable;
-use tarn_udtf::rows::{encode_rows, payload};
+use tarn_common::Result;
+use tarn_common::convert::comparable;
+use tarn_common::rows::{encode_rows, payload};
 use tarn_windows::{Summary, Window, nearest_rank};
 
 use super::lane::{Events, Lane, lane};

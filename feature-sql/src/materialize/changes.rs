@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{EmptyRelation, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, TableScan, cast, lit};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, Result, same_name};
+use tarn_common::{Error, Result, same_name};
 
 use super::TableVersion;
 use crate::define::{Source, SourcePlan};

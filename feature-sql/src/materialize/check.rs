@@ -8,9 +8,9 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
 use futures::TryStreamExt;
-use tarn_udtf::convert::{comparable, exactly_expr};
-use tarn_udtf::rows::{decode_rows, encode_rows};
-use tarn_udtf::{Error, Name, Outcome, Result, text_column};
+use tarn_common::convert::{comparable, exactly_expr};
+use tarn_common::rows::{decode_rows, encode_rows};
+use tarn_common::{Error, Name, Outcome, Result, text_column};
 use tarn_windows::Micros;
 
 use super::{Materialization, OfflineTable, OnlineSet, Reader, Together, all_stored, find, offline, online, together};

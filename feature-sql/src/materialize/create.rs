@@ -1,6 +1,6 @@
 //! `MATERIALIZE`: what may be stored, and where.
 
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_common::{Error, Name, Outcome, Result};
 use tarn_windows::Micros;
 use uuid::Uuid;
 

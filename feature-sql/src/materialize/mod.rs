@@ -16,19 +16,19 @@ mod trigger;
 
 use std::collections::BTreeMap;
 
-pub use changes::{SourceState, changed_rows, in_place_of, scans};
-pub use check::check;
-pub use offline::{OfflineRows, WINDOW_END};
-pub use online::Reader;
-pub use report::{Run, describe_materializations, show_runs};
-pub use run::run_if_due;
 use serde::{Deserialize, Serialize};
-pub use syntax::{Materialize, Refresh};
+use tarn_common::{ErrorKind, Name, Result};
 use tarn_online::{Set, Snapshot};
-use tarn_udtf::{ErrorKind, Name, Result};
 use tarn_windows::Micros;
-pub use trigger::{Trigger, pause};
 
+pub use self::changes::{SourceState, changed_rows, in_place_of, scans};
+pub use self::check::check;
+pub use self::offline::{OfflineRows, WINDOW_END};
+pub use self::online::Reader;
+pub use self::report::{Run, describe_materializations, show_runs};
+pub use self::run::run_if_due;
+pub use self::syntax::{Materialize, Refresh};
+pub use self::trigger::{Trigger, pause};
 use crate::Feature;
 use crate::define::{Windowed, stored};
 use crate::host::Host;

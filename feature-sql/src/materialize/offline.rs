@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::functions_nested::expr_fn::gen_series;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
-use tarn_udtf::planner::analyzed;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
+use tarn_dialect::planner::analyzed;
 use tarn_windows::{Frame, Grid, Micros};
 
 use super::Together;

@@ -15,12 +15,12 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
+use tarn_common::convert::comparable;
+use tarn_common::rows::{decode_rows, encode_rows};
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_dialect::planner::analyzed;
 use tarn_online::{Entry, OnlineStore, Snapshot};
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::convert::comparable;
-use tarn_udtf::planner::analyzed;
-use tarn_udtf::rows::{decode_rows, encode_rows};
-use tarn_udtf::{Error, ErrorKind, Name, Result};
 use tarn_windows::{Frame, Micros};
 
 use super::{Materialization, OnlineSet, Together};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, TimestampMicrosecondArray};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, Name, Outcome, Result, text_column};
+use tarn_common::{Error, Name, Outcome, Result, text_column};
 use tarn_windows::Micros;
 
 use super::{Materialization, find};

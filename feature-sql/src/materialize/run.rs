@@ -6,11 +6,11 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::sql::sqlparser::ast::{Expr, Spanned};
+use tarn_common::convert::exactly;
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, ErrorKind, Name, Outcome, Position, Result, distinct_names};
+use tarn_dialect::planner::plan_constant;
 use tarn_online::OnlineStore;
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::convert::exactly;
-use tarn_udtf::planner::plan_constant;
-use tarn_udtf::{Error, ErrorKind, Name, Outcome, Position, Result, distinct_names};
 use tarn_windows::Micros;
 use uuid::Uuid;
 

@@ -1,8 +1,8 @@
 //! The grammar of `MATERIALIZE` and `REFRESH`.
 
 use datafusion::sql::sqlparser::ast::Expr;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Name, Result};
+use tarn_common::{Name, Result};
+use tarn_dialect::syntax::Parser;
 
 use super::Trigger;
 use crate::read::parse_pattern;

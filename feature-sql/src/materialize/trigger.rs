@@ -12,8 +12,8 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::syntax::{Parser, quoted};
-use tarn_udtf::{Error, Name, Outcome, Result};
+use tarn_common::{Error, Name, Outcome, Result};
+use tarn_dialect::syntax::{Parser, quoted};
 use tarn_windows::{Frame, Micros};
 
 use super::{Materialization, SourceState, all_stored, changed_rows, find, together};

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
-use tarn_udtf::planner::analyzed;
-use tarn_udtf::{Arguments, Error, Name, Result};
+use tarn_common::{Error, Name, Result};
+use tarn_dialect::planner::analyzed;
+use tarn_udtf::Arguments;
 
 use super::{Labels, Needs, with_windows};
 use crate::define::{SourcePlan, join};
@@ -55,7 +56,7 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             Some(earlier) => {
                 // In the first source's order and spelling, and never text with numbers.
                 let aligned = earlier.schema().fields().iter().map(|field| {
-                    let column = own.schema().field(tarn_udtf::column_index(own.schema().as_arrow(), field.name())?);
+                    let column = own.schema().field(tarn_common::column_index(own.schema().as_arrow(), field.name())?);
                     if !field.data_type().is_temporal() {
                         as_key(&new_empty_array(field.data_type()), column.data_type())
                             .map_err(|error| error.within(format_args!("column `{}`", field.name())))?;

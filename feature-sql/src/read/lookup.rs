@@ -7,8 +7,8 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use tarn_udtf::rows::{Pipeline, scan_of};
-use tarn_udtf::{Error, Result, column_index, same_name};
+use tarn_common::rows::{Pipeline, scan_of};
+use tarn_common::{Error, Result, column_index, same_name};
 use tarn_windows::Micros;
 
 use super::Needs;

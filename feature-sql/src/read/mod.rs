@@ -16,14 +16,15 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
-pub use lookup::OnlineLookup;
-pub use needs::Needs;
-use tarn_udtf::function::Call;
-use tarn_udtf::syntax::{Parser, parse};
-use tarn_udtf::{Error, Name, Result, Signature};
-pub use training_set::scoring_set;
-pub use windows::{Labels, events_of, place, with_windows};
+use tarn_common::{Error, Name, Result};
+use tarn_dialect::planner::Call;
+use tarn_dialect::syntax::{Parser, parse};
+use tarn_udtf::Signature;
 
+pub use self::lookup::OnlineLookup;
+pub use self::needs::Needs;
+pub use self::training_set::scoring_set;
+pub use self::windows::{Labels, events_of, place, with_windows};
 use crate::Feature;
 use crate::host::Host;
 
@@ -47,7 +48,7 @@ pub fn signatures() -> [Signature; 3] {
 }
 
 /// Plans a call, if it is of one of the [`signatures`].
-pub async fn plan_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPlan>> {
+pub async fn plan_feature_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPlan>> {
     let Some(signature) = signatures().into_iter().find(|signature| call.name.key() == signature.name) else {
         return Ok(None);
     };

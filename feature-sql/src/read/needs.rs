@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use tarn_udtf::convert::{check_fits, exactly_expr};
-use tarn_udtf::planner::analyzed;
-use tarn_udtf::{Result, column_index, distinct_names, same_name};
+use tarn_common::convert::{check_fits, exactly_expr};
+use tarn_common::{Result, column_index, distinct_names, same_name};
+use tarn_dialect::planner::analyzed;
 
 use super::column;
 use crate::Feature;

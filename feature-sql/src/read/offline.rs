@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::functions_aggregate::expr_fn::max;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit, when};
-use tarn_udtf::{Result, column_index, type_name};
+use tarn_common::{Result, column_index, type_name};
 use tarn_windows::{Grid, Window};
 
 use super::windows::key_column;
@@ -111,7 +111,7 @@ async fn from_table(
     let (plan, stored, own) =
         (SourcePlan::of(host, source).await?, host.read_offline(table, false).await?, Arc::clone(labels.schema()));
     let find = |name: &str| {
-        Ok::<_, tarn_udtf::Error>(Expr::from(
+        Ok::<_, tarn_common::Error>(Expr::from(
             stored.schema().qualified_field(column_index(stored.schema().as_arrow(), name)?),
         ))
     };
@@ -129,7 +129,7 @@ async fn from_table(
     for (feature, windowed) in features {
         let (_, data_type) = plan.measure(windowed)?;
         if !is_kept(&data_type) {
-            return Err(tarn_udtf::Error::new(format!("a table does not keep a {}", type_name(&data_type))));
+            return Err(tarn_common::Error::new(format!("a table does not keep a {}", type_name(&data_type))));
         }
         let (value, nothing) = (column(feature.column()), windowed.aggregate.of_nothing(&data_type)?);
         columns.push(match nothing.is_null() {

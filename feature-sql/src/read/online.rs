@@ -1,12 +1,14 @@
 //! `online_features`: each key row with its features as the online stores have them.
 
 use std::sync::Arc;
+use tarn_udtf::function::plan_binding;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
-use tarn_udtf::{Arguments, Binding, Error, Result};
+use tarn_common::{Error, Result};
+use tarn_udtf::{Arguments, Binding};
 use tarn_windows::Micros;
 
 use super::windows::key_column;
@@ -111,7 +113,7 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         }
         Ok(())
     });
-    let mut rows = binding.plan(arguments)?;
+    let mut rows = plan_binding(binding, arguments)?;
     // For one statement, reading a stream's table costs less than taking it into memory.
     if !unloaded.is_empty() {
         let columns =

@@ -1,7 +1,8 @@
 //! `training_set`: each label row with its features as of its own time.
 
 use datafusion::logical_expr::LogicalPlan;
-use tarn_udtf::{Arguments, Result, column_index};
+use tarn_common::{Result, column_index};
+use tarn_udtf::Arguments;
 
 use super::offline::with_stored_windows;
 use super::{Labels, Needs};

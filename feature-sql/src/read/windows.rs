@@ -7,7 +7,7 @@ use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, when};
-use tarn_udtf::{Error, Result, column_index, same_name, type_name};
+use tarn_common::{Error, Result, column_index, same_name, type_name};
 
 use crate::Feature;
 use crate::define::{Source, SourcePlan, Windowed};

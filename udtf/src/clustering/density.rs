@@ -11,13 +11,14 @@ use linfa_nn::distance::{Distance, L2Dist};
 use ndarray::{ArrayView, Dimension};
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
+use tarn_common::threads::cancelled;
+use tarn_common::{Error, Result};
 use tarn_kmeans::{Space, number_by_centroid};
 
 use super::labelling::{self, cluster_ids};
-use super::numbers::{matrix, with_selection_parameters};
+use super::numbers::{kernel_error, matrix, with_selection_parameters};
 use super::operator;
-use crate::compute::cancelled;
-use crate::{Arguments, Binding, Error, Partition, Result, Signature, TableFunction};
+use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// The most steps of expectation-maximization.
 const MAX_STEPS: u64 = 1000;
@@ -77,7 +78,7 @@ impl TableFunction for Dbscan {
             (arguments.count("min_points", i32::MAX.into())?, arguments.flag("standardize")?);
         labelling::bind(arguments, None, move |numbers, partition| {
             let columns = numbers.slices();
-            let space = Space::new(&columns, standardize)?;
+            let space = Space::new(&columns, standardize).map_err(kernel_error)?;
             let rows = space.order().len();
             let found = match rows {
                 _ if rows < min_points.max(2) => vec![None; rows],
@@ -132,7 +133,7 @@ impl TableFunction for GaussianMixture {
             (arguments.integer("k")?.max(1) as usize, arguments.flag("standardize")?, arguments.integer("seed")?);
         labelling::bind(arguments, Some(Field::new("probability", DataType::Float64, true)), move |numbers, _| {
             let columns = numbers.slices();
-            let space = Space::new(&columns, standardize)?;
+            let space = Space::new(&columns, standardize).map_err(kernel_error)?;
             let likeliest = match k.min(space.distinct()) {
                 0 | 1 => vec![(0, 1.0); space.order().len()],
                 k => mixture(matrix(space.matrix(), columns.len())?, k, seed.cast_unsigned())?,

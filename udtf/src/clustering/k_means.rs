@@ -5,12 +5,13 @@ use linfa::DatasetBase;
 use linfa::traits::{Fit, Predict};
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
+use tarn_common::{Error, Result};
 use tarn_kmeans::Options;
 
 use super::labelling::{self, cluster_ids};
-use super::numbers::{matrix, with_selection_parameters};
+use super::numbers::{kernel_error, matrix, with_selection_parameters};
 use super::operator;
-use crate::{Arguments, Binding, Error, Partition, Result, Signature, TableFunction};
+use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// The most restarts that a call may ask for.
 const MAX_RESTARTS: i64 = 100_000;
@@ -72,10 +73,14 @@ impl Search {
     /// Runs on the current rayon pool.
     pub fn labels(&self, columns: &[&[f64]], k: i64, partition: &Partition) -> Result<Vec<u32>> {
         let options = Options { k: k.max(1) as usize, ..self.options };
-        match self.with_linfa {
-            true => tarn_kmeans::cluster_with(columns, &options, |values, k| self.linfa(values, columns.len(), k)),
-            false => Ok(tarn_kmeans::cluster(columns, &options, &|| partition.is_cancelled())?),
-        }
+        let labels = if self.with_linfa {
+            tarn_kmeans::cluster_with(columns, &options, |values, k| {
+                self.linfa(values, columns.len(), k).map_err(KernelError)
+            })
+        } else {
+            tarn_kmeans::cluster(columns, &options, &|| partition.is_cancelled()).map_err(KernelError::from)
+        };
+        labels.map_err(|KernelError(error)| error)
     }
 
     fn linfa(&self, mut values: Vec<f64>, dims: usize, k: usize) -> Result<Vec<u32>> {
@@ -93,8 +98,11 @@ impl Search {
     }
 }
 
-impl From<tarn_kmeans::Error> for Error {
+/// What the kernel ends with, be the cause its own or linfa's.
+struct KernelError(Error);
+
+impl From<tarn_kmeans::Error> for KernelError {
     fn from(error: tarn_kmeans::Error) -> Self {
-        Self::new(error.to_string())
+        Self(kernel_error(error))
     }
 }

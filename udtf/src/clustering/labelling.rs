@@ -6,9 +6,10 @@ use datafusion::arrow::array::{ArrayRef, UInt32Array};
 use datafusion::arrow::compute::{can_cast_types, cast, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
+use tarn_common::{Error, Result, type_name};
 
 use super::numbers::{Numbers, Selection};
-use crate::{Arguments, Binding, Error, Partition, Result, Signature, type_name};
+use crate::{Arguments, Binding, Partition, Signature};
 
 /// The parameters that such a function starts with.
 pub fn signature(name: &str) -> Signature {

@@ -7,10 +7,10 @@ mod model;
 mod numbers;
 mod summaries;
 
+pub use self::density::{Dbscan, GaussianMixture};
+pub use self::k_means::KMeans;
 pub use self::model::{FitKMeans, KMeansModel};
-pub use density::{Dbscan, GaussianMixture};
-pub use k_means::KMeans;
-pub use summaries::{KMeansCentroids, KMeansScores};
+pub use self::summaries::{KMeansCentroids, KMeansScores};
 
 /// The operator YAML of a built-in function: its own fields, then those that it shares.
 macro_rules! operator {

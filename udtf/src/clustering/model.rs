@@ -6,12 +6,13 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, Strin
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
 use serde::{Deserialize, Serialize};
+use tarn_common::{Error, Result};
 use tarn_kmeans::Space;
 
 use super::KMeansCentroids;
 use super::k_means::Search;
-use super::numbers::{Nulls, Selection, only_numbers};
-use crate::{Arguments, Binding, Error, Result, Signature, TableFunction};
+use super::numbers::{Nulls, Selection, kernel_error, only_numbers};
+use crate::{Arguments, Binding, Signature, TableFunction};
 
 /// Centroids, and how rows are compared with them. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ impl TableFunction for FitKMeans {
             }
             let in_units = |point: Vec<f64>| point.iter().zip(&numbers.origins).map(|(x, origin)| x + origin).collect();
             let model = partition.in_parallel(|| {
-                let space = Space::new(&columns, search.options.standardize)?;
+                let space = Space::new(&columns, search.options.standardize).map_err(kernel_error)?;
                 let clusters = space.summaries(&search.labels(&columns, k, partition)?);
                 Ok::<_, Error>(KMeansModel {
                     centroids: clusters.into_iter().map(|cluster| in_units(cluster.centroid)).collect(),

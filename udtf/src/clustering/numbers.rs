@@ -5,9 +5,10 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type};
 use rayon::prelude::*;
+use tarn_common::convert::decoded;
+use tarn_common::{Error, Result, type_name};
 
-use crate::convert::decoded;
-use crate::{Arguments, Error, Partition, Result, Signature, type_name};
+use crate::{Arguments, Partition, Signature};
 
 /// What a NULL counts as.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -167,4 +168,9 @@ pub fn only_numbers<'a>(mut fields: impl Iterator<Item = &'a Field>) -> Result<(
         }
         None => Ok(()),
     }
+}
+
+/// An error of the clustering kernel, which knows nothing of SQL.
+pub fn kernel_error(error: tarn_kmeans::Error) -> Error {
+    Error::new(error.to_string())
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{DataType, Field};
+use tarn_common::{Error, Result};
 use tarn_kmeans::Space;
 
 use super::k_means::Search;
 use super::labelling::cluster_ids;
-use super::numbers::{Numbers, Selection};
+use super::numbers::{Numbers, Selection, kernel_error};
 use super::operator;
-use crate::{Arguments, Binding, Error, Partition, Result, Signature, TableFunction};
+use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// The most values of k in one call.
 const MAX_K_VALUES: usize = 1000;
@@ -62,8 +63,9 @@ impl TableFunction for KMeansCentroids {
         let columns = columns.map(|(name, data_type)| Field::new(name, data_type, true)).collect();
         bind(arguments, selection, columns, move |numbers, partition| {
             let columns = numbers.slices();
-            let clusters =
-                Space::new(&columns, search.options.standardize)?.summaries(&search.labels(&columns, k, partition)?);
+            let clusters = Space::new(&columns, search.options.standardize)
+                .map_err(kernel_error)?
+                .summaries(&search.labels(&columns, k, partition)?);
             let sizes = Arc::new(Int64Array::from_iter_values(clusters.iter().map(|cluster| cluster.size as i64)));
             let own = [
                 cluster_ids(0..clusters.len() as u32),
@@ -102,7 +104,7 @@ impl TableFunction for KMeansScores {
         let columns = [Field::new("k", DataType::Int32, true)].into_iter().chain(columns).collect();
         bind(arguments, Selection::new(arguments)?, columns, move |numbers, partition| {
             let columns = numbers.slices();
-            let space = Space::new(&columns, search.options.standardize)?;
+            let space = Space::new(&columns, search.options.standardize).map_err(kernel_error)?;
             let scores = k_values.iter().map(|&k| {
                 let labels = search.labels(&columns, k.into(), partition)?;
                 let error = space.summaries(&labels).iter().map(|cluster| cluster.error).reduce(|a, b| a + b);

@@ -1,101 +1,17 @@
 //! What a call passes.
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::compute::{SortOptions, cast};
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-
-use crate::{Error, ErrorKind, Name, Position, Result, column_index};
-
-/// A call as it was written, with its arguments evaluated.
-#[derive(Debug, Clone)]
-pub struct Call {
-    /// The function.
-    pub name: Name,
-    /// In the order written.
-    pub arguments: Vec<Argument>,
-}
-
-/// One argument of a [`Call`].
-#[derive(Debug, Clone)]
-pub struct Argument {
-    /// The name before `=>`.
-    pub name: Option<String>,
-    /// What was passed.
-    pub value: Value,
-    /// Where.
-    pub position: Option<Position>,
-}
-
-/// What an [`Argument`] passes.
-#[derive(Debug, Clone)]
-pub enum Value {
-    /// `TABLE(...)`
-    Table(TableArgument),
-    /// A constant.
-    Scalar(ScalarValue),
-}
-
-/// `TABLE(...)` with its clauses.
-#[derive(Debug, Clone)]
-pub struct TableArgument {
-    /// The columns of `schema`, then the computed keys.
-    pub(super) plan: Arc<LogicalPlan>,
-    pub(super) schema: SchemaRef,
-    pub(super) partition_by: Vec<usize>,
-    pub(super) order_by: Vec<(usize, SortOptions)>,
-}
-
-impl TableArgument {
-    pub(crate) fn new(
-        plan: LogicalPlan,
-        visible: usize,
-        partition_by: Vec<usize>,
-        order_by: Vec<(usize, SortOptions)>,
-    ) -> Self {
-        let fields = plan.schema().fields()[..visible].iter().map(|field| field.as_ref().clone().with_nullable(true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { plan: Arc::new(plan), schema, partition_by, order_by }
-    }
-
-    /// `TABLE(rows)`, with no clauses.
-    pub fn of(rows: LogicalPlan) -> Self {
-        let width = rows.schema().fields().len();
-        Self::new(rows, width, Vec::new(), Vec::new())
-    }
-
-    /// Its columns.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    /// The index of the column called `name`, in any letter case.
-    pub fn column(&self, name: &str) -> Result<usize> {
-        column_index(&self.schema, name)
-    }
-
-    /// The columns that it is partitioned by, without the computed keys.
-    pub fn partition_columns(&self) -> Vec<usize> {
-        let keys = self.partition_by.iter().enumerate();
-        keys.filter(|&(at, key)| *key < self.schema.fields().len() && !self.partition_by[..at].contains(key))
-            .map(|(_, key)| *key)
-            .collect()
-    }
-
-    /// Its rows as a plan, for a function that treats each row alone and so ignores the clauses.
-    pub fn rows(&self) -> Result<LogicalPlan> {
-        Ok(LogicalPlanBuilder::from(Arc::clone(&self.plan)).select(0..self.schema.fields().len())?.build()?)
-    }
-}
+use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_dialect::planner::{Argument, Call, TableArgument, Value};
 
 /// A value for each parameter of a function, of the declared type.
 #[derive(Debug, Clone)]
 pub struct Arguments {
-    pub(super) function: String,
-    pub(super) arguments: Vec<Argument>,
+    pub(crate) function: String,
+    pub(crate) arguments: Vec<Argument>,
 }
 
 impl Arguments {

@@ -19,11 +19,10 @@ use datafusion::physical_plan::{
     Partitioning, PlanProperties,
 };
 use futures::StreamExt;
+use tarn_common::threads::on_thread;
 use tokio::sync::mpsc;
 
-use super::node::BoundCall;
-use super::partition::Partition;
-use crate::compute::on_thread;
+use super::partition::{BoundCall, Partition};
 
 /// Has DataFusion bring each partition's rows together and in order, and runs the function on them.
 #[derive(Debug)]

@@ -1,22 +1,26 @@
-//! What a running table function reads from and writes to.
+//! A bound call: the code that a table function runs, and the partition that the code works on.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, partition};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::utils::get_row_at_idx;
-use datafusion::common::{Result as DfResult, ScalarValue, human_readable_size};
+use datafusion::common::{DFSchemaRef, Result as DfResult, ScalarValue, human_readable_size};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::BaselineMetrics;
+use tarn_common::batch::batch_bytes;
+use tarn_common::convert::comparable;
+use tarn_common::threads::{cancelled, in_parallel};
+use tarn_common::{Error, ErrorKind, Result};
 use tokio::sync::mpsc::{Receiver, Sender};
 
-use super::node::BoundCall;
-use crate::compute::{batch_bytes, cancelled, in_parallel};
-use crate::convert::comparable;
-use crate::{Error, ErrorKind, Result};
+use super::layout::Layout;
+use super::{Arguments, Origin};
 
 /// Results smaller than this many rows are gathered before they are passed on.
 const SMALL_BATCH: usize = 1024;
@@ -63,7 +67,7 @@ impl Partition {
         Ok(concat_batches(first.schema_ref(), &batches)?)
     }
 
-    /// Returns rows: one array for each column of the [`Binding`](super::Binding). Waits while the
+    /// Returns rows: one array for each column of the [`Binding`]. Waits while the
     /// reader is behind.
     pub fn emit(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let batch = RecordBatch::try_new(Arc::clone(&self.call.binding.schema), columns).map_err(|error| {
@@ -182,5 +186,54 @@ impl Partition {
             ranges.into_iter().map(|rows| (visible.slice(rows.start, rows.len()), rows.start > 0 || !continues)),
         );
         Ok(())
+    }
+}
+
+type Run = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
+
+/// One call of a [`TableFunction`](crate::TableFunction): the columns that it returns, and the code that makes the rows.
+pub struct Binding {
+    pub(crate) schema: SchemaRef,
+    pub(crate) run: Run,
+    pub(crate) reads: Option<Vec<usize>>,
+    /// What another process needs to make the same binding.
+    pub(crate) made_by: Option<(Origin, Arguments)>,
+}
+
+impl Binding {
+    /// `run` is called once for each partition of the table argument, or once if there is none.
+    /// It has a thread to itself, so it may block; several partitions may run at the same time.
+    pub fn new(
+        columns: impl IntoIterator<Item = Field>,
+        run: impl Fn(&mut Partition) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let schema = Arc::new(Schema::new(columns.into_iter().collect::<Vec<_>>()));
+        Self { schema, run: Box::new(run), reads: None, made_by: None }
+    }
+
+    /// Has the partitions hold only these columns of the table argument, in this order. The others
+    /// are never read from disk.
+    pub fn reading(self, columns: Vec<usize>) -> Self {
+        Self { reads: Some(columns), ..self }
+    }
+}
+
+impl std::fmt::Debug for Binding {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Binding").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+pub struct BoundCall {
+    pub function: String,
+    pub binding: Binding,
+    pub layout: Layout,
+    pub schema: DFSchemaRef,
+}
+
+impl fmt::Display for BoundCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.function, self.layout.description)
     }
 }

@@ -4,10 +4,11 @@ use std::fmt;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use tarn_common::convert::{exactly, is_text};
+use tarn_common::{Error, Result, did_you_mean, same_name, type_name};
+use tarn_dialect::planner::{Argument, Call, Value};
 
-use super::arguments::{Argument, Arguments, Call, Value};
-use crate::convert::{exactly, is_text};
-use crate::{Error, Result, did_you_mean, same_name, type_name};
+use super::arguments::Arguments;
 
 /// The name and parameters of a table function.
 #[derive(Debug, Clone)]

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
+use tarn_common::threads::locked;
+use tarn_common::{Error, Result};
 
 use super::portable_batch;
 use super::process::{Process, Reader};
-use crate::compute::locked;
-use crate::{Error, Result};
 
 /// A folder that `mlflow.pyfunc` can load, and the process that has loaded it.
 pub struct MlflowModel {

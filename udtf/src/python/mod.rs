@@ -8,12 +8,14 @@ use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use tarn_common::batch::with_columns;
+use tarn_common::convert::{exactly, into_column};
+use tarn_common::threads::locked;
+use tarn_common::{Result, type_name};
 
 pub use self::mlflow::MlflowModel;
 use self::process::{Answer, Process, Reader};
-use crate::compute::{locked, with_columns};
-use crate::convert::{exactly, into_column};
-use crate::{Arguments, Binding, Partition, Result, Signature, TableFunction, type_name};
+use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// A Python class as a table function.
 ///

@@ -9,9 +9,8 @@ use std::time::Duration;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
-
-use crate::compute::cancelled;
-use crate::{Error, Result};
+use tarn_common::threads::cancelled;
+use tarn_common::{Error, Result};
 
 /// `python -c` looks for modules in the current folder first, where anyone may have left one.
 const PROGRAM: &str = concat!("import sys; sys.path[:] = filter(None, sys.path)\n", include_str!("worker.py"));

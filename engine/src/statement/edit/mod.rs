@@ -13,13 +13,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 use futures::TryStreamExt;
 use tarn_catalog::Kind;
+use tarn_common::batch::batch_bytes;
+use tarn_common::rows::scan_of;
+use tarn_common::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
+use tarn_dialect::planner::{AsOf, Call, Names, analyzed, plan_expr, plan_query};
+use tarn_dialect::syntax::{both, select_all, table, table_alias};
 use tarn_tables::{Clause, Edit, FILE_COLUMN};
-use tarn_udtf::compute::batch_bytes;
-use tarn_udtf::function::Call;
-use tarn_udtf::planner::{AsOf, Names, analyzed, plan_expr, plan_query};
-use tarn_udtf::rows::scan_of;
-use tarn_udtf::syntax::{both, select_all, table, table_alias};
-use tarn_udtf::{Error, Name, Outcome, Result, column_index, distinct_names, same_name};
 
 pub use self::syntax::EditRows;
 use self::syntax::{Case, Side, Values, quoted};
@@ -27,7 +26,8 @@ use super::counted;
 use super::insert::{check_width, decimal_literal, default_of, reads_table};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Column, full_name};
+use crate::stored::full_name;
+use tarn_tables::ColumnSpec;
 
 const TARGET: &str = "#target";
 const SOURCE: &str = "#source";
@@ -35,7 +35,7 @@ const SOURCE: &str = "#source";
 /// The columns of the table that is changed.
 struct Target {
     columns: SchemaRef,
-    declared: Vec<Column>,
+    declared: Vec<ColumnSpec>,
     generated: Vec<String>,
     /// The generated ones that a `*` cannot take from the source.
     absent_from_source: Vec<String>,

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, TableFactor, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_common::{Error, Name, Result};
+use tarn_dialect::syntax::Parser;
 use tarn_tables::Edit;
-use tarn_udtf::syntax::Parser;
-use tarn_udtf::{Error, Name, Result};
 
 use crate::statement::insert::check_width;
 

@@ -12,7 +12,7 @@ use object_store::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
 use super::definition::Metadata;

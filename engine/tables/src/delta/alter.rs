@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
-use tarn_udtf::{Error, Name, Result, did_you_mean, same_name};
+use tarn_common::{Error, Name, Result, did_you_mean, same_name};
 
 use super::Delta;
 use super::columns::{COMMENT, Column, ColumnSpec, DEFAULT, GENERATED, Type};

@@ -14,7 +14,7 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use object_store::ObjectMeta;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::Delta;
 use super::action::{Action, DataFile};

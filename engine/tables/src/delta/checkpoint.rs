@@ -7,7 +7,7 @@ use delta_kernel::Snapshot;
 use delta_kernel::table_configuration::TableConfiguration;
 use deltalake::checkpoints::cleanup_expired_logs_for;
 use object_store::ObjectStoreExt;
-use tarn_udtf::Result;
+use tarn_common::Result;
 
 use super::action::through_json;
 use super::definition::Metadata;

@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::ast;
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tarn_udtf::syntax::parse;
-use tarn_udtf::{Error, Name, Result, data_type, same_name, type_name};
+use tarn_common::{Error, Name, Result, data_type, same_name, type_name};
+use tarn_dialect::syntax::parse;
 
 use super::action::through_json;
 use super::lengths::{self, Length};

@@ -10,7 +10,7 @@ use chrono::{TimeDelta, Utc};
 use deltalake::logstore::commit_uri_from_version;
 use object_store::{ObjectStoreExt, PutMode};
 use serde_json::{Value, json};
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::Delta;

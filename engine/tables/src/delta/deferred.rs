@@ -28,7 +28,7 @@ impl Deferred {
     }
 
     /// The first failure so far. No file may be committed before this has been asked.
-    pub fn check(&self) -> tarn_udtf::Result<()> {
+    pub fn check(&self) -> tarn_common::Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(store_error(failure).within("cannot write a data file")))
     }
 

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use deltalake::table::state::DeltaTableState;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tarn_udtf::{Error, Result, distinct_names, same_name, type_name};
+use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 
 use super::action::through_json;
 use super::columns::{Column, ColumnSpec, Type, from_schema_string, to_schema_string};
@@ -66,7 +66,7 @@ impl Design {
     fn partitions(&self) -> Result<Vec<String>> {
         distinct_names(&self.partition_columns)?;
         let spelled =
-            |name: &String| Ok(self.schema.field(tarn_udtf::column_index(&self.schema, name)?).name().clone());
+            |name: &String| Ok(self.schema.field(tarn_common::column_index(&self.schema, name)?).name().clone());
         self.partition_columns.iter().map(spelled).collect()
     }
 }

@@ -17,9 +17,9 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use tarn_udtf::convert::check_fits;
-use tarn_udtf::rows::encode_rows;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::convert::check_fits;
+use tarn_common::rows::encode_rows;
+use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::DataFile;

@@ -5,7 +5,7 @@ use deltalake::logstore::commit_uri_from_version;
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use serde_json::Value;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::Delta;
 use super::action::Entry;

@@ -5,8 +5,8 @@ use std::fmt;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
-use tarn_udtf::convert::exactly;
-use tarn_udtf::{Error, Result};
+use tarn_common::convert::exactly;
+use tarn_common::{Error, Result};
 
 use super::columns::{Column, ColumnSpec, Type};
 use super::nested::{parts_of, without_hidden_values};

@@ -47,7 +47,7 @@ use deltalake::table::state::DeltaTableState;
 use deltalake::{DeltaTable, DeltaTableError};
 use futures::StreamExt;
 use object_store::prefix::PrefixStore;
-use tarn_udtf::{Error, ErrorKind, Result, distinct_names, same_name};
+use tarn_common::{Error, ErrorKind, Result, distinct_names, same_name};
 
 use self::action::DataFile;
 pub use self::alter::{Alteration, ColumnChange, NewColumn, Placing};

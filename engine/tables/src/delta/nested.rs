@@ -8,8 +8,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use tarn_udtf::convert::exactly;
-use tarn_udtf::{Error, Result, same_name};
+use tarn_common::convert::exactly;
+use tarn_common::{Error, Result, same_name};
 
 /// A struct's fields, a list's items, or a map's keys and values.
 pub fn parts_of(array: &ArrayRef) -> Vec<ArrayRef> {

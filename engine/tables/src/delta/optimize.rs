@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
-use tarn_udtf::Result;
+use tarn_common::Result;
 
 use super::Delta;
 use super::action::DataFile;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use delta_kernel::table_properties::TableProperties;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, Result, did_you_mean, same_name};
+use tarn_common::{Error, Result, did_you_mean, same_name};
 
 /// The property that turns the change data feed on.
 pub const CHANGE_FEED: &str = "delta.enableChangeDataFeed";

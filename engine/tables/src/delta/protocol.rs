@@ -1,7 +1,7 @@
 //! What a table asks of its readers and writers, and which of that Tarn honours.
 
 use serde::{Deserialize, Serialize};
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 pub const APPEND_ONLY: &str = "appendOnly";
 pub const CHANGE_DATA_FEED: &str = "changeDataFeed";

@@ -9,7 +9,7 @@ use chrono::Utc;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 use futures::TryStreamExt;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::{DataFile, FileKey};

@@ -9,10 +9,10 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use serde_json::Value;
-use tarn_udtf::convert::{comparable, exactly, into_column};
-use tarn_udtf::planner::{analyzed, folded, plan_expr};
-use tarn_udtf::rows::{Pipeline, scan_of};
-use tarn_udtf::{Error, Result};
+use tarn_common::convert::{comparable, exactly, into_column};
+use tarn_common::rows::{Pipeline, scan_of};
+use tarn_common::{Error, Result};
+use tarn_dialect::planner::{analyzed, folded, plan_expr};
 
 use super::columns::{Column, GENERATED, INVARIANTS};
 use super::definition::Definition;

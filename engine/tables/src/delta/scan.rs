@@ -11,7 +11,7 @@ use deltalake::delta_datafusion::TableProviderBuilder;
 use deltalake::kernel::Snapshot;
 use object_store::path::Path;
 use serde_json::Value;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::action::{DataFile, through_json};
 use super::nested::Matching;

@@ -5,8 +5,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
-use tarn_udtf::convert::is_text;
-use tarn_udtf::{Result, type_name};
+use tarn_common::convert::is_text;
+use tarn_common::{Result, type_name};
 
 use super::spark_sql::unsupported;
 

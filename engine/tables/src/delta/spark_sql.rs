@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::SparkSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use tarn_udtf::syntax::{each_expr, parse_expr};
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
+use tarn_dialect::syntax::{each_expr, parse_expr};
 
 /// These mean the same in both, with any number of arguments.
 const ALIKE: &str = "abs coalesce concat_ws exp greatest ifnull isnan least lower md5 nullif nvl pow power \

@@ -18,8 +18,8 @@ use delta_kernel::table_properties::DataSkippingNumIndexedCols;
 use deltalake::operations::write::writer::{DeltaWriter, WriterConfig};
 use futures::TryStreamExt;
 use object_store::ObjectStore;
-use tarn_udtf::convert::{check_fits, into_column};
-use tarn_udtf::{Error, Result, column_index};
+use tarn_common::convert::{check_fits, into_column};
+use tarn_common::{Error, Result, column_index};
 
 use super::action::DataFile;
 use super::columns::Naming;

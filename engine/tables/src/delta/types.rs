@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use tarn_udtf::{Error, Result, distinct_names, type_name};
+use tarn_common::{Error, Result, distinct_names, type_name};
 
 /// The nearest type of Delta's that holds every value of `data_type`.
 pub fn storable(data_type: &DataType) -> Result<DataType> {

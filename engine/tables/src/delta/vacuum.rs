@@ -7,8 +7,8 @@ use deltalake::kernel::Add;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use tarn_udtf::compute::on_thread;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
 use super::action::{Action, DataFile};

@@ -7,7 +7,7 @@ use datafusion::common::Column;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
-use tarn_udtf::Result;
+use tarn_common::Result;
 
 use super::action::Counter;
 use super::commit::{Reads, Transaction};

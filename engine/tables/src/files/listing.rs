@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::Format;
 use super::remote::{self, Object};

@@ -13,8 +13,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::convert::{check_fits, exactly_expr, is_text};
-use tarn_udtf::{Error, Name, Result, column_index};
+use tarn_common::convert::{check_fits, exactly_expr, is_text};
+use tarn_common::{Error, Name, Result, column_index};
 
 pub use self::listing::{DELTA_LOG, DataFile, Listing, NULL_PARTITION, extensions};
 pub use self::parquet::ParquetTable;

@@ -20,7 +20,7 @@ use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::path::Path;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_udtf::{Error, Result, same_name, type_name};
+use tarn_common::{Error, Result, same_name, type_name};
 
 use super::{DataFile, Listing};
 use crate::Location;

@@ -9,9 +9,9 @@ use datafusion::execution::SessionState;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
-use tarn_udtf::compute::with_columns;
-use tarn_udtf::wire::Columns;
-use tarn_udtf::{Error, ErrorKind, Result};
+use tarn_common::batch::with_columns;
+use tarn_common::wire::Columns;
+use tarn_common::{Error, ErrorKind, Result};
 
 use super::ParquetTable;
 use crate::Location;

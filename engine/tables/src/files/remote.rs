@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
-use tarn_udtf::Result;
+use tarn_common::Result;
 use tokio::runtime::Handle;
 
 use crate::Location;

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::dialect::Dialect;
 use super::options::TextOptions;

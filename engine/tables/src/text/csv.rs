@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use memchr::{memchr, memrchr2};
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::chunks::Chunk;
 use super::dialect::Dialect;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use csv_nose::{Quote, SampleSize, Sniffer};
-use tarn_udtf::{Error, Result, same_name};
+use tarn_common::{Error, Result, same_name};
 
 use super::chunks::{Chunk, decoded, to_chunk};
 use super::csv::{self, is_blank};

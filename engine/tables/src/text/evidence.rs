@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tarn_udtf::syntax::quoted;
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
+use tarn_dialect::syntax::quoted;
 
 use super::dates::{ORDERS, Order, Stamp};
 use super::numbers::{Number, number};

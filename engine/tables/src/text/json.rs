@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::chunks::Chunk;
 

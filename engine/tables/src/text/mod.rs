@@ -28,14 +28,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tarn_udtf::compute::on_pool;
-use tarn_udtf::convert::is_text;
-use tarn_udtf::{Error, Result, same_name};
+use tarn_common::convert::is_text;
+use tarn_common::threads::on_pool;
+use tarn_common::{Error, Result, same_name};
 
 use self::chunks::{Chunk, Chunks};
 use self::dialect::Dialect;
 use self::evidence::Place;
-pub use self::options::{TextOptions, text_signatures};
+pub use self::options::TextOptions;
 use self::shape::{Column, Columns};
 use crate::Format;
 use crate::files::{DataFile, Listing};

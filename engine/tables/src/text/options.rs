@@ -1,11 +1,10 @@
 //! What a user can say about a text file, where the file does not say it itself.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
-use tarn_udtf::syntax::quoted;
-use tarn_udtf::{Arguments, Error, Result, Signature, did_you_mean};
+use tarn_common::{Error, Result, did_you_mean};
+use tarn_dialect::syntax::quoted;
 
 use crate::Format;
 
@@ -28,19 +27,6 @@ fn table() -> [(&'static str, bool, DataType); 12] {
     ]
 }
 
-/// The signatures of `read_csv` and `read_json`, each with its format.
-pub fn text_signatures() -> [(Signature, Format); 2] {
-    [Format::Csv, Format::Json].map(|format| {
-        let options = table().into_iter().filter(|(_, in_json, _)| *in_json || format == Format::Csv);
-        let start = Signature::new(format!("read_{}", format.as_str())).required("path", DataType::Utf8);
-        (
-            options
-                .fold(start, |signature, (name, _, data_type)| signature.optional(name, data_type, ScalarValue::Null)),
-            format,
-        )
-    })
-}
-
 /// The options of `read_csv`, `read_json` and external tables. Unset ones are worked out from the file.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,21 +47,10 @@ pub struct TextOptions {
 }
 
 impl TextOptions {
-    /// From a call of one of the [`text_signatures`].
-    pub fn of_call(arguments: &Arguments) -> Result<Self> {
-        let mut options = Self::default();
-        for (name, _, data_type) in table() {
-            let values = match arguments.scalar(name) {
-                Ok(value) if !value.is_null() && data_type.is_nested() => arguments.texts(name)?,
-                Ok(value) if !value.is_null() => vec![value.to_string()],
-                _ => Vec::new(),
-            };
-            values
-                .iter()
-                .try_for_each(|value| options.set(name, value))
-                .map_err(|error| arguments.invalid(name, error))?;
-        }
-        Ok(options)
+    /// The name and the type of each option that files of `format` have.
+    pub fn declared(format: Format) -> impl Iterator<Item = (&'static str, DataType)> {
+        let options = table().into_iter().filter(move |(_, in_json, _)| *in_json || format == Format::Csv);
+        options.map(|(name, _, data_type)| (name, data_type))
     }
 
     /// The `OPTIONS` clause that sets these, with a space before it; nothing if none is set.

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use tarn_udtf::{Error, Result};
+use tarn_common::{Error, Result};
 
 use super::dates::{Order, Stamp};
 use super::evidence::{boolean, is_missing, trimmed};

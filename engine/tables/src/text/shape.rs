@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, ListArray, StructArray, new_null_array};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use tarn_udtf::{Error, Result, same_name};
+use tarn_common::{Error, Result, same_name};
 
 use super::csv::Records;
 use super::dialect::Dialect;

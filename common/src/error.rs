@@ -1,0 +1,271 @@
+//! One error type for all of Tarn: a cause, a place and what to do next.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::sql::sqlparser::parser::ParserError;
+use serde::{Deserialize, Serialize};
+
+use crate::position::Position;
+use crate::suggest::did_you_mean;
+
+/// The result of anything in Tarn that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The statement or its data is at fault; change it.
+    Invalid,
+    /// A name stands for nothing.
+    Missing,
+    /// The user lacks a privilege, or is not known.
+    Denied,
+    /// Another session got there first; run the statement again.
+    Conflict,
+    /// The statement needs more memory than it may use.
+    Resources,
+    /// A file or a store could not be read or written.
+    Storage,
+    /// A fault in Tarn or in a table function.
+    Internal,
+}
+
+/// Why a statement failed.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    position: Option<Position>,
+    help: Option<String>,
+}
+
+impl Error {
+    /// A mistake in a statement or its data.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::of_kind(ErrorKind::Invalid, message)
+    }
+
+    /// An error of any kind.
+    pub fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), position: None, help: None }))
+    }
+
+    /// The same error, of another kind.
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// Gives the error a place, unless it has a more exact one.
+    pub fn at(mut self, position: impl Into<Option<Position>>) -> Self {
+        self.0.position = self.0.position.or(position.into());
+        self
+    }
+
+    /// Adds a line of advice.
+    pub fn with_help<S: Into<String>>(mut self, help: impl IntoIterator<Item = S>) -> Self {
+        let lines: Vec<String> = self.0.help.take().into_iter().chain(help.into_iter().map(Into::into)).collect();
+        self.0.help = (!lines.is_empty()).then(|| lines.join("\n"));
+        self
+    }
+
+    /// Places an error from a piece of text in the text that has the piece at `origin`.
+    pub fn from_origin(mut self, origin: Position) -> Self {
+        self.0.position = Some(self.0.position.map_or(origin, |position| position.from_origin(origin)));
+        self
+    }
+
+    /// Says what was being worked on, and forgets the place, which was inside that.
+    pub fn within(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self.0.position = None;
+        self
+    }
+
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The place in the statement.
+    pub fn position(&self) -> Option<Position> {
+        self.0.position
+    }
+
+    /// Advice, in one or more lines.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    fn of_panic(text: &str) -> Self {
+        match text.contains("offset overflow") {
+            true => Self::of_kind(ErrorKind::Resources, "a column of one batch of rows is past the limit of 2 GiB"),
+            false => Self::of_kind(ErrorKind::Internal, text),
+        }
+    }
+
+    /// Finds the most telling error in a chain of wrappers.
+    pub fn from_source(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Self {
+        let known = std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
+            error.downcast_ref::<Self>().cloned().or_else(|| error.downcast_ref::<DataFusionError>().map(Self::from))
+        });
+        known.unwrap_or_else(|| Self::of_kind(kind, error.to_string()))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.message())?;
+        self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+/// The same as `Display`, since some of DataFusion passes an error on as its debug text.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&DataFusionError> for Error {
+    fn from(error: &DataFusionError) -> Self {
+        use DataFusionError as E;
+        match error {
+            E::Diagnostic(diagnostic, inner) => {
+                let position =
+                    diagnostic.span.map(|span| Position { line: span.start.line, column: span.start.column });
+                Self::from(&**inner).at(position.filter(|position| position.line > 0))
+            }
+            E::Context(_, inner) => Self::from(&**inner),
+            E::Shared(inner) => Self::from(&**inner),
+            E::Collection(errors) if !errors.is_empty() => Self::from(&errors[0]),
+            E::External(inner) => Self::from_source(&**inner, ErrorKind::Invalid),
+            E::SQL(inner, _) => Self::from((**inner).clone()),
+            E::ArrowError(inner, _) => Self::from(&**inner),
+            E::SchemaError(inner, _) => Self::from(&**inner),
+            E::ResourcesExhausted(message) => Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
+                .with_help(["raise the memory limit (--memory-limit)"]),
+            // A filter that runs inside a scan.
+            E::ParquetError(_) if let Some((_, own)) = error.message().split_once("filter predicate: External(") => {
+                Self::new(own.strip_suffix(')').unwrap_or(own))
+            }
+            E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
+                Self::of_kind(ErrorKind::Storage, error.message())
+            }
+            E::Internal(message) => Self::of_kind(ErrorKind::Internal, message),
+            E::ExecutionJoin(inner) => Self::of_panic(&inner.to_string()),
+            // What follows the name of a node is a dump of the syntax tree.
+            E::NotImplemented(message) if let Some(node) = message.strip_prefix("Unsupported ast node") => {
+                let name = node.trim_start_matches(" in sqltorel:").trim_start().split([' ', '(']).next();
+                Self::new(format!("not supported: {}", name.unwrap_or(node)))
+            }
+            E::NotImplemented(message) => Self::new(format!("not supported: {message}")),
+            _ => Self::new(error.message()),
+        }
+    }
+}
+
+impl From<&SchemaError> for Error {
+    fn from(error: &SchemaError) -> Self {
+        let SchemaError::FieldNotFound { field, valid_fields } = error else {
+            return Self::new(error.to_string());
+        };
+        let position = field.spans().first().map(|span| Position { line: span.start.line, column: span.start.column });
+        no_column(&field.flat_name(), valid_fields.iter().map(|column| column.name.as_str()))
+            .with_help(field.relation.as_ref().and_then(|table| {
+                did_you_mean(
+                    table.table(),
+                    valid_fields.iter().filter_map(|column| Some(column.relation.as_ref()?.table())),
+                )
+            }))
+            .at(position)
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&ArrowError> for Error {
+    fn from(error: &ArrowError) -> Self {
+        match error {
+            ArrowError::ExternalError(inner) => Self::from_source(&**inner, ErrorKind::Invalid),
+            ArrowError::IoError(..) => Self::of_kind(ErrorKind::Storage, error.to_string()),
+            ArrowError::DivideByZero => Self::new("division by zero"),
+            _ => Self::new(error.to_string()),
+        }
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
+            return Self::new(format!(
+                "the statement nests deeper than the limit of {} levels",
+                crate::limits::MAX_NESTING
+            ));
+        };
+        // The parser has the place only as the end of its message.
+        let placed = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+            let (line, column) = place.split_once(", Column: ")?;
+            Some((message, Position { line: line.parse().ok()?, column: column.parse().ok()? }))
+        });
+        let message = placed.map_or(text.as_str(), |(message, _)| message);
+        let message = message.replacen("Expected: ", "expected ", 1).replacen("found: EOF", "found the end", 1);
+        Self::new(message.replacen("found: ", "found ", 1)).at(placed.map(|(_, position)| position))
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::of_kind(ErrorKind::Storage, error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::of_panic(&error.to_string())
+    }
+}
+
+/// The error for a column that is not among `columns`, with a suggestion or else their names.
+pub(crate) fn no_column<'a>(name: &str, columns: impl Iterator<Item = &'a str>) -> Error {
+    let mut seen = HashSet::new();
+    let columns: Vec<&str> = columns.filter(|column| seen.insert(*column)).collect();
+    let help = did_you_mean(name.rsplit('.').next().unwrap_or(name), columns.iter().copied()).or_else(|| match columns
+        .len()
+    {
+        0 => None,
+        1..=20 => Some(format!("the columns are {}", columns.join(", "))),
+        _ => Some(format!("the columns are {}, ...", columns[..20].join(", "))),
+    });
+    Error::new(format!("there is no column `{name}`")).with_help(help)
+}

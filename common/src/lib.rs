@@ -1,0 +1,24 @@
+//! What all of Tarn's crates share: errors, names, the outcome of a statement, thread pools,
+//! conversions between types, and codecs for rows. Nothing here parses or plans SQL.
+
+pub mod batch;
+pub mod convert;
+mod error;
+pub mod limits;
+mod name;
+mod outcome;
+mod position;
+pub mod rows;
+mod shared;
+mod suggest;
+pub mod threads;
+mod types;
+pub mod wire;
+
+pub use error::{Error, ErrorKind, Result};
+pub use name::{Name, column_index, distinct_names, same_name};
+pub use outcome::{Outcome, text_column};
+pub use position::Position;
+pub use shared::Shared;
+pub use suggest::did_you_mean;
+pub use types::{data_type, type_name};

@@ -1,0 +1,10 @@
+//! Work on rows that does not go through a query: as bytes, as JSON, and through compiled expressions.
+
+mod codec;
+pub mod json;
+mod pipeline;
+mod to_json;
+
+pub use self::codec::{decode_rows, encode_rows, payload, push_cell};
+pub use self::pipeline::{Pipeline, scan_of};
+pub use self::to_json::JsonRows;

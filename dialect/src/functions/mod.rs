@@ -1,0 +1,18 @@
+//! The function library: what Tarn adds to DataFusion's scalar functions, and what it replaces.
+
+mod at_time_zone;
+mod coalesce;
+mod now;
+mod size_limit;
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::ScalarUDF;
+
+pub use self::at_time_zone::lower_time_zone;
+pub use self::size_limit::bounded;
+
+/// Each function of the library. One that has the name or an alias of DataFusion's replaces it.
+pub fn all() -> [Arc<ScalarUDF>; 3] {
+    [at_time_zone::function(), coalesce::function(), now::function()].map(Arc::new)
+}

@@ -1,0 +1,31 @@
+//! Tarn's SQL on DataFusion.
+//!
+//! A query goes through these modules, in this order:
+//!
+//! 1. [`syntax`] parses it. Table arguments and Tarn's other additions fit into the stock syntax
+//!    tree, so the parser needs no fork.
+//! 2. [`planner`] runs DataFusion's planner, and asks a [`planner::Names`] for every table, file and
+//!    table function that the query names.
+//! 3. `analyzer` settles the types of the plan, and rewrites the operations that Tarn computes in
+//!    its own way.
+//! 4. `subqueries` turns subqueries into joins. DataFusion optimizes and runs the result.
+//!
+//! What differs from stock DataFusion is in one of three folders. `functions` is the function
+//! library. `semantics` has the deliberate differences, such as checked overflow. `workarounds` has
+//! one file for each fault of DataFusion's. [`install`] puts all three into a session.
+
+mod analyzer;
+mod columns;
+mod functions;
+mod install;
+mod operations;
+pub mod planner;
+mod semantics;
+mod subqueries;
+pub mod syntax;
+mod wire;
+mod workarounds;
+
+pub use install::{Planners, check_patches, install};
+pub use semantics::{changing_call, row_wise};
+pub use wire::SentFunction;

@@ -1,0 +1,26 @@
+//! Plans lone expressions, which name no table.
+
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::sql::planner::PlannerContext;
+use datafusion::sql::sqlparser::ast::{self, Spanned};
+use tarn_common::{Position, Result};
+
+use super::constant::constant;
+use super::context::PlannerProvider;
+use super::fold;
+
+/// Plans an expression over the columns of a [`folded`] plan. It may not hold a subquery.
+pub fn plan_expr(state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
+    fold::expr(&mut expr)?;
+    Ok(PlannerProvider::new(state, None).planner().sql_to_expr(expr, schema, &mut PlannerContext::new())?)
+}
+
+/// The value of an expression that refers to no column.
+pub fn plan_constant(state: &SessionState, expr: ast::Expr) -> Result<ScalarValue> {
+    let position = Position::of(expr.span());
+    plan_expr(state, expr, &DFSchema::empty())
+        .and_then(|expr| constant(state, expr))
+        .map_err(|error| error.at(position))
+}

@@ -1,0 +1,56 @@
+//! What the planner asks of its caller: the plan that each name stands for.
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast;
+use tarn_common::{Error, Name, Result};
+
+use super::call::Call;
+use super::plan_constant;
+
+/// Which version of a table to read.
+#[derive(Debug, Clone, Copy)]
+pub enum AsOf {
+    /// The one with this number.
+    Version(u64),
+    /// The latest at this instant, in microseconds since 1970.
+    Time(i64),
+}
+
+impl AsOf {
+    /// Computes the constant after `VERSION AS OF` or `TIMESTAMP AS OF`.
+    pub fn evaluate(state: &SessionState, version: &ast::TableVersion) -> Result<Self> {
+        let (expr, data_type) = match version {
+            ast::TableVersion::VersionAsOf(expr) => (expr, DataType::UInt64),
+            ast::TableVersion::TimestampAsOf(expr) => (expr, DataType::Timestamp(TimeUnit::Microsecond, None)),
+            _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
+        };
+        let value = tarn_common::convert::exactly(&plan_constant(state, expr.clone())?.to_array()?, &data_type);
+        match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
+            ScalarValue::UInt64(Some(version)) => Ok(Self::Version(version)),
+            ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(Self::Time(time)),
+            _ => Err(Error::new("AS OF cannot be NULL")),
+        }
+    }
+}
+
+/// What the names in a statement stand for.
+#[async_trait]
+pub trait Names: Send + Sync {
+    /// A table or a view.
+    async fn table(&self, name: &Name) -> Result<LogicalPlan>;
+
+    /// An earlier version of a table.
+    async fn table_at(&self, _name: &Name, _at: AsOf) -> Result<LogicalPlan> {
+        Err(Error::new("these tables keep no earlier versions"))
+    }
+
+    /// `FROM 'path'`
+    async fn file(&self, path: &str) -> Result<LogicalPlan>;
+
+    /// The rows of a table function.
+    async fn call(&self, call: Call) -> Result<LogicalPlan>;
+}

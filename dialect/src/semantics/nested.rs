@@ -1,0 +1,50 @@
+//! The fields of a struct answer to any letter case, as columns do.
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
+use tarn_common::same_name;
+
+#[derive(Debug)]
+pub struct FieldCase;
+
+fn find<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
+    let DataType::Struct(fields) = data_type else { return None };
+    fields
+        .iter()
+        .find(|field| field.name() == name)
+        .or_else(|| fields.iter().find(|field| same_name(field.name(), name)))
+}
+
+impl ExprPlanner for FieldCase {
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField { name } = &mut access.field_access
+            && let (Ok(data_type), Some(Some(text))) = (access.expr.get_type(schema), name.try_as_str())
+            && let Some(field) = find(&data_type, text)
+        {
+            *name = ScalarValue::from(field.name().as_str());
+        }
+        Ok(PlannerResult::Original(access))
+    }
+
+    fn plan_compound_identifier(
+        &self,
+        column: &Field,
+        qualifier: Option<&TableReference>,
+        path: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let (mut expr, mut data_type) = (Expr::Column(Column::from((qualifier, column))), column.data_type());
+        for name in path {
+            let field = find(data_type, name);
+            expr = expr.field(field.map_or(name, |field| field.name()).as_str());
+            data_type = field.map_or(&DataType::Null, |field| field.data_type());
+        }
+        Ok(PlannerResult::Planned(expr))
+    }
+}

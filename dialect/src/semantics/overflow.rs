@@ -1,0 +1,116 @@
+//! Integer and decimal arithmetic that fails where DataFusion's would wrap around.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
+};
+use tarn_common::{Error, type_name};
+
+/// Puts a checked call in the place of `+`, `-` or `*`. The operands have been coerced.
+pub fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_exact = |data_type: &DataType| data_type.is_integer() || data_type.is_decimal();
+    let (operator, operands) = match &expr {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+            right,
+        }) => (*op, vec![&**left, &**right]),
+        Expr::Negative(operand) => (Operator::Minus, vec![&**operand]),
+        _ => return Ok(Transformed::no(expr)),
+    };
+    if !operands.iter().all(|operand| operand.get_type(schema).is_ok_and(|own| is_exact(&own))) {
+        return Ok(Transformed::no(expr));
+    }
+    let Some(result) = expr.get_type(schema).ok().filter(is_exact) else { return Ok(Transformed::no(expr)) };
+    let function = Checked { operator, result, signature: Signature::any(operands.len(), Volatility::Immutable) };
+    let operands = match expr {
+        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => vec![*left, *right],
+        Expr::Negative(operand) => vec![*operand],
+        other => vec![other],
+    };
+    Ok(Transformed::yes(ScalarUDF::new_from_impl(function).call(operands)))
+}
+
+/// The error for a result of `operation` that `data_type` has no room for.
+pub fn overflow(operation: impl std::fmt::Display, data_type: &DataType) -> Error {
+    Error::new(format!("overflow: the result of {operation} does not fit in {}", type_name(data_type)))
+        .with_help(["CAST the input to a wider type, such as DOUBLE"])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Checked {
+    pub operator: Operator,
+    pub result: DataType,
+    pub signature: Signature,
+}
+
+impl Checked {
+    fn apply(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+        let result = match self.operator {
+            Operator::Plus => numeric::add(left, right),
+            Operator::Minus => numeric::sub(left, right),
+            _ => numeric::mul(left, right),
+        }?;
+        // 128 bits hold a little more than 38 digits.
+        if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
+            decimals
+                .validate_decimal_precision(decimals.precision())
+                .map_err(|_| ArrowError::ArithmeticOverflow(String::new()))?;
+        }
+        Ok(result)
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.operator {
+            Operator::Plus => "add",
+            Operator::Minus => "subtract",
+            _ => "multiply",
+        }
+    }
+
+    /// That of the operation, since other nodes of the plan know its column by that name.
+    fn schema_name(&self, operands: &[Expr]) -> Result<String> {
+        Ok(match operands {
+            [left, right] => format!("{} {} {}", left.schema_name(), self.operator, right.schema_name()),
+            _ => format!("(- {})", operands[0].schema_name()),
+        })
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let nullable = call.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(Field::new(self.name(), self.result.clone(), nullable)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let result = match &call.args[..] {
+            [ColumnarValue::Array(left), ColumnarValue::Scalar(right)] => self.apply(left, &right.to_scalar()?),
+            [ColumnarValue::Scalar(left), ColumnarValue::Array(right)] => self.apply(&left.to_scalar()?, right),
+            [left, right] => self.apply(&left.to_array(call.number_rows)?, &right.to_array(call.number_rows)?),
+            operands => numeric::neg(&operands[0].to_array(call.number_rows)?),
+        };
+        match result {
+            Err(ArrowError::ArithmeticOverflow(_)) => {
+                Err(overflow(format_args!("`{}`", self.operator), &self.result).into())
+            }
+            result => Ok(result?.into()),
+        }
+    }
+}

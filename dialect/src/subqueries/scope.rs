@@ -1,0 +1,87 @@
+//! References from a subquery to the query around it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+/// Whether this is the right side of a join that refers to the left.
+pub fn is_lateral(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
+        other => matches!(other, LogicalPlan::Subquery(_)),
+    }
+}
+
+/// The columns that `plan` takes from outside itself.
+pub fn outer_columns(plan: &LogicalPlan) -> Result<Vec<Column>> {
+    let mut found = Vec::new();
+    substituted(plan.clone(), &mut |column| {
+        if !found.contains(column) {
+            found.push(column.clone());
+        }
+        None
+    })?;
+    Ok(found)
+}
+
+/// `plan` with what `value` gives in the place of each of its [`outer_columns`].
+pub fn substituted(plan: LogicalPlan, value: &mut dyn FnMut(&Column) -> Option<Expr>) -> Result<LogicalPlan> {
+    // The nearest query that has a column hides those further out.
+    let within = |plan, scope: &DFSchema, value: &mut dyn FnMut(&Column) -> Option<Expr>| {
+        substituted(plan, &mut |column| if scope.has_column(column) { None } else { value(column) })
+            .map(Transformed::yes)
+    };
+    let (scope, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    let plan = plan.map_subqueries(|subquery| within(subquery, &scope, value))?.data.map_expressions(|expr| {
+        let name = names.save(&expr);
+        let replaced = expr.transform_up(|expr| match &expr {
+            Expr::OuterReferenceColumn(_, column) if let Some(value) = value(column) => Ok(Transformed::yes(value)),
+            _ => Ok(Transformed::no(expr)),
+        });
+        Ok(replaced?.update_data(|expr| name.restore(expr)))
+    })?;
+    let mut left = Arc::new(DFSchema::empty());
+    let plan = plan.data.map_children(|input| {
+        let before = std::mem::replace(&mut left, Arc::clone(input.schema()));
+        if is_lateral(&input) { within(input, &before, value) } else { substituted(input, value).map(Transformed::yes) }
+    })?;
+    Ok(match plan.data {
+        LogicalPlan::Subquery(mut subquery) => {
+            subquery.outer_ref_columns = subquery.subquery.all_out_ref_exprs();
+            LogicalPlan::Subquery(subquery)
+        }
+        other => other,
+    })
+}
+
+/// `expr` for use inside a subquery, where the columns of `outside` are outer ones.
+pub fn from_inside(expr: Expr, outside: &DFSchema) -> Result<Expr> {
+    let moved = expr.transform_up(|expr| match expr {
+        Expr::Column(column) if let Some(index) = outside.maybe_index_of_column(&column) => {
+            Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::clone(outside.field(index)), column)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(moved?.data)
+}
+
+/// `expr` for use after a join, where outer columns are ordinary ones.
+pub fn after_join(expr: Expr) -> Result<Expr> {
+    let moved = expr.transform_up(|expr| match expr {
+        Expr::OuterReferenceColumn(_, column) => Ok(Transformed::yes(Expr::Column(column))),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(moved?.data)
+}
+
+pub fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_))
+}
+
+pub fn has_subquery(expr: &Expr) -> bool {
+    matches!(expr.exists(|part| Ok(is_subquery(part))), Ok(true))
+}

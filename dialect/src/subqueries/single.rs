@@ -1,0 +1,77 @@
+//! A subquery that stands for a value: NULL for no row, and an error for several.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::functions_aggregate::expr_fn::{count, first_value};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, ident, lit,
+};
+use tarn_common::Error;
+
+/// Whether `plan` gives exactly one row, whatever it reads.
+pub fn is_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(is_one_row),
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+        LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
+        _ => false,
+    }
+}
+
+/// Makes each scalar subquery of one node [`is_one_row`].
+pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    plan.map_expressions(|expr| {
+        expr.transform_up(|expr| match expr {
+            Expr::ScalarSubquery(scalar)
+                if scalar.subquery.schema().fields().len() == 1 && !is_one_row(&scalar.subquery) =>
+            {
+                Ok(Transformed::yes(Expr::ScalarSubquery(scalar.with_plan(Arc::new(only_row(&scalar.subquery)?)))))
+            }
+            other => Ok(Transformed::no(other)),
+        })
+    })
+}
+
+fn only_row(rows: &LogicalPlan) -> Result<LogicalPlan> {
+    let (qualifier, field) = rows.schema().qualified_field(0);
+    let totals =
+        [first_value(Expr::from((qualifier, field)), Vec::new()).alias("#first"), count(lit(1)).alias("#rows")];
+    let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
+    LogicalPlanBuilder::from(rows.clone())
+        .aggregate(Vec::<Expr>::new(), totals)?
+        .project([only.call(vec![ident("#first"), ident("#rows")]).alias(field.name())])?
+        .build()
+}
+
+/// Takes a value and the number of rows that there were.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct OnlyValue(Signature);
+
+impl ScalarUDFImpl for OnlyValue {
+    fn name(&self) -> &str {
+        "only_value"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        Ok(types[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let counts = call.args[1].to_array(call.number_rows)?;
+        match counts.as_primitive::<Int64Type>().iter().flatten().find(|&rows| rows > 1) {
+            Some(rows) => Err(Error::new(format!("a subquery that stands for one value returned {rows} rows"))
+                .with_help(["aggregate them, or add ORDER BY and LIMIT 1"])
+                .into()),
+            None => Ok(call.args.swap_remove(0)),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Tarn's SQL: DataFusion's, plus table arguments and a few spellings.
+
+mod build;
+mod dialect;
+mod limits;
+mod parameters;
+mod parser;
+mod script;
+mod snippet;
+pub(crate) mod table_argument;
+mod walk;
+
+pub use self::build::{both, call, quoted, select_all, table, table_alias};
+pub(crate) use self::build::{derived, number, query_of};
+pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
+pub use self::parameters::{Literal, Parameters};
+pub use self::parser::{Creation, Parser, Removal, parse, parse_expr, parse_query, parse_with};
+pub use self::script::{Script, normalized, split};
+pub use self::snippet::{Snippet, replace_spans};
+pub use self::walk::{each_expr, each_relation};
+pub(crate) use self::walk::{each_expr_of, each_own_expr, has_alias, path};

@@ -1,0 +1,53 @@
+//! Which columns of a table argument a call reads, partitions by and sorts by.
+
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use tarn_common::{Error, ErrorKind, Result};
+use tarn_dialect::planner::TableArgument;
+
+/// What the columns of a call's input are for, by index.
+#[derive(Debug, Default)]
+pub struct Layout {
+    /// Those that the function sees.
+    pub visible: Vec<usize>,
+    pub partition_by: Vec<usize>,
+    /// The order is kept here because DataFusion drops a sort below a relation.
+    pub order_by: Vec<(usize, SortOptions)>,
+    pub description: String,
+}
+
+impl Layout {
+    /// The table argument cut down to the columns in use, which DataFusion would not do below an
+    /// extension node.
+    pub fn of(table: &TableArgument, reads: Option<&[usize]>) -> Result<(LogicalPlan, Self)> {
+        let width = table.schema().fields().len();
+        let reads = reads.map_or_else(|| (0..width).collect(), <[_]>::to_vec);
+        if reads.iter().any(|&column| column >= width) {
+            return Err(Error::of_kind(
+                ErrorKind::Internal,
+                "the function reads a column that its table does not have",
+            ));
+        }
+        let sorted_by = table.order_by.iter().map(|(column, _)| column);
+        let mut used: Vec<usize> = reads.iter().chain(&table.partition_by).chain(sorted_by).copied().collect();
+        used.sort_unstable();
+        used.dedup();
+        let place = |column: &usize| used.partition_point(|other| other < column);
+
+        let name = |column: &usize| table.plan.schema().field(*column).name().clone();
+        let order = table.order_by.iter().map(|(column, options)| format!("{} {options}", name(column)));
+        let layout = Self {
+            visible: reads.iter().map(place).collect(),
+            partition_by: table.partition_by.iter().map(place).collect(),
+            order_by: table.order_by.iter().map(|(column, options)| (place(column), *options)).collect(),
+            description: format!(
+                ", partition_by=[{}], order_by=[{}]",
+                table.partition_by.iter().map(name).collect::<Vec<_>>().join(", "),
+                order.collect::<Vec<_>>().join(", ")
+            ),
+        };
+        Ok((LogicalPlanBuilder::from(Arc::clone(&table.plan)).select(used)?.build()?, layout))
+    }
+}
