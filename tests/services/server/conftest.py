@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("contract", "served")
+pytest.register_assert_rewrite("contract", "manual", "served")
 
 from served import Warehouse  # noqa: E402
 

@@ -1,17 +1,13 @@
 """What the server says of itself: its OpenAPI document, its metrics, and the manual's page."""
 
 import json
-import os
 import re
-import signal
-import socket
-import subprocess
 
 import openapi_spec_validator
 import pyarrow as pa
 
 from contract import DOCUMENT, OPERATIONS, ROOT, resolved, validate
-from served import PATIENCE
+from manual import follow, read_page
 
 SETUP = (
     "CREATE TABLE tx (user_id STRING, ts TIMESTAMP)",
@@ -82,23 +78,8 @@ def json_values(text):
 
 def test_the_manuals_calls_work_as_written(tmp_path):
     """Runs the page's `sh` blocks in one shell. A `json` block is the output of the block before it."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        page = (ROOT / "docs/serving.md").read_text().replace(":8642", f":{free.getsockname()[1]}")
-    blocks = re.findall(r"```sh\n(.*?)```\n(?:\n```json\n(.*?)```)?", page, re.DOTALL)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/tarn").symlink_to(os.environ["TARN"])
-    command = ["bash", "-e", "-o", "pipefail", "-c", "printf '\\0'\n".join(script for script, _ in blocks)]
-    environment = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, start_new_session=True, **pipes) as shell:
-        try:
-            shell.wait(PATIENCE)
-        finally:
-            if shell.returncode != 0:
-                os.killpg(shell.pid, signal.SIGKILL)
-        output, messages = shell.communicate()
-    assert shell.returncode == 0, output + messages
-    assert sum(bool(shown) for _, shown in blocks) >= 5
-    for (script, shown), printed in zip(blocks, output.split("\0"), strict=True):
-        assert not shown or list(json_values(printed)) == list(json_values(shown)), script
+    steps = [step for step in follow(read_page("serving.md"), tmp_path) if step.shown]
+    assert len(steps) >= 5
+    for step in steps:
+        assert list(json_values(step.printed)) == list(json_values(step.shown)), step.script
     assert pa.ipc.open_stream((tmp_path / "purchases.arrows").read_bytes()).read_all().num_rows == 2
