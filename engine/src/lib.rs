@@ -12,55 +12,41 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Every statement takes one path:
+//! The modules are layers. Each uses only those below it in this list.
 //!
-//! 1. [`Session::sql`] moves it onto the engine's own threads, and makes it a `context`: what it
-//!    reads of the catalog, and one version of each table.
-//! 2. `statement` parses it, as one of Tarn's or one of DataFusion's.
-//! 3. `resolve` looks up each name, and nothing else does. It asks `access` whether the user may,
-//!    turns tables, views, files and calls into plans, and is the host of `tarn-feature-sql`.
-//! 4. A query streams back as [`Batches`]. Anything else writes its data first, and then makes it
-//!    visible in one transaction of `objects`, or in one commit to a table's log, which `guards` ties
-//!    to the catalog. `folders` deletes the data that nothing names.
+//! 1. `api` is all that a caller sees. [`Session::sql`] moves a statement onto the engine's own
+//!    threads, and runs it again after a conflict. A [`Lookup`] reads online features without one.
+//! 2. `statement` parses and runs it. `jobs` runs triggers and streams, which have no statement.
+//! 3. `features` stores features and materializations for `tarn-feature-sql`.
+//! 4. `resolve` looks up each name, and turns tables, views, files and calls into plans. It never writes.
+//! 5. `models`, `operators` and `streams` each know one sort of object.
+//! 6. `access` says what a user may do.
+//! 7. `warehouse` has the catalog's transactions, the stored definitions, and the one version of
+//!    each table that a statement sees.
+//! 8. `execution` sets up DataFusion.
 //!
-//! Three things run without a statement: a [`Lookup`] reads online features, [`Jobs`] runs triggers
-//! and `streams`, and `live` keeps streaming features up with their tables.
+//! A query streams back as [`Batches`]. Any other statement writes its data first, and then makes it
+//! visible in one step: a transaction of the catalog, or a commit to a table's log.
 
 mod access;
-mod batches;
-mod context;
-mod engine;
-mod flows;
-mod folders;
-mod guards;
-mod held_runs;
+mod api;
+mod execution;
+mod features;
 mod jobs;
-mod live;
-mod lookup;
 mod models;
-mod objects;
 mod operators;
-mod placement;
-mod progress;
 mod resolve;
-mod session;
 mod statement;
-mod stored;
-mod stores;
 mod streams;
-mod upload;
-mod windows;
+mod warehouse;
 
-pub use batches::Batches;
+pub use api::{Batches, Engine, EngineBuilder, InputTypes, Lookup, Rows, Session};
 pub use datafusion::arrow;
-pub use engine::{Engine, EngineBuilder};
+pub use execution::{Placement, Workplace};
 pub use jobs::Jobs;
-pub use lookup::{InputTypes, Lookup};
-pub use placement::{Placement, Workplace};
-pub use session::Session;
+pub use statement::help;
 pub use tarn_common::limits::STACK_BYTES;
 pub use tarn_common::rows::JsonRows;
 pub use tarn_common::{Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name};
-pub use tarn_dialect::syntax::{Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
+pub use tarn_dialect::syntax::{HelpTopic, Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
 pub use tarn_udtf::{Arguments, Binding, Partition, Signature, TableFunction};
-pub use upload::Rows;

@@ -1,12 +1,15 @@
 //! Features for DataFusion: `CREATE FEATURE`, point-in-time training sets and `MATERIALIZE`.
 //!
-//! A feature goes through these folders:
+//! Its modules, from the bottom up. Each uses only those above it in this list.
 //!
-//! 1. `define` parses it, checks it against its source, and hands a [`Definition`] to the [`Host`].
-//! 2. `read` plans `training_set`, `compute_features` and `online_features` from definitions.
+//! 1. `aggregates` has one file for each aggregate, with its one mergeable state.
+//! 2. `stored` has features and materializations as they are kept.
 //! 3. `join` is the one operator that computes windows, for training sets and stores alike.
-//! 4. `materialize` runs that operator into the offline and online stores, for what has changed.
-//! 5. `live` keeps streaming features in memory, event by event.
+//! 4. `streaming` keeps streaming features in memory, event by event.
+//! 5. `host` says what this crate needs from its surroundings: a [`Host`], and a [`Writer`].
+//! 6. `plan` turns definitions into logical plans, and finds what has changed in a source.
+//! 7. `read` has `training_set`, `compute_features` and `online_features`.
+//! 8. `define` and `materialize` have the statements, which `statements` lists.
 //!
 //! The [`Host`] is whatever keeps definitions and tables: Tarn's engine, or [`FeatureContext`],
 //! which keeps them in memory beside a `SessionContext` of your own.
@@ -25,36 +28,35 @@
 //! # Ok(()) }
 //! ```
 
+mod aggregates;
 mod define;
 mod host;
 mod join;
-mod live;
 mod materialize;
 mod memory;
+mod plan;
 mod read;
 mod statement;
-
-use std::sync::Arc;
+mod statements;
+mod stored;
+mod streaming;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_planner::ExtensionPlanner;
-pub use define::{Definition, Feature, SourceUse, describe_all, value_type};
-pub use host::{Host, Lease, Materializations, Registry, Sources, Versions};
-pub use join::{SentJoin, as_key, event_time_function};
-pub use live::Live;
-pub use materialize::{
-    Materialization, OfflineRows, OfflineTable, OnlineSet, Run, TableVersion, Trigger, describe_materializations,
-    run_if_due, scans,
-};
-pub use memory::FeatureContext;
-pub use read::{OnlineLookup, find_all, parse_pattern, plan_feature_call, scoring_set, signatures};
-pub use statement::FeatureStatement;
+use tarn_dialect::Planners;
+
+pub use self::define::{Detail, describe_features};
+pub use self::host::{Host, Lease, ObjectKind, OfflineRows, Versions, Writer};
+pub use self::join::{SentJoin, as_key, event_time_function};
+pub use self::materialize::{check_trigger, describe_materializations, follow, may_keep_following, run_if_due};
+pub use self::memory::FeatureContext;
+pub use self::plan::{SourceUse, find_all, parse_pattern, scans, value_type};
+pub use self::read::{OnlineLookup, plan_feature_call, scoring_set, signatures, store_error};
+pub use self::statements::FeatureStatement;
+pub use self::stored::{Definition, Feature, Materialization, OfflineTable, OnlineSet, RunReport, TableVersion, Trigger};
+pub use self::streaming::StreamingValues;
 
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.
-pub fn install(
-    builder: SessionStateBuilder,
-    mut planners: Vec<Arc<dyn ExtensionPlanner + Send + Sync>>,
-) -> SessionStateBuilder {
-    planners.push(Arc::new(join::JoinPlanner));
+pub fn install(builder: SessionStateBuilder, mut planners: Planners) -> SessionStateBuilder {
+    planners.push(std::sync::Arc::new(join::JoinPlanner));
     tarn_udtf::install(builder, planners)
 }

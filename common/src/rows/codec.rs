@@ -111,10 +111,6 @@ fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
     Ok((length > 0).then_some(payload))
 }
 
-/// The payload of one cell, or `None` for NULL.
-pub fn payload(mut cell: &[u8]) -> Result<Option<&[u8]>> {
-    take_cell(&mut cell)
-}
 
 fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| take_cell(&mut bytes))).collect()

@@ -1,5 +1,6 @@
 //! What each aggregate keeps of the events that it has seen.
 
+
 /// A summary of consecutive events. Merging is associative, so events may be grouped in any way.
 pub trait State: Copy {
     /// The summary of no events.
@@ -159,4 +160,32 @@ pub fn ranked_float(rank: i64) -> f64 {
 pub fn float_rank(x: f64) -> i64 {
     let bits = x.to_bits().cast_signed();
     if x.is_nan() { i64::MAX } else { bits ^ ((bits >> 63) & i64::MAX) }
+}
+
+impl From<f64> for FloatSum {
+    #[inline]
+    fn from(x: f64) -> Self {
+        Self(x)
+    }
+}
+
+impl From<i128> for ExactSum {
+    #[inline]
+    fn from(x: i128) -> Self {
+        Self::new(x)
+    }
+}
+
+impl From<f64> for Moments {
+    #[inline]
+    fn from(x: f64) -> Self {
+        Self::of_float(x)
+    }
+}
+
+impl From<i128> for Moments {
+    #[inline]
+    fn from(x: i128) -> Self {
+        Self::of_integer(x)
+    }
 }

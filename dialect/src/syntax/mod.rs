@@ -2,6 +2,7 @@
 
 mod build;
 mod dialect;
+mod help;
 mod limits;
 mod parameters;
 mod parser;
@@ -15,7 +16,8 @@ pub(crate) use self::build::{derived, number, query_of};
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use self::parameters::{Literal, Parameters};
 pub use self::parser::{Creation, Parser, Removal, parse, parse_expr, parse_query, parse_with};
-pub use self::script::{Script, normalized, split};
+pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_relation};
 pub(crate) use self::walk::{each_expr_of, each_own_expr, has_alias, path};
+pub use self::help::HelpTopic;

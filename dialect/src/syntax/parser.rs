@@ -115,6 +115,21 @@ impl<'a> Parser<'a> {
         })
     }
 
+    /// Whether this is `ALTER kind name OWNER TO ...`, which is one statement for all kinds.
+    pub fn sees_owner_change(&self) -> bool {
+        // Step over the kind, and the parts of the name with their dots.
+        let mut ahead = if self.sees(1, "ONLINE STORE") { 4 } else { 3 };
+        while *self.peek(ahead) == Token::Period {
+            ahead += 2;
+        }
+        self.sees(0, "ALTER") && self.sees(ahead, "OWNER TO")
+    }
+
+    /// Takes `DESCRIBE word` or `DESC word`, if a name follows. Without one, `word` is the name of a table.
+    pub fn take_describe(&mut self, word: &str) -> bool {
+        matches!(self.peek(2), Token::Word(_)) && (self.take(&format!("DESCRIBE {word}")) || self.take(&format!("DESC {word}")))
+    }
+
     /// Takes these space-separated words, if they are next.
     pub fn take(&mut self, words: &str) -> bool {
         let seen = self.sees(0, words);

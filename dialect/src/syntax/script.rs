@@ -52,3 +52,54 @@ pub fn normalized(text: &str) -> String {
     });
     keys.collect::<Vec<_>>().join(" ")
 }
+
+/// The start of a statement as a log may show it: without comments, and with `?` for each value.
+pub fn redacted(text: &str) -> String {
+    const READ_BYTES: usize = 4096;
+    const SHOWN_CHARACTERS: usize = 300;
+
+    // The cut may leave a string open. That ends the tokens, so none of it is shown.
+    let mut tokens = Vec::new();
+    let start = &text[..text.floor_char_boundary(READ_BYTES)];
+    let is_whole = Tokenizer::new(&TarnDialect::default(), start).tokenize_with_location_into_buf(&mut tokens).is_ok() && start.len() == text.len();
+
+    let mut shown = String::new();
+    for token in tokens {
+        match token.token {
+            Token::Whitespace(_) => shown.extend((!shown.is_empty() && !shown.ends_with(' ')).then_some(' ')),
+            // A value or a token may have been typed in double quotes or none, which makes it a name.
+            Token::Word(word) if word.quote_style == Some('"') || word.value.starts_with("tarn_") => shown.push('?'),
+            Token::Word(word) => shown += &word.to_string(),
+            other => {
+                let text = other.to_string();
+                let is_operator = text.bytes().all(|byte| b"()[]{}<>=!+-*/%|&^~:;,.".contains(&byte));
+                shown += if is_operator { &text } else { "?" };
+            }
+        }
+    }
+    let is_cut = !is_whole || shown.chars().count() > SHOWN_CHARACTERS;
+    let shown: String = shown.trim_end().chars().take(SHOWN_CHARACTERS).collect();
+    if is_cut { shown + " ..." } else { shown }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_semicolon_in_a_string_a_name_or_a_comment_ends_nothing() {
+        let script = split("SELECT ';', `;` /* ; */; -- ;\nSELECT $$;$$; SELECT 'open;");
+        let statements: Vec<&str> = script.statements.iter().map(|statement| statement.text.as_str()).collect();
+        assert_eq!(statements, ["SELECT ';', `;` /* ; */", "SELECT $$;$$"]);
+        assert_eq!(script.rest.unwrap().text, "SELECT 'open;");
+    }
+
+    #[test]
+    fn a_redacted_statement_has_no_value_and_no_comment() {
+        let text = "INSERT INTO s.t -- ana\n VALUES ('ana', -1.5e3, \"ana\", $$ana$$, X'ab', E'ana', '')";
+        assert_eq!(redacted(text), "INSERT INTO s.t VALUES (?, -?, ?, ?, ?, ?, ?)");
+        assert_eq!(redacted("DROP TOKEN tarn_12_34"), "DROP TOKEN ?");
+        assert_eq!(redacted("SELECT 'never closed"), "SELECT ...");
+        assert_eq!(redacted(&format!("SELECT '{}'", "é".repeat(5000))), "SELECT ...");
+    }
+}

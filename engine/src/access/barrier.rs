@@ -8,20 +8,34 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DataFusionError, Result, TableReference};
+use datafusion::catalog::Session;
+use datafusion::catalog::TableProvider;
+use datafusion::common::DataFusionError;
+use datafusion::common::Result;
+use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::SessionState;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableType,
-};
+use datafusion::logical_expr::BinaryExpr;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::TableProviderFilterPushDown;
+use datafusion::logical_expr::TableType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::{TryFutureExt, TryStreamExt};
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::execute_stream;
+use futures::TryFutureExt;
+use futures::TryStreamExt;
 use tarn_common::batch::with_columns;
-use tarn_common::{Error, ErrorKind, Name};
+use tarn_common::Error;
+use tarn_common::ErrorKind;
+use tarn_common::Name;
 
 /// `rows`, the plan of the view called `name`, as an opaque table.
 pub fn behind_barrier(name: Name, rows: LogicalPlan, state: &Arc<SessionState>) -> Result<LogicalPlan> {

@@ -1,6 +1,7 @@
 //! Tokens: `tarn_<id>_<secret>`. The catalog keeps the id, and only a hash of the whole.
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
+use sha2::Sha256;
 use uuid::Uuid;
 
 /// A new token with 244 random bits in its secret, and its id.

@@ -1,27 +1,20 @@
 //! An MLflow model's files, on their way into the warehouse.
 
-use std::fs::{self, File};
+use std::fs::{File, self};
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
+use serde::Deserialize;
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Result, column_index};
 use tarn_tables::{create_folder, sync_folder};
-
-use crate::context::Context;
 
 /// The file that makes a folder a model.
 pub const MANIFEST: &str = "MLmodel";
 /// Guards against links that lead in a circle.
 const MAX_DEPTH: usize = 32;
-
-impl Context {
-    pub fn model_folder(&self, folder: &str) -> PathBuf {
-        self.warehouse().folder.join("models").join(folder)
-    }
-}
 
 fn write(path: &Path, mut content: impl Read) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
@@ -60,4 +53,14 @@ pub fn unpack(rows: &RecordBatch, to: &Path) -> Result<()> {
         }
         write(&to.join(path), content.unwrap_or_default())
     })
+}
+
+/// The identity that MLflow gave the model in `folder` when it was logged, if it has one.
+pub fn model_uuid(folder: &Path) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Manifest {
+        model_uuid: Option<String>,
+    }
+    let manifest: Manifest = serde_norway::from_reader(File::open(folder.join(MANIFEST))?).map_err(|error| Error::new(error.to_string()))?;
+    Ok(manifest.model_uuid)
 }

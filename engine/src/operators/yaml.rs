@@ -8,6 +8,8 @@ use tarn_common::{Error, Result, did_you_mean, same_name, type_name};
 use tarn_udtf::Signature;
 use tarn_udtf::function::Parameter;
 
+use crate::warehouse::{Function, Language};
+
 const SCHEMA: &str = "custom-operator-v0.1.0";
 const MAX_BYTES: usize = 1 << 20;
 
@@ -253,4 +255,15 @@ impl Property {
             _ => Ok(()),
         }
     }
+}
+
+/// The operator that a function's body holds, if it holds one.
+pub fn operator_of(function: &Function, signature: &Signature) -> Result<Option<Operator>> {
+    let body = function.body.as_deref();
+    let text = if function.language == Language::Python {
+        body.and_then(docstring)
+    } else {
+        body.map(|body| docstring(body).unwrap_or(body))
+    };
+    text.map_or(Ok(None), |text| Operator::parse(text, signature))
 }

@@ -1,6 +1,5 @@
 //! Calls of table functions: those of the catalog, then the built-in ones.
 
-use super::file_functions::{text_options, text_signatures};
 use datafusion::arrow::datatypes::Field;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -9,13 +8,15 @@ use tarn_common::convert::{check_fits, exactly_expr};
 use tarn_common::{Name, Result, column_index, did_you_mean};
 use tarn_dialect::planner::{Call, plan_constant};
 use tarn_dialect::syntax::parse_expr;
+use tarn_tables::ColumnSpec;
 use tarn_udtf::function::Parameter;
 use tarn_udtf::{PythonFunction, Signature, plan_call};
 
-use super::{Need, Resolver};
-use crate::models;
-use crate::stored::{Function, Language, definition, full_name, titled};
-use tarn_tables::ColumnSpec;
+use crate::warehouse::{Function, Language, definition, full_name, titled};
+use super::file_functions::{text_options, text_signatures};
+use super::relations::file_rows;
+use super::resolver::{Need, Resolver};
+use super::score_batch::{score_batch, score_batch_signature};
 
 /// A catalog function's parameters, with their defaults evaluated.
 pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
@@ -28,87 +29,85 @@ pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> R
     Ok(Signature { name: name.to_string(), parameters: parameters.collect::<Result<_>>()? })
 }
 
-impl Resolver<'_> {
-    pub(super) async fn plan_call(&self, call: Call) -> Result<LogicalPlan> {
-        match self.look_up(Kind::Function, &call.name, Need::Use)? {
-            Some(object) => self.call_stored(&object, call).await,
-            None => self.call_built_in(call).await,
-        }
+pub async fn call_rows(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
+    match names.look_up(Kind::Function, &call.name, Need::Use)? {
+        Some(object) => call_stored(names, &object, call).await,
+        None => call_built_in(names, call).await,
     }
+}
 
-    /// The signatures of all table functions that are in no catalog, by name.
-    pub fn built_in(&self) -> Vec<Signature> {
-        let readers = text_signatures().map(|(signature, _)| signature);
-        let mut all: Vec<_> = self
-            .context
-            .warehouse()
-            .functions
-            .signatures()
-            .chain(tarn_feature_sql::signatures())
-            .chain([models::score_batch_signature()])
-            .chain(readers)
-            .collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        all
+/// The signatures of all table functions that are in no catalog, by name.
+pub fn built_in_signatures(names: &Resolver<'_>) -> Vec<Signature> {
+    let readers = text_signatures().map(|(signature, _)| signature);
+    let mut all: Vec<_> = names
+        .context
+        .warehouse()
+        .functions
+        .signatures()
+        .chain(tarn_feature_sql::signatures())
+        .chain([score_batch_signature()])
+        .chain(readers)
+        .collect();
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    all
+}
+
+async fn call_built_in(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
+    if let Some(function) = names.context.warehouse().functions.get(&call.name) {
+        return plan_call(call, function);
     }
-
-    async fn call_built_in(&self, call: Call) -> Result<LogicalPlan> {
-        if let Some(function) = self.context.warehouse().functions.get(&call.name) {
-            return plan_call(call, function);
-        }
-        if call.name.key() == "score_batch" {
-            return models::score_batch(self, call).await;
-        }
-        if let Some(plan) = tarn_feature_sql::plan_feature_call(self, &call).await? {
-            return Ok(plan);
-        }
-        if let Some((signature, format)) =
-            text_signatures().into_iter().find(|(signature, _)| signature.name == call.name.key())
-        {
-            let arguments = signature.bind(call)?;
-            return self.files(arguments.text("path")?, Some(format), text_options(&arguments, format)?).await;
-        }
-        Err(match did_you_mean(&call.name.to_string(), self.built_in().iter().map(|signature| &signature.name)) {
-            Some(help) => call.name.error(format!("function {} does not exist", call.name)).with_help([help]),
-            None => self.missing(Kind::Function, &call.name),
-        })
+    if call.name.key() == "score_batch" {
+        return score_batch(names, call).await;
     }
-
-    /// Parameters reach the handler by name, and its columns come back by name.
-    async fn call_stored(&self, object: &Object, call: Call) -> Result<LogicalPlan> {
-        let function: Function = definition(object)?;
-        let signature = signature_of(&self.context.defaults, &full_name(object), &function)?;
-        if function.language == Language::Python {
-            let returns = function.returns.iter().map(ColumnSpec::field).collect::<Result<_>>()?;
-            return plan_call(
-                call,
-                &PythonFunction {
-                    signature,
-                    returns,
-                    handler: function.handler,
-                    code: function.body.unwrap_or_default(),
-                },
-            );
-        }
-        let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
-        if self.built_in().iter().all(|signature| Name::new([&signature.name]) != handler) {
-            return Err(handler.error(format!(
-                "{} needs the handler '{}', which this program has not registered",
-                titled(object),
-                function.handler
-            )));
-        }
+    if let Some(plan) = tarn_feature_sql::plan_feature_call(names, &call).await? {
+        return Ok(plan);
+    }
+    if let Some((signature, format)) =
+        text_signatures().into_iter().find(|(signature, _)| signature.name == call.name.key())
+    {
         let arguments = signature.bind(call)?;
-        let rows = self.call_built_in(arguments.pass_to(handler)).await?;
-        let schema = rows.schema();
-        let columns = function.returns.iter().map(|column| {
-            let (index, declared): (_, Field) = (column_index(schema.as_arrow(), &column.name)?, column.field()?);
-            check_fits(schema.field(index).data_type(), &declared)?;
-            Ok(exactly_expr(Expr::from(schema.qualified_field(index)), &declared).alias(&column.name))
-        });
-        let columns = columns
-            .collect::<Result<Vec<_>>>()
-            .map_err(|error| error.within(format_args!("the result of {} is not as declared", titled(object))))?;
-        Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+        return file_rows(names, arguments.text("path")?, Some(format), text_options(&arguments, format)?).await;
     }
+    Err(match did_you_mean(&call.name.to_string(), built_in_signatures(names).iter().map(|signature| &signature.name)) {
+        Some(help) => call.name.error(format!("function {} does not exist", call.name)).with_help([help]),
+        None => names.missing(Kind::Function, &call.name),
+    })
+}
+
+/// Parameters reach the handler by name, and its columns come back by name.
+async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Result<LogicalPlan> {
+    let function: Function = definition(object)?;
+    let signature = signature_of(&names.context.defaults, &full_name(object), &function)?;
+    if function.language == Language::Python {
+        let returns = function.returns.iter().map(ColumnSpec::field).collect::<Result<_>>()?;
+        return plan_call(
+            call,
+            &PythonFunction {
+                signature,
+                returns,
+                handler: function.handler,
+                code: function.body.unwrap_or_default(),
+            },
+        );
+    }
+    let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
+    if built_in_signatures(names).iter().all(|signature| Name::new([&signature.name]) != handler) {
+        return Err(handler.error(format!(
+            "{} needs the handler '{}', which this program has not registered",
+            titled(object),
+            function.handler
+        )));
+    }
+    let arguments = signature.bind(call)?;
+    let rows = call_built_in(names, arguments.pass_to(handler)).await?;
+    let schema = rows.schema();
+    let columns = function.returns.iter().map(|column| {
+        let (index, declared): (_, Field) = (column_index(schema.as_arrow(), &column.name)?, column.field()?);
+        check_fits(schema.field(index).data_type(), &declared)?;
+        Ok(exactly_expr(Expr::from(schema.qualified_field(index)), &declared).alias(&column.name))
+    });
+    let columns = columns
+        .collect::<Result<Vec<_>>>()
+        .map_err(|error| error.within(format_args!("the result of {} is not as declared", titled(object))))?;
+    Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }

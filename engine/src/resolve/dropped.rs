@@ -6,10 +6,9 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use tarn_catalog::Dropped;
 use tarn_common::{Name, Outcome, Result, text_column};
 
-use super::Resolver;
 use crate::access::Privilege;
-use crate::folders::DROPPED_TABLES_STAY;
-use crate::stored::{Storage, Table};
+use crate::warehouse::{DROPPED_TABLES_STAY, Storage, Table};
+use super::resolver::Resolver;
 
 /// Those that have not expired and that the user could have dropped, the latest first.
 pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
@@ -21,7 +20,7 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
         let may_manage = names.user.is_admin()
             || table.owner == names.user.name
             || context.read(|objects| objects.dropped_grants(&table))?.contains(&grant)
-            || context.get(table.parent)?.is_some_and(|schema| names.require(Privilege::Manage, &schema).is_ok());
+            || context.get(table.parent)?.is_some_and(|schema| names.rights().require(Privilege::Manage, &schema).is_ok());
         if may_manage {
             found.push(table);
         }

@@ -3,8 +3,10 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use tarn_common::Result;
-use tarn_tables::{Format, TextOptions};
-use tarn_udtf::{Arguments, Signature};
+use tarn_tables::Format;
+use tarn_tables::TextOptions;
+use tarn_udtf::Arguments;
+use tarn_udtf::Signature;
 
 /// The signature of each function, with the format that it reads.
 pub fn text_signatures() -> [(Signature, Format); 2] {

@@ -9,8 +9,8 @@ use tarn_dialect::planner::Bindings;
 use tarn_feature_sql::{TableVersion, Versions};
 use tarn_tables::{CHANGE_FEED, Delta};
 
-use super::Resolver;
-use crate::stored::{View, definition};
+use crate::warehouse::{View, definition};
+use super::resolver::Resolver;
 
 fn delta(scan: &TableScan) -> Result<Delta> {
     Delta::behind(scan).ok_or_else(|| Error::new(format!("{} is neither a Delta table nor a stream", scan.table_name)))

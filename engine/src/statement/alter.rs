@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Name, Outcome, Result};
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
 
-use super::columns::{check_defaults, parse_column_after_name, parse_default, parse_type};
+use crate::resolve::{Need, Resolver};
+use crate::statement::kind::Statement;
+use crate::warehouse::{full_name, writable_delta};
+use super::columns::{check_defaults, parse_column_after_name, parse_default, parse_type, refuse_constraint};
+use super::kind::Allowed;
 use super::properties::{key, pairs};
 use super::redefine::redefine;
 use super::rename::rename_table;
-use crate::resolve::{Need, Resolver};
-use crate::stored::full_name;
 
 pub struct AlterTable {
     name: Name,
@@ -40,7 +43,7 @@ fn take_column_word(parser: &mut Parser) -> bool {
 fn new_column(parser: &mut Parser) -> Result<NewColumn> {
     // As in `ADD COLUMN a INT, ADD COLUMN b INT`.
     let _ = parser.take("ADD COLUMN");
-    super::columns::refuse_constraint(parser)?;
+    refuse_constraint(parser)?;
     let path = parser.name()?;
     let spec = parse_column_after_name(parser, path.base(), false)?;
     let placing = if parser.take("FIRST") {
@@ -102,19 +105,45 @@ impl Clause {
     }
 }
 
-impl AlterTable {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        if !parser.take("ALTER TABLE") {
+#[async_trait]
+impl Statement for AlterTable {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "ALTER TABLE",
+            &[
+                "ALTER TABLE table ADD COLUMNS (column type [COMMENT '...']",
+                "  [FIRST | AFTER column], ...)",
+                "ALTER TABLE table {RENAME COLUMN column TO name | DROP COLUMNS (column, ...)",
+                "  | RENAME TO name}",
+                "ALTER TABLE table ALTER COLUMN column {TYPE wider | COMMENT '...' | SET",
+                "  DEFAULT value | DROP DEFAULT | {SET | DROP} NOT NULL}",
+                "ALTER TABLE table {SET TBLPROPERTIES ('key' = 'value', ...) | UNSET",
+                "  TBLPROPERTIES ('key', ...)}",
+                "A column may be a path into a struct, such as address.city.",
+            ],
+            &[
+                "ALTER TABLE orders ADD COLUMN channel STRING;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        if parser.sees_owner_change() || !parser.take("ALTER TABLE") {
             return Ok(None);
         }
         let if_present = parser.take("IF EXISTS");
         Ok(Some(Self { if_present, name: parser.name()?, clause: Clause::parse(parser)? }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let position = self.name.position;
         self.alter(names).await.map(Outcome::Done).map_err(|error| error.at(position))
     }
+}
+
+impl AlterTable {
 
     async fn alter(self, names: &Resolver<'_>) -> Result<String> {
         let object = match names.look_up(Kind::Table, &self.name, Need::Manage)? {
@@ -127,13 +156,13 @@ impl AlterTable {
         let (change, done) = match &self.clause {
             Clause::Rename(to) => return rename_table(names, &object, to).await,
             Clause::Set(properties) => {
-                (names.own_delta(&object).await?.with_properties(properties)?, "set the properties of")
+                (writable_delta(names.context, &object).await?.with_properties(properties)?, "set the properties of")
             }
             Clause::Unset { keys, if_present } => {
-                (names.own_delta(&object).await?.without_properties(keys, *if_present)?, "unset the properties of")
+                (writable_delta(names.context, &object).await?.without_properties(keys, *if_present)?, "unset the properties of")
             }
             Clause::Columns(alteration) => {
-                let Some(change) = names.own_delta(&object).await?.alteration(state, alteration)? else {
+                let Some(change) = writable_delta(names.context, &object).await?.alteration(state, alteration)? else {
                     return Ok(format!("{name} is like that already"));
                 };
                 check_defaults(state, &change.preview().declared()?)?;
@@ -144,3 +173,4 @@ impl AlterTable {
         Ok(format!("{done} {name}"))
     }
 }
+

@@ -3,10 +3,18 @@
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use tarn_common::convert::{check_fits, into_column};
-use tarn_common::{Error, Name, Result, data_type, distinct_names};
-use tarn_dialect::planner::{plan_constant, plan_expr};
-use tarn_dialect::syntax::{Parser, parse_expr, quoted};
+use tarn_common::convert::check_fits;
+use tarn_common::convert::into_column;
+use tarn_common::Error;
+use tarn_common::Name;
+use tarn_common::Result;
+use tarn_common::data_type;
+use tarn_common::distinct_names;
+use tarn_dialect::planner::plan_constant;
+use tarn_dialect::planner::plan_expr;
+use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::parse_expr;
+use tarn_dialect::syntax::quoted;
 use tarn_tables::ColumnSpec;
 
 /// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be `TABLE`.

@@ -5,10 +5,9 @@ use tarn_catalog::{Draft, Id, Kind, Object};
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::Creation;
 
-use super::dependants::{Proposal, ProposedRows, check_dependants};
-use crate::objects::{Change, TEMPORARY, already_exists};
 use crate::resolve::Resolver;
-use crate::stored::{full_name, titled};
+use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, save, titled};
+use super::dependants::{Proposal, ProposedRows, check_dependants};
 
 /// The place of a new object, and what is there now.
 pub struct Slot {
@@ -19,17 +18,25 @@ pub struct Slot {
     creation: Creation,
 }
 
+/// What [`Slot::claim`] finds.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum Claim {
+    Place(Slot),
+    /// `IF NOT EXISTS` leaves nothing to do, and this is the statement's outcome.
+    Exists(Outcome),
+}
+
 impl Slot {
-    /// Finds the place. Where `IF NOT EXISTS` leaves nothing to do, the inner error is the outcome.
-    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Result<Self, Outcome>> {
+    /// Finds the place, and checks that the user may put an object there.
+    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Claim> {
         let parent = names.parent(kind, name, creation.temporary)?;
         let old = names.context.find(parent, kind, name.base())?;
         names
-            .require_place(kind, parent, old.as_ref().filter(|_| creation.replace))
+            .rights().require_place(kind, parent, old.as_ref().filter(|_| creation.replace))
             .map_err(|error| error.at(name.position))?;
         match &old {
             Some(old) if creation.if_absent => {
-                return Ok(Err(Outcome::Done(format!("{} exists already", titled(old)))));
+                return Ok(Claim::Exists(Outcome::Done(format!("{} exists already", titled(old)))));
             }
             Some(old) if !creation.replace || old.kind != kind => return Err(already_exists(old).at(name.position)),
             Some(old) if old.part_of.is_some() => {
@@ -40,7 +47,7 @@ impl Slot {
             _ => {}
         }
         let name = if creation.temporary { name.clone() } else { names.qualified(kind, name)? };
-        Ok(Ok(Self { kind, parent, name, old, creation }))
+        Ok(Claim::Place(Self { kind, parent, name, old, creation }))
     }
 
     /// Checks that a definition may take the place: that it refers to nothing that it must not, and
@@ -95,14 +102,14 @@ impl Slot {
     /// Saves the checked change. `detail` ends the status line.
     pub fn fill(self, names: &Resolver, change: &Change, detail: &str) -> Result<Outcome> {
         let verb = if self.old.is_some() { "replaced" } else { "created" };
-        match names.context.save(change) {
+        match save(names.context, change) {
             Ok(()) => Ok(Outcome::Done(format!("{verb} {} {}{detail}", self.kind, self.name))),
             // Another process got there after the first look.
             Err(_)
                 if self.creation.if_absent
-                    && let Some(rival) = names.context.find(self.parent, self.kind, self.name.base())? =>
+                    && let Some(existing) = names.context.find(self.parent, self.kind, self.name.base())? =>
             {
-                Ok(Outcome::Done(format!("{} exists already", titled(&rival))))
+                Ok(Outcome::Done(format!("{} exists already", titled(&existing))))
             }
             Err(error) => Err(error.at(self.name.position)),
         }

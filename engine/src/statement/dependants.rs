@@ -8,16 +8,14 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use tarn_catalog::{ADMIN, Kind, Object};
 use tarn_common::threads::locked;
-use tarn_common::{Error, Result, column_index};
-use tarn_feature_sql::{Materialization, SourceUse, scans, value_type};
+use tarn_common::wording::listed;
+use tarn_common::{Error, Result, column_index, type_name};
+use tarn_feature_sql::{Materialization, SourceUse, check_trigger, scans, value_type};
 use tarn_tables::Redefinition;
 
-use super::listed;
 use crate::access::Privilege;
-use crate::context::Context;
-use crate::models::check_feature_types;
-use crate::resolve::Resolver;
-use crate::stored::{definition, titled};
+use crate::resolve::{Resolver, features_named, object_rows};
+use crate::warehouse::{Context, Method, Model, definition, titled, to_feature};
 
 /// An object as it is to be.
 pub struct Proposal<'a> {
@@ -61,12 +59,12 @@ pub async fn check_dependants(names: &Resolver<'_>, old: &Object, proposal: Prop
     }
     let [(first, cause), others @ ..] = &broken[..] else { return Ok(dependants) };
     let mut message =
-        format!("{} cannot be {}, because {} would stop working", titled(old), proposal.verb, names.titled(first));
+        format!("{} cannot be {}, because {} would stop working", titled(old), proposal.verb, names.rights().object_ref(first));
     if !others.is_empty() {
-        let others: Vec<String> = others.iter().map(|(dependant, _)| names.titled(dependant)).collect();
+        let others: Vec<String> = others.iter().map(|(dependant, _)| names.rights().object_ref(dependant).to_string()).collect();
         message += &format!(", as would {}", listed(&others));
     }
-    Err(Error::new(message).with_help(names.require(Privilege::Manage, first).is_ok().then(|| cause.message())))
+    Err(Error::new(message).with_help(names.rights().require(Privilege::Manage, first).is_ok().then(|| cause.message())))
 }
 
 /// What the owners of the dependants are taken to be allowed.
@@ -149,7 +147,7 @@ impl Trial {
         let Some(LostColumns { names: lost, context, stand_in }) = &self.lost else { return Ok(()) };
         let names = as_admin(context)?;
         let rows = match dependant.kind {
-            Kind::View => names.rows(dependant).await.ok(),
+            Kind::View => object_rows(&names, dependant).await.ok(),
             Kind::Feature => source_use(&names, dependant).await.map(|source| source.rows),
             _ => None,
         };
@@ -172,21 +170,21 @@ async fn columns_of(context: &Context, object: &Object) -> Option<SchemaRef> {
     if object.kind.namespace() != Kind::Table {
         return None;
     }
-    Some(Arc::clone(as_admin(context).ok()?.rows(object).await.ok()?.schema().inner()))
+    Some(Arc::clone(object_rows(&as_admin(context).ok()?, object).await.ok()?.schema().inner()))
 }
 
 async fn source_use(names: &Resolver<'_>, feature: &Object) -> Option<SourceUse> {
-    SourceUse::of(names, &Resolver::to_feature(feature).ok()?).await.ok()?
+    SourceUse::of(names, &to_feature(feature).ok()?).await.ok()?
 }
 
 /// Plans what `dependant` does, with the rights that it runs with.
 async fn works(context: &Context, dependant: &Object) -> Result<()> {
     match dependant.kind {
-        Kind::View => as_admin(context)?.rows(dependant).await.map(drop),
-        Kind::Feature => value_type(&as_admin(context)?, &Resolver::to_feature(dependant)?).await.map(drop),
+        Kind::View => object_rows(&as_admin(context)?, dependant).await.map(drop),
+        Kind::Feature => value_type(&as_admin(context)?, &to_feature(dependant)?).await.map(drop),
         Kind::Materialization => {
             let owner = Resolver::new(context, context.user(&dependant.owner)?);
-            definition::<Materialization>(dependant)?.check_trigger(&owner).await
+            check_trigger(&owner, &definition::<Materialization>(dependant)?).await
         }
         _ => Ok(()),
     }
@@ -201,4 +199,27 @@ async fn check_time_type(before: &Resolver<'_>, after: &Resolver<'_>, feature: &
         )),
         _ => Ok(()),
     }
+}
+
+/// Refuses a change of the features' types that some version of `model` cannot take.
+async fn check_feature_types(before: &Resolver<'_>, after: &Resolver<'_>, model: &Object) -> Result<()> {
+    for version in definition::<Model>(model)?.versions {
+        for feature in features_named(after, &version.features)? {
+            let (Ok(had), has) = (value_type(before, &feature).await, value_type(after, &feature).await?) else {
+                continue;
+            };
+            let fits = match version.method {
+                Method::KMeans(_) => has.is_numeric(),
+                // It converts numbers to the types of its signature, which fails for a fraction in an integer.
+                Method::Mlflow { .. } => {
+                    has.is_integer() && had.is_numeric() || has.is_numeric() && had.is_numeric() && !had.is_integer()
+                }
+            };
+            let (had, has) = (type_name(&had), type_name(&has));
+            if had != has && !fits {
+                return Err(Error::new(format!("it takes feature {} as a {had}, not a {has}", feature.name)));
+            }
+        }
+    }
+    Ok(())
 }

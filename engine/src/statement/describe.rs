@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
 use tarn_common::{Name, Outcome, Result, same_name, text_column, type_name};
 use tarn_dialect::planner::Names;
-use tarn_dialect::syntax::{Parser, parse_query, quoted};
-use tarn_tables::{Files, Format};
+use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_tables::Format;
 
+use crate::resolve::{Need, Resolver, built_in_signatures, object_rows, signature_of};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Function, Storage, Table, definition, full_name, open_delta, table_location, titled};
 use super::columns::to_sql;
-use crate::access::Privilege;
-use crate::objects::TEMPORARY;
-use crate::resolve::{Need, Resolver, signature_of};
-use crate::stored::{Function, Storage, Table, View, definition, full_name, titled};
-use tarn_tables::ColumnSpec;
+use super::kind::Allowed;
+use super::show_create::{create_statement, declared};
 
 pub enum Describe {
     Table(Name),
@@ -27,8 +28,25 @@ pub enum Describe {
     Definition(Kind, Name),
 }
 
-impl Describe {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for Describe {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "DESCRIBE, EXPLAIN",
+            &[
+                "DESCRIBE {table | 'path' | query | {DETAIL | HISTORY} table | {FUNCTION",
+                "  | FEATURE | MODEL | ENDPOINT} name}",
+                "EXPLAIN [ANALYZE] query",
+            ],
+            &[
+                "DESCRIBE orders;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("SHOW CREATE") {
             let kind =
                 [("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function), ("STREAM", Kind::Stream)]
@@ -62,12 +80,12 @@ impl Describe {
         }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (rows, declared) = match self {
             Self::Table(name) => {
                 let object = names.look_up(Kind::Table, &name, Need::Sight)?;
                 let rows =
-                    if let Some(object) = &object { names.rows(object).await? } else { names.table(&name).await? };
+                    if let Some(object) = &object { object_rows(names, object).await? } else { names.table(&name).await? };
                 (rows, if let Some(object) = &object { declared(names, object).await? } else { Vec::new() })
             }
             Self::File(path) => (names.file(&path).await?, Vec::new()),
@@ -81,7 +99,7 @@ impl Describe {
             Self::Definition(kind, name) => {
                 return Outcome::rows([(
                     "definition",
-                    one(statement(names, &names.resolve(kind, &name, Need::Sight)?).await?),
+                    one(create_statement(names, &names.resolve(kind, &name, Need::Sight)?).await?),
                 )]);
             }
         };
@@ -96,30 +114,19 @@ impl Describe {
     }
 }
 
-/// The columns of a table, with their defaults and comments. None where its rows decide them.
-async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<ColumnSpec>> {
-    let Ok(table) = definition::<Table>(object) else { return Ok(Vec::new()) };
-    match table.storage {
-        Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
-            names.delta(&table).await?.declared()
-        }
-        _ => Ok(table.columns),
-    }
-}
-
 fn one(text: impl Into<Option<String>>) -> ArrayRef {
     text_column(&[text.into()], Clone::clone)
 }
 
-async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
+pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
         return Err(tarn_common::Error::new(format!("{} has no files", titled(object)))
             .with_help(["SHOW CREATE VIEW shows its query"]));
     }
     let table: Table = definition(object)?;
-    let location = names.location(&table)?;
+    let location = table_location(names.context, &table)?;
     let format = if let Storage::External(files) = &table.storage { files.format } else { Some(Format::Delta) };
-    let delta = if format == Some(Format::Delta) { Some(names.delta(&table).await?.detail()?) } else { None };
+    let delta = if format == Some(Format::Delta) { Some(open_delta(names.context, &table).await?.detail()?) } else { None };
     let number = |number: Option<i64>| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
     let delta = delta.as_ref();
     Outcome::rows([
@@ -143,7 +150,7 @@ async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
 }
 
 fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
-    let built_in = names.built_in().into_iter().find(|signature| Name::new([&signature.name]) == *name);
+    let built_in = built_in_signatures(names).into_iter().find(|signature| Name::new([&signature.name]) == *name);
     let (signature, function, comment) = match (names.look_up(Kind::Function, name, Need::Sight)?, built_in) {
         (Some(object), _) => {
             let function: Function = definition(&object)?;
@@ -158,83 +165,4 @@ fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
         ("handler", one(function.map(|function| function.handler))),
         ("comment", one(comment)),
     ])
-}
-
-/// A statement that creates `object` again, without its rows.
-async fn statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
-    // A query or code may say what its callers are not meant to know.
-    if object.kind != Kind::Table {
-        names.require(Privilege::Manage, object)?;
-    }
-    let (name, temporary) = (full_name(object), if object.parent == TEMPORARY { "TEMP " } else { "" });
-    let comment = object.comment.as_deref().map_or(String::new(), |comment| format!(" COMMENT {}", quoted(comment)));
-    Ok(match object.kind {
-        Kind::View => {
-            let view: View = definition(object)?;
-            let columns =
-                view.columns.iter().map(|column| Name::new([column]).to_string()).collect::<Vec<_>>().join(", ");
-            let query = view.bindings.qualify(&view.query, &mut *parse_query(&view.query)?);
-            format!("CREATE {temporary}VIEW {name} ({columns}){comment} AS {query}")
-        }
-        Kind::Function => {
-            let Function { parameters, returns, language, handler, body } = definition(object)?;
-            let body = body.map_or(String::new(), |body| {
-                format!(" AS {}", if body.contains('$') { quoted(&body) } else { format!("$${body}$$") })
-            });
-            let (parameters, returns, language) =
-                (to_sql(&parameters), to_sql(&returns), format!("{language:?}").to_uppercase());
-            format!(
-                "CREATE {temporary}FUNCTION {name} {parameters} RETURNS TABLE {returns}{comment} LANGUAGE {language} HANDLER {}{body}",
-                quoted(&handler)
-            )
-        }
-        _ => match definition(object)? {
-            Table { storage: Storage::External(files), columns } => {
-                let columns = if columns.is_empty() { String::new() } else { format!(" {}", to_sql(&columns)) };
-                let (format, location) =
-                    (files.format.map_or("", Format::as_str).to_uppercase(), quoted(&files.location.to_string()));
-                format!(
-                    "CREATE EXTERNAL TABLE {name}{columns} STORED AS {format} LOCATION {location}{}{comment}",
-                    files.options.to_sql()
-                )
-            }
-            Table { storage: Storage::Stream(stream), columns } => {
-                format!("CREATE STREAM {name} {}{comment} {stream}", to_sql(&columns))
-            }
-            table => {
-                let found = |field: &datafusion::arrow::datatypes::FieldRef| ColumnSpec {
-                    name: field.name().clone(),
-                    data_type: type_name(field.data_type()),
-                    not_null: false,
-                    default: None,
-                    comment: None,
-                };
-                let found: Vec<ColumnSpec> = names.rows(object).await?.schema().fields().iter().map(found).collect();
-                let design = if let Storage::Managed { .. } = table.storage {
-                    design(names.delta(&table).await?.detail()?)
-                } else {
-                    String::new()
-                };
-                let declared = declared(names, object).await?;
-                format!(
-                    "CREATE TABLE {name} {}{design}{comment}",
-                    to_sql(if declared.is_empty() { &found } else { &declared })
-                )
-            }
-        },
-    })
-}
-
-/// The clauses that tell a table from a plain one.
-fn design(mut detail: tarn_tables::Detail) -> String {
-    let has_feed = detail.properties.remove(tarn_tables::CHANGE_FEED).is_some_and(|value| value == "true");
-    detail.properties.extend((!has_feed).then(|| (tarn_tables::CHANGE_FEED.into(), "false".into())));
-    let clause = |words: &str, items: Vec<String>| {
-        if items.is_empty() { String::new() } else { format!(" {words} ({})", items.join(", ")) }
-    };
-    clause("PARTITIONED BY", detail.partition_columns.iter().map(|column| Name::new([column]).to_string()).collect())
-        + &clause(
-            "TBLPROPERTIES",
-            detail.properties.iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(value))).collect(),
-        )
 }

@@ -2,30 +2,45 @@
 
 use std::collections::HashSet;
 
-use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Kind, Object, Objects};
+use async_trait::async_trait;
+use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Id, Kind, Object};
+use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
+use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result};
-use tarn_dialect::syntax::{Parser, Removal};
-use tarn_tables::Location;
+use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 
-use super::schema::CONTAINERS;
-use super::{counted, listed};
-use crate::access::unseen;
-use crate::context::Context;
-use crate::folders::managed_folder;
-use crate::models::Model;
-use crate::objects::{Abort, TEMPORARY, conflict};
 use crate::resolve::{Need, Resolver, dropped_tables};
-use crate::stored::{definition, full_name, titled};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Reach, full_name, remove_objects, titled};
+use super::kind::Allowed;
+use super::schema::CONTAINERS;
 
-pub struct DropObjects {
+pub struct DropStatement {
     kind: Kind,
     removal: Removal,
     /// Whether the files of tables go at once.
     purges: bool,
 }
 
-impl DropObjects {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for DropStatement {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "DROP",
+            &[
+                "DROP {CATALOG | SCHEMA | TABLE} [IF EXISTS] name, ... [CASCADE] [PURGE]",
+                "DROP {VIEW | FUNCTION | STREAM | MODEL | ENDPOINT | ONLINE STORE | USER}",
+                "  [IF EXISTS] name, ... [CASCADE]",
+            ],
+            &[
+                "DROP TABLE orders CASCADE;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if !parser.take("DROP") {
             return Ok(None);
         }
@@ -45,123 +60,47 @@ impl DropObjects {
         Ok(Some(Self { kind, removal, purges }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let outcome = drop_or_purge(names, self.kind, &self.removal, self.purges)?;
-        // Whoever purges wants the data gone, and has to hear if it is not.
-        match outcome {
-            Outcome::Done(status)
-                if self.purges
-                    && let Err(error) = names.context.folders.delete_own(true).await =>
-            {
-                Ok(Outcome::Done(format!("{status}, but some files stay until a later try: {}", error.message())))
-            }
-            outcome => Ok(outcome),
-        }
-    }
-}
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let Self { kind, removal, purges } = self;
+        let recoverable = if purges { dropped_tables(names)? } else { Vec::new() };
 
-/// Drops all that `removal` names, or nothing.
-pub fn drop_objects(names: &Resolver, kind: Kind, removal: &Removal) -> Result<Outcome> {
-    drop_or_purge(names, kind, removal, false)
-}
-
-fn drop_or_purge(names: &Resolver, kind: Kind, removal: &Removal, purges: bool) -> Result<Outcome> {
-    let dropped_before = if purges { dropped_tables(names)? } else { Vec::new() };
-    let mut purged: Vec<&Dropped> = Vec::new();
-    let mut named: Vec<(Object, &Name)> = Vec::new();
-    for name in &removal.names {
-        match names.look_up(kind, name, Need::Manage)? {
-            Some(object) if named.iter().any(|(other, _)| other.id == object.id) => {}
-            Some(object) => named.push((droppable(object, kind, name)?, name)),
-            None => {
-                // PURGE also reaches what was dropped under the name earlier, or in it.
+        // Find what each name stands for. PURGE also reaches the tables that were dropped under it earlier, or in it.
+        let mut named = Vec::new();
+        let mut targets = Vec::new();
+        let mut purged_ids = HashSet::new();
+        for name in &removal.names {
+            let Some(object) = names.look_up(kind, name, Need::Manage)? else {
                 let full = names.qualified(kind, name)?;
-                let is_named = |table: &&Dropped| Name::new(&table.path[..full.parts.len()]) == full;
-                if !removal.if_present && !dropped_before.iter().any(|table| is_named(&table)) {
+                let mut under_name = recoverable.iter().filter(|table| Name::new(&table.path[..full.parts.len()]) == full).peekable();
+                if under_name.peek().is_none() && !removal.if_present {
                     return Err(names.missing(kind, name));
                 }
-                purged.extend(dropped_before.iter().filter(is_named));
+                purged_ids.extend(under_name.map(|table| table.id));
+                continue;
+            };
+            let object = droppable(object, kind, name)?;
+            if purges {
+                let inside: HashSet<Id> = names.context.dependants(&object)?.iter().chain([&object]).map(|object| object.id).collect();
+                purged_ids.extend(recoverable.iter().filter(|table| inside.contains(&table.parent)).map(|table| table.id));
             }
+            let shown = ObjectRef::new(kind.as_str(), Name { position: name.position, ..full_name(&object) });
+            targets.push(DropTarget { object: shown, dependants: names.rights().dependants(&object)? });
+            named.push(object);
         }
+        let purged: Vec<Dropped> = recoverable.into_iter().filter(|table| purged_ids.contains(&table.id)).collect();
+
+        let mut status = check_drop(&targets, removal.cascade)?;
+        if named.is_empty() && !purged.is_empty() {
+            status = format!("purged {}", counted(purged.len() as u64, "dropped table"));
+        }
+        remove_objects(names.context, &named, Reach { cascade: removal.cascade, purge: purges, dropped_before: &purged })?;
+
+        // Whoever purges wants the data gone, and has to hear if it is not.
+        if purges && let Err(error) = names.context.folders.delete_own(true).await {
+            status = format!("{status}, but some files stay until a later try: {}", error.message());
+        }
+        Ok(Outcome::Done(status))
     }
-
-    let context = names.context;
-    // Found before the transaction, inside which privileges cannot be read.
-    let mut seen = HashSet::new();
-    for (object, _) in &named {
-        seen.extend(
-            context.dependants(object)?.iter().filter(|dependant| names.sees(dependant)).map(|dependant| dependant.id),
-        );
-    }
-    let shown = |object: &Object| if seen.contains(&object.id) { titled(object) } else { unseen(object) };
-    // Given the lasting dependants of each, as the transaction sees them.
-    let all_of = |lasting: Vec<Vec<Object>>| {
-        let mut dropped: Vec<Object> = named.iter().map(|(object, _)| object.clone()).collect();
-        for ((object, name), lasting) in named.iter().zip(lasting) {
-            let mut dependants = context.with_temporary_dependants(object, lasting);
-            dependants.retain(|dependant| dropped.iter().all(|other| other.id != dependant.id));
-            let blocking: Vec<String> =
-                dependants.iter().filter(|dependant| dependant.part_of.is_none()).map(shown).collect();
-            if !blocking.is_empty() && !removal.cascade {
-                let blocking = listed(&blocking);
-                return Err(name
-                    .error(format!("{} cannot be dropped, because these depend on it: {blocking}", titled(object)))
-                    .with_help(["CASCADE drops them too"]));
-            }
-            dropped.extend(dependants);
-        }
-        Ok(dropped)
-    };
-    let dropped = if purged.is_empty() && named.iter().all(|(object, _)| object.parent == TEMPORARY) {
-        all_of(vec![Vec::new(); named.len()])?
-    } else {
-        context.commit(|objects| {
-            let lasting = || named.iter().map(|(object, _)| object).filter(|object| object.parent != TEMPORARY);
-            for object in lasting() {
-                objects.get(object.id)?.filter(|now| now.revision == object.revision).ok_or_else(conflict)?;
-            }
-            let dropped =
-                all_of(named.iter().map(|(object, _)| objects.dependants(object.id)).collect::<Result<_, _>>()?)?;
-            for object in dropped.iter().filter(|object| object.parent != TEMPORARY) {
-                release_files(context, objects, object, purges)?;
-            }
-            for table in &dropped_before {
-                let was_inside = dropped.iter().any(|object| object.id == table.parent);
-                if was_inside || purged.iter().any(|own| own.id == table.id) {
-                    context.folders.purge(objects, table)?;
-                }
-            }
-            lasting().try_for_each(|object| objects.remove(object))?;
-            Ok(dropped)
-        })?
-    };
-    context.clean_up(&dropped);
-
-    let others = dropped.iter().skip(named.len()).filter(|object| object.part_of.is_none()).count() as u64;
-    let what = named.iter().map(|(object, _)| titled(object)).collect::<Vec<_>>().join(", ");
-    Ok(Outcome::Done(match others {
-        _ if named.is_empty() && !purged.is_empty() => {
-            format!("purged {}", counted(purged.len() as u64, "dropped table"))
-        }
-        _ if named.is_empty() => "nothing to drop".into(),
-        0 => format!("dropped {what}"),
-        _ => format!("dropped {what} and {}", counted(others, "dependant")),
-    }))
-}
-
-/// Has the files of `object` deleted, or a user's table kept for `UNDROP`.
-fn release_files(context: &Context, objects: &Objects, object: &Object, purges: bool) -> Result<(), Abort> {
-    let folders: Vec<Location> = match object.kind {
-        Kind::Table if object.part_of.is_none() && !purges => {
-            return Ok(objects.keep_dropped(object, context.now.timestamp_micros())?);
-        }
-        Kind::Table | Kind::Stream => Vec::from_iter(managed_folder(context.warehouse(), &object.definition)),
-        Kind::Model if let Ok(model) = definition::<Model>(object) => {
-            model.folders().map(|folder| Location::Local(context.model_folder(folder))).collect()
-        }
-        _ => Vec::new(),
-    };
-    folders.iter().try_for_each(|folder| context.folders.release(objects, folder))
 }
 
 fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
@@ -183,3 +122,4 @@ fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
         _ => Ok(object),
     }
 }
+

@@ -1,17 +1,19 @@
 //! `CREATE EXTERNAL TABLE`
 
+use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Position, Result, column_index};
-use tarn_dialect::syntax::{Creation, Parser};
-use tarn_tables::{Files, Format, TextOptions};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_tables::{ColumnSpec, Files, Format, TextOptions};
 
+use crate::resolve::{Resolver, table_rows};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Storage, Table, refuse_managed_folder, to_json};
 use super::columns::parse_columns;
-use super::create::Slot;
-use crate::folders::refuse_managed_folder;
-use crate::resolve::Resolver;
-use crate::stored::{Storage, Table, to_json};
-use tarn_tables::ColumnSpec;
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
+use super::properties::key;
 
 pub struct CreateExternal {
     creation: Creation,
@@ -25,8 +27,25 @@ pub struct CreateExternal {
     partitioned_by: Vec<Name>,
 }
 
-impl CreateExternal {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for CreateExternal {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE EXTERNAL TABLE",
+            &[
+                "CREATE EXTERNAL TABLE name [(column type, ...)] STORED AS {DELTA | PARQUET",
+                "  | CSV | JSON} LOCATION 'path'",
+                "  [OPTIONS (name value, ...)]",
+            ],
+            &[
+                "CREATE EXTERNAL TABLE archive STORED AS PARQUET LOCATION 'orders.parquet';",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let Some(creation) = parser.create("EXTERNAL TABLE")? else { return Ok(None) };
         let name = parser.name()?;
         let mut columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
@@ -70,10 +89,10 @@ impl CreateExternal {
         Ok(Some(Self { creation, name, columns, comment, format, location, options, partitioned_by }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
-            Ok(slot) => slot,
-            Err(outcome) => return Ok(outcome),
+            Claim::Place(slot) => slot,
+            Claim::Exists(outcome) => return Ok(outcome),
         };
         let placed = |error: Error| error.at(self.location.1);
         let files = Files {
@@ -84,7 +103,7 @@ impl CreateExternal {
         refuse_managed_folder(names.context, &files.location)
             .map_err(|error| placed(error.with_help(["create a view of the table"])))?;
         let table = Table { storage: Storage::External(files), columns: self.columns };
-        let rows = names.table_rows(&slot.name, &table).await.map_err(placed)?;
+        let rows = table_rows(names, &slot.name, &table).await.map_err(placed)?;
         for column in &self.partitioned_by {
             column_index(rows.schema().as_arrow(), column.base()).map_err(|error| error.at(column.position))?;
         }
@@ -96,7 +115,7 @@ impl CreateExternal {
 /// `name value` or `name = value`, each with or without quotes.
 fn parse_option(parser: &mut Parser, options: &mut TextOptions) -> Result<()> {
     let position = parser.position();
-    let name = parser.string().or_else(|_| parser.name().map(|name| name.parts.join(".")))?;
+    let name = key(parser)?;
     let _ = parser.sql().consume_token(&Token::Eq);
     let value = match parser.peek(0) {
         Token::Word(_) | Token::Number(..) => parser.sql().next_token().to_string(),
@@ -104,3 +123,4 @@ fn parse_option(parser: &mut Parser, options: &mut TextOptions) -> Result<()> {
     };
     options.set(&name, &value).map_err(|error| error.within(format_args!("option `{name}`")).at(position))
 }
+

@@ -1,19 +1,22 @@
 //! `CREATE FUNCTION`
 
+use async_trait::async_trait;
 use datafusion::arrow::array::new_empty_array;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Name, Outcome, Position, Result, did_you_mean, same_name};
 use tarn_dialect::planner::Value;
-use tarn_dialect::syntax::{Creation, Parser};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_udtf::Signature;
 
-use super::columns::parse_columns;
-use super::create::Slot;
 use crate::operators::operator_of;
 use crate::resolve::{Resolver, signature_of};
-use crate::stored::{Function, Language, to_json};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Function, Language, to_json};
+use super::columns::parse_columns;
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
 
 pub struct CreateFunction {
     creation: Creation,
@@ -23,8 +26,38 @@ pub struct CreateFunction {
     handler_at: Option<Position>,
 }
 
-impl CreateFunction {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for CreateFunction {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "k_means, table arguments",
+            &[
+                "function(TABLE(table | query) [WITH SINGLE PARTITION | PARTITION BY key]",
+                "  [ORDER BY item], [name =>] value, ...)",
+                "\\df lists the functions and their arguments.",
+            ],
+            &[
+                "SELECT * FROM k_means(TABLE(orders), columns => array('amount'), k => 2);",
+            ],
+        ), HelpTopic::new(
+            "CREATE FUNCTION",
+            &[
+                "CREATE [OR REPLACE] [TEMP] FUNCTION name (parameter type [DEFAULT value], ...)",
+                "  RETURNS TABLE (column type, ...)",
+                "  {LANGUAGE RUST HANDLER 'function' | LANGUAGE PYTHON HANDLER 'Class' AS $$",
+                "    code $$}",
+            ],
+            &[
+                "CREATE FUNCTION segment (input_data TABLE, id_column STRING, columns",
+                "  ARRAY<STRING>)",
+                "RETURNS TABLE (id STRING, cluster_id INT) LANGUAGE RUST HANDLER 'k_means';",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let Some(creation) = parser.create("FUNCTION")? else { return Ok(None) };
         let name = parser.name()?;
         let parameters = if *parser.peek(1) == Token::RParen {
@@ -53,10 +86,10 @@ impl CreateFunction {
         }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let slot = match Slot::claim(names, Kind::Function, &self.name, self.creation)? {
-            Ok(slot) => slot,
-            Err(outcome) => return Ok(outcome),
+            Claim::Place(slot) => slot,
+            Claim::Exists(outcome) => return Ok(outcome),
         };
         let signature = self
             .signature(names)
@@ -65,12 +98,15 @@ impl CreateFunction {
             Language::Rust => {
                 check_handler(names, &signature, &self.function.handler).map_err(|error| error.at(self.handler_at))?
             }
-            Language::Python => names.require_python()?,
+            Language::Python => names.rights().require_python()?,
         }
         operator_of(&self.function, &signature).map_err(|error| error.at(self.name.position))?;
         let change = slot.check(names, self.comment, to_json(&self.function)?, Vec::new(), None).await?;
         slot.fill(names, &change, "")
     }
+}
+
+impl CreateFunction {
 
     fn signature(&self, names: &Resolver) -> Result<Signature> {
         let signature = signature_of(&names.context.defaults, &self.name, &self.function)?;
@@ -120,3 +156,4 @@ fn check_handler(names: &Resolver, signature: &Signature, handler: &str) -> Resu
         None => Ok(()),
     }
 }
+

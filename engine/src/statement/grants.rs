@@ -1,14 +1,17 @@
 //! `GRANT`, `REVOKE` and `SHOW GRANTS`.
 
+use async_trait::async_trait;
 use tarn_catalog::{Grant, Id, Kind, Object, ROOT};
 use tarn_common::{Error, Name, Outcome, Position, Result, text_column};
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use super::users;
 use crate::access::Privilege;
-use crate::objects::TEMPORARY;
 use crate::resolve::{Need, Resolver};
-use crate::stored::titled;
+use crate::statement::kind::Statement;
+use crate::warehouse::{TEMPORARY, titled};
+use super::kind::Allowed;
+use super::securable::parse_kind;
+use super::users;
 
 const PYTHON: &str = "LANGUAGE PYTHON";
 
@@ -20,38 +23,30 @@ pub enum GrantStatement {
     Show(Securable),
 }
 
-pub fn parse_kind(parser: &mut Parser) -> Result<Kind> {
-    let kinds = [
-        Kind::Catalog,
-        Kind::Schema,
-        Kind::Table,
-        Kind::View,
-        Kind::Function,
-        Kind::Feature,
-        Kind::Materialization,
-        Kind::Stream,
-        Kind::Model,
-        Kind::Endpoint,
-        Kind::OnlineStore,
-    ];
-    let kind = parser
-        .take("DATABASE")
-        .then_some(Kind::Schema)
-        .or_else(|| kinds.into_iter().find(|kind| parser.take(kind.as_str())));
-    kind.ok_or_else(|| {
-        parser.expected(
-            "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT or ONLINE STORE",
-        )
-    })
-}
-
 fn parse_securable(parser: &mut Parser) -> Result<Securable> {
     parser.expect("ON")?;
     (!parser.take(PYTHON)).then(|| Ok((parse_kind(parser)?, parser.name()?))).transpose()
 }
 
-impl GrantStatement {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for GrantStatement {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "GRANT, REVOKE",
+            &[
+                "GRANT privilege, ... ON kind name TO user",
+                "REVOKE privilege, ... ON kind name FROM user",
+            ],
+            &[
+                "GRANT USE SCHEMA, SELECT ON SCHEMA shop TO analyst;",
+            ],
+        )
+.listing("privilege", Privilege::all().map(Privilege::as_str))]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("SHOW GRANTS") || parser.take("SHOW GRANT") {
             return Ok(Some(Self::Show(parse_securable(parser)?)));
         }
@@ -77,14 +72,14 @@ impl GrantStatement {
         Ok(Some(Self::Change { grants, privileges, on, users: parser.separated(Parser::identifier)? }))
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (grants, privileges, on, users) = match self {
             Self::Show(on) => return show(names, &on),
             Self::Change { grants, privileges, on, users } => (grants, privileges, on, users),
         };
         let object = find(names, &on, Need::Manage)?;
         if object.is_none() {
-            names.require_admin("grant the use of Python")?;
+            names.rights().require_admin("grant the use of Python")?;
         }
         if grants
             && let Some(offline) =
@@ -143,7 +138,7 @@ impl GrantStatement {
     }
 }
 
-fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Object>> {
+pub fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Object>> {
     let Some((kind, name)) = on else { return Ok(None) };
     match names.resolve(*kind, name, need)? {
         object if object.parent == TEMPORARY => {
@@ -157,7 +152,7 @@ fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Object>> 
 fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
     let object = find(names, on, Need::Sight)?;
     let manages =
-        object.as_ref().map_or(names.user.is_admin(), |object| names.require(Privilege::Manage, object).is_ok());
+        object.as_ref().map_or(names.user.is_admin(), |object| names.rights().require(Privilege::Manage, object).is_ok());
     let mut holders: Vec<(Id, String)> = if object.is_none() { vec![(ROOT, PYTHON.into())] } else { Vec::new() };
     let mut next = object.clone();
     while let Some(holder) = next {
@@ -193,3 +188,4 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
             .map(|(index, header)| (header, text_column(&rows, |row| row[index].clone()))),
     )
 }
+

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -9,21 +10,54 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, lit};
-use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
+use datafusion::sql::parser::Statement as Stock;
+use datafusion::sql::sqlparser::ast::{Insert, Query, SetExpr, Spanned, TableObject, self};
 use tarn_catalog::{Kind, Object};
 use tarn_common::convert::into_column;
 use tarn_common::threads::locked;
+use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
 use tarn_dialect::planner::{plan_constant, plan_expr};
-use tarn_dialect::syntax::parse_expr;
-use tarn_tables::{Delta, Write};
+use tarn_dialect::syntax::{HelpTopic, Parser, parse_expr};
+use tarn_tables::{ColumnSpec, Delta, Write};
 
-use super::counted;
 use crate::resolve::{Need, Resolver};
-use crate::stored::full_name;
-use tarn_tables::ColumnSpec;
+use crate::statement::kind::Statement;
+use crate::warehouse::{full_name, writable_delta};
+use super::kind::Allowed;
+use super::stock::StockStatement;
 
-pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
+pub struct InsertRows(StockStatement);
+
+#[async_trait]
+impl Statement for InsertRows {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "INSERT",
+            &[
+                "INSERT {INTO | OVERWRITE} table [(column, ...)] {VALUES (...), ... | query}",
+            ],
+            &[
+                "INSERT INTO orders VALUES (1, 9.5, '2025-03-01 10:00:00'),",
+                "  (2, 80, '2025-03-02 16:30:00');",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(StockStatement::parse_after(parser, &["INSERT"])?.map(Self))
+    }
+
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let Stock::Statement(statement) = self.0.syntax else { return Err(self.0.unsupported) };
+let ast::Statement::Insert(statement) = *statement else { return Err(self.0.unsupported) };
+insert(names, statement).await
+    }
+}
+
+async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let plain = insert.or.is_none()
         && !insert.ignore
         && !insert.replace_into
@@ -35,7 +69,7 @@ pub async fn run(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     };
     let name = Name::try_from(name)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let delta = names.own_delta(&object).await.map_err(|error| error.at(name.position))?;
+    let delta = writable_delta(names.context, &object).await.map_err(|error| error.at(name.position))?;
     let listed = insert.columns.iter().map(Name::try_from).collect::<Result<Vec<_>>>()?;
     let rows = rows_for(names, query, &delta.schema()?, &delta.declared()?, &listed).await;
     let rows = rows.map_err(|error| error.at(name.position))?;
@@ -189,3 +223,4 @@ pub fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
     (digits.unsigned_abs() < 10_u128.pow(38) && scale <= 38 && matches!(field.data_type(), DataType::Decimal128(..)))
         .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
 }
+

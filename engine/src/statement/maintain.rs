@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use chrono::TimeDelta;
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::rows::scan_of;
+use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::{Commit, Delta};
 
-use super::{append, counted};
 use crate::resolve::{Need, Resolver};
-use crate::stored::{Storage, Table, definition, full_name};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Storage, Table, definition, full_name, open_delta, writable_delta};
+use super::insert::append;
+use super::kind::Allowed;
 
-pub struct Maintain(Name, Task);
+pub struct Maintain(Name, Upkeep);
 
-enum Task {
+enum Upkeep {
     Optimize,
     Vacuum { retention: Option<TimeDelta>, dry_run: bool },
     Truncate,
@@ -36,8 +40,34 @@ fn retention(parser: &mut Parser) -> Result<TimeDelta> {
     Ok(TimeDelta::hours(i64::from(count.min(1_000_000)) * unit.ok_or_else(|| parser.expected("HOURS or DAYS"))?.1))
 }
 
-impl Maintain {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for Maintain {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "OPTIMIZE, VACUUM, TRUNCATE",
+            &[
+                "OPTIMIZE table",
+                "VACUUM table [RETAIN n HOURS] [DRY RUN]",
+                "TRUNCATE [TABLE] table",
+            ],
+            &[
+                "VACUUM orders DRY RUN;",
+            ],
+        ), HelpTopic::new(
+            "DESCRIBE HISTORY, SHOW TBLPROPERTIES",
+            &[
+                "DESCRIBE HISTORY table [LIMIT n]",
+                "SHOW TBLPROPERTIES table",
+            ],
+            &[
+                "SHOW TBLPROPERTIES orders;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let is_history = parser.sees(1, "HISTORY") && matches!(parser.peek(2), Token::Word(_));
         let starts = ["OPTIMIZE", "VACUUM", "TRUNCATE TABLE", "TRUNCATE", "SHOW TBLPROPERTIES"];
         let mut starts =
@@ -45,57 +75,57 @@ impl Maintain {
         let Some(start) = starts.find(|words| parser.take(words)) else { return Ok(None) };
         let name = parser.name()?;
         let task = match start {
-            "OPTIMIZE" => Task::Optimize,
-            "VACUUM" => Task::Vacuum {
+            "OPTIMIZE" => Upkeep::Optimize,
+            "VACUUM" => Upkeep::Vacuum {
                 retention: parser.take("RETAIN").then(|| retention(parser)).transpose()?,
                 dry_run: parser.take("DRY RUN"),
             },
-            "TRUNCATE TABLE" | "TRUNCATE" => Task::Truncate,
-            "SHOW TBLPROPERTIES" => Task::Properties,
-            _ => Task::History {
+            "TRUNCATE TABLE" | "TRUNCATE" => Upkeep::Truncate,
+            "SHOW TBLPROPERTIES" => Upkeep::Properties,
+            _ => Upkeep::History {
                 limit: parser.take("LIMIT").then(|| number(parser)).transpose()?.unwrap_or(u32::MAX) as usize,
             },
         };
         Ok(Some(Self(name, task)))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let Self(name, task) = self;
         let need = match task {
-            Task::History { .. } | Task::Properties => Need::Use,
+            Upkeep::History { .. } | Upkeep::Properties => Need::Use,
             _ => Need::Modify,
         };
         let object = names.resolve(Kind::Table, &name, need)?;
         let delta = match (definition::<Table>(&object), need) {
             (Ok(table @ Table { storage: Storage::Offline { .. } | Storage::Stream(_), .. }), Need::Use) => {
-                names.delta(&table).await
+                open_delta(names.context, &table).await
             }
-            _ => names.own_delta(&object).await,
+            _ => writable_delta(names.context, &object).await,
         };
         let (delta, name) = (delta.map_err(|error| error.at(name.position))?, full_name(&object));
         let files = |count: usize| counted(count as u64, "file");
         Ok(Outcome::Done(match task {
-            Task::History { limit } => return history(&delta, limit).await,
-            Task::Properties => {
+            Upkeep::History { limit } => return history(&delta, limit).await,
+            Upkeep::Properties => {
                 let properties = Vec::from_iter(delta.detail()?.properties);
                 let (keys, values) =
                     (text_column(&properties, |pair| pair.0.clone()), text_column(&properties, |pair| pair.1.clone()));
                 return Outcome::rows([("key", keys), ("value", values)]);
             }
-            Task::Vacuum { retention, dry_run: true } => {
+            Upkeep::Vacuum { retention, dry_run: true } => {
                 return Outcome::rows([(
                     "path",
                     text_column(&delta.vacuum(retention, None, true).await?, Clone::clone),
                 )]);
             }
-            Task::Vacuum { retention, .. } => {
+            Upkeep::Vacuum { retention, .. } => {
                 format!("deleted {} of {name}", files(delta.vacuum(retention, None, false).await?.len()))
             }
-            Task::Optimize => delta
+            Upkeep::Optimize => delta
                 .optimize(&names.context.state)
                 .await
                 .map(|(old, new)| format!("merged {} of {name} into {new}", files(old)))?,
-            Task::Truncate => append(names, &object, &delta, scan_of(delta.schema()?, Vec::new())?, true)
+            Upkeep::Truncate => append(names, &object, &delta, scan_of(delta.schema()?, Vec::new())?, true)
                 .await
                 .map(|_| format!("emptied {name}"))?,
         }))
@@ -121,3 +151,4 @@ async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
         ("engine", text(|commit| &commit.engine)),
     ])
 }
+

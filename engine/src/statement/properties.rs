@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use tarn_common::{Error, Result};
+use tarn_common::Error;
+use tarn_common::Result;
 use tarn_dialect::syntax::Parser;
 
 /// A string, or a dotted name without quotes.

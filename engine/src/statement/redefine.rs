@@ -4,9 +4,9 @@ use tarn_catalog::Object;
 use tarn_common::Result;
 use tarn_tables::Redefinition;
 
-use super::dependants::{Proposal, ProposedRows, check_dependants};
-use crate::guards::RedefinitionGuard;
 use crate::resolve::Resolver;
+use crate::warehouse::RedefinitionGuard;
+use super::dependants::{Proposal, ProposedRows, check_dependants};
 
 /// Commits `change` to `table` unless it would break a dependant, and then gives the table `comment`. `verb` says
 /// what is done, as in "cannot be replaced". Returns the number of rows that a query gave.
@@ -20,7 +20,7 @@ pub async fn redefine(
     let context = names.context;
     let proposal = Proposal { object: table.clone(), rows: ProposedRows::After(&change), verb };
     let checked = check_dependants(names, table, proposal).await?;
-    let guard = RedefinitionGuard::new(&context.session.engine, table, checked)?;
+    let guard = RedefinitionGuard::new(&context.session.warehouse, table, checked)?;
     let count = change.commit(&context.state, guard.clone()).await?;
 
     // The change has been made, so from here on no failure may have the statement run again.

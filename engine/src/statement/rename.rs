@@ -4,10 +4,9 @@ use tarn_catalog::{Kind, Object};
 use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::Definition;
 
-use super::dependants::{Proposal, ProposedRows, check_dependants};
-use crate::objects::{TEMPORARY, check_no_other_dependants, conflict};
 use crate::resolve::Resolver;
-use crate::stored::{View, definition, full_name, titled, to_json};
+use crate::warehouse::{TEMPORARY, View, check_no_other_dependants, conflict, definition, full_name, titled, to_json};
+use super::dependants::{Proposal, ProposedRows, check_dependants};
 
 pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Result<String> {
     if table.kind != Kind::Table || table.parent == TEMPORARY || table.part_of.is_some() {
@@ -18,7 +17,7 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
     let to = Name { position: to.position, ..Name::new(table.path[..kept].iter().chain(&to.parts)) };
     let context = names.context;
     let schema = context.get(names.parent(Kind::Table, &to, false)?)?.ok_or_else(conflict)?;
-    names.require_place(Kind::Table, schema.id, None).map_err(|error| error.at(to.position))?;
+    names.rights().require_place(Kind::Table, schema.id, None).map_err(|error| error.at(to.position))?;
     let new_name = full_name(&schema).child(to.base());
 
     // The owner of a view may lack the right to read it in another schema.

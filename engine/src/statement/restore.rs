@@ -1,23 +1,43 @@
 //! `RESTORE TABLE`
 
+use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::TableVersion;
 use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::planner::AsOf;
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use super::redefine::redefine;
 use crate::access::Privilege;
-use crate::resolve::{Need, Resolver, version_of};
-use crate::stored::full_name;
+use crate::resolve::{Need, Resolver};
+use crate::statement::kind::Statement;
+use crate::warehouse::{full_name, version_of, writable_delta};
+use super::kind::Allowed;
+use super::redefine::redefine;
 
 pub struct Restore {
     name: Name,
     version: TableVersion,
 }
 
-impl Restore {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for Restore {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "RESTORE, VERSION AS OF",
+            &[
+                "RESTORE TABLE table TO {VERSION | TIMESTAMP} AS OF value",
+                "SELECT ... FROM table {VERSION | TIMESTAMP} AS OF value",
+            ],
+            &[
+                "SELECT * FROM orders VERSION AS OF 1;",
+                "RESTORE TABLE orders TO VERSION AS OF 2;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if !parser.take("RESTORE") {
             return Ok(None);
         }
@@ -34,10 +54,10 @@ impl Restore {
         Ok(Some(Self { name, version }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let object = names.resolve(Kind::Table, &self.name, Need::Modify)?;
         let restore = async {
-            let latest = names.own_delta(&object).await?;
+            let latest = writable_delta(names.context, &object).await?;
             let at = AsOf::evaluate(&names.context.state, &self.version)?;
             if matches!(at, AsOf::Time(time) if time > names.context.now.timestamp_micros()) {
                 return Err(Error::new("that time has not come yet"));
@@ -47,7 +67,7 @@ impl Restore {
             let change = latest.restoration(earlier)?;
             if change.changes_definition() {
                 names
-                    .require(Privilege::Manage, &object)
+                    .rights().require(Privilege::Manage, &object)
                     .map_err(|error| error.with_help([format!("version {version} has other columns or properties")]))?;
             }
             redefine(names, &object, change, "restored", &object.comment).await?;
@@ -56,3 +76,4 @@ impl Restore {
         restore.await.map_err(|error| error.at(self.name.position))
     }
 }
+

@@ -1,13 +1,14 @@
 //! `CREATE CATALOG`, `CREATE SCHEMA` and `USE`.
 
+use async_trait::async_trait;
 use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
 use tarn_common::{Error, Name, Outcome, Result, same_name};
-use tarn_dialect::syntax::{Creation, Parser};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 
-use crate::folders::refuse_managed_folder;
-use crate::objects::already_exists;
 use crate::resolve::{INFORMATION_SCHEMA, Resolver};
-use crate::stored::{Container, full_name, titled, to_json};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Container, already_exists, full_name, refuse_managed_folder, titled, to_json};
+use super::kind::Allowed;
 
 pub enum SchemaStatement {
     Create {
@@ -25,8 +26,25 @@ pub enum SchemaStatement {
 pub const CONTAINERS: [(&str, Kind); 3] =
     [("CATALOG", Kind::Catalog), ("SCHEMA", Kind::Schema), ("DATABASE", Kind::Schema)];
 
-impl SchemaStatement {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for SchemaStatement {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE CATALOG, CREATE SCHEMA, USE",
+            &[
+                "CREATE {CATALOG | SCHEMA} [IF NOT EXISTS] name [COMMENT '...']",
+                "  [LOCATION 's3://bucket/prefix']",
+                "USE [CATALOG | SCHEMA] name",
+            ],
+            &[
+                "CREATE SCHEMA shop; USE shop;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("USE") {
             let is_named = matches!(parser.peek(1), datafusion::sql::sqlparser::tokenizer::Token::Word(_));
             let kind = CONTAINERS.into_iter().find(|(word, _)| is_named && parser.take(word)).map(|(_, kind)| kind);
@@ -46,7 +64,7 @@ impl SchemaStatement {
         Ok(None)
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         match self {
             Self::Create { kind, creation, name, comment, location } => {
                 let location = location.map(|location| names.locate(&location)).transpose()?;
@@ -88,7 +106,7 @@ fn create(
         return Err(name.error("every catalog has an information_schema already"));
     }
     let draft = names.context.draft(names.parent(kind, name, false)?, kind, name.base(), comment, definition);
-    names.require_place(kind, draft.parent, None).map_err(|error| error.at(name.position))?;
+    names.rights().require_place(kind, draft.parent, None).map_err(|error| error.at(name.position))?;
     let status = names.context.commit(|objects| match objects.find(draft.parent, kind, &draft.name)? {
         Some(old) if creation.if_absent => Ok(format!("{} exists already", titled(&old))),
         Some(old) => Err(already_exists(&old).at(name.position).into()),
@@ -103,3 +121,4 @@ fn create(
     });
     status.map(Outcome::Done)
 }
+

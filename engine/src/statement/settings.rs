@@ -1,16 +1,18 @@
-//! What a session keeps for itself: `SET` and `PREPARE`.
+//! `SET`, `RESET` and the settings that `SHOW` lists.
 
-use datafusion::common::ParamValues;
-use datafusion::logical_expr::{self as logical, LogicalPlan};
+use async_trait::async_trait;
+use datafusion::logical_expr::{LogicalPlan, self as logical};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Stock;
-use datafusion::sql::sqlparser::ast::{Expr, Statement};
 use tarn_common::{Error, Name, Outcome, Result, same_name, text_column};
-use tarn_dialect::planner::{plan_constant, plan_statement};
+use tarn_dialect::planner::plan_statement;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use super::counted;
-use crate::context::Context;
 use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
+use crate::warehouse::Context;
+use super::kind::Allowed;
+use super::stock::StockStatement;
 
 /// Settings that Tarn decides another way, and that way.
 const FIXED: [(&str, &str); 3] = [
@@ -26,8 +28,36 @@ const HARMLESS: [&str; 3] = [
     "datafusion.sql_parser.parse_float_as_decimal",
 ];
 
-/// `SET` and `RESET`
-pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
+pub struct Setting(StockStatement);
+
+#[async_trait]
+impl Statement for Setting {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "SET, RESET",
+            &[
+                "SET setting = value",
+                "RESET setting",
+                "SHOW {ALL | setting}",
+            ],
+            &[
+                "RESET datafusion.explain.format;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(StockStatement::parse_after(parser, &["SET", "RESET"])?.map(Self))
+    }
+
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        set(names, self.0.syntax).await
+    }
+}
+
+async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
     let plan = plan_statement(&context.state, names, statement).await?;
     let (verb, name) = match &plan {
@@ -36,7 +66,7 @@ pub async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
         _ => return Err(Error::new("only SET name = value is supported")),
     };
     if !HARMLESS.iter().any(|start| name.starts_with(start)) {
-        names.require_admin(&format!("set {name}"))?;
+        names.rights().require_admin(&format!("set {name}"))?;
     }
     if let Some((_, instead)) = FIXED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
         return Err(Error::new(format!("{name} cannot be set")).with_help([*instead]));
@@ -60,68 +90,3 @@ pub fn show(context: &Context, name: Option<&Name>) -> Result<Outcome> {
     ])
 }
 
-pub async fn prepare(names: &Resolver<'_>, name: &str, statement: Statement) -> Result<Outcome> {
-    planned(names, statement.clone()).await?;
-    let prepared = &mut names.context.session.local().prepared;
-    if prepared.contains_key(&name.to_lowercase()) {
-        return Err(Error::new(format!("statement {name} is prepared already"))
-            .with_help([format!("write DEALLOCATE {name} first")]));
-    }
-    prepared.insert(name.to_lowercase(), statement);
-    Ok(Outcome::Done(format!("prepared {name}")))
-}
-
-async fn planned(names: &Resolver<'_>, statement: Statement) -> Result<logical::Prepare> {
-    let is_query =
-        matches!(&statement, Statement::Prepare { statement, .. } if matches!(**statement, Statement::Query(_)));
-    let refusal = || Error::new("only a query can be prepared");
-    match plan_statement(
-        &names.context.state,
-        names,
-        Stock::Statement(Box::new(is_query.then_some(statement).ok_or_else(refusal)?)),
-    )
-    .await?
-    {
-        LogicalPlan::Statement(logical::Statement::Prepare(prepare))
-            if !matches!(*prepare.input, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) =>
-        {
-            Ok(prepare)
-        }
-        _ => Err(refusal()),
-    }
-}
-
-fn not_prepared(name: &str) -> Error {
-    Error::new(format!("there is no prepared statement {name}"))
-}
-
-/// The query of `EXECUTE`.
-pub async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result<LogicalPlan> {
-    let statement =
-        names.context.session.local().prepared.get(&name.to_lowercase()).cloned().ok_or_else(|| not_prepared(name))?;
-    let prepare = planned(names, statement).await.map_err(|error| error.within(format_args!("statement {name}")))?;
-    let wanted = prepare.input.get_parameter_names()?.len().max(prepare.fields.len());
-    if arguments.len() != wanted {
-        return Err(Error::new(format!(
-            "statement {name} takes {}, not {}",
-            counted(wanted as u64, "argument"),
-            arguments.len()
-        )));
-    }
-    let values = arguments.into_iter().enumerate().map(|(index, argument)| {
-        let value = plan_constant(&names.context.state, argument)?;
-        Ok(match prepare.fields.get(index).filter(|_| prepare.fields.len() == wanted) {
-            Some(field) => datafusion::common::ScalarValue::try_from_array(
-                &tarn_common::convert::exactly(&value.to_array()?, field.data_type())?,
-                0,
-            )?,
-            None => value,
-        })
-    });
-    Ok((*prepare.input).clone().replace_params_with_values(&ParamValues::from(values.collect::<Result<Vec<_>>>()?))?)
-}
-
-pub fn deallocate(context: &Context, name: &str) -> Result<Outcome> {
-    context.session.local().prepared.remove(&name.to_lowercase()).ok_or_else(|| not_prepared(name))?;
-    Ok(Outcome::Done(format!("deallocated {name}")))
-}

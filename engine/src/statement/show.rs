@@ -1,14 +1,16 @@
 //! `SHOW`: what there is.
 
+use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::{Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use super::settings;
-use crate::objects::TEMPORARY;
-use crate::resolve::{Resolver, signature_of, table_type};
-use crate::stored::{definition, full_name};
+use crate::resolve::{Resolver, built_in_signatures, signature_of, table_type};
+use crate::statement::kind::Statement;
+use crate::warehouse::{TEMPORARY, definition, full_name};
+use super::kind::Allowed;
+use super::{operators, settings};
 
 pub enum Show {
     Catalogs,
@@ -21,9 +23,30 @@ pub enum Show {
     Settings(Option<Name>),
 }
 
-impl Show {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        if parser.sees(1, "CREATE") || parser.sees(1, "COLUMNS") || !parser.take("SHOW") {
+#[async_trait]
+impl Statement for Show {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "SHOW",
+            &[
+                "SHOW {CATALOGS | ONLINE STORES | OPERATORS | USERS | TOKENS}",
+                "SHOW {SCHEMAS | TABLES | VIEWS | FUNCTIONS | FEATURES | MATERIALIZATIONS",
+                "  | STREAMS | MODELS | ENDPOINTS} [IN name]",
+                "SHOW CREATE {TABLE | VIEW | FUNCTION | FEATURE} name",
+                "SHOW GRANTS ON kind name",
+            ],
+            &[
+                "SHOW CREATE FEATURE spent;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        // These are statements of their own.
+let is_other = ["CREATE", "COLUMNS", "TABLES DROPPED"].iter().any(|words| parser.sees(1, words));
+if is_other || !parser.take("SHOW") {
             return Ok(None);
         }
         Ok(Some(if parser.take("CATALOGS") {
@@ -47,7 +70,7 @@ impl Show {
         }))
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         match self {
             Self::Catalogs => listing(&names.children(ROOT, Kind::Catalog)?, None),
             Self::Schemas(catalog) => {
@@ -59,7 +82,7 @@ impl Show {
                 listing(&objects, Some(("type", text_column(&objects, table_type))))
             }
             Self::Functions(schema) => functions(names, schema.as_ref()),
-            Self::Operators => crate::operators::show(names),
+            Self::Operators => operators::show(names),
             Self::Settings(name) => settings::show(names.context, name.as_ref()),
         }
     }
@@ -86,8 +109,7 @@ fn functions(names: &Resolver, schema: Option<&Name>) -> Result<Outcome> {
         ));
     }
     rows.extend(
-        names
-            .built_in()
+        built_in_signatures(names)
             .into_iter()
             .filter(|_| schema.is_none())
             .map(|signature| (signature.name.clone(), "BUILT-IN", signature, None)),
@@ -99,3 +121,4 @@ fn functions(names: &Resolver, schema: Option<&Name>) -> Result<Outcome> {
         ("comment", text_column(&rows, |row| row.3.clone())),
     ])
 }
+

@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
 use tarn_common::rows::scan_of;
+use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, same_name};
-use tarn_dialect::syntax::{Creation, Parser};
-use tarn_tables::{CHANGE_FEED, Delta, Design, Files, Format, storable};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
 
-use super::columns::{check_defaults, parse_columns};
-use super::create::Slot;
-use super::insert::rows_for;
-use super::redefine::redefine;
-use super::{counted, pairs};
 use crate::resolve::Resolver;
-use crate::stored::{Storage, Table, definition, to_json};
-use tarn_tables::ColumnSpec;
+use crate::statement::kind::Statement;
+use crate::warehouse::{Storage, Table, definition, table_location, to_json, writable_delta};
+use super::columns::{check_defaults, parse_columns};
+use super::create::{Claim, Slot};
+use super::insert::rows_for;
+use super::kind::Allowed;
+use super::properties::pairs;
+use super::redefine::redefine;
 
 pub struct CreateTable {
     creation: Creation,
@@ -31,8 +34,26 @@ pub struct CreateTable {
     query: Option<Box<Query>>,
 }
 
-impl CreateTable {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for CreateTable {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE TABLE",
+            &[
+                "CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name [(column type [NOT NULL]",
+                "  [DEFAULT value], ...)]",
+                "  [PARTITIONED BY (column, ...)] [TBLPROPERTIES ('key' = 'value', ...)]",
+                "    [AS query]",
+            ],
+            &[
+                "CREATE TABLE orders (customer INT NOT NULL, amount DOUBLE, ts TIMESTAMP);",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let Some(creation) = parser.create("TABLE")? else { return Ok(None) };
         let name = parser.name()?;
         if creation.temporary {
@@ -74,15 +95,15 @@ impl CreateTable {
 
     /// A Delta table is replaced by a commit to its log. Otherwise the rows go into a new folder, which the
     /// catalog then names. So a failure leaves nothing, and of two processes that create one name, it picks one.
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
         let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
-            Ok(slot) => slot,
-            Err(outcome) => return Ok(outcome),
+            Claim::Place(slot) => slot,
+            Claim::Exists(outcome) => return Ok(outcome),
         };
         // Opened before the query is planned, so that no commit after the version that it reads goes unnoticed.
         let replaced = match &slot.old {
-            Some(old) if keeps_its_log(names, old).await? => Some((old, names.own_delta(old).await?)),
+            Some(old) if keeps_its_log(names, old).await? => Some((old, writable_delta(names.context, old).await?)),
             _ => None,
         };
         check_defaults(&context.defaults, &self.columns).map_err(|error| error.at(self.name.position))?;
@@ -134,10 +155,6 @@ impl CreateTable {
 /// Whether `table` is a Delta table that is still there.
 async fn keeps_its_log(names: &Resolver<'_>, table: &Object) -> Result<bool> {
     let table: Table = definition(table)?;
-    match table.storage {
-        Storage::Managed { .. } | Storage::External(Files { format: Some(Format::Delta), .. }) => {
-            Delta::is_at(&names.location(&table)?).await
-        }
-        _ => Ok(false),
-    }
+    Ok(table.storage.is_users_delta() && Delta::is_at(&table_location(names.context, &table)?).await?)
 }
+

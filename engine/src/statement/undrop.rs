@@ -1,12 +1,14 @@
 //! `UNDROP TABLE` and `SHOW TABLES DROPPED`
 
+use async_trait::async_trait;
 use tarn_catalog::Kind;
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
-use tarn_dialect::syntax::Parser;
+use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use crate::objects::already_exists;
 use crate::resolve::{Resolver, describe_dropped, dropped_tables};
-use crate::stored::titled;
+use crate::statement::kind::Statement;
+use crate::warehouse::{already_exists, titled};
+use super::kind::Allowed;
 
 pub enum Undrop {
     /// The table that was last dropped under this name.
@@ -15,8 +17,26 @@ pub enum Undrop {
     Show(Option<Name>),
 }
 
-impl Undrop {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for Undrop {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "UNDROP",
+            &[
+                "UNDROP TABLE {name | WITH ID n}",
+                "SHOW TABLES DROPPED [IN schema]",
+                "A dropped table can be brought back for 7 days, unless PURGE has deleted its",
+                "  files.",
+            ],
+            &[
+                "UNDROP TABLE orders;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("SHOW TABLES DROPPED") {
             return Ok(Some(Self::Show(parser.scope()?)));
         }
@@ -32,7 +52,7 @@ impl Undrop {
         Ok(Some(Self::WithId(id.parse().map_err(|_| refusal)?)))
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let mut tables = dropped_tables(names)?.into_iter();
         let (found, sought, position) = match self {
             Self::Show(schema) => {
@@ -65,7 +85,7 @@ impl Undrop {
             let is_missing = error.kind() == ErrorKind::Missing;
             error.with_help(is_missing.then_some("create it again, and the table can come back into it"))
         })?;
-        names.require_place(Kind::Table, parent, None).map_err(|error| error.at(position))?;
+        names.rights().require_place(Kind::Table, parent, None).map_err(|error| error.at(position))?;
         let object = names.context.commit(|objects| match objects.find(parent, Kind::Table, name.base())? {
             Some(taken) => Err(already_exists(&taken).with_help(["rename or drop that first"]).at(position).into()),
             None => Ok(objects.undrop(&table, parent)?),
@@ -73,3 +93,4 @@ impl Undrop {
         Ok(Outcome::Done(format!("brought back {}", titled(&object))))
     }
 }
+

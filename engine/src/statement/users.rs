@@ -1,14 +1,17 @@
 //! Users, their tokens and what they own. All of it is the admin's alone.
 
+use async_trait::async_trait;
 use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
+use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::{Parser, Removal};
+use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 
-use super::grants::parse_kind;
-use crate::access::{no_user, token};
-use crate::objects::already_exists;
+use crate::access::token;
 use crate::resolve::Resolver;
-use crate::stored::titled;
+use crate::statement::kind::Statement;
+use crate::warehouse::{already_exists, conflict, no_user, titled};
+use super::kind::Allowed;
+use super::securable::parse_kind;
 
 pub enum UserStatement {
     Create { name: Name, if_absent: bool },
@@ -20,8 +23,26 @@ pub enum UserStatement {
     SetOwner { kind: Kind, name: Name, owner: Name },
 }
 
-impl UserStatement {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for UserStatement {
+    const ALLOWED: Allowed = Allowed::AdminOnly;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE USER, CREATE TOKEN, OWNER TO",
+            &[
+                "CREATE USER [IF NOT EXISTS] name",
+                "CREATE TOKEN FOR user [COMMENT '...']",
+                "DROP TOKEN 'id'",
+                "ALTER kind name OWNER TO user",
+            ],
+            &[
+                "CREATE USER analyst;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         Ok(Some(if parser.take("CREATE USER") {
             Self::Create { if_absent: parser.take("IF NOT EXISTS"), name: parser.identifier()? }
         } else if parser.take("DROP USER") {
@@ -35,7 +56,7 @@ impl UserStatement {
             Self::DropToken(parser.string()?)
         } else if parser.take("SHOW TOKENS") {
             Self::ShowTokens
-        } else if (3..=7).any(|ahead| parser.sees(ahead, "OWNER TO")) && parser.take("ALTER") {
+        } else if parser.sees_owner_change() && parser.take("ALTER") {
             let (kind, name) = (parse_kind(parser)?, parser.name()?);
             parser.expect("OWNER TO")?;
             Self::SetOwner { kind, name, owner: parser.identifier()? }
@@ -44,7 +65,7 @@ impl UserStatement {
         }))
     }
 
-    pub fn run(self, names: &Resolver) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
         let status = match self {
             Self::Create { name, if_absent } => create(names, &name, if_absent)?,
@@ -85,7 +106,7 @@ impl UserStatement {
                 let (object, owner) =
                     (names.lasting(kind, &name)?.ok_or_else(|| names.missing(kind, &name))?, find(names, &owner)?);
                 context.commit(|objects| {
-                    objects.get(owner.id)?.ok_or_else(crate::objects::conflict)?;
+                    objects.get(owner.id)?.ok_or_else(conflict)?;
                     Ok(objects.set_owner(object.id, owner.name())?)
                 })?;
                 format!("{} now belongs to {}", titled(&object), titled(&owner))
@@ -137,6 +158,7 @@ fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
                 None => objects.remove(user)?,
             }
         }
-        Ok(format!("dropped {}", super::counted(users.len() as u64, "user")))
+        Ok(format!("dropped {}", counted(users.len() as u64, "user")))
     })
 }
+

@@ -1,14 +1,17 @@
 //! `CREATE VIEW`
 
+use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
+use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, distinct_names};
-use tarn_dialect::syntax::{Creation, Parser, Snippet, parse_query};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse_query};
 
-use super::counted;
-use super::create::Slot;
 use crate::resolve::Resolver;
-use crate::stored::{View, to_json};
+use crate::statement::kind::Statement;
+use crate::warehouse::{View, to_json};
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
 
 pub struct CreateView {
     creation: Creation,
@@ -18,8 +21,23 @@ pub struct CreateView {
     query: Snippet,
 }
 
-impl CreateView {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+#[async_trait]
+impl Statement for CreateView {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE VIEW",
+            &[
+                "CREATE [OR REPLACE] [TEMP] VIEW [IF NOT EXISTS] name [(column, ...)] AS query",
+            ],
+            &[
+                "CREATE VIEW large_orders AS SELECT * FROM orders WHERE amount > 50;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let Some(creation) = parser.create("VIEW")? else { return Ok(None) };
         let name = parser.name()?;
         let columns = (*parser.peek(0) == Token::LParen).then(|| parser.list(Parser::identifier)).transpose()?;
@@ -28,10 +46,10 @@ impl CreateView {
         Ok(Some(Self { creation, name, columns, comment, query: parser.snippet(Parser::query)? }))
     }
 
-    pub async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let slot = match Slot::claim(names, Kind::View, &self.name, self.creation)? {
-            Ok(slot) => slot,
-            Err(outcome) => return Ok(outcome),
+            Claim::Place(slot) => slot,
+            Claim::Exists(outcome) => return Ok(outcome),
         };
         let bound = names.bind_query(parse_query(&self.query.text)?).await;
         let (rows, bindings) = bound.map_err(|error| error.from_origin(self.query.origin))?;
@@ -57,3 +75,4 @@ impl CreateView {
         slot.fill(names, &change, "")
     }
 }
+

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
-use tarn_common::rows::json::Unknown;
-use tarn_common::rows::json::{self, RawValue};
+use tarn_common::rows::json::{RawValue, Unknown, self};
 use tarn_common::rows::{decode_rows, push_cell};
 use tarn_common::{Error, Result};
 
-use super::{POSITION, REJECT};
+use super::layout::{POSITION, REJECT};
 
 pub struct Message<'a> {
     pub partition: i32,

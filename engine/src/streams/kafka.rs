@@ -6,61 +6,24 @@ use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+use tarn_common::Result;
 use tarn_common::threads::locked;
-use tarn_common::{Error, ErrorKind, Result};
 
+use crate::warehouse::{Feed, Stream};
+use super::client::{failed, settings};
 use super::decode::{Decoder, Message};
-use super::position::{Mark, Position};
-use super::{Feed, LOST, MESSAGES, REJECTS, Stream};
-use crate::stores::from_environment;
+use super::layout::{LOST, MESSAGES, REJECTS};
+use super::position::{Mark, PartitionPosition};
 
 /// Reading pauses while this much waits for its commit.
 const MAX_WAITING_BYTES: usize = 128 << 20;
 
-/// What the stream's options may override. The stock values stall a backlog and a reconnection for seconds.
-const DEFAULTS: [(&str, &str); 6] = [
-    ("client.id", "tarn"),
-    ("fetch.wait.max.ms", "100"),
-    ("fetch.queue.backoff.ms", "10"),
-    ("fetch.error.backoff.ms", "100"),
-    ("reconnect.backoff.max.ms", "1000"),
-    // The OpenSSL that is built in does not know where this system keeps its certificates.
-    ("ssl.ca.location", "probe"),
-];
-const FIXED: [(&str, &str); 3] =
-    [("auto.offset.reset", "error"), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
-
-pub fn failed(error: KafkaError) -> Error {
-    match error {
-        // Its text would repeat the value, which may be a secret.
-        KafkaError::ClientConfig(_, why, key, value) if value.len() > 3 => {
-            Error::new(format!("option '{key}': {}", why.trim().replace(&value, "...")))
-        }
-        KafkaError::ClientConfig(_, why, key, _) => Error::new(format!("option '{key}': {}", why.trim())),
-        other => Error::of_kind(ErrorKind::Storage, format!("Kafka: {other}")),
-    }
-}
-
-/// The client's settings, if it accepts them. Nothing is connected to.
-pub fn settings(stream: &Stream) -> Result<ClientConfig> {
-    let mut config = ClientConfig::new();
-    DEFAULTS
-        .into_iter()
-        .fold(&mut config, |config, (key, value)| config.set(key, value))
-        .set("group.id", format!("tarn-{}", stream.uid));
-    for (key, value) in &stream.options {
-        config.set(key, from_environment(value)?);
-    }
-    FIXED.into_iter().fold(&mut config, |config, (key, value)| config.set(key, value));
-    config.create_native_config().map_err(failed).map(|_| config)
-}
-
 /// What the reading thread and the committing task tell each other.
 #[derive(Default)]
-pub struct Shared {
+pub struct ReaderState {
     /// Partitions to start: each with its position, and how many offsets before that were deleted unread.
-    pub starts: Vec<(i32, Position, i64)>,
+    pub starts: Vec<(i32, PartitionPosition, i64)>,
     /// The next offset of each partition.
     pub reached: BTreeMap<i32, i64>,
     /// Whether the broker has said that the topic is not as it was, so that every position needs a new look.
@@ -69,20 +32,20 @@ pub struct Shared {
     pub trouble: Option<String>,
 }
 
-pub struct Reader {
+pub struct TopicReader {
     pub stream: Stream,
     pub decoder: Decoder,
     pub feed: Arc<Feed>,
-    pub shared: Arc<Mutex<Shared>>,
+    pub shared: Arc<Mutex<ReaderState>>,
     /// Messages, rejects and lost offsets so far.
     pub counts: [i64; 3],
 }
 
-impl Reader {
+impl TopicReader {
     /// Reads until the feed is closed or the topic is unsettled. Blocks.
     pub fn run(mut self) -> Result<()> {
         let consumer: BaseConsumer = settings(&self.stream)?.create().map_err(failed)?;
-        let mut positions: BTreeMap<i32, Position> = BTreeMap::new();
+        let mut positions: BTreeMap<i32, PartitionPosition> = BTreeMap::new();
         while self.feed.is_open() && !locked(&self.shared).is_unsettled {
             if self.feed.waiting_bytes() > MAX_WAITING_BYTES {
                 std::thread::sleep(Duration::from_millis(5));
@@ -116,7 +79,7 @@ impl Reader {
     }
 
     /// Waits a moment for one message, and takes those that are there with it.
-    fn poll(&mut self, consumer: &BaseConsumer, positions: &mut BTreeMap<i32, Position>) -> Result<()> {
+    fn poll(&mut self, consumer: &BaseConsumer, positions: &mut BTreeMap<i32, PartitionPosition>) -> Result<()> {
         use RDKafkaErrorCode as Code;
         let mut wait = Duration::from_millis(50);
         while !self.decoder.is_full()
@@ -163,8 +126,8 @@ impl Reader {
     fn start(
         &mut self,
         consumer: &BaseConsumer,
-        starts: Vec<(i32, Position, i64)>,
-        positions: &mut BTreeMap<i32, Position>,
+        starts: Vec<(i32, PartitionPosition, i64)>,
+        positions: &mut BTreeMap<i32, PartitionPosition>,
     ) -> Result<()> {
         let mut assignment = TopicPartitionList::new();
         for (partition, position, lost) in starts {

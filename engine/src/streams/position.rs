@@ -17,7 +17,7 @@ pub struct Mark {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Position {
+pub struct PartitionPosition {
     pub next: i64,
     last: Option<Mark>,
 }
@@ -46,7 +46,7 @@ fn made_anew(why: String) -> Error {
         .with_help(["create another stream for the new messages"])
 }
 
-impl Position {
+impl PartitionPosition {
     /// Where to go on in a partition, and how many offsets before that were deleted unread. One that
     /// has appeared since the stream's `first_start` is read from 0.
     pub async fn stored(table: &Delta, partition: i32, (first, end): Extent, first_start: bool) -> Result<(Self, i64)> {

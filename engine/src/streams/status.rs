@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use tarn_catalog::{Kind, Object};
 use tarn_common::{Name, Outcome, Result, text_column};
 
-use super::{LOST, MESSAGES, REJECTS};
-use crate::access::Privilege;
-use crate::resolve::Resolver;
-use crate::stored::{Storage, Table, definition};
+use crate::access::{Privilege, Rights};
+use crate::warehouse::{Storage, Table, definition, open_delta};
+use super::layout::{LOST, MESSAGES, REJECTS};
 
 /// A note that is older than this is of a process that is frozen.
 const NOTE_LIFE: Duration = Duration::from_secs(60);
@@ -30,18 +29,18 @@ fn read_note(path: &std::path::Path) -> Option<Note> {
 }
 
 /// A row for each stream among `objects`.
-pub async fn describe(names: &Resolver<'_>, objects: &[Object]) -> Result<Outcome> {
+pub async fn describe_streams(rights: Rights<'_>, objects: &[Object]) -> Result<Outcome> {
     let mut rows = Vec::new();
     for object in objects.iter().filter(|object| object.kind == Kind::Stream) {
         let table: Table = definition(object)?;
         let Storage::Stream(stream) = &table.storage else { continue };
         let mut counts = [None; 3];
-        if let Ok(delta) = names.delta(&table).await {
+        if let Ok(delta) = open_delta(rights.context, &table).await {
             for (count, name) in counts.iter_mut().zip([MESSAGES, REJECTS, LOST]) {
                 *count = delta.counter(name).await.ok().map(Option::unwrap_or_default);
             }
         }
-        let warehouse = names.context.warehouse();
+        let warehouse = rights.context.warehouse();
         // A process that was killed leaves its note, but not its lease.
         let note = read_note(&warehouse.lock_file(&stream.uid, "json"))
             .filter(|_| !matches!(warehouse.try_lease(&stream.uid), Ok(Some(_))));
@@ -63,7 +62,7 @@ pub async fn describe(names: &Resolver<'_>, objects: &[Object]) -> Result<Outcom
         (
             "error",
             text_column(&rows, |row| {
-                row.2.as_ref()?.error.clone().filter(|_| names.require(Privilege::Manage, row.0).is_ok())
+                row.2.as_ref()?.error.clone().filter(|_| rights.require(Privilege::Manage, row.0).is_ok())
             }),
         ),
         ("schema", text_column(&rows, |row| Name::new(&row.0.path[..2]).to_string())),

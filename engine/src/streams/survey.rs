@@ -11,8 +11,8 @@ use tarn_common::Result;
 use tarn_common::threads::locked;
 use tokio::sync::watch;
 
-use super::Stream;
-use super::kafka::{failed, settings};
+use crate::warehouse::Stream;
+use super::client::{failed, settings};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);

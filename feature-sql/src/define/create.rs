@@ -1,24 +1,86 @@
-//! `CREATE FEATURE` and `REGISTER FEATURE`.
+//! `CREATE FEATURE` and `CREATE FEATURES`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
-use futures::future::BoxFuture;
+use async_trait::async_trait;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
-use tarn_dialect::syntax::{Snippet, parse, parse_expr};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse, parse_expr};
 
-use super::definition::{Definition, Feature, Kind, Source, Windowed, column_of};
-use super::derived::{plan_derived, references, request_type};
-use super::source::{SourcePlan, settled_type};
-use super::syntax::{Body, CreateFeatures, From, Item};
-use super::{find_one, stored};
-use crate::host::Host;
+use crate::aggregates::Aggregate;
+use crate::host::{Host, ObjectKind, Writer};
+use crate::plan::{SourcePlan, find_one, request_type, sibling_or_stored, type_of};
+use crate::statement::Statement;
+use crate::stored::{Definition, Feature, Kind, Source, Windowed, comma_separated, references};
+use super::syntax::{Body, FromClause, Item, SHAPE};
 
-impl CreateFeatures {
-    pub async fn run(self, host: &dyn Host) -> Result<Outcome> {
+#[derive(Debug)]
+pub struct CreateFeatures {
+    pub creation: Creation,
+    pub schema: Option<Name>,
+    pub items: Vec<Item>,
+    pub from: Option<FromClause>,
+}
+
+#[async_trait]
+impl Statement for CreateFeatures {
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE FEATURE, CREATE FEATURES",
+            &[
+                "CREATE [OR REPLACE] [TEMP] FEATURE [name] AS definition [source]",
+                "CREATE [OR REPLACE] [TEMP] FEATURES [IN schema] (definition [AS name], ...)",
+                "  source",
+                "  definition: aggregate(x) [IGNORE NULLS] OVER window [DELAY d] | LATEST(x)",
+                "    | REQUEST (column type) | an expression of features",
+                "  window: ROLLING (d | UNBOUNDED) | TUMBLING (d [OFFSET d]) | SLIDING",
+                "    (d EVERY d [OFFSET d])",
+                "  source: FROM table [WHERE condition] ENTITY (column, ...) TIMESERIES column",
+                "    [THEN BY column]",
+                "  d: n {MILLISECONDS | SECONDS | MINUTES | HOURS | DAYS | WEEKS}",
+            ],
+            &[
+                "CREATE FEATURE spent AS sum(amount) OVER SLIDING (7 DAYS EVERY 1 DAY) FROM",
+                "  orders ENTITY (customer) TIMESERIES ts;",
+            ],
+        )
+        .listing("aggregate", Aggregate::names())]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        let (creation, schema, items) = if let Some(creation) = parser.create("FEATURE")? {
+            let unnamed = parser.sees(0, "AS")
+                || (parser.sees(0, "COMMENT") && matches!(parser.peek(1), Token::SingleQuotedString(_)));
+            let name = (!unnamed).then(|| parser.name()).transpose()?;
+            let comment = parser.string_after("COMMENT")?;
+            parser.expect("AS")?;
+            (creation, None, vec![Item { name, comment, position: parser.position(), body: Body::parse(parser)? }])
+        } else if let Some(creation) = parser.create("FEATURES")? {
+            let schema = parser.take("IN").then(|| parser.name()).transpose()?;
+            let items = parser.list(|parser| {
+                let (position, body) = (parser.position(), Body::parse(parser)?);
+                let name = parser.take("AS").then(|| parser.identifier()).transpose()?;
+                Ok(Item { name, comment: parser.string_after("COMMENT")?, body, position })
+            })?;
+            (creation, schema, items)
+        } else {
+            return Ok(None);
+        };
+
+        let from = parser.take("FROM").then(|| FromClause::parse(parser)).transpose()?;
+        match (items.iter().find(|item| matches!(item.body, Body::Windowed { .. }) != from.is_some()), &from) {
+            (None, _) => Ok(Some(Self { creation, schema, items, from })),
+            (Some(_), None) => Err(parser.expected("FROM").with_help([SHAPE])),
+            (Some(item), Some(_)) => {
+                Err(Error::new("with FROM, a definition is exactly one aggregate OVER a window, or LATEST")
+                    .with_help([SHAPE, "a REQUEST, or an expression over other features, takes no FROM"])
+                    .at(item.position))
+            }
+        }
+    }
+
+    async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
+        let host = writer.host();
         let source = match &self.from {
             Some(from) => Some(bind(host, from).await?),
             None => None,
@@ -48,7 +110,7 @@ impl CreateFeatures {
             }
         }
         if !changed.is_empty() {
-            host.save_features(&changed)?;
+            writer.save_features(&changed)?;
         }
         Ok(Outcome::Done(match (&changed[..], &features[..]) {
             ([], [feature]) => format!("feature {} exists already", feature.name),
@@ -56,6 +118,9 @@ impl CreateFeatures {
             _ => format!("created {} features", changed.len()),
         }))
     }
+}
+
+impl CreateFeatures {
 
     fn full_name(&self, host: &dyn Host, item: &Item) -> Result<Name> {
         let name = item.name.clone().map_or_else(|| item.body.generated_name().map(|name| Name::new([name])), Ok)?;
@@ -83,16 +148,16 @@ impl CreateFeatures {
             let exists = name.error(format!("feature {name} already exists"));
             return if self.creation.if_absent { Ok(false) } else { Err(exists) };
         }
-        match host.dependants(old)? {
+        match host.dependants(ObjectKind::Feature, &old.name)? {
             dependants if same || dependants.is_empty() => Ok(true),
             dependants => Err(name
-                .error(format!("feature {name} cannot change, because these depend on it: {}", dependants.join(", ")))
+                .error(format!("feature {name} cannot change, because these depend on it: {}", comma_separated(dependants)))
                 .with_help(["create the new definition under another name, or DROP FEATURE ... CASCADE"])),
         }
     }
 }
 
-async fn bind<'a>(host: &'a dyn Host, from: &From) -> Result<(Source, SourcePlan<'a>)> {
+async fn bind<'a>(host: &'a dyn Host, from: &FromClause) -> Result<(Source, SourcePlan<'a>)> {
     let placed = |error: Error| error.from_origin(from.relation_at);
     let (rows, mut bindings) = host.bind(from.source.query()?).await.map_err(placed)?;
     // A plain table's columns are used by name, so features of any age can share its scan.
@@ -161,13 +226,6 @@ async fn derive(host: &dyn Host, name: &Name, expression: &Snippet, siblings: &[
     Ok(kind)
 }
 
-fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &[Feature]) -> Result<Feature> {
-    siblings
-        .iter()
-        .find(|sibling| sibling.name == *name)
-        .map_or_else(|| stored(host, name), |sibling| Ok(sibling.clone()))
-}
-
 fn depends_on(host: &dyn Host, feature: &Feature, name: &Name, siblings: &[Feature]) -> Result<bool> {
     let (mut seen, mut pending) = (vec![feature.name.clone()], vec![feature.clone()]);
     while let Some(feature) = pending.pop() {
@@ -181,43 +239,7 @@ fn depends_on(host: &dyn Host, feature: &Feature, name: &Name, siblings: &[Featu
     Ok(seen.contains(name))
 }
 
-/// The type of a feature's values. It makes every check of `CREATE FEATURE` that depends on other
-/// objects, so it also tells whether the feature still works.
-pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> {
-    type_of(host, &feature.definition.0, &[]).await
-}
-
-fn type_of<'a>(host: &'a dyn Host, kind: &'a Kind, siblings: &'a [Feature]) -> BoxFuture<'a, Result<DataType>> {
-    Box::pin(async move {
-        match kind {
-            Kind::Windowed(windowed) => {
-                let plan = SourcePlan::of(host, &windowed.source).await?;
-                plan.filter(&windowed.source)?;
-                plan.check_columns(&windowed.source)?;
-                Ok(plan.measure(windowed)?.1)
-            }
-            Kind::Request { data_type, .. } => request_type(data_type),
-            Kind::Derived { expression, inputs } => {
-                let mut fields = BTreeMap::new();
-                for name in inputs.values() {
-                    let input = sibling_or_stored(host, name, siblings)?;
-                    fields.insert(column_of(name), type_of(host, &input.definition.0, siblings).await?);
-                }
-                let fields: Vec<Field> =
-                    fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();
-                let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
-                let expr = plan_derived(host.default_state(), expression, inputs, &schema)?;
-                settled_type(
-                    host.default_state(),
-                    &LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }),
-                    &expr,
-                )
-            }
-        }
-    })
-}
-
-fn lasting_refers_to_lasting(feature: &Feature) -> Result<()> {
+pub fn lasting_refers_to_lasting(feature: &Feature) -> Result<()> {
     let sources = feature.definition.sources().into_iter().map(|target| &target.name);
     match sources.chain(feature.definition.inputs()).find(|name| name.parts.len() == 1) {
         Some(name) if !feature.is_temporary() => {
@@ -225,47 +247,5 @@ fn lasting_refers_to_lasting(feature: &Feature) -> Result<()> {
                 .with_help([format!("store {name} too, or write CREATE TEMP FEATURE")]))
         }
         _ => Ok(()),
-    }
-}
-
-/// Stores a copy of a `TEMP` feature in `schema`.
-pub fn register(host: &dyn Host, temporary: &Name, schema: &Name) -> Result<Outcome> {
-    let feature =
-        host.feature(temporary)?.ok_or_else(|| temporary.error(format!("there is no TEMP feature {temporary}")))?;
-    let mut feature = Feature { name: host.full_name(&schema.child(feature.name.base()))?, ..feature };
-    // An input that was registered before is known by its stored name from here on.
-    if let Kind::Derived { inputs, .. } = &mut feature.definition.0 {
-        for input in inputs.values_mut().filter(|input| input.parts.len() == 1) {
-            let registered = host.feature(&host.full_name(&schema.child(input.base()))?)?;
-            if let Some(registered) =
-                registered.filter(|registered| stored(host, input).is_ok_and(|own| is_copy(host, &own, registered)))
-            {
-                *input = registered.name;
-            }
-        }
-    }
-    lasting_refers_to_lasting(&feature)
-        .map_err(|error| error.with_help(["REGISTER the features that it is derived from first"]))?;
-    match host.feature(&feature.name)? {
-        Some(old) if !old.definition.same_as(&feature.definition) => {
-            Err(temporary.error(format!("feature {} already exists", feature.name)))
-        }
-        Some(_) => Ok(Outcome::Done(format!("feature {} exists already", feature.name))),
-        None => host
-            .save_features(std::slice::from_ref(&feature))
-            .map(|()| Outcome::Done(format!("registered feature {}", feature.name))),
-    }
-}
-
-/// Whether `registered` computes what `temporary` does.
-fn is_copy(host: &dyn Host, temporary: &Feature, registered: &Feature) -> bool {
-    match (&temporary.definition.0, &registered.definition.0) {
-        (Kind::Derived { expression, inputs }, Kind::Derived { expression: other, inputs: others }) => {
-            let same = |(a, b): (&Name, &Name)| {
-                a == b || matches!((stored(host, a), stored(host, b)), (Ok(a), Ok(b)) if is_copy(host, &a, &b))
-            };
-            expression == other && inputs.values().zip(others.values()).all(same)
-        }
-        _ => temporary.definition.same_as(&registered.definition),
     }
 }

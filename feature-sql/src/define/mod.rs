@@ -1,31 +1,15 @@
-//! Defining features: their syntax, their stored form, and the checks between the two.
+//! The statements that create, show and drop features.
 
-mod aggregate;
 mod create;
-mod definition;
-mod derived;
+mod describe;
+mod drop;
+mod register;
 mod show;
-mod source;
 mod syntax;
-mod window;
+mod typed;
 
-use tarn_common::{Name, Result};
-
-pub use self::aggregate::Aggregate;
-pub use self::create::{register, value_type};
-pub use self::definition::{Definition, Feature, Kind, Source, Windowed, join};
-pub use self::derived::{plan_derived, request_type};
-pub use self::show::{describe, describe_all, show, show_create};
-pub use self::source::{SourcePlan, SourceUse};
-pub use self::syntax::CreateFeatures;
-use crate::host::Host;
-
-/// The one feature that the caller means by `name`.
-pub fn find_one(host: &dyn Host, name: &Name) -> Result<Feature> {
-    host.find_features(name)?.pop().ok_or_else(|| name.error(format!("feature {name} does not exist")))
-}
-
-/// The feature with this full name, which something depends on.
-pub fn stored(host: &dyn Host, name: &Name) -> Result<Feature> {
-    host.feature(name)?.ok_or_else(|| tarn_common::Error::new(format!("feature {name} has been dropped")))
-}
+pub use self::create::CreateFeatures;
+pub use self::describe::{Detail, describe_features};
+pub use self::drop::DropObjects;
+pub use self::register::RegisterFeature;
+pub use self::show::ShowFeatures;

@@ -1,24 +1,15 @@
-//! The grammar of `CREATE FEATURE` and `CREATE FEATURES`.
+//! The grammar of a definition and of its source.
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Position, Result};
 use tarn_dialect::planner::Bindings;
-use tarn_dialect::syntax::{Creation, Parser, Snippet, parse_expr};
+use tarn_dialect::syntax::{Parser, Snippet, parse_expr};
 
-use super::aggregate::Aggregate;
-use super::definition::Source;
-use super::window::WindowSpec;
+use crate::aggregates::Aggregate;
+use crate::stored::{Source, WindowSpec};
 
-const SHAPE: &str = "a feature is `aggregate(x) OVER window FROM source ENTITY (key) TIMESERIES time`, with a window such as ROLLING (7 DAYS)";
-
-#[derive(Debug)]
-pub struct CreateFeatures {
-    pub creation: Creation,
-    pub schema: Option<Name>,
-    pub items: Vec<Item>,
-    pub from: Option<From>,
-}
+pub const SHAPE: &str = "a feature is `aggregate(x) OVER window FROM source ENTITY (key) TIMESERIES time`, with a window such as ROLLING (7 DAYS)";
 
 #[derive(Debug)]
 pub struct Item {
@@ -37,48 +28,14 @@ pub enum Body {
 
 /// A source whose names are not bound yet, and where its pieces were written.
 #[derive(Debug)]
-pub struct From {
+pub struct FromClause {
     pub source: Source,
     pub relation_at: Position,
     pub filter_at: Option<Position>,
 }
 
-impl CreateFeatures {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let (creation, schema, items) = if let Some(creation) = parser.create("FEATURE")? {
-            let unnamed = parser.sees(0, "AS")
-                || (parser.sees(0, "COMMENT") && matches!(parser.peek(1), Token::SingleQuotedString(_)));
-            let name = (!unnamed).then(|| parser.name()).transpose()?;
-            let comment = parser.string_after("COMMENT")?;
-            parser.expect("AS")?;
-            (creation, None, vec![Item { name, comment, position: parser.position(), body: Body::parse(parser)? }])
-        } else if let Some(creation) = parser.create("FEATURES")? {
-            let schema = parser.take("IN").then(|| parser.name()).transpose()?;
-            let items = parser.list(|parser| {
-                let (position, body) = (parser.position(), Body::parse(parser)?);
-                let name = parser.take("AS").then(|| parser.identifier()).transpose()?;
-                Ok(Item { name, comment: parser.string_after("COMMENT")?, body, position })
-            })?;
-            (creation, schema, items)
-        } else {
-            return Ok(None);
-        };
-
-        let from = parser.take("FROM").then(|| From::parse(parser)).transpose()?;
-        match (items.iter().find(|item| matches!(item.body, Body::Windowed { .. }) != from.is_some()), &from) {
-            (None, _) => Ok(Some(Self { creation, schema, items, from })),
-            (Some(_), None) => Err(parser.expected("FROM").with_help([SHAPE])),
-            (Some(item), Some(_)) => {
-                Err(Error::new("with FROM, a definition is exactly one aggregate OVER a window, or LATEST")
-                    .with_help([SHAPE, "a REQUEST, or an expression over other features, takes no FROM"])
-                    .at(item.position))
-            }
-        }
-    }
-}
-
 impl Body {
-    fn parse(parser: &mut Parser) -> Result<Self> {
+    pub fn parse(parser: &mut Parser) -> Result<Self> {
         let is_call = matches!((parser.peek(0), parser.peek(1)), (Token::Word(_), Token::LParen));
         if is_call && parser.take("REQUEST") {
             return parser.parenthesized(|parser| {
@@ -91,7 +48,7 @@ impl Body {
         let body = if is_call && parser.take("LATEST") {
             let input = Some(parser.parenthesized(|parser| parser.snippet(Parser::expr))?);
             Self::Windowed {
-                aggregate: Aggregate::Last { ignore_nulls: false },
+                aggregate: Aggregate::LATEST,
                 input,
                 window: WindowSpec::default(),
                 is_latest: true,
@@ -117,7 +74,7 @@ impl Body {
                     .with_help(["approx_count_distinct(x) counts distinct values, and does so exactly"])
                     .at(parser.position()));
             }
-            if aggregate == Aggregate::Count && parser.sql().consume_token(&Token::Mul) {
+            if aggregate.function.takes_star() && parser.sql().consume_token(&Token::Mul) {
                 return Ok(None);
             }
             let input = parser.snippet(Parser::expr)?;
@@ -175,8 +132,8 @@ fn call_has_window(parser: &mut Parser) -> bool {
     false
 }
 
-impl From {
-    fn parse(parser: &mut Parser) -> Result<Self> {
+impl FromClause {
+    pub fn parse(parser: &mut Parser) -> Result<Self> {
         // The stock parser would take ENTITY for an alias.
         let relation = parser.snippet(|parser| match parser.peek(0) {
             Token::LParen => parser.parenthesized(Parser::query).map(drop),

@@ -1,13 +1,11 @@
 //! The join on its way to another process.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tarn_windows::{Grid, Micros, Window};
+use serde::{Deserialize, Serialize};
 
 use super::Group;
+use super::group::place;
 use super::node::{PointInTimeNode, extension, join};
 
 /// A point-in-time join without its inputs.
@@ -32,7 +30,7 @@ impl SentJoin {
             let (mut groups, mut used) = (groups.to_vec(), Vec::new());
             for group in &mut groups {
                 for column in group.event_keys.iter_mut().chain([&mut group.event_time]).chain(&mut group.carried) {
-                    *column = crate::read::place(&mut used, *column);
+                    *column = place(&mut used, *column);
                 }
             }
             join(labels, LogicalPlanBuilder::from(events.clone()).select(used)?.build()?, groups)
@@ -49,36 +47,3 @@ fn same_entity(a: &Group, b: &Group) -> bool {
     (&a.label_keys, &a.event_keys) == (&b.label_keys, &b.event_keys)
 }
 
-/// The kernel's crate has no dependencies, so its types are described here.
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Window")]
-pub struct SentWindow {
-    duration: Option<Micros>,
-    #[serde(serialize_with = "write_grid", deserialize_with = "read_grid")]
-    grid: Option<Grid>,
-    delay: Micros,
-}
-
-fn write_grid<S: Serializer>(grid: &Option<Grid>, serializer: S) -> Result<S::Ok, S::Error> {
-    grid.map(|grid| (grid.period, grid.offset)).serialize(serializer)
-}
-
-fn read_grid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Grid>, D::Error> {
-    Ok(Option::deserialize(deserializer)?.map(|(period, offset)| Grid { period, offset }))
-}
-
-/// A field, for `#[serde(with)]`.
-pub mod field {
-    use datafusion::arrow::datatypes::FieldRef;
-    use tarn_common::wire::Columns;
-
-    use super::{Arc, Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<S: Serializer>(field: &FieldRef, serializer: S) -> Result<S::Ok, S::Error> {
-        Columns::of_fields(vec![Arc::clone(field)]).serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FieldRef, D::Error> {
-        Ok(Arc::clone(&Columns::deserialize(deserializer)?.fields()[0]))
-    }
-}

@@ -23,7 +23,7 @@ pub fn evaluate(group: &Group, labels: &RecordBatch, events: Option<RecordBatch>
     let keys = 1..1 + group.label_keys.len();
     let Some(events) = events else {
         let nothing = group.measures.iter().map(|measure| {
-            Ok(measure.aggregate.of_nothing(measure.field.data_type())?.to_array_of_size(labels.num_rows())?)
+            Ok(measure.aggregate.function.of_nothing(measure.field.data_type())?.to_array_of_size(labels.num_rows())?)
         });
         return labels.columns()[keys.end..].iter().cloned().map(Ok).chain(nothing).collect();
     };

@@ -2,15 +2,32 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::Int64Array;
+use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicrosecondType};
-use datafusion::common::{Result as DfResult, ScalarValue};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
-use tarn_common::convert::{comparable, decoded, is_text, micros, number_or_null};
-use tarn_common::{Error, Result, type_name};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::arrow::datatypes::TimeUnit;
+use datafusion::arrow::datatypes::TimestampMicrosecondType;
+use datafusion::common::Result as DfResult;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::ScalarFunctionArgs;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::ScalarUDFImpl;
+use datafusion::logical_expr::Signature;
+use datafusion::logical_expr::Volatility;
+use tarn_common::convert::comparable;
+use tarn_common::convert::decoded;
+use tarn_common::convert::is_text;
+use tarn_common::convert::micros;
+use tarn_common::convert::number_or_null;
+use tarn_common::Error;
+use tarn_common::Result;
+use tarn_common::type_name;
 
 const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
 

@@ -14,6 +14,7 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::Shared;
 
 use super::Group;
+use super::group::Join;
 use super::operator::PointInTimeExec;
 
 /// One row for each row of `labels`: its columns, then the measures of each group.
@@ -34,13 +35,6 @@ pub fn extension(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -
     let join =
         Shared(Arc::new(Join { groups, schema: Arc::new(DFSchema::try_from(Schema::new(fields))?), description }));
     Ok(Extension { node: Arc::new(PointInTimeNode { join, inputs: vec![labels, events] }) })
-}
-
-#[derive(Debug)]
-pub struct Join {
-    pub groups: Vec<Group>,
-    pub schema: DFSchemaRef,
-    pub description: String,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]

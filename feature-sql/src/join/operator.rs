@@ -10,17 +10,13 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::filter_pushdown::{
-    ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
-};
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics,
-};
+use datafusion::physical_plan::filter_pushdown::{ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 
-use super::node::Join;
-use super::run::Run;
+use super::group::Join;
+use super::run::{JoinRun, TimeRange};
 
 /// Reads all streams of both inputs itself and works on the session's threads, so that one scan
 /// can serve entities that would partition it in different ways.
@@ -31,7 +27,7 @@ pub struct PointInTimeExec {
     pub events: Arc<dyn ExecutionPlan>,
     /// Narrowed to the times that the labels need before the events are read, if all groups go by
     /// one time column. The scan skips the files and pages outside it.
-    pub time_range: Option<(Column, Arc<DynamicFilterPhysicalExpr>)>,
+    pub time_range: Option<TimeRange>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -126,8 +122,11 @@ impl ExecutionPlan for PointInTimeExec {
 
     fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
-        let run = Run {
-            exec: self.clone(),
+        let run = JoinRun {
+            join: Arc::clone(&self.join),
+labels: Arc::clone(&self.labels),
+events: Arc::clone(&self.events),
+time_range: self.time_range.clone(),
             context,
             metrics: BaselineMetrics::new(&self.metrics, stream),
             spills: SpillMetrics::new(&self.metrics, stream),
@@ -142,3 +141,4 @@ impl ExecutionPlan for PointInTimeExec {
         Some(self.metrics.clone_inner())
     }
 }
+

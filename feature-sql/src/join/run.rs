@@ -10,6 +10,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, human_readable_size};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
@@ -26,8 +27,8 @@ use super::Group;
 use super::buckets::{BUCKETS, Buckets, Keyed, gather};
 use super::demand::{Demand, predicate, span};
 use super::evaluate::evaluate;
+use super::group::Join;
 use super::keys::{as_key, instants};
-use super::operator::PointInTimeExec;
 
 /// Neighbouring buckets are evaluated together up to this many rows.
 const TASK_ROWS: usize = 1 << 15;
@@ -35,15 +36,21 @@ const TASK_ROWS: usize = 1 << 15;
 /// Evaluating rows takes about this many times their size.
 const WORKING_COPIES: usize = 2;
 
-pub struct Run {
-    pub exec: PointInTimeExec,
+/// The time column of the events, and a filter on it that their scan follows.
+pub type TimeRange = (Column, Arc<DynamicFilterPhysicalExpr>);
+
+pub struct JoinRun {
+    pub join: Arc<Join>,
+    pub labels: Arc<dyn ExecutionPlan>,
+    pub events: Arc<dyn ExecutionPlan>,
+    pub time_range: Option<TimeRange>,
     pub context: Arc<TaskContext>,
     pub metrics: BaselineMetrics,
     pub spills: SpillMetrics,
     pub events_read: Count,
 }
 
-impl Run {
+impl JoinRun {
     /// The output of each group is the labels of the next.
     pub async fn join(self: Arc<Self>, output: Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
         let (mut labels, demands) = self.read_labels().await?;
@@ -66,7 +73,7 @@ impl Run {
     }
 
     fn groups(&self) -> &[Group] {
-        &self.exec.join.groups
+        &self.join.groups
     }
 
     fn buckets(&self) -> Buckets {
@@ -74,7 +81,7 @@ impl Run {
     }
 
     fn keyed_labels(&self, group: &Group, columns: &[ArrayRef]) -> Result<Keyed> {
-        let events = self.exec.events.schema();
+        let events = self.events.schema();
         let keys = group
             .label_keys
             .iter()
@@ -110,7 +117,7 @@ impl Run {
     async fn read_labels(self: &Arc<Self>) -> Result<(Vec<Buckets>, Vec<Demand>)> {
         let no_demands = || vec![Demand::new(); self.groups().len()];
         let read = self.read(
-            &self.exec.labels,
+            &self.labels,
             || (self.buckets(), no_demands()),
             |run, (buckets, demands), batch| {
                 for (index, (group, demand)) in run.groups().iter().zip(demands).enumerate() {
@@ -135,14 +142,14 @@ impl Run {
     /// For each group, the events that some label may see.
     async fn read_events(self: &Arc<Self>, demands: Vec<Demand>) -> Result<Vec<Vec<Buckets>>> {
         let frames = demands.iter().zip(self.groups()).map(|(demand, group)| demand.frame(group)).collect::<Vec<_>>();
-        if let Some((column, filter)) = &self.exec.time_range {
-            let data_type = self.exec.events.schema().field(column.index()).data_type().clone();
+        if let Some((column, filter)) = &self.time_range {
+            let data_type = self.events.schema().field(column.index()).data_type().clone();
             filter.update(predicate(&(Arc::new(column.clone()) as _), &data_type, span(frames.iter().copied())))?;
             filter.mark_complete();
         }
         let wanted: Arc<Vec<(Demand, Frame)>> = Arc::new(demands.into_iter().zip(frames).collect());
         let start = || self.groups().iter().map(|_| self.buckets()).collect::<Vec<_>>();
-        let read = self.read(&self.exec.events, start, move |run, all_buckets, batch| {
+        let read = self.read(&self.events, start, move |run, all_buckets, batch| {
             run.events_read.add(batch.num_rows());
             for ((group, buckets), (demand, frame)) in run.groups().iter().zip(all_buckets).zip(wanted.iter()) {
                 let keys = group.event_keys.iter().map(|&column| comparable(batch.column(column))).collect();
@@ -205,7 +212,7 @@ impl Run {
 
     async fn send(&self, columns: Vec<ArrayRef>, output: &Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
         let (rows, size) =
-            (RecordBatch::try_new(self.exec.schema(), columns)?, self.context.session_config().batch_size());
+            (RecordBatch::try_new(Arc::clone(self.join.schema.inner()), columns)?, self.context.session_config().batch_size());
         self.metrics.record_output(rows.num_rows());
         for start in (0..rows.num_rows()).step_by(size) {
             output.send(Ok(rows.slice(start, size.min(rows.num_rows() - start)))).await.map_err(|_| cancelled())?;
@@ -241,3 +248,4 @@ fn too_large(bytes: usize) -> Error {
     );
     Error::of_kind(ErrorKind::Resources, message).with_help(["raise the limit (--memory-limit)"])
 }
+

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::arrow::util::display::array_value_to_string;
@@ -11,13 +12,16 @@ use futures::TryStreamExt;
 use tarn_common::convert::{comparable, exactly_expr};
 use tarn_common::rows::{decode_rows, encode_rows};
 use tarn_common::{Error, Name, Outcome, Result, text_column};
+use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
-use super::{Materialization, OfflineTable, OnlineSet, Reader, Together, all_stored, find, offline, online, together};
-use crate::Feature;
-use crate::define::{Aggregate, Kind, SourcePlan};
-use crate::host::Host;
-use crate::read::{column, streamed};
+use crate::aggregates::Aggregate;
+use crate::host::{Host, Writer};
+use crate::plan::{SourcePlan, all_stored, column, find_materialization, streamed};
+use crate::read::SetReader;
+use crate::statement::Statement;
+use crate::stored::{Feature, Kind, Materialization, OfflineTable, OnlineSet, Together, Windowed, together};
+use super::{offline, online};
 
 /// The most differences that one check lists.
 const MAX_DIFFERENCES: usize = 100_000;
@@ -26,9 +30,36 @@ const TOLERANCE: f64 = 1e-9;
 /// The feature, the store, the key, the stored value and the right one.
 type Difference = [Option<String>; 5];
 
-pub async fn check(host: &dyn Host, name: &Name) -> Result<Outcome> {
-    let _lease = host.lease(&find(host, name)?, true).await?;
-    let (run, mut found) = (find(host, name)?, Vec::new());
+pub struct Check(Name);
+
+#[async_trait]
+impl Statement for Check {
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CHECK MATERIALIZATION",
+            &[
+                "CHECK MATERIALIZATION name",
+            ],
+            &[
+                "CHECK MATERIALIZATION weekly;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+parser.take("CHECK MATERIALIZATION").then(|| parser.name().map(Self)).transpose()
+    }
+
+    async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
+check(writer, &self.0).await
+    }
+}
+
+async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
+        let host = writer.host();
+
+    let _lease = writer.lease(&find_materialization(host, name)?, true).await?;
+    let (run, mut found) = (find_materialization(host, name)?, Vec::new());
     all_stored(host, &run.features)?.iter().try_for_each(|feature| host.may_read(feature))?;
     for table in &run.offline {
         check_table(host, &run, table, &mut found).await?;
@@ -47,11 +78,11 @@ fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>,
     let (mut all, mut bounded) = (features.to_vec(), Vec::new());
     for (index, (feature, windowed)) in together(features).into_iter().enumerate() {
         let input = windowed.input.as_deref().map(|input| plan.expr(input)).transpose()?;
-        let is_rounded = matches!(windowed.aggregate, Aggregate::Sum | Aggregate::Avg)
+        let is_rounded = windowed.aggregate.function.can_cancel()
             && input.is_some_and(|input| input.data_type.is_floating());
-        for aggregate in [Aggregate::Min, Aggregate::Max].into_iter().filter(|_| is_rounded) {
+        for aggregate in [Aggregate::MIN, Aggregate::MAX].into_iter().filter(|_| is_rounded) {
             let mut bound = Feature { name: Name::new([format!("#bound{}", all.len())]), ..feature.clone() };
-            bound.definition.0 = Kind::Windowed(Box::new(crate::define::Windowed { aggregate, ..windowed.clone() }));
+            bound.definition.0 = Kind::Windowed(Box::new(Windowed { aggregate, ..windowed.clone() }));
             all.push(bound);
             bounded.push(index);
         }
@@ -135,7 +166,7 @@ fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
 }
 
 async fn check_set(host: &dyn Host, run: &Materialization, set: &OnlineSet, found: &mut Vec<Difference>) -> Result<()> {
-    let (features, reader) = (all_stored(host, &set.features)?, Reader::open(host, run, set, None)?);
+    let (features, reader) = (all_stored(host, &set.features)?, SetReader::open(host, run, set, None)?);
     let Some(stored) = reader.stored() else { return Ok(()) };
     let plan = SourcePlan::of(host, &together(&features)[0].1.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;
@@ -223,3 +254,4 @@ async fn check_table(
     waiting.iter().for_each(|alone| judge.compare(&alone.key, Some(&alone.values), None));
     Ok(())
 }
+

@@ -1,45 +1,76 @@
 //! `MATERIALIZE`: what may be stored, and where.
 
+use async_trait::async_trait;
+use datafusion::sql::sqlparser::ast::Expr;
 use tarn_common::{Error, Name, Outcome, Result};
+use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 use uuid::Uuid;
 
-use super::run::{Order, as_of, run};
-use super::{Materialization, Materialize, SourceState, Trigger, all_stored};
-use crate::define::{SourcePlan, join};
-use crate::host::Host;
-use crate::read::{Needs, find_all};
-use crate::{Feature, Live};
+use crate::host::{Host, Writer};
+use crate::plan::{Needs, find_all, parse_pattern, serving};
+use crate::statement::Statement;
+use crate::stored::{Feature, Materialization, Trigger, comma_separated};
+use super::report::targets;
+use super::run::{RunRequest, as_of, parse_as_of, run};
+use super::trigger::check_watchable;
 
 /// The most periods that an offline window may span. Each source row is in that many stored rows.
 const MAX_PERIODS: Micros = 1000;
 
-async fn check_watchable(host: &dyn Host, features: &[Feature]) -> Result<()> {
-    for (feature, windowed) in super::together(features) {
-        SourceState::of(host, &windowed.source, &SourcePlan::of(host, &windowed.source).await?).map_err(|error| {
-            error
-                .within(format_args!("ON TABLE UPDATE cannot watch the source of feature {}", feature.name))
-                .with_help(["write TRIGGER CRON, or keep the rows in a Delta table"])
-        })?;
-    }
-    Ok(())
+#[derive(Debug)]
+pub struct Materialize {
+    features: Vec<Name>,
+    name: Name,
+    offline: bool,
+    online: bool,
+    store: Option<Name>,
+    trigger: Option<Trigger>,
+    as_of: Option<Box<Expr>>,
 }
 
-impl Materialization {
-    /// Fails unless its trigger can go on with the sources as `host` has them.
-    pub async fn check_trigger(&self, host: &dyn Host) -> Result<()> {
-        match self.trigger {
-            Some(Trigger::TableUpdate) => check_watchable(host, &all_stored(host, &self.features)?).await,
-            Some(Trigger::Streaming) => {
-                futures::future::try_join_all(self.online.iter().map(|set| Live::check(host, set))).await.map(drop)
-            }
-            _ => Ok(()),
+#[async_trait]
+impl Statement for Materialize {
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "MATERIALIZE",
+            &[
+                "MATERIALIZE FEATURES (feature, ...) INTO name [OFFLINE] [ONLINE [STORE store]]",
+                "  [TRIGGER {CRON 'quartz' [TIME ZONE 'zone'] | ON TABLE UPDATE | STREAMING}]",
+                "    [AS OF timestamp]",
+            ],
+            &[
+                "MATERIALIZE FEATURES (spent) INTO weekly OFFLINE ONLINE AS OF '2025-03-04';",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+if !parser.take("MATERIALIZE") { return Ok(None); }
+        parser.expect("FEATURES")?;
+        let features = parser.list(parse_pattern)?;
+        parser.expect("INTO")?;
+        let name = parser.name()?;
+        let (offline, online) = (parser.take("OFFLINE"), parser.take("ONLINE"));
+        let store = (online && parser.take("STORE")).then(|| parser.identifier()).transpose()?;
+        let offline = offline || parser.take("OFFLINE");
+        let trigger = parser.take("TRIGGER").then(|| Trigger::parse(parser)).transpose()?;
+        let as_of = parse_as_of(parser)?;
+        if trigger == Some(Trigger::Streaming) && (offline || store.is_some() || as_of.is_some()) {
+            return Err(name
+                .error("STREAMING values are online only, in the embedded store, and as of the moment of reading")
+                .with_help([format!("write INTO {name} ONLINE TRIGGER STREAMING")]));
         }
+        if !offline && !online {
+            return Err(name
+                .error("the materialization names no store")
+                .with_help([format!("write OFFLINE, ONLINE or both after INTO {name}")]));
+        }
+        Ok(Some(Self { features, name, offline, online, store, trigger, as_of }))
     }
-}
 
-impl Materialize {
-    pub async fn run(self, host: &dyn Host) -> Result<Outcome> {
+    async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
+        let host = writer.host();
         let name = host.full_name(&self.name)?;
         if host.materialization(&name)?.is_some() {
             return Err(self
@@ -49,6 +80,9 @@ impl Materialize {
         }
         let at = self.features[0].position;
         let features = self.storable(host, find_all(host, &self.features)?).map_err(|error| error.at(at))?;
+        if self.trigger.is_some() && host.versions().is_none() {
+            return Err(Error::new("triggers need an engine to run them").with_help(["leave out TRIGGER"]));
+        }
         if self.trigger == Some(Trigger::TableUpdate) {
             check_watchable(host, &features).await.map_err(|error| error.at(at))?;
         }
@@ -61,15 +95,18 @@ impl Materialize {
             ran_at: host.now(),
             offline: Vec::new(),
             online: Vec::new(),
-            store: self.store.as_ref().map(|store| host.choose_store(store)).transpose()?,
+            store: self.store.as_ref().map(|store| writer.choose_store(store)).transpose()?,
             trigger: self.trigger,
             paused: false,
             due: None,
         };
-        let order =
-            Order { offline: self.offline, online: self.online, last: Err("the first run"), cause: "MATERIALIZE" };
-        run(host, first, &features, order).await?.targets()
+        let request =
+            RunRequest { offline: self.offline, online: self.online, last: Err("the first run"), cause: "MATERIALIZE" };
+        targets(&run(writer, first, &features, request).await?)
     }
+}
+
+impl Materialize {
 
     /// Those of `listed` that are stored, if all of them can be served as asked.
     fn storable(&self, host: &dyn Host, listed: Vec<Feature>) -> Result<Vec<Feature>> {
@@ -79,7 +116,7 @@ impl Materialize {
             let inputs: Vec<&Name> = needs.windowed().into_iter().map(|(input, _)| &input.name).collect();
             if stored.is_empty() || inputs.iter().any(|input| stored.iter().all(|feature| feature.name != **input)) {
                 let advice =
-                    (!inputs.is_empty()).then(|| format!("materialize what it is derived from: {}", join(inputs)));
+                    (!inputs.is_empty()).then(|| format!("materialize what it is derived from: {}", comma_separated(inputs)));
                 return Err(Error::new(format!("feature {} is never stored: it is computed on reading", feature.name))
                     .with_help(advice));
             }
@@ -118,7 +155,7 @@ impl Materialize {
             }
             _ => {}
         }
-        match host.serving(feature)?.filter(|_| self.online) {
+        match serving(host, feature)?.filter(|_| self.online) {
             Some(Materialization { name: other, .. }) => {
                 Err(Error::new(format!("feature {name} is already online, in {other}"))
                     .with_help([format!("write REFRESH MATERIALIZATION {other}, or drop that first")]))

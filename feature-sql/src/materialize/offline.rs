@@ -12,33 +12,16 @@ use tarn_common::{Error, Result};
 use tarn_dialect::planner::analyzed;
 use tarn_windows::{Frame, Grid, Micros};
 
-use super::Together;
-use crate::define::SourcePlan;
-use crate::host::Host;
+use crate::host::{Host, OfflineRows};
 use crate::join::event_time;
-use crate::read::{Labels, collected, column, instant_type, with_windows};
+use crate::plan::{Labels, SourcePlan, collected, column, instant_type, with_windows};
+use crate::stored::{Together, WINDOW_END};
 
-pub const WINDOW_END: &str = "window_end";
 const END: &str = "#end";
 const TIME: &str = "#time";
 
 /// The most spans of window ends that a run computes apart. Each scans the source.
 const MAX_SPANS: usize = 4;
-
-/// What a run writes to an offline table.
-#[derive(Debug)]
-pub struct OfflineRows {
-    /// The entity columns, `window_end`, and the features. `None` if no row changes.
-    pub rows: Option<LogicalPlan>,
-    /// The stored rows that these replace, if not all.
-    pub replacing: Option<Expr>,
-    /// The place of `window_end` among the columns.
-    pub time_column: usize,
-    /// The latest window end.
-    pub newest: Micros,
-    /// The time between window ends.
-    pub period: Micros,
-}
 
 fn grid(features: &Together) -> Result<Grid> {
     features[0].1.window.to_window().grid.ok_or_else(|| Error::new("a rolling window has no offline table"))

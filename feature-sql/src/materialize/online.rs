@@ -1,14 +1,10 @@
-//! Sets in the online store: their values, writing them, and reading them back.
-//!
-//! A key is the entity columns as a row of cells, and a value the features. Two keys that no row
-//! has hold an Arrow schema of both, and the values of an entity that the source does not have.
+//! Computing a set of online features, and writing it to a store. `read/online_set.rs` has the layout.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
-use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -16,23 +12,19 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
 use tarn_common::convert::comparable;
-use tarn_common::rows::{decode_rows, encode_rows};
+use tarn_common::rows::encode_rows;
 use tarn_common::threads::on_thread;
-use tarn_common::{Error, ErrorKind, Name, Result};
+use tarn_common::{Error, Result};
 use tarn_dialect::planner::analyzed;
-use tarn_online::{Entry, OnlineStore, Snapshot};
+use tarn_online::{OnlineStore, Snapshot};
 use tarn_windows::{Frame, Micros};
 
-use super::{Materialization, OnlineSet, Together};
-use crate::define::SourcePlan;
 use crate::host::Host;
-use crate::read::{Labels, column, streamed, with_windows};
-use crate::{Lease, Live};
+use crate::plan::{Labels, SourcePlan, column, streamed, with_windows};
+use crate::read::{KEY_COUNT, NOTHING_KEY, SCHEMA_KEY, header, store_error};
+use crate::stored::Together;
 
 const TIME: &str = "#time";
-const KEY_COUNT: &str = "tarn.keys";
-const SCHEMA_KEY: &[u8] = &[0xff];
-const NOTHING_KEY: &[u8] = &[0xfe];
 
 /// The values of some entities.
 pub struct Values {
@@ -119,14 +111,14 @@ async fn of_entities(
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }
 
-async fn values(host: &dyn Host, features: &Together<'_>, plan: &LogicalPlan) -> Result<Values> {
+pub async fn values(host: &dyn Host, features: &Together<'_>, plan: &LogicalPlan) -> Result<Values> {
     let keys = features[0].1.source.entity.len();
     let schema =
         Schema::new(plan.schema().fields().clone()).with_metadata([(KEY_COUNT.to_owned(), keys.to_string())].into());
     let nothing = features
         .iter()
         .zip(&schema.fields()[keys..])
-        .map(|((_, windowed), field)| Ok(windowed.aggregate.of_nothing(field.data_type())?.to_array()?));
+        .map(|((_, windowed), field)| Ok(windowed.aggregate.function.of_nothing(field.data_type())?.to_array()?));
     let nothing = encode_rows(&nothing.collect::<Result<Vec<_>>>()?)?.remove(0);
 
     let memory = MemoryConsumer::new("MATERIALIZE ONLINE").register(&host.default_state().runtime_env().memory_pool);
@@ -170,109 +162,4 @@ pub async fn amend(store: Arc<dyn OnlineStore>, snapshot: Snapshot, mut values: 
         snapshot.amend(&*store, &values.rows, oldest).map(drop).map_err(store_error)
     })
     .await
-}
-
-pub fn store_error(error: tarn_online::Error) -> Error {
-    let kind = if matches!(error, tarn_online::Error::Superseded) { ErrorKind::Conflict } else { ErrorKind::Storage };
-    Error::of_kind(kind, error.to_string())
-}
-
-/// A set's columns, the number of its keys, and the values of nothing.
-fn header(store: &dyn OnlineStore, snapshot: &Snapshot) -> Result<(Fields, usize, Vec<u8>), tarn_online::Error> {
-    let mut found = snapshot.read(store, &[SCHEMA_KEY, NOTHING_KEY])?.into_iter().flatten();
-    let header = found.next().and_then(|schema| {
-        let schema = StreamReader::try_new(schema.as_slice(), None).ok()?.schema();
-        Some((schema.fields().clone(), schema.metadata().get(KEY_COUNT)?.parse().ok()?, found.next()?))
-    });
-    header.ok_or(tarn_online::Error::Missing)
-}
-
-/// One run of a set in a store.
-pub struct StoredSet {
-    store: Arc<dyn OnlineStore>,
-    snapshot: Snapshot,
-    materialization: Name,
-    pub nothing: Vec<u8>,
-    _hold: Option<Lease>,
-}
-
-impl StoredSet {
-    fn failed(materialization: &Name, error: tarn_online::Error) -> Error {
-        let advice = matches!(error, tarn_online::Error::Missing | tarn_online::Error::Damaged)
-            .then(|| format!("REFRESH MATERIALIZATION {materialization} writes them again"));
-        store_error(error).within(format_args!("materialization {materialization}")).with_help(advice)
-    }
-
-    /// The key and the value of each entity.
-    pub fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries =
-            self.snapshot.scan(&*self.store).map_err(|error| Self::failed(&self.materialization, error))?;
-        entries.retain(|(key, _)| key != SCHEMA_KEY && key != NOTHING_KEY);
-        Ok(entries)
-    }
-}
-
-/// Looks up keys in one set.
-pub struct Reader {
-    /// The entity columns, and then the features under the names of their [`Feature::column`](crate::Feature::column).
-    fields: Fields,
-    key_count: usize,
-    /// The time that the values stand for, unless it is that of reading.
-    pub as_of: Option<Micros>,
-    place: Place,
-}
-
-enum Place {
-    Stored(StoredSet),
-    Live(Arc<Live>),
-}
-
-impl Reader {
-    pub fn open(host: &dyn Host, run: &Materialization, set: &OnlineSet, hold: Option<Lease>) -> Result<Self> {
-        let (store, snapshot) = (host.online_store(run.store.as_deref())?, run.snapshot(&set.token));
-        let (fields, key_count, nothing) =
-            header(&*store, &snapshot).map_err(|error| StoredSet::failed(&run.name, error))?;
-        let place =
-            Place::Stored(StoredSet { store, snapshot, materialization: run.name.clone(), nothing, _hold: hold });
-        Ok(Self { fields, key_count, as_of: Some(run.as_of), place })
-    }
-
-    pub fn of_live(live: Arc<Live>) -> Result<Self> {
-        let (fields, key_count) = live.columns()?;
-        Ok(Self { fields, key_count, as_of: None, place: Place::Live(live) })
-    }
-
-    pub fn stored(&self) -> Option<&StoredSet> {
-        if let Place::Stored(stored) = &self.place { Some(stored) } else { None }
-    }
-
-    /// Whether a read waits for the network.
-    pub fn is_remote(&self) -> bool {
-        self.stored().is_some_and(|stored| stored.store.is_remote())
-    }
-
-    pub fn keys(&self) -> &[FieldRef] {
-        &self.fields[..self.key_count]
-    }
-
-    pub fn values(&self) -> &[FieldRef] {
-        &self.fields[self.key_count..]
-    }
-
-    /// The chosen [`Self::values`] for each row of `keys`, which have the types of [`Self::keys`].
-    pub fn read(&self, keys: &[ArrayRef], chosen: &[usize], now: Micros) -> Result<Vec<ArrayRef>> {
-        let keys = encode_rows(keys)?;
-        match &self.place {
-            Place::Stored(StoredSet { store, snapshot, materialization, nothing, .. }) => {
-                let found = snapshot.read(&**store, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>());
-                let found = found.map_err(|error| StoredSet::failed(materialization, error))?;
-                decode_rows(found.iter().map(|value| value.as_deref().unwrap_or(nothing)), self.values(), chosen)
-            }
-            Place::Live(live) => decode_rows(
-                live.read(&self.fields, &keys, chosen, now)?.iter().map(Vec::as_slice),
-                self.values(),
-                chosen,
-            ),
-        }
-    }
 }

@@ -10,10 +10,10 @@ use tarn_common::{Error, Name, Result};
 use tarn_dialect::planner::analyzed;
 use tarn_udtf::Arguments;
 
-use super::{Labels, Needs, with_windows};
-use crate::define::{SourcePlan, join};
 use crate::host::Host;
 use crate::join::as_key;
+use crate::plan::{Labels, Needs, SourcePlan, column, with_windows};
+use crate::stored::comma_separated;
 
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     if let Some(request) = needs.requests().next() {
@@ -30,14 +30,14 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
     for (feature, windowed) in &features {
         let source = &windowed.source;
         if entity(&source.entity) != entity(&leading.entity) {
-            let (own, other) = (join(&source.entity), join(&leading.entity));
+            let (own, other) = (comma_separated(&source.entity), comma_separated(&leading.entity));
             return Err(Error::new(format!(
                 "feature {} has the entity ({own}), but {} has ({other})",
                 feature.name, first.name
             ))
             .with_help(["the features of compute_features share their entity columns; training_set can mix them"]));
         }
-        if !seen.insert((source.relation_key(), join(&source.entity), source.time.key())) {
+        if !seen.insert((source.relation_key(), comma_separated(&source.entity), source.time.key())) {
             continue;
         }
         let plan = SourcePlan::of(host, source).await?;
@@ -56,12 +56,12 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             Some(earlier) => {
                 // In the first source's order and spelling, and never text with numbers.
                 let aligned = earlier.schema().fields().iter().map(|field| {
-                    let column = own.schema().field(tarn_common::column_index(own.schema().as_arrow(), field.name())?);
+                    let found = own.schema().field(tarn_common::column_index(own.schema().as_arrow(), field.name())?);
                     if !field.data_type().is_temporal() {
-                        as_key(&new_empty_array(field.data_type()), column.data_type())
+                        as_key(&new_empty_array(field.data_type()), found.data_type())
                             .map_err(|error| error.within(format_args!("column `{}`", field.name())))?;
                     }
-                    Ok(super::column(column.name()).alias(field.name()))
+                    Ok(column(found.name()).alias(field.name()))
                 });
                 let aligned = aligned.collect::<Result<Vec<_>>>()?;
                 earlier.union_distinct(LogicalPlanBuilder::from(own).project(aligned)?.build()?)?

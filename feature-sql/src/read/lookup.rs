@@ -11,12 +11,11 @@ use tarn_common::rows::{Pipeline, scan_of};
 use tarn_common::{Error, Result, column_index, same_name};
 use tarn_windows::Micros;
 
-use super::Needs;
-use super::online::{Fetches, readers};
-use crate::Feature;
-use crate::define::{Kind, request_type};
 use crate::host::Host;
-use crate::materialize::Reader;
+use crate::plan::{Needs, request_type};
+use crate::stored::{Feature, Kind};
+use super::online::{Fetches, readers};
+use super::online_set::SetReader;
 
 /// The most shapes of input that a look-up stays compiled for.
 const MAX_SHAPES: usize = 32;
@@ -25,7 +24,7 @@ const MAX_SHAPES: usize = 32;
 pub struct OnlineLookup {
     state: Arc<SessionState>,
     needs: Needs,
-    readers: Vec<Arc<Reader>>,
+    readers: Vec<Arc<SetReader>>,
     inputs: Vec<FieldRef>,
     /// Each replaceable feature's column, and the key of its name.
     replaceable: Vec<(FieldRef, String)>,

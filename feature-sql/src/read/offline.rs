@@ -10,12 +10,11 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, 
 use tarn_common::{Result, column_index, type_name};
 use tarn_windows::{Grid, Window};
 
-use super::windows::key_column;
-use super::{Labels, collected, column, with_windows};
-use crate::define::{Aggregate, SourcePlan};
+use crate::aggregates::Aggregate;
 use crate::host::Host;
 use crate::join::{Group, Measure, instants, join};
-use crate::materialize::{Materialization, OfflineTable, SourceState, Together, WINDOW_END, changed_rows};
+use crate::plan::{Labels, SourcePlan, changed_rows, collected, column, key_column, source_state, with_windows};
+use crate::stored::{Materialization, OfflineTable, Together, WINDOW_END};
 
 /// Like [`with_windows`].
 pub async fn with_stored_windows(host: &dyn Host, labels: Labels<'_>, features: &Together<'_>) -> Result<LogicalPlan> {
@@ -60,7 +59,7 @@ async fn answers(
     let (source, window) = (&features[0].1.source, features[0].1.window.to_window());
     let plan = SourcePlan::of(host, source).await?;
     let (Some(then), Some(grid), true) = (&table.source, window.grid, is_repeatable(labels)?) else { return Ok(false) };
-    if changed_rows(host, &plan, then, &SourceState::of(host, source, &plan)?).await?.rows.is_some() {
+    if changed_rows(host, &plan, then, &source_state(host, source, &plan)?).await?.rows.is_some() {
         return Ok(false);
     }
     let time = labels.schema().field(column_index(labels.schema().as_arrow(), time.unwrap_or(source.time.base()))?);
@@ -131,7 +130,7 @@ async fn from_table(
         if !is_kept(&data_type) {
             return Err(tarn_common::Error::new(format!("a table does not keep a {}", type_name(&data_type))));
         }
-        let (value, nothing) = (column(feature.column()), windowed.aggregate.of_nothing(&data_type)?);
+        let (value, nothing) = (column(feature.column()), windowed.aggregate.function.of_nothing(&data_type)?);
         columns.push(match nothing.is_null() {
             true => value,
             false => when(value.clone().is_null(), lit(nothing)).otherwise(value)?.alias(feature.column()),
@@ -139,7 +138,7 @@ async fn from_table(
         let (input, field) =
             (Some(group.carried.len()), Arc::new(Field::new(feature.column(), data_type.clone(), true)));
         group.measures.push(Measure {
-            aggregate: Aggregate::Last { ignore_nulls: false },
+            aggregate: Aggregate::LATEST,
             window,
             input,
             filter: None,

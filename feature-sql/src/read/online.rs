@@ -1,34 +1,33 @@
 //! `online_features`: each key row with its features as the online stores have them.
 
 use std::sync::Arc;
-use tarn_udtf::function::plan_binding;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use tarn_common::{Error, Result};
+use tarn_udtf::function::plan_binding;
 use tarn_udtf::{Arguments, Binding};
 use tarn_windows::Micros;
 
-use super::windows::key_column;
-use super::{Labels, Needs, with_windows};
-use crate::Feature;
 use crate::host::Host;
 use crate::join::as_key;
-use crate::materialize::Reader;
+use crate::plan::{Labels, Needs, key_column, serving, with_windows};
+use crate::stored::Feature;
+use super::online_set::SetReader;
 
 const NOW: &str = "#now";
 
 /// The readers of the sets that hold the windowed features. Unless `all_live`, they are for one query: a
 /// streaming set that this process does not have in memory gets none, and no refresh takes a stored run from under them.
-pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<Vec<Arc<Reader>>> {
+pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<Vec<Arc<SetReader>>> {
     let (mut readers, mut held) = (Vec::new(), Vec::new());
     for (feature, _) in needs.windowed() {
         if held.contains(&feature.name) {
             continue;
         }
-        let found = host.serving(feature)?;
+        let found = serving(host, feature)?;
         let found = found
             .as_ref()
             .and_then(|run| Some((run, run.online.iter().find(|set| set.features.contains(&feature.name))?)));
@@ -38,9 +37,9 @@ pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<V
         })?;
         held.extend(set.features.iter().cloned());
         let reader = match run.is_streaming() {
-            true => host.live(run, set, all_live || run.paused).await?.map(Reader::of_live).transpose()?,
-            false if all_live => Some(Reader::open(host, run, set, None)?),
-            false => Some(Reader::open(host, run, set, Some(host.hold_run(run)?))?),
+            true => host.streaming_values(run, set, all_live || run.paused).await?.map(SetReader::of_streaming).transpose()?,
+            false if all_live => Some(SetReader::open(host, run, set, None)?),
+            false => Some(SetReader::open(host, run, set, Some(host.hold_run(run)?))?),
         };
         readers.extend(reader.map(Arc::new));
     }
@@ -52,7 +51,7 @@ pub struct Fetches(Vec<Fetch>);
 
 /// The features that one set supplies.
 struct Fetch {
-    reader: Arc<Reader>,
+    reader: Arc<SetReader>,
     /// The input's column for each of the set's keys.
     keys: Vec<usize>,
     /// Indices of the set's values.
@@ -61,7 +60,7 @@ struct Fetch {
 
 impl Fetches {
     /// Those of the windowed features that `readers` have.
-    pub fn new(readers: &[Arc<Reader>], needs: &Needs, input: &Schema) -> Result<Self> {
+    pub fn new(readers: &[Arc<SetReader>], needs: &Needs, input: &Schema) -> Result<Self> {
         let (features, mut fetches) = (needs.windowed(), Vec::new());
         for reader in readers {
             let place = |feature: &Feature| reader.values().iter().position(|field| *field.name() == feature.column());

@@ -4,10 +4,11 @@ use datafusion::logical_expr::LogicalPlan;
 use tarn_common::{Result, column_index};
 use tarn_udtf::Arguments;
 
-use super::offline::with_stored_windows;
-use super::{Labels, Needs};
 use crate::host::Host;
-use crate::{Feature, value_type};
+use crate::plan::{Labels, Needs};
+use crate::stored::Feature;
+use crate::value_type;
+use super::offline::with_stored_windows;
 
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     let labels = arguments.table()?;

@@ -122,6 +122,20 @@ impl Signature {
 }
 
 impl Parameter {
+    /// Its type as SQL writes it, which may be `TABLE`.
+    pub fn type_sql(&self) -> String {
+        self.data_type.as_ref().map_or("TABLE".into(), type_name)
+    }
+
+    /// Its default as a signature shows it, if it has one.
+    pub fn default_sql(&self) -> Option<String> {
+        Some(match self.default.as_ref()? {
+            default if default.is_null() => "NULL".into(),
+            default if is_text(&default.data_type()) => format!("'{default}'"),
+            default => default.to_string(),
+        })
+    }
+
     /// Converts `value` to the declared type, if that keeps it as it is.
     pub fn accept(&self, value: Value) -> Result<Value> {
         match (&self.data_type, value) {
@@ -145,12 +159,7 @@ impl fmt::Display for Signature {
 
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.name, self.data_type.as_ref().map_or("TABLE".into(), type_name))?;
-        match &self.default {
-            Some(default) if default.is_null() => write!(f, " DEFAULT NULL"),
-            Some(default) if is_text(&default.data_type()) => write!(f, " DEFAULT '{default}'"),
-            Some(default) => write!(f, " DEFAULT {default}"),
-            None => Ok(()),
-        }
+        write!(f, "{} {}", self.name, self.type_sql())?;
+        self.default_sql().map_or(Ok(()), |default| write!(f, " DEFAULT {default}"))
     }
 }

@@ -96,47 +96,46 @@ impl Case {
     }
 }
 
-impl EditRows {
-    pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let Some(keyword) = ["UPDATE", "DELETE", "MERGE"].into_iter().find(|word| parser.take(word)) else {
-            return Ok(None);
-        };
-        match keyword {
-            "DELETE" => parser.expect("FROM")?,
-            "MERGE" => drop(parser.take("INTO")),
-            _ => {}
-        }
-        let name = parser.name()?;
-        let has_alias = parser.take("AS")
-            || (matches!(parser.peek(0), Token::Word(_))
-                && !["SET", "USING", "WHERE"].iter().any(|word| parser.sees(0, word)));
-        let alias = quoted(if has_alias { parser.identifier()? } else { name.clone() }.base());
-        let relation =
-            |parser: &mut Parser, word| parser.take(word).then(|| parser.sql().parse_table_factor()).transpose();
-        if keyword == "MERGE" {
-            let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
-            let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
-            let mut cases: Vec<Case> = Vec::new();
-            while cases.is_empty() || parser.sees(0, "WHEN") {
-                let (position, case) = (parser.position(), parser.expect("WHEN").and_then(|()| Case::parse(parser))?);
-                if cases.iter().any(|earlier| earlier.side == case.side && earlier.condition.is_none()) {
-                    return Err(Error::new(
-                        "this clause is never reached: an earlier one of its kind has no condition",
-                    )
-                    .at(position));
-                }
-                cases.push(case);
-            }
-            return Ok(Some(Self { keyword, name, alias, source: Some((source, on)), cases }));
-        }
-        let (edit, values) = if keyword == "UPDATE" {
-            (Edit::Update, assignments(parser)?)
-        } else {
-            (Edit::Delete, Values::Named(Vec::new()))
-        };
-        let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
-        let mut condition = condition_after(parser, "WHERE")?;
-        let source = source.map(|source| (source, condition.take().unwrap_or(Expr::value(Value::Boolean(true)))));
-        Ok(Some(Self { keyword, name, alias, source, cases: vec![Case { side: Side::Both, condition, edit, values }] }))
+/// Reads `UPDATE`, `DELETE` or `MERGE`, if one is next.
+pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
+    let Some(keyword) = ["UPDATE", "DELETE", "MERGE"].into_iter().find(|word| parser.take(word)) else {
+        return Ok(None);
+    };
+    match keyword {
+        "DELETE" => parser.expect("FROM")?,
+        "MERGE" => drop(parser.take("INTO")),
+        _ => {}
     }
+    let name = parser.name()?;
+    let has_alias = parser.take("AS")
+        || (matches!(parser.peek(0), Token::Word(_))
+            && !["SET", "USING", "WHERE"].iter().any(|word| parser.sees(0, word)));
+    let alias = quoted(if has_alias { parser.identifier()? } else { name.clone() }.base());
+    let relation =
+        |parser: &mut Parser, word| parser.take(word).then(|| parser.sql().parse_table_factor()).transpose();
+    if keyword == "MERGE" {
+        let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
+        let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
+        let mut cases: Vec<Case> = Vec::new();
+        while cases.is_empty() || parser.sees(0, "WHEN") {
+            let (position, case) = (parser.position(), parser.expect("WHEN").and_then(|()| Case::parse(parser))?);
+            if cases.iter().any(|earlier| earlier.side == case.side && earlier.condition.is_none()) {
+                return Err(Error::new(
+                    "this clause is never reached: an earlier one of its kind has no condition",
+                )
+                .at(position));
+            }
+            cases.push(case);
+        }
+        return Ok(Some(EditRows { keyword, name, alias, source: Some((source, on)), cases }));
+    }
+    let (edit, values) = if keyword == "UPDATE" {
+        (Edit::Update, assignments(parser)?)
+    } else {
+        (Edit::Delete, Values::Named(Vec::new()))
+    };
+    let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
+    let mut condition = condition_after(parser, "WHERE")?;
+    let source = source.map(|source| (source, condition.take().unwrap_or(Expr::value(Value::Boolean(true)))));
+    Ok(Some(EditRows { keyword, name, alias, source, cases: vec![Case { side: Side::Both, condition, edit, values }] }))
 }

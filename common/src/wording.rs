@@ -1,0 +1,13 @@
+//! Counts and lists in messages.
+
+/// The first of `items` with commas between them, and how many more there are.
+pub fn listed(items: &[impl ToString]) -> String {
+    const MOST: usize = 20;
+    let shown = items.iter().take(MOST).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > MOST { format!("{shown} and {} more", items.len() - MOST) } else { shown }
+}
+
+/// `1 row` or `2 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

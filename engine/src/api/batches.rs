@@ -1,0 +1,135 @@
+//! A statement's result, on its way from the engine's threads to the caller's.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use tarn_common::{Outcome, Result};
+use tarn_dialect::syntax::Parameters;
+use tokio::sync::mpsc;
+use tracing::Instrument;
+
+use crate::execution::Task;
+use crate::statement;
+use crate::warehouse::{Connection, Warehouse};
+use super::attempts::{Attempt, run_attempts};
+use super::statement_log::StatementLog;
+
+/// The rows of a statement, as a [`Stream`] of Arrow batches. Dropping it cancels the query.
+pub struct Batches {
+    schema: SchemaRef,
+    status: Option<String>,
+    running: Option<(mpsc::Receiver<RecordBatch>, Task<()>)>,
+    /// Keeps the engine's threads running.
+    _warehouse: Arc<Warehouse>,
+}
+
+/// What a statement has come to when its caller hears of it.
+enum Reply {
+    Done(String),
+    Rows(SendableRecordBatchStream),
+}
+
+/// Runs a statement, or for a query starts it.
+async fn reply(context: &crate::warehouse::Context, text: &str, parameters: &Parameters) -> Result<Reply> {
+    Ok(match statement::run(context, text, parameters).await? {
+        Outcome::Done(status) => Reply::Done(status),
+        Outcome::Rows(rows) => Reply::Rows(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))),
+        Outcome::Query(plan) => {
+            let state = &context.state;
+            Reply::Rows(execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?)
+        }
+    })
+}
+
+impl Batches {
+    /// Runs one statement. Boxed, or every crate that calls `Session::sql` would compile the engine again.
+    pub(super) fn of_statement(session: &Connection, text: &str, parameters: Parameters) -> BoxFuture<'static, Result<Self>> {
+        let log = StatementLog::begin(session, text);
+        let span = log.span.clone();
+        let session = session.clone();
+        let input = Arc::new((text.to_owned(), parameters));
+        let attempt: Attempt<Reply> = Box::new(move |context| {
+            let input = Arc::clone(&input);
+            Box::pin(async move { reply(context, &input.0, &input.1).await })
+        });
+        let run = async move {
+            let warehouse = Arc::clone(&session.warehouse);
+            let status = match run_attempts(session, attempt).await {
+                Ok(Reply::Rows(rows)) => return Ok(Self::of_rows(warehouse, rows, log)),
+                Ok(Reply::Done(status)) => Ok(status),
+                Err(error) => Err(error),
+            };
+            log.finish(&status);
+            Ok(Self { schema: Arc::new(Schema::empty()), status: Some(status?), running: None, _warehouse: warehouse })
+        };
+        Box::pin(run.instrument(span))
+    }
+
+    /// Reads `rows` on the engine's threads, at most two batches ahead of the caller.
+    fn of_rows(warehouse: Arc<Warehouse>, mut rows: SendableRecordBatchStream, log: StatementLog) -> Self {
+        let schema = rows.schema();
+        let (sender, receiver) = mpsc::channel(2);
+        let task = Task::spawn(&warehouse.handle, async move {
+            let ended = loop {
+                match rows.next().await {
+                    Some(Ok(batch)) => {
+if sender.send(batch).await.is_err() {
+// The caller has gone.
+return Ok(());
+}
+}
+                    Some(Err(error)) => break Err(error.into()),
+                    None => break Ok(()),
+                }
+            };
+            log.finish(&ended);
+            ended
+        });
+        Self { schema, status: None, running: Some((receiver, task)), _warehouse: warehouse }
+    }
+
+    /// The columns. A statement that returns no rows has none.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// What a statement that returns no rows did, such as `created table main.default.t`.
+    pub fn status(&self) -> Option<&str> {
+        self.status.as_deref()
+    }
+
+    /// Reads all batches.
+    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
+        self.try_collect().await
+    }
+}
+
+impl Stream for Batches {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+        let Some((receiver, task)) = &mut self.running else { return Poll::Ready(None) };
+        if let Some(batch) = std::task::ready!(receiver.poll_recv(context)) {
+            return Poll::Ready(Some(Ok(batch)));
+        }
+        // Only the task knows whether the rows ended or broke off.
+        let ended = std::task::ready!(task.poll_unpin(context));
+        self.running = None;
+        Poll::Ready(ended.err().map(Err))
+    }
+}
+
+impl std::fmt::Debug for Batches {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Batches").field("schema", &self.schema).field("status", &self.status).finish_non_exhaustive()
+    }
+}
+

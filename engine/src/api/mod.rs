@@ -1,0 +1,16 @@
+//! All that an embedding program sees: an [`Engine`], its [`Session`]s, and what they give.
+
+mod attempts;
+mod batches;
+mod engine;
+mod flows;
+mod lookup;
+mod session;
+mod statement_log;
+mod upload;
+
+pub use self::batches::Batches;
+pub use self::engine::{Engine, EngineBuilder};
+pub use self::lookup::{InputTypes, Lookup};
+pub use self::session::Session;
+pub use self::upload::Rows;

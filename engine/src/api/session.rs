@@ -1,0 +1,103 @@
+//! One user's connection to an engine.
+
+use tarn_common::Result;
+use tarn_dialect::syntax::Parameters;
+
+use crate::warehouse::Connection;
+use super::batches::Batches;
+use super::flows;
+use super::lookup::Lookup;
+use super::upload::{Rows, self};
+
+/// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
+/// statements; clones share them.
+#[derive(Clone)]
+pub struct Session(pub(super) Connection);
+
+impl Session {
+
+    /// Runs one statement; [`split`](crate::split) cuts a script into them.
+    ///
+    /// A statement that changes something has done so, on disk, when this returns. A query has only
+    /// started, and runs as its batches are read. Dropping the future or the batches cancels it.
+    pub async fn sql(&self, statement: &str) -> Result<Batches> {
+        self.sql_with(statement, Parameters::default()).await
+    }
+
+    /// Like [`Self::sql`], with values for `?`, `$1` and `:name`. A value is never read as SQL.
+    pub async fn sql_with(&self, statement: &str, parameters: Parameters) -> Result<Batches> {
+        Batches::of_statement(&self.0, statement, parameters).await
+    }
+
+    /// Another session of the same user, with nothing of this one's `USE`, `SET` and `TEMP` objects.
+    pub fn fresh(&self) -> Self {
+        Self(self.0.fresh())
+    }
+
+    /// Whether the two are of one user, and not only of one name.
+    pub fn has_user_of(&self, other: &Self) -> bool {
+        self.0.user_id == other.0.user_id
+    }
+
+    /// The share of its input, from 0 to 1, that the latest statement has read. `None` if that is
+    /// unknown, or if it has read all.
+    pub fn progress(&self) -> Option<f64> {
+        self.0.progress.share_read()
+    }
+
+    /// The names of the scalar, aggregate and window functions.
+    pub fn function_names(&self) -> Vec<String> {
+        let state = &self.0.warehouse.defaults;
+        let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
+        names.chain(state.window_functions().keys()).chain(state.higher_order_functions().keys()).cloned().collect()
+    }
+
+    /// The user whom statements run as.
+    pub fn user(&self) -> &str {
+        &self.0.user
+    }
+
+    /// The catalog and schema in which names are looked up, such as `main.default`.
+    pub fn current_schema(&self) -> String {
+        self.0.local().home.to_string()
+    }
+
+    /// Appends `rows` to a Delta table in one commit, and returns their number. Columns match by name,
+    /// and one that is not given takes its default.
+    pub async fn append(&self, table: &str, rows: Rows) -> Result<u64> {
+        upload::start_append(&self.0, table, rows).await
+    }
+
+    /// Makes `rows` a `TEMP` table, in the place of any other of that name, and returns their number.
+    /// They count against the memory limit until it is dropped or the session ends.
+    pub async fn upload(&self, name: &str, rows: Rows) -> Result<u64> {
+        upload::start_upload(&self.0, name, rows).await
+    }
+
+    /// Prepares a look-up of online features, named as for `online_features`. It blocks, and for
+    /// streaming features waits until their history is in memory.
+    pub fn lookup(&self, features: &[&str]) -> Result<Lookup> {
+        Lookup::of_features(&self.0, features)
+    }
+
+    /// Prepares the look-up of an endpoint. It takes `EXECUTE`, and runs with the owner's rights. It blocks.
+    pub fn endpoint(&self, name: &str) -> Result<Lookup> {
+        Lookup::of_endpoint(&self.0, name)
+    }
+
+    /// The names of the user's flows. Like the other calls about flows, it blocks.
+    pub fn flows(&self) -> Result<Vec<String>> {
+        flows::list(&self.0)
+    }
+
+    /// The text of a flow.
+    pub fn flow(&self, name: &str) -> Result<String> {
+        flows::read(&self.0, name)
+    }
+
+    /// Adds or replaces a flow, or with `None` removes it.
+    pub fn save_flow(&self, name: &str, text: Option<&str>) -> Result<()> {
+        flows::save(&self.0, name, text)
+    }
+}
+

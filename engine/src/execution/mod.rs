@@ -1,0 +1,14 @@
+//! How plans run: the settings and rules of the DataFusion session, and the signal that stops a job.
+
+mod placement;
+mod progress;
+mod state;
+mod stop;
+mod task;
+mod window_memory;
+
+pub use self::placement::{Placement, Workplace};
+pub use self::progress::Progress;
+pub use self::state::{default_memory_limit, default_state};
+pub use self::stop::Stop;
+pub use self::task::Task;

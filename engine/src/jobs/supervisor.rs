@@ -1,0 +1,125 @@
+//! Starts and stops the task of each job as the catalog changes.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::runtime::SpawnedTask;
+use futures::FutureExt;
+use tarn_catalog::{Id, Kind, Object};
+use tarn_common::Result;
+use tarn_common::logging::{OrLog, loggable};
+use tarn_feature_sql::Materialization;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
+
+use crate::execution::Stop;
+use crate::streams::run_stream;
+use crate::warehouse::{Folders, Warehouse, definition};
+use super::triggers::{TICK, watch_trigger};
+
+/// How often expired tables and abandoned folders are looked for.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// The most triggered refreshes that share the memory limit at one time.
+const MAX_RUNNING: usize = 4;
+
+/// Triggers and streams that are running. Dropping it cancels them; nothing is lost by that.
+#[must_use = "the jobs end when this is dropped"]
+pub struct Jobs {
+    stop: watch::Sender<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Jobs {
+    pub(crate) fn start(warehouse: &Arc<Warehouse>) -> Self {
+        let (stop, stopped) = watch::channel(false);
+        Self { stop, task: warehouse.handle.spawn(supervise(Arc::clone(warehouse), Stop(stopped))) }
+    }
+
+    /// Lets refreshes that have begun finish, and streams commit what they have read.
+    pub async fn stop(mut self) {
+        self.stop.send_replace(true);
+        (&mut self.task).await.or_log("run the jobs");
+    }
+}
+
+impl Drop for Jobs {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Keeps a task running for each trigger and each stream in the catalog.
+async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
+    let mut tasks: HashMap<Id, (Kind, SpawnedTask<()>)> = HashMap::new();
+    let mut seen_stamp = None;
+    let mut has_failed = false;
+    let permits = Arc::new(Semaphore::new(MAX_RUNNING));
+    let _sweeper = SpawnedTask::spawn(sweep(Arc::clone(&warehouse)));
+    loop {
+        match changed_jobs(&warehouse, &mut seen_stamp) {
+            Ok(None) => has_failed = false,
+            Ok(Some(objects)) => {
+                // Dropping a task cancels it. A stream that was dropped ends by itself, after tidying up.
+                tasks.retain(|id, (kind, task)| {
+                    objects.iter().any(|object| object.id == *id) || (*kind == Kind::Stream && task.now_or_never().is_none())
+                });
+                for object in objects {
+                    let kind = object.kind;
+                    if let Entry::Vacant(entry) = tasks.entry(object.id)
+                        && let Some(task) = start_job(&warehouse, object, &permits, &stop)
+                    {
+                        entry.insert((kind, task));
+                    }
+                }
+            }
+            // A catalog that cannot be read now is read at the next tick, and logged once.
+            Err(error) if !std::mem::replace(&mut has_failed, true) => {
+                tracing::warn!(kind = ?error.kind(), error = loggable(&error), "could not look for jobs");
+            }
+            Err(_) => {}
+        }
+        if !stop.allows_after(TICK).await {
+            for (_, task) in tasks.into_values() {
+                task.await.or_log("run a job");
+            }
+            return;
+        }
+    }
+}
+
+/// All materializations and streams, unless the catalog is as it was at `seen_stamp`.
+fn changed_jobs(warehouse: &Warehouse, seen_stamp: &mut Option<i64>) -> Result<Option<Vec<Object>>> {
+    let stamp = Some(warehouse.stamp()?);
+    if stamp == *seen_stamp {
+        return Ok(None);
+    }
+    let objects = warehouse.read(|objects| Ok([objects.all(Kind::Materialization)?, objects.all(Kind::Stream)?].concat()))?;
+    *seen_stamp = stamp;
+    Ok(Some(objects))
+}
+
+/// The task of a stream or a trigger. Streaming features get followers instead, which outlast the jobs.
+fn start_job(warehouse: &Arc<Warehouse>, object: Object, permits: &Arc<Semaphore>, stop: &Stop) -> Option<SpawnedTask<()>> {
+    if object.kind == Kind::Stream {
+        return Some(SpawnedTask::spawn(run_stream(Arc::clone(warehouse), object, stop.clone())));
+    }
+    let stored: Materialization = definition(&object).or_log("start a trigger")?;
+    if stored.is_streaming() {
+        for set in &stored.online {
+            warehouse.followers.follow(warehouse, object.id, &set.token);
+        }
+        return None;
+    }
+    stored.trigger.map(|_| SpawnedTask::spawn(watch_trigger(Arc::clone(warehouse), object, Arc::clone(permits), stop.clone())))
+}
+
+/// Statements do this too, but a server may get none for weeks.
+async fn sweep(warehouse: Arc<Warehouse>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        Folders::sweep(Arc::clone(&warehouse)).await;
+    }
+}
+

@@ -1,0 +1,30 @@
+//! The statements about features and materializations, which `tarn-feature-sql` has and lists.
+
+use async_trait::async_trait;
+use tarn_common::{Outcome, Result};
+use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_feature_sql::FeatureStatement;
+
+use crate::features::CatalogWriter;
+use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
+use super::kind::Allowed;
+
+pub struct Features(FeatureStatement);
+
+#[async_trait]
+impl Statement for Features {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+ FeatureStatement::help()
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(FeatureStatement::parse(parser)?.map(Self))
+    }
+
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        self.0.run(&CatalogWriter(names)).await
+    }
+}

@@ -1,0 +1,280 @@
+//! Creating and listing models and endpoints.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::collect;
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_catalog::{Id, Kind, Object};
+use tarn_common::threads::on_thread;
+use tarn_common::{Error, Name, Outcome, Result, distinct_names, type_name};
+use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
+use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_feature_sql::{Detail, Feature, Host, OnlineLookup, find_all, parse_pattern, scoring_set, value_type};
+use tarn_tables::Location;
+use tarn_udtf::{FitKMeans, MlflowModel, plan_call};
+
+use crate::access::Privilege;
+use crate::models::{MANIFEST, copy_folder, describe_endpoints, describe_models, unpack};
+use crate::resolve::{Need, Resolver, call_on, features_named};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Endpoint, Method, Model, ModelVersion, conflict, definition, full_name, to_json};
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
+
+pub enum ModelStatement {
+    Create { kind: Kind, creation: Creation, name: Name, comment: Option<String>, body: Body },
+    Show(Kind, Option<Name>),
+    Describe(Kind, Name),
+}
+
+pub enum Body {
+    Model(Vec<Name>, Recipe),
+    Features(Vec<Name>),
+    Served(Name, Option<i64>),
+}
+
+pub enum Recipe {
+    KMeans { function: Name, arguments: Vec<(Name, Expr)>, labels: Box<Query> },
+    Mlflow(Origin),
+}
+
+pub enum Origin {
+    Folder(String),
+    Table(Name),
+}
+
+impl Recipe {
+    fn parse(parser: &mut Parser) -> Result<Self> {
+        parser.expect("USING")?;
+        if parser.take("mlflow") {
+            return parser.parenthesized(|parser| match parser.take("TABLE") {
+                true => parser.parenthesized(Parser::name).map(Origin::Table).map(Self::Mlflow),
+                false => parser.string().map(Origin::Folder).map(Self::Mlflow),
+            });
+        }
+        if !parser.sees(0, "k_means") {
+            return Err(parser.expected("k_means or mlflow"));
+        }
+        let argument = |parser: &mut Parser| {
+            let name = parser.identifier()?;
+            parser.sql().expect_token(&Token::RArrow)?;
+            Ok((name, parser.expr()?))
+        };
+        let function = parser.name()?;
+        let arguments = parser.parenthesized(|parser| {
+            if *parser.peek(0) == Token::RParen { Ok(Vec::new()) } else { parser.separated(argument) }
+        })?;
+        parser.expect("AS").map_err(|error| error.with_help(["k_means learns from the features of a query's rows"]))?;
+        Ok(Self::KMeans { function, arguments, labels: parser.query()? })
+    }
+}
+
+#[async_trait]
+impl Statement for ModelStatement {
+    const ALLOWED: Allowed = Allowed::ByPrivileges;
+
+    fn help() -> Vec<HelpTopic> {
+        vec![HelpTopic::new(
+            "CREATE MODEL, score_batch, CREATE ENDPOINT",
+            &[
+                "CREATE [OR REPLACE] MODEL name FEATURES (feature, ...) USING",
+                "  {k_means(name => value, ...) AS query | mlflow('folder')}",
+                "score_batch(TABLE(input), 'model' [, version, timeseries_column])",
+                "CREATE [OR REPLACE] ENDPOINT name FOR {FEATURES (feature, ...) | MODEL model",
+                "  [VERSION n]}",
+            ],
+            &[
+                "CREATE MODEL tiers FEATURES (spent) USING k_means(k => 2) AS SELECT customer,",
+                "  DATE '2025-03-04' AS ts FROM orders;",
+                "CREATE ENDPOINT tier FOR MODEL tiers;",
+            ],
+        )]
+    }
+
+    fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        for kind in [Kind::Model, Kind::Endpoint] {
+            if parser.take(&format!("SHOW {kind}s")) {
+                return Ok(Some(Self::Show(kind, parser.scope()?)));
+            }
+            if parser.take_describe(kind.as_str()) {
+                return Ok(Some(Self::Describe(kind, parser.name()?)));
+            }
+            let Some(creation) = parser.create(kind.as_str())? else { continue };
+            let (name, comment) = (parser.name()?, parser.string_after("COMMENT")?);
+            if creation.temporary {
+                return Err(name.error(format!("no {kind} can be TEMP")));
+            }
+            let body = if kind == Kind::Model {
+                parser.expect("FEATURES")?;
+                Body::Model(parser.list(parse_pattern)?, Recipe::parse(parser)?)
+            } else if parser.take("FOR FEATURES") {
+                Body::Features(parser.list(parse_pattern)?)
+            } else if parser.take("FOR MODEL") {
+                let model = parser.name()?;
+                Body::Served(
+                    model,
+                    parser
+                        .take("VERSION")
+                        .then(|| parser.sql().parse_literal_uint())
+                        .transpose()?
+                        .map(u64::cast_signed),
+                )
+            } else {
+                return Err(parser.expected("FOR FEATURES or FOR MODEL"));
+            };
+            return Ok(Some(Self::Create { kind, creation, name, comment, body }));
+        }
+        Ok(None)
+    }
+
+    async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
+        let describe = |kind: Kind, objects: &[Object]| match kind {
+Kind::Model => describe_models(names.context.warehouse(), objects, Detail::Plain),
+_ => describe_endpoints(objects),
+};
+        let (kind, creation, name, comment, body) = match self {
+            Self::Show(kind, schema) => return describe(kind, &names.list(kind, schema.as_ref())?),
+            Self::Describe(kind, name) => return describe(kind, &[names.resolve(kind, &name, Need::Sight)?]),
+            Self::Create { kind, creation, name, comment, body } => (kind, creation, name, comment, body),
+        };
+        let slot = match Slot::claim(names, kind, &name, creation)? {
+            Claim::Place(slot) => slot,
+            Claim::Exists(outcome) => return Ok(outcome),
+        };
+        let defined = match body {
+            Body::Model(features, recipe) => model(names, &slot, &features, recipe).await,
+            Body::Features(features) => endpoint(names, &slot, find_all(names, &features)?, None).await,
+            Body::Served(model, number) => {
+                let object = names.resolve(Kind::Model, &model, Need::Use)?;
+                let (version, number) = Model::version(&object, number)?;
+                endpoint(names, &slot, features_named(names, &version.features)?, Some((&object, number))).await
+            }
+        };
+        let (definition, uses, detail) = defined.map_err(|error| error.at(name.position))?;
+        let comment = comment.or_else(|| slot.old.as_ref().filter(|_| kind == Kind::Model)?.comment.clone());
+        let change = slot.check(names, comment, definition, uses, None).await?;
+        slot.fill(names, &change, &detail)
+    }
+}
+
+/// A definition, what it depends on, and the end of the status line.
+type Defined = (String, Vec<Id>, String);
+
+fn ids<'a>(names: &Resolver, features: impl IntoIterator<Item = &'a Name>) -> Result<Vec<Id>> {
+    features.into_iter().map(|name| Ok(names.context.feature(name)?.ok_or_else(conflict)?.id)).collect()
+}
+
+async fn endpoint(
+    names: &Resolver<'_>,
+    slot: &Slot,
+    features: Vec<Feature>,
+    model: Option<(&Object, usize)>,
+) -> Result<Defined> {
+    if let (None, Some(schema)) = (&slot.old, names.context.get(slot.parent)?) {
+        names.rights().require(if model.is_some() { Privilege::CreateModel } else { Privilege::CreateFeature }, &schema)?;
+    }
+    distinct_names(features.iter().map(|feature| feature.name.base()))?;
+    let listed: Vec<Name> = features.iter().map(|feature| feature.name.clone()).collect();
+    OnlineLookup::prepare(names, features).await?;
+    let uses = ids(names, &listed)?.into_iter().chain(model.map(|(object, _)| object.id)).collect();
+    let detail = model.map_or(String::new(), |(_, number)| format!(" for version {number}"));
+    let endpoint = Endpoint { features: listed, model: model.map(|(object, number)| (full_name(object), number)) };
+    Ok((to_json(&endpoint)?, uses, detail))
+}
+
+async fn model(names: &Resolver<'_>, slot: &Slot, patterns: &[Name], recipe: Recipe) -> Result<Defined> {
+    let features = find_all(names, patterns)?;
+    distinct_names(features.iter().map(|feature| feature.name.base()))?;
+    features.iter().try_for_each(|feature| names.may_read(feature))?;
+    let listed = features.iter().map(|feature| feature.name.clone()).collect();
+    let (method, returns) = match recipe {
+        Recipe::KMeans { function, arguments, labels } => {
+            (fit(names, features, &function, arguments, labels).await?, DataType::Int32)
+        }
+        Recipe::Mlflow(origin) => import(names, &features, origin).await?,
+    };
+    let mut model: Model = slot.old.as_ref().map(definition).transpose()?.unwrap_or_default();
+    model.versions.push(ModelVersion { features: listed, method, returns: type_name(&returns) });
+    let uses = ids(names, model.versions.iter().flat_map(|version| &version.features))?;
+    Ok((to_json(&model)?, uses, format!(" with version {}", model.versions.len())))
+}
+
+async fn rows_of(names: &Resolver<'_>, plan: &LogicalPlan) -> Result<Vec<RecordBatch>> {
+    Ok(collect(names.context.state.create_physical_plan(plan).await?, names.context.state.task_ctx()).await?)
+}
+
+async fn fit(
+    names: &Resolver<'_>,
+    features: Vec<Feature>,
+    function: &Name,
+    arguments: Vec<(Name, Expr)>,
+    labels: Box<Query>,
+) -> Result<Method> {
+    let columns: Vec<ScalarValue> = features.iter().map(|feature| feature.name.base().into()).collect();
+    let mut bound = vec![Argument {
+        name: None,
+        value: Value::Scalar(ScalarValue::List(ScalarValue::new_list_nullable(&columns, &DataType::Utf8))),
+        position: None,
+    }];
+    for (name, value) in arguments {
+        bound.push(Argument {
+            name: Some(name.base().into()),
+            value: Value::Scalar(plan_constant(&names.context.state, value)?),
+            position: name.position,
+        });
+    }
+    let labels = names.query(labels).await?;
+    let plain = labels
+        .schema()
+        .columns()
+        .into_iter()
+        .map(|column| datafusion::logical_expr::Expr::Column(column.clone()).alias(column.name));
+    let labels = LogicalPlanBuilder::from(labels.clone()).project(plain.collect::<Vec<_>>())?.build()?;
+    let rows = scoring_set(names, labels, features, None).await?;
+    let fitted = rows_of(names, &plan_call(call_on(function, rows, bound), &FitKMeans)?).await?;
+    let json = fitted.iter().find_map(|batch| batch.column(0).as_string::<i32>().iter().next()?);
+    let json = json.ok_or_else(|| Error::new("the query gives no row to learn from"))?;
+    serde_json::from_str(json).map(Method::KMeans).map_err(|_| Error::new("the features are too large to cluster"))
+}
+
+/// Copies a model into the warehouse, and loads it once to learn what it returns.
+async fn import(names: &Resolver<'_>, features: &[Feature], origin: Origin) -> Result<(Method, DataType)> {
+    names.rights().require_python()?;
+    let folder = uuid::Uuid::new_v4().simple().to_string();
+    let target = names.context.warehouse().model_folder(&folder);
+    names.context.folders.claim(&Location::Local(target.clone()))?;
+    let no_manifest =
+        || Error::new(format!("an MLflow model is a folder on this machine with a file {MANIFEST} in it"));
+    let (from, rows) = match origin {
+        Origin::Folder(path) => (
+            Some(
+                Some(names.locate(&path)?.to_path())
+                    .filter(|path| path.join(MANIFEST).is_file())
+                    .ok_or_else(no_manifest)?,
+            ),
+            Vec::new(),
+        ),
+        Origin::Table(table) => (None, rows_of(names, &names.table(&table).await?).await?),
+    };
+    let mut fields = Vec::new();
+    for feature in features {
+        fields.push(Field::new(feature.name.base(), value_type(names, feature).await?, true));
+    }
+    let alive = Arc::new(());
+    let waiting = Arc::downgrade(&alive);
+    let returns = on_thread(move || {
+        from.iter().try_for_each(|from| copy_folder(from, &target, 0))?;
+        rows.iter().try_for_each(|rows| unpack(rows, &target))?;
+        target.join(MANIFEST).is_file().then_some(()).ok_or_else(no_manifest)?;
+        MlflowModel::at(target)
+            .predict(&RecordBatch::new_empty(Arc::new(Schema::new(fields))), &|| waiting.strong_count() == 0)
+    });
+    Ok((Method::Mlflow { folder }, returns.await?.data_type().clone()))
+}
+

@@ -1,0 +1,47 @@
+//! The catalog's errors as Tarn's.
+
+use tarn_catalog::Object;
+use tarn_common::{Error, ErrorKind, Name};
+
+use super::stored::titled;
+
+pub fn catalog_error(error: tarn_catalog::Error) -> Error {
+    match error {
+        tarn_catalog::Error::Exists(object) => already_exists(&object),
+        tarn_catalog::Error::Conflict => Error::of_kind(ErrorKind::Conflict, error.to_string()),
+        _ => Error::of_kind(ErrorKind::Storage, error.to_string()),
+    }
+}
+
+pub fn already_exists(object: &Object) -> Error {
+    Error::new(format!("{} already exists", titled(object)))
+}
+
+pub fn conflict() -> Error {
+    catalog_error(tarn_catalog::Error::Conflict)
+}
+
+/// An error inside a transaction: the catalog's, or the statement's.
+pub struct Abort(Error);
+
+impl From<tarn_catalog::Error> for Abort {
+    fn from(error: tarn_catalog::Error) -> Self {
+        Self(catalog_error(error))
+    }
+}
+
+impl From<Error> for Abort {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+pub fn no_user(name: &str) -> Error {
+    Error::of_kind(ErrorKind::Denied, format!("user {} does not exist", Name::new([name])))
+}
+
+impl From<Abort> for Error {
+    fn from(Abort(error): Abort) -> Self {
+        error
+    }
+}

@@ -1,0 +1,90 @@
+//! What one join computes: groups of features, and the columns that each reads.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::DFSchemaRef;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tarn_common::wire::Columns;
+use tarn_common::{Error, Result};
+use tarn_windows::{Grid, Micros, Window};
+
+use crate::aggregates::Aggregate;
+
+/// The index of `item` in `items`, where it is added if it is new.
+pub fn place<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|other| *other == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+/// The features of a source that share their entity, their time and their order. Numbers are
+/// indices of the join's inputs' columns.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Group {
+    pub label_keys: Vec<usize>,
+    pub label_time: usize,
+    pub event_keys: Vec<usize>,
+    pub event_time: usize,
+    /// The event columns that are kept until their bucket is evaluated. The indices below, and
+    /// those of the measures, are into these.
+    pub carried: Vec<usize>,
+    /// What orders events that share a key and a time, if any measure can tell.
+    pub tie_break: Vec<usize>,
+    pub measures: Vec<Measure>,
+}
+
+/// One feature of a [`Group`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Measure {
+    pub aggregate: Aggregate,
+    #[serde(with = "SentWindow")]
+    pub window: Window,
+    /// `None` is `*`.
+    pub input: Option<usize>,
+    /// A boolean that an event must pass.
+    pub filter: Option<usize>,
+    #[serde(serialize_with = "write_field", deserialize_with = "read_field")]
+    pub field: FieldRef,
+}
+
+#[derive(Debug)]
+pub struct Join {
+    pub groups: Vec<Group>,
+    pub schema: DFSchemaRef,
+    pub description: String,
+}
+
+/// The kernel's crate has no dependencies, so its types are described here.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Window")]
+struct SentWindow {
+    duration: Option<Micros>,
+    #[serde(serialize_with = "write_grid", deserialize_with = "read_grid")]
+    grid: Option<Grid>,
+    delay: Micros,
+}
+
+fn write_grid<S: Serializer>(grid: &Option<Grid>, serializer: S) -> Result<S::Ok, S::Error> {
+    grid.map(|grid| (grid.period, grid.offset)).serialize(serializer)
+}
+
+fn read_grid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Grid>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(|(period, offset)| Grid { period, offset }))
+}
+
+fn write_field<S: Serializer>(field: &FieldRef, serializer: S) -> Result<S::Ok, S::Error> {
+    Columns::of_fields(vec![Arc::clone(field)]).serialize(serializer)
+}
+
+fn read_field<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FieldRef, D::Error> {
+    Ok(Arc::clone(&Columns::deserialize(deserializer)?.fields()[0]))
+}
+
+impl Measure {
+    /// Says in `error` which feature it is about.
+    pub fn blame(&self, error: Error) -> Error {
+        error.within(format_args!("feature {}", self.field.name().trim_start_matches('#')))
+    }
+}

@@ -1,0 +1,59 @@
+//! The type of a feature's values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use futures::future::BoxFuture;
+use tarn_common::{Name, Result};
+
+use crate::host::Host;
+use crate::stored::{Feature, Kind, column_of};
+use super::derived::{plan_derived, request_type};
+use super::find::stored_feature;
+use super::source::{SourcePlan, settled_type};
+
+pub fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &[Feature]) -> Result<Feature> {
+    siblings
+        .iter()
+        .find(|sibling| sibling.name == *name)
+        .map_or_else(|| stored_feature(host, name), |sibling| Ok(sibling.clone()))
+}
+
+/// The type of a feature's values. It makes every check of `CREATE FEATURE` that depends on other
+/// objects, so it also tells whether the feature still works.
+pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> {
+    type_of(host, &feature.definition.0, &[]).await
+}
+
+pub fn type_of<'a>(host: &'a dyn Host, kind: &'a Kind, siblings: &'a [Feature]) -> BoxFuture<'a, Result<DataType>> {
+    Box::pin(async move {
+        match kind {
+            Kind::Windowed(windowed) => {
+                let plan = SourcePlan::of(host, &windowed.source).await?;
+                plan.filter(&windowed.source)?;
+                plan.check_columns(&windowed.source)?;
+                Ok(plan.measure(windowed)?.1)
+            }
+            Kind::Request { data_type, .. } => request_type(data_type),
+            Kind::Derived { expression, inputs } => {
+                let mut fields = BTreeMap::new();
+                for name in inputs.values() {
+                    let input = sibling_or_stored(host, name, siblings)?;
+                    fields.insert(column_of(name), type_of(host, &input.definition.0, siblings).await?);
+                }
+                let fields: Vec<Field> =
+                    fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+                let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
+                let expr = plan_derived(host.default_state(), expression, inputs, &schema)?;
+                settled_type(
+                    host.default_state(),
+                    &LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }),
+                    &expr,
+                )
+            }
+        }
+    })
+}
