@@ -1,4 +1,5 @@
-//! The time of an online look-up inside the embedding process: one random key of a million, twelve features.
+//! The time of an online look-up inside the embedding process: one random key of a million, twelve
+//! features.
 //!
 //! `cargo run --release --example lookup`
 
@@ -17,7 +18,8 @@ const STRIDE: usize = 611_953;
 #[tokio::main]
 async fn main() -> Result<()> {
     let features = [1, 7, 30].into_iter().flat_map(|days| {
-        ["sum", "count", "avg", "max"].map(|how| format!("{how}(amount) OVER ROLLING ({days} DAYS) AS {how}_{days}d"))
+        ["sum", "count", "avg", "max"]
+            .map(|how| format!("{how}(amount) OVER ROLLING ({days} DAYS) AS {how}_{days}d"))
     });
     let features = features.collect::<Vec<_>>().join(", ");
     let engine = Engine::builder().temporary().open().await?;
@@ -41,9 +43,16 @@ async fn main() -> Result<()> {
         let start = Instant::now();
         let values = lookup.read(&keys)?;
         times.push(start.elapsed());
-        assert_eq!(values["sum_7d"].as_primitive::<Float64Type>().value(0), number as f64);
+        assert_eq!(
+            values["sum_7d"].as_primitive::<Float64Type>().value(0),
+            number as f64
+        );
     }
     times.sort();
-    println!("p50 {:.1?}, p99 {:.1?}", times[READS / 2], times[READS * 99 / 100]);
+    println!(
+        "p50 {:.1?}, p99 {:.1?}",
+        times[READS / 2],
+        times[READS * 99 / 100]
+    );
     Ok(())
 }

@@ -30,7 +30,9 @@ pub async fn main() -> Result<()> {
 }
 
 async fn look_up(engine: Engine, customer: i64) -> Result<()> {
-    let query = format!("SELECT * FROM online_features(TABLE(SELECT {customer} AS customer), array('spend_7d'))");
+    let query = format!(
+        "SELECT * FROM online_features(TABLE(SELECT {customer} AS customer), array('spend_7d'))"
+    );
     let mut batches = engine.session("admin")?.sql(&query).await?;
     while let Some(batch) = batches.try_next().await? {
         println!("{}", pretty_format_batches(&[batch])?);

@@ -26,6 +26,13 @@ pub async fn main() -> Result<()> {
     }
 
     // The offline table is a table of the context like any other.
-    println!("{}", context.sql("SELECT * FROM meters_offline ORDER BY meter").await?.to_string().await?);
+    println!(
+        "{}",
+        context
+            .sql("SELECT * FROM meters_offline ORDER BY meter")
+            .await?
+            .to_string()
+            .await?
+    );
     Ok(())
 }

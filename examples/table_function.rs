@@ -12,31 +12,50 @@ struct Sessionize;
 
 impl TableFunction for Sessionize {
     fn signature(&self) -> Signature {
-        Signature::new("sessionize").table("clicks").required("time_column", DataType::Utf8).optional(
-            "gap_seconds",
-            DataType::Int64,
-            1800,
-        )
+        Signature::new("sessionize")
+            .table("clicks")
+            .required("time_column", DataType::Utf8)
+            .optional("gap_seconds", DataType::Int64, 1800)
     }
 
     /// Runs while the query is planned, so a wrong column is reported before any row is read.
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
         let clicks = arguments.table()?;
-        let (time, gap) = (clicks.column(arguments.text("time_column")?)?, arguments.integer("gap_seconds")?);
-        let columns = clicks.schema().fields().iter().map(|field| Field::clone(field));
+        let (time, gap) = (
+            clicks.column(arguments.text("time_column")?)?,
+            arguments.integer("gap_seconds")?,
+        );
+        let columns = clicks
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| Field::clone(field));
 
-        Ok(Binding::new(columns.chain([Field::new("visit", DataType::Int64, true)]), move |partition| {
-            let (mut visit, mut last) = (0, None);
-            while let Some(batch) = partition.next_batch()? {
-                let seconds = cast(batch.column(time), &DataType::Timestamp(TimeUnit::Second, None))?;
-                let visits = seconds.as_primitive::<TimestampSecondType>().iter().map(|now| {
-                    visit += i64::from(last.replace(now?).is_none_or(|last| now > Some(last + gap)));
-                    Some(visit)
-                });
-                partition.emit([batch.columns(), &[Arc::new(visits.collect::<Int64Array>())]].concat())?;
-            }
-            Ok(())
-        }))
+        Ok(Binding::new(
+            columns.chain([Field::new("visit", DataType::Int64, true)]),
+            move |partition| {
+                let (mut visit, mut last) = (0, None);
+                while let Some(batch) = partition.next_batch()? {
+                    let seconds = cast(
+                        batch.column(time),
+                        &DataType::Timestamp(TimeUnit::Second, None),
+                    )?;
+                    let visits = seconds
+                        .as_primitive::<TimestampSecondType>()
+                        .iter()
+                        .map(|now| {
+                            visit += i64::from(
+                                last.replace(now?).is_none_or(|last| now > Some(last + gap)),
+                            );
+                            Some(visit)
+                        });
+                    partition.emit(
+                        [batch.columns(), &[Arc::new(visits.collect::<Int64Array>())]].concat(),
+                    )?;
+                }
+                Ok(())
+            },
+        ))
     }
 }
 
@@ -49,7 +68,11 @@ const QUERY: &str = "
 /// Registers the function and calls it.
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    let engine = Engine::builder().temporary().function(Sessionize).open().await?;
+    let engine = Engine::builder()
+        .temporary()
+        .function(Sessionize)
+        .open()
+        .await?;
     let batches = engine.session("admin")?.sql(QUERY).await?.collect().await?;
     println!("{}", pretty_format_batches(&batches)?);
     Ok(())

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use ballista_core::JobId;
 use ballista_core::serde::protobuf::ShuffleWritePartition;
-use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
+use ballista_executor::execution_engine::{
+    DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor,
+};
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
@@ -32,7 +34,9 @@ pub struct Cancellable(DefaultExecutionEngine);
 
 impl Cancellable {
     pub fn new() -> Self {
-        Self(DefaultExecutionEngine::with_client_pool(Arc::new(Connections::default())))
+        Self(DefaultExecutionEngine::with_client_pool(Arc::new(
+            Connections::default(),
+        )))
     }
 }
 
@@ -47,7 +51,9 @@ impl ExecutionEngine for Cancellable {
         folder: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        Ok(Arc::new(Task(self.0.create_query_stage_exec(job, stage, task, partitions, plan, folder, config)?)))
+        Ok(Arc::new(Task(self.0.create_query_stage_exec(
+            job, stage, task, partitions, plan, folder, config,
+        )?)))
     }
 }
 
@@ -62,10 +68,19 @@ impl fmt::Display for Task {
 
 #[async_trait]
 impl QueryStageExecutor for Task {
-    async fn execute_query_stage(&self, task: usize, context: Arc<TaskContext>) -> Result<Vec<ShuffleWritePartition>> {
+    async fn execute_query_stage(
+        &self,
+        task: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Vec<ShuffleWritePartition>> {
         let (_until_dropped, wanted) = watch::channel(());
-        let config = context.session_config().clone().with_extension(Arc::new(Wanted(wanted)));
-        let context = TaskContext::default().with_session_config(config).with_runtime(context.runtime_env());
+        let config = context
+            .session_config()
+            .clone()
+            .with_extension(Arc::new(Wanted(wanted)));
+        let context = TaskContext::default()
+            .with_session_config(config)
+            .with_runtime(context.runtime_env());
         self.0.execute_query_stage(task, Arc::new(context)).await
     }
 

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result, TableReference, not_impl_datafusion_err, not_impl_err};
+use datafusion::common::{
+    DataFusionError, Result, TableReference, not_impl_datafusion_err, not_impl_err,
+};
 use datafusion::execution::{SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, ScalarUDF};
 use datafusion_proto::bytes::{
@@ -73,7 +75,8 @@ impl PlanCodec {
 }
 
 fn stock(name: &str) -> Option<&'static Arc<ScalarUDF>> {
-    static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(SessionStateDefaults::default_scalar_functions);
+    static ALL: LazyLock<Vec<Arc<ScalarUDF>>> =
+        LazyLock::new(SessionStateDefaults::default_scalar_functions);
     ALL.iter().find(|function| function.name() == name)
 }
 
@@ -95,9 +98,16 @@ impl LogicalExtensionCodec for PlanCodec {
         }
     }
 
-    fn try_decode(&self, bytes: &[u8], inputs: &[LogicalPlan], _: &TaskContext) -> Result<Extension> {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[LogicalPlan],
+        _: &TaskContext,
+    ) -> Result<Extension> {
         match (from_json(bytes)?, inputs, &self.0) {
-            (Operator::Join(join), [labels, events], _) => join.rebuild(labels.clone(), events.clone()),
+            (Operator::Join(join), [labels, events], _) => {
+                join.rebuild(labels.clone(), events.clone())
+            }
             (Operator::Call(call), [input], Some((engine, _))) => {
                 Ok(call.rebuild(input.clone(), engine.workplace().functions)?)
             }
@@ -112,7 +122,9 @@ impl LogicalExtensionCodec for PlanCodec {
         table: Arc<dyn TableProvider>,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
-        let slot = table.downcast_ref::<Slot>().ok_or_else(|| not_impl_datafusion_err!("sending {name}"))?;
+        let slot = table
+            .downcast_ref::<Slot>()
+            .ok_or_else(|| not_impl_datafusion_err!("sending {name}"))?;
         write_json(&slot.reads, bytes)
     }
 
@@ -124,16 +136,29 @@ impl LogicalExtensionCodec for PlanCodec {
         _: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
         let inputs = self.0.as_ref().map(|(_, inputs)| Arc::clone(inputs));
-        Ok(Arc::new(Slot { reads: from_json(bytes)?, schema, inputs }))
+        Ok(Arc::new(Slot {
+            reads: from_json(bytes)?,
+            schema,
+            inputs,
+        }))
     }
 
     /// Writes nothing for a function that the registry has.
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
         let own = SentFunction::of(function)
             .map(Function::Rule)
-            .or_else(|| function.inner().downcast_ref::<Route>().map(|route| Function::Route(route.types())))
+            .or_else(|| {
+                function
+                    .inner()
+                    .downcast_ref::<Route>()
+                    .map(|route| Function::Route(route.types()))
+            })
             .or_else(|| (*function == event_time_function()).then_some(Function::EventTime))
-            .or_else(|| stock(function.name()).is_some_and(|stock| **stock == *function).then_some(Function::Stock));
+            .or_else(|| {
+                stock(function.name())
+                    .is_some_and(|stock| **stock == *function)
+                    .then_some(Function::Stock)
+            });
         own.map_or(Ok(()), |own| write_json(&own, bytes))
     }
 
@@ -141,8 +166,14 @@ impl LogicalExtensionCodec for PlanCodec {
         Ok(Arc::new(match from_json(bytes)? {
             Function::Rule(rule) => rule.rebuild(),
             Function::EventTime => event_time_function(),
-            Function::Stock => return stock(name).cloned().ok_or_else(|| not_impl_datafusion_err!("{name}")),
-            Function::Route(types) => Route::function(types.fields().iter().map(|field| field.data_type())),
+            Function::Stock => {
+                return stock(name)
+                    .cloned()
+                    .ok_or_else(|| not_impl_datafusion_err!("{name}"));
+            }
+            Function::Route(types) => {
+                Route::function(types.fields().iter().map(|field| field.data_type()))
+            }
         }))
     }
 }

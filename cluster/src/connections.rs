@@ -1,5 +1,5 @@
-//! One connection to each executor that rows are fetched from. A shuffle has a file for each pair of
-//! partitions, and a connection for each of those would use up the ports.
+//! One connection to each executor that rows are fetched from. A shuffle has a file for each pair
+//! of partitions, and a connection for each of those would use up the ports.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -28,8 +28,18 @@ impl Connections {
         if let Some(client) = self.0.lock().await.get(&key) {
             return Ok(client.clone());
         }
-        let client =
-            BallistaClient::try_new(host, port, MAX_MESSAGE, false, None, 2, 100, WINDOWS.0, WINDOWS.1).await?;
+        let client = BallistaClient::try_new(
+            host,
+            port,
+            MAX_MESSAGE,
+            false,
+            None,
+            2,
+            100,
+            WINDOWS.0,
+            WINDOWS.1,
+        )
+        .await?;
         Ok(self.0.lock().await.entry(key).or_insert(client).clone())
     }
 }
@@ -49,7 +59,10 @@ impl BallistaClientPool for Connections {
         _: &GrpcClientConfig,
         _: Option<Arc<BallistaConfigGrpcEndpoint>>,
     ) -> Result<PooledClient> {
-        Ok(PooledClient::new(self.to(host, port).await?, Box::new(drop)))
+        Ok(PooledClient::new(
+            self.to(host, port).await?,
+            Box::new(drop),
+        ))
     }
 
     async fn evict_idle(&self) {

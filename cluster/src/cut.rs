@@ -8,7 +8,9 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, DFSchema, JoinConstraint};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Extension, Join, LogicalPlan, Unnest, Window};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, Extension, Join, LogicalPlan, Unnest, Window,
+};
 use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::SentJoin;
 use tarn_tables::Divisible;
@@ -30,12 +32,21 @@ fn stays(reason: impl Into<String>) -> Result<Step> {
     Err(Error::new(reason))
 }
 
-fn all_positional<'a>(exprs: impl IntoIterator<Item = &'a Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
-    exprs.into_iter().map(|expr| positional(expr, schema)).collect()
+fn all_positional<'a>(
+    exprs: impl IntoIterator<Item = &'a Expr>,
+    schema: &DFSchema,
+) -> Result<Vec<Expr>> {
+    exprs
+        .into_iter()
+        .map(|expr| positional(expr, schema))
+        .collect()
 }
 
 fn types_of(exprs: &[Expr], step: &Step) -> Result<Vec<DataType>> {
-    exprs.iter().map(|expr| Ok(expr.get_type(step.plan.schema())?)).collect()
+    exprs
+        .iter()
+        .map(|expr| Ok(expr.get_type(step.plan.schema())?))
+        .collect()
 }
 
 /// The step after a shuffle of `step` by `keys`.
@@ -44,16 +55,26 @@ fn regrouped(step: Step, keys: Vec<Expr>) -> Result<Step> {
     Step::reading(step.shuffled(keys, &types)?, &fields)
 }
 
-/// The step that combines two others, after a shuffle of both by keys of the types that `right`'s have.
+/// The step that combines two others, after a shuffle of both by keys of the types that `right`'s
+/// have.
 fn paired(
     (left, left_keys): (Step, Vec<Expr>),
     (right, right_keys): (Step, Vec<Expr>),
     combine: impl FnOnce(LogicalPlan, LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<Step> {
-    let plan = combine(slot(0, left.plan.schema().fields())?, slot(1, right.plan.schema().fields())?)?;
+    let plan = combine(
+        slot(0, left.plan.schema().fields())?,
+        slot(1, right.plan.schema().fields())?,
+    )?;
     let types = types_of(&right_keys, &right)?;
-    let inputs = vec![left.shuffled(left_keys, &types)?, right.shuffled(right_keys, &types)?];
-    Ok(Step { plan: renumbered(plan, 0)?, inputs })
+    let inputs = vec![
+        left.shuffled(left_keys, &types)?,
+        right.shuffled(right_keys, &types)?,
+    ];
+    Ok(Step {
+        plan: renumbered(plan, 0)?,
+        inputs,
+    })
 }
 
 impl Cutter<'_> {
@@ -67,7 +88,9 @@ impl Cutter<'_> {
             return stays("it has a subquery inside an expression");
         }
         let step = self.unchecked(plan)?;
-        let types = |plan: &LogicalPlan| Vec::from_iter(plan.schema().fields().iter().map(|f| f.data_type().clone()));
+        let types = |plan: &LogicalPlan| {
+            Vec::from_iter(plan.schema().fields().iter().map(|f| f.data_type().clone()))
+        };
         if types(&step.plan) != types(plan) || !PlanCodec::survives(&step.plan, &self.context) {
             return stays("it has an expression that cannot be sent");
         }
@@ -80,38 +103,60 @@ impl Cutter<'_> {
     fn unchecked(&self, plan: &LogicalPlan) -> Result<Step> {
         match plan {
             LogicalPlan::TableScan(scan) => {
-                match source_as_provider(&scan.source).ok().and_then(|table| Divisible::of(&*table)) {
+                match source_as_provider(&scan.source)
+                    .ok()
+                    .and_then(|table| Divisible::of(&*table))
+                {
                     Some(files) => Step::scanning(scan, files),
-                    None => stays(format!("{} is not a Parquet or Delta table", scan.table_name)),
+                    None => stays(format!(
+                        "{} is not a Parquet or Delta table",
+                        scan.table_name
+                    )),
                 }
             }
             LogicalPlan::SubqueryAlias(alias) => self.step(&alias.input),
             LogicalPlan::Projection(projection) => {
-                let columns = numbered(all_positional(&projection.expr, projection.input.schema())?, 0);
-                self.step(&projection.input)?.then(|rows| Ok(rows.project(columns)?.build()?))
+                let columns = numbered(
+                    all_positional(&projection.expr, projection.input.schema())?,
+                    0,
+                );
+                self.step(&projection.input)?
+                    .then(|rows| Ok(rows.project(columns)?.build()?))
             }
             LogicalPlan::Filter(filter) => {
                 let condition = positional(&filter.predicate, filter.input.schema())?;
-                self.step(&filter.input)?.then(|rows| Ok(rows.filter(condition)?.build()?))
+                self.step(&filter.input)?
+                    .then(|rows| Ok(rows.filter(condition)?.build()?))
             }
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
-            LogicalPlan::Union(union) => {
-                Step::reading(Input::Union(self.some_of(&plan.inputs())?), union.schema.fields())
-            }
+            LogicalPlan::Union(union) => Step::reading(
+                Input::Union(self.some_of(&plan.inputs())?),
+                union.schema.fields(),
+            ),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Extension(node) if let Some(join) = SentJoin::of(node) => self.point_in_time(join, node),
-            LogicalPlan::Extension(node) if let Some(call) = SentCall::of(node) => self.call(&call?, node),
-            LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => stays("its rows are constants"),
-            LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => stays("ORDER BY and LIMIT need all rows in one place"),
+            LogicalPlan::Extension(node) if let Some(join) = SentJoin::of(node) => {
+                self.point_in_time(join, node)
+            }
+            LogicalPlan::Extension(node) if let Some(call) = SentCall::of(node) => {
+                self.call(&call?, node)
+            }
+            LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
+                stays("its rows are constants")
+            }
+            LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => {
+                stays("ORDER BY and LIMIT need all rows in one place")
+            }
             _ => stays("it is not an operation that can be spread"),
         }
     }
 
     /// The step of `plan`, or else one that takes its rows from the caller.
     fn step_or_sent(plan: &LogicalPlan, step: Result<Step>) -> Result<Step> {
-        step.or_else(|reason| Step::reading(Input::Sent(plan.clone(), reason), plan.schema().fields()))
+        step.or_else(|reason| {
+            Step::reading(Input::Sent(plan.clone(), reason), plan.schema().fields())
+        })
     }
 
     /// A step for each of `plans`, as long as executors can compute one of them.
@@ -119,7 +164,11 @@ impl Cutter<'_> {
         let steps: Vec<_> = plans.iter().map(|plan| self.step(plan)).collect();
         match steps.iter().all(Result::is_err) {
             true => steps.into_iter().collect(),
-            false => plans.iter().zip(steps).map(|(plan, step)| Self::step_or_sent(plan, step)).collect(),
+            false => plans
+                .iter()
+                .zip(steps)
+                .map(|(plan, step)| Self::step_or_sent(plan, step))
+                .collect(),
         }
     }
 
@@ -133,21 +182,35 @@ impl Cutter<'_> {
             recursion.input_column = renamed(&recursion.input_column)?;
             recursion.output_column = Column::from_name(format!("#item{index}"));
         }
-        let columns = unnest.exec_columns.iter().map(renamed).collect::<Result<_>>()?;
-        self.step(&unnest.input)?
-            .then(|rows| renumbered(rows.unnest_columns_with_options(columns, options)?.build()?, 0))
+        let columns = unnest
+            .exec_columns
+            .iter()
+            .map(renamed)
+            .collect::<Result<_>>()?;
+        self.step(&unnest.input)?.then(|rows| {
+            renumbered(
+                rows.unnest_columns_with_options(columns, options)?
+                    .build()?,
+                0,
+            )
+        })
     }
 
     fn aggregate(&self, aggregate: &Aggregate) -> Result<Step> {
         let (mut step, schema) = (self.step(&aggregate.input)?, aggregate.input.schema());
-        let (mut keys, values) =
-            (all_positional(&aggregate.group_expr, schema)?, all_positional(&aggregate.aggr_expr, schema)?);
+        let (mut keys, values) = (
+            all_positional(&aggregate.group_expr, schema)?,
+            all_positional(&aggregate.aggr_expr, schema)?,
+        );
         if keys.is_empty() || keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return stays("a total needs all rows in one place");
         }
         let grouped = |step: Step, keys: Vec<Expr>| {
             let first = step.width();
-            let (values, keys) = (numbered(values.clone(), first + keys.len()), numbered(keys, first));
+            let (values, keys) = (
+                numbered(values.clone(), first + keys.len()),
+                numbered(keys, first),
+            );
             step.then(|rows| renumbered(rows.aggregate(keys, values)?.build()?, 0))
         };
         // Repeated rows are dropped before the shuffle as well as after it.
@@ -159,7 +222,10 @@ impl Cutter<'_> {
     }
 
     fn window(&self, window: &Window) -> Result<Step> {
-        let (step, calls) = (self.step(&window.input)?, all_positional(&window.window_expr, window.input.schema())?);
+        let (step, calls) = (
+            self.step(&window.input)?,
+            all_positional(&window.window_expr, window.input.schema())?,
+        );
         let keys_of = |call: &Expr| match call {
             Expr::WindowFunction(call) => call.params.partition_by.clone(),
             _ => Vec::new(),
@@ -174,7 +240,8 @@ impl Cutter<'_> {
     }
 
     fn join(&self, join: &Join) -> Result<Step> {
-        let Ok([left, right]) = <[Step; 2]>::try_from(self.some_of(&[&join.left, &join.right])?) else {
+        let Ok([left, right]) = <[Step; 2]>::try_from(self.some_of(&[&join.left, &join.right])?)
+        else {
             return stays("a join has two inputs");
         };
         let left_keys = all_positional(join.on.iter().map(|(key, _)| key), join.left.schema())?;
@@ -186,12 +253,32 @@ impl Cutter<'_> {
             return stays("only a join on equal keys can be spread");
         }
         let (both, width) = (join.left.schema().join(join.right.schema())?, left.width());
-        let on = left_keys.iter().cloned().zip(all_positional(join.on.iter().map(|(_, key)| key), &both)?).collect();
-        let filter = join.filter.as_ref().map(|filter| positional(filter, &both)).transpose()?;
+        let on = left_keys
+            .iter()
+            .cloned()
+            .zip(all_positional(join.on.iter().map(|(_, key)| key), &both)?)
+            .collect();
+        let filter = join
+            .filter
+            .as_ref()
+            .map(|filter| positional(filter, &both))
+            .transpose()?;
         paired((left, left_keys), (right, right_keys), |left, right| {
-            let (left, right) = (Arc::new(renumbered(left, 0)?), Arc::new(renumbered(right, width)?));
+            let (left, right) = (
+                Arc::new(renumbered(left, 0)?),
+                Arc::new(renumbered(right, width)?),
+            );
             let (kind, nulls) = (join.join_type, join.null_equality);
-            Ok(LogicalPlan::Join(Join::try_new(left, right, on, filter, kind, JoinConstraint::On, nulls, false)?))
+            Ok(LogicalPlan::Join(Join::try_new(
+                left,
+                right,
+                on,
+                filter,
+                kind,
+                JoinConstraint::On,
+                nulls,
+                false,
+            )?))
         })
     }
 
@@ -202,21 +289,38 @@ impl Cutter<'_> {
         };
         let columns = |keys: &[usize]| keys.iter().copied().map(at).collect();
         let events = (self.step(events)?, columns(event_keys));
-        let labels = (Self::step_or_sent(labels, self.step(labels))?, columns(label_keys));
-        paired(labels, events, |labels, events| Ok(LogicalPlan::Extension(join.rebuild(labels, events)?)))
+        let labels = (
+            Self::step_or_sent(labels, self.step(labels))?,
+            columns(label_keys),
+        );
+        paired(labels, events, |labels, events| {
+            Ok(LogicalPlan::Extension(join.rebuild(labels, events)?))
+        })
     }
 
     fn call(&self, call: &SentCall, node: &Extension) -> Result<Step> {
-        if let Some(name) = call.registered_name().filter(|name| !self.shared.contains(&Name::new([*name]).key())) {
-            return stays(format!("executors are not known to have the function {name}"));
+        if let Some(name) = call
+            .registered_name()
+            .filter(|name| !self.shared.contains(&Name::new([*name]).key()))
+        {
+            return stays(format!(
+                "executors are not known to have the function {name}"
+            ));
         }
         let input = node.node.inputs()[0];
-        regrouped(self.step(input)?, call.keys().iter().copied().map(at).collect())?.then(|rows| {
+        regrouped(
+            self.step(input)?,
+            call.keys().iter().copied().map(at).collect(),
+        )?
+        .then(|rows| {
             // The function sees the columns' names. A qualifier each keeps equal names apart.
             let named = input.schema().fields().iter().enumerate();
-            let rows =
-                rows.project(named.map(|(i, field)| at(i).alias_qualified(Some(format!("t{i}")), field.name())))?;
-            let node = node.node.with_exprs_and_inputs(Vec::new(), vec![rows.build()?])?;
+            let rows = rows.project(
+                named.map(|(i, field)| at(i).alias_qualified(Some(format!("t{i}")), field.name())),
+            )?;
+            let node = node
+                .node
+                .with_exprs_and_inputs(Vec::new(), vec![rows.build()?])?;
             renumbered(LogicalPlan::Extension(Extension { node }), 0)
         })
     }

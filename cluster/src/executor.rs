@@ -27,16 +27,23 @@ pub struct Executor {
 
 impl Executor {
     /// Runs a task on each of the engine's threads, with its functions and within its memory limit,
-    /// until SIGTERM or Ctrl-C. The engine's warehouse is not used. Calls `joined` once the scheduler
-    /// has answered.
+    /// until SIGTERM or Ctrl-C. The engine's warehouse is not used. Calls `joined` once the
+    /// scheduler has answered.
     pub async fn run(self, engine: Engine, joined: impl FnOnce()) -> Result<()> {
         let (scheduler, address) = (SchedulerUrl::parse(&self.scheduler)?, self.listen.0);
-        let host = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
+        let host = if address.is_ipv6() {
+            format!("[{}]", address.ip())
+        } else {
+            address.ip().to_string()
+        };
         if address.ip().is_unspecified() && self.advertise.is_none() {
-            return Err(Error::new(format!("the other nodes cannot connect to {host}"))
-                .with_help(["--advertise names the host by which they reach this one"]));
+            return Err(
+                Error::new(format!("the other nodes cannot connect to {host}"))
+                    .with_help(["--advertise names the host by which they reach this one"]),
+            );
         }
-        // Ballista deletes all that is in its folder, so it gets a new one, which other users cannot read.
+        // Ballista deletes all that is in its folder, so it gets a new one, which other users
+        // cannot read.
         let mut folder = tempfile::Builder::new();
         #[cfg(unix)]
         folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
@@ -86,7 +93,11 @@ impl Executor {
     /// Two ports that are free now. Ballista binds them itself, and tells nobody which it got.
     fn ports(&self) -> Result<[u16; 2]> {
         let (address, first) = (self.listen.0, self.listen.bind()?);
-        let next = if address.port() == 0 { 0 } else { address.port().wrapping_add(1) };
+        let next = if address.port() == 0 {
+            0
+        } else {
+            address.port().wrapping_add(1)
+        };
         let second = Listen(SocketAddr::new(address.ip(), next)).bind()?;
         Ok([first.local_addr()?.port(), second.local_addr()?.port()])
     }

@@ -37,16 +37,28 @@ pub struct Job {
 
 impl Job {
     pub fn new(last: Step, options: &ConfigOptions) -> Result<Self> {
-        let files = last.all_inputs().into_iter().filter_map(|input| match input {
-            Input::Files(files) => Some(files.bytes()),
-            _ => None,
-        });
+        let files = last
+            .all_inputs()
+            .into_iter()
+            .filter_map(|input| match input {
+                Input::Files(files) => Some(files.bytes()),
+                _ => None,
+            });
         let for_size = (files.sum::<Result<u64>>()? / PARTITION_BYTES) as usize;
-        let partitions = for_size.max(options.execution.target_partitions).clamp(MIN_PARTITIONS, MAX_PARTITIONS);
+        let partitions = for_size
+            .max(options.execution.target_partitions)
+            .clamp(MIN_PARTITIONS, MAX_PARTITIONS);
         let (mut settings, defaults) = (options.entries(), ConfigOptions::default().entries());
         settings.retain(|entry| entry.key.starts_with("datafusion.") && !defaults.contains(entry));
-        let settings = settings.into_iter().filter_map(|entry| Some((entry.key, entry.value?))).collect();
-        Ok(Self { last, partitions, settings })
+        let settings = settings
+            .into_iter()
+            .filter_map(|entry| Some((entry.key, entry.value?)))
+            .collect();
+        Ok(Self {
+            last,
+            partitions,
+            settings,
+        })
     }
 
     /// The columns of its result.
@@ -54,16 +66,29 @@ impl Job {
         self.last.schema()
     }
 
-    /// Its plan as bytes. `sent` has the rows of each [`Input::Sent`], in the order of [`Step::all_inputs`].
+    /// Its plan as bytes. `sent` has the rows of each [`Input::Sent`], in the order of
+    /// [`Step::all_inputs`].
     pub fn encode(&self, sent: Vec<Vec<RecordBatch>>) -> Result<Vec<u8>> {
         let plan = self.step(&self.last, &mut sent.into_iter())?;
         Ok(physical_plan_to_bytes_with_extension_codec(plan, &TaskCodec::new(None))?.into())
     }
 
-    fn step(&self, step: &Step, sent: &mut impl Iterator<Item = Vec<RecordBatch>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let inputs = step.inputs.iter().map(|input| self.input(input, sent)).collect::<Result<_>>()?;
+    fn step(
+        &self,
+        step: &Step,
+        sent: &mut impl Iterator<Item = Vec<RecordBatch>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let inputs = step
+            .inputs
+            .iter()
+            .map(|input| self.input(input, sent))
+            .collect::<Result<_>>()?;
         let returns = Columns(RecordBatch::new_empty(step.schema()));
-        let order = Order { plan: PlanCodec::encode(&step.plan)?, returns, settings: self.settings.clone() };
+        let order = Order {
+            plan: PlanCodec::encode(&step.plan)?,
+            returns,
+            settings: self.settings.clone(),
+        };
         Ok(Arc::new(StepExec::new(Arc::new(order), inputs, None)))
     }
 
@@ -75,7 +100,10 @@ impl Job {
         Ok(match input {
             Input::Files(files) => self.tickets(files)?,
             Input::Sent(plan, _) => {
-                let (schema, batches) = (by_position(plan.schema().fields()), sent.next().unwrap_or_default());
+                let (schema, batches) = (
+                    by_position(plan.schema().fields()),
+                    sent.next().unwrap_or_default(),
+                );
                 let mut partitions = vec![Vec::new(); batches.len().clamp(1, MIN_PARTITIONS)];
                 for (batch, partition) in batches.iter().zip((0..partitions.len()).cycle()) {
                     partitions[partition].push(conformed(batch, Arc::clone(&schema))?);
@@ -85,11 +113,17 @@ impl Job {
             Input::Shuffled(step) => {
                 let (rows, route) = (self.step(step, sent)?, step.width() - 1);
                 let route = Arc::new(Column::new(rows.schema().field(route).name(), route));
-                Arc::new(RepartitionExec::try_new(rows, Partitioning::Hash(vec![route], self.partitions))?)
+                Arc::new(RepartitionExec::try_new(
+                    rows,
+                    Partitioning::Hash(vec![route], self.partitions),
+                )?)
             }
-            Input::Union(steps) => {
-                UnionExec::try_new(steps.iter().map(|step| self.step(step, sent)).collect::<Result<_>>()?)?
-            }
+            Input::Union(steps) => UnionExec::try_new(
+                steps
+                    .iter()
+                    .map(|step| self.step(step, sent))
+                    .collect::<Result<_>>()?,
+            )?,
         })
     }
 
@@ -102,13 +136,21 @@ impl Job {
             let ticket: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&bytes]));
             tickets.push(vec![RecordBatch::try_from_iter([("share", ticket)])?]);
         }
-        Ok(MemorySourceConfig::try_new_exec(&tickets, tickets[0][0].schema(), None)?)
+        Ok(MemorySourceConfig::try_new_exec(
+            &tickets,
+            tickets[0][0].schema(),
+            None,
+        )?)
     }
 }
 
 /// `batch` under `schema`, whose types may differ in the names and nullability of nested fields.
 pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast(column, field.data_type()));
     let columns = columns.collect::<Result<_, _>>()?;
     with_columns(schema, columns, batch.num_rows())
 }

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ballista_core::config::{BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS};
+use ballista_core::config::{
+    BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS,
+};
 use ballista_core::utils::default_config_producer;
 use datafusion::prelude::SessionConfig;
 use tarn_common::{Error, Result};
@@ -33,13 +35,19 @@ pub struct Listen(pub(crate) SocketAddr);
 impl Listen {
     /// `address` is `HOST:PORT`, where port 0 is any that is free.
     pub async fn on(address: &str, reach: Reach) -> Result<Self> {
-        let found = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
+        let found = tokio::net::lookup_host(address)
+            .await
+            .ok()
+            .and_then(|mut found| found.next());
         let found = found.ok_or_else(|| {
-            Error::new(format!("cannot listen on '{address}'")).with_help(["write HOST:PORT, such as 127.0.0.1:50050"])
+            Error::new(format!("cannot listen on '{address}'"))
+                .with_help(["write HOST:PORT, such as 127.0.0.1:50050"])
         })?;
         if reach == Reach::Loopback && !found.ip().is_loopback() {
-            let message = format!("{address} is open to other machines, and a node runs whatever it is sent");
-            return Err(Error::new(message).with_help(["if only trusted machines can reach it, add --trusted-network"]));
+            let message =
+                format!("{address} is open to other machines, and a node runs whatever it is sent");
+            return Err(Error::new(message)
+                .with_help(["if only trusted machines can reach it, add --trusted-network"]));
         }
         Ok(Self(found))
     }
@@ -59,11 +67,20 @@ pub struct SchedulerUrl {
 
 impl SchedulerUrl {
     pub fn parse(text: &str) -> Result<Self> {
-        let is_plain = |url: &Url| url.scheme() == "http" && url.as_str() == url.origin().ascii_serialization() + "/";
+        let is_plain = |url: &Url| {
+            url.scheme() == "http" && url.as_str() == url.origin().ascii_serialization() + "/"
+        };
         let url = Url::parse(text).ok().filter(is_plain);
-        let parts = url.and_then(|url| Some(Self { host: url.host_str()?.into(), port: url.port_or_known_default()? }));
+        let parts = url.and_then(|url| {
+            Some(Self {
+                host: url.host_str()?.into(),
+                port: url.port_or_known_default()?,
+            })
+        });
         // The text is not repeated, since it may hold a password.
-        parts.ok_or_else(|| Error::new("a scheduler's URL is http://HOST:PORT, such as http://127.0.0.1:50050"))
+        parts.ok_or_else(|| {
+            Error::new("a scheduler's URL is http://HOST:PORT, such as http://127.0.0.1:50050")
+        })
     }
 }
 

@@ -8,7 +8,9 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{
+    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::{Error, Shared};
@@ -45,7 +47,12 @@ impl Place {
     }
 
     fn over(self, inputs: Vec<LogicalPlan>) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(PlaceNode { place: self, inputs }) })
+        LogicalPlan::Extension(Extension {
+            node: Arc::new(PlaceNode {
+                place: self,
+                inputs,
+            }),
+        })
     }
 }
 
@@ -57,7 +64,11 @@ struct PlaceNode {
 
 impl UserDefinedLogicalNodeCore for PlaceNode {
     fn name(&self) -> &str {
-        if let Place::Remote(_) = self.place { "Cluster" } else { "Local" }
+        if let Place::Remote(_) = self.place {
+            "Cluster"
+        } else {
+            "Local"
+        }
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
@@ -65,7 +76,11 @@ impl UserDefinedLogicalNodeCore for PlaceNode {
     }
 
     fn schema(&self) -> &DFSchemaRef {
-        if let Place::Remote(remote) = &self.place { remote.0.plan.schema() } else { self.inputs[0].schema() }
+        if let Place::Remote(remote) = &self.place {
+            remote.0.plan.schema()
+        } else {
+            self.inputs[0].schema()
+        }
     }
 
     fn expressions(&self) -> Vec<Expr> {
@@ -80,7 +95,10 @@ impl UserDefinedLogicalNodeCore for PlaceNode {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { place: self.place.clone(), inputs })
+        Ok(Self {
+            place: self.place.clone(),
+            inputs,
+        })
     }
 }
 
@@ -95,16 +113,29 @@ impl ExtensionPlanner for Cluster {
         session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        Ok(match node.as_any().downcast_ref::<PlaceNode>().map(|node| &node.place) {
-            None => None,
-            Some(Place::Local(reason)) => {
-                Some(Arc::new(LocalExec { reason: reason.clone(), input: Arc::clone(&inputs[0]) }))
-            }
-            Some(Place::Remote(remote)) => {
-                let state = session.as_any().downcast_ref::<SessionState>();
-                let state = state.ok_or_else(|| internal_datafusion_err!("a cluster needs a SessionState"))?;
-                Some(Arc::new(ClusterExec::new(Arc::clone(&remote.0), inputs.to_vec(), state.clone())))
-            }
-        })
+        Ok(
+            match node
+                .as_any()
+                .downcast_ref::<PlaceNode>()
+                .map(|node| &node.place)
+            {
+                None => None,
+                Some(Place::Local(reason)) => Some(Arc::new(LocalExec {
+                    reason: reason.clone(),
+                    input: Arc::clone(&inputs[0]),
+                })),
+                Some(Place::Remote(remote)) => {
+                    let state = session.as_any().downcast_ref::<SessionState>();
+                    let state = state.ok_or_else(|| {
+                        internal_datafusion_err!("a cluster needs a SessionState")
+                    })?;
+                    Some(Arc::new(ClusterExec::new(
+                        Arc::clone(&remote.0),
+                        inputs.to_vec(),
+                        state.clone(),
+                    )))
+                }
+            },
+        )
     }
 }

@@ -40,7 +40,11 @@ pub struct ClusterExec {
 }
 
 impl ClusterExec {
-    pub fn new(remote: Arc<Remote>, inputs: Vec<Arc<dyn ExecutionPlan>>, state: SessionState) -> Self {
+    pub fn new(
+        remote: Arc<Remote>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        state: SessionState,
+    ) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(Arc::clone(remote.plan.schema().inner())),
             Partitioning::UnknownPartitioning(1),
@@ -48,23 +52,43 @@ impl ClusterExec {
             Boundedness::Bounded,
         );
         let (state, properties) = (Arc::new(state), Arc::new(properties));
-        Self { remote, inputs, state, properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            remote,
+            inputs,
+            state,
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
     async fn run(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new("rows for the cluster").register(context.memory_pool());
-        let job = self.rows_to_send(&context, &memory).await?.map(|sent| self.remote.job.encode(sent)).transpose()?;
+        let job = self
+            .rows_to_send(&context, &memory)
+            .await?
+            .map(|sent| self.remote.job.encode(sent))
+            .transpose()?;
         match job.filter(|job| job.len() < MAX_MESSAGE / 2) {
             Some(job) => {
                 let client = Client::connect(&self.remote.scheduler).await?;
-                Ok(client.run(job, &self.remote.job.schema(), &context, &self.metrics).await?)
+                Ok(client
+                    .run(job, &self.remote.job.schema(), &context, &self.metrics)
+                    .await?)
             }
             None => {
                 drop(memory);
-                MetricBuilder::new(&self.metrics).global_counter("ran_locally").add(1);
+                MetricBuilder::new(&self.metrics)
+                    .global_counter("ran_locally")
+                    .add(1);
                 let mut state = SessionState::clone(&self.state);
                 state.config_mut().set_extension(Arc::new(AllLocal));
-                execute_stream(state.query_planner().create_physical_plan(&self.remote.plan, &state).await?, context)
+                execute_stream(
+                    state
+                        .query_planner()
+                        .create_physical_plan(&self.remote.plan, &state)
+                        .await?,
+                    context,
+                )
             }
         }
     }
@@ -77,7 +101,10 @@ impl ClusterExec {
     ) -> Result<Option<Vec<Vec<RecordBatch>>>> {
         let (mut all, mut bytes) = (Vec::new(), 0);
         for input in &self.inputs {
-            let (mut batches, mut rows) = (execute_stream(Arc::clone(input), Arc::clone(context))?, Vec::new());
+            let (mut batches, mut rows) = (
+                execute_stream(Arc::clone(input), Arc::clone(context))?,
+                Vec::new(),
+            );
             while let Some(batch) = batches.try_next().await? {
                 let batch = compacted(&batch)?;
                 let size = batch_bytes(&batch);
@@ -97,12 +124,17 @@ impl ClusterExec {
     fn work(&self) -> Result<Vec<String>> {
         let (inputs, mut work) = (self.remote.job.last.all_inputs(), Vec::new());
         self.remote.plan.apply(|node| {
-            if inputs.iter().any(|input| matches!(input, Input::Sent(rows, _) if rows == node)) {
+            if inputs
+                .iter()
+                .any(|input| matches!(input, Input::Sent(rows, _) if rows == node))
+            {
                 return Ok(TreeNodeRecursion::Jump);
             }
             match node {
                 LogicalPlan::Extension(_) => work.push(node.display().to_string()),
-                LogicalPlan::TableScan(scan) => work.push(format!("TableScan: {}", scan.table_name)),
+                LogicalPlan::TableScan(scan) => {
+                    work.push(format!("TableScan: {}", scan.table_name))
+                }
                 _ => {}
             }
             Ok(TreeNodeRecursion::Continue)
@@ -113,10 +145,19 @@ impl ClusterExec {
 
 impl DisplayAs for ClusterExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Remote { scheduler, job, .. }, work) = (&*self.remote, self.work().map_err(|_| fmt::Error)?.join("; "));
+        let (Remote { scheduler, job, .. }, work) = (
+            &*self.remote,
+            self.work().map_err(|_| fmt::Error)?.join("; "),
+        );
         match format {
-            DisplayFormatType::TreeRender => write!(f, "scheduler={scheduler}\npartitions={}", job.partitions),
-            _ => write!(f, "ClusterExec: scheduler={scheduler}, partitions={}, runs=[{work}]", job.partitions),
+            DisplayFormatType::TreeRender => {
+                write!(f, "scheduler={scheduler}\npartitions={}", job.partitions)
+            }
+            _ => write!(
+                f,
+                "ClusterExec: scheduler={scheduler}, partitions={}, runs=[{work}]",
+                job.partitions
+            ),
         }
     }
 }
@@ -145,17 +186,38 @@ impl ExecutionPlan for ClusterExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { inputs, metrics: ExecutionPlanMetricsSet::new(), ..Self::clone(&self) }))
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self {
+            inputs,
+            metrics: ExecutionPlanMetricsSet::new(),
+            ..Self::clone(&self)
+        }))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (schema, rows) = (self.schema(), MetricBuilder::new(&self.metrics).output_rows(partition));
-        let batches = self.clone().run(context).try_flatten_stream().and_then(move |batch| {
-            rows.add(batch.num_rows());
-            std::future::ready(conformed(&batch, Arc::clone(&schema)).map_err(Into::into))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (schema, rows) = (
+            self.schema(),
+            MetricBuilder::new(&self.metrics).output_rows(partition),
+        );
+        let batches = self
+            .clone()
+            .run(context)
+            .try_flatten_stream()
+            .and_then(move |batch| {
+                rows.add(batch.num_rows());
+                std::future::ready(conformed(&batch, Arc::clone(&schema)).map_err(Into::into))
+            });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -172,7 +234,11 @@ pub struct LocalExec {
 
 impl DisplayAs for LocalExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = if format == DisplayFormatType::TreeRender { "" } else { "LocalExec: " };
+        let name = if format == DisplayFormatType::TreeRender {
+            ""
+        } else {
+            "LocalExec: "
+        };
         write!(f, "{name}runs locally, because {}", self.reason)
     }
 }
@@ -205,11 +271,21 @@ impl ExecutionPlan for LocalExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { reason: self.reason.clone(), input: inputs.swap_remove(0) }))
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self {
+            reason: self.reason.clone(),
+            input: inputs.swap_remove(0),
+        }))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         self.input.execute(partition, context)
     }
 }

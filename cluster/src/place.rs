@@ -32,9 +32,13 @@ fn is_operator(plan: &LogicalPlan) -> bool {
 }
 
 impl Cluster {
-    /// The scheduler at `url`, which is `http://HOST:PORT`. Nothing connects until a statement has work for it.
+    /// The scheduler at `url`, which is `http://HOST:PORT`. Nothing connects until a statement has
+    /// work for it.
     pub fn at(url: &str) -> tarn_common::Result<Self> {
-        Ok(Self { scheduler: SchedulerUrl::parse(url)?, shared: BTreeSet::new() })
+        Ok(Self {
+            scheduler: SchedulerUrl::parse(url)?,
+            shared: BTreeSet::new(),
+        })
     }
 
     /// Says that the engine of every [`Executor`](crate::Executor) has registered this function of
@@ -46,22 +50,44 @@ impl Cluster {
     }
 
     fn operator(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-        let last = match (Cutter { shared: &self.shared, context: session.task_ctx() }).step(&plan) {
+        let last = match (Cutter {
+            shared: &self.shared,
+            context: session.task_ctx(),
+        })
+        .step(&plan)
+        {
             Ok(last) => last,
             Err(reason) => {
-                let plan = plan.map_children(|input| self.place(input, session).map(Transformed::yes))?.data;
+                let plan = plan
+                    .map_children(|input| self.place(input, session).map(Transformed::yes))?
+                    .data;
                 return Ok(Place::local(plan, &reason));
             }
         };
-        let sent = last.all_inputs().into_iter().filter_map(|input| match input {
-            // An operator that stays says why by itself.
-            Input::Sent(rows, _) if is_operator(rows) => Some(self.place(rows.clone(), session)),
-            Input::Sent(rows, reason) => Some(self.place(rows.clone(), session).map(|rows| Place::local(rows, reason))),
-            _ => None,
-        });
+        let sent = last
+            .all_inputs()
+            .into_iter()
+            .filter_map(|input| match input {
+                // An operator that stays says why by itself.
+                Input::Sent(rows, _) if is_operator(rows) => {
+                    Some(self.place(rows.clone(), session))
+                }
+                Input::Sent(rows, reason) => Some(
+                    self.place(rows.clone(), session)
+                        .map(|rows| Place::local(rows, reason)),
+                ),
+                _ => None,
+            });
         let sent = sent.collect::<Result<_>>()?;
         let job = Job::new(last, session.config_options())?;
-        Ok(Place::remote(Remote { scheduler: self.scheduler.clone(), job, plan }, sent))
+        Ok(Place::remote(
+            Remote {
+                scheduler: self.scheduler.clone(),
+                job,
+                plan,
+            },
+            sent,
+        ))
     }
 }
 
@@ -71,7 +97,11 @@ impl Placement for Cluster {
             return Ok(plan);
         }
         let placed = plan.transform_down_with_subqueries(|plan| match is_operator(&plan) {
-            true => Ok(Transformed::new(self.operator(plan, session)?, true, TreeNodeRecursion::Jump)),
+            true => Ok(Transformed::new(
+                self.operator(plan, session)?,
+                true,
+                TreeNodeRecursion::Jump,
+            )),
             false => Ok(Transformed::no(plan)),
         });
         Ok(placed?.data)

@@ -7,12 +7,15 @@ use datafusion::arrow::array::UInt16Array;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use tarn_common::convert::decoded;
 use tarn_common::wire::Columns;
 use tarn_feature_sql::as_key;
 
-/// A function of the key's columns. Its two bytes tell all partitions apart, and add little to a row.
+/// A function of the key's columns. Its two bytes tell all partitions apart, and add little to a
+/// row.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     /// What each column is compared as.
@@ -23,11 +26,19 @@ pub struct Route {
 impl Route {
     pub fn function<'a>(types: impl IntoIterator<Item = &'a DataType>) -> ScalarUDF {
         let types: Vec<_> = types.into_iter().map(decoded).cloned().collect();
-        Self { signature: Signature::any(types.len(), Volatility::Immutable), types }.into()
+        Self {
+            signature: Signature::any(types.len(), Volatility::Immutable),
+            types,
+        }
+        .into()
     }
 
     pub fn types(&self) -> Columns {
-        Columns::of_fields(Vec::from_iter(self.types.iter().map(|own| Field::new("", own.clone(), true))))
+        Columns::of_fields(Vec::from_iter(
+            self.types
+                .iter()
+                .map(|own| Field::new("", own.clone(), true)),
+        ))
     }
 }
 
@@ -45,12 +56,23 @@ impl ScalarUDFImpl for Route {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let keys =
-            call.args.iter().zip(&self.types).map(|(key, own)| Ok(as_key(&key.to_array(call.number_rows)?, own)?));
+        let keys = call
+            .args
+            .iter()
+            .zip(&self.types)
+            .map(|(key, own)| Ok(as_key(&key.to_array(call.number_rows)?, own)?));
         let mut hashes = vec![0; call.number_rows];
         // Seeded apart from the join's buckets, or a partition would fill only some of them.
-        create_hashes(&keys.collect::<Result<Vec<_>>>()?, &RandomState::with_seed(0x0c15), &mut hashes)?;
-        let routes = hashes.iter().map(|hash| (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 48) as u16);
-        Ok(ColumnarValue::Array(Arc::new(UInt16Array::from_iter_values(routes))))
+        create_hashes(
+            &keys.collect::<Result<Vec<_>>>()?,
+            &RandomState::with_seed(0x0c15),
+            &mut hashes,
+        )?;
+        let routes = hashes
+            .iter()
+            .map(|hash| (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 48) as u16);
+        Ok(ColumnarValue::Array(Arc::new(
+            UInt16Array::from_iter_values(routes),
+        )))
     }
 }

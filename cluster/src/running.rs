@@ -1,4 +1,5 @@
-//! The scheduler's jobs. Each lasts as long as its caller's connection, and fails with any executor.
+//! The scheduler's jobs. Each lasts as long as its caller's connection, and fails with any
+//! executor.
 //!
 //! Ballista 55 would mend a job that loses an executor. But it keeps the output of tasks that it
 //! then runs again, so rows come twice, and it never frees their threads. So the job is cancelled
@@ -12,7 +13,9 @@ use async_trait::async_trait;
 use ballista_core::JobId;
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
-use ballista_core::serde::protobuf::{CleanJobDataParams, ExecutorHeartbeat, JobStatus, job_status};
+use ballista_core::serde::protobuf::{
+    CleanJobDataParams, ExecutorHeartbeat, JobStatus, job_status,
+};
 use ballista_core::serde::scheduler::{ExecutorData, ExecutorMetadata};
 use ballista_scheduler::cluster::{BoundTask, ClusterState, ClusterStateEventStream, ExecutorSlot};
 use ballista_scheduler::config::TaskDistributionPolicy;
@@ -41,7 +44,11 @@ pub struct Running {
 
 impl Running {
     pub fn new(executors: Arc<dyn ClusterState>) -> Self {
-        Self { executors, ballista: OnceLock::new(), jobs: Mutex::default() }
+        Self {
+            executors,
+            ballista: OnceLock::new(),
+            jobs: Mutex::default(),
+        }
     }
 
     pub async fn start(
@@ -51,10 +58,17 @@ impl Running {
         caller: Caller,
     ) -> Result<(), Status> {
         let mut jobs = self.jobs.lock().await;
-        let ballista = self.ballista.get().filter(|_| !self.executor_heartbeats().is_empty());
-        let ballista = ballista.ok_or_else(|| Status::unavailable("it has no executor"))?.clone();
+        let ballista = self
+            .ballista
+            .get()
+            .filter(|_| !self.executor_heartbeats().is_empty());
+        let ballista = ballista
+            .ok_or_else(|| Status::unavailable("it has no executor"))?
+            .clone();
         let (subscriber, updates) = mpsc::channel(16);
-        let job = ballista.submit_physical_plan("", session, plan, Some(subscriber)).await;
+        let job = ballista
+            .submit_physical_plan("", session, plan, Some(subscriber))
+            .await;
         let job = job.map_err(|error| Status::internal(error.to_string()))?;
         jobs.insert(job.clone(), caller.clone());
         tokio::spawn(Arc::clone(&self).follow(ballista, job, updates, caller));
@@ -70,7 +84,10 @@ impl Running {
     ) {
         let end = async {
             while let Some(update) = updates.recv().await {
-                if matches!(update.status, Some(job_status::Status::Successful(_) | job_status::Status::Failed(_))) {
+                if matches!(
+                    update.status,
+                    Some(job_status::Status::Successful(_) | job_status::Status::Failed(_))
+                ) {
                     return Ok(update);
                 }
             }
@@ -89,7 +106,10 @@ impl Running {
         let _ = caller.send(end);
         caller.closed().await;
         let _ = ballista
-            .clean_job_data(Request::new(CleanJobDataParams { job_id: job.into(), ..Default::default() }))
+            .clean_job_data(Request::new(CleanJobDataParams {
+                job_id: job.into(),
+                ..Default::default()
+            }))
             .await;
     }
 }
@@ -99,7 +119,11 @@ impl ClusterState for Running {
     async fn remove_executor(&self, executor: &str) -> Result<()> {
         // Held to the end, so that no new job is given the executor.
         let jobs = self.jobs.lock().await;
-        if let Some(ballista) = self.ballista.get().filter(|_| self.get_executor_heartbeat(executor).is_some()) {
+        if let Some(ballista) = self
+            .ballista
+            .get()
+            .filter(|_| self.get_executor_heartbeat(executor).is_some())
+        {
             for (job, caller) in jobs.iter() {
                 let _ = caller.send(Err(Status::aborted("it has lost an executor")));
                 ballista.cancel_job(job.clone()).await?;
@@ -114,14 +138,20 @@ impl ClusterState for Running {
         jobs: Arc<HashMap<JobId, JobInfoCache>>,
         executors: Option<HashSet<String>>,
     ) -> Result<Vec<BoundTask>> {
-        self.executors.bind_schedulable_tasks(distribution, jobs, executors).await
+        self.executors
+            .bind_schedulable_tasks(distribution, jobs, executors)
+            .await
     }
 
     async fn unbind_tasks(&self, slots: Vec<ExecutorSlot>) -> Result<()> {
         self.executors.unbind_tasks(slots).await
     }
 
-    async fn register_executor(&self, executor: ExecutorMetadata, threads: ExecutorData) -> Result<()> {
+    async fn register_executor(
+        &self,
+        executor: ExecutorMetadata,
+        threads: ExecutorData,
+    ) -> Result<()> {
         self.executors.register_executor(executor, threads).await
     }
 

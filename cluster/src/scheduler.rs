@@ -55,16 +55,26 @@ impl Scheduler {
             override_physical_codec: Some(Arc::new(TaskCodec::new(None))),
             ..SchedulerConfig::default()
         };
-        let cluster = BallistaCluster::new_from_config(&config).await.map_err(trouble)?;
+        let cluster = BallistaCluster::new_from_config(&config)
+            .await
+            .map_err(trouble)?;
         let running = Arc::new(Running::new(cluster.cluster_state()));
         let cluster = BallistaCluster::new(Arc::clone(&running) as _, cluster.job_state());
-        let ballista = create_scheduler(cluster, Arc::new(config)).await.map_err(trouble)?;
+        let ballista = create_scheduler(cluster, Arc::new(config))
+            .await
+            .map_err(trouble)?;
         running.ballista.get_or_init(|| ballista.clone());
         let service = SchedulerGrpcServer::new(Service { ballista, running })
             .max_decoding_message_size(MAX_MESSAGE)
             .max_encoding_message_size(MAX_MESSAGE);
-        // Ballista's own server also takes HTTP/1, by which a web page could reach a node on loopback.
-        let connections = TcpIncoming::from(self.0).with_nodelay(Some(true)).with_keepalive(Some(SILENCE));
-        Server::builder().serve_with_incoming(service, connections).await.map_err(trouble)
+        // Ballista's own server also takes HTTP/1, by which a web page could reach a node on
+        // loopback.
+        let connections = TcpIncoming::from(self.0)
+            .with_nodelay(Some(true))
+            .with_keepalive(Some(SILENCE));
+        Server::builder()
+            .serve_with_incoming(service, connections)
+            .await
+            .map_err(trouble)
     }
 }

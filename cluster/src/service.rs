@@ -27,15 +27,28 @@ pub struct Service {
 impl Service {
     async fn submit(&self, job: proto::ExecuteQueryParams) -> Result<Updates, Status> {
         let Some(Query::PhysicalPlan(plan)) = job.query else {
-            return Err(Status::invalid_argument("this scheduler takes only Tarn's jobs"));
+            return Err(Status::invalid_argument(
+                "this scheduler takes only Tarn's jobs",
+            ));
         };
         let session = Arc::new(SessionContext::new_with_config(ballista_config()));
-        let plan = physical_plan_from_bytes_with_extension_codec(&plan, &session.task_ctx(), &TaskCodec::new(None));
+        let plan = physical_plan_from_bytes_with_extension_codec(
+            &plan,
+            &session.task_ctx(),
+            &TaskCodec::new(None),
+        );
         let plan = plan.map_err(|error| Status::invalid_argument(error.to_string()))?;
         let (caller, mut updates) = mpsc::unbounded_channel();
-        Arc::clone(&self.running).start(plan, session, caller).await?;
+        Arc::clone(&self.running)
+            .start(plan, session, caller)
+            .await?;
         let updates = stream::poll_fn(move |context| updates.poll_recv(context));
-        Ok(updates.map_ok(|status| proto::GetJobStatusResult { status: Some(status), flight_proxy: None }).boxed())
+        Ok(updates
+            .map_ok(|status| proto::GetJobStatusResult {
+                status: Some(status),
+                flight_proxy: None,
+            })
+            .boxed())
     }
 }
 

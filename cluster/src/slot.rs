@@ -41,12 +41,16 @@ pub struct Inputs {
 
 impl Inputs {
     fn read(self: &Arc<Self>, input: usize) -> impl Stream<Item = Result<RecordBatch>> + use<> {
-        let (inputs, batches) =
-            (Arc::clone(self), self.plans[input].execute(self.partition, Arc::clone(&self.context)));
-        stream::once(future::ready(batches)).try_flatten().map_err(move |error| {
-            inputs.failure.get_or_init(|| error.strip_backtrace());
-            internal_datafusion_err!("an input of the task failed")
-        })
+        let (inputs, batches) = (
+            Arc::clone(self),
+            self.plans[input].execute(self.partition, Arc::clone(&self.context)),
+        );
+        stream::once(future::ready(batches))
+            .try_flatten()
+            .map_err(move |error| {
+                inputs.failure.get_or_init(|| error.strip_backtrace());
+                internal_datafusion_err!("an input of the task failed")
+            })
     }
 }
 
@@ -60,7 +64,11 @@ pub struct Slot {
 
 impl Slot {
     pub fn empty(reads: Reads, schema: SchemaRef) -> Self {
-        Self { reads, schema, inputs: None }
+        Self {
+            reads,
+            schema,
+            inputs: None,
+        }
     }
 }
 
@@ -84,12 +92,33 @@ impl TableProvider for Slot {
         let outside = || internal_datafusion_err!("a step ran outside a task");
         let inputs = self.inputs.as_ref().ok_or_else(outside)?;
         if let Reads::Rows(input) = self.reads {
-            let rows = Arc::new(Rows { inputs: Arc::clone(inputs), input, schema: self.schema() });
-            return Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, limit)?));
+            let rows = Arc::new(Rows {
+                inputs: Arc::clone(inputs),
+                input,
+                schema: self.schema(),
+            });
+            return Ok(Arc::new(StreamingTableExec::try_new(
+                self.schema(),
+                vec![rows],
+                projection,
+                [],
+                false,
+                limit,
+            )?));
         }
-        let ticket = std::pin::pin!(inputs.read(0)).try_next().await?.ok_or_else(outside)?;
+        let ticket = std::pin::pin!(inputs.read(0))
+            .try_next()
+            .await?
+            .ok_or_else(outside)?;
         let share: Share = from_json(ticket.column(0).as_binary::<i32>().value(0))?;
-        let table = share.open(session.as_any().downcast_ref::<SessionState>().ok_or_else(outside)?).await;
+        let table = share
+            .open(
+                session
+                    .as_any()
+                    .downcast_ref::<SessionState>()
+                    .ok_or_else(outside)?,
+            )
+            .await;
         let table = table.map_err(|error| {
             error.within("an executor cannot read a table").with_help([
                 "executors need each folder at the same path as the caller, and their own keys for a bucket",
@@ -116,8 +145,15 @@ impl PartitionStream for Rows {
         let schema = Arc::clone(&self.schema);
         let batches = self.inputs.read(self.input).map(move |batch| {
             let (batch, width) = (batch?, schema.fields().len());
-            Ok(with_columns(Arc::clone(&schema), batch.columns()[..width].to_vec(), batch.num_rows())?)
+            Ok(with_columns(
+                Arc::clone(&schema),
+                batch.columns()[..width].to_vec(),
+                batch.num_rows(),
+            )?)
         });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            batches,
+        ))
     }
 }

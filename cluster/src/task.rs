@@ -12,7 +12,8 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, execute_stream,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties, execute_stream,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::TryStreamExt;
@@ -54,15 +55,26 @@ pub struct StepExec {
 }
 
 impl StepExec {
-    pub fn new(order: Arc<Order>, inputs: Vec<Arc<dyn ExecutionPlan>>, engine: Option<Engine>) -> Self {
-        let partitions = inputs.first().map_or(0, |input| input.output_partitioning().partition_count());
+    pub fn new(
+        order: Arc<Order>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        engine: Option<Engine>,
+    ) -> Self {
+        let partitions = inputs
+            .first()
+            .map_or(0, |input| input.output_partitioning().partition_count());
         let properties = PlanProperties::new(
             EquivalenceProperties::new(order.returns.0.schema()),
             Partitioning::UnknownPartitioning(partitions),
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { order, inputs, engine, properties: Arc::new(properties) }
+        Self {
+            order,
+            inputs,
+            engine,
+            properties: Arc::new(properties),
+        }
     }
 
     async fn run(
@@ -73,15 +85,25 @@ impl StepExec {
     ) -> Result<(), Error> {
         let mut state = engine.workplace().state.clone();
         let options = state.config_mut().options_mut();
-        self.order.settings.iter().try_for_each(|(name, value)| options.set(name, value))?;
+        self.order
+            .settings
+            .iter()
+            .try_for_each(|(name, value)| options.set(name, value))?;
         // The executor's threads each have a partition of their own.
         options.execution.target_partitions = 1;
-        let plan = PlanCodec(Some((engine.clone(), inputs))).decode(&self.order.plan, &state.task_ctx())?;
+        let plan = PlanCodec(Some((engine.clone(), inputs)))
+            .decode(&self.order.plan, &state.task_ctx())?;
         // The caller has analyzed and optimized it, and Tarn's rules must not apply twice.
-        let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+        let plan = state
+            .query_planner()
+            .create_physical_plan(&plan, &state)
+            .await?;
         let mut batches = execute_stream(plan, state.task_ctx())?;
         while let Some(batch) = batches.try_next().await? {
-            output.send(Ok(compacted(&conformed(&batch, self.schema())?)?)).await.map_err(|_| cancelled())?;
+            output
+                .send(Ok(compacted(&conformed(&batch, self.schema())?)?))
+                .await
+                .map_err(|_| cancelled())?;
         }
         Ok(())
     }
@@ -123,15 +145,38 @@ impl ExecutionPlan for StepExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(Arc::clone(&self.order), inputs, self.engine.clone())))
+    fn with_new_children(
+        self: Arc<Self>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(
+            Arc::clone(&self.order),
+            inputs,
+            self.engine.clone(),
+        )))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let engine = self.engine.clone().ok_or_else(|| internal_datafusion_err!("a step ran outside an executor"))?;
-        let inputs = Arc::new(Inputs { plans: self.inputs.clone(), partition, context, failure: OnceLock::new() });
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let engine = self
+            .engine
+            .clone()
+            .ok_or_else(|| internal_datafusion_err!("a step ran outside an executor"))?;
+        let inputs = Arc::new(Inputs {
+            plans: self.inputs.clone(),
+            partition,
+            context,
+            failure: OnceLock::new(),
+        });
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
-        let (step, sender, runtime) = (self.clone(), output.tx(), engine.workplace().runtime.clone());
+        let (step, sender, runtime) = (
+            self.clone(),
+            output.tx(),
+            engine.workplace().runtime.clone(),
+        );
         // Ballista's threads have too little stack for a planner.
         let run = async move {
             let ended = tokio::select! {
@@ -140,7 +185,11 @@ impl ExecutionPlan for StepExec {
             };
             ended.map_err(|error| {
                 // As text, since Ballista would try to mend a lost shuffle: see `running`.
-                inputs.failure.get().cloned().map_or_else(|| packed(&error), DataFusionError::Execution)
+                inputs
+                    .failure
+                    .get()
+                    .cloned()
+                    .map_or_else(|| packed(&error), DataFusionError::Execution)
             })
         };
         output.spawn_on(run, &runtime);
@@ -157,7 +206,10 @@ pub struct TaskCodec {
 impl TaskCodec {
     /// The steps that it decodes run on `engine`.
     pub fn new(engine: Option<Engine>) -> Self {
-        Self { engine, ballista: BallistaPhysicalExtensionCodec::default() }
+        Self {
+            engine,
+            ballista: BallistaPhysicalExtensionCodec::default(),
+        }
     }
 }
 
@@ -192,9 +244,16 @@ impl PhysicalExtensionCodec for TaskCodec {
             return self.ballista.try_decode(bytes, inputs, context, converter);
         };
         let order = own.strip_prefix(VERSION.as_bytes()).ok_or_else(|| {
-            let message = format!("a node runs Tarn {}, and the caller another version", VERSION.trim());
+            let message = format!(
+                "a node runs Tarn {}, and the caller another version",
+                VERSION.trim()
+            );
             packed(&Error::new(message))
         })?;
-        Ok(Arc::new(StepExec::new(Arc::new(from_json(order)?), inputs.to_vec(), self.engine.clone())))
+        Ok(Arc::new(StepExec::new(
+            Arc::new(from_json(order)?),
+            inputs.to_vec(),
+            self.engine.clone(),
+        )))
     }
 }

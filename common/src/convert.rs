@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StringArray, StructArray,
+    new_null_array,
 };
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options, nullif};
 use datafusion::arrow::datatypes::{
-    DataType, Field, Fields, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+    DataType, Field, Fields, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result as DfResult;
@@ -22,16 +24,26 @@ use crate::{Error, Result};
 
 /// Whether values of the type are text.
 pub fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+    matches!(
+        data_type,
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View
+    )
 }
 
 /// The type of the values, whether or not a dictionary encodes them.
 pub fn decoded(data_type: &DataType) -> &DataType {
-    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
+    if let DataType::Dictionary(_, values) = data_type {
+        values
+    } else {
+        data_type
+    }
 }
 
 fn is_time(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+    matches!(
+        data_type,
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+    )
 }
 
 /// Converts `array` to `to` without changing a value.
@@ -40,7 +52,8 @@ fn is_time(data_type: &DataType) -> bool {
 /// the nearest float, and a time down to the microsecond.
 pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType::{
-        Binary, BinaryView, FixedSizeBinary, FixedSizeList, LargeBinary, LargeList, List, Map, Struct, Timestamp,
+        Binary, BinaryView, FixedSizeBinary, FixedSizeList, LargeBinary, LargeList, List, Map,
+        Struct, Timestamp,
     };
     let from = array.data_type();
     match (from, to) {
@@ -51,9 +64,14 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let (converted, changed) = convert_number(array, to)?;
             unchanged(array, converted, &changed)
         }
-        (_, Timestamp(TimeUnit::Microsecond, zone)) if is_time(from) || is_text(from) => Ok(Arc::new(
-            micros(array)?.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_opt(zone.clone()),
-        )),
+        (_, Timestamp(TimeUnit::Microsecond, zone)) if is_time(from) || is_text(from) => {
+            Ok(Arc::new(
+                micros(array)?
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .clone()
+                    .with_timezone_opt(zone.clone()),
+            ))
+        }
         (_, DataType::Date32) if is_time(from) || is_text(from) => {
             let instants = micros(array)?;
             let dates = strict_cast(&instants, to)?;
@@ -72,8 +90,15 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         (Struct(fields), Struct(to_fields)) if fields.len() == to_fields.len() => {
             // `struct(1, 2)` has no names of its own.
-            let by_position = fields.iter().enumerate().all(|(index, field)| *field.name() == format!("c{index}"));
-            Ok(Arc::new(convert_struct(array.as_struct(), to_fields, by_position)?))
+            let by_position = fields
+                .iter()
+                .enumerate()
+                .all(|(index, field)| *field.name() == format!("c{index}"));
+            Ok(Arc::new(convert_struct(
+                array.as_struct(),
+                to_fields,
+                by_position,
+            )?))
         }
         (Map(..), Map(entries, sorted)) if let Struct(to_fields) = entries.data_type() => {
             let (_, offsets, pairs, nulls, _) = array.as_map().clone().into_parts();
@@ -85,10 +110,19 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 *sorted,
             )?))
         }
-        (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), Binary | BinaryView) => strict_cast(array, to),
+        (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), Binary | BinaryView) => {
+            strict_cast(array, to)
+        }
         _ if is_text(to) && !from.is_nested() && can_cast_types(from, to) => strict_cast(array, to),
-        _ => Err(Error::new(format!("expected {}, not {}", type_name(to), type_name(from)))
-            .with_help(can_cast_types(from, to).then(|| format!("to convert, write CAST(... AS {})", type_name(to))))),
+        _ => Err(Error::new(format!(
+            "expected {}, not {}",
+            type_name(to),
+            type_name(from)
+        ))
+        .with_help(
+            can_cast_types(from, to)
+                .then(|| format!("to convert, write CAST(... AS {})", type_name(to))),
+        )),
     }
 }
 
@@ -101,33 +135,56 @@ pub fn number_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 /// Dates, timestamps or their text as zoneless microseconds in UTC, rounded down.
 pub fn micros(array: &ArrayRef) -> Result<ArrayRef> {
     let floored = match array.data_type() {
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => {
-            array.as_primitive::<TimestampNanosecondType>().unary(|nanos| nanos.div_euclid(1000))
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => array
+            .as_primitive::<TimestampNanosecondType>()
+            .unary(|nanos| nanos.div_euclid(1000)),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            array.as_primitive::<TimestampMicrosecondType>().clone()
         }
-        DataType::Timestamp(TimeUnit::Microsecond, _) => array.as_primitive::<TimestampMicrosecondType>().clone(),
-        _ => strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?.as_primitive().clone(),
+        _ => strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?
+            .as_primitive()
+            .clone(),
     };
     Ok(Arc::new(floored.with_timezone_opt(None::<&str>)))
 }
 
 /// Gives floats that are equal the same bits: -0.0 becomes 0.0, and every NaN the greatest one.
 pub fn comparable(array: &ArrayRef) -> ArrayRef {
-    match (array.as_primitive_opt::<Float64Type>(), array.as_primitive_opt::<Float32Type>()) {
-        (Some(floats), _) => Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 })),
-        (_, Some(floats)) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 })),
+    match (
+        array.as_primitive_opt::<Float64Type>(),
+        array.as_primitive_opt::<Float32Type>(),
+    ) {
+        (Some(floats), _) => Arc::new(
+            floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
+        ),
+        (_, Some(floats)) => Arc::new(
+            floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
+        ),
         _ => Arc::clone(array),
     }
 }
 
 fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )?)
 }
 
 /// The converted numbers, and which of them lost their value.
 fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanArray)> {
     let from = array.data_type();
-    let floats =
-        |array: &ArrayRef| Ok::<_, Error>(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
+    let floats = |array: &ArrayRef| {
+        Ok::<_, Error>(
+            cast(array, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .clone(),
+        )
+    };
     let converted = match from {
         // So that 1.1 does not arrive as 1.100000000000000089.
         _ if to.is_decimal()
@@ -140,29 +197,48 @@ fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanA
     let differ = |after: &ArrayRef, same: fn(f64, f64) -> bool| {
         let (before, after) = (floats(array)?, floats(after)?);
         Ok::<_, Error>(
-            before.iter().zip(&after).map(|(a, b)| Some(a.is_some_and(|a| !b.is_some_and(|b| same(a, b))))).collect(),
+            before
+                .iter()
+                .zip(&after)
+                .map(|(a, b)| Some(a.is_some_and(|a| !b.is_some_and(|b| same(a, b)))))
+                .collect(),
         )
     };
     let changed = match from {
-        _ if to.is_floating() && !from.is_integer() => differ(&converted, |a, b| a.is_finite() == b.is_finite())?,
+        _ if to.is_floating() && !from.is_integer() => {
+            differ(&converted, |a, b| a.is_finite() == b.is_finite())?
+        }
         _ if from.is_floating() && to.is_integer() => differ(&converted, |a, b| a == b)?,
-        _ if from.is_floating() => differ(&cast(&cast(&converted, &DataType::Utf8)?, from)?, |a, b| a == b)?,
+        _ if from.is_floating() => {
+            differ(&cast(&cast(&converted, &DataType::Utf8)?, from)?, |a, b| {
+                a == b
+            })?
+        }
         _ => distinct(&cast(&converted, from)?, array)?,
     };
     Ok((converted, changed))
 }
 
 fn unchanged(original: &ArrayRef, converted: ArrayRef, changed: &BooleanArray) -> Result<ArrayRef> {
-    let Some(row) = changed.values().set_indices().next() else { return Ok(converted) };
-    let (value, to) = (array_value_to_string(original, row)?, type_name(converted.data_type()));
+    let Some(row) = changed.values().set_indices().next() else {
+        return Ok(converted);
+    };
+    let (value, to) = (
+        array_value_to_string(original, row)?,
+        type_name(converted.data_type()),
+    );
     Err(Error::new(format!("{to} cannot hold {value}")))
 }
 
 fn convert_struct(array: &StructArray, to: &Fields, by_position: bool) -> Result<StructArray> {
     let columns = to.iter().enumerate().map(|(position, field)| {
-        let named = array.fields().iter().position(|own| same_name(own.name(), field.name()));
+        let named = array
+            .fields()
+            .iter()
+            .position(|own| same_name(own.name(), field.name()));
         let index = if by_position { Some(position) } else { named };
-        let index = index.ok_or_else(|| Error::new(format!("the struct has no field `{}`", field.name())))?;
+        let index = index
+            .ok_or_else(|| Error::new(format!("the struct has no field `{}`", field.name())))?;
         exactly(array.column(index), field.data_type())
     });
     Ok(StructArray::try_new_with_length(
@@ -176,9 +252,13 @@ fn convert_struct(array: &StructArray, to: &Fields, by_position: bool) -> Result
 /// [`exactly`] for a value of `column`, which errors name. It may also refuse NULL.
 pub fn into_column(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     if !column.is_nullable() && array.logical_null_count() > 0 {
-        return Err(Error::new(format!("column `{}` is NOT NULL, and cannot hold a NULL", column.name())));
+        return Err(Error::new(format!(
+            "column `{}` is NOT NULL, and cannot hold a NULL",
+            column.name()
+        )));
     }
-    exactly(array, column.data_type()).map_err(|error| error.within(format_args!("column `{}`", column.name())))
+    exactly(array, column.data_type())
+        .map_err(|error| error.within(format_args!("column `{}`", column.name())))
 }
 
 /// Refuses a type whose values cannot go into `column`, whatever they are.
@@ -202,7 +282,11 @@ pub struct Exactly {
 impl Exactly {
     /// The function that converts values for `column`.
     pub fn function(column: Field) -> ScalarUDF {
-        Self { column, signature: Signature::any(1, Volatility::Immutable) }.into()
+        Self {
+            column,
+            signature: Signature::any(1, Volatility::Immutable),
+        }
+        .into()
     }
 }
 
@@ -227,12 +311,20 @@ impl ScalarUDFImpl for Exactly {
 /// For each float, the shortest text that reads back as it. `None` for another type.
 pub fn shortest_digits(values: &ArrayRef) -> Option<StringArray> {
     match values.data_type() {
-        DataType::Float32 => {
-            Some(values.as_primitive::<Float32Type>().iter().map(|x| x.map(|x| x.to_string())).collect())
-        }
-        DataType::Float64 => {
-            Some(values.as_primitive::<Float64Type>().iter().map(|x| x.map(|x| x.to_string())).collect())
-        }
+        DataType::Float32 => Some(
+            values
+                .as_primitive::<Float32Type>()
+                .iter()
+                .map(|x| x.map(|x| x.to_string()))
+                .collect(),
+        ),
+        DataType::Float64 => Some(
+            values
+                .as_primitive::<Float64Type>()
+                .iter()
+                .map(|x| x.map(|x| x.to_string()))
+                .collect(),
+        ),
         _ => None,
     }
 }

@@ -54,7 +54,12 @@ impl Error {
 
     /// An error of any kind.
     pub fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), position: None, help: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            position: None,
+            help: None,
+        }))
     }
 
     /// The same error, of another kind.
@@ -71,14 +76,24 @@ impl Error {
 
     /// Adds a line of advice.
     pub fn with_help<S: Into<String>>(mut self, help: impl IntoIterator<Item = S>) -> Self {
-        let lines: Vec<String> = self.0.help.take().into_iter().chain(help.into_iter().map(Into::into)).collect();
+        let lines: Vec<String> = self
+            .0
+            .help
+            .take()
+            .into_iter()
+            .chain(help.into_iter().map(Into::into))
+            .collect();
         self.0.help = (!lines.is_empty()).then(|| lines.join("\n"));
         self
     }
 
     /// Places an error from a piece of text in the text that has the piece at `origin`.
     pub fn from_origin(mut self, origin: Position) -> Self {
-        self.0.position = Some(self.0.position.map_or(origin, |position| position.from_origin(origin)));
+        self.0.position = Some(
+            self.0
+                .position
+                .map_or(origin, |position| position.from_origin(origin)),
+        );
         self
     }
 
@@ -111,7 +126,10 @@ impl Error {
 
     fn of_panic(text: &str) -> Self {
         match text.contains("offset overflow") {
-            true => Self::of_kind(ErrorKind::Resources, "a column of one batch of rows is past the limit of 2 GiB"),
+            true => Self::of_kind(
+                ErrorKind::Resources,
+                "a column of one batch of rows is past the limit of 2 GiB",
+            ),
             false => Self::of_kind(ErrorKind::Internal, text),
         }
     }
@@ -119,7 +137,10 @@ impl Error {
     /// Finds the most telling error in a chain of wrappers.
     pub fn from_source(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Self {
         let known = std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
-            error.downcast_ref::<Self>().cloned().or_else(|| error.downcast_ref::<DataFusionError>().map(Self::from))
+            error
+                .downcast_ref::<Self>()
+                .cloned()
+                .or_else(|| error.downcast_ref::<DataFusionError>().map(Self::from))
         });
         known.unwrap_or_else(|| Self::of_kind(kind, error.to_string()))
     }
@@ -128,7 +149,8 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.message())?;
-        self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
+        self.help()
+            .map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
     }
 }
 
@@ -158,8 +180,10 @@ impl From<&DataFusionError> for Error {
         use DataFusionError as E;
         match error {
             E::Diagnostic(diagnostic, inner) => {
-                let position =
-                    diagnostic.span.map(|span| Position { line: span.start.line, column: span.start.column });
+                let position = diagnostic.span.map(|span| Position {
+                    line: span.start.line,
+                    column: span.start.column,
+                });
                 Self::from(&**inner).at(position.filter(|position| position.line > 0))
             }
             E::Context(_, inner) => Self::from(&**inner),
@@ -169,10 +193,15 @@ impl From<&DataFusionError> for Error {
             E::SQL(inner, _) => Self::from((**inner).clone()),
             E::ArrowError(inner, _) => Self::from(&**inner),
             E::SchemaError(inner, _) => Self::from(&**inner),
-            E::ResourcesExhausted(message) => Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
-                .with_help(["raise the memory limit (--memory-limit)"]),
+            E::ResourcesExhausted(message) => {
+                Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
+                    .with_help(["raise the memory limit (--memory-limit)"])
+            }
             // A filter that runs inside a scan.
-            E::ParquetError(_) if let Some((_, own)) = error.message().split_once("filter predicate: External(") => {
+            E::ParquetError(_)
+                if let Some((_, own)) =
+                    error.message().split_once("filter predicate: External(") =>
+            {
                 Self::new(own.strip_suffix(')').unwrap_or(own))
             }
             E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
@@ -181,8 +210,14 @@ impl From<&DataFusionError> for Error {
             E::Internal(message) => Self::of_kind(ErrorKind::Internal, message),
             E::ExecutionJoin(inner) => Self::of_panic(&inner.to_string()),
             // What follows the name of a node is a dump of the syntax tree.
-            E::NotImplemented(message) if let Some(node) = message.strip_prefix("Unsupported ast node") => {
-                let name = node.trim_start_matches(" in sqltorel:").trim_start().split([' ', '(']).next();
+            E::NotImplemented(message)
+                if let Some(node) = message.strip_prefix("Unsupported ast node") =>
+            {
+                let name = node
+                    .trim_start_matches(" in sqltorel:")
+                    .trim_start()
+                    .split([' ', '('])
+                    .next();
                 Self::new(format!("not supported: {}", name.unwrap_or(node)))
             }
             E::NotImplemented(message) => Self::new(format!("not supported: {message}")),
@@ -193,18 +228,30 @@ impl From<&DataFusionError> for Error {
 
 impl From<&SchemaError> for Error {
     fn from(error: &SchemaError) -> Self {
-        let SchemaError::FieldNotFound { field, valid_fields } = error else {
+        let SchemaError::FieldNotFound {
+            field,
+            valid_fields,
+        } = error
+        else {
             return Self::new(error.to_string());
         };
-        let position = field.spans().first().map(|span| Position { line: span.start.line, column: span.start.column });
-        no_column(&field.flat_name(), valid_fields.iter().map(|column| column.name.as_str()))
-            .with_help(field.relation.as_ref().and_then(|table| {
-                did_you_mean(
-                    table.table(),
-                    valid_fields.iter().filter_map(|column| Some(column.relation.as_ref()?.table())),
-                )
-            }))
-            .at(position)
+        let position = field.spans().first().map(|span| Position {
+            line: span.start.line,
+            column: span.start.column,
+        });
+        no_column(
+            &field.flat_name(),
+            valid_fields.iter().map(|column| column.name.as_str()),
+        )
+        .with_help(field.relation.as_ref().and_then(|table| {
+            did_you_mean(
+                table.table(),
+                valid_fields
+                    .iter()
+                    .filter_map(|column| Some(column.relation.as_ref()?.table())),
+            )
+        }))
+        .at(position)
     }
 }
 
@@ -236,10 +283,20 @@ impl From<ParserError> for Error {
         // The parser has the place only as the end of its message.
         let placed = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
             let (line, column) = place.split_once(", Column: ")?;
-            Some((message, Position { line: line.parse().ok()?, column: column.parse().ok()? }))
+            Some((
+                message,
+                Position {
+                    line: line.parse().ok()?,
+                    column: column.parse().ok()?,
+                },
+            ))
         });
         let message = placed.map_or(text.as_str(), |(message, _)| message);
-        let message = message.replacen("Expected: ", "expected ", 1).replacen("found: EOF", "found the end", 1);
+        let message = message.replacen("Expected: ", "expected ", 1).replacen(
+            "found: EOF",
+            "found the end",
+            1,
+        );
         Self::new(message.replacen("found: ", "found ", 1)).at(placed.map(|(_, position)| position))
     }
 }
@@ -260,9 +317,11 @@ impl From<tokio::task::JoinError> for Error {
 pub(crate) fn no_column<'a>(name: &str, columns: impl Iterator<Item = &'a str>) -> Error {
     let mut seen = HashSet::new();
     let columns: Vec<&str> = columns.filter(|column| seen.insert(*column)).collect();
-    let help = did_you_mean(name.rsplit('.').next().unwrap_or(name), columns.iter().copied()).or_else(|| match columns
-        .len()
-    {
+    let help = did_you_mean(
+        name.rsplit('.').next().unwrap_or(name),
+        columns.iter().copied(),
+    )
+    .or_else(|| match columns.len() {
         0 => None,
         1..=20 => Some(format!("the columns are {}", columns.join(", "))),
         _ => Some(format!("the columns are {}, ...", columns[..20].join(", "))),

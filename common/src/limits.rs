@@ -8,7 +8,11 @@ pub const STACK_BYTES: usize = 128 << 20;
 
 /// The most that the statements of `context` may hold together.
 pub fn memory_limit(context: &TaskContext) -> usize {
-    if let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() { limit } else { usize::MAX }
+    if let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() {
+        limit
+    } else {
+        usize::MAX
+    }
 }
 
 /// The most levels of parentheses, subqueries and calls inside each other.

@@ -1,7 +1,8 @@
 //! Logging the errors that nobody is there to receive.
 //!
 //! An error's message can quote a row or a secret, and logs are read by people who may not see
-//! those. So a log has the kind of every error, and the message only of those that cannot quote one.
+//! those. So a log has the kind of every error, and the message only of those that cannot quote
+//! one.
 
 use std::fmt::Display;
 
@@ -11,18 +12,24 @@ use crate::{Error, ErrorKind, Result};
 pub fn loggable(error: &Error) -> String {
     match error.kind() {
         // These name objects, files and limits.
-        ErrorKind::Missing | ErrorKind::Denied | ErrorKind::Conflict | ErrorKind::Resources | ErrorKind::Storage => without_values(error.message()),
+        ErrorKind::Missing
+        | ErrorKind::Denied
+        | ErrorKind::Conflict
+        | ErrorKind::Resources
+        | ErrorKind::Storage => without_values(error.message()),
         ErrorKind::Invalid | ErrorKind::Internal => "(not logged, since it may quote rows)".into(),
     }
 }
 
-/// Leaves out what a library has put in quotes, and the values in a path such as `city=Oslo/1.parquet`.
+/// Leaves out what a library has put in quotes, and the values in a path such as
+/// `city=Oslo/1.parquet`.
 fn without_values(message: &str) -> String {
     let mut kept = String::new();
     let mut characters = message.chars().peekable();
     while let Some(character) = characters.next() {
         // An apostrophe, as in "user's", opens nothing.
-        let opens_quotes = character == '"' || (character == '\'' && !kept.ends_with(char::is_alphanumeric));
+        let opens_quotes =
+            character == '"' || (character == '\'' && !kept.ends_with(char::is_alphanumeric));
         if opens_quotes {
             // To the last such quote, since the value may hold one itself.
             let rest: String = characters.collect();
@@ -40,7 +47,8 @@ fn without_values(message: &str) -> String {
 
 /// For a failure that the caller can go on after.
 pub trait OrLog<T> {
-    /// The value, or else `None` and a warning that says what could not be done, as in "write a checkpoint".
+    /// The value, or else `None` and a warning that says what could not be done, as in "write a
+    /// checkpoint".
     fn or_log(self, action: impl Display) -> Option<T>;
 }
 
@@ -69,8 +77,14 @@ mod tests {
     #[test]
     fn no_value_reaches_the_log() {
         let storage = |message: &str| loggable(&Error::of_kind(ErrorKind::Storage, message));
-        assert_eq!(storage("cannot read t/city=New York/1.parquet: gone"), "cannot read t/city=?/1.parquet: gone");
-        assert_eq!(storage("the user's file has 'O'Hara' in \"a\""), "the user's file has ? in ?");
+        assert_eq!(
+            storage("cannot read t/city=New York/1.parquet: gone"),
+            "cannot read t/city=?/1.parquet: gone"
+        );
+        assert_eq!(
+            storage("the user's file has 'O'Hara' in \"a\""),
+            "the user's file has ? in ?"
+        );
         assert!(!loggable(&Error::new("INT cannot hold 12345678901")).contains("123"));
     }
 }

@@ -24,7 +24,10 @@ pub struct Name {
 impl Name {
     /// A name that no statement wrote.
     pub fn new<S: Into<String>>(parts: impl IntoIterator<Item = S>) -> Self {
-        Self { parts: parts.into_iter().map(Into::into).collect(), position: None }
+        Self {
+            parts: parts.into_iter().map(Into::into).collect(),
+            position: None,
+        }
     }
 
     /// The last part.
@@ -39,7 +42,10 @@ impl Name {
 
     /// The name of something called `base` inside this.
     pub fn child(&self, base: &str) -> Self {
-        Self { parts: [&self.parts[..], &[base.into()]].concat(), position: self.position }
+        Self {
+            parts: [&self.parts[..], &[base.into()]].concat(),
+            position: self.position,
+        }
     }
 
     /// The same for all spellings of the name.
@@ -56,7 +62,12 @@ impl Name {
 /// Equal in any letter case, wherever they were written.
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        self.parts.len() == other.parts.len() && self.parts.iter().zip(&other.parts).all(|(a, b)| same_name(a, b))
+        self.parts.len() == other.parts.len()
+            && self
+                .parts
+                .iter()
+                .zip(&other.parts)
+                .all(|(a, b)| same_name(a, b))
     }
 }
 
@@ -65,10 +76,14 @@ impl TryFrom<&ObjectName> for Name {
 
     fn try_from(name: &ObjectName) -> Result<Self> {
         let position = Position::of(name.span());
-        let parts =
-            name.0.iter().map(|part| part.as_ident().map(|ident| ident.value.clone()).filter(|part| !part.is_empty()));
-        let parts =
-            parts.collect::<Option<_>>().ok_or_else(|| Error::new(format!("{name} is not a name")).at(position))?;
+        let parts = name.0.iter().map(|part| {
+            part.as_ident()
+                .map(|ident| ident.value.clone())
+                .filter(|part| !part.is_empty())
+        });
+        let parts = parts
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::new(format!("{name} is not a name")).at(position))?;
         Ok(Self { parts, position })
     }
 }
@@ -79,7 +94,11 @@ impl fmt::Display for Name {
         for (index, part) in self.parts.iter().enumerate() {
             f.write_str(if index == 0 { "" } else { "." })?;
             let starts_well = part.starts_with(|c: char| c.is_alphabetic() || c == '_');
-            if starts_well && part.chars().all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_') {
+            if starts_well
+                && part
+                    .chars()
+                    .all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
+            {
                 f.write_str(part)?;
             } else {
                 write!(f, "`{}`", part.replace('`', "``"))?;
@@ -91,13 +110,16 @@ impl fmt::Display for Name {
 
 /// Whether two spellings are of one name.
 pub fn same_name(a: &str, b: &str) -> bool {
-    a.eq_ignore_ascii_case(b) || (!(a.is_ascii() && b.is_ascii()) && a.to_lowercase() == b.to_lowercase())
+    a.eq_ignore_ascii_case(b)
+        || (!(a.is_ascii() && b.is_ascii()) && a.to_lowercase() == b.to_lowercase())
 }
 
 /// The index of the one column called `name`.
 pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let mut matches = names().enumerate().filter(|(_, column)| same_name(column, name));
+    let mut matches = names()
+        .enumerate()
+        .filter(|(_, column)| same_name(column, name));
     match (matches.next(), matches.next()) {
         (Some((index, _)), None) => Ok(index),
         (Some(_), Some(_)) => Err(Error::new(format!("two columns are named `{name}`"))),
@@ -108,9 +130,14 @@ pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
 /// Refuses a result that would have two columns of one name.
 pub fn distinct_names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Result<()> {
     let mut seen = HashSet::new();
-    match names.into_iter().find(|name| !seen.insert(name.as_ref().to_lowercase())) {
-        Some(name) => Err(Error::new(format!("two columns are named `{}`", name.as_ref()))
-            .with_help(["rename or leave out one of them"])),
+    match names
+        .into_iter()
+        .find(|name| !seen.insert(name.as_ref().to_lowercase()))
+    {
+        Some(name) => Err(
+            Error::new(format!("two columns are named `{}`", name.as_ref()))
+                .with_help(["rename or leave out one of them"]),
+        ),
         None => Ok(()),
     }
 }

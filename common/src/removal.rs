@@ -1,8 +1,8 @@
 //! The rules of `DROP`, which are the same for every kind of object and wherever objects are kept.
 
-use std::fmt;
-use crate::{Error, ErrorKind, Name, Result, did_you_mean};
 use crate::wording::{counted, listed};
+use crate::{Error, ErrorKind, Name, Result, did_you_mean};
+use std::fmt;
 
 /// An object, as a message speaks of it.
 #[derive(Debug, Clone)]
@@ -18,7 +18,11 @@ pub struct ObjectRef {
 impl ObjectRef {
     /// An object that the user may know of.
     pub fn new(kind: &'static str, name: Name) -> Self {
-        Self { kind, name, is_hidden: false }
+        Self {
+            kind,
+            name,
+            is_hidden: false,
+        }
     }
 
     /// The error for this object not being there. `others` are the names that it may be a slip for.
@@ -35,7 +39,11 @@ impl ObjectRef {
 
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.is_hidden { write!(f, "another user's {}", self.kind) } else { write!(f, "{} {}", self.kind, self.name) }
+        if self.is_hidden {
+            write!(f, "another user's {}", self.kind)
+        } else {
+            write!(f, "{} {}", self.kind, self.name)
+        }
     }
 }
 
@@ -60,16 +68,25 @@ pub fn check_drop(targets: &[DropTarget], cascade: bool) -> Result<String> {
     let named = dropped.len();
 
     for DropTarget { object, dependants } in targets {
-        let unnamed: Vec<&ObjectRef> = dependants.iter().filter(|dependant| !dropped.iter().any(|other| other.is(dependant))).collect();
+        let unnamed: Vec<&ObjectRef> = dependants
+            .iter()
+            .filter(|dependant| !dropped.iter().any(|other| other.is(dependant)))
+            .collect();
         if !unnamed.is_empty() && !cascade {
             let blocking = listed(&unnamed);
-            let error = object.name.error(format!("{object} cannot be dropped, because these depend on it: {blocking}"));
+            let error = object.name.error(format!(
+                "{object} cannot be dropped, because these depend on it: {blocking}"
+            ));
             return Err(error.with_help(["CASCADE drops them too"]));
         }
         dropped.extend(unnamed);
     }
 
-    let what = dropped[..named].iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let what = dropped[..named]
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     Ok(match dropped.len() - named {
         _ if named == 0 => "nothing to drop".into(),
         0 => format!("dropped {what}"),
@@ -86,25 +103,47 @@ mod tests {
     }
 
     fn target(name: &str, dependants: &[&str]) -> DropTarget {
-        DropTarget { object: feature(name), dependants: dependants.iter().map(|name| feature(name)).collect() }
+        DropTarget {
+            object: feature(name),
+            dependants: dependants.iter().map(|name| feature(name)).collect(),
+        }
     }
 
     #[test]
     fn a_dependant_that_is_named_too_does_not_block() {
         let targets = [target("a", &["b"]), target("B", &[]), target("a", &["b"])];
-        assert_eq!(check_drop(&targets, false).unwrap(), "dropped feature a, feature B");
+        assert_eq!(
+            check_drop(&targets, false).unwrap(),
+            "dropped feature a, feature B"
+        );
     }
 
     #[test]
     fn cascade_counts_a_shared_dependant_once() {
         let targets = [target("a", &["c"]), target("b", &["c"])];
-        assert_eq!(check_drop(&targets, true).unwrap(), "dropped feature a, feature b and 1 dependant");
+        assert_eq!(
+            check_drop(&targets, true).unwrap(),
+            "dropped feature a, feature b and 1 dependant"
+        );
     }
 
     #[test]
     fn a_hidden_dependant_blocks_without_its_name() {
-        let dependants = vec![ObjectRef { is_hidden: true, ..feature("secret") }];
-        let error = check_drop(&[DropTarget { object: feature("a"), dependants }], false).unwrap_err();
-        assert_eq!(error.message(), "feature a cannot be dropped, because these depend on it: another user's feature");
+        let dependants = vec![ObjectRef {
+            is_hidden: true,
+            ..feature("secret")
+        }];
+        let error = check_drop(
+            &[DropTarget {
+                object: feature("a"),
+                dependants,
+            }],
+            false,
+        )
+        .unwrap_err();
+        assert_eq!(
+            error.message(),
+            "feature a cannot be dropped, because these depend on it: another user's feature"
+        );
     }
 }

@@ -30,17 +30,28 @@ pub fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let (sender, receiver) = oneshot::channel();
-    let started = std::thread::Builder::new().name("tarn-compute".into()).stack_size(STACK_BYTES).spawn(move || {
-        deliver(work, sender);
-    });
+    let started = std::thread::Builder::new()
+        .name("tarn-compute".into())
+        .stack_size(STACK_BYTES)
+        .spawn(move || {
+            deliver(work, sender);
+        });
     async move {
-        started.map_err(|error| Error::of_kind(ErrorKind::Resources, format!("cannot start a thread: {error}")))?;
+        started.map_err(|error| {
+            Error::of_kind(
+                ErrorKind::Resources,
+                format!("cannot start a thread: {error}"),
+            )
+        })?;
         receiver.await.map_err(|_| cancelled())?
     }
 }
 
 /// Starts `work`, which must not wait for anything, on the session's [`Threads`].
-pub fn on_pool<T: Send + 'static, W>(context: &TaskContext, work: W) -> impl Future<Output = Result<T>> + use<T, W>
+pub fn on_pool<T: Send + 'static, W>(
+    context: &TaskContext,
+    work: W,
+) -> impl Future<Output = Result<T>> + use<T, W>
 where
     W: FnOnce() -> Result<T> + Send + 'static,
 {
@@ -54,8 +65,14 @@ where
 
 fn deliver<T>(work: impl FnOnce() -> Result<T>, sender: oneshot::Sender<Result<T>>) {
     let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::of_kind(ErrorKind::Internal, format!("internal error: {}", text.unwrap_or("a panic"))))
+        let text = panic
+            .downcast_ref::<&str>()
+            .copied()
+            .or(panic.downcast_ref::<String>().map(String::as_str));
+        Err(Error::of_kind(
+            ErrorKind::Internal,
+            format!("internal error: {}", text.unwrap_or("a panic")),
+        ))
     });
     // Nobody may be waiting any more.
     let _ = sender.send(result);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, DataType as Sql, ExactNumberInfo, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{
+    ArrayElemTypeDef, DataType as Sql, ExactNumberInfo, TimezoneInfo,
+};
 
 use crate::name::Name;
 use crate::{Error, Result};
@@ -22,23 +24,36 @@ pub fn data_type(sql: &Sql) -> Result<DataType> {
         Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) => DataType::UInt32,
         Sql::BigIntUnsigned(_) => DataType::UInt64,
         Sql::Float(_) | Sql::Real | Sql::Float4 => DataType::Float32,
-        Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => DataType::Float64,
+        Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => {
+            DataType::Float64
+        }
         Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) => match *size {
             ExactNumberInfo::None => DataType::Decimal128(38, 10),
-            ExactNumberInfo::Precision(precision @ 1..=38) => DataType::Decimal128(precision as u8, 0),
+            ExactNumberInfo::Precision(precision @ 1..=38) => {
+                DataType::Decimal128(precision as u8, 0)
+            }
             ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
                 if (0..=precision as i64).contains(&scale) =>
             {
                 DataType::Decimal128(precision as u8, scale as i8)
             }
-            _ => return Err(unknown().with_help(["a DECIMAL has 1 to 38 digits, the scale included"])),
+            _ => {
+                return Err(
+                    unknown().with_help(["a DECIMAL has 1 to 38 digits, the scale included"])
+                );
+            }
         },
         Sql::String(_) | Sql::Text | Sql::Varchar(_) | Sql::Char(_) => DataType::Utf8View,
         Sql::Binary(_) | Sql::Varbinary(_) | Sql::Bytea | Sql::Blob(_) => DataType::Binary,
         Sql::Date => DataType::Date32,
         Sql::Time(None, TimezoneInfo::None) => DataType::Time64(TimeUnit::Nanosecond),
-        Sql::Interval { fields: None, precision: None } => DataType::Interval(IntervalUnit::MonthDayNano),
-        Sql::TimestampNtz(None) | Sql::Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        Sql::Interval {
+            fields: None,
+            precision: None,
+        } => DataType::Interval(IntervalUnit::MonthDayNano),
+        Sql::TimestampNtz(None) | Sql::Datetime(None) => {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        }
         Sql::Timestamp(precision, zone) => {
             let unit = match precision {
                 Some(0) => TimeUnit::Second,
@@ -52,27 +67,38 @@ pub fn data_type(sql: &Sql) -> Result<DataType> {
                 matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone).then(|| "UTC".into()),
             )
         }
-        Sql::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, None)) => {
-            DataType::new_list(data_type(item)?, true)
-        }
+        Sql::Array(
+            ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, None),
+        ) => DataType::new_list(data_type(item)?, true),
         Sql::Map(key, value) => {
-            let pair = [Field::new("key", data_type(key)?, false), Field::new("value", data_type(value)?, true)];
-            DataType::Map(Arc::new(Field::new_struct("entries", pair.to_vec(), false)), false)
+            let pair = [
+                Field::new("key", data_type(key)?, false),
+                Field::new("value", data_type(value)?, true),
+            ];
+            DataType::Map(
+                Arc::new(Field::new_struct("entries", pair.to_vec(), false)),
+                false,
+            )
         }
         Sql::Struct(fields, _) if !fields.is_empty() => {
             let fields = fields.iter().enumerate().map(|(index, field)| {
-                let name = field.field_name.as_ref().map_or_else(|| format!("c{index}"), |name| name.value.clone());
+                let name = field
+                    .field_name
+                    .as_ref()
+                    .map_or_else(|| format!("c{index}"), |name| name.value.clone());
                 Ok(Field::new(name, data_type(&field.field_type)?, true))
             });
             DataType::Struct(fields.collect::<Result<_>>()?)
         }
-        Sql::Custom(name, modifiers) if modifiers.is_empty() => match name.to_string().to_uppercase().as_str() {
-            "BYTE" => DataType::Int8,
-            "SHORT" => DataType::Int16,
-            "LONG" => DataType::Int64,
-            "TIMESTAMP_LTZ" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            _ => return Err(unknown()),
-        },
+        Sql::Custom(name, modifiers) if modifiers.is_empty() => {
+            match name.to_string().to_uppercase().as_str() {
+                "BYTE" => DataType::Int8,
+                "SHORT" => DataType::Int16,
+                "LONG" => DataType::Int64,
+                "TIMESTAMP_LTZ" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+                _ => return Err(unknown()),
+            }
+        }
         _ => return Err(unknown()),
     })
 }
@@ -93,7 +119,10 @@ pub fn type_name(data_type: &DataType) -> String {
         DataType::Float16 | DataType::Float32 => "FLOAT",
         DataType::Float64 => "DOUBLE",
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => "STRING",
-        DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => "BINARY",
+        DataType::Binary
+        | DataType::LargeBinary
+        | DataType::BinaryView
+        | DataType::FixedSizeBinary(_) => "BINARY",
         DataType::Date32 | DataType::Date64 => "DATE",
         DataType::Time32(_) | DataType::Time64(_) => "TIME",
         DataType::Timestamp(_, None) => "TIMESTAMP",
@@ -109,14 +138,22 @@ pub fn type_name(data_type: &DataType) -> String {
             return format!("ARRAY<{}>", type_name(item.data_type()));
         }
         DataType::Struct(fields) => {
-            let fields =
-                fields.iter().map(|field| format!("{} {}", Name::new([field.name()]), type_name(field.data_type())));
+            let fields = fields.iter().map(|field| {
+                format!(
+                    "{} {}",
+                    Name::new([field.name()]),
+                    type_name(field.data_type())
+                )
+            });
             return format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "));
         }
         DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
             return format!(
                 "MAP<{}>",
-                pair.iter().map(|field| type_name(field.data_type())).collect::<Vec<_>>().join(", ")
+                pair.iter()
+                    .map(|field| type_name(field.data_type()))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             );
         }
         DataType::Dictionary(_, values) => return type_name(values),

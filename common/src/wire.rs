@@ -25,9 +25,14 @@ impl Columns {
     }
 
     /// Named arrays, each of `rows` values.
-    pub fn of_arrays(arrays: impl IntoIterator<Item = (String, ArrayRef)>, rows: usize) -> Result<Self> {
-        let (fields, arrays): (Vec<_>, _) =
-            arrays.into_iter().map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array)).unzip();
+    pub fn of_arrays(
+        arrays: impl IntoIterator<Item = (String, ArrayRef)>,
+        rows: usize,
+    ) -> Result<Self> {
+        let (fields, arrays): (Vec<_>, _) = arrays
+            .into_iter()
+            .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
+            .unzip();
         with_columns(Arc::new(Schema::new(fields)), arrays, rows).map(Self)
     }
 
@@ -52,7 +57,11 @@ impl Serialize for Columns {
 impl<'de> Deserialize<'de> for Columns {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = Vec::<u8>::deserialize(deserializer)?;
-        let batch = StreamReader::try_new(&bytes[..], None).and_then(|mut stream| stream.next().transpose());
-        batch.map_err(de::Error::custom)?.map(Self).ok_or_else(|| de::Error::missing_field("rows"))
+        let batch = StreamReader::try_new(&bytes[..], None)
+            .and_then(|mut stream| stream.next().transpose());
+        batch
+            .map_err(de::Error::custom)?
+            .map(Self)
+            .ok_or_else(|| de::Error::missing_field("rows"))
     }
 }

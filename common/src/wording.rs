@@ -3,8 +3,17 @@
 /// The first of `items` with commas between them, and how many more there are.
 pub fn listed(items: &[impl ToString]) -> String {
     const MOST: usize = 20;
-    let shown = items.iter().take(MOST).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    if items.len() > MOST { format!("{shown} and {} more", items.len() - MOST) } else { shown }
+    let shown = items
+        .iter()
+        .take(MOST)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > MOST {
+        format!("{shown} and {} more", items.len() - MOST)
+    } else {
+        shown
+    }
 }
 
 /// `1 row` or `2 rows`.

@@ -1,4 +1,5 @@
-//! The analyzer rule that settles a plan's types, and puts Tarn's meanings in the place of DataFusion's.
+//! The analyzer rule that settles a plan's types, and puts Tarn's meanings in the place of
+//! DataFusion's.
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -27,7 +28,9 @@ impl AnalyzerRule for Coercion {
         let coerce = |plan| TypeCoercion::new().analyze(plan, config);
         let plan = plan
             .transform_up_with_subqueries(|plan| {
-                workarounds::lossless(plan)?.transform_data(movable)?.transform_data(single_rows)
+                workarounds::lossless(plan)?
+                    .transform_data(movable)?
+                    .transform_data(single_rows)
             })?
             .data;
         let plan = rewrite(plan, |expr, _| workarounds::similar_to(expr))?.data;
@@ -44,7 +47,10 @@ impl AnalyzerRule for Coercion {
                 .transform_data(|expr| semantics::of_typed_nulls(expr, schema))?
                 .transform_data(|expr| settled(expr, schema))
         };
-        Ok(rewrite(plan, settle)?.data.transform_up_with_subqueries(semantics::sorted_by_length)?.data)
+        Ok(rewrite(plan, settle)?
+            .data
+            .transform_up_with_subqueries(semantics::sorted_by_length)?
+            .data)
     }
 }
 
@@ -59,15 +65,22 @@ fn rewrite(
         let column = |expr: Expr| {
             let name = names.save(&expr);
             let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
-            if keeps_types && rewritten.transformed && rewritten.data.get_type(&schema)? != expr.get_type(&schema)? {
+            if keeps_types
+                && rewritten.transformed
+                && rewritten.data.get_type(&schema)? != expr.get_type(&schema)?
+            {
                 return Ok(Transformed::no(expr));
             }
             Ok(rewritten.update_data(|expr| name.restore(expr)))
         };
         // Each member of a grouping set is a column with a name to keep.
-        plan.map_expressions(
-            |expr| if let Expr::GroupingSet(_) = expr { expr.map_children(column) } else { column(expr) },
-        )
+        plan.map_expressions(|expr| {
+            if let Expr::GroupingSet(_) = expr {
+                expr.map_children(column)
+            } else {
+                column(expr)
+            }
+        })
     })
 }
 
@@ -75,12 +88,16 @@ fn rewrite(
 fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(match plan {
         // A union would keep the types that it was given before.
-        LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
+        LogicalPlan::Union(union) => {
+            LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?)
+        }
         other => other.recompute_schema()?,
     }))
 }
 
 /// Settles a plan's types. Before this, a `UNION` has those of its first branch.
 pub fn analyzed(state: &SessionState, plan: LogicalPlan) -> tarn_common::Result<LogicalPlan> {
-    Ok(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)
+    Ok(state
+        .analyzer()
+        .execute_and_check(plan, state.config_options(), |_, _| {})?)
 }

@@ -18,7 +18,8 @@ use tarn_common::{Error, ErrorKind, Result};
 use crate::analyzer::Coercion;
 use crate::functions::{self, bounded};
 use crate::semantics::{
-    DecimalLiterals, Division, FieldCase, KeepHours, PushDownFilters, ScaledIntervals, corrected, interval_functions,
+    DecimalLiterals, Division, FieldCase, KeepHours, PushDownFilters, ScaledIntervals, corrected,
+    interval_functions,
 };
 use crate::subqueries::{ApplyPlanner, Unnester};
 use crate::workarounds::{AroundNamesakes, STRUCT_FIELD_RULES, checked_date_bin};
@@ -44,7 +45,10 @@ pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> Sess
         Arc::new(ScaledIntervals),
         Arc::new(KeepHours),
     ];
-    builder.expr_planners().get_or_insert_default().splice(0..0, expr_planners);
+    builder
+        .expr_planners()
+        .get_or_insert_default()
+        .splice(0..0, expr_planners);
     install_functions(&mut builder);
     patch_rules(&mut builder);
     planners.push(Arc::new(ApplyPlanner));
@@ -56,7 +60,11 @@ pub fn install(mut builder: SessionStateBuilder, mut planners: Planners) -> Sess
 pub fn check_patches() -> Result<()> {
     static CHECKED: LazyLock<Result<()>> = LazyLock::new(|| {
         let patched = [TYPE_COERCION, FILTER_PUSHDOWN].into_iter();
-        require_rules(patched.chain(STRUCT_FIELD_RULES).chain(PHYSICAL_FILTER_PUSHDOWN))
+        require_rules(
+            patched
+                .chain(STRUCT_FIELD_RULES)
+                .chain(PHYSICAL_FILTER_PUSHDOWN),
+        )
     });
     CHECKED.clone()
 }
@@ -70,7 +78,9 @@ fn require_rules<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
             || optimizer.rules.iter().any(|rule| rule.name() == name)
             || physical.rules.iter().any(|rule| rule.name() == name);
         if !exists {
-            let message = format!("Tarn patches the rule `{name}`, which this version of DataFusion does not have");
+            let message = format!(
+                "Tarn patches the rule `{name}`, which this version of DataFusion does not have"
+            );
             return Err(Error::of_kind(ErrorKind::Internal, message));
         }
     }
@@ -81,8 +91,10 @@ fn install_functions(builder: &mut SessionStateBuilder) {
     let mut own = Vec::from(functions::all());
     own.extend(interval_functions());
     own.push(checked_date_bin());
-    let is_replaced =
-        |name: &str| own.iter().any(|own| own.name() == name || own.aliases().iter().any(|alias| alias == name));
+    let is_replaced = |name: &str| {
+        own.iter()
+            .any(|own| own.name() == name || own.aliases().iter().any(|alias| alias == name))
+    };
 
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.retain(|function| !is_replaced(function.name()));
@@ -104,7 +116,10 @@ fn patch_rules(builder: &mut SessionStateBuilder) {
 
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     rules.retain(|rule| !STRUCT_FIELD_RULES.contains(&rule.name()));
-    for rule in rules.iter_mut().filter(|rule| rule.name() == FILTER_PUSHDOWN) {
+    for rule in rules
+        .iter_mut()
+        .filter(|rule| rule.name() == FILTER_PUSHDOWN)
+    {
         *rule = Arc::new(PushDownFilters(Arc::clone(rule)));
     }
     // First, so that DataFusion's rules for subqueries find none that they would get wrong.
@@ -134,7 +149,9 @@ impl QueryPlanner for WithExtensions {
         session: &dyn Session,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         check_patches()?;
-        DefaultPhysicalPlanner::with_extension_planners(self.0.clone()).create_physical_plan(plan, session).await
+        DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
+            .create_physical_plan(plan, session)
+            .await
     }
 }
 

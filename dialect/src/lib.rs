@@ -4,8 +4,8 @@
 //!
 //! 1. [`syntax`] parses it. Table arguments and Tarn's other additions fit into the stock syntax
 //!    tree, so the parser needs no fork.
-//! 2. [`planner`] runs DataFusion's planner, and asks a [`planner::Names`] for every table, file and
-//!    table function that the query names.
+//! 2. [`planner`] runs DataFusion's planner, and asks a [`planner::Names`] for every table, file
+//!    and table function that the query names.
 //! 3. `analyzer` settles the types of the plan, and rewrites the operations that Tarn computes in
 //!    its own way.
 //! 4. `subqueries` turns subqueries into joins. DataFusion optimizes and runs the result.

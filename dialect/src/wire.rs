@@ -15,10 +15,21 @@ pub struct SentFunction(Rule);
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Rule {
-    Divide { whole: bool },
-    Checked { operator: usize, operands: usize, result: Columns },
-    Exactly { column: Columns },
-    Narrow { to: Columns, or_null: bool },
+    Divide {
+        whole: bool,
+    },
+    Checked {
+        operator: usize,
+        operands: usize,
+        result: Columns,
+    },
+    Exactly {
+        column: Columns,
+    },
+    Narrow {
+        to: Columns,
+        or_null: bool,
+    },
 }
 
 const OPERATORS: [Operator; 3] = [Operator::Plus, Operator::Minus, Operator::Multiply];
@@ -32,18 +43,33 @@ impl SentFunction {
     pub fn of(function: &ScalarUDF) -> Option<Self> {
         let function = function.inner();
         if let Some(divide) = function.downcast_ref::<Divide>() {
-            return Some(Self(Rule::Divide { whole: divide.whole }));
+            return Some(Self(Rule::Divide {
+                whole: divide.whole,
+            }));
         }
         if let Some(exactly) = function.downcast_ref::<Exactly>() {
-            return Some(Self(Rule::Exactly { column: Columns::of_fields(vec![exactly.column.clone()]) }));
+            return Some(Self(Rule::Exactly {
+                column: Columns::of_fields(vec![exactly.column.clone()]),
+            }));
         }
         if let Some(narrow) = function.downcast_ref::<Narrow>() {
-            return Some(Self(Rule::Narrow { to: typed(&narrow.to), or_null: narrow.or_null }));
+            return Some(Self(Rule::Narrow {
+                to: typed(&narrow.to),
+                or_null: narrow.or_null,
+            }));
         }
         let checked = function.downcast_ref::<Checked>()?;
-        let TypeSignature::Any(operands) = checked.signature.type_signature else { return None };
-        let operator = OPERATORS.iter().position(|&operator| operator == checked.operator)?;
-        Some(Self(Rule::Checked { operator, operands, result: typed(&checked.result) }))
+        let TypeSignature::Any(operands) = checked.signature.type_signature else {
+            return None;
+        };
+        let operator = OPERATORS
+            .iter()
+            .position(|&operator| operator == checked.operator)?;
+        Some(Self(Rule::Checked {
+            operator,
+            operands,
+            result: typed(&checked.result),
+        }))
     }
 
     /// The function again.
@@ -51,11 +77,22 @@ impl SentFunction {
         let of_any = |operands| Signature::any(operands, Volatility::Immutable);
         match self.0 {
             Rule::Divide { whole } => Divide::new(whole).into(),
-            Rule::Checked { operator, operands, result } => {
+            Rule::Checked {
+                operator,
+                operands,
+                result,
+            } => {
                 let result = result.fields()[0].data_type().clone();
-                Checked { operator: OPERATORS[operator], result, signature: of_any(operands) }.into()
+                Checked {
+                    operator: OPERATORS[operator],
+                    result,
+                    signature: of_any(operands),
+                }
+                .into()
             }
-            Rule::Narrow { to, or_null } => Narrow::function(to.fields()[0].data_type().clone(), or_null),
+            Rule::Narrow { to, or_null } => {
+                Narrow::function(to.fields()[0].data_type().clone(), or_null)
+            }
             Rule::Exactly { column } => Exactly::function(Field::clone(&column.fields()[0])),
         }
     }

@@ -18,15 +18,16 @@
 //!    threads, and runs it again after a conflict. A [`Lookup`] reads online features without one.
 //! 2. `statement` parses and runs it. `jobs` runs triggers and streams, which have no statement.
 //! 3. `features` stores features and materializations for `tarn-feature-sql`.
-//! 4. `resolve` looks up each name, and turns tables, views, files and calls into plans. It never writes.
+//! 4. `resolve` looks up each name, and turns tables, views, files and calls into plans. It never
+//!    writes.
 //! 5. `models`, `operators` and `streams` each know one sort of object.
 //! 6. `access` says what a user may do.
 //! 7. `warehouse` has the catalog's transactions, the stored definitions, and the one version of
 //!    each table that a statement sees.
 //! 8. `execution` sets up DataFusion.
 //!
-//! A query streams back as [`Batches`]. Any other statement writes its data first, and then makes it
-//! visible in one step: a transaction of the catalog, or a commit to a table's log.
+//! A query streams back as [`Batches`]. Any other statement writes its data first, and then makes
+//! it visible in one step: a transaction of the catalog, or a commit to a table's log.
 
 mod access;
 mod api;
@@ -47,6 +48,10 @@ pub use jobs::Jobs;
 pub use statement::help;
 pub use tarn_common::limits::STACK_BYTES;
 pub use tarn_common::rows::JsonRows;
-pub use tarn_common::{Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name};
-pub use tarn_dialect::syntax::{HelpTopic, Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split};
+pub use tarn_common::{
+    Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name,
+};
+pub use tarn_dialect::syntax::{
+    HelpTopic, Literal, MAX_STATEMENT_BYTES, Parameters, Script, Snippet, split,
+};
 pub use tarn_udtf::{Arguments, Binding, Partition, Signature, TableFunction};

@@ -62,7 +62,8 @@ pub trait Host: Send + Sync {
     /// The feature that has this full name.
     fn feature(&self, full_name: &Name) -> Result<Option<Feature>>;
 
-    /// The features in `schema`. Without one, the caller's `TEMP` features and those of the current schema.
+    /// The features in `schema`. Without one, the caller's `TEMP` features and those of the current
+    /// schema.
     fn list_features(&self, schema: Option<&Name>) -> Result<Vec<Feature>>;
 
     /// The materialization that the caller means by `name`, and may manage.
@@ -80,13 +81,15 @@ pub trait Host: Send + Sync {
     /// At most `limit` reports of a materialization, the latest first.
     fn runs(&self, full_name: &Name, limit: u32) -> Result<Vec<RunReport>>;
 
-    /// The rows of an offline table, unless some are missing. `as_found` includes what other programs have done to it.
+    /// The rows of an offline table, unless some are missing. `as_found` includes what other
+    /// programs have done to it.
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan>;
 
     /// The shared store of that name, or else the embedded one.
     fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>>;
 
-    /// Keeps the online values of `run`, which must be the latest, readable until the result is dropped.
+    /// Keeps the online values of `run`, which must be the latest, readable until the result is
+    /// dropped.
     fn hold_run(&self, run: &Materialization) -> Result<Lease>;
 
     /// The time as it passes.
@@ -94,7 +97,10 @@ pub trait Host: Send + Sync {
 
     /// The time at which the statement began.
     fn now(&self) -> Micros {
-        let began = self.default_state().execution_props().query_execution_start_time;
+        let began = self
+            .default_state()
+            .execution_props()
+            .query_execution_start_time;
         began.map_or_else(|| self.clock(), |time| time.timestamp_micros())
     }
 
@@ -113,8 +119,14 @@ pub trait Host: Send + Sync {
         None
     }
 
-    /// The values in memory of a streaming set. Unless they are `required`, only if they are there already.
-    async fn streaming_values(&self, _run: &Materialization, _set: &OnlineSet, _required: bool) -> Result<Option<Arc<StreamingValues>>> {
+    /// The values in memory of a streaming set. Unless they are `required`, only if they are there
+    /// already.
+    async fn streaming_values(
+        &self,
+        _run: &Materialization,
+        _set: &OnlineSet,
+        _required: bool,
+    ) -> Result<Option<Arc<StreamingValues>>> {
         Ok(None)
     }
 }
@@ -161,19 +173,27 @@ pub trait Writer: Send + Sync {
 
     /// Writes the next version of a table of the materialization `owner`, or a new table. No reader
     /// sees it until a [`commit`](Self::commit) names it.
-    async fn write_offline(&self, owner: &Name, previous: Option<&TableVersion>, rows: OfflineRows) -> Result<TableVersion>;
+    async fn write_offline(
+        &self,
+        owner: &Name,
+        previous: Option<&TableVersion>,
+        rows: OfflineRows,
+    ) -> Result<TableVersion>;
 
-    /// The one commit point of a run. In one transaction it stores [`Materialization::committed_over`],
-    /// the offline tables and the report. It is a conflict if another has one of the features online too.
+    /// The one commit point of a run. In one transaction it stores
+    /// [`Materialization::committed_over`], the offline tables and the report. It is a conflict if
+    /// another has one of the features online too.
     fn commit(&self, next: &Materialization, report: &RunReport) -> Result<()>;
 
     /// Changes a stored materialization.
-    fn alter(&self, full_name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()>;
+    fn alter(&self, full_name: &Name, change: &(dyn Fn(&mut Materialization) + Sync))
+    -> Result<()>;
 
     /// Keeps a report that goes with no commit, such as that of a run that failed.
     fn report(&self, full_name: &Name, report: &RunReport) -> Result<()>;
 
-    /// The earliest run before the last `committed` one that is [held](Host::hold_run), in any process.
+    /// The earliest run before the last `committed` one that is [held](Host::hold_run), in any
+    /// process.
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>>;
 
     /// Takes the one lease to run a materialization. If another has it, this waits or else gives

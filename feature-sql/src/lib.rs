@@ -47,12 +47,16 @@ use tarn_dialect::Planners;
 pub use self::define::{Detail, describe_features};
 pub use self::host::{Host, Lease, ObjectKind, OfflineRows, Versions, Writer};
 pub use self::join::{SentJoin, as_key, event_time_function};
-pub use self::materialize::{check_trigger, describe_materializations, follow, may_keep_following, run_if_due};
+pub use self::materialize::{
+    check_trigger, describe_materializations, follow, may_keep_following, run_if_due,
+};
 pub use self::memory::FeatureContext;
 pub use self::plan::{SourceUse, find_all, parse_pattern, scans, value_type};
 pub use self::read::{OnlineLookup, plan_feature_call, scoring_set, signatures, store_error};
 pub use self::statements::FeatureStatement;
-pub use self::stored::{Definition, Feature, Materialization, OfflineTable, OnlineSet, RunReport, TableVersion, Trigger};
+pub use self::stored::{
+    Definition, Feature, Materialization, OfflineTable, OnlineSet, RunReport, TableVersion, Trigger,
+};
 pub use self::streaming::StreamingValues;
 
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.

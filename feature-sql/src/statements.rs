@@ -29,7 +29,10 @@ struct Entry {
 const fn entry<S: Statement>() -> Entry {
     Entry {
         help: S::help,
-        parse: |parser| Ok(S::parse(parser)?.map(|statement| FeatureStatement(Box::new(|writer| statement.run(writer))))),
+        parse: |parser| {
+            Ok(S::parse(parser)?
+                .map(|statement| FeatureStatement(Box::new(|writer| statement.run(writer)))))
+        },
     }
 }
 
@@ -41,12 +44,19 @@ pub struct FeatureStatement(Runner);
 impl FeatureStatement {
     /// The help on all of them, and on the table functions that read features.
     pub fn help() -> Vec<HelpTopic> {
-        STATEMENTS.iter().flat_map(|entry| (entry.help)()).chain(read::help()).collect()
+        STATEMENTS
+            .iter()
+            .flat_map(|entry| (entry.help)())
+            .chain(read::help())
+            .collect()
     }
 
     /// Reads one, if the next words start one.
     pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        STATEMENTS.iter().find_map(|entry| (entry.parse)(parser).transpose()).transpose()
+        STATEMENTS
+            .iter()
+            .find_map(|entry| (entry.parse)(parser).transpose())
+            .transpose()
     }
 
     /// Runs it to its end.

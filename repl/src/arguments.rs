@@ -10,18 +10,30 @@ use crate::serve::Serve;
 
 /// SQL with table functions and point-in-time features.
 ///
-/// With neither -c nor -f, starts a REPL on a terminal, and otherwise runs the script on standard input.
+/// With neither -c nor -f, starts a REPL on a terminal, and otherwise runs the script on standard
+/// input.
 #[derive(Parser)]
 #[command(name = "tarn", version)]
 pub struct Arguments {
     /// Run these statements; may be repeated and mixed with -f
-    #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    #[arg(
+        short = 'c',
+        long = "command",
+        value_name = "SQL",
+        allow_hyphen_values = true
+    )]
     sql: Vec<String>,
     /// Run this script; - is standard input
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where the catalog and the tables are kept; created at the first write
-    #[arg(long, global = true, value_name = "DIR", env = "TARN_WAREHOUSE", default_value = "tarn-warehouse")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "TARN_WAREHOUSE",
+        default_value = "tarn-warehouse"
+    )]
     warehouse: PathBuf,
     /// Use a throwaway warehouse
     #[arg(long, global = true)]
@@ -38,7 +50,8 @@ pub struct Arguments {
     /// Memory for queries, such as 2G [default: 70% of what the process may use]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
-    /// Run training sets, materializations and partitioned table functions on this scheduler's executors
+    /// Run training sets, materializations and partitioned table functions on this scheduler's
+    /// executors
     #[cfg(feature = "cluster")]
     #[arg(long, global = true, value_name = "URL", value_parser = tarn_cluster::Cluster::at)]
     cluster: Option<tarn_cluster::Cluster>,
@@ -75,22 +88,39 @@ pub enum Input {
 }
 
 impl Arguments {
-    /// The arguments, and the inputs in the order in which they were given. Wrong usage exits with 2.
+    /// The arguments, and the inputs in the order in which they were given. Wrong usage exits with
+    /// 2.
     pub fn from_command_line() -> (Self, Vec<Input>) {
         let matches = Self::command().get_matches();
         let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         // $TARN_WAREHOUSE gives way to --temp, but --warehouse contradicts it.
-        if arguments.temp && matches.value_source("warehouse") == Some(clap::parser::ValueSource::CommandLine) {
+        if arguments.temp
+            && matches.value_source("warehouse") == Some(clap::parser::ValueSource::CommandLine)
+        {
             Self::command()
-                .error(clap::error::ErrorKind::ArgumentConflict, "--temp cannot be used with --warehouse")
+                .error(
+                    clap::error::ErrorKind::ArgumentConflict,
+                    "--temp cannot be used with --warehouse",
+                )
                 .exit();
         }
         let places = |name: &str| matches.indices_of(name).into_iter().flatten();
-        let file = |path: &PathBuf| if path.as_os_str() == "-" { Input::Stdin } else { Input::File(path.clone()) };
-        let mut inputs: Vec<_> = places("sql").zip(arguments.sql.iter().cloned().map(Input::Text)).collect();
+        let file = |path: &PathBuf| {
+            if path.as_os_str() == "-" {
+                Input::Stdin
+            } else {
+                Input::File(path.clone())
+            }
+        };
+        let mut inputs: Vec<_> = places("sql")
+            .zip(arguments.sql.iter().cloned().map(Input::Text))
+            .collect();
         inputs.extend(places("files").zip(arguments.files.iter().map(file)));
         inputs.sort_by_key(|(place, _)| *place);
-        (arguments, inputs.into_iter().map(|(_, input)| input).collect())
+        (
+            arguments,
+            inputs.into_iter().map(|(_, input)| input).collect(),
+        )
     }
 
     pub fn engine(&self) -> EngineBuilder {
@@ -102,21 +132,35 @@ impl Arguments {
     }
 
     pub fn local_engine(&self) -> EngineBuilder {
-        let builder =
-            if self.temp { Engine::builder().temporary() } else { Engine::builder().warehouse(&self.warehouse) };
-        let builder = self.threads.into_iter().fold(builder, |builder, threads| builder.threads(threads.into()));
-        self.memory_limit.into_iter().fold(builder, EngineBuilder::memory_limit)
+        let builder = if self.temp {
+            Engine::builder().temporary()
+        } else {
+            Engine::builder().warehouse(&self.warehouse)
+        };
+        let builder = self
+            .threads
+            .into_iter()
+            .fold(builder, |builder, threads| builder.threads(threads.into()));
+        self.memory_limit
+            .into_iter()
+            .fold(builder, EngineBuilder::memory_limit)
     }
 }
 
 /// `512M`, `1.5GB` or `2GiB`, in powers of 1024.
 fn size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = ["", "K", "M", "G", "T"]
-        .iter()
-        .position(|prefix| ["", "B", "iB"].iter().any(|rest| unit.eq_ignore_ascii_case(&format!("{prefix}{rest}"))));
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024_f64.powi(power as i32));
+    let power = ["", "K", "M", "G", "T"].iter().position(|prefix| {
+        ["", "B", "iB"]
+            .iter()
+            .any(|rest| unit.eq_ignore_ascii_case(&format!("{prefix}{rest}")))
+    });
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024_f64.powi(power as i32));
     bytes
         .filter(|bytes| (1e6..1e18).contains(bytes))
         .map(|bytes| bytes as usize)

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use sqllogictest::{
-    AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator, strict_column_validator,
+    AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator,
+    strict_column_validator,
 };
 use tarn_engine::arrow::datatypes::DataType;
 use tarn_engine::{Engine, EngineBuilder, Error, Session};
@@ -33,29 +34,51 @@ pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 ///
 /// Each `connection` of the file gets its own engine from `builder`, as another process would.
 /// The statement `\user name` gives a connection a new session, as that user.
-pub async fn run_file(path: &Path, update: bool, builder: impl Fn() -> EngineBuilder) -> Result<(), String> {
+pub async fn run_file(
+    path: &Path,
+    update: bool,
+    builder: impl Fn() -> EngineBuilder,
+) -> Result<(), String> {
     // The parser panics on a file that it cannot read.
-    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
     let mut runner = Runner::new(|| async {
         let engine = builder().warehouse(folder.path()).open().await?;
-        Ok(Connection { session: engine.session("admin")?, engine })
+        Ok(Connection {
+            session: engine.session("admin")?,
+            engine,
+        })
     });
     if update && text.len() > 8 {
-        let updated =
-            runner.update_test_file(path, " ", default_validator, default_normalizer, strict_column_validator).await;
+        let updated = runner
+            .update_test_file(
+                path,
+                " ",
+                default_validator,
+                default_normalizer,
+                strict_column_validator,
+            )
+            .await;
         return updated.map_err(|error| error.to_string());
     }
     runner.with_column_validator(strict_column_validator);
-    runner.run_file_async(path).await.map_err(|error| error.display(false).to_string())
+    runner
+        .run_file_async(path)
+        .await
+        .map_err(|error| error.display(false).to_string())
 }
 
-pub(crate) async fn run_all(paths: &[PathBuf], update: bool, builder: impl Fn() -> EngineBuilder) -> Result<(), Stop> {
+pub(crate) async fn run_all(
+    paths: &[PathBuf],
+    update: bool,
+    builder: impl Fn() -> EngineBuilder,
+) -> Result<(), Stop> {
     let (mut passed, mut failed) = (0, 0);
     for path in paths {
-        for file in
-            files(path).map_err(|error| Stop::Failed(format!("error: cannot read {}: {error}", path.display())))?
-        {
+        for file in files(path).map_err(|error| {
+            Stop::Failed(format!("error: cannot read {}: {error}", path.display()))
+        })? {
             match run_file(&file, update, &builder).await {
                 Ok(()) => passed += 1,
                 Err(report) => {
@@ -65,7 +88,10 @@ pub(crate) async fn run_all(paths: &[PathBuf], update: bool, builder: impl Fn() 
             }
         }
     }
-    let summary = format!("{passed} {}, {failed} failed", if update { "updated" } else { "passed" });
+    let summary = format!(
+        "{passed} {}, {failed} failed",
+        if update { "updated" } else { "passed" }
+    );
     match (passed, failed) {
         (0, 0) => Err(Stop::Failed("error: there is no .slt file there".into())),
         (_, 0) => {
@@ -95,7 +121,12 @@ impl AsyncDB for Connection {
         if batches.status().is_some() {
             return Ok(DBOutput::StatementComplete(0));
         }
-        let types = batches.schema().fields().iter().map(|field| column_type(field.data_type())).collect();
+        let types = batches
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| column_type(field.data_type()))
+            .collect();
         let mut rows: Vec<Vec<String>> = Vec::new();
         for batch in batches.collect().await? {
             rows.extend(cells(&batch)?.into_iter().flat_map(lines));
@@ -120,13 +151,24 @@ fn column_type(data_type: &DataType) -> DefaultColumnType {
 
 /// A row as the file has it. Text of several lines in the last column, as in a plan, goes on below.
 fn lines(mut row: Vec<Option<String>>) -> Vec<Vec<String>> {
-    let last = row.pop_if(|last| last.as_ref().is_some_and(|text| text.contains('\n'))).flatten().unwrap_or_default();
+    let last = row
+        .pop_if(|last| last.as_ref().is_some_and(|text| text.contains('\n')))
+        .flatten()
+        .unwrap_or_default();
     let cell = |cell: Option<String>| {
-        cell.map_or(
-            "NULL".into(),
-            |text| if text.trim().is_empty() { "(empty)".into() } else { printable(&text).into() },
-        )
+        cell.map_or("NULL".into(), |text| {
+            if text.trim().is_empty() {
+                "(empty)".into()
+            } else {
+                printable(&text).into()
+            }
+        })
     };
-    let below = last.lines().map(|line| vec![format!("| {}", printable(line))]);
-    std::iter::once(row.into_iter().map(cell).collect::<Vec<_>>()).filter(|row| !row.is_empty()).chain(below).collect()
+    let below = last
+        .lines()
+        .map(|line| vec![format!("| {}", printable(line))]);
+    std::iter::once(row.into_iter().map(cell).collect::<Vec<_>>())
+        .filter(|row| !row.is_empty())
+        .chain(below)
+        .collect()
 }

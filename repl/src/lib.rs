@@ -1,4 +1,5 @@
-//! The Tarn command line: scripts, the interactive shell, the server, and the runner of golden files.
+//! The Tarn command line: scripts, the interactive shell, the server, and the runner of golden
+//! files.
 //!
 //! All of them go through [`tarn_engine::Session::sql`]. `shell` runs one statement and prints it
 //! with `output` or `report`; `script` and `interactive` feed it.
@@ -24,7 +25,8 @@ use shell::{Shell, Stop};
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let (arguments, inputs) = Arguments::from_command_line();
-    // Arrow can only say by a panic that a column is past 2 GiB. The engine makes that the statement's error.
+    // Arrow can only say by a panic that a column is past 2 GiB. The engine makes that the
+    // statement's error.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if panic.payload_as_str() != Some("offset overflow") {
@@ -40,7 +42,10 @@ pub fn main() -> ExitCode {
     .thread_stack_size(tarn_engine::STACK_BYTES)
     .enable_all()
     .build();
-    match runtime.map_err(Stop::from).and_then(|runtime| runtime.block_on(run(arguments, inputs))) {
+    match runtime
+        .map_err(Stop::from)
+        .and_then(|runtime| runtime.block_on(run(arguments, inputs)))
+    {
         Ok(()) | Err(Stop::OutputClosed) => ExitCode::SUCCESS,
         Err(Stop::Interrupted) => ExitCode::from(130),
         Err(Stop::Failed(report)) => {
@@ -52,7 +57,9 @@ pub fn main() -> ExitCode {
 
 async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
     match &arguments.command {
-        Some(Command::Test { update, paths }) => return golden::run_all(paths, *update, || arguments.engine()).await,
+        Some(Command::Test { update, paths }) => {
+            return golden::run_all(paths, *update, || arguments.engine()).await;
+        }
         #[cfg(feature = "cluster")]
         Some(Command::Scheduler(scheduler)) => return scheduler.run().await,
         #[cfg(feature = "cluster")]
@@ -66,8 +73,16 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
         let _jobs = engine.start_jobs();
         return interactive::run(&mut shell, &mut interrupts).await;
     }
-    for input in if inputs.is_empty() && arguments.command.is_none() { vec![Input::Stdin] } else { inputs } {
+    for input in if inputs.is_empty() && arguments.command.is_none() {
+        vec![Input::Stdin]
+    } else {
+        inputs
+    } {
         interrupts.or(script::run(&mut shell, &input)).await??;
     }
-    if let Some(Command::Serve(serve)) = arguments.command { serve.run(engine, &session).await } else { Ok(()) }
+    if let Some(Command::Serve(serve)) = arguments.command {
+        serve.run(engine, &session).await
+    } else {
+        Ok(())
+    }
 }

@@ -40,15 +40,23 @@ struct Network {
 
 impl Network {
     fn reach(&self) -> Reach {
-        if self.trusted_network { Reach::TrustedNetwork } else { Reach::Loopback }
+        if self.trusted_network {
+            Reach::TrustedNetwork
+        } else {
+            Reach::Loopback
+        }
     }
 }
 
 impl Scheduler {
     pub async fn run(&self) -> Result<(), Stop> {
-        let scheduler = tarn_cluster::Scheduler::bind(Listen::on(&self.listen, self.network.reach()).await?)?;
+        let scheduler =
+            tarn_cluster::Scheduler::bind(Listen::on(&self.listen, self.network.reach()).await?)?;
         let stop = signal()?;
-        to_stderr(&format!("The scheduler is listening on {}", scheduler.url()?));
+        to_stderr(&format!(
+            "The scheduler is listening on {}",
+            scheduler.url()?
+        ));
         tokio::select! {
             ended = scheduler.run() => Ok(ended?),
             () = stop => Ok(()),
@@ -59,9 +67,14 @@ impl Scheduler {
 impl Executor {
     pub async fn run(&self, engine: EngineBuilder) -> Result<(), Stop> {
         let listen = Listen::on(&self.listen, self.network.reach()).await?;
-        let executor =
-            tarn_cluster::Executor { scheduler: self.scheduler.clone(), listen, advertise: self.advertise.clone() };
+        let executor = tarn_cluster::Executor {
+            scheduler: self.scheduler.clone(),
+            listen,
+            advertise: self.advertise.clone(),
+        };
         let joined = || to_stderr(&format!("The executor has joined {}", self.scheduler));
-        Ok(executor.run(engine.temporary().open().await?, joined).await?)
+        Ok(executor
+            .run(engine.temporary().open().await?, joined)
+            .await?)
     }
 }

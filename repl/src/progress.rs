@@ -38,14 +38,23 @@ async fn draw(session: &Session, began: Instant) -> Infallible {
         let elapsed = began.elapsed();
         // Where the share is unknown, a block runs along the bar.
         let (filled, label) = match session.progress() {
-            Some(share) => (0..(share * WIDTH as f64) as usize, format!(", {:.0}% read", (share * 100.0).floor())),
+            Some(share) => (
+                0..(share * WIDTH as f64) as usize,
+                format!(", {:.0}% read", (share * 100.0).floor()),
+            ),
             None => {
                 let start = (elapsed.as_millis() / FRAME.as_millis()) as usize % WIDTH;
                 (start..start + 3, String::new())
             }
         };
-        let bar: String = (0..WIDTH).map(|cell| if filled.contains(&cell) { '█' } else { '░' }).collect();
-        let _ = write!(std::io::stderr(), "\r{bar} {:.1} s{label}\x1b[K", elapsed.as_secs_f64());
+        let bar: String = (0..WIDTH)
+            .map(|cell| if filled.contains(&cell) { '█' } else { '░' })
+            .collect();
+        let _ = write!(
+            std::io::stderr(),
+            "\r{bar} {:.1} s{label}\x1b[K",
+            elapsed.as_secs_f64()
+        );
         tokio::time::sleep(FRAME).await;
     }
 }

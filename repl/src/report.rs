@@ -22,7 +22,10 @@ pub fn unplaced(error: &Error) -> String {
 
 /// The cause, the place in `source`, the line with a caret under that place, and advice.
 pub fn placed(error: &Error, statement: &Snippet, source: &str) -> String {
-    let Position { line, column } = error.position().unwrap_or(Position::START).from_origin(statement.origin);
+    let Position { line, column } = error
+        .position()
+        .unwrap_or(Position::START)
+        .from_origin(statement.origin);
     let excerpt = error.position().and_then(|at| {
         let text: Vec<char> = statement
             .text
@@ -32,14 +35,31 @@ pub fn placed(error: &Error, statement: &Snippet, source: &str) -> String {
             .map(|c| if c == '\t' { ' ' } else { c })
             .collect();
         let caret = (at.column as usize - 1).min(text.len());
-        let (start, end) = (caret.saturating_sub(CONTEXT), text.len().min(caret + CONTEXT));
-        let (before, after) = (if start > 0 { "..." } else { "" }, if end < text.len() { "..." } else { "" });
+        let (start, end) = (
+            caret.saturating_sub(CONTEXT),
+            text.len().min(caret + CONTEXT),
+        );
+        let (before, after) = (
+            if start > 0 { "..." } else { "" },
+            if end < text.len() { "..." } else { "" },
+        );
         let shown: String = text[start..end].iter().collect();
-        Some(format!("\n   | {before}{shown}{after}\n   | {:>1$}", '^', before.len() + caret - start + 1))
+        Some(format!(
+            "\n   | {before}{shown}{after}\n   | {:>1$}",
+            '^',
+            before.len() + caret - start + 1
+        ))
     });
-    format!("error: {}\n  --> {source}:{line}:{column}{}{}", error.message(), excerpt.unwrap_or_default(), help(error))
+    format!(
+        "error: {}\n  --> {source}:{line}:{column}{}{}",
+        error.message(),
+        excerpt.unwrap_or_default(),
+        help(error)
+    )
 }
 
 fn help(error: &Error) -> String {
-    error.help().map_or(String::new(), |help| format!("\n  help: {}", help.replace('\n', "\n        ")))
+    error.help().map_or(String::new(), |help| {
+        format!("\n  help: {}", help.replace('\n', "\n        "))
+    })
 }

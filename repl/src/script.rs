@@ -12,17 +12,29 @@ use crate::shell::{Shell, Stop};
 
 pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
     let (source, bytes): (String, io::Result<Box<dyn Read + Send>>) = match input {
-        Input::Text(text) => ("<command>".into(), Ok(Box::new(io::Cursor::new(text.clone())))),
-        Input::File(path) => (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _)),
+        Input::Text(text) => (
+            "<command>".into(),
+            Ok(Box::new(io::Cursor::new(text.clone()))),
+        ),
+        Input::File(path) => (
+            path.display().to_string(),
+            File::open(path).map(|file| Box::new(file) as _),
+        ),
         Input::Stdin => ("<stdin>".into(), Ok(Box::new(io::stdin()))),
     };
-    let unreadable = |error: io::Error| Stop::Failed(format!("error: cannot read {source}: {error}"));
-    let text = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes.map_err(unreadable)?);
+    let unreadable =
+        |error: io::Error| Stop::Failed(format!("error: cannot read {source}: {error}"));
+    let text = DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .utf8_passthru(true)
+        .build(bytes.map_err(unreadable)?);
 
     // On a thread, so that Ctrl-C is seen while a pipe is silent.
     let (sender, mut statements) = mpsc::channel(16);
     std::thread::spawn(move || {
-        let read = read_statements(BufReader::new(text), |statement| sender.blocking_send(Ok(statement)).is_ok());
+        let read = read_statements(BufReader::new(text), |statement| {
+            sender.blocking_send(Ok(statement)).is_ok()
+        });
         read.or_else(|error| sender.blocking_send(Err(error)))
     });
     while let Some(statement) = statements.recv().await {
@@ -32,13 +44,26 @@ pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
 }
 
 /// Passes on each statement until `found` answers false.
-fn read_statements(mut text: impl BufRead, mut found: impl FnMut(Snippet) -> bool) -> io::Result<()> {
-    let (mut pending, mut line) = (Snippet { text: String::new(), origin: Position::START }, 1);
+fn read_statements(
+    mut text: impl BufRead,
+    mut found: impl FnMut(Snippet) -> bool,
+) -> io::Result<()> {
+    let (mut pending, mut line) = (
+        Snippet {
+            text: String::new(),
+            origin: Position::START,
+        },
+        1,
+    );
     // A long statement with many semicolons inside its strings is not cut again at each.
     let mut cut_at = 0;
     loop {
-        let invalid = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("line {line}: {why}"));
-        let read = text.by_ref().take(MAX_STATEMENT_BYTES as u64 + 1).read_line(&mut pending.text);
+        let invalid =
+            |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("line {line}: {why}"));
+        let read = text
+            .by_ref()
+            .take(MAX_STATEMENT_BYTES as u64 + 1)
+            .read_line(&mut pending.text);
         let at_end = read.map_err(|error| {
             if error.kind() == io::ErrorKind::InvalidData {
                 invalid("the text is not in the UTF-8 encoding")
@@ -47,9 +72,15 @@ fn read_statements(mut text: impl BufRead, mut found: impl FnMut(Snippet) -> boo
             }
         })? == 0;
         let is_too_long = pending.text.len() > MAX_STATEMENT_BYTES;
-        if at_end || is_too_long || (pending.text.trim_end().ends_with(';') && pending.text.len() >= cut_at) {
+        if at_end
+            || is_too_long
+            || (pending.text.trim_end().ends_with(';') && pending.text.len() >= cut_at)
+        {
             let (script, origin) = (split(&pending.text), pending.origin);
-            let placed = |statement: Snippet| Snippet { origin: statement.origin.from_origin(origin), ..statement };
+            let placed = |statement: Snippet| Snippet {
+                origin: statement.origin.from_origin(origin),
+                ..statement
+            };
             if is_too_long && script.statements.is_empty() {
                 return Err(invalid(&format!(
                     "the statement is longer than the limit of {} MiB",
@@ -63,10 +94,21 @@ fn read_statements(mut text: impl BufRead, mut found: impl FnMut(Snippet) -> boo
                 script.rest.map(placed).map(found);
                 return Ok(());
             }
-            pending = script
-                .rest
-                .map_or(Snippet { text: String::new(), origin: Position { line: line + 1, column: 1 } }, placed);
-            cut_at = if pending.text.len() > 1 << 16 { 2 * pending.text.len() } else { 0 };
+            pending = script.rest.map_or(
+                Snippet {
+                    text: String::new(),
+                    origin: Position {
+                        line: line + 1,
+                        column: 1,
+                    },
+                },
+                placed,
+            );
+            cut_at = if pending.text.len() > 1 << 16 {
+                2 * pending.text.len()
+            } else {
+                0
+            };
         }
         line += 1;
     }

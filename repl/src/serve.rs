@@ -24,7 +24,8 @@ pub struct Serve {
     /// How long one statement may run
     #[arg(long, value_name = "SECONDS", default_value_t = 900, value_parser = clap::value_parser!(u32).range(1..))]
     statement_timeout: u32,
-    /// For a program that starts its own server: print the URL and a token as JSON, and end with standard input
+    /// For a program that starts its own server: print the URL and a token as JSON, and end with
+    /// standard input
     #[arg(long)]
     private: bool,
     /// Serve the Designer from this folder, and not the embedded one
@@ -37,40 +38,64 @@ pub fn signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut signals = {
         use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+        [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]
     };
     #[cfg(windows)]
     let mut signals = [tokio::signal::windows::ctrl_c()?];
-    Ok(async move { drop(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
+    Ok(async move {
+        drop(
+            futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
+                .await,
+        )
+    })
 }
 
 impl Serve {
     pub async fn run(self, engine: Engine, session: &Session) -> Result<(), Stop> {
-        let (tls, statement_timeout) =
-            (self.tls_cert.zip(self.tls_key), Duration::from_secs(self.statement_timeout.into()));
+        let (tls, statement_timeout) = (
+            self.tls_cert.zip(self.tls_key),
+            Duration::from_secs(self.statement_timeout.into()),
+        );
         let is_plain = tls.is_none();
-        let server =
-            Server::bind(engine, Options { listen: self.listen, tls, statement_timeout, page: self.page }).await?;
-        let (url, first_signal, (closed, input_closed)) = (server.url()?, signal()?, tokio::sync::oneshot::channel());
+        let server = Server::bind(
+            engine,
+            Options {
+                listen: self.listen,
+                tls,
+                statement_timeout,
+                page: self.page,
+            },
+        )
+        .await?;
+        let (url, first_signal, (closed, input_closed)) =
+            (server.url()?, signal()?, tokio::sync::oneshot::channel());
         if self.private {
             let greeting = serde_json::json!({"url": url, "token": server.own_token(session)});
             std::io::Write::write_all(&mut std::io::stdout(), format!("{greeting}\n").as_bytes())?;
-            std::thread::spawn(move || closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+            std::thread::spawn(move || {
+                closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
+            });
         } else {
             to_stderr(&format!("Tarn is listening on {url}"));
         }
         if is_plain && !server.address()?.ip().is_loopback() {
-            to_stderr("warning: without --tls-cert and --tls-key, tokens and rows cross the network unencrypted");
+            to_stderr(
+                "warning: without --tls-cert and --tls-key, tokens and rows cross the network unencrypted",
+            );
         }
         // Never into a log: the link is as good as a token.
         if std::io::stderr().is_terminal() && !self.private {
             to_stderr(
                 "Requests need a token. To make one, run this on the same warehouse: tarn -c 'CREATE TOKEN FOR admin'",
             );
-            server
-                .sign_in_link(session)?
-                .iter()
-                .for_each(|link| to_stderr(&format!("The Designer, by a link that signs in once: {link}")));
+            server.sign_in_link(session)?.iter().for_each(|link| {
+                to_stderr(&format!(
+                    "The Designer, by a link that signs in once: {link}"
+                ))
+            });
         }
 
         let (stop, stopped) = tokio::sync::oneshot::channel();

@@ -68,15 +68,25 @@ impl Shell {
     /// A shell, and what interrupts it.
     pub fn new(session: Session, format: Format) -> (Self, Interrupts) {
         (
-            Self { session, format, screen: None, timing: false, last: Sample::default() },
+            Self {
+                session,
+                format,
+                screen: None,
+                timing: false,
+                last: Sample::default(),
+            },
             Interrupts(Box::pin(tokio::signal::ctrl_c())),
         )
     }
 
     /// Runs `statement`, which is from the input called `source`.
     pub async fn run(&mut self, statement: &Snippet, source: &str) -> Result<(), Stop> {
-        let (began, failed) = (Instant::now(), |error: Error| Stop::Failed(report::placed(&error, statement, source)));
-        let batches = watch(&self.session, began, self.session.sql(&statement.text)).await.map_err(failed)?;
+        let (began, failed) = (Instant::now(), |error: Error| {
+            Stop::Failed(report::placed(&error, statement, source))
+        });
+        let batches = watch(&self.session, began, self.session.sql(&statement.text))
+            .await
+            .map_err(failed)?;
         match batches.status() {
             Some(status) => report::to_stderr(status),
             None => self.print(batches, began, failed).await?,
@@ -94,8 +104,15 @@ impl Shell {
         failed: impl Fn(Error) -> Stop,
     ) -> Result<(), Stop> {
         // A query that fails at once prints nothing, not even a header.
-        let mut batch = watch(&self.session, began, batches.try_next()).await.map_err(&failed)?;
-        let mut printer = output::printer(self.format, self.screen, batches.schema(), BufWriter::new(io::stdout()))?;
+        let mut batch = watch(&self.session, began, batches.try_next())
+            .await
+            .map_err(&failed)?;
+        let mut printer = output::printer(
+            self.format,
+            self.screen,
+            batches.schema(),
+            BufWriter::new(io::stdout()),
+        )?;
         let mut sample = Sample::default();
         let take_all = async {
             while let Some(rows) = batch {
@@ -108,7 +125,11 @@ impl Shell {
             Ok::<_, Stop>(())
         };
         // Only a table holds its rows back until the end; the bar would be drawn across the others.
-        if self.format == Format::Table { watch(&self.session, began, take_all).await } else { take_all.await }?;
+        if self.format == Format::Table {
+            watch(&self.session, began, take_all).await
+        } else {
+            take_all.await
+        }?;
         self.last = sample;
         Ok(printer.finish()?)
     }

@@ -16,7 +16,10 @@ struct Ran {
 
 fn command(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tarn"));
-    command.current_dir(folder).env_remove("TARN_WAREHOUSE").env("TZ", "Asia/Kolkata");
+    command
+        .current_dir(folder)
+        .env_remove("TARN_WAREHOUSE")
+        .env("TZ", "Asia/Kolkata");
     command
 }
 
@@ -42,7 +45,10 @@ fn the_four_formats() {
     let folder = tempfile::tempdir().unwrap();
     let query = r#"SELECT * FROM VALUES (1, 'a,"b"|<', TIMESTAMP '2024-01-02 03:04:05.5', CAST('-inf' AS DOUBLE)), (NULL, chr(27), NULL, 0.5) AS v(N, s, t, f)"#;
     let printed = |format| tarn(folder.path(), &["--format", format, "-c", query], b"").out;
-    assert_eq!(printed("csv"), "N,s,t,f\n1,\"a,\"\"b\"\"|<\",2024-01-02 03:04:05.500,-inf\n,\u{1b},,0.5\n");
+    assert_eq!(
+        printed("csv"),
+        "N,s,t,f\n1,\"a,\"\"b\"\"|<\",2024-01-02 03:04:05.500,-inf\n,\u{1b},,0.5\n"
+    );
     let objects = r#"[{"N":1,"s":"a,\"b\"|<","t":"2024-01-02T03:04:05.500Z","f":"-Infinity"},{"N":null,"s":"\u001b","t":null,"f":0.5}]"#;
     assert_eq!(printed("json"), format!("{objects}\n"));
     let markdown = [
@@ -51,16 +57,25 @@ fn the_four_formats() {
         r#"| 1 | a,"b"\|\< | 2024-01-02 03:04:05.500 | -inf |"#,
         r"| NULL | \\u{1b} | NULL | 0.5 |",
     ];
-    assert_eq!(printed("markdown").trim_end().lines().collect::<Vec<_>>(), markdown);
-    assert!(printed("table").contains(r"│ NULL │ \u{1b}  │ NULL                    │  0.5 │"), "{}", printed("table"));
+    assert_eq!(
+        printed("markdown").trim_end().lines().collect::<Vec<_>>(),
+        markdown
+    );
+    assert!(
+        printed("table").contains(r"│ NULL │ \u{1b}  │ NULL                    │  0.5 │"),
+        "{}",
+        printed("table")
+    );
     assert!(!folder.path().join("tarn-warehouse").exists());
 }
 
 #[test]
 fn inputs_run_in_order_and_only_results_go_to_stdout() {
     let folder = tempfile::tempdir().unwrap();
-    let utf16: Vec<u8> =
-        "\u{feff}INSERT INTO t\r\nVALUES ('é;');\r\n-- done".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = "\u{feff}INSERT INTO t\r\nVALUES ('é;');\r\n-- done"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     std::fs::write(folder.path().join("fill.sql"), utf16).unwrap();
     let ran = tarn(
         folder.path(),
@@ -77,29 +92,60 @@ fn inputs_run_in_order_and_only_results_go_to_stdout() {
         b"",
     );
     assert_eq!((ran.code, &*ran.out), (Some(0), "[]\n[{\"s\":\"é;\"}]\n"));
-    assert_eq!(ran.err, "created table main.default.t\ninserted 1 row into main.default.t\n");
-    assert_eq!(tarn(folder.path(), &["--format", "csv"], b"SELECT count(*) AS n FROM t").out, "n\n1\n");
-    assert_eq!(tarn(folder.path(), &["--temp"], b"SELECT * FROM t").code, Some(1));
+    assert_eq!(
+        ran.err,
+        "created table main.default.t\ninserted 1 row into main.default.t\n"
+    );
+    assert_eq!(
+        tarn(
+            folder.path(),
+            &["--format", "csv"],
+            b"SELECT count(*) AS n FROM t"
+        )
+        .out,
+        "n\n1\n"
+    );
+    assert_eq!(
+        tarn(folder.path(), &["--temp"], b"SELECT * FROM t").code,
+        Some(1)
+    );
 }
 
 #[test]
 fn a_script_stops_at_its_first_error_and_names_the_place() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("s.sql"), "SELECT 1 AS a;\n\n-- why; not\nSELECT\n  2; SELECT nope;\nSELECT 3;")
-        .unwrap();
+    std::fs::write(
+        folder.path().join("s.sql"),
+        "SELECT 1 AS a;\n\n-- why; not\nSELECT\n  2; SELECT nope;\nSELECT 3;",
+    )
+    .unwrap();
     let ran = tarn(folder.path(), &["--format", "json", "-f", "s.sql"], b"");
     assert_eq!((ran.code, ran.out.lines().count()), (Some(1), 2));
-    assert_eq!(ran.err, "error: there is no column `nope`\n  --> s.sql:5:13\n   | SELECT nope\n   |        ^\n");
+    assert_eq!(
+        ran.err,
+        "error: there is no column `nope`\n  --> s.sql:5:13\n   | SELECT nope\n   |        ^\n"
+    );
 
     let unclosed = tarn(folder.path(), &[], b"SELECT 1;\nSELECT 'open;\n");
-    assert!(unclosed.code == Some(1) && unclosed.err.contains("<stdin>:2:8"), "{}", unclosed.err);
+    assert!(
+        unclosed.code == Some(1) && unclosed.err.contains("<stdin>:2:8"),
+        "{}",
+        unclosed.err
+    );
     assert!(
         tarn(folder.path(), &[], b"SELECT 1;\nSELECT '\xe9'")
             .err
             .contains("line 2: the text is not in the UTF-8 encoding")
     );
-    assert!(tarn(folder.path(), &[], b"-- old line ends\rSELECT 1;\r").err.contains("past a carriage return"));
-    assert_eq!(tarn(folder.path(), &["-f", "missing.sql"], b"").code, Some(1));
+    assert!(
+        tarn(folder.path(), &[], b"-- old line ends\rSELECT 1;\r")
+            .err
+            .contains("past a carriage return")
+    );
+    assert_eq!(
+        tarn(folder.path(), &["-f", "missing.sql"], b"").code,
+        Some(1)
+    );
 }
 
 #[test]
@@ -112,7 +158,11 @@ fn wrong_usage_exits_with_2() {
         &["--temp", "--warehouse", "w"],
         &["stray"],
     ] {
-        assert_eq!(tarn(folder.path(), arguments, b"").code, Some(2), "{arguments:?}");
+        assert_eq!(
+            tarn(folder.path(), arguments, b"").code,
+            Some(2),
+            "{arguments:?}"
+        );
     }
 }
 
@@ -120,7 +170,12 @@ fn wrong_usage_exits_with_2() {
 fn a_closed_pipe_ends_the_query_quietly() {
     let folder = tempfile::tempdir().unwrap();
     let mut child = command(folder.path())
-        .args(["--format", "csv", "-c", "SELECT * FROM range(1000000000000)"])
+        .args([
+            "--format",
+            "csv",
+            "-c",
+            "SELECT * FROM range(1000000000000)",
+        ])
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
@@ -136,7 +191,16 @@ fn golden_files_are_checked_and_updated() {
     let file = folder.path().join("own.slt");
     std::fs::write(&file, "query I\nSELECT 1 + 1\n----\n3\n").unwrap();
     assert_eq!(tarn(folder.path(), &["test", "own.slt"], b"").code, Some(1));
-    assert_eq!(tarn(folder.path(), &["test", "--update", "."], b"").code, Some(0));
-    assert_eq!(std::fs::read_to_string(&file).unwrap(), "query I\nSELECT 1 + 1\n----\n2\n");
-    assert_eq!(tarn(folder.path(), &["test", "own.slt"], b"").err, "1 passed, 0 failed\n");
+    assert_eq!(
+        tarn(folder.path(), &["test", "--update", "."], b"").code,
+        Some(0)
+    );
+    assert_eq!(
+        std::fs::read_to_string(&file).unwrap(),
+        "query I\nSELECT 1 + 1\n----\n2\n"
+    );
+    assert_eq!(
+        tarn(folder.path(), &["test", "own.slt"], b"").err,
+        "1 passed, 0 failed\n"
+    );
 }

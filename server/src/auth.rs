@@ -54,10 +54,17 @@ pub struct Caller {
 }
 
 fn bearer(headers: &HeaderMap) -> Result<&str, Failure> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+    let given = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim());
     token.ok_or_else(|| {
-        Failure::new(StatusCode::UNAUTHORIZED, "the request needs the header Authorization: Bearer <token>")
+        Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "the request needs the header Authorization: Bearer <token>",
+        )
     })
 }
 
@@ -67,13 +74,18 @@ impl Caller {
         if let (checked_at, known) = &*locked(&app.tokens.checked)
             && let Some(session) = known.get(token).filter(|_| *checked_at == stamp)
         {
-            return Ok(Self { session: session.clone(), stamp });
+            return Ok(Self {
+                session: session.clone(),
+                stamp,
+            });
         }
         let own = locked(&app.tokens.own).get(token).cloned();
-        let session = own.map_or_else(|| app.engine.authenticate(token), Ok).map_err(|error| match error.kind() {
-            ErrorKind::Denied => Failure::new(StatusCode::UNAUTHORIZED, error.message()),
-            _ => error.into(),
-        })?;
+        let session = own
+            .map_or_else(|| app.engine.authenticate(token), Ok)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Denied => Failure::new(StatusCode::UNAUTHORIZED, error.message()),
+                _ => error.into(),
+            })?;
         let mut checked = locked(&app.tokens.checked);
         if checked.0 != stamp {
             *checked = (stamp, HashMap::new());
@@ -93,9 +105,16 @@ impl FromRequestParts<Arc<App>> for Caller {
 
 /// `POST /sign-in`: trades the code of a sign-in link, given as the bearer token, for a token.
 pub async fn sign_in(app: State, headers: HeaderMap) -> Result<Json<Value>, Failure> {
-    let invitation =
-        locked(&app.tokens.invitations).remove(bearer(&headers)?).filter(|(_, made)| made.elapsed() < INVITATION_LIFE);
-    let (session, _) = invitation
-        .ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "the sign-in link has been used, or has expired"))?;
-    Ok(Json(json!({"token": app.tokens.issue(&session), "user": session.user()})))
+    let invitation = locked(&app.tokens.invitations)
+        .remove(bearer(&headers)?)
+        .filter(|(_, made)| made.elapsed() < INVITATION_LIFE);
+    let (session, _) = invitation.ok_or_else(|| {
+        Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "the sign-in link has been used, or has expired",
+        )
+    })?;
+    Ok(Json(
+        json!({"token": app.tokens.issue(&session), "user": session.user()}),
+    ))
 }

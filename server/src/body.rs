@@ -26,13 +26,16 @@ impl<T: serde::de::DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> 
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|refusal| Failure::invalid(refusal.body_text()))
+        path.map(|path| Self(path.0))
+            .map_err(|refusal| Failure::invalid(refusal.body_text()))
     }
 }
 
 pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
-    let length =
-        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    let length = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     let waits = request.headers().contains_key(header::EXPECT);
     let (mut parts, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
     while length.unwrap_or(0).max(bytes.len()) <= limit {
@@ -44,14 +47,26 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
     }
     // Many clients do not read an answer before they have sent everything.
     if !waits {
-        let _ =
-            timeout(Duration::from_secs(1), parts.take_while(|part| std::future::ready(part.is_ok())).count()).await;
+        let _ = timeout(
+            Duration::from_secs(1),
+            parts
+                .take_while(|part| std::future::ready(part.is_ok()))
+                .count(),
+        )
+        .await;
     }
-    Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is past the limit of {} MiB", limit >> 20)))
+    Err(Failure::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("the body is past the limit of {} MiB", limit >> 20),
+    ))
 }
 
 pub async fn text(request: Request) -> Result<String, Failure> {
     let text = String::from_utf8(read(request, MAX_TEXT_BYTES).await?)
         .map_err(|_| Failure::invalid("the body is not UTF-8 text"))?;
-    Ok(if let Some(rest) = text.strip_prefix('\u{feff}') { rest.into() } else { text })
+    Ok(if let Some(rest) = text.strip_prefix('\u{feff}') {
+        rest.into()
+    } else {
+        text
+    })
 }

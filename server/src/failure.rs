@@ -19,18 +19,26 @@ impl Failure {
             StatusCode::PAYLOAD_TOO_LARGE | StatusCode::TOO_MANY_REQUESTS => ErrorKind::Resources,
             _ => ErrorKind::Invalid,
         };
-        Self { status, error: Error::of_kind(kind, message) }
+        Self {
+            status,
+            error: Error::of_kind(kind, message),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// For an error of a statement. A name in it that stands for nothing is the body's fault, not the URL's.
+    /// For an error of a statement. A name in it that stands for nothing is the body's fault, not
+    /// the URL's.
     pub fn of_statement(error: Error) -> Self {
         let failure = Self::from(error);
         Self {
-            status: if failure.status == StatusCode::NOT_FOUND { StatusCode::BAD_REQUEST } else { failure.status },
+            status: if failure.status == StatusCode::NOT_FOUND {
+                StatusCode::BAD_REQUEST
+            } else {
+                failure.status
+            },
             ..failure
         }
     }
@@ -64,7 +72,8 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        let challenge = (self.status == StatusCode::UNAUTHORIZED)
+            .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (self.status, challenge, axum::Json(self.to_json())).into_response()
     }
 }

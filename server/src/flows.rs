@@ -17,10 +17,20 @@ pub async fn list(caller: Caller) -> Result<Json<Value>, Failure> {
 }
 
 pub async fn read(caller: Caller, Path(name): Path<String>) -> Result<impl IntoResponse, Failure> {
-    blocking(move || Ok(([(header::CONTENT_TYPE, "application/json")], caller.session.flow(&name)?))).await
+    blocking(move || {
+        Ok((
+            [(header::CONTENT_TYPE, "application/json")],
+            caller.session.flow(&name)?,
+        ))
+    })
+    .await
 }
 
-pub async fn save(caller: Caller, Path(name): Path<String>, request: Request) -> Result<Json<Value>, Failure> {
+pub async fn save(
+    caller: Caller,
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<Json<Value>, Failure> {
     let text = body::text(request).await?;
     blocking(move || {
         Ok(caller
@@ -32,5 +42,11 @@ pub async fn save(caller: Caller, Path(name): Path<String>, request: Request) ->
 }
 
 pub async fn remove(caller: Caller, Path(name): Path<String>) -> Result<Json<Value>, Failure> {
-    blocking(move || Ok(caller.session.save_flow(&name, None).map(|()| Json(json!({})))?)).await
+    blocking(move || {
+        Ok(caller
+            .session
+            .save_flow(&name, None)
+            .map(|()| Json(json!({})))?)
+    })
+    .await
 }

@@ -38,20 +38,30 @@ struct Kept {
 impl Lookups {
     fn find(&self, key: &(String, String), session: &Session) -> Option<Arc<Lookup>> {
         let mut all = locked(&self.0);
-        let kept = all.get_mut(key).filter(|kept| kept.session.has_user_of(session))?;
+        let kept = all
+            .get_mut(key)
+            .filter(|kept| kept.session.has_user_of(session))?;
         kept.used = Instant::now();
         Some(Arc::clone(&kept.lookup))
     }
 
     fn prepare(&self, key: (String, String), session: &Session) -> Result<Arc<Lookup>> {
         let lookup = Arc::new(session.fresh().endpoint(&key.1)?);
-        let _old = locked(&self.0)
-            .insert(key, Kept { session: session.clone(), lookup: Arc::clone(&lookup), used: Instant::now() });
+        let _old = locked(&self.0).insert(
+            key,
+            Kept {
+                session: session.clone(),
+                lookup: Arc::clone(&lookup),
+                used: Instant::now(),
+            },
+        );
         Ok(lookup)
     }
 
     pub fn expire(&self) {
-        let _idle: Vec<_> = locked(&self.0).extract_if(|_, kept| kept.used.elapsed() > IDLE_LIFE).collect();
+        let _idle: Vec<_> = locked(&self.0)
+            .extract_if(|_, kept| kept.used.elapsed() > IDLE_LIFE)
+            .collect();
     }
 }
 
@@ -76,14 +86,18 @@ pub async fn invoke(
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Response, Failure> {
-    let (text, key) = (body::text(request).await?, (caller.session.user().to_owned(), name.to_lowercase()));
+    let (text, key) = (
+        body::text(request).await?,
+        (caller.session.user().to_owned(), name.to_lowercase()),
+    );
     let out = match app.lookups.find(&key, &caller.session) {
         Some(lookup) if text.len() <= QUICK_BYTES && lookup.is_quick(caller.stamp) => {
             answer(&lookup, caller.stamp, &text)
         }
         known => {
-            let lookup =
-                move |app: State, session: &Session| known.map_or_else(|| app.lookups.prepare(key, session), Ok);
+            let lookup = move |app: State, session: &Session| {
+                known.map_or_else(|| app.lookups.prepare(key, session), Ok)
+            };
             blocking(move || answer(&*lookup(app, &caller.session)?, caller.stamp, &text)).await
         }
     };
@@ -95,7 +109,11 @@ fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
     let (rows, columns) = match (&invocation.dataframe_records, &invocation.dataframe_split) {
         (Some(records), None) => (records, None),
         (None, Some(split)) => (&split.data, Some(&split.columns)),
-        _ => return Err(Failure::invalid("the body needs either dataframe_records or dataframe_split")),
+        _ => {
+            return Err(Failure::invalid(
+                "the body needs either dataframe_records or dataframe_split",
+            ));
+        }
     };
     if rows.len() > MAX_RECORDS {
         return Err(Failure::new(
@@ -103,14 +121,23 @@ fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
             format!("{} records are past the limit of {MAX_RECORDS}", rows.len()),
         ));
     }
-    let records = rows
-        .iter()
-        .zip(1..)
-        .map(|(row, number)| record(row, columns).map_err(|error| error.within(format_args!("record {number}"))));
+    let records = rows.iter().zip(1..).map(|(row, number)| {
+        record(row, columns).map_err(|error| error.within(format_args!("record {number}")))
+    });
     let records = records.collect::<Result<Vec<_>>>()?;
     let result = lookup.read_with(stamp, &|field_for| match records.first() {
-        Some(first) => batch(&records, first.0.iter().filter_map(|(name, _)| field_for(name)).collect(), field_for),
-        None => Ok(RecordBatch::new_empty(Arc::new(Schema::new(lookup.inputs())))),
+        Some(first) => batch(
+            &records,
+            first
+                .0
+                .iter()
+                .filter_map(|(name, _)| field_for(name))
+                .collect(),
+            field_for,
+        ),
+        None => Ok(RecordBatch::new_empty(Arc::new(Schema::new(
+            lookup.inputs(),
+        )))),
     })?;
 
     // Features come with their time, so a single column is a prediction.
@@ -126,27 +153,54 @@ fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
 }
 
 fn record<'a>(row: &'a RawValue, columns: Option<&'a Vec<String>>) -> Result<Members<'a>> {
-    let Some(columns) = columns else { return json::parse(row.get()) };
+    let Some(columns) = columns else {
+        return json::parse(row.get());
+    };
     match json::parse::<Vec<&RawValue>>(row.get())? {
-        values if values.len() == columns.len() => Ok(Members(columns.iter().map(Into::into).zip(values).collect())),
-        values => Err(Error::new(format!("it has {} values for {} columns", values.len(), columns.len()))),
+        values if values.len() == columns.len() => Ok(Members(
+            columns.iter().map(Into::into).zip(values).collect(),
+        )),
+        values => Err(Error::new(format!(
+            "it has {} values for {} columns",
+            values.len(),
+            columns.len()
+        ))),
     }
 }
 
-/// The records' `fields`, which are those of the first. Taking one that another lacks for NULL would
-/// answer for an unknown key, or replace a feature.
-fn batch(records: &[Members], fields: Fields, field_for: &dyn Fn(&str) -> Option<FieldRef>) -> Result<RecordBatch> {
+/// The records' `fields`, which are those of the first. Taking one that another lacks for NULL
+/// would answer for an unknown key, or replace a feature.
+fn batch(
+    records: &[Members],
+    fields: Fields,
+    field_for: &dyn Fn(&str) -> Option<FieldRef>,
+) -> Result<RecordBatch> {
     let encode = |record: &Members, is_first: bool| {
-        let own: Vec<FieldRef> =
-            record.0.iter().filter(|_| !is_first).filter_map(|(name, _)| field_for(name)).collect();
-        if let Some(lacking) = fields.iter().find(|field| !is_first && !own.contains(field)) {
-            return Err(Error::new(format!("it lacks `{}`, which record 1 has", lacking.name())));
+        let own: Vec<FieldRef> = record
+            .0
+            .iter()
+            .filter(|_| !is_first)
+            .filter_map(|(name, _)| field_for(name))
+            .collect();
+        if let Some(lacking) = fields
+            .iter()
+            .find(|field| !is_first && !own.contains(field))
+        {
+            return Err(Error::new(format!(
+                "it lacks `{}`, which record 1 has",
+                lacking.name()
+            )));
         }
         if let Some(extra) = own.iter().find(|field| fields.find(field.name()).is_none()) {
-            return Err(Error::new(format!("it has `{}`, which record 1 lacks", extra.name())));
+            return Err(Error::new(format!(
+                "it has `{}`, which record 1 lacks",
+                extra.name()
+            )));
         }
         let mut row = Vec::new();
-        record.encode(&fields, Unknown::Ignore, &mut row).map(|()| row)
+        record
+            .encode(&fields, Unknown::Ignore, &mut row)
+            .map(|()| row)
     };
     let rows = records.iter().zip(1..).map(|(record, number)| {
         encode(record, number == 1).map_err(|error| error.within(format_args!("record {number}")))
@@ -157,5 +211,9 @@ fn batch(records: &[Members], fields: Fields, field_for: &dyn Fn(&str) -> Option
         &Vec::from_iter(0..fields.len()),
     )?;
     let options = RecordBatchOptions::new().with_row_count(Some(records.len()));
-    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(Schema::new(fields)),
+        columns,
+        &options,
+    )?)
 }

@@ -1,8 +1,8 @@
 //! Tarn over HTTP: SQL, endpoints, appends, and the Designer's page.
 //!
 //! A request finds its user in `auth`. `sql` and `rows` then hand work to the engine's threads, and
-//! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no query
-//! or refresh stands between a key and its features.
+//! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no
+//! query or refresh stands between a key and its features.
 
 mod auth;
 mod body;
@@ -70,14 +70,29 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs `work` where it may block.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::from)?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Error::from)?
 }
 
 fn routes(app: &Arc<App>) -> Router {
-    let document = ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
+    let document = (
+        [(header::CONTENT_TYPE, "application/json")],
+        include_str!("openapi.json"),
+    );
     Router::new()
-        .route("/health", get(async || ([(header::CONTENT_TYPE, "application/json")], r#"{"status":"ok"}"#)))
+        .route(
+            "/health",
+            get(async || {
+                (
+                    [(header::CONTENT_TYPE, "application/json")],
+                    r#"{"status":"ok"}"#,
+                )
+            }),
+        )
         .route("/metrics", get(metrics::show))
         .route("/openapi.json", get(async move |_: auth::Caller| document))
         .route("/sql", post(sql::run))
@@ -85,15 +100,27 @@ fn routes(app: &Arc<App>) -> Router {
         .route("/sessions/{id}", delete(sessions::close))
         .route("/sessions/{id}/tables/{name}", put(rows::upload))
         .route("/tables/{name}/rows", post(rows::append))
-        .route("/serving-endpoints/{name}/invocations", post(invocations::invoke))
+        .route(
+            "/serving-endpoints/{name}/invocations",
+            post(invocations::invoke),
+        )
         .route("/flows", get(flows::list))
-        .route("/flows/{name}", get(flows::read).put(flows::save).delete(flows::remove))
+        .route(
+            "/flows/{name}",
+            get(flows::read).put(flows::save).delete(flows::remove),
+        )
         .route("/sign-in", post(auth::sign_in))
         .method_not_allowed_fallback(async |_: auth::Caller| {
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
+            Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the route does not take this method",
+            )
         })
         .fallback(page::file)
-        .layer(axum::middleware::from_fn_with_state(Arc::clone(app), metrics::count))
+        .layer(axum::middleware::from_fn_with_state(
+            Arc::clone(app),
+            metrics::count,
+        ))
         .with_state(Arc::clone(app))
 }
 
@@ -102,20 +129,35 @@ impl Server {
     pub async fn bind(engine: Engine, options: Options) -> Result<Self> {
         let mut tls = None;
         if let Some((certificate, key)) = &options.tls {
-            // Two providers are linked in, so rustls will not choose. The program may have chosen already.
+            // Two providers are linked in, so rustls will not choose. The program may have chosen
+            // already.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             let config = RustlsConfig::from_pem_file(certificate, key).await;
-            tls = Some(config.map_err(|error| Error::from(error).within("cannot use the TLS certificate and key"))?);
+            tls = Some(config.map_err(|error| {
+                Error::from(error).within("cannot use the TLS certificate and key")
+            })?);
         }
         let page = page::Page::of(options.page.as_deref())?;
-        let listener =
-            TcpListener::bind(&options.listen).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        let listener =
-            listener.map_err(|error| Error::from(error).within(format_args!("cannot listen on {}", options.listen)))?;
+        let listener = TcpListener::bind(&options.listen)
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+        let listener = listener.map_err(|error| {
+            Error::from(error).within(format_args!("cannot listen on {}", options.listen))
+        })?;
         let (tokens, sessions, lookups, metrics) = Default::default();
-        let app =
-            App { engine, statement_timeout: options.statement_timeout, tokens, sessions, lookups, metrics, page };
-        Ok(Self { app: Arc::new(app), listener, tls })
+        let app = App {
+            engine,
+            statement_timeout: options.statement_timeout,
+            tokens,
+            sessions,
+            lookups,
+            metrics,
+            page,
+        };
+        Ok(Self {
+            app: Arc::new(app),
+            listener,
+            tls,
+        })
     }
 
     /// The address that it has.
@@ -125,7 +167,11 @@ impl Server {
 
     /// Its URL, without a path.
     pub fn url(&self) -> Result<String> {
-        Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address()?))
+        Ok(format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.address()?
+        ))
     }
 
     /// A token for the user of `session` that is stored nowhere, and ends with this server.
@@ -139,19 +185,33 @@ impl Server {
         self.app
             .page
             .exists()
-            .then(|| Ok(format!("{}/#code={}", self.url()?, self.app.tokens.invite(session))))
+            .then(|| {
+                Ok(format!(
+                    "{}/#code={}",
+                    self.url()?,
+                    self.app.tokens.invite(session)
+                ))
+            })
             .transpose()
     }
 
-    /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have begun finish.
+    /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have
+    /// begun finish.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let (Self { app, listener, tls }, handle) = (self, axum_server::Handle::new());
-        let (server, service) =
-            (axum_server::from_tcp(listener)?.handle(handle.clone()), routes(&app).into_make_service());
+        let (server, service) = (
+            axum_server::from_tcp(listener)?.handle(handle.clone()),
+            routes(&app).into_make_service(),
+        );
         let jobs = app.engine.start_jobs();
         let serving = async {
             match tls {
-                Some(tls) => server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(service).await,
+                Some(tls) => {
+                    server
+                        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
+                        .serve(service)
+                        .await
+                }
                 None => server.acceptor(NoDelayAcceptor).serve(service).await,
             }
         };

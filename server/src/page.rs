@@ -25,14 +25,28 @@ pub struct Page(HashMap<String, Bytes>);
 impl Page {
     pub fn of(folder: Option<&Path>) -> Result<Self> {
         let Some(folder) = folder else {
-            return Ok(Self(EMBEDDED.iter().map(|&(name, bytes)| (name.into(), bytes.into())).collect()));
+            return Ok(Self(
+                EMBEDDED
+                    .iter()
+                    .map(|&(name, bytes)| (name.into(), bytes.into()))
+                    .collect(),
+            ));
         };
         let file = |entry: std::fs::DirEntry| {
-            Ok((entry.file_name().to_string_lossy().into(), std::fs::read(entry.path())?.into()))
+            Ok((
+                entry.file_name().to_string_lossy().into(),
+                std::fs::read(entry.path())?.into(),
+            ))
         };
-        let files = folder.join(INDEX).metadata().and_then(|_| folder.read_dir()?.map(|entry| file(entry?)).collect());
+        let files = folder
+            .join(INDEX)
+            .metadata()
+            .and_then(|_| folder.read_dir()?.map(|entry| file(entry?)).collect());
         files.map(Self).map_err(|error| {
-            Error::from(error).within(format_args!("cannot read a built page from {}", folder.display()))
+            Error::from(error).within(format_args!(
+                "cannot read a built page from {}",
+                folder.display()
+            ))
         })
     }
 
@@ -43,13 +57,26 @@ impl Page {
 
 /// Any path that is no route.
 pub async fn file(app: State, request: Request) -> Result<Response, Failure> {
-    let name = request.uri().path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or(INDEX);
-    let (bytes, kind) = match app.page.0.get(name).filter(|_| [Method::GET, Method::HEAD].contains(request.method())) {
+    let name = request
+        .uri()
+        .path()
+        .strip_prefix('/')
+        .filter(|name| !name.is_empty())
+        .unwrap_or(INDEX);
+    let (bytes, kind) = match app
+        .page
+        .0
+        .get(name)
+        .filter(|_| [Method::GET, Method::HEAD].contains(request.method()))
+    {
         Some(bytes) => (bytes.clone(), name.rsplit('.').next()),
         None if name == INDEX && !app.page.exists() => (ABSENT.into(), None),
         None => {
             Caller::of(&app, request.headers())?;
-            return Err(Failure::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them"));
+            return Err(Failure::new(
+                StatusCode::NOT_FOUND,
+                "there is no such route; /openapi.json lists them",
+            ));
         }
     };
     let kind = match kind {

@@ -24,10 +24,19 @@ pub const ARROW: &str = "application/vnd.apache.arrow.stream";
 /// A JSON answer is held until it is whole, so that an error can still be its status.
 const MAX_JSON_BYTES: usize = 128 << 20;
 
-pub async fn in_time<T>(deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T, Failure> {
-    let late =
-        |_| Failure::invalid("the statement ran past the server's limit (--statement-timeout), and was cancelled");
-    timeout_at(deadline, work).await.map_err(late)?.map_err(Failure::of_statement)
+pub async fn in_time<T>(
+    deadline: Instant,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T, Failure> {
+    let late = |_| {
+        Failure::invalid(
+            "the statement ran past the server's limit (--statement-timeout), and was cancelled",
+        )
+    };
+    timeout_at(deadline, work)
+        .await
+        .map_err(late)?
+        .map_err(Failure::of_statement)
 }
 
 pub struct Results {
@@ -48,7 +57,9 @@ impl Results {
         if Instant::now() > self.deadline {
             return in_time(self.deadline, std::future::pending()).await;
         }
-        let Some(batch) = in_time(self.deadline, self.batches.try_next()).await? else { return Ok(None) };
+        let Some(batch) = in_time(self.deadline, self.batches.try_next()).await? else {
+            return Ok(None);
+        };
         let rows = batch.num_rows().min(self.rows_left);
         (self.rows_left, self.is_cut) = (self.rows_left - rows, rows < batch.num_rows());
         Ok(Some(batch.slice(0, rows)))
@@ -62,9 +73,14 @@ impl Results {
             .iter()
             .zip(schema.fields())
             .map(|(name, field)| json!({"name": name, "type": type_name(field.data_type())}));
-        let mut out = format!(r#"{{"columns":{},"rows":["#, json!(columns.collect::<Vec<_>>())).into_bytes();
+        let mut out = format!(
+            r#"{{"columns":{},"rows":["#,
+            json!(columns.collect::<Vec<_>>())
+        )
+        .into_bytes();
         while let Some(batch) = self.next().await? {
-            (rows, out) = blocking(move || Ok(rows.write(&batch, &mut out).map(|()| (rows, out))?)).await?;
+            (rows, out) =
+                blocking(move || Ok(rows.write(&batch, &mut out).map(|()| (rows, out))?)).await?;
             if out.len() > MAX_JSON_BYTES {
                 let message = format!(
                     "the result is past the limit of {} MiB of JSON; ask for {ARROW}, or for fewer rows",
@@ -74,30 +90,59 @@ impl Results {
             }
         }
         out.push(b']');
-        self.batches.status().iter().for_each(|status| out.extend(format!(r#","status":{}"#, json!(status)).bytes()));
-        out.extend(if self.is_cut { r#","truncated":true}"# } else { "}" }.bytes());
+        self.batches
+            .status()
+            .iter()
+            .for_each(|status| out.extend(format!(r#","status":{}"#, json!(status)).bytes()));
+        out.extend(
+            if self.is_cut {
+                r#","truncated":true}"#
+            } else {
+                "}"
+            }
+            .bytes(),
+        );
         Ok(([(header::CONTENT_TYPE, "application/json")], out).into_response())
     }
 
     /// The first batch is waited for, since most errors come with it.
     pub async fn into_arrow(mut self) -> Result<Response, Failure> {
-        let status: HashMap<_, _> =
-            self.batches.status().map(|status| ("status".into(), status.into())).into_iter().collect();
+        let status: HashMap<_, _> = self
+            .batches
+            .status()
+            .map(|status| ("status".into(), status.into()))
+            .into_iter()
+            .collect();
         let schema = Arc::new(Schema::new_with_metadata(
-            self.batches.schema().fields().iter().map(plain).collect::<Vec<_>>(),
+            self.batches
+                .schema()
+                .fields()
+                .iter()
+                .map(plain)
+                .collect::<Vec<_>>(),
             status,
         ));
-        let (first, writer) = (self.next().await?, StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?);
+        let (first, writer) = (
+            self.next().await?,
+            StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?,
+        );
         let parts = stream::unfold(Some((self, writer, Some(first))), move |state| {
             let schema = Arc::clone(&schema);
             async move {
                 let (mut results, writer, first) = state?;
                 let part = async {
-                    let batch = if let Some(first) = first { first } else { results.next().await? };
+                    let batch = if let Some(first) = first {
+                        first
+                    } else {
+                        results.next().await?
+                    };
                     blocking(move || Ok(encode(writer, &schema, batch)?)).await
                 };
                 Some(match part.await {
-                    Ok((bytes, writer)) => (Ok::<_, Infallible>(bytes), writer.map(|writer| (results, writer, None))),
+                    Ok((bytes, writer)) => (
+                        Ok::<_, Infallible>(bytes),
+                        writer.map(|writer| (results, writer, None)),
+                    ),
                     Err(failure) => (Ok(broken_off(&failure)), None),
                 })
             }
@@ -109,10 +154,21 @@ impl Results {
 type Writer = StreamWriter<Vec<u8>>;
 
 /// The bytes of a batch or else of the end, and the writer unless that was the end.
-fn encode(mut writer: Writer, schema: &SchemaRef, batch: Option<RecordBatch>) -> Result<(Vec<u8>, Option<Writer>)> {
-    let Some(batch) = batch else { return Ok((writer.into_inner()?, None)) };
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    let options = tarn_engine::arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+fn encode(
+    mut writer: Writer,
+    schema: &SchemaRef,
+    batch: Option<RecordBatch>,
+) -> Result<(Vec<u8>, Option<Writer>)> {
+    let Some(batch) = batch else {
+        return Ok((writer.into_inner()?, None));
+    };
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast(column, field.data_type()));
+    let options =
+        tarn_engine::arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     writer.write(&RecordBatch::try_new_with_options(
         Arc::clone(schema),
         columns.collect::<Result<_, _>>()?,
@@ -124,7 +180,12 @@ fn encode(mut writer: Writer, schema: &SchemaRef, batch: Option<RecordBatch>) ->
 /// A last message that no Arrow reader accepts, so that none takes half a result for all of it.
 fn broken_off(failure: &Failure) -> Vec<u8> {
     let text = format!("\ntarn-error:{}", failure.to_json());
-    [&[0xff; 4], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat()
+    [
+        &[0xff; 4],
+        &(text.len() as u32).to_le_bytes(),
+        text.as_bytes(),
+    ]
+    .concat()
 }
 
 /// Many Arrow programs cannot work with string views.
@@ -132,7 +193,13 @@ fn plain(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Utf8View => DataType::Utf8,
         DataType::BinaryView => DataType::Binary,
-        DataType::Dictionary(_, values) => return plain(&Arc::new(Field::new(field.name(), (**values).clone(), true))),
+        DataType::Dictionary(_, values) => {
+            return plain(&Arc::new(Field::new(
+                field.name(),
+                (**values).clone(),
+                true,
+            )));
+        }
         DataType::List(item) => DataType::List(plain(item)),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(plain).collect()),
         DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),

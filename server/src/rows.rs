@@ -21,7 +21,9 @@ pub async fn append(
     request: Request,
 ) -> Result<Json<Value>, Failure> {
     let _turn = app.sessions.turn(&caller).await?;
-    Ok(Json(json!({"rows": caller.session.fresh().append(&name, read(request).await?).await?})))
+    Ok(Json(
+        json!({"rows": caller.session.fresh().append(&name, read(request).await?).await?}),
+    ))
 }
 
 /// `PUT /sessions/{id}/tables/{name}`
@@ -31,8 +33,13 @@ pub async fn upload(
     Path((id, name)): Path<(String, String)>,
     request: Request,
 ) -> Result<Json<Value>, Failure> {
-    let (_turn, session) = (app.sessions.turn(&caller).await?, app.sessions.find(&caller, Some(&id))?);
-    Ok(Json(json!({"rows": session.upload(&name, read(request).await?).await?})))
+    let (_turn, session) = (
+        app.sessions.turn(&caller).await?,
+        app.sessions.find(&caller, Some(&id))?,
+    );
+    Ok(Json(
+        json!({"rows": session.upload(&name, read(request).await?).await?}),
+    ))
 }
 
 /// Any type of content but these three is JSON Lines, so that `curl -d` works as it is.
@@ -53,13 +60,20 @@ async fn read(request: Request) -> Result<Rows, Failure> {
 }
 
 fn arrow(bytes: &[u8]) -> Result<Rows, Failure> {
-    check_sizes(bytes).ok_or_else(|| Failure::invalid("the body is not a whole Arrow stream without compression"))?;
+    check_sizes(bytes).ok_or_else(|| {
+        Failure::invalid("the body is not a whole Arrow stream without compression")
+    })?;
     let decode = || {
-        StreamReader::try_new(bytes, None)
-            .and_then(|reader| Ok(Rows::Arrow(reader.schema(), reader.collect::<Result<_, _>>()?)))
+        StreamReader::try_new(bytes, None).and_then(|reader| {
+            Ok(Rows::Arrow(
+                reader.schema(),
+                reader.collect::<Result<_, _>>()?,
+            ))
+        })
     };
     // The decoder trusts some of what a message says of itself.
-    let decoded = std::panic::catch_unwind(decode).map_err(|_| Failure::invalid("the Arrow stream is damaged"))?;
+    let decoded = std::panic::catch_unwind(decode)
+        .map_err(|_| Failure::invalid("the Arrow stream is damaged"))?;
     decoded.map_err(|error| Failure::invalid(format!("the Arrow stream cannot be read: {error}")))
 }
 
@@ -72,7 +86,9 @@ fn check_sizes(mut bytes: &[u8]) -> Option<()> {
             return rest.is_empty().then_some(());
         }
         let message = root_as_message(metadata).ok()?;
-        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        let batch = message
+            .header_as_record_batch()
+            .or_else(|| message.header_as_dictionary_batch()?.data());
         // Rows of no columns, or of NULLs alone, take no bytes.
         if batch.is_some_and(|batch| {
             batch.compression().is_some() || batch.length() / 8 > message.bodyLength().max(1 << 20)

@@ -32,11 +32,19 @@ pub struct Sessions {
 impl Sessions {
     /// The caller's session with this id, or without one a new session.
     pub fn find(&self, caller: &Caller, id: Option<&str>) -> Result<Session, Failure> {
-        let Some(id) = id else { return Ok(caller.session.fresh()) };
+        let Some(id) = id else {
+            return Ok(caller.session.fresh());
+        };
         let mut kept = locked(&self.kept);
-        let found = kept.get_mut(id).filter(|(session, _)| session.has_user_of(&caller.session));
-        let (session, used) = found
-            .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such session; it may have expired"))?;
+        let found = kept
+            .get_mut(id)
+            .filter(|(session, _)| session.has_user_of(&caller.session));
+        let (session, used) = found.ok_or_else(|| {
+            Failure::new(
+                StatusCode::NOT_FOUND,
+                "there is no such session; it may have expired",
+            )
+        })?;
         *used = Instant::now();
         Ok(session.clone())
     }
@@ -48,12 +56,16 @@ impl Sessions {
                 .entry(caller.session.user().into())
                 .or_insert_with(|| Arc::new(Semaphore::new(MAX_RUNNING))),
         );
-        tokio::time::timeout(MAX_WAIT, turns.acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
-            Failure::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                format!("the user is at the limit of {MAX_RUNNING} running statements"),
-            )
-        })
+        tokio::time::timeout(MAX_WAIT, turns.acquire_owned())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| {
+                Failure::new(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    format!("the user is at the limit of {MAX_RUNNING} running statements"),
+                )
+            })
     }
 
     pub fn expire(&self) {
@@ -64,16 +76,25 @@ impl Sessions {
 /// `POST /sessions`
 pub async fn open(app: State, caller: Caller) -> Json<Value> {
     let (mut kept, id) = (locked(&app.sessions.kept), secret());
-    let own = || kept.iter().filter(|(_, (session, _))| session.has_user_of(&caller.session));
-    let oldest =
-        own().min_by_key(|(_, (_, used))| *used).filter(|_| own().count() >= MAX_SESSIONS).map(|(id, _)| id.clone());
+    let own = || {
+        kept.iter()
+            .filter(|(_, (session, _))| session.has_user_of(&caller.session))
+    };
+    let oldest = own()
+        .min_by_key(|(_, (_, used))| *used)
+        .filter(|_| own().count() >= MAX_SESSIONS)
+        .map(|(id, _)| id.clone());
     oldest.and_then(|oldest| kept.remove(&oldest));
     kept.insert(id.clone(), (caller.session.fresh(), Instant::now()));
     Json(json!({"id": id, "user": caller.session.user()}))
 }
 
 /// `DELETE /sessions/{id}`
-pub async fn close(app: State, caller: Caller, Path(id): Path<String>) -> Result<Json<Value>, Failure> {
+pub async fn close(
+    app: State,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Failure> {
     app.sessions.find(&caller, Some(&id))?;
     locked(&app.sessions.kept).remove(&id);
     Ok(Json(json!({})))

@@ -55,14 +55,21 @@ fn literal(value: &RawValue, depth: usize) -> Result<Literal, Failure> {
             Typed::Date(value) => Literal::Date(value),
             Typed::Timestamp(value) => Literal::Timestamp(value),
             Typed::Binary(hex) => {
-                let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
+                let bytes = (0..hex.len())
+                    .step_by(2)
+                    .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
                 Literal::Binary(bytes.collect::<Option<_>>().ok_or_else(refuse)?)
             }
         },
-        _ if text.contains(['[', '.', 'e', 'E']) => {
-            Literal::Double(text.parse().ok().filter(|x: &f64| x.is_finite()).ok_or_else(refuse)?)
-        }
-        _ => text.parse().map_or_else(|_| Literal::Decimal(text.into()), Literal::Integer),
+        _ if text.contains(['[', '.', 'e', 'E']) => Literal::Double(
+            text.parse()
+                .ok()
+                .filter(|x: &f64| x.is_finite())
+                .ok_or_else(refuse)?,
+        ),
+        _ => text
+            .parse()
+            .map_or_else(|_| Literal::Decimal(text.into()), Literal::Integer),
     })
 }
 
@@ -70,8 +77,10 @@ fn parameters(given: Option<&RawValue>) -> Result<Parameters, Failure> {
     let mut parameters = Parameters::default();
     match given.map(RawValue::get) {
         Some(text) if text.starts_with('{') => {
-            let named =
-                json::parse::<Members>(text)?.0.into_iter().map(|(name, value)| Ok((name.into(), literal(value, 0)?)));
+            let named = json::parse::<Members>(text)?
+                .0
+                .into_iter()
+                .map(|(name, value)| Ok((name.into(), literal(value, 0)?)));
             parameters.named = named.collect::<Result<_, Failure>>()?;
         }
         Some(text) => {
@@ -91,7 +100,10 @@ pub async fn run(app: State, caller: Caller, request: Request) -> Result<Respons
         .headers()
         .get(header::ACCEPT)
         .is_some_and(|accept| accept.to_str().is_ok_and(|accept| accept.contains(ARROW)));
-    let (turn, text) = (app.sessions.turn(&caller).await?, body::text(request).await?);
+    let (turn, text) = (
+        app.sessions.turn(&caller).await?,
+        body::text(request).await?,
+    );
     let (statement, parameters) = blocking(move || {
         let statement: Statement = json::parse(&text)?;
         parameters(statement.parameters.as_deref()).map(|parameters| (statement, parameters))
@@ -100,7 +112,16 @@ pub async fn run(app: State, caller: Caller, request: Request) -> Result<Respons
     let session = app.sessions.find(&caller, statement.session.as_deref())?;
     let deadline = Instant::now() + app.statement_timeout;
     let batches = in_time(deadline, session.sql_with(&statement.sql, parameters)).await?;
-    let results =
-        Results { batches, deadline, rows_left: statement.max_rows.unwrap_or(usize::MAX), is_cut: false, _turn: turn };
-    if wants_arrow { results.into_arrow().await } else { results.into_json().await }
+    let results = Results {
+        batches,
+        deadline,
+        rows_left: statement.max_rows.unwrap_or(usize::MAX),
+        is_cut: false,
+        _turn: turn,
+    };
+    if wants_arrow {
+        results.into_arrow().await
+    } else {
+        results.into_json().await
+    }
 }

@@ -1,4 +1,5 @@
-//! The matrix of statement by privilege: each statement runs with its grants, and not without any one.
+//! The matrix of statement by privilege: each statement runs with its grants, and not without any
+//! one.
 
 use tarn_engine::{Engine, ErrorKind, Session};
 
@@ -30,7 +31,8 @@ const READ: &str = "READ FEATURE ON FEATURE c.s.a";
 const MODIFY: &str = "MODIFY ON TABLE c.s.t";
 const CREATE: &str = "CREATE TABLE ON SCHEMA c.s";
 
-/// Each also takes `USE CATALOG` and `USE SCHEMA`. `LABELS` stands for a table argument of constants.
+/// Each also takes `USE CATALOG` and `USE SCHEMA`. `LABELS` stands for a table argument of
+/// constants.
 const MATRIX: &[(&str, &[&str])] = &[
     ("USE c.s", &[]),
     ("SHOW TABLES IN c.s", &[]),
@@ -38,7 +40,10 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("WITH w AS (SELECT * FROM c.s.t) SELECT * FROM w", &[SELECT]),
     ("SELECT (SELECT max(x) FROM c.s.t)", &[SELECT]),
     ("SELECT 1 WHERE EXISTS (SELECT 1 FROM c.s.t)", &[SELECT]),
-    ("SELECT * FROM k_means(TABLE(c.s.t), columns => array('x'))", &[SELECT]),
+    (
+        "SELECT * FROM k_means(TABLE(c.s.t), columns => array('x'))",
+        &[SELECT],
+    ),
     ("EXPLAIN SELECT * FROM c.s.t", &[SELECT]),
     ("EXPLAIN ANALYZE SELECT * FROM c.s.t", &[SELECT]),
     ("PREPARE p AS SELECT * FROM c.s.t", &[SELECT]),
@@ -51,8 +56,14 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("SHOW GRANTS ON TABLE c.s.t", &[SELECT]),
     ("SELECT * FROM c.s.v", &["SELECT ON VIEW c.s.v"]),
     ("SHOW CREATE VIEW c.s.v", &["MANAGE ON VIEW c.s.v"]),
-    ("INSERT INTO c.s.t (id) VALUES (2)", &["MODIFY ON TABLE c.s.t"]),
-    ("INSERT INTO c.s.t SELECT * FROM c.s.t", &["MODIFY ON TABLE c.s.t", SELECT]),
+    (
+        "INSERT INTO c.s.t (id) VALUES (2)",
+        &["MODIFY ON TABLE c.s.t"],
+    ),
+    (
+        "INSERT INTO c.s.t SELECT * FROM c.s.t",
+        &["MODIFY ON TABLE c.s.t", SELECT],
+    ),
     ("UPDATE c.s.t SET x = 3", &[MODIFY, SELECT]),
     ("DELETE FROM c.s.t WHERE id = 2", &[MODIFY, SELECT]),
     (
@@ -61,58 +72,141 @@ const MATRIX: &[(&str, &[&str])] = &[
     ),
     ("OPTIMIZE c.s.t", &[MODIFY]),
     ("VACUUM c.s.t", &[MODIFY]),
-    ("ALTER TABLE c.s.t SET TBLPROPERTIES (team = 'a')", &["MANAGE ON TABLE c.s.t"]),
-    ("ALTER TABLE c.s.t ADD COLUMN y INT", &["MANAGE ON TABLE c.s.t"]),
-    ("RESTORE c.s.t TO VERSION AS OF 0", &["MANAGE ON TABLE c.s.t", MODIFY]),
+    (
+        "ALTER TABLE c.s.t SET TBLPROPERTIES (team = 'a')",
+        &["MANAGE ON TABLE c.s.t"],
+    ),
+    (
+        "ALTER TABLE c.s.t ADD COLUMN y INT",
+        &["MANAGE ON TABLE c.s.t"],
+    ),
+    (
+        "RESTORE c.s.t TO VERSION AS OF 0",
+        &["MANAGE ON TABLE c.s.t", MODIFY],
+    ),
     ("RESTORE c.s.t TO VERSION AS OF 0", &[MODIFY]),
-    ("ALTER TABLE c.s.t RENAME TO T", &["MANAGE ON TABLE c.s.t", CREATE]),
-    ("ALTER TABLE c.s.t RENAME TO t", &["MANAGE ON TABLE c.s.t", CREATE]),
+    (
+        "ALTER TABLE c.s.t RENAME TO T",
+        &["MANAGE ON TABLE c.s.t", CREATE],
+    ),
+    (
+        "ALTER TABLE c.s.t RENAME TO t",
+        &["MANAGE ON TABLE c.s.t", CREATE],
+    ),
     ("SHOW TBLPROPERTIES c.s.t", &[SELECT]),
     ("DESCRIBE HISTORY c.s.t", &[SELECT]),
     ("SELECT * FROM c.s.t VERSION AS OF 0", &[SELECT]),
     ("SELECT * FROM c.s.q", &["SELECT ON STREAM c.s.q"]),
     ("SELECT * FROM c.s.q_rejects", &["SELECT ON STREAM c.s.q"]),
-    ("SELECT * FROM score_batch(LABELS, 'c.s.k')", &["EXECUTE ON MODEL c.s.k", READ, SELECT]),
+    (
+        "SELECT * FROM score_batch(LABELS, 'c.s.k')",
+        &["EXECUTE ON MODEL c.s.k", READ, SELECT],
+    ),
     ("DESCRIBE MODEL c.s.k", &["EXECUTE ON MODEL c.s.k"]),
     ("DESCRIBE ENDPOINT c.s.p", &["EXECUTE ON ENDPOINT c.s.p"]),
     (
         "CREATE MODEL c.s.k2 FEATURES (c.s.a) USING k_means() AS SELECT 1 AS id, now() AS ts",
         &["CREATE MODEL ON SCHEMA c.s", READ, SELECT],
     ),
-    ("CREATE ENDPOINT c.s.p2 FOR MODEL c.s.k", &["CREATE MODEL ON SCHEMA c.s", "EXECUTE ON MODEL c.s.k", READ, SELECT]),
-    ("CREATE ENDPOINT c.s.p3 FOR FEATURES (c.s.a)", &["CREATE FEATURE ON SCHEMA c.s", READ, SELECT]),
+    (
+        "CREATE ENDPOINT c.s.p2 FOR MODEL c.s.k",
+        &[
+            "CREATE MODEL ON SCHEMA c.s",
+            "EXECUTE ON MODEL c.s.k",
+            READ,
+            SELECT,
+        ],
+    ),
+    (
+        "CREATE ENDPOINT c.s.p3 FOR FEATURES (c.s.a)",
+        &["CREATE FEATURE ON SCHEMA c.s", READ, SELECT],
+    ),
     ("SHOW RUNS FOR c.s.m", &["MANAGE ON MATERIALIZATION c.s.m"]),
-    ("CHECK MATERIALIZATION c.s.m", &["MANAGE ON MATERIALIZATION c.s.m", READ, SELECT]),
-    ("ALTER MATERIALIZATION c.s.timed PAUSE", &["MANAGE ON MATERIALIZATION c.s.timed"]),
-    ("SELECT * FROM c.s.f(TABLE(c.s.t), array('x'))", &["EXECUTE ON FUNCTION c.s.f", SELECT]),
+    (
+        "CHECK MATERIALIZATION c.s.m",
+        &["MANAGE ON MATERIALIZATION c.s.m", READ, SELECT],
+    ),
+    (
+        "ALTER MATERIALIZATION c.s.timed PAUSE",
+        &["MANAGE ON MATERIALIZATION c.s.timed"],
+    ),
+    (
+        "SELECT * FROM c.s.f(TABLE(c.s.t), array('x'))",
+        &["EXECUTE ON FUNCTION c.s.f", SELECT],
+    ),
     ("DESCRIBE FUNCTION c.s.f", &["EXECUTE ON FUNCTION c.s.f"]),
-    ("SELECT * FROM training_set(LABELS, array('c.s.a'))", &[READ, SELECT]),
-    ("SELECT * FROM training_set(LABELS, array('c.s.d'))", &["READ FEATURE ON FEATURE c.s.d", READ, SELECT]),
-    ("SELECT * FROM training_set(LABELS, array('c.s.*'))", &["READ FEATURE ON SCHEMA c.s", SELECT]),
-    ("SELECT * FROM compute_features(array('c.s.a'))", &[READ, SELECT]),
-    ("SELECT * FROM online_features(LABELS, array('c.s.a'))", &[READ, SELECT]),
+    (
+        "SELECT * FROM training_set(LABELS, array('c.s.a'))",
+        &[READ, SELECT],
+    ),
+    (
+        "SELECT * FROM training_set(LABELS, array('c.s.d'))",
+        &["READ FEATURE ON FEATURE c.s.d", READ, SELECT],
+    ),
+    (
+        "SELECT * FROM training_set(LABELS, array('c.s.*'))",
+        &["READ FEATURE ON SCHEMA c.s", SELECT],
+    ),
+    (
+        "SELECT * FROM compute_features(array('c.s.a'))",
+        &[READ, SELECT],
+    ),
+    (
+        "SELECT * FROM online_features(LABELS, array('c.s.a'))",
+        &[READ, SELECT],
+    ),
     ("SELECT * FROM c.s.m_offline", &[READ, SELECT]),
     ("DESCRIBE FEATURE c.s.a", &[READ]),
-    ("REFRESH MATERIALIZATION c.s.m", &["MANAGE ON MATERIALIZATION c.s.m", "MANAGE ON FEATURE c.s.a", READ, SELECT]),
+    (
+        "REFRESH MATERIALIZATION c.s.m",
+        &[
+            "MANAGE ON MATERIALIZATION c.s.m",
+            "MANAGE ON FEATURE c.s.a",
+            READ,
+            SELECT,
+        ],
+    ),
     (
         "MATERIALIZE FEATURES (c.s.b) INTO c.s.n ONLINE",
-        &["MANAGE ON FEATURE c.s.b", "READ FEATURE ON FEATURE c.s.b", SELECT],
+        &[
+            "MANAGE ON FEATURE c.s.b",
+            "READ FEATURE ON FEATURE c.s.b",
+            SELECT,
+        ],
     ),
-    ("CREATE TABLE c.s.copied AS SELECT * FROM c.s.t", &[CREATE, SELECT]),
-    ("CREATE VIEW c.s.w AS SELECT * FROM c.s.t", &[CREATE, SELECT]),
+    (
+        "CREATE TABLE c.s.copied AS SELECT * FROM c.s.t",
+        &[CREATE, SELECT],
+    ),
+    (
+        "CREATE VIEW c.s.w AS SELECT * FROM c.s.t",
+        &[CREATE, SELECT],
+    ),
     (
         "CREATE FEATURE c.s.e AS LATEST(x) FROM c.s.t ENTITY (id) TIMESERIES ts",
         &["CREATE FEATURE ON SCHEMA c.s", SELECT],
     ),
     ("CREATE TEMP FEATURE own AS c.s.a * 2", &[READ, SELECT]),
-    ("REGISTER FEATURE own IN c.s", &["CREATE FEATURE ON SCHEMA c.s"]),
+    (
+        "REGISTER FEATURE own IN c.s",
+        &["CREATE FEATURE ON SCHEMA c.s"],
+    ),
     (
         "CREATE FUNCTION c.s.g () RETURNS TABLE (n INT) LANGUAGE PYTHON HANDLER 'G' AS 'class G: pass'",
         &["CREATE FUNCTION ON SCHEMA c.s", "USAGE ON LANGUAGE PYTHON"],
     ),
-    ("CREATE OR REPLACE VIEW c.s.spare AS SELECT 2 AS one", &["MANAGE ON VIEW c.s.spare"]),
-    ("GRANT SELECT ON VIEW c.s.spare TO admin", &["MANAGE ON VIEW c.s.spare"]),
-    ("REVOKE SELECT ON VIEW c.s.spare FROM admin", &["MANAGE ON VIEW c.s.spare"]),
+    (
+        "CREATE OR REPLACE VIEW c.s.spare AS SELECT 2 AS one",
+        &["MANAGE ON VIEW c.s.spare"],
+    ),
+    (
+        "GRANT SELECT ON VIEW c.s.spare TO admin",
+        &["MANAGE ON VIEW c.s.spare"],
+    ),
+    (
+        "REVOKE SELECT ON VIEW c.s.spare FROM admin",
+        &["MANAGE ON VIEW c.s.spare"],
+    ),
     ("DROP VIEW c.s.spare", &["MANAGE ON SCHEMA c.s"]),
     ("DROP ENDPOINT c.s.p", &["MANAGE ON ENDPOINT c.s.p"]),
     ("DROP STREAM c.s.q", &["MANAGE ON STREAM c.s.q"]),
@@ -134,14 +228,22 @@ async fn each_statement_takes_exactly_its_privileges() {
     let ada = engine.session("ada").unwrap();
     for (statement, own) in MATRIX {
         let statement = statement.replace("LABELS", "TABLE(SELECT 1 AS id, now() AS ts)");
-        let grants = [&["USE CATALOG ON CATALOG c", "USE SCHEMA ON SCHEMA c.s"], *own].concat();
+        let grants = [
+            &["USE CATALOG ON CATALOG c", "USE SCHEMA ON SCHEMA c.s"],
+            *own,
+        ]
+        .concat();
         for grant in &grants {
             rows(&admin, &format!("GRANT {grant} TO ada")).await;
         }
         for grant in &grants {
             rows(&admin, &format!("REVOKE {grant} FROM ada")).await;
             let refusal = error(&ada, &statement).await;
-            assert_eq!(refusal.kind(), ErrorKind::Denied, "{statement} without {grant}: {refusal}");
+            assert_eq!(
+                refusal.kind(),
+                ErrorKind::Denied,
+                "{statement} without {grant}: {refusal}"
+            );
             // With no privilege at all on an object, the one to use it is named.
             let named = grant.split(" ON ").next().unwrap();
             assert!(
@@ -152,7 +254,11 @@ async fn each_statement_takes_exactly_its_privileges() {
         }
         rows(&ada, &statement).await;
         // A dropped object takes its grants along.
-        let dropped = |grant: &str| statement.strip_prefix("DROP ").is_some_and(|object| grant.ends_with(object));
+        let dropped = |grant: &str| {
+            statement
+                .strip_prefix("DROP ")
+                .is_some_and(|object| grant.ends_with(object))
+        };
         for grant in grants.iter().filter(|grant| !dropped(grant)) {
             rows(&admin, &format!("REVOKE {grant} FROM ada")).await;
         }
@@ -200,7 +306,10 @@ async fn a_token_opens_its_users_session_until_either_is_dropped() {
     assert_eq!(ada.user(), "ada");
     assert!(!rows(&admin, "SHOW TOKENS").await.concat().contains(&first));
     for wrong in ["", &first[..first.len() - 1], &format!("{first}0")] {
-        assert_eq!(engine.authenticate(wrong).err().map(|error| error.kind()), Some(ErrorKind::Denied));
+        assert_eq!(
+            engine.authenticate(wrong).err().map(|error| error.kind()),
+            Some(ErrorKind::Denied)
+        );
     }
 
     rows(&admin, &format!("DROP TOKEN '{first}'")).await;

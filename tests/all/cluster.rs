@@ -26,7 +26,14 @@ async fn nodes(engine: EngineBuilder) -> String {
     let scheduler = Scheduler::bind(listen).unwrap();
     let (url, (joined, has_joined)) = (scheduler.url().unwrap(), tokio::sync::oneshot::channel());
     tokio::spawn(scheduler.run());
-    let (executor, engine) = (Executor { scheduler: url.clone(), listen, advertise: None }, engine.temporary().open());
+    let (executor, engine) = (
+        Executor {
+            scheduler: url.clone(),
+            listen,
+            advertise: None,
+        },
+        engine.temporary().open(),
+    );
     tokio::spawn(executor.run(engine.await.unwrap(), || joined.send(()).unwrap()));
     has_joined.await.unwrap();
     url
@@ -35,20 +42,42 @@ async fn nodes(engine: EngineBuilder) -> String {
 async fn a_programs_own_function_goes_only_where_it_is_said_to_be() {
     let query = "SELECT rows FROM seen(TABLE(t) PARTITION BY x % 2 ORDER BY x DESC, separator => '+') ORDER BY 1";
     let caller = async |cluster: Cluster| {
-        let engine = Engine::builder().temporary().function(Seen).placement(cluster).open().await.unwrap();
+        let engine = Engine::builder()
+            .temporary()
+            .function(Seen)
+            .placement(cluster)
+            .open()
+            .await
+            .unwrap();
         let session = engine.session("admin").unwrap();
-        rows(&session, "CREATE TABLE t AS SELECT value AS x FROM range(5)").await;
+        rows(
+            &session,
+            "CREATE TABLE t AS SELECT value AS x FROM range(5)",
+        )
+        .await;
         session
     };
     let with = Cluster::at(&nodes(Engine::builder().function(Seen)).await).unwrap();
     let without = Cluster::at(&nodes(Engine::builder()).await).unwrap();
-    for (cluster, place) in [(with.with_function("Seen"), "ClusterExec"), (without.clone(), "not known to have")] {
+    for (cluster, place) in [
+        (with.with_function("Seen"), "ClusterExec"),
+        (without.clone(), "not known to have"),
+    ] {
         let session = caller(cluster).await;
         assert_eq!(rows(&session, query).await, [["3+1"], ["4+2+0"]]);
-        assert!(rows(&session, &format!("EXPLAIN {query}")).await.concat().concat().contains(place));
+        assert!(
+            rows(&session, &format!("EXPLAIN {query}"))
+                .await
+                .concat()
+                .concat()
+                .contains(place)
+        );
     }
     let refusal = error(&caller(without.with_function("seen")).await, query).await;
-    assert_eq!(refusal.message(), "an executor has not registered the function seen");
+    assert_eq!(
+        refusal.message(),
+        "an executor has not registered the function seen"
+    );
 }
 
 /// Writes down where a cluster would put each plan, and runs it locally.
@@ -57,7 +86,10 @@ struct Rehearsal(Cluster, Arc<Mutex<String>>);
 
 impl Placement for Rehearsal {
     fn place(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-        *self.1.lock().unwrap() += &format!("{}\n", self.0.place(plan.clone(), session)?.display_indent());
+        *self.1.lock().unwrap() += &format!(
+            "{}\n",
+            self.0.place(plan.clone(), session)?.display_indent()
+        );
         Ok(plan)
     }
 }
@@ -79,8 +111,18 @@ impl ExtensionPlanner for Rehearsal {
 
 async fn a_materialization_leaves_none_of_its_source_to_the_caller() {
     let plans = Arc::new(Mutex::default());
-    let rehearsal = Rehearsal(Cluster::at("http://127.0.0.1:1").unwrap(), Arc::clone(&plans));
-    let session = Engine::builder().temporary().placement(rehearsal).open().await.unwrap().session("admin").unwrap();
+    let rehearsal = Rehearsal(
+        Cluster::at("http://127.0.0.1:1").unwrap(),
+        Arc::clone(&plans),
+    );
+    let session = Engine::builder()
+        .temporary()
+        .placement(rehearsal)
+        .open()
+        .await
+        .unwrap()
+        .session("admin")
+        .unwrap();
     let definitions = "CREATE TABLE e AS SELECT 'ann' AS who, DATE '2024-01-02' AS day, 5 AS x;
         CREATE FEATURES (sum(x) OVER SLIDING (3 DAYS EVERY 1 DAY) AS s) FROM e ENTITY (who) TIMESERIES day;
         CREATE FEATURE n AS count(*) OVER TUMBLING (1 DAY) FROM e WHERE x > 1 ENTITY (who) TIMESERIES day";
@@ -93,6 +135,9 @@ async fn a_materialization_leaves_none_of_its_source_to_the_caller() {
     ] {
         script(&session, statement).await;
         let plans = std::mem::take(&mut *plans.lock().unwrap());
-        assert!(plans.contains("Cluster") && !plans.contains("Local") && !plans.contains("PointInTime"), "{plans}");
+        assert!(
+            plans.contains("Cluster") && !plans.contains("Local") && !plans.contains("PointInTime"),
+            "{plans}"
+        );
     }
 }

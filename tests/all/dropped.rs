@@ -32,13 +32,21 @@ async fn a_dropped_table_stays_for_seven_days() {
     assert!(folder.exists());
 
     clock.fetch_add(WEEK + 1, Ordering::SeqCst);
-    assert!(error(&session, "UNDROP TABLE t").await.message().contains("no dropped table"));
+    assert!(
+        error(&session, "UNDROP TABLE t")
+            .await
+            .message()
+            .contains("no dropped table")
+    );
     assert!(!folder.exists() && unrecorded.exists());
 }
 
 async fn nothing_else_is_kept_in_a_folder_that_goes_with_a_table() {
     let (session, lake) = (session().await, tempfile::tempdir().unwrap());
-    let create = format!("CREATE SCHEMA s LOCATION '{}'; CREATE TABLE s.t AS SELECT 1 AS x", lake.path().display());
+    let create = format!(
+        "CREATE SCHEMA s LOCATION '{}'; CREATE TABLE s.t AS SELECT 1 AS x",
+        lake.path().display()
+    );
     script(&session, &create).await;
     let folder = rows(&session, "DESCRIBE DETAIL s.t").await[0][2].clone();
     for before in ["SELECT 1", "DROP TABLE s.t"] {
@@ -47,7 +55,12 @@ async fn nothing_else_is_kept_in_a_folder_that_goes_with_a_table() {
             format!("CREATE OR REPLACE EXTERNAL TABLE s.t STORED AS DELTA LOCATION '{folder}'"),
             format!("CREATE SCHEMA inside LOCATION '{folder}/inside'"),
         ] {
-            assert!(error(&session, &statement).await.message().contains("belongs to a managed table"));
+            assert!(
+                error(&session, &statement)
+                    .await
+                    .message()
+                    .contains("belongs to a managed table")
+            );
         }
     }
 }
@@ -60,13 +73,18 @@ async fn vacuum_deletes_a_half_written_file_once_it_is_a_day_old() {
     script(&session, "VACUUM t").await;
     assert!(path.exists());
 
-    file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(25 * 3600)).unwrap();
+    file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(25 * 3600))
+        .unwrap();
     script(&session, "VACUUM t").await;
     assert!(!path.exists());
 }
 
 /// Starts `query`, runs `change` once the first rows have come, and returns all the rows' batches.
-async fn read_across(session: &Session, query: &str, change: &str) -> Vec<tarn_engine::arrow::array::RecordBatch> {
+async fn read_across(
+    session: &Session,
+    query: &str,
+    change: &str,
+) -> Vec<tarn_engine::arrow::array::RecordBatch> {
     let mut batches: Batches = session.sql(query).await.unwrap();
     let first = batches.try_next().await.unwrap().unwrap();
     script(session, change).await;
@@ -86,7 +104,11 @@ async fn a_query_that_has_begun_finishes_whatever_happens_to_its_table() {
         "DROP TABLE t",
     ] {
         let batches = read_across(&session, "SELECT * FROM t", change).await;
-        assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 400, "{change}");
+        assert_eq!(
+            batches.iter().map(|batch| batch.num_rows()).sum::<usize>(),
+            400,
+            "{change}"
+        );
     }
 }
 
@@ -96,10 +118,13 @@ async fn a_query_that_has_begun_keeps_its_online_values_through_refreshes() {
         CREATE FEATURE f AS LATEST(x) FROM e ENTITY (k) TIMESERIES ts;
         MATERIALIZE FEATURES (f) INTO m ONLINE";
     script(&session, setup).await;
-    let query = "SELECT f FROM online_features(TABLE(SELECT 1 AS k FROM range(200000)), array('f'))";
+    let query =
+        "SELECT f FROM online_features(TABLE(SELECT 1 AS k FROM range(200000)), array('f'))";
     let changes = "DELETE FROM e; REFRESH MATERIALIZATION m; REFRESH MATERIALIZATION m;
         REFRESH MATERIALIZATION m FULL; REFRESH MATERIALIZATION m FULL";
     let batches = read_across(&session, query, changes).await;
-    let found = batches.iter().map(|batch| batch.num_rows() - batch.column(0).null_count());
+    let found = batches
+        .iter()
+        .map(|batch| batch.num_rows() - batch.column(0).null_count());
     assert_eq!(found.sum::<usize>(), 200_000);
 }

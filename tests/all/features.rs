@@ -55,7 +55,9 @@ impl Window {
                 format!("TUMBLING ({duration} SECONDS OFFSET {offset} SECONDS)")
             }
             (Some(duration), Some((period, offset))) => {
-                format!("SLIDING ({duration} SECONDS EVERY {period} SECONDS OFFSET {offset} SECONDS)")
+                format!(
+                    "SLIDING ({duration} SECONDS EVERY {period} SECONDS OFFSET {offset} SECONDS)"
+                )
             }
         };
         format!("{shape} DELAY {} SECONDS", self.delay)
@@ -64,7 +66,10 @@ impl Window {
     fn holds(self, t: i64, time: i64) -> bool {
         let end = (i64::MIN..=t - self.delay)
             .rev()
-            .find(|end| self.grid.is_none_or(|(period, offset)| (end - offset) % period == 0))
+            .find(|end| {
+                self.grid
+                    .is_none_or(|(period, offset)| (end - offset) % period == 0)
+            })
             .unwrap();
         time < end && self.duration.is_none_or(|duration| time >= end - duration)
     }
@@ -73,17 +78,32 @@ impl Window {
 fn windows() -> impl Strategy<Value = [Window; 4]> {
     (1..9_i64, 1..25_i64, 0..8_i64, 0..4_i64).prop_map(|(period, more, offset, delay)| {
         let grid = Some((period, offset % period));
-        [(None, None), (Some(more), None), (Some(period), grid), (Some(period + more), grid)]
-            .map(|(duration, grid)| Window { duration, grid, delay })
+        [
+            (None, None),
+            (Some(more), None),
+            (Some(period), grid),
+            (Some(period + more), grid),
+        ]
+        .map(|(duration, grid)| Window {
+            duration,
+            grid,
+            delay,
+        })
     })
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {
     let odd = prop::sample::select(vec![f64::NAN, f64::INFINITY, 1e20, -1e100]);
-    let value =
-        prop_oneof![20 => (-4..5).prop_map(f64::from), 8 => (0..9).prop_map(|x| 1e12 + f64::from(x) / 8.0), 1 => odd];
+    let value = prop_oneof![20 => (-4..5).prop_map(f64::from), 8 => (0..9).prop_map(|x| 1e12 + f64::from(x) / 8.0), 1 => odd];
     let mostly = |range| prop::option::weighted(0.95, range);
-    prop::collection::vec((mostly(0..3_i64), mostly(-20..20_i64), prop::option::weighted(0.85, value)), 1..120)
+    prop::collection::vec(
+        (
+            mostly(0..3_i64),
+            mostly(-20..20_i64),
+            prop::option::weighted(0.85, value),
+        ),
+        1..120,
+    )
 }
 
 fn ascending(a: &f64, b: &f64) -> Ordering {
@@ -92,10 +112,13 @@ fn ascending(a: &f64, b: &f64) -> Ordering {
 
 /// The first occurrences.
 fn distinct(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    values.fold(
-        Vec::new(),
-        |seen, x| if seen.iter().any(|y| ascending(&x, y).is_eq()) { seen } else { [seen, vec![x]].concat() },
-    )
+    values.fold(Vec::new(), |seen, x| {
+        if seen.iter().any(|y| ascending(&x, y).is_eq()) {
+            seen
+        } else {
+            [seen, vec![x]].concat()
+        }
+    })
 }
 
 /// The numbers of the result: none for NULL, several for an array.
@@ -105,7 +128,10 @@ fn slow(aggregate: &str, window: &[Option<f64>]) -> Vec<f64> {
     sorted.sort_by(ascending);
     let sum = (n > 0.0).then(|| values.iter().sum::<f64>());
     // Half the mean squared difference of all pairs, which no large mean disturbs.
-    let pairs: f64 = values.iter().flat_map(|a| values.iter().map(move |b| (a - b) * (a - b))).sum();
+    let pairs: f64 = values
+        .iter()
+        .flat_map(|a| values.iter().map(move |b| (a - b) * (a - b)))
+        .sum();
     let variance = |less: f64| (n > less).then(|| pairs / (2.0 * n * (n - less)));
     let last_three = |values: Vec<f64>| values[values.len().saturating_sub(3)..].to_vec();
     let one = match aggregate {
@@ -125,10 +151,21 @@ fn slow(aggregate: &str, window: &[Option<f64>]) -> Vec<f64> {
         "last(x) IGNORE NULLS" => values.last().copied(),
         "first_n(x, 3)" => return values.into_iter().take(3).collect(),
         "last_n(x, 3)" => return last_three(values),
-        "first_distinct(x, 3)" => return distinct(values.into_iter()).into_iter().take(3).collect(),
-        "last_distinct(x, 3)" => return last_three(distinct(values.into_iter().rev()).into_iter().rev().collect()),
+        "first_distinct(x, 3)" => {
+            return distinct(values.into_iter()).into_iter().take(3).collect();
+        }
+        "last_distinct(x, 3)" => {
+            return last_three(
+                distinct(values.into_iter().rev())
+                    .into_iter()
+                    .rev()
+                    .collect(),
+            );
+        }
         "approx_count_distinct(x)" => Some(distinct(values.into_iter()).len() as f64),
-        _ => (1..=sorted.len()).find(|rank| 10 * rank >= 3 * sorted.len()).map(|rank| sorted[rank - 1]),
+        _ => (1..=sorted.len())
+            .find(|rank| 10 * rank >= 3 * sorted.len())
+            .map(|rank| sorted[rank - 1]),
     };
     one.into_iter().collect()
 }
@@ -138,20 +175,31 @@ fn check(row: &[String], events: &[Event], features: &[(&str, Window)]) {
     let (key, t) = (row[0].parse::<i64>().ok(), row[1].parse::<i64>().ok());
     for ((aggregate, window), cell) in features.iter().zip(&row[2..]) {
         let is_inside = |event: &&Event| {
-            key.is_some() && event.0 == key && t.zip(event.1).is_some_and(|(t, time)| window.holds(t, time))
+            key.is_some()
+                && event.0 == key
+                && t.zip(event.1)
+                    .is_some_and(|(t, time)| window.holds(t, time))
         };
-        let inside: Vec<Option<f64>> = events.iter().filter(is_inside).map(|event| event.2).collect();
+        let inside: Vec<Option<f64>> = events
+            .iter()
+            .filter(is_inside)
+            .map(|event| event.2)
+            .collect();
         let expected = slow(aggregate, &inside);
         let got: Vec<f64> = cell
             .split(['[', ',', ' ', ']'])
             .filter(|part| !part.is_empty())
             .map(|part| part.parse().unwrap())
             .collect();
-        let size: f64 =
-            if ["sum(x)", "avg(x)"].contains(aggregate) { inside.iter().flatten().map(|x| x.abs()).sum() } else { 0.0 };
+        let size: f64 = if ["sum(x)", "avg(x)"].contains(aggregate) {
+            inside.iter().flatten().map(|x| x.abs()).sum()
+        } else {
+            0.0
+        };
         let rounds = size > 0.0 || aggregate.starts_with("var") || aggregate.starts_with("stddev");
         let same = |(a, b): (&f64, &f64)| {
-            ascending(a, b).is_eq() || (rounds && b.is_finite() && (a - b).abs() <= 1e-9 * size.max(b.abs()))
+            ascending(a, b).is_eq()
+                || (rounds && b.is_finite() && (a - b).abs() <= 1e-9 * size.max(b.abs()))
         };
         assert!(
             got.len() == expected.len() && got.iter().zip(&expected).all(same),
@@ -171,22 +219,44 @@ fn select(events: &[Event]) -> String {
             sql(x.map(|x| x.to_string()))
         )
     });
-    let columns = "CAST(a AS INT) AS k, CAST(CAST(b AS BIGINT) AS TIMESTAMP) AS ts, CAST(c AS DOUBLE) AS x";
-    format!("SELECT {columns} FROM VALUES {} AS v(a, b, c)", values.collect::<Vec<_>>().join(", "))
+    let columns =
+        "CAST(a AS INT) AS k, CAST(CAST(b AS BIGINT) AS TIMESTAMP) AS ts, CAST(c AS DOUBLE) AS x";
+    format!(
+        "SELECT {columns} FROM VALUES {} AS v(a, b, c)",
+        values.collect::<Vec<_>>().join(", ")
+    )
 }
 
 /// Makes the table `e`, and a feature for each aggregate and window.
-async fn define(session: &Session, events: &[Event], windows: &[Window]) -> Vec<(&'static str, Window)> {
-    script(session, &format!("DROP TABLE IF EXISTS e CASCADE; CREATE TABLE e AS {}", select(events))).await;
-    let features: Vec<_> =
-        AGGREGATES.into_iter().flat_map(|aggregate| windows.iter().map(move |&window| (aggregate, window))).collect();
+async fn define(
+    session: &Session,
+    events: &[Event],
+    windows: &[Window],
+) -> Vec<(&'static str, Window)> {
+    script(
+        session,
+        &format!(
+            "DROP TABLE IF EXISTS e CASCADE; CREATE TABLE e AS {}",
+            select(events)
+        ),
+    )
+    .await;
+    let features: Vec<_> = AGGREGATES
+        .into_iter()
+        .flat_map(|aggregate| windows.iter().map(move |&window| (aggregate, window)))
+        .collect();
     let definitions = features
         .iter()
         .enumerate()
-        .map(|(index, (aggregate, window))| format!("{aggregate} OVER {} AS f{index:02}", window.sql()));
+        .map(|(index, (aggregate, window))| {
+            format!("{aggregate} OVER {} AS f{index:02}", window.sql())
+        });
     rows(
         session,
-        &format!("CREATE FEATURES ({}) FROM e ENTITY (k) TIMESERIES ts", definitions.collect::<Vec<_>>().join(", ")),
+        &format!(
+            "CREATE FEATURES ({}) FROM e ENTITY (k) TIMESERIES ts",
+            definitions.collect::<Vec<_>>().join(", ")
+        ),
     )
     .await;
     features
@@ -195,7 +265,9 @@ async fn define(session: &Session, events: &[Event], windows: &[Window]) -> Vec<
 fn in_order(events: &[Event]) -> Vec<Event> {
     let mut events = events.to_vec();
     events.sort_by(|a, b| {
-        a.1.cmp(&b.1).then(a.2.is_some().cmp(&b.2.is_some())).then(ascending(&a.2.unwrap_or(0.0), &b.2.unwrap_or(0.0)))
+        a.1.cmp(&b.1)
+            .then(a.2.is_some().cmp(&b.2.is_some()))
+            .then(ascending(&a.2.unwrap_or(0.0), &b.2.unwrap_or(0.0)))
     });
     events
 }
@@ -211,7 +283,11 @@ async fn check_case(session: &Session, events: Vec<Event>, windows: [Window; 4])
     assert_eq!(found.len(), events.len());
     found.iter().for_each(|row| check(row, &events, &features));
 
-    rows(session, "MATERIALIZE FEATURES (default.*) INTO m ONLINE AS OF CAST(7 AS TIMESTAMP)").await;
+    rows(
+        session,
+        "MATERIALIZE FEATURES (default.*) INTO m ONLINE AS OF CAST(7 AS TIMESTAMP)",
+    )
+    .await;
     let found = rows(
         session,
         "SELECT * FROM online_features(TABLE(SELECT value AS k, 7 AS t FROM range(4)), array('default.*'))",
@@ -235,14 +311,24 @@ async fn every_aggregate_matches_the_slow_way_in_training_sets_and_online() {
 /// The events come in four commits, in no order of time, while the clock moves.
 async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
     let (engine, clock) = with_clock(0).await;
-    let (session, mut parts) = (engine.session("admin").unwrap(), events.chunks(events.len().div_ceil(4)));
+    let (session, mut parts) = (
+        engine.session("admin").unwrap(),
+        events.chunks(events.len().div_ceil(4)),
+    );
     let mut seen = parts.next().unwrap().to_vec();
     let features = define(&session, &seen, &windows[..2]).await;
-    rows(&session, "MATERIALIZE FEATURES (default.*) INTO m ONLINE TRIGGER STREAMING").await;
+    rows(
+        &session,
+        "MATERIALIZE FEATURES (default.*) INTO m ONLINE TRIGGER STREAMING",
+    )
+    .await;
     // At the last time, a refresh finds events so old that it folds them together.
-    for (now, change) in
-        [(3, None), (9, Some("DELETE FROM e WHERE x = 1")), (16, None), (70, Some("REFRESH MATERIALIZATION m"))]
-    {
+    for (now, change) in [
+        (3, None),
+        (9, Some("DELETE FROM e WHERE x = 1")),
+        (16, None),
+        (70, Some("REFRESH MATERIALIZATION m")),
+    ] {
         clock.store(now, std::sync::atomic::Ordering::SeqCst);
         if let Some(change) = change {
             rows(&session, change).await;
@@ -255,14 +341,28 @@ async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
             seen.extend(part);
         }
         let keys = format!("SELECT value AS k, {now} AS t");
-        let online = format!("SELECT * FROM online_features(TABLE({keys} FROM range(4)), array('default.*'))");
+        let online = format!(
+            "SELECT * FROM online_features(TABLE({keys} FROM range(4)), array('default.*'))"
+        );
         let offline = format!(
             "SELECT * FROM training_set(TABLE({keys}, now() AS ts FROM range(4)), array('default.*'), exclude_columns => array('ts'))"
         );
-        assert!(!rows(&session, &format!("EXPLAIN {online}")).await.concat().concat().contains("PointInTime"));
-        let found = [rows(&session, &online).await, rows(&session, &offline).await].concat();
+        assert!(
+            !rows(&session, &format!("EXPLAIN {online}"))
+                .await
+                .concat()
+                .concat()
+                .contains("PointInTime")
+        );
+        let found = [
+            rows(&session, &online).await,
+            rows(&session, &offline).await,
+        ]
+        .concat();
         assert_eq!(found.len(), 8);
-        found.iter().for_each(|row| check(row, &in_order(&seen), &features));
+        found
+            .iter()
+            .for_each(|row| check(row, &in_order(&seen), &features));
     }
 }
 

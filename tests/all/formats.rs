@@ -31,34 +31,75 @@ fn fixture(name: &str) -> tempfile::TempDir {
 
 async fn a_warehouse_of_format_1_opens_whole() {
     let folder = fixture("format-1");
-    let engine = Engine::builder().warehouse(folder.path()).open().await.unwrap();
-    let (admin, ada) = (engine.session("admin").unwrap(), engine.session("ada").unwrap());
+    let engine = Engine::builder()
+        .warehouse(folder.path())
+        .open()
+        .await
+        .unwrap();
+    let (admin, ada) = (
+        engine.session("admin").unwrap(),
+        engine.session("ada").unwrap(),
+    );
     let online = "SELECT spent, recent, newest FROM online_features(TABLE(SELECT 'a' AS who), array('spent', 'recent', 'newest'))";
     for (session, query, expected) in [
         (&admin, "SELECT sum(amount) FROM purchases", "912.50"),
-        (&admin, "SELECT sum(amount) FROM purchases VERSION AS OF 1", "903.50"),
+        (
+            &admin,
+            "SELECT sum(amount) FROM purchases VERSION AS OF 1",
+            "903.50",
+        ),
         (&ada, "SELECT who FROM large", "c"),
-        (&admin, "SELECT count(DISTINCT cluster_id) FROM segments(TABLE(purchases), array('amount'))", "3"),
-        (&admin, "SELECT count(*), sum(spent) FROM daily_offline", "6 1825.00"),
+        (
+            &admin,
+            "SELECT count(DISTINCT cluster_id) FROM segments(TABLE(purchases), array('amount'))",
+            "3",
+        ),
+        (
+            &admin,
+            "SELECT count(*), sum(spent) FROM daily_offline",
+            "6 1825.00",
+        ),
         (&admin, online, "1.50 [1.50] 1.50"),
         (
             &admin,
             "SELECT half FROM training_set(TABLE(SELECT 'b' AS who, DATE '2024-01-02' AS ts, 2 AS parts), array('half'))",
             "5.500000",
         ),
-        (&admin, "SELECT prediction FROM score_batch(TABLE(SELECT 'c' AS who, DATE '2024-01-02' AS ts), 'tiers')", "1"),
-        (&admin, "SELECT name, version FROM information_schema.endpoints", "tier 1"),
+        (
+            &admin,
+            "SELECT prediction FROM score_batch(TABLE(SELECT 'c' AS who, DATE '2024-01-02' AS ts), 'tiers')",
+            "1",
+        ),
+        (
+            &admin,
+            "SELECT name, version FROM information_schema.endpoints",
+            "tier 1",
+        ),
         (
             &admin,
             "SELECT `trigger`, paused FROM information_schema.materializations WHERE name = 'daily'",
             "CRON '0 0 2 * * ?' TIME ZONE 'Europe/Lisbon' true",
         ),
-        (&admin, "SELECT topic, (SELECT count(*) FROM clicks_rejects) FROM information_schema.streams", "clicks 0"),
+        (
+            &admin,
+            "SELECT topic, (SELECT count(*) FROM clicks_rejects) FROM information_schema.streams",
+            "clicks 0",
+        ),
         (&admin, "CHECK MATERIALIZATION daily", ""),
     ] {
-        assert_eq!(rows(session, query).await.concat().join(" "), expected, "{query}");
+        assert_eq!(
+            rows(session, query).await.concat().join(" "),
+            expected,
+            "{query}"
+        );
     }
-    assert_eq!((rows(&admin, "SHOW RUNS FOR daily").await.len(), rows(&admin, "SHOW TOKENS").await.len()), (2, 1));
+    assert_eq!(
+        (
+            rows(&admin, "SHOW RUNS FOR daily").await.len(),
+            rows(&admin, "SHOW TOKENS").await.len()
+        ),
+        (2, 1)
+    );
     tokio::task::block_in_place(|| ada.endpoint("tier")).unwrap();
 
     script(
@@ -66,16 +107,32 @@ async fn a_warehouse_of_format_1_opens_whole() {
         "UPDATE purchases SET amount = 4 WHERE who = 'a'; REFRESH MATERIALIZATION daily AS OF TIMESTAMP '2024-01-03'",
     )
     .await;
-    assert_eq!(rows(&admin, "SHOW RUNS FOR daily").await[0][3], "incremental");
+    assert_eq!(
+        rows(&admin, "SHOW RUNS FOR daily").await[0][3],
+        "incremental"
+    );
     assert_eq!(rows(&admin, online).await, [["4.00", "[4.00]", "4.00"]]);
 }
 
 async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
     let folder = fixture("format-1");
-    let admin = Engine::builder().warehouse(folder.path()).open().await.unwrap().session("admin").unwrap();
+    let admin = Engine::builder()
+        .warehouse(folder.path())
+        .open()
+        .await
+        .unwrap()
+        .session("admin")
+        .unwrap();
     let default = async || {
-        script(&admin, "DELETE FROM purchases WHERE who = 'new'; INSERT INTO purchases (who) VALUES ('new')").await;
-        rows(&admin, "SELECT amount FROM purchases WHERE who = 'new'").await.concat().concat()
+        script(
+            &admin,
+            "DELETE FROM purchases WHERE who = 'new'; INSERT INTO purchases (who) VALUES ('new')",
+        )
+        .await;
+        rows(&admin, "SELECT amount FROM purchases WHERE who = 'new'")
+            .await
+            .concat()
+            .concat()
     };
     assert!(rows(&admin, "SHOW TABLES DROPPED").await.is_empty());
     for (change, expected) in [
@@ -83,33 +140,78 @@ async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
         ("ALTER TABLE purchases ADD COLUMN note STRING", "0.00"),
         ("ALTER TABLE purchases ALTER COLUMN amount DROP DEFAULT", ""),
         ("RESTORE purchases TO VERSION AS OF 2", "0.00"),
-        ("CREATE OR REPLACE TABLE purchases AS SELECT * FROM purchases", ""),
-        ("RESTORE purchases TO VERSION AS OF 2; DROP TABLE purchases CASCADE; UNDROP TABLE purchases", "0.00"),
+        (
+            "CREATE OR REPLACE TABLE purchases AS SELECT * FROM purchases",
+            "",
+        ),
+        (
+            "RESTORE purchases TO VERSION AS OF 2; DROP TABLE purchases CASCADE; UNDROP TABLE purchases",
+            "0.00",
+        ),
     ] {
         script(&admin, change).await;
         assert_eq!(default().await, expected, "{change}");
     }
-    assert_eq!(rows(&admin, "SELECT sum(amount) FROM purchases").await, [["912.50"]]);
+    assert_eq!(
+        rows(&admin, "SELECT sum(amount) FROM purchases").await,
+        [["912.50"]]
+    );
 }
 
 async fn a_warehouse_of_format_2_opens_whole() {
     let folder = fixture("format-2");
     // Before the fixture's dropped table expires.
     let clock = || std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_750_000_000);
-    let engine = Engine::builder().warehouse(folder.path()).clock(clock).open().await.unwrap();
-    let (admin, ada) = (engine.session("admin").unwrap(), engine.session("ada").unwrap());
-    script(&admin, "UNDROP TABLE scraps; INSERT INTO sales (who, ts) VALUES ('c', '2024-01-01')").await;
-    script(&admin, "REFRESH MATERIALIZATION totals AS OF TIMESTAMP '2024-01-03'").await;
+    let engine = Engine::builder()
+        .warehouse(folder.path())
+        .clock(clock)
+        .open()
+        .await
+        .unwrap();
+    let (admin, ada) = (
+        engine.session("admin").unwrap(),
+        engine.session("ada").unwrap(),
+    );
+    script(
+        &admin,
+        "UNDROP TABLE scraps; INSERT INTO sales (who, ts) VALUES ('c', '2024-01-01')",
+    )
+    .await;
+    script(
+        &admin,
+        "REFRESH MATERIALIZATION totals AS OF TIMESTAMP '2024-01-03'",
+    )
+    .await;
     for (session, query, expected) in [
         (&ada, "SELECT x FROM scraps", "1"),
-        (&admin, "SELECT who, amount FROM paid ORDER BY who", "a 1 c 7"),
-        (&admin, "SELECT spent FROM online_features(TABLE(SELECT who FROM sales), array('spent')) ORDER BY 1", "1 7"),
+        (
+            &admin,
+            "SELECT who, amount FROM paid ORDER BY who",
+            "a 1 c 7",
+        ),
+        (
+            &admin,
+            "SELECT spent FROM online_features(TABLE(SELECT who FROM sales), array('spent')) ORDER BY 1",
+            "1 7",
+        ),
         (&admin, "CHECK MATERIALIZATION totals", ""),
     ] {
-        assert_eq!(rows(session, query).await.concat().join(" "), expected, "{query}");
+        assert_eq!(
+            rows(session, query).await.concat().join(" "),
+            expected,
+            "{query}"
+        );
     }
-    assert_eq!(rows(&admin, "SHOW RUNS FOR totals").await[0][3], "incremental");
-    assert!(admin.sql("INSERT INTO sales (who) VALUES ('long')").await.is_err());
+    assert_eq!(
+        rows(&admin, "SHOW RUNS FOR totals").await[0][3],
+        "incremental"
+    );
+    assert!(
+        admin
+            .sql("INSERT INTO sales (who) VALUES ('long')")
+            .await
+            .is_err()
+    );
 }
 
 async fn a_warehouse_of_a_newer_format_is_refused_untouched() {
@@ -120,7 +222,18 @@ async fn a_warehouse_of_a_newer_format_is_refused_untouched() {
     bytes[60..64].copy_from_slice(&3_u32.to_be_bytes());
     std::fs::write(&catalog, &bytes).unwrap();
     let listing = || folder.path().read_dir().unwrap().count();
-    let (before, refusal) = (listing(), Engine::builder().warehouse(folder.path()).open().await.err().unwrap());
-    assert!(refusal.message().contains("needs a newer Tarn"), "{refusal}");
+    let (before, refusal) = (
+        listing(),
+        Engine::builder()
+            .warehouse(folder.path())
+            .open()
+            .await
+            .err()
+            .unwrap(),
+    );
+    assert!(
+        refusal.message().contains("needs a newer Tarn"),
+        "{refusal}"
+    );
     assert!(listing() == before && std::fs::read(&catalog).unwrap() == bytes);
 }

@@ -1,6 +1,11 @@
 //! The end-to-end tests. `UPDATE_GOLDEN=1` rewrites the golden files with the results of today.
 #![cfg(test)]
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "these are tests"
+)]
 
 mod access;
 mod cluster;
@@ -42,7 +47,12 @@ fn main() -> ExitCode {
     let scratch = tempfile::tempdir().unwrap();
     let data = scratch.path().join("examples/data");
     std::fs::create_dir_all(&data).unwrap();
-    for file in root().join("examples/data").read_dir().unwrap().map(Result::unwrap) {
+    for file in root()
+        .join("examples/data")
+        .read_dir()
+        .unwrap()
+        .map(Result::unwrap)
+    {
         std::fs::copy(file.path(), data.join(file.file_name())).unwrap();
     }
     std::env::set_current_dir(&scratch).unwrap();
@@ -63,35 +73,57 @@ fn main() -> ExitCode {
         serving::trials(),
         triggers::trials(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+    libtest_mimic::run(
+        &Arguments::from_args(),
+        trials.into_iter().flatten().collect(),
+    )
+    .exit_code()
 }
 
 fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .into()
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(future)
 }
 
 /// A trial for each golden file in a folder of `tests`.
 fn golden(folder: &str) -> Vec<Trial> {
-    let (tests, update) = (root().join("tests"), std::env::var_os("UPDATE_GOLDEN").is_some());
+    let (tests, update) = (
+        root().join("tests"),
+        std::env::var_os("UPDATE_GOLDEN").is_some(),
+    );
     let files = tarn::golden::files(&tests.join(folder)).unwrap();
     assert!(!files.is_empty());
     // A fixed number of threads, since plans show it.
     let engine = || Engine::builder().threads(3).function(tarn_tests::Seen);
     let trial = |file: PathBuf| {
-        Trial::test(file.strip_prefix(&tests).unwrap().display().to_string(), move || {
-            Ok(block_on(tarn::golden::run_file(&file, update, engine))?)
-        })
+        Trial::test(
+            file.strip_prefix(&tests).unwrap().display().to_string(),
+            move || Ok(block_on(tarn::golden::run_file(&file, update, engine))?),
+        )
     };
     files.into_iter().map(trial).collect()
 }
 
 /// A session in a throwaway warehouse.
 async fn session() -> Session {
-    Engine::builder().temporary().open().await.unwrap().session("admin").unwrap()
+    Engine::builder()
+        .temporary()
+        .open()
+        .await
+        .unwrap()
+        .session("admin")
+        .unwrap()
 }
 
 /// An engine whose clock shows as many seconds since 1970 as the counter holds.
@@ -99,7 +131,15 @@ async fn with_clock(seconds: u64) -> (Engine, Arc<AtomicU64>) {
     let counter = Arc::new(AtomicU64::new(seconds));
     let read = Arc::clone(&counter);
     let clock = move || SystemTime::UNIX_EPOCH + Duration::from_secs(read.load(Ordering::SeqCst));
-    (Engine::builder().temporary().clock(clock).open().await.unwrap(), counter)
+    (
+        Engine::builder()
+            .temporary()
+            .clock(clock)
+            .open()
+            .await
+            .unwrap(),
+        counter,
+    )
 }
 
 /// Runs statements that semicolons separate.
@@ -111,18 +151,26 @@ async fn script(session: &Session, statements: &str) {
 
 /// The rows of a statement as text. NULL is empty.
 async fn rows(session: &Session, sql: &str) -> Vec<Vec<String>> {
-    let batches =
-        async { session.sql(sql).await?.collect().await }.await.unwrap_or_else(|error| panic!("{sql}\n{error}"));
+    let batches = async { session.sql(sql).await?.collect().await }
+        .await
+        .unwrap_or_else(|error| panic!("{sql}\n{error}"));
     let rows = batches.iter().flat_map(|batch| {
-        (0..batch.num_rows())
-            .map(move |row| batch.columns().iter().map(|column| array_value_to_string(column, row).unwrap()).collect())
+        (0..batch.num_rows()).map(move |row| {
+            batch
+                .columns()
+                .iter()
+                .map(|column| array_value_to_string(column, row).unwrap())
+                .collect()
+        })
     });
     rows.collect()
 }
 
 /// The error of a statement that must fail.
 async fn error(session: &Session, sql: &str) -> tarn_engine::Error {
-    async { session.sql(sql).await?.collect().await }.await.expect_err(sql)
+    async { session.sql(sql).await?.collect().await }
+        .await
+        .expect_err(sql)
 }
 
 /// A runner of property tests that makes the same cases each time.

@@ -15,21 +15,32 @@ use libtest_mimic::Trial;
 use crate::{block_on, root, rows, session};
 
 pub fn trials() -> Vec<Trial> {
-    let listed = |folder: &str| root().join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let listed = |folder: &str| {
+        root()
+            .join(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    };
     let scripts = listed("examples")
         .chain(listed("docs"))
         .chain([root().join("README.md")])
         .filter_map(|path| Some((sql_of(&path)?, path)));
     let trial = |(script, path): (String, PathBuf)| {
-        Trial::test(format!("manual::{}", path.strip_prefix(root()).unwrap().display()), move || {
-            block_on(run(&script));
-            Ok(())
-        })
+        Trial::test(
+            format!("manual::{}", path.strip_prefix(root()).unwrap().display()),
+            move || {
+                block_on(run(&script));
+                Ok(())
+            },
+        )
     };
     let programs = [
         Trial::test("manual::examples/embed.rs", || Ok(embed::main()?)),
         Trial::test("manual::examples/plugins.rs", || Ok(plugins::main()?)),
-        Trial::test("manual::examples/table_function.rs", || Ok(table_function::main()?)),
+        Trial::test("manual::examples/table_function.rs", || {
+            Ok(table_function::main()?)
+        }),
     ];
     scripts.map(trial).chain(programs).collect()
 }

@@ -32,9 +32,17 @@ async fn a_script_splits_into_the_statements_that_it_was_joined_from() {
     let statement = prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..6)
         .prop_map(|pieces| format!("x {}", pieces.join(" ")));
     let checked = seeded(500).run(&prop::collection::vec(statement, 1..5), |statements| {
-        let script = split(&format!("-- first\n{}", statements.join(";; /* between */\n")));
+        let script = split(&format!(
+            "-- first\n{}",
+            statements.join(";; /* between */\n")
+        ));
         prop_assert_eq!(
-            script.statements.into_iter().chain(script.rest).map(|statement| statement.text).collect::<Vec<_>>(),
+            script
+                .statements
+                .into_iter()
+                .chain(script.rest)
+                .map(|statement| statement.text)
+                .collect::<Vec<_>>(),
             statements
         );
         Ok(())
@@ -63,8 +71,16 @@ const VALID: [&str; 16] = [
 
 async fn damaged_statements_fail_cleanly() {
     let (session, runtime) = (session().await, tokio::runtime::Handle::current());
-    rows(&session, "CREATE TABLE t AS SELECT 1 AS k, TIMESTAMP '2024-01-01 00:00:00' AS ts, 2.5 AS x").await;
-    rows(&session, "CREATE FEATURE f AS sum(x) OVER TUMBLING (1 DAY) FROM t ENTITY (k) TIMESERIES ts").await;
+    rows(
+        &session,
+        "CREATE TABLE t AS SELECT 1 AS k, TIMESTAMP '2024-01-01 00:00:00' AS ts, 2.5 AS x",
+    )
+    .await;
+    rows(
+        &session,
+        "CREATE FEATURE f AS sum(x) OVER TUMBLING (1 DAY) FROM t ENTITY (k) TIMESERIES ts",
+    )
+    .await;
 
     let odd = [
         "",
@@ -86,39 +102,70 @@ async fn damaged_statements_fail_cleanly() {
         "/*",
         "@",
     ];
-    let words: Vec<&str> =
-        VALID.iter().flat_map(|statement| statement.split(' ')).chain(odd.into_iter().cycle().take(200)).collect();
-    let edits = prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(words), any::<bool>()), 0..3);
+    let words: Vec<&str> = VALID
+        .iter()
+        .flat_map(|statement| statement.split(' '))
+        .chain(odd.into_iter().cycle().take(200))
+        .collect();
+    let edits = prop::collection::vec(
+        (
+            any::<prop::sample::Index>(),
+            prop::sample::select(words),
+            any::<bool>(),
+        ),
+        0..3,
+    );
     let cases = std::env::var("FUZZ_CASES").map_or(1500, |cases| cases.parse().unwrap());
     let checked = tokio::task::block_in_place(|| {
-        seeded(cases).run(&(prop::sample::select(VALID.to_vec()), edits), |(valid, edits)| {
-            let mut words: Vec<&str> = valid.split(' ').collect();
-            for (place, word, replaces) in edits {
-                let place = place.index(words.len());
-                words.splice(place..place + usize::from(replaces), [word]);
-            }
-            let sql = words.join(" ");
-            let ended = runtime.block_on(async { session.sql(&sql).await?.collect().await });
-            prop_assert!(
-                ended.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Internal),
-                "{sql}: {ended:?}"
-            );
-            Ok(())
-        })
+        seeded(cases).run(
+            &(prop::sample::select(VALID.to_vec()), edits),
+            |(valid, edits)| {
+                let mut words: Vec<&str> = valid.split(' ').collect();
+                for (place, word, replaces) in edits {
+                    let place = place.index(words.len());
+                    words.splice(place..place + usize::from(replaces), [word]);
+                }
+                let sql = words.join(" ");
+                let ended = runtime.block_on(async { session.sql(&sql).await?.collect().await });
+                prop_assert!(
+                    ended
+                        .as_ref()
+                        .err()
+                        .is_none_or(|error| error.kind() != ErrorKind::Internal),
+                    "{sql}: {ended:?}"
+                );
+                Ok(())
+            },
+        )
     });
     checked.unwrap();
 }
 
 async fn long_statements_work_up_to_the_limits() {
     let session = session().await;
-    let terms =
-        |count: usize, term: fn(usize) -> String, between: &str| (0..count).map(term).collect::<Vec<_>>().join(between);
+    let terms = |count: usize, term: fn(usize) -> String, between: &str| {
+        (0..count).map(term).collect::<Vec<_>>().join(between)
+    };
     let counted = |condition: String| format!("SELECT count(*) FROM range(3) WHERE {condition}");
     assert_eq!(
-        rows(&session, &counted(format!("value IN ({})", terms(100_000, |n| (2 * n).to_string(), ",")))).await,
+        rows(
+            &session,
+            &counted(format!(
+                "value IN ({})",
+                terms(100_000, |n| (2 * n).to_string(), ",")
+            ))
+        )
+        .await,
         [["2"]]
     );
-    assert_eq!(rows(&session, &counted(terms(2000, |n| format!("value > {n}"), " OR "))).await, [["2"]]);
+    assert_eq!(
+        rows(
+            &session,
+            &counted(terms(2000, |n| format!("value > {n}"), " OR "))
+        )
+        .await,
+        [["2"]]
+    );
 
     let nested = format!("SELECT {}1{}", "(".repeat(1000), ")".repeat(1000));
     for sql in [
@@ -131,41 +178,78 @@ async fn long_statements_work_up_to_the_limits() {
 }
 
 async fn a_declared_type_comes_back_from_the_log() {
-    let leaf = prop::sample::select(vec!["INT", "STRING", "DECIMAL(5, 2)", "VARCHAR(3)", "TIMESTAMP", "VARCHAR(10)"]);
-    let types = leaf.prop_map(String::from).prop_recursive(3, 12, 3, |inner| {
-        let names = prop::sample::subsequence(vec!["a", "b", "\"c:d\"", "\"e,f>\""], 1..=3);
-        prop_oneof![
-            inner.clone().prop_map(|item| format!("ARRAY<{item} >")),
-            inner.clone().prop_map(|value| format!("MAP<VARCHAR(2), {value} >")),
-            (names, prop::collection::vec(inner, 3)).prop_map(|(names, types)| {
-                let fields = names.iter().zip(types).map(|(name, data_type)| format!("{name} {data_type}"));
-                format!("STRUCT<{} >", fields.collect::<Vec<_>>().join(", "))
-            }),
-        ]
-    });
+    let leaf = prop::sample::select(vec![
+        "INT",
+        "STRING",
+        "DECIMAL(5, 2)",
+        "VARCHAR(3)",
+        "TIMESTAMP",
+        "VARCHAR(10)",
+    ]);
+    let types = leaf
+        .prop_map(String::from)
+        .prop_recursive(3, 12, 3, |inner| {
+            let names = prop::sample::subsequence(vec!["a", "b", "\"c:d\"", "\"e,f>\""], 1..=3);
+            prop_oneof![
+                inner.clone().prop_map(|item| format!("ARRAY<{item} >")),
+                inner
+                    .clone()
+                    .prop_map(|value| format!("MAP<VARCHAR(2), {value} >")),
+                (names, prop::collection::vec(inner, 3)).prop_map(|(names, types)| {
+                    let fields = names
+                        .iter()
+                        .zip(types)
+                        .map(|(name, data_type)| format!("{name} {data_type}"));
+                    format!("STRUCT<{} >", fields.collect::<Vec<_>>().join(", "))
+                }),
+            ]
+        });
     let (session, mut runner) = (session().await, seeded(0));
     let plain = |sql: &str| sql.replace([' ', '"', '`'], "");
     for _ in 0..25 {
         let declared = types.new_tree(&mut runner).unwrap().current();
-        rows(&session, &format!("CREATE OR REPLACE TABLE t (x {declared})")).await;
+        rows(
+            &session,
+            &format!("CREATE OR REPLACE TABLE t (x {declared})"),
+        )
+        .await;
         let shown = &rows(&session, "SHOW CREATE TABLE t").await[0][0];
-        assert_eq!(plain(shown), plain(&format!("CREATE TABLE main.default.t (x {declared})")));
+        assert_eq!(
+            plain(shown),
+            plain(&format!("CREATE TABLE main.default.t (x {declared})"))
+        );
     }
 }
 
 async fn a_duration_is_the_sum_of_its_parts() {
-    let units = prop::sample::select(vec![("hour", 1), ("HOURS", 1), ("Day", 24), ("days", 24), ("weeks", 168)]);
-    let durations =
-        (prop::sample::select(vec!["", "interval ", "INTERVAL  "]), prop::collection::vec((1..50, units), 1..4));
+    let units = prop::sample::select(vec![
+        ("hour", 1),
+        ("HOURS", 1),
+        ("Day", 24),
+        ("days", 24),
+        ("weeks", 168),
+    ]);
+    let durations = (
+        prop::sample::select(vec!["", "interval ", "INTERVAL  "]),
+        prop::collection::vec((1..50, units), 1..4),
+    );
     let (session, mut runner) = (session().await, seeded(0));
     rows(&session, "CREATE TABLE t (x INT)").await;
     for _ in 0..15 {
         let (prefix, parts) = durations.new_tree(&mut runner).unwrap().current();
-        let text: String = parts.iter().map(|(count, (unit, _))| format!("{count} {unit} ")).collect();
+        let text: String = parts
+            .iter()
+            .map(|(count, (unit, _))| format!("{count} {unit} "))
+            .collect();
         let hours: i32 = parts.iter().map(|(count, (_, hours))| count * hours).sum();
-        let set = format!("ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration = '{prefix}{text}')");
+        let set = format!(
+            "ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration = '{prefix}{text}')"
+        );
         rows(&session, &set).await;
         let refusal = error(&session, "VACUUM t RETAIN 0 HOURS").await;
-        assert!(refusal.message().contains(&format!("for {hours} hours")), "{text}: {refusal}");
+        assert!(
+            refusal.message().contains(&format!("for {hours} hours")),
+            "{text}: {refusal}"
+        );
     }
 }

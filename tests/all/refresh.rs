@@ -15,7 +15,10 @@ crate::trials! {
 
 /// The mode and the reason of the last run.
 async fn last_run(session: &Session, name: &str) -> String {
-    rows(session, &format!("SHOW RUNS FOR {name}")).await[0][3..5].join(" ").trim().into()
+    rows(session, &format!("SHOW RUNS FOR {name}")).await[0][3..5]
+        .join(" ")
+        .trim()
+        .into()
 }
 
 const SUMS: &str = "
@@ -28,20 +31,43 @@ async fn a_source_that_is_put_back_from_a_backup_is_read_afresh() {
     // The new history ends at the version that was stored, or after it.
     for later in ["SELECT 1", "INSERT INTO e VALUES (2, DATE '2024-01-01', 0)"] {
         let folder = tempfile::tempdir().unwrap();
-        let session = Engine::builder().warehouse(folder.path()).open().await.unwrap().session("admin").unwrap();
-        script(&session, &format!("{SUMS}; INSERT INTO e VALUES (1, DATE '2024-01-01', 10); {REFRESH}")).await;
+        let session = Engine::builder()
+            .warehouse(folder.path())
+            .open()
+            .await
+            .unwrap()
+            .session("admin")
+            .unwrap();
+        script(
+            &session,
+            &format!("{SUMS}; INSERT INTO e VALUES (1, DATE '2024-01-01', 10); {REFRESH}"),
+        )
+        .await;
         for table in folder.path().join("tables").read_dir().unwrap() {
-            let commit = table.unwrap().path().join("_delta_log/00000000000000000001.json");
+            let commit = table
+                .unwrap()
+                .path()
+                .join("_delta_log/00000000000000000001.json");
             if std::fs::read_to_string(&commit).is_ok_and(|commit| commit.contains(r#"\"x\":10"#)) {
                 std::fs::remove_file(commit).unwrap();
             }
         }
-        script(&session, &format!("INSERT INTO e VALUES (1, DATE '2024-01-01', 500); {later}")).await;
+        script(
+            &session,
+            &format!("INSERT INTO e VALUES (1, DATE '2024-01-01', 500); {later}"),
+        )
+        .await;
         let trained = "SELECT daily FROM training_set(TABLE(SELECT 1 AS k, DATE '2024-01-02' AS ts), array('daily'))";
         assert_eq!(rows(&session, trained).await, [["501"]]);
         rows(&session, REFRESH).await;
-        assert_eq!(last_run(&session, "m").await, "full the history of a table of the source was rewritten");
-        assert_eq!(rows(&session, "SELECT daily FROM m_offline WHERE k = 1").await, [["501"]]);
+        assert_eq!(
+            last_run(&session, "m").await,
+            "full the history of a table of the source was rewritten"
+        );
+        assert_eq!(
+            rows(&session, "SELECT daily FROM m_offline WHERE k = 1").await,
+            [["501"]]
+        );
     }
 }
 
@@ -58,7 +84,11 @@ async fn a_statement_sees_one_run() {
     while !refreshes.is_finished() {
         // A reader that falls two runs behind may be refused, which is no mix.
         if let Ok(batches) = async { reader.sql(both).await?.collect().await }.await {
-            let values = batches.iter().find(|batch| batch.num_rows() > 0).unwrap().columns();
+            let values = batches
+                .iter()
+                .find(|batch| batch.num_rows() > 0)
+                .unwrap()
+                .columns();
             assert!(values.iter().all(|value| value == &values[0]), "{values:?}");
         }
     }
@@ -69,7 +99,9 @@ async fn a_statement_sees_one_run() {
 async fn every_aggregate_stays_right_through_seeded_changes() {
     let (session, mut seed) = (session().await, 1_u64);
     let mut below = |limit: u64| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        seed = seed
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (seed >> 33) % limit
     };
     let define = |window: &str, prefix: &str| {
@@ -77,7 +109,10 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
             .iter()
             .enumerate()
             .map(|(index, aggregate)| format!("{aggregate} OVER {window} AS {prefix}{index}"));
-        format!("({}) FROM joined ENTITY (k) TIMESERIES ts", features.collect::<Vec<_>>().join(", "))
+        format!(
+            "({}) FROM joined ENTITY (k) TIMESERIES ts",
+            features.collect::<Vec<_>>().join(", ")
+        )
     };
     let setup = format!(
         "CREATE TABLE e (k BIGINT, ts TIMESTAMP, x DOUBLE, part BOOLEAN) PARTITIONED BY (part);
@@ -87,7 +122,10 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
          CREATE SCHEMA rolling; CREATE FEATURES IN rolling {}; CREATE FEATURES IN rolling {};
          MATERIALIZE FEATURES (grid.*) INTO a OFFLINE ONLINE AS OF CAST(0 AS TIMESTAMP);
          MATERIALIZE FEATURES (rolling.*) INTO b ONLINE AS OF CAST(0 AS TIMESTAMP)",
-        define("SLIDING (7 SECONDS EVERY 3 SECONDS OFFSET 1 SECOND) DELAY 2 SECONDS", "s"),
+        define(
+            "SLIDING (7 SECONDS EVERY 3 SECONDS OFFSET 1 SECOND) DELAY 2 SECONDS",
+            "s"
+        ),
         define("ROLLING (9 SECONDS)", "r"),
         define("ROLLING (UNBOUNDED) DELAY 1 SECOND", "u"),
     );
@@ -118,9 +156,17 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
         };
         script(&session, &change).await;
         for name in ["a", "b"] {
-            rows(&session, &format!("REFRESH MATERIALIZATION {name} AS OF CAST({now} AS TIMESTAMP)")).await;
+            rows(
+                &session,
+                &format!("REFRESH MATERIALIZATION {name} AS OF CAST({now} AS TIMESTAMP)"),
+            )
+            .await;
             assert_eq!(last_run(&session, name).await, "incremental", "{change}");
-            assert_eq!(rows(&session, &format!("CHECK MATERIALIZATION {name}")).await, [[""; 0]; 0], "{change}");
+            assert_eq!(
+                rows(&session, &format!("CHECK MATERIALIZATION {name}")).await,
+                [[""; 0]; 0],
+                "{change}"
+            );
         }
     }
     assert!(rows(&session, "SELECT * FROM a_offline").await.len() > 20);
@@ -139,21 +185,43 @@ async fn a_run_says_why_it_was_in_full() {
     for (change, said) in [
         ("INSERT INTO e SELECT * FROM e", "incremental"),
         (vacuumed, "not found"),
-        ("CREATE OR REPLACE TABLE e AS SELECT * FROM e", "incremental"),
-        ("ALTER TABLE e ADD COLUMN note STRING", "full the table's columns changed"),
-        ("RESTORE e TO VERSION AS OF 4", "full the table's columns changed"),
-        ("CREATE OR REPLACE VIEW v AS SELECT DISTINCT * FROM e", "full a view of the source was replaced"),
+        (
+            "CREATE OR REPLACE TABLE e AS SELECT * FROM e",
+            "incremental",
+        ),
+        (
+            "ALTER TABLE e ADD COLUMN note STRING",
+            "full the table's columns changed",
+        ),
+        (
+            "RESTORE e TO VERSION AS OF 4",
+            "full the table's columns changed",
+        ),
+        (
+            "CREATE OR REPLACE VIEW v AS SELECT DISTINCT * FROM e",
+            "full a view of the source was replaced",
+        ),
         ("OPTIMIZE e", "incremental"),
-        ("UPDATE e SET x = 3", "full the source's query combines the rows of a table that changed"),
+        (
+            "UPDATE e SET x = 3",
+            "full the source's query combines the rows of a table that changed",
+        ),
         (
             "COPY e TO 'refresh.parquet'; CREATE OR REPLACE VIEW v AS SELECT * FROM 'refresh.parquet'",
             "no versions, such as files",
         ),
     ] {
-        script(&session, &format!("{change}; REFRESH MATERIALIZATION m AS OF TIMESTAMP '2024-01-02'")).await;
+        script(
+            &session,
+            &format!("{change}; REFRESH MATERIALIZATION m AS OF TIMESTAMP '2024-01-02'"),
+        )
+        .await;
         let run = last_run(&session, "m").await;
         assert!(run.contains(said), "{change}: {run}");
-        assert!(rows(&session, "CHECK MATERIALIZATION m").await.is_empty(), "{change}");
+        assert!(
+            rows(&session, "CHECK MATERIALIZATION m").await.is_empty(),
+            "{change}"
+        );
     }
 }
 
@@ -161,21 +229,35 @@ async fn training_set_reads_an_offline_table_only_where_it_answers() {
     let session = session().await;
     script(&session, DAILY).await;
     let read = async |time: &str| {
-        let query = format!("SELECT s FROM training_set(TABLE(SELECT 1 AS k, {time} AS ts), array('s'))");
-        let plan = rows(&session, &format!("EXPLAIN {query}")).await.concat().concat();
+        let query =
+            format!("SELECT s FROM training_set(TABLE(SELECT 1 AS k, {time} AS ts), array('s'))");
+        let plan = rows(&session, &format!("EXPLAIN {query}"))
+            .await
+            .concat()
+            .concat();
         assert_ne!(
             plan.contains("m_offline"),
             plan.contains("main.default.e") || plan.contains("TableScan: e"),
             "{plan}"
         );
-        (plan.contains("m_offline"), rows(&session, &query).await.concat().concat())
+        (
+            plan.contains("m_offline"),
+            rows(&session, &query).await.concat().concat(),
+        )
     };
     let covered = "TIMESTAMP '2024-01-02 23:59:59'";
     assert_eq!(read(covered).await, (true, "1".into()));
     assert_eq!(read("DATE '2024-01-03'").await, (false, String::new()));
-    assert_eq!(read(&format!("CASE WHEN random() < 2 THEN {covered} END")).await, (false, "1".into()));
+    assert_eq!(
+        read(&format!("CASE WHEN random() < 2 THEN {covered} END")).await,
+        (false, "1".into())
+    );
     rows(&session, "INSERT INTO e SELECT * FROM e").await;
     assert_eq!(read(covered).await, (false, "2".into()));
-    script(&session, "REFRESH MATERIALIZATION m AS OF TIMESTAMP '2024-01-02'; OPTIMIZE e").await;
+    script(
+        &session,
+        "REFRESH MATERIALIZATION m AS OF TIMESTAMP '2024-01-02'; OPTIMIZE e",
+    )
+    .await;
     assert_eq!(read(covered).await, (true, "2".into()));
 }

@@ -17,13 +17,24 @@ crate::trials! {
 
 fn read(lookup: &Lookup, columns: Vec<(&str, ArrayRef)>) -> Result<Vec<String>> {
     let result = lookup.read(&RecordBatch::try_from_iter(columns).unwrap())?;
-    let values = result.columns().iter().filter(|column| !column.data_type().is_temporal());
-    Ok(values.map(|column| array_value_to_string(column, 0).unwrap()).collect())
+    let values = result
+        .columns()
+        .iter()
+        .filter(|column| !column.data_type().is_temporal());
+    Ok(values
+        .map(|column| array_value_to_string(column, 0).unwrap())
+        .collect())
 }
 
 async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
     let folder = tempfile::tempdir().unwrap();
-    let open = || async { Engine::builder().warehouse(folder.path()).open().await.unwrap() };
+    let open = || async {
+        Engine::builder()
+            .warehouse(folder.path())
+            .open()
+            .await
+            .unwrap()
+    };
     let (engine, admin) = (open().await, open().await.session("admin").unwrap());
     let setup = "
         CREATE TABLE e AS SELECT 'a' AS who, 7 AS shop, DATE '2024-01-01' AS ts, 10 AS x;
@@ -34,16 +45,36 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
     script(&admin, setup).await;
     let number = |number: i64| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
     let key = |shop| {
-        vec![("asked", number(5)), ("SHOP", number(shop)), ("who", Arc::new(StringArray::from(vec!["a"])) as ArrayRef)]
+        vec![
+            ("asked", number(5)),
+            ("SHOP", number(shop)),
+            ("who", Arc::new(StringArray::from(vec!["a"])) as ArrayRef),
+        ]
     };
 
-    assert_eq!(engine.lookup("ada", &["newest"]).err().map(|error| error.kind()), Some(ErrorKind::Denied));
-    let (own, served) =
-        (engine.lookup("admin", &["share"]).unwrap(), engine.session("ada").unwrap().endpoint("f").unwrap());
+    assert_eq!(
+        engine
+            .lookup("ada", &["newest"])
+            .err()
+            .map(|error| error.kind()),
+        Some(ErrorKind::Denied)
+    );
+    let (own, served) = (
+        engine.lookup("admin", &["share"]).unwrap(),
+        engine.session("ada").unwrap().endpoint("f").unwrap(),
+    );
     assert_eq!(read(&own, key(7)).unwrap(), ["0.5"]);
     assert_eq!(read(&served, key(8)).unwrap(), ["", ""]);
-    assert_eq!(read(&served, vec![("asked", number(5)), ("newest", number(0))]).unwrap(), ["0", ""]);
-    assert!(read(&served, vec![("asked", number(5))]).unwrap_err().message().contains("lacks the entity column `who`"));
+    assert_eq!(
+        read(&served, vec![("asked", number(5)), ("newest", number(0))]).unwrap(),
+        ["0", ""]
+    );
+    assert!(
+        read(&served, vec![("asked", number(5))])
+            .unwrap_err()
+            .message()
+            .contains("lacks the entity column `who`")
+    );
 
     script(&admin, "UPDATE e SET x = 20; REFRESH MATERIALIZATION m").await;
     assert_eq!(read(&served, key(7)).unwrap(), ["20", "0.25"]);
@@ -64,28 +95,73 @@ async fn an_endpoints_error_quotes_no_value_that_the_caller_may_not_read() {
     script(&engine.session("admin").unwrap(), setup).await;
     let told = |user| {
         let endpoint = engine.session(user).unwrap().endpoint("f").unwrap();
-        read(&endpoint, vec![("who", Arc::new(Int64Array::from(vec![1])))]).unwrap_err().to_string()
+        read(
+            &endpoint,
+            vec![("who", Arc::new(Int64Array::from(vec![1])))],
+        )
+        .unwrap_err()
+        .to_string()
     };
     assert!(told("admin").contains("card-4111"));
-    assert_eq!(told("ada"), "the endpoint failed; only those who may read its features are told why");
+    assert_eq!(
+        told("ada"),
+        "the endpoint failed; only those who may read its features are told why"
+    );
 }
 
 async fn parameters_are_values_and_never_sql() {
     let (session, text) = (session().await, "'); DROP TABLE t; -- ? \\' $1");
-    rows(&session, "CREATE TABLE t (s STRING, n BIGINT, d DECIMAL(30, 2))").await;
+    rows(
+        &session,
+        "CREATE TABLE t (s STRING, n BIGINT, d DECIMAL(30, 2))",
+    )
+    .await;
     let positional = vec![
         Literal::Text(text.into()),
         Literal::Integer(i64::MIN),
         Literal::Decimal("123456789012345678901.23".into()),
     ];
-    session.sql_with("INSERT INTO t VALUES (?, ?, $3)", Parameters { positional, named: Vec::new() }).await.unwrap();
-    let named = vec![("least".into(), Literal::Double(-1e300)), ("text".into(), Literal::Text(text.into()))];
+    session
+        .sql_with(
+            "INSERT INTO t VALUES (?, ?, $3)",
+            Parameters {
+                positional,
+                named: Vec::new(),
+            },
+        )
+        .await
+        .unwrap();
+    let named = vec![
+        ("least".into(), Literal::Double(-1e300)),
+        ("text".into(), Literal::Text(text.into())),
+    ];
     let query = "UPDATE t SET n = n + 1 WHERE n > :least AND s = $text";
-    session.sql_with(query, Parameters { positional: Vec::new(), named }).await.unwrap();
-    assert_eq!(rows(&session, "SELECT * FROM t").await, [[text, "-9223372036854775807", "123456789012345678901.23"]]);
+    session
+        .sql_with(
+            query,
+            Parameters {
+                positional: Vec::new(),
+                named,
+            },
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        rows(&session, "SELECT * FROM t").await,
+        [[text, "-9223372036854775807", "123456789012345678901.23"]]
+    );
     for query in ["SELECT ?, ?", "SELECT 1"] {
         assert!(
-            session.sql_with(query, Parameters { positional: vec![Literal::Null], named: Vec::new() }).await.is_err(),
+            session
+                .sql_with(
+                    query,
+                    Parameters {
+                        positional: vec![Literal::Null],
+                        named: Vec::new()
+                    }
+                )
+                .await
+                .is_err(),
             "{query}"
         );
     }
@@ -93,17 +169,50 @@ async fn parameters_are_values_and_never_sql() {
 
 async fn appended_rows_match_by_name_and_take_defaults() {
     let session = session().await;
-    rows(&session, "CREATE TABLE t (n INT NOT NULL, s STRING DEFAULT 'none')").await;
+    rows(
+        &session,
+        "CREATE TABLE t (n INT NOT NULL, s STRING DEFAULT 'none')",
+    )
+    .await;
     let lines = |text: &str| Rows::JsonLines(text.into());
-    assert_eq!(session.append("t", lines("\u{feff}{\"N\": 1}\r\n\n{\"s\": null, \"n\": 2.0}")).await.unwrap(), 2);
-    assert_eq!(session.append("main.default.t", Rows::Csv("s;n\nthree;3".into())).await.unwrap(), 1);
-    for (text, said) in [("{\"n\": 4}\n{\"n\": 4.5}", "line 2"), ("{\"n\": 4, \"z\": 1}", "`z`"), ("{}", "NOT NULL")] {
+    assert_eq!(
+        session
+            .append(
+                "t",
+                lines("\u{feff}{\"N\": 1}\r\n\n{\"s\": null, \"n\": 2.0}")
+            )
+            .await
+            .unwrap(),
+        2
+    );
+    assert_eq!(
+        session
+            .append("main.default.t", Rows::Csv("s;n\nthree;3".into()))
+            .await
+            .unwrap(),
+        1
+    );
+    for (text, said) in [
+        ("{\"n\": 4}\n{\"n\": 4.5}", "line 2"),
+        ("{\"n\": 4, \"z\": 1}", "`z`"),
+        ("{}", "NOT NULL"),
+    ] {
         let refusal = session.append("t", lines(text)).await.unwrap_err();
         assert!(refusal.message().contains(said), "{refusal}");
     }
-    session.upload("mine", lines("{\"n\": 1}\n{\"n\": 2}\n{\"n\": 3}\n{\"n\": 4}")).await.unwrap();
+    session
+        .upload(
+            "mine",
+            lines("{\"n\": 1}\n{\"n\": 2}\n{\"n\": 3}\n{\"n\": 4}"),
+        )
+        .await
+        .unwrap();
     assert_eq!(
-        rows(&session, "SELECT n, s FROM t JOIN mine USING (n) ORDER BY n").await,
+        rows(
+            &session,
+            "SELECT n, s FROM t JOIN mine USING (n) ORDER BY n"
+        )
+        .await,
         [["1", "none"], ["2", ""], ["3", "three"]]
     );
     assert!(session.fresh().sql("SELECT * FROM mine").await.is_err());

@@ -41,15 +41,31 @@ impl Clocked {
 
     /// When the trigger of `name` has run, the earliest first, with a `!` after each failure.
     async fn runs(&self, name: &str) -> Vec<String> {
-        let runs = rows(&self.2, &format!("SHOW RUNS FOR {name}")).await.into_iter().rev().skip(1);
-        runs.map(|run| format!("{}{}", &run[6][11..19], if run[1] == "failed" { "!" } else { "" })).collect()
+        let runs = rows(&self.2, &format!("SHOW RUNS FOR {name}"))
+            .await
+            .into_iter()
+            .rev()
+            .skip(1);
+        runs.map(|run| {
+            format!(
+                "{}{}",
+                &run[6][11..19],
+                if run[1] == "failed" { "!" } else { "" }
+            )
+        })
+        .collect()
     }
 
     async fn online(&self, feature: &str) -> String {
-        rows(&self.2, &format!("SELECT {feature} FROM online_features(TABLE(SELECT 1 AS k), array('{feature}'))"))
-            .await
-            .concat()
-            .concat()
+        rows(
+            &self.2,
+            &format!(
+                "SELECT {feature} FROM online_features(TABLE(SELECT 1 AS k), array('{feature}'))"
+            ),
+        )
+        .await
+        .concat()
+        .concat()
     }
 }
 
@@ -60,27 +76,45 @@ fn cron(feature: &str, schedule: &str) -> String {
 }
 
 async fn an_hourly_job_runs_25_times_on_the_long_day() {
-    let test =
-        Clocked::new(LONG_DAY - 1, &format!("{}; {}", cron("tumbling", "0 0 * * * ?"), cron("newest", "0 30 1 * * ?")))
-            .await;
+    let test = Clocked::new(
+        LONG_DAY - 1,
+        &format!(
+            "{}; {}",
+            cron("tumbling", "0 0 * * * ?"),
+            cron("newest", "0 30 1 * * ?")
+        ),
+    )
+    .await;
     for quarter in 0..100 {
         test.at(LONG_DAY + quarter * HOUR / 4).await;
     }
     assert_eq!(test.runs("tumbling").await.len(), 25);
-    assert_eq!(test.runs("newest").await, ["05:30:00"], "01:30 comes twice, and is run once");
+    assert_eq!(
+        test.runs("newest").await,
+        ["05:30:00"],
+        "01:30 comes twice, and is run once"
+    );
 }
 
 async fn a_job_in_the_skipped_hour_runs_once_right_after_it() {
     let test = Clocked::new(
         SHORT_DAY - 1,
-        &format!("{}; {}", cron("tumbling", "0 0 * * * ?"), cron("newest", "0 30 2 * * ?")),
+        &format!(
+            "{}; {}",
+            cron("tumbling", "0 0 * * * ?"),
+            cron("newest", "0 30 2 * * ?")
+        ),
     )
     .await;
     for quarter in 0..92 {
         test.at(SHORT_DAY + quarter * HOUR / 4).await;
     }
     assert_eq!(test.runs("tumbling").await.len(), 23);
-    assert_eq!(test.runs("newest").await, ["07:00:00"], "which is 03:00 there");
+    assert_eq!(
+        test.runs("newest").await,
+        ["07:00:00"],
+        "which is 03:00 there"
+    );
 }
 
 async fn missed_runs_are_made_up_by_one_and_a_pause_holds_them() {
@@ -96,24 +130,46 @@ async fn missed_runs_are_made_up_by_one_and_a_pause_holds_them() {
 }
 
 async fn a_quiet_tables_windows_move_on() {
-    let watch = ["tumbling", "rolling", "newest"]
-        .map(|name| format!("MATERIALIZE FEATURES ({name}) INTO {name} ONLINE TRIGGER ON TABLE UPDATE"));
+    let watch = ["tumbling", "rolling", "newest"].map(|name| {
+        format!("MATERIALIZE FEATURES ({name}) INTO {name} ONLINE TRIGGER ON TABLE UPDATE")
+    });
     let test = Clocked::new(LONG_DAY + 600, &watch.join(";")).await;
-    let online = async || [test.online("tumbling").await, test.online("rolling").await, test.online("newest").await];
-    script(&test.2, "INSERT INTO e VALUES (1, now() + INTERVAL 3 HOURS, 5); OPTIMIZE e").await;
-    for (time, expected) in
-        [(601, ["", "1", "1"]), (HOUR, ["1", "1", "1"]), (HOUR + 600, ["1", "", "1"]), (3 * HOUR + 601, ["", "5", "5"])]
-    {
+    let online = async || {
+        [
+            test.online("tumbling").await,
+            test.online("rolling").await,
+            test.online("newest").await,
+        ]
+    };
+    script(
+        &test.2,
+        "INSERT INTO e VALUES (1, now() + INTERVAL 3 HOURS, 5); OPTIMIZE e",
+    )
+    .await;
+    for (time, expected) in [
+        (601, ["", "1", "1"]),
+        (HOUR, ["1", "1", "1"]),
+        (HOUR + 600, ["1", "", "1"]),
+        (3 * HOUR + 601, ["", "5", "5"]),
+    ] {
         test.at(LONG_DAY + time).await;
         assert_eq!(online().await, expected, "at {time}");
     }
-    assert_eq!(test.runs("newest").await, ["04:10:01", "07:10:01"], "nothing else could change it");
+    assert_eq!(
+        test.runs("newest").await,
+        ["04:10:01", "07:10:01"],
+        "nothing else could change it"
+    );
 }
 
 async fn a_run_has_its_owners_present_rights_and_backs_off() {
     let grants = "CREATE USER ada; GRANT ALL PRIVILEGES, MANAGE ON SCHEMA main.default TO ada";
     let test = Clocked::new(LONG_DAY, grants).await;
-    rows(&test.0.session("ada").unwrap(), &cron("newest", "* * * * * ?")).await;
+    rows(
+        &test.0.session("ada").unwrap(),
+        &cron("newest", "* * * * * ?"),
+    )
+    .await;
     rows(&test.2, "REVOKE MANAGE ON SCHEMA main.default FROM ada").await;
     for second in 1..=8 {
         test.at(LONG_DAY + second).await;
@@ -123,5 +179,15 @@ async fn a_run_has_its_owners_present_rights_and_backs_off() {
     for second in 15..=17 {
         test.at(LONG_DAY + second).await;
     }
-    assert_eq!(test.runs("newest").await, ["04:00:01!", "04:00:02!", "04:00:04!", "04:00:08!", "04:00:16", "04:00:17"]);
+    assert_eq!(
+        test.runs("newest").await,
+        [
+            "04:00:01!",
+            "04:00:02!",
+            "04:00:04!",
+            "04:00:08!",
+            "04:00:16",
+            "04:00:17"
+        ]
+    );
 }

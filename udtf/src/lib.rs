@@ -3,8 +3,8 @@
 //! `SELECT * FROM k_means(TABLE(t) PARTITION BY g, columns => array('x'))` goes through:
 //!
 //! 1. [`tarn_dialect::syntax`], whose dialect reads the table argument into the stock syntax tree.
-//! 2. [`tarn_dialect::planner`], which runs DataFusion's planner and asks a `Names` for every table,
-//!    file and function. A call's arguments arrive as a plan and constants.
+//! 2. [`tarn_dialect::planner`], which runs DataFusion's planner and asks a `Names` for every
+//!    table, file and function. A call's arguments arrive as a plan and constants.
 //! 3. [`function`], where the [`TableFunction`] checks them and states its columns. Its operator
 //!    then runs it once per partition, on a thread of its own.
 //!
@@ -37,5 +37,7 @@ pub use function::{Arguments, Binding, Partition, Signature, TableFunction};
 pub use plugin::install;
 pub use python::{MlflowModel, PythonFunction};
 pub use registry::{ContextNames, Functions, plan_call};
-pub use tarn_common::{Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name};
+pub use tarn_common::{
+    Error, ErrorKind, Name, Position, Result, column_index, did_you_mean, type_name,
+};
 pub use wire::SentCall;

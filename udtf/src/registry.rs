@@ -25,12 +25,20 @@ pub struct Functions(BTreeMap<String, Arc<dyn TableFunction>>);
 impl Functions {
     /// Tarn's own: the clustering functions.
     pub fn built_in() -> Self {
-        Self(BTreeMap::new()).with(KMeans).with(KMeansCentroids).with(KMeansScores).with(Dbscan).with(GaussianMixture)
+        Self(BTreeMap::new())
+            .with(KMeans)
+            .with(KMeansCentroids)
+            .with(KMeansScores)
+            .with(Dbscan)
+            .with(GaussianMixture)
     }
 
     /// Adds `function`, in place of any other of its name.
     pub fn with(mut self, function: impl TableFunction) -> Self {
-        self.0.insert(Name::new([function.signature().name]).key(), Arc::new(function));
+        self.0.insert(
+            Name::new([function.signature().name]).key(),
+            Arc::new(function),
+        );
         self
     }
 
@@ -46,8 +54,16 @@ impl Functions {
 
     /// Like `SessionContext::sql`, in Tarn's dialect and with these functions.
     pub async fn sql(&self, context: &SessionContext, sql: &str) -> Result<DataFrame> {
-        let names = ContextNames { context, functions: self };
-        let plan = plan_statement(&names.state(), &names, parse(sql, |parser| parser.statement())?).await?;
+        let names = ContextNames {
+            context,
+            functions: self,
+        };
+        let plan = plan_statement(
+            &names.state(),
+            &names,
+            parse(sql, |parser| parser.statement())?,
+        )
+        .await?;
         Ok(context.execute_logical_plan(plan).await?)
     }
 
@@ -61,16 +77,31 @@ impl Functions {
 pub fn plan_call(call: Call, function: &dyn TableFunction) -> Result<LogicalPlan> {
     let arguments = function.signature().bind(call)?;
     let made_by = Some((origin_of(function), arguments.clone()));
-    plan_binding(Binding { made_by, ..function.bind(&arguments)? }, &arguments)
+    plan_binding(
+        Binding {
+            made_by,
+            ..function.bind(&arguments)?
+        },
+        &arguments,
+    )
 }
 
 fn origin_of(function: &dyn TableFunction) -> Origin {
     let function: &dyn Any = function;
     if let Some(python) = function.downcast_ref::<PythonFunction>() {
-        return Origin::Python { handler: python.handler.clone(), code: python.code.clone() };
+        return Origin::Python {
+            handler: python.handler.clone(),
+            code: python.code.clone(),
+        };
     }
-    let is_built_in = Functions::built_in().iter().any(|own| (own as &dyn Any).type_id() == function.type_id());
-    if is_built_in { Origin::BuiltIn } else { Origin::Registered }
+    let is_built_in = Functions::built_in()
+        .iter()
+        .any(|own| (own as &dyn Any).type_id() == function.type_id());
+    if is_built_in {
+        Origin::BuiltIn
+    } else {
+        Origin::Registered
+    }
 }
 
 /// The tables of a `SessionContext`, and some functions.
@@ -107,7 +138,10 @@ impl Names for ContextNames<'_> {
     async fn call(&self, call: Call) -> Result<LogicalPlan> {
         match self.functions.get(&call.name) {
             Some(function) => plan_call(call, function),
-            None => Err(Error::new(format!("table function {} does not exist", call.name))),
+            None => Err(Error::new(format!(
+                "table function {} does not exist",
+                call.name
+            ))),
         }
     }
 }

@@ -13,7 +13,8 @@ use tarn_dialect::planner::{Argument, TableArgument, Value};
 
 use crate::PythonFunction;
 use crate::function::{
-    Arguments, Binding, BoundCall, Layout, Origin, Parameter, Signature, TableFunction, TableFunctionNode,
+    Arguments, Binding, BoundCall, Layout, Origin, Parameter, Signature, TableFunction,
+    TableFunctionNode,
 };
 use crate::registry::Functions;
 
@@ -37,23 +38,46 @@ pub struct SentCall {
 }
 
 fn flat(order: &[(usize, SortOptions)]) -> Order {
-    order.iter().map(|&(column, options)| (column, options.descending, options.nulls_first)).collect()
+    order
+        .iter()
+        .map(|&(column, options)| (column, options.descending, options.nulls_first))
+        .collect()
 }
 
 fn sorted(order: Order) -> Vec<(usize, SortOptions)> {
-    order.into_iter().map(|(column, descending, first)| (column, SortOptions::new(descending, first))).collect()
+    order
+        .into_iter()
+        .map(|(column, descending, first)| (column, SortOptions::new(descending, first)))
+        .collect()
 }
 
 impl SentCall {
     /// `None` for another kind of node. An error says why the call cannot be spread.
     pub fn of(node: &Extension) -> Option<Result<Self>> {
-        node.node.as_any().downcast_ref::<TableFunctionNode>().map(|node| Self::of_call(&node.call.0))
+        node.node
+            .as_any()
+            .downcast_ref::<TableFunctionNode>()
+            .map(|node| Self::of_call(&node.call.0))
     }
 
     fn of_call(call: &BoundCall) -> Result<Self> {
-        let (BoundCall { function, binding, layout, .. }, mut table_at) = (call, 0);
-        let Some((origin, arguments)) = binding.made_by.as_ref().filter(|_| !layout.partition_by.is_empty()) else {
-            return Err(Error::new(format!("the call of {function} has one partition")));
+        let (
+            BoundCall {
+                function,
+                binding,
+                layout,
+                ..
+            },
+            mut table_at,
+        ) = (call, 0);
+        let Some((origin, arguments)) = binding
+            .made_by
+            .as_ref()
+            .filter(|_| !layout.partition_by.is_empty())
+        else {
+            return Err(Error::new(format!(
+                "the call of {function} has one partition"
+            )));
         };
         let mut values = Vec::new();
         for (index, argument) in arguments.arguments.iter().enumerate() {
@@ -74,7 +98,11 @@ impl SentCall {
             table_at,
             table: Columns::of_fields(table.schema().fields().clone()),
             clauses: (table.partition_by.clone(), flat(&table.order_by)),
-            layout: (layout.visible.clone(), layout.partition_by.clone(), flat(&layout.order_by)),
+            layout: (
+                layout.visible.clone(),
+                layout.partition_by.clone(),
+                flat(&layout.order_by),
+            ),
             returns: Columns::of_fields(binding.schema.fields().clone()),
         })
     }
@@ -98,21 +126,35 @@ impl SentCall {
             Origin::Registered => self.find(functions)?.bind(&arguments)?,
         };
         if binding.schema.fields() != self.returns.fields() {
-            return Err(Error::new(format!("an executor's {} returns other columns than the caller's", self.function)));
+            return Err(Error::new(format!(
+                "an executor's {} returns other columns than the caller's",
+                self.function
+            )));
         }
         self.node(binding, input)
     }
 
     /// A node with the call's columns, for planning what comes after it. Running it fails.
     pub fn outline(self, input: LogicalPlan) -> Result<Extension> {
-        let columns = self.returns.fields().iter().map(|field| Field::clone(field));
-        let binding = Binding::new(columns, |_| Err(Error::of_kind(ErrorKind::Internal, "the call is not bound")));
+        let columns = self
+            .returns
+            .fields()
+            .iter()
+            .map(|field| Field::clone(field));
+        let binding = Binding::new(columns, |_| {
+            Err(Error::of_kind(ErrorKind::Internal, "the call is not bound"))
+        });
         self.node(binding, input)
     }
 
     fn node(self, binding: Binding, input: LogicalPlan) -> Result<Extension> {
         let (visible, partition_by, order_by) = self.layout;
-        let layout = Layout { visible, partition_by, order_by: sorted(order_by), ..Layout::default() };
+        let layout = Layout {
+            visible,
+            partition_by,
+            order_by: sorted(order_by),
+            ..Layout::default()
+        };
         TableFunctionNode::extension(self.function, binding, layout, input)
     }
 
@@ -123,30 +165,63 @@ impl SentCall {
             partition_by: self.clauses.0.clone(),
             order_by: sorted(self.clauses.1.clone()),
         };
-        let arguments = self.arguments.fields().iter().enumerate().map(|(index, field)| {
-            let value = match index == self.table_at {
-                true => Value::Table(table.clone()),
-                false => Value::Scalar(ScalarValue::try_from_array(self.arguments.0.column(index), 0)?),
-            };
-            Ok(Argument { name: Some(field.name().clone()), value, position: None })
-        });
-        Ok(Arguments { function: self.function.clone(), arguments: arguments.collect::<Result<_>>()? })
+        let arguments = self
+            .arguments
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(index, field)| {
+                let value = match index == self.table_at {
+                    true => Value::Table(table.clone()),
+                    false => Value::Scalar(ScalarValue::try_from_array(
+                        self.arguments.0.column(index),
+                        0,
+                    )?),
+                };
+                Ok(Argument {
+                    name: Some(field.name().clone()),
+                    value,
+                    position: None,
+                })
+            });
+        Ok(Arguments {
+            function: self.function.clone(),
+            arguments: arguments.collect::<Result<_>>()?,
+        })
     }
 
     fn find<'a>(&self, functions: &'a Functions) -> Result<&'a dyn TableFunction> {
         let found = functions.get(&Name::new([&self.function]));
-        found.ok_or_else(|| Error::new(format!("an executor has not registered the function {}", self.function)))
+        found.ok_or_else(|| {
+            Error::new(format!(
+                "an executor has not registered the function {}",
+                self.function
+            ))
+        })
     }
 
     fn python(&self, handler: &str, code: &str) -> PythonFunction {
-        let parameters = self.arguments.fields().iter().enumerate().map(|(index, field)| Parameter {
-            name: field.name().clone(),
-            data_type: (index != self.table_at).then(|| field.data_type().clone()),
-            default: None,
-        });
+        let parameters = self
+            .arguments
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Parameter {
+                name: field.name().clone(),
+                data_type: (index != self.table_at).then(|| field.data_type().clone()),
+                default: None,
+            });
         PythonFunction {
-            signature: Signature { name: self.function.clone(), parameters: parameters.collect() },
-            returns: self.returns.fields().iter().map(|field| Field::clone(field)).collect(),
+            signature: Signature {
+                name: self.function.clone(),
+                parameters: parameters.collect(),
+            },
+            returns: self
+                .returns
+                .fields()
+                .iter()
+                .map(|field| Field::clone(field))
+                .collect(),
             handler: handler.into(),
             code: code.into(),
         }

@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, PrimitiveArray, StructArray,
-    downcast_primitive, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, PrimitiveArray,
+    StructArray, downcast_primitive, new_null_array,
 };
 use datafusion::arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
@@ -22,7 +22,9 @@ type Cell<'a> = Option<&'a [u8]>;
 /// The bytes of each row of `columns`, of which there is at least one.
 pub fn encode_rows(columns: &[ArrayRef]) -> Result<Vec<Vec<u8>>> {
     let mut rows = vec![Vec::new(); columns[0].len()];
-    columns.iter().try_for_each(|column| append(column, &mut rows))?;
+    columns
+        .iter()
+        .try_for_each(|column| append(column, &mut rows))?;
     Ok(rows)
 }
 
@@ -53,16 +55,23 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
     };
     match column.data_type() {
         DataType::Null => write(&mut |_, _| {}),
-        DataType::Boolean => write(&mut |row, bytes| bytes.push(column.as_boolean().value(row).into())),
+        DataType::Boolean => {
+            write(&mut |row, bytes| bytes.push(column.as_boolean().value(row).into()))
+        }
         DataType::Dictionary(_, values) => return append(&cast(column, values)?, rows),
         DataType::Struct(_) => {
             let fields = encode_rows(column.as_struct().columns())?;
             write(&mut |row, bytes| bytes.extend(&fields[row]));
         }
         DataType::Map(..) => {
-            let (map, entries) = (column.as_map(), encode_rows(&[Arc::new(column.as_map().entries().clone())])?);
+            let (map, entries) = (
+                column.as_map(),
+                encode_rows(&[Arc::new(column.as_map().entries().clone())])?,
+            );
             write(&mut |row, bytes| {
-                bytes.extend(entries[map.offsets()[row] as usize..map.offsets()[row + 1] as usize].concat())
+                bytes.extend(
+                    entries[map.offsets()[row] as usize..map.offsets()[row + 1] as usize].concat(),
+                )
             });
         }
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -72,13 +81,18 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
             let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
             let items = encode_rows(&[lists.as_list::<i64>().values().slice(first, last - first)])?;
             write(&mut |row, bytes| {
-                bytes.extend(items[offsets[row] as usize - first..offsets[row + 1] as usize - first].concat())
+                bytes.extend(
+                    items[offsets[row] as usize - first..offsets[row + 1] as usize - first]
+                        .concat(),
+                )
             });
         }
         other => match other.primitive_width() {
             Some(width) => {
                 let data = column.to_data();
-                write(&mut |row, bytes| bytes.extend(&data.buffers()[0][(data.offset() + row) * width..][..width]));
+                write(&mut |row, bytes| {
+                    bytes.extend(&data.buffers()[0][(data.offset() + row) * width..][..width])
+                });
             }
             None => {
                 let binary = cast(column, &DataType::Binary)?;
@@ -96,7 +110,10 @@ pub fn decode_rows<'a>(
     chosen: &[usize],
 ) -> Result<Vec<ArrayRef>> {
     let columns = transpose(rows.map(Some), fields.len())?;
-    chosen.iter().map(|&index| decode(&columns[index], fields[index].data_type())).collect()
+    chosen
+        .iter()
+        .map(|&index| decode(&columns[index], fields[index].data_type()))
+        .collect()
 }
 
 fn damaged() -> Error {
@@ -104,13 +121,21 @@ fn damaged() -> Error {
 }
 
 fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
-    let digits = bytes.iter().take(8).position(|byte| byte & 0x80 == 0).ok_or_else(damaged)? + 1;
-    let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| length << 7 | usize::from(byte & 0x7f));
+    let digits = bytes
+        .iter()
+        .take(8)
+        .position(|byte| byte & 0x80 == 0)
+        .ok_or_else(damaged)?
+        + 1;
+    let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| {
+        length << 7 | usize::from(byte & 0x7f)
+    });
     let payload;
-    (payload, *bytes) = bytes[digits..].split_at_checked(length.saturating_sub(1)).ok_or_else(damaged)?;
+    (payload, *bytes) = bytes[digits..]
+        .split_at_checked(length.saturating_sub(1))
+        .ok_or_else(damaged)?;
     Ok((length > 0).then_some(payload))
 }
-
 
 fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| take_cell(&mut bytes))).collect()
@@ -122,7 +147,11 @@ fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<V
     for row in rows {
         let mut rest = row.unwrap_or_default();
         for column in &mut columns {
-            column.push(if row.is_some() { take_cell(&mut rest)? } else { None });
+            column.push(if row.is_some() {
+                take_cell(&mut rest)?
+            } else {
+                None
+            });
         }
         if !rest.is_empty() {
             return Err(damaged());
@@ -132,20 +161,34 @@ fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<V
 }
 
 fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
-    let nulls = column.contains(&None).then(|| column.iter().map(Option::is_some).collect::<NullBuffer>());
+    let nulls = column
+        .contains(&None)
+        .then(|| column.iter().map(Option::is_some).collect::<NullBuffer>());
     let items = |item: &FieldRef| {
-        let lists = column.iter().map(|cell| cells(cell.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
-        Ok::<_, Error>((lists.iter().map(Vec::len).collect::<Vec<_>>(), decode(&lists.concat(), item.data_type())?))
+        let lists = column
+            .iter()
+            .map(|cell| cells(cell.unwrap_or_default()))
+            .collect::<Result<Vec<_>>>()?;
+        Ok::<_, Error>((
+            lists.iter().map(Vec::len).collect::<Vec<_>>(),
+            decode(&lists.concat(), item.data_type())?,
+        ))
     };
     Ok(match data_type {
         DataType::Null => new_null_array(data_type, column.len()),
-        DataType::Boolean => {
-            Arc::new(column.iter().map(|cell| cell.map(|bytes| bytes == [1])).collect::<BooleanArray>())
-        }
+        DataType::Boolean => Arc::new(
+            column
+                .iter()
+                .map(|cell| cell.map(|bytes| bytes == [1]))
+                .collect::<BooleanArray>(),
+        ),
         DataType::Dictionary(_, values) => cast(&decode(column, values)?, data_type)?,
         DataType::Struct(fields) => {
             let columns = transpose(column.iter().copied(), fields.len())?;
-            let columns = columns.iter().zip(fields).map(|(cells, field)| decode(cells, field.data_type()));
+            let columns = columns
+                .iter()
+                .zip(fields)
+                .map(|(cells, field)| decode(cells, field.data_type()));
             Arc::new(StructArray::try_new_with_length(
                 fields.clone(),
                 columns.collect::<Result<_>>()?,
@@ -166,21 +209,31 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             let (lengths, values) = items(item)?;
             cast(
-                &LargeListArray::try_new(Arc::clone(item), OffsetBuffer::from_lengths(lengths), values, nulls)?,
+                &LargeListArray::try_new(
+                    Arc::clone(item),
+                    OffsetBuffer::from_lengths(lengths),
+                    values,
+                    nulls,
+                )?,
                 data_type,
             )?
         }
         other => match other.primitive_width() {
             Some(width) => {
                 let mut values = MutableBuffer::from_len_zeroed(column.len() * width);
-                for (slot, bytes) in
-                    values.chunks_exact_mut(width).zip(column).filter_map(|(slot, cell)| Some((slot, (*cell)?)))
+                for (slot, bytes) in values
+                    .chunks_exact_mut(width)
+                    .zip(column)
+                    .filter_map(|(slot, cell)| Some((slot, (*cell)?)))
                 {
                     slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?);
                 }
                 macro_rules! typed {
                     ($type:ty) => {
-                        Arc::new(PrimitiveArray::<$type>::try_new(values.into(), nulls)?.with_data_type(other.clone()))
+                        Arc::new(
+                            PrimitiveArray::<$type>::try_new(values.into(), nulls)?
+                                .with_data_type(other.clone()),
+                        )
                     };
                 }
                 downcast_primitive! { other => (typed), _ => return Err(damaged()) }

@@ -58,13 +58,18 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
 
 /// Reads `text` as JSON.
 pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::new(format!("the JSON cannot be read: {error}")))
+    serde_json::from_str(text)
+        .map_err(|error| Error::new(format!("the JSON cannot be read: {error}")))
 }
 
 impl<'a> Members<'a> {
     /// The value of the member called `name`, in any letter case.
     pub fn get(&self, name: &str) -> Result<Option<&'a RawValue>> {
-        let mut found = self.0.iter().filter(|(own, _)| same_name(own, name)).map(|(_, value)| *value);
+        let mut found = self
+            .0
+            .iter()
+            .filter(|(own, _)| same_name(own, name))
+            .map(|(_, value)| *value);
         match (found.next(), found.next()) {
             (_, Some(_)) => Err(Error::new(format!("`{name}` is given twice"))),
             (first, None) => Ok(first),
@@ -81,16 +86,23 @@ impl<'a> Members<'a> {
                 .with_help(did_you_mean(name, fields.iter().map(|field| field.name()))));
         }
         fields.iter().try_for_each(|field| {
-            encode_field(self.get(field.name())?.map_or("null", RawValue::get), field, unknown, row)
+            encode_field(
+                self.get(field.name())?.map_or("null", RawValue::get),
+                field,
+                unknown,
+                row,
+            )
         })
     }
 }
 
 fn encode_field(json: &str, field: &Field, unknown: Unknown, row: &mut Vec<u8>) -> Result<()> {
-    encode(json, field.data_type(), unknown, row).map_err(|error| error.within(format_args!("`{}`", field.name())))
+    encode(json, field.data_type(), unknown, row)
+        .map_err(|error| error.within(format_args!("`{}`", field.name())))
 }
 
-/// Appends the cell of one value. `json` is valid, with no space around it, unless it is an object or an array.
+/// Appends the cell of one value. `json` is valid, with no space around it, unless it is an object
+/// or an array.
 pub fn encode(json: &str, data_type: &DataType, unknown: Unknown, row: &mut Vec<u8>) -> Result<()> {
     let mut payload = Vec::new();
     match (json.as_bytes().first(), data_type) {
@@ -98,7 +110,9 @@ pub fn encode(json: &str, data_type: &DataType, unknown: Unknown, row: &mut Vec<
             push_cell(row, None);
             return Ok(());
         }
-        (Some(b'{'), DataType::Struct(fields)) => parse::<Members>(json)?.encode(fields, unknown, &mut payload)?,
+        (Some(b'{'), DataType::Struct(fields)) => {
+            parse::<Members>(json)?.encode(fields, unknown, &mut payload)?
+        }
         (Some(b'['), DataType::List(item) | DataType::LargeList(item)) => {
             for value in parse::<Vec<&RawValue>>(json)? {
                 encode(value.get(), item.data_type(), unknown, &mut payload)?;
@@ -107,13 +121,15 @@ pub fn encode(json: &str, data_type: &DataType, unknown: Unknown, row: &mut Vec<
         (Some(b'{'), DataType::Map(entry, _)) if let DataType::Struct(pair) = entry.data_type() => {
             for (key, value) in parse::<Members>(json)?.0 {
                 let (mut cells, key_type) = (Vec::new(), pair[0].data_type());
-                scalar(&key, !key_type.is_numeric(), key_type, &mut cells).ok_or_else(|| misfit(&key, key_type))?;
+                scalar(&key, !key_type.is_numeric(), key_type, &mut cells)
+                    .ok_or_else(|| misfit(&key, key_type))?;
                 encode(value.get(), pair[1].data_type(), unknown, &mut cells)?;
                 push_cell(&mut payload, Some(&cells));
             }
         }
         (Some(b'"'), _) => {
-            return scalar(&parse::<Text>(json)?.0, true, data_type, row).ok_or_else(|| misfit(json, data_type));
+            return scalar(&parse::<Text>(json)?.0, true, data_type, row)
+                .ok_or_else(|| misfit(json, data_type));
         }
         _ => return scalar(json, false, data_type, row).ok_or_else(|| misfit(json, data_type)),
     }
@@ -133,23 +149,40 @@ fn scalar(text: &str, quoted: bool, data_type: &DataType, row: &mut Vec<u8>) -> 
     let mut push = |bytes: &[u8]| push_cell(row, Some(bytes));
     let float = || match (quoted, text) {
         (true, "NaN" | "Infinity" | "-Infinity") => text.parse::<f64>().ok(),
-        _ => text.parse::<f64>().ok().filter(|x| !quoted && x.is_finite()),
+        _ => text
+            .parse::<f64>()
+            .ok()
+            .filter(|x| !quoted && x.is_finite()),
     };
-    let instant = || string_to_datetime(&chrono::Utc, text).ok().filter(|_| quoted);
+    let instant = || {
+        string_to_datetime(&chrono::Utc, text)
+            .ok()
+            .filter(|_| quoted)
+    };
     match data_type {
         _ if quoted && is_text(data_type) => push(text.as_bytes()),
         T::Boolean if !quoted => push(&[text.parse::<bool>().ok()?.into()]),
         T::Float64 => push(&float()?.to_le_bytes()),
-        T::Float32 => {
-            push(&float().filter(|&x| x.is_finite() == (x as f32).is_finite()).map(|x| x as f32)?.to_le_bytes())
-        }
+        T::Float32 => push(
+            &float()
+                .filter(|&x| x.is_finite() == (x as f32).is_finite())
+                .map(|x| x as f32)?
+                .to_le_bytes(),
+        ),
         _ if data_type.is_integer() && !quoted => {
             let (number, width) = (scaled(text, 0)?, data_type.primitive_width()?);
-            let least = if data_type.is_signed_integer() { -1 << (8 * width - 1) } else { 0 };
-            (least..least + (1 << (8 * width))).contains(&number).then(|| push(&number.to_le_bytes()[..width]))?;
+            let least = if data_type.is_signed_integer() {
+                -1 << (8 * width - 1)
+            } else {
+                0
+            };
+            (least..least + (1 << (8 * width)))
+                .contains(&number)
+                .then(|| push(&number.to_le_bytes()[..width]))?;
         }
         T::Decimal128(digits, scale) => {
-            let number = scaled(text, *scale).filter(|number| number.unsigned_abs() < 10_u128.pow((*digits).into()));
+            let number = scaled(text, *scale)
+                .filter(|number| number.unsigned_abs() < 10_u128.pow((*digits).into()));
             push(&number?.to_le_bytes());
         }
         T::Date32 => {
@@ -166,8 +199,12 @@ fn scalar(text: &str, quoted: bool, data_type: &DataType, row: &mut Vec<u8>) -> 
             .to_le_bytes(),
         ),
         // Hexadecimal, as results write it.
-        T::Binary | T::LargeBinary | T::BinaryView if quoted && text.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
-            let bytes = (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok());
+        T::Binary | T::LargeBinary | T::BinaryView
+            if quoted && text.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+        {
+            let bytes = (0..text.len())
+                .step_by(2)
+                .map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok());
             push(&bytes.collect::<Option<Vec<u8>>>()?);
         }
         _ => return None,
@@ -185,8 +222,15 @@ fn scaled(text: &str, scale: i8) -> Option<i128> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let fraction = fraction.trim_end_matches('0');
-    let digits: i128 = format!("{whole}{fraction}").parse().ok().filter(|_| !fraction.starts_with(['+', '-']))?;
+    let digits: i128 = format!("{whole}{fraction}")
+        .parse()
+        .ok()
+        .filter(|_| !fraction.starts_with(['+', '-']))?;
     let shift = i64::from(exponent.parse::<i16>().ok()?) + i64::from(scale) - fraction.len() as i64;
     let power = 10_i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
-    if shift >= 0 { digits.checked_mul(power) } else { (digits % power == 0).then_some(digits / power) }
+    if shift >= 0 {
+        digits.checked_mul(power)
+    } else {
+        (digits % power == 0).then_some(digits / power)
+    }
 }

@@ -1,4 +1,5 @@
-//! Work on rows that does not go through a query: as bytes, as JSON, and through compiled expressions.
+//! Work on rows that does not go through a query: as bytes, as JSON, and through compiled
+//! expressions.
 
 mod codec;
 pub mod json;

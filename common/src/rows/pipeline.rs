@@ -38,34 +38,54 @@ enum Step {
 }
 
 impl Pipeline {
-    /// Compiles `plan`. Batches take the place of its one scan, which must not apply filters itself.
+    /// Compiles `plan`. Batches take the place of its one scan, which must not apply filters
+    /// itself.
     pub fn compile(state: &SessionState, plan: &LogicalPlan) -> Result<Self> {
         let (optimized, mut steps) = (state.optimize(plan)?, Vec::new());
         let mut next = Some(&optimized);
         while let Some(plan) = next {
-            let fields = plan.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
+            let fields = plan
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| Field::clone(field).with_nullable(true));
             let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
             next = plan.inputs().first().copied();
             let input = next.unwrap_or(plan).schema();
             let exprs = || -> Result<Vec<_>> {
-                plan.expressions().into_iter().map(|expr| Ok(state.create_physical_expr(expr, input)?)).collect()
+                plan.expressions()
+                    .into_iter()
+                    .map(|expr| Ok(state.create_physical_expr(expr, input)?))
+                    .collect()
             };
             match plan {
                 LogicalPlan::SubqueryAlias(_) => {}
                 LogicalPlan::Projection(_) => steps.push(Step::Project(exprs()?, schema)),
                 LogicalPlan::Filter(_) => steps.extend(exprs()?.into_iter().map(Step::Filter)),
-                LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => steps.push(Step::Nothing(schema)),
+                LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => {
+                    steps.push(Step::Nothing(schema))
+                }
                 LogicalPlan::TableScan(scan) if scan.filters.is_empty() => {
                     let all = || (0..schema.fields().len()).collect();
-                    steps.push(Step::Select(scan.projection.clone().unwrap_or_else(all), Arc::clone(&schema)));
+                    steps.push(Step::Select(
+                        scan.projection.clone().unwrap_or_else(all),
+                        Arc::clone(&schema),
+                    ));
                 }
-                _ => return Err(Error::new("it does more than filter and project rows one by one")),
+                _ => {
+                    return Err(Error::new(
+                        "it does more than filter and project rows one by one",
+                    ));
+                }
             }
         }
         steps.reverse();
-        // A look-up of one row spends its time on the steps themselves, and most only pick and rename.
+        // A look-up of one row spends its time on the steps themselves, and most only pick and
+        // rename.
         if let [Step::Select(chosen, _), Step::Project(exprs, schema)] = &steps[..] {
-            let picked = exprs.iter().map(|expr| Some(chosen[expr.downcast_ref::<Column>()?.index()]));
+            let picked = exprs
+                .iter()
+                .map(|expr| Some(chosen[expr.downcast_ref::<Column>()?.index()]));
             if let Some(picked) = picked.collect() {
                 steps = vec![Step::Select(picked, Arc::clone(schema))];
             }
@@ -76,18 +96,36 @@ impl Pipeline {
     /// The result for `rows`, which have the columns of the scan.
     pub fn run(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         self.0.iter().try_fold(rows.clone(), |rows, step| {
-            let evaluate = |expr: &Arc<dyn PhysicalExpr>| Ok(expr.evaluate(&rows)?.into_array(rows.num_rows())?);
+            let evaluate = |expr: &Arc<dyn PhysicalExpr>| {
+                Ok(expr.evaluate(&rows)?.into_array(rows.num_rows())?)
+            };
             let (columns, schema): (Result<Vec<ArrayRef>>, _) = match step {
                 Step::Nothing(schema) => return Ok(RecordBatch::new_empty(Arc::clone(schema))),
-                Step::Filter(condition) => return Ok(filter_record_batch(&rows, evaluate(condition)?.as_boolean())?),
+                Step::Filter(condition) => {
+                    return Ok(filter_record_batch(
+                        &rows,
+                        evaluate(condition)?.as_boolean(),
+                    )?);
+                }
                 Step::Select(chosen, schema) => (Ok(rows.project(chosen)?.into_parts().1), schema),
                 Step::Project(exprs, schema) => (exprs.iter().map(evaluate).collect(), schema),
             };
-            let columns = columns?.into_iter().zip(schema.fields()).map(|(column, field)| {
-                if column.data_type() == field.data_type() { Ok(column) } else { cast(&column, field.data_type()) }
-            });
+            let columns = columns?
+                .into_iter()
+                .zip(schema.fields())
+                .map(|(column, field)| {
+                    if column.data_type() == field.data_type() {
+                        Ok(column)
+                    } else {
+                        cast(&column, field.data_type())
+                    }
+                });
             let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-            Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_, _>>()?, &options)?)
+            Ok(RecordBatch::try_new_with_options(
+                Arc::clone(schema),
+                columns.collect::<Result<_, _>>()?,
+                &options,
+            )?)
         })
     }
 }

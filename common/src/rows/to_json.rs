@@ -4,9 +4,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type, Schema};
+use datafusion::arrow::datatypes::{
+    DataType, FieldRef, Float16Type, Float32Type, Float64Type, Schema,
+};
 use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use datafusion::arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
+};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use foldhash::{HashSet, HashSetExt};
 
@@ -27,10 +31,14 @@ impl JsonRows {
         let (mut names, mut keys) = (Vec::new(), Vec::new());
         let mut taken = HashSet::with_capacity(schema.fields().len());
         for field in schema.fields() {
-            let numbered =
-                (1..).map(|number| format!("{}_{number}", field.name())).filter(|name| schema.index_of(name).is_err());
-            let mut spellings = std::iter::once(Cow::from(field.name())).chain(numbered.map(Cow::from));
-            let name = spellings.find(|name| taken.insert(name.clone())).unwrap_or_default();
+            let numbered = (1..)
+                .map(|number| format!("{}_{number}", field.name()))
+                .filter(|name| schema.index_of(name).is_err());
+            let mut spellings =
+                std::iter::once(Cow::from(field.name())).chain(numbered.map(Cow::from));
+            let name = spellings
+                .find(|name| taken.insert(name.clone()))
+                .unwrap_or_default();
             let mut key = Vec::with_capacity(name.len() + 4);
             key.extend((!keys.is_empty()).then_some(b','));
             // Writing to memory cannot fail.
@@ -39,12 +47,20 @@ impl JsonRows {
             keys.push(key);
             names.push(name.into_owned());
         }
-        Self { keys: Some(keys), names, rows: 0 }
+        Self {
+            keys: Some(keys),
+            names,
+            rows: 0,
+        }
     }
 
     /// For the bare values of one column.
     pub fn values() -> Self {
-        Self { names: Vec::new(), keys: None, rows: 0 }
+        Self {
+            names: Vec::new(),
+            keys: None,
+            rows: 0,
+        }
     }
 
     /// The name that each column has in an object.
@@ -54,10 +70,16 @@ impl JsonRows {
 
     /// Appends the rows of `batch`.
     pub fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Spellings));
+        let options = EncoderOptions::default()
+            .with_explicit_nulls(true)
+            .with_encoder_factory(Arc::new(Spellings));
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let encoders =
-            columns.map(|(field, column)| Ok((make_encoder(field, column, &options)?, column.logical_nulls())));
+        let encoders = columns.map(|(field, column)| {
+            Ok((
+                make_encoder(field, column, &options)?,
+                column.logical_nulls(),
+            ))
+        });
         let mut encoders = encoders.collect::<Result<Vec<_>, ArrowError>>()?;
         for row in 0..batch.num_rows() {
             out.extend((self.rows > 0).then_some(b','));
@@ -109,13 +131,18 @@ impl EncoderFactory for Spellings {
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        const OPTIONS: FormatOptions = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
+        const OPTIONS: FormatOptions =
+            FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Timestamp(_, None) => {
                 let text = ArrayFormatter::try_new(array, &OPTIONS)?;
-                Box::new(With(move |row, out: &mut Vec<u8>| out.extend(format!("\"{}\"", text.value(row)).bytes())))
+                Box::new(With(move |row, out: &mut Vec<u8>| {
+                    out.extend(format!("\"{}\"", text.value(row)).bytes())
+                }))
             }
-            DataType::Float16 => floats(|row| array.as_primitive::<Float16Type>().value(row).to_f32()),
+            DataType::Float16 => {
+                floats(|row| array.as_primitive::<Float16Type>().value(row).to_f32())
+            }
             DataType::Float32 => floats(|row| array.as_primitive::<Float32Type>().value(row)),
             DataType::Float64 => floats(|row| array.as_primitive::<Float64Type>().value(row)),
             _ => return Ok(None),

@@ -27,18 +27,26 @@ impl Classes {
     pub fn new(ranks: &[i64]) -> Self {
         let mut sorted: Vec<(i64, u32)> = ranks.iter().copied().zip(0..).collect();
         sorted.sort_unstable_by_key(|&(rank, _)| rank);
-        let mut classes = Self { of: vec![0; ranks.len()], examples: Vec::new() };
+        let mut classes = Self {
+            of: vec![0; ranks.len()],
+            examples: Vec::new(),
+        };
         for (class, equal) in (0..).zip(sorted.chunk_by(|a, b| a.0 == b.0)) {
             classes.examples.push(equal[0].1);
-            equal.iter().for_each(|&(_, position)| classes.of[position as usize] = class);
+            equal
+                .iter()
+                .for_each(|&(_, position)| classes.of[position as usize] = class);
         }
         classes
     }
 
     /// How many distinct values each span holds.
     pub fn count(&self, spans: &[Span]) -> Vec<i64> {
-        let (mut inside, mut distinct, mut counts) =
-            (vec![0_u32; self.examples.len()], 0, Vec::with_capacity(spans.len()));
+        let (mut inside, mut distinct, mut counts) = (
+            vec![0_u32; self.examples.len()],
+            0,
+            Vec::with_capacity(spans.len()),
+        );
         follow(spans, |_, leaving, entering| {
             for &class in &self.of[leaving] {
                 inside[class as usize] -= 1;
@@ -62,12 +70,26 @@ impl Classes {
     /// time running backwards.
     pub fn first(&self, spans: &[Span], n: usize) -> Picks {
         let len = self.of.len() as u32;
-        let mirrored: Vec<Span> =
-            spans.iter().rev().map(|span| Span { start: len - span.end, end: len - span.start }).collect();
-        let mut picks = latest(self.examples.len(), |position| self.of[len as usize - 1 - position], &mirrored, n);
+        let mirrored: Vec<Span> = spans
+            .iter()
+            .rev()
+            .map(|span| Span {
+                start: len - span.end,
+                end: len - span.start,
+            })
+            .collect();
+        let mut picks = latest(
+            self.examples.len(),
+            |position| self.of[len as usize - 1 - position],
+            &mirrored,
+            n,
+        );
         picks.lengths.reverse();
         picks.positions.reverse();
-        picks.positions.iter_mut().for_each(|position| *position = len - 1 - *position);
+        picks
+            .positions
+            .iter_mut()
+            .for_each(|position| *position = len - 1 - *position);
         picks
     }
 }
@@ -80,7 +102,14 @@ fn latest(classes: usize, class_at: impl Fn(usize) -> u32, spans: &[Span], n: us
         older: u32,
         newer: u32,
     }
-    let mut links = vec![Link { position: NONE, older: NONE, newer: NONE }; classes];
+    let mut links = vec![
+        Link {
+            position: NONE,
+            older: NONE,
+            newer: NONE
+        };
+        classes
+    ];
     let (mut newest, mut picks) = (NONE, Picks::default());
     follow(spans, |span, _, entering| {
         for position in entering {
@@ -88,17 +117,37 @@ fn latest(classes: usize, class_at: impl Fn(usize) -> u32, spans: &[Span], n: us
             if class != newest {
                 // NONE indexes nothing, so the ends of the list need no test of their own.
                 let Link { older, newer, .. } = links[class as usize];
-                links.get_mut(older as usize).into_iter().for_each(|link| link.newer = newer);
-                links.get_mut(newer as usize).into_iter().for_each(|link| link.older = older);
-                links.get_mut(newest as usize).into_iter().for_each(|link| link.newer = class);
-                links[class as usize] = Link { position: NONE, older: newest, newer: NONE };
+                links
+                    .get_mut(older as usize)
+                    .into_iter()
+                    .for_each(|link| link.newer = newer);
+                links
+                    .get_mut(newer as usize)
+                    .into_iter()
+                    .for_each(|link| link.older = older);
+                links
+                    .get_mut(newest as usize)
+                    .into_iter()
+                    .for_each(|link| link.newer = class);
+                links[class as usize] = Link {
+                    position: NONE,
+                    older: newest,
+                    newer: NONE,
+                };
                 newest = class;
             }
             links[class as usize].position = position as u32;
         }
-        let by_age = std::iter::successors(links.get(newest as usize), |link| links.get(link.older as usize));
+        let by_age = std::iter::successors(links.get(newest as usize), |link| {
+            links.get(link.older as usize)
+        });
         let first = picks.positions.len();
-        picks.positions.extend(by_age.map(|link| link.position).take_while(|&position| position >= span.start).take(n));
+        picks.positions.extend(
+            by_age
+                .map(|link| link.position)
+                .take_while(|&position| position >= span.start)
+                .take(n),
+        );
         picks.positions[first..].reverse();
         picks.lengths.push(picks.positions.len() - first);
     });

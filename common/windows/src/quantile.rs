@@ -10,7 +10,8 @@ const BITS: usize = 5;
 /// Which of `count` values, from 1 and from the least, has `fraction` of them at or below it.
 pub fn nearest_rank(fraction: f64, count: u32) -> u32 {
     // 0.07 * 100 is a hair above 7, and must not round up to 8.
-    ((fraction * f64::from(count) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u32).clamp(1, count.max(1))
+    ((fraction * f64::from(count) * (1.0 - 4.0 * f64::EPSILON)).ceil() as u32)
+        .clamp(1, count.max(1))
 }
 
 /// For each span, a position whose value is the least that has `fraction` of the span at or below
@@ -20,13 +21,18 @@ pub fn nearest_rank(fraction: f64, count: u32) -> u32 {
 /// many more events than spans.
 pub fn quantiles(classes: &Classes, spans: &[Span], fraction: f64) -> Vec<Option<u32>> {
     let depth = (classes.examples.len().max(2).ilog2() as usize + 1).div_ceil(BITS);
-    let mut levels: Vec<Vec<u32>> =
-        (0..depth).map(|level| vec![0; (classes.examples.len() >> (level * BITS)) + 1]).collect();
+    let mut levels: Vec<Vec<u32>> = (0..depth)
+        .map(|level| vec![0; (classes.examples.len() >> (level * BITS)) + 1])
+        .collect();
     let mut results = Vec::with_capacity(spans.len());
     follow(spans, |span, leaving, entering| {
         for (level, counts) in levels.iter_mut().enumerate() {
-            classes.of[leaving.clone()].iter().for_each(|&class| counts[class as usize >> (level * BITS)] -= 1);
-            classes.of[entering.clone()].iter().for_each(|&class| counts[class as usize >> (level * BITS)] += 1);
+            classes.of[leaving.clone()]
+                .iter()
+                .for_each(|&class| counts[class as usize >> (level * BITS)] -= 1);
+            classes.of[entering.clone()]
+                .iter()
+                .for_each(|&class| counts[class as usize >> (level * BITS)] += 1);
         }
         results.push((!span.is_empty()).then(|| {
             let mut rank = nearest_rank(fraction, span.len());

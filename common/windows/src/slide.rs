@@ -9,8 +9,15 @@ use crate::timeline::Span;
 pub fn follow(spans: &[Span], mut step: impl FnMut(Span, Range<usize>, Range<usize>)) {
     let mut last = Span { start: 0, end: 0 };
     for &span in spans {
-        let (leaving, entering) = (last.start..span.start.min(last.end), span.start.max(last.end)..span.end);
-        step(span, leaving.start as usize..leaving.end as usize, entering.start as usize..entering.end as usize);
+        let (leaving, entering) = (
+            last.start..span.start.min(last.end),
+            span.start.max(last.end)..span.end,
+        );
+        step(
+            span,
+            leaving.start as usize..leaving.end as usize,
+            entering.start as usize..entering.end as usize,
+        );
         last = span;
     }
 }
@@ -24,7 +31,9 @@ pub fn follow(spans: &[Span], mut step: impl FnMut(Span, Range<usize>, Range<usi
 /// has left it leaves no trace.
 pub fn slide<T, S: State>(spans: &[Span], values: &[T], lift: impl Fn(u32, &T) -> S) -> Vec<S> {
     let lifted = |start: u32, end: u32| {
-        (start..end).zip(&values[start as usize..end as usize]).map(|(at, value)| lift(at, value))
+        (start..end)
+            .zip(&values[start as usize..end as usize])
+            .map(|(at, value)| lift(at, value))
     };
     // `to_pivot[n]` covers the n + 1 positions before the pivot.
     let mut to_pivot: Vec<S> = Vec::new();

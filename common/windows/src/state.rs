@@ -1,6 +1,5 @@
 //! What each aggregate keeps of the events that it has seen.
 
-
 /// A summary of consecutive events. Merging is associative, so events may be grouped in any way.
 pub trait State: Copy {
     /// The summary of no events.
@@ -35,7 +34,10 @@ impl ExactSum {
     /// The sum of one term.
     #[inline]
     pub fn new(term: i128) -> Self {
-        Self { low: term, wraps: 0 }
+        Self {
+            low: term,
+            wraps: 0,
+        }
     }
 
     /// The total, if it fits.
@@ -55,8 +57,15 @@ impl State for ExactSum {
     #[inline]
     fn merge(self, later: Self) -> Self {
         let (low, wrapped) = self.low.overflowing_add(later.low);
-        let wrap = if wrapped { later.low.signum() as i64 } else { 0 };
-        Self { low, wraps: self.wraps + later.wraps + wrap }
+        let wrap = if wrapped {
+            later.low.signum() as i64
+        } else {
+            0
+        };
+        Self {
+            low,
+            wraps: self.wraps + later.wraps + wrap,
+        }
     }
 }
 
@@ -76,14 +85,24 @@ impl Moments {
     /// The one value `x`.
     #[inline]
     pub fn of_float(x: f64) -> Self {
-        Self { count: 1.0, origin: x, mean: 0.0, squares: if x.is_finite() { 0.0 } else { f64::NAN } }
+        Self {
+            count: 1.0,
+            origin: x,
+            mean: 0.0,
+            squares: if x.is_finite() { 0.0 } else { f64::NAN },
+        }
     }
 
     /// The one value `x`, with the digits that a float has no room for.
     #[inline]
     pub fn of_integer(x: i128) -> Self {
         let origin = x as f64;
-        Self { count: 1.0, origin, mean: (x - origin as i128) as f64, squares: 0.0 }
+        Self {
+            count: 1.0,
+            origin,
+            mean: (x - origin as i128) as f64,
+            squares: 0.0,
+        }
     }
 
     /// The variance of a sample or of a population, if there are enough values for it.
@@ -94,7 +113,12 @@ impl Moments {
 }
 
 impl State for Moments {
-    const EMPTY: Self = Self { count: 0.0, origin: 0.0, mean: 0.0, squares: 0.0 };
+    const EMPTY: Self = Self {
+        count: 0.0,
+        origin: 0.0,
+        mean: 0.0,
+        squares: 0.0,
+    };
 
     #[inline]
     fn merge(self, later: Self) -> Self {
@@ -102,9 +126,17 @@ impl State for Moments {
             return if self.count == 0.0 { later } else { self };
         }
         let count = self.count + later.count;
-        let (gap, share) = ((later.origin - self.origin) + (later.mean - self.mean), later.count / count);
+        let (gap, share) = (
+            (later.origin - self.origin) + (later.mean - self.mean),
+            later.count / count,
+        );
         let squares = self.squares + later.squares + gap * gap * (self.count * share);
-        Self { count, origin: self.origin, mean: self.mean + gap * share, squares }
+        Self {
+            count,
+            origin: self.origin,
+            mean: self.mean + gap * share,
+            squares,
+        }
     }
 }
 
@@ -126,17 +158,22 @@ impl Greatest {
 }
 
 impl State for Greatest {
-    const EMPTY: Self = Self { rank: i64::MIN, position: u32::MAX };
+    const EMPTY: Self = Self {
+        rank: i64::MIN,
+        position: u32::MAX,
+    };
 
     #[inline]
     fn merge(self, later: Self) -> Self {
         // On equal ranks the lower position wins, so that EMPTY never does.
-        let later_wins = (later.rank > self.rank) | ((later.rank == self.rank) & (later.position < self.position));
+        let later_wins = (later.rank > self.rank)
+            | ((later.rank == self.rank) & (later.position < self.position));
         std::hint::select_unpredictable(later_wins, later, self)
     }
 }
 
-/// The greatest rank alone. It is quicker than [`Greatest`], for types that can be read back from one.
+/// The greatest rank alone. It is quicker than [`Greatest`], for types that can be read back from
+/// one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TopRank(pub i64);
 
@@ -152,14 +189,22 @@ impl State for TopRank {
 /// The float of a [`float_rank`].
 #[inline]
 pub fn ranked_float(rank: i64) -> f64 {
-    if rank == i64::MAX { f64::NAN } else { f64::from_bits((rank ^ ((rank >> 63) & i64::MAX)).cast_unsigned()) }
+    if rank == i64::MAX {
+        f64::NAN
+    } else {
+        f64::from_bits((rank ^ ((rank >> 63) & i64::MAX)).cast_unsigned())
+    }
 }
 
 /// An integer that orders as `x` does, with every NaN above infinity.
 #[inline]
 pub fn float_rank(x: f64) -> i64 {
     let bits = x.to_bits().cast_signed();
-    if x.is_nan() { i64::MAX } else { bits ^ ((bits >> 63) & i64::MAX) }
+    if x.is_nan() {
+        i64::MAX
+    } else {
+        bits ^ ((bits >> 63) & i64::MAX)
+    }
 }
 
 impl From<f64> for FloatSum {

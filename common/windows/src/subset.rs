@@ -18,14 +18,19 @@ impl Subset {
             count += u32::from(member);
             count
         });
-        Self { before: std::iter::once(0).chain(counts).collect() }
+        Self {
+            before: std::iter::once(0).chain(counts).collect(),
+        }
     }
 
     /// The members inside each of `spans`, in the subset's numbering.
     pub fn narrow(&self, spans: &[Span]) -> Vec<Span> {
         spans
             .iter()
-            .map(|span| Span { start: self.before[span.start as usize], end: self.before[span.end as usize] })
+            .map(|span| Span {
+                start: self.before[span.start as usize],
+                end: self.before[span.end as usize],
+            })
             .collect()
     }
 }

@@ -70,16 +70,27 @@ impl Timeline {
                 pairs.extend(times.iter().copied().zip(rows.iter().copied()));
                 // The stable sort merges runs that are in order, as the files of a table often are.
                 pairs.sort_by_key(|&(time, _)| time);
-                times.iter_mut().zip(rows).zip(&pairs).for_each(|((time, row), pair)| (*time, *row) = *pair);
+                times
+                    .iter_mut()
+                    .zip(rows)
+                    .zip(&pairs)
+                    .for_each(|((time, row), pair)| (*time, *row) = *pair);
             }
         }
-        (Self { starts, times: sorted }, order)
+        (
+            Self {
+                starts,
+                times: sorted,
+            },
+            order,
+        )
     }
 
     /// The runs of two or more positions that share a key and a time, for the caller to order.
     pub fn ties(&self) -> Vec<Range<usize>> {
         let (mut ties, mut start) = (Vec::new(), 0);
-        for run in key_ranges(&self.starts).flat_map(|key| self.times[key].chunk_by(|a, b| a == b)) {
+        for run in key_ranges(&self.starts).flat_map(|key| self.times[key].chunk_by(|a, b| a == b))
+        {
             if run.len() > 1 {
                 ties.push(start..start + run.len());
             }
@@ -94,11 +105,14 @@ impl Timeline {
     /// The windows go together because the CPU overlaps their searches, and neighbours that end
     /// alike share one.
     pub fn spans(&self, labels: &Timeline, windows: &[Window]) -> Vec<Vec<Span>> {
-        let mut all: Vec<_> =
-            windows.iter().map(|&window| (window, 0, 0, Vec::with_capacity(labels.times.len()))).collect();
+        let mut all: Vec<_> = windows
+            .iter()
+            .map(|&window| (window, 0, 0, Vec::with_capacity(labels.times.len())))
+            .collect();
         for (events, key_labels) in key_ranges(&self.starts).zip(key_ranges(&labels.starts)) {
             let times = &self.times[..events.end];
-            all.iter_mut().for_each(|(_, start, end, _)| (*start, *end) = (events.start, events.start));
+            all.iter_mut()
+                .for_each(|(_, start, end, _)| (*start, *end) = (events.start, events.start));
             for &t in &labels.times[key_labels] {
                 let mut found = None;
                 for (window, start, end, spans) in &mut all {
@@ -109,7 +123,10 @@ impl Timeline {
                         _ => first_from(times, *end, frame.end),
                     };
                     found = Some((frame.end, *end));
-                    spans.push(Span { start: *start as u32, end: *end as u32 });
+                    spans.push(Span {
+                        start: *start as u32,
+                        end: *end as u32,
+                    });
                 }
             }
         }
@@ -118,14 +135,18 @@ impl Timeline {
 }
 
 fn key_ranges(starts: &[u32]) -> impl Iterator<Item = Range<usize>> {
-    starts.windows(2).map(|bounds| bounds[0] as usize..bounds[1] as usize)
+    starts
+        .windows(2)
+        .map(|bounds| bounds[0] as usize..bounds[1] as usize)
 }
 
 /// The first position from `at` on whose time is not before `limit`; `times` ascend from there.
 /// Usually it is near, and is found without a branch to mispredict.
 #[inline]
 fn first_from(times: &[Micros], mut at: usize, limit: Micros) -> usize {
-    let Some(last) = times.len().checked_sub(1) else { return 0 };
+    let Some(last) = times.len().checked_sub(1) else {
+        return 0;
+    };
     let precedes = |position: usize| (position <= last) & (times[position.min(last)] < limit);
     if precedes(at + 31) {
         let mut stride = 32;

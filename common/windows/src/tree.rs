@@ -8,7 +8,8 @@ const WIDTH: usize = 32;
 
 /// What is kept of some events. Unlike a [`State`], it takes them in any order.
 pub trait Summary: Clone {
-    /// Whether it stays small however many events it covers. One that does not is folded event by event.
+    /// Whether it stays small however many events it covers. One that does not is folded event by
+    /// event.
     const IS_SMALL: bool = true;
 
     /// Adds the events of `other`.
@@ -65,7 +66,8 @@ impl<S: Summary> Tree<S> {
         }
     }
 
-    /// The summary of the events in `frame`, if it has any. No event outside it has a part in the result.
+    /// The summary of the events in `frame`, if it has any. No event outside it has a part in the
+    /// result.
     pub fn fold(&self, frame: Frame) -> Option<S> {
         let mut total = None;
         self.0.fold(frame, &mut total);
@@ -78,7 +80,9 @@ impl<S: Summary> Tree<S> {
         while let Node::Branch(children) = &mut self.0
             && children.len() <= 1
         {
-            self.0 = children.pop().map_or(Node::Leaf(Vec::new()), |child| child.node);
+            self.0 = children
+                .pop()
+                .map_or(Node::Leaf(Vec::new()), |child| child.node);
         }
     }
 
@@ -97,21 +101,30 @@ fn add<S: Summary>(total: &mut Option<S>, part: &S) {
 
 /// How many entries come before a new event. Mostly all do, and the last one alone shows that.
 fn place<T>(entries: &[T], is_before: impl Fn(&T) -> bool) -> usize {
-    if entries.last().is_some_and(&is_before) { entries.len() } else { entries.partition_point(is_before) }
+    if entries.last().is_some_and(&is_before) {
+        entries.len()
+    } else {
+        entries.partition_point(is_before)
+    }
 }
 
 /// The later entries of a node that has grown too wide. Events mostly come in order, and then the
 /// earlier part stays full.
 fn split<T>(entries: &mut Vec<T>, added_at: usize) -> Option<Vec<T>> {
-    let later =
-        (entries.len() > WIDTH).then(|| entries.split_off(if added_at == WIDTH { WIDTH } else { WIDTH / 2 }))?;
+    let later = (entries.len() > WIDTH)
+        .then(|| entries.split_off(if added_at == WIDTH { WIDTH } else { WIDTH / 2 }))?;
     entries.shrink_to_fit();
     Some(later)
 }
 
 impl<S: Summary> Child<S> {
     fn of(node: Node<S>) -> Self {
-        let mut child = Self { first: 0, last: 0, summary: None, node };
+        let mut child = Self {
+            first: 0,
+            last: 0,
+            summary: None,
+            node,
+        };
         child.review();
         child
     }
@@ -121,7 +134,13 @@ impl<S: Summary> Child<S> {
         (self.first, self.last) = self.node.span().unwrap_or_default();
         self.summary = None;
         if S::IS_SMALL {
-            self.node.fold(Frame { start: Micros::MIN, end: Micros::MAX }, &mut self.summary);
+            self.node.fold(
+                Frame {
+                    start: Micros::MIN,
+                    end: Micros::MAX,
+                },
+                &mut self.summary,
+            );
         }
     }
 }
@@ -148,7 +167,10 @@ impl<S: Summary> Node<S> {
                 let at = place(children, |child| child.first <= time).saturating_sub(1);
                 let child = &mut children[at];
                 (child.first, child.last) = (child.first.min(time), child.last.max(time));
-                child.summary.iter_mut().for_each(|summary| summary.absorb(&event));
+                child
+                    .summary
+                    .iter_mut()
+                    .for_each(|summary| summary.absorb(&event));
                 let right = child.node.insert(time, event)?;
                 child.review();
                 children.insert(at + 1, Child::of(right));
@@ -160,12 +182,20 @@ impl<S: Summary> Node<S> {
     fn fold(&self, frame: Frame, total: &mut Option<S>) {
         let inside = |time: Micros| (frame.start..frame.end).contains(&time);
         match self {
-            Self::Leaf(events) => {
-                events.iter().filter(|(time, _)| inside(*time)).for_each(|(_, event)| add(total, event))
-            }
+            Self::Leaf(events) => events
+                .iter()
+                .filter(|(time, _)| inside(*time))
+                .for_each(|(_, event)| add(total, event)),
             Self::Branch(children) => {
-                for child in children.iter().filter(|child| child.last >= frame.start && child.first < frame.end) {
-                    match child.summary.as_ref().filter(|_| inside(child.first) && inside(child.last)) {
+                for child in children
+                    .iter()
+                    .filter(|child| child.last >= frame.start && child.first < frame.end)
+                {
+                    match child
+                        .summary
+                        .as_ref()
+                        .filter(|_| inside(child.first) && inside(child.last))
+                    {
                         Some(summary) => add(total, summary),
                         None => child.node.fold(frame, total),
                     }
@@ -177,7 +207,9 @@ impl<S: Summary> Node<S> {
     fn drain_before(&mut self, time: Micros, take: &mut impl FnMut(S)) {
         match self {
             Self::Leaf(events) => {
-                events.drain(..events.partition_point(|(own, _)| *own < time)).for_each(|(_, event)| take(event));
+                events
+                    .drain(..events.partition_point(|(own, _)| *own < time))
+                    .for_each(|(_, event)| take(event));
                 events.shrink_to(2 * events.len().max(1));
             }
             Self::Branch(children) => children.retain_mut(|child| {

@@ -45,6 +45,11 @@ impl Window {
     pub fn frame(self, t: Micros) -> Frame {
         let seen = t.saturating_sub(self.delay);
         let end = self.grid.map_or(seen, |grid| grid.floor(seen));
-        Frame { start: self.duration.map_or(Micros::MIN, |duration| end.saturating_sub(duration)), end }
+        Frame {
+            start: self
+                .duration
+                .map_or(Micros::MIN, |duration| end.saturating_sub(duration)),
+            end,
+        }
     }
 }

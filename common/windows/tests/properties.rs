@@ -4,7 +4,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tarn_windows::{
-    ExactSum, FloatSum, Greatest, Grid, Span, State, Subset, Timeline, TopRank, Window, float_rank, ranked_float, slide,
+    ExactSum, FloatSum, Greatest, Grid, Span, State, Subset, Timeline, TopRank, Window, float_rank,
+    ranked_float, slide,
 };
 
 const KEYS: u32 = 3;
@@ -12,13 +13,27 @@ const KEYS: u32 = 3;
 type Event<T> = (u32, i64, Option<T>);
 
 fn windows() -> impl Strategy<Value = Window> {
-    let grid = (1..12_i64).prop_flat_map(|period| (0..period).prop_map(move |offset| Grid { period, offset }));
-    (prop::option::weighted(0.9, 1..60_i64), prop::option::of(grid), 0..9_i64)
-        .prop_map(|(duration, grid, delay)| Window { duration, grid, delay })
+    let grid = (1..12_i64)
+        .prop_flat_map(|period| (0..period).prop_map(move |offset| Grid { period, offset }));
+    (
+        prop::option::weighted(0.9, 1..60_i64),
+        prop::option::of(grid),
+        0..9_i64,
+    )
+        .prop_map(|(duration, grid, delay)| Window {
+            duration,
+            grid,
+            delay,
+        })
 }
 
-fn events<T: std::fmt::Debug>(values: impl Strategy<Value = T>) -> impl Strategy<Value = Vec<Event<T>>> {
-    prop::collection::vec((0..KEYS, -60..60_i64, prop::option::weighted(0.8, values)), 0..300)
+fn events<T: std::fmt::Debug>(
+    values: impl Strategy<Value = T>,
+) -> impl Strategy<Value = Vec<Event<T>>> {
+    prop::collection::vec(
+        (0..KEYS, -60..60_i64, prop::option::weighted(0.8, values)),
+        0..300,
+    )
 }
 
 fn labels() -> impl Strategy<Value = Vec<(u32, i64)>> {
@@ -33,11 +48,23 @@ fn floats() -> impl Strategy<Value = f64> {
 fn slow<T: Copy>(events: &[Event<T>], labels: &[(u32, i64)], window: Window) -> Vec<Vec<T>> {
     let inside = |&(key, t): &(u32, i64)| {
         let mut end = t - window.delay;
-        while window.grid.is_some_and(|grid| (end - grid.offset) % grid.period != 0) {
+        while window
+            .grid
+            .is_some_and(|grid| (end - grid.offset) % grid.period != 0)
+        {
             end -= 1;
         }
-        let seen = |time: i64| time < end && window.duration.is_none_or(|duration| time >= end - duration);
-        events.iter().filter(|event| event.0 == key && seen(event.1)).filter_map(|event| event.2).collect()
+        let seen = |time: i64| {
+            time < end
+                && window
+                    .duration
+                    .is_none_or(|duration| time >= end - duration)
+        };
+        events
+            .iter()
+            .filter(|event| event.0 == key && seen(event.1))
+            .filter_map(|event| event.2)
+            .collect()
     };
     labels.iter().map(inside).collect()
 }
@@ -48,13 +75,24 @@ fn timeline(rows: Vec<(u32, i64)>) -> (Timeline, Vec<u32>) {
 }
 
 /// The non-NULL values in timeline order, each label's span of them, and the labels in that order.
-fn fast<T: Copy>(events: &[Event<T>], labels: &[(u32, i64)], window: Window) -> (Vec<T>, Vec<Span>, Vec<(u32, i64)>) {
+fn fast<T: Copy>(
+    events: &[Event<T>],
+    labels: &[(u32, i64)],
+    window: Window,
+) -> (Vec<T>, Vec<Span>, Vec<(u32, i64)>) {
     let (event_line, order) = timeline(events.iter().map(|event| (event.0, event.1)).collect());
     let (label_line, label_order) = timeline(labels.to_vec());
     let values = order.iter().map(|&row| events[row as usize].2);
-    let spans =
-        Subset::new(values.clone().map(|value| value.is_some())).narrow(&event_line.spans(&label_line, &[window])[0]);
-    (values.flatten().collect(), spans, label_order.iter().map(|&row| labels[row as usize]).collect())
+    let spans = Subset::new(values.clone().map(|value| value.is_some()))
+        .narrow(&event_line.spans(&label_line, &[window])[0]);
+    (
+        values.flatten().collect(),
+        spans,
+        label_order
+            .iter()
+            .map(|&row| labels[row as usize])
+            .collect(),
+    )
 }
 
 proptest! {
@@ -117,17 +155,30 @@ proptest! {
 
 #[test]
 fn an_exact_sum_overflows_only_if_its_total_does() {
-    let sum = |terms: &[i128]| terms.iter().map(|&term| ExactSum::new(term)).fold(ExactSum::EMPTY, State::merge);
-    assert_eq!(sum(&[i128::MAX, i128::MAX, -i128::MAX]).total(), Some(i128::MAX));
+    let sum = |terms: &[i128]| {
+        terms
+            .iter()
+            .map(|&term| ExactSum::new(term))
+            .fold(ExactSum::EMPTY, State::merge)
+    };
+    assert_eq!(
+        sum(&[i128::MAX, i128::MAX, -i128::MAX]).total(),
+        Some(i128::MAX)
+    );
     assert_eq!(sum(&[i128::MIN, -1]).total(), None);
-    assert_eq!(sum(&[i128::MAX, i128::MAX]).to_f64(), 2.0 * i128::MAX as f64);
+    assert_eq!(
+        sum(&[i128::MAX, i128::MAX]).to_f64(),
+        2.0 * i128::MAX as f64
+    );
 }
 
 #[test]
 fn a_tree_folds_what_a_list_would() {
     let mut seed = 7_u64;
     let mut below = |limit: i64| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        seed = seed
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (seed >> 33).cast_signed() % limit
     };
     for lateness in [1, 50, 20_000] {
@@ -141,13 +192,23 @@ fn a_tree_folds_what_a_list_would() {
                 tree.drain_before(cutoff, &mut |weight| drained += weight);
                 assert_eq!(
                     drained,
-                    list.extract_if(.., |(time, _)| *time < cutoff).map(|(_, weight)| weight).sum::<u64>()
+                    list.extract_if(.., |(time, _)| *time < cutoff)
+                        .map(|(_, weight)| weight)
+                        .sum::<u64>()
                 );
             }
             let start = now - below(4000);
-            let frame = tarn_windows::Frame { start, end: start + below(4000) };
-            let inside = list.iter().filter(|(time, _)| (frame.start..frame.end).contains(time));
-            assert_eq!(tree.fold(frame), inside.map(|(_, weight)| *weight).reduce(|a, b| a + b));
+            let frame = tarn_windows::Frame {
+                start,
+                end: start + below(4000),
+            };
+            let inside = list
+                .iter()
+                .filter(|(time, _)| (frame.start..frame.end).contains(time));
+            assert_eq!(
+                tree.fold(frame),
+                inside.map(|(_, weight)| *weight).reduce(|a, b| a + b)
+            );
         }
     }
 }

@@ -7,7 +7,8 @@ use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 use datafusion::sql::sqlparser::ast;
 use tarn_common::Error;
@@ -15,8 +16,15 @@ use tarn_common::Error;
 /// Turns `x AT TIME ZONE z` into a call. DataFusion would plan it as a cast, which could not be
 /// told from those that `semantics::through_utc` corrects.
 pub fn lower_time_zone(expr: &mut ast::Expr) {
-    if let ast::Expr::AtTimeZone { timestamp, time_zone } = expr {
-        *expr = crate::syntax::call("at_time_zone", [(**timestamp).clone(), (**time_zone).clone()]);
+    if let ast::Expr::AtTimeZone {
+        timestamp,
+        time_zone,
+    } = expr
+    {
+        *expr = crate::syntax::call(
+            "at_time_zone",
+            [(**timestamp).clone(), (**time_zone).clone()],
+        );
     }
 }
 
@@ -42,14 +50,27 @@ impl ScalarUDFImpl for AtTimeZone {
             .filter(|zone| zone.parse::<Tz>().is_ok());
         let data_type = zone.map_or_else(
             || self.return_type(&[]),
-            |zone| Ok(DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))),
+            |zone| {
+                Ok(DataType::Timestamp(
+                    TimeUnit::Microsecond,
+                    Some(zone.into()),
+                ))
+            },
         )?;
         Ok(Arc::new(Field::new(self.name(), data_type, true)))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        Ok(cast_with_options(&call.args[0].to_array(call.number_rows)?, call.return_type(), &strict)?.into())
+        let strict = CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        };
+        Ok(cast_with_options(
+            &call.args[0].to_array(call.number_rows)?,
+            call.return_type(),
+            &strict,
+        )?
+        .into())
     }
 }
 

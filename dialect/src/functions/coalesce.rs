@@ -30,8 +30,13 @@ impl ScalarUDFImpl for Coalesce {
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         let time = types.iter().find(|own| own.is_temporal());
-        let read = |own| time.filter(|_| decoded(own).is_string()).unwrap_or(own).clone();
-        self.0.coerce_types(&types.iter().map(read).collect::<Vec<_>>())
+        let read = |own| {
+            time.filter(|_| decoded(own).is_string())
+                .unwrap_or(own)
+                .clone()
+        };
+        self.0
+            .coerce_types(&types.iter().map(read).collect::<Vec<_>>())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -42,7 +47,11 @@ impl ScalarUDFImpl for Coalesce {
         self.0.return_field_from_args(call)
     }
 
-    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+    fn simplify(
+        &self,
+        arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
         self.0.simplify(arguments, context)
     }
 

@@ -14,5 +14,10 @@ pub use self::size_limit::bounded;
 
 /// Each function of the library. One that has the name or an alias of DataFusion's replaces it.
 pub fn all() -> [Arc<ScalarUDF>; 3] {
-    [at_time_zone::function(), coalesce::function(), now::function()].map(Arc::new)
+    [
+        at_time_zone::function(),
+        coalesce::function(),
+        now::function(),
+    ]
+    .map(Arc::new)
 }

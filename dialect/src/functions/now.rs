@@ -33,7 +33,11 @@ impl ScalarUDFImpl for Now {
         Ok(DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into())))
     }
 
-    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+    fn simplify(
+        &self,
+        arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
         Ok(match context.query_execution_start_time() {
             Some(now) => ExprSimplifyResult::Simplified(lit(ScalarValue::TimestampMicrosecond(
                 Some(now.timestamp_micros()),
@@ -50,5 +54,9 @@ impl ScalarUDFImpl for Now {
 
 /// What takes the place of DataFusion's `now`.
 pub fn function() -> ScalarUDF {
-    Now { signature: Signature::nullary(Volatility::Stable), aliases: ["current_timestamp".into()] }.into()
+    Now {
+        signature: Signature::nullary(Volatility::Stable),
+        aliases: ["current_timestamp".into()],
+    }
+    .into()
 }

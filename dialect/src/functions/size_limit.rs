@@ -8,7 +8,8 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature,
 };
 use tarn_common::{Error, ErrorKind};
 
@@ -17,9 +18,19 @@ const MAX_BYTES: usize = 512 << 20;
 
 /// `function` with a check of its result's size, if it is one that needs it.
 pub fn bounded(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
-    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series", "replace", "regexp_replace"]
-        .contains(&function.name())
-        .then(|| Arc::new(ScalarUDF::new_from_impl(Bounded(Arc::clone(function)))))
+    [
+        "repeat",
+        "lpad",
+        "rpad",
+        "array_repeat",
+        "array_resize",
+        "range",
+        "generate_series",
+        "replace",
+        "regexp_replace",
+    ]
+    .contains(&function.name())
+    .then(|| Arc::new(ScalarUDF::new_from_impl(Bounded(Arc::clone(function)))))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -28,18 +39,31 @@ struct Bounded(Arc<ScalarUDF>);
 fn numbers(values: &ArrayRef) -> Result<Vec<f64>> {
     Ok(match values.data_type() {
         DataType::Interval(_) => {
-            let intervals = values.as_primitive::<datafusion::arrow::datatypes::IntervalMonthDayNanoType>();
+            let intervals =
+                values.as_primitive::<datafusion::arrow::datatypes::IntervalMonthDayNanoType>();
             let days = |months: i32, days: i32| f64::from(months) * 28.0 + f64::from(days);
-            let nanos =
-                intervals.values().iter().map(|step| days(step.months, step.days) * 864e11 + step.nanoseconds as f64);
+            let nanos = intervals
+                .values()
+                .iter()
+                .map(|step| days(step.months, step.days) * 864e11 + step.nanoseconds as f64);
             nanos.collect()
         }
-        DataType::Date32 => numbers(&cast(values, &DataType::Int32)?)?.iter().map(|days| days * 864e11).collect(),
+        DataType::Date32 => numbers(&cast(values, &DataType::Int32)?)?
+            .iter()
+            .map(|days| days * 864e11)
+            .collect(),
         DataType::Timestamp(unit, _) => {
             let nanos = 1000_f64.powi(3 - *unit as i32);
-            numbers(&cast(values, &DataType::Int64)?)?.iter().map(|time| time * nanos).collect()
+            numbers(&cast(values, &DataType::Int64)?)?
+                .iter()
+                .map(|time| time * nanos)
+                .collect()
         }
-        _ => cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().iter().map(|x| x.unwrap_or(0.0)).collect(),
+        _ => cast(values, &DataType::Float64)?
+            .as_primitive::<Float64Type>()
+            .iter()
+            .map(|x| x.unwrap_or(0.0))
+            .collect(),
     })
 }
 
@@ -49,14 +73,21 @@ fn lengths(texts: &ArrayRef) -> Result<Vec<f64>> {
 
 impl Bounded {
     fn bytes(&self, arguments: &[ArrayRef]) -> Result<f64> {
-        let products = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| (a * b).max(0.0)).sum::<f64>();
-        let total = |values: &ArrayRef| Ok::<f64, Error>(numbers(values)?.iter().map(|x| x.max(0.0)).sum());
-        let width = |values: &ArrayRef| Ok::<_, Error>(values.to_data().get_slice_memory_size()? / values.len().max(1));
+        let products =
+            |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| (a * b).max(0.0)).sum::<f64>();
+        let total =
+            |values: &ArrayRef| Ok::<f64, Error>(numbers(values)?.iter().map(|x| x.max(0.0)).sum());
+        let width = |values: &ArrayRef| {
+            Ok::<_, Error>(values.to_data().get_slice_memory_size()? / values.len().max(1))
+        };
         Ok(match (self.0.name(), arguments) {
             ("repeat", [text, count]) => products(lengths(text)?, numbers(count)?),
             ("replace" | "regexp_replace", [text, _, to, ..]) => {
-                // As if every byte were replaced. That is far too much for short replacements, so those get leeway.
-                let to = lengths(to)?.into_iter().map(|to| if to > 1000.0 { to } else { to / 32.0 });
+                // As if every byte were replaced. That is far too much for short replacements, so
+                // those get leeway.
+                let to = lengths(to)?
+                    .into_iter()
+                    .map(|to| if to > 1000.0 { to } else { to / 32.0 });
                 products(lengths(text)?, to.collect())
             }
             ("lpad" | "rpad", [_, length, ..]) => total(length)?,
@@ -65,9 +96,19 @@ impl Bounded {
             }
             ("array_resize", [_, count]) | (_, [count]) => total(count)? * 8.0,
             (_, [start, stop, step @ ..]) => {
-                let spans = numbers(stop)?.into_iter().zip(numbers(start)?).map(|(stop, start)| stop - start).collect();
+                let spans = numbers(stop)?
+                    .into_iter()
+                    .zip(numbers(start)?)
+                    .map(|(stop, start)| stop - start)
+                    .collect();
                 let steps = step.first().map_or(Ok(vec![1.0; stop.len()]), numbers)?;
-                products(spans, steps.iter().map(|&step| if step == 0.0 { 0.0 } else { 8.0 / step }).collect())
+                products(
+                    spans,
+                    steps
+                        .iter()
+                        .map(|&step| if step == 0.0 { 0.0 } else { 8.0 / step })
+                        .collect(),
+                )
             }
             _ => 0.0,
         })
@@ -104,10 +145,17 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // Arguments that cannot be measured, such as a NULL of no type, are the function's own to answer.
-        if self.bytes(&ColumnarValue::values_to_arrays(&call.args)?).is_ok_and(|bytes| bytes > MAX_BYTES as f64) {
-            let message =
-                format!("{}() would return more than the limit of {} MiB at once", self.name(), MAX_BYTES >> 20);
+        // Arguments that cannot be measured, such as a NULL of no type, are the function's own to
+        // answer.
+        if self
+            .bytes(&ColumnarValue::values_to_arrays(&call.args)?)
+            .is_ok_and(|bytes| bytes > MAX_BYTES as f64)
+        {
+            let message = format!(
+                "{}() would return more than the limit of {} MiB at once",
+                self.name(),
+                MAX_BYTES >> 20
+            );
             return Err(Error::of_kind(ErrorKind::Resources, message).into());
         }
         self.0.invoke_with_args(call)

@@ -40,17 +40,25 @@ pub struct Target {
 impl Bindings {
     /// Records what `written` stands for as the name of a `kind`, such as "table".
     pub fn bind(&mut self, kind: &str, written: &Name, targets: Vec<Target>) {
-        self.names.insert(format!("{kind} {}", written.key()), targets);
+        self.names
+            .insert(format!("{kind} {}", written.key()), targets);
     }
 
     /// What was recorded for `written`.
     pub fn get(&self, kind: &str, written: &Name) -> Option<&[Target]> {
-        self.names.get(&format!("{kind} {}", written.key())).map(Vec::as_slice)
+        self.names
+            .get(&format!("{kind} {}", written.key()))
+            .map(Vec::as_slice)
     }
 
     /// Follows the object `id` to its new full name.
     pub fn rename(&mut self, id: i64, name: &Name) {
-        for target in self.names.values_mut().flatten().filter(|target| target.id == id) {
+        for target in self
+            .names
+            .values_mut()
+            .flatten()
+            .filter(|target| target.id == id)
+        {
             target.name = name.clone();
             self.has_renamed = true;
         }
@@ -63,7 +71,10 @@ impl Bindings {
 
     /// What the text refers to as a `kind`.
     pub fn targets_of(&self, kind: &str) -> impl Iterator<Item = &Target> {
-        self.names.iter().filter(move |(key, _)| key.split(' ').next() == Some(kind)).flat_map(|(_, targets)| targets)
+        self.names
+            .iter()
+            .filter(move |(key, _)| key.split(' ').next() == Some(kind))
+            .flat_map(|(_, targets)| targets)
     }
 
     /// `text`, which parses to `query`, with its tables and functions named in full. For showing.
@@ -75,10 +86,18 @@ impl Bindings {
             text.contains(&format!("{}.", name.base().to_lowercase()))
         };
         each_relation(query, &mut |relation, takes_alias| {
-            let Ok(name) = Name::try_from(relation) else { return };
-            let Some([target, ..]) = self.get("table", &name).or(self.get("function", &name)) else { return };
+            let Ok(name) = Name::try_from(relation) else {
+                return;
+            };
+            let Some([target, ..]) = self.get("table", &name).or(self.get("function", &name))
+            else {
+                return;
+            };
             let mut full = target.name.to_string();
-            if takes_alias && !same_name(name.base(), target.name.base()) && qualifies_columns(&name) {
+            if takes_alias
+                && !same_name(name.base(), target.name.base())
+                && qualifies_columns(&name)
+            {
                 full += &format!(" AS {}", Name::new([name.base()]));
             }
             replacements.push((relation.span(), full));

@@ -57,9 +57,16 @@ impl TableArgument {
         partition_by: Vec<usize>,
         order_by: Vec<(usize, SortOptions)>,
     ) -> Self {
-        let fields = plan.schema().fields()[..visible].iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let fields = plan.schema().fields()[..visible]
+            .iter()
+            .map(|field| field.as_ref().clone().with_nullable(true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { plan: Arc::new(plan), schema, partition_by, order_by }
+        Self {
+            plan: Arc::new(plan),
+            schema,
+            partition_by,
+            order_by,
+        }
     }
 
     /// `TABLE(rows)`, with no clauses.
@@ -81,13 +88,17 @@ impl TableArgument {
     /// The columns that it is partitioned by, without the computed keys.
     pub fn partition_columns(&self) -> Vec<usize> {
         let keys = self.partition_by.iter().enumerate();
-        keys.filter(|&(at, key)| *key < self.schema.fields().len() && !self.partition_by[..at].contains(key))
-            .map(|(_, key)| *key)
-            .collect()
+        keys.filter(|&(at, key)| {
+            *key < self.schema.fields().len() && !self.partition_by[..at].contains(key)
+        })
+        .map(|(_, key)| *key)
+        .collect()
     }
 
     /// Its rows as a plan, for a function that treats each row alone and so ignores the clauses.
     pub fn rows(&self) -> Result<LogicalPlan> {
-        Ok(LogicalPlanBuilder::from(Arc::clone(&self.plan)).select(0..self.schema.fields().len())?.build()?)
+        Ok(LogicalPlanBuilder::from(Arc::clone(&self.plan))
+            .select(0..self.schema.fields().len())?
+            .build()?)
     }
 }

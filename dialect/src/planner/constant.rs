@@ -23,8 +23,13 @@ pub fn constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let (simplifier, schema) = (ExprSimplifier::new(context.build()), DFSchema::empty());
-    let expr = declared_casts(expr, &schema)?.transform_up(similar_to)?.data;
-    let expr = simplifier.coerce(expr, &schema)?.transform_up(|expr| settled(expr, &schema))?.data;
+    let expr = declared_casts(expr, &schema)?
+        .transform_up(similar_to)?
+        .data;
+    let expr = simplifier
+        .coerce(expr, &schema)?
+        .transform_up(|expr| settled(expr, &schema))?
+        .data;
     match simplifier.simplify(expr)? {
         Expr::Literal(value, _) => Ok(value),
         other => {
@@ -36,7 +41,10 @@ pub fn constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
                     &RecordBatchOptions::new().with_row_count(Some(1)),
                 )?)?;
             }
-            Err(Error::new(format!("expected a constant, found {}", other.human_display())))
+            Err(Error::new(format!(
+                "expected a constant, found {}",
+                other.human_display()
+            )))
         }
     }
 }

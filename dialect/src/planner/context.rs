@@ -12,8 +12,12 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit};
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, RelationPlanner, TypePlanner,
+};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit,
+};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use tarn_common::Error;
 
@@ -35,45 +39,75 @@ pub struct PlannerProvider<'a> {
 impl<'a> PlannerProvider<'a> {
     pub fn new(state: &'a SessionState, relations: Option<Arc<dyn TablePlanner>>) -> Self {
         let own = relations.iter().map(|relations| Arc::clone(relations) as _);
-        let relation_planners = state.relation_planners().iter().cloned().chain(own).collect();
-        Self { state, relations, relation_planners }
+        let relation_planners = state
+            .relation_planners()
+            .iter()
+            .cloned()
+            .chain(own)
+            .collect();
+        Self {
+            state,
+            relations,
+            relation_planners,
+        }
     }
 
     pub fn planner(&self) -> SqlToRel<'_, Self> {
         let options = ParserOptions::from(&self.state.config_options().sql_parser);
-        SqlToRel::new_with_options(self, options.with_enable_ident_normalization(true).with_collect_spans(true))
+        SqlToRel::new_with_options(
+            self,
+            options
+                .with_enable_ident_normalization(true)
+                .with_collect_spans(true),
+        )
     }
 }
 
 impl ContextProvider for PlannerProvider<'_> {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
-        let relations = self.relations.as_ref().ok_or_else(|| Error::new("a subquery is not allowed here"))?;
+        let relations = self
+            .relations
+            .as_ref()
+            .ok_or_else(|| Error::new("a subquery is not allowed here"))?;
         Ok(relations.table_source(&name)?)
     }
 
-    fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        arguments: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
         let function = self.state.table_functions().get(&name.to_lowercase());
-        let function = function.ok_or_else(|| Error::new(format!("table function {name} cannot be called here")))?;
+        let function = function
+            .ok_or_else(|| Error::new(format!("table function {name} cannot be called here")))?;
         // DataFusion's own functions, such as `generate_series`, take only nanoseconds.
         let evaluate = |argument: Expr| match constant(self.state, argument.clone()) {
-            Ok(value) if let DataType::Timestamp(_, zone) = value.data_type() => {
-                Ok(lit(value.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone))?))
-            }
+            Ok(value) if let DataType::Timestamp(_, zone) = value.data_type() => Ok(lit(
+                value.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone))?
+            )),
             value => Ok(value.map_or(argument, lit)),
         };
-        let arguments = arguments.into_iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        let arguments = arguments
+            .into_iter()
+            .map(evaluate)
+            .collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(
-            function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.state))?,
+            function
+                .create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.state))?,
         ))
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
-        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema))))
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(
+            name, schema,
+        ))))
     }
 
     fn get_file_type(&self, extension: &str) -> Result<Arc<dyn FileType>> {
         let format = self.state.get_file_format_factory(extension);
-        Ok(format.map(format_as_file_type).ok_or_else(|| Error::new(format!("`{extension}` is not a file format")))?)
+        Ok(format
+            .map(format_as_file_type)
+            .ok_or_else(|| Error::new(format!("`{extension}` is not a file format")))?)
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
@@ -117,7 +151,11 @@ impl ContextProvider for PlannerProvider<'_> {
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
-        self.state.higher_order_functions().keys().cloned().collect()
+        self.state
+            .higher_order_functions()
+            .keys()
+            .cloned()
+            .collect()
     }
 
     fn udaf_names(&self) -> Vec<String> {

@@ -33,8 +33,15 @@ pub fn mark(query: &mut Query) -> Result<()> {
 /// Marks each part of `body` that needs it. If that is the whole, returns its new query.
 fn marked(body: &mut SetExpr) -> Result<Option<&mut Query>> {
     let is_own = match body {
-        SetExpr::Select(select) => select.into.is_none() && select.from.iter_mut().any(joins_by_name),
-        SetExpr::SetOperation { op, set_quantifier, left, right } => {
+        SetExpr::Select(select) => {
+            select.into.is_none() && select.from.iter_mut().any(joins_by_name)
+        }
+        SetExpr::SetOperation {
+            op,
+            set_quantifier,
+            left,
+            right,
+        } => {
             marked(left)?;
             marked(right)?;
             *op != SetOperator::Union && *set_quantifier == SetQuantifier::All
@@ -45,9 +52,17 @@ fn marked(body: &mut SetExpr) -> Result<Option<&mut Query>> {
         return Ok(None);
     }
     let inner = std::mem::replace(body, *select_all(table(Vec::<Ident>::new().into()))?.body);
-    let SetExpr::Select(outer) = body else { return Ok(None) };
+    let SetExpr::Select(outer) = body else {
+        return Ok(None);
+    };
     outer.from[0].relation = derived(query_of(inner), Some(Ident::new(MARK)));
-    Ok(if let TableFactor::Derived { subquery, .. } = &mut outer.from[0].relation { Some(subquery) } else { None })
+    Ok(
+        if let TableFactor::Derived { subquery, .. } = &mut outer.from[0].relation {
+            Some(subquery)
+        } else {
+            None
+        },
+    )
 }
 
 /// The tables of one statement that were planned to learn their columns.
@@ -64,25 +79,38 @@ impl OwnPlans {
         let bare = |name: &Ident| name.quote_style.is_none().then(|| name.value.clone());
         match relation {
             TableFactor::Table { name, .. } => {
-                let name = name.0.first().and_then(|part| part.as_ident()).and_then(bare);
+                let name = name
+                    .0
+                    .first()
+                    .and_then(|part| part.as_ident())
+                    .and_then(bare);
                 let place = name.and_then(|name| name.strip_prefix(PLANNED)?.parse::<usize>().ok());
                 Ok(place.and_then(|place| locked(&self.0).get(place).cloned()))
             }
-            TableFactor::Derived { subquery, alias: Some(alias), .. } if bare(&alias.name).as_deref() == Some(MARK) => {
-                match (*subquery.body).clone() {
-                    SetExpr::SetOperation { op, left, right, .. } => {
-                        let mut side = |body: Box<SetExpr>| context.plan(derived(query_of(*body), None));
-                        with_copies(op, side(left)?, side(right)?)
-                    }
-                    _ => self.by_name((**subquery).clone(), context),
+            TableFactor::Derived {
+                subquery,
+                alias: Some(alias),
+                ..
+            } if bare(&alias.name).as_deref() == Some(MARK) => match (*subquery.body).clone() {
+                SetExpr::SetOperation {
+                    op, left, right, ..
+                } => {
+                    let mut side =
+                        |body: Box<SetExpr>| context.plan(derived(query_of(*body), None));
+                    with_copies(op, side(left)?, side(right)?)
                 }
-                .map(Some)
+                _ => self.by_name((**subquery).clone(), context),
             }
+            .map(Some),
             _ => Ok(None),
         }
     }
 
-    fn by_name(&self, mut query: Query, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
+    fn by_name(
+        &self,
+        mut query: Query,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<LogicalPlan> {
         write_out(&mut query, &mut |factor| {
             let plan = context.plan(factor.clone())?;
             let mut planned = locked(&self.0);
@@ -100,8 +128,15 @@ impl OwnPlans {
 /// DataFusion drops the `ORDER BY` of a subquery that has no `LIMIT` or `OFFSET`.
 fn keep_order(query: &mut Query) {
     if let LimitClause::LimitOffset { offset, .. } =
-        query.limit_clause.get_or_insert(LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() })
+        query.limit_clause.get_or_insert(LimitClause::LimitOffset {
+            limit: None,
+            offset: None,
+            limit_by: Vec::new(),
+        })
     {
-        offset.get_or_insert_with(|| Offset { value: number(0), rows: OffsetRows::None });
+        offset.get_or_insert_with(|| Offset {
+            value: number(0),
+            rows: OffsetRows::None,
+        });
     }
 }

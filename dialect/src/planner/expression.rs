@@ -14,7 +14,11 @@ use super::fold;
 /// Plans an expression over the columns of a [`folded`] plan. It may not hold a subquery.
 pub fn plan_expr(state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
     fold::expr(&mut expr)?;
-    Ok(PlannerProvider::new(state, None).planner().sql_to_expr(expr, schema, &mut PlannerContext::new())?)
+    Ok(PlannerProvider::new(state, None).planner().sql_to_expr(
+        expr,
+        schema,
+        &mut PlannerContext::new(),
+    )?)
 }
 
 /// The value of an expression that refers to no column.

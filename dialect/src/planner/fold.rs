@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart, OneOrManyWithParens, PipeOperator,
-    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart,
+    OneOrManyWithParens, PipeOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 use tarn_common::{Error, Result};
 
@@ -31,7 +31,10 @@ pub fn statement(statement: &mut Statement) -> Result<Aliases> {
     match statement {
         Statement::Statement(statement) => aliases.visit(statement)?,
         Statement::Explain(explain) => return self::statement(&mut explain.statement),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => aliases.visit(query)?,
+        Statement::CopyTo(CopyToStatement {
+            source: CopyToSource::Query(query),
+            ..
+        }) => aliases.visit(query)?,
         _ => {}
     }
     Ok(aliases)
@@ -62,12 +65,17 @@ impl Aliases {
     fn define(&mut self, alias: &mut Ident) {
         let spelling = alias.value.clone();
         fold(alias);
-        self.spellings.entry(alias.value.clone()).or_insert(spelling);
+        self.spellings
+            .entry(alias.value.clone())
+            .or_insert(spelling);
     }
 
     fn table_alias(&mut self, alias: &mut TableAlias) {
         fold(&mut alias.name);
-        alias.columns.iter_mut().for_each(|column| self.define(&mut column.name));
+        alias
+            .columns
+            .iter_mut()
+            .for_each(|column| self.define(&mut column.name));
     }
 
     fn select_item(&mut self, item: &mut SelectItem) {
@@ -84,7 +92,10 @@ impl Aliases {
                 }
             }
             SelectItem::Wildcard(options) => wildcard(options),
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                options,
+            ) => {
                 fold_name(name);
                 wildcard(options);
             }
@@ -95,14 +106,31 @@ impl Aliases {
     /// A join by name is written out with each column's table, so every table needs a name.
     fn name_tables(&mut self, from: &mut TableWithJoins) {
         use TableFactor::{Derived, Function, NestedJoin, UNNEST};
-        for table in std::iter::once(&mut from.relation).chain(from.joins.iter_mut().map(|join| &mut join.relation)) {
+        for table in std::iter::once(&mut from.relation)
+            .chain(from.joins.iter_mut().map(|join| &mut join.relation))
+        {
             match table {
-                NestedJoin { table_with_joins, alias: None } => self.name_tables(table_with_joins),
-                Derived { alias: alias @ None, .. }
-                | UNNEST { alias: alias @ None, .. }
-                | Function { alias: alias @ None, .. } => {
+                NestedJoin {
+                    table_with_joins,
+                    alias: None,
+                } => self.name_tables(table_with_joins),
+                Derived {
+                    alias: alias @ None,
+                    ..
+                }
+                | UNNEST {
+                    alias: alias @ None,
+                    ..
+                }
+                | Function {
+                    alias: alias @ None,
+                    ..
+                } => {
                     self.named_tables += 1;
-                    *alias = Some(table_alias(Ident::with_quote('"', format!("#table{}", self.named_tables))));
+                    *alias = Some(table_alias(Ident::with_quote(
+                        '"',
+                        format!("#table{}", self.named_tables),
+                    )));
                 }
                 _ => {}
             }
@@ -120,11 +148,19 @@ fn fold_keys(from: &mut TableWithJoins) {
 
 /// Makes `(a JOIN b USING (k)) AS t` a subquery, in which the join is written out.
 fn as_subquery(factor: &mut TableFactor) -> Result<()> {
-    if let TableFactor::NestedJoin { table_with_joins, alias: alias @ Some(_) } = factor
+    if let TableFactor::NestedJoin {
+        table_with_joins,
+        alias: alias @ Some(_),
+    } = factor
         && joins_by_name(table_with_joins)
     {
         let (alias, subquery) = (alias.take(), select_all(factor.clone())?);
-        *factor = TableFactor::Derived { lateral: false, subquery, alias, sample: None };
+        *factor = TableFactor::Derived {
+            lateral: false,
+            subquery,
+            alias,
+            sample: None,
+        };
     }
     Ok(())
 }
@@ -135,28 +171,42 @@ fn flow(outcome: Result<()>) -> ControlFlow<Error> {
 
 fn wildcard(options: &mut WildcardAdditionalOptions) {
     if let Some(except) = &mut options.opt_except {
-        except.additional_elements.iter_mut().chain([&mut except.first_element]).for_each(fold);
+        except
+            .additional_elements
+            .iter_mut()
+            .chain([&mut except.first_element])
+            .for_each(fold);
     }
     match &mut options.opt_exclude {
         Some(ExcludeSelectItem::Single(name)) => fold_name(name),
         Some(ExcludeSelectItem::Multiple(names)) => names.iter_mut().for_each(fold_name),
         None => {}
     }
-    options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items).for_each(|item| fold(&mut item.column_name));
+    options
+        .opt_replace
+        .iter_mut()
+        .flat_map(|replace| &mut replace.items)
+        .for_each(|item| fold(&mut item.column_name));
 }
 
 impl VisitorMut for Aliases {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        query.with.iter_mut().flat_map(|with| &mut with.cte_tables).for_each(|cte| self.table_alias(&mut cte.alias));
+        query
+            .with
+            .iter_mut()
+            .flat_map(|with| &mut with.cte_tables)
+            .for_each(|cte| self.table_alias(&mut cte.alias));
         for operator in &mut query.pipe_operators {
             match operator {
                 PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => {
                     exprs.iter_mut().for_each(|item| self.select_item(item));
                 }
                 PipeOperator::Join(join) if is_by_name(&mut join.join_operator.clone()) => {
-                    return ControlFlow::Break(Error::new("a join after |> takes ON, not USING or NATURAL"));
+                    return ControlFlow::Break(Error::new(
+                        "a join after |> takes ON, not USING or NATURAL",
+                    ));
                 }
                 _ => {}
             }
@@ -174,10 +224,16 @@ impl VisitorMut for Aliases {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         workarounds::inline_windows(select);
         workarounds::name_repeats(&mut select.projection);
-        select.projection.iter_mut().for_each(|item| self.select_item(item));
+        select
+            .projection
+            .iter_mut()
+            .for_each(|item| self.select_item(item));
         select.from.iter_mut().for_each(fold_keys);
         if select.from.iter_mut().any(joins_by_name) {
-            select.from.iter_mut().for_each(|from| self.name_tables(from));
+            select
+                .from
+                .iter_mut()
+                .for_each(|from| self.name_tables(from));
         }
         ControlFlow::Continue(())
     }
@@ -187,7 +243,9 @@ impl VisitorMut for Aliases {
         flow(as_subquery(factor))?;
         match factor {
             Table { name, .. } if path(name).is_none() => fold_name(name),
-            NestedJoin { table_with_joins, .. } => fold_keys(table_with_joins),
+            NestedJoin {
+                table_with_joins, ..
+            } => fold_keys(table_with_joins),
             _ => {}
         }
         if let Table { alias, .. }
@@ -207,9 +265,9 @@ impl VisitorMut for Aliases {
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(fold),
             Expr::Lambda(lambda) => match &mut lambda.params {
                 OneOrManyWithParens::One(parameter) => fold(&mut parameter.name),
-                OneOrManyWithParens::Many(parameters) => {
-                    parameters.iter_mut().for_each(|parameter| fold(&mut parameter.name))
-                }
+                OneOrManyWithParens::Many(parameters) => parameters
+                    .iter_mut()
+                    .for_each(|parameter| fold(&mut parameter.name)),
             },
             Expr::Interval(interval) => workarounds::quote_length(interval),
             Expr::Array(_) => workarounds::array_as_call(expr),

@@ -25,10 +25,15 @@ impl AsOf {
     pub fn evaluate(state: &SessionState, version: &ast::TableVersion) -> Result<Self> {
         let (expr, data_type) = match version {
             ast::TableVersion::VersionAsOf(expr) => (expr, DataType::UInt64),
-            ast::TableVersion::TimestampAsOf(expr) => (expr, DataType::Timestamp(TimeUnit::Microsecond, None)),
+            ast::TableVersion::TimestampAsOf(expr) => {
+                (expr, DataType::Timestamp(TimeUnit::Microsecond, None))
+            }
             _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
         };
-        let value = tarn_common::convert::exactly(&plan_constant(state, expr.clone())?.to_array()?, &data_type);
+        let value = tarn_common::convert::exactly(
+            &plan_constant(state, expr.clone())?.to_array()?,
+            &data_type,
+        );
         match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
             ScalarValue::UInt64(Some(version)) => Ok(Self::Version(version)),
             ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(Self::Time(time)),

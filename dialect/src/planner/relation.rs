@@ -7,7 +7,9 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::common::{DFSchema, Result as DfResult, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Spanned, TableFactor};
 use tarn_common::threads::cancelled;
@@ -47,12 +49,20 @@ pub struct Relations {
 
 impl Relations {
     pub fn new(state: Arc<SessionState>, aliases: Arc<Aliases>, requests: Requests) -> Self {
-        Self { state, aliases, requests, probing: AtomicBool::new(false), own: OwnPlans::default() }
+        Self {
+            state,
+            aliases,
+            requests,
+            probing: AtomicBool::new(false),
+            own: OwnPlans::default(),
+        }
     }
 
     fn ask(&self, request: Request) -> Result<LogicalPlan> {
         let (reply, answer) = oneshot::channel();
-        self.requests.send((request, reply)).map_err(|_| cancelled())?;
+        self.requests
+            .send((request, reply))
+            .map_err(|_| cancelled())?;
         answer.blocking_recv().map_err(|_| cancelled())?
     }
 
@@ -62,37 +72,64 @@ impl Relations {
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Option<RelationPlanning>> {
         if let Some(plan) = self.own.plan(relation, context)? {
-            return Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None)))));
+            return Ok(Some(RelationPlanning::Planned(Box::new(
+                PlannedRelation::new(plan, None),
+            ))));
         }
         let unsupported = |what: &str| Err(Error::new(format!("{what} is not supported")));
         let (written, arguments, alias) = match relation {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+            TableFactor::Table {
+                sample: Some(_), ..
+            }
+            | TableFactor::Derived {
+                sample: Some(_), ..
+            } => {
                 return unsupported("TABLESAMPLE");
             }
 
-            TableFactor::Table { with_ordinality: true, .. } => return unsupported("WITH ORDINALITY"),
+            TableFactor::Table {
+                with_ordinality: true,
+                ..
+            } => return unsupported("WITH ORDINALITY"),
             TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
                 return unsupported("PARTITION after a table");
             }
-            TableFactor::Table { name, args, alias, .. } => (name, args.as_ref().map(|args| &args.args), alias),
-            TableFactor::Function { name, args, alias, .. } => (name, Some(args), alias),
+            TableFactor::Table {
+                name, args, alias, ..
+            } => (name, args.as_ref().map(|args| &args.args), alias),
+            TableFactor::Function {
+                name, args, alias, ..
+            } => (name, Some(args), alias),
             _ => return Ok(None),
         };
         let name = Name::try_from(written)?;
-        let version = if let TableFactor::Table { version, .. } = relation { version.as_ref() } else { None };
+        let version = if let TableFactor::Table { version, .. } = relation {
+            version.as_ref()
+        } else {
+            None
+        };
         let mut changing = None;
         let request = match (arguments, path(written)) {
             (None, None) if let Some(version) = version => {
                 Request::TableAt(name.clone(), AsOf::evaluate(&self.state, version)?)
             }
             _ if version.is_some() => {
-                return Err(Error::new("only a table of the catalog has versions to choose from"));
+                return Err(Error::new(
+                    "only a table of the catalog has versions to choose from",
+                ));
             }
-            (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => return Ok(None),
+            (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => {
+                return Ok(None);
+            }
             (Some(arguments), _) => {
-                let arguments = arguments.iter().map(|argument| self.argument(argument, &mut changing, context));
+                let arguments = arguments
+                    .iter()
+                    .map(|argument| self.argument(argument, &mut changing, context));
                 let arguments = arguments.collect::<Result<_>>()?;
-                Request::Call(Call { name: name.clone(), arguments })
+                Request::Call(Call {
+                    name: name.clone(),
+                    arguments,
+                })
             }
             (None, Some(path)) => Request::File(path.into()),
             (None, None) => {
@@ -100,31 +137,43 @@ impl Relations {
                 let cte = context.plan(crate::syntax::table(written.clone()));
                 self.probing.store(false, Ordering::Relaxed);
                 if let Ok(cte) = cte {
-                    return Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(cte, alias.clone())))));
+                    return Ok(Some(RelationPlanning::Planned(Box::new(
+                        PlannedRelation::new(cte, alias.clone()),
+                    ))));
                 }
                 Request::Table(name.clone())
             }
         };
         let qualifier = match request {
-            Request::Table(_) | Request::TableAt(..) => context.object_name_to_table_reference(written.clone())?,
+            Request::Table(_) | Request::TableAt(..) => {
+                context.object_name_to_table_reference(written.clone())?
+            }
             _ => TableReference::bare(name.base()),
         };
         let mut plan = self.ask(request)?;
-        // The optimizer drops this again. Until then it shows that the rows depend on when they are read.
+        // The optimizer drops this again. Until then it shows that the rows depend on when they are
+        // read.
         if let Some(call) = changing {
-            plan = LogicalPlanBuilder::from(plan).filter(lit(true).or(call.is_null()))?.build()?;
+            plan = LogicalPlanBuilder::from(plan)
+                .filter(lit(true).or(call.is_null()))?
+                .build()?;
         }
         let plan = match folded(plan)? {
             plan if alias.is_some() => plan,
-            LogicalPlan::TableScan(scan) if scan.projection.is_none() && scan.filters.is_empty() => {
+            LogicalPlan::TableScan(scan)
+                if scan.projection.is_none() && scan.filters.is_empty() =>
+            {
                 LogicalPlanBuilder::scan(qualifier, scan.source, None)?.build()?
             }
             plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
         };
-        Ok(Some(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone())))))
+        Ok(Some(RelationPlanning::Planned(Box::new(
+            PlannedRelation::new(plan, alias.clone()),
+        ))))
     }
 
-    /// Leaves in `changing` a call that the argument makes, such as `now()`, whose value is not always the same.
+    /// Leaves in `changing` a call that the argument makes, such as `now()`, whose value is not
+    /// always the same.
     fn argument(
         &self,
         argument: &FunctionArg,
@@ -132,20 +181,31 @@ impl Relations {
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Argument> {
         let (name, expr) = match argument {
-            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => (Some(name), expr),
+            FunctionArg::Named {
+                name,
+                arg: FunctionArgExpr::Expr(expr),
+                ..
+            } => (Some(name), expr),
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => (None, expr),
             _ => return Err(Error::new(format!("{argument} is not an argument"))),
         };
         let position = Position::of(name.map_or_else(|| expr.span(), |name| name.span));
         let value = match (table_argument::parts(expr), expr) {
-            (Some((query, clauses)), _) => self.table_argument(query, clauses, context).map(Value::Table),
-            (_, ast::Expr::Identifier(ident)) => {
-                Err(Error::new(format!("an argument is a constant or a table, and {ident} is neither"))
-                    .with_help([format!("write '{0}' for a name, or TABLE({0}) for a table", ident.value)]))
-            }
+            (Some((query, clauses)), _) => self
+                .table_argument(query, clauses, context)
+                .map(Value::Table),
+            (_, ast::Expr::Identifier(ident)) => Err(Error::new(format!(
+                "an argument is a constant or a table, and {ident} is neither"
+            ))
+            .with_help([format!(
+                "write '{0}' for a name, or TABLE({0}) for a table",
+                ident.value
+            )])),
             (_, ast::Expr::Subquery(_)) => Err(Error::new("a query is passed as TABLE(query)")),
             _ => {
-                let expr = context.sql_to_expr(expr.clone(), &DFSchema::empty()).map_err(Error::from);
+                let expr = context
+                    .sql_to_expr(expr.clone(), &DFSchema::empty())
+                    .map_err(Error::from);
                 expr.and_then(|expr| {
                     *changing = changing.take().or_else(|| changing_call(&expr));
                     constant(&self.state, expr).map(Value::Scalar)
@@ -167,7 +227,9 @@ impl Relations {
     ) -> Result<TableArgument> {
         let rows = context.plan(derived(query.clone(), None))?;
         if !rows.all_out_ref_exprs().is_empty() {
-            return Err(Error::new("a table argument cannot refer to columns of the query around it"));
+            return Err(Error::new(
+                "a table argument cannot refer to columns of the query around it",
+            ));
         }
         let names = spellings(&rows, &self.aliases);
         tarn_common::distinct_names(&names)?;
@@ -189,18 +251,25 @@ impl Relations {
                 Ok(columns.len() - 1)
             }
         };
-        let partition_by = clauses.partition_by.iter().map(&mut key).collect::<Result<_>>()?;
+        let partition_by = clauses
+            .partition_by
+            .iter()
+            .map(&mut key)
+            .collect::<Result<_>>()?;
         let order_by = clauses.order_by.iter().map(|item| {
             let descending = item.options.asc == Some(false);
             Ok((
                 key(&item.expr)?,
-                SortOptions { descending, nulls_first: item.options.nulls_first.unwrap_or(descending) },
+                SortOptions {
+                    descending,
+                    nulls_first: item.options.nulls_first.unwrap_or(descending),
+                },
             ))
         });
         let order_by = order_by.collect::<Result<_>>()?;
-        columns
-            .iter()
-            .try_for_each(|column| crate::semantics::row_wise(column, "a table argument's PARTITION BY or ORDER BY"))?;
+        columns.iter().try_for_each(|column| {
+            crate::semantics::row_wise(column, "a table argument's PARTITION BY or ORDER BY")
+        })?;
         Ok(TableArgument::new(
             LogicalPlanBuilder::from(rows).project(columns)?.build()?,
             visible,
@@ -219,7 +288,9 @@ impl RelationPlanner for Relations {
         if self.probing.load(Ordering::Relaxed) {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
-        let planned = self.plan(&relation, context).map_err(|error| error.at(Position::of(relation.span())))?;
+        let planned = self
+            .plan(&relation, context)
+            .map_err(|error| error.at(Position::of(relation.span())))?;
         Ok(planned.unwrap_or_else(|| RelationPlanning::Original(Box::new(relation))))
     }
 }

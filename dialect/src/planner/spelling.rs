@@ -18,7 +18,10 @@ pub fn folded(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = plan.schema().fields().iter().map(|field| {
         let name = field.name().to_lowercase();
         let numbered = (1..).map(|number| format!("{name}_{number}"));
-        std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default()
+        std::iter::once(name.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.clone()))
+            .unwrap_or_default()
     });
     let names = names.collect();
     renamed(plan, names)
@@ -26,24 +29,45 @@ pub fn folded(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Gives the columns of `plan` these names, in order.
 pub fn renamed(plan: LogicalPlan, names: Vec<String>) -> Result<LogicalPlan> {
-    if plan.schema().fields().iter().map(|field| field.name()).eq(&names) {
+    if plan
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| field.name())
+        .eq(&names)
+    {
         return Ok(plan);
     }
-    let columns = plan.schema().columns().into_iter().zip(names).map(|(column, name)| match column.relation.clone() {
-        _ if column.name == name => Expr::Column(column),
-        relation => Expr::Column(column).alias_qualified(relation, name),
-    });
-    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(plan))?))
+    let columns = plan
+        .schema()
+        .columns()
+        .into_iter()
+        .zip(names)
+        .map(|(column, name)| match column.relation.clone() {
+            _ if column.name == name => Expr::Column(column),
+            relation => Expr::Column(column).alias_qualified(relation, name),
+        });
+    Ok(LogicalPlan::Projection(Projection::try_new(
+        columns.collect(),
+        Arc::new(plan),
+    )?))
 }
 
 /// Gives the rows that a statement returns or stores their final names and types.
-pub fn finish(mut plan: LogicalPlan, aliases: &Aliases, state: &SessionState) -> Result<LogicalPlan> {
+pub fn finish(
+    mut plan: LogicalPlan,
+    aliases: &Aliases,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
     let input = match &mut plan {
         LogicalPlan::Copy(copy) => &mut copy.input,
         LogicalPlan::Statement(Statement::Prepare(prepare)) => &mut prepare.input,
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => &mut create.input,
         LogicalPlan::Ddl(DdlStatement::CreateView(create)) => &mut create.input,
-        LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_) | LogicalPlan::DescribeTable(_) => {
+        LogicalPlan::Ddl(_)
+        | LogicalPlan::Dml(_)
+        | LogicalPlan::Statement(_)
+        | LogicalPlan::DescribeTable(_) => {
             return Ok(plan);
         }
         LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => return Ok(plan),
@@ -52,27 +76,45 @@ pub fn finish(mut plan: LogicalPlan, aliases: &Aliases, state: &SessionState) ->
             return renamed(analyzed(state, plan)?, names);
         }
     };
-    *input = Arc::new(finish(Arc::unwrap_or_clone(std::mem::take(input)), aliases, state)?);
+    *input = Arc::new(finish(
+        Arc::unwrap_or_clone(std::mem::take(input)),
+        aliases,
+        state,
+    )?);
     Ok(plan)
 }
 
 /// How each column of `plan` was spelled where it was defined.
 pub fn spellings(plan: &LogicalPlan, aliases: &Aliases) -> Vec<String> {
     let fields = plan.schema().fields().iter().enumerate();
-    fields.map(|(index, field)| defined_as(plan, index, aliases).unwrap_or(field.name()).to_owned()).collect()
+    fields
+        .map(|(index, field)| {
+            defined_as(plan, index, aliases)
+                .unwrap_or(field.name())
+                .to_owned()
+        })
+        .collect()
 }
 
 fn defined_as<'a>(plan: &'a LogicalPlan, index: usize, aliases: &'a Aliases) -> Option<&'a str> {
     let (qualifier, field) = plan.schema().qualified_field(index);
     let in_input = |input: &'a LogicalPlan, column: &Column| {
-        defined_as(input, input.schema().maybe_index_of_column(column)?, aliases)
+        defined_as(
+            input,
+            input.schema().maybe_index_of_column(column)?,
+            aliases,
+        )
     };
     let of_expr = |expr: &'a Expr, input: &'a LogicalPlan| match expr {
-        Expr::Column(column) if !aliases.respelled.contains(&column.name) => in_input(input, column),
+        Expr::Column(column) if !aliases.respelled.contains(&column.name) => {
+            in_input(input, column)
+        }
         Expr::Column(column) => aliases.spellings.get(&column.name).map(String::as_str),
         // Only `folded` refers to a name that is not in lower case.
         Expr::Alias(alias) => match &*alias.expr {
-            Expr::Column(column) if column.name != alias.name && column.name.to_lowercase() == alias.name => {
+            Expr::Column(column)
+                if column.name != alias.name && column.name.to_lowercase() == alias.name =>
+            {
                 Some(column.name.as_str())
             }
             // `* REPLACE` and coercions name a value after the column that it stands in for.
@@ -89,9 +131,14 @@ fn defined_as<'a>(plan: &'a LogicalPlan, index: usize, aliases: &'a Aliases) -> 
         LogicalPlan::Distinct(Distinct::On(on)) => of_expr(&on.select_expr[index], &on.input),
         LogicalPlan::SubqueryAlias(alias) => defined_as(&alias.input, index, aliases),
         LogicalPlan::Subquery(subquery) => defined_as(&subquery.subquery, index, aliases),
-        LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => defined_as(plan.inputs().first()?, index, aliases),
+        LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
+            defined_as(plan.inputs().first()?, index, aliases)
+        }
         LogicalPlan::Extension(_) => None,
-        _ => plan.inputs().into_iter().find_map(|input| in_input(input, &Column::from((qualifier, field)))),
+        _ => plan
+            .inputs()
+            .into_iter()
+            .find_map(|input| in_input(input, &Column::from((qualifier, field)))),
     };
     spelling.filter(|spelling| spelling.to_lowercase() == *field.name())
 }

@@ -17,10 +17,21 @@ use super::relation::{Relations, Request};
 use super::{fold, spelling};
 
 /// Plans a query. The plan's types are final, and its columns are spelled as they were defined.
-pub async fn plan_query(state: &Arc<SessionState>, names: &dyn Names, query: Box<ast::Query>) -> Result<LogicalPlan> {
-    match plan_statement(state, names, Statement::Statement(Box::new(ast::Statement::Query(query)))).await? {
+pub async fn plan_query(
+    state: &Arc<SessionState>,
+    names: &dyn Names,
+    query: Box<ast::Query>,
+) -> Result<LogicalPlan> {
+    match plan_statement(
+        state,
+        names,
+        Statement::Statement(Box::new(ast::Statement::Query(query))),
+    )
+    .await?
+    {
         LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) => {
-            Err(Error::new("a query cannot write to a table").with_help(["use CREATE TABLE ... AS or INSERT"]))
+            Err(Error::new("a query cannot write to a table")
+                .with_help(["use CREATE TABLE ... AS or INSERT"]))
         }
         plan => Ok(plan),
     }
@@ -36,8 +47,14 @@ pub fn plan_statement<'a>(
     let state = Arc::clone(state);
     let plan = move || {
         let aliases = Arc::new(fold::statement(&mut statement)?);
-        let relations = Arc::new(Relations::new(Arc::clone(&state), Arc::clone(&aliases), requests));
-        let plan = PlannerProvider::new(&state, Some(relations)).planner().statement_to_plan(statement)?;
+        let relations = Arc::new(Relations::new(
+            Arc::clone(&state),
+            Arc::clone(&aliases),
+            requests,
+        ));
+        let plan = PlannerProvider::new(&state, Some(relations))
+            .planner()
+            .statement_to_plan(statement)?;
         spelling::finish(plan, &aliases, &state)
     };
     // Boxed, or every crate that calls this would compile DataFusion's planner again.

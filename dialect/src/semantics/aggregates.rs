@@ -11,8 +11,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, ExprSchemable, GroupsAccumulator, ReversedUDAF,
-    Signature, WindowFunctionDefinition, cast,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, ExprSchemable, GroupsAccumulator,
+    ReversedUDAF, Signature, WindowFunctionDefinition, cast,
 };
 
 use super::overflow::overflow;
@@ -30,17 +30,24 @@ pub fn corrected(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
 pub fn of_typed_nulls(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (function, values) = match &mut expr {
         Expr::AggregateFunction(call) => (&call.func, &mut call.params.args),
-        Expr::WindowFunction(call) if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun => {
+        Expr::WindowFunction(call)
+            if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun =>
+        {
             (&Arc::clone(function), &mut call.params.args)
         }
         _ => return Ok(Transformed::no(expr)),
     };
     let is_own = function.inner().downcast_ref::<Corrected>().is_some();
-    let Some(value) = values.first_mut().filter(|value| is_own && matches!(value.get_type(schema), Ok(DataType::Null)))
+    let Some(value) = values
+        .first_mut()
+        .filter(|value| is_own && matches!(value.get_type(schema), Ok(DataType::Null)))
     else {
         return Ok(Transformed::no(expr));
     };
-    *value = cast(value.clone(), function.inner().return_type(&[DataType::Null])?);
+    *value = cast(
+        value.clone(),
+        function.inner().return_type(&[DataType::Null])?,
+    );
     Ok(Transformed::yes(expr))
 }
 
@@ -53,7 +60,9 @@ impl Corrected {
         let wide = match *result.data_type() {
             _ if self.name() != "sum" => return None,
             DataType::Int64 | DataType::UInt64 => DataType::Decimal128(38, 0),
-            DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => DataType::Decimal128(38, scale),
+            DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
+                DataType::Decimal128(38, scale)
+            }
             // With fewer digits, the result has ten more than its input.
             DataType::Decimal128(38, scale) => DataType::Decimal256(76, scale),
             _ => return None,
@@ -68,9 +77,18 @@ impl Corrected {
         create: impl Fn(AccumulatorArgs) -> Result<A>,
         widen: fn(Widened<A>) -> A,
     ) -> Result<A> {
-        let Some(field) = self.wide(&call.return_field) else { return create(call) };
+        let Some(field) = self.wide(&call.return_field) else {
+            return create(call);
+        };
         let (wide, result) = (field.data_type().clone(), call.return_type().clone());
-        Ok(widen(Widened { sum: create(AccumulatorArgs { return_field: field, ..call })?, wide, result }))
+        Ok(widen(Widened {
+            sum: create(AccumulatorArgs {
+                return_field: field,
+                ..call
+            })?,
+            wide,
+            result,
+        }))
     }
 }
 
@@ -108,7 +126,10 @@ impl AggregateUDFImpl for Corrected {
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         let return_field = self.wide(&call.return_field).unwrap_or(call.return_field);
-        self.0.state_fields(StateFieldsArgs { return_field, ..call })
+        self.0.state_fields(StateFieldsArgs {
+            return_field,
+            ..call
+        })
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
@@ -119,15 +140,26 @@ impl AggregateUDFImpl for Corrected {
         self.0.groups_accumulator_supported(call)
     }
 
-    fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        self.widened(call, |call| self.0.create_groups_accumulator(call), |sum| Box::new(sum))
+    fn create_groups_accumulator(
+        &self,
+        call: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        self.widened(
+            call,
+            |call| self.0.create_groups_accumulator(call),
+            |sum| Box::new(sum),
+        )
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match sliding_accumulator(self.name()) {
             _ if call.is_distinct => self.0.create_sliding_accumulator(call),
             Some(floats) if *call.return_type() == DataType::Float64 => Ok(floats),
-            _ => self.widened(call, |call| self.0.create_sliding_accumulator(call), |sum| Box::new(sum)),
+            _ => self.widened(
+                call,
+                |call| self.0.create_sliding_accumulator(call),
+                |sum| Box::new(sum),
+            ),
         }
     }
 }
@@ -151,7 +183,14 @@ impl<A> Widened<A> {
 }
 
 fn strictly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_with_options(
+        values,
+        data_type,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )?)
 }
 
 impl Accumulator for Widened<Box<dyn Accumulator>> {
@@ -193,7 +232,8 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.sum.update_batch(&self.widen(values)?, groups, filter, total)
+        self.sum
+            .update_batch(&self.widen(values)?, groups, filter, total)
     }
 
     fn evaluate(&mut self, groups: EmitTo) -> Result<ArrayRef> {
@@ -209,7 +249,11 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         self.sum.merge_batch(states, groups, total)
     }
 
-    fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
         self.sum.convert_to_state(&self.widen(values)?, filter)
     }
 

@@ -11,20 +11,38 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 pub struct KeepHours;
 
 impl ExprPlanner for KeepHours {
-    fn plan_binary_op(&self, mut expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let is_date = |side: &Expr| matches!(side.get_type(schema), Ok(DataType::Date32 | DataType::Date64));
+    fn plan_binary_op(
+        &self,
+        mut expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        let is_date = |side: &Expr| {
+            matches!(
+                side.get_type(schema),
+                Ok(DataType::Date32 | DataType::Date64)
+            )
+        };
         let has_hours = |side: &Expr| match side {
-            Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => interval.nanoseconds != 0,
+            Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => {
+                interval.nanoseconds != 0
+            }
             _ => matches!(side.get_type(schema), Ok(DataType::Interval(_))),
         };
         let date = match expr.op {
-            BinaryOperator::Plus | BinaryOperator::Minus if has_hours(&expr.right) && is_date(&expr.left) => {
+            BinaryOperator::Plus | BinaryOperator::Minus
+                if has_hours(&expr.right) && is_date(&expr.left) =>
+            {
                 &mut expr.left
             }
-            BinaryOperator::Plus if is_date(&expr.right) && has_hours(&expr.left) => &mut expr.right,
+            BinaryOperator::Plus if is_date(&expr.right) && has_hours(&expr.left) => {
+                &mut expr.right
+            }
             _ => return Ok(PlannerResult::Original(expr)),
         };
-        *date = cast(date.clone(), DataType::Timestamp(TimeUnit::Microsecond, None));
+        *date = cast(
+            date.clone(),
+            DataType::Timestamp(TimeUnit::Microsecond, None),
+        );
         Ok(PlannerResult::Original(expr))
     }
 }

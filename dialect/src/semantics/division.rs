@@ -9,7 +9,8 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use tarn_common::convert::decoded;
@@ -19,15 +20,27 @@ use tarn_common::{Error, type_name};
 pub struct Division;
 
 impl ExprPlanner for Division {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
         // A type that is unknown here, as that of a parameter, may turn out to be an integer.
-        let may_be_integer = |side: &Expr| side.get_type(schema).ok().is_none_or(|data_type| is_integer(&data_type));
+        let may_be_integer = |side: &Expr| {
+            side.get_type(schema)
+                .ok()
+                .is_none_or(|data_type| is_integer(&data_type))
+        };
         let whole = match expr.op {
-            BinaryOperator::Divide if may_be_integer(&expr.left) && may_be_integer(&expr.right) => false,
+            BinaryOperator::Divide if may_be_integer(&expr.left) && may_be_integer(&expr.right) => {
+                false
+            }
             BinaryOperator::MyIntegerDivide => true,
             _ => return Ok(PlannerResult::Original(expr)),
         };
-        Ok(PlannerResult::Planned(ScalarUDF::new_from_impl(Divide::new(whole)).call(vec![expr.left, expr.right])))
+        Ok(PlannerResult::Planned(
+            ScalarUDF::new_from_impl(Divide::new(whole)).call(vec![expr.left, expr.right]),
+        ))
     }
 }
 
@@ -44,7 +57,10 @@ pub struct Divide {
 
 impl Divide {
     pub fn new(whole: bool) -> Self {
-        Self { whole, signature: Signature::user_defined(Volatility::Immutable) }
+        Self {
+            whole,
+            signature: Signature::user_defined(Volatility::Immutable),
+        }
     }
 }
 
@@ -54,7 +70,12 @@ impl ScalarUDFImpl for Divide {
     }
 
     fn schema_name(&self, sides: &[Expr]) -> Result<String> {
-        Ok(format!("{} {} {}", sides[0].schema_name(), if self.whole { "DIV" } else { "/" }, sides[1].schema_name()))
+        Ok(format!(
+            "{} {} {}",
+            sides[0].schema_name(),
+            if self.whole { "DIV" } else { "/" },
+            sides[1].schema_name()
+        ))
     }
 
     fn signature(&self) -> &Signature {
@@ -62,27 +83,41 @@ impl ScalarUDFImpl for Divide {
     }
 
     fn coerce_types(&self, sides: &[DataType]) -> Result<Vec<DataType>> {
-        if let Some(other) = sides.iter().find(|side| !is_integer(side) && !decoded(side).is_numeric()) {
+        if let Some(other) = sides
+            .iter()
+            .find(|side| !is_integer(side) && !decoded(side).is_numeric())
+        {
             return Err(Error::new(format!("cannot divide with a {}", type_name(other))).into());
         }
         Ok(match sides {
             _ if !self.whole => vec![DataType::Float64; 2],
             [left, right] if !left.is_null() && !right.is_null() => {
                 let (left, right) =
-                    BinaryTypeCoercer::new(decoded(left), &Operator::Divide, decoded(right)).get_input_types()?;
-                if left.is_signed_integer() { vec![DataType::Int64; 2] } else { vec![left, right] }
+                    BinaryTypeCoercer::new(decoded(left), &Operator::Divide, decoded(right))
+                        .get_input_types()?;
+                if left.is_signed_integer() {
+                    vec![DataType::Int64; 2]
+                } else {
+                    vec![left, right]
+                }
             }
             _ => vec![DataType::Int64; 2],
         })
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.whole { DataType::Int64 } else { DataType::Float64 })
+        Ok(if self.whole {
+            DataType::Int64
+        } else {
+            DataType::Float64
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (left, right): (ArrayRef, ArrayRef) =
-            (call.args[0].to_array(call.number_rows)?, call.args[1].to_array(call.number_rows)?);
+        let (left, right): (ArrayRef, ArrayRef) = (
+            call.args[0].to_array(call.number_rows)?,
+            call.args[1].to_array(call.number_rows)?,
+        );
         // Floats would give an infinity, where the integers that they stand for give an error.
         if right.data_type().is_floating() {
             let divisors = cast(&right, &DataType::Float64)?;
@@ -91,7 +126,10 @@ impl ScalarUDFImpl for Divide {
                 return Err(ArrowError::DivideByZero.into());
             }
         }
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        let strict = CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        };
         Ok(cast_with_options(&numeric::div(&left, &right)?, call.return_type(), &strict)?.into())
     }
 }

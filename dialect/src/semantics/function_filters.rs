@@ -24,11 +24,17 @@ impl OptimizerRule for PushDownFilters {
         self.0.apply_order()
     }
 
-    fn rewrite(&self, mut plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        mut plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
         let (mut below, mut columnless) = (&mut plan, false);
         while let LogicalPlan::Filter(filter) = below {
             constants_last(&mut filter.predicate);
-            columnless |= split_conjunction(&filter.predicate).iter().any(|term| !term.any_column_refs());
+            columnless |= split_conjunction(&filter.predicate)
+                .iter()
+                .any(|term| !term.any_column_refs());
             below = Arc::make_mut(&mut filter.input);
         }
         if columnless && matches!(below, LogicalPlan::Extension(_)) {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, IntervalMonthDayNanoArray};
 use datafusion::arrow::compute::{cast, try_binary};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    DataType, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, TimeUnit,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
@@ -15,8 +16,8 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    self as logical, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, create_udf, when,
+    self as logical, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf, when,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use tarn_common::Error;
@@ -40,7 +41,9 @@ fn is_extreme(function: &str) -> bool {
 fn length(interval: &Expr, schema: &DFSchema) -> Expr {
     length_function().call(vec![match interval {
         // As an interval, the time between two timestamps would end at 292 years.
-        Expr::Cast(cast) if matches!(cast.expr.get_type(schema), Ok(DataType::Duration(_))) => (*cast.expr).clone(),
+        Expr::Cast(cast) if matches!(cast.expr.get_type(schema), Ok(DataType::Duration(_))) => {
+            (*cast.expr).clone()
+        }
         other => other.clone(),
     }])
 }
@@ -50,19 +53,29 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(both)
-            if matches!(both.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
+            if matches!(
+                both.op,
+                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+            ) =>
         {
             vec![&mut both.left, &mut both.right]
         }
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
-        Expr::InList(list) => std::iter::once(&mut *list.expr).chain(&mut list.list).collect(),
+        Expr::InList(list) => std::iter::once(&mut *list.expr)
+            .chain(&mut list.list)
+            .collect(),
         Expr::ScalarFunction(call)
             if ["greatest", "least"].contains(&call.name())
                 && call.args.iter().all(|each| is_interval(each, schema)) =>
         {
             let lengths = Vec::from_iter(call.args.iter().map(|each| length(each, schema)));
-            let (extreme, mut cases) = (call.func.call(lengths.clone()), lengths.into_iter().zip(&call.args));
-            let Some((first, value)) = cases.next() else { return Ok(Transformed::no(expr)) };
+            let (extreme, mut cases) = (
+                call.func.call(lengths.clone()),
+                lengths.into_iter().zip(&call.args),
+            );
+            let Some((first, value)) = cases.next() else {
+                return Ok(Transformed::no(expr));
+            };
             let mut chosen = when(first.eq(extreme.clone()), value.clone());
             for (length, value) in cases {
                 chosen = chosen.when(length.eq(extreme.clone()), value.clone());
@@ -71,28 +84,50 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
         }
         // DataFusion's drops the fraction of a second.
         Expr::ScalarFunction(call)
-            if let ("date_part", [Expr::Literal(part, _), span]) = (call.name(), &call.args[..])
-                && part.try_as_str().flatten().is_some_and(|part| part.eq_ignore_ascii_case("epoch"))
+            if let ("date_part", [Expr::Literal(part, _), span]) =
+                (call.name(), &call.args[..])
+                && part
+                    .try_as_str()
+                    .flatten()
+                    .is_some_and(|part| part.eq_ignore_ascii_case("epoch"))
                 && matches!(span.get_type(schema), Ok(DataType::Duration(_))) =>
         {
-            return Ok(Transformed::yes(logical::cast(length(span, schema), DataType::Float64) / logical::lit(1e9)));
+            return Ok(Transformed::yes(
+                logical::cast(length(span, schema), DataType::Float64) / logical::lit(1e9),
+            ));
         }
-        Expr::AggregateFunction(call) if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) => {
+        Expr::AggregateFunction(call)
+            if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) =>
+        {
             let order = length(&call.params.args[0], schema).sort(call.func.name() == "min", false);
-            (call.func, call.params.order_by, call.params.distinct) = (first_value_udaf(), vec![order], false);
+            (call.func, call.params.order_by, call.params.distinct) =
+                (first_value_udaf(), vec![order], false);
             return Ok(Transformed::yes(expr));
         }
-        Expr::WindowFunction(call) if is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema) => {
-            let error = Error::new(format!("{} over a window takes no interval", call.fun.name()));
+        Expr::WindowFunction(call)
+            if is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema) =>
+        {
+            let error = Error::new(format!(
+                "{} over a window takes no interval",
+                call.fun.name()
+            ));
             return Err(error.with_help(["use date_part('epoch', ...)"]).into());
         }
-        Expr::WindowFunction(call) => {
-            call.params.order_by.iter_mut().map(|key| &mut key.expr).filter(|key| is_interval(key, schema)).collect()
-        }
+        Expr::WindowFunction(call) => call
+            .params
+            .order_by
+            .iter_mut()
+            .map(|key| &mut key.expr)
+            .filter(|key| is_interval(key, schema))
+            .collect(),
         _ => Vec::new(),
     };
-    let changed = !operands.is_empty() && operands.iter().all(|operand| is_interval(operand, schema));
-    operands.into_iter().filter(|_| changed).for_each(|operand| *operand = length(operand, schema));
+    let changed =
+        !operands.is_empty() && operands.iter().all(|operand| is_interval(operand, schema));
+    operands
+        .into_iter()
+        .filter(|_| changed)
+        .for_each(|operand| *operand = length(operand, schema));
     Ok(Transformed::new_transformed(expr, changed))
 }
 
@@ -100,7 +135,11 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
 pub fn sorted_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::Sort(sort) = &mut plan {
         let schema = sort.input.schema();
-        for key in sort.expr.iter_mut().filter(|key| is_interval(&key.expr, schema)) {
+        for key in sort
+            .expr
+            .iter_mut()
+            .filter(|key| is_interval(&key.expr, schema))
+        {
             key.expr = length(&key.expr, schema);
         }
     }
@@ -137,13 +176,20 @@ impl ScalarUDFImpl for Length {
                     TimeUnit::Microsecond => 1000,
                     TimeUnit::Nanosecond => 1,
                 };
-                cast(&values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|steps| i128::from(steps) * step)
+                cast(&values, &DataType::Int64)?
+                    .as_primitive::<Int64Type>()
+                    .unary(|steps| i128::from(steps) * step)
             }
-            _ => cast(&values, &INTERVAL)?.as_primitive::<IntervalMonthDayNanoType>().unary::<_, Decimal128Type>(|x| {
-                (i128::from(x.months) * 30 + i128::from(x.days)) * 86_400_000_000_000 + i128::from(x.nanoseconds)
-            }),
+            _ => cast(&values, &INTERVAL)?
+                .as_primitive::<IntervalMonthDayNanoType>()
+                .unary::<_, Decimal128Type>(|x| {
+                    (i128::from(x.months) * 30 + i128::from(x.days)) * 86_400_000_000_000
+                        + i128::from(x.nanoseconds)
+                }),
         };
-        Ok(ColumnarValue::Array(Arc::new(lengths.with_data_type(NANOSECONDS))))
+        Ok(ColumnarValue::Array(Arc::new(
+            lengths.with_data_type(NANOSECONDS),
+        )))
     }
 }
 
@@ -152,16 +198,25 @@ impl ScalarUDFImpl for Length {
 pub struct ScaledIntervals;
 
 impl ExprPlanner for ScaledIntervals {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
         let fits = |(interval, count): &(&Expr, &Expr)| {
-            is_interval(interval, schema) && count.get_type(schema).is_ok_and(|own| own.is_integer())
+            is_interval(interval, schema)
+                && count.get_type(schema).is_ok_and(|own| own.is_integer())
         };
         let sides = [(&expr.left, &expr.right), (&expr.right, &expr.left)];
-        let found = sides.into_iter().filter(|_| expr.op == BinaryOperator::Multiply).find(fits);
+        let found = sides
+            .into_iter()
+            .filter(|_| expr.op == BinaryOperator::Multiply)
+            .find(fits);
         Ok(match found {
-            Some((interval, count)) => PlannerResult::Planned(
-                times_function().call(vec![interval.clone(), logical::cast(count.clone(), DataType::Int64)]),
-            ),
+            Some((interval, count)) => PlannerResult::Planned(times_function().call(vec![
+                interval.clone(),
+                logical::cast(count.clone(), DataType::Int64),
+            ])),
             None => PlannerResult::Original(expr),
         })
     }
@@ -170,16 +225,30 @@ impl ExprPlanner for ScaledIntervals {
 fn times_function() -> ScalarUDF {
     let times = |x: IntervalMonthDayNano, count: i64| {
         let part = |part: i32| i32::try_from(i64::from(part).checked_mul(count)?).ok();
-        let product =
-            || Some(IntervalMonthDayNano::new(part(x.months)?, part(x.days)?, x.nanoseconds.checked_mul(count)?));
-        product().ok_or_else(|| ArrowError::ArithmeticOverflow(format!("an interval times {count}")))
+        let product = || {
+            Some(IntervalMonthDayNano::new(
+                part(x.months)?,
+                part(x.days)?,
+                x.nanoseconds.checked_mul(count)?,
+            ))
+        };
+        product()
+            .ok_or_else(|| ArrowError::ArithmeticOverflow(format!("an interval times {count}")))
     };
     let run = move |values: &[ColumnarValue]| {
         let values = ColumnarValue::values_to_arrays(values)?;
-        let (intervals, counts) =
-            (values[0].as_primitive::<IntervalMonthDayNanoType>(), values[1].as_primitive::<Int64Type>());
+        let (intervals, counts) = (
+            values[0].as_primitive::<IntervalMonthDayNanoType>(),
+            values[1].as_primitive::<Int64Type>(),
+        );
         let products: IntervalMonthDayNanoArray = try_binary(intervals, counts, times)?;
         Ok(ColumnarValue::Array(Arc::new(products) as ArrayRef))
     };
-    create_udf("interval_times", vec![INTERVAL, DataType::Int64], INTERVAL, Volatility::Immutable, Arc::new(run))
+    create_udf(
+        "interval_times",
+        vec![INTERVAL, DataType::Int64],
+        INTERVAL,
+        Volatility::Immutable,
+        Arc::new(run),
+    )
 }

@@ -11,7 +11,9 @@ use tarn_common::same_name;
 pub struct FieldCase;
 
 fn find<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
-    let DataType::Struct(fields) = data_type else { return None };
+    let DataType::Struct(fields) = data_type else {
+        return None;
+    };
     fields
         .iter()
         .find(|field| field.name() == name)
@@ -25,7 +27,8 @@ impl ExprPlanner for FieldCase {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
         if let GetFieldAccess::NamedStructField { name } = &mut access.field_access
-            && let (Ok(data_type), Some(Some(text))) = (access.expr.get_type(schema), name.try_as_str())
+            && let (Ok(data_type), Some(Some(text))) =
+                (access.expr.get_type(schema), name.try_as_str())
             && let Some(field) = find(&data_type, text)
         {
             *name = ScalarValue::from(field.name().as_str());
@@ -39,7 +42,10 @@ impl ExprPlanner for FieldCase {
         qualifier: Option<&TableReference>,
         path: &[String],
     ) -> Result<PlannerResult<Vec<Expr>>> {
-        let (mut expr, mut data_type) = (Expr::Column(Column::from((qualifier, column))), column.data_type());
+        let (mut expr, mut data_type) = (
+            Expr::Column(Column::from((qualifier, column))),
+            column.data_type(),
+        );
         for name in path {
             let field = find(data_type, name);
             expr = expr.field(field.map_or(name, |field| field.name()).as_str());

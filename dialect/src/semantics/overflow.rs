@@ -9,8 +9,8 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use tarn_common::{Error, type_name};
 
@@ -26,23 +26,37 @@ pub fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Expr::Negative(operand) => (Operator::Minus, vec![&**operand]),
         _ => return Ok(Transformed::no(expr)),
     };
-    if !operands.iter().all(|operand| operand.get_type(schema).is_ok_and(|own| is_exact(&own))) {
+    if !operands
+        .iter()
+        .all(|operand| operand.get_type(schema).is_ok_and(|own| is_exact(&own)))
+    {
         return Ok(Transformed::no(expr));
     }
-    let Some(result) = expr.get_type(schema).ok().filter(is_exact) else { return Ok(Transformed::no(expr)) };
-    let function = Checked { operator, result, signature: Signature::any(operands.len(), Volatility::Immutable) };
+    let Some(result) = expr.get_type(schema).ok().filter(is_exact) else {
+        return Ok(Transformed::no(expr));
+    };
+    let function = Checked {
+        operator,
+        result,
+        signature: Signature::any(operands.len(), Volatility::Immutable),
+    };
     let operands = match expr {
         Expr::BinaryExpr(BinaryExpr { left, right, .. }) => vec![*left, *right],
         Expr::Negative(operand) => vec![*operand],
         other => vec![other],
     };
-    Ok(Transformed::yes(ScalarUDF::new_from_impl(function).call(operands)))
+    Ok(Transformed::yes(
+        ScalarUDF::new_from_impl(function).call(operands),
+    ))
 }
 
 /// The error for a result of `operation` that `data_type` has no room for.
 pub fn overflow(operation: impl std::fmt::Display, data_type: &DataType) -> Error {
-    Error::new(format!("overflow: the result of {operation} does not fit in {}", type_name(data_type)))
-        .with_help(["CAST the input to a wider type, such as DOUBLE"])
+    Error::new(format!(
+        "overflow: the result of {operation} does not fit in {}",
+        type_name(data_type)
+    ))
+    .with_help(["CAST the input to a wider type, such as DOUBLE"])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -81,7 +95,12 @@ impl ScalarUDFImpl for Checked {
     /// That of the operation, since other nodes of the plan know its column by that name.
     fn schema_name(&self, operands: &[Expr]) -> Result<String> {
         Ok(match operands {
-            [left, right] => format!("{} {} {}", left.schema_name(), self.operator, right.schema_name()),
+            [left, right] => format!(
+                "{} {} {}",
+                left.schema_name(),
+                self.operator,
+                right.schema_name()
+            ),
             _ => format!("(- {})", operands[0].schema_name()),
         })
     }
@@ -96,14 +115,25 @@ impl ScalarUDFImpl for Checked {
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let nullable = call.arg_fields.iter().any(|field| field.is_nullable());
-        Ok(Arc::new(Field::new(self.name(), self.result.clone(), nullable)))
+        Ok(Arc::new(Field::new(
+            self.name(),
+            self.result.clone(),
+            nullable,
+        )))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let result = match &call.args[..] {
-            [ColumnarValue::Array(left), ColumnarValue::Scalar(right)] => self.apply(left, &right.to_scalar()?),
-            [ColumnarValue::Scalar(left), ColumnarValue::Array(right)] => self.apply(&left.to_scalar()?, right),
-            [left, right] => self.apply(&left.to_array(call.number_rows)?, &right.to_array(call.number_rows)?),
+            [ColumnarValue::Array(left), ColumnarValue::Scalar(right)] => {
+                self.apply(left, &right.to_scalar()?)
+            }
+            [ColumnarValue::Scalar(left), ColumnarValue::Array(right)] => {
+                self.apply(&left.to_scalar()?, right)
+            }
+            [left, right] => self.apply(
+                &left.to_array(call.number_rows)?,
+                &right.to_array(call.number_rows)?,
+            ),
             operands => numeric::neg(&operands[0].to_array(call.number_rows)?),
         };
         match result {

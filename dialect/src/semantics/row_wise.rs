@@ -6,10 +6,16 @@ use tarn_common::{Error, Result};
 
 /// Refuses an expression that needs more than one row to be computed, saying `place` may not.
 pub fn row_wise(expr: &Expr, place: &str) -> Result<()> {
-    let spans_rows =
-        expr.exists(|expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_))))?;
+    let spans_rows = expr.exists(|expr| {
+        Ok(matches!(
+            expr,
+            Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
+        ))
+    })?;
     if spans_rows {
-        return Err(Error::new(format!("{place} cannot hold an aggregate, a window function or unnest")));
+        return Err(Error::new(format!(
+            "{place} cannot hold an aggregate, a window function or unnest"
+        )));
     }
     Ok(())
 }

@@ -20,9 +20,15 @@ pub fn in_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
         Expr::Cast(Cast { expr, ref field })
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type()
                 && field.name() != DECLARED
-                && !matches!(expr.get_type(schema), Ok(DataType::Timestamp(TimeUnit::Nanosecond, _))) =>
+                && !matches!(
+                    expr.get_type(schema),
+                    Ok(DataType::Timestamp(TimeUnit::Nanosecond, _))
+                ) =>
         {
-            Transformed::yes(cast(*expr, DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+            Transformed::yes(cast(
+                *expr,
+                DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            ))
         }
         other => Transformed::no(other),
     })
@@ -45,19 +51,48 @@ pub fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 
 /// A number that is cast to a `TIMESTAMP` counts seconds.
 pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (Expr::Cast(Cast { expr: number, field }) | Expr::TryCast(TryCast { expr: number, field })) = &expr else {
+    let (Expr::Cast(Cast {
+        expr: number,
+        field,
+    })
+    | Expr::TryCast(TryCast {
+        expr: number,
+        field,
+    })) = &expr
+    else {
         return Ok(Transformed::no(expr));
     };
-    let convert = if matches!(expr, Expr::Cast(_)) { cast } else { try_cast };
-    let instant = match (field.name().as_str(), field.data_type(), number.get_type(schema)) {
-        (DECLARED, DataType::Timestamp(TimeUnit::Microsecond, _), Ok(from)) if from.is_integer() => {
-            convert(convert((**number).clone(), DataType::Int64), DataType::Timestamp(TimeUnit::Second, None))
+    let convert = if matches!(expr, Expr::Cast(_)) {
+        cast
+    } else {
+        try_cast
+    };
+    let instant = match (
+        field.name().as_str(),
+        field.data_type(),
+        number.get_type(schema),
+    ) {
+        (DECLARED, DataType::Timestamp(TimeUnit::Microsecond, _), Ok(from))
+            if from.is_integer() =>
+        {
+            convert(
+                convert((**number).clone(), DataType::Int64),
+                DataType::Timestamp(TimeUnit::Second, None),
+            )
         }
-        (DECLARED, DataType::Timestamp(TimeUnit::Microsecond, _), Ok(from)) if from.is_numeric() => {
+        (DECLARED, DataType::Timestamp(TimeUnit::Microsecond, _), Ok(from))
+            if from.is_numeric() =>
+        {
             let micros = cast((**number).clone(), DataType::Float64) * lit(1e6);
-            convert(datafusion::functions::math::round().call(vec![micros]), DataType::Int64)
+            convert(
+                datafusion::functions::math::round().call(vec![micros]),
+                DataType::Int64,
+            )
         }
         _ => return Ok(Transformed::no(expr)),
     };
-    Ok(Transformed::yes(convert(instant, field.data_type().clone())))
+    Ok(Transformed::yes(convert(
+        instant,
+        field.data_type().clone(),
+    )))
 }

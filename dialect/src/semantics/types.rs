@@ -16,8 +16,16 @@ pub struct Types;
 
 impl TypePlanner for Types {
     fn plan_type_field(&self, sql: &Sql) -> DfResult<Option<FieldRef>> {
-        let name = |data_type: &DataType| if matches!(data_type, DataType::Timestamp(..)) { DECLARED } else { "" };
+        let name = |data_type: &DataType| {
+            if matches!(data_type, DataType::Timestamp(..)) {
+                DECLARED
+            } else {
+                ""
+            }
+        };
         // DataFusion has a few more types, and the last word on those that neither knows.
-        Ok(data_type(sql).ok().map(|data_type| Arc::new(Field::new(name(&data_type), data_type, true))))
+        Ok(data_type(sql)
+            .ok()
+            .map(|data_type| Arc::new(Field::new(name(&data_type), data_type, true))))
     }
 }

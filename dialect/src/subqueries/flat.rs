@@ -1,4 +1,5 @@
-//! A subquery taken apart into rows that are the same for every outer row, and what picks among them.
+//! A subquery taken apart into rows that are the same for every outer row, and what picks among
+//! them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,14 +11,15 @@ use datafusion::common::{DFSchema, ExprSchema, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, JoinType, Limit, LogicalPlan, LogicalPlanBuilder,
-    Operator, SkipType, SortExpr, ident, lit,
+    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, JoinType, Limit, LogicalPlan,
+    LogicalPlanBuilder, Operator, SkipType, SortExpr, ident, lit,
 };
 
 use super::scope::{after_join, is_subquery, outer_columns};
 use crate::columns::columns_of;
 
-/// Leaves the function with `Ok(None)`, which says that the shape is not one that a join can compute.
+/// Leaves the function with `Ok(None)`, which says that the shape is not one that a join can
+/// compute.
 macro_rules! or_give_up {
     ($option:expr) => {
         match $option {
@@ -48,13 +50,21 @@ pub fn inlined<'a>(
     columns: &[Expr],
 ) -> Result<Option<Vec<Expr>>> {
     let inline = |expr: &Expr| {
-        if expr.is_volatile() || expr.exists(|part| Ok(is_subquery(part) || matches!(part, Expr::GroupingSet(_))))? {
+        if expr.is_volatile()
+            || expr.exists(|part| Ok(is_subquery(part) || matches!(part, Expr::GroupingSet(_))))?
+        {
             return Ok(None);
         }
-        let replaced = expr.clone().unalias_nested().data.transform_up(|expr| match expr {
-            Expr::Column(column) => Ok(Transformed::yes(columns[schema.index_of_column(&column)?].clone())),
-            other => Ok(Transformed::no(other)),
-        });
+        let replaced = expr
+            .clone()
+            .unalias_nested()
+            .data
+            .transform_up(|expr| match expr {
+                Expr::Column(column) => Ok(Transformed::yes(
+                    columns[schema.index_of_column(&column)?].clone(),
+                )),
+                other => Ok(Transformed::no(other)),
+            });
         Ok(Some(replaced?.data))
     };
     exprs.into_iter().map(inline).collect()
@@ -73,8 +83,16 @@ impl<'a> Flat<'a> {
     pub fn of(plan: &LogicalPlan, names: &'a AliasGenerator) -> Result<Option<Self>> {
         if outer_columns(plan)?.is_empty() {
             let (renamed, columns) = named(columns_of(plan), names);
-            let rows = LogicalPlanBuilder::from(plan.clone()).project(renamed)?.build()?;
-            return Ok(Some(Self { rows, conditions: Vec::new(), columns, order: Vec::new(), names }));
+            let rows = LogicalPlanBuilder::from(plan.clone())
+                .project(renamed)?
+                .build()?;
+            return Ok(Some(Self {
+                rows,
+                conditions: Vec::new(),
+                columns,
+                order: Vec::new(),
+                names,
+            }));
         }
         let input = match (plan, &plan.inputs()[..]) {
             (LogicalPlan::Filter(filter), _) => return Self::of_filter(filter, names),
@@ -85,27 +103,41 @@ impl<'a> Flat<'a> {
         match plan {
             LogicalPlan::SubqueryAlias(_) => {}
             LogicalPlan::Projection(projection) => {
-                flat.columns = or_give_up!(inlined(&projection.expr, input.schema(), &flat.columns)?);
+                flat.columns =
+                    or_give_up!(inlined(&projection.expr, input.schema(), &flat.columns)?);
             }
             LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
-                let keys = or_give_up!(inlined(sort.expr.iter().map(|key| &key.expr), input.schema(), &flat.columns)?);
-                flat.order = sort.expr.iter().zip(keys).map(|(key, expr)| key.with_expr(expr)).collect();
+                let keys = or_give_up!(inlined(
+                    sort.expr.iter().map(|key| &key.expr),
+                    input.schema(),
+                    &flat.columns
+                )?);
+                flat.order = sort
+                    .expr
+                    .iter()
+                    .zip(keys)
+                    .map(|(key, expr)| key.with_expr(expr))
+                    .collect();
             }
             LogicalPlan::Limit(limit) => return flat.limited(limit),
             LogicalPlan::Distinct(Distinct::All(_)) => {
                 let columns = flat.columns.clone();
                 return flat.grouped(columns, Vec::new());
             }
-            LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty() => return flat.aggregated(aggregate),
+            LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty() => {
+                return flat.aggregated(aggregate);
+            }
             _ => return Ok(None),
         }
         Ok(Some(flat))
     }
 
     fn of_filter(filter: &Filter, names: &'a AliasGenerator) -> Result<Option<Self>> {
-        let filtered =
-            |rows: &LogicalPlan, term: Expr| Filter::try_new(term, Arc::new(rows.clone())).map(LogicalPlan::Filter);
-        // A term that refers to nothing outside stays where it is, so it may hold subqueries of its own.
+        let filtered = |rows: &LogicalPlan, term: Expr| {
+            Filter::try_new(term, Arc::new(rows.clone())).map(LogicalPlan::Filter)
+        };
+        // A term that refers to nothing outside stays where it is, so it may hold subqueries of its
+        // own.
         let (mut staying, mut moving) = (Vec::new(), Vec::new());
         for term in split_conjunction(&filter.predicate) {
             match outer_columns(&filtered(&filter.input, term.clone())?)?.is_empty() {
@@ -113,7 +145,9 @@ impl<'a> Flat<'a> {
                 false => moving.push(term),
             }
         }
-        let input = conjunction(staying).map(|terms| filtered(&filter.input, terms)).transpose()?;
+        let input = conjunction(staying)
+            .map(|terms| filtered(&filter.input, terms))
+            .transpose()?;
         let mut flat = or_give_up!(Self::of(input.as_ref().unwrap_or(&filter.input), names)?);
         for term in or_give_up!(inlined(moving, filter.input.schema(), &flat.columns)?) {
             match term.contains_outer() {
@@ -128,7 +162,9 @@ impl<'a> Flat<'a> {
     pub fn compute(&mut self, exprs: Vec<Expr>) -> Result<Vec<Expr>> {
         let (added, columns) = named(exprs, self.names);
         let all = columns_of(&self.rows).into_iter().chain(added);
-        self.rows = LogicalPlanBuilder::from(self.rows.clone()).project(all)?.build()?;
+        self.rows = LogicalPlanBuilder::from(self.rows.clone())
+            .project(all)?
+            .build()?;
         Ok(columns)
     }
 
@@ -136,8 +172,13 @@ impl<'a> Flat<'a> {
     /// conditions on the rows are equalities.
     fn keys(&mut self) -> Result<Option<Vec<Expr>>> {
         let (mut keys, mut conditions) = (Vec::new(), std::mem::take(&mut self.conditions));
-        for condition in conditions.iter_mut().filter(|condition| condition.any_column_refs()) {
-            let Expr::BinaryExpr(equality) = condition else { return Ok(None) };
+        for condition in conditions
+            .iter_mut()
+            .filter(|condition| condition.any_column_refs())
+        {
+            let Expr::BinaryExpr(equality) = condition else {
+                return Ok(None);
+            };
             if equality.left.contains_outer() {
                 std::mem::swap(&mut equality.left, &mut equality.right);
             }
@@ -155,8 +196,10 @@ impl<'a> Flat<'a> {
     /// With no `GROUP BY`, an outer row that sees no rows gets no total.
     pub fn aggregated(self, aggregate: &Aggregate) -> Result<Option<Self>> {
         let inline = |exprs| inlined(exprs, aggregate.input.schema(), &self.columns);
-        let (groups, totals) =
-            (or_give_up!(inline(&aggregate.group_expr)?), or_give_up!(inline(&aggregate.aggr_expr)?));
+        let (groups, totals) = (
+            or_give_up!(inline(&aggregate.group_expr)?),
+            or_give_up!(inline(&aggregate.aggr_expr)?),
+        );
         self.grouped(groups, totals)
     }
 
@@ -166,46 +209,76 @@ impl<'a> Flat<'a> {
         }
         let (keys, groups) = (or_give_up!(self.keys()?), self.compute(groups)?);
         let (totals, columns) = named(totals, self.names);
-        let rows =
-            LogicalPlanBuilder::from(self.rows).aggregate(keys.iter().chain(&groups).cloned(), totals)?.build()?;
-        Ok(Some(Self { rows, columns: [groups, columns].concat(), order: Vec::new(), ..self }))
+        let rows = LogicalPlanBuilder::from(self.rows)
+            .aggregate(keys.iter().chain(&groups).cloned(), totals)?
+            .build()?;
+        Ok(Some(Self {
+            rows,
+            columns: [groups, columns].concat(),
+            order: Vec::new(),
+            ..self
+        }))
     }
 
     fn limited(mut self, limit: &Limit) -> Result<Option<Self>> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?)
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
+            (limit.get_skip_type()?, limit.get_fetch_type()?)
         else {
             return Ok(None);
         };
         if self.order.iter().any(|key| key.expr.contains_outer()) {
             return Ok(None);
         }
-        let numbering = row_number().partition_by(or_give_up!(self.keys()?)).order_by(self.order.clone()).build()?;
+        let numbering = row_number()
+            .partition_by(or_give_up!(self.keys()?))
+            .order_by(self.order.clone())
+            .build()?;
         let (numbering, mut number) = named(vec![numbering], self.names);
         let last = fetch.map_or(u64::MAX, |fetch| skip.saturating_add(fetch) as u64);
-        let kept = number.swap_remove(0).between(lit(skip as u64 + 1), lit(last));
-        let rows = LogicalPlanBuilder::from(self.rows).window(numbering)?.filter(kept)?.build()?;
+        let kept = number
+            .swap_remove(0)
+            .between(lit(skip as u64 + 1), lit(last));
+        let rows = LogicalPlanBuilder::from(self.rows)
+            .window(numbering)?
+            .filter(kept)?
+            .build()?;
         Ok(Some(Self { rows, ..self }))
     }
 
-    /// For a test of whether there is a row: only one of those that the conditions cannot tell apart.
-    /// A join goes through every pair that matches, even where one would do.
+    /// For a test of whether there is a row: only one of those that the conditions cannot tell
+    /// apart. A join goes through every pair that matches, even where one would do.
     pub fn without_repeats(self) -> Result<Self> {
         let used = BTreeSet::from_iter(self.conditions.iter().flat_map(Expr::column_refs));
         // Not all of these can be grouped by.
-        if used.iter().any(|&column| self.rows.schema().data_type(column).is_ok_and(DataType::is_nested)) {
+        if used.iter().any(|&column| {
+            self.rows
+                .schema()
+                .data_type(column)
+                .is_ok_and(DataType::is_nested)
+        }) {
             return Ok(self);
         }
         let rows = LogicalPlanBuilder::from(self.rows);
         let rows = match used.is_empty() {
             true => rows.limit(0, Some(1)),
-            false => rows.aggregate(used.into_iter().cloned().map(Expr::Column), Vec::<Expr>::new()),
+            false => rows.aggregate(
+                used.into_iter().cloned().map(Expr::Column),
+                Vec::<Expr>::new(),
+            ),
         };
-        Ok(Self { rows: rows?.build()?, columns: Vec::new(), order: Vec::new(), ..self })
+        Ok(Self {
+            rows: rows?.build()?,
+            columns: Vec::new(),
+            order: Vec::new(),
+            ..self
+        })
     }
 
     /// Joins `outer` with the rows that each of its own sees.
     pub fn join(self, outer: LogicalPlan, kind: JoinType) -> Result<LogicalPlan> {
         let condition = after_join(conjunction(self.conditions).unwrap_or(lit(true)))?;
-        LogicalPlanBuilder::from(outer).join_on(self.rows, kind, [condition])?.build()
+        LogicalPlanBuilder::from(outer)
+            .join_on(self.rows, kind, [condition])?
+            .build()
     }
 }

@@ -13,10 +13,13 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, execute_stream,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties, execute_stream,
 };
 use futures::TryStreamExt;
 use tarn_common::batch::batch_bytes;
@@ -24,7 +27,7 @@ use tarn_common::threads::cancelled;
 use tokio::sync::OnceCell;
 use tokio::sync::mpsc::Sender;
 
-use super::apply::Template;
+use super::template::Template;
 
 /// Results are remembered up to this size, for outer rows that repeat a value.
 const REMEMBERED_BYTES: usize = 8 << 20;
@@ -42,18 +45,35 @@ pub struct ApplyExec {
 }
 
 impl ApplyExec {
-    pub fn new(template: Arc<Template>, state: Arc<SessionState>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+    pub fn new(
+        template: Arc<Template>,
+        state: Arc<SessionState>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Self {
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(Arc::clone(template.schema.inner())),
             Partitioning::UnknownPartitioning(inputs[0].output_partitioning().partition_count()),
             EmissionType::Incremental,
             Boundedness::Bounded,
         ));
-        Self { template, state, inputs, prepared: Arc::default(), properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            template,
+            state,
+            inputs,
+            prepared: Arc::default(),
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
-    async fn prepare(&self, context: &Arc<TaskContext>) -> tarn_common::Result<(LogicalPlan, MemoryReservation)> {
-        let (memory, mut parts) = (MemoryConsumer::new("subquery").register(context.memory_pool()), Vec::new());
+    async fn prepare(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> tarn_common::Result<(LogicalPlan, MemoryReservation)> {
+        let (memory, mut parts) = (
+            MemoryConsumer::new("subquery").register(context.memory_pool()),
+            Vec::new(),
+        );
         for part in &self.inputs[1..] {
             parts.push(collect(Arc::clone(part), context, &memory).await?);
         }
@@ -67,7 +87,10 @@ async fn collect(
     memory: &MemoryReservation,
 ) -> Result<Vec<RecordBatch>> {
     let batches = execute_stream(plan, Arc::clone(context))?;
-    batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)).try_collect().await
+    batches
+        .and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch))
+        .try_collect()
+        .await
 }
 
 /// The work on one stream of outer rows.
@@ -84,20 +107,40 @@ impl Run {
     async fn join(&mut self, outer: &RecordBatch) -> Result<()> {
         let (mut rows, mut results) = (Vec::new(), Vec::new());
         for row in 0..outer.num_rows() {
-            let value = |(_, place): &(_, usize)| ScalarValue::try_from_array(outer.column(*place), row);
-            let values = self.exec.template.parameters.iter().map(value).collect::<Result<_>>()?;
+            let value =
+                |(_, place): &(_, usize)| ScalarValue::try_from_array(outer.column(*place), row);
+            let values = self
+                .exec
+                .template
+                .parameters
+                .iter()
+                .map(value)
+                .collect::<Result<_>>()?;
             for result in self.results(values, outer.num_columns()).await? {
                 rows.extend(std::iter::repeat_n(row as u32, result.num_rows()));
                 results.push(result);
                 if rows.len() >= self.context.session_config().batch_size() {
-                    self.send(outer, std::mem::take(&mut rows), &std::mem::take(&mut results)).await?;
+                    self.send(
+                        outer,
+                        std::mem::take(&mut rows),
+                        &std::mem::take(&mut results),
+                    )
+                    .await?;
                 }
             }
         }
-        if rows.is_empty() { Ok(()) } else { self.send(outer, rows, &results).await }
+        if rows.is_empty() {
+            Ok(())
+        } else {
+            self.send(outer, rows, &results).await
+        }
     }
 
-    async fn results(&mut self, values: Vec<ScalarValue>, outer_width: usize) -> Result<Vec<RecordBatch>> {
+    async fn results(
+        &mut self,
+        values: Vec<ScalarValue>,
+        outer_width: usize,
+    ) -> Result<Vec<RecordBatch>> {
         if let Some(results) = self.remembered.get(&values) {
             return Ok(results.clone());
         }
@@ -107,30 +150,59 @@ impl Run {
         }
         // Planning never waits, and a cancellation needs a place to take effect.
         tokio::task::yield_now().await;
-        let ApplyExec { template, state, prepared, .. } = &self.exec;
-        let (plan, _) =
-            prepared.get_or_init(|| self.exec.prepare(&self.context)).await.as_ref().map_err(Clone::clone)?;
-        let plan = state.create_physical_plan(&template.bound(plan.clone(), &values)?).await?;
+        let ApplyExec {
+            template,
+            state,
+            prepared,
+            ..
+        } = &self.exec;
+        let (plan, _) = prepared
+            .get_or_init(|| self.exec.prepare(&self.context))
+            .await
+            .as_ref()
+            .map_err(Clone::clone)?;
+        let plan = state
+            .create_physical_plan(&template.bound(plan.clone(), &values)?)
+            .await?;
         let mut results = collect(plan, &self.context, &self.memory).await?;
         self.memory.try_grow(ScalarValue::size_of_vec(&values))?;
         self.runs.add(1);
         if template.keeps_unmatched && results.iter().all(|result| result.num_rows() == 0) {
-            let nulls =
-                template.schema.fields()[outer_width..].iter().map(|own| ("", new_null_array(own.data_type(), 1)));
+            let nulls = template.schema.fields()[outer_width..]
+                .iter()
+                .map(|own| ("", new_null_array(own.data_type(), 1)));
             results.push(RecordBatch::try_from_iter(nulls)?);
         }
         self.remembered.insert(values, results.clone());
         Ok(results)
     }
 
-    async fn send(&self, outer: &RecordBatch, rows: Vec<u32>, results: &[RecordBatch]) -> Result<()> {
-        let (schema, mut columns) = (self.exec.schema(), take_arrays(outer.columns(), &UInt32Array::from(rows), None)?);
+    async fn send(
+        &self,
+        outer: &RecordBatch,
+        rows: Vec<u32>,
+        results: &[RecordBatch],
+    ) -> Result<()> {
+        let (schema, mut columns) = (
+            self.exec.schema(),
+            take_arrays(outer.columns(), &UInt32Array::from(rows), None)?,
+        );
         for (place, field) in schema.fields()[columns.len()..].iter().enumerate() {
-            let parts = results.iter().map(|result| cast(result.column(place), field.data_type()));
-            columns
-                .push(concat(&Vec::from_iter(parts.collect::<Result<Vec<ArrayRef>, _>>()?.iter().map(AsRef::as_ref)))?);
+            let parts = results
+                .iter()
+                .map(|result| cast(result.column(place), field.data_type()));
+            columns.push(concat(&Vec::from_iter(
+                parts
+                    .collect::<Result<Vec<ArrayRef>, _>>()?
+                    .iter()
+                    .map(AsRef::as_ref),
+            ))?);
         }
-        Ok(self.output.send(Ok(RecordBatch::try_new(schema, columns)?)).await.map_err(|_| cancelled())?)
+        Ok(self
+            .output
+            .send(Ok(RecordBatch::try_new(schema, columns)?))
+            .await
+            .map_err(|_| cancelled())?)
     }
 }
 
@@ -160,11 +232,22 @@ impl ExecutionPlan for ApplyExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(Arc::clone(&self.template), Arc::clone(&self.state), children)))
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(
+            Arc::clone(&self.template),
+            Arc::clone(&self.state),
+            children,
+        )))
     }
 
-    fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        stream: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let mut outer = self.inputs[0].execute(stream, Arc::clone(&context))?;
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
         let mut run = Run {

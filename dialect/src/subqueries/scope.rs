@@ -29,25 +29,43 @@ pub fn outer_columns(plan: &LogicalPlan) -> Result<Vec<Column>> {
 }
 
 /// `plan` with what `value` gives in the place of each of its [`outer_columns`].
-pub fn substituted(plan: LogicalPlan, value: &mut dyn FnMut(&Column) -> Option<Expr>) -> Result<LogicalPlan> {
+pub fn substituted(
+    plan: LogicalPlan,
+    value: &mut dyn FnMut(&Column) -> Option<Expr>,
+) -> Result<LogicalPlan> {
     // The nearest query that has a column hides those further out.
     let within = |plan, scope: &DFSchema, value: &mut dyn FnMut(&Column) -> Option<Expr>| {
-        substituted(plan, &mut |column| if scope.has_column(column) { None } else { value(column) })
-            .map(Transformed::yes)
+        substituted(plan, &mut |column| {
+            if scope.has_column(column) {
+                None
+            } else {
+                value(column)
+            }
+        })
+        .map(Transformed::yes)
     };
     let (scope, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    let plan = plan.map_subqueries(|subquery| within(subquery, &scope, value))?.data.map_expressions(|expr| {
-        let name = names.save(&expr);
-        let replaced = expr.transform_up(|expr| match &expr {
-            Expr::OuterReferenceColumn(_, column) if let Some(value) = value(column) => Ok(Transformed::yes(value)),
-            _ => Ok(Transformed::no(expr)),
-        });
-        Ok(replaced?.update_data(|expr| name.restore(expr)))
-    })?;
+    let plan = plan
+        .map_subqueries(|subquery| within(subquery, &scope, value))?
+        .data
+        .map_expressions(|expr| {
+            let name = names.save(&expr);
+            let replaced = expr.transform_up(|expr| match &expr {
+                Expr::OuterReferenceColumn(_, column) if let Some(value) = value(column) => {
+                    Ok(Transformed::yes(value))
+                }
+                _ => Ok(Transformed::no(expr)),
+            });
+            Ok(replaced?.update_data(|expr| name.restore(expr)))
+        })?;
     let mut left = Arc::new(DFSchema::empty());
     let plan = plan.data.map_children(|input| {
         let before = std::mem::replace(&mut left, Arc::clone(input.schema()));
-        if is_lateral(&input) { within(input, &before, value) } else { substituted(input, value).map(Transformed::yes) }
+        if is_lateral(&input) {
+            within(input, &before, value)
+        } else {
+            substituted(input, value).map(Transformed::yes)
+        }
     })?;
     Ok(match plan.data {
         LogicalPlan::Subquery(mut subquery) => {
@@ -62,7 +80,10 @@ pub fn substituted(plan: LogicalPlan, value: &mut dyn FnMut(&Column) -> Option<E
 pub fn from_inside(expr: Expr, outside: &DFSchema) -> Result<Expr> {
     let moved = expr.transform_up(|expr| match expr {
         Expr::Column(column) if let Some(index) = outside.maybe_index_of_column(&column) => {
-            Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::clone(outside.field(index)), column)))
+            Ok(Transformed::yes(Expr::OuterReferenceColumn(
+                Arc::clone(outside.field(index)),
+                column,
+            )))
         }
         other => Ok(Transformed::no(other)),
     });
@@ -79,7 +100,10 @@ pub fn after_join(expr: Expr) -> Result<Expr> {
 }
 
 pub fn is_subquery(expr: &Expr) -> bool {
-    matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_))
+    matches!(
+        expr,
+        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_)
+    )
 }
 
 pub fn has_subquery(expr: &Expr) -> bool {

@@ -8,15 +8,17 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, ident, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, ident, lit,
 };
 use tarn_common::Error;
 
 /// Whether `plan` gives exactly one row, whatever it reads.
 pub fn is_one_row(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(is_one_row),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+            plan.inputs().into_iter().all(is_one_row)
+        }
         LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
         LogicalPlan::EmptyRelation(empty) => empty.produce_one_row,
         _ => false,
@@ -28,9 +30,12 @@ pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.map_expressions(|expr| {
         expr.transform_up(|expr| match expr {
             Expr::ScalarSubquery(scalar)
-                if scalar.subquery.schema().fields().len() == 1 && !is_one_row(&scalar.subquery) =>
+                if scalar.subquery.schema().fields().len() == 1
+                    && !is_one_row(&scalar.subquery) =>
             {
-                Ok(Transformed::yes(Expr::ScalarSubquery(scalar.with_plan(Arc::new(only_row(&scalar.subquery)?)))))
+                Ok(Transformed::yes(Expr::ScalarSubquery(
+                    scalar.with_plan(Arc::new(only_row(&scalar.subquery)?)),
+                )))
             }
             other => Ok(Transformed::no(other)),
         })
@@ -39,12 +44,16 @@ pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 
 fn only_row(rows: &LogicalPlan) -> Result<LogicalPlan> {
     let (qualifier, field) = rows.schema().qualified_field(0);
-    let totals =
-        [first_value(Expr::from((qualifier, field)), Vec::new()).alias("#first"), count(lit(1)).alias("#rows")];
+    let totals = [
+        first_value(Expr::from((qualifier, field)), Vec::new()).alias("#first"),
+        count(lit(1)).alias("#rows"),
+    ];
     let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
     LogicalPlanBuilder::from(rows.clone())
         .aggregate(Vec::<Expr>::new(), totals)?
-        .project([only.call(vec![ident("#first"), ident("#rows")]).alias(field.name())])?
+        .project([only
+            .call(vec![ident("#first"), ident("#rows")])
+            .alias(field.name())])?
         .build()
 }
 
@@ -67,10 +76,17 @@ impl ScalarUDFImpl for OnlyValue {
 
     fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let counts = call.args[1].to_array(call.number_rows)?;
-        match counts.as_primitive::<Int64Type>().iter().flatten().find(|&rows| rows > 1) {
-            Some(rows) => Err(Error::new(format!("a subquery that stands for one value returned {rows} rows"))
-                .with_help(["aggregate them, or add ORDER BY and LIMIT 1"])
-                .into()),
+        match counts
+            .as_primitive::<Int64Type>()
+            .iter()
+            .flatten()
+            .find(|&rows| rows > 1)
+        {
+            Some(rows) => Err(Error::new(format!(
+                "a subquery that stands for one value returned {rows} rows"
+            ))
+            .with_help(["aggregate them, or add ORDER BY and LIMIT 1"])
+            .into()),
             None => Ok(call.args.swap_remove(0)),
         }
     }

@@ -1,15 +1,17 @@
 //! Syntax that Tarn makes itself, as trees and never as text.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    ObjectName, Query, SetExpr, TableAlias, TableFactor, Value,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName, Query, SetExpr, TableAlias, TableFactor, Value,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 /// The query `SELECT * FROM relation`.
 pub fn select_all(relation: TableFactor) -> Result<Box<Query>, ParserError> {
-    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM relation")?.parse_query()?;
+    let mut query = Parser::new(&GenericDialect)
+        .try_with_sql("SELECT * FROM relation")?
+        .parse_query()?;
     if let SetExpr::Select(select) = &mut *query.body {
         select.from[0].relation = relation;
     }
@@ -51,25 +53,46 @@ pub(crate) fn query_of(body: SetExpr) -> Query {
 
 /// `(query) AS name`
 pub(crate) fn derived(query: Query, name: Option<Ident>) -> TableFactor {
-    TableFactor::Derived { lateral: false, subquery: Box::new(query), alias: name.map(table_alias), sample: None }
+    TableFactor::Derived {
+        lateral: false,
+        subquery: Box::new(query),
+        alias: name.map(table_alias),
+        sample: None,
+    }
 }
 
 /// `AS name`
 pub fn table_alias(name: Ident) -> TableAlias {
-    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+    TableAlias {
+        explicit: true,
+        name,
+        columns: Vec::new(),
+        at: None,
+    }
 }
 
 /// `left AND right`
 pub fn both(left: Expr, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) }
+    Expr::BinaryOp {
+        left: Box::new(left),
+        op: BinaryOperator::And,
+        right: Box::new(right),
+    }
 }
 
 /// A call of the scalar function `name`.
 pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
+    let args = arguments
+        .into_iter()
+        .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
+        .collect();
     Expr::Function(function(
         Ident::new(name),
-        FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: vec![] }),
+        FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: vec![],
+        }),
     ))
 }
 

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::Error;
 
 use super::table_argument;
+use super::tokens::is_keyword;
 
 #[derive(Debug, Default)]
 pub struct TarnDialect {
@@ -58,42 +59,75 @@ impl Dialect for TarnDialect {
     fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
         match keyword {
             Keyword::TOP | Keyword::VIEW | Keyword::EXPLAIN | Keyword::ANALYZE => true,
-            Keyword::CLUSTER | Keyword::SORT | Keyword::DISTRIBUTE => !parser.peek_keyword(Keyword::BY),
+            Keyword::CLUSTER | Keyword::SORT | Keyword::DISTRIBUTE => {
+                !parser.peek_keyword(Keyword::BY)
+            }
             _ => GenericDialect.is_column_alias(keyword, parser),
         }
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let Token::Word(word) = &parser.peek_token_ref().token else { return None };
+        let Token::Word(word) = &parser.peek_token_ref().token else {
+            return None;
+        };
         if parser.peek_nth_token_ref(1).token != Token::LParen {
             // The stock parser takes `user`, and after a dot a few more words, for calls.
-            let is_name = word.keyword == Keyword::USER || parser.get_current_token().token == Token::Period;
+            let is_name =
+                word.keyword == Keyword::USER || parser.get_current_token().token == Token::Period;
             return is_name.then(|| parser.parse_identifier().map(Expr::Identifier));
         }
         match word.keyword {
             Keyword::TABLE => Some(table_argument::parse(parser).inspect_err(|error| {
-                let (error, mut furthest) = (Error::from(error.clone()), self.swallowed.borrow_mut());
-                if furthest.as_ref().is_none_or(|other| other.position() < error.position()) {
+                let (error, mut furthest) =
+                    (Error::from(error.clone()), self.swallowed.borrow_mut());
+                if furthest
+                    .as_ref()
+                    .is_none_or(|other| other.position() < error.position())
+                {
                     *furthest = Some(error);
                 }
             })),
-            Keyword::ARRAY if !is_keyword(&parser.peek_nth_token_ref(2).token, &[Keyword::SELECT, Keyword::WITH]) => {
+            Keyword::ARRAY
+                if !is_keyword(
+                    &parser.peek_nth_token_ref(2).token,
+                    &[Keyword::SELECT, Keyword::WITH],
+                ) =>
+            {
                 Some(parse_array(parser))
             }
             _ => None,
         }
     }
 
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
         // The stock parser would take `a IS DISTINCT FROM b AND c` to compare `a` with `b AND c`.
         let is_distinct = parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]);
-        if is_distinct || parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
-            let build = if is_distinct { Expr::IsDistinctFrom } else { Expr::IsNotDistinctFrom };
-            return Some(parser.parse_subexpr(precedence).map(|right| build(Box::new(left.clone()), Box::new(right))));
+        if is_distinct
+            || parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM])
+        {
+            let build = if is_distinct {
+                Expr::IsDistinctFrom
+            } else {
+                Expr::IsNotDistinctFrom
+            };
+            return Some(
+                parser
+                    .parse_subexpr(precedence)
+                    .map(|right| build(Box::new(left.clone()), Box::new(right))),
+            );
         }
         parser.parse_keyword(Keyword::DIV).then(|| {
             let right = Box::new(parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
+            Ok(Expr::BinaryOp {
+                left: Box::new(left.clone()),
+                op: BinaryOperator::MyIntegerDivide,
+                right,
+            })
         })
     }
 
@@ -112,10 +146,6 @@ impl Dialect for TarnDialect {
         supports_unicode_string_literal supports_values_as_table_factor supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
-}
-
-pub fn is_keyword(token: &Token, keywords: &[Keyword]) -> bool {
-    matches!(token, Token::Word(word) if keywords.contains(&word.keyword))
 }
 
 /// `array(a, b)` is `[a, b]`.

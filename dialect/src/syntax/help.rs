@@ -7,14 +7,19 @@ pub struct HelpTopic {
     pub heading: &'static str,
     /// Lines of grammar, with keywords in upper case, and perhaps a remark.
     pub syntax: Vec<String>,
-    /// Lines of SQL. A test runs the examples of all topics in order, so one may build on an earlier one.
+    /// Lines of SQL. A test runs the examples of all topics in order, so one may build on an
+    /// earlier one.
     pub example: &'static [&'static str],
 }
 
 impl HelpTopic {
     /// A topic whose syntax is fixed.
     pub fn new(heading: &'static str, syntax: &[&str], example: &'static [&'static str]) -> Self {
-        Self { heading, syntax: syntax.iter().map(|line| line.to_string()).collect(), example }
+        Self {
+            heading,
+            syntax: syntax.iter().map(|line| line.to_string()).collect(),
+            example,
+        }
     }
 
     /// Adds `label: a, b, ...` to the syntax, over as many lines as it takes.
@@ -33,8 +38,12 @@ impl HelpTopic {
 
     /// The keywords of its syntax: the words in upper case, outside quotes.
     pub fn keywords(&self) -> impl Iterator<Item = &str> {
-        let unquoted = self.syntax.iter().flat_map(|line| line.split('\'').step_by(2));
-        let words = unquoted.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        let unquoted = self
+            .syntax
+            .iter()
+            .flat_map(|line| line.split('\'').step_by(2));
+        let words =
+            unquoted.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
         words.filter(|word| word.len() > 1 && word.bytes().all(|byte| byte.is_ascii_uppercase()))
     }
 }
@@ -45,7 +54,14 @@ mod tests {
 
     #[test]
     fn keywords_are_the_unquoted_words_in_upper_case() {
-        let topic = HelpTopic::new("", &["CREATE {STORE | k_MEANS} name [PASSWORD 'env:NAME'] A Remark"], &[]);
-        assert_eq!(topic.keywords().collect::<Vec<_>>(), ["CREATE", "STORE", "PASSWORD"]);
+        let topic = HelpTopic::new(
+            "",
+            &["CREATE {STORE | k_MEANS} name [PASSWORD 'env:NAME'] A Remark"],
+            &[],
+        );
+        assert_eq!(
+            topic.keywords().collect::<Vec<_>>(),
+            ["CREATE", "STORE", "PASSWORD"]
+        );
     }
 }

@@ -31,12 +31,16 @@ impl Level {
 /// limit misses them, but every later pass recurses.
 pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::{
-        AND, AT, BETWEEN, DIV, ELSE, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, MINUS, OR, SELECT, THEN, UNION,
-        WHEN, XOR,
+        AND, AT, BETWEEN, DIV, ELSE, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, MINUS, OR,
+        SELECT, THEN, UNION, WHEN, XOR,
     };
     let (mut outer, mut level) = (Vec::new(), Level::default());
     for token in tokens {
-        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = if let Token::Word(word) = &token.token {
+            word.keyword
+        } else {
+            Keyword::NoKeyword
+        };
         match (&token.token, keyword) {
             (Token::LParen | Token::LBracket, _) => outer.push(std::mem::take(&mut level)),
             (Token::RParen | Token::RBracket, _) => {
@@ -51,10 +55,11 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                     ..Level::default()
                 };
             }
-            (Token::VerticalBarRightAngleBracket, _) | (_, UNION | EXCEPT | MINUS | INTERSECT | JOIN) => {
-                level.relations += 1
+            (Token::VerticalBarRightAngleBracket, _)
+            | (_, UNION | EXCEPT | MINUS | INTERSECT | JOIN) => level.relations += 1,
+            (_, AND | OR | XOR | IS | IN | LIKE | ILIKE | BETWEEN | DIV | AT) => {
+                level.operators += 1
             }
-            (_, AND | OR | XOR | IS | IN | LIKE | ILIKE | BETWEEN | DIV | AT) => level.operators += 1,
             (
                 Token::Word(_)
                 | Token::Whitespace(_)
@@ -66,15 +71,18 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => level.operators += 1,
         }
         if level.depth() > MAX_DEPTH {
-            return Err(Error::new(format!("the statement chains more operators than the limit of {MAX_DEPTH}"))
-                .with_help(["use an IN list or VALUES for many values"])
-                .at(Position::of(token.span)));
+            return Err(Error::new(format!(
+                "the statement chains more operators than the limit of {MAX_DEPTH}"
+            ))
+            .with_help(["use an IN list or VALUES for many values"])
+            .at(Position::of(token.span)));
         }
     }
     Ok(())
 }
 
-/// Refuses a `GROUP BY` of too many grouping sets. The planner lists them all, and cannot be stopped.
+/// Refuses a `GROUP BY` of too many grouping sets. The planner lists them all, and cannot be
+/// stopped.
 pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
     const MAX_SETS: f64 = 4096.0;
     let mut sets = 1.0;
@@ -85,10 +93,15 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
                 .find(|next| !matches!(next.token, Token::Whitespace(_)))
                 .is_some_and(|next| next.token == Token::LParen)
         };
-        let Token::Word(word) = &token.token else { continue };
+        let Token::Word(word) = &token.token else {
+            continue;
+        };
         let items = || {
             let (mut depth, mut items) = (0, 1);
-            for token in tokens[index + 1..].iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+            for token in tokens[index + 1..]
+                .iter()
+                .filter(|token| !matches!(token.token, Token::Whitespace(_)))
+            {
                 match token.token {
                     Token::LParen => depth += 1,
                     Token::RParen => depth -= 1,
@@ -110,8 +123,10 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => continue,
         }
         if sets > MAX_SETS {
-            return Err(Error::new(format!("the GROUP BY has more grouping sets than the limit of {MAX_SETS}"))
-                .at(Position::of(token.span)));
+            return Err(Error::new(format!(
+                "the GROUP BY has more grouping sets than the limit of {MAX_SETS}"
+            ))
+            .at(Position::of(token.span)));
         }
     }
     Ok(())

@@ -9,10 +9,12 @@ mod parser;
 mod script;
 mod snippet;
 pub(crate) mod table_argument;
+mod tokens;
 mod walk;
 
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, number, query_of};
+pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use self::parameters::{Literal, Parameters};
 pub use self::parser::{Creation, Parser, Removal, parse, parse_expr, parse_query, parse_with};
@@ -20,4 +22,3 @@ pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_relation};
 pub(crate) use self::walk::{each_expr_of, each_own_expr, has_alias, path};
-pub use self::help::HelpTopic;

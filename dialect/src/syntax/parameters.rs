@@ -32,30 +32,67 @@ pub struct Parameters {
 
 impl Literal {
     fn tokens(&self) -> Vec<Token> {
-        let (word, text) = (Token::make_keyword, |text: &str| Token::SingleQuotedString(text.into()));
+        let (word, text) = (Token::make_keyword, |text: &str| {
+            Token::SingleQuotedString(text.into())
+        });
         let number = |number: &dyn ToString| Token::Number(number.to_string(), false);
         let cast = |value: &str, to: &[Token]| {
-            [&[word("CAST"), Token::LParen, text(value), word("AS")], to, &[Token::RParen]].concat()
+            [
+                &[word("CAST"), Token::LParen, text(value), word("AS")],
+                to,
+                &[Token::RParen],
+            ]
+            .concat()
         };
         match self {
             Self::Null => vec![word("NULL")],
             Self::Boolean(value) => vec![word(if *value { "TRUE" } else { "FALSE" })],
             Self::Integer(value @ 0..) => vec![number(value)],
-            Self::Integer(value) => vec![Token::LParen, Token::Minus, number(&value.unsigned_abs()), Token::RParen],
+            Self::Integer(value) => vec![
+                Token::LParen,
+                Token::Minus,
+                number(&value.unsigned_abs()),
+                Token::RParen,
+            ],
             Self::Double(value) => cast(&value.to_string(), &[word("DOUBLE")]),
             Self::Text(value) => vec![text(value)],
             Self::Binary(bytes) => {
-                vec![Token::HexStringLiteral(bytes.iter().map(|byte| format!("{byte:02x}")).collect())]
+                vec![Token::HexStringLiteral(
+                    bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+                )]
             }
             Self::Decimal(digits) => {
-                let scale = number(&digits.split_once('.').map_or(0, |(_, fraction)| fraction.len()));
-                cast(digits, &[word("DECIMAL"), Token::LParen, number(&38), Token::Comma, scale, Token::RParen])
+                let scale = number(
+                    &digits
+                        .split_once('.')
+                        .map_or(0, |(_, fraction)| fraction.len()),
+                );
+                cast(
+                    digits,
+                    &[
+                        word("DECIMAL"),
+                        Token::LParen,
+                        number(&38),
+                        Token::Comma,
+                        scale,
+                        Token::RParen,
+                    ],
+                )
             }
             Self::Date(value) => vec![word("DATE"), text(value)],
             Self::Timestamp(value) => vec![word("TIMESTAMP"), text(value)],
             Self::Array(items) => {
-                let items = items.iter().map(Self::tokens).collect::<Vec<_>>().join(&Token::Comma);
-                [vec![word("ARRAY"), Token::LParen], items, vec![Token::RParen]].concat()
+                let items = items
+                    .iter()
+                    .map(Self::tokens)
+                    .collect::<Vec<_>>()
+                    .join(&Token::Comma);
+                [
+                    vec![word("ARRAY"), Token::LParen],
+                    items,
+                    vec![Token::RParen],
+                ]
+                .concat()
             }
         }
     }
@@ -71,13 +108,21 @@ impl Parameters {
         if self.is_empty() {
             return Ok(tokens);
         }
-        let named = |name: &str| self.named.iter().find(|(own, _)| own == name).map(|(_, value)| value);
+        let named = |name: &str| {
+            self.named
+                .iter()
+                .find(|(own, _)| own == name)
+                .map(|(_, value)| value)
+        };
         let (mut bound, mut tokens) = (Vec::new(), tokens.into_iter().peekable());
         let mut used = vec![false; self.positional.len()];
         let mut marks = 0..;
         while let Some(TokenWithSpan { token, span }) = tokens.next() {
-            let mut positional =
-                |index: usize| used.get_mut(index).map(|used| *used = true).and(self.positional.get(index));
+            let mut positional = |index: usize| {
+                used.get_mut(index)
+                    .map(|used| *used = true)
+                    .and(self.positional.get(index))
+            };
             let value = match (&token, tokens.peek().map(|next| &next.token)) {
                 (Token::Question, _) => marks.next().and_then(positional),
                 (Token::Placeholder(mark), _) if mark == "?" => marks.next().and_then(positional),
@@ -94,12 +139,21 @@ impl Parameters {
                     continue;
                 }
             };
-            let value =
-                value.ok_or_else(|| Error::new(format!("no value is given for {token}")).at(Position::of(span)))?;
-            bound.extend(value.tokens().into_iter().map(|token| TokenWithSpan { token, span }));
+            let value = value.ok_or_else(|| {
+                Error::new(format!("no value is given for {token}")).at(Position::of(span))
+            })?;
+            bound.extend(
+                value
+                    .tokens()
+                    .into_iter()
+                    .map(|token| TokenWithSpan { token, span }),
+            );
         }
         match used.iter().position(|used| !used) {
-            Some(index) => Err(Error::new(format!("the statement has no placeholder for parameter {}", index + 1))),
+            Some(index) => Err(Error::new(format!(
+                "the statement has no placeholder for parameter {}",
+                index + 1
+            ))),
             None => Ok(bound),
         }
     }

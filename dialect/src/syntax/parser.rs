@@ -19,32 +19,57 @@ pub fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Resu
 }
 
 /// Like [`parse`], with values for the placeholders.
-pub fn parse_with<T>(text: &str, parameters: &Parameters, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+pub fn parse_with<T>(
+    text: &str,
+    parameters: &Parameters,
+    read: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<T> {
     if text.len() > MAX_STATEMENT_BYTES {
-        return Err(Error::new(format!("the statement is longer than the limit of {} MiB", MAX_STATEMENT_BYTES >> 20)));
+        return Err(Error::new(format!(
+            "the statement is longer than the limit of {} MiB",
+            MAX_STATEMENT_BYTES >> 20
+        )));
     }
     let dialect = TarnDialect::default();
-    let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(ParserError::from)?;
+    let tokens = Tokenizer::new(&dialect, text)
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
     if let Some(comment) = tokens.iter().find(|token| hides_lines(&token.token)) {
         let error = Error::new("this comment runs on past a carriage return");
-        return Err(error.with_help(["end lines with LF or CR LF"]).at(Position::of(comment.span)));
+        return Err(error
+            .with_help(["end lines with LF or CR LF"])
+            .at(Position::of(comment.span)));
     }
     let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
     check_grouping_sets(&tokens)?;
-    let last = tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+    let last = tokens
+        .iter()
+        .rfind(|token| !matches!(token.token, Token::Whitespace(_)));
     let end = last.map(|token| Position::after(token.span));
-    let inner = DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(MAX_NESTING).build()?;
+    let inner = DFParserBuilder::new(tokens)
+        .with_dialect(&dialect)
+        .with_recursion_limit(MAX_NESTING)
+        .build()?;
 
-    let mut parser = Parser { cursor: Cursor::new(text), inner };
+    let mut parser = Parser {
+        cursor: Cursor::new(text),
+        inner,
+    };
     let result = read(&mut parser).and_then(|value| {
         while parser.sql().consume_token(&Token::SemiColon) {}
-        if parser.at_end() { Ok(value) } else { Err(parser.expected("the end of the statement")) }
+        if parser.at_end() {
+            Ok(value)
+        } else {
+            Err(parser.expected("the end of the statement"))
+        }
     });
     result.map_err(|error| {
         let error = error.at(end);
         let swallowed = dialect.swallowed.take().map(|other| other.at(end));
-        swallowed.filter(|other| other.position() >= error.position()).unwrap_or(error)
+        swallowed
+            .filter(|other| other.position() >= error.position())
+            .unwrap_or(error)
     })
 }
 
@@ -125,9 +150,11 @@ impl<'a> Parser<'a> {
         self.sees(0, "ALTER") && self.sees(ahead, "OWNER TO")
     }
 
-    /// Takes `DESCRIBE word` or `DESC word`, if a name follows. Without one, `word` is the name of a table.
+    /// Takes `DESCRIBE word` or `DESC word`, if a name follows. Without one, `word` is the name of
+    /// a table.
     pub fn take_describe(&mut self, word: &str) -> bool {
-        matches!(self.peek(2), Token::Word(_)) && (self.take(&format!("DESCRIBE {word}")) || self.take(&format!("DESC {word}")))
+        matches!(self.peek(2), Token::Word(_))
+            && (self.take(&format!("DESCRIBE {word}")) || self.take(&format!("DESC {word}")))
     }
 
     /// Takes these space-separated words, if they are next.
@@ -141,12 +168,20 @@ impl<'a> Parser<'a> {
 
     /// Takes these space-separated words, which must be next.
     pub fn expect(&mut self, words: &str) -> Result<()> {
-        if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
+        if self.take(words) {
+            Ok(())
+        } else {
+            Err(self.expected(words))
+        }
     }
 
     /// The error for a next token that is not `what`.
     pub fn expected(&self, what: &str) -> Error {
-        let found = if *self.peek(0) == Token::EOF { "the end".into() } else { self.peek(0).to_string() };
+        let found = if *self.peek(0) == Token::EOF {
+            "the end".into()
+        } else {
+            self.peek(0).to_string()
+        };
         Error::new(format!("expected {what}, found {found}")).at(self.position())
     }
 
@@ -163,21 +198,33 @@ impl<'a> Parser<'a> {
         self.expect(kind)?;
         let (position, if_absent) = (self.position(), self.take("IF NOT EXISTS"));
         if replace && if_absent {
-            return Err(Error::new("OR REPLACE and IF NOT EXISTS contradict each other").at(position));
+            return Err(
+                Error::new("OR REPLACE and IF NOT EXISTS contradict each other").at(position),
+            );
         }
-        Ok(Some(Creation { replace, temporary, if_absent }))
+        Ok(Some(Creation {
+            replace,
+            temporary,
+            if_absent,
+        }))
     }
 
     /// What follows `DROP kind`: `[IF EXISTS] name, ... [CASCADE | RESTRICT]`.
     pub fn removal(&mut self) -> Result<Removal> {
         let if_present = self.take("IF EXISTS");
         let names = self.separated(Self::name)?;
-        Ok(Removal { names, if_present, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
+        Ok(Removal {
+            names,
+            if_present,
+            cascade: !self.take("RESTRICT") && self.take("CASCADE"),
+        })
     }
 
     /// `IN name` or `FROM name`, if that is next.
     pub fn scope(&mut self) -> Result<Option<Name>> {
-        (self.take("IN") || self.take("FROM")).then(|| self.name()).transpose()
+        (self.take("IN") || self.take("FROM"))
+            .then(|| self.name())
+            .transpose()
     }
 
     /// A dotted name.

@@ -19,24 +19,31 @@ pub struct Script {
 /// cannot be read, such as an unclosed string, ends up in the rest.
 pub fn split(text: &str) -> Script {
     let mut tokens = Vec::new();
-    let readable = Tokenizer::new(&TarnDialect::default(), text).tokenize_with_location_into_buf(&mut tokens).is_ok();
+    let readable = Tokenizer::new(&TarnDialect::default(), text)
+        .tokenize_with_location_into_buf(&mut tokens)
+        .is_ok();
     let mut cursor = Cursor::new(text);
     let (mut script, mut start) = (Script::default(), None);
     for token in &tokens {
         match (&token.token, Position::of(token.span)) {
             (Token::Whitespace(_), _) if !hides_lines(&token.token) => {}
-            (Token::SemiColon, Some(end)) => {
-                script.statements.extend(start.take().map(|start| cursor.snippet(start, Some(end))))
-            }
+            (Token::SemiColon, Some(end)) => script
+                .statements
+                .extend(start.take().map(|start| cursor.snippet(start, Some(end)))),
             (_, position) => start = start.or(position),
         }
     }
-    let stopped = tokens.last().map_or(Position::START, |token| Position::after(token.span));
-    script.rest = start.or((!readable).then_some(stopped)).map(|start| cursor.snippet(start, None));
+    let stopped = tokens
+        .last()
+        .map_or(Position::START, |token| Position::after(token.span));
+    script.rest = start
+        .or((!readable).then_some(stopped))
+        .map(|start| cursor.snippet(start, None));
     script
 }
 
-/// Only a line feed ends a `--` comment, so in text whose lines end in a lone CR it would hide all that follows.
+/// Only a line feed ends a `--` comment, so in text whose lines end in a lone CR it would hide all
+/// that follows.
 pub(super) fn hides_lines(token: &Token) -> bool {
     matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
 }
@@ -44,7 +51,9 @@ pub(super) fn hides_lines(token: &Token) -> bool {
 /// A key that is the same for texts that differ only in spacing, comments, the quoting of names
 /// and letter case outside strings.
 pub fn normalized(text: &str) -> String {
-    let Ok(tokens) = Tokenizer::new(&TarnDialect::default(), text).tokenize() else { return text.into() };
+    let Ok(tokens) = Tokenizer::new(&TarnDialect::default(), text).tokenize() else {
+        return text.into();
+    };
     let keys = tokens.iter().filter_map(|token| match token {
         Token::Whitespace(_) => None,
         Token::Word(word) => Some(format!("{:?}", word.value.to_lowercase())),
@@ -61,18 +70,30 @@ pub fn redacted(text: &str) -> String {
     // The cut may leave a string open. That ends the tokens, so none of it is shown.
     let mut tokens = Vec::new();
     let start = &text[..text.floor_char_boundary(READ_BYTES)];
-    let is_whole = Tokenizer::new(&TarnDialect::default(), start).tokenize_with_location_into_buf(&mut tokens).is_ok() && start.len() == text.len();
+    let is_whole = Tokenizer::new(&TarnDialect::default(), start)
+        .tokenize_with_location_into_buf(&mut tokens)
+        .is_ok()
+        && start.len() == text.len();
 
     let mut shown = String::new();
     for token in tokens {
         match token.token {
-            Token::Whitespace(_) => shown.extend((!shown.is_empty() && !shown.ends_with(' ')).then_some(' ')),
-            // A value or a token may have been typed in double quotes or none, which makes it a name.
-            Token::Word(word) if word.quote_style == Some('"') || word.value.starts_with("tarn_") => shown.push('?'),
+            Token::Whitespace(_) => {
+                shown.extend((!shown.is_empty() && !shown.ends_with(' ')).then_some(' '))
+            }
+            // A value or a token may have been typed in double quotes or none, which makes it a
+            // name.
+            Token::Word(word)
+                if word.quote_style == Some('"') || word.value.starts_with("tarn_") =>
+            {
+                shown.push('?')
+            }
             Token::Word(word) => shown += &word.to_string(),
             other => {
                 let text = other.to_string();
-                let is_operator = text.bytes().all(|byte| b"()[]{}<>=!+-*/%|&^~:;,.".contains(&byte));
+                let is_operator = text
+                    .bytes()
+                    .all(|byte| b"()[]{}<>=!+-*/%|&^~:;,.".contains(&byte));
                 shown += if is_operator { &text } else { "?" };
             }
         }
@@ -89,17 +110,28 @@ mod tests {
     #[test]
     fn a_semicolon_in_a_string_a_name_or_a_comment_ends_nothing() {
         let script = split("SELECT ';', `;` /* ; */; -- ;\nSELECT $$;$$; SELECT 'open;");
-        let statements: Vec<&str> = script.statements.iter().map(|statement| statement.text.as_str()).collect();
+        let statements: Vec<&str> = script
+            .statements
+            .iter()
+            .map(|statement| statement.text.as_str())
+            .collect();
         assert_eq!(statements, ["SELECT ';', `;` /* ; */", "SELECT $$;$$"]);
         assert_eq!(script.rest.unwrap().text, "SELECT 'open;");
     }
 
     #[test]
     fn a_redacted_statement_has_no_value_and_no_comment() {
-        let text = "INSERT INTO s.t -- ana\n VALUES ('ana', -1.5e3, \"ana\", $$ana$$, X'ab', E'ana', '')";
-        assert_eq!(redacted(text), "INSERT INTO s.t VALUES (?, -?, ?, ?, ?, ?, ?)");
+        let text =
+            "INSERT INTO s.t -- ana\n VALUES ('ana', -1.5e3, \"ana\", $$ana$$, X'ab', E'ana', '')";
+        assert_eq!(
+            redacted(text),
+            "INSERT INTO s.t VALUES (?, -?, ?, ?, ?, ?, ?)"
+        );
         assert_eq!(redacted("DROP TOKEN tarn_12_34"), "DROP TOKEN ?");
         assert_eq!(redacted("SELECT 'never closed"), "SELECT ...");
-        assert_eq!(redacted(&format!("SELECT '{}'", "é".repeat(5000))), "SELECT ...");
+        assert_eq!(
+            redacted(&format!("SELECT '{}'", "é".repeat(5000))),
+            "SELECT ..."
+        );
     }
 }

@@ -33,14 +33,21 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, position: Position::START, offset: 0 }
+        Self {
+            text,
+            position: Position::START,
+            offset: 0,
+        }
     }
 
     /// The text from `origin` up to `end`, or else to its own end.
     pub fn snippet(&mut self, origin: Position, end: Option<Position>) -> Snippet {
         let start = self.seek(origin);
         let end = end.map_or(self.text.len(), |end| self.seek(end));
-        Snippet { text: self.text[start..end.max(start)].into(), origin }
+        Snippet {
+            text: self.text[start..end.max(start)].into(),
+            origin,
+        }
     }
 
     fn seek(&mut self, target: Position) -> usize {
@@ -52,8 +59,17 @@ impl<'a> Cursor<'a> {
                 break;
             }
             let Position { line, column } = self.position;
-            self.position =
-                if c == '\n' { Position { line: line + 1, column: 1 } } else { Position { line, column: column + 1 } };
+            self.position = if c == '\n' {
+                Position {
+                    line: line + 1,
+                    column: 1,
+                }
+            } else {
+                Position {
+                    line,
+                    column: column + 1,
+                }
+            };
             self.offset += c.len_utf8();
         }
         self.offset

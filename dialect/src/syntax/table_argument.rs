@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::build::{function, select_all};
-use super::dialect::is_keyword;
+use super::tokens::is_keyword;
 
 const MARK: &str = "TABLE";
 
@@ -30,25 +30,53 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     let span = parser.expect_keyword(Keyword::TABLE)?.span;
     parser.expect_token(&Token::LParen)?;
     let next = &parser.peek_token_ref().token;
-    let is_query =
-        *next == Token::LParen || is_keyword(next, &[Keyword::SELECT, Keyword::WITH, Keyword::VALUES, Keyword::FROM]);
-    let after_name =
-        (1..).step_by(2).map(|ahead| parser.peek_nth_token_ref(ahead)).find(|next| next.token != Token::Period);
-    let clauses = [Keyword::PARTITION, Keyword::DISTRIBUTE, Keyword::ORDER, Keyword::SORT, Keyword::WITH];
+    let is_query = *next == Token::LParen
+        || is_keyword(
+            next,
+            &[
+                Keyword::SELECT,
+                Keyword::WITH,
+                Keyword::VALUES,
+                Keyword::FROM,
+            ],
+        );
+    let after_name = (1..)
+        .step_by(2)
+        .map(|ahead| parser.peek_nth_token_ref(ahead))
+        .find(|next| next.token != Token::Period);
+    let clauses = [
+        Keyword::PARTITION,
+        Keyword::DISTRIBUTE,
+        Keyword::ORDER,
+        Keyword::SORT,
+        Keyword::WITH,
+    ];
     if let Some(clause) = after_name.filter(|next| !is_query && is_keyword(&next.token, &clauses)) {
         return parser.expected_ref("`)`, since the clauses come after TABLE(...)", clause);
     }
-    let query = if is_query { parser.parse_query()? } else { select_all(parser.parse_table_factor()?)? };
+    let query = if is_query {
+        parser.parse_query()?
+    } else {
+        select_all(parser.parse_table_factor()?)?
+    };
     parser.expect_token(&Token::RParen)?;
 
-    let mut clauses = WindowSpec { window_name: None, partition_by: vec![], order_by: vec![], window_frame: None };
+    let mut clauses = WindowSpec {
+        window_name: None,
+        partition_by: vec![],
+        order_by: vec![],
+        window_frame: None,
+    };
     if parser.parse_keyword(Keyword::WITH) {
         let single = parser.next_token();
         if !single.token.to_string().eq_ignore_ascii_case("SINGLE") {
             return parser.expected("SINGLE PARTITION", single);
         }
         parser.expect_keyword_is(Keyword::PARTITION)?;
-    } else if parser.parse_one_of_keywords(&[Keyword::PARTITION, Keyword::DISTRIBUTE]).is_some() {
+    } else if parser
+        .parse_one_of_keywords(&[Keyword::PARTITION, Keyword::DISTRIBUTE])
+        .is_some()
+    {
         parser.expect_keyword_is(Keyword::BY)?;
         clauses.partition_by = match parser.parse_expr()? {
             Expr::Tuple(keys) => keys,
@@ -56,7 +84,10 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
         };
         refuse_bare_column(parser, "PARTITION BY", &clauses.partition_by)?;
     }
-    if parser.parse_one_of_keywords(&[Keyword::ORDER, Keyword::SORT]).is_some() {
+    if parser
+        .parse_one_of_keywords(&[Keyword::ORDER, Keyword::SORT])
+        .is_some()
+    {
         parser.expect_keyword_is(Keyword::BY)?;
         clauses.order_by = match parser.maybe_parse(parse_order_list)? {
             Some(items) => items,
@@ -66,7 +97,13 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     }
 
     let over = Some(WindowType::WindowSpec(clauses));
-    Ok(Expr::Function(Function { over, ..function(Ident::with_span(span, MARK), FunctionArguments::Subquery(query)) }))
+    Ok(Expr::Function(Function {
+        over,
+        ..function(
+            Ident::with_span(span, MARK),
+            FunctionArguments::Subquery(query),
+        )
+    }))
 }
 
 /// `(a DESC, b)`, but not `(a + b) * 2`.
@@ -81,18 +118,35 @@ fn parse_order_list(parser: &mut Parser) -> Result<Vec<OrderByExpr>, ParserError
 }
 
 /// In `PARTITION BY a, b` the comma ends the argument, which is never what was meant.
-fn refuse_bare_column(parser: &Parser, clause: &str, items: &[impl ToString]) -> Result<(), ParserError> {
-    use Keyword::{ASC, CURRENT_DATE, CURRENT_TIMESTAMP, DESC, FALSE, NULL, NULLS, ORDER, SORT, TRUE};
+fn refuse_bare_column(
+    parser: &Parser,
+    clause: &str,
+    items: &[impl ToString],
+) -> Result<(), ParserError> {
+    use Keyword::{
+        ASC, CURRENT_DATE, CURRENT_TIMESTAMP, DESC, FALSE, NULL, NULLS, ORDER, SORT, TRUE,
+    };
     let [comma, column, after] = parser.peek_tokens_ref();
     let is_column = matches!(column.token, Token::Word(_))
-        && !is_keyword(&column.token, &[TRUE, FALSE, NULL, CURRENT_DATE, CURRENT_TIMESTAMP]);
+        && !is_keyword(
+            &column.token,
+            &[TRUE, FALSE, NULL, CURRENT_DATE, CURRENT_TIMESTAMP],
+        );
     let is_bare = matches!(after.token, Token::Comma | Token::RParen | Token::Period)
         || is_keyword(&after.token, &[ASC, DESC, NULLS, ORDER, SORT]);
     if comma.token == Token::Comma && is_column && is_bare {
-        let items = items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let message =
-            format!("a comma ends the table argument; for several columns write {clause} ({items}, {column})");
-        return Err(ParserError::ParserError(format!("{message}{}", column.span.start)));
+        let items = items
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let message = format!(
+            "a comma ends the table argument; for several columns write {clause} ({items}, {column})"
+        );
+        return Err(ParserError::ParserError(format!(
+            "{message}{}",
+            column.span.start
+        )));
     }
     Ok(())
 }

@@ -23,7 +23,10 @@ pub struct AroundNamesakes(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
 
 fn has_namesakes(plan: &Arc<dyn ExecutionPlan>) -> bool {
     let (schema, mut names) = (plan.schema(), HashSet::new());
-    !schema.fields().iter().all(|field| names.insert(field.name()))
+    !schema
+        .fields()
+        .iter()
+        .all(|field| names.insert(field.name()))
 }
 
 impl PhysicalOptimizerRule for AroundNamesakes {
@@ -35,15 +38,26 @@ impl PhysicalOptimizerRule for AroundNamesakes {
         self.0.schema_check()
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let fenced =
-            plan.transform_up(|plan| match has_namesakes(&plan) || plan.children().into_iter().any(has_namesakes) {
-                true => Ok(Transformed::yes(Arc::new(LocalLimitExec::new(plan, FENCE)) as _)),
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let fenced = plan.transform_up(|plan| {
+            match has_namesakes(&plan) || plan.children().into_iter().any(has_namesakes) {
+                true => Ok(Transformed::yes(
+                    Arc::new(LocalLimitExec::new(plan, FENCE)) as _
+                )),
                 false => Ok(Transformed::no(plan)),
-            });
-        let opened =
-            self.0.optimize(fenced?.data, config)?.transform_up(|plan| match plan.downcast_ref::<LocalLimitExec>() {
-                Some(fence) if fence.fetch() == FENCE => Ok(Transformed::yes(Arc::clone(fence.input()))),
+            }
+        });
+        let opened = self
+            .0
+            .optimize(fenced?.data, config)?
+            .transform_up(|plan| match plan.downcast_ref::<LocalLimitExec>() {
+                Some(fence) if fence.fetch() == FENCE => {
+                    Ok(Transformed::yes(Arc::clone(fence.input())))
+                }
                 _ => Ok(Transformed::no(plan)),
             });
         Ok(opened?.data)

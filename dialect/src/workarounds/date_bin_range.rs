@@ -5,7 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::functions::datetime::date_bin;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
 use tarn_common::Error;
 
 /// Fails for a time that nanoseconds cannot hold, for which DataFusion's gives NULL.
@@ -27,7 +29,11 @@ impl ScalarUDFImpl for DateBin {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let rows = call.number_rows;
-        let nulls = |values: &ColumnarValue| values.to_array(rows).map(|values| values.logical_null_count());
+        let nulls = |values: &ColumnarValue| {
+            values
+                .to_array(rows)
+                .map(|values| values.logical_null_count())
+        };
         let before = call.args.iter().map(nulls).sum::<Result<usize>>()?;
         let bins = self.0.invoke_with_args(call)?;
         if nulls(&bins)? > before {

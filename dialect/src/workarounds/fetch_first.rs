@@ -7,12 +7,23 @@ use crate::syntax::number;
 /// `FETCH FIRST n ROWS ONLY` as `LIMIT n`.
 pub fn fetch_as_limit(query: &mut Query) {
     let offset = match &query.limit_clause {
-        Some(LimitClause::LimitOffset { limit: None, offset, limit_by }) if limit_by.is_empty() => offset.clone(),
+        Some(LimitClause::LimitOffset {
+            limit: None,
+            offset,
+            limit_by,
+        }) if limit_by.is_empty() => offset.clone(),
         None => None,
         Some(_) => return,
     };
-    if let Some(fetch) = query.fetch.take_if(|fetch| !fetch.percent && !fetch.with_ties) {
+    if let Some(fetch) = query
+        .fetch
+        .take_if(|fetch| !fetch.percent && !fetch.with_ties)
+    {
         let limit = Some(fetch.quantity.unwrap_or_else(|| number(1)));
-        query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+        query.limit_clause = Some(LimitClause::LimitOffset {
+            limit,
+            offset,
+            limit_by: Vec::new(),
+        });
     }
 }

@@ -19,16 +19,27 @@ pub fn only_constants(expr: Expr) -> Result<Transformed<Expr>> {
                 && matches!(both.op, Operator::And | Operator::Or) =>
         {
             let known = when(other.expr.clone().is_not_null(), (*both.right).clone()).end()?;
-            return Ok(Transformed::yes(binary_expr((*both.left).clone(), both.op, known)));
+            return Ok(Transformed::yes(binary_expr(
+                (*both.left).clone(),
+                both.op,
+                known,
+            )));
         }
         other => return Ok(Transformed::no(other)),
     };
     let (value, negated) = ((*test.expr).clone(), std::mem::take(&mut test.negated));
-    let mut terms: Vec<_> = test.list.extract_if(.., |item| is_open(item)).map(|item| value.clone().eq(item)).collect();
+    let mut terms: Vec<_> = test
+        .list
+        .extract_if(.., |item| is_open(item))
+        .map(|item| value.clone().eq(item))
+        .collect();
     terms.extend((!test.list.is_empty()).then_some(Expr::InList(test)));
     // In pairs, so that a long list does not make a deep expression.
     while terms.len() > 1 {
-        terms = terms.chunks(2).filter_map(|pair| pair.iter().cloned().reduce(Expr::or)).collect();
+        terms = terms
+            .chunks(2)
+            .filter_map(|pair| pair.iter().cloned().reduce(Expr::or))
+            .collect();
     }
     let found = terms.swap_remove(0);
     Ok(Transformed::yes(if negated { !found } else { found }))
@@ -38,6 +49,10 @@ fn is_open(item: &Expr) -> bool {
     match item {
         Expr::Literal(value, _) => value.is_null(),
         Expr::Cast(cast) => is_open(&cast.expr),
-        other => other.any_column_refs() || other.contains_outer() || matches!(other, Expr::ScalarSubquery(_)),
+        other => {
+            other.any_column_refs()
+                || other.contains_outer()
+                || matches!(other, Expr::ScalarSubquery(_))
+        }
     }
 }

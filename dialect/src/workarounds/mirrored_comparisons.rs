@@ -7,12 +7,18 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 pub fn constants_last(predicate: &mut Expr) {
     match predicate {
         Expr::Alias(alias) => constants_last(&mut alias.expr),
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::And,
+            right,
+        }) => {
             constants_last(left);
             constants_last(right);
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-            if let (Expr::Literal(..), Expr::Column(_), Some(mirrored)) = (&**left, &**right, op.swap()) {
+            if let (Expr::Literal(..), Expr::Column(_), Some(mirrored)) =
+                (&**left, &**right, op.swap())
+            {
                 std::mem::swap(left, right);
                 *op = mirrored;
             }

@@ -23,7 +23,9 @@ pub fn one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             .chain(case.when_then_expr.iter_mut().map(|(when, _)| when))
             .map(|own| &mut **own)
             .collect(),
-        Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
+        Expr::AggregateFunction(call)
+            if call.params.distinct && call.params.order_by.is_empty() =>
+        {
             call.params.args.iter_mut().take(1).collect()
         }
         Expr::WindowFunction(call) => {
@@ -34,9 +36,12 @@ pub fn one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
     };
     let mut changed = false;
     for operand in operands {
-        let is_done =
-            matches!(operand, Expr::BinaryExpr(BinaryExpr { op: Operator::Plus, right, .. }) if is_zero(right));
-        if let Some(float) = operand.get_type(schema).ok().filter(|own| own.is_floating() && !is_done) {
+        let is_done = matches!(operand, Expr::BinaryExpr(BinaryExpr { op: Operator::Plus, right, .. }) if is_zero(right));
+        if let Some(float) = operand
+            .get_type(schema)
+            .ok()
+            .filter(|own| own.is_floating() && !is_done)
+        {
             (*operand, changed) = (operand.clone() + lit(ScalarValue::new_zero(&float)?), true);
         }
     }
@@ -46,7 +51,9 @@ pub fn one_zero(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
 fn is_zero(expr: &Expr) -> bool {
     match expr {
         Expr::Cast(cast) => is_zero(&cast.expr),
-        Expr::Literal(value, _) => ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| zero == *value),
+        Expr::Literal(value, _) => {
+            ScalarValue::new_zero(&value.data_type()).is_ok_and(|zero| zero == *value)
+        }
         _ => false,
     }
 }

@@ -23,8 +23,12 @@ pub fn sliding_accumulator(name: &str) -> Option<Box<dyn Accumulator>> {
         "avg" => Frame::boxed(FloatSum, |sum, count| Some(sum.0 / count as f64)),
         "var" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(true)),
         "var_pop" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(false)),
-        "stddev" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(true).map(f64::sqrt)),
-        "stddev_pop" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(false).map(f64::sqrt)),
+        "stddev" => Frame::boxed(Moments::of_float, |moments, _| {
+            moments.variance(true).map(f64::sqrt)
+        }),
+        "stddev_pop" => Frame::boxed(Moments::of_float, |moments, _| {
+            moments.variance(false).map(f64::sqrt)
+        }),
         _ => return None,
     })
 }
@@ -42,13 +46,23 @@ struct Frame<S> {
 
 impl<S: State + Debug + Send + Sync + 'static> Frame<S> {
     fn boxed(lift: fn(f64) -> S, finish: fn(S, usize) -> Option<f64>) -> Box<dyn Accumulator> {
-        Box::new(Self { older: Vec::new(), newer: Vec::new(), newer_fold: S::EMPTY, lift, finish })
+        Box::new(Self {
+            older: Vec::new(),
+            newer: Vec::new(),
+            newer_fold: S::EMPTY,
+            lift,
+            finish,
+        })
     }
 }
 
 impl<S: State + Debug + Send + Sync + 'static> Accumulator for Frame<S> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for value in cast(&values[0], &DataType::Float64)?.as_primitive::<Float64Type>().iter().flatten() {
+        for value in cast(&values[0], &DataType::Float64)?
+            .as_primitive::<Float64Type>()
+            .iter()
+            .flatten()
+        {
             self.newer.push(value);
             self.newer_fold = self.newer_fold.merge((self.lift)(value));
         }
@@ -64,7 +78,9 @@ impl<S: State + Debug + Send + Sync + 'static> Accumulator for Frame<S> {
         for _ in values[0].logical_null_count()..values[0].len() {
             if self.older.is_empty() {
                 for value in self.newer.drain(..).rev() {
-                    self.older.push((self.lift)(value).merge(self.older.last().copied().unwrap_or(S::EMPTY)));
+                    self.older.push(
+                        (self.lift)(value).merge(self.older.last().copied().unwrap_or(S::EMPTY)),
+                    );
                 }
                 self.newer_fold = S::EMPTY;
             }
@@ -74,9 +90,14 @@ impl<S: State + Debug + Send + Sync + 'static> Accumulator for Frame<S> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let fold = self.older.last().map_or(self.newer_fold, |older| older.merge(self.newer_fold));
+        let fold = self
+            .older
+            .last()
+            .map_or(self.newer_fold, |older| older.merge(self.newer_fold));
         let count = self.older.len() + self.newer.len();
-        Ok(ScalarValue::Float64((self.finish)(fold, count).filter(|_| count > 0)))
+        Ok(ScalarValue::Float64(
+            (self.finish)(fold, count).filter(|_| count > 0),
+        ))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -88,6 +109,8 @@ impl<S: State + Debug + Send + Sync + 'static> Accumulator for Frame<S> {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.older.capacity() * size_of::<S>() + self.newer.capacity() * size_of::<f64>()
+        size_of::<Self>()
+            + self.older.capacity() * size_of::<S>()
+            + self.newer.capacity() * size_of::<f64>()
     }
 }

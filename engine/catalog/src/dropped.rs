@@ -28,7 +28,9 @@ fn dropped(row: &Row) -> rusqlite::Result<Dropped> {
         id: row.get(0)?,
         parent: row.get(1)?,
         path: vec![row.get(2)?, row.get(3)?, row.get(4)?],
-        owner: row.get::<_, Option<String>>(5)?.unwrap_or_else(|| ADMIN.into()),
+        owner: row
+            .get::<_, Option<String>>(5)?
+            .unwrap_or_else(|| ADMIN.into()),
         comment: row.get(6)?,
         definition: row.get(7)?,
         dropped_at: row.get(8)?,
@@ -38,9 +40,13 @@ fn dropped(row: &Row) -> rusqlite::Result<Dropped> {
 impl Objects<'_> {
     /// Keeps a copy of a table and its grants, before it is removed or replaced at the time `now`.
     pub fn keep_dropped(&self, table: &Object, now: i64) -> Result<(), Error> {
-        let [catalog, schema, name] = &table.path[..] else { return Ok(()) };
+        let [catalog, schema, name] = &table.path[..] else {
+            return Ok(());
+        };
         // A later user of the owner's name is someone else.
-        let owner = self.find(crate::ROOT, Kind::User, &table.owner)?.map(|user| user.id);
+        let owner = self
+            .find(crate::ROOT, Kind::User, &table.owner)?
+            .map(|user| user.id);
         self.0.execute(
             "INSERT INTO dropped (parent, catalog, schema, name, owner, comment, definition, dropped_at)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -63,27 +69,49 @@ impl Objects<'_> {
              FROM dropped d LEFT JOIN objects user ON user.id = d.owner
              WHERE dropped_at >= ? AND dropped_at < ? ORDER BY dropped_at DESC, d.id DESC",
         )?;
-        let tables = select.query_map([times.start, times.end], dropped)?.collect::<Result<_, _>>()?;
+        let tables = select
+            .query_map([times.start, times.end], dropped)?
+            .collect::<Result<_, _>>()?;
         Ok(tables)
     }
 
     /// The user and the privilege of each grant that a dropped table had.
     pub fn dropped_grants(&self, table: &Dropped) -> Result<Vec<(Id, String)>, Error> {
-        let mut select = self.0.prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
-        let grants = select.query_map([table.id], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        let mut select = self
+            .0
+            .prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
+        let grants = select
+            .query_map([table.id], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
         Ok(grants)
     }
 
-    /// Brings a dropped table back into the schema `parent`, with the grants of the users who still exist.
+    /// Brings a dropped table back into the schema `parent`, with the grants of the users who still
+    /// exist.
     pub fn undrop(&self, table: &Dropped, parent: Id) -> Result<Object, Error> {
         let grants = self.dropped_grants(table)?;
         self.forget_dropped(table)?;
-        let Dropped { owner, comment, definition, path, .. } = table.clone();
+        let Dropped {
+            owner,
+            comment,
+            definition,
+            path,
+            ..
+        } = table.clone();
         let name = path.last().cloned().unwrap_or_default();
-        let object = self.create(&Draft { owner, comment, definition, ..Draft::new(parent, Kind::Table, name) })?;
+        let object = self.create(&Draft {
+            owner,
+            comment,
+            definition,
+            ..Draft::new(parent, Kind::Table, name)
+        })?;
         for (user, privilege) in grants {
             if self.get(user)?.is_some() {
-                self.grant(&Grant { user, object: object.id, privilege })?;
+                self.grant(&Grant {
+                    user,
+                    object: object.id,
+                    privilege,
+                })?;
             }
         }
         Ok(object)
@@ -91,8 +119,12 @@ impl Objects<'_> {
 
     /// Removes the copy of a dropped table, provided that nothing else has.
     pub fn forget_dropped(&self, table: &Dropped) -> Result<(), Error> {
-        self.0.execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
-        match self.0.execute("DELETE FROM dropped WHERE id = ?", [table.id])? {
+        self.0
+            .execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
+        match self
+            .0
+            .execute("DELETE FROM dropped WHERE id = ?", [table.id])?
+        {
             0 => Err(Error::Conflict),
             _ => Ok(()),
         }
@@ -100,7 +132,10 @@ impl Objects<'_> {
 
     /// Whether any object, dropped or not, has this very definition.
     pub fn has_definition(&self, definition: &str) -> Result<bool, Error> {
-        let is_dropped = self.dropped(i64::MIN..i64::MAX)?.iter().any(|table| table.definition == definition);
+        let is_dropped = self
+            .dropped(i64::MIN..i64::MAX)?
+            .iter()
+            .any(|table| table.definition == definition);
         Ok(is_dropped || !self.select("o.definition = ?", [definition])?.is_empty())
     }
 }

@@ -51,10 +51,15 @@ pub struct Catalog {
 impl Catalog {
     /// The catalog in the file at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), idle: Mutex::default(), watcher: Mutex::default() }
+        Self {
+            path: path.into(),
+            idle: Mutex::default(),
+            watcher: Mutex::default(),
+        }
     }
 
-    /// A number that differs after any process has changed the catalog. It takes about a microsecond.
+    /// A number that differs after any process has changed the catalog. It takes about a
+    /// microsecond.
     pub fn stamp(&self) -> Result<i64, Error> {
         let mut watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner);
         let connection = match &mut *watcher {
@@ -62,7 +67,9 @@ impl Catalog {
             None if !self.path.try_exists()? => return Ok(-1),
             none => none.insert(connect(&self.path)?),
         };
-        let stamp = connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
+        let stamp = connection
+            .prepare_cached("PRAGMA data_version")?
+            .query_row([], |row| row.get(0))?;
         Ok(stamp)
     }
 
@@ -72,7 +79,10 @@ impl Catalog {
     }
 
     /// Runs `work` alone among all writers. If it succeeds, its changes are on disk.
-    pub fn write<T, E: From<Error>>(&self, work: impl FnOnce(&Objects) -> Result<T, E>) -> Result<T, E> {
+    pub fn write<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T, E>,
+    ) -> Result<T, E> {
         if !self.path.try_exists().map_err(Error::from)? {
             create(&self.path)?;
         }
@@ -84,7 +94,10 @@ impl Catalog {
         behavior: TransactionBehavior,
         work: impl FnOnce(&Objects) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        let (idle, exists) = (|| self.idle.lock().unwrap_or_else(PoisonError::into_inner), self.path.try_exists()?);
+        let (idle, exists) = (
+            || self.idle.lock().unwrap_or_else(PoisonError::into_inner),
+            self.path.try_exists()?,
+        );
         let reused = idle().pop();
         let mut connection = match reused {
             _ if !exists => initialize(Connection::open_in_memory()?)?,
@@ -93,11 +106,17 @@ impl Catalog {
         };
         let transaction = connection.transaction_with_behavior(behavior)?;
         // A catalog of format 1 is read as it is, and migrated together with its first change.
-        if matches!(behavior, TransactionBehavior::Immediate) && Objects(&transaction).is_format_1()? {
+        if matches!(behavior, TransactionBehavior::Immediate)
+            && Objects(&transaction).is_format_1()?
+        {
             migrate(&transaction)?;
         }
         let result = work(&Objects(&transaction));
-        if result.is_ok() { transaction.commit() } else { transaction.rollback().or(Ok(())) }?;
+        if result.is_ok() {
+            transaction.commit()
+        } else {
+            transaction.rollback().or(Ok(()))
+        }?;
         if exists {
             idle().push(connection)
         } else {
@@ -113,7 +132,9 @@ fn connect(path: &Path) -> Result<Connection, Error> {
     connection.pragma_update(None, "synchronous", "FULL")?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         1 | FORMAT_VERSION => Ok(connection),
-        0 => Err(Error::Storage(format!("{} is not a Tarn catalog", path.display()).into())),
+        0 => Err(Error::Storage(
+            format!("{} is not a Tarn catalog", path.display()).into(),
+        )),
         other => Err(Error::Format(other)),
     }
 }
@@ -153,7 +174,12 @@ fn create(path: &Path) -> Result<(), Error> {
     File::options().write(true).open(&staged)?.sync_all()?;
     fs::rename(&staged, &path)?;
     // Only Unix can sync a folder. One that cannot be opened was not created here.
-    for folder in folder.ancestors().filter(|_| cfg!(unix)).filter_map(|folder| File::open(folder).ok()).take(2) {
+    for folder in folder
+        .ancestors()
+        .filter(|_| cfg!(unix))
+        .filter_map(|folder| File::open(folder).ok())
+        .take(2)
+    {
         folder.sync_all()?;
     }
     Ok(())

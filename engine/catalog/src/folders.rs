@@ -1,7 +1,8 @@
-//! The folders that no object names: those that are being written, and those that are to be deleted.
+//! The folders that no object names: those that are being written, and those that are to be
+//! deleted.
 //!
-//! Each has a holder, who will either make it an object's or delete it. What a holder is, and how to tell
-//! that one has ended, is not the catalog's to know.
+//! Each has a holder, who will either make it an object's or delete it. What a holder is, and how
+//! to tell that one has ended, is not the catalog's to know.
 
 use rusqlite::params;
 
@@ -24,35 +25,52 @@ impl Objects<'_> {
         if self.is_format_1()? {
             return Ok(Vec::new());
         }
-        let mut select = self.0.prepare_cached("SELECT location, holder, retry_at FROM loose_folders")?;
+        let mut select = self
+            .0
+            .prepare_cached("SELECT location, holder, retry_at FROM loose_folders")?;
         let folders = select.query_map([], |row| {
-            Ok(LooseFolder { location: row.get(0)?, holder: row.get(1)?, retry_at: row.get(2)? })
+            Ok(LooseFolder {
+                location: row.get(0)?,
+                holder: row.get(1)?,
+                retry_at: row.get(2)?,
+            })
         })?;
         Ok(folders.collect::<Result<_, _>>()?)
     }
 
     /// Records a loose folder.
     pub fn add_loose_folder(&self, location: &str, holder: &str) -> Result<(), Error> {
-        self.0.execute("INSERT OR REPLACE INTO loose_folders VALUES (?, ?, NULL)", [location, holder])?;
+        self.0.execute(
+            "INSERT OR REPLACE INTO loose_folders VALUES (?, ?, NULL)",
+            [location, holder],
+        )?;
         Ok(())
     }
 
     /// Gives a folder to another holder, unless it has changed hands or is no longer loose.
     pub fn take_over_folder(&self, folder: &LooseFolder, holder: &str) -> Result<(), Error> {
         let update = "UPDATE loose_folders SET holder = ?, retry_at = NULL WHERE location = ? AND holder = ?";
-        self.0.execute(update, [holder, &folder.location, &folder.holder])?;
+        self.0
+            .execute(update, [holder, &folder.location, &folder.holder])?;
         Ok(())
     }
 
     /// Notes when to try deleting a folder again.
     pub fn postpone_folder(&self, location: &str, retry_at: i64) -> Result<(), Error> {
-        self.0.execute("UPDATE loose_folders SET retry_at = ? WHERE location = ?", params![retry_at, location])?;
+        self.0.execute(
+            "UPDATE loose_folders SET retry_at = ? WHERE location = ?",
+            params![retry_at, location],
+        )?;
         Ok(())
     }
 
-    /// Forgets a folder that an object now names, or that is gone. It is a conflict if `holder` has lost it.
+    /// Forgets a folder that an object now names, or that is gone. It is a conflict if `holder` has
+    /// lost it.
     pub fn remove_loose_folder(&self, location: &str, holder: &str) -> Result<(), Error> {
-        match self.0.execute("DELETE FROM loose_folders WHERE location = ? AND holder = ?", [location, holder])? {
+        match self.0.execute(
+            "DELETE FROM loose_folders WHERE location = ? AND holder = ?",
+            [location, holder],
+        )? {
             0 => Err(Error::Conflict),
             _ => Ok(()),
         }

@@ -69,7 +69,11 @@ impl Kind {
 
     /// The kind whose names this kind's must differ from. Tables, views and streams share theirs.
     pub fn namespace(self) -> Self {
-        if matches!(self, Self::View | Self::Stream) { Self::Table } else { self }
+        if matches!(self, Self::View | Self::Stream) {
+            Self::Table
+        } else {
+            self
+        }
     }
 }
 
@@ -122,7 +126,11 @@ pub struct Link {
 
 impl From<&Object> for Link {
     fn from(object: &Object) -> Self {
-        Self { id: object.id, revision: object.revision, exclusive: false }
+        Self {
+            id: object.id,
+            revision: object.revision,
+            exclusive: false,
+        }
     }
 }
 

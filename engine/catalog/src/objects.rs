@@ -58,7 +58,12 @@ impl Objects<'_> {
     /// The object in `parent` that has this name in the namespace of `kind`.
     pub fn find(&self, parent: Id, kind: Kind, name: &str) -> Result<Option<Object>, Error> {
         let key = params![parent, kind.namespace().as_str(), name.to_lowercase()];
-        Ok(self.select("o.parent = ? AND o.namespace = ? AND o.folded_name = ?", key)?.pop())
+        Ok(self
+            .select(
+                "o.parent = ? AND o.namespace = ? AND o.folded_name = ?",
+                key,
+            )?
+            .pop())
     }
 
     /// The objects in `parent` of the namespace of `kind`, by name.
@@ -87,7 +92,12 @@ impl Objects<'_> {
 
     /// The object that holds the exclusive link to `id`.
     fn exclusive_dependant(&self, id: Id) -> Result<Option<Object>, Error> {
-        Ok(self.select("o.id IN (SELECT dependant FROM links WHERE dependency = ? AND is_exclusive)", [id])?.pop())
+        Ok(self
+            .select(
+                "o.id IN (SELECT dependant FROM links WHERE dependency = ? AND is_exclusive)",
+                [id],
+            )?
+            .pop())
     }
 
     /// Everything that cannot exist without `id`, directly or not, oldest first: what is in it,
@@ -111,7 +121,16 @@ impl Objects<'_> {
         if draft.parent != ROOT && self.get(draft.parent)?.is_none() {
             return Err(Error::Conflict);
         }
-        let Draft { parent, kind, name, owner, comment, definition, part_of, dependencies } = draft;
+        let Draft {
+            parent,
+            kind,
+            name,
+            owner,
+            comment,
+            definition,
+            part_of,
+            dependencies,
+        } = draft;
         self.0.execute(
             "INSERT INTO objects (parent, namespace, folded_name, kind, name, owner, comment, definition, part_of)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -140,14 +159,18 @@ impl Objects<'_> {
             "UPDATE objects SET name = ?, comment = ? WHERE id = ?",
             params![draft.name, draft.comment, old.id],
         )?;
-        self.0.execute("DELETE FROM links WHERE dependant = ?", [old.id])?;
+        self.0
+            .execute("DELETE FROM links WHERE dependant = ?", [old.id])?;
         self.link(old.id, &draft.dependencies)
     }
 
     /// Changes only the definition of `old`, provided that nothing else has since it was read.
     pub fn redefine(&self, old: &Object, definition: &str) -> Result<(), Error> {
         let update = "UPDATE objects SET definition = ?, revision = revision + 1 WHERE id = ? AND revision = ?";
-        match self.0.execute(update, params![definition, old.id, old.revision])? {
+        match self
+            .0
+            .execute(update, params![definition, old.id, old.revision])?
+        {
             0 => Err(Error::Conflict),
             _ => Ok(()),
         }
@@ -155,25 +178,37 @@ impl Objects<'_> {
 
     /// Gives an object a new revision, for a change that is stored elsewhere.
     pub fn touch(&self, id: Id) -> Result<(), Error> {
-        self.0.execute("UPDATE objects SET revision = revision + 1 WHERE id = ?", [id])?;
+        self.0.execute(
+            "UPDATE objects SET revision = revision + 1 WHERE id = ?",
+            [id],
+        )?;
         Ok(())
     }
 
     /// Changes an object's description.
     pub fn set_comment(&self, id: Id, comment: Option<&str>) -> Result<(), Error> {
-        self.0.execute("UPDATE objects SET comment = ? WHERE id = ?", params![comment, id])?;
+        self.0.execute(
+            "UPDATE objects SET comment = ? WHERE id = ?",
+            params![comment, id],
+        )?;
         Ok(())
     }
 
     /// Changes an object's definition to one that means the same, so its revision stays.
     pub fn respell(&self, id: Id, definition: &str) -> Result<(), Error> {
-        self.0.execute("UPDATE objects SET definition = ? WHERE id = ?", params![definition, id])?;
+        self.0.execute(
+            "UPDATE objects SET definition = ? WHERE id = ?",
+            params![definition, id],
+        )?;
         Ok(())
     }
 
     /// Gives `old` another parent and name, provided that nothing has changed it since it was read.
     pub fn rename(&self, old: &Object, parent: Id, name: &str) -> Result<(), Error> {
-        if let Some(existing) = self.find(parent, old.kind, name)?.filter(|existing| existing.id != old.id) {
+        if let Some(existing) = self
+            .find(parent, old.kind, name)?
+            .filter(|existing| existing.id != old.id)
+        {
             return Err(Error::Exists(Box::new(existing)));
         }
         self.get(parent)?.ok_or(Error::Conflict)?;
@@ -188,34 +223,56 @@ impl Objects<'_> {
     /// Removes `object` and its [`dependants`](Self::dependants).
     pub fn remove(&self, object: &Object) -> Result<(), Error> {
         for doomed in self.dependants(object.id)?.iter().chain([object]) {
-            self.0.execute("DELETE FROM links WHERE dependant = ?", [doomed.id])?;
-            self.0.execute("DELETE FROM grants WHERE user = ?1 OR object = ?1", [doomed.id])?;
-            self.0.execute("DELETE FROM runs WHERE object = ?", [doomed.id])?;
-            self.0.execute("DELETE FROM objects WHERE id = ?", [doomed.id])?;
+            self.0
+                .execute("DELETE FROM links WHERE dependant = ?", [doomed.id])?;
+            self.0.execute(
+                "DELETE FROM grants WHERE user = ?1 OR object = ?1",
+                [doomed.id],
+            )?;
+            self.0
+                .execute("DELETE FROM runs WHERE object = ?", [doomed.id])?;
+            self.0
+                .execute("DELETE FROM objects WHERE id = ?", [doomed.id])?;
         }
         Ok(())
     }
 
     fn link(&self, dependant: Id, dependencies: &[Link]) -> Result<(), Error> {
         for link in dependencies {
-            let unchanged = self.get(link.id)?.is_some_and(|object| object.revision == link.revision);
+            let unchanged = self
+                .get(link.id)?
+                .is_some_and(|object| object.revision == link.revision);
             if !unchanged || (link.exclusive && self.exclusive_dependant(link.id)?.is_some()) {
                 return Err(Error::Conflict);
             }
-            self.0
-                .execute("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", params![dependant, link.id, link.exclusive])?;
+            self.0.execute(
+                "INSERT OR IGNORE INTO links VALUES (?, ?, ?)",
+                params![dependant, link.id, link.exclusive],
+            )?;
         }
         Ok(())
     }
 
     /// Such a catalog has neither dropped tables nor loose folders.
     pub(crate) fn is_format_1(&self) -> Result<bool, Error> {
-        Ok(self.0.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, i32>(0))? == 1)
+        Ok(self
+            .0
+            .prepare_cached("PRAGMA user_version")?
+            .query_row([], |row| row.get::<_, i32>(0))?
+            == 1)
     }
 
-    pub(crate) fn select(&self, condition: &str, values: impl Params) -> Result<Vec<Object>, Error> {
-        let mut statement = self.0.prepare_cached(&format!("{SELECT} WHERE {condition}"))?;
-        let objects = statement.query_map(values, object)?.collect::<Result<_, _>>()?;
+    pub(crate) fn select(
+        &self,
+        condition: &str,
+        values: impl Params,
+    ) -> Result<Vec<Object>, Error> {
+        let mut statement = self
+            .0
+            .prepare_cached(&format!("{SELECT} WHERE {condition}"))?;
+        let objects = statement
+            .query_map(values, object)?
+            .collect::<Result<_, _>>()?;
         Ok(objects)
     }
 }

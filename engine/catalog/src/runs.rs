@@ -15,15 +15,21 @@ impl Objects<'_> {
             &format!("INSERT INTO runs SELECT id, {next}, ?2 FROM objects WHERE id = ?1"),
             params![object, report],
         )?;
-        self.0.execute(&format!("DELETE FROM runs WHERE object = ?1 AND number < {next} - ?2"), [object, KEPT])?;
+        self.0.execute(
+            &format!("DELETE FROM runs WHERE object = ?1 AND number < {next} - ?2"),
+            [object, KEPT],
+        )?;
         Ok(())
     }
 
     /// At most `limit` reports, the latest first.
     pub fn runs(&self, object: Id, limit: u32) -> Result<Vec<String>, Error> {
-        let mut select =
-            self.0.prepare_cached("SELECT report FROM runs WHERE object = ? ORDER BY number DESC LIMIT ?")?;
-        let reports = select.query_map(params![object, limit], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let mut select = self.0.prepare_cached(
+            "SELECT report FROM runs WHERE object = ? ORDER BY number DESC LIMIT ?",
+        )?;
+        let reports = select
+            .query_map(params![object, limit], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
         Ok(reports)
     }
 }

@@ -72,9 +72,15 @@ impl Privilege {
             Kind::Function => Some(Self::CreateFunction),
             Kind::Feature => Some(Self::CreateFeature),
             Kind::Model => Some(Self::CreateModel),
-            // One takes MANAGE on its features instead, and the other the right to create what it serves.
+            // One takes MANAGE on its features instead, and the other the right to create what it
+            // serves.
             Kind::Materialization | Kind::Endpoint => Some(Self::UseSchema),
-            Kind::Catalog | Kind::Stream | Kind::OnlineStore | Kind::User | Kind::Token | Kind::Flow => None,
+            Kind::Catalog
+            | Kind::Stream
+            | Kind::OnlineStore
+            | Kind::User
+            | Kind::Token
+            | Kind::Flow => None,
         }
     }
 
@@ -85,7 +91,9 @@ impl Privilege {
             (Self::Usage, _)
             | (_, Kind::User | Kind::Token)
             | (Self::UseCatalog | Self::CreateSchema, Kind::Schema) => false,
-            (Self::Manage | Self::All, _) | (_, Kind::Catalog | Kind::Schema) | (Self::Modify, Kind::Table) => true,
+            (Self::Manage | Self::All, _)
+            | (_, Kind::Catalog | Kind::Schema)
+            | (Self::Modify, Kind::Table) => true,
             _ => self == Self::to_use(kind),
         }
     }

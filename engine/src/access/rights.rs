@@ -5,8 +5,10 @@ use tarn_common::removal::ObjectRef;
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_feature_sql::Materialization;
 
-use crate::warehouse::{Context, TEMPORARY, User, conflict, definition, full_name, titled, to_feature};
 use super::privilege::Privilege;
+use crate::warehouse::{
+    Context, TEMPORARY, User, conflict, definition, full_name, titled, to_feature,
+};
 
 /// What one user may do, in one statement.
 #[derive(Clone, Copy)]
@@ -27,15 +29,24 @@ impl Rights<'_> {
             chain.insert(0, parent);
         }
         for (depth, step) in chain.iter().enumerate() {
-            let needed = if step.id == object.id { privilege } else { Privilege::to_use(step.kind) };
-            // An offline table takes what its features take, and a stream's rejects what the stream does.
-            if let (Privilege::Select, Kind::Table, Some(whole)) = (needed, step.kind, step.part_of) {
+            let needed = if step.id == object.id {
+                privilege
+            } else {
+                Privilege::to_use(step.kind)
+            };
+            // An offline table takes what its features take, and a stream's rejects what the stream
+            // does.
+            if let (Privilege::Select, Kind::Table, Some(whole)) = (needed, step.kind, step.part_of)
+            {
                 return match self.context.get(whole)?.ok_or_else(conflict)? {
                     stream if stream.kind == Kind::Stream => self.require(needed, &stream),
                     materialization => self.require_offline(step, &materialization),
                 };
             }
-            if !chain[..=depth].iter().any(|holder| self.holds(needed, holder)) {
+            if !chain[..=depth]
+                .iter()
+                .any(|holder| self.holds(needed, holder))
+            {
                 return Err(self.lacks(format_args!("{needed} on {}", titled(step))));
             }
         }
@@ -47,7 +58,9 @@ impl Rights<'_> {
         if self.user.is_admin() {
             Ok(())
         } else {
-            Err(self.lacks(format_args!("the right to {action}, which only {ADMIN} has")))
+            Err(self.lacks(format_args!(
+                "the right to {action}, which only {ADMIN} has"
+            )))
         }
     }
 
@@ -56,9 +69,9 @@ impl Rights<'_> {
         match (Privilege::to_create(kind), self.context.get(parent)?) {
             _ if parent == TEMPORARY => Ok(()),
             _ if let Some(replaced) = replaced => self.require(Privilege::Manage, replaced),
-            (Some(privilege), Some(parent)) => {
-                self.require(Privilege::to_use(parent.kind), &parent).and_then(|()| self.require(privilege, &parent))
-            }
+            (Some(privilege), Some(parent)) => self
+                .require(Privilege::to_use(parent.kind), &parent)
+                .and_then(|()| self.require(privilege, &parent)),
             _ => self.require_admin(&format!("create a {kind}")),
         }
     }
@@ -81,17 +94,25 @@ impl Rights<'_> {
         if definition.reads_files() {
             self.require_admin("read a feature whose source is a path")?;
         }
-        definition.sources().into_iter().try_for_each(|source| match self.context.get(source.id)? {
-            Some(source) if source.kind == Kind::Feature => self.require_values(&source),
-            Some(source) => self.require(Privilege::to_use(source.kind), &source),
-            None => Err(Error::new(format!("{} has been dropped", source.name))),
+        definition.sources().into_iter().try_for_each(|source| {
+            match self.context.get(source.id)? {
+                Some(source) if source.kind == Kind::Feature => self.require_values(&source),
+                Some(source) => self.require(Privilege::to_use(source.kind), &source),
+                None => Err(Error::new(format!("{} has been dropped", source.name))),
+            }
         })?;
-        definition.inputs().into_iter().try_for_each(|input| self.require_values_of(input))
+        definition
+            .inputs()
+            .into_iter()
+            .try_for_each(|input| self.require_values_of(input))
     }
 
     pub fn require_values_of(&self, feature: &Name) -> Result<()> {
         self.require_values(
-            &self.context.feature(feature)?.ok_or_else(|| Error::new(format!("feature {feature} has been dropped")))?,
+            &self
+                .context
+                .feature(feature)?
+                .ok_or_else(|| Error::new(format!("feature {feature} has been dropped")))?,
         )
     }
 
@@ -102,7 +123,10 @@ impl Rights<'_> {
             .iter()
             .find(|offline| offline.name == full_name(table))
             .ok_or_else(conflict)?;
-        stored.features.iter().try_for_each(|feature| self.require_values_of(feature))
+        stored
+            .features
+            .iter()
+            .try_for_each(|feature| self.require_values_of(feature))
     }
 
     /// Whether the user may know of `object`, which is to have some privilege on it.
@@ -110,26 +134,41 @@ impl Rights<'_> {
         let may = |privilege| self.require(privilege, object).is_ok();
         let reads_all = || {
             definition(object).is_ok_and(|stored: Materialization| {
-                stored.features.iter().all(|feature| self.require_values_of(feature).is_ok())
+                stored
+                    .features
+                    .iter()
+                    .all(|feature| self.require_values_of(feature).is_ok())
             })
         };
         may(Privilege::to_use(object.kind))
             || may(Privilege::Manage)
             || (object.kind == Kind::Table && may(Privilege::Modify))
             || (object.kind == Kind::Materialization
-                && self.context.get(object.parent).is_ok_and(|schema| schema.is_some_and(|schema| self.sees(&schema)))
+                && self
+                    .context
+                    .get(object.parent)
+                    .is_ok_and(|schema| schema.is_some_and(|schema| self.sees(&schema)))
                 && reads_all())
     }
 
     /// `object` as a message may speak of it to this user.
     pub fn object_ref(&self, object: &Object) -> ObjectRef {
-        ObjectRef { kind: object.kind.as_str(), name: full_name(object), is_hidden: !self.sees(object) }
+        ObjectRef {
+            kind: object.kind.as_str(),
+            name: full_name(object),
+            is_hidden: !self.sees(object),
+        }
     }
 
-    /// All that depends on `object` but the parts of other objects, as messages may speak of them to this user.
+    /// All that depends on `object` but the parts of other objects, as messages may speak of them
+    /// to this user.
     pub fn dependants(&self, object: &Object) -> Result<Vec<ObjectRef>> {
         let dependants = self.context.dependants(object)?;
-        Ok(dependants.iter().filter(|dependant| dependant.part_of.is_none()).map(|dependant| self.object_ref(dependant)).collect())
+        Ok(dependants
+            .iter()
+            .filter(|dependant| dependant.part_of.is_none())
+            .map(|dependant| self.object_ref(dependant))
+            .collect())
     }
 
     fn is_granted(&self, privilege: Privilege, on: Id) -> bool {
@@ -145,7 +184,9 @@ impl Rights<'_> {
     }
 
     fn lacks(&self, what: impl std::fmt::Display) -> Error {
-        Error::of_kind(ErrorKind::Denied, format!("user {} lacks {what}", Name::new([&self.user.name])))
+        Error::of_kind(
+            ErrorKind::Denied,
+            format!("user {} lacks {what}", Name::new([&self.user.name])),
+        )
     }
 }
-

@@ -16,7 +16,10 @@ pub type Attempt<T> = Box<dyn for<'a> Fn(&'a Context) -> BoxFuture<'a, Result<T>
 
 /// An attempt that fails has changed nothing, so one that a concurrent writer got in the way of is
 /// made again. Dropping the future cancels it.
-pub async fn run_attempts<T: Send + 'static>(session: Connection, attempt: Attempt<T>) -> Result<T> {
+pub async fn run_attempts<T: Send + 'static>(
+    session: Connection,
+    attempt: Attempt<T>,
+) -> Result<T> {
     let runtime = session.warehouse.handle.clone();
     let attempts = async move {
         let mut attempts = 0;

@@ -16,11 +16,11 @@ use tarn_dialect::syntax::Parameters;
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
+use super::attempts::{Attempt, run_attempts};
+use super::statement_log::StatementLog;
 use crate::execution::Task;
 use crate::statement;
 use crate::warehouse::{Connection, Warehouse};
-use super::attempts::{Attempt, run_attempts};
-use super::statement_log::StatementLog;
 
 /// The rows of a statement, as a [`Stream`] of Arrow batches. Dropping it cancels the query.
 pub struct Batches {
@@ -38,20 +38,35 @@ enum Reply {
 }
 
 /// Runs a statement, or for a query starts it.
-async fn reply(context: &crate::warehouse::Context, text: &str, parameters: &Parameters) -> Result<Reply> {
+async fn reply(
+    context: &crate::warehouse::Context,
+    text: &str,
+    parameters: &Parameters,
+) -> Result<Reply> {
     Ok(match statement::run(context, text, parameters).await? {
         Outcome::Done(status) => Reply::Done(status),
-        Outcome::Rows(rows) => Reply::Rows(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))),
+        Outcome::Rows(rows) => Reply::Rows(Box::pin(RecordBatchStreamAdapter::new(
+            rows.schema(),
+            stream::iter([Ok(rows)]),
+        ))),
         Outcome::Query(plan) => {
             let state = &context.state;
-            Reply::Rows(execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())?)
+            Reply::Rows(execute_stream(
+                state.create_physical_plan(&plan).await?,
+                state.task_ctx(),
+            )?)
         }
     })
 }
 
 impl Batches {
-    /// Runs one statement. Boxed, or every crate that calls `Session::sql` would compile the engine again.
-    pub(super) fn of_statement(session: &Connection, text: &str, parameters: Parameters) -> BoxFuture<'static, Result<Self>> {
+    /// Runs one statement. Boxed, or every crate that calls `Session::sql` would compile the engine
+    /// again.
+    pub(super) fn of_statement(
+        session: &Connection,
+        text: &str,
+        parameters: Parameters,
+    ) -> BoxFuture<'static, Result<Self>> {
         let log = StatementLog::begin(session, text);
         let span = log.span.clone();
         let session = session.clone();
@@ -68,24 +83,33 @@ impl Batches {
                 Err(error) => Err(error),
             };
             log.finish(&status);
-            Ok(Self { schema: Arc::new(Schema::empty()), status: Some(status?), running: None, _warehouse: warehouse })
+            Ok(Self {
+                schema: Arc::new(Schema::empty()),
+                status: Some(status?),
+                running: None,
+                _warehouse: warehouse,
+            })
         };
         Box::pin(run.instrument(span))
     }
 
     /// Reads `rows` on the engine's threads, at most two batches ahead of the caller.
-    fn of_rows(warehouse: Arc<Warehouse>, mut rows: SendableRecordBatchStream, log: StatementLog) -> Self {
+    fn of_rows(
+        warehouse: Arc<Warehouse>,
+        mut rows: SendableRecordBatchStream,
+        log: StatementLog,
+    ) -> Self {
         let schema = rows.schema();
         let (sender, receiver) = mpsc::channel(2);
         let task = Task::spawn(&warehouse.handle, async move {
             let ended = loop {
                 match rows.next().await {
                     Some(Ok(batch)) => {
-if sender.send(batch).await.is_err() {
-// The caller has gone.
-return Ok(());
-}
-}
+                        if sender.send(batch).await.is_err() {
+                            // The caller has gone.
+                            return Ok(());
+                        }
+                    }
                     Some(Err(error)) => break Err(error.into()),
                     None => break Ok(()),
                 }
@@ -93,7 +117,12 @@ return Ok(());
             log.finish(&ended);
             ended
         });
-        Self { schema, status: None, running: Some((receiver, task)), _warehouse: warehouse }
+        Self {
+            schema,
+            status: None,
+            running: Some((receiver, task)),
+            _warehouse: warehouse,
+        }
     }
 
     /// The columns. A statement that returns no rows has none.
@@ -116,7 +145,9 @@ impl Stream for Batches {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
-        let Some((receiver, task)) = &mut self.running else { return Poll::Ready(None) };
+        let Some((receiver, task)) = &mut self.running else {
+            return Poll::Ready(None);
+        };
         if let Some(batch) = std::task::ready!(receiver.poll_recv(context)) {
             return Poll::Ready(Some(Ok(batch)));
         }
@@ -129,7 +160,9 @@ impl Stream for Batches {
 
 impl std::fmt::Debug for Batches {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Batches").field("schema", &self.schema).field("status", &self.status).finish_non_exhaustive()
+        f.debug_struct("Batches")
+            .field("schema", &self.schema)
+            .field("status", &self.status)
+            .finish_non_exhaustive()
     }
 }
-

@@ -12,13 +12,13 @@ use tarn_online::EmbeddedStore;
 use tarn_tables::locate;
 use tarn_udtf::{Functions, TableFunction};
 
+use super::lookup::Lookup;
+use super::session::Session;
 use crate::access::token;
 use crate::execution::{Placement, Workplace, default_memory_limit, default_state};
 use crate::features::FollowerTasks;
 use crate::jobs::{Jobs, run_due_triggers};
 use crate::warehouse::{Clock, Connection, Feeds, SharedStores, Warehouse, catalog_error};
-use super::lookup::Lookup;
-use super::session::Session;
 
 const MAX_THREADS: usize = 1024;
 
@@ -38,7 +38,7 @@ impl Engine {
             functions: Functions::built_in(),
             clock: Box::new(SystemTime::now),
             placement: None,
-slow_statement: Duration::from_secs(1),
+            slow_statement: Duration::from_secs(1),
         }
     }
 
@@ -56,7 +56,11 @@ slow_statement: Duration::from_secs(1),
     /// Opens a session for the user whom `CREATE TOKEN` gave `token`.
     pub fn authenticate(&self, token: &str) -> Result<Session> {
         let id = token::id_of(token).unwrap_or_default();
-        let stored = self.0.catalog.read(|objects| objects.find(ROOT, Kind::Token, id)).map_err(catalog_error)?;
+        let stored = self
+            .0
+            .catalog
+            .read(|objects| objects.find(ROOT, Kind::Token, id))
+            .map_err(catalog_error)?;
         match stored.filter(|stored| stored.definition == token::hash(token)) {
             Some(stored) => self.session(&stored.owner),
             None => Err(Error::of_kind(ErrorKind::Denied, "the token is not valid")),
@@ -74,15 +78,19 @@ slow_statement: Duration::from_secs(1),
     }
 
     /// Runs each materialization that its `CRON` or `ON TABLE UPDATE` trigger wants run now, and
-    /// returns when they have. With a [clock](crate::EngineBuilder::clock) of your own, this tests a
-    /// schedule without waiting. Failures are in `SHOW RUNS`.
+    /// returns when they have. With a [clock](crate::EngineBuilder::clock) of your own, this tests
+    /// a schedule without waiting. Failures are in `SHOW RUNS`.
     pub async fn run_due_triggers(&self) -> Result<()> {
         run_due_triggers(&self.0).await
     }
 
     /// Its rules, functions and threads. A plan that runs on these passes no check of privileges.
     pub fn workplace(&self) -> Workplace<'_> {
-        Workplace { state: &self.0.defaults, functions: &self.0.functions, runtime: &self.0.handle }
+        Workplace {
+            state: &self.0.defaults,
+            functions: &self.0.functions,
+            runtime: &self.0.handle,
+        }
     }
 }
 
@@ -101,65 +109,103 @@ pub struct EngineBuilder {
 impl EngineBuilder {
     /// The warehouse's folder, which the first write creates. The default is `tarn-warehouse`.
     pub fn warehouse(self, folder: impl Into<PathBuf>) -> Self {
-        Self { warehouse: Some(folder.into()), ..self }
+        Self {
+            warehouse: Some(folder.into()),
+            ..self
+        }
     }
 
     /// A warehouse that is deleted when the engine and its sessions are dropped.
     pub fn temporary(self) -> Self {
-        Self { warehouse: None, ..self }
+        Self {
+            warehouse: None,
+            ..self
+        }
     }
 
     /// How many threads a statement works on. The default is one for each core.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
+        Self {
+            threads: Some(threads),
+            ..self
+        }
     }
 
     /// The bytes that all statements together may hold. Past it they spill to disk or fail. The
     /// default is 70% of what the process may use.
     pub fn memory_limit(self, bytes: usize) -> Self {
-        Self { memory_limit: Some(bytes), ..self }
+        Self {
+            memory_limit: Some(bytes),
+            ..self
+        }
     }
 
     /// Adds a table function, which SQL can call by its name or name as a `HANDLER`.
     pub fn function(self, function: impl TableFunction) -> Self {
-        Self { functions: self.functions.with(function), ..self }
+        Self {
+            functions: self.functions.with(function),
+            ..self
+        }
     }
 
     /// Where `now()`, materializations and triggers get the time from.
     pub fn clock(self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        Self { clock: Box::new(clock), ..self }
+        Self {
+            clock: Box::new(clock),
+            ..self
+        }
     }
 
     /// Lets `placement` move work to other machines. `tarn_cluster::Cluster` is one.
     pub fn placement(self, placement: impl Placement + 'static) -> Self {
-        Self { placement: Some(Arc::new(placement)), ..self }
+        Self {
+            placement: Some(Arc::new(placement)),
+            ..self
+        }
     }
 
     /// A statement that takes at least this long is logged as a warning. The default is a second.
     pub fn slow_statement(self, threshold: Duration) -> Self {
-        Self { slow_statement: threshold, ..self }
+        Self {
+            slow_statement: threshold,
+            ..self
+        }
     }
 
     /// Opens the warehouse. One that a newer version of Tarn wrote is refused, and left as it is.
     pub async fn open(self) -> Result<Engine> {
-        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let threads = self
+            .threads
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         if !(1..=MAX_THREADS).contains(&threads) {
-            return Err(Error::new(format!("{threads} threads are outside the limits of 1 and {MAX_THREADS}")));
+            return Err(Error::new(format!(
+                "{threads} threads are outside the limits of 1 and {MAX_THREADS}"
+            )));
         }
         let (folder, throwaway) = match self.warehouse {
             Some(folder) => (std::path::absolute(folder)?, None),
-            None => {
-                tempfile::Builder::new().prefix("tarn-").tempdir().map(|folder| (folder.path().into(), Some(folder)))?
-            }
+            None => tempfile::Builder::new()
+                .prefix("tarn-")
+                .tempdir()
+                .map(|folder| (folder.path().into(), Some(folder)))?,
         };
         let folder = locate(".", &folder)?;
         if folder.exists() && !folder.is_dir() {
-            return Err(Error::new(format!("the warehouse {} is not a folder", folder.display())));
+            return Err(Error::new(format!(
+                "the warehouse {} is not a folder",
+                folder.display()
+            )));
         }
         let catalog = Catalog::at(folder.join("catalog.db"));
-        catalog.read(|_| Ok(())).map_err(|error| catalog_error(error).within(folder.display()))?;
+        catalog
+            .read(|_| Ok(()))
+            .map_err(|error| catalog_error(error).within(folder.display()))?;
 
-        let defaults = default_state(threads, self.memory_limit.unwrap_or_else(default_memory_limit), self.placement)?;
+        let defaults = default_state(
+            threads,
+            self.memory_limit.unwrap_or_else(default_memory_limit),
+            self.placement,
+        )?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("tarn")
@@ -176,11 +222,10 @@ impl EngineBuilder {
             functions: self.functions,
             defaults,
             clock: self.clock,
-slow_statement: self.slow_statement,
+            slow_statement: self.slow_statement,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
             _throwaway: throwaway,
         })))
     }
 }
-

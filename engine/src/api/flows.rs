@@ -1,4 +1,5 @@
-//! Documents that a user keeps for a client, such as the Designer's flows. They are that user's alone.
+//! Documents that a user keeps for a client, such as the Designer's flows. They are that user's
+//! alone.
 
 use tarn_catalog::Kind;
 use tarn_common::{Error, ErrorKind, Result};
@@ -14,15 +15,23 @@ fn missing(name: &str) -> Error {
 }
 
 pub fn list(session: &Connection) -> Result<Vec<String>> {
-    Ok(Context::new(session.clone()).list(session.user_id, Kind::Flow)?.iter().map(|flow| flow.name().into()).collect())
+    Ok(Context::new(session.clone())
+        .list(session.user_id, Kind::Flow)?
+        .iter()
+        .map(|flow| flow.name().into())
+        .collect())
 }
 
 pub fn read(session: &Connection, name: &str) -> Result<String> {
-    Ok(Context::new(session.clone()).find(session.user_id, Kind::Flow, name)?.ok_or_else(|| missing(name))?.definition)
+    Ok(Context::new(session.clone())
+        .find(session.user_id, Kind::Flow, name)?
+        .ok_or_else(|| missing(name))?
+        .definition)
 }
 
 pub fn save(session: &Connection, name: &str, text: Option<&str>) -> Result<()> {
-    if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()) || text.is_some_and(|text| text.len() > MAX_BYTES)
+    if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count())
+        || text.is_some_and(|text| text.len() > MAX_BYTES)
     {
         return Err(Error::new(format!(
             "a flow is limited to a name of {MAX_NAME_CHARACTERS} characters and {} MiB of text",
@@ -30,14 +39,17 @@ pub fn save(session: &Connection, name: &str, text: Option<&str>) -> Result<()> 
         )));
     }
     let context = Context::new(session.clone());
-    let draft = text.map(|text| context.draft(session.user_id, Kind::Flow, name, None, text.into()));
-    context.commit(|objects| match (objects.find(session.user_id, Kind::Flow, name)?, &draft) {
-        (Some(old), Some(draft)) => Ok(objects.replace(&old, draft)?),
-        (Some(old), None) => Ok(objects.remove(&old)?),
-        (None, Some(_)) if objects.list(session.user_id, Kind::Flow)?.len() >= MAX_FLOWS => {
-            Err(Error::new(format!("a user is limited to {MAX_FLOWS} flows")).into())
-        }
-        (None, Some(draft)) => Ok(objects.create(draft).map(drop)?),
-        (None, None) => Err(missing(name).into()),
-    })
+    let draft =
+        text.map(|text| context.draft(session.user_id, Kind::Flow, name, None, text.into()));
+    context.commit(
+        |objects| match (objects.find(session.user_id, Kind::Flow, name)?, &draft) {
+            (Some(old), Some(draft)) => Ok(objects.replace(&old, draft)?),
+            (Some(old), None) => Ok(objects.remove(&old)?),
+            (None, Some(_)) if objects.list(session.user_id, Kind::Flow)?.len() >= MAX_FLOWS => {
+                Err(Error::new(format!("a user is limited to {MAX_FLOWS} flows")).into())
+            }
+            (None, Some(draft)) => Ok(objects.create(draft).map(drop)?),
+            (None, None) => Err(missing(name).into()),
+        },
+    )
 }

@@ -12,10 +12,10 @@ use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_dialect::syntax::parse;
 use tarn_feature_sql::{OnlineLookup, find_all, parse_pattern};
 
+use super::upload::name_of;
 use crate::models::{PATIENCE, PREDICTION, Predictor};
 use crate::resolve::{Need, Resolver};
 use crate::warehouse::{Connection, Context, Endpoint, Model, definition};
-use super::upload::name_of;
 
 /// How often a look-up starts again because refreshes have overtaken it.
 const MAX_RETRIES: usize = 5;
@@ -56,7 +56,11 @@ struct Prepared {
     sees_values: bool,
 }
 
-fn prepare(session: &Connection, target: &LookupTarget, last: Option<&Prepared>) -> Result<Prepared> {
+fn prepare(
+    session: &Connection,
+    target: &LookupTarget,
+    last: Option<&Prepared>,
+) -> Result<Prepared> {
     let mut retries = 0;
     loop {
         let stamp = session.warehouse.stamp()?;
@@ -67,20 +71,33 @@ fn prepare(session: &Connection, target: &LookupTarget, last: Option<&Prepared>)
     }
 }
 
-fn prepare_at(stamp: i64, session: &Connection, target: &LookupTarget, last: Option<&Prepared>) -> Result<Prepared> {
+fn prepare_at(
+    stamp: i64,
+    session: &Connection,
+    target: &LookupTarget,
+    last: Option<&Prepared>,
+) -> Result<Prepared> {
     let context = Context::new(session.clone());
     let caller = Resolver::of_caller(&context)?;
     let (names, features, model) = match target {
-        LookupTarget::Features(features) => (Resolver::new(&context, Arc::clone(&caller.user)), features.clone(), None),
+        LookupTarget::Features(features) => (
+            Resolver::new(&context, Arc::clone(&caller.user)),
+            features.clone(),
+            None,
+        ),
         LookupTarget::Endpoint(name) => {
             let object = caller.resolve(Kind::Endpoint, name, Need::Use)?;
-            let (owner, endpoint) =
-                (Resolver::new(&context, context.user(&object.owner)?), definition::<Endpoint>(&object)?);
+            let (owner, endpoint) = (
+                Resolver::new(&context, context.user(&object.owner)?),
+                definition::<Endpoint>(&object)?,
+            );
             let model = predictor_of(&owner, &endpoint)?;
             (owner, endpoint.features, model)
         }
     };
-    let sees_values = features.iter().all(|feature| caller.rights().require_values_of(feature).is_ok());
+    let sees_values = features
+        .iter()
+        .all(|feature| caller.rights().require_values_of(feature).is_ok());
     // The one thing that this can wait for is a stream's history, which the engine's threads load.
     let features = futures::executor::block_on(tokio::task::unconstrained(OnlineLookup::prepare(
         &names,
@@ -89,28 +106,46 @@ fn prepare_at(stamp: i64, session: &Connection, target: &LookupTarget, last: Opt
     let loaded = last
         .and_then(|last| last.model.clone())
         .filter(|loaded| model.as_ref().is_some_and(|model| model.is_same_as(loaded)));
-    Ok(Prepared { stamp, features, model: loaded.or(model.map(Arc::new)), sees_values })
+    Ok(Prepared {
+        stamp,
+        features,
+        model: loaded.or(model.map(Arc::new)),
+        sees_values,
+    })
 }
 
 impl Lookup {
     pub(super) fn of_features(session: &Connection, features: &[&str]) -> Result<Lookup> {
-        let patterns = features.iter().map(|text| parse(text, parse_pattern)).collect::<Result<Vec<_>>>()?;
+        let patterns = features
+            .iter()
+            .map(|text| parse(text, parse_pattern))
+            .collect::<Result<Vec<_>>>()?;
         let context = Context::new(session.clone());
         let features = find_all(&Resolver::of_caller(&context)?, &patterns)?;
-        Self::new(session, LookupTarget::Features(features.into_iter().map(|feature| feature.name).collect()))
+        Self::new(
+            session,
+            LookupTarget::Features(features.into_iter().map(|feature| feature.name).collect()),
+        )
     }
 
     pub(super) fn of_endpoint(session: &Connection, name: &str) -> Result<Lookup> {
         let context = Context::new(session.clone());
         Self::new(
             session,
-            LookupTarget::Endpoint(Resolver::of_caller(&context)?.qualified(Kind::Endpoint, &name_of(name))?),
+            LookupTarget::Endpoint(
+                Resolver::of_caller(&context)?.qualified(Kind::Endpoint, &name_of(name))?,
+            ),
         )
     }
 
     fn new(session: &Connection, target: LookupTarget) -> Result<Self> {
         let prepared = RwLock::new(Arc::new(prepare(session, &target, None)?));
-        Ok(Self { session: session.clone(), target, prepared, preparing: Mutex::default() })
+        Ok(Self {
+            session: session.clone(),
+            target,
+            prepared,
+            preparing: Mutex::default(),
+        })
     }
 
     fn last(&self) -> Arc<Prepared> {
@@ -125,7 +160,10 @@ impl Lookup {
             return Ok(last);
         }
         let next = Arc::new(prepare(&self.session, &self.target, Some(&last))?);
-        *self.prepared.write().unwrap_or_else(PoisonError::into_inner) = Arc::clone(&next);
+        *self
+            .prepared
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = Arc::clone(&next);
         Ok(next)
     }
 
@@ -138,7 +176,9 @@ impl Lookup {
     /// again. An async caller should make any other on a thread that may block.
     pub fn is_quick(&self, stamp: i64) -> bool {
         let last = self.last();
-        last.stamp == stamp && !last.features.is_remote() && !last.model.as_ref().is_some_and(|model| model.blocks())
+        last.stamp == stamp
+            && !last.features.is_remote()
+            && !last.model.as_ref().is_some_and(|model| model.blocks())
     }
 
     /// A row for each row of `input`: the features and `_as_of`, or else `prediction`.
@@ -148,12 +188,21 @@ impl Lookup {
         self.read_with(self.session.warehouse.stamp()?, &|_| Ok(input.clone()))
     }
 
-    /// Like [`Self::read`], as of an [`Engine::stamp`](crate::Engine::stamp) that was just taken, for an input that has no
-    /// types of its own.
-    pub fn read_with(&self, stamp: i64, input: &dyn Fn(InputTypes) -> Result<RecordBatch>) -> Result<RecordBatch> {
-        let _span = tracing::debug_span!("lookup", user = &*self.session.user, of = %self.target).entered();
+    /// Like [`Self::read`], as of an [`Engine::stamp`](crate::Engine::stamp) that was just taken,
+    /// for an input that has no types of its own.
+    pub fn read_with(
+        &self,
+        stamp: i64,
+        input: &dyn Fn(InputTypes) -> Result<RecordBatch>,
+    ) -> Result<RecordBatch> {
+        let _span =
+            tracing::debug_span!("lookup", user = &*self.session.user, of = %self.target).entered();
         let last = self.last();
-        let mut prepared = if last.stamp == stamp { last } else { self.renew(&last)? };
+        let mut prepared = if last.stamp == stamp {
+            last
+        } else {
+            self.renew(&last)?
+        };
         let mut retries = 0;
         loop {
             let input = input(&|name| prepared.features.input(name).cloned())?;
@@ -177,27 +226,49 @@ impl Prepared {
     fn read(&self, input: &RecordBatch, now: i64) -> Result<RecordBatch> {
         let told = |error: Error| match error.kind() {
             kind if self.sees_values || kind == ErrorKind::Resources => error,
-            kind => Error::of_kind(kind, "the endpoint failed; only those who may read its features are told why"),
+            kind => Error::of_kind(
+                kind,
+                "the endpoint failed; only those who may read its features are told why",
+            ),
         };
         let (features, as_of) = self.features.read(input, now, &told)?;
         if let Some(model) = &self.model {
             let began = std::time::Instant::now();
-            let predictions = model.predict(&features, &|| began.elapsed() > PATIENCE).map_err(told)?;
-            return Ok(RecordBatch::try_from_iter_with_nullable([(PREDICTION, predictions, true)])?);
+            let predictions = model
+                .predict(&features, &|| began.elapsed() > PATIENCE)
+                .map_err(told)?;
+            return Ok(RecordBatch::try_from_iter_with_nullable([(
+                PREDICTION,
+                predictions,
+                true,
+            )])?);
         }
-        let as_of: ArrayRef =
-            Arc::new(TimestampMicrosecondArray::from_value(as_of, features.num_rows()).with_timezone("+00:00"));
+        let as_of: ArrayRef = Arc::new(
+            TimestampMicrosecondArray::from_value(as_of, features.num_rows())
+                .with_timezone("+00:00"),
+        );
         let (schema, mut columns, _) = features.into_parts();
-        let fields =
-            schema.fields().iter().cloned().chain([Arc::new(Field::new("_as_of", as_of.data_type().clone(), false))]);
+        let fields = schema.fields().iter().cloned().chain([Arc::new(Field::new(
+            "_as_of",
+            as_of.data_type().clone(),
+            false,
+        ))]);
         columns.push(as_of);
-        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)?)
+        Ok(RecordBatch::try_new(
+            Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            columns,
+        )?)
     }
 }
 
 /// The model of an endpoint, if it has one and the user may run that.
 fn predictor_of(names: &Resolver, endpoint: &Endpoint) -> Result<Option<Predictor>> {
-    let Some((name, number)) = &endpoint.model else { return Ok(None) };
-    let (version, _) = Model::version(&names.resolve(Kind::Model, name, Need::Use)?, Some(*number as i64))?;
+    let Some((name, number)) = &endpoint.model else {
+        return Ok(None);
+    };
+    let (version, _) = Model::version(
+        &names.resolve(Kind::Model, name, Need::Use)?,
+        Some(*number as i64),
+    )?;
     Predictor::new(names.context, &version).map(Some)
 }

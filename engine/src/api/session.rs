@@ -3,11 +3,11 @@
 use tarn_common::Result;
 use tarn_dialect::syntax::Parameters;
 
-use crate::warehouse::Connection;
 use super::batches::Batches;
 use super::flows;
 use super::lookup::Lookup;
-use super::upload::{Rows, self};
+use super::upload::{self, Rows};
+use crate::warehouse::Connection;
 
 /// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
 /// statements; clones share them.
@@ -15,7 +15,6 @@ use super::upload::{Rows, self};
 pub struct Session(pub(super) Connection);
 
 impl Session {
-
     /// Runs one statement; [`split`](crate::split) cuts a script into them.
     ///
     /// A statement that changes something has done so, on disk, when this returns. A query has only
@@ -29,7 +28,8 @@ impl Session {
         Batches::of_statement(&self.0, statement, parameters).await
     }
 
-    /// Another session of the same user, with nothing of this one's `USE`, `SET` and `TEMP` objects.
+    /// Another session of the same user, with nothing of this one's `USE`, `SET` and `TEMP`
+    /// objects.
     pub fn fresh(&self) -> Self {
         Self(self.0.fresh())
     }
@@ -48,8 +48,15 @@ impl Session {
     /// The names of the scalar, aggregate and window functions.
     pub fn function_names(&self) -> Vec<String> {
         let state = &self.0.warehouse.defaults;
-        let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
-        names.chain(state.window_functions().keys()).chain(state.higher_order_functions().keys()).cloned().collect()
+        let names = state
+            .scalar_functions()
+            .keys()
+            .chain(state.aggregate_functions().keys());
+        names
+            .chain(state.window_functions().keys())
+            .chain(state.higher_order_functions().keys())
+            .cloned()
+            .collect()
     }
 
     /// The user whom statements run as.
@@ -62,14 +69,14 @@ impl Session {
         self.0.local().home.to_string()
     }
 
-    /// Appends `rows` to a Delta table in one commit, and returns their number. Columns match by name,
-    /// and one that is not given takes its default.
+    /// Appends `rows` to a Delta table in one commit, and returns their number. Columns match by
+    /// name, and one that is not given takes its default.
     pub async fn append(&self, table: &str, rows: Rows) -> Result<u64> {
         upload::start_append(&self.0, table, rows).await
     }
 
-    /// Makes `rows` a `TEMP` table, in the place of any other of that name, and returns their number.
-    /// They count against the memory limit until it is dropped or the session ends.
+    /// Makes `rows` a `TEMP` table, in the place of any other of that name, and returns their
+    /// number. They count against the memory limit until it is dropped or the session ends.
     pub async fn upload(&self, name: &str, rows: Rows) -> Result<u64> {
         upload::start_upload(&self.0, name, rows).await
     }
@@ -80,7 +87,8 @@ impl Session {
         Lookup::of_features(&self.0, features)
     }
 
-    /// Prepares the look-up of an endpoint. It takes `EXECUTE`, and runs with the owner's rights. It blocks.
+    /// Prepares the look-up of an endpoint. It takes `EXECUTE`, and runs with the owner's rights.
+    /// It blocks.
     pub fn endpoint(&self, name: &str) -> Result<Lookup> {
         Lookup::of_endpoint(&self.0, name)
     }
@@ -100,4 +108,3 @@ impl Session {
         flows::save(&self.0, name, text)
     }
 }
-

@@ -21,17 +21,29 @@ impl StatementLog {
     /// `text` is SQL, of which the span shows the start without its values.
     pub fn begin(session: &Connection, text: &str) -> Self {
         let span = tracing::info_span!("statement", user = &*session.user, sql = redacted(text));
-        Self { span, began: Instant::now(), slow: session.warehouse.slow_statement, status: "cancelled" }
+        Self {
+            span,
+            began: Instant::now(),
+            slow: session.warehouse.slow_statement,
+            status: "cancelled",
+        }
     }
 
     /// Notes how the statement has ended.
     pub fn finish<T>(mut self, result: &Result<T>) {
-        self.status = if result.is_ok() { "succeeded" } else { "failed" };
+        self.status = if result.is_ok() {
+            "succeeded"
+        } else {
+            "failed"
+        };
         if let Err(error) = result {
             let _entered = self.span.enter();
             let kind = error.kind();
             // An operator has to look at these. The others are the caller's to mend.
-            if matches!(kind, ErrorKind::Storage | ErrorKind::Resources | ErrorKind::Internal) {
+            if matches!(
+                kind,
+                ErrorKind::Storage | ErrorKind::Resources | ErrorKind::Internal
+            ) {
                 tracing::warn!(?kind, error = loggable(error), "statement failed");
             } else {
                 tracing::info!(?kind, error = loggable(error), "statement failed");
@@ -45,9 +57,17 @@ impl Drop for StatementLog {
         let _entered = self.span.enter();
         let elapsed = self.began.elapsed();
         if elapsed >= self.slow {
-            tracing::warn!(seconds = elapsed.as_secs_f64(), status = self.status, "slow statement");
+            tracing::warn!(
+                seconds = elapsed.as_secs_f64(),
+                status = self.status,
+                "slow statement"
+            );
         } else {
-            tracing::debug!(seconds = elapsed.as_secs_f64(), status = self.status, "statement ended");
+            tracing::debug!(
+                seconds = elapsed.as_secs_f64(),
+                status = self.status,
+                "statement ended"
+            );
         }
     }
 }

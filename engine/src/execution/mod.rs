@@ -1,4 +1,5 @@
-//! How plans run: the settings and rules of the DataFusion session, and the signal that stops a job.
+//! How plans run: the settings and rules of the DataFusion session, and the signal that stops a
+//! job.
 
 mod placement;
 mod progress;

@@ -14,7 +14,6 @@ use datafusion::physical_planner::ExtensionPlanner;
 use tarn_udtf::Functions;
 use tokio::runtime::Handle;
 
-
 /// Decides where the parts of each plan run, and plans the nodes that it adds for that.
 pub trait Placement: ExtensionPlanner + Debug + Send + Sync {
     /// Gets a plan that has been authorized and optimized.
@@ -29,7 +28,6 @@ pub struct Workplace<'a> {
     pub runtime: &'a Handle,
 }
 
-
 #[derive(Debug)]
 pub struct Placed {
     pub placement: Arc<dyn Placement>,
@@ -38,7 +36,11 @@ pub struct Placed {
 
 #[async_trait]
 impl QueryPlanner for Placed {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let placed = self.placement.place(plan.clone(), session)?;
         self.planner.create_physical_plan(&placed, session).await
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::Weak;
 
+use datafusion::common::Result;
 use datafusion::common::config::ConfigEntry;
 use datafusion::common::config::ConfigExtension;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::config::ExtensionOptions;
+use datafusion::common::config_err;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::Result;
-use datafusion::common::config_err;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::StatisticsArgs;
@@ -33,8 +33,15 @@ impl Progress {
         let scans: Vec<_> = locked(&self.0).iter().filter_map(Weak::upgrade).collect();
         let (mut read, mut total) = (0, 0);
         for scan in scans {
-            let rows = *StatisticsContext::new().compute(&*scan, &StatisticsArgs::new()).ok()?.num_rows.get_value()?;
-            read += scan.metrics().and_then(|metrics| metrics.output_rows()).map_or(rows, |done| done.min(rows));
+            let rows = *StatisticsContext::new()
+                .compute(&*scan, &StatisticsArgs::new())
+                .ok()?
+                .num_rows
+                .get_value()?;
+            read += scan
+                .metrics()
+                .and_then(|metrics| metrics.output_rows())
+                .map_or(rows, |done| done.min(rows));
             total += rows;
         }
         (read < total).then(|| read as f64 / total as f64)
@@ -80,7 +87,11 @@ impl PhysicalOptimizerRule for WatchScans {
         false
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(Progress(scans)) = config.extensions.get() {
             plan.apply(|node| {
                 locked(scans).extend(node.children().is_empty().then(|| Arc::downgrade(node)));

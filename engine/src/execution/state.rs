@@ -19,38 +19,69 @@ use super::window_memory::ReserveForWindows;
 const MEMORY_SHARE: f64 = 0.7;
 
 pub fn default_memory_limit() -> usize {
-    let Ok(mut system) = sysinfo::System::new() else { return usize::MAX / 2 };
+    let Ok(mut system) = sysinfo::System::new() else {
+        return usize::MAX / 2;
+    };
     system.refresh_memory();
-    let bytes = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory());
+    let bytes = system
+        .cgroup_limits()
+        .map_or(u64::MAX, |limits| limits.total_memory)
+        .min(system.total_memory());
     (bytes as f64 * MEMORY_SHARE) as usize
 }
 
-pub fn default_state(threads: usize, memory_limit: usize, placement: Option<Arc<dyn Placement>>) -> Result<SessionState> {
+pub fn default_state(
+    threads: usize,
+    memory_limit: usize,
+    placement: Option<Arc<dyn Placement>>,
+) -> Result<SessionState> {
     tarn_dialect::check_patches()?;
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "tarn-kernel".into()).build();
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .thread_name(|_| "tarn-kernel".into())
+        .build();
     let pool = pool.map_err(|error| Error::of_kind(ErrorKind::Resources, error.to_string()))?;
-    let mut config = SessionConfig::new().with_target_partitions(threads).with_extension(Arc::new(Threads(pool)));
+    let mut config = SessionConfig::new()
+        .with_target_partitions(threads)
+        .with_extension(Arc::new(Threads(pool)));
     // The last part of a file is all that is left to sync when a query ends.
-    config.options_mut().execution.objectstore_writer_buffer_size = 5 << 20;
+    config
+        .options_mut()
+        .execution
+        .objectstore_writer_buffer_size = 5 << 20;
     let parquet = &mut config.options_mut().execution.parquet;
     // Spark's old timestamps would be read as nanoseconds, which end in 2262.
     parquet.coerce_int96 = Some("us".into());
     // Several times quicker to write than zstd, and every reader has it.
     parquet.compression = Some("snappy".into());
-    // A row group is held whole until it is written. Smaller ones reach the disk while the next is computed.
+    // A row group is held whole until it is written. Smaller ones reach the disk while the next is
+    // computed.
     parquet.max_row_group_size = 1 << 17;
     parquet.maximum_buffered_record_batches_per_stream = 16;
     parquet.maximum_parallel_row_group_writers = 2;
     // Gives up early on a dictionary for text that is all different.
     parquet.dictionary_page_size_limit = 1 << 18;
 
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_limit))).build_arc()?;
-    runtime.register_object_store(ObjectStoreUrl::local_filesystem().as_ref(), Arc::new(SyncedStore::default()));
-    let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    let planners = [delta_planner()].into_iter().chain(placement.clone().map(|placement| placement as _));
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory_limit)))
+        .build_arc()?;
+    runtime.register_object_store(
+        ObjectStoreUrl::local_filesystem().as_ref(),
+        Arc::new(SyncedStore::default()),
+    );
+    let builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_default_features();
+    let planners = [delta_planner()]
+        .into_iter()
+        .chain(placement.clone().map(|placement| placement as _));
     let mut builder = tarn_feature_sql::install(builder, planners.collect());
     if let (Some(placement), Some(planner)) = (placement, builder.query_planner()) {
-        *planner = Arc::new(Placed { placement, planner: Arc::clone(planner) });
+        *planner = Arc::new(Placed {
+            placement,
+            planner: Arc::clone(planner),
+        });
     }
     Ok(builder
         .with_physical_optimizer_rule(Arc::new(ReserveForWindows))

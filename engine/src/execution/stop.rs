@@ -11,6 +11,8 @@ pub struct Stop(pub watch::Receiver<bool>);
 impl Stop {
     /// Waits for `time`, and returns whether to go on.
     pub async fn allows_after(&mut self, time: Duration) -> bool {
-        tokio::time::timeout(time, self.0.wait_for(|stop| *stop)).await.is_err()
+        tokio::time::timeout(time, self.0.wait_for(|stop| *stop))
+            .await
+            .is_err()
     }
 }

@@ -9,17 +9,17 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::DisplayAs;
 use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::PlanProperties;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::WindowAggExec;
 use futures::StreamExt;
 use tarn_common::batch::batch_bytes;
 
@@ -36,11 +36,17 @@ impl PhysicalOptimizerRule for ReserveForWindows {
         false
     }
 
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let reserve = |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<WindowAggExec>().is_some() {
-            true => node.map_children(|input| Ok(Transformed::yes(Arc::new(ReserveExec(input)) as _))),
-            false => Ok(Transformed::no(node)),
-        };
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let reserve =
+            |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<WindowAggExec>().is_some() {
+                true => node
+                    .map_children(|input| Ok(Transformed::yes(Arc::new(ReserveExec(input)) as _))),
+                false => Ok(Transformed::no(node)),
+            };
         Ok(plan.transform_up(reserve)?.data)
     }
 }
@@ -51,7 +57,11 @@ struct ReserveExec(Arc<dyn ExecutionPlan>);
 
 impl DisplayAs for ReserveExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if format == DisplayFormatType::TreeRender { "" } else { self.name() })
+        f.write_str(if format == DisplayFormatType::TreeRender {
+            ""
+        } else {
+            self.name()
+        })
     }
 }
 
@@ -75,17 +85,26 @@ impl ExecutionPlan for ReserveExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self(children.swap_remove(0))))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new("a window function").register(context.memory_pool());
         // The batches are copied into one before they are let go.
-        let batches = self
-            .0
-            .execute(partition, context)?
-            .map(move |batch| batch.and_then(|batch| memory.try_grow(2 * batch_bytes(&batch)).map(|()| batch)));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+        let batches = self.0.execute(partition, context)?.map(move |batch| {
+            batch.and_then(|batch| memory.try_grow(2 * batch_bytes(&batch)).map(|()| batch))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        )))
     }
 }

@@ -18,11 +18,17 @@ enum DerivedFrom {
 /// Adds or replaces features, all or none. Each may depend on those before it.
 pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
     let context = names.context;
-    let changes = features.iter().map(|feature| feature_change(names, feature)).collect::<Result<Vec<_>>>()?;
+    let changes = features
+        .iter()
+        .map(|feature| feature_change(names, feature))
+        .collect::<Result<Vec<_>>>()?;
     if features.iter().any(Feature::is_temporary) {
         for (feature, mut change) in features.iter().zip(changes) {
             for input in feature.definition.inputs() {
-                change.draft.dependencies.extend(context.feature(input)?.as_ref().map(Link::from));
+                change
+                    .draft
+                    .dependencies
+                    .extend(context.feature(input)?.as_ref().map(Link::from));
             }
             save(context, &change)?;
         }
@@ -36,7 +42,14 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
     };
     let mut all_inputs = Vec::new();
     for feature in features {
-        all_inputs.push(feature.definition.inputs().into_iter().map(find_input).collect::<Result<Vec<_>>>()?);
+        all_inputs.push(
+            feature
+                .definition
+                .inputs()
+                .into_iter()
+                .map(find_input)
+                .collect::<Result<Vec<_>>>()?,
+        );
     }
 
     context.commit(|objects| {
@@ -68,10 +81,20 @@ fn feature_change(names: &Resolver<'_>, feature: &Feature) -> Result<Change> {
         feature.comment.clone(),
         to_json(&feature.definition)?,
     );
-    draft.dependencies = names.context.links(feature.definition.sources().iter().map(|target| target.id))?;
+    draft.dependencies = names
+        .context
+        .links(feature.definition.sources().iter().map(|target| target.id))?;
     let old = names.context.feature(&feature.name)?;
-    names.rights().require_place(Kind::Feature, parent, old.as_ref()).map_err(|error| error.at(feature.name.position))?;
-    let checked = old.as_ref().map_or(Ok(Vec::new()), |old| names.context.dependants(old))?;
-    Ok(Change { draft, old, checked })
+    names
+        .rights()
+        .require_place(Kind::Feature, parent, old.as_ref())
+        .map_err(|error| error.at(feature.name.position))?;
+    let checked = old
+        .as_ref()
+        .map_or(Ok(Vec::new()), |old| names.context.dependants(old))?;
+    Ok(Change {
+        draft,
+        old,
+        checked,
+    })
 }
-

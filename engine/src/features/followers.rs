@@ -9,12 +9,14 @@ use tarn_catalog::Id;
 use tarn_common::Result;
 use tarn_common::logging::{OrLog, loggable};
 use tarn_common::threads::locked;
-use tarn_feature_sql::{Host, Materialization, RunReport, StreamingValues, Writer, follow, may_keep_following};
+use tarn_feature_sql::{
+    Host, Materialization, RunReport, StreamingValues, Writer, follow, may_keep_following,
+};
 use tarn_tables::{Delta, Location};
 
+use super::writer::CatalogWriter;
 use crate::resolve::Resolver;
 use crate::warehouse::{Feed, Followers, Warehouse, definition, owners_context};
-use super::writer::CatalogWriter;
 
 /// How often a follower looks for a commit, and sweeps a share of its keys.
 const TICK: Duration = Duration::from_millis(50);
@@ -52,22 +54,40 @@ struct FollowerState {
 impl Followers for FollowerTasks {
     fn follow(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str) {
         locked(&self.0).entry(token.into()).or_insert_with(|| {
-            let follower = Arc::new(Follower { materialization, token: token.into(), values: Arc::default(), state: Default::default() });
-            warehouse.handle.spawn(Arc::clone(&follower).run(Arc::downgrade(warehouse), Arc::downgrade(&self.0)));
+            let follower = Arc::new(Follower {
+                materialization,
+                token: token.into(),
+                values: Arc::default(),
+                state: Default::default(),
+            });
+            warehouse.handle.spawn(
+                Arc::clone(&follower).run(Arc::downgrade(warehouse), Arc::downgrade(&self.0)),
+            );
             follower
         });
     }
 
-    async fn values(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str, required: bool) -> Result<Option<Arc<StreamingValues>>> {
+    async fn values(
+        &self,
+        warehouse: &Arc<Warehouse>,
+        materialization: Id,
+        token: &str,
+        required: bool,
+    ) -> Result<Option<Arc<StreamingValues>>> {
         if required {
             self.follow(warehouse, materialization, token);
         }
-        let Some(follower) = locked(&self.0).get(token).cloned() else { return Ok(None) };
+        let Some(follower) = locked(&self.0).get(token).cloned() else {
+            return Ok(None);
+        };
         let values = Arc::clone(&follower.values);
         if !required || values.table().is_none() {
             // On the engine's threads, since a look-up that waits for this may have no runtime.
             let shared = Arc::clone(warehouse);
-            warehouse.handle.spawn(async move { follower.step(&shared).await }).await??;
+            warehouse
+                .handle
+                .spawn(async move { follower.step(&shared).await })
+                .await??;
         }
         Ok(Some(values))
     }
@@ -79,7 +99,9 @@ impl Follower {
         let mut next_poll = Instant::now();
         let mut has_failed = false;
         for round in 0.. {
-            let Some(warehouse) = warehouse.upgrade() else { return };
+            let Some(warehouse) = warehouse.upgrade() else {
+                return;
+            };
             if Instant::now() >= next_poll {
                 let exists = self.step(&warehouse).await;
                 if let (Ok(false), Some(all)) = (&exists, all.upgrade()) {
@@ -91,8 +113,16 @@ impl Follower {
                     exists.or_log("poll the source of streaming features");
                 }
                 let state = self.state.lock().await;
-                let is_remote = state.table.as_ref().is_some_and(|table| matches!(table.location(), Location::Remote { .. }));
-                next_poll = Instant::now() + if is_remote { REMOTE_TICK } else { Duration::ZERO };
+                let is_remote = state
+                    .table
+                    .as_ref()
+                    .is_some_and(|table| matches!(table.location(), Location::Remote { .. }));
+                next_poll = Instant::now()
+                    + if is_remote {
+                        REMOTE_TICK
+                    } else {
+                        Duration::ZERO
+                    };
             }
             self.values.sweep(round, warehouse.now());
             drop(warehouse);
@@ -109,26 +139,50 @@ impl Follower {
                 (Some((_, until, _)), ..) => Instant::now() < *until,
                 _ if self.values.error().is_some() => false,
                 (_, Some(feed), _) => feed.is_open(),
-                (.., table) => state.is_paused || if let Some(table) = table { table.is_latest().await } else { false },
+                (.., table) => {
+                    state.is_paused
+                        || if let Some(table) = table {
+                            table.is_latest().await
+                        } else {
+                            false
+                        }
+                }
             };
         if !is_settled && !self.catch_up(warehouse, &mut state, stamp).await? {
-            state.feed.take().into_iter().for_each(|feed| feed.detach(&self.values));
+            state
+                .feed
+                .take()
+                .into_iter()
+                .for_each(|feed| feed.detach(&self.values));
             return Ok(false);
         }
         if let (None, false, Some(table)) = (&state.feed, state.is_paused, self.values.table()) {
-            state.feed = warehouse.feeds.find(&table.table).filter(|feed| feed.attach(&self.values, table.version));
+            state.feed = warehouse
+                .feeds
+                .find(&table.table)
+                .filter(|feed| feed.attach(&self.values, table.version));
         }
         Ok(true)
     }
 
-    async fn catch_up(&self, warehouse: &Arc<Warehouse>, state: &mut FollowerState, stamp: Option<i64>) -> Result<bool> {
-        let Some((context, object)) = owners_context(warehouse, self.materialization)? else { return Ok(false) };
-        let (names, run): (_, Materialization) = (Resolver::of_caller(&context)?, definition(&object)?);
-        let Some(set) = run.online.iter().find(|set| set.token == self.token) else { return Ok(false) };
+    async fn catch_up(
+        &self,
+        warehouse: &Arc<Warehouse>,
+        state: &mut FollowerState,
+        stamp: Option<i64>,
+    ) -> Result<bool> {
+        let Some((context, object)) = owners_context(warehouse, self.materialization)? else {
+            return Ok(false);
+        };
+        let (names, run): (_, Materialization) =
+            (Resolver::of_caller(&context)?, definition(&object)?);
+        let Some(set) = run.online.iter().find(|set| set.token == self.token) else {
+            return Ok(false);
+        };
         (state.stamp, state.is_paused) = (stamp, run.paused);
-        if let Some(feed) =
-            state.feed.take_if(|feed| !feed.is_open() || !may_keep_following(&names, &self.values, &run, set).unwrap_or(false))
-        {
+        if let Some(feed) = state.feed.take_if(|feed| {
+            !feed.is_open() || !may_keep_following(&names, &self.values, &run, set).unwrap_or(false)
+        }) {
             feed.detach(&self.values);
         }
         if state.feed.is_some() {
@@ -140,19 +194,31 @@ impl Follower {
         match (followed, state.failure.take()) {
             (Ok(()), None) => {}
             (Ok(()), Some(_)) => {
-tracing::info!(materialization = %run.name, "streaming features follow their source again");
-                CatalogWriter(&names).report(&run.name, &RunReport::succeeded(names.now()..names.clock(), "STREAMING", &run, &["after a failure".into()]))?
+                tracing::info!(materialization = %run.name, "streaming features follow their source again");
+                CatalogWriter(&names).report(
+                    &run.name,
+                    &RunReport::succeeded(
+                        names.now()..names.clock(),
+                        "STREAMING",
+                        &run,
+                        &["after a failure".into()],
+                    ),
+                )?
             }
             (Err(error), last) => {
-                let wait = last.as_ref().map_or(Duration::from_secs(1), |(.., wait)| (*wait * 2).min(LONGEST_WAIT));
+                let wait = last.as_ref().map_or(Duration::from_secs(1), |(.., wait)| {
+                    (*wait * 2).min(LONGEST_WAIT)
+                });
                 state.failure = Some((error.message().into(), Instant::now() + wait, wait));
                 if last.is_none_or(|(message, ..)| message != error.message()) {
-tracing::warn!(materialization = %run.name, kind = ?error.kind(), error = loggable(&error), "streaming features stopped");
-                    CatalogWriter(&names).report(&run.name, &RunReport::failed(names.now()..names.clock(), "STREAMING", &error))?;
+                    tracing::warn!(materialization = %run.name, kind = ?error.kind(), error = loggable(&error), "streaming features stopped");
+                    CatalogWriter(&names).report(
+                        &run.name,
+                        &RunReport::failed(names.now()..names.clock(), "STREAMING", &error),
+                    )?;
                 }
             }
         }
         Ok(true)
     }
 }
-

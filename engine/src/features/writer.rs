@@ -5,12 +5,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tarn_catalog::{Draft, Kind, Link, Object, Objects};
 use tarn_common::{Name, Result};
-use tarn_feature_sql::{Feature, Host, Lease, Materialization, ObjectKind, OfflineRows, OfflineTable, RunReport, TableVersion, Writer};
+use tarn_feature_sql::{
+    Feature, Host, Lease, Materialization, ObjectKind, OfflineRows, OfflineTable, RunReport,
+    TableVersion, Writer,
+};
 
-use crate::resolve::{Need, Resolver, catalog_kind, known_object};
-use crate::warehouse::{Abort, Reach, Storage, Table, catalog_error, check_tables_unchanged, conflict, definition, full_name, held_runs, remove_objects, to_json};
 use super::definitions::save_features;
 use super::offline::write_offline;
+use crate::resolve::{Need, Resolver, catalog_kind, known_object};
+use crate::warehouse::{
+    Abort, Reach, Storage, Table, catalog_error, check_tables_unchanged, conflict, definition,
+    full_name, held_runs, remove_objects, to_json,
+};
 
 /// Writes with the rights of the resolver's user.
 pub struct CatalogWriter<'a>(pub &'a Resolver<'a>);
@@ -22,7 +28,11 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn find_to_drop(&self, kind: ObjectKind, name: &Name) -> Result<Name> {
-        Ok(full_name(&self.0.resolve(catalog_kind(kind), name, Need::Manage)?))
+        Ok(full_name(&self.0.resolve(
+            catalog_kind(kind),
+            name,
+            Need::Manage,
+        )?))
     }
 
     fn save_features(&self, features: &[Feature]) -> Result<()> {
@@ -31,21 +41,44 @@ impl Writer for CatalogWriter<'_> {
 
     fn remove(&self, kind: ObjectKind, full_names: &[Name], cascade: bool) -> Result<()> {
         let context = self.0.context;
-        let named = full_names.iter().map(|name| known_object(context, kind, name)).collect::<Result<Vec<_>>>()?;
-        remove_objects(context, &named, Reach { cascade, ..Reach::default() })
+        let named = full_names
+            .iter()
+            .map(|name| known_object(context, kind, name))
+            .collect::<Result<Vec<_>>>()?;
+        remove_objects(
+            context,
+            &named,
+            Reach {
+                cascade,
+                ..Reach::default()
+            },
+        )
     }
 
-    async fn write_offline(&self, owner: &Name, previous: Option<&TableVersion>, rows: OfflineRows) -> Result<TableVersion> {
+    async fn write_offline(
+        &self,
+        owner: &Name,
+        previous: Option<&TableVersion>,
+        rows: OfflineRows,
+    ) -> Result<TableVersion> {
         write_offline(self.0, owner, previous, rows).await
     }
 
     fn commit(&self, next: &Materialization, report: &RunReport) -> Result<()> {
         let report = signed(self.0, report)?;
-        if next.run == 1 { commit_first_run(self.0, next, &report) } else { commit_later_run(self.0, next, &report) }
+        if next.run == 1 {
+            commit_first_run(self.0, next, &report)
+        } else {
+            commit_later_run(self.0, next, &report)
+        }
     }
 
     fn choose_store(&self, name: &Name) -> Result<String> {
-        Ok(self.0.resolve(Kind::OnlineStore, name, Need::Use)?.name().into())
+        Ok(self
+            .0
+            .resolve(Kind::OnlineStore, name, Need::Use)?
+            .name()
+            .into())
     }
 
     async fn lease(&self, run: &Materialization, waits: bool) -> Result<Option<Lease>> {
@@ -62,7 +95,10 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {
-        Ok(held_runs::oldest(&self.0.context.warehouse().lock_file(&committed.uid, "runs"), committed.run)?)
+        Ok(held_runs::oldest(
+            &self.0.context.warehouse().lock_file(&committed.uid, "runs"),
+            committed.run,
+        )?)
     }
 
     fn alter(&self, name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()> {
@@ -75,8 +111,12 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn report(&self, name: &Name, report: &RunReport) -> Result<()> {
-        let (id, report) = (known_object(self.0.context, ObjectKind::Materialization, name)?.id, signed(self.0, report)?);
-        self.0.context
+        let (id, report) = (
+            known_object(self.0.context, ObjectKind::Materialization, name)?.id,
+            signed(self.0, report)?,
+        );
+        self.0
+            .context
             .warehouse()
             .catalog
             .write(|objects| objects.add_run(id, &report))
@@ -100,21 +140,38 @@ fn current(objects: &Objects, known: &Object) -> Result<(Object, Materialization
 
 /// The definition of an offline table, at the version that a run has written.
 fn table_definition(table: &OfflineTable) -> Result<String> {
-    let storage = Storage::Offline { folder: table.version.table.clone(), version: table.version.version };
-    to_json(&Table { storage, columns: Vec::new() })
+    let storage = Storage::Offline {
+        folder: table.version.table.clone(),
+        version: table.version.version,
+    };
+    to_json(&Table {
+        storage,
+        columns: Vec::new(),
+    })
 }
 
 /// Creates the materialization and its offline tables. If another has taken the name, that fails.
 fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> Result<()> {
     let context = names.context;
     let parent = names.parent(Kind::Materialization, &first.name, false)?;
-    let mut draft = context.draft(parent, Kind::Materialization, first.name.base(), None, to_json(first)?);
+    let mut draft = context.draft(
+        parent,
+        Kind::Materialization,
+        first.name.base(),
+        None,
+        to_json(first)?,
+    );
     for name in &first.features {
         // The catalog allows one exclusive link to a feature, so it is online in one place at most.
         let feature = known_object(context, ObjectKind::Feature, name)?;
-        draft.dependencies.push(Link { exclusive: first.is_online(), ..Link::from(&feature) });
+        draft.dependencies.push(Link {
+            exclusive: first.is_online(),
+            ..Link::from(&feature)
+        });
     }
-    draft.dependencies.extend(shared_store(names, first)?.as_ref().map(Link::from));
+    draft
+        .dependencies
+        .extend(shared_store(names, first)?.as_ref().map(Link::from));
 
     context.commit(|objects| {
         if first.trigger.is_some() {
@@ -122,8 +179,17 @@ fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> 
         }
         let id = objects.create(&draft)?.id;
         for table in &first.offline {
-            let table = context.draft(parent, Kind::Table, table.name.base(), None, table_definition(table)?);
-            objects.create(&Draft { part_of: Some(id), ..table })?;
+            let table = context.draft(
+                parent,
+                Kind::Table,
+                table.name.base(),
+                None,
+                table_definition(table)?,
+            );
+            objects.create(&Draft {
+                part_of: Some(id),
+                ..table
+            })?;
         }
         Ok(objects.add_run(id, report)?)
     })
@@ -148,16 +214,26 @@ fn commit_later_run(names: &Resolver, next: &Materialization, report: &str) -> R
 
         // A table that was written anew leaves its old folder behind.
         for old in &last.offline {
-            if next.offline.iter().all(|new| new.version.table != old.version.table) {
-                context.folders.release(objects, &context.warehouse().table_folder(&old.version.table))?;
+            if next
+                .offline
+                .iter()
+                .all(|new| new.version.table != old.version.table)
+            {
+                context.folders.release(
+                    objects,
+                    &context.warehouse().table_folder(&old.version.table),
+                )?;
             }
         }
         Ok(objects.add_run(object.id, report)?)
     })
 }
 
-/// The online store of a materialization, if it is a shared one, which the user must have the right to use.
+/// The online store of a materialization, if it is a shared one, which the user must have the right
+/// to use.
 fn shared_store(names: &Resolver, run: &Materialization) -> Result<Option<Object>> {
-    run.store.as_ref().map(|store| names.resolve(Kind::OnlineStore, &Name::new([store]), Need::Use)).transpose()
+    run.store
+        .as_ref()
+        .map(|store| names.resolve(Kind::OnlineStore, &Name::new([store]), Need::Use))
+        .transpose()
 }
-

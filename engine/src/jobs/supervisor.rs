@@ -14,10 +14,10 @@ use tarn_feature_sql::Materialization;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
+use super::triggers::{TICK, watch_trigger};
 use crate::execution::Stop;
 use crate::streams::run_stream;
 use crate::warehouse::{Folders, Warehouse, definition};
-use super::triggers::{TICK, watch_trigger};
 
 /// How often expired tables and abandoned folders are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -34,7 +34,12 @@ pub struct Jobs {
 impl Jobs {
     pub(crate) fn start(warehouse: &Arc<Warehouse>) -> Self {
         let (stop, stopped) = watch::channel(false);
-        Self { stop, task: warehouse.handle.spawn(supervise(Arc::clone(warehouse), Stop(stopped))) }
+        Self {
+            stop,
+            task: warehouse
+                .handle
+                .spawn(supervise(Arc::clone(warehouse), Stop(stopped))),
+        }
     }
 
     /// Lets refreshes that have begun finish, and streams commit what they have read.
@@ -61,9 +66,11 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
         match changed_jobs(&warehouse, &mut seen_stamp) {
             Ok(None) => has_failed = false,
             Ok(Some(objects)) => {
-                // Dropping a task cancels it. A stream that was dropped ends by itself, after tidying up.
+                // Dropping a task cancels it. A stream that was dropped ends by itself, after
+                // tidying up.
                 tasks.retain(|id, (kind, task)| {
-                    objects.iter().any(|object| object.id == *id) || (*kind == Kind::Stream && task.now_or_never().is_none())
+                    objects.iter().any(|object| object.id == *id)
+                        || (*kind == Kind::Stream && task.now_or_never().is_none())
                 });
                 for object in objects {
                     let kind = object.kind;
@@ -90,20 +97,39 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
 }
 
 /// All materializations and streams, unless the catalog is as it was at `seen_stamp`.
-fn changed_jobs(warehouse: &Warehouse, seen_stamp: &mut Option<i64>) -> Result<Option<Vec<Object>>> {
+fn changed_jobs(
+    warehouse: &Warehouse,
+    seen_stamp: &mut Option<i64>,
+) -> Result<Option<Vec<Object>>> {
     let stamp = Some(warehouse.stamp()?);
     if stamp == *seen_stamp {
         return Ok(None);
     }
-    let objects = warehouse.read(|objects| Ok([objects.all(Kind::Materialization)?, objects.all(Kind::Stream)?].concat()))?;
+    let objects = warehouse.read(|objects| {
+        Ok([
+            objects.all(Kind::Materialization)?,
+            objects.all(Kind::Stream)?,
+        ]
+        .concat())
+    })?;
     *seen_stamp = stamp;
     Ok(Some(objects))
 }
 
-/// The task of a stream or a trigger. Streaming features get followers instead, which outlast the jobs.
-fn start_job(warehouse: &Arc<Warehouse>, object: Object, permits: &Arc<Semaphore>, stop: &Stop) -> Option<SpawnedTask<()>> {
+/// The task of a stream or a trigger. Streaming features get followers instead, which outlast the
+/// jobs.
+fn start_job(
+    warehouse: &Arc<Warehouse>,
+    object: Object,
+    permits: &Arc<Semaphore>,
+    stop: &Stop,
+) -> Option<SpawnedTask<()>> {
     if object.kind == Kind::Stream {
-        return Some(SpawnedTask::spawn(run_stream(Arc::clone(warehouse), object, stop.clone())));
+        return Some(SpawnedTask::spawn(run_stream(
+            Arc::clone(warehouse),
+            object,
+            stop.clone(),
+        )));
     }
     let stored: Materialization = definition(&object).or_log("start a trigger")?;
     if stored.is_streaming() {
@@ -112,7 +138,14 @@ fn start_job(warehouse: &Arc<Warehouse>, object: Object, permits: &Arc<Semaphore
         }
         return None;
     }
-    stored.trigger.map(|_| SpawnedTask::spawn(watch_trigger(Arc::clone(warehouse), object, Arc::clone(permits), stop.clone())))
+    stored.trigger.map(|_| {
+        SpawnedTask::spawn(watch_trigger(
+            Arc::clone(warehouse),
+            object,
+            Arc::clone(permits),
+            stop.clone(),
+        ))
+    })
 }
 
 /// Statements do this too, but a server may get none for weeks.
@@ -122,4 +155,3 @@ async fn sweep(warehouse: Arc<Warehouse>) {
         Folders::sweep(Arc::clone(&warehouse)).await;
     }
 }
-

@@ -37,11 +37,16 @@ impl Quiet {
     }
 }
 
-pub async fn watch_trigger(warehouse: Arc<Warehouse>, object: Object, permits: Arc<Semaphore>, mut stop: Stop) {
+pub async fn watch_trigger(
+    warehouse: Arc<Warehouse>,
+    object: Object,
+    permits: Arc<Semaphore>,
+    mut stop: Stop,
+) {
     let id = object.id;
-let name = full_name(&object);
-let mut quiet: Option<Quiet> = None;
-let mut has_failed = false;
+    let name = full_name(&object);
+    let mut quiet: Option<Quiet> = None;
+    let mut has_failed = false;
     loop {
         let is_quiet = match &quiet {
             Some(quiet) => quiet.lasts(&warehouse).await,
@@ -52,13 +57,21 @@ let mut has_failed = false;
             let fired = fire_on_task(&warehouse, id).await;
             // A failure that lasts is logged once.
             let is_known = std::mem::replace(&mut has_failed, fired.is_err());
-            quiet = if is_known { fired.ok() } else { fired.or_log(format_args!("run the trigger of {name}")) }.flatten();
+            quiet = if is_known {
+                fired.ok()
+            } else {
+                fired.or_log(format_args!("run the trigger of {name}"))
+            }
+            .flatten();
         }
         let is_remote = quiet
             .iter()
             .flat_map(|quiet| &quiet.tables)
             .any(|table| matches!(table.location(), Location::Remote { .. }));
-        if !stop.allows_after(if is_remote { REMOTE_TICK } else { TICK }).await {
+        if !stop
+            .allows_after(if is_remote { REMOTE_TICK } else { TICK })
+            .await
+        {
             return;
         }
     }
@@ -67,7 +80,9 @@ let mut has_failed = false;
 /// Runs each materialization that is due now, one after another. Failures are in their reports.
 pub async fn run_due_triggers(warehouse: &Arc<Warehouse>) -> Result<()> {
     for object in warehouse.read(|objects| objects.all(Kind::Materialization))? {
-        fire_on_task(warehouse, object.id).await.or_log(format_args!("run the trigger of {}", full_name(&object)));
+        fire_on_task(warehouse, object.id)
+            .await
+            .or_log(format_args!("run the trigger of {}", full_name(&object)));
     }
     Ok(())
 }
@@ -81,10 +96,16 @@ async fn fire_on_task(warehouse: &Arc<Warehouse>, id: Id) -> Result<Option<Quiet
 /// Runs a materialization if it is due. Returns `None` if that has to be asked again soon.
 async fn fire(warehouse: &Arc<Warehouse>, id: Id) -> Result<Option<Quiet>> {
     let stamp = warehouse.stamp()?;
-    let Some((context, object)) = owners_context(warehouse, id)? else { return Ok(None) };
+    let Some((context, object)) = owners_context(warehouse, id)? else {
+        return Ok(None);
+    };
     let (names, run): (_, Materialization) = (Resolver::of_caller(&context)?, definition(&object)?);
     let is_done = run_if_due(&CatalogWriter(&names), &run).await;
     context.folders.finish().await;
     let tables = locked(&context.deltas).values().cloned().collect();
-    Ok(is_done?.then_some(Quiet { stamp, until: run.due.filter(|_| !run.paused), tables }))
+    Ok(is_done?.then_some(Quiet {
+        stamp,
+        until: run.due.filter(|_| !run.paused),
+        tables,
+    }))
 }

@@ -8,11 +8,15 @@ use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_feature_sql::Detail;
 
-use crate::warehouse::{Endpoint, Method, Model, ModelVersion, Warehouse, definition};
 use super::files::model_uuid;
+use crate::warehouse::{Endpoint, Method, Model, ModelVersion, Warehouse, definition};
 
 fn comma_separated(names: &[Name]) -> String {
-    names.iter().map(Name::to_string).collect::<Vec<_>>().join(", ")
+    names
+        .iter()
+        .map(Name::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn schema_name(object: &Object) -> String {
@@ -20,7 +24,11 @@ fn schema_name(object: &Object) -> String {
 }
 
 /// A row for each version of each model.
-pub fn describe_models(warehouse: &Warehouse, models: &[Object], detail: Detail) -> Result<Outcome> {
+pub fn describe_models(
+    warehouse: &Warehouse,
+    models: &[Object],
+    detail: Detail,
+) -> Result<Outcome> {
     let mut rows = Vec::new();
     for object in models {
         rows.extend(
@@ -35,16 +43,26 @@ pub fn describe_models(warehouse: &Warehouse, models: &[Object], detail: Detail)
         Method::KMeans(model) => format!("k_means(k => {})", model.k()),
         Method::Mlflow { .. } => "mlflow".into(),
     };
-    let mut columns = vec![("name", text_column(&rows, |row| row.0.name().to_owned())),
-        ("version", Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1)))),
+    let mut columns = vec![
+        ("name", text_column(&rows, |row| row.0.name().to_owned())),
+        (
+            "version",
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1))),
+        ),
         ("method", text_column(&rows, |row| method(&row.2))),
-        ("features", text_column(&rows, |row| comma_separated(&row.2.features))),
+        (
+            "features",
+            text_column(&rows, |row| comma_separated(&row.2.features)),
+        ),
         ("returns", text_column(&rows, |row| row.2.returns.clone())),
         ("schema", text_column(&rows, |row| schema_name(row.0))),
-        ("comment", text_column(&rows, |row| row.0.comment.clone())),];
+        ("comment", text_column(&rows, |row| row.0.comment.clone())),
+    ];
     if detail == Detail::Extended {
         let uuid = |version: &ModelVersion| match &version.method {
-            Method::Mlflow { folder } => model_uuid(&warehouse.model_folder(folder)).or_log("read an MLmodel file")?,
+            Method::Mlflow { folder } => {
+                model_uuid(&warehouse.model_folder(folder)).or_log("read an MLmodel file")?
+            }
             Method::KMeans(_) => None,
         };
         columns.push(("mlflow_model_uuid", text_column(&rows, |row| uuid(&row.2))));
@@ -54,15 +72,35 @@ pub fn describe_models(warehouse: &Warehouse, models: &[Object], detail: Detail)
 
 /// A row for each endpoint.
 pub fn describe_endpoints(objects: &[Object]) -> Result<Outcome> {
-    let endpoints = objects.iter().map(definition).collect::<Result<Vec<Endpoint>>>()?;
-    let versions: Int64Array = endpoints.iter().map(|endpoint| Some(endpoint.model.as_ref()?.1 as i64)).collect();
+    let endpoints = objects
+        .iter()
+        .map(definition)
+        .collect::<Result<Vec<Endpoint>>>()?;
+    let versions: Int64Array = endpoints
+        .iter()
+        .map(|endpoint| Some(endpoint.model.as_ref()?.1 as i64))
+        .collect();
     Outcome::rows([
-        ("name", text_column(objects, |object| object.name().to_owned())),
-        ("model", text_column(&endpoints, |endpoint| Some(endpoint.model.as_ref()?.0.to_string()))),
+        (
+            "name",
+            text_column(objects, |object| object.name().to_owned()),
+        ),
+        (
+            "model",
+            text_column(&endpoints, |endpoint| {
+                Some(endpoint.model.as_ref()?.0.to_string())
+            }),
+        ),
         ("version", Arc::new(versions)),
-        ("features", text_column(&endpoints, |endpoint| comma_separated(&endpoint.features))),
+        (
+            "features",
+            text_column(&endpoints, |endpoint| comma_separated(&endpoint.features)),
+        ),
         ("schema", text_column(objects, schema_name)),
         ("owner", text_column(objects, |object| object.owner.clone())),
-        ("comment", text_column(objects, |object| object.comment.clone())),
+        (
+            "comment",
+            text_column(objects, |object| object.comment.clone()),
+        ),
     ])
 }

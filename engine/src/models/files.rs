@@ -1,6 +1,6 @@
 //! An MLflow model's files, on their way into the warehouse.
 
-use std::fs::{File, self};
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Component, Path};
 
@@ -43,16 +43,32 @@ pub fn copy_folder(from: &Path, to: &Path, depth: usize) -> Result<()> {
 
 /// Writes a file for each row, which has its `path` in the model and its `content`.
 pub fn unpack(rows: &RecordBatch, to: &Path) -> Result<()> {
-    let column = |name: &str, data_type| exactly(rows.column(column_index(rows.schema_ref(), name)?), &data_type);
-    let (paths, contents) = (column("path", DataType::Utf8)?, column("content", DataType::Binary)?);
-    paths.as_string::<i32>().iter().zip(contents.as_binary::<i32>()).try_for_each(|(path, content)| {
-        let path = path.unwrap_or_default();
-        let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-        if path.is_empty() || !is_inside || to.join(path).exists() {
-            return Err(Error::new(format!("'{path}' is not the path of a new file inside the model's folder")));
-        }
-        write(&to.join(path), content.unwrap_or_default())
-    })
+    let column = |name: &str, data_type| {
+        exactly(
+            rows.column(column_index(rows.schema_ref(), name)?),
+            &data_type,
+        )
+    };
+    let (paths, contents) = (
+        column("path", DataType::Utf8)?,
+        column("content", DataType::Binary)?,
+    );
+    paths
+        .as_string::<i32>()
+        .iter()
+        .zip(contents.as_binary::<i32>())
+        .try_for_each(|(path, content)| {
+            let path = path.unwrap_or_default();
+            let is_inside = Path::new(path)
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)));
+            if path.is_empty() || !is_inside || to.join(path).exists() {
+                return Err(Error::new(format!(
+                    "'{path}' is not the path of a new file inside the model's folder"
+                )));
+            }
+            write(&to.join(path), content.unwrap_or_default())
+        })
 }
 
 /// The identity that MLflow gave the model in `folder` when it was logged, if it has one.
@@ -61,6 +77,7 @@ pub fn model_uuid(folder: &Path) -> Result<Option<String>> {
     struct Manifest {
         model_uuid: Option<String>,
     }
-    let manifest: Manifest = serde_norway::from_reader(File::open(folder.join(MANIFEST))?).map_err(|error| Error::new(error.to_string()))?;
+    let manifest: Manifest = serde_norway::from_reader(File::open(folder.join(MANIFEST))?)
+        .map_err(|error| Error::new(error.to_string()))?;
     Ok(manifest.model_uuid)
 }

@@ -1,7 +1,7 @@
 //! Models, and the endpoints that serve them or their features.
 //!
-//! A model is some features and a function of them. `score_batch` feeds it from `training_set`, and an
-//! endpoint from the online stores; both call the same [`Predictor`].
+//! A model is some features and a function of them. `score_batch` feeds it from `training_set`, and
+//! an endpoint from the online stores; both call the same [`Predictor`].
 
 mod describe;
 mod files;

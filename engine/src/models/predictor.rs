@@ -31,9 +31,17 @@ impl Predictor {
     pub fn new(context: &Context, version: &ModelVersion) -> Result<Self> {
         let runner = match &version.method {
             Method::KMeans(model) => Runner::KMeans(model.clone()),
-            Method::Mlflow { folder } => Runner::Mlflow(folder.clone(), MlflowModel::at(context.warehouse().model_folder(folder))),
+            Method::Mlflow { folder } => Runner::Mlflow(
+                folder.clone(),
+                MlflowModel::at(context.warehouse().model_folder(folder)),
+            ),
         };
-        Ok(Self { returns: parse(&version.returns, |parser| data_type(&parser.sql().parse_data_type()?))?, runner })
+        Ok(Self {
+            returns: parse(&version.returns, |parser| {
+                data_type(&parser.sql().parse_data_type()?)
+            })?,
+            runner,
+        })
     }
 
     /// Whether it waits for Python.
@@ -47,10 +55,16 @@ impl Predictor {
     }
 
     /// `features` has a column for each of the model's, in order.
-    pub fn predict(&self, features: &RecordBatch, is_cancelled: &dyn Fn() -> bool) -> Result<ArrayRef> {
+    pub fn predict(
+        &self,
+        features: &RecordBatch,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<ArrayRef> {
         match &self.runner {
             Runner::KMeans(model) => model.predict(features),
-            Runner::Mlflow(_, model) => exactly(&model.predict(features, is_cancelled)?, &self.returns),
+            Runner::Mlflow(_, model) => {
+                exactly(&model.predict(features, is_cancelled)?, &self.returns)
+            }
         }
     }
 }

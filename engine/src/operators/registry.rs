@@ -34,7 +34,12 @@ pub fn registered(folder: &Path) -> Result<Vec<RegisteredOperator>> {
     let registry = match read {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::from(error)),
-        Ok(_) => serde_norway::from_str::<Option<Registry>>(&text).map_err(|error| Error::new(error.to_string())),
+        Ok(_) => serde_norway::from_str::<Option<Registry>>(&text)
+            .map_err(|error| Error::new(error.to_string())),
     };
-    Ok(registry.map_err(|error| error.within(path.display()))?.unwrap_or_default().operators.unwrap_or_default())
+    Ok(registry
+        .map_err(|error| error.within(path.display()))?
+        .unwrap_or_default()
+        .operators
+        .unwrap_or_default())
 }

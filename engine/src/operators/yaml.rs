@@ -105,7 +105,9 @@ pub fn docstring(code: &str) -> Option<&str> {
         .map(str::len)
         .sum::<usize>();
     let rest = code[start..].trim_start().trim_start_matches(['r', 'R']);
-    ["\"\"\"", "'''"].into_iter().find_map(|quotes| Some(rest.strip_prefix(quotes)?.split_once(quotes)?.0))
+    ["\"\"\"", "'''"]
+        .into_iter()
+        .find_map(|quotes| Some(rest.strip_prefix(quotes)?.split_once(quotes)?.0))
 }
 
 fn read<T: serde::de::DeserializeOwned>(value: Value) -> Result<T> {
@@ -116,24 +118,31 @@ impl Operator {
     /// The operator in `text`, if that says it is one.
     pub fn parse(text: &str, signature: &Signature) -> Result<Option<Self>> {
         let declares = |line: &str| {
-            line.trim()
-                .strip_prefix("schema")
-                .is_some_and(|rest| rest.trim_start_matches([':', ' ', '"', '\'']).starts_with("custom-operator"))
+            line.trim().strip_prefix("schema").is_some_and(|rest| {
+                rest.trim_start_matches([':', ' ', '"', '\''])
+                    .starts_with("custom-operator")
+            })
         };
         if !text.lines().any(declares) {
             return Ok(None);
         }
-        Self::checked(text, signature).map(Some).map_err(|error| error.within("operator YAML"))
+        Self::checked(text, signature)
+            .map(Some)
+            .map_err(|error| error.within("operator YAML"))
     }
 
     fn checked(text: &str, signature: &Signature) -> Result<Self> {
         if text.len() > MAX_BYTES {
             return Err(Error::new("it is longer than the limit of 1 MiB"));
         }
-        let document: Document = serde_norway::from_str(text).map_err(|error| Error::new(error.to_string()))?;
+        let document: Document =
+            serde_norway::from_str(text).map_err(|error| Error::new(error.to_string()))?;
         let refuse = |message: String| Err(Error::new(message).with_help([signature.to_string()]));
-        if document.schema != SCHEMA || document.kind.as_ref().is_some_and(|kind| kind != "uc-udtf") {
-            return Err(Error::new(format!("a table function's operator has `schema: {SCHEMA}` and `type: uc-udtf`")));
+        if document.schema != SCHEMA || document.kind.as_ref().is_some_and(|kind| kind != "uc-udtf")
+        {
+            return Err(Error::new(format!(
+                "a table function's operator has `schema: {SCHEMA}` and `type: uc-udtf`"
+            )));
         }
         let tables: Vec<&str> = signature
             .parameters
@@ -141,21 +150,41 @@ impl Operator {
             .filter(|parameter| parameter.data_type.is_none())
             .map(|parameter| parameter.name.as_str())
             .collect();
-        if let Some(port) =
-            document.ports.input.iter().find(|port| !tables.iter().any(|table| same_name(table, &port.name)))
+        if let Some(port) = document
+            .ports
+            .input
+            .iter()
+            .find(|port| !tables.iter().any(|table| same_name(table, &port.name)))
         {
-            return refuse(format!("the input port `{}` is not a TABLE parameter", port.name));
+            return refuse(format!(
+                "the input port `{}` is not a TABLE parameter",
+                port.name
+            ));
         }
         if document.ports.input.len() != tables.len() || document.ports.output.len() > 1 {
-            return refuse("it takes one input port for the TABLE parameter, and one output port at most".into());
+            return refuse(
+                "it takes one input port for the TABLE parameter, and one output port at most"
+                    .into(),
+            );
         }
 
-        let config: Config = read(Value::Mapping(document.config.clone())).map_err(|error| error.within("config"))?;
+        let config: Config = read(Value::Mapping(document.config.clone()))
+            .map_err(|error| error.within("config"))?;
         let fields: Vec<&str> = config.properties.keys().filter_map(Value::as_str).collect();
-        for (name, property) in config.properties.iter().map(|(name, property)| (name.as_str().unwrap_or(""), property))
+        for (name, property) in config
+            .properties
+            .iter()
+            .map(|(name, property)| (name.as_str().unwrap_or(""), property))
         {
-            let Some(parameter) = signature.parameters.iter().find(|parameter| same_name(&parameter.name, name)) else {
-                let help = did_you_mean(name, signature.parameters.iter().map(|parameter| &parameter.name));
+            let Some(parameter) = signature
+                .parameters
+                .iter()
+                .find(|parameter| same_name(&parameter.name, name))
+            else {
+                let help = did_you_mean(
+                    name,
+                    signature.parameters.iter().map(|parameter| &parameter.name),
+                );
                 return refuse(format!("the property `{name}` is not a parameter"))
                     .map_err(|error| error.with_help(help));
             };
@@ -163,7 +192,11 @@ impl Operator {
                 .and_then(|property: Property| property.check(parameter, &tables))
                 .map_err(|error| error.within(format_args!("property `{name}`")))?;
         }
-        if let Some(name) = config.required.iter().find(|name| !fields.contains(&name.as_str())) {
+        if let Some(name) = config
+            .required
+            .iter()
+            .find(|name| !fields.contains(&name.as_str()))
+        {
             return refuse(format!("`{name}` is required, but is not a property"));
         }
         let is_unset = |parameter: &&Parameter| {
@@ -172,17 +205,28 @@ impl Operator {
                 && !fields.iter().any(|field| same_name(field, &parameter.name))
         };
         if let Some(parameter) = signature.parameters.iter().find(is_unset) {
-            return refuse(format!("the parameter `{}` has neither a property nor a DEFAULT", parameter.name));
+            return refuse(format!(
+                "the parameter `{}` has neither a property nor a DEFAULT",
+                parameter.name
+            ));
         }
-        let config = serde_json::to_string(&document.config).map_err(|error| Error::new(format!("config: {error}")))?;
-        Ok(Self { id: document.id, name: document.name, config })
+        let config = serde_json::to_string(&document.config)
+            .map_err(|error| Error::new(format!("config: {error}")))?;
+        Ok(Self {
+            id: document.id,
+            name: document.name,
+            config,
+        })
     }
 }
 
 impl Property {
     fn fits(&self, data_type: &DataType) -> bool {
         match (self.kind.as_str(), data_type) {
-            ("array", DataType::List(item)) => self.items.as_ref().is_none_or(|items| items.fits(item.data_type())),
+            ("array", DataType::List(item)) => self
+                .items
+                .as_ref()
+                .is_none_or(|items| items.fits(item.data_type())),
             ("number" | "integer", _) => data_type.is_numeric(),
             ("boolean", _) => *data_type == DataType::Boolean,
             ("string", _) => is_text(data_type) || data_type.is_temporal(),
@@ -192,65 +236,106 @@ impl Property {
 
     fn allows(&self, value: &Value) -> bool {
         let in_bounds = |number: f64| {
-            self.minimum.is_none_or(|least| number >= least) && self.maximum.is_none_or(|most| number <= most)
+            self.minimum.is_none_or(|least| number >= least)
+                && self.maximum.is_none_or(|most| number <= most)
         };
         let has_type = match (self.kind.as_str(), value) {
-            ("array", Value::Sequence(items)) => {
-                self.items.as_ref().is_none_or(|own| items.iter().all(|item| own.allows(item)))
-            }
+            ("array", Value::Sequence(items)) => self
+                .items
+                .as_ref()
+                .is_none_or(|own| items.iter().all(|item| own.allows(item))),
             ("number", Value::Number(number)) => number.as_f64().is_some_and(in_bounds),
-            ("integer", Value::Number(number)) => number.as_i64().is_some_and(|number| in_bounds(number as f64)),
+            ("integer", Value::Number(number)) => number
+                .as_i64()
+                .is_some_and(|number| in_bounds(number as f64)),
             ("boolean", Value::Bool(_)) | ("string", Value::String(_)) => true,
             _ => false,
         };
-        has_type && self.choices.as_ref().is_none_or(|choices| choices.contains(value))
+        has_type
+            && self
+                .choices
+                .as_ref()
+                .is_none_or(|choices| choices.contains(value))
     }
 
     fn check(&self, parameter: &Parameter, tables: &[&str]) -> Result<()> {
         let refuse = |message: String| Err(Error::new(message));
-        if !parameter.data_type.as_ref().is_some_and(|data_type| self.fits(data_type)) {
+        if !parameter
+            .data_type
+            .as_ref()
+            .is_some_and(|data_type| self.fits(data_type))
+        {
             return refuse(format!(
                 "its type {} does not fit the parameter's {}",
                 self.kind,
-                parameter.data_type.as_ref().map_or("TABLE".into(), type_name)
+                parameter
+                    .data_type
+                    .as_ref()
+                    .map_or("TABLE".into(), type_name)
             ));
         }
-        if self.minimum.zip(self.maximum).is_some_and(|(least, most)| least > most) {
+        if self
+            .minimum
+            .zip(self.maximum)
+            .is_some_and(|(least, most)| least > most)
+        {
             return refuse("its minimum is above its maximum".into());
         }
-        if self.default.as_ref().is_some_and(|default| !self.allows(default)) {
-            return refuse("its default is not of its type, or outside its bounds or choices".into());
+        if self
+            .default
+            .as_ref()
+            .is_some_and(|default| !self.allows(default))
+        {
+            return refuse(
+                "its default is not of its type, or outside its bounds or choices".into(),
+            );
         }
         let item = self.items.as_deref().unwrap_or(self);
         match &self.ui.options_source {
-            Some(Options::InputColumns { port }) if !tables.iter().any(|table| same_name(table, port)) => {
-                return refuse(format!("its options come from `{port}`, which is not an input port"));
+            Some(Options::InputColumns { port })
+                if !tables.iter().any(|table| same_name(table, port)) =>
+            {
+                return refuse(format!(
+                    "its options come from `{port}`, which is not an input port"
+                ));
             }
-            Some(Options::InputColumns { .. }) if !["string", "array"].contains(&item.kind.as_str()) => {
+            Some(Options::InputColumns { .. })
+                if !["string", "array"].contains(&item.kind.as_str()) =>
+            {
                 return refuse("its options are columns, whose names are strings".into());
             }
             Some(Options::Static { values })
                 if item.kind != "array"
-                    && !values.iter().all(|value| item.allows(value.get("value").unwrap_or(value))) =>
+                    && !values
+                        .iter()
+                        .all(|value| item.allows(value.get("value").unwrap_or(value))) =>
             {
                 return refuse("one of its options is not of its type".into());
             }
             _ => {}
         }
-        let Some(widget) = self.ui.widget.as_deref() else { return Ok(()) };
+        let Some(widget) = self.ui.widget.as_deref() else {
+            return Ok(());
+        };
         match WIDGETS.iter().find(|(name, _)| *name == widget) {
             None => refuse(format!(
                 "there is no widget `{widget}`; the widgets are {}",
                 WIDGETS.map(|(name, _)| name).join(", ")
             )),
-            Some((_, kinds)) if !kinds.contains(&self.kind.as_str()) => {
-                refuse(format!("the widget {widget} does not edit a value of type {}", self.kind))
-            }
+            Some((_, kinds)) if !kinds.contains(&self.kind.as_str()) => refuse(format!(
+                "the widget {widget} does not edit a value of type {}",
+                self.kind
+            )),
             _ if widget == "slider" && self.minimum.and(self.maximum).is_none() => {
                 refuse("a slider needs a minimum and a maximum".into())
             }
-            _ if widget.ends_with("select") && self.ui.options_source.is_none() && item.choices.is_none() => {
-                refuse(format!("the widget {widget} needs an optionsSource or an enum"))
+            _ if widget.ends_with("select")
+                && self.ui.options_source.is_none()
+                && item.choices.is_none() =>
+            {
+                refuse(format!(
+                    "the widget {widget} needs an optionsSource or an enum"
+                ))
             }
             _ => Ok(()),
         }

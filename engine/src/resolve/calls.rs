@@ -12,21 +12,33 @@ use tarn_tables::ColumnSpec;
 use tarn_udtf::function::Parameter;
 use tarn_udtf::{PythonFunction, Signature, plan_call};
 
-use crate::warehouse::{Function, Language, definition, full_name, titled};
 use super::file_functions::{text_options, text_signatures};
 use super::relations::file_rows;
 use super::resolver::{Need, Resolver};
 use super::score_batch::{score_batch, score_batch_signature};
+use crate::warehouse::{Function, Language, definition, full_name, titled};
 
 /// A catalog function's parameters, with their defaults evaluated.
 pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
     let parameters = function.parameters.iter().map(|parameter| {
-        let data_type = (!parameter.is_table()).then(|| parameter.arrow_type()).transpose()?;
-        let default =
-            parameter.default.as_deref().map(|default| plan_constant(state, parse_expr(default)?)).transpose()?;
-        Ok(Parameter { name: parameter.name.clone(), data_type, default })
+        let data_type = (!parameter.is_table())
+            .then(|| parameter.arrow_type())
+            .transpose()?;
+        let default = parameter
+            .default
+            .as_deref()
+            .map(|default| plan_constant(state, parse_expr(default)?))
+            .transpose()?;
+        Ok(Parameter {
+            name: parameter.name.clone(),
+            data_type,
+            default,
+        })
     });
-    Ok(Signature { name: name.to_string(), parameters: parameters.collect::<Result<_>>()? })
+    Ok(Signature {
+        name: name.to_string(),
+        parameters: parameters.collect::<Result<_>>()?,
+    })
 }
 
 pub async fn call_rows(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
@@ -62,16 +74,33 @@ async fn call_built_in(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> 
     if let Some(plan) = tarn_feature_sql::plan_feature_call(names, &call).await? {
         return Ok(plan);
     }
-    if let Some((signature, format)) =
-        text_signatures().into_iter().find(|(signature, _)| signature.name == call.name.key())
+    if let Some((signature, format)) = text_signatures()
+        .into_iter()
+        .find(|(signature, _)| signature.name == call.name.key())
     {
         let arguments = signature.bind(call)?;
-        return file_rows(names, arguments.text("path")?, Some(format), text_options(&arguments, format)?).await;
+        return file_rows(
+            names,
+            arguments.text("path")?,
+            Some(format),
+            text_options(&arguments, format)?,
+        )
+        .await;
     }
-    Err(match did_you_mean(&call.name.to_string(), built_in_signatures(names).iter().map(|signature| &signature.name)) {
-        Some(help) => call.name.error(format!("function {} does not exist", call.name)).with_help([help]),
-        None => names.missing(Kind::Function, &call.name),
-    })
+    Err(
+        match did_you_mean(
+            &call.name.to_string(),
+            built_in_signatures(names)
+                .iter()
+                .map(|signature| &signature.name),
+        ) {
+            Some(help) => call
+                .name
+                .error(format!("function {} does not exist", call.name))
+                .with_help([help]),
+            None => names.missing(Kind::Function, &call.name),
+        },
+    )
 }
 
 /// Parameters reach the handler by name, and its columns come back by name.
@@ -79,7 +108,11 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
     let function: Function = definition(object)?;
     let signature = signature_of(&names.context.defaults, &full_name(object), &function)?;
     if function.language == Language::Python {
-        let returns = function.returns.iter().map(ColumnSpec::field).collect::<Result<_>>()?;
+        let returns = function
+            .returns
+            .iter()
+            .map(ColumnSpec::field)
+            .collect::<Result<_>>()?;
         return plan_call(
             call,
             &PythonFunction {
@@ -90,8 +123,14 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
             },
         );
     }
-    let handler = Name { position: call.name.position, ..Name::new([&function.handler]) };
-    if built_in_signatures(names).iter().all(|signature| Name::new([&signature.name]) != handler) {
+    let handler = Name {
+        position: call.name.position,
+        ..Name::new([&function.handler])
+    };
+    if built_in_signatures(names)
+        .iter()
+        .all(|signature| Name::new([&signature.name]) != handler)
+    {
         return Err(handler.error(format!(
             "{} needs the handler '{}', which this program has not registered",
             titled(object),
@@ -102,12 +141,18 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
     let rows = call_built_in(names, arguments.pass_to(handler)).await?;
     let schema = rows.schema();
     let columns = function.returns.iter().map(|column| {
-        let (index, declared): (_, Field) = (column_index(schema.as_arrow(), &column.name)?, column.field()?);
+        let (index, declared): (_, Field) = (
+            column_index(schema.as_arrow(), &column.name)?,
+            column.field()?,
+        );
         check_fits(schema.field(index).data_type(), &declared)?;
         Ok(exactly_expr(Expr::from(schema.qualified_field(index)), &declared).alias(&column.name))
     });
-    let columns = columns
-        .collect::<Result<Vec<_>>>()
-        .map_err(|error| error.within(format_args!("the result of {} is not as declared", titled(object))))?;
+    let columns = columns.collect::<Result<Vec<_>>>().map_err(|error| {
+        error.within(format_args!(
+            "the result of {} is not as declared",
+            titled(object)
+        ))
+    })?;
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }

@@ -6,21 +6,28 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use tarn_catalog::Dropped;
 use tarn_common::{Name, Outcome, Result, text_column};
 
+use super::resolver::Resolver;
 use crate::access::Privilege;
 use crate::warehouse::{DROPPED_TABLES_STAY, Storage, Table};
-use super::resolver::Resolver;
 
 /// Those that have not expired and that the user could have dropped, the latest first.
 pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
     let context = names.context;
-    let since = context.now.timestamp_micros().saturating_sub(DROPPED_TABLES_STAY);
+    let since = context
+        .now
+        .timestamp_micros()
+        .saturating_sub(DROPPED_TABLES_STAY);
     let grant = (names.user.id, Privilege::Manage.as_str().to_owned());
     let mut found = Vec::new();
     for table in context.read(|objects| objects.dropped(since..i64::MAX))? {
         let may_manage = names.user.is_admin()
             || table.owner == names.user.name
-            || context.read(|objects| objects.dropped_grants(&table))?.contains(&grant)
-            || context.get(table.parent)?.is_some_and(|schema| names.rights().require(Privilege::Manage, &schema).is_ok());
+            || context
+                .read(|objects| objects.dropped_grants(&table))?
+                .contains(&grant)
+            || context
+                .get(table.parent)?
+                .is_some_and(|schema| names.rights().require(Privilege::Manage, &schema).is_ok());
         if may_manage {
             found.push(table);
         }
@@ -30,21 +37,37 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
 
 pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
     let times = |offset: i64| {
-        let times = TimestampMicrosecondArray::from_iter_values(tables.iter().map(|table| table.dropped_at + offset));
+        let times = TimestampMicrosecondArray::from_iter_values(
+            tables.iter().map(|table| table.dropped_at + offset),
+        );
         Arc::new(times.with_timezone("UTC")) as ArrayRef
     };
     let table_type = |table: &Dropped| match serde_json::from_str(&table.definition) {
-        Ok(Table { storage: Storage::External(_), .. }) => "EXTERNAL".to_owned(),
+        Ok(Table {
+            storage: Storage::External(_),
+            ..
+        }) => "EXTERNAL".to_owned(),
         _ => "MANAGED".to_owned(),
     };
     Outcome::rows([
         ("name", text_column(tables, |table| table.path[2].clone())),
-        ("id", Arc::new(Int64Array::from_iter_values(tables.iter().map(|table| table.id)))),
+        (
+            "id",
+            Arc::new(Int64Array::from_iter_values(
+                tables.iter().map(|table| table.id),
+            )),
+        ),
         ("type", text_column(tables, table_type)),
         ("dropped_at", times(0)),
         ("expires_at", times(DROPPED_TABLES_STAY)),
-        ("schema", text_column(tables, |table| Name::new(&table.path[..2]).to_string())),
+        (
+            "schema",
+            text_column(tables, |table| Name::new(&table.path[..2]).to_string()),
+        ),
         ("owner", text_column(tables, |table| table.owner.clone())),
-        ("comment", text_column(tables, |table| table.comment.clone())),
+        (
+            "comment",
+            text_column(tables, |table| table.comment.clone()),
+        ),
     ])
 }

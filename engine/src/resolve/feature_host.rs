@@ -10,13 +10,16 @@ use tarn_catalog::{Kind, Object};
 use tarn_common::removal::ObjectRef;
 use tarn_common::{ErrorKind, Name, Result};
 use tarn_dialect::planner::Bindings;
-use tarn_feature_sql::{Feature, Host, Lease, Materialization, ObjectKind, OfflineTable, OnlineSet, RunReport, StreamingValues, Versions};
+use tarn_feature_sql::{
+    Feature, Host, Lease, Materialization, ObjectKind, OfflineTable, OnlineSet, RunReport,
+    StreamingValues, Versions,
+};
 use tarn_online::OnlineStore;
 use tarn_tables::Delta;
 
+use super::resolver::{Need, Resolver};
 use crate::access::Privilege;
 use crate::warehouse::{Context, conflict, definition, full_name, held_runs, to_feature};
-use super::resolver::{Need, Resolver};
 
 /// The catalog's kind for one of the features'.
 pub fn catalog_kind(kind: ObjectKind) -> Kind {
@@ -50,23 +53,45 @@ impl Host for Resolver<'_> {
     }
 
     fn full_name(&self, name: &Name) -> Result<Name> {
-        let schema = self.context.get(self.parent(Kind::Feature, name, false)?)?.ok_or_else(conflict)?;
-        Ok(Name { position: name.position, ..full_name(&schema) }.child(name.base()))
+        let schema = self
+            .context
+            .get(self.parent(Kind::Feature, name, false)?)?
+            .ok_or_else(conflict)?;
+        Ok(Name {
+            position: name.position,
+            ..full_name(&schema)
+        }
+        .child(name.base()))
     }
 
     fn find_features(&self, name: &Name) -> Result<Vec<Feature>> {
         if name.base() != "*" {
-            return Ok(vec![to_feature(&self.resolve(Kind::Feature, name, Need::Use)?)?]);
+            return Ok(vec![to_feature(&self.resolve(
+                Kind::Feature,
+                name,
+                Need::Use,
+            )?)?]);
         }
-        let objects = match self.bound.and_then(|bindings| bindings.get(Kind::Feature.as_str(), name)) {
-            Some(targets) => targets.iter().map(|target| self.target(target)).collect::<Result<_>>()?,
+        let objects = match self
+            .bound
+            .and_then(|bindings| bindings.get(Kind::Feature.as_str(), name))
+        {
+            Some(targets) => targets
+                .iter()
+                .map(|target| self.target(target))
+                .collect::<Result<_>>()?,
             None => {
                 let schema = self.container(Kind::Schema, Some(&Name::new(name.qualifier())))?;
                 let all = self.context.list(schema.id, Kind::Feature)?;
                 // To leave out the unseen would give each user other columns.
                 if !all.iter().all(|feature| self.rights().sees(feature)) {
-                    self.rights().require(Privilege::ReadFeature, &schema)
-                        .map_err(|error| error.with_help(["`*` takes READ FEATURE on every feature in the schema"]))?;
+                    self.rights()
+                        .require(Privilege::ReadFeature, &schema)
+                        .map_err(|error| {
+                            error.with_help([
+                                "`*` takes READ FEATURE on every feature in the schema",
+                            ])
+                        })?;
                 }
                 all
             }
@@ -76,20 +101,34 @@ impl Host for Resolver<'_> {
     }
 
     fn feature(&self, full_name: &Name) -> Result<Option<Feature>> {
-        self.context.feature(full_name)?.as_ref().map(to_feature).transpose()
+        self.context
+            .feature(full_name)?
+            .as_ref()
+            .map(to_feature)
+            .transpose()
     }
 
     fn list_features(&self, schema: Option<&Name>) -> Result<Vec<Feature>> {
-        self.list(Kind::Feature, schema)?.iter().map(to_feature).collect()
+        self.list(Kind::Feature, schema)?
+            .iter()
+            .map(to_feature)
+            .collect()
     }
 
     fn may_read(&self, feature: &Feature) -> Result<()> {
-        if self.user.is_admin() { Ok(()) } else { self.rights().require_values_of(&feature.name) }
+        if self.user.is_admin() {
+            Ok(())
+        } else {
+            self.rights().require_values_of(&feature.name)
+        }
     }
 
     fn may_materialize(&self, feature: &Feature) -> Result<()> {
         self.may_read(feature)?;
-        self.rights().require(Privilege::Manage, &self.context.feature(&feature.name)?.ok_or_else(conflict)?)
+        self.rights().require(
+            Privilege::Manage,
+            &self.context.feature(&feature.name)?.ok_or_else(conflict)?,
+        )
     }
 
     fn clock(&self) -> i64 {
@@ -97,17 +136,30 @@ impl Host for Resolver<'_> {
     }
 
     fn materialization(&self, name: &Name) -> Result<Option<Materialization>> {
-        self.look_up(Kind::Materialization, name, Need::Manage)?.as_ref().map(definition).transpose()
+        self.look_up(Kind::Materialization, name, Need::Manage)?
+            .as_ref()
+            .map(definition)
+            .transpose()
     }
 
     fn list_materializations(&self, schema: Option<&Name>) -> Result<Vec<Materialization>> {
-        self.list(Kind::Materialization, schema)?.iter().map(definition).collect()
+        self.list(Kind::Materialization, schema)?
+            .iter()
+            .map(definition)
+            .collect()
     }
 
     fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>> {
-        let Some(object) = self.context.feature(&feature.name)? else { return Ok(Vec::new()) };
-        let dependants = self.context.read(|objects| objects.direct_dependants(object.id, Kind::Materialization))?;
-        dependants.into_iter().map(|object| definition(&self.context.pinned(object))).collect()
+        let Some(object) = self.context.feature(&feature.name)? else {
+            return Ok(Vec::new());
+        };
+        let dependants = self
+            .context
+            .read(|objects| objects.direct_dependants(object.id, Kind::Materialization))?;
+        dependants
+            .into_iter()
+            .map(|object| definition(&self.context.pinned(object)))
+            .collect()
     }
 
     fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
@@ -115,19 +167,36 @@ impl Host for Resolver<'_> {
     }
 
     fn hold_run(&self, run: &Materialization) -> Result<Lease> {
-        let hold = held_runs::hold(&self.context.warehouse().lock_file(&run.uid, "runs"), run.run)?;
+        let hold = held_runs::hold(
+            &self.context.warehouse().lock_file(&run.uid, "runs"),
+            run.run,
+        )?;
         // A refresh that committed before the hold began may not have seen it.
         let id = known_object(self.context, ObjectKind::Materialization, &run.name)?.id;
-        let latest = self.context.read(|objects| objects.get(id))?.ok_or_else(conflict)?;
-        if definition::<Materialization>(&latest)?.run == run.run { Ok(Box::new(hold)) } else { Err(conflict()) }
+        let latest = self
+            .context
+            .read(|objects| objects.get(id))?
+            .ok_or_else(conflict)?;
+        if definition::<Materialization>(&latest)?.run == run.run {
+            Ok(Box::new(hold))
+        } else {
+            Err(conflict())
+        }
     }
 
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan> {
-        let (folder, version) = (self.context.warehouse().table_folder(&table.version.table), table.version.version);
+        let (folder, version) = (
+            self.context.warehouse().table_folder(&table.version.table),
+            table.version.version,
+        );
         let mut delta = Delta::open(&folder, Some(version)).await?;
         if as_found {
             let latest = delta.clone().advanced(None).await?;
-            delta = if latest.was_changed_by_others(version).await? { latest } else { delta };
+            delta = if latest.was_changed_by_others(version).await? {
+                latest
+            } else {
+                delta
+            };
         }
         delta.check_files().await?;
         delta.scan(&table.name.to_string()).await
@@ -135,13 +204,24 @@ impl Host for Resolver<'_> {
 
     fn runs(&self, name: &Name, limit: u32) -> Result<Vec<RunReport>> {
         let object = known_object(self.context, ObjectKind::Materialization, name)?;
-        let reports = self.context.read(|objects| objects.runs(object.id, limit))?;
-        let reports = reports.into_iter().map(|report| definition(&Object { definition: report, ..object.clone() }));
+        let reports = self
+            .context
+            .read(|objects| objects.runs(object.id, limit))?;
+        let reports = reports.into_iter().map(|report| {
+            definition(&Object {
+                definition: report,
+                ..object.clone()
+            })
+        });
         let mut reports = reports.collect::<Result<Vec<RunReport>>>()?;
         // Another user's run may have met rows that a view hides from this one.
         if !self.user.is_admin() && !hides_no_rows(self, &object)? {
-            let others = reports.iter_mut().filter(|report| report.user.as_ref() != Some(&self.user.name));
-            others.for_each(|report| report.withhold("only the user who ran it and admin are told why"));
+            let others = reports
+                .iter_mut()
+                .filter(|report| report.user.as_ref() != Some(&self.user.name));
+            others.for_each(|report| {
+                report.withhold("only the user who ran it and admin are told why")
+            });
         }
         Ok(reports)
     }
@@ -159,10 +239,18 @@ impl Host for Resolver<'_> {
         Some(self)
     }
 
-    async fn streaming_values(&self, run: &Materialization, set: &OnlineSet, required: bool) -> Result<Option<Arc<StreamingValues>>> {
+    async fn streaming_values(
+        &self,
+        run: &Materialization,
+        set: &OnlineSet,
+        required: bool,
+    ) -> Result<Option<Arc<StreamingValues>>> {
         let id = known_object(self.context, ObjectKind::Materialization, &run.name)?.id;
         let warehouse = &self.context.session.warehouse;
-        warehouse.followers.values(warehouse, id, &set.token, required).await
+        warehouse
+            .followers
+            .values(warehouse, id, &set.token, required)
+            .await
     }
 }
 
@@ -172,7 +260,10 @@ fn hides_no_rows(names: &Resolver<'_>, materialization: &Object) -> Result<bool>
     for name in &definition::<Materialization>(materialization)?.features {
         let feature = to_feature(&names.context.feature(name)?.ok_or_else(conflict)?)?;
         for source in feature.definition.sources() {
-            if names.context.get(source.id)?.is_none_or(|source| !matches!(source.kind, Kind::Table | Kind::Stream))
+            if names
+                .context
+                .get(source.id)?
+                .is_none_or(|source| !matches!(source.kind, Kind::Table | Kind::Stream))
             {
                 return Ok(false);
             }
@@ -180,4 +271,3 @@ fn hides_no_rows(names: &Resolver<'_>, materialization: &Object) -> Result<bool>
     }
     Ok(true)
 }
-

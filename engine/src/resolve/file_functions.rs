@@ -11,7 +11,8 @@ use tarn_udtf::Signature;
 /// The signature of each function, with the format that it reads.
 pub fn text_signatures() -> [(Signature, Format); 2] {
     [Format::Csv, Format::Json].map(|format| {
-        let mut signature = Signature::new(format!("read_{}", format.as_str())).required("path", DataType::Utf8);
+        let mut signature =
+            Signature::new(format!("read_{}", format.as_str())).required("path", DataType::Utf8);
         for (name, data_type) in TextOptions::declared(format) {
             signature = signature.optional(name, data_type, ScalarValue::Null);
         }
@@ -29,7 +30,9 @@ pub fn text_options(arguments: &Arguments, format: Format) -> Result<TextOptions
             value => vec![value.to_string()],
         };
         for value in values {
-            options.set(name, &value).map_err(|error| arguments.invalid(name, error))?;
+            options
+                .set(name, &value)
+                .map_err(|error| arguments.invalid(name, error))?;
         }
     }
     Ok(options)

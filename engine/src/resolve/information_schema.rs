@@ -11,14 +11,14 @@ use tarn_common::{Error, Name, Outcome, Result, did_you_mean, same_name, text_co
 use tarn_dialect::syntax::parse_query;
 use tarn_feature_sql::{Detail, describe_features, describe_materializations};
 
-use crate::access::Privilege;
-use crate::models::{describe_endpoints, describe_models};
-use crate::streams::describe_streams;
-use crate::warehouse::{Storage, TEMPORARY, Table, View, definition, to_feature};
 use super::dropped::{describe_dropped, dropped_tables};
 use super::parameters::parameters;
 use super::relations::object_rows;
 use super::resolver::Resolver;
+use crate::access::Privilege;
+use crate::models::{describe_endpoints, describe_models};
+use crate::streams::describe_streams;
+use crate::warehouse::{Storage, TEMPORARY, Table, View, definition, to_feature};
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
 const TABLES: [&str; 12] = [
@@ -32,8 +32,8 @@ const TABLES: [&str; 12] = [
     "streams",
     "models",
     "endpoints",
-"parameters",
-"warehouse",
+    "parameters",
+    "warehouse",
 ];
 
 /// What sort of table or view `object` is.
@@ -61,16 +61,21 @@ fn named<T, const N: usize>(
     items: &[T],
     object: fn(&T) -> &Object,
 ) -> impl Iterator<Item = Column> {
-    headers
-        .into_iter()
-        .enumerate()
-        .map(move |(part, header)| (header, text_column(items, |item| object(item).path[part].clone())))
+    headers.into_iter().enumerate().map(move |(part, header)| {
+        (
+            header,
+            text_column(items, |item| object(item).path[part].clone()),
+        )
+    })
 }
 
 fn owned(objects: &[Object]) -> [Column; 2] {
     [
         ("owner", text_column(objects, |object| object.owner.clone())),
-        ("comment", text_column(objects, |object| object.comment.clone())),
+        (
+            "comment",
+            text_column(objects, |object| object.comment.clone()),
+        ),
     ]
 }
 
@@ -89,14 +94,19 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
     }
     let children = |parents: &[Object], kind| {
         Ok::<_, Error>(
-            parents.iter().map(|parent| names.children(parent.id, kind)).collect::<Result<Vec<_>>>()?.concat(),
+            parents
+                .iter()
+                .map(|parent| names.children(parent.id, kind))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
         )
     };
     let schemas = children(&catalogs, Kind::Schema)?;
     let outcome = match name.base().to_lowercase().as_str() {
-        "schemata" => {
-            Outcome::rows(named(["catalog_name", "schema_name"], &schemas, |schema| schema).chain(owned(&schemas)))?
-        }
+        "schemata" => Outcome::rows(
+            named(["catalog_name", "schema_name"], &schemas, |schema| schema)
+                .chain(owned(&schemas)),
+        )?,
         "tables" => {
             let tables = children(&schemas, Kind::Table)?;
             Outcome::rows(
@@ -113,35 +123,53 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
             describe_dropped(&tables)?
         }
         "views" => {
-            let views: Vec<_> =
-                children(&schemas, Kind::Table)?.into_iter().filter(|object| object.kind == Kind::View).collect();
+            let views: Vec<_> = children(&schemas, Kind::Table)?
+                .into_iter()
+                .filter(|object| object.kind == Kind::View)
+                .collect();
             let query = |view: &Object| {
-                names.rights().require(Privilege::Manage, view).and_then(|()| definition(view)).ok().map(|view: View| {
-                    match parse_query(&view.query) {
+                names
+                    .rights()
+                    .require(Privilege::Manage, view)
+                    .and_then(|()| definition(view))
+                    .ok()
+                    .map(|view: View| match parse_query(&view.query) {
                         Ok(mut query) if view.bindings.has_renamed => {
                             view.bindings.qualify(&view.query, &mut query)
                         }
                         _ => view.query,
-                    }
-                })
+                    })
             };
             Outcome::rows(
-                named(TABLE_NAME, &views, |view| view).chain([("view_definition", text_column(&views, query))]),
+                named(TABLE_NAME, &views, |view| view)
+                    .chain([("view_definition", text_column(&views, query))]),
             )?
         }
         "columns" => columns(names, &children(&schemas, Kind::Table)?).await?,
         "features" => {
             describe_features(
                 names,
-                &children(&schemas, Kind::Feature)?.iter().map(to_feature).collect::<Result<Vec<_>>>()?, Detail::Extended).await?
+                &children(&schemas, Kind::Feature)?
+                    .iter()
+                    .map(to_feature)
+                    .collect::<Result<Vec<_>>>()?,
+                Detail::Extended,
+            )
+            .await?
         }
         "materializations" => {
-            let all =
-                children(&schemas, Kind::Materialization)?.iter().map(definition).collect::<Result<Vec<_>>>()?;
+            let all = children(&schemas, Kind::Materialization)?
+                .iter()
+                .map(definition)
+                .collect::<Result<Vec<_>>>()?;
             describe_materializations(names, &all, Detail::Extended)?
         }
         "streams" => describe_streams(names.rights(), &children(&schemas, Kind::Table)?).await?,
-        "models" => describe_models(names.context.warehouse(), &children(&schemas, Kind::Model)?, Detail::Extended)?,
+        "models" => describe_models(
+            names.context.warehouse(),
+            &children(&schemas, Kind::Model)?,
+            Detail::Extended,
+        )?,
         "endpoints" => describe_endpoints(&children(&schemas, Kind::Endpoint)?)?,
         "parameters" => {
             let covers_all = name.parts.len() == 2;
@@ -149,16 +177,29 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
         }
         "warehouse" => {
             let has_stores = !names.context.list(ROOT, Kind::OnlineStore)?.is_empty();
-            Outcome::rows([("has_online_stores", Arc::new(BooleanArray::from(vec![has_stores])) as _)])?
+            Outcome::rows([(
+                "has_online_stores",
+                Arc::new(BooleanArray::from(vec![has_stores])) as _,
+            )])?
         }
         other => {
-            let help = did_you_mean(other, TABLES).unwrap_or_else(|| format!("it has {}", TABLES.join(", ")));
-            return Err(name.error(format!("information_schema has no table {other}")).with_help([help]));
+            let help = did_you_mean(other, TABLES)
+                .unwrap_or_else(|| format!("it has {}", TABLES.join(", ")));
+            return Err(name
+                .error(format!("information_schema has no table {other}"))
+                .with_help([help]));
         }
     };
-    let Outcome::Rows(rows) = outcome else { return Ok(None) };
-    let source = provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
-    Ok(Some(LogicalPlanBuilder::scan(TableReference::bare(name.to_string()), source, None)?.build()?))
+    let Outcome::Rows(rows) = outcome else {
+        return Ok(None);
+    };
+    let source = provider_as_source(Arc::new(MemTable::try_new(
+        rows.schema(),
+        vec![vec![rows]],
+    )?));
+    Ok(Some(
+        LogicalPlanBuilder::scan(TableReference::bare(name.to_string()), source, None)?.build()?,
+    ))
 }
 
 /// A table whose files are out of reach has no columns to list.
@@ -177,12 +218,25 @@ async fn columns(names: &Resolver<'_>, tables: &[Object]) -> Result<Outcome> {
         }
     }
     Outcome::rows(named(TABLE_NAME, &columns, |column| column.0).chain([
-        ("column_name", text_column(&columns, |column| column.1.name().clone())),
-        ("ordinal_position", Arc::new(Int64Array::from_iter_values(columns.iter().map(|column| column.2))) as _),
-        ("data_type", text_column(&columns, |column| type_name(column.1.data_type()))),
+        (
+            "column_name",
+            text_column(&columns, |column| column.1.name().clone()),
+        ),
+        (
+            "ordinal_position",
+            Arc::new(Int64Array::from_iter_values(
+                columns.iter().map(|column| column.2),
+            )) as _,
+        ),
+        (
+            "data_type",
+            text_column(&columns, |column| type_name(column.1.data_type())),
+        ),
         (
             "is_nullable",
-            text_column(&columns, |column| if column.1.is_nullable() { "YES" } else { "NO" }.to_owned()),
+            text_column(&columns, |column| {
+                if column.1.is_nullable() { "YES" } else { "NO" }.to_owned()
+            }),
         ),
     ]))
 }

@@ -8,11 +8,11 @@ use tarn_common::{ErrorKind, Name, Result, column_index};
 use tarn_dialect::planner::{AsOf, Call, Names};
 use tarn_tables::TextOptions;
 
-use crate::warehouse::{full_name, titled, version_of, writable_delta};
 use super::calls::call_rows;
 use super::information_schema::information_schema;
 use super::relations::{file_rows, object_rows};
 use super::resolver::{Need, Resolver};
+use crate::warehouse::{full_name, titled, version_of, writable_delta};
 
 #[async_trait]
 impl Names for Resolver<'_> {
@@ -22,25 +22,42 @@ impl Names for Resolver<'_> {
         }
         let object = self.resolve(Kind::Table, name, Need::Use)?;
         let rows = object_rows(self, &object).await?;
-        let columns: Vec<String> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let Some(bound) = self.bound.and_then(|bound| bound.columns.get(&object.id)).filter(|bound| **bound != columns)
+        let columns: Vec<String> = rows
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect();
+        let Some(bound) = self
+            .bound
+            .and_then(|bound| bound.columns.get(&object.id))
+            .filter(|bound| **bound != columns)
         else {
             locked(&self.seen).columns.insert(object.id, columns);
             return Ok(rows);
         };
         // A column that has come or moved since could capture a name, or shift a `*`.
-        let kept: Vec<usize> =
-            bound.iter().filter_map(|name| column_index(rows.schema().as_arrow(), name).ok()).collect();
+        let kept: Vec<usize> = bound
+            .iter()
+            .filter_map(|name| column_index(rows.schema().as_arrow(), name).ok())
+            .collect();
         Ok(LogicalPlanBuilder::from(rows).select(kept)?.build()?)
     }
 
     async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
         let object = self.resolve(Kind::Table, name, Need::Use)?;
-        let latest = writable_delta(self.context, &object).await.map_err(|error| match error.kind() {
-            ErrorKind::Invalid => name.error(format!("{} has no versions to choose from", titled(&object))),
-            _ => error,
-        })?;
-        let earlier = version_of(&object, &latest, at).await.map_err(|error| error.at(name.position))?;
+        let latest = writable_delta(self.context, &object)
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::Invalid => name.error(format!(
+                    "{} has no versions to choose from",
+                    titled(&object)
+                )),
+                _ => error,
+            })?;
+        let earlier = version_of(&object, &latest, at)
+            .await
+            .map_err(|error| error.at(name.position))?;
         earlier.scan(&full_name(&object).to_string()).await
     }
 

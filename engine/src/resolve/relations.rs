@@ -7,15 +7,26 @@ use tarn_common::{Name, Result, column_index, same_name};
 use tarn_dialect::syntax::parse_query;
 use tarn_tables::{Files, Format, TextOptions};
 
+use super::resolver::Resolver;
 use crate::access::{behind_barrier, masked};
 use crate::streams::{messages, rejects};
-use crate::warehouse::{Storage, Table, View, definition, full_name, open_delta, schema_of, titled};
-use super::resolver::Resolver;
+use crate::warehouse::{
+    Storage, Table, View, definition, full_name, open_delta, schema_of, titled,
+};
 
-pub async fn file_rows(names: &Resolver<'_>, path: &str, format: Option<Format>, options: TextOptions) -> Result<LogicalPlan> {
-    Files { location: names.locate(path)?, format, options }
-        .scan(&names.context.defaults, &Name::new([path]), None)
-        .await
+pub async fn file_rows(
+    names: &Resolver<'_>,
+    path: &str,
+    format: Option<Format>,
+    options: TextOptions,
+) -> Result<LogicalPlan> {
+    Files {
+        location: names.locate(path)?,
+        format,
+        options,
+    }
+    .scan(&names.context.defaults, &Name::new([path]), None)
+    .await
 }
 
 /// The rows of a table or a view that the user may read.
@@ -35,23 +46,37 @@ async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPla
     }
     let plan = match object.kind {
         Kind::View => {
-            view_rows(&Resolver::new(names.context, names.context.user(&object.owner)?), &definition(object)?).await
+            view_rows(
+                &Resolver::new(names.context, names.context.user(&object.owner)?),
+                &definition(object)?,
+            )
+            .await
         }
         _ if let Some(rows) = names.context.uploaded(object.id) => return Ok(rows),
         _ => table_rows(names, &full_name(object), &definition(object)?).await,
     };
     let plan = plan.map_err(|error| error.within(titled(object)))?;
-    Ok(locked(&names.context.plans).entry(object.id).or_insert(plan).clone())
+    Ok(locked(&names.context.plans)
+        .entry(object.id)
+        .or_insert(plan)
+        .clone())
 }
 
 pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Result<LogicalPlan> {
     if let Storage::External(files) = &table.storage
         && files.format != Some(Format::Delta)
     {
-        let declared = (!table.columns.is_empty()).then(|| schema_of(&table.columns)).transpose()?;
-        return files.scan(&names.context.defaults, name, declared.as_ref()).await;
+        let declared = (!table.columns.is_empty())
+            .then(|| schema_of(&table.columns))
+            .transpose()?;
+        return files
+            .scan(&names.context.defaults, name, declared.as_ref())
+            .await;
     }
-    let rows = open_delta(names.context, table).await?.scan(&name.to_string()).await?;
+    let rows = open_delta(names.context, table)
+        .await?
+        .scan(&name.to_string())
+        .await?;
     match table.storage {
         Storage::Stream(_) => messages(rows),
         Storage::Rejects { .. } => rejects(rows),
@@ -60,14 +85,29 @@ pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Res
 }
 
 async fn view_rows(names: &Resolver<'_>, view: &View) -> Result<LogicalPlan> {
-    let rows = names.stored_query(parse_query(&view.query)?, &view.bindings).await?;
+    let rows = names
+        .stored_query(parse_query(&view.query)?, &view.bindings)
+        .await?;
     let schema = rows.schema();
     let unchanged = schema.fields().len() == view.selected.len()
-        && schema.fields().iter().zip(&view.selected).all(|(field, name)| same_name(field.name(), name));
-    let columns = view.selected.iter().zip(&view.columns).enumerate().map(|(position, (selected, name))| {
-        let index = if unchanged { position } else { column_index(schema.as_arrow(), selected)? };
-        Ok(Expr::from(schema.qualified_field(index)).alias(name))
-    });
+        && schema
+            .fields()
+            .iter()
+            .zip(&view.selected)
+            .all(|(field, name)| same_name(field.name(), name));
+    let columns =
+        view.selected
+            .iter()
+            .zip(&view.columns)
+            .enumerate()
+            .map(|(position, (selected, name))| {
+                let index = if unchanged {
+                    position
+                } else {
+                    column_index(schema.as_arrow(), selected)?
+                };
+                Ok(Expr::from(schema.qualified_field(index)).alias(name))
+            });
     let columns = columns.collect::<Result<Vec<_>>>()?;
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }

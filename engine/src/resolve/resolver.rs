@@ -42,7 +42,13 @@ pub struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     /// For SQL that is not stored, with the rights of `user`.
     pub fn new(context: &'a Context, user: Arc<User>) -> Self {
-        Self { context, user, bound: None, is_stored: false, seen: Mutex::default() }
+        Self {
+            context,
+            user,
+            bound: None,
+            is_stored: false,
+            seen: Mutex::default(),
+        }
     }
 
     /// For a statement, with the rights of the session's user.
@@ -52,12 +58,19 @@ impl<'a> Resolver<'a> {
 
     /// What its user may do.
     pub fn rights(&self) -> Rights<'_> {
-        Rights { context: self.context, user: &self.user }
+        Rights {
+            context: self.context,
+            user: &self.user,
+        }
     }
 
     /// The state to plan in. No caller's `SET` reaches a stored definition.
     pub fn state(&self) -> &'a Arc<SessionState> {
-        if self.is_stored { &self.context.defaults } else { &self.context.state }
+        if self.is_stored {
+            &self.context.defaults
+        } else {
+            &self.context.state
+        }
     }
 
     /// Plans the caller's query.
@@ -67,22 +80,34 @@ impl<'a> Resolver<'a> {
 
     /// Plans a query that is to be stored, and says what its names stood for.
     pub async fn bind_query(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
-        let recorder = Self { is_stored: true, ..Self::new(self.context, Arc::clone(&self.user)) };
+        let recorder = Self {
+            is_stored: true,
+            ..Self::new(self.context, Arc::clone(&self.user))
+        };
         let plan = recorder.query(query).await?;
         Ok((plan, std::mem::take(&mut locked(&recorder.seen))))
     }
 
     /// Plans a query that was stored.
-    pub async fn stored_query(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
-        Resolver { bound: Some(bindings), is_stored: true, ..Resolver::new(self.context, Arc::clone(&self.user)) }
-            .query(query)
-            .await
+    pub async fn stored_query(
+        &self,
+        query: Box<Query>,
+        bindings: &Bindings,
+    ) -> Result<LogicalPlan> {
+        Resolver {
+            bound: Some(bindings),
+            is_stored: true,
+            ..Resolver::new(self.context, Arc::clone(&self.user))
+        }
+        .query(query)
+        .await
     }
 
     /// The object that `name` stands for, if the user has what `need` takes. A name of one part may
     /// be a `TEMP` object's.
     pub fn resolve(&self, kind: Kind, name: &Name, need: Need) -> Result<Object> {
-        self.look_up(kind, name, need)?.ok_or_else(|| self.missing(kind, name))
+        self.look_up(kind, name, need)?
+            .ok_or_else(|| self.missing(kind, name))
     }
 
     /// Like [`Self::resolve`], where not finding the object is no error.
@@ -93,7 +118,11 @@ impl<'a> Resolver<'a> {
                 .and_then(<[_]>::first)
                 .map(|target| self.target(target))
                 .transpose()?,
-            None => match self.context.find(TEMPORARY, kind, name.base())?.filter(|_| name.parts.len() == 1) {
+            None => match self
+                .context
+                .find(TEMPORARY, kind, name.base())?
+                .filter(|_| name.parts.len() == 1)
+            {
                 Some(temporary) => Some(temporary),
                 None => self.lasting(kind, name)?,
             },
@@ -107,7 +136,9 @@ impl<'a> Resolver<'a> {
         };
         let allowed = match need {
             Need::Sight if self.rights().sees(&object) => Ok(()),
-            Need::Use | Need::Sight => self.rights().require(Privilege::to_use(object.kind), &object),
+            Need::Use | Need::Sight => self
+                .rights()
+                .require(Privilege::to_use(object.kind), &object),
             Need::Modify => self.rights().require(Privilege::Modify, &object),
             Need::Manage => self.rights().require(Privilege::Manage, &object),
         };
@@ -118,27 +149,40 @@ impl<'a> Resolver<'a> {
 
     /// Notes what `name` has stood for.
     pub(super) fn record(&self, kind: Kind, name: &Name, objects: &[Object]) {
-        let targets = objects.iter().map(|object| Target { id: object.id, name: full_name(object) });
+        let targets = objects.iter().map(|object| Target {
+            id: object.id,
+            name: full_name(object),
+        });
         locked(&self.seen).bind(kind.namespace().as_str(), name, targets.collect());
     }
 
     /// The object that a stored definition was bound to.
     pub(super) fn target(&self, target: &Target) -> Result<Object> {
-        self.context.get(target.id)?.ok_or_else(|| Error::new(format!("{} has been dropped", target.name)))
+        self.context
+            .get(target.id)?
+            .ok_or_else(|| Error::new(format!("{} has been dropped", target.name)))
     }
 
     /// The object of the warehouse that `name` stands for, whatever the user may do with it.
     pub fn lasting(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
-        self.context.find_by_path(kind, &self.qualified(kind, name)?)
+        self.context
+            .find_by_path(kind, &self.qualified(kind, name)?)
     }
 
     /// `name` with the parts that it leaves to `USE`.
     pub fn qualified(&self, kind: Kind, name: &Name) -> Result<Name> {
         let missing = levels(kind).len().checked_sub(name.parts.len());
-        let missing =
-            missing.ok_or_else(|| name.error(format!("{name} has too many parts for the name of a {kind}")))?;
+        let missing = missing.ok_or_else(|| {
+            name.error(format!(
+                "{name} has too many parts for the name of a {kind}"
+            ))
+        })?;
         Ok(Name {
-            parts: self.context.home.parts[..missing].iter().chain(&name.parts).cloned().collect(),
+            parts: self.context.home.parts[..missing]
+                .iter()
+                .chain(&name.parts)
+                .cloned()
+                .collect(),
             position: name.position,
         })
     }
@@ -147,11 +191,23 @@ impl<'a> Resolver<'a> {
     pub fn parent(&self, kind: Kind, name: &Name, temporary: bool) -> Result<Id> {
         match (kind, name.parts.len()) {
             (_, 1) if temporary => Ok(TEMPORARY),
-            _ if temporary => Err(name.error(format!("a TEMP {kind} is in no schema, so its name has one part"))),
+            _ if temporary => Err(name.error(format!(
+                "a TEMP {kind} is in no schema, so its name has one part"
+            ))),
             _ => {
                 let full = self.qualified(kind, name)?;
-                let Some(&parent) = levels(kind).iter().rev().nth(1) else { return Ok(ROOT) };
-                Ok(self.container(parent, Some(&Name { position: name.position, ..Name::new(full.qualifier()) }))?.id)
+                let Some(&parent) = levels(kind).iter().rev().nth(1) else {
+                    return Ok(ROOT);
+                };
+                Ok(self
+                    .container(
+                        parent,
+                        Some(&Name {
+                            position: name.position,
+                            ..Name::new(full.qualifier())
+                        }),
+                    )?
+                    .id)
             }
         }
     }
@@ -160,19 +216,33 @@ impl<'a> Resolver<'a> {
     pub fn container(&self, kind: Kind, name: Option<&Name>) -> Result<Object> {
         let current = Name::new(&self.context.home.parts[..levels(kind).len()]);
         let name = name.unwrap_or(&current);
-        let container = self.lasting(kind, name)?.ok_or_else(|| self.missing(kind, name))?;
-        self.rights().require(Privilege::to_use(kind), &container).map_err(|error| error.at(name.position))?;
+        let container = self
+            .lasting(kind, name)?
+            .ok_or_else(|| self.missing(kind, name))?;
+        self.rights()
+            .require(Privilege::to_use(kind), &container)
+            .map_err(|error| error.at(name.position))?;
         Ok(container)
     }
 
     /// The objects in `parent` that the user may know of.
     pub fn children(&self, parent: Id, kind: Kind) -> Result<Vec<Object>> {
-        Ok(self.context.list(parent, kind)?.into_iter().filter(|object| self.rights().sees(object)).collect())
+        Ok(self
+            .context
+            .list(parent, kind)?
+            .into_iter()
+            .filter(|object| self.rights().sees(object))
+            .collect())
     }
 
-    /// The [`Self::children`] of a schema. Without one, the `TEMP` objects and those of the current schema.
+    /// The [`Self::children`] of a schema. Without one, the `TEMP` objects and those of the current
+    /// schema.
     pub fn list(&self, kind: Kind, schema: Option<&Name>) -> Result<Vec<Object>> {
-        let temporary = if schema.is_none() { self.context.list(TEMPORARY, kind)? } else { Vec::new() };
+        let temporary = if schema.is_none() {
+            self.context.list(TEMPORARY, kind)?
+        } else {
+            Vec::new()
+        };
         match self.container(Kind::Schema, schema) {
             Err(error) if schema.is_none() && error.kind() == ErrorKind::Denied => Ok(temporary),
             schema => Ok([temporary, self.children(schema?.id, kind)?].concat()),
@@ -181,12 +251,24 @@ impl<'a> Resolver<'a> {
 
     /// The error for a name that stands for nothing. It blames the outermost part that is missing.
     pub fn missing(&self, kind: Kind, name: &Name) -> Error {
-        let similar = self
-            .parent(kind, name, false)
-            .and_then(|parent| Ok([self.children(parent, kind)?, self.context.list(TEMPORARY, kind)?].concat()));
-        let has_stores = kind == Kind::OnlineStore && self.context.list(ROOT, kind).is_ok_and(|all| !all.is_empty());
+        let similar = self.parent(kind, name, false).and_then(|parent| {
+            Ok([
+                self.children(parent, kind)?,
+                self.context.list(TEMPORARY, kind)?,
+            ]
+            .concat())
+        });
+        let has_stores = kind == Kind::OnlineStore
+            && self
+                .context
+                .list(ROOT, kind)
+                .is_ok_and(|all| !all.is_empty());
         match (self.qualified(kind, name), similar) {
-            (Ok(full), Ok(similar)) => ObjectRef::new(kind.as_str(), full).missing(similar.iter().map(Object::name)).with_help(has_stores.then_some("SHOW ONLINE STORES lists the stores that you may use")),
+            (Ok(full), Ok(similar)) => ObjectRef::new(kind.as_str(), full)
+                .missing(similar.iter().map(Object::name))
+                .with_help(
+                    has_stores.then_some("SHOW ONLINE STORES lists the stores that you may use"),
+                ),
             (Err(error), _) | (_, Err(error)) => error,
         }
     }
@@ -195,8 +277,10 @@ impl<'a> Resolver<'a> {
     pub fn locate(&self, path: &str) -> Result<Location> {
         self.rights().require_admin("use a path")?;
         locked(&self.seen).reads_files = true;
-        let directory =
-            self.bound.and_then(|bindings| bindings.directory.clone()).map_or_else(std::env::current_dir, Ok)?;
+        let directory = self
+            .bound
+            .and_then(|bindings| bindings.directory.clone())
+            .map_or_else(std::env::current_dir, Ok)?;
         if std::path::Path::new(path).is_relative() && !path.contains("://") {
             locked(&self.seen).directory = Some(directory.clone());
         }

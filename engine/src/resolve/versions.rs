@@ -9,11 +9,16 @@ use tarn_dialect::planner::Bindings;
 use tarn_feature_sql::{TableVersion, Versions};
 use tarn_tables::{CHANGE_FEED, Delta};
 
-use crate::warehouse::{View, definition};
 use super::resolver::Resolver;
+use crate::warehouse::{View, definition};
 
 fn delta(scan: &TableScan) -> Result<Delta> {
-    Delta::behind(scan).ok_or_else(|| Error::new(format!("{} is neither a Delta table nor a stream", scan.table_name)))
+    Delta::behind(scan).ok_or_else(|| {
+        Error::new(format!(
+            "{} is neither a Delta table nor a stream",
+            scan.table_name
+        ))
+    })
 }
 
 #[async_trait]
@@ -21,7 +26,11 @@ impl Versions for Resolver<'_> {
     fn views_of(&self, bindings: &Bindings) -> Result<Vec<(i64, i64)>> {
         let mut views = Vec::new();
         for target in bindings.targets() {
-            if let Some(view) = self.context.get(target.id)?.filter(|object| object.kind == Kind::View) {
+            if let Some(view) = self
+                .context
+                .get(target.id)?
+                .filter(|object| object.kind == Kind::View)
+            {
                 views.push((view.id, view.revision));
                 views.extend(self.views_of(&definition::<View>(&view)?.bindings)?);
             }
@@ -32,27 +41,46 @@ impl Versions for Resolver<'_> {
     }
 
     fn version_of(&self, scan: &TableScan) -> Option<TableVersion> {
-        Delta::behind(scan).map(|delta| TableVersion { table: delta.id(), version: delta.version() })
+        Delta::behind(scan).map(|delta| TableVersion {
+            table: delta.id(),
+            version: delta.version(),
+        })
     }
 
     /// Data files are never rewritten under one name.
     fn contents_of(&self, scan: &TableScan) -> Option<u64> {
         let hash = |path: &String| u64::from_le_bytes(Sha256::digest(path).as_chunks().0[0]);
-        Some(Delta::behind(scan)?.paths().ok()?.iter().map(hash).fold(0, u64::wrapping_add))
+        Some(
+            Delta::behind(scan)?
+                .paths()
+                .ok()?
+                .iter()
+                .map(hash)
+                .fold(0, u64::wrapping_add),
+        )
     }
 
     async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
-        delta(scan)?.changes_since(&self.context.defaults, since).await
+        delta(scan)?
+            .changes_since(&self.context.defaults, since)
+            .await
     }
 
     async fn scan_at(&self, scan: &TableScan, version: u64) -> Result<LogicalPlan> {
-        Delta::open(delta(scan)?.location(), Some(version)).await?.scan(scan.table_name.table()).await
+        Delta::open(delta(scan)?.location(), Some(version))
+            .await?
+            .scan(scan.table_name.table())
+            .await
     }
 
     fn check_streams(&self, scan: &TableScan) -> Result<()> {
         delta(scan)?.has_change_feed().then_some(()).ok_or_else(|| {
-            Error::new(format!("STREAMING needs a table whose property {CHANGE_FEED} is true"))
-                .with_help([format!("write ALTER TABLE ... SET TBLPROPERTIES ('{CHANGE_FEED}' = 'true')")])
+            Error::new(format!(
+                "STREAMING needs a table whose property {CHANGE_FEED} is true"
+            ))
+            .with_help([format!(
+                "write ALTER TABLE ... SET TBLPROPERTIES ('{CHANGE_FEED}' = 'true')"
+            )])
         })
     }
 }

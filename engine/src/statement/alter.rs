@@ -9,14 +9,16 @@ use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
 
-use crate::resolve::{Need, Resolver};
-use crate::statement::kind::Statement;
-use crate::warehouse::{full_name, writable_delta};
-use super::columns::{check_defaults, parse_column_after_name, parse_default, parse_type, refuse_constraint};
+use super::columns::{
+    check_defaults, parse_column_after_name, parse_default, parse_type, refuse_constraint,
+};
 use super::kind::Allowed;
 use super::properties::{key, pairs};
 use super::redefine::redefine;
 use super::rename::rename_table;
+use crate::resolve::{Need, Resolver};
+use crate::statement::kind::Statement;
+use crate::warehouse::{full_name, writable_delta};
 
 pub struct AlterTable {
     name: Name,
@@ -33,7 +35,11 @@ enum Clause {
 
 /// `item, ...`, in parentheses or not.
 fn items<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
-    if *parser.peek(0) == Token::LParen { parser.list(item) } else { parser.separated(item) }
+    if *parser.peek(0) == Token::LParen {
+        parser.list(item)
+    } else {
+        parser.separated(item)
+    }
 }
 
 fn take_column_word(parser: &mut Parser) -> bool {
@@ -53,7 +59,11 @@ fn new_column(parser: &mut Parser) -> Result<NewColumn> {
     } else {
         Placing::Last
     };
-    Ok(NewColumn { path, spec, placing })
+    Ok(NewColumn {
+        path,
+        spec,
+        placing,
+    })
 }
 
 fn column_change(parser: &mut Parser) -> Result<ColumnChange> {
@@ -70,7 +80,8 @@ fn column_change(parser: &mut Parser) -> Result<ColumnChange> {
     } else if parser.take("DROP NOT NULL") {
         ColumnChange::Nullable(true)
     } else {
-        return Err(parser.expected("TYPE, COMMENT, SET DEFAULT, DROP DEFAULT, SET NOT NULL or DROP NOT NULL"));
+        return Err(parser
+            .expected("TYPE, COMMENT, SET DEFAULT, DROP DEFAULT, SET NOT NULL or DROP NOT NULL"));
     })
 }
 
@@ -79,24 +90,39 @@ impl Clause {
         Ok(if parser.take("SET TBLPROPERTIES") {
             Self::Set(pairs(parser)?)
         } else if parser.take("UNSET TBLPROPERTIES") {
-            Self::Unset { if_present: parser.take("IF EXISTS"), keys: parser.list(key)? }
+            Self::Unset {
+                if_present: parser.take("IF EXISTS"),
+                keys: parser.list(key)?,
+            }
         } else if parser.take("RENAME TO") {
             Self::Rename(parser.name()?)
         } else if parser.take("RENAME") {
             take_column_word(parser);
             let path = parser.name()?;
             parser.expect("TO")?;
-            Self::Columns(Alteration::Rename { path, to: parser.identifier()? })
+            Self::Columns(Alteration::Rename {
+                path,
+                to: parser.identifier()?,
+            })
         } else if !parser.sees(1, "CONSTRAINT") && parser.take("ADD") {
             take_column_word(parser);
             let if_absent = parser.take("IF NOT EXISTS");
-            Self::Columns(Alteration::Add { columns: items(parser, new_column)?, if_absent })
+            Self::Columns(Alteration::Add {
+                columns: items(parser, new_column)?,
+                if_absent,
+            })
         } else if parser.take("DROP COLUMNS") || parser.take("DROP COLUMN") {
             let if_present = parser.take("IF EXISTS");
-            Self::Columns(Alteration::Drop { paths: items(parser, |parser| parser.name())?, if_present })
+            Self::Columns(Alteration::Drop {
+                paths: items(parser, |parser| parser.name())?,
+                if_present,
+            })
         } else if parser.take("ALTER") || parser.take("CHANGE") {
             take_column_word(parser);
-            Self::Columns(Alteration::Change { path: parser.name()?, change: column_change(parser)? })
+            Self::Columns(Alteration::Change {
+                path: parser.name()?,
+                change: column_change(parser)?,
+            })
         } else {
             return Err(parser.expected(
                 "ADD COLUMN, RENAME COLUMN, DROP COLUMN, ALTER COLUMN, RENAME TO, SET TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO",
@@ -123,9 +149,7 @@ impl Statement for AlterTable {
                 "  TBLPROPERTIES ('key', ...)}",
                 "A column may be a path into a struct, such as address.city.",
             ],
-            &[
-                "ALTER TABLE orders ADD COLUMN channel STRING;",
-            ],
+            &["ALTER TABLE orders ADD COLUMN channel STRING;"],
         )]
     }
 
@@ -134,17 +158,23 @@ impl Statement for AlterTable {
             return Ok(None);
         }
         let if_present = parser.take("IF EXISTS");
-        Ok(Some(Self { if_present, name: parser.name()?, clause: Clause::parse(parser)? }))
+        Ok(Some(Self {
+            if_present,
+            name: parser.name()?,
+            clause: Clause::parse(parser)?,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let position = self.name.position;
-        self.alter(names).await.map(Outcome::Done).map_err(|error| error.at(position))
+        self.alter(names)
+            .await
+            .map(Outcome::Done)
+            .map_err(|error| error.at(position))
     }
 }
 
 impl AlterTable {
-
     async fn alter(self, names: &Resolver<'_>) -> Result<String> {
         let object = match names.look_up(Kind::Table, &self.name, Need::Manage)? {
             Some(object) => object,
@@ -155,14 +185,23 @@ impl AlterTable {
         let state = &names.context.defaults;
         let (change, done) = match &self.clause {
             Clause::Rename(to) => return rename_table(names, &object, to).await,
-            Clause::Set(properties) => {
-                (writable_delta(names.context, &object).await?.with_properties(properties)?, "set the properties of")
-            }
-            Clause::Unset { keys, if_present } => {
-                (writable_delta(names.context, &object).await?.without_properties(keys, *if_present)?, "unset the properties of")
-            }
+            Clause::Set(properties) => (
+                writable_delta(names.context, &object)
+                    .await?
+                    .with_properties(properties)?,
+                "set the properties of",
+            ),
+            Clause::Unset { keys, if_present } => (
+                writable_delta(names.context, &object)
+                    .await?
+                    .without_properties(keys, *if_present)?,
+                "unset the properties of",
+            ),
             Clause::Columns(alteration) => {
-                let Some(change) = writable_delta(names.context, &object).await?.alteration(state, alteration)? else {
+                let Some(change) = writable_delta(names.context, &object)
+                    .await?
+                    .alteration(state, alteration)?
+                else {
                     return Ok(format!("{name} is like that already"));
                 };
                 check_defaults(state, &change.preview().declared()?)?;
@@ -173,4 +212,3 @@ impl AlterTable {
         Ok(format!("{done} {name}"))
     }
 }
-

@@ -3,11 +3,11 @@
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use tarn_common::convert::check_fits;
-use tarn_common::convert::into_column;
 use tarn_common::Error;
 use tarn_common::Name;
 use tarn_common::Result;
+use tarn_common::convert::check_fits;
+use tarn_common::convert::into_column;
 use tarn_common::data_type;
 use tarn_common::distinct_names;
 use tarn_dialect::planner::plan_constant;
@@ -17,7 +17,8 @@ use tarn_dialect::syntax::parse_expr;
 use tarn_dialect::syntax::quoted;
 use tarn_tables::ColumnSpec;
 
-/// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be `TABLE`.
+/// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'],
+/// ...)`. A parameter's type may be `TABLE`.
 pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<ColumnSpec>> {
     let position = parser.position();
     let columns = parser.list(|parser| {
@@ -25,14 +26,29 @@ pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Co
         let name = parser.identifier()?;
         parse_column_after_name(parser, name.base(), are_parameters)
     })?;
-    distinct_names(columns.iter().map(|column| &column.name)).map_err(|error| error.at(position))?;
+    distinct_names(columns.iter().map(|column| &column.name))
+        .map_err(|error| error.at(position))?;
     Ok(columns)
 }
 
 /// The type and the options of one column.
-pub fn parse_column_after_name(parser: &mut Parser, name: &str, is_parameter: bool) -> Result<ColumnSpec> {
-    let data_type = if is_parameter && parser.take("TABLE") { "TABLE".into() } else { parse_type(parser)? };
-    let mut column = ColumnSpec { name: name.into(), data_type, not_null: false, default: None, comment: None };
+pub fn parse_column_after_name(
+    parser: &mut Parser,
+    name: &str,
+    is_parameter: bool,
+) -> Result<ColumnSpec> {
+    let data_type = if is_parameter && parser.take("TABLE") {
+        "TABLE".into()
+    } else {
+        parse_type(parser)?
+    };
+    let mut column = ColumnSpec {
+        name: name.into(),
+        data_type,
+        not_null: false,
+        default: None,
+        comment: None,
+    };
     loop {
         if parser.take("NOT NULL") {
             column.not_null = true;
@@ -49,12 +65,18 @@ pub fn parse_column_after_name(parser: &mut Parser, name: &str, is_parameter: bo
 /// The text of a type that exists.
 pub fn parse_type(parser: &mut Parser) -> Result<String> {
     let at = parser.position();
-    Ok(parser.snippet(|parser| data_type(&parser.sql().parse_data_type()?).map_err(|error| error.at(at)))?.text)
+    Ok(parser
+        .snippet(|parser| {
+            data_type(&parser.sql().parse_data_type()?).map_err(|error| error.at(at))
+        })?
+        .text)
 }
 
 /// The text of an expression. It is read short of NOT, which could start `NOT NULL`.
 pub fn parse_default(parser: &mut Parser) -> Result<String> {
-    Ok(parser.snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?.text)
+    Ok(parser
+        .snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?
+        .text)
 }
 
 pub fn refuse_constraint(parser: &Parser) -> Result<()> {
@@ -63,21 +85,28 @@ pub fn refuse_constraint(parser: &Parser) -> Result<()> {
         || parser.sees(0, "FOREIGN KEY")
         || (opens && (parser.sees(0, "UNIQUE") || parser.sees(0, "CHECK")))
     {
-        return Err(Error::new("the only constraint that a table can have is NOT NULL").at(parser.position()));
+        return Err(
+            Error::new("the only constraint that a table can have is NOT NULL")
+                .at(parser.position()),
+        );
     }
     Ok(())
 }
 
 /// Checks that each default fits its column.
 pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()> {
-    for (column, default) in columns.iter().filter_map(|column| Some((column, column.default.as_deref()?))) {
+    for (column, default) in columns
+        .iter()
+        .filter_map(|column| Some((column, column.default.as_deref()?)))
+    {
         let check = || {
             let (expr, field) = (parse_expr(default)?, column.field()?);
             match plan_constant(state, expr.clone()) {
                 Ok(value) => column.check_lengths(&into_column(&value.to_array()?, &field)?),
-                Err(_) => {
-                    check_fits(&plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?, &field)
-                }
+                Err(_) => check_fits(
+                    &plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?,
+                    &field,
+                ),
             }
         };
         check().map_err(|error| error.within(format_args!("DEFAULT {default}")))?;
@@ -90,8 +119,14 @@ pub fn to_sql(columns: &[ColumnSpec]) -> String {
     let declared = columns.iter().map(|column| {
         let options = [
             column.not_null.then(|| " NOT NULL".into()),
-            column.default.as_ref().map(|default| format!(" DEFAULT {default}")),
-            column.comment.as_deref().map(|comment| format!(" COMMENT {}", quoted(comment))),
+            column
+                .default
+                .as_ref()
+                .map(|default| format!(" DEFAULT {default}")),
+            column
+                .comment
+                .as_deref()
+                .map(|comment| format!(" COMMENT {}", quoted(comment))),
         ];
         format!(
             "{} {}{}",

@@ -9,10 +9,10 @@ use tarn_dialect::planner::plan_statement;
 use tarn_dialect::syntax::{HelpTopic, Parser, select_all, table};
 use tarn_tables::{Format, copy_to};
 
-use crate::resolve::Resolver;
-use crate::statement::kind::Statement;
 use super::kind::Allowed;
 use super::stock::StockStatement;
+use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
 
 pub struct CopyTo(StockStatement);
 
@@ -27,9 +27,7 @@ impl Statement for CopyTo {
                 "COPY {table | (query)} TO 'path' [STORED AS {PARQUET | CSV | JSON | ARROW}]",
                 "  [PARTITIONED BY (column, ...)]",
             ],
-            &[
-                "COPY orders TO 'orders.parquet';",
-            ],
+            &["COPY orders TO 'orders.parquet';"],
         )]
     }
 
@@ -38,7 +36,10 @@ impl Statement for CopyTo {
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        match self.0.syntax { Stock::CopyTo(statement) => copy(names, statement).await, _ => Err(self.0.unsupported), }
+        match self.0.syntax {
+            Stock::CopyTo(statement) => copy(names, statement).await,
+            _ => Err(self.0.unsupported),
+        }
     }
 }
 
@@ -47,9 +48,14 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
     let target = location.to_path();
     if target.starts_with(names.context.warehouse().table_folder("").to_path())
         || (target.parent() == Some(&names.context.warehouse().folder)
-            && target.extension().is_some_and(|extension| extension == "db"))
+            && target
+                .extension()
+                .is_some_and(|extension| extension == "db"))
     {
-        return Err(Error::new(format!("{} belongs to the warehouse", target.display())));
+        return Err(Error::new(format!(
+            "{} belongs to the warehouse",
+            target.display()
+        )));
     }
     if let CopyToSource::Relation(name) = &statement.source {
         statement.source = CopyToSource::Query(select_all(table(name.clone()))?);
@@ -57,13 +63,24 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
     let (extension, compression) = tarn_tables::extensions(&target);
     let format = match Format::named(statement.stored_as.as_ref().unwrap_or(&extension)) {
         Some(Format::Delta) => {
-            return Err(Error::new("COPY does not write Delta tables").with_help(["write CREATE TABLE ... AS"]));
+            return Err(Error::new("COPY does not write Delta tables")
+                .with_help(["write CREATE TABLE ... AS"]));
         }
         Some(format) => format.as_str(),
-        None if statement.stored_as.as_ref().unwrap_or(&extension).eq_ignore_ascii_case("arrow") => "arrow",
+        None if statement
+            .stored_as
+            .as_ref()
+            .unwrap_or(&extension)
+            .eq_ignore_ascii_case("arrow") =>
+        {
+            "arrow"
+        }
         None => {
-            return Err(Error::new(format!("cannot tell what to write to '{}'", statement.target))
-                .with_help(["add STORED AS PARQUET, CSV, JSON or ARROW"]));
+            return Err(Error::new(format!(
+                "cannot tell what to write to '{}'",
+                statement.target
+            ))
+            .with_help(["add STORED AS PARQUET, CSV, JSON or ARROW"]));
         }
     };
     statement.stored_as = Some(format.into());
@@ -73,20 +90,27 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
         .collect();
 
     let shown = statement.target.clone();
-    let LogicalPlan::Copy(mut copy) = plan_statement(&names.context.state, names, Stock::CopyTo(statement)).await?
+    let LogicalPlan::Copy(mut copy) =
+        plan_statement(&names.context.state, names, Stock::CopyTo(statement)).await?
     else {
-        return Err(Error::of_kind(ErrorKind::Internal, "COPY was not planned as a copy"));
+        return Err(Error::of_kind(
+            ErrorKind::Internal,
+            "COPY was not planned as a copy",
+        ));
     };
     copy.partition_by = partition_by;
     // What the file's name promises.
     let delimiter = (extension == "tsv" && format == "csv").then_some(("format.delimiter", "\t"));
-    for (key, value) in delimiter
-        .into_iter()
-        .chain(compression.filter(|_| format != "parquet").map(|name| ("format.compression", name)))
-    {
+    for (key, value) in delimiter.into_iter().chain(
+        compression
+            .filter(|_| format != "parquet")
+            .map(|name| ("format.compression", name)),
+    ) {
         copy.options.entry(key.into()).or_insert(value.into());
     }
     let count = copy_to(&names.context.state, copy, &location).await?;
-    Ok(Outcome::Done(format!("wrote {} to {shown}", counted(count, "row"))))
+    Ok(Outcome::Done(format!(
+        "wrote {} to {shown}",
+        counted(count, "row")
+    )))
 }
-

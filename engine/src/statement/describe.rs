@@ -12,12 +12,14 @@ use tarn_dialect::planner::Names;
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::Format;
 
-use crate::resolve::{Need, Resolver, built_in_signatures, object_rows, signature_of};
-use crate::statement::kind::Statement;
-use crate::warehouse::{Function, Storage, Table, definition, full_name, open_delta, table_location, titled};
 use super::columns::to_sql;
 use super::kind::Allowed;
 use super::show_create::{create_statement, declared};
+use crate::resolve::{Need, Resolver, built_in_signatures, object_rows, signature_of};
+use crate::statement::kind::Statement;
+use crate::warehouse::{
+    Function, Storage, Table, definition, full_name, open_delta, table_location, titled,
+};
 
 pub enum Describe {
     Table(Name),
@@ -40,42 +42,52 @@ impl Statement for Describe {
                 "  | FEATURE | MODEL | ENDPOINT} name}",
                 "EXPLAIN [ANALYZE] query",
             ],
-            &[
-                "DESCRIBE orders;",
-            ],
+            &["DESCRIBE orders;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("SHOW CREATE") {
-            let kind =
-                [("TABLE", Kind::Table), ("VIEW", Kind::View), ("FUNCTION", Kind::Function), ("STREAM", Kind::Stream)]
-                    .into_iter()
-                    .find(|(word, _)| parser.take(word));
-            let (_, kind) = kind.ok_or_else(|| parser.expected("TABLE, VIEW, FUNCTION, STREAM or FEATURE"))?;
+            let kind = [
+                ("TABLE", Kind::Table),
+                ("VIEW", Kind::View),
+                ("FUNCTION", Kind::Function),
+                ("STREAM", Kind::Stream),
+            ]
+            .into_iter()
+            .find(|(word, _)| parser.take(word));
+            let (_, kind) =
+                kind.ok_or_else(|| parser.expected("TABLE, VIEW, FUNCTION, STREAM or FEATURE"))?;
             return Ok(Some(Self::Definition(kind, parser.name()?)));
         }
         if parser.take("SHOW COLUMNS") {
-            return Ok(Some(Self::Table(parser.scope()?.ok_or_else(|| parser.expected("FROM"))?)));
+            return Ok(Some(Self::Table(
+                parser.scope()?.ok_or_else(|| parser.expected("FROM"))?,
+            )));
         }
         if !parser.take("DESCRIBE") && !parser.take("DESC") {
             return Ok(None);
         }
         // A word counts as a keyword only if a name follows; a table may be called `detail`.
-        let keyword = |parser: &mut Parser, word: &str| matches!(parser.peek(1), Token::Word(_)) && parser.take(word);
+        let keyword = |parser: &mut Parser, word: &str| {
+            matches!(parser.peek(1), Token::Word(_)) && parser.take(word)
+        };
         Ok(Some(if keyword(parser, "DETAIL") {
             Self::Detail(parser.name()?)
         } else if keyword(parser, "FUNCTION") {
             Self::Function(parser.name()?)
         } else if keyword(parser, "QUERY")
             || *parser.peek(0) == Token::LParen
-            || ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| parser.sees(0, word))
+            || ["SELECT", "WITH", "VALUES", "FROM"]
+                .iter()
+                .any(|word| parser.sees(0, word))
         {
             Self::Query(parser.query()?)
         } else if let Ok(path) = parser.string() {
             Self::File(path)
         } else {
-            let _ = keyword(parser, "TABLE") || keyword(parser, "VIEW") || keyword(parser, "STREAM");
+            let _ =
+                keyword(parser, "TABLE") || keyword(parser, "VIEW") || keyword(parser, "STREAM");
             Self::Table(parser.name()?)
         }))
     }
@@ -84,9 +96,19 @@ impl Statement for Describe {
         let (rows, declared) = match self {
             Self::Table(name) => {
                 let object = names.look_up(Kind::Table, &name, Need::Sight)?;
-                let rows =
-                    if let Some(object) = &object { object_rows(names, object).await? } else { names.table(&name).await? };
-                (rows, if let Some(object) = &object { declared(names, object).await? } else { Vec::new() })
+                let rows = if let Some(object) = &object {
+                    object_rows(names, object).await?
+                } else {
+                    names.table(&name).await?
+                };
+                (
+                    rows,
+                    if let Some(object) = &object {
+                        declared(names, object).await?
+                    } else {
+                        Vec::new()
+                    },
+                )
             }
             Self::File(path) => (names.file(&path).await?, Vec::new()),
             Self::Query(query) => (names.query(query).await?, Vec::new()),
@@ -104,12 +126,32 @@ impl Statement for Describe {
             }
         };
         let fields = rows.schema().fields();
-        let comment = |name: &str| declared.iter().find(|column| same_name(&column.name, name))?.comment.clone();
+        let comment = |name: &str| {
+            declared
+                .iter()
+                .find(|column| same_name(&column.name, name))?
+                .comment
+                .clone()
+        };
         Outcome::rows([
-            ("column_name", text_column(fields, |field| field.name().clone())),
-            ("data_type", text_column(fields, |field| type_name(field.data_type()))),
-            ("is_nullable", text_column(fields, |field| if field.is_nullable() { "YES" } else { "NO" }.to_owned())),
-            ("comment", text_column(fields, |field| comment(field.name()))),
+            (
+                "column_name",
+                text_column(fields, |field| field.name().clone()),
+            ),
+            (
+                "data_type",
+                text_column(fields, |field| type_name(field.data_type())),
+            ),
+            (
+                "is_nullable",
+                text_column(fields, |field| {
+                    if field.is_nullable() { "YES" } else { "NO" }.to_owned()
+                }),
+            ),
+            (
+                "comment",
+                text_column(fields, |field| comment(field.name())),
+            ),
         ])
     }
 }
@@ -120,28 +162,52 @@ fn one(text: impl Into<Option<String>>) -> ArrayRef {
 
 pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
-        return Err(tarn_common::Error::new(format!("{} has no files", titled(object)))
-            .with_help(["SHOW CREATE VIEW shows its query"]));
+        return Err(
+            tarn_common::Error::new(format!("{} has no files", titled(object)))
+                .with_help(["SHOW CREATE VIEW shows its query"]),
+        );
     }
     let table: Table = definition(object)?;
     let location = table_location(names.context, &table)?;
-    let format = if let Storage::External(files) = &table.storage { files.format } else { Some(Format::Delta) };
-    let delta = if format == Some(Format::Delta) { Some(open_delta(names.context, &table).await?.detail()?) } else { None };
+    let format = if let Storage::External(files) = &table.storage {
+        files.format
+    } else {
+        Some(Format::Delta)
+    };
+    let delta = if format == Some(Format::Delta) {
+        Some(open_delta(names.context, &table).await?.detail()?)
+    } else {
+        None
+    };
     let number = |number: Option<i64>| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
     let delta = delta.as_ref();
     Outcome::rows([
         ("name", one(full_name(object).to_string())),
-        ("format", one(format.map(|format| format.as_str().to_owned()))),
+        (
+            "format",
+            one(format.map(|format| format.as_str().to_owned())),
+        ),
         ("location", one(location.to_string())),
         ("id", one(delta.map(|delta| delta.id.clone()))),
-        ("version", number(delta.map(|delta| delta.version.cast_signed()))),
+        (
+            "version",
+            number(delta.map(|delta| delta.version.cast_signed())),
+        ),
         ("num_files", number(delta.map(|delta| delta.files as i64))),
         ("size_in_bytes", number(delta.map(|delta| delta.bytes))),
-        ("partition_columns", one(delta.map(|delta| delta.partition_columns.join(", ")))),
+        (
+            "partition_columns",
+            one(delta.map(|delta| delta.partition_columns.join(", "))),
+        ),
         (
             "properties",
             one(delta.map(|delta| {
-                delta.properties.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
+                delta
+                    .properties
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             })),
         ),
         ("owner", one(object.owner.clone())),
@@ -150,18 +216,30 @@ pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
 }
 
 fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
-    let built_in = built_in_signatures(names).into_iter().find(|signature| Name::new([&signature.name]) == *name);
-    let (signature, function, comment) = match (names.look_up(Kind::Function, name, Need::Sight)?, built_in) {
-        (Some(object), _) => {
-            let function: Function = definition(&object)?;
-            (signature_of(&names.context.defaults, &full_name(&object), &function)?, Some(function), object.comment)
-        }
-        (None, Some(signature)) => (signature, None, None),
-        (None, None) => return Err(names.missing(Kind::Function, name)),
-    };
+    let built_in = built_in_signatures(names)
+        .into_iter()
+        .find(|signature| Name::new([&signature.name]) == *name);
+    let (signature, function, comment) =
+        match (names.look_up(Kind::Function, name, Need::Sight)?, built_in) {
+            (Some(object), _) => {
+                let function: Function = definition(&object)?;
+                (
+                    signature_of(&names.context.defaults, &full_name(&object), &function)?,
+                    Some(function),
+                    object.comment,
+                )
+            }
+            (None, Some(signature)) => (signature, None, None),
+            (None, None) => return Err(names.missing(Kind::Function, name)),
+        };
     Outcome::rows([
         ("signature", one(signature.to_string())),
-        ("returns", one(function.as_ref().map(|function| format!("TABLE {}", to_sql(&function.returns))))),
+        (
+            "returns",
+            one(function
+                .as_ref()
+                .map(|function| format!("TABLE {}", to_sql(&function.returns)))),
+        ),
         ("handler", one(function.map(|function| function.handler))),
         ("comment", one(comment)),
     ])

@@ -9,11 +9,11 @@ use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 
+use super::kind::Allowed;
+use super::schema::CONTAINERS;
 use crate::resolve::{Need, Resolver, dropped_tables};
 use crate::statement::kind::Statement;
 use crate::warehouse::{Reach, full_name, remove_objects, titled};
-use super::kind::Allowed;
-use super::schema::CONTAINERS;
 
 pub struct DropStatement {
     kind: Kind,
@@ -34,9 +34,7 @@ impl Statement for DropStatement {
                 "DROP {VIEW | FUNCTION | STREAM | MODEL | ENDPOINT | ONLINE STORE | USER}",
                 "  [IF EXISTS] name, ... [CASCADE]",
             ],
-            &[
-                "DROP TABLE orders CASCADE;",
-            ],
+            &["DROP TABLE orders CASCADE;"],
         )]
     }
 
@@ -46,8 +44,16 @@ impl Statement for DropStatement {
         }
         let _ = parser.take("TEMP") || parser.take("TEMPORARY") || parser.take("EXTERNAL");
         let mut kinds = CONTAINERS.into_iter().chain(
-            [Kind::Table, Kind::View, Kind::Function, Kind::Stream, Kind::Model, Kind::Endpoint, Kind::OnlineStore]
-                .map(|kind| (kind.as_str(), kind)),
+            [
+                Kind::Table,
+                Kind::View,
+                Kind::Function,
+                Kind::Stream,
+                Kind::Model,
+                Kind::Endpoint,
+                Kind::OnlineStore,
+            ]
+            .map(|kind| (kind.as_str(), kind)),
         );
         let Some((_, kind)) = kinds.find(|(word, _)| parser.take(word)) else {
             return Err(
@@ -55,23 +61,40 @@ impl Statement for DropStatement {
             );
         };
         let mut removal = parser.removal()?;
-        let purges = matches!(kind, Kind::Catalog | Kind::Schema | Kind::Table) && parser.take("PURGE");
+        let purges =
+            matches!(kind, Kind::Catalog | Kind::Schema | Kind::Table) && parser.take("PURGE");
         removal.cascade |= purges && parser.take("CASCADE");
-        Ok(Some(Self { kind, removal, purges }))
+        Ok(Some(Self {
+            kind,
+            removal,
+            purges,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let Self { kind, removal, purges } = self;
-        let recoverable = if purges { dropped_tables(names)? } else { Vec::new() };
+        let Self {
+            kind,
+            removal,
+            purges,
+        } = self;
+        let recoverable = if purges {
+            dropped_tables(names)?
+        } else {
+            Vec::new()
+        };
 
-        // Find what each name stands for. PURGE also reaches the tables that were dropped under it earlier, or in it.
+        // Find what each name stands for. PURGE also reaches the tables that were dropped under it
+        // earlier, or in it.
         let mut named = Vec::new();
         let mut targets = Vec::new();
         let mut purged_ids = HashSet::new();
         for name in &removal.names {
             let Some(object) = names.look_up(kind, name, Need::Manage)? else {
                 let full = names.qualified(kind, name)?;
-                let mut under_name = recoverable.iter().filter(|table| Name::new(&table.path[..full.parts.len()]) == full).peekable();
+                let mut under_name = recoverable
+                    .iter()
+                    .filter(|table| Name::new(&table.path[..full.parts.len()]) == full)
+                    .peekable();
                 if under_name.peek().is_none() && !removal.if_present {
                     return Err(names.missing(kind, name));
                 }
@@ -80,39 +103,81 @@ impl Statement for DropStatement {
             };
             let object = droppable(object, kind, name)?;
             if purges {
-                let inside: HashSet<Id> = names.context.dependants(&object)?.iter().chain([&object]).map(|object| object.id).collect();
-                purged_ids.extend(recoverable.iter().filter(|table| inside.contains(&table.parent)).map(|table| table.id));
+                let inside: HashSet<Id> = names
+                    .context
+                    .dependants(&object)?
+                    .iter()
+                    .chain([&object])
+                    .map(|object| object.id)
+                    .collect();
+                purged_ids.extend(
+                    recoverable
+                        .iter()
+                        .filter(|table| inside.contains(&table.parent))
+                        .map(|table| table.id),
+                );
             }
-            let shown = ObjectRef::new(kind.as_str(), Name { position: name.position, ..full_name(&object) });
-            targets.push(DropTarget { object: shown, dependants: names.rights().dependants(&object)? });
+            let shown = ObjectRef::new(
+                kind.as_str(),
+                Name {
+                    position: name.position,
+                    ..full_name(&object)
+                },
+            );
+            targets.push(DropTarget {
+                object: shown,
+                dependants: names.rights().dependants(&object)?,
+            });
             named.push(object);
         }
-        let purged: Vec<Dropped> = recoverable.into_iter().filter(|table| purged_ids.contains(&table.id)).collect();
+        let purged: Vec<Dropped> = recoverable
+            .into_iter()
+            .filter(|table| purged_ids.contains(&table.id))
+            .collect();
 
         let mut status = check_drop(&targets, removal.cascade)?;
         if named.is_empty() && !purged.is_empty() {
             status = format!("purged {}", counted(purged.len() as u64, "dropped table"));
         }
-        remove_objects(names.context, &named, Reach { cascade: removal.cascade, purge: purges, dropped_before: &purged })?;
+        remove_objects(
+            names.context,
+            &named,
+            Reach {
+                cascade: removal.cascade,
+                purge: purges,
+                dropped_before: &purged,
+            },
+        )?;
 
         // Whoever purges wants the data gone, and has to hear if it is not.
         if purges && let Err(error) = names.context.folders.delete_own(true).await {
-            status = format!("{status}, but some files stay until a later try: {}", error.message());
+            status = format!(
+                "{status}, but some files stay until a later try: {}",
+                error.message()
+            );
         }
         Ok(Outcome::Done(status))
     }
 }
 
 fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
-    let refuse =
-        |why: &str, help: Option<String>| Err(name.error(format!("{} {why}", titled(&object))).with_help(help));
+    let refuse = |why: &str, help: Option<String>| {
+        Err(name
+            .error(format!("{} {why}", titled(&object)))
+            .with_help(help))
+    };
     match full_name(&object) {
-        _ if object.kind != kind => {
-            refuse(&format!("is not a {kind}"), Some(format!("write DROP {}", object.kind.as_str().to_uppercase())))
-        }
-        _ if kind == Kind::Table && object.part_of.is_some() => {
-            refuse("belongs to a materialization or a stream", Some("write DROP MATERIALIZATION or DROP STREAM".into()))
-        }
+        _ if object.kind != kind => refuse(
+            &format!("is not a {kind}"),
+            Some(format!(
+                "write DROP {}",
+                object.kind.as_str().to_uppercase()
+            )),
+        ),
+        _ if kind == Kind::Table && object.part_of.is_some() => refuse(
+            "belongs to a materialization or a stream",
+            Some("write DROP MATERIALIZATION or DROP STREAM".into()),
+        ),
         full if kind == Kind::Catalog && full == Name::new([DEFAULT_CATALOG]) => {
             refuse("is where sessions start, and stays", None)
         }
@@ -122,4 +187,3 @@ fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
         _ => Ok(object),
     }
 }
-

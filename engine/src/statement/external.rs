@@ -7,13 +7,13 @@ use tarn_common::{Error, Name, Outcome, Position, Result, column_index};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_tables::{ColumnSpec, Files, Format, TextOptions};
 
-use crate::resolve::{Resolver, table_rows};
-use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, Table, refuse_managed_folder, to_json};
 use super::columns::parse_columns;
 use super::create::{Claim, Slot};
 use super::kind::Allowed;
 use super::properties::key;
+use crate::resolve::{Resolver, table_rows};
+use crate::statement::kind::Statement;
+use crate::warehouse::{Storage, Table, refuse_managed_folder, to_json};
 
 pub struct CreateExternal {
     creation: Creation,
@@ -39,24 +39,31 @@ impl Statement for CreateExternal {
                 "  | CSV | JSON} LOCATION 'path'",
                 "  [OPTIONS (name value, ...)]",
             ],
-            &[
-                "CREATE EXTERNAL TABLE archive STORED AS PARQUET LOCATION 'orders.parquet';",
-            ],
+            &["CREATE EXTERNAL TABLE archive STORED AS PARQUET LOCATION 'orders.parquet';"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let Some(creation) = parser.create("EXTERNAL TABLE")? else { return Ok(None) };
+        let Some(creation) = parser.create("EXTERNAL TABLE")? else {
+            return Ok(None);
+        };
         let name = parser.name()?;
-        let mut columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
+        let mut columns = if *parser.peek(0) == Token::LParen {
+            parse_columns(parser, false)?
+        } else {
+            Vec::new()
+        };
         let (mut format, mut location, mut comment, mut options, mut partitioned_by) =
             (None, None, None, TextOptions::default(), Vec::new());
         loop {
             if parser.take("STORED AS") || parser.take("USING") {
                 let refusal = parser.expected("DELTA, PARQUET, CSV or JSON");
-                format = Some(Format::named(&parser.sql().next_token().to_string()).ok_or(refusal)?);
+                format =
+                    Some(Format::named(&parser.sql().next_token().to_string()).ok_or(refusal)?);
             } else if parser.take("LOCATION") {
-                location = Some(parser.position()).map(|at| parser.string().map(|path| (path, at))).transpose()?;
+                location = Some(parser.position())
+                    .map(|at| parser.string().map(|path| (path, at)))
+                    .transpose()?;
             } else if parser.take("OPTIONS") {
                 parser.list(|parser| parse_option(parser, &mut options))?;
             } else if parser.sees(0, "COMMENT") {
@@ -67,12 +74,22 @@ impl Statement for CreateExternal {
                 partitioned_by = parser.list(Parser::identifier)?;
             } else {
                 let typed = parse_columns(parser, false)?;
-                partitioned_by = typed.iter().map(|column| Name::new([&column.name])).collect();
-                columns.extend(typed.into_iter().filter(|_| !columns.is_empty()).collect::<Vec<_>>());
+                partitioned_by = typed
+                    .iter()
+                    .map(|column| Name::new([&column.name]))
+                    .collect();
+                columns.extend(
+                    typed
+                        .into_iter()
+                        .filter(|_| !columns.is_empty())
+                        .collect::<Vec<_>>(),
+                );
             }
         }
-        let (format, location) =
-            (format.ok_or_else(|| parser.expected("STORED AS"))?, location.ok_or_else(|| parser.expected("LOCATION"))?);
+        let (format, location) = (
+            format.ok_or_else(|| parser.expected("STORED AS"))?,
+            location.ok_or_else(|| parser.expected("LOCATION"))?,
+        );
         if creation.temporary {
             return Err(name
                 .error("a table cannot be TEMP")
@@ -86,7 +103,16 @@ impl Statement for CreateExternal {
                 .error("a Delta table declares its own columns")
                 .with_help(["leave out the list of columns"]));
         }
-        Ok(Some(Self { creation, name, columns, comment, format, location, options, partitioned_by }))
+        Ok(Some(Self {
+            creation,
+            name,
+            columns,
+            comment,
+            format,
+            location,
+            options,
+            partitioned_by,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
@@ -102,12 +128,26 @@ impl Statement for CreateExternal {
         };
         refuse_managed_folder(names.context, &files.location)
             .map_err(|error| placed(error.with_help(["create a view of the table"])))?;
-        let table = Table { storage: Storage::External(files), columns: self.columns };
-        let rows = table_rows(names, &slot.name, &table).await.map_err(placed)?;
+        let table = Table {
+            storage: Storage::External(files),
+            columns: self.columns,
+        };
+        let rows = table_rows(names, &slot.name, &table)
+            .await
+            .map_err(placed)?;
         for column in &self.partitioned_by {
-            column_index(rows.schema().as_arrow(), column.base()).map_err(|error| error.at(column.position))?;
+            column_index(rows.schema().as_arrow(), column.base())
+                .map_err(|error| error.at(column.position))?;
         }
-        let change = slot.check(names, self.comment, to_json(&table)?, Vec::new(), Some(rows)).await?;
+        let change = slot
+            .check(
+                names,
+                self.comment,
+                to_json(&table)?,
+                Vec::new(),
+                Some(rows),
+            )
+            .await?;
         slot.fill(names, &change, "")
     }
 }
@@ -121,6 +161,7 @@ fn parse_option(parser: &mut Parser, options: &mut TextOptions) -> Result<()> {
         Token::Word(_) | Token::Number(..) => parser.sql().next_token().to_string(),
         _ => parser.string()?,
     };
-    options.set(&name, &value).map_err(|error| error.within(format_args!("option `{name}`")).at(position))
+    options
+        .set(&name, &value)
+        .map_err(|error| error.within(format_args!("option `{name}`")).at(position))
 }
-

@@ -5,10 +5,10 @@ use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_feature_sql::FeatureStatement;
 
+use super::kind::Allowed;
 use crate::features::CatalogWriter;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use super::kind::Allowed;
 
 pub struct Features(FeatureStatement);
 
@@ -17,7 +17,7 @@ impl Statement for Features {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 
     fn help() -> Vec<HelpTopic> {
- FeatureStatement::help()
+        FeatureStatement::help()
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {

@@ -11,21 +11,23 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, lit};
 use datafusion::sql::parser::Statement as Stock;
-use datafusion::sql::sqlparser::ast::{Insert, Query, SetExpr, Spanned, TableObject, self};
+use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
 use tarn_catalog::{Kind, Object};
 use tarn_common::convert::into_column;
 use tarn_common::threads::locked;
 use tarn_common::wording::counted;
-use tarn_common::{Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name};
+use tarn_common::{
+    Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name,
+};
 use tarn_dialect::planner::{plan_constant, plan_expr};
 use tarn_dialect::syntax::{HelpTopic, Parser, parse_expr};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
+use super::kind::Allowed;
+use super::stock::StockStatement;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{full_name, writable_delta};
-use super::kind::Allowed;
-use super::stock::StockStatement;
 
 pub struct InsertRows(StockStatement);
 
@@ -36,9 +38,7 @@ impl Statement for InsertRows {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "INSERT",
-            &[
-                "INSERT {INTO | OVERWRITE} table [(column, ...)] {VALUES (...), ... | query}",
-            ],
+            &["INSERT {INTO | OVERWRITE} table [(column, ...)] {VALUES (...), ... | query}"],
             &[
                 "INSERT INTO orders VALUES (1, 9.5, '2025-03-01 10:00:00'),",
                 "  (2, 80, '2025-03-02 16:30:00');",
@@ -51,9 +51,13 @@ impl Statement for InsertRows {
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let Stock::Statement(statement) = self.0.syntax else { return Err(self.0.unsupported) };
-let ast::Statement::Insert(statement) = *statement else { return Err(self.0.unsupported) };
-insert(names, statement).await
+        let Stock::Statement(statement) = self.0.syntax else {
+            return Err(self.0.unsupported);
+        };
+        let ast::Statement::Insert(statement) = *statement else {
+            return Err(self.0.unsupported);
+        };
+        insert(names, statement).await
     }
 }
 
@@ -64,17 +68,30 @@ async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
         && insert.on.is_none()
         && insert.returning.is_none()
         && insert.partitioned.is_none();
-    let (TableObject::TableName(name), Some(query), true) = (&insert.table, insert.source, plain) else {
-        return Err(Error::new("only INSERT {INTO | OVERWRITE} table [(column, ...)] query is supported"));
+    let (TableObject::TableName(name), Some(query), true) = (&insert.table, insert.source, plain)
+    else {
+        return Err(Error::new(
+            "only INSERT {INTO | OVERWRITE} table [(column, ...)] query is supported",
+        ));
     };
     let name = Name::try_from(name)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let delta = writable_delta(names.context, &object).await.map_err(|error| error.at(name.position))?;
-    let listed = insert.columns.iter().map(Name::try_from).collect::<Result<Vec<_>>>()?;
+    let delta = writable_delta(names.context, &object)
+        .await
+        .map_err(|error| error.at(name.position))?;
+    let listed = insert
+        .columns
+        .iter()
+        .map(Name::try_from)
+        .collect::<Result<Vec<_>>>()?;
     let rows = rows_for(names, query, &delta.schema()?, &delta.declared()?, &listed).await;
     let rows = rows.map_err(|error| error.at(name.position))?;
     let count = append(names, &object, &delta, rows, insert.overwrite).await?;
-    Ok(Outcome::Done(format!("inserted {} into {}", counted(count, "row"), full_name(&object))))
+    Ok(Outcome::Done(format!(
+        "inserted {} into {}",
+        counted(count, "row"),
+        full_name(&object)
+    )))
 }
 
 /// Commits `rows` to the table `object`, and returns their number.
@@ -93,10 +110,18 @@ pub async fn append(
     delta.write(&names.context.state, rows, write).await
 }
 
-/// Whether `rows` depend on the table `object`: by its name, also behind a view, or by another name or its path.
-pub fn reads_table(names: &Resolver<'_>, object: &Object, delta: &Delta, rows: &LogicalPlan) -> Result<bool> {
-    let is_same = |scan: &TableScan| Delta::behind(scan).is_some_and(|read| read.id() == delta.id());
-    Ok(locked(&names.context.plans).contains_key(&object.id) || tarn_feature_sql::scans(rows)?.iter().any(is_same))
+/// Whether `rows` depend on the table `object`: by its name, also behind a view, or by another name
+/// or its path.
+pub fn reads_table(
+    names: &Resolver<'_>,
+    object: &Object,
+    delta: &Delta,
+    rows: &LogicalPlan,
+) -> Result<bool> {
+    let is_same =
+        |scan: &TableScan| Delta::behind(scan).is_some_and(|read| read.id() == delta.id());
+    Ok(locked(&names.context.plans).contains_key(&object.id)
+        || tarn_feature_sql::scans(rows)?.iter().any(is_same))
 }
 
 /// A column for each of the table's: the `listed` ones, or else all, from `query`, and the rest
@@ -112,14 +137,26 @@ pub async fn rows_for(
         .iter()
         .map(|name| column_index(table, name.base()).map_err(|error| error.at(name.position)))
         .collect::<Result<Vec<_>>>()?;
-    let given = if listed.is_empty() { (0..table.fields().len()).collect() } else { given };
+    let given = if listed.is_empty() {
+        (0..table.fields().len()).collect()
+    } else {
+        given
+    };
     distinct_names(given.iter().map(|&index| table.field(index).name()))?;
     let default = |field: &Field| default_of(declared, field);
 
-    let rows = match constant_rows(&names.context.state, &query, &table.project(&given)?, &default)? {
+    let rows = match constant_rows(
+        &names.context.state,
+        &query,
+        &table.project(&given)?,
+        &default,
+    )? {
         Some(rows) => LogicalPlanBuilder::scan(
             "values",
-            provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?)),
+            provider_as_source(Arc::new(MemTable::try_new(
+                rows.schema(),
+                vec![vec![rows]],
+            )?)),
             None,
         )?
         .build()?,
@@ -130,7 +167,12 @@ pub async fn rows_for(
 }
 
 pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::Expr>> {
-    declared.iter().find(|column| same_name(&column.name, field.name()))?.default.as_deref().map(parse_expr)
+    declared
+        .iter()
+        .find(|column| same_name(&column.name, field.name()))?
+        .default
+        .as_deref()
+        .map(parse_expr)
 }
 
 /// `rows`, which have the `given` columns of the table, with the defaults of the rest.
@@ -143,15 +185,23 @@ pub fn completed(
 ) -> Result<LogicalPlan> {
     let default = |field: &Field| default_of(declared, field);
     let columns = table.fields().iter().enumerate().map(|(index, field)| {
-        let value = match (given.iter().position(|&column| column == index), default(field)) {
+        let value = match (
+            given.iter().position(|&column| column == index),
+            default(field),
+        ) {
             (Some(position), _) => Expr::from(rows.schema().qualified_field(position)),
-            (None, Some(default)) => plan_expr(&names.context.defaults, default?, &DFSchema::empty())?,
+            (None, Some(default)) => {
+                plan_expr(&names.context.defaults, default?, &DFSchema::empty())?
+            }
             (None, None) => lit(ScalarValue::Null),
         };
         Ok(value.alias(format!("#{index}")))
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    tarn_dialect::planner::analyzed(&names.context.state, LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+    tarn_dialect::planner::analyzed(
+        &names.context.state,
+        LogicalPlanBuilder::from(rows).project(columns)?.build()?,
+    )
 }
 
 /// Names the computed columns by their place. DataFusion refuses two alike, as in `SELECT 0, 0`.
@@ -159,7 +209,10 @@ fn numbered(mut query: Box<Query>) -> Box<Query> {
     if let SetExpr::Select(select) = &mut *query.body {
         for (place, item) in select.projection.iter_mut().enumerate() {
             if let ast::SelectItem::UnnamedExpr(expr) = item
-                && !matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
+                && !matches!(
+                    expr,
+                    ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)
+                )
             {
                 *item = ast::SelectItem::ExprWithAlias {
                     expr: expr.clone(),
@@ -191,9 +244,13 @@ fn constant_rows(
     columns: &Schema,
     default: &impl Fn(&Field) -> Option<Result<ast::Expr>>,
 ) -> Result<Option<RecordBatch>> {
-    let (SetExpr::Values(values), None, None, None, []) =
-        (&*query.body, &query.with, &query.order_by, &query.limit_clause, &query.pipe_operators[..])
-    else {
+    let (SetExpr::Values(values), None, None, None, []) = (
+        &*query.body,
+        &query.with,
+        &query.order_by,
+        &query.limit_clause,
+        &query.pipe_operators[..],
+    ) else {
         return Ok(None);
     };
     let mut arrays: Vec<Vec<ArrayRef>> = vec![Vec::new(); columns.fields().len()];
@@ -202,25 +259,49 @@ fn constant_rows(
             .map_err(|error| error.at(row.first().and_then(|first| Position::of(first.span()))))?;
         for ((expr, field), array) in row.iter().zip(columns.fields()).zip(&mut arrays) {
             let value = match expr {
-                ast::Expr::Identifier(word) if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") => {
-                    default(field).transpose()?.map_or(Ok(ScalarValue::Null), |default| plan_constant(state, default))
+                ast::Expr::Identifier(word)
+                    if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") =>
+                {
+                    default(field)
+                        .transpose()?
+                        .map_or(Ok(ScalarValue::Null), |default| {
+                            plan_constant(state, default)
+                        })
                 }
-                _ => decimal_literal(expr, field).map_or_else(|| plan_constant(state, expr.clone()), Ok),
+                _ => decimal_literal(expr, field)
+                    .map_or_else(|| plan_constant(state, expr.clone()), Ok),
             };
             let Ok(value) = value else { return Ok(None) };
-            array.push(into_column(&value.to_array()?, field).map_err(|error| error.at(Position::of(expr.span())))?);
+            array.push(
+                into_column(&value.to_array()?, field)
+                    .map_err(|error| error.at(Position::of(expr.span())))?,
+            );
         }
     }
-    let arrays = arrays.iter().map(|parts| concat(&parts.iter().map(|part| &**part).collect::<Vec<&dyn Array>>()));
-    Ok(Some(RecordBatch::try_new(Arc::new(columns.clone()), arrays.collect::<Result<_, _>>()?)?))
+    let arrays = arrays.iter().map(|parts| {
+        concat(
+            &parts
+                .iter()
+                .map(|part| &**part)
+                .collect::<Vec<&dyn Array>>(),
+        )
+    });
+    Ok(Some(RecordBatch::try_new(
+        Arc::new(columns.clone()),
+        arrays.collect::<Result<_, _>>()?,
+    )?))
 }
 
 /// A number with all its digits, where it goes into a decimal. As a float it would keep only 17.
 pub fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
     let text = field.data_type().is_decimal().then(|| expr.to_string())?;
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    let (digits, scale) = (format!("{whole}{fraction}").parse::<i128>().ok()?, i8::try_from(fraction.len()).ok()?);
-    (digits.unsigned_abs() < 10_u128.pow(38) && scale <= 38 && matches!(field.data_type(), DataType::Decimal128(..)))
-        .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
+    let (digits, scale) = (
+        format!("{whole}{fraction}").parse::<i128>().ok()?,
+        i8::try_from(fraction.len()).ok()?,
+    );
+    (digits.unsigned_abs() < 10_u128.pow(38)
+        && scale <= 38
+        && matches!(field.data_type(), DataType::Decimal128(..)))
+    .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
 }
-

@@ -1,14 +1,15 @@
-//! The list of all statements. Parsing, the REPL's help, its keywords and its completion all come from it.
+//! The list of all statements. Parsing, the REPL's help, its keywords and its completion all come
+//! from it.
 
 use futures::future::BoxFuture;
 use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parameters, Parser, parse_with};
 
-use crate::resolve::Resolver;
-use crate::warehouse::Context;
 use super::kind::{Allowed, Statement};
 use super::query::QueryStatement;
 use super::stock::StockStatement;
+use crate::resolve::Resolver;
+use crate::warehouse::Context;
 
 /// In the order of their help. The first to take a statement gets it, so `Show`, `Describe` and
 /// `DropStatement`, which take all that start with their word, come after the others that do.
@@ -45,7 +46,10 @@ struct Entry {
 }
 
 const fn entry<S: Statement>() -> Entry {
-    Entry { help: S::help, parse: |parser| Ok(S::parse(parser)?.map(Parsed::new)) }
+    Entry {
+        help: S::help,
+        parse: |parser| Ok(S::parse(parser)?.map(Parsed::new)),
+    }
 }
 
 type Runner = Box<dyn for<'a> FnOnce(&'a Resolver<'a>) -> BoxFuture<'a, Result<Outcome>> + Send>;
@@ -58,7 +62,10 @@ struct Parsed {
 
 impl Parsed {
     fn new<S: Statement>(statement: S) -> Self {
-        Self { allowed: S::ALLOWED, run: Box::new(|names| statement.run(names)) }
+        Self {
+            allowed: S::ALLOWED,
+            run: Box::new(|names| statement.run(names)),
+        }
     }
 
     fn parse(parser: &mut Parser) -> Result<Self> {

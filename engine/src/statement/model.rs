@@ -15,20 +15,30 @@ use tarn_common::threads::on_thread;
 use tarn_common::{Error, Name, Outcome, Result, distinct_names, type_name};
 use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
-use tarn_feature_sql::{Detail, Feature, Host, OnlineLookup, find_all, parse_pattern, scoring_set, value_type};
+use tarn_feature_sql::{
+    Detail, Feature, Host, OnlineLookup, find_all, parse_pattern, scoring_set, value_type,
+};
 use tarn_tables::Location;
 use tarn_udtf::{FitKMeans, MlflowModel, plan_call};
 
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
 use crate::access::Privilege;
 use crate::models::{MANIFEST, copy_folder, describe_endpoints, describe_models, unpack};
 use crate::resolve::{Need, Resolver, call_on, features_named};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Endpoint, Method, Model, ModelVersion, conflict, definition, full_name, to_json};
-use super::create::{Claim, Slot};
-use super::kind::Allowed;
+use crate::warehouse::{
+    Endpoint, Method, Model, ModelVersion, conflict, definition, full_name, to_json,
+};
 
 pub enum ModelStatement {
-    Create { kind: Kind, creation: Creation, name: Name, comment: Option<String>, body: Body },
+    Create {
+        kind: Kind,
+        creation: Creation,
+        name: Name,
+        comment: Option<String>,
+        body: Body,
+    },
     Show(Kind, Option<Name>),
     Describe(Kind, Name),
 }
@@ -40,7 +50,11 @@ pub enum Body {
 }
 
 pub enum Recipe {
-    KMeans { function: Name, arguments: Vec<(Name, Expr)>, labels: Box<Query> },
+    KMeans {
+        function: Name,
+        arguments: Vec<(Name, Expr)>,
+        labels: Box<Query>,
+    },
     Mlflow(Origin),
 }
 
@@ -54,7 +68,10 @@ impl Recipe {
         parser.expect("USING")?;
         if parser.take("mlflow") {
             return parser.parenthesized(|parser| match parser.take("TABLE") {
-                true => parser.parenthesized(Parser::name).map(Origin::Table).map(Self::Mlflow),
+                true => parser
+                    .parenthesized(Parser::name)
+                    .map(Origin::Table)
+                    .map(Self::Mlflow),
                 false => parser.string().map(Origin::Folder).map(Self::Mlflow),
             });
         }
@@ -68,10 +85,20 @@ impl Recipe {
         };
         let function = parser.name()?;
         let arguments = parser.parenthesized(|parser| {
-            if *parser.peek(0) == Token::RParen { Ok(Vec::new()) } else { parser.separated(argument) }
+            if *parser.peek(0) == Token::RParen {
+                Ok(Vec::new())
+            } else {
+                parser.separated(argument)
+            }
         })?;
-        parser.expect("AS").map_err(|error| error.with_help(["k_means learns from the features of a query's rows"]))?;
-        Ok(Self::KMeans { function, arguments, labels: parser.query()? })
+        parser.expect("AS").map_err(|error| {
+            error.with_help(["k_means learns from the features of a query's rows"])
+        })?;
+        Ok(Self::KMeans {
+            function,
+            arguments,
+            labels: parser.query()?,
+        })
     }
 }
 
@@ -105,7 +132,9 @@ impl Statement for ModelStatement {
             if parser.take_describe(kind.as_str()) {
                 return Ok(Some(Self::Describe(kind, parser.name()?)));
             }
-            let Some(creation) = parser.create(kind.as_str())? else { continue };
+            let Some(creation) = parser.create(kind.as_str())? else {
+                continue;
+            };
             let (name, comment) = (parser.name()?, parser.string_after("COMMENT")?);
             if creation.temporary {
                 return Err(name.error(format!("no {kind} can be TEMP")));
@@ -128,20 +157,34 @@ impl Statement for ModelStatement {
             } else {
                 return Err(parser.expected("FOR FEATURES or FOR MODEL"));
             };
-            return Ok(Some(Self::Create { kind, creation, name, comment, body }));
+            return Ok(Some(Self::Create {
+                kind,
+                creation,
+                name,
+                comment,
+                body,
+            }));
         }
         Ok(None)
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let describe = |kind: Kind, objects: &[Object]| match kind {
-Kind::Model => describe_models(names.context.warehouse(), objects, Detail::Plain),
-_ => describe_endpoints(objects),
-};
+            Kind::Model => describe_models(names.context.warehouse(), objects, Detail::Plain),
+            _ => describe_endpoints(objects),
+        };
         let (kind, creation, name, comment, body) = match self {
             Self::Show(kind, schema) => return describe(kind, &names.list(kind, schema.as_ref())?),
-            Self::Describe(kind, name) => return describe(kind, &[names.resolve(kind, &name, Need::Sight)?]),
-            Self::Create { kind, creation, name, comment, body } => (kind, creation, name, comment, body),
+            Self::Describe(kind, name) => {
+                return describe(kind, &[names.resolve(kind, &name, Need::Sight)?]);
+            }
+            Self::Create {
+                kind,
+                creation,
+                name,
+                comment,
+                body,
+            } => (kind, creation, name, comment, body),
         };
         let slot = match Slot::claim(names, kind, &name, creation)? {
             Claim::Place(slot) => slot,
@@ -149,15 +192,29 @@ _ => describe_endpoints(objects),
         };
         let defined = match body {
             Body::Model(features, recipe) => model(names, &slot, &features, recipe).await,
-            Body::Features(features) => endpoint(names, &slot, find_all(names, &features)?, None).await,
+            Body::Features(features) => {
+                endpoint(names, &slot, find_all(names, &features)?, None).await
+            }
             Body::Served(model, number) => {
                 let object = names.resolve(Kind::Model, &model, Need::Use)?;
                 let (version, number) = Model::version(&object, number)?;
-                endpoint(names, &slot, features_named(names, &version.features)?, Some((&object, number))).await
+                endpoint(
+                    names,
+                    &slot,
+                    features_named(names, &version.features)?,
+                    Some((&object, number)),
+                )
+                .await
             }
         };
         let (definition, uses, detail) = defined.map_err(|error| error.at(name.position))?;
-        let comment = comment.or_else(|| slot.old.as_ref().filter(|_| kind == Kind::Model)?.comment.clone());
+        let comment = comment.or_else(|| {
+            slot.old
+                .as_ref()
+                .filter(|_| kind == Kind::Model)?
+                .comment
+                .clone()
+        });
         let change = slot.check(names, comment, definition, uses, None).await?;
         slot.fill(names, &change, &detail)
     }
@@ -167,7 +224,10 @@ _ => describe_endpoints(objects),
 type Defined = (String, Vec<Id>, String);
 
 fn ids<'a>(names: &Resolver, features: impl IntoIterator<Item = &'a Name>) -> Result<Vec<Id>> {
-    features.into_iter().map(|name| Ok(names.context.feature(name)?.ok_or_else(conflict)?.id)).collect()
+    features
+        .into_iter()
+        .map(|name| Ok(names.context.feature(name)?.ok_or_else(conflict)?.id))
+        .collect()
 }
 
 async fn endpoint(
@@ -177,36 +237,89 @@ async fn endpoint(
     model: Option<(&Object, usize)>,
 ) -> Result<Defined> {
     if let (None, Some(schema)) = (&slot.old, names.context.get(slot.parent)?) {
-        names.rights().require(if model.is_some() { Privilege::CreateModel } else { Privilege::CreateFeature }, &schema)?;
+        names.rights().require(
+            if model.is_some() {
+                Privilege::CreateModel
+            } else {
+                Privilege::CreateFeature
+            },
+            &schema,
+        )?;
     }
     distinct_names(features.iter().map(|feature| feature.name.base()))?;
-    let listed: Vec<Name> = features.iter().map(|feature| feature.name.clone()).collect();
+    let listed: Vec<Name> = features
+        .iter()
+        .map(|feature| feature.name.clone())
+        .collect();
     OnlineLookup::prepare(names, features).await?;
-    let uses = ids(names, &listed)?.into_iter().chain(model.map(|(object, _)| object.id)).collect();
-    let detail = model.map_or(String::new(), |(_, number)| format!(" for version {number}"));
-    let endpoint = Endpoint { features: listed, model: model.map(|(object, number)| (full_name(object), number)) };
+    let uses = ids(names, &listed)?
+        .into_iter()
+        .chain(model.map(|(object, _)| object.id))
+        .collect();
+    let detail = model.map_or(String::new(), |(_, number)| {
+        format!(" for version {number}")
+    });
+    let endpoint = Endpoint {
+        features: listed,
+        model: model.map(|(object, number)| (full_name(object), number)),
+    };
     Ok((to_json(&endpoint)?, uses, detail))
 }
 
-async fn model(names: &Resolver<'_>, slot: &Slot, patterns: &[Name], recipe: Recipe) -> Result<Defined> {
+async fn model(
+    names: &Resolver<'_>,
+    slot: &Slot,
+    patterns: &[Name],
+    recipe: Recipe,
+) -> Result<Defined> {
     let features = find_all(names, patterns)?;
     distinct_names(features.iter().map(|feature| feature.name.base()))?;
-    features.iter().try_for_each(|feature| names.may_read(feature))?;
-    let listed = features.iter().map(|feature| feature.name.clone()).collect();
+    features
+        .iter()
+        .try_for_each(|feature| names.may_read(feature))?;
+    let listed = features
+        .iter()
+        .map(|feature| feature.name.clone())
+        .collect();
     let (method, returns) = match recipe {
-        Recipe::KMeans { function, arguments, labels } => {
-            (fit(names, features, &function, arguments, labels).await?, DataType::Int32)
-        }
+        Recipe::KMeans {
+            function,
+            arguments,
+            labels,
+        } => (
+            fit(names, features, &function, arguments, labels).await?,
+            DataType::Int32,
+        ),
         Recipe::Mlflow(origin) => import(names, &features, origin).await?,
     };
-    let mut model: Model = slot.old.as_ref().map(definition).transpose()?.unwrap_or_default();
-    model.versions.push(ModelVersion { features: listed, method, returns: type_name(&returns) });
-    let uses = ids(names, model.versions.iter().flat_map(|version| &version.features))?;
-    Ok((to_json(&model)?, uses, format!(" with version {}", model.versions.len())))
+    let mut model: Model = slot
+        .old
+        .as_ref()
+        .map(definition)
+        .transpose()?
+        .unwrap_or_default();
+    model.versions.push(ModelVersion {
+        features: listed,
+        method,
+        returns: type_name(&returns),
+    });
+    let uses = ids(
+        names,
+        model.versions.iter().flat_map(|version| &version.features),
+    )?;
+    Ok((
+        to_json(&model)?,
+        uses,
+        format!(" with version {}", model.versions.len()),
+    ))
 }
 
 async fn rows_of(names: &Resolver<'_>, plan: &LogicalPlan) -> Result<Vec<RecordBatch>> {
-    Ok(collect(names.context.state.create_physical_plan(plan).await?, names.context.state.task_ctx()).await?)
+    Ok(collect(
+        names.context.state.create_physical_plan(plan).await?,
+        names.context.state.task_ctx(),
+    )
+    .await?)
 }
 
 async fn fit(
@@ -216,10 +329,16 @@ async fn fit(
     arguments: Vec<(Name, Expr)>,
     labels: Box<Query>,
 ) -> Result<Method> {
-    let columns: Vec<ScalarValue> = features.iter().map(|feature| feature.name.base().into()).collect();
+    let columns: Vec<ScalarValue> = features
+        .iter()
+        .map(|feature| feature.name.base().into())
+        .collect();
     let mut bound = vec![Argument {
         name: None,
-        value: Value::Scalar(ScalarValue::List(ScalarValue::new_list_nullable(&columns, &DataType::Utf8))),
+        value: Value::Scalar(ScalarValue::List(ScalarValue::new_list_nullable(
+            &columns,
+            &DataType::Utf8,
+        ))),
         position: None,
     }];
     for (name, value) in arguments {
@@ -230,27 +349,46 @@ async fn fit(
         });
     }
     let labels = names.query(labels).await?;
-    let plain = labels
-        .schema()
-        .columns()
-        .into_iter()
-        .map(|column| datafusion::logical_expr::Expr::Column(column.clone()).alias(column.name));
-    let labels = LogicalPlanBuilder::from(labels.clone()).project(plain.collect::<Vec<_>>())?.build()?;
+    let plain =
+        labels.schema().columns().into_iter().map(|column| {
+            datafusion::logical_expr::Expr::Column(column.clone()).alias(column.name)
+        });
+    let labels = LogicalPlanBuilder::from(labels.clone())
+        .project(plain.collect::<Vec<_>>())?
+        .build()?;
     let rows = scoring_set(names, labels, features, None).await?;
-    let fitted = rows_of(names, &plan_call(call_on(function, rows, bound), &FitKMeans)?).await?;
-    let json = fitted.iter().find_map(|batch| batch.column(0).as_string::<i32>().iter().next()?);
+    let fitted = rows_of(
+        names,
+        &plan_call(call_on(function, rows, bound), &FitKMeans)?,
+    )
+    .await?;
+    let json = fitted
+        .iter()
+        .find_map(|batch| batch.column(0).as_string::<i32>().iter().next()?);
     let json = json.ok_or_else(|| Error::new("the query gives no row to learn from"))?;
-    serde_json::from_str(json).map(Method::KMeans).map_err(|_| Error::new("the features are too large to cluster"))
+    serde_json::from_str(json)
+        .map(Method::KMeans)
+        .map_err(|_| Error::new("the features are too large to cluster"))
 }
 
 /// Copies a model into the warehouse, and loads it once to learn what it returns.
-async fn import(names: &Resolver<'_>, features: &[Feature], origin: Origin) -> Result<(Method, DataType)> {
+async fn import(
+    names: &Resolver<'_>,
+    features: &[Feature],
+    origin: Origin,
+) -> Result<(Method, DataType)> {
     names.rights().require_python()?;
     let folder = uuid::Uuid::new_v4().simple().to_string();
     let target = names.context.warehouse().model_folder(&folder);
-    names.context.folders.claim(&Location::Local(target.clone()))?;
-    let no_manifest =
-        || Error::new(format!("an MLflow model is a folder on this machine with a file {MANIFEST} in it"));
+    names
+        .context
+        .folders
+        .claim(&Location::Local(target.clone()))?;
+    let no_manifest = || {
+        Error::new(format!(
+            "an MLflow model is a folder on this machine with a file {MANIFEST} in it"
+        ))
+    };
     let (from, rows) = match origin {
         Origin::Folder(path) => (
             Some(
@@ -264,17 +402,30 @@ async fn import(names: &Resolver<'_>, features: &[Feature], origin: Origin) -> R
     };
     let mut fields = Vec::new();
     for feature in features {
-        fields.push(Field::new(feature.name.base(), value_type(names, feature).await?, true));
+        fields.push(Field::new(
+            feature.name.base(),
+            value_type(names, feature).await?,
+            true,
+        ));
     }
     let alive = Arc::new(());
     let waiting = Arc::downgrade(&alive);
     let returns = on_thread(move || {
-        from.iter().try_for_each(|from| copy_folder(from, &target, 0))?;
+        from.iter()
+            .try_for_each(|from| copy_folder(from, &target, 0))?;
         rows.iter().try_for_each(|rows| unpack(rows, &target))?;
-        target.join(MANIFEST).is_file().then_some(()).ok_or_else(no_manifest)?;
-        MlflowModel::at(target)
-            .predict(&RecordBatch::new_empty(Arc::new(Schema::new(fields))), &|| waiting.strong_count() == 0)
+        target
+            .join(MANIFEST)
+            .is_file()
+            .then_some(())
+            .ok_or_else(no_manifest)?;
+        MlflowModel::at(target).predict(
+            &RecordBatch::new_empty(Arc::new(Schema::new(fields))),
+            &|| waiting.strong_count() == 0,
+        )
     });
-    Ok((Method::Mlflow { folder }, returns.await?.data_type().clone()))
+    Ok((
+        Method::Mlflow { folder },
+        returns.await?.data_type().clone(),
+    ))
 }
-

@@ -19,10 +19,9 @@ pub fn show(names: &Resolver) -> Result<Outcome> {
             .map_err(|error| error.within(&signature.name))?;
         rows.extend(operator.map(|operator| (operator, Name::new([signature.name]))));
     }
-    for entry in registered(&warehouse.folder)?
-        .into_iter()
-        .chain(registered(&warehouse.folder.join("users").join(&names.user.name))?)
-    {
+    for entry in registered(&warehouse.folder)?.into_iter().chain(registered(
+        &warehouse.folder.join("users").join(&names.user.name),
+    )?) {
         // An entry may outlive its function, and is read by users who may not call it.
         let object = match names.look_up(
             Kind::Function,
@@ -32,13 +31,18 @@ pub fn show(names: &Resolver) -> Result<Outcome> {
             Err(error) if error.kind() == ErrorKind::Denied => None,
             found => found?,
         };
-        let Some(object) = object.filter(|object| rows.iter().all(|(_, name)| *name != full_name(object))) else {
+        let Some(object) =
+            object.filter(|object| rows.iter().all(|(_, name)| *name != full_name(object)))
+        else {
             continue;
         };
         let (name, function) = (full_name(&object), definition(&object)?);
         rows.extend(
-            operator_of(&function, &signature_of(&names.context.defaults, &name, &function)?)?
-                .map(|operator| (operator, name)),
+            operator_of(
+                &function,
+                &signature_of(&names.context.defaults, &name, &function)?,
+            )?
+            .map(|operator| (operator, name)),
         );
     }
     Outcome::rows([

@@ -2,19 +2,19 @@
 
 use async_trait::async_trait;
 use datafusion::common::ParamValues;
-use datafusion::logical_expr::{LogicalPlan, self as logical};
+use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::parser::Statement as Stock;
-use datafusion::sql::sqlparser::ast::{Expr, self};
+use datafusion::sql::sqlparser::ast::{self, Expr};
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::planner::{plan_constant, plan_statement};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::kind::Allowed;
+use super::stock::StockStatement;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::Context;
-use super::kind::Allowed;
-use super::stock::StockStatement;
 
 pub struct PreparedStatement(StockStatement);
 
@@ -38,20 +38,33 @@ impl Statement for PreparedStatement {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        Ok(StockStatement::parse_after(parser, &["PREPARE", "EXECUTE", "EXEC", "DEALLOCATE"])?.map(Self))
+        Ok(
+            StockStatement::parse_after(parser, &["PREPARE", "EXECUTE", "EXEC", "DEALLOCATE"])?
+                .map(Self),
+        )
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let Stock::Statement(statement) = self.0.syntax else { return Err(self.0.unsupported) };
-match *statement {
-ast::Statement::Prepare { ref name, .. } => prepare(names, &name.value.clone(), *statement).await,
-ast::Statement::Execute { name: Some(name), parameters, using, into, .. } if using.is_empty() && into.is_empty() => {
-let plan = bound(names, Name::try_from(&name)?.base(), parameters).await?;
-Ok(Outcome::Query(Box::new(plan)))
-}
-ast::Statement::Deallocate { name, .. } => deallocate(names.context, &name.value),
-_ => Err(self.0.unsupported),
-}
+        let Stock::Statement(statement) = self.0.syntax else {
+            return Err(self.0.unsupported);
+        };
+        match *statement {
+            ast::Statement::Prepare { ref name, .. } => {
+                prepare(names, &name.value.clone(), *statement).await
+            }
+            ast::Statement::Execute {
+                name: Some(name),
+                parameters,
+                using,
+                into,
+                ..
+            } if using.is_empty() && into.is_empty() => {
+                let plan = bound(names, Name::try_from(&name)?.base(), parameters).await?;
+                Ok(Outcome::Query(Box::new(plan)))
+            }
+            ast::Statement::Deallocate { name, .. } => deallocate(names.context, &name.value),
+            _ => Err(self.0.unsupported),
+        }
     }
 }
 
@@ -67,8 +80,7 @@ async fn prepare(names: &Resolver<'_>, name: &str, statement: ast::Statement) ->
 }
 
 async fn planned(names: &Resolver<'_>, statement: ast::Statement) -> Result<logical::Prepare> {
-    let is_query =
-        matches!(&statement, ast::Statement::Prepare { statement, .. } if matches!(**statement, ast::Statement::Query(_)));
+    let is_query = matches!(&statement, ast::Statement::Prepare { statement, .. } if matches!(**statement, ast::Statement::Query(_)));
     let refusal = || Error::new("only a query can be prepared");
     match plan_statement(
         &names.context.state,
@@ -92,10 +104,22 @@ fn not_prepared(name: &str) -> Error {
 
 /// The query of `EXECUTE`.
 async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result<LogicalPlan> {
-    let statement =
-        names.context.session.local().prepared.get(&name.to_lowercase()).cloned().ok_or_else(|| not_prepared(name))?;
-    let prepare = planned(names, statement).await.map_err(|error| error.within(format_args!("statement {name}")))?;
-    let wanted = prepare.input.get_parameter_names()?.len().max(prepare.fields.len());
+    let statement = names
+        .context
+        .session
+        .local()
+        .prepared
+        .get(&name.to_lowercase())
+        .cloned()
+        .ok_or_else(|| not_prepared(name))?;
+    let prepare = planned(names, statement)
+        .await
+        .map_err(|error| error.within(format_args!("statement {name}")))?;
+    let wanted = prepare
+        .input
+        .get_parameter_names()?
+        .len()
+        .max(prepare.fields.len());
     if arguments.len() != wanted {
         return Err(Error::new(format!(
             "statement {name} takes {}, not {}",
@@ -105,19 +129,31 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
     }
     let values = arguments.into_iter().enumerate().map(|(index, argument)| {
         let value = plan_constant(&names.context.state, argument)?;
-        Ok(match prepare.fields.get(index).filter(|_| prepare.fields.len() == wanted) {
-            Some(field) => datafusion::common::ScalarValue::try_from_array(
-                &tarn_common::convert::exactly(&value.to_array()?, field.data_type())?,
-                0,
-            )?,
-            None => value,
-        })
+        Ok(
+            match prepare
+                .fields
+                .get(index)
+                .filter(|_| prepare.fields.len() == wanted)
+            {
+                Some(field) => datafusion::common::ScalarValue::try_from_array(
+                    &tarn_common::convert::exactly(&value.to_array()?, field.data_type())?,
+                    0,
+                )?,
+                None => value,
+            },
+        )
     });
-    Ok((*prepare.input).clone().replace_params_with_values(&ParamValues::from(values.collect::<Result<Vec<_>>>()?))?)
+    Ok((*prepare.input)
+        .clone()
+        .replace_params_with_values(&ParamValues::from(values.collect::<Result<Vec<_>>>()?))?)
 }
 
 fn deallocate(context: &Context, name: &str) -> Result<Outcome> {
-    context.session.local().prepared.remove(&name.to_lowercase()).ok_or_else(|| not_prepared(name))?;
+    context
+        .session
+        .local()
+        .prepared
+        .remove(&name.to_lowercase())
+        .ok_or_else(|| not_prepared(name))?;
     Ok(Outcome::Done(format!("deallocated {name}")))
 }
-

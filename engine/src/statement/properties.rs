@@ -9,7 +9,9 @@ use tarn_dialect::syntax::Parser;
 
 /// A string, or a dotted name without quotes.
 pub fn key(parser: &mut Parser) -> Result<String> {
-    parser.string().or_else(|_| parser.name().map(|name| name.parts.join(".")))
+    parser
+        .string()
+        .or_else(|_| parser.name().map(|name| name.parts.join(".")))
 }
 
 /// `(key [=] value, ...)`
@@ -19,13 +21,15 @@ pub fn pairs(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
         let (position, key) = (parser.position(), key(parser)?);
         let _ = parser.sql().consume_token(&Token::Eq);
         let value = match parser.peek(0) {
-            Token::Word(word) if word.quote_style.is_none() => parser.sql().next_token().to_string(),
+            Token::Word(word) if word.quote_style.is_none() => {
+                parser.sql().next_token().to_string()
+            }
             Token::Number(..) => parser.sql().next_token().to_string(),
             _ => parser.string()?,
         };
-        pairs
-            .insert(key.clone(), value)
-            .map_or(Ok(()), |_| Err(Error::new(format!("'{key}' is given twice")).at(position)))
+        pairs.insert(key.clone(), value).map_or(Ok(()), |_| {
+            Err(Error::new(format!("'{key}' is given twice")).at(position))
+        })
     })?;
     Ok(pairs)
 }

@@ -8,10 +8,10 @@ use tarn_common::{Error, Outcome, Position, Result};
 use tarn_dialect::planner::plan_statement;
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use crate::resolve::Resolver;
-use crate::statement::kind::Statement;
 use super::kind::Allowed;
 use super::stock::StockStatement;
+use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
 
 pub struct QueryStatement(pub StockStatement);
 
@@ -36,29 +36,39 @@ impl Statement for QueryStatement {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        Ok(StockStatement::parse_after(parser, &["SELECT", "WITH", "VALUES", "FROM", "EXPLAIN"])?.map(Self))
+        Ok(
+            StockStatement::parse_after(parser, &["SELECT", "WITH", "VALUES", "FROM", "EXPLAIN"])?
+                .map(Self),
+        )
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let plan = match self.0.syntax {
-Stock::Statement(statement) => match *statement { ast::Statement::Query(query) => names.query(query).await?, _ => return Err(self.0.unsupported), },
-Stock::Explain(statement) => explain(names, statement).await?,
-_ => return Err(self.0.unsupported),
-};
-Ok(Outcome::Query(Box::new(plan)))
+            Stock::Statement(statement) => match *statement {
+                ast::Statement::Query(query) => names.query(query).await?,
+                _ => return Err(self.0.unsupported),
+            },
+            Stock::Explain(statement) => explain(names, statement).await?,
+            _ => return Err(self.0.unsupported),
+        };
+        Ok(Outcome::Query(Box::new(plan)))
     }
 }
 
 async fn explain(names: &Resolver<'_>, statement: ExplainStatement) -> Result<LogicalPlan> {
     let refusal = || Error::new("only a query can be explained");
-    if !matches!(&*statement.statement, Stock::Statement(inner) if matches!(**inner, ast::Statement::Query(_))) {
+    if !matches!(&*statement.statement, Stock::Statement(inner) if matches!(**inner, ast::Statement::Query(_)))
+    {
         return Err(refusal().at(Position::START));
     }
     // A query can hide a write, as in `SELECT ... INTO`, which EXPLAIN ANALYZE would run.
     let plan = plan_statement(&names.context.state, names, Stock::Explain(statement)).await?;
-    if plan.inputs().iter().any(|input| matches!(input, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_))) {
+    if plan
+        .inputs()
+        .iter()
+        .any(|input| matches!(input, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)))
+    {
         return Err(refusal());
     }
     Ok(plan)
 }
-

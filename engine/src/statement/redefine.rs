@@ -1,15 +1,17 @@
-//! Making a change to a Delta table's columns or properties: what `CREATE OR REPLACE`, `ALTER` and `RESTORE` share.
+//! Making a change to a Delta table's columns or properties: what `CREATE OR REPLACE`, `ALTER` and
+//! `RESTORE` share.
 
 use tarn_catalog::Object;
 use tarn_common::Result;
 use tarn_tables::Redefinition;
 
+use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
 use crate::warehouse::RedefinitionGuard;
-use super::dependants::{Proposal, ProposedRows, check_dependants};
 
-/// Commits `change` to `table` unless it would break a dependant, and then gives the table `comment`. `verb` says
-/// what is done, as in "cannot be replaced". Returns the number of rows that a query gave.
+/// Commits `change` to `table` unless it would break a dependant, and then gives the table
+/// `comment`. `verb` says what is done, as in "cannot be replaced". Returns the number of rows that
+/// a query gave.
 pub async fn redefine(
     names: &Resolver<'_>,
     table: &Object,
@@ -18,7 +20,11 @@ pub async fn redefine(
     comment: &Option<String>,
 ) -> Result<u64> {
     let context = names.context;
-    let proposal = Proposal { object: table.clone(), rows: ProposedRows::After(&change), verb };
+    let proposal = Proposal {
+        object: table.clone(),
+        rows: ProposedRows::After(&change),
+        verb,
+    };
     let checked = check_dependants(names, table, proposal).await?;
     let guard = RedefinitionGuard::new(&context.session.warehouse, table, checked)?;
     let count = change.commit(&context.state, guard.clone()).await?;
@@ -33,9 +39,9 @@ pub async fn redefine(
     });
     drop(guard);
     match noted {
-        Err(error) if has_new_comment => {
-            Err(error.with_help(["the change may have been made all the same, but for the table's comment"]))
-        }
+        Err(error) if has_new_comment => Err(error.with_help([
+            "the change may have been made all the same, but for the table's comment",
+        ])),
         _ => Ok(count),
     }
 }

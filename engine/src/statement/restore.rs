@@ -7,12 +7,12 @@ use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::planner::AsOf;
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::kind::Allowed;
+use super::redefine::redefine;
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{full_name, version_of, writable_delta};
-use super::kind::Allowed;
-use super::redefine::redefine;
 
 pub struct Restore {
     name: Name,
@@ -67,13 +67,20 @@ impl Statement for Restore {
             let change = latest.restoration(earlier)?;
             if change.changes_definition() {
                 names
-                    .rights().require(Privilege::Manage, &object)
-                    .map_err(|error| error.with_help([format!("version {version} has other columns or properties")]))?;
+                    .rights()
+                    .require(Privilege::Manage, &object)
+                    .map_err(|error| {
+                        error.with_help([format!(
+                            "version {version} has other columns or properties"
+                        )])
+                    })?;
             }
             redefine(names, &object, change, "restored", &object.comment).await?;
-            Ok(Outcome::Done(format!("restored {} to version {version}", full_name(&object))))
+            Ok(Outcome::Done(format!(
+                "restored {} to version {version}",
+                full_name(&object)
+            )))
         };
         restore.await.map_err(|error| error.at(self.name.position))
     }
 }
-

@@ -1,24 +1,30 @@
 //! `SET`, `RESET` and the settings that `SHOW` lists.
 
 use async_trait::async_trait;
-use datafusion::logical_expr::{LogicalPlan, self as logical};
+use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Stock;
 use tarn_common::{Error, Name, Outcome, Result, same_name, text_column};
 use tarn_dialect::planner::plan_statement;
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::kind::Allowed;
+use super::stock::StockStatement;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::Context;
-use super::kind::Allowed;
-use super::stock::StockStatement;
 
 /// Settings that Tarn decides another way, and that way.
 const FIXED: [(&str, &str); 3] = [
-    ("datafusion.execution.time_zone", "times are in UTC; AT TIME ZONE converts one"),
+    (
+        "datafusion.execution.time_zone",
+        "times are in UTC; AT TIME ZONE converts one",
+    ),
     ("datafusion.catalog.", "USE changes the catalog and schema"),
-    ("datafusion.runtime.", "--memory-limit sets the memory limit"),
+    (
+        "datafusion.runtime.",
+        "--memory-limit sets the memory limit",
+    ),
 ];
 
 /// The starts of the settings that any user may change.
@@ -42,9 +48,7 @@ impl Statement for Setting {
                 "RESET setting",
                 "SHOW {ALL | setting}",
             ],
-            &[
-                "RESET datafusion.explain.format;",
-            ],
+            &["RESET datafusion.explain.format;"],
         )]
     }
 
@@ -61,8 +65,12 @@ async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
     let plan = plan_statement(&context.state, names, statement).await?;
     let (verb, name) = match &plan {
-        LogicalPlan::Statement(logical::Statement::SetVariable(set)) => ("set", set.variable.clone()),
-        LogicalPlan::Statement(logical::Statement::ResetVariable(reset)) => ("reset", reset.variable.clone()),
+        LogicalPlan::Statement(logical::Statement::SetVariable(set)) => {
+            ("set", set.variable.clone())
+        }
+        LogicalPlan::Statement(logical::Statement::ResetVariable(reset)) => {
+            ("reset", reset.variable.clone())
+        }
         _ => return Err(Error::new("only SET name = value is supported")),
     };
     if !HARMLESS.iter().any(|start| name.starts_with(start)) {
@@ -82,11 +90,12 @@ pub fn show(context: &Context, name: Option<&Name>) -> Result<Outcome> {
     entries.retain(|entry| name.is_none_or(|name| same_name(&entry.key, &name.parts.join("."))));
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     if let Some(name) = name.filter(|_| entries.is_empty()) {
-        return Err(name.error(format!("there is no setting {name}")).with_help(["SHOW ALL lists them"]));
+        return Err(name
+            .error(format!("there is no setting {name}"))
+            .with_help(["SHOW ALL lists them"]));
     }
     Outcome::rows([
         ("name", text_column(&entries, |entry| entry.key.clone())),
         ("value", text_column(&entries, |entry| entry.value.clone())),
     ])
 }
-

@@ -6,11 +6,11 @@ use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::kind::Allowed;
+use super::{operators, settings};
 use crate::resolve::{Resolver, built_in_signatures, signature_of, table_type};
 use crate::statement::kind::Statement;
 use crate::warehouse::{TEMPORARY, definition, full_name};
-use super::kind::Allowed;
-use super::{operators, settings};
 
 pub enum Show {
     Catalogs,
@@ -37,16 +37,16 @@ impl Statement for Show {
                 "SHOW CREATE {TABLE | VIEW | FUNCTION | FEATURE} name",
                 "SHOW GRANTS ON kind name",
             ],
-            &[
-                "SHOW CREATE FEATURE spent;",
-            ],
+            &["SHOW CREATE FEATURE spent;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         // These are statements of their own.
-let is_other = ["CREATE", "COLUMNS", "TABLES DROPPED"].iter().any(|words| parser.sees(1, words));
-if is_other || !parser.take("SHOW") {
+        let is_other = ["CREATE", "COLUMNS", "TABLES DROPPED"]
+            .iter()
+            .any(|words| parser.sees(1, words));
+        if is_other || !parser.take("SHOW") {
             return Ok(None);
         }
         Ok(Some(if parser.take("CATALOGS") {
@@ -73,9 +73,13 @@ if is_other || !parser.take("SHOW") {
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         match self {
             Self::Catalogs => listing(&names.children(ROOT, Kind::Catalog)?, None),
-            Self::Schemas(catalog) => {
-                listing(&names.children(names.container(Kind::Catalog, catalog.as_ref())?.id, Kind::Schema)?, None)
-            }
+            Self::Schemas(catalog) => listing(
+                &names.children(
+                    names.container(Kind::Catalog, catalog.as_ref())?.id,
+                    Kind::Schema,
+                )?,
+                None,
+            ),
             Self::Tables(kind, schema) => {
                 let mut objects = names.list(kind, schema.as_ref())?;
                 objects.retain(|object| kind == Kind::Table || object.kind == kind);
@@ -93,17 +97,30 @@ fn listing(objects: &[Object], detail: Option<(&'static str, ArrayRef)>) -> Resu
         text_column(objects, |object| object.name().to_owned()),
         text_column(objects, |object| object.comment.clone()),
     );
-    Outcome::rows([("name", names)].into_iter().chain(detail).chain([("comment", comments)]))
+    Outcome::rows(
+        [("name", names)]
+            .into_iter()
+            .chain(detail)
+            .chain([("comment", comments)]),
+    )
 }
 
 /// The table functions of a schema; without one, also the `TEMP` and the built-in ones.
 fn functions(names: &Resolver, schema: Option<&Name>) -> Result<Outcome> {
     let mut rows = Vec::new();
     for object in names.list(Kind::Function, schema)? {
-        let signature = signature_of(&names.context.defaults, &full_name(&object), &definition(&object)?)?;
+        let signature = signature_of(
+            &names.context.defaults,
+            &full_name(&object),
+            &definition(&object)?,
+        )?;
         rows.push((
             object.name().to_owned(),
-            if object.parent == TEMPORARY { "TEMP" } else { "CATALOG" },
+            if object.parent == TEMPORARY {
+                "TEMP"
+            } else {
+                "CATALOG"
+            },
             signature,
             object.comment,
         ));
@@ -121,4 +138,3 @@ fn functions(names: &Resolver, schema: Option<&Name>) -> Result<Outcome> {
         ("comment", text_column(&rows, |row| row.3.clone())),
     ])
 }
-

@@ -5,15 +5,23 @@ use tarn_common::{Name, Result, type_name};
 use tarn_dialect::syntax::{parse_query, quoted};
 use tarn_tables::{ColumnSpec, Format};
 
+use super::columns::to_sql;
 use crate::access::Privilege;
 use crate::resolve::{Resolver, object_rows};
-use crate::warehouse::{Function, Storage, TEMPORARY, Table, View, definition, full_name, open_delta};
-use super::columns::to_sql;
+use crate::warehouse::{
+    Function, Storage, TEMPORARY, Table, View, definition, full_name, open_delta,
+};
 
 /// The columns of a table, with their defaults and comments. None where its rows decide them.
 pub async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<ColumnSpec>> {
-    let Ok(table) = definition::<Table>(object) else { return Ok(Vec::new()) };
-    if table.storage.is_users_delta() { open_delta(names.context, &table).await?.declared() } else { Ok(table.columns) }
+    let Ok(table) = definition::<Table>(object) else {
+        return Ok(Vec::new());
+    };
+    if table.storage.is_users_delta() {
+        open_delta(names.context, &table).await?.declared()
+    } else {
+        Ok(table.columns)
+    }
 }
 
 /// A statement that creates `object` again, without its rows.
@@ -22,40 +30,86 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
     if object.kind != Kind::Table {
         names.rights().require(Privilege::Manage, object)?;
     }
-    let (name, temporary) = (full_name(object), if object.parent == TEMPORARY { "TEMP " } else { "" });
-    let comment = object.comment.as_deref().map_or(String::new(), |comment| format!(" COMMENT {}", quoted(comment)));
+    let (name, temporary) = (
+        full_name(object),
+        if object.parent == TEMPORARY {
+            "TEMP "
+        } else {
+            ""
+        },
+    );
+    let comment = object.comment.as_deref().map_or(String::new(), |comment| {
+        format!(" COMMENT {}", quoted(comment))
+    });
     Ok(match object.kind {
         Kind::View => {
             let view: View = definition(object)?;
-            let columns =
-                view.columns.iter().map(|column| Name::new([column]).to_string()).collect::<Vec<_>>().join(", ");
-            let query = view.bindings.qualify(&view.query, &mut *parse_query(&view.query)?);
+            let columns = view
+                .columns
+                .iter()
+                .map(|column| Name::new([column]).to_string())
+                .collect::<Vec<_>>()
+                .join(", ");
+            let query = view
+                .bindings
+                .qualify(&view.query, &mut *parse_query(&view.query)?);
             format!("CREATE {temporary}VIEW {name} ({columns}){comment} AS {query}")
         }
         Kind::Function => {
-            let Function { parameters, returns, language, handler, body } = definition(object)?;
+            let Function {
+                parameters,
+                returns,
+                language,
+                handler,
+                body,
+            } = definition(object)?;
             let body = body.map_or(String::new(), |body| {
-                format!(" AS {}", if body.contains('$') { quoted(&body) } else { format!("$${body}$$") })
+                format!(
+                    " AS {}",
+                    if body.contains('$') {
+                        quoted(&body)
+                    } else {
+                        format!("$${body}$$")
+                    }
+                )
             });
-            let (parameters, returns, language) =
-                (to_sql(&parameters), to_sql(&returns), format!("{language:?}").to_uppercase());
+            let (parameters, returns, language) = (
+                to_sql(&parameters),
+                to_sql(&returns),
+                format!("{language:?}").to_uppercase(),
+            );
             format!(
                 "CREATE {temporary}FUNCTION {name} {parameters} RETURNS TABLE {returns}{comment} LANGUAGE {language} HANDLER {}{body}",
                 quoted(&handler)
             )
         }
         _ => match definition(object)? {
-            Table { storage: Storage::External(files), columns } => {
-                let columns = if columns.is_empty() { String::new() } else { format!(" {}", to_sql(&columns)) };
-                let (format, location) =
-                    (files.format.map_or("", Format::as_str).to_uppercase(), quoted(&files.location.to_string()));
+            Table {
+                storage: Storage::External(files),
+                columns,
+            } => {
+                let columns = if columns.is_empty() {
+                    String::new()
+                } else {
+                    format!(" {}", to_sql(&columns))
+                };
+                let (format, location) = (
+                    files.format.map_or("", Format::as_str).to_uppercase(),
+                    quoted(&files.location.to_string()),
+                );
                 format!(
                     "CREATE EXTERNAL TABLE {name}{columns} STORED AS {format} LOCATION {location}{}{comment}",
                     files.options.to_sql()
                 )
             }
-            Table { storage: Storage::Stream(stream), columns } => {
-                format!("CREATE STREAM {name} {}{comment} {stream}", to_sql(&columns))
+            Table {
+                storage: Storage::Stream(stream),
+                columns,
+            } => {
+                format!(
+                    "CREATE STREAM {name} {}{comment} {stream}",
+                    to_sql(&columns)
+                )
             }
             table => {
                 let found = |field: &datafusion::arrow::datatypes::FieldRef| ColumnSpec {
@@ -65,7 +119,13 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                     default: None,
                     comment: None,
                 };
-                let found: Vec<ColumnSpec> = object_rows(names, object).await?.schema().fields().iter().map(found).collect();
+                let found: Vec<ColumnSpec> = object_rows(names, object)
+                    .await?
+                    .schema()
+                    .fields()
+                    .iter()
+                    .map(found)
+                    .collect();
                 let design = if let Storage::Managed { .. } = table.storage {
                     design(open_delta(names.context, &table).await?.detail()?)
                 } else {
@@ -74,7 +134,11 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                 let declared = declared(names, object).await?;
                 format!(
                     "CREATE TABLE {name} {}{design}{comment}",
-                    to_sql(if declared.is_empty() { &found } else { &declared })
+                    to_sql(if declared.is_empty() {
+                        &found
+                    } else {
+                        &declared
+                    })
                 )
             }
         },
@@ -83,14 +147,33 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
 
 /// The clauses that tell a table from a plain one.
 fn design(mut detail: tarn_tables::Detail) -> String {
-    let has_feed = detail.properties.remove(tarn_tables::CHANGE_FEED).is_some_and(|value| value == "true");
-    detail.properties.extend((!has_feed).then(|| (tarn_tables::CHANGE_FEED.into(), "false".into())));
+    let has_feed = detail
+        .properties
+        .remove(tarn_tables::CHANGE_FEED)
+        .is_some_and(|value| value == "true");
+    detail
+        .properties
+        .extend((!has_feed).then(|| (tarn_tables::CHANGE_FEED.into(), "false".into())));
     let clause = |words: &str, items: Vec<String>| {
-        if items.is_empty() { String::new() } else { format!(" {words} ({})", items.join(", ")) }
+        if items.is_empty() {
+            String::new()
+        } else {
+            format!(" {words} ({})", items.join(", "))
+        }
     };
-    clause("PARTITIONED BY", detail.partition_columns.iter().map(|column| Name::new([column]).to_string()).collect())
-        + &clause(
-            "TBLPROPERTIES",
-            detail.properties.iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(value))).collect(),
-        )
+    clause(
+        "PARTITIONED BY",
+        detail
+            .partition_columns
+            .iter()
+            .map(|column| Name::new([column]).to_string())
+            .collect(),
+    ) + &clause(
+        "TBLPROPERTIES",
+        detail
+            .properties
+            .iter()
+            .map(|(key, value)| format!("{} = {}", quoted(key), quoted(value)))
+            .collect(),
+    )
 }

@@ -1,4 +1,5 @@
-//! The statements whose grammar is DataFusion's. Tarn runs only those that a [`Statement`](super::kind::Statement) takes.
+//! The statements whose grammar is DataFusion's. Tarn runs only those that a
+//! [`Statement`](super::kind::Statement) takes.
 
 use datafusion::sql::parser::Statement as Stock;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -15,14 +16,27 @@ pub struct StockStatement {
 impl StockStatement {
     /// Reads any statement.
     pub fn parse(parser: &mut Parser) -> Result<Self> {
-        let first_words = [parser.peek(0), parser.peek(1)].into_iter().filter(|token| !matches!(token, Token::EOF | Token::SemiColon));
-        let start = first_words.map(Token::to_string).collect::<Vec<_>>().join(" ");
-        let unsupported = Error::new(format!("the statement `{start} ...` is not supported")).at(parser.position());
-        Ok(Self { syntax: parser.statement()?, unsupported })
+        let first_words = [parser.peek(0), parser.peek(1)]
+            .into_iter()
+            .filter(|token| !matches!(token, Token::EOF | Token::SemiColon));
+        let start = first_words
+            .map(Token::to_string)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let unsupported = Error::new(format!("the statement `{start} ...` is not supported"))
+            .at(parser.position());
+        Ok(Self {
+            syntax: parser.statement()?,
+            unsupported,
+        })
     }
 
     /// Reads one, if it starts with any of `words`.
     pub fn parse_after(parser: &mut Parser, words: &[&str]) -> Result<Option<Self>> {
-        words.iter().any(|word| parser.sees(0, word)).then(|| Self::parse(parser)).transpose()
+        words
+            .iter()
+            .any(|word| parser.sees(0, word))
+            .then(|| Self::parse(parser))
+            .transpose()
     }
 }

@@ -7,14 +7,19 @@ use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_online::OnlineStore;
 
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::{Store, definition, to_json};
-use super::create::{Claim, Slot};
-use super::kind::Allowed;
 
 pub enum StoreStatement {
-    Create { creation: Creation, name: Name, store: Store, comment: Option<String> },
+    Create {
+        creation: Creation,
+        name: Name,
+        store: Store,
+        comment: Option<String>,
+    },
     Show,
 }
 
@@ -29,9 +34,7 @@ impl Statement for StoreStatement {
                 "CREATE ONLINE STORE store URL 'redis://host' [PASSWORD 'env:NAME']",
                 "SHOW ONLINE STORES",
             ],
-            &[
-                "SHOW ONLINE STORES;",
-            ],
+            &["SHOW ONLINE STORES;"],
         )]
     }
 
@@ -39,49 +42,101 @@ impl Statement for StoreStatement {
         if parser.take("SHOW ONLINE STORES") {
             return Ok(Some(Self::Show));
         }
-        let Some(creation) = parser.create("ONLINE STORE")? else { return Ok(None) };
+        let Some(creation) = parser.create("ONLINE STORE")? else {
+            return Ok(None);
+        };
         let name = parser.identifier()?;
-        let url = parser.string_after("URL")?.ok_or_else(|| parser.expected("URL"))?;
-        let store = Store { url, password: parser.string_after("PASSWORD")? };
-        Ok(Some(Self::Create { creation, name, store, comment: parser.string_after("COMMENT")? }))
+        let url = parser
+            .string_after("URL")?
+            .ok_or_else(|| parser.expected("URL"))?;
+        let store = Store {
+            url,
+            password: parser.string_after("PASSWORD")?,
+        };
+        Ok(Some(Self::Create {
+            creation,
+            name,
+            store,
+            comment: parser.string_after("COMMENT")?,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let Self::Create { creation, name, store, comment } = self else {
+        let Self::Create {
+            creation,
+            name,
+            store,
+            comment,
+        } = self
+        else {
             let stores = names.children(ROOT, Kind::OnlineStore)?;
-            let url =
-                |store: &Object| definition(store).ok().filter(|_| names.user.is_admin()).map(|store: Store| store.url);
+            let url = |store: &Object| {
+                definition(store)
+                    .ok()
+                    .filter(|_| names.user.is_admin())
+                    .map(|store: Store| store.url)
+            };
             return Outcome::rows([
-                ("name", text_column(&stores, |store| store.name().to_owned())),
+                (
+                    "name",
+                    text_column(&stores, |store| store.name().to_owned()),
+                ),
                 ("url", text_column(&stores, url)),
-                ("comment", text_column(&stores, |store| store.comment.clone())),
+                (
+                    "comment",
+                    text_column(&stores, |store| store.comment.clone()),
+                ),
             ]);
         };
         names.rights().require_admin("create an online store")?;
         // These errors have no place, since a report would quote the line with the password.
-        let login = store.url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(login, _)| login);
+        let login = store
+            .url
+            .split_once("://")
+            .and_then(|(_, rest)| rest.rsplit_once('@'))
+            .map(|(login, _)| login);
         if login.is_some_and(|login| login.contains(':'))
             || store.url.contains('?')
-            || store.password.as_ref().is_some_and(|password| !password.starts_with("env:"))
+            || store
+                .password
+                .as_ref()
+                .is_some_and(|password| !password.starts_with("env:"))
         {
-            return Err(Error::new("a password is never stored: it comes from the environment")
-                .with_help(["leave it out of the URL, and write PASSWORD 'env:NAME'"]));
+            return Err(
+                Error::new("a password is never stored: it comes from the environment")
+                    .with_help(["leave it out of the URL, and write PASSWORD 'env:NAME'"]),
+            );
         }
-        if !["redis://", "rediss://", "env:"].iter().any(|start| store.url.starts_with(start)) || creation.temporary {
-            return Err(Error::new("an online store is not TEMP, and its URL starts with redis:// or rediss://"));
+        if !["redis://", "rediss://", "env:"]
+            .iter()
+            .any(|start| store.url.starts_with(start))
+            || creation.temporary
+        {
+            return Err(Error::new(
+                "an online store is not TEMP, and its URL starts with redis:// or rediss://",
+            ));
         }
         let slot = match Slot::claim(names, Kind::OnlineStore, &name, creation)? {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        let (server, probe) = (store.connect()?, tarn_online::Set { owner: "probe".into(), token: String::new() });
+        let (server, probe) = (
+            store.connect()?,
+            tarn_online::Set {
+                owner: "probe".into(),
+                token: String::new(),
+            },
+        );
         on_thread(move || match server.get(&probe, &[]) {
-            Err(error @ tarn_online::Error::Storage(_)) => Err(Error::of_kind(ErrorKind::Storage, error.to_string())),
+            Err(error @ tarn_online::Error::Storage(_)) => {
+                Err(Error::of_kind(ErrorKind::Storage, error.to_string()))
+            }
             _ => Ok(()),
         })
         .await?;
-        let change = slot.check(names, comment, to_json(&store)?, Vec::new(), None).await?;
+        let change = slot
+            .check(names, comment, to_json(&store)?, Vec::new(), None)
+            .await?;
         slot.fill(names, &change, "")
     }
 }
-

@@ -10,17 +10,22 @@ use tarn_common::{Error, Name, Outcome, Result, same_name};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_tables::{ColumnSpec, Delta, Design, RETENTION, storable};
 
-use crate::resolve::Resolver;
-use crate::statement::kind::Statement;
-use crate::streams::{POSITION, REJECT, check_settings, describe_streams};
-use crate::warehouse::{Storage, Stream, Table, to_json};
 use super::columns::parse_columns;
 use super::create::{Claim, Slot};
 use super::kind::Allowed;
 use super::properties::pairs;
+use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
+use crate::streams::{POSITION, REJECT, check_settings, describe_streams};
+use crate::warehouse::{Storage, Stream, Table, to_json};
 
 /// Options that Tarn sets, because keeping each message exactly once depends on them.
-const RESERVED: [&str; 4] = ["auto.offset.reset", "enable.auto.commit", "enable.partition.eof", "isolation.level"];
+const RESERVED: [&str; 4] = [
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.partition.eof",
+    "isolation.level",
+];
 
 pub enum StreamStatement {
     Create {
@@ -44,9 +49,7 @@ impl Statement for StreamStatement {
                 "CREATE STREAM name ([key type,] value type) FROM KAFKA OPTIONS ('topic' '...',",
                 "  'bootstrap.servers' '...', ...) FORMAT JSON",
             ],
-            &[
-                "SHOW STREAMS;",
-            ],
+            &["SHOW STREAMS;"],
         )]
     }
 
@@ -54,8 +57,14 @@ impl Statement for StreamStatement {
         if parser.take("SHOW STREAMS") {
             return Ok(Some(Self::Show(parser.scope()?)));
         }
-        let Some(creation) = parser.create("STREAM")? else { return Ok(None) };
-        let (name, columns, comment) = (parser.name()?, parse_columns(parser, false)?, parser.string_after("COMMENT")?);
+        let Some(creation) = parser.create("STREAM")? else {
+            return Ok(None);
+        };
+        let (name, columns, comment) = (
+            parser.name()?,
+            parse_columns(parser, false)?,
+            parser.string_after("COMMENT")?,
+        );
         if creation.replace || creation.temporary {
             return Err(name
                 .error("a stream can be neither TEMP nor replaced")
@@ -66,24 +75,43 @@ impl Statement for StreamStatement {
             || (columns.len() == 2 && !same_name(&columns[0].name, "key"))
             || !columns.iter().all(is_plain)
         {
-            return Err(name.error("the columns of a stream are ([key type,] value type), without NOT NULL or DEFAULT"));
+            return Err(name.error(
+                "the columns of a stream are ([key type,] value type), without NOT NULL or DEFAULT",
+            ));
         }
         parser.expect("FROM KAFKA OPTIONS")?;
         let options = pairs(parser)?;
         parser.expect("FORMAT JSON")?;
-        Ok(Some(Self::Create { creation, name, columns, comment, options }))
+        Ok(Some(Self::Create {
+            creation,
+            name,
+            columns,
+            comment,
+            options,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (creation, name, columns, comment, mut options) = match self {
-            Self::Show(schema) => return describe_streams(names.rights(), &names.list(Kind::Table, schema.as_ref())?).await,
-            Self::Create { creation, name, columns, comment, options } => (creation, name, columns, comment, options),
+            Self::Show(schema) => {
+                return describe_streams(names.rights(), &names.list(Kind::Table, schema.as_ref())?)
+                    .await;
+            }
+            Self::Create {
+                creation,
+                name,
+                columns,
+                comment,
+                options,
+            } => (creation, name, columns, comment, options),
         };
         let (context, slot) = match Slot::claim(names, Kind::Stream, &name, creation)? {
             Claim::Place(slot) => (names.context, slot),
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        let topic = options.remove("topic").ok_or_else(|| Error::new("a stream needs the option 'topic'"))?;
+        let topic = options
+            .remove("topic")
+            .ok_or_else(|| Error::new("a stream needs the option 'topic'"))?;
         check_options(&topic, &options)?;
         let stream = Stream {
             folder: context.new_folder(slot.parent)?,
@@ -94,23 +122,49 @@ impl Statement for StreamStatement {
         check_settings(&stream)?;
 
         // A commit a second would otherwise leave millions of files.
-        let properties =
-            [RETENTION, "delta.logRetentionDuration"].map(|key| (key.into(), "interval 1 hour".into())).into();
+        let properties = [RETENTION, "delta.logRetentionDuration"]
+            .map(|key| (key.into(), "interval 1 hour".into()))
+            .into();
         let design = Design::plain(Arc::new(schema(&columns)?), properties);
         let folder = context.warehouse().table_folder(&stream.folder);
-        Delta::create(&folder, &design, &names.user.name, &context.defaults, None, None).await?;
-        let rejects =
-            to_json(&Table { storage: Storage::Rejects { folder: stream.folder.clone() }, columns: Vec::new() })?;
-        let rejects = context.draft(slot.parent, Kind::Table, &format!("{}_rejects", name.base()), None, rejects);
+        Delta::create(
+            &folder,
+            &design,
+            &names.user.name,
+            &context.defaults,
+            None,
+            None,
+        )
+        .await?;
+        let rejects = to_json(&Table {
+            storage: Storage::Rejects {
+                folder: stream.folder.clone(),
+            },
+            columns: Vec::new(),
+        })?;
+        let rejects = context.draft(
+            slot.parent,
+            Kind::Table,
+            &format!("{}_rejects", name.base()),
+            None,
+            rejects,
+        );
         let draft = context.draft(
             slot.parent,
             Kind::Stream,
             name.base(),
             comment,
-            to_json(&Table { storage: Storage::Stream(stream), columns })?,
+            to_json(&Table {
+                storage: Storage::Stream(stream),
+                columns,
+            })?,
         );
-        context
-            .commit(|objects| Ok(objects.create(&Draft { part_of: Some(objects.create(&draft)?.id), ..rejects })?))?;
+        context.commit(|objects| {
+            Ok(objects.create(&Draft {
+                part_of: Some(objects.create(&draft)?.id),
+                ..rejects
+            })?)
+        })?;
         Ok(Outcome::Done(format!("created stream {}", slot.name)))
     }
 }
@@ -118,9 +172,13 @@ impl Statement for StreamStatement {
 /// These errors have no place, since a report would quote the line with the password.
 fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> {
     if !(1..250).contains(&topic.len())
-        || !topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        || !topic
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
     {
-        return Err(Error::new(format!("'{topic}' is not the name of one Kafka topic")));
+        return Err(Error::new(format!(
+            "'{topic}' is not the name of one Kafka topic"
+        )));
     }
     if !options.contains_key("bootstrap.servers") {
         return Err(Error::new("a stream needs the option 'bootstrap.servers'"));
@@ -131,12 +189,21 @@ fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> 
                 "the option '{key}' is Tarn's to set: a stream keeps every committed message, from the earliest"
             )));
         }
-        let is_secret = ["password", "secret", "passphrase", "key.pem", "jaas", "oauthbearer.config"]
-            .iter()
-            .any(|word| key.to_lowercase().contains(word));
+        let is_secret = [
+            "password",
+            "secret",
+            "passphrase",
+            "key.pem",
+            "jaas",
+            "oauthbearer.config",
+        ]
+        .iter()
+        .any(|word| key.to_lowercase().contains(word));
         if is_secret && !value.starts_with("env:") {
-            return Err(Error::new(format!("the option '{key}' is never stored: it comes from the environment"))
-                .with_help([format!("write '{key}' 'env:NAME'")]));
+            return Err(Error::new(format!(
+                "the option '{key}' is never stored: it comes from the environment"
+            ))
+            .with_help([format!("write '{key}' 'env:NAME'")]));
         }
     }
     Ok(())
@@ -152,8 +219,13 @@ fn schema(columns: &[ColumnSpec]) -> Result<Schema> {
         .iter()
         .map(|column| Ok((column.name.as_str(), storable(&column.arrow_type()?)?)))
         .collect::<Result<Vec<_>>>()?;
-    let all =
-        position.chain(declared).chain(REJECT.into_iter().zip([DataType::Utf8, DataType::Binary, DataType::Binary]));
-    Ok(Schema::new(all.map(|(name, data_type)| Field::new(name, data_type, true)).collect::<Vec<_>>()))
+    let all = position.chain(declared).chain(REJECT.into_iter().zip([
+        DataType::Utf8,
+        DataType::Binary,
+        DataType::Binary,
+    ]));
+    Ok(Schema::new(
+        all.map(|(name, data_type)| Field::new(name, data_type, true))
+            .collect::<Vec<_>>(),
+    ))
 }
-

@@ -14,15 +14,15 @@ use tarn_common::{Error, Name, Outcome, Result, same_name};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
 
-use crate::resolve::Resolver;
-use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, Table, definition, table_location, to_json, writable_delta};
 use super::columns::{check_defaults, parse_columns};
 use super::create::{Claim, Slot};
 use super::insert::rows_for;
 use super::kind::Allowed;
 use super::properties::pairs;
 use super::redefine::redefine;
+use crate::resolve::Resolver;
+use crate::statement::kind::Statement;
+use crate::warehouse::{Storage, Table, definition, table_location, to_json, writable_delta};
 
 pub struct CreateTable {
     creation: Creation,
@@ -47,25 +47,34 @@ impl Statement for CreateTable {
                 "  [PARTITIONED BY (column, ...)] [TBLPROPERTIES ('key' = 'value', ...)]",
                 "    [AS query]",
             ],
-            &[
-                "CREATE TABLE orders (customer INT NOT NULL, amount DOUBLE, ts TIMESTAMP);",
-            ],
+            &["CREATE TABLE orders (customer INT NOT NULL, amount DOUBLE, ts TIMESTAMP);"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let Some(creation) = parser.create("TABLE")? else { return Ok(None) };
+        let Some(creation) = parser.create("TABLE")? else {
+            return Ok(None);
+        };
         let name = parser.name()?;
         if creation.temporary {
-            return Err(name.error("a table cannot be TEMP").with_help(["write CREATE TEMP VIEW"]));
+            return Err(name
+                .error("a table cannot be TEMP")
+                .with_help(["write CREATE TEMP VIEW"]));
         }
-        let mut columns = if *parser.peek(0) == Token::LParen { parse_columns(parser, false)? } else { Vec::new() };
+        let mut columns = if *parser.peek(0) == Token::LParen {
+            parse_columns(parser, false)?
+        } else {
+            Vec::new()
+        };
         if parser.take("USING") {
             parser.expect("DELTA").map_err(|error| {
-                error.with_help(["other formats are read with CREATE EXTERNAL TABLE, and written with COPY"])
+                error.with_help([
+                    "other formats are read with CREATE EXTERNAL TABLE, and written with COPY",
+                ])
             })?;
         }
-        let (mut comment, mut partition_columns, mut properties) = (None, Vec::new(), BTreeMap::new());
+        let (mut comment, mut partition_columns, mut properties) =
+            (None, Vec::new(), BTreeMap::new());
         loop {
             if parser.sees(0, "COMMENT") {
                 comment = parser.string_after("COMMENT")?;
@@ -90,23 +99,36 @@ impl Statement for CreateTable {
         if columns.is_empty() && query.is_none() {
             return Err(parser.expected("columns in parentheses, or AS and a query"));
         }
-        Ok(Some(Self { creation, name, columns, comment, partition_columns, properties, query }))
+        Ok(Some(Self {
+            creation,
+            name,
+            columns,
+            comment,
+            partition_columns,
+            properties,
+            query,
+        }))
     }
 
-    /// A Delta table is replaced by a commit to its log. Otherwise the rows go into a new folder, which the
-    /// catalog then names. So a failure leaves nothing, and of two processes that create one name, it picks one.
+    /// A Delta table is replaced by a commit to its log. Otherwise the rows go into a new folder,
+    /// which the catalog then names. So a failure leaves nothing, and of two processes that create
+    /// one name, it picks one.
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
         let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        // Opened before the query is planned, so that no commit after the version that it reads goes unnoticed.
+        // Opened before the query is planned, so that no commit after the version that it reads
+        // goes unnoticed.
         let replaced = match &slot.old {
-            Some(old) if keeps_its_log(names, old).await? => Some((old, writable_delta(names.context, old).await?)),
+            Some(old) if keeps_its_log(names, old).await? => {
+                Some((old, writable_delta(names.context, old).await?))
+            }
             _ => None,
         };
-        check_defaults(&context.defaults, &self.columns).map_err(|error| error.at(self.name.position))?;
+        check_defaults(&context.defaults, &self.columns)
+            .map_err(|error| error.at(self.name.position))?;
         let declared = self.columns.iter().map(|column| {
             let data_type = storable(&column.arrow_type()?)
                 .map_err(|error| error.within(format_args!("column `{}`", column.name)))?;
@@ -124,30 +146,82 @@ impl Statement for CreateTable {
         };
 
         let has_query = rows.is_some();
-        let detail = |count| if has_query { format!(" with {}", counted(count, "row")) } else { String::new() };
-        let Self { columns, partition_columns, properties, comment, .. } = self;
-        let mut design = Design { schema, declared: columns, partition_columns, properties, comment };
+        let detail = |count| {
+            if has_query {
+                format!(" with {}", counted(count, "row"))
+            } else {
+                String::new()
+            }
+        };
+        let Self {
+            columns,
+            partition_columns,
+            properties,
+            comment,
+            ..
+        } = self;
+        let mut design = Design {
+            schema,
+            declared: columns,
+            partition_columns,
+            properties,
+            comment,
+        };
 
         if let Some((old, table)) = replaced {
-            // Turning the feed on would ask more of the other programs that write an external table.
+            // Turning the feed on would ask more of the other programs that write an external
+            // table.
             let is_external = matches!(definition::<Table>(old)?.storage, Storage::External(_));
             if is_external
                 && !table.has_change_feed()
-                && !design.properties.keys().any(|key| same_name(key, CHANGE_FEED))
+                && !design
+                    .properties
+                    .keys()
+                    .any(|key| same_name(key, CHANGE_FEED))
             {
                 design.properties.insert(CHANGE_FEED.into(), "false".into());
             }
-            let count = redefine(names, old, table.replacement(&design, rows)?, "replaced", &design.comment).await;
+            let count = redefine(
+                names,
+                old,
+                table.replacement(&design, rows)?,
+                "replaced",
+                &design.comment,
+            )
+            .await;
             let count = count.map_err(|error| error.at(slot.name.position))?;
-            return Ok(Outcome::Done(format!("replaced table {}{}", slot.name, detail(count))));
+            return Ok(Outcome::Done(format!(
+                "replaced table {}{}",
+                slot.name,
+                detail(count)
+            )));
         }
 
         let folder = context.new_folder(slot.parent)?;
         let location = context.warehouse().table_folder(&folder);
-        let definition = to_json(&Table { storage: Storage::Managed { folder }, columns: Vec::new() })?;
+        let definition = to_json(&Table {
+            storage: Storage::Managed { folder },
+            columns: Vec::new(),
+        })?;
         let empty = scan_of(Arc::clone(&design.schema), Vec::new())?;
-        let change = slot.check(names, design.comment.clone(), definition, Vec::new(), Some(empty)).await?;
-        let count = Delta::create(&location, &design, &names.user.name, &context.state, rows.as_ref(), None).await?;
+        let change = slot
+            .check(
+                names,
+                design.comment.clone(),
+                definition,
+                Vec::new(),
+                Some(empty),
+            )
+            .await?;
+        let count = Delta::create(
+            &location,
+            &design,
+            &names.user.name,
+            &context.state,
+            rows.as_ref(),
+            None,
+        )
+        .await?;
         slot.fill(names, &change, &detail(count))
     }
 }
@@ -155,6 +229,6 @@ impl Statement for CreateTable {
 /// Whether `table` is a Delta table that is still there.
 async fn keeps_its_log(names: &Resolver<'_>, table: &Object) -> Result<bool> {
     let table: Table = definition(table)?;
-    Ok(table.storage.is_users_delta() && Delta::is_at(&table_location(names.context, &table)?).await?)
+    Ok(table.storage.is_users_delta()
+        && Delta::is_at(&table_location(names.context, &table)?).await?)
 }
-

@@ -5,10 +5,10 @@ use tarn_catalog::Kind;
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::kind::Allowed;
 use crate::resolve::{Resolver, describe_dropped, dropped_tables};
 use crate::statement::kind::Statement;
 use crate::warehouse::{already_exists, titled};
-use super::kind::Allowed;
 
 pub enum Undrop {
     /// The table that was last dropped under this name.
@@ -30,9 +30,7 @@ impl Statement for Undrop {
                 "A dropped table can be brought back for 7 days, unless PURGE has deleted its",
                 "  files.",
             ],
-            &[
-                "UNDROP TABLE orders;",
-            ],
+            &["UNDROP TABLE orders;"],
         )]
     }
 
@@ -48,7 +46,9 @@ impl Statement for Undrop {
             return Ok(Some(Self::Named(parser.name()?)));
         }
         let refusal = parser.expected("an id that SHOW TABLES DROPPED lists");
-        let id = parser.string().unwrap_or_else(|_| parser.sql().next_token().to_string());
+        let id = parser
+            .string()
+            .unwrap_or_else(|_| parser.sql().next_token().to_string());
         Ok(Some(Self::WithId(id.parse().map_err(|_| refusal)?)))
     }
 
@@ -56,9 +56,13 @@ impl Statement for Undrop {
         let mut tables = dropped_tables(names)?.into_iter();
         let (found, sought, position) = match self {
             Self::Show(schema) => {
-                let schema = names.qualified(Kind::Schema, schema.as_ref().unwrap_or(&names.context.home))?;
-                let tables: Vec<_> = tables.filter(|table| Name::new(&table.path[..2]) == schema).collect();
-                // The schema may have been dropped with its tables, but a slip in its name is an error.
+                let schema = names
+                    .qualified(Kind::Schema, schema.as_ref().unwrap_or(&names.context.home))?;
+                let tables: Vec<_> = tables
+                    .filter(|table| Name::new(&table.path[..2]) == schema)
+                    .collect();
+                // The schema may have been dropped with its tables, but a slip in its name is an
+                // error.
                 if tables.is_empty() {
                     names.container(Kind::Schema, Some(&schema))?;
                 }
@@ -66,11 +70,17 @@ impl Statement for Undrop {
             }
             Self::Named(name) => {
                 let full = names.qualified(Kind::Table, &name)?;
-                (tables.find(|table| Name::new(&table.path) == full), full.to_string(), name.position)
+                (
+                    tables.find(|table| Name::new(&table.path) == full),
+                    full.to_string(),
+                    name.position,
+                )
             }
-            Self::WithId(id) => {
-                (tables.find(|table| table.id.cast_unsigned() == id), format!("with the id {id}"), None)
-            }
+            Self::WithId(id) => (
+                tables.find(|table| table.id.cast_unsigned() == id),
+                format!("with the id {id}"),
+                None,
+            ),
         };
         let table = found.ok_or_else(|| {
             Error::of_kind(ErrorKind::Missing, format!("there is no dropped table {sought}"))
@@ -80,17 +90,29 @@ impl Statement for Undrop {
                 .at(position)
         })?;
 
-        let name = Name { position, ..Name::new(&table.path) };
+        let name = Name {
+            position,
+            ..Name::new(&table.path)
+        };
         let parent = names.parent(Kind::Table, &name, false).map_err(|error| {
             let is_missing = error.kind() == ErrorKind::Missing;
-            error.with_help(is_missing.then_some("create it again, and the table can come back into it"))
+            error.with_help(
+                is_missing.then_some("create it again, and the table can come back into it"),
+            )
         })?;
-        names.rights().require_place(Kind::Table, parent, None).map_err(|error| error.at(position))?;
-        let object = names.context.commit(|objects| match objects.find(parent, Kind::Table, name.base())? {
-            Some(taken) => Err(already_exists(&taken).with_help(["rename or drop that first"]).at(position).into()),
-            None => Ok(objects.undrop(&table, parent)?),
+        names
+            .rights()
+            .require_place(Kind::Table, parent, None)
+            .map_err(|error| error.at(position))?;
+        let object = names.context.commit(|objects| {
+            match objects.find(parent, Kind::Table, name.base())? {
+                Some(taken) => Err(already_exists(&taken)
+                    .with_help(["rename or drop that first"])
+                    .at(position)
+                    .into()),
+                None => Ok(objects.undrop(&table, parent)?),
+            }
         })?;
         Ok(Outcome::Done(format!("brought back {}", titled(&object))))
     }
 }
-

@@ -6,12 +6,12 @@ use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 
+use super::kind::Allowed;
+use super::securable::parse_kind;
 use crate::access::token;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::{already_exists, conflict, no_user, titled};
-use super::kind::Allowed;
-use super::securable::parse_kind;
 
 pub enum UserStatement {
     Create { name: Name, if_absent: bool },
@@ -36,22 +36,26 @@ impl Statement for UserStatement {
                 "DROP TOKEN 'id'",
                 "ALTER kind name OWNER TO user",
             ],
-            &[
-                "CREATE USER analyst;",
-            ],
+            &["CREATE USER analyst;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         Ok(Some(if parser.take("CREATE USER") {
-            Self::Create { if_absent: parser.take("IF NOT EXISTS"), name: parser.identifier()? }
+            Self::Create {
+                if_absent: parser.take("IF NOT EXISTS"),
+                name: parser.identifier()?,
+            }
         } else if parser.take("DROP USER") {
             Self::Drop(parser.removal()?)
         } else if parser.take("SHOW USERS") {
             Self::Show
         } else if parser.take("CREATE TOKEN") {
             parser.expect("FOR")?;
-            Self::CreateToken { user: parser.identifier()?, comment: parser.string_after("COMMENT")? }
+            Self::CreateToken {
+                user: parser.identifier()?,
+                comment: parser.string_after("COMMENT")?,
+            }
         } else if parser.take("DROP TOKEN") {
             Self::DropToken(parser.string()?)
         } else if parser.take("SHOW TOKENS") {
@@ -59,7 +63,11 @@ impl Statement for UserStatement {
         } else if parser.sees_owner_change() && parser.take("ALTER") {
             let (kind, name) = (parse_kind(parser)?, parser.name()?);
             parser.expect("OWNER TO")?;
-            Self::SetOwner { kind, name, owner: parser.identifier()? }
+            Self::SetOwner {
+                kind,
+                name,
+                owner: parser.identifier()?,
+            }
         } else {
             return Ok(None);
         }))
@@ -73,7 +81,9 @@ impl Statement for UserStatement {
             Self::Show => {
                 return Outcome::rows([(
                     "name",
-                    text_column(&context.list(ROOT, Kind::User)?, |user| user.name().to_owned()),
+                    text_column(&context.list(ROOT, Kind::User)?, |user| {
+                        user.name().to_owned()
+                    }),
                 )]);
             }
             Self::CreateToken { user, comment } => {
@@ -89,9 +99,12 @@ impl Statement for UserStatement {
             Self::DropToken(id) => {
                 let id = token::id_of(&id).unwrap_or(&id);
                 let token = context.find(ROOT, Kind::Token, id)?.ok_or_else(|| {
-                    tarn_common::Error::new("there is no such token").with_help(["SHOW TOKENS lists their ids"])
+                    tarn_common::Error::new("there is no such token")
+                        .with_help(["SHOW TOKENS lists their ids"])
                 })?;
-                context.commit(|objects| Ok(objects.remove(&token)?)).map(|()| format!("dropped token {id}"))?
+                context
+                    .commit(|objects| Ok(objects.remove(&token)?))
+                    .map(|()| format!("dropped token {id}"))?
             }
             Self::ShowTokens => {
                 let tokens = context.list(ROOT, Kind::Token)?;
@@ -103,8 +116,12 @@ impl Statement for UserStatement {
                 ]);
             }
             Self::SetOwner { kind, name, owner } => {
-                let (object, owner) =
-                    (names.lasting(kind, &name)?.ok_or_else(|| names.missing(kind, &name))?, find(names, &owner)?);
+                let (object, owner) = (
+                    names
+                        .lasting(kind, &name)?
+                        .ok_or_else(|| names.missing(kind, &name))?,
+                    find(names, &owner)?,
+                );
                 context.commit(|objects| {
                     objects.get(owner.id)?.ok_or_else(conflict)?;
                     Ok(objects.set_owner(object.id, owner.name())?)
@@ -118,7 +135,10 @@ impl Statement for UserStatement {
 
 /// The user called `name`.
 pub fn find(names: &Resolver, name: &Name) -> Result<Object> {
-    names.context.find(ROOT, Kind::User, name.base())?.ok_or_else(|| name.error(no_user(name.base()).message()))
+    names
+        .context
+        .find(ROOT, Kind::User, name.base())?
+        .ok_or_else(|| name.error(no_user(name.base()).message()))
 }
 
 fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
@@ -126,11 +146,16 @@ fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
     if name.base().contains(['/', '\\', '\0', ':']) || name.base().starts_with('.') {
         return Err(name.error("a user's name cannot start with a dot, or hold a slash or a colon"));
     }
-    names.context.commit(|objects| match objects.find(ROOT, Kind::User, name.base())? {
-        Some(old) if if_absent => Ok(format!("{} exists already", titled(&old))),
-        Some(old) => Err(already_exists(&old).at(name.position).into()),
-        None => Ok(format!("created {}", titled(&objects.create(&Draft::new(ROOT, Kind::User, name.base()))?))),
-    })
+    names.context.commit(
+        |objects| match objects.find(ROOT, Kind::User, name.base())? {
+            Some(old) if if_absent => Ok(format!("{} exists already", titled(&old))),
+            Some(old) => Err(already_exists(&old).at(name.position).into()),
+            None => Ok(format!(
+                "created {}",
+                titled(&objects.create(&Draft::new(ROOT, Kind::User, name.base()))?)
+            )),
+        },
+    )
 }
 
 /// Ownership goes by name, so a user who owns something stays: a namesake would inherit it.
@@ -140,14 +165,23 @@ fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
         users.extend(
             find(names, name)
                 .map(Some)
-                .or_else(|error| if removal.if_present { Ok(None) } else { Err(error) })?
+                .or_else(|error| {
+                    if removal.if_present {
+                        Ok(None)
+                    } else {
+                        Err(error)
+                    }
+                })?
                 .map(|user| (user, name)),
         );
     }
     names.context.commit(|objects| {
         for (user, name) in &users {
             let owned = objects.owned_by(user.name())?;
-            match owned.iter().find(|object| !matches!(object.kind, Kind::Token | Kind::Flow)) {
+            match owned
+                .iter()
+                .find(|object| !matches!(object.kind, Kind::Token | Kind::Flow))
+            {
                 _ if user.name() == ADMIN => return Err(name.error("the admin stays").into()),
                 Some(object) => {
                     return Err(name
@@ -161,4 +195,3 @@ fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
         Ok(format!("dropped {}", counted(users.len() as u64, "user")))
     })
 }
-

@@ -7,11 +7,11 @@ use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, distinct_names};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse_query};
 
+use super::create::{Claim, Slot};
+use super::kind::Allowed;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::{View, to_json};
-use super::create::{Claim, Slot};
-use super::kind::Allowed;
 
 pub struct CreateView {
     creation: Creation,
@@ -28,22 +28,28 @@ impl Statement for CreateView {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "CREATE VIEW",
-            &[
-                "CREATE [OR REPLACE] [TEMP] VIEW [IF NOT EXISTS] name [(column, ...)] AS query",
-            ],
-            &[
-                "CREATE VIEW large_orders AS SELECT * FROM orders WHERE amount > 50;",
-            ],
+            &["CREATE [OR REPLACE] [TEMP] VIEW [IF NOT EXISTS] name [(column, ...)] AS query"],
+            &["CREATE VIEW large_orders AS SELECT * FROM orders WHERE amount > 50;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let Some(creation) = parser.create("VIEW")? else { return Ok(None) };
+        let Some(creation) = parser.create("VIEW")? else {
+            return Ok(None);
+        };
         let name = parser.name()?;
-        let columns = (*parser.peek(0) == Token::LParen).then(|| parser.list(Parser::identifier)).transpose()?;
+        let columns = (*parser.peek(0) == Token::LParen)
+            .then(|| parser.list(Parser::identifier))
+            .transpose()?;
         let comment = parser.string_after("COMMENT")?;
         parser.expect("AS")?;
-        Ok(Some(Self { creation, name, columns, comment, query: parser.snippet(Parser::query)? }))
+        Ok(Some(Self {
+            creation,
+            name,
+            columns,
+            comment,
+            query: parser.snippet(Parser::query)?,
+        }))
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
@@ -56,10 +62,16 @@ impl Statement for CreateView {
         if !rows.get_parameter_names()?.is_empty() {
             return Err(self.name.error("a view cannot have parameters"));
         }
-        let selected: Vec<String> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let columns = self
-            .columns
-            .map_or_else(|| selected.clone(), |columns| columns.iter().map(|column| column.base().into()).collect());
+        let selected: Vec<String> = rows
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect();
+        let columns = self.columns.map_or_else(
+            || selected.clone(),
+            |columns| columns.iter().map(|column| column.base().into()).collect(),
+        );
         if columns.len() != selected.len() {
             return Err(self.name.error(format!(
                 "the view names {}, but its query has {}",
@@ -70,9 +82,15 @@ impl Statement for CreateView {
         distinct_names(&columns).map_err(|error| error.at(self.name.position))?;
 
         let uses = bindings.targets().map(|target| target.id).collect();
-        let definition = to_json(&View { query: self.query.text, bindings, selected, columns })?;
-        let change = slot.check(names, self.comment, definition, uses, None).await?;
+        let definition = to_json(&View {
+            query: self.query.text,
+            bindings,
+            selected,
+            columns,
+        })?;
+        let change = slot
+            .check(names, self.comment, definition, uses, None)
+            .await?;
         slot.fill(names, &change, "")
     }
 }
-

@@ -6,7 +6,8 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use crate::warehouse::{Stream, from_environment};
 
-/// What the stream's options may override. The stock values stall a backlog and a reconnection for seconds.
+/// What the stream's options may override. The stock values stall a backlog and a reconnection for
+/// seconds.
 const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "tarn"),
     ("fetch.wait.max.ms", "100"),
@@ -17,16 +18,22 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("ssl.ca.location", "probe"),
 ];
 
-const FIXED: [(&str, &str); 3] =
-    [("auto.offset.reset", "error"), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
+const FIXED: [(&str, &str); 3] = [
+    ("auto.offset.reset", "error"),
+    ("enable.auto.commit", "false"),
+    ("isolation.level", "read_committed"),
+];
 
 pub fn failed(error: KafkaError) -> Error {
     match error {
         // Its text would repeat the value, which may be a secret.
-        KafkaError::ClientConfig(_, why, key, value) if value.len() > 3 => {
-            Error::new(format!("option '{key}': {}", why.trim().replace(&value, "...")))
+        KafkaError::ClientConfig(_, why, key, value) if value.len() > 3 => Error::new(format!(
+            "option '{key}': {}",
+            why.trim().replace(&value, "...")
+        )),
+        KafkaError::ClientConfig(_, why, key, _) => {
+            Error::new(format!("option '{key}': {}", why.trim()))
         }
-        KafkaError::ClientConfig(_, why, key, _) => Error::new(format!("option '{key}': {}", why.trim())),
         other => Error::of_kind(ErrorKind::Storage, format!("Kafka: {other}")),
     }
 }
@@ -41,8 +48,13 @@ pub fn settings(stream: &Stream) -> Result<ClientConfig> {
     for (key, value) in &stream.options {
         config.set(key, from_environment(value)?);
     }
-    FIXED.into_iter().fold(&mut config, |config, (key, value)| config.set(key, value));
-    config.create_native_config().map_err(failed).map(|_| config)
+    FIXED
+        .into_iter()
+        .fold(&mut config, |config, (key, value)| config.set(key, value));
+    config
+        .create_native_config()
+        .map_err(failed)
+        .map(|_| config)
 }
 
 /// Refuses options that the client does not accept.

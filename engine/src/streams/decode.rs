@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
-use tarn_common::rows::json::{RawValue, Unknown, self};
+use tarn_common::rows::json::{self, RawValue, Unknown};
 use tarn_common::rows::{decode_rows, push_cell};
 use tarn_common::{Error, Result};
 
@@ -42,19 +42,26 @@ fn from_json(bytes: &[u8], field: &FieldRef, row: &mut Vec<u8>) -> Result<()> {
 /// Producers write a key of text as it is more often than as JSON.
 fn key(bytes: Option<&[u8]>, field: &FieldRef, row: &mut Vec<u8>) -> Result<()> {
     let is_plain_text = |bytes: &[u8]| {
-        std::str::from_utf8(bytes).is_ok_and(|text| !text.starts_with('"') || json::parse::<String>(text).is_err())
+        std::str::from_utf8(bytes)
+            .is_ok_and(|text| !text.starts_with('"') || json::parse::<String>(text).is_err())
     };
     match (bytes, field.data_type()) {
         (Some(bytes), DataType::Utf8) if is_plain_text(bytes) => push_cell(row, Some(bytes)),
         (None, _) | (_, DataType::Binary) => push_cell(row, bytes),
-        (Some(bytes), _) => from_json(bytes, field, row).map_err(|error| error.within("the key"))?,
+        (Some(bytes), _) => {
+            from_json(bytes, field, row).map_err(|error| error.within("the key"))?
+        }
     }
     Ok(())
 }
 
 impl Decoder {
     pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, bytes: Vec::new(), ends: Vec::new() }
+        Self {
+            schema,
+            bytes: Vec::new(),
+            ends: Vec::new(),
+        }
     }
 
     /// Whether it has enough for a batch.
@@ -67,17 +74,31 @@ impl Decoder {
         let (row, fields) = (&mut self.bytes, self.schema.fields());
         push_cell(row, Some(&message.partition.to_le_bytes()));
         push_cell(row, Some(&message.offset.to_le_bytes()));
-        let time =
-            message.time.filter(|time| (0..253_402_300_800_000).contains(time)).map(|time| (time * 1000).to_le_bytes());
+        let time = message
+            .time
+            .filter(|time| (0..253_402_300_800_000).contains(time))
+            .map(|time| (time * 1000).to_le_bytes());
         push_cell(row, time.as_ref().map(|bytes| &bytes[..]));
 
-        let (declared, start) = (&fields[POSITION.len()..fields.len() - REJECT.len()], row.len());
+        let (declared, start) = (
+            &fields[POSITION.len()..fields.len() - REJECT.len()],
+            row.len(),
+        );
         let mut decode = || {
-            declared[..declared.len() - 1].iter().try_for_each(|field| key(message.key, field, row))?;
-            let value = message.value.ok_or_else(|| Error::new("the message has no value"))?;
-            from_json(value, &declared[declared.len() - 1], row).map_err(|error| error.within("the value"))
+            declared[..declared.len() - 1]
+                .iter()
+                .try_for_each(|field| key(message.key, field, row))?;
+            let value = message
+                .value
+                .ok_or_else(|| Error::new("the message has no value"))?;
+            from_json(value, &declared[declared.len() - 1], row)
+                .map_err(|error| error.within("the value"))
         };
-        let reason = reason.or_else(|| decode().err().map(|error: Error| error.message().to_owned()));
+        let reason = reason.or_else(|| {
+            decode()
+                .err()
+                .map(|error: Error| error.message().to_owned())
+        });
         match &reason {
             None => REJECT.iter().for_each(|_| push_cell(row, None)),
             Some(reason) => {
@@ -95,8 +116,16 @@ impl Decoder {
 
     /// The rows since the last call.
     pub fn finish(&mut self) -> Result<RecordBatch> {
-        let rows = [0].iter().chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end]);
-        let columns = decode_rows(rows, self.schema.fields(), &Vec::from_iter(0..self.schema.fields().len()))?;
+        let rows = [0]
+            .iter()
+            .chain(&self.ends)
+            .zip(&self.ends)
+            .map(|(&start, &end)| &self.bytes[start..end]);
+        let columns = decode_rows(
+            rows,
+            self.schema.fields(),
+            &Vec::from_iter(0..self.schema.fields().len()),
+        )?;
         self.bytes.clear();
         self.ends.clear();
         Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)

@@ -10,11 +10,11 @@ use rdkafka::{Message as _, Offset, TopicPartitionList};
 use tarn_common::Result;
 use tarn_common::threads::locked;
 
-use crate::warehouse::{Feed, Stream};
 use super::client::{failed, settings};
 use super::decode::{Decoder, Message};
 use super::layout::{LOST, MESSAGES, REJECTS};
 use super::position::{Mark, PartitionPosition};
+use crate::warehouse::{Feed, Stream};
 
 /// Reading pauses while this much waits for its commit.
 const MAX_WAITING_BYTES: usize = 128 << 20;
@@ -22,11 +22,13 @@ const MAX_WAITING_BYTES: usize = 128 << 20;
 /// What the reading thread and the committing task tell each other.
 #[derive(Default)]
 pub struct ReaderState {
-    /// Partitions to start: each with its position, and how many offsets before that were deleted unread.
+    /// Partitions to start: each with its position, and how many offsets before that were deleted
+    /// unread.
     pub starts: Vec<(i32, PartitionPosition, i64)>,
     /// The next offset of each partition.
     pub reached: BTreeMap<i32, i64>,
-    /// Whether the broker has said that the topic is not as it was, so that every position needs a new look.
+    /// Whether the broker has said that the topic is not as it was, so that every position needs a
+    /// new look.
     pub is_unsettled: bool,
     /// The last trouble in reading that time will not mend.
     pub trouble: Option<String>,
@@ -51,7 +53,10 @@ impl TopicReader {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;
             }
-            let (before, starts) = (positions.clone(), std::mem::take(&mut locked(&self.shared).starts));
+            let (before, starts) = (
+                positions.clone(),
+                std::mem::take(&mut locked(&self.shared).starts),
+            );
             self.start(&consumer, starts, &mut positions)?;
             self.poll(&consumer, &mut positions)?;
             let rows = self.decoder.finish()?;
@@ -63,23 +68,39 @@ impl TopicReader {
                 .iter()
                 .flat_map(TopicPartitionList::elements)
             {
-                positions
-                    .entry(reached.partition())
-                    .and_modify(|own| own.next = reached.offset().to_raw().unwrap_or(0).max(own.next));
+                positions.entry(reached.partition()).and_modify(|own| {
+                    own.next = reached.offset().to_raw().unwrap_or(0).max(own.next)
+                });
             }
             if positions != before {
-                let moved = positions.iter().filter(|(partition, own)| before.get(partition) != Some(own));
-                let counts = [MESSAGES, REJECTS, LOST].map(String::from).into_iter().zip(self.counts);
-                self.feed.push(rows, moved.flat_map(|(&partition, own)| own.counters(partition)).chain(counts));
-                locked(&self.shared).reached =
-                    positions.iter().map(|(&partition, own)| (partition, own.next)).collect();
+                let moved = positions
+                    .iter()
+                    .filter(|(partition, own)| before.get(partition) != Some(own));
+                let counts = [MESSAGES, REJECTS, LOST]
+                    .map(String::from)
+                    .into_iter()
+                    .zip(self.counts);
+                self.feed.push(
+                    rows,
+                    moved
+                        .flat_map(|(&partition, own)| own.counters(partition))
+                        .chain(counts),
+                );
+                locked(&self.shared).reached = positions
+                    .iter()
+                    .map(|(&partition, own)| (partition, own.next))
+                    .collect();
             }
         }
         Ok(())
     }
 
     /// Waits a moment for one message, and takes those that are there with it.
-    fn poll(&mut self, consumer: &BaseConsumer, positions: &mut BTreeMap<i32, PartitionPosition>) -> Result<()> {
+    fn poll(
+        &mut self,
+        consumer: &BaseConsumer,
+        positions: &mut BTreeMap<i32, PartitionPosition>,
+    ) -> Result<()> {
         use RDKafkaErrorCode as Code;
         let mut wait = Duration::from_millis(50);
         while !self.decoder.is_full()
@@ -112,8 +133,18 @@ impl TopicReader {
                     return Ok(());
                 }
             };
-            let (partition, offset, time) = (polled.partition(), polled.offset(), polled.timestamp().to_millis());
-            let message = Message { partition, offset, time, key: polled.key(), value: polled.payload() };
+            let (partition, offset, time) = (
+                polled.partition(),
+                polled.offset(),
+                polled.timestamp().to_millis(),
+            );
+            let message = Message {
+                partition,
+                offset,
+                time,
+                key: polled.key(),
+                value: polled.payload(),
+            };
             if let Some(position) = positions.get_mut(&partition)
                 && position.advance(partition, Mark::of(&message))?
             {
@@ -133,16 +164,35 @@ impl TopicReader {
         for (partition, position, lost) in starts {
             if lost > 0 {
                 let offset = position.next - lost;
-                let reason =
-                    format!("the broker deleted offsets {offset} to {} before they were read", position.next - 1);
-                self.decoder.add(&Message { partition, offset, time: None, key: None, value: None }, Some(reason));
+                let reason = format!(
+                    "the broker deleted offsets {offset} to {} before they were read",
+                    position.next - 1
+                );
+                self.decoder.add(
+                    &Message {
+                        partition,
+                        offset,
+                        time: None,
+                        key: None,
+                        value: None,
+                    },
+                    Some(reason),
+                );
                 self.counts[2] += lost;
             }
             positions.insert(partition, position);
             assignment
-                .add_partition_offset(&self.stream.topic, partition, Offset::Offset(position.resume_at()))
+                .add_partition_offset(
+                    &self.stream.topic,
+                    partition,
+                    Offset::Offset(position.resume_at()),
+                )
                 .map_err(failed)?;
         }
-        if assignment.count() > 0 { consumer.incremental_assign(&assignment).map_err(failed) } else { Ok(()) }
+        if assignment.count() > 0 {
+            consumer.incremental_assign(&assignment).map_err(failed)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -25,13 +25,21 @@ fn column(name: &str) -> Expr {
 /// The messages that fit, from a scan of a stream's table.
 pub fn messages(table: LogicalPlan) -> Result<LogicalPlan> {
     let width = table.schema().fields().len() - REJECT.len();
-    Ok(LogicalPlanBuilder::from(table).filter(column(REJECT[0]).is_null())?.select(0..width)?.build()?)
+    Ok(LogicalPlanBuilder::from(table)
+        .filter(column(REJECT[0]).is_null())?
+        .select(0..width)?
+        .build()?)
 }
 
 /// Those that do not.
 pub fn rejects(table: LogicalPlan) -> Result<LogicalPlan> {
     let [reason, key, value] = REJECT.map(column);
-    let own = [reason.clone(), try_cast(value.clone(), DataType::Utf8View).alias("message"), key, value];
+    let own = [
+        reason.clone(),
+        try_cast(value.clone(), DataType::Utf8View).alias("message"),
+        key,
+        value,
+    ];
     Ok(LogicalPlanBuilder::from(table)
         .filter(reason.is_not_null())?
         .project(POSITION.map(column).into_iter().chain(own))?

@@ -1,9 +1,9 @@
 //! Streams: a Kafka topic kept in a Delta table.
 //!
 //! `kafka` reads messages on a thread of its own, and `decode` makes rows of them. They wait in a
-//! [`Feed`](crate::warehouse::Feed), which hands them to streaming features at once. The `job` commits them about once a
-//! second, with the offsets to go on from. A message that does not fit is a row of the same table,
-//! with its reason, so one commit covers both.
+//! [`Feed`](crate::warehouse::Feed), which hands them to streaming features at once. The `job`
+//! commits them about once a second, with the offsets to go on from. A message that does not fit is
+//! a row of the same table, with its reason, so one commit covers both.
 
 #[cfg(feature = "kafka")]
 mod client;

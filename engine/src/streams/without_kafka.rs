@@ -10,7 +10,9 @@ use crate::warehouse::{Stream, Warehouse, full_name};
 
 /// Refuses every stream.
 pub fn check_settings(_: &Stream) -> Result<()> {
-    Err(Error::new("this program was built without Tarn's `kafka` feature"))
+    Err(Error::new(
+        "this program was built without Tarn's `kafka` feature",
+    ))
 }
 
 /// Leaves the stream to another process.

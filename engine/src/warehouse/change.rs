@@ -20,19 +20,28 @@ pub struct Change {
 
 impl Change {
     pub fn apply(&self, objects: &Objects) -> Result<(), Abort> {
-        let Some(old) = &self.old else { return Ok(objects.create(&self.draft).map(drop)?) };
+        let Some(old) = &self.old else {
+            return Ok(objects.create(&self.draft).map(drop)?);
+        };
         check_no_other_dependants(objects, old, &self.checked)?;
         Ok(objects.replace(old, &self.draft)?)
     }
 }
 
-/// For a transaction that creates a dependant: it is a conflict if the columns of a table that the statement
-/// has planned against may have changed since. `guards` has the other half.
+/// For a transaction that creates a dependant: it is a conflict if the columns of a table that the
+/// statement has planned against may have changed since. `guards` has the other half.
 pub fn check_tables_unchanged(context: &Context, objects: &Objects) -> Result<(), Abort> {
-    let is_alterable = |object: &&Object| object.kind == Kind::Table && object.id > 0 && object.part_of.is_none();
-    let tables: Vec<_> = locked(&context.objects).values().filter(is_alterable).map(Link::from).collect();
+    let is_alterable =
+        |object: &&Object| object.kind == Kind::Table && object.id > 0 && object.part_of.is_none();
+    let tables: Vec<_> = locked(&context.objects)
+        .values()
+        .filter(is_alterable)
+        .map(Link::from)
+        .collect();
     for table in tables {
-        let is_unchanged = objects.get(table.id)?.is_some_and(|now| now.revision == table.revision);
+        let is_unchanged = objects
+            .get(table.id)?
+            .is_some_and(|now| now.revision == table.revision);
         if !is_unchanged || is_being_redefined(context.warehouse(), table.id) {
             return Err(conflict().into());
         }
@@ -46,20 +55,37 @@ pub fn save(context: &Context, change: &Change) -> Result<()> {
             if !change.draft.dependencies.is_empty() {
                 check_tables_unchanged(context, objects)?;
             }
-            // A managed table that gives its name to other files can be brought back, as after a DROP.
-            if let Some(old) =
-                change.old.as_ref().filter(|old| managed_folder(context.warehouse(), &old.definition).is_some())
+            // A managed table that gives its name to other files can be brought back, as after a
+            // DROP.
+            if let Some(old) = change
+                .old
+                .as_ref()
+                .filter(|old| managed_folder(context.warehouse(), &old.definition).is_some())
             {
                 objects.keep_dropped(old, context.now.timestamp_micros())?;
             }
             change.apply(objects)
         });
     }
-    let Draft { parent, kind, name, owner, comment, definition, part_of, dependencies } = change.draft.clone();
+    let Draft {
+        parent,
+        kind,
+        name,
+        owner,
+        comment,
+        definition,
+        part_of,
+        dependencies,
+    } = change.draft.clone();
     let temporary = &mut context.session.local().temporary;
     temporary.created += 1;
-    let id = change.old.as_ref().map_or(TEMPORARY - temporary.created, |old| old.id);
-    temporary.objects.retain(|(object, _)| object.kind != kind || !same_name(object.name(), &name));
+    let id = change
+        .old
+        .as_ref()
+        .map_or(TEMPORARY - temporary.created, |old| old.id);
+    temporary
+        .objects
+        .retain(|(object, _)| object.kind != kind || !same_name(object.name(), &name));
     let object = Object {
         id,
         revision: temporary.created,
@@ -71,6 +97,8 @@ pub fn save(context: &Context, change: &Change) -> Result<()> {
         definition,
         part_of,
     };
-    temporary.objects.push((object, dependencies.iter().map(|link| link.id).collect()));
+    temporary
+        .objects
+        .push((object, dependencies.iter().map(|link| link.id).collect()));
     Ok(())
 }

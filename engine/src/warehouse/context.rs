@@ -45,7 +45,11 @@ impl Context {
         let now: DateTime<Utc> = (session.warehouse.clock)().into();
         let started = |state: &SessionState| {
             let mut state = state.clone();
-            state.config_mut().options_mut().extensions.insert(session.progress.clone());
+            state
+                .config_mut()
+                .options_mut()
+                .extensions
+                .insert(session.progress.clone());
             state.mark_start_execution();
             state.execution_props_mut().query_execution_start_time = Some(now);
             Arc::new(state)
@@ -53,24 +57,50 @@ impl Context {
         let defaults = started(&session.warehouse.defaults);
         let (home, state) = {
             let local = session.local();
-            (local.home.clone(), local.state.as_ref().map_or_else(|| Arc::clone(&defaults), started))
+            (
+                local.home.clone(),
+                local
+                    .state
+                    .as_ref()
+                    .map_or_else(|| Arc::clone(&defaults), started),
+            )
         };
         let (objects, deltas, plans, users) = Default::default();
         let folders = Folders::new(Arc::clone(&session.warehouse));
-        Self { session, home, state, defaults, now, objects, deltas, plans, users, folders }
+        Self {
+            session,
+            home,
+            state,
+            defaults,
+            now,
+            objects,
+            deltas,
+            plans,
+            users,
+            folders,
+        }
     }
 
     pub fn warehouse(&self) -> &Warehouse {
         &self.session.warehouse
     }
 
-    /// The folder for a new table of `schema`, as it is stored. Its name never comes from the user's text.
+    /// The folder for a new table of `schema`, as it is stored. Its name never comes from the
+    /// user's text.
     pub fn new_folder(&self, schema: Id) -> Result<String> {
         let name = uuid::Uuid::new_v4().simple().to_string();
-        let container: Option<Container> =
-            self.get(schema)?.filter(|schema| !schema.definition.is_empty()).as_ref().map(definition).transpose()?;
-        let folder = container.map_or_else(|| name.clone(), |container| container.location.join(&name).to_string());
-        self.folders.claim(&self.warehouse().table_folder(&folder))?;
+        let container: Option<Container> = self
+            .get(schema)?
+            .filter(|schema| !schema.definition.is_empty())
+            .as_ref()
+            .map(definition)
+            .transpose()?;
+        let folder = container.map_or_else(
+            || name.clone(),
+            |container| container.location.join(&name).to_string(),
+        );
+        self.folders
+            .claim(&self.warehouse().table_folder(&folder))?;
         Ok(folder)
     }
 
@@ -80,7 +110,10 @@ impl Context {
             return Ok(delta.clone());
         }
         let delta = Delta::open(folder, None).await?;
-        Ok(locked(&self.deltas).entry(folder.clone()).or_insert(delta).clone())
+        Ok(locked(&self.deltas)
+            .entry(folder.clone())
+            .or_insert(delta)
+            .clone())
     }
 
     /// Whether a table that the statement has looked up may have lost its files since.
@@ -105,7 +138,10 @@ impl Context {
             .is_ok_and(|now| now.is_none_or(|now| now.definition != table.definition))
     }
 
-    pub fn read<T>(&self, work: impl FnOnce(&Objects) -> Result<T, tarn_catalog::Error>) -> Result<T> {
+    pub fn read<T>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T, tarn_catalog::Error>,
+    ) -> Result<T> {
         self.warehouse().read(work)
     }
 
@@ -114,13 +150,18 @@ impl Context {
         self.folders.commit(work)
     }
 
-    /// An object as this statement first saw it. A materialization and its tables are seen together,
-    /// so that they are of one run.
+    /// An object as this statement first saw it. A materialization and its tables are seen
+    /// together, so that they are of one run.
     pub fn pinned(&self, object: Object) -> Object {
         let is_new = !locked(&self.objects).contains_key(&object.id);
-        let whole = object.part_of.or((object.kind == Kind::Materialization).then_some(object.id)).filter(|_| is_new);
+        let whole = object
+            .part_of
+            .or((object.kind == Kind::Materialization).then_some(object.id))
+            .filter(|_| is_new);
         let family = whole.map(|whole| {
-            self.read(|objects| Ok([objects.parts(whole)?, Vec::from_iter(objects.get(whole)?)].concat()))
+            self.read(|objects| {
+                Ok([objects.parts(whole)?, Vec::from_iter(objects.get(whole)?)].concat())
+            })
         });
         let mut pinned = locked(&self.objects);
         for member in family.into_iter().flatten().flatten() {
@@ -156,7 +197,9 @@ impl Context {
     pub fn find(&self, parent: Id, kind: Kind, name: &str) -> Result<Option<Object>> {
         let found = match parent {
             TEMPORARY => self
-                .temporary(|object| object.kind.namespace() == kind.namespace() && same_name(object.name(), name))
+                .temporary(|object| {
+                    object.kind.namespace() == kind.namespace() && same_name(object.name(), name)
+                })
                 .pop(),
             _ => self.read(|objects| objects.find(parent, kind, name))?,
         };
@@ -170,25 +213,36 @@ impl Context {
             _ => self.read(|objects| objects.list(parent, kind))?,
         };
         found.sort_by_cached_key(|object| object.name().to_lowercase());
-        Ok(found.into_iter().map(|object| self.pinned(object)).collect())
+        Ok(found
+            .into_iter()
+            .map(|object| self.pinned(object))
+            .collect())
     }
 
     /// Everything that cannot exist without `object`, this session's `TEMP` objects included.
     pub fn dependants(&self, object: &Object) -> Result<Vec<Object>> {
-        let lasting =
-            if object.parent == TEMPORARY { Vec::new() } else { self.read(|objects| objects.dependants(object.id))? };
+        let lasting = if object.parent == TEMPORARY {
+            Vec::new()
+        } else {
+            self.read(|objects| objects.dependants(object.id))?
+        };
         Ok(self.with_temporary_dependants(object, lasting))
     }
 
-    pub fn with_temporary_dependants(&self, object: &Object, mut dependants: Vec<Object>) -> Vec<Object> {
-        let mut reached: HashSet<Id> = dependants.iter().chain([object]).map(|object| object.id).collect();
-        let local = self.session.local();
-        while let Some((next, _)) = local
-            .temporary
-            .objects
+    pub fn with_temporary_dependants(
+        &self,
+        object: &Object,
+        mut dependants: Vec<Object>,
+    ) -> Vec<Object> {
+        let mut reached: HashSet<Id> = dependants
             .iter()
-            .find(|(own, uses)| !reached.contains(&own.id) && uses.iter().any(|id| reached.contains(id)))
-        {
+            .chain([object])
+            .map(|object| object.id)
+            .collect();
+        let local = self.session.local();
+        while let Some((next, _)) = local.temporary.objects.iter().find(|(own, uses)| {
+            !reached.contains(&own.id) && uses.iter().any(|id| reached.contains(id))
+        }) {
             reached.insert(next.id);
             dependants.push(next.clone());
         }
@@ -196,13 +250,31 @@ impl Context {
     }
 
     /// A draft of an object that the caller owns.
-    pub fn draft(&self, parent: Id, kind: Kind, name: &str, comment: Option<String>, definition: String) -> Draft {
-        Draft { owner: self.session.user.to_string(), comment, definition, ..Draft::new(parent, kind, name) }
+    pub fn draft(
+        &self,
+        parent: Id,
+        kind: Kind,
+        name: &str,
+        comment: Option<String>,
+        definition: String,
+    ) -> Draft {
+        Draft {
+            owner: self.session.user.to_string(),
+            comment,
+            definition,
+            ..Draft::new(parent, kind, name)
+        }
     }
 
     /// Links to objects, at the revisions that this statement read.
     pub fn links(&self, ids: impl IntoIterator<Item = Id>) -> Result<Vec<Link>> {
-        ids.into_iter().map(|id| self.get(id)?.map(|object| Link::from(&object)).ok_or_else(conflict)).collect()
+        ids.into_iter()
+            .map(|id| {
+                self.get(id)?
+                    .map(|object| Link::from(&object))
+                    .ok_or_else(conflict)
+            })
+            .collect()
     }
 
     /// The session's user.
@@ -227,7 +299,10 @@ impl Context {
         let user = Arc::new(User {
             id: user.id,
             name: user.name().into(),
-            grants: grants.into_iter().map(|grant| (grant.object, grant.privilege)).collect(),
+            grants: grants
+                .into_iter()
+                .map(|grant| (grant.object, grant.privilege))
+                .collect(),
         });
         locked(&self.users).insert(name.into(), Arc::clone(&user));
         Ok(user)
@@ -235,13 +310,23 @@ impl Context {
 
     /// The rows of a `TEMP` table.
     pub fn uploaded(&self, id: Id) -> Option<LogicalPlan> {
-        self.session.local().uploads.get(&id).map(|(rows, _)| rows.clone())
+        self.session
+            .local()
+            .uploads
+            .get(&id)
+            .map(|(rows, _)| rows.clone())
     }
 
     /// The shared store called `name`, or else the embedded one.
     pub fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
-        let Some(name) = name else { return Ok(Arc::clone(&self.warehouse().online) as _) };
-        self.warehouse().stores.open(&self.find(ROOT, Kind::OnlineStore, name)?.ok_or_else(conflict)?)
+        let Some(name) = name else {
+            return Ok(Arc::clone(&self.warehouse().online) as _);
+        };
+        self.warehouse().stores.open(
+            &self
+                .find(ROOT, Kind::OnlineStore, name)?
+                .ok_or_else(conflict)?,
+        )
     }
 
     /// The object of the warehouse that has this full name, whatever the user may do with it.
@@ -290,4 +375,3 @@ pub fn owners_context(warehouse: &Arc<Warehouse>, id: Id) -> Result<Option<(Cont
     let object = context.pinned(object);
     Ok(Some((context, object)))
 }
-

@@ -37,7 +37,10 @@ impl From<Error> for Abort {
 }
 
 pub fn no_user(name: &str) -> Error {
-    Error::of_kind(ErrorKind::Denied, format!("user {} does not exist", Name::new([name])))
+    Error::of_kind(
+        ErrorKind::Denied,
+        format!("user {} does not exist", Name::new([name])),
+    )
 }
 
 impl From<Abort> for Error {

@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use std::sync::Weak;
 
 use datafusion::arrow::array::RecordBatch;
+use tarn_common::logging::OrLog;
 use tarn_common::threads::locked;
 use tarn_feature_sql::StreamingValues;
-use tarn_common::logging::OrLog;
 
 /// The feeds of the streams that this process runs, by the identity of their table.
 #[derive(Default)]
@@ -22,7 +22,11 @@ impl Feeds {
 
     /// A feed that starts after `version` of the table.
     pub fn open(&self, table: String, version: u64) -> Arc<Feed> {
-        let feed = Arc::new(Feed(Mutex::new(FeedState { version, is_open: true, ..FeedState::default() })));
+        let feed = Arc::new(Feed(Mutex::new(FeedState {
+            version,
+            is_open: true,
+            ..FeedState::default()
+        })));
         locked(&self.0).insert(table, Arc::downgrade(&feed));
         feed
     }
@@ -53,21 +57,28 @@ impl Feed {
         locked(&self.0).is_open
     }
 
-    /// Has `live`, which holds `version` of the table, take every later row. That can be done only if
-    /// it has all that are committed and none that are waiting.
+    /// Has `live`, which holds `version` of the table, take every later row. That can be done only
+    /// if it has all that are committed and none that are waiting.
     pub fn attach(&self, live: &Arc<StreamingValues>, version: u64) -> bool {
         let mut state = locked(&self.0);
-        let fits = state.is_open && (version == state.version || (version > state.version && !state.is_committing));
+        let fits = state.is_open
+            && (version == state.version || (version > state.version && !state.is_committing));
         if fits {
             // One that cannot take a row stops, and says so itself.
-            state.waiting.iter().try_for_each(|rows| live.take(rows)).or_log(TAKE_ROWS);
+            state
+                .waiting
+                .iter()
+                .try_for_each(|rows| live.take(rows))
+                .or_log(TAKE_ROWS);
             state.followers.push(Arc::clone(live));
         }
         fits
     }
 
     pub fn detach(&self, live: &Arc<StreamingValues>) {
-        locked(&self.0).followers.retain(|own| !Arc::ptr_eq(own, live));
+        locked(&self.0)
+            .followers
+            .retain(|own| !Arc::ptr_eq(own, live));
         live.invalidate();
     }
 
@@ -92,13 +103,23 @@ impl Feed {
     pub fn begin_commit(&self) -> Option<(Vec<RecordBatch>, Counters)> {
         let mut state = locked(&self.0);
         state.is_committing = !state.counters.is_empty();
-        state.is_committing.then(|| (state.waiting.clone(), std::mem::take(&mut state.counters).into_iter().collect()))
+        state.is_committing.then(|| {
+            (
+                state.waiting.clone(),
+                std::mem::take(&mut state.counters).into_iter().collect(),
+            )
+        })
     }
 
     pub fn committed(&self, batches: usize, version: u64) {
         let mut state = locked(&self.0);
-        let bytes: usize = state.waiting.drain(..batches).map(|rows| rows.get_array_memory_size()).sum();
-        (state.waiting_bytes, state.version, state.is_committing) = (state.waiting_bytes - bytes, version, false);
+        let bytes: usize = state
+            .waiting
+            .drain(..batches)
+            .map(|rows| rows.get_array_memory_size())
+            .sum();
+        (state.waiting_bytes, state.version, state.is_committing) =
+            (state.waiting_bytes - bytes, version, false);
     }
 
     /// Rows that were not committed are read from Kafka again, so followers start afresh.

@@ -1,9 +1,10 @@
 //! The folders that no object names, and how they come to be deleted.
 //!
-//! A folder is recorded in the catalog as loose before anything is written to it, and again by the transaction
-//! that drops its object. The record names a holder: a lock that a statement keeps for as long as it runs. The
-//! statement deletes its own loose folders as it ends. If it is killed, the system frees the lock, and a later
-//! statement takes the folders over. A folder without a record is never touched.
+//! A folder is recorded in the catalog as loose before anything is written to it, and again by the
+//! transaction that drops its object. The record names a holder: a lock that a statement keeps for
+//! as long as it runs. The statement deletes its own loose folders as it ends. If it is killed, the
+//! system frees the lock, and a later statement takes the folders over. A folder without a record
+//! is never touched.
 
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,7 +43,9 @@ pub struct Folders {
 /// The folder of a table's definition, if Tarn deletes it with the table.
 pub fn managed_folder(warehouse: &Warehouse, definition: &str) -> Option<Location> {
     match serde_json::from_str::<Table>(definition).ok()?.storage {
-        Storage::Managed { folder } | Storage::Offline { folder, .. } => Some(warehouse.table_folder(&folder)),
+        Storage::Managed { folder } | Storage::Offline { folder, .. } => {
+            Some(warehouse.table_folder(&folder))
+        }
         Storage::Stream(stream) => Some(warehouse.table_folder(&stream.folder)),
         Storage::External(_) | Storage::Rejects { .. } | Storage::Uploaded => None,
     }
@@ -67,8 +70,10 @@ impl Folders {
         }
         let holder = uuid::Uuid::new_v4().simple().to_string();
         let lock = self.warehouse.try_lease(&holder)?;
-        *lease =
-            Some((holder.clone(), lock.ok_or_else(|| Error::of_kind(ErrorKind::Internal, "a new lock is taken"))?));
+        *lease = Some((
+            holder.clone(),
+            lock.ok_or_else(|| Error::of_kind(ErrorKind::Internal, "a new lock is taken"))?,
+        ));
         Ok(holder)
     }
 
@@ -102,10 +107,12 @@ impl Folders {
     /// Deletes a dropped table for good, in this transaction.
     pub fn purge(&self, objects: &Objects, table: &Dropped) -> Result<(), Abort> {
         objects.forget_dropped(table)?;
-        managed_folder(&self.warehouse, &table.definition).map_or(Ok(()), |folder| self.release(objects, &folder))
+        managed_folder(&self.warehouse, &table.definition)
+            .map_or(Ok(()), |folder| self.release(objects, &folder))
     }
 
-    /// Notes a table that the statement is about to write to. If that races with a purge, it brings the folder back.
+    /// Notes a table that the statement is about to write to. If that races with a purge, it brings
+    /// the folder back.
     pub fn watch(&self, table: &Object) {
         locked(&self.targets).push(table.clone());
     }
@@ -126,17 +133,20 @@ impl Folders {
                 locked(&self.new).clear();
                 self.has_committed.store(true, Ordering::Relaxed);
             }
-            Err(error) if error.kind() == ErrorKind::Storage => self.is_in_doubt.store(true, Ordering::Relaxed),
+            Err(error) if error.kind() == ErrorKind::Storage => {
+                self.is_in_doubt.store(true, Ordering::Relaxed)
+            }
             Err(_) => {}
         }
         result
     }
 
-    /// Ends the statement: deletes its own loose folders, and any that are due. What fails costs only space, and
-    /// is left for a later statement.
+    /// Ends the statement: deletes its own loose folders, and any that are due. What fails costs
+    /// only space, and is left for a later statement.
     pub async fn finish(&self) {
         // An object store may be out of reach, which must not hold up a mere query.
-        let reaches_stores = self.has_committed.load(Ordering::Relaxed) || locked(&self.lease).is_some();
+        let reaches_stores =
+            self.has_committed.load(Ordering::Relaxed) || locked(&self.lease).is_some();
         if !self.is_in_doubt.load(Ordering::Relaxed) {
             self.clean_up(reaches_stores).await;
         }
@@ -151,8 +161,11 @@ impl Folders {
     }
 
     async fn clean_up(&self, reaches_stores: bool) {
-        self.adopt(reaches_stores).or_log("look for folders to delete");
-        self.delete_own(reaches_stores).await.or_log("delete a folder that no table needs");
+        self.adopt(reaches_stores)
+            .or_log("look for folders to delete");
+        self.delete_own(reaches_stores)
+            .await
+            .or_log("delete a folder that no table needs");
     }
 
     fn end_lease(&self) {
@@ -161,7 +174,8 @@ impl Folders {
         }
     }
 
-    /// Becomes the holder of the folders of expired and purged tables, and of those whose holder has ended.
+    /// Becomes the holder of the folders of expired and purged tables, and of those whose holder
+    /// has ended.
     fn adopt(&self, reaches_stores: bool) -> Result<()> {
         let warehouse = &self.warehouse;
         let now = warehouse.now();
@@ -181,7 +195,8 @@ impl Folders {
         let mut abandoned: Vec<LooseFolder> = Vec::new();
         for folder in loose {
             let is_due = folder.retry_at.is_none_or(|time| time <= now)
-                && (reaches_stores || matches!(self.location(&folder.location), Location::Local(_)));
+                && (reaches_stores
+                    || matches!(self.location(&folder.location), Location::Local(_)));
             if is_due && warehouse.try_lease(&folder.holder)?.is_some() {
                 remove_file_or_log(&warehouse.lock_file(&folder.holder, "lock"));
                 abandoned.push(folder);
@@ -192,18 +207,32 @@ impl Folders {
         }
         // A holder that is alive after all, because its lock was deleted, then fails to commit.
         self.write(|objects| {
-            purged.iter().try_for_each(|folder| self.release(objects, folder))?;
-            expired.iter().try_for_each(|table| self.purge(objects, table))?;
-            abandoned.iter().try_for_each(|folder| Ok(objects.take_over_folder(folder, &self.holder()?)?))
+            purged
+                .iter()
+                .try_for_each(|folder| self.release(objects, folder))?;
+            expired
+                .iter()
+                .try_for_each(|table| self.purge(objects, table))?;
+            abandoned
+                .iter()
+                .try_for_each(|folder| Ok(objects.take_over_folder(folder, &self.holder()?)?))
         })
     }
 
     /// Deletes the folders that the statement holds. Those that it cannot are tried again later.
     pub async fn delete_own(&self, reaches_stores: bool) -> Result<()> {
-        let Some(holder) = locked(&self.lease).as_ref().map(|(holder, _)| holder.clone()) else { return Ok(()) };
+        let Some(holder) = locked(&self.lease)
+            .as_ref()
+            .map(|(holder, _)| holder.clone())
+        else {
+            return Ok(());
+        };
         let loose = self.warehouse.read(|objects| objects.loose_folders())?;
         let mut outcomes = Vec::new();
-        for folder in loose.into_iter().filter(|folder| folder.holder == holder && folder.retry_at.is_none()) {
+        for folder in loose
+            .into_iter()
+            .filter(|folder| folder.holder == holder && folder.retry_at.is_none())
+        {
             let location = self.location(&folder.location);
             if reaches_stores || matches!(location, Location::Local(_)) {
                 outcomes.push((folder.location, delete(&location).await));
@@ -214,10 +243,12 @@ impl Folders {
         }
         let retry_at = self.warehouse.now() + RETRY_AFTER;
         self.write(|objects| {
-            Ok(outcomes.iter().try_for_each(|(location, outcome)| match outcome {
-                Ok(()) => objects.remove_loose_folder(location, &holder),
-                Err(_) => objects.postpone_folder(location, retry_at),
-            })?)
+            Ok(outcomes
+                .iter()
+                .try_for_each(|(location, outcome)| match outcome {
+                    Ok(()) => objects.remove_loose_folder(location, &holder),
+                    Err(_) => objects.postpone_folder(location, retry_at),
+                })?)
         })?;
         outcomes.into_iter().try_for_each(|(_, outcome)| outcome)
     }
@@ -227,7 +258,9 @@ async fn delete(folder: &Location) -> Result<()> {
     folder.remove_folder().await?;
     // Or a power cut could bring it back after its record has gone.
     match folder {
-        Location::Local(path) if let Some(parent) = path.parent().filter(|parent| parent.is_dir()) => {
+        Location::Local(path)
+            if let Some(parent) = path.parent().filter(|parent| parent.is_dir()) =>
+        {
             Ok(sync_folder(parent)?)
         }
         _ => Ok(()),
@@ -236,10 +269,15 @@ async fn delete(folder: &Location) -> Result<()> {
 
 impl Drop for Folders {
     fn drop(&mut self) {
-        // Only a statement that was cancelled still has its lease. Once that is freed, its folders are due.
+        // Only a statement that was cancelled still has its lease. Once that is freed, its folders
+        // are due.
         if locked(&self.lease).is_some() {
             self.end_lease();
-            drop(self.warehouse.handle.spawn(Self::sweep(Arc::clone(&self.warehouse))));
+            drop(
+                self.warehouse
+                    .handle
+                    .spawn(Self::sweep(Arc::clone(&self.warehouse))),
+            );
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Keeps the catalog and a table's Delta log in step, though no transaction spans the two.
 //!
-//! A change to a table's columns is checked against its dependants, and then committed to the log. No dependant
-//! may be created in between. So the change holds the table's lock from just before its commit until just after,
-//! and gives the table a new revision at both ends. A new dependant commits only if the lock is free, and the
-//! revision is the one that it was planned against. Changes share the lock, since the log decides among them.
+//! A change to a table's columns is checked against its dependants, and then committed to the log.
+//! No dependant may be created in between. So the change holds the table's lock from just before
+//! its commit until just after, and gives the table a new revision at both ends. A new dependant
+//! commits only if the lock is free, and the revision is the one that it was planned against.
+//! Changes share the lock, since the log decides among them.
 
 use std::fmt;
 use std::fs::{File, TryLockError};
@@ -19,7 +20,8 @@ use tarn_tables::Guard;
 use super::errors::{Abort, catalog_error, conflict};
 use super::instance::Warehouse;
 
-/// How long a write holds back for a change of columns, which could otherwise lose to every next write.
+/// How long a write holds back for a change of columns, which could otherwise lose to every next
+/// write.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(1);
 
 pub fn lock_path(warehouse: &Warehouse, table: Id) -> std::path::PathBuf {
@@ -28,12 +30,15 @@ pub fn lock_path(warehouse: &Warehouse, table: Id) -> std::path::PathBuf {
 
 /// Whether a change to the table's columns or properties is being committed.
 pub fn is_being_redefined(warehouse: &Warehouse, table: Id) -> bool {
-    File::open(lock_path(warehouse, table)).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    File::open(lock_path(warehouse, table))
+        .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 /// Refuses unless the name of `table` still stands for the same files.
 fn check_unmoved(objects: &Objects, table: &Object) -> Result<(), tarn_catalog::Error> {
-    let now = objects.get(table.id)?.filter(|now| now.path == table.path && now.definition == table.definition);
+    let now = objects
+        .get(table.id)?
+        .filter(|now| now.path == table.path && now.definition == table.definition);
     now.map(drop).ok_or(tarn_catalog::Error::Conflict)
 }
 
@@ -55,7 +60,8 @@ impl Guard for WriteGuard {
     }
 }
 
-/// Also stops a change to a table that has gained a dependant. Clones share the lock, which ends with the last.
+/// Also stops a change to a table that has gained a dependant. Clones share the lock, which ends
+/// with the last.
 #[derive(Clone)]
 pub struct RedefinitionGuard {
     warehouse: Arc<Warehouse>,
@@ -70,7 +76,13 @@ impl RedefinitionGuard {
     pub fn new(warehouse: &Arc<Warehouse>, table: &Object, checked: Vec<Object>) -> Result<Self> {
         std::fs::create_dir_all(warehouse.folder.join("locks"))?;
         let lock = Arc::new(File::create(lock_path(&warehouse, table.id))?);
-        Ok(Self { warehouse: Arc::clone(&warehouse), table: table.clone(), checked, lock, has_allowed: Arc::default() })
+        Ok(Self {
+            warehouse: Arc::clone(&warehouse),
+            table: table.clone(),
+            checked,
+            lock,
+            has_allowed: Arc::default(),
+        })
     }
 }
 
@@ -80,14 +92,18 @@ impl Guard for RedefinitionGuard {
         let catalog = &self.warehouse.catalog;
         // The lock has kept new dependants out since the first time.
         if self.has_allowed.load(Ordering::Relaxed) {
-            return catalog.read(|objects| check_unmoved(objects, &self.table)).map_err(catalog_error);
+            return catalog
+                .read(|objects| check_unmoved(objects, &self.table))
+                .map_err(catalog_error);
         }
         // Others take it only for an instant, to see whether it is free.
         let began = Instant::now();
         while let Err(error) = self.lock.try_lock_shared() {
             match error {
                 TryLockError::Error(error) => return Err(error.into()),
-                TryLockError::WouldBlock if began.elapsed() > RIGHT_OF_WAY => return Err(conflict()),
+                TryLockError::WouldBlock if began.elapsed() > RIGHT_OF_WAY => {
+                    return Err(conflict());
+                }
                 TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
             }
         }
@@ -110,19 +126,32 @@ impl fmt::Debug for WriteGuard {
 
 impl fmt::Debug for RedefinitionGuard {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("RedefinitionGuard").field(&self.table.path).finish()
+        f.debug_tuple("RedefinitionGuard")
+            .field(&self.table.path)
+            .finish()
     }
 }
 
 /// It is a conflict if `object` has a dependant that has not been `checked` against a change to it.
-pub fn check_no_other_dependants(objects: &Objects, object: &Object, checked: &[Object]) -> Result<(), Abort> {
+pub fn check_no_other_dependants(
+    objects: &Objects,
+    object: &Object,
+    checked: &[Object],
+) -> Result<(), Abort> {
     let is_checked = |now: &Object| {
-        checked.iter().any(|then| then.id == now.id && (then.revision == now.revision || !depends_by_name(now)))
+        checked.iter().any(|then| {
+            then.id == now.id && (then.revision == now.revision || !depends_by_name(now))
+        })
     };
-    if objects.dependants(object.id)?.iter().all(is_checked) { Ok(()) } else { Err(conflict().into()) }
+    if objects.dependants(object.id)?.iter().all(is_checked) {
+        Ok(())
+    } else {
+        Err(conflict().into())
+    }
 }
 
-/// Whether a new revision of `object` may ask something else of what it depends on. A refresh does not.
+/// Whether a new revision of `object` may ask something else of what it depends on. A refresh does
+/// not.
 fn depends_by_name(object: &Object) -> bool {
     matches!(object.kind, Kind::View | Kind::Feature)
 }

@@ -1,4 +1,5 @@
-//! Which runs of a materialization queries are reading, in any process. A refresh keeps their online values.
+//! Which runs of a materialization queries are reading, in any process. A refresh keeps their
+//! online values.
 //!
 //! Each such run has a file, named by its number, on which its readers share a lock.
 
@@ -16,8 +17,8 @@ pub fn hold(folder: &Path, run: u32) -> io::Result<File> {
     Ok(file)
 }
 
-/// The earliest run that is held. The files of the other runs before `latest`, which nobody can take any more,
-/// are deleted. `latest` itself is left alone, and counts as not held.
+/// The earliest run that is held. The files of the other runs before `latest`, which nobody can
+/// take any more, are deleted. `latest` itself is left alone, and counts as not held.
 pub fn oldest(folder: &Path, latest: u32) -> io::Result<Option<u32>> {
     let mut held = Vec::new();
     let entries = match fs::read_dir(folder) {
@@ -26,8 +27,13 @@ pub fn oldest(folder: &Path, latest: u32) -> io::Result<Option<u32>> {
     };
     for entry in entries {
         let entry = entry?;
-        let run = entry.file_name().to_str().and_then(|name| name.parse().ok());
-        let Some(run) = run.filter(|run: &u32| *run < latest) else { continue };
+        let run = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok());
+        let Some(run) = run.filter(|run: &u32| *run < latest) else {
+            continue;
+        };
         match File::open(entry.path())?.try_lock() {
             Ok(()) => fs::remove_file(entry.path())?,
             Err(TryLockError::WouldBlock) => held.push(run),

@@ -48,7 +48,10 @@ impl Warehouse {
     }
 
     /// Reads the catalog in one transaction.
-    pub fn read<T>(&self, work: impl FnOnce(&Objects) -> Result<T, tarn_catalog::Error>) -> Result<T> {
+    pub fn read<T>(
+        &self,
+        work: impl FnOnce(&Objects) -> Result<T, tarn_catalog::Error>,
+    ) -> Result<T> {
         self.catalog.read(work).map_err(catalog_error)
     }
 
@@ -69,10 +72,14 @@ impl Warehouse {
 
     /// A file that processes lock, or leave notes in, about the thing with this identity.
     pub fn lock_file(&self, uid: &str, extension: &str) -> PathBuf {
-        self.folder.join("locks").join(uid).with_extension(extension)
+        self.folder
+            .join("locks")
+            .join(uid)
+            .with_extension(extension)
     }
 
-    /// Takes the one lease on something, unless another has it. The system ends it with its process.
+    /// Takes the one lease on something, unless another has it. The system ends it with its
+    /// process.
     pub fn try_lease(&self, uid: &str) -> Result<Option<File>> {
         std::fs::create_dir_all(self.folder.join("locks"))?;
         let file = File::create(self.lock_file(uid, "lock"))?;
@@ -101,13 +108,21 @@ pub trait Followers: Send + Sync {
 
     /// The values of a set. If they are `required`, they are loaded if need be. If not, they are
     /// given only where they are in memory, and then include every commit so far.
-    async fn values(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str, required: bool) -> Result<Option<Arc<StreamingValues>>>;
+    async fn values(
+        &self,
+        warehouse: &Arc<Warehouse>,
+        materialization: Id,
+        token: &str,
+        required: bool,
+    ) -> Result<Option<Arc<StreamingValues>>>;
 }
 
 impl Drop for Warehouse {
     fn drop(&mut self) {
         // An ordinary drop would wait, which is not allowed inside a runtime.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
     }
 }
-

@@ -3,8 +3,8 @@
 //! - A [`Warehouse`] is the folder, opened once for the process.
 //! - A [`Connection`] is one user's session with it, and a [`Context`] one statement's view of it.
 //! - `stored` and `stored_models` have the definitions that the catalog keeps.
-//! - `change` and `removal` write to the catalog. `guards` ties that to the commits in a table's log,
-//!   and `folders` deletes the data that nothing names.
+//! - `change` and `removal` write to the catalog. `guards` ties that to the commits in a table's
+//!   log, and `folders` deletes the data that nothing names.
 
 mod change;
 mod context;
@@ -32,10 +32,15 @@ pub use self::guards::{RedefinitionGuard, check_no_other_dependants};
 pub use self::instance::{Clock, Followers, Warehouse};
 pub use self::removal::{Reach, remove_objects};
 pub use self::session::{Connection, TEMPORARY};
-pub use self::stored::{Container, Function, Language, Storage, Stream, Table, View, definition, full_name, schema_of, titled, to_feature, to_json};
+pub use self::stored::{
+    Container, Function, Language, Storage, Stream, Table, View, definition, full_name, schema_of,
+    titled, to_feature, to_json,
+};
 pub use self::stored_models::{Endpoint, Method, Model, ModelVersion};
 #[cfg(feature = "kafka")]
 pub use self::stores::from_environment;
 pub use self::stores::{SharedStores, Store};
-pub use self::tables::{open_delta, refuse_managed_folder, table_location, version_of, writable_delta};
+pub use self::tables::{
+    open_delta, refuse_managed_folder, table_location, version_of, writable_delta,
+};
 pub use self::user::User;

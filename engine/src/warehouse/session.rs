@@ -11,9 +11,9 @@ use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Id, Kind, Object, ROOT};
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result};
 
-use crate::execution::Progress;
 use super::errors::no_user;
 use super::instance::Warehouse;
+use crate::execution::Progress;
 
 /// The parent of `TEMP` objects. Their ids count down from it.
 pub const TEMPORARY: Id = -1;
@@ -52,7 +52,13 @@ pub struct Local {
 impl Default for Local {
     fn default() -> Self {
         let (temporary, prepared, uploads) = Default::default();
-        Self { home: Name::new([DEFAULT_CATALOG, DEFAULT_SCHEMA]), state: None, temporary, prepared, uploads }
+        Self {
+            home: Name::new([DEFAULT_CATALOG, DEFAULT_SCHEMA]),
+            state: None,
+            temporary,
+            prepared,
+            uploads,
+        }
     }
 }
 
@@ -69,13 +75,25 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(warehouse: &Arc<Warehouse>, user: &str) -> Result<Self> {
-        let user = warehouse.read(|objects| objects.find(ROOT, Kind::User, user))?.ok_or_else(|| no_user(user))?;
-        Ok(Self { warehouse: Arc::clone(warehouse), user: user.name().into(), user_id: user.id, progress: Progress::default(), local: Arc::default() })
+        let user = warehouse
+            .read(|objects| objects.find(ROOT, Kind::User, user))?
+            .ok_or_else(|| no_user(user))?;
+        Ok(Self {
+            warehouse: Arc::clone(warehouse),
+            user: user.name().into(),
+            user_id: user.id,
+            progress: Progress::default(),
+            local: Arc::default(),
+        })
     }
 
     /// Another connection of the same user, which shares nothing with this one.
     pub fn fresh(&self) -> Self {
-        Self { progress: Progress::default(), local: Arc::default(), ..self.clone() }
+        Self {
+            progress: Progress::default(),
+            local: Arc::default(),
+            ..self.clone()
+        }
     }
 
     pub fn local(&self) -> MutexGuard<'_, Local> {

@@ -1,4 +1,5 @@
-//! The definitions of schemas, tables, streams, views and functions. Their JSON is part of the warehouse format.
+//! The definitions of schemas, tables, streams, views and functions. Their JSON is part of the
+//! warehouse format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,8 +23,8 @@ pub struct Container {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
     pub storage: Storage,
-    /// As declared; none where the rows decide them. A managed table has its columns in its log, and any here
-    /// are from warehouse format 1.
+    /// As declared; none where the rows decide them. A managed table has its columns in its log,
+    /// and any here are from warehouse format 1.
     pub columns: Vec<ColumnSpec>,
 }
 
@@ -51,13 +52,25 @@ pub enum Storage {
 }
 
 pub fn schema_of(columns: &[ColumnSpec]) -> Result<Schema> {
-    Ok(Schema::new(columns.iter().map(ColumnSpec::field).collect::<Result<Vec<_>>>()?))
+    Ok(Schema::new(
+        columns
+            .iter()
+            .map(ColumnSpec::field)
+            .collect::<Result<Vec<_>>>()?,
+    ))
 }
 
 impl Storage {
     /// Whether it is a Delta table that users write to, with its columns in its log.
     pub fn is_users_delta(&self) -> bool {
-        matches!(self, Self::Managed { .. } | Self::External(Files { format: Some(Format::Delta), .. }))
+        matches!(
+            self,
+            Self::Managed { .. }
+                | Self::External(Files {
+                    format: Some(Format::Delta),
+                    ..
+                })
+        )
     }
 }
 
@@ -98,12 +111,16 @@ pub fn titled(object: &Object) -> String {
 
 pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
     serde_json::from_str(&object.definition).map_err(|error| {
-        Error::of_kind(ErrorKind::Storage, format!("the definition of {} is damaged: {error}", titled(object)))
+        Error::of_kind(
+            ErrorKind::Storage,
+            format!("the definition of {} is damaged: {error}", titled(object)),
+        )
     })
 }
 
 pub fn to_json(definition: &impl Serialize) -> Result<String> {
-    serde_json::to_string(definition).map_err(|error| Error::new(format!("the definition cannot be stored: {error}")))
+    serde_json::to_string(definition)
+        .map_err(|error| Error::new(format!("the definition cannot be stored: {error}")))
 }
 
 /// Its JSON is part of the warehouse format.
@@ -121,11 +138,17 @@ pub struct Stream {
 impl fmt::Display for Stream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "FROM KAFKA OPTIONS ('topic' {}", quoted(&self.topic))?;
-        self.options.iter().try_for_each(|(key, value)| write!(f, ", {} {}", quoted(key), quoted(value)))?;
+        self.options
+            .iter()
+            .try_for_each(|(key, value)| write!(f, ", {} {}", quoted(key), quoted(value)))?;
         f.write_str(") FORMAT JSON")
     }
 }
 
 pub fn to_feature(object: &Object) -> Result<Feature> {
-    Ok(Feature { name: full_name(object), comment: object.comment.clone(), definition: definition(object)? })
+    Ok(Feature {
+        name: full_name(object),
+        comment: object.comment.clone(),
+        definition: definition(object)?,
+    })
 }

@@ -43,7 +43,11 @@ pub struct Endpoint {
 impl Model {
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.versions.iter().filter_map(|version| {
-            if let Method::Mlflow { folder } = &version.method { Some(folder.as_str()) } else { None }
+            if let Method::Mlflow { folder } = &version.method {
+                Some(folder.as_str())
+            } else {
+                None
+            }
         })
     }
 
@@ -64,4 +68,3 @@ impl Model {
         })
     }
 }
-

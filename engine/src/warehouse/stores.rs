@@ -22,8 +22,11 @@ pub struct Store {
 /// A setting's value: `env:NAME` stands for that variable of the environment.
 #[cfg(any(feature = "kafka", feature = "redis"))]
 pub fn from_environment(value: &str) -> Result<String> {
-    let Some(name) = value.strip_prefix("env:") else { return Ok(value.into()) };
-    std::env::var(name).map_err(|_| Error::new(format!("the environment variable {name} is not set")))
+    let Some(name) = value.strip_prefix("env:") else {
+        return Ok(value.into());
+    };
+    std::env::var(name)
+        .map_err(|_| Error::new(format!("the environment variable {name} is not set")))
 }
 
 impl Store {
@@ -36,7 +39,9 @@ impl Store {
 
     #[cfg(not(feature = "redis"))]
     pub fn connect(&self) -> Result<tarn_online::EmbeddedStore> {
-        Err(Error::new("this program was built without Tarn's `redis` feature"))
+        Err(Error::new(
+            "this program was built without Tarn's `redis` feature",
+        ))
     }
 }
 

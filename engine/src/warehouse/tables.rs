@@ -16,7 +16,11 @@ use super::stored::{Storage, Table, definition, titled};
 pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Delta> {
     let version = match at {
         AsOf::Version(version) if version > latest.version() => {
-            let message = format!("{} has no version {version}; its latest is {}", titled(object), latest.version());
+            let message = format!(
+                "{} has no version {version}; its latest is {}",
+                titled(object),
+                latest.version()
+            );
             return Err(Error::new(message));
         }
         AsOf::Version(version) => version,
@@ -24,25 +28,44 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
             let is_by_then = |commit: &tarn_tables::Commit| commit.time <= time.div_euclid(1000);
             let commit = latest.history(is_by_then).await?.pop().filter(is_by_then);
             commit
-                .ok_or_else(|| Error::new(format!("the history of {} starts after that time", titled(object))))?
+                .ok_or_else(|| {
+                    Error::new(format!(
+                        "the history of {} starts after that time",
+                        titled(object)
+                    ))
+                })?
                 .version
         }
     };
     let earlier = Delta::open(latest.location(), Some(version)).await;
     if earlier.is_err() && !latest.has_commit(version).await? {
-        return Err(Error::new(format!("version {version} of {} has expired from its log", titled(object))));
+        return Err(Error::new(format!(
+            "version {version} of {} has expired from its log",
+            titled(object)
+        )));
     }
     earlier.map_err(|error| error.within(format_args!("version {version} of {}", titled(object))))
 }
 
-/// Refuses a place for other data that would be deleted with a managed table, be that live or dropped.
+/// Refuses a place for other data that would be deleted with a managed table, be that live or
+/// dropped.
 pub fn refuse_managed_folder(context: &Context, place: &Location) -> Result<()> {
-    let (live, dropped) =
-        context.read(|objects| Ok((objects.all(Kind::Table)?, objects.dropped(i64::MIN..i64::MAX)?)))?;
-    let definitions = live.iter().map(|table| &table.definition).chain(dropped.iter().map(|table| &table.definition));
-    let mut folders = definitions.filter_map(|definition| managed_folder(context.warehouse(), definition));
+    let (live, dropped) = context.read(|objects| {
+        Ok((
+            objects.all(Kind::Table)?,
+            objects.dropped(i64::MIN..i64::MAX)?,
+        ))
+    })?;
+    let definitions = live
+        .iter()
+        .map(|table| &table.definition)
+        .chain(dropped.iter().map(|table| &table.definition));
+    let mut folders =
+        definitions.filter_map(|definition| managed_folder(context.warehouse(), definition));
     if folders.any(|folder| place.to_path().starts_with(folder.to_path())) {
-        return Err(Error::new("that folder belongs to a managed table, and goes when it is dropped"));
+        return Err(Error::new(
+            "that folder belongs to a managed table, and goes when it is dropped",
+        ));
     }
     Ok(())
 }
@@ -50,9 +73,9 @@ pub fn refuse_managed_folder(context: &Context, place: &Location) -> Result<()> 
 /// Where a table's rows are.
 pub fn table_location(context: &Context, table: &Table) -> Result<Location> {
     match &table.storage {
-        Storage::Managed { folder } | Storage::Offline { folder, .. } | Storage::Rejects { folder } => {
-            Ok(context.warehouse().table_folder(folder))
-        }
+        Storage::Managed { folder }
+        | Storage::Offline { folder, .. }
+        | Storage::Rejects { folder } => Ok(context.warehouse().table_folder(folder)),
         Storage::Stream(stream) => Ok(context.warehouse().table_folder(&stream.folder)),
         Storage::External(files) => Ok(files.location.clone()),
         Storage::Uploaded => Err(Error::new("a TEMP table is in memory, and has no files")),
@@ -62,26 +85,39 @@ pub fn table_location(context: &Context, table: &Table) -> Result<Location> {
 /// The Delta table behind `table`.
 pub async fn open_delta(context: &Context, table: &Table) -> Result<Delta> {
     match table.storage {
-        Storage::Offline { version, .. } => Delta::open(&table_location(context, table)?, Some(version)).await,
-        Storage::Managed { .. } => {
-            Ok(context.delta(&table_location(context, table)?).await?.declared_as(table.columns.clone()))
+        Storage::Offline { version, .. } => {
+            Delta::open(&table_location(context, table)?, Some(version)).await
         }
+        Storage::Managed { .. } => Ok(context
+            .delta(&table_location(context, table)?)
+            .await?
+            .declared_as(table.columns.clone())),
         _ => context.delta(&table_location(context, table)?).await,
     }
 }
 
 /// The Delta table that `object` is, unless it is something else or Tarn alone writes it.
 pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta> {
-    let refuse = |why: &str| Err(Error::new(format!("{} is read-only: {why}", titled(object))));
+    let refuse = |why: &str| {
+        Err(Error::new(format!(
+            "{} is read-only: {why}",
+            titled(object)
+        )))
+    };
     if object.kind == Kind::View {
         return refuse("only a table has rows of its own");
     }
     let table: Table = definition(object)?;
     match &table.storage {
         storage if storage.is_users_delta() => {
-            let delta = open_delta(context, &table).await.map_err(|error| error.within(titled(object)))?;
+            let delta = open_delta(context, &table)
+                .await
+                .map_err(|error| error.within(titled(object)))?;
             context.folders.watch(object);
-            let guard = WriteGuard { warehouse: Arc::clone(&context.session.warehouse), table: object.clone() };
+            let guard = WriteGuard {
+                warehouse: Arc::clone(&context.session.warehouse),
+                table: object.clone(),
+            };
             Ok(delta.by(&context.session.user).guarded(guard))
         }
         Storage::Offline { .. } => refuse("its materialization writes it"),

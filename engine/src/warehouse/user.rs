@@ -17,5 +17,4 @@ impl User {
     pub fn is_admin(&self) -> bool {
         self.name == ADMIN
     }
-
 }

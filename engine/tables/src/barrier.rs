@@ -1,4 +1,5 @@
-//! Keeps filters on columns of certain types out of a scan, and the scan's statistics on them out of the plan.
+//! Keeps filters on columns of certain types out of a scan, and the scan's statistics on them out
+//! of the plan.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -11,7 +12,9 @@ use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
-use datafusion::physical_plan::filter_pushdown::{ChildFilterDescription, FilterDescription, FilterPushdownPhase};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
+};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
@@ -24,14 +27,27 @@ pub struct BarrierExec {
 }
 
 impl BarrierExec {
-    pub fn over(scan: Arc<dyn ExecutionPlan>, is_barred: fn(&DataType) -> bool) -> Arc<dyn ExecutionPlan> {
-        if !scan.schema().fields().iter().any(|field| is_barred(field.data_type())) {
+    pub fn over(
+        scan: Arc<dyn ExecutionPlan>,
+        is_barred: fn(&DataType) -> bool,
+    ) -> Arc<dyn ExecutionPlan> {
+        if !scan
+            .schema()
+            .fields()
+            .iter()
+            .any(|field| is_barred(field.data_type()))
+        {
             return scan;
         }
         let properties = Arc::new(
-            PlanProperties::clone(scan.properties()).with_eq_properties(EquivalenceProperties::new(scan.schema())),
+            PlanProperties::clone(scan.properties())
+                .with_eq_properties(EquivalenceProperties::new(scan.schema())),
         );
-        Arc::new(Self { is_barred, scan, properties })
+        Arc::new(Self {
+            is_barred,
+            scan,
+            properties,
+        })
     }
 
     fn other_columns(&self) -> HashSet<usize> {
@@ -47,7 +63,11 @@ impl BarrierExec {
 
 impl DisplayAs for BarrierExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if format == DisplayFormatType::TreeRender { "" } else { self.name() })
+        f.write_str(if format == DisplayFormatType::TreeRender {
+            ""
+        } else {
+            self.name()
+        })
     }
 }
 
@@ -83,7 +103,10 @@ impl ExecutionPlan for BarrierExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Self::over(children.swap_remove(0), self.is_barred))
     }
 
@@ -93,28 +116,41 @@ impl ExecutionPlan for BarrierExec {
         filters: Vec<Arc<dyn PhysicalExpr>>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        Ok(FilterDescription::new().with_child(ChildFilterDescription::from_child_with_allowed_indices(
-            &filters,
-            self.other_columns(),
-            &self.scan,
-        )?))
+        Ok(FilterDescription::new().with_child(
+            ChildFilterDescription::from_child_with_allowed_indices(
+                &filters,
+                self.other_columns(),
+                &self.scan,
+            )?,
+        ))
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
         vec![ChildStats::At(partition)]
     }
 
-    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let (mut statistics, trusted) = (Statistics::clone(&inputs[0]), self.other_columns());
-        for (_, column) in
-            statistics.column_statistics.iter_mut().enumerate().filter(|(index, _)| !trusted.contains(index))
+        for (_, column) in statistics
+            .column_statistics
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| !trusted.contains(index))
         {
             *column = ColumnStatistics::new_unknown();
         }
         Ok(Arc::new(statistics))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         self.scan.execute(partition, context)
     }
 }

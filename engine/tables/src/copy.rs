@@ -11,7 +11,8 @@ use datafusion::execution::SessionState;
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf,
+    lit,
 };
 use datafusion::physical_plan::collect;
 use tarn_common::{Error, Result, column_index, distinct_names};
@@ -28,8 +29,10 @@ pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> R
         return copy_to_disk(state, copy, path).await;
     }
     if copy.output_url.ends_with('/') || !copy.partition_by.is_empty() {
-        return Err(Error::new("COPY writes one file to an object store, where a folder could not appear all at once")
-            .with_help(["name a file, or write CREATE TABLE in a schema that has a LOCATION"]));
+        return Err(Error::new(
+            "COPY writes one file to an object store, where a folder could not appear all at once",
+        )
+        .with_help(["name a file, or write CREATE TABLE in a schema that has a LOCATION"]));
     }
     let ((store, path), staging) = (target.open()?, tempfile::tempdir()?);
     let staged = staging.path().canonicalize()?.join("rows");
@@ -41,7 +44,8 @@ pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> R
 }
 
 async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> Result<u64> {
-    let is_folder = copy.output_url.ends_with('/') || !copy.partition_by.is_empty() || target.is_dir();
+    let is_folder =
+        copy.output_url.ends_with('/') || !copy.partition_by.is_empty() || target.is_dir();
     if target.exists()
         && !(if is_folder {
             fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none())
@@ -55,42 +59,69 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
     let schema = Arc::clone(copy.input.schema());
     distinct_names(schema.fields().iter().map(|field| field.name()))?;
     for column in &mut copy.partition_by {
-        *column = schema.field(column_index(schema.as_arrow(), column)?).name().clone();
+        *column = schema
+            .field(column_index(schema.as_arrow(), column)?)
+            .name()
+            .clone();
     }
     // DataFusion would file a NULL key under 0, false or '', and refuses the name meant for it.
     let null = uuid::Uuid::new_v4().simple().to_string();
     let is_json = copy.file_type.get_ext() == "json";
-    let columns = schema.iter().map(|(qualifier, field)| match (Expr::from((qualifier, field)), field.data_type()) {
-        (column, _) if copy.partition_by.contains(field.name()) => {
-            coalesce(vec![cast(column, DataType::Utf8), lit(&null)]).alias(field.name())
+    let columns = schema.iter().map(|(qualifier, field)| {
+        match (Expr::from((qualifier, field)), field.data_type()) {
+            (column, _) if copy.partition_by.contains(field.name()) => {
+                coalesce(vec![cast(column, DataType::Utf8), lit(&null)]).alias(field.name())
+            }
+            (column, data_type)
+                if is_json && (data_type.is_floating() || data_type.is_nested()) =>
+            {
+                only_finite(field).call(vec![column]).alias(field.name())
+            }
+            // Other Arrow programs would get string views back, which many cannot work with.
+            (column, DataType::Utf8View) => cast(column, DataType::Utf8).alias(field.name()),
+            (column, DataType::BinaryView) => cast(column, DataType::Binary).alias(field.name()),
+            (column, _) => column,
         }
-        (column, data_type) if is_json && (data_type.is_floating() || data_type.is_nested()) => {
-            only_finite(field).call(vec![column]).alias(field.name())
-        }
-        // Other Arrow programs would get string views back, which many cannot work with.
-        (column, DataType::Utf8View) => cast(column, DataType::Utf8).alias(field.name()),
-        (column, DataType::BinaryView) => cast(column, DataType::Binary).alias(field.name()),
-        (column, _) => column,
     });
-    copy.input = Arc::new(LogicalPlanBuilder::from(copy.input).project(columns)?.build()?);
+    copy.input = Arc::new(
+        LogicalPlanBuilder::from(copy.input)
+            .project(columns)?
+            .build()?,
+    );
 
     let folder = folder_of(target);
-    let cannot_write =
-        |error: std::io::Error| Error::from(error).within(format_args!("cannot write {}", target.display()));
+    let cannot_write = |error: std::io::Error| {
+        Error::from(error).within(format_args!("cannot write {}", target.display()))
+    };
     let staging = Staging(folder.join(format!(".tarn-copy-{}", uuid::Uuid::new_v4().simple())));
     let staged = staging.0.join("rows");
     create_folder(if is_folder { &staged } else { &staging.0 }).map_err(cannot_write)?;
-    let url = if is_folder { url::Url::from_directory_path(&staged) } else { url::Url::from_file_path(&staged) };
-    copy.output_url = url.map_err(|()| Error::new(format!("cannot write {}", target.display())))?.into();
-    copy.options.insert("single_file_output".into(), (!is_folder).to_string());
+    let url = if is_folder {
+        url::Url::from_directory_path(&staged)
+    } else {
+        url::Url::from_file_path(&staged)
+    };
+    copy.output_url = url
+        .map_err(|()| Error::new(format!("cannot write {}", target.display())))?
+        .into();
+    copy.options
+        .insert("single_file_output".into(), (!is_folder).to_string());
 
     let state = with_parquet_defaults(state, &copy);
-    let counts = collect(state.create_physical_plan(&LogicalPlan::Copy(copy)).await?, state.task_ctx()).await?;
+    let counts = collect(
+        state.create_physical_plan(&LogicalPlan::Copy(copy)).await?,
+        state.task_ctx(),
+    )
+    .await?;
     name_null_partitions(&staged, &null)
         .and_then(|()| fs::rename(&staged, target))
         .and_then(|()| sync_folder(folder))
         .map_err(cannot_write)?;
-    Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>()).flatten().sum())
+    Ok(counts
+        .iter()
+        .flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>())
+        .flatten()
+        .sum())
 }
 
 /// Renames the folders under `path` that have `stand_in` as their key.
@@ -100,7 +131,11 @@ fn name_null_partitions(path: &Path, stand_in: &str) -> std::io::Result<()> {
     }
     for entry in fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()? {
         name_null_partitions(&entry.path(), stand_in)?;
-        if let Some(column) = entry.file_name().to_str().and_then(|name| name.strip_suffix(stand_in)) {
+        if let Some(column) = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.strip_suffix(stand_in))
+        {
             fs::rename(entry.path(), path.join(format!("{column}{NULL_PARTITION}")))
                 .and_then(|()| sync_folder(path))?;
         }
@@ -116,14 +151,22 @@ fn only_finite(field: &Field) -> ScalarUDF {
             .is_floating()
             .then(|| compute::cast(&make_array(values.clone()), &DataType::Float64).ok())
             .flatten();
-        floats.is_none_or(|floats| floats.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite))
-            && values.child_data().iter().all(is_finite)
+        floats.is_none_or(|floats| {
+            floats
+                .as_primitive::<Float64Type>()
+                .iter()
+                .flatten()
+                .all(f64::is_finite)
+        }) && values.child_data().iter().all(is_finite)
     }
-    let refusal =
-        Error::new(format!("column `{}` holds NaN or an infinity, which JSON has no number for", field.name()))
-            .with_help(["write Parquet or CSV, or CAST the column to STRING"]);
-    let check = move |values: &[ColumnarValue]| match is_finite(&ColumnarValue::values_to_arrays(values)?[0].to_data())
-    {
+    let refusal = Error::new(format!(
+        "column `{}` holds NaN or an infinity, which JSON has no number for",
+        field.name()
+    ))
+    .with_help(["write Parquet or CSV, or CAST the column to STRING"]);
+    let check = move |values: &[ColumnarValue]| match is_finite(
+        &ColumnarValue::values_to_arrays(values)?[0].to_data(),
+    ) {
         true => Ok(values[0].clone()),
         false => Err(refusal.clone().into()),
     };
@@ -140,8 +183,19 @@ fn only_finite(field: &Field) -> ScalarUDF {
 fn with_parquet_defaults(state: &SessionState, copy: &CopyTo) -> SessionState {
     let mut state = state.clone();
     if !copy.options.keys().any(|key| key.contains("dictionary")) {
-        state.config_mut().options_mut().execution.parquet.dictionary_enabled = Some(false);
-        for field in copy.input.schema().fields().iter().filter(|field| !field.data_type().is_primitive()) {
+        state
+            .config_mut()
+            .options_mut()
+            .execution
+            .parquet
+            .dictionary_enabled = Some(false);
+        for field in copy
+            .input
+            .schema()
+            .fields()
+            .iter()
+            .filter(|field| !field.data_type().is_primitive())
+        {
             state
                 .table_options_mut()
                 .parquet

@@ -39,17 +39,31 @@ impl TableProvider for NanSafe {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         let schema = self.schema();
         let on_floats = |filter: &Expr| {
-            filter
-                .column_refs()
-                .iter()
-                .any(|column| schema.field_with_name(&column.name).is_ok_and(|field| holds_floats(field.data_type())))
+            filter.column_refs().iter().any(|column| {
+                schema
+                    .field_with_name(&column.name)
+                    .is_ok_and(|field| holds_floats(field.data_type()))
+            })
         };
-        let answers = self.table.supports_filters_pushdown(filters)?.into_iter().zip(filters);
+        let answers = self
+            .table
+            .supports_filters_pushdown(filters)?
+            .into_iter()
+            .zip(filters);
         Ok(answers
-            .map(|(answer, filter)| if on_floats(filter) { TableProviderFilterPushDown::Unsupported } else { answer })
+            .map(|(answer, filter)| {
+                if on_floats(filter) {
+                    TableProviderFilterPushDown::Unsupported
+                } else {
+                    answer
+                }
+            })
             .collect())
     }
 

@@ -1,9 +1,11 @@
 //! Where Tarn's rows live: Delta tables, and data files as people really save them.
 //!
-//! - A [`Location`] is a place on disk or in an object store. Local writes go through `store`, which syncs them.
-//!   Object stores are reached through `remote`.
-//! - [`Delta`] opens, writes, edits and maintains a table, and tells what changed between two versions.
-//! - [`Files`] turns a location into a scan: `files` finds them and reads Parquet, and `text` reads CSV and JSON.
+//! - A [`Location`] is a place on disk or in an object store. Local writes go through `store`,
+//!   which syncs them. Object stores are reached through `remote`.
+//! - [`Delta`] opens, writes, edits and maintains a table, and tells what changed between two
+//!   versions.
+//! - [`Files`] turns a location into a scan: `files` finds them and reads Parquet, and `text` reads
+//!   CSV and JSON.
 //! - A [`Share`] is a part of a table that another process can read.
 //! - [`copy_to`] writes a result as files.
 
@@ -21,8 +23,9 @@ mod text;
 
 pub use copy::copy_to;
 pub use delta::{
-    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail, Edit, Edited,
-    FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write, delta_planner, storable,
+    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail,
+    Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write,
+    delta_planner, storable,
 };
 pub use files::{Files, Format, extensions};
 pub use location::Location;

@@ -44,25 +44,43 @@ impl Location {
 
     /// A location that [`Display`](fmt::Display) wrote.
     pub fn stored(text: &str) -> Self {
-        Self::remote(text).ok().flatten().unwrap_or_else(|| Self::Local(text.into()))
+        Self::remote(text)
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Self::Local(text.into()))
     }
 
     fn remote(text: &str) -> Result<Option<Self>> {
-        let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| SCHEMES.contains(scheme)) else {
+        let Some((scheme, rest)) = text
+            .split_once("://")
+            .filter(|(scheme, _)| SCHEMES.contains(scheme))
+        else {
             return Ok(None);
         };
         let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
-        // Only Azure has a container before the @. The text is not repeated, since it may hold a secret.
-        if authority.contains([':', '?', '#']) || (authority.contains('@') && !scheme.starts_with("abfs")) {
-            return Err(Error::new("the URL of an object store names a bucket, and no keys, port or options")
-                .with_help(["those come from the environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL"]));
+        // Only Azure has a container before the @. The text is not repeated, since it may hold a
+        // secret.
+        if authority.contains([':', '?', '#'])
+            || (authority.contains('@') && !scheme.starts_with("abfs"))
+        {
+            return Err(Error::new(
+                "the URL of an object store names a bucket, and no keys, port or options",
+            )
+            .with_help([
+                "those come from the environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL",
+            ]));
         }
-        let bucket = Url::parse(&format!("{scheme}://{authority}/")).ok().filter(|url| url.host_str().is_some());
+        let bucket = Url::parse(&format!("{scheme}://{authority}/"))
+            .ok()
+            .filter(|url| url.host_str().is_some());
         match (bucket, Path::parse(key)) {
-            (Some(bucket), Ok(key)) => Ok(Some(Self::Remote { bucket, key: key.into() })),
-            _ => {
-                Err(Error::new(format!("cannot use the URL '{text}': it needs a bucket, and a path without .. or //")))
-            }
+            (Some(bucket), Ok(key)) => Ok(Some(Self::Remote {
+                bucket,
+                key: key.into(),
+            })),
+            _ => Err(Error::new(format!(
+                "cannot use the URL '{text}': it needs a bucket, and a path without .. or //"
+            ))),
         }
     }
 
@@ -70,15 +88,20 @@ impl Location {
     pub fn join(&self, name: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(name)),
-            Self::Remote { bucket, key } => {
-                Self::Remote { bucket: bucket.clone(), key: format!("{key}/{name}").trim_start_matches('/').into() }
-            }
+            Self::Remote { bucket, key } => Self::Remote {
+                bucket: bucket.clone(),
+                key: format!("{key}/{name}").trim_start_matches('/').into(),
+            },
         }
     }
 
     /// As a path, for looking at its parts.
     pub fn to_path(&self) -> PathBuf {
-        if let Self::Local(path) = self { path.clone() } else { self.to_string().into() }
+        if let Self::Local(path) = self {
+            path.clone()
+        } else {
+            self.to_string().into()
+        }
     }
 
     pub(crate) fn folder_url(&self) -> Option<Url> {
@@ -86,7 +109,11 @@ impl Location {
             Self::Local(path) => Url::from_directory_path(path).ok(),
             Self::Remote { bucket, key } => {
                 let mut url = bucket.clone();
-                url.path_segments_mut().ok()?.pop_if_empty().extend(key.split_terminator('/')).push("");
+                url.path_segments_mut()
+                    .ok()?
+                    .pop_if_empty()
+                    .extend(key.split_terminator('/'))
+                    .push("");
                 Some(url)
             }
         }
@@ -95,16 +122,21 @@ impl Location {
     /// Its store, and its path there.
     pub(crate) fn open(&self) -> Result<(Arc<dyn ObjectStore>, Path)> {
         match self {
-            Self::Local(path) => {
-                Ok((Arc::new(SyncedStore::default()), Path::from_absolute_path(path).map_err(store_error)?))
+            Self::Local(path) => Ok((
+                Arc::new(SyncedStore::default()),
+                Path::from_absolute_path(path).map_err(store_error)?,
+            )),
+            Self::Remote { bucket, key } => {
+                Ok((connect(bucket)?, Path::parse(key).map_err(store_error)?))
             }
-            Self::Remote { bucket, key } => Ok((connect(bucket)?, Path::parse(key).map_err(store_error)?)),
         }
     }
 
     /// The name under which scans find its store.
     pub(crate) fn register(&self, runtime: &RuntimeEnv) -> Result<ObjectStoreUrl> {
-        let Self::Remote { bucket, .. } = self else { return Ok(ObjectStoreUrl::local_filesystem()) };
+        let Self::Remote { bucket, .. } = self else {
+            return Ok(ObjectStoreUrl::local_filesystem());
+        };
         let url = ObjectStoreUrl::parse(bucket.as_str().replace('@', "."))?;
         runtime.register_object_store(url.as_ref(), connect(bucket)?);
         Ok(url)
@@ -112,8 +144,12 @@ impl Location {
 
     /// Refuses a store in which two writers could both create one file of this folder.
     pub(crate) async fn check_exclusive_writes(&self) -> Result<()> {
-        let Self::Remote { bucket, key } = self else { return Ok(()) };
-        connect(bucket)?.check_exclusive_writes(&Path::parse(key).map_err(store_error)?).await
+        let Self::Remote { bucket, key } = self else {
+            return Ok(());
+        };
+        connect(bucket)?
+            .check_exclusive_writes(&Path::parse(key).map_err(store_error)?)
+            .await
     }
 
     /// Deletes this folder and all that is in it, if it is there.
@@ -125,8 +161,15 @@ impl Location {
             };
         }
         let (store, prefix) = self.open()?;
-        let paths = store.list(Some(&prefix)).map_ok(|object| object.location).boxed();
-        store.delete_stream(paths).try_for_each(async |_| Ok(())).await.map_err(store_error)
+        let paths = store
+            .list(Some(&prefix))
+            .map_ok(|object| object.location)
+            .boxed();
+        store
+            .delete_stream(paths)
+            .try_for_each(async |_| Ok(()))
+            .await
+            .map_err(store_error)
     }
 }
 

@@ -15,8 +15,9 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
 use object_store::{
-    ClientConfigKey, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, RetryConfig,
+    ClientConfigKey, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult,
+    MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result, RetryConfig,
 };
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind};
@@ -26,8 +27,8 @@ use url::Url;
 use crate::location::store_error;
 use crate::store::unless_emptied_commit;
 
-/// The client cuts off a request after 30 seconds, however well it is going. A download can go on from where
-/// it was, but an upload cannot, so one of at least this size is given longer.
+/// The client cuts off a request after 30 seconds, however well it is going. A download can go on
+/// from where it was, but an upload cannot, so one of at least this size is given longer.
 const LARGE_UPLOAD_BYTES: usize = 256 << 10;
 const LARGE_UPLOAD_TIMEOUT: &str = "30m";
 
@@ -58,26 +59,36 @@ pub fn connect(url: &Url) -> tarn_common::Result<Arc<Bucket>> {
 
 fn client(url: &Url, timeout: Option<&str>) -> tarn_common::Result<Arc<dyn ObjectStore>> {
     // The stock setting tries for three minutes before it reports a store that is down.
-    let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
+    let retry = RetryConfig {
+        max_retries: 5,
+        retry_timeout: Duration::from_secs(20),
+        ..RetryConfig::default()
+    };
     let key = ClientConfigKey::Timeout;
     Ok(match url.scheme() {
         "s3" | "s3a" => {
             refuse_aws_profile()?;
-            let mut builder = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry);
+            let mut builder = AmazonS3Builder::from_env()
+                .with_url(url.as_str())
+                .with_retry(retry);
             if let Some(timeout) = timeout {
                 builder = builder.with_config(AmazonS3ConfigKey::Client(key), timeout);
             }
             Arc::new(builder.build().map_err(store_error)?)
         }
         "gs" => {
-            let mut builder = GoogleCloudStorageBuilder::from_env().with_url(url.as_str()).with_retry(retry);
+            let mut builder = GoogleCloudStorageBuilder::from_env()
+                .with_url(url.as_str())
+                .with_retry(retry);
             if let Some(timeout) = timeout {
                 builder = builder.with_config(GoogleConfigKey::Client(key), timeout);
             }
             Arc::new(builder.build().map_err(store_error)?)
         }
         _ => {
-            let mut builder = MicrosoftAzureBuilder::from_env().with_url(url.as_str()).with_retry(retry);
+            let mut builder = MicrosoftAzureBuilder::from_env()
+                .with_url(url.as_str())
+                .with_retry(retry);
             if let Some(timeout) = timeout {
                 builder = builder.with_config(AzureConfigKey::Client(key), timeout);
             }
@@ -86,8 +97,8 @@ fn client(url: &Url, timeout: Option<&str>) -> tarn_common::Result<Arc<dyn Objec
     })
 }
 
-/// The client reads no profiles, and would act with the machine's role instead. Keys in the environment come
-/// before a profile in AWS's own tools too.
+/// The client reads no profiles, and would act with the machine's role instead. Keys in the
+/// environment come before a profile in AWS's own tools too.
 fn refuse_aws_profile() -> tarn_common::Result<()> {
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
     match ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"].into_iter().find(|name| is_set(name)) {
@@ -103,13 +114,22 @@ fn refuse_aws_profile() -> tarn_common::Result<()> {
 }
 
 impl Bucket {
-    /// Of two commits, the one that creates the log's next file wins. A server that ignores the condition would
-    /// let the second overwrite the first. This tries it once, in a `folder` that the caller may write to.
+    /// Of two commits, the one that creates the log's next file wins. A server that ignores the
+    /// condition would let the second overwrite the first. This tries it once, in a `folder` that
+    /// the caller may write to.
     pub async fn check_exclusive_writes(&self, folder: &Path) -> tarn_common::Result<()> {
         let probe = async || {
-            let path = folder.clone().join(format!("_probe-{}", uuid::Uuid::new_v4().simple()));
-            self.client.put(&path, "first".into()).await.map_err(store_error)?;
-            let second = self.client.put_opts(&path, "second".into(), PutMode::Create.into()).await;
+            let path = folder
+                .clone()
+                .join(format!("_probe-{}", uuid::Uuid::new_v4().simple()));
+            self.client
+                .put(&path, "first".into())
+                .await
+                .map_err(store_error)?;
+            let second = self
+                .client
+                .put_opts(&path, "second".into(), PutMode::Create.into())
+                .await;
             // One that stays is hidden, and takes a few bytes.
             let _ = self.client.delete(&path).await;
             match second {
@@ -122,11 +142,15 @@ impl Bucket {
                 .with_help(["Tarn only reads from such a server; a later version of it may have conditional writes"])),
             }
         };
-        self.has_exclusive_writes.get_or_try_init(probe).await.copied()
+        self.has_exclusive_writes
+            .get_or_try_init(probe)
+            .await
+            .copied()
     }
 }
 
-/// The body of an object, which is requested again from where it broke off for as long as that brings more.
+/// The body of an object, which is requested again from where it broke off for as long as that
+/// brings more.
 struct Download {
     client: Arc<dyn ObjectStore>,
     object: ObjectMeta,
@@ -151,7 +175,11 @@ impl Download {
                     let rest = GetOptions::new()
                         .with_range(Some(self.missing.clone()))
                         .with_if_match(self.object.e_tag.clone());
-                    self.body = self.client.get_opts(&self.object.location, rest).await?.into_stream();
+                    self.body = self
+                        .client
+                        .get_opts(&self.object.location, rest)
+                        .await?
+                        .into_stream();
                     self.has_advanced = false;
                 }
                 Err(error) => return Err(error),
@@ -170,9 +198,20 @@ impl fmt::Display for Bucket {
 #[async_trait]
 impl ObjectStore for Bucket {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        let GetResult { payload, meta, range, attributes } =
-            unless_emptied_commit(self.client.get_opts(location, options).await?)?;
-        let GetResultPayload::Stream(body) = payload else { return Ok(GetResult { payload, meta, range, attributes }) };
+        let GetResult {
+            payload,
+            meta,
+            range,
+            attributes,
+        } = unless_emptied_commit(self.client.get_opts(location, options).await?)?;
+        let GetResultPayload::Stream(body) = payload else {
+            return Ok(GetResult {
+                payload,
+                meta,
+                range,
+                attributes,
+            });
+        };
         let download = Download {
             client: Arc::clone(&self.client),
             object: meta.clone(),
@@ -180,12 +219,27 @@ impl ObjectStore for Bucket {
             body,
             has_advanced: false,
         };
-        let payload = GetResultPayload::Stream(futures::stream::try_unfold(download, Download::next).boxed());
-        Ok(GetResult { payload, meta, range, attributes })
+        let payload =
+            GetResultPayload::Stream(futures::stream::try_unfold(download, Download::next).boxed());
+        Ok(GetResult {
+            payload,
+            meta,
+            range,
+            attributes,
+        })
     }
 
-    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let client = if payload.content_length() < LARGE_UPLOAD_BYTES { &self.client } else { &self.for_large_uploads };
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let client = if payload.content_length() < LARGE_UPLOAD_BYTES {
+            &self.client
+        } else {
+            &self.for_large_uploads
+        };
         client.put_opts(location, payload, options).await
     }
 
@@ -194,10 +248,15 @@ impl ObjectStore for Bucket {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.for_large_uploads.put_multipart_opts(location, options).await
+        self.for_large_uploads
+            .put_multipart_opts(location, options)
+            .await
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.client.delete_stream(locations)
     }
 
@@ -205,7 +264,11 @@ impl ObjectStore for Bucket {
         self.client.list(prefix)
     }
 
-    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
         self.client.list_with_offset(prefix, offset)
     }
 

@@ -19,7 +19,12 @@ pub struct Share(Kind);
 #[derive(Debug, Serialize, Deserialize)]
 enum Kind {
     Parquet(ParquetShare),
-    Delta { location: Location, id: String, version: u64, paths: Vec<String> },
+    Delta {
+        location: Location,
+        id: String,
+        version: u64,
+        paths: Vec<String>,
+    },
 }
 
 /// A table that can be cut into [`Share`]s.
@@ -36,8 +41,18 @@ impl Divisible {
     /// `None` for anything but Parquet files and whole versions of Delta tables.
     pub fn of(table: &dyn TableProvider) -> Option<Self> {
         let NanSafe { table, delta } = table.downcast_ref()?;
-        let parquet = || table.downcast_ref().cloned().map(Box::new).map(Whole::Parquet);
-        delta.clone().map(|delta| Whole::Delta(Box::new(delta))).or_else(parquet).map(Self)
+        let parquet = || {
+            table
+                .downcast_ref()
+                .cloned()
+                .map(Box::new)
+                .map(Whole::Parquet)
+        };
+        delta
+            .clone()
+            .map(|delta| Whole::Delta(Box::new(delta)))
+            .or_else(parquet)
+            .map(Self)
     }
 
     /// The size of its files.
@@ -52,7 +67,12 @@ impl Divisible {
     pub fn shares(&self, most: usize) -> Result<Vec<Share>> {
         let delta = match &self.0 {
             Whole::Parquet(table) => {
-                return Ok(table.shares(most)?.into_iter().map(Kind::Parquet).map(Share).collect());
+                return Ok(table
+                    .shares(most)?
+                    .into_iter()
+                    .map(Kind::Parquet)
+                    .map(Share)
+                    .collect());
             }
             Whole::Delta(delta) => delta,
         };
@@ -66,7 +86,14 @@ impl Divisible {
             }
         }
         let (location, id, version) = (delta.location(), delta.id(), delta.version());
-        let share = |(_, paths)| Share(Kind::Delta { location: location.clone(), id: id.clone(), version, paths });
+        let share = |(_, paths)| {
+            Share(Kind::Delta {
+                location: location.clone(),
+                id: id.clone(),
+                version,
+                paths,
+            })
+        };
         Ok(bins.into_iter().map(share).collect())
     }
 }
@@ -76,12 +103,23 @@ impl Share {
     pub async fn open(self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
         let table = match self.0 {
             Kind::Parquet(share) => Arc::new(share.open(state).await?),
-            Kind::Delta { location, id, version, paths } => {
+            Kind::Delta {
+                location,
+                id,
+                version,
+                paths,
+            } => {
                 let delta = Delta::open(&location, Some(version)).await?;
                 if delta.id() != id {
-                    return Err(Error::of_kind(ErrorKind::Storage, format!("{location} holds another table")));
+                    return Err(Error::of_kind(
+                        ErrorKind::Storage,
+                        format!("{location} holds another table"),
+                    ));
                 }
-                let (paths, mut files) = (std::collections::HashSet::<_>::from_iter(paths), delta.files()?);
+                let (paths, mut files) = (
+                    std::collections::HashSet::<_>::from_iter(paths),
+                    delta.files()?,
+                );
                 files.retain(|file| paths.contains(&file.path));
                 delta.of_files(Some(&files), false).await?
             }

@@ -1,4 +1,5 @@
-//! A local file that is on the disk before it gets its name: a Delta commit must never be seen half there.
+//! A local file that is on the disk before it gets its name: a Delta commit must never be seen half
+//! there.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -14,13 +15,16 @@ use crate::store::{create_folder, folder_of, sync_folder};
 /// Listings of a store leave out names that end in # and digits.
 const PREFIX: &str = ".staged#";
 
-/// Deletes the files under `folder` that killed writers have left, and that were last written `before` then.
+/// Deletes the files under `folder` that killed writers have left, and that were last written
+/// `before` then.
 pub fn remove_abandoned(folder: &Path, before: SystemTime) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             remove_abandoned(&entry.path(), before)?;
-        } else if entry.file_name().to_string_lossy().starts_with(PREFIX) && entry.metadata()?.modified()? < before {
+        } else if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata()?.modified()? < before
+        {
             fs::remove_file(entry.path())?;
         }
     }
@@ -41,7 +45,12 @@ impl Staged {
     pub fn create(target: &Path) -> io::Result<Self> {
         create_folder(folder_of(target))?;
         let path = folder_of(target).join(format!("{PREFIX}{}", uuid::Uuid::new_v4().as_u128()));
-        Ok(Self { target: target.into(), file: File::create_new(&path)?, path, turn: Mutex::default() })
+        Ok(Self {
+            target: target.into(),
+            file: File::create_new(&path)?,
+            path,
+            turn: Mutex::default(),
+        })
     }
 
     pub fn write(&self, offset: u64, payload: &PutPayload) -> io::Result<()> {

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
 };
 use futures::stream::BoxStream;
 
@@ -21,22 +22,32 @@ use crate::staged::Staged;
 
 /// The absolute path that a user's path or `file:` URL means, starting from `directory`.
 pub fn locate(path: &str, directory: &LocalPath) -> tarn_common::Result<PathBuf> {
-    let refuse = |why: &str| tarn_common::Error::new(format!("cannot use the path '{path}': {why}"));
-    let path = match (path.split_once("://"), path.strip_prefix("~/").zip(std::env::home_dir())) {
+    let refuse =
+        |why: &str| tarn_common::Error::new(format!("cannot use the path '{path}': {why}"));
+    let path = match (
+        path.split_once("://"),
+        path.strip_prefix("~/").zip(std::env::home_dir()),
+    ) {
         _ if path.is_empty() => return Err(refuse("it is empty")),
         (Some(("file", _)), _) => url::Url::parse(path)
             .ok()
             .and_then(|url| url.to_file_path().ok())
             .ok_or_else(|| refuse("it is not a file URL"))?,
         (Some(_), _) => {
-            return Err(refuse("the URLs that Tarn reads start with s3://, gs://, az://, abfss:// or file://"));
+            return Err(refuse(
+                "the URLs that Tarn reads start with s3://, gs://, az://, abfss:// or file://",
+            ));
         }
         (_, Some((rest, home))) => home.join(rest),
         _ => directory.join(path),
     };
     // An object store's paths have no `..`, and the part of this one that exists may hold links.
-    let existing =
-        path.ancestors().find_map(|ancestor| Some((ancestor.canonicalize().ok()?, path.strip_prefix(ancestor).ok()?)));
+    let existing = path.ancestors().find_map(|ancestor| {
+        Some((
+            ancestor.canonicalize().ok()?,
+            path.strip_prefix(ancestor).ok()?,
+        ))
+    });
     Ok(match existing {
         // A file's own name stays, since that of a link's target may not tell its format.
         Some(_)
@@ -57,24 +68,41 @@ pub fn folder_of(path: &LocalPath) -> &LocalPath {
 
 /// Makes the entries of `folder` durable. Only Unix has a way to.
 pub fn sync_folder(folder: &LocalPath) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 /// Creates `folder` and any missing parents, durably.
 pub fn create_folder(folder: &LocalPath) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+        return Ok(());
+    };
     create_folder(parent)?;
     fs::create_dir_all(folder)?;
     sync_folder(parent)
 }
 
-/// Refuses a Delta commit that is too short to hold an action. No writer makes one, and delta-rs would read it as changing nothing.
+/// Refuses a Delta commit that is too short to hold an action. No writer makes one, and delta-rs
+/// would read it as changing nothing.
 pub fn unless_emptied_commit(file: GetResult) -> Result<GetResult> {
-    let name = file.meta.location.as_ref().rsplit_once("_delta_log/").map(|(_, name)| name);
-    match name.filter(|name| file.meta.size < r#"{"txn":{}}"#.len() as u64 && name.ends_with(".json")) {
+    let name = file
+        .meta
+        .location
+        .as_ref()
+        .rsplit_once("_delta_log/")
+        .map(|(_, name)| name);
+    match name
+        .filter(|name| file.meta.size < r#"{"txn":{}}"#.len() as u64 && name.ends_with(".json"))
+    {
         Some(name) => Err(Error::Generic {
             store: "Delta",
-            source: format!("the commit {name} is empty or cut short, so the table's log is damaged").into(),
+            source: format!(
+                "the commit {name} is empty or cut short, so the table's log is damaged"
+            )
+            .into(),
         }),
         None => Ok(file),
     }
@@ -97,10 +125,18 @@ async fn on_disk<T: Send + 'static>(
 ) -> Result<T> {
     let name = path.display().to_string();
     let done = tokio::task::spawn_blocking(move || work(&path)).await;
-    done.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => Error::AlreadyExists { path: name, source: error.into() },
-        _ => Error::Generic { store: "disk", source: format!("{name}: {error}").into() },
-    })
+    done.map_err(io::Error::other)
+        .flatten()
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => Error::AlreadyExists {
+                path: name,
+                source: error.into(),
+            },
+            _ => Error::Generic {
+                store: "disk",
+                source: format!("{name}: {error}").into(),
+            },
+        })
 }
 
 fn sync_file(path: &LocalPath) -> io::Result<()> {
@@ -110,19 +146,34 @@ fn sync_file(path: &LocalPath) -> io::Result<()> {
 
 #[async_trait]
 impl ObjectStore for SyncedStore {
-    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let write = move |path: &LocalPath| {
             let file = Staged::create(path)?;
             file.write(0, &payload)?;
             file.publish(options.mode)
         };
         on_disk(self.0.path_to_filesystem(location)?, write).await?;
-        Ok(PutResult { e_tag: None, version: None })
+        Ok(PutResult {
+            e_tag: None,
+            version: None,
+        })
     }
 
-    async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         let file = on_disk(self.0.path_to_filesystem(location)?, Staged::create).await?;
-        Ok(Box::new(Upload { file: Arc::new(file), length: 0 }))
+        Ok(Box::new(Upload {
+            file: Arc::new(file),
+            length: 0,
+        }))
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
@@ -131,14 +182,20 @@ impl ObjectStore for SyncedStore {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.get_opts(location, options).await.and_then(unless_emptied_commit)
+        self.0
+            .get_opts(location, options)
+            .await
+            .and_then(unless_emptied_commit)
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.0.get_ranges(location, ranges).await
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.0.delete_stream(locations)
     }
 
@@ -146,7 +203,11 @@ impl ObjectStore for SyncedStore {
         self.0.list(prefix)
     }
 
-    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
         self.0.list_with_offset(prefix, offset)
     }
 
@@ -163,17 +224,26 @@ struct Upload {
 
 #[async_trait]
 impl MultipartUpload for Upload {
-    /// Each part is synced while the next ones are made, which leaves little to wait for at the end.
+    /// Each part is synced while the next ones are made, which leaves little to wait for at the
+    /// end.
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (file, offset) = (Arc::clone(&self.file), self.length);
         self.length += data.content_length() as u64;
-        Box::pin(on_disk(file.target.clone(), move |_| file.write(offset, &data).and_then(|()| file.sync())))
+        Box::pin(on_disk(file.target.clone(), move |_| {
+            file.write(offset, &data).and_then(|()| file.sync())
+        }))
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
         let file = Arc::clone(&self.file);
-        on_disk(file.target.clone(), move |_| file.publish(PutMode::Overwrite)).await?;
-        Ok(PutResult { e_tag: None, version: None })
+        on_disk(file.target.clone(), move |_| {
+            file.publish(PutMode::Overwrite)
+        })
+        .await?;
+        Ok(PutResult {
+            e_tag: None,
+            version: None,
+        })
     }
 
     async fn abort(&mut self) -> Result<()> {

@@ -65,7 +65,13 @@ pub trait OnlineStore: Send + Sync {
 
     /// Writes `entries` and the state `next`, all or nothing, if the set's state is `expected`.
     /// `None` expects no set, and creates it. An empty value removes its key.
-    fn put(&self, set: &Set, expected: Option<&[u8]>, next: &[u8], entries: &[Entry]) -> Result<(), Error>;
+    fn put(
+        &self,
+        set: &Set,
+        expected: Option<&[u8]>,
+        next: &[u8],
+        entries: &[Entry],
+    ) -> Result<(), Error>;
 
     /// Calls `visit` with the key and the value of every entry of a set, in any order.
     fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error>;

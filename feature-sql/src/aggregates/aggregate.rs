@@ -12,7 +12,7 @@ use tarn_dialect::syntax::Parser;
 
 use super::evaluator::Evaluator;
 use super::function::{AggregateCall, AggregateFunction, Parameter};
-use super::functions::{FUNCTIONS, self};
+use super::functions::{self, FUNCTIONS};
 
 /// The most values that an array aggregate keeps.
 const MAX_ITEMS: usize = 10_000;
@@ -26,9 +26,20 @@ pub struct Aggregate {
 
 impl Aggregate {
     /// What `LATEST(x)` stands for.
-    pub const LATEST: Self = Self { function: &functions::LAST, parameter: Some(Parameter::Nulls { ignore_nulls: false }) };
-    pub const MIN: Self = Self { function: &functions::MIN, parameter: None };
-    pub const MAX: Self = Self { function: &functions::MAX, parameter: None };
+    pub const LATEST: Self = Self {
+        function: &functions::LAST,
+        parameter: Some(Parameter::Nulls {
+            ignore_nulls: false,
+        }),
+    };
+    pub const MIN: Self = Self {
+        function: &functions::MIN,
+        parameter: None,
+    };
+    pub const MAX: Self = Self {
+        function: &functions::MAX,
+        parameter: None,
+    };
 
     /// The names of all aggregates.
     pub fn names() -> Vec<&'static str> {
@@ -37,12 +48,21 @@ impl Aggregate {
 
     /// The aggregate called `name`, before [`Self::parse_parameter`].
     pub fn named(name: &Name) -> Result<Self> {
-        let Some(&function) = FUNCTIONS.iter().find(|function| same_name(function.name(), name.base())) else {
+        let Some(&function) = FUNCTIONS
+            .iter()
+            .find(|function| same_name(function.name(), name.base()))
+        else {
             let names = Self::names();
-            let help = did_you_mean(name.base(), &names).unwrap_or_else(|| format!("the aggregates are {}", names.join(", ")));
-            return Err(name.error(format!("a feature cannot take the aggregate {name}")).with_help([help]));
+            let help = did_you_mean(name.base(), &names)
+                .unwrap_or_else(|| format!("the aggregates are {}", names.join(", ")));
+            return Err(name
+                .error(format!("a feature cannot take the aggregate {name}"))
+                .with_help([help]));
         };
-        Ok(Self { function, parameter: function.parameter() })
+        Ok(Self {
+            function,
+            parameter: function.parameter(),
+        })
     }
 
     pub fn name(self) -> &'static str {
@@ -56,15 +76,23 @@ impl Aggregate {
             let has_comma = parser.sql().consume_token(&Token::Comma);
             let error = parser.expected(&format!("{expected} as the second argument of {name}"));
             let number = parser.sql().next_token().to_string().parse::<f64>().ok();
-            number.filter(|number| has_comma && is_valid(number)).ok_or(error)
+            number
+                .filter(|number| has_comma && is_valid(number))
+                .ok_or(error)
         };
         match &mut self.parameter {
             Some(Parameter::Count(count)) => {
-                let is_valid = |count: &f64| count.fract() == 0.0 && (1.0..=MAX_ITEMS as f64).contains(count);
-                *count = number(&format!("a count from 1 to the limit of {MAX_ITEMS}"), is_valid)? as usize;
+                let is_valid =
+                    |count: &f64| count.fract() == 0.0 && (1.0..=MAX_ITEMS as f64).contains(count);
+                *count = number(
+                    &format!("a count from 1 to the limit of {MAX_ITEMS}"),
+                    is_valid,
+                )? as usize;
             }
             Some(Parameter::Fraction(fraction)) => {
-                *fraction = number("a fraction from 0 to 1", |fraction| (0.0..=1.0).contains(fraction))?;
+                *fraction = number("a fraction from 0 to 1", |fraction| {
+                    (0.0..=1.0).contains(fraction)
+                })?;
             }
             Some(Parameter::Nulls { .. }) | None => {}
         }
@@ -82,12 +110,19 @@ impl Aggregate {
 
     /// Whether an event whose input is NULL counts.
     pub fn keeps_nulls(self) -> bool {
-        self.parameter == Some(Parameter::Nulls { ignore_nulls: false })
+        self.parameter
+            == Some(Parameter::Nulls {
+                ignore_nulls: false,
+            })
     }
 
     /// What computes it over values of the type `input`, which is `Null` for `*`.
     pub fn evaluator(self, input: &DataType, result: &FieldRef) -> Result<Box<dyn Evaluator>> {
-        self.function.evaluator(&AggregateCall { parameter: self.parameter, input, result })
+        self.function.evaluator(&AggregateCall {
+            parameter: self.parameter,
+            input,
+            result,
+        })
     }
 
     /// The call as SQL.
@@ -96,8 +131,13 @@ impl Aggregate {
         match self.parameter {
             Some(Parameter::Count(count)) => format!("{name}({input}, {count})"),
             Some(Parameter::Fraction(fraction)) => format!("{name}({input}, {fraction})"),
-            Some(Parameter::Nulls { ignore_nulls: true }) => format!("{name}({input}) IGNORE NULLS"),
-            Some(Parameter::Nulls { ignore_nulls: false }) | None => format!("{name}({input})"),
+            Some(Parameter::Nulls { ignore_nulls: true }) => {
+                format!("{name}({input}) IGNORE NULLS")
+            }
+            Some(Parameter::Nulls {
+                ignore_nulls: false,
+            })
+            | None => format!("{name}({input})"),
         }
     }
 }
@@ -146,8 +186,15 @@ impl TryFrom<StoredAggregate> for Aggregate {
         let variant = |parameter: Option<Parameter>| parameter.as_ref().map(discriminant);
         FUNCTIONS
             .iter()
-            .find(|function| function.name() == name && variant(function.parameter()) == variant(parameter))
-            .map(|&function| Self { function, parameter })
-            .ok_or_else(|| format!("this version of Tarn has no aggregate `{name}` with such a parameter"))
+            .find(|function| {
+                function.name() == name && variant(function.parameter()) == variant(parameter)
+            })
+            .map(|&function| Self {
+                function,
+                parameter,
+            })
+            .ok_or_else(|| {
+                format!("this version of Tarn has no aggregate `{name}` with such a parameter")
+            })
     }
 }

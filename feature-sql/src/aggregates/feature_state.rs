@@ -9,16 +9,23 @@ use tarn_windows::{Micros, Summary, Tree, Window};
 
 use super::fold::{Events, Fold};
 
-/// Keys are spread over this many maps, so that neither growing nor sweeping one holds up a read for long.
+/// Keys are spread over this many maps, so that neither growing nor sweeping one holds up a read
+/// for long.
 pub const SHARDS: usize = 256;
 
-/// The time under which an unbounded window keeps, merged into one, the events that it will always hold.
+/// The time under which an unbounded window keeps, merged into one, the events that it will always
+/// hold.
 const LONG_AGO: Micros = Micros::MIN + 1;
 
 /// The events of one streaming feature. A `horizon` is the earliest time that it can be read at.
 pub trait FeatureState: Send + Sync {
     /// Adds events. `keys_and_times` yields the key and the time of each.
-    fn add(&mut self, events: &Events, keys_and_times: &mut dyn Iterator<Item = (&[u8], Micros)>, horizon: Micros) -> Result<()>;
+    fn add(
+        &mut self,
+        events: &Events,
+        keys_and_times: &mut dyn Iterator<Item = (&[u8], Micros)>,
+        horizon: Micros,
+    ) -> Result<()>;
 
     /// The value of each key at `now`.
     fn read(&self, keys: &[Vec<u8>], now: Micros) -> Result<ArrayRef>;
@@ -41,8 +48,14 @@ pub struct KeyTrees<F: Fold> {
 
 impl<F: Fold> KeyTrees<F> {
     pub fn new(fold: F, window: Window) -> Self {
-        let shards = std::iter::repeat_with(HashMap::default).take(SHARDS).collect();
-        Self { fold, window, shards }
+        let shards = std::iter::repeat_with(HashMap::default)
+            .take(SHARDS)
+            .collect();
+        Self {
+            fold,
+            window,
+            shards,
+        }
     }
 }
 
@@ -51,7 +64,12 @@ fn shard_of(key: &[u8]) -> usize {
 }
 
 impl<F: Fold> FeatureState for KeyTrees<F> {
-    fn add(&mut self, events: &Events, keys_and_times: &mut dyn Iterator<Item = (&[u8], Micros)>, horizon: Micros) -> Result<()> {
+    fn add(
+        &mut self,
+        events: &Events,
+        keys_and_times: &mut dyn Iterator<Item = (&[u8], Micros)>,
+        horizon: Micros,
+    ) -> Result<()> {
         let earliest_end = self.window.frame(horizon).end;
         for ((key, time), state) in keys_and_times.zip(self.fold.lift(events)?) {
             let is_always_inside = self.window.duration.is_none() && time < earliest_end;
@@ -68,7 +86,9 @@ impl<F: Fold> FeatureState for KeyTrees<F> {
 
     fn read(&self, keys: &[Vec<u8>], now: Micros) -> Result<ArrayRef> {
         let frame = self.window.frame(now);
-        let states = keys.iter().map(|key| self.shards[shard_of(key)].get(key.as_slice())?.fold(frame));
+        let states = keys
+            .iter()
+            .map(|key| self.shards[shard_of(key)].get(key.as_slice())?.fold(frame));
         self.fold.finish(states.collect())
     }
 

@@ -30,7 +30,8 @@ pub trait Fold: Send + Sync + 'static {
 pub struct Events<'a> {
     /// The input of each. For `*` they are all NULL.
     pub values: &'a ArrayRef,
-    /// Appends bytes for the event at an index, which sort as the events do: by time, then by `THEN BY`.
+    /// Appends bytes for the event at an index, which sort as the events do: by time, then by
+    /// `THEN BY`.
     pub write_order: &'a dyn Fn(usize, &mut Vec<u8>),
 }
 
@@ -38,11 +39,19 @@ pub struct Events<'a> {
 pub fn merge_states<F: Fold + ?Sized>(fold: &F, windows: &Windows) -> Result<ArrayRef> {
     // The events are sorted already, so their positions serve as their times.
     let write_order = |position: usize, bytes: &mut Vec<u8>| bytes.extend(position.to_be_bytes());
-    let states = fold.lift(&Events { values: &windows.input.values, write_order: &write_order })?;
+    let states = fold.lift(&Events {
+        values: &windows.input.values,
+        write_order: &write_order,
+    })?;
     let mut tree = Tree::default();
     for (position, state) in (0..).zip(states) {
         tree.insert(position, state);
     }
-    let merged = windows.spans.iter().map(|span| tree.fold(Frame { start: span.start.into(), end: span.end.into() }));
+    let merged = windows.spans.iter().map(|span| {
+        tree.fold(Frame {
+            start: span.start.into(),
+            end: span.end.into(),
+        })
+    });
     fold.finish(merged.collect())
 }

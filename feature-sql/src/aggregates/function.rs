@@ -33,7 +33,8 @@ pub trait AggregateFunction: Sync {
         false
     }
 
-    /// Whether its value depends on the order of events, so that those of one time need an order too.
+    /// Whether its value depends on the order of events, so that those of one time need an order
+    /// too.
     fn depends_on_order(&self) -> bool {
         false
     }
@@ -68,30 +69,45 @@ pub struct AggregateCall<'a> {
 impl AggregateCall<'_> {
     /// The value of a [`Parameter::Count`].
     pub fn count(&self) -> Result<usize> {
-        let Some(Parameter::Count(count)) = self.parameter else { return Err(undeclared("count")) };
+        let Some(Parameter::Count(count)) = self.parameter else {
+            return Err(undeclared("count"));
+        };
         Ok(count)
     }
 
     /// The value of a [`Parameter::Fraction`].
     pub fn fraction(&self) -> Result<f64> {
-        let Some(Parameter::Fraction(fraction)) = self.parameter else { return Err(undeclared("fraction")) };
+        let Some(Parameter::Fraction(fraction)) = self.parameter else {
+            return Err(undeclared("fraction"));
+        };
         Ok(fraction)
     }
 }
 
 fn undeclared(parameter: &str) -> Error {
-    Error::of_kind(ErrorKind::Internal, format!("the aggregate reads a {parameter} that it does not declare"))
+    Error::of_kind(
+        ErrorKind::Internal,
+        format!("the aggregate reads a {parameter} that it does not declare"),
+    )
 }
 
 /// The error for an input that `function` cannot take. `expected` is as in "a number".
 pub fn wrong_input(function: &dyn AggregateFunction, expected: &str, input: &DataType) -> Error {
-    Error::new(format!("{} takes {expected}, not {}", function.name(), type_name(input)))
+    Error::new(format!(
+        "{} takes {expected}, not {}",
+        function.name(),
+        type_name(input)
+    ))
 }
 
 /// Refuses an input that is not a number.
 pub fn require_number(function: &dyn AggregateFunction, input: &DataType) -> Result<()> {
     match input {
-        DataType::Decimal256(..) => Err(wrong_input(function, "decimals of at most 38 digits", input)),
+        DataType::Decimal256(..) => Err(wrong_input(
+            function,
+            "decimals of at most 38 digits",
+            input,
+        )),
         _ if input.is_numeric() => Ok(()),
         _ => Err(wrong_input(function, "a number", input)),
     }
@@ -99,5 +115,9 @@ pub fn require_number(function: &dyn AggregateFunction, input: &DataType) -> Res
 
 /// Refuses an array, a map or a struct.
 pub fn require_scalar(function: &dyn AggregateFunction, input: &DataType) -> Result<()> {
-    if input.is_nested() { Err(wrong_input(function, "a scalar", input)) } else { Ok(()) }
+    if input.is_nested() {
+        Err(wrong_input(function, "a scalar", input))
+    } else {
+        Ok(())
+    }
 }

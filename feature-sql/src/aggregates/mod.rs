@@ -1,8 +1,8 @@
 //! The aggregates that a feature can take.
 //!
 //! Each is a file in `functions`, and a line in the list there. It gives its name and types
-//! ([`function::AggregateFunction`]) and one mergeable state ([`fold::Fold`]). From that state come both ways
-//! of computing it:
+//! ([`function::AggregateFunction`]) and one mergeable state ([`fold::Fold`]). From that state come
+//! both ways of computing it:
 //!
 //! - Training sets and refreshes have all events in order, and merge the states over each label's
 //!   window (`windows`).

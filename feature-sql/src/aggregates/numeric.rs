@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type,
+};
 use tarn_common::Result;
 use tarn_windows::{State, slide};
 
@@ -16,7 +18,8 @@ use super::evaluator::Evaluator;
 use super::fold::{Events, Fold};
 use super::windows::{Windows, numbers};
 
-/// The merged state of each window, and how many events each has. An empty one has [`State::EMPTY`].
+/// The merged state of each window, and how many events each has. An empty one has
+/// [`State::EMPTY`].
 pub struct Merged<'a, S> {
     pub states: &'a [S],
     counts: Counts<'a>,
@@ -41,13 +44,19 @@ impl<S> Merged<'_, S> {
     pub fn filled(&self) -> NullBuffer {
         match self.counts {
             Counts::OfBatch(windows) => windows.filled(),
-            Counts::OfStream(counts) => BooleanBuffer::collect_bool(counts.len(), |index| counts[index] > 0).into(),
+            Counts::OfStream(counts) => {
+                BooleanBuffer::collect_bool(counts.len(), |index| counts[index] > 0).into()
+            }
         }
     }
 
     /// A `DOUBLE` for each window, from its state and its count, or NULL if it is empty.
     pub fn to_floats(&self, value: impl Fn(&S, u64) -> f64) -> ArrayRef {
-        let values = self.states.iter().enumerate().map(|(index, state)| value(state, self.count(index)));
+        let values = self
+            .states
+            .iter()
+            .enumerate()
+            .map(|(index, state)| value(state, self.count(index)));
         Arc::new(Float64Array::new(values.collect(), Some(self.filled())))
     }
 }
@@ -58,29 +67,50 @@ pub trait Finish<S>: Fn(&Merged<S>) -> Result<ArrayRef> + Send + Sync + 'static 
 impl<S, F: Fn(&Merged<S>) -> Result<ArrayRef> + Send + Sync + 'static> Finish<S> for F {}
 
 /// An aggregate that reads its input as floats.
-pub fn of_floats<S: State + From<f64> + Send + Sync + 'static>(finish: impl Finish<S>) -> Box<dyn Evaluator> {
-    Box::new(Numeric::<Float64Type, f64, S, _> { read_as: DataType::Float64, finish, types: PhantomData })
+pub fn of_floats<S: State + From<f64> + Send + Sync + 'static>(
+    finish: impl Finish<S>,
+) -> Box<dyn Evaluator> {
+    Box::new(Numeric::<Float64Type, f64, S, _> {
+        read_as: DataType::Float64,
+        finish,
+        types: PhantomData,
+    })
 }
 
-/// An aggregate that reads integers or decimals without rounding, as whole numbers of their last digit.
-pub fn of_exact<S: State + From<i128> + Send + Sync + 'static>(input: &DataType, finish: impl Finish<S>) -> Box<dyn Evaluator> {
+/// An aggregate that reads integers or decimals without rounding, as whole numbers of their last
+/// digit.
+pub fn of_exact<S: State + From<i128> + Send + Sync + 'static>(
+    input: &DataType,
+    finish: impl Finish<S>,
+) -> Box<dyn Evaluator> {
     // Most such inputs are BIGINT, and then need no copy.
     if input.is_signed_integer() {
-        return Box::new(Numeric::<Int64Type, i128, S, _> { read_as: DataType::Int64, finish, types: PhantomData });
+        return Box::new(Numeric::<Int64Type, i128, S, _> {
+            read_as: DataType::Int64,
+            finish,
+            types: PhantomData,
+        });
     }
     let read_as = DataType::Decimal128(38, exact_scale(input).unwrap_or(0));
-    Box::new(Numeric::<Decimal128Type, i128, S, _> { read_as, finish, types: PhantomData })
+    Box::new(Numeric::<Decimal128Type, i128, S, _> {
+        read_as,
+        finish,
+        types: PhantomData,
+    })
 }
 
 /// The digits after the point of an integer or a decimal. `None` for any other type.
 pub fn exact_scale(data_type: &DataType) -> Option<i8> {
     match data_type {
-        DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) => Some(*scale),
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale) => Some(*scale),
         other => other.is_integer().then_some(0),
     }
 }
 
-/// Casts the input to the Arrow type `T`, widens each value to an `N`, and makes a state `S` of that.
+/// Casts the input to the Arrow type `T`, widens each value to an `N`, and makes a state `S` of
+/// that.
 struct Numeric<T, N, S, F> {
     read_as: DataType,
     finish: F,
@@ -103,8 +133,14 @@ where
     }
 
     fn finish(&self, states: Vec<Option<(u64, S)>>) -> Result<ArrayRef> {
-        let (counts, states): (Vec<u64>, Vec<S>) = states.into_iter().map(|state| state.unwrap_or((0, S::EMPTY))).unzip();
-        (self.finish)(&Merged { states: &states, counts: Counts::OfStream(&counts) })
+        let (counts, states): (Vec<u64>, Vec<S>) = states
+            .into_iter()
+            .map(|state| state.unwrap_or((0, S::EMPTY)))
+            .unzip();
+        (self.finish)(&Merged {
+            states: &states,
+            counts: Counts::OfStream(&counts),
+        })
     }
 
     fn over_windows(&self, windows: &Windows) -> Result<ArrayRef> {
@@ -113,6 +149,9 @@ where
             let values = numbers::<T>(&windows.input.values, &self.read_as)?;
             Ok(slide(windows.spans, &values, |_, &x| S::from(N::from(x))))
         })?;
-        (self.finish)(&Merged { states: &states, counts: Counts::OfBatch(windows) })
+        (self.finish)(&Merged {
+            states: &states,
+            counts: Counts::OfBatch(windows),
+        })
     }
 }

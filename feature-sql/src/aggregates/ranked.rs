@@ -19,7 +19,10 @@ use super::fold::Events;
 /// Bytes that sort as the rows of `columns` do, NULL first.
 pub fn sort_keys<'a>(columns: impl Iterator<Item = &'a ArrayRef>) -> Result<Rows> {
     let columns: Vec<ArrayRef> = columns.map(comparable).collect();
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+    let fields = columns
+        .iter()
+        .map(|column| SortField::new(column.data_type().clone()))
+        .collect();
     Ok(RowConverter::new(fields)?.convert_columns(&columns)?)
 }
 
@@ -42,15 +45,24 @@ impl RankedValue {
 }
 
 /// Ranks each of `values` by the bytes that `write_rank` appends for its index.
-pub fn ranked_by(values: &ArrayRef, write_rank: &dyn Fn(usize, &mut Vec<u8>)) -> Result<Vec<RankedValue>> {
+pub fn ranked_by(
+    values: &ArrayRef,
+    write_rank: &dyn Fn(usize, &mut Vec<u8>),
+) -> Result<Vec<RankedValue>> {
     let mut ranked = Vec::with_capacity(values.len());
     let mut bytes = Vec::new();
-    for (index, cell) in encode_rows(std::slice::from_ref(values))?.into_iter().enumerate() {
+    for (index, cell) in encode_rows(std::slice::from_ref(values))?
+        .into_iter()
+        .enumerate()
+    {
         bytes.clear();
         write_rank(index, &mut bytes);
         let rank_length = bytes.len();
         bytes.extend(cell);
-        ranked.push(RankedValue { bytes: bytes.as_slice().into(), rank_length });
+        ranked.push(RankedValue {
+            bytes: bytes.as_slice().into(),
+            rank_length,
+        });
     }
     Ok(ranked)
 }
@@ -58,7 +70,9 @@ pub fn ranked_by(values: &ArrayRef, write_rank: &dyn Fn(usize, &mut Vec<u8>)) ->
 /// Ranks the events by their values.
 pub fn ranked_by_value(events: &Events) -> Result<Vec<RankedValue>> {
     let keys = sort_keys([events.values].into_iter())?;
-    ranked_by(events.values, &|index, rank| rank.extend(keys.row(index).data()))
+    ranked_by(events.values, &|index, rank| {
+        rank.extend(keys.row(index).data())
+    })
 }
 
 /// Which end of an order an aggregate takes its values from.
@@ -81,12 +95,22 @@ pub struct Selection {
 impl Selection {
     /// The one value at `end`.
     pub fn single(end: End) -> Self {
-        Self { end, limit: 1, is_distinct: false }
+        Self {
+            end,
+            limit: 1,
+            is_distinct: false,
+        }
     }
 
     /// A state for each value alone.
     pub fn states(self, values: Vec<RankedValue>) -> Vec<TopN> {
-        values.into_iter().map(|value| TopN { values: vec![value], selection: self }).collect()
+        values
+            .into_iter()
+            .map(|value| TopN {
+                values: vec![value],
+                selection: self,
+            })
+            .collect()
     }
 }
 
@@ -99,7 +123,11 @@ pub struct TopN {
 
 impl Summary for TopN {
     fn absorb(&mut self, other: &Self) {
-        let Selection { end, limit, is_distinct } = self.selection;
+        let Selection {
+            end,
+            limit,
+            is_distinct,
+        } = self.selection;
         for value in &other.values {
             let place = self.values.partition_point(|kept| match end {
                 End::Least => kept.rank() <= value.rank(),
@@ -110,7 +138,13 @@ impl Summary for TopN {
                 break;
             }
             // Make room: an equal value of a worse rank goes, or else the worst of all.
-            let equal = if is_distinct { self.values.iter().position(|kept| kept.cell() == value.cell()) } else { None };
+            let equal = if is_distinct {
+                self.values
+                    .iter()
+                    .position(|kept| kept.cell() == value.cell())
+            } else {
+                None
+            };
             match equal {
                 Some(equal) if equal < place => continue,
                 Some(equal) => drop(self.values.remove(equal)),
@@ -128,7 +162,10 @@ pub struct AllValues(pub Vec<RankedValue>);
 impl AllValues {
     /// A state for each event alone, ranked by its value.
     pub fn states(events: &Events) -> Result<Vec<Self>> {
-        Ok(ranked_by_value(events)?.into_iter().map(|value| Self(vec![value])).collect())
+        Ok(ranked_by_value(events)?
+            .into_iter()
+            .map(|value| Self(vec![value]))
+            .collect())
     }
 }
 
@@ -141,14 +178,23 @@ impl Summary for AllValues {
 }
 
 /// The values as an array of the type of `result`, with NULL for `None`.
-pub fn to_array<'a>(values: impl Iterator<Item = Option<&'a RankedValue>>, result: &FieldRef) -> Result<ArrayRef> {
+pub fn to_array<'a>(
+    values: impl Iterator<Item = Option<&'a RankedValue>>,
+    result: &FieldRef,
+) -> Result<ArrayRef> {
     const NULL_CELL: &[u8] = &[0];
-    decode_column(values.map(|value| value.map_or(NULL_CELL, RankedValue::cell)), result)
+    decode_column(
+        values.map(|value| value.map_or(NULL_CELL, RankedValue::cell)),
+        result,
+    )
 }
 
 /// The first value that each state has kept.
 pub fn best_values(states: &[Option<TopN>], result: &FieldRef) -> Result<ArrayRef> {
-    to_array(states.iter().map(|state| state.as_ref()?.values.first()), result)
+    to_array(
+        states.iter().map(|state| state.as_ref()?.values.first()),
+        result,
+    )
 }
 
 /// The values that each state has kept, as an array in the order of their ranks.

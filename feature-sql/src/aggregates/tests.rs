@@ -1,4 +1,5 @@
-//! Holds every aggregate of the list to one answer on all its paths. A new one is tested by being listed.
+//! Holds every aggregate of the list to one answer on all its paths. A new one is tested by being
+//! listed.
 
 use std::sync::Arc;
 
@@ -21,11 +22,18 @@ fn aggregates() -> Vec<Aggregate> {
     for &function in FUNCTIONS {
         let parameters = match function.parameter() {
             None => vec![None],
-            Some(Parameter::Nulls { .. }) => [true, false].map(|ignore_nulls| Some(Parameter::Nulls { ignore_nulls })).into(),
+            Some(Parameter::Nulls { .. }) => [true, false]
+                .map(|ignore_nulls| Some(Parameter::Nulls { ignore_nulls }))
+                .into(),
             Some(Parameter::Count(_)) => [1, 3].map(|count| Some(Parameter::Count(count))).into(),
-            Some(Parameter::Fraction(_)) => [0.0, 0.3, 1.0].map(|fraction| Some(Parameter::Fraction(fraction))).into(),
+            Some(Parameter::Fraction(_)) => [0.0, 0.3, 1.0]
+                .map(|fraction| Some(Parameter::Fraction(fraction)))
+                .into(),
         };
-        all.extend(parameters.into_iter().map(|parameter| Aggregate { function, parameter }));
+        all.extend(parameters.into_iter().map(|parameter| Aggregate {
+            function,
+            parameter,
+        }));
     }
     all
 }
@@ -50,7 +58,10 @@ fn assert_same(actual: &ArrayRef, expected: &ArrayRef, what: &str) {
     assert_eq!(actual.len(), expected.len(), "{what}");
     for pair in floats.iter().zip(expected.as_primitive::<Float64Type>()) {
         match pair {
-            (Some(a), Some(b)) => assert!(a == b || (a - b).abs() <= 1e-9 * b.abs().max(1.0), "{what}: {a} and {b}"),
+            (Some(a), Some(b)) => assert!(
+                a == b || (a - b).abs() <= 1e-9 * b.abs().max(1.0),
+                "{what}: {a} and {b}"
+            ),
             (a, b) => assert_eq!(a, b, "{what}"),
         }
     }
@@ -58,7 +69,9 @@ fn assert_same(actual: &ArrayRef, expected: &ArrayRef, what: &str) {
 
 /// `values` are those of one key's events, which happen at `times`.
 fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Window) {
-    let Ok(result) = aggregate.function.result_type(values.data_type()) else { return };
+    let Ok(result) = aggregate.function.result_type(values.data_type()) else {
+        return;
+    };
     let what = format!("{aggregate:?} of {}", values.data_type());
     let field = Arc::new(Field::new("", result.clone(), true));
     let evaluator = aggregate.evaluator(values.data_type(), &field).unwrap();
@@ -69,16 +82,34 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
     let (events, order) = Timeline::new(&vec![0; times.len()], times, 1);
     let input = Input::new(Some(values), None, aggregate.keeps_nulls(), &order.into()).unwrap();
     let spans = events.spans(&labels, &[window]).remove(0);
-    let spans = input.subset.as_ref().map_or(spans.clone(), |subset| subset.narrow(&spans));
+    let spans = input
+        .subset
+        .as_ref()
+        .map_or(spans.clone(), |subset| subset.narrow(&spans));
     let windows = Windows::new(&input, &spans);
     let batch = evaluator.evaluate(&windows).unwrap();
     assert_eq!(batch.data_type(), &result, "{what}");
-    assert_same(&batch, &evaluator.evaluate_by_merging(&windows).unwrap(), &format!("{what}, by merging"));
-    let nothing = aggregate.function.of_nothing(&result).unwrap().to_array().unwrap();
-    assert_same(&batch.slice(0, 1), &nothing, &format!("{what}, of no events"));
+    assert_same(
+        &batch,
+        &evaluator.evaluate_by_merging(&windows).unwrap(),
+        &format!("{what}, by merging"),
+    );
+    let nothing = aggregate
+        .function
+        .of_nothing(&result)
+        .unwrap()
+        .to_array()
+        .unwrap();
+    assert_same(
+        &batch.slice(0, 1),
+        &nothing,
+        &format!("{what}, of no events"),
+    );
 
     // As a stream, whose events come unsorted. Those of one time keep their order, as in the batch.
-    let rows: Vec<u32> = (0..times.len() as u32).filter(|&row| aggregate.keeps_nulls() || values.is_valid(row as usize)).collect();
+    let rows: Vec<u32> = (0..times.len() as u32)
+        .filter(|&row| aggregate.keeps_nulls() || values.is_valid(row as usize))
+        .collect();
     let write_order = |index: usize, bytes: &mut Vec<u8>| {
         bytes.extend(times[rows[index] as usize].to_be_bytes());
         bytes.extend(rows[index].to_be_bytes());
@@ -86,11 +117,24 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
     let counted = take(values, &UInt32Array::from(rows.clone()), None).unwrap();
     let mut state = evaluator.stream(window);
     let mut keys_and_times = rows.iter().map(|&row| (&b"key"[..], times[row as usize]));
-    state.add(&Events { values: &counted, write_order: &write_order }, &mut keys_and_times, 0).unwrap();
+    state
+        .add(
+            &Events {
+                values: &counted,
+                write_order: &write_order,
+            },
+            &mut keys_and_times,
+            0,
+        )
+        .unwrap();
     for (label, &now) in label_times.iter().enumerate() {
         (0..super::feature_state::SHARDS).for_each(|shard| state.sweep(shard, now));
         let streamed = state.read(&[b"key".to_vec()], now).unwrap();
-        assert_same(&streamed, &batch.slice(label, 1), &format!("{what}, streamed at {now}"));
+        assert_same(
+            &streamed,
+            &batch.slice(label, 1),
+            &format!("{what}, streamed at {now}"),
+        );
     }
 }
 
@@ -116,8 +160,20 @@ proptest! {
 #[test]
 fn every_aggregate_takes_a_tested_type_and_has_a_name_of_its_own() {
     for function in FUNCTIONS {
-        assert!(TYPES.iter().any(|input| function.result_type(input).is_ok()), "{}", function.name());
-        assert_eq!(Aggregate::names().iter().filter(|&&name| name == function.name()).count(), 1);
+        assert!(
+            TYPES
+                .iter()
+                .any(|input| function.result_type(input).is_ok()),
+            "{}",
+            function.name()
+        );
+        assert_eq!(
+            Aggregate::names()
+                .iter()
+                .filter(|&&name| name == function.name())
+                .count(),
+            1
+        );
     }
 }
 
@@ -133,7 +189,10 @@ fn stored_aggregates_read_back() {
 fn the_stored_form_is_that_of_format_1() {
     let released = [
         (r#""stddev_samp""#, "stddev_samp(x)"),
-        (r#"{"first":{"ignore_nulls":true}}"#, "first(x) IGNORE NULLS"),
+        (
+            r#"{"first":{"ignore_nulls":true}}"#,
+            "first(x) IGNORE NULLS",
+        ),
         (r#"{"last_distinct":3}"#, "last_distinct(x, 3)"),
         (r#"{"approx_percentile":1.0}"#, "approx_percentile(x, 1)"),
     ];

@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, NullArray, UInt32Array, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, NullArray, UInt32Array, new_null_array,
+};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, filter, take};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
@@ -26,12 +28,22 @@ pub struct Input {
 }
 
 impl Input {
-    /// `values` is `None` for `*`, and `passes` is the feature's filter. `order` has the row at each position.
-    pub fn new(values: Option<&ArrayRef>, passes: Option<&ArrayRef>, keeps_nulls: bool, order: &UInt32Array) -> Result<Self> {
+    /// `values` is `None` for `*`, and `passes` is the feature's filter. `order` has the row at
+    /// each position.
+    pub fn new(
+        values: Option<&ArrayRef>,
+        passes: Option<&ArrayRef>,
+        keeps_nulls: bool,
+        order: &UInt32Array,
+    ) -> Result<Self> {
         // An event counts if its filter is true, and its value is not an ignored NULL.
         let passes = passes.map(|passes| passes.as_boolean());
-        let passing = passes.and_then(|passes| NullBuffer::union(Some(&passes.values().clone().into()), passes.nulls()));
-        let present = values.filter(|_| !keeps_nulls).and_then(|values| values.logical_nulls());
+        let passing = passes.and_then(|passes| {
+            NullBuffer::union(Some(&passes.values().clone().into()), passes.nulls())
+        });
+        let present = values
+            .filter(|_| !keeps_nulls)
+            .and_then(|values| values.logical_nulls());
         let counting = NullBuffer::union(passing.as_ref(), present.as_ref());
 
         let mut subset = None;
@@ -45,7 +57,13 @@ impl Input {
             Some(values) => take(values, &rows, None)?,
             None => Arc::new(NullArray::new(rows.len())),
         };
-        Ok(Self { values, subset, ranks: OnceCell::new(), classes: OnceCell::new(), negative_zero: OnceCell::new() })
+        Ok(Self {
+            values,
+            subset,
+            ranks: OnceCell::new(),
+            classes: OnceCell::new(),
+            negative_zero: OnceCell::new(),
+        })
     }
 
     /// Integers that order and compare as the values do.
@@ -56,8 +74,12 @@ impl Input {
                 let values = numbers::<Float64Type>(&self.values, &DataType::Float64)?;
                 Ok(values.iter().map(|&x| float_rank(x + 0.0)).collect())
             }
-            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => numbers::<Int64Type>(&self.values, &DataType::Int64),
-            integers if integers.is_signed_integer() => numbers::<Int64Type>(&self.values, &DataType::Int64),
+            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => {
+                numbers::<Int64Type>(&self.values, &DataType::Int64)
+            }
+            integers if integers.is_signed_integer() => {
+                numbers::<Int64Type>(&self.values, &DataType::Int64)
+            }
             _ => dense_ranks(&self.values),
         })
     }
@@ -70,16 +92,27 @@ impl Input {
     /// Whether it is a `DOUBLE` with a -0.0, which its rank does not tell from 0.0.
     pub fn has_negative_zero(&self) -> bool {
         *self.negative_zero.get_or_init(|| {
-            let floats = self.values.as_primitive_opt::<Float64Type>().map_or(&[][..], |floats| floats.values());
+            let floats = self
+                .values
+                .as_primitive_opt::<Float64Type>()
+                .map_or(&[][..], |floats| floats.values());
             // No early exit, so that the loop is vectorized.
-            floats.iter().fold(false, |found, x| found | (x.to_bits() == (-0.0_f64).to_bits()))
+            floats.iter().fold(false, |found, x| {
+                found | (x.to_bits() == (-0.0_f64).to_bits())
+            })
         })
     }
 }
 
 /// `values` cast to `data_type`, whose values `T` describes.
-pub fn numbers<T: ArrowPrimitiveType>(values: &ArrayRef, data_type: &DataType) -> Result<ScalarBuffer<T::Native>> {
-    Ok(cast(values, data_type)?.as_primitive::<T>().values().clone())
+pub fn numbers<T: ArrowPrimitiveType>(
+    values: &ArrayRef,
+    data_type: &DataType,
+) -> Result<ScalarBuffer<T::Native>> {
+    Ok(cast(values, data_type)?
+        .as_primitive::<T>()
+        .values()
+        .clone())
 }
 
 /// For each value, how many distinct values are less than it.
@@ -122,11 +155,19 @@ pub struct Windows<'a> {
 
 impl<'a> Windows<'a> {
     pub fn new(input: &'a Input, spans: &'a [Span]) -> Self {
-        Self { input, spans, shared: RefCell::default() }
+        Self {
+            input,
+            spans,
+            shared: RefCell::default(),
+        }
     }
 
-    /// Computes something once for all aggregates that name the same `Key`, as `sum` and `avg` do their sums.
-    pub fn shared<Key: 'static, T: 'static>(&self, compute: impl FnOnce() -> Result<T>) -> Result<Rc<T>> {
+    /// Computes something once for all aggregates that name the same `Key`, as `sum` and `avg` do
+    /// their sums.
+    pub fn shared<Key: 'static, T: 'static>(
+        &self,
+        compute: impl FnOnce() -> Result<T>,
+    ) -> Result<Rc<T>> {
         let key = TypeId::of::<(Key, T)>();
         let known = self.shared.borrow().get(&key).cloned();
         if let Some(Ok(value)) = known.map(Rc::downcast) {
@@ -148,16 +189,34 @@ impl<'a> Windows<'a> {
         if values.is_empty() {
             return Ok(new_null_array(values.data_type(), self.spans.len()));
         }
-        let positions = positions.zip(self.spans).map(|(position, span)| if span.is_empty() { 0 } else { position });
-        Ok(take(values, &UInt32Array::new(positions.collect(), Some(self.filled())), None)?)
+        let positions = positions
+            .zip(self.spans)
+            .map(|(position, span)| if span.is_empty() { 0 } else { position });
+        Ok(take(
+            values,
+            &UInt32Array::new(positions.collect(), Some(self.filled())),
+            None,
+        )?)
     }
 
     /// For each window an array, of the type `result`, with the values at some positions.
     pub fn arrays_at(&self, selected: Picks, result: &DataType) -> Result<ArrayRef> {
-        let (DataType::List(item), Ok(_)) = (result, i32::try_from(selected.positions.len())) else {
-            return Err(Error::new("the arrays of one entity's labels are past the limit of 2^31 values"));
+        let (DataType::List(item), Ok(_)) = (result, i32::try_from(selected.positions.len()))
+        else {
+            return Err(Error::new(
+                "the arrays of one entity's labels are past the limit of 2^31 values",
+            ));
         };
-        let values = take(&self.input.values, &UInt32Array::from(selected.positions), None)?;
-        Ok(Arc::new(ListArray::try_new(Arc::clone(item), OffsetBuffer::from_lengths(selected.lengths), values, None)?))
+        let values = take(
+            &self.input.values,
+            &UInt32Array::from(selected.positions),
+            None,
+        )?;
+        Ok(Arc::new(ListArray::try_new(
+            Arc::clone(item),
+            OffsetBuffer::from_lengths(selected.lengths),
+            values,
+            None,
+        )?))
     }
 }

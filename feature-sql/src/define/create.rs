@@ -7,12 +7,12 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse, parse_expr};
 
+use super::syntax::{Body, FromClause, Item, SHAPE};
 use crate::aggregates::Aggregate;
 use crate::host::{Host, ObjectKind, Writer};
 use crate::plan::{SourcePlan, find_one, request_type, sibling_or_stored, type_of};
 use crate::statement::Statement;
 use crate::stored::{Definition, Feature, Kind, Source, Windowed, comma_separated, references};
-use super::syntax::{Body, FromClause, Item, SHAPE};
 
 #[derive(Debug)]
 pub struct CreateFeatures {
@@ -25,57 +25,90 @@ pub struct CreateFeatures {
 #[async_trait]
 impl Statement for CreateFeatures {
     fn help() -> Vec<HelpTopic> {
-        vec![HelpTopic::new(
-            "CREATE FEATURE, CREATE FEATURES",
-            &[
-                "CREATE [OR REPLACE] [TEMP] FEATURE [name] AS definition [source]",
-                "CREATE [OR REPLACE] [TEMP] FEATURES [IN schema] (definition [AS name], ...)",
-                "  source",
-                "  definition: aggregate(x) [IGNORE NULLS] OVER window [DELAY d] | LATEST(x)",
-                "    | REQUEST (column type) | an expression of features",
-                "  window: ROLLING (d | UNBOUNDED) | TUMBLING (d [OFFSET d]) | SLIDING",
-                "    (d EVERY d [OFFSET d])",
-                "  source: FROM table [WHERE condition] ENTITY (column, ...) TIMESERIES column",
-                "    [THEN BY column]",
-                "  d: n {MILLISECONDS | SECONDS | MINUTES | HOURS | DAYS | WEEKS}",
-            ],
-            &[
-                "CREATE FEATURE spent AS sum(amount) OVER SLIDING (7 DAYS EVERY 1 DAY) FROM",
-                "  orders ENTITY (customer) TIMESERIES ts;",
-            ],
-        )
-        .listing("aggregate", Aggregate::names())]
+        vec![
+            HelpTopic::new(
+                "CREATE FEATURE, CREATE FEATURES",
+                &[
+                    "CREATE [OR REPLACE] [TEMP] FEATURE [name] AS definition [source]",
+                    "CREATE [OR REPLACE] [TEMP] FEATURES [IN schema] (definition [AS name], ...)",
+                    "  source",
+                    "  definition: aggregate(x) [IGNORE NULLS] OVER window [DELAY d] | LATEST(x)",
+                    "    | REQUEST (column type) | an expression of features",
+                    "  window: ROLLING (d | UNBOUNDED) | TUMBLING (d [OFFSET d]) | SLIDING",
+                    "    (d EVERY d [OFFSET d])",
+                    "  source: FROM table [WHERE condition] ENTITY (column, ...) TIMESERIES column",
+                    "    [THEN BY column]",
+                    "  d: n {MILLISECONDS | SECONDS | MINUTES | HOURS | DAYS | WEEKS}",
+                ],
+                &[
+                    "CREATE FEATURE spent AS sum(amount) OVER SLIDING (7 DAYS EVERY 1 DAY) FROM",
+                    "  orders ENTITY (customer) TIMESERIES ts;",
+                ],
+            )
+            .listing("aggregate", Aggregate::names()),
+        ]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let (creation, schema, items) = if let Some(creation) = parser.create("FEATURE")? {
             let unnamed = parser.sees(0, "AS")
-                || (parser.sees(0, "COMMENT") && matches!(parser.peek(1), Token::SingleQuotedString(_)));
+                || (parser.sees(0, "COMMENT")
+                    && matches!(parser.peek(1), Token::SingleQuotedString(_)));
             let name = (!unnamed).then(|| parser.name()).transpose()?;
             let comment = parser.string_after("COMMENT")?;
             parser.expect("AS")?;
-            (creation, None, vec![Item { name, comment, position: parser.position(), body: Body::parse(parser)? }])
+            (
+                creation,
+                None,
+                vec![Item {
+                    name,
+                    comment,
+                    position: parser.position(),
+                    body: Body::parse(parser)?,
+                }],
+            )
         } else if let Some(creation) = parser.create("FEATURES")? {
             let schema = parser.take("IN").then(|| parser.name()).transpose()?;
             let items = parser.list(|parser| {
                 let (position, body) = (parser.position(), Body::parse(parser)?);
                 let name = parser.take("AS").then(|| parser.identifier()).transpose()?;
-                Ok(Item { name, comment: parser.string_after("COMMENT")?, body, position })
+                Ok(Item {
+                    name,
+                    comment: parser.string_after("COMMENT")?,
+                    body,
+                    position,
+                })
             })?;
             (creation, schema, items)
         } else {
             return Ok(None);
         };
 
-        let from = parser.take("FROM").then(|| FromClause::parse(parser)).transpose()?;
-        match (items.iter().find(|item| matches!(item.body, Body::Windowed { .. }) != from.is_some()), &from) {
-            (None, _) => Ok(Some(Self { creation, schema, items, from })),
+        let from = parser
+            .take("FROM")
+            .then(|| FromClause::parse(parser))
+            .transpose()?;
+        match (
+            items
+                .iter()
+                .find(|item| matches!(item.body, Body::Windowed { .. }) != from.is_some()),
+            &from,
+        ) {
+            (None, _) => Ok(Some(Self {
+                creation,
+                schema,
+                items,
+                from,
+            })),
             (Some(_), None) => Err(parser.expected("FROM").with_help([SHAPE])),
-            (Some(item), Some(_)) => {
-                Err(Error::new("with FROM, a definition is exactly one aggregate OVER a window, or LATEST")
-                    .with_help([SHAPE, "a REQUEST, or an expression over other features, takes no FROM"])
-                    .at(item.position))
-            }
+            (Some(item), Some(_)) => Err(Error::new(
+                "with FROM, a definition is exactly one aggregate OVER a window, or LATEST",
+            )
+            .with_help([
+                SHAPE,
+                "a REQUEST, or an expression over other features, takes no FROM",
+            ])
+            .at(item.position)),
         }
     }
 
@@ -88,19 +121,31 @@ impl Statement for CreateFeatures {
         let mut features: Vec<Feature> = Vec::new();
         let mut changed = Vec::new();
         for item in &self.items {
-            let name = self.full_name(host, item).map_err(|error| error.at(item.position))?;
+            let name = self
+                .full_name(host, item)
+                .map_err(|error| error.at(item.position))?;
             if features.iter().any(|other| other.name == name) {
-                return Err(name.error(format!("feature {name} is defined twice")).at(item.position));
+                return Err(name
+                    .error(format!("feature {name} is defined twice"))
+                    .at(item.position));
             }
             let definition = Definition(
                 define(host, &name, &item.body, source.as_ref(), &features)
                     .await
                     .map_err(|error| error.at(item.position))?,
             );
-            let feature = Feature { name, comment: item.comment.clone(), definition };
+            let feature = Feature {
+                name,
+                comment: item.comment.clone(),
+                definition,
+            };
             lasting_refers_to_lasting(&feature).map_err(|error| error.at(item.position))?;
             match host.feature(&feature.name)? {
-                Some(old) if !self.replaces(host, item, &old, &feature).map_err(|error| error.at(item.position))? => {
+                Some(old)
+                    if !self
+                        .replaces(host, item, &old, &feature)
+                        .map_err(|error| error.at(item.position))? =>
+                {
                     features.push(old)
                 }
                 _ => {
@@ -121,16 +166,23 @@ impl Statement for CreateFeatures {
 }
 
 impl CreateFeatures {
-
     fn full_name(&self, host: &dyn Host, item: &Item) -> Result<Name> {
-        let name = item.name.clone().map_or_else(|| item.body.generated_name().map(|name| Name::new([name])), Ok)?;
-        let name = self.schema.as_ref().map_or(name.clone(), |schema| schema.child(name.base()));
+        let name = item.name.clone().map_or_else(
+            || item.body.generated_name().map(|name| Name::new([name])),
+            Ok,
+        )?;
+        let name = self
+            .schema
+            .as_ref()
+            .map_or(name.clone(), |schema| schema.child(name.base()));
         match name.parts.len() {
             _ if name.base() == "*" => {
                 Err(name.error("a feature cannot be called `*`, which stands for all in a schema"))
             }
             1 if self.creation.temporary => Ok(name),
-            _ if self.creation.temporary => Err(name.error("a TEMP feature is in no schema, so its name has one part")),
+            _ if self.creation.temporary => {
+                Err(name.error("a TEMP feature is in no schema, so its name has one part"))
+            }
             _ => host.full_name(&name),
         }
     }
@@ -140,19 +192,34 @@ impl CreateFeatures {
         let (name, same) = (&new.name, old.definition.same_as(&new.definition));
         if !same && item.name.is_none() {
             return Err(name
-                .error(format!("the generated name {name} belongs to a different definition"))
-                .with_help(host.may_read(old).ok().map(|()| format!("that is {}", old.definition)))
+                .error(format!(
+                    "the generated name {name} belongs to a different definition"
+                ))
+                .with_help(
+                    host.may_read(old)
+                        .ok()
+                        .map(|()| format!("that is {}", old.definition)),
+                )
                 .with_help(["give this one a name"]));
         }
         if !self.creation.replace {
             let exists = name.error(format!("feature {name} already exists"));
-            return if self.creation.if_absent { Ok(false) } else { Err(exists) };
+            return if self.creation.if_absent {
+                Ok(false)
+            } else {
+                Err(exists)
+            };
         }
         match host.dependants(ObjectKind::Feature, &old.name)? {
             dependants if same || dependants.is_empty() => Ok(true),
             dependants => Err(name
-                .error(format!("feature {name} cannot change, because these depend on it: {}", comma_separated(dependants)))
-                .with_help(["create the new definition under another name, or DROP FEATURE ... CASCADE"])),
+                .error(format!(
+                    "feature {name} cannot change, because these depend on it: {}",
+                    comma_separated(dependants)
+                ))
+                .with_help([
+                    "create the new definition under another name, or DROP FEATURE ... CASCADE",
+                ])),
         }
     }
 }
@@ -165,9 +232,16 @@ async fn bind<'a>(host: &'a dyn Host, from: &FromClause) -> Result<(Source, Sour
         bindings.columns.clear();
     }
     let plan = SourcePlan::new(host.default_state(), rows).map_err(placed)?;
-    plan.filter(&from.source).map_err(|error| error.from_origin(from.filter_at.unwrap_or(from.relation_at)))?;
+    plan.filter(&from.source)
+        .map_err(|error| error.from_origin(from.filter_at.unwrap_or(from.relation_at)))?;
     plan.check_columns(&from.source)?;
-    Ok((Source { bindings, ..from.source.clone() }, plan))
+    Ok((
+        Source {
+            bindings,
+            ..from.source.clone()
+        },
+        plan,
+    ))
 }
 
 async fn define(
@@ -178,55 +252,98 @@ async fn define(
     siblings: &[Feature],
 ) -> Result<Kind> {
     match (body, source) {
-        (Body::Windowed { aggregate, input, window, .. }, Some((source, plan))) => {
-            if source.bindings.targets_of("feature").any(|target| target.name == *name) {
+        (
+            Body::Windowed {
+                aggregate,
+                input,
+                window,
+                ..
+            },
+            Some((source, plan)),
+        ) => {
+            if source
+                .bindings
+                .targets_of("feature")
+                .any(|target| target.name == *name)
+            {
                 return Err(cycle(name));
             }
             let text = input.as_ref().map(|input| input.text.clone());
-            let windowed = Windowed { aggregate: *aggregate, input: text, window: *window, source: source.clone() };
-            plan.measure(&windowed)
-                .map_err(|error| input.iter().fold(error, |error, input| error.from_origin(input.origin)))?;
+            let windowed = Windowed {
+                aggregate: *aggregate,
+                input: text,
+                window: *window,
+                source: source.clone(),
+            };
+            plan.measure(&windowed).map_err(|error| {
+                input
+                    .iter()
+                    .fold(error, |error, input| error.from_origin(input.origin))
+            })?;
             Ok(Kind::Windowed(Box::new(windowed)))
         }
         (Body::Request { column, data_type }, _) => {
             request_type(&data_type.text).map_err(|error| error.from_origin(data_type.origin))?;
-            Ok(Kind::Request { column: column.base().into(), data_type: data_type.text.clone() })
+            Ok(Kind::Request {
+                column: column.base().into(),
+                data_type: data_type.text.clone(),
+            })
         }
-        (Body::Derived(expression), _) => {
-            derive(host, name, expression, siblings).await.map_err(|error| error.from_origin(expression.origin))
-        }
+        (Body::Derived(expression), _) => derive(host, name, expression, siblings)
+            .await
+            .map_err(|error| error.from_origin(expression.origin)),
         (Body::Windowed { .. }, None) => Err(Error::new("an aggregate needs FROM")),
     }
 }
 
 fn cycle(name: &Name) -> Error {
-    Error::new(format!("feature {name} would depend on itself, which is a cycle"))
+    Error::new(format!(
+        "feature {name} would depend on itself, which is a cycle"
+    ))
 }
 
-async fn derive(host: &dyn Host, name: &Name, expression: &Snippet, siblings: &[Feature]) -> Result<Kind> {
+async fn derive(
+    host: &dyn Host,
+    name: &Name,
+    expression: &Snippet,
+    siblings: &[Feature],
+) -> Result<Kind> {
     let mut written = Vec::new();
-    references(&mut parse_expr(&expression.text)?, |name, _| written.push(name));
+    references(&mut parse_expr(&expression.text)?, |name, _| {
+        written.push(name)
+    });
     let mut inputs = BTreeMap::new();
     for reference in &written {
         let is_local = |full: &Name| *full == *reference || Name::new([full.base()]) == *reference;
         let input = match siblings.iter().find(|sibling| is_local(&sibling.name)) {
             Some(sibling) => sibling.clone(),
-            None => find_one(host, reference).map_err(|error| if is_local(name) { cycle(name) } else { error })?,
+            None => find_one(host, reference)
+                .map_err(|error| if is_local(name) { cycle(name) } else { error })?,
         };
         if depends_on(host, &input, name, siblings)? {
             return Err(cycle(name).at(reference.position));
         }
         inputs.insert(reference.key(), input.name);
     }
-    let kind = Kind::Derived { expression: expression.text.clone(), inputs };
+    let kind = Kind::Derived {
+        expression: expression.text.clone(),
+        inputs,
+    };
     type_of(host, &kind, siblings).await?;
     if written.is_empty() {
-        return Err(Error::new("a derived feature is an expression over other features, and this names none"));
+        return Err(Error::new(
+            "a derived feature is an expression over other features, and this names none",
+        ));
     }
     Ok(kind)
 }
 
-fn depends_on(host: &dyn Host, feature: &Feature, name: &Name, siblings: &[Feature]) -> Result<bool> {
+fn depends_on(
+    host: &dyn Host,
+    feature: &Feature,
+    name: &Name,
+    siblings: &[Feature],
+) -> Result<bool> {
     let (mut seen, mut pending) = (vec![feature.name.clone()], vec![feature.clone()]);
     while let Some(feature) = pending.pop() {
         for input in feature.definition.inputs() {
@@ -240,12 +357,20 @@ fn depends_on(host: &dyn Host, feature: &Feature, name: &Name, siblings: &[Featu
 }
 
 pub fn lasting_refers_to_lasting(feature: &Feature) -> Result<()> {
-    let sources = feature.definition.sources().into_iter().map(|target| &target.name);
-    match sources.chain(feature.definition.inputs()).find(|name| name.parts.len() == 1) {
-        Some(name) if !feature.is_temporary() => {
-            Err(Error::new(format!("feature {} is stored, so it cannot refer to the TEMP object {name}", feature.name))
-                .with_help([format!("store {name} too, or write CREATE TEMP FEATURE")]))
-        }
+    let sources = feature
+        .definition
+        .sources()
+        .into_iter()
+        .map(|target| &target.name);
+    match sources
+        .chain(feature.definition.inputs())
+        .find(|name| name.parts.len() == 1)
+    {
+        Some(name) if !feature.is_temporary() => Err(Error::new(format!(
+            "feature {} is stored, so it cannot refer to the TEMP object {name}",
+            feature.name
+        ))
+        .with_help([format!("store {name} too, or write CREATE TEMP FEATURE")])),
         _ => Ok(()),
     }
 }

@@ -4,39 +4,65 @@ use std::collections::BTreeSet;
 
 use datafusion::arrow::array::ArrayRef;
 use tarn_common::removal::ObjectRef;
-use tarn_common::{Name, Outcome, Result, list_column, struct_column, text_column, texts_column, type_name};
+use tarn_common::{
+    Name, Outcome, Result, list_column, struct_column, text_column, texts_column, type_name,
+};
 
+use super::typed::typed_definitions;
 use crate::host::{Host, ObjectKind};
 use crate::plan::{SourcePlan, serving, value_type};
 use crate::stored::{Feature, Kind, Source, comma_separated};
-use super::typed::typed_definitions;
 
 /// The columns that every report starts with.
 pub fn summary(features: &[Feature]) -> Vec<(&'static str, ArrayRef)> {
-    let of_source =
-        |text: fn(&Source) -> Option<String>| text_column(features, |feature| text(&feature.windowed()?.source));
+    let of_source = |text: fn(&Source) -> Option<String>| {
+        text_column(features, |feature| text(&feature.windowed()?.source))
+    };
     vec![
-        ("name", text_column(features, |feature| feature.name.base().to_owned())),
+        (
+            "name",
+            text_column(features, |feature| feature.name.base().to_owned()),
+        ),
         (
             "schema",
             text_column(features, |feature| {
                 (!feature.is_temporary()).then(|| Name::new(feature.name.qualifier()).to_string())
             }),
         ),
-        ("definition", text_column(features, |feature| feature.definition.head())),
+        (
+            "definition",
+            text_column(features, |feature| feature.definition.head()),
+        ),
         ("source", of_source(|source| Some(source.qualified()))),
         ("filter", of_source(|source| source.filter.clone())),
-        ("entity", of_source(|source| Some(comma_separated(&source.entity)))),
-        ("timeseries", of_source(|source| Some(source.time.to_string()))),
-        ("comment", text_column(features, |feature| feature.comment.clone())),
+        (
+            "entity",
+            of_source(|source| Some(comma_separated(&source.entity))),
+        ),
+        (
+            "timeseries",
+            of_source(|source| Some(source.time.to_string())),
+        ),
+        (
+            "comment",
+            text_column(features, |feature| feature.comment.clone()),
+        ),
     ]
 }
 
 /// The columns of its source that a feature reads, sorted.
 async fn source_columns(host: &dyn Host, feature: &Feature) -> Result<Vec<String>> {
-    let Kind::Windowed(windowed) = &feature.definition.0 else { return Ok(Vec::new()) };
-    let exprs = SourcePlan::of(host, &windowed.source).await?.inputs(windowed)?;
-    let names: BTreeSet<&String> = exprs.iter().flat_map(|expr| expr.column_refs()).map(|column| &column.name).collect();
+    let Kind::Windowed(windowed) = &feature.definition.0 else {
+        return Ok(Vec::new());
+    };
+    let exprs = SourcePlan::of(host, &windowed.source)
+        .await?
+        .inputs(windowed)?;
+    let names: BTreeSet<&String> = exprs
+        .iter()
+        .flat_map(|expr| expr.column_refs())
+        .map(|column| &column.name)
+        .collect();
     Ok(names.into_iter().cloned().collect())
 }
 
@@ -61,20 +87,35 @@ struct Lineage {
 
 impl Lineage {
     async fn of(host: &dyn Host, feature: &Feature) -> Result<Self> {
-        let sources = feature.definition.sources().into_iter().map(|target| &target.name);
-        let uses: BTreeSet<String> = sources.chain(feature.definition.inputs()).map(Name::to_string).collect();
+        let sources = feature
+            .definition
+            .sources()
+            .into_iter()
+            .map(|target| &target.name);
+        let uses: BTreeSet<String> = sources
+            .chain(feature.definition.inputs())
+            .map(Name::to_string)
+            .collect();
         Ok(Self {
-            data_type: value_type(host, feature).await.ok().map(|data_type| type_name(&data_type)),
+            data_type: value_type(host, feature)
+                .await
+                .ok()
+                .map(|data_type| type_name(&data_type)),
             source_columns: source_columns(host, feature).await.ok(),
             uses: uses.into_iter().collect(),
             used_by: host.dependants(ObjectKind::Feature, &feature.name)?,
-            online_in: serving(host, feature)?.map(|materialization| materialization.name.to_string()),
+            online_in: serving(host, feature)?
+                .map(|materialization| materialization.name.to_string()),
         })
     }
 }
 
 /// A row for each feature, with its type and its lineage.
-pub async fn describe_features(host: &dyn Host, features: &[Feature], detail: Detail) -> Result<Outcome> {
+pub async fn describe_features(
+    host: &dyn Host,
+    features: &[Feature],
+    detail: Detail,
+) -> Result<Outcome> {
     fn or_null(items: &[impl ToString]) -> Option<String> {
         (!items.is_empty()).then(|| comma_separated(items.iter().map(ToString::to_string)))
     }
@@ -85,16 +126,34 @@ pub async fn describe_features(host: &dyn Host, features: &[Feature], detail: De
     }
     let mut columns = summary(features);
     columns.extend([
-        ("data_type", text_column(&lineage, |row| row.data_type.clone())),
-        ("depends_on", text_column(&lineage, |row| or_null(&row.uses))),
-        ("source_columns", text_column(&lineage, |row| or_null(row.source_columns.as_ref()?))),
-        ("dependants", text_column(&lineage, |row| or_null(&row.used_by))),
-        ("online_in", text_column(&lineage, |row| row.online_in.clone())),
+        (
+            "data_type",
+            text_column(&lineage, |row| row.data_type.clone()),
+        ),
+        (
+            "depends_on",
+            text_column(&lineage, |row| or_null(&row.uses)),
+        ),
+        (
+            "source_columns",
+            text_column(&lineage, |row| or_null(row.source_columns.as_ref()?)),
+        ),
+        (
+            "dependants",
+            text_column(&lineage, |row| or_null(&row.used_by)),
+        ),
+        (
+            "online_in",
+            text_column(&lineage, |row| row.online_in.clone()),
+        ),
     ]);
     if detail == Detail::Extended {
         columns.extend(typed_definitions(features)?);
         columns.extend([
-            ("input_columns", texts_column(&lineage, |row| row.source_columns.clone())?),
+            (
+                "input_columns",
+                texts_column(&lineage, |row| row.source_columns.clone())?,
+            ),
             ("uses", texts_column(&lineage, |row| row.uses.clone())?),
             ("used_by", used_by(&lineage)?),
         ]);
@@ -106,7 +165,15 @@ fn used_by(lineage: &[Lineage]) -> Result<ArrayRef> {
     let all: Vec<&ObjectRef> = lineage.iter().flat_map(|row| &row.used_by).collect();
     let fields = [
         ("kind", text_column(&all, |object| object.kind.to_owned())),
-        ("name", text_column(&all, |object| (!object.is_hidden).then(|| object.name.to_string()))),
+        (
+            "name",
+            text_column(&all, |object| {
+                (!object.is_hidden).then(|| object.name.to_string())
+            }),
+        ),
     ];
-    list_column(lineage.iter().map(|row| Some(row.used_by.len())), struct_column(all.iter().map(|_| true), fields)?)
+    list_column(
+        lineage.iter().map(|row| Some(row.used_by.len())),
+        struct_column(all.iter().map(|_| true), fields)?,
+    )
 }

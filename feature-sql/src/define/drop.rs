@@ -18,37 +18,50 @@ impl Statement for DropObjects {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "DROP FEATURE, DROP MATERIALIZATION",
-            &[
-                "DROP {FEATURE | MATERIALIZATION} [IF EXISTS] name, ... [CASCADE]",
-            ],
-            &[
-                "DROP FEATURE IF EXISTS spent_monthly;",
-            ],
+            &["DROP {FEATURE | MATERIALIZATION} [IF EXISTS] name, ... [CASCADE]"],
+            &["DROP FEATURE IF EXISTS spent_monthly;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-let kind = if parser.take("DROP FEATURE") || parser.take("DROP FEATURES") || parser.take("DROP TEMP FEATURE") {
-ObjectKind::Feature
-} else if parser.take("DROP MATERIALIZATION") {
-ObjectKind::Materialization
-} else { return Ok(None); };
-Ok(Some(Self { kind, removal: parser.removal()? }))
+        let kind = if parser.take("DROP FEATURE")
+            || parser.take("DROP FEATURES")
+            || parser.take("DROP TEMP FEATURE")
+        {
+            ObjectKind::Feature
+        } else if parser.take("DROP MATERIALIZATION") {
+            ObjectKind::Materialization
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            kind,
+            removal: parser.removal()?,
+        }))
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
-let Self { kind, removal } = self;
+        let Self { kind, removal } = self;
         let mut targets = Vec::new();
         for name in &removal.names {
             let full_name = match writer.find_to_drop(kind, name) {
                 Err(error) if removal.if_present && error.kind() == ErrorKind::Missing => continue,
-                found => Name { position: name.position, ..found? },
+                found => Name {
+                    position: name.position,
+                    ..found?
+                },
             };
             let dependants = writer.host().dependants(kind, &full_name)?;
-            targets.push(DropTarget { object: ObjectRef::new(kind.as_str(), full_name), dependants });
+            targets.push(DropTarget {
+                object: ObjectRef::new(kind.as_str(), full_name),
+                dependants,
+            });
         }
         let status = check_drop(&targets, removal.cascade)?;
-        let full_names: Vec<Name> = targets.into_iter().map(|target| target.object.name).collect();
+        let full_names: Vec<Name> = targets
+            .into_iter()
+            .map(|target| target.object.name)
+            .collect();
         writer.remove(kind, &full_names, removal.cascade)?;
         Ok(Outcome::Done(status))
     }

@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
+use super::create::lasting_refers_to_lasting;
 use crate::host::{Host, Writer};
 use crate::plan::stored_feature;
 use crate::statement::Statement;
 use crate::stored::{Feature, Kind};
-use super::create::lasting_refers_to_lasting;
 
 pub struct RegisterFeature {
     feature: Name,
@@ -20,9 +20,7 @@ impl Statement for RegisterFeature {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "REGISTER FEATURE",
-            &[
-                "REGISTER FEATURE temp_feature IN schema",
-            ],
+            &["REGISTER FEATURE temp_feature IN schema"],
             &[
                 "CREATE TEMP FEATURE spent_daily AS spent / 7; REGISTER FEATURE spent_daily IN",
                 "  shop;",
@@ -31,42 +29,56 @@ impl Statement for RegisterFeature {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-if !parser.take("REGISTER FEATURE") { return Ok(None); }
-let feature = parser.identifier()?;
-parser.expect("IN")?;
-Ok(Some(Self { feature, schema: parser.name()? }))
+        if !parser.take("REGISTER FEATURE") {
+            return Ok(None);
+        }
+        let feature = parser.identifier()?;
+        parser.expect("IN")?;
+        Ok(Some(Self {
+            feature,
+            schema: parser.name()?,
+        }))
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
-register(writer, &self.feature, &self.schema)
+        register(writer, &self.feature, &self.schema)
     }
 }
 
 /// Stores a copy of a `TEMP` feature in `schema`.
 fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outcome> {
     let host = writer.host();
-    let feature =
-        host.feature(temporary)?.ok_or_else(|| temporary.error(format!("there is no TEMP feature {temporary}")))?;
-    let mut feature = Feature { name: host.full_name(&schema.child(feature.name.base()))?, ..feature };
+    let feature = host
+        .feature(temporary)?
+        .ok_or_else(|| temporary.error(format!("there is no TEMP feature {temporary}")))?;
+    let mut feature = Feature {
+        name: host.full_name(&schema.child(feature.name.base()))?,
+        ..feature
+    };
     // An input that was registered before is known by its stored name from here on.
     if let Kind::Derived { inputs, .. } = &mut feature.definition.0 {
         for input in inputs.values_mut().filter(|input| input.parts.len() == 1) {
             let registered = host.feature(&host.full_name(&schema.child(input.base()))?)?;
-            if let Some(registered) =
-                registered.filter(|registered| stored_feature(host, input).is_ok_and(|own| is_copy(host, &own, registered)))
-            {
+            if let Some(registered) = registered.filter(|registered| {
+                stored_feature(host, input).is_ok_and(|own| is_copy(host, &own, registered))
+            }) {
                 *input = registered.name;
             }
         }
     }
-    lasting_refers_to_lasting(&feature)
-        .map_err(|error| error.with_help(["REGISTER the features that it is derived from first"]))?;
+    lasting_refers_to_lasting(&feature).map_err(|error| {
+        error.with_help(["REGISTER the features that it is derived from first"])
+    })?;
     match host.feature(&feature.name)? {
         Some(old) if !old.definition.same_as(&feature.definition) => {
             Err(temporary.error(format!("feature {} already exists", feature.name)))
         }
-        Some(_) => Ok(Outcome::Done(format!("feature {} exists already", feature.name))),
-        None => writer.save_features(std::slice::from_ref(&feature))
+        Some(_) => Ok(Outcome::Done(format!(
+            "feature {} exists already",
+            feature.name
+        ))),
+        None => writer
+            .save_features(std::slice::from_ref(&feature))
             .map(|()| Outcome::Done(format!("registered feature {}", feature.name))),
     }
 }
@@ -74,13 +86,19 @@ fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outc
 /// Whether `registered` computes what `temporary` does.
 fn is_copy(host: &dyn Host, temporary: &Feature, registered: &Feature) -> bool {
     match (&temporary.definition.0, &registered.definition.0) {
-        (Kind::Derived { expression, inputs }, Kind::Derived { expression: other, inputs: others }) => {
+        (
+            Kind::Derived { expression, inputs },
+            Kind::Derived {
+                expression: other,
+                inputs: others,
+            },
+        ) => {
             let same = |(a, b): (&Name, &Name)| {
-                a == b || matches!((stored_feature(host, a), stored_feature(host, b)), (Ok(a), Ok(b)) if is_copy(host, &a, &b))
+                a == b
+                    || matches!((stored_feature(host, a), stored_feature(host, b)), (Ok(a), Ok(b)) if is_copy(host, &a, &b))
             };
             expression == other && inputs.values().zip(others.values()).all(same)
         }
         _ => temporary.definition.same_as(&registered.definition),
     }
 }
-

@@ -5,11 +5,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser, quoted};
 
+use super::describe::{Detail, describe_features, summary};
 use crate::host::{Host, Writer};
 use crate::plan::find_one;
 use crate::statement::Statement;
 use crate::stored::Feature;
-use super::describe::{Detail, describe_features, summary};
 
 pub enum ShowFeatures {
     List(Option<Name>),
@@ -27,35 +27,48 @@ impl Statement for ShowFeatures {
                 "SHOW CREATE FEATURE name",
                 "DESCRIBE FEATURE [EXTENDED] name",
             ],
-            &[
-                "DESCRIBE FEATURE spent;",
-            ],
+            &["DESCRIBE FEATURE spent;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-Ok(Some(if parser.take("SHOW FEATURES") { Self::List(parser.scope()?) }
-else if parser.take("SHOW CREATE FEATURE") { Self::Definition(parser.name()?) }
-else if parser.take_describe("FEATURE") {
-    // A feature or its schema may be called `extended`.
-    let is_extended = matches!(parser.peek(1), Token::Word(_)) && parser.take("EXTENDED");
-    Self::Describe(parser.name()?, if is_extended { Detail::Extended } else { Detail::Plain })
-} else { return Ok(None); }))
+        Ok(Some(if parser.take("SHOW FEATURES") {
+            Self::List(parser.scope()?)
+        } else if parser.take("SHOW CREATE FEATURE") {
+            Self::Definition(parser.name()?)
+        } else if parser.take_describe("FEATURE") {
+            // A feature or its schema may be called `extended`.
+            let is_extended = matches!(parser.peek(1), Token::Word(_)) && parser.take("EXTENDED");
+            Self::Describe(
+                parser.name()?,
+                if is_extended {
+                    Detail::Extended
+                } else {
+                    Detail::Plain
+                },
+            )
+        } else {
+            return Ok(None);
+        }))
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
         let host = writer.host();
-match self {
-Self::List(schema) => Outcome::rows(summary(&host.list_features(schema.as_ref())?)),
-Self::Definition(name) => show_create(host, &name),
-Self::Describe(name, detail) => describe_features(host, &[find_one(host, &name)?], detail).await,
-}
+        match self {
+            Self::List(schema) => Outcome::rows(summary(&host.list_features(schema.as_ref())?)),
+            Self::Definition(name) => show_create(host, &name),
+            Self::Describe(name, detail) => {
+                describe_features(host, &[find_one(host, &name)?], detail).await
+            }
+        }
     }
 }
 
 fn show_create(host: &dyn Host, name: &Name) -> Result<Outcome> {
     let statement = |feature: &Feature| {
-        let comment = feature.comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", quoted(comment)));
+        let comment = feature.comment.as_ref().map_or(String::new(), |comment| {
+            format!(" COMMENT {}", quoted(comment))
+        });
         format!(
             "CREATE {}FEATURE {}{comment} AS {}",
             if feature.is_temporary() { "TEMP " } else { "" },
@@ -63,6 +76,8 @@ fn show_create(host: &dyn Host, name: &Name) -> Result<Outcome> {
             feature.definition
         )
     };
-    Outcome::rows([("definition", text_column(&[find_one(host, name)?], statement))])
+    Outcome::rows([(
+        "definition",
+        text_column(&[find_one(host, name)?], statement),
+    )])
 }
-

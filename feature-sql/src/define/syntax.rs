@@ -21,8 +21,16 @@ pub struct Item {
 
 #[derive(Debug)]
 pub enum Body {
-    Windowed { aggregate: Aggregate, input: Option<Snippet>, window: WindowSpec, is_latest: bool },
-    Request { column: Name, data_type: Snippet },
+    Windowed {
+        aggregate: Aggregate,
+        input: Option<Snippet>,
+        window: WindowSpec,
+        is_latest: bool,
+    },
+    Request {
+        column: Name,
+        data_type: Snippet,
+    },
     Derived(Snippet),
 }
 
@@ -36,7 +44,10 @@ pub struct FromClause {
 
 impl Body {
     pub fn parse(parser: &mut Parser) -> Result<Self> {
-        let is_call = matches!((parser.peek(0), parser.peek(1)), (Token::Word(_), Token::LParen));
+        let is_call = matches!(
+            (parser.peek(0), parser.peek(1)),
+            (Token::Word(_), Token::LParen)
+        );
         if is_call && parser.take("REQUEST") {
             return parser.parenthesized(|parser| {
                 Ok(Self::Request {
@@ -58,7 +69,10 @@ impl Body {
         } else {
             return Ok(Self::Derived(parser.snippet(Parser::expr)?));
         };
-        if matches!(parser.peek(0), Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod) {
+        if matches!(
+            parser.peek(0),
+            Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod
+        ) {
             return Err(Error::new("with FROM, a definition is exactly one aggregate")
                 .with_help(["create each aggregate as a feature, then a derived one: CREATE FEATURE ratio AS a / b"])
                 .at(parser.position()));
@@ -71,7 +85,9 @@ impl Body {
         let input = parser.parenthesized(|parser| {
             if parser.sees(0, "DISTINCT") {
                 return Err(Error::new("a feature's aggregate takes no DISTINCT")
-                    .with_help(["approx_count_distinct(x) counts distinct values, and does so exactly"])
+                    .with_help([
+                        "approx_count_distinct(x) counts distinct values, and does so exactly",
+                    ])
                     .at(parser.position()));
             }
             if aggregate.function.takes_star() && parser.sql().consume_token(&Token::Mul) {
@@ -83,26 +99,48 @@ impl Body {
             Ok(Some(input))
         })?;
         aggregate.parse_null_treatment(parser);
-        let filter = parser.sees(0, "FILTER").then_some("a feature's filter is the WHERE after its source");
-        parser.expect("OVER").map_err(|error| error.with_help(filter))?;
-        Ok(Self::Windowed { aggregate, input, window: WindowSpec::parse(parser)?, is_latest: false })
+        let filter = parser
+            .sees(0, "FILTER")
+            .then_some("a feature's filter is the WHERE after its source");
+        parser
+            .expect("OVER")
+            .map_err(|error| error.with_help(filter))?;
+        Ok(Self::Windowed {
+            aggregate,
+            input,
+            window: WindowSpec::parse(parser)?,
+            is_latest: false,
+        })
     }
 
     /// The name that it gets when it is given none.
     pub fn generated_name(&self) -> Result<String> {
         let needs_name = |what: &str| Error::new(format!("{what} needs a name"));
         let (aggregate, input, window, is_latest) = match self {
-            Self::Windowed { aggregate, input, window, is_latest } => (aggregate, input, window, is_latest),
+            Self::Windowed {
+                aggregate,
+                input,
+                window,
+                is_latest,
+            } => (aggregate, input, window, is_latest),
             Self::Request { column, .. } => return Ok(column.base().into()),
             Self::Derived(_) => return Err(needs_name("a derived feature")),
         };
-        let column = match input.as_ref().map(|input| parse_expr(&input.text)).transpose()? {
+        let column = match input
+            .as_ref()
+            .map(|input| parse_expr(&input.text))
+            .transpose()?
+        {
             None => None,
             Some(Expr::Identifier(column)) => Some(column.value),
             Some(Expr::CompoundIdentifier(mut path)) => path.pop().map(|leaf| leaf.value),
             Some(_) => return Err(needs_name("a feature whose input is an expression")),
         };
-        let rest = if *is_latest { "latest".into() } else { format!("{}_{}", aggregate.name(), window.short()) };
+        let rest = if *is_latest {
+            "latest".into()
+        } else {
+            format!("{}_{}", aggregate.name(), window.short())
+        };
         Ok(column.map_or(rest.clone(), |column| format!("{column}_{rest}")))
     }
 }
@@ -140,15 +178,33 @@ impl FromClause {
             Token::SingleQuotedString(_) => parser.string().map(drop),
             _ => parser.name().map(drop),
         })?;
-        let filter = parser.take("WHERE").then(|| parser.snippet(Parser::expr)).transpose()?;
-        let advice = filter.is_none().then_some("the source is one table, view or (query), and takes no alias");
-        parser.expect("ENTITY").map_err(|error| error.with_help(advice))?;
+        let filter = parser
+            .take("WHERE")
+            .then(|| parser.snippet(Parser::expr))
+            .transpose()?;
+        let advice = filter
+            .is_none()
+            .then_some("the source is one table, view or (query), and takes no alias");
+        parser
+            .expect("ENTITY")
+            .map_err(|error| error.with_help(advice))?;
         let entity = parser.list(Parser::name)?;
         parser.expect("TIMESERIES")?;
         let time = parser.name()?;
         let then_by = parser.take("THEN BY").then(|| parser.name()).transpose()?;
         let (filter, filter_at) = filter.map(|filter| (filter.text, filter.origin)).unzip();
-        let source = Source { relation: relation.text, bindings: Bindings::default(), filter, entity, time, then_by };
-        Ok(Self { source, relation_at: relation.origin, filter_at })
+        let source = Source {
+            relation: relation.text,
+            bindings: Bindings::default(),
+            filter,
+            entity,
+            time,
+            then_by,
+        };
+        Ok(Self {
+            source,
+            relation_at: relation.origin,
+            filter_at,
+        })
     }
 }

@@ -19,27 +19,69 @@ pub fn typed_definitions(features: &[Feature]) -> Result<[(&'static str, ArrayRe
         Kind::Derived { .. } => "derived",
     };
     let entity = |windowed: &Option<&Windowed>| -> Vec<String> {
-        windowed.iter().flat_map(|windowed| &windowed.source.entity).map(Name::to_string).collect()
+        windowed
+            .iter()
+            .flat_map(|windowed| &windowed.source.entity)
+            .map(Name::to_string)
+            .collect()
     };
     Ok([
-        ("kind", text_column(features, |feature| kind(feature).to_owned())),
+        (
+            "kind",
+            text_column(features, |feature| kind(feature).to_owned()),
+        ),
         ("aggregate", aggregates(&windowed)?),
         ("time_window", windows(&windowed)?),
         ("entity_columns", texts_column(&windowed, entity)?),
-        ("then_by", text_column(&windowed, |&windowed| Some(windowed?.source.then_by.as_ref()?.to_string()))),
+        (
+            "then_by",
+            text_column(&windowed, |&windowed| {
+                Some(windowed?.source.then_by.as_ref()?.to_string())
+            }),
+        ),
         ("request", requests(features)?),
     ])
 }
 
 fn aggregates(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
-    let parameters = || windowed.iter().map(|&windowed| windowed?.aggregate.parameter);
-    let counts: Int64Array = parameters().map(|parameter| match parameter? { Parameter::Count(count) => Some(count as i64), _ => None }).collect();
-    let fractions: Float64Array = parameters().map(|parameter| match parameter? { Parameter::Fraction(fraction) => Some(fraction), _ => None }).collect();
-    let ignore_nulls: BooleanArray = parameters().map(|parameter| match parameter? { Parameter::Nulls { ignore_nulls } => Some(ignore_nulls), _ => None }).collect();
+    let parameters = || {
+        windowed
+            .iter()
+            .map(|&windowed| windowed?.aggregate.parameter)
+    };
+    let counts: Int64Array = parameters()
+        .map(|parameter| match parameter? {
+            Parameter::Count(count) => Some(count as i64),
+            _ => None,
+        })
+        .collect();
+    let fractions: Float64Array = parameters()
+        .map(|parameter| match parameter? {
+            Parameter::Fraction(fraction) => Some(fraction),
+            _ => None,
+        })
+        .collect();
+    let ignore_nulls: BooleanArray = parameters()
+        .map(|parameter| match parameter? {
+            Parameter::Nulls { ignore_nulls } => Some(ignore_nulls),
+            _ => None,
+        })
+        .collect();
     let fields = [
-        ("name", text_column(windowed, |&windowed| Some(windowed?.aggregate.name().to_owned()))),
-        ("input", text_column(windowed, |&windowed| windowed?.input.clone())),
-        ("input_column", text_column(windowed, |&windowed| column_name(windowed?.input.as_ref()?))),
+        (
+            "name",
+            text_column(windowed, |&windowed| {
+                Some(windowed?.aggregate.name().to_owned())
+            }),
+        ),
+        (
+            "input",
+            text_column(windowed, |&windowed| windowed?.input.clone()),
+        ),
+        (
+            "input_column",
+            text_column(windowed, |&windowed| column_name(windowed?.input.as_ref()?)),
+        ),
         ("n", Arc::new(counts)),
         ("percentile", Arc::new(fractions)),
         ("ignore_nulls", Arc::new(ignore_nulls)),
@@ -60,10 +102,20 @@ fn column_name(input: &str) -> Option<String> {
 fn windows(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
     // The least unit that SQL has is the millisecond, so nothing is cut off.
     let milliseconds = |part: fn(WindowSpec) -> Option<Duration>| -> ArrayRef {
-        Arc::new(windowed.iter().map(|&windowed| Some(part(windowed?.window)?.0 / 1000)).collect::<Int64Array>())
+        Arc::new(
+            windowed
+                .iter()
+                .map(|&windowed| Some(part(windowed?.window)?.0 / 1000))
+                .collect::<Int64Array>(),
+        )
     };
     let fields = [
-        ("kind", text_column(windowed, |&windowed| Some(windowed?.window.kind().to_lowercase()))),
+        (
+            "kind",
+            text_column(windowed, |&windowed| {
+                Some(windowed?.window.kind().to_lowercase())
+            }),
+        ),
         ("duration_ms", milliseconds(|window| window.duration)),
         ("slide_ms", milliseconds(|window| window.period)),
         ("offset_ms", milliseconds(|window| Some(window.offset))),
@@ -81,8 +133,18 @@ fn requests(features: &[Feature]) -> Result<ArrayRef> {
         })
         .collect();
     let fields = [
-        ("name", text_column(&requests, |request| request.map(|(column, _)| column.clone()))),
-        ("data_type", text_column(&requests, |request| request.map(|(_, data_type)| data_type.clone()))),
+        (
+            "name",
+            text_column(&requests, |request| {
+                request.map(|(column, _)| column.clone())
+            }),
+        ),
+        (
+            "data_type",
+            text_column(&requests, |request| {
+                request.map(|(_, data_type)| data_type.clone())
+            }),
+        ),
     ];
     struct_column(requests.iter().map(Option::is_some), fields)
 }

@@ -28,7 +28,8 @@ pub const BUCKETS: usize = 128;
 const DROPPED: u8 = BUCKETS as u8;
 /// Rows are spread this many at a time, so that a bucket's share is worth a slice.
 const PIECE_ROWS: usize = 1 << 15;
-/// Pieces are [`Places::mapped`] up to this many bytes in use, since a process may have only so many mappings.
+/// Pieces are [`Places::mapped`] up to this many bytes in use, since a process may have only so
+/// many mappings.
 const MAPPED_TOTAL: usize = 2 << 30;
 
 /// A batch as it is spread: its times, its keys and other columns, in that order.
@@ -38,13 +39,26 @@ pub struct Keyed {
 }
 
 impl Keyed {
-    pub fn new(times: Int64Array, keys: Vec<ArrayRef>, others: impl IntoIterator<Item = ArrayRef>) -> Result<Self> {
+    pub fn new(
+        times: Int64Array,
+        keys: Vec<ArrayRef>,
+        others: impl IntoIterator<Item = ArrayRef>,
+    ) -> Result<Self> {
         let mut hashes = vec![0; times.len()];
         // Seeded apart from DataFusion's own hash tables, which a bucket's keys go into later.
         create_hashes(&keys, &RandomState::with_seed(0x7a52), &mut hashes)?;
-        hashes.iter_mut().for_each(|hash| *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let columns = std::iter::once(Arc::new(times) as ArrayRef).chain(keys).chain(others);
-        Ok(Self { rows: RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?, hashes })
+        hashes
+            .iter_mut()
+            .for_each(|hash| *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let columns = std::iter::once(Arc::new(times) as ArrayRef)
+            .chain(keys)
+            .chain(others);
+        Ok(Self {
+            rows: RecordBatch::try_from_iter_with_nullable(
+                columns.map(|column| ("", column, true)),
+            )?,
+            hashes,
+        })
     }
 
     pub fn columns(&self) -> &[ArrayRef] {
@@ -101,30 +115,52 @@ impl Buckets {
     }
 
     /// Adds the rows that are `known`, and for whose hash and time `keep` answers true.
-    pub fn push(&mut self, keyed: &Keyed, known: Option<NullBuffer>, keep: impl Fn(u64, Micros) -> bool) -> Result<()> {
-        let (first, rows) = (self.waiting.1.len(), keyed.hashes.iter().zip(keyed.times().values()));
-        self.waiting.1.extend(
-            rows.map(move |(&hash, &time)| select_unpredictable(keep(hash, time), (hash >> 57) as u8, DROPPED)),
+    pub fn push(
+        &mut self,
+        keyed: &Keyed,
+        known: Option<NullBuffer>,
+        keep: impl Fn(u64, Micros) -> bool,
+    ) -> Result<()> {
+        let (first, rows) = (
+            self.waiting.1.len(),
+            keyed.hashes.iter().zip(keyed.times().values()),
         );
+        self.waiting.1.extend(rows.map(move |(&hash, &time)| {
+            select_unpredictable(keep(hash, time), (hash >> 57) as u8, DROPPED)
+        }));
         if let Some(known) = known {
-            (!known.inner()).set_indices().for_each(|row| self.waiting.1[first + row] = DROPPED);
+            (!known.inner())
+                .set_indices()
+                .for_each(|row| self.waiting.1[first + row] = DROPPED);
         }
         self.waiting.0.push(keyed.rows.clone());
-        if self.waiting.1.len() >= PIECE_ROWS { self.settle() } else { Ok(()) }
+        if self.waiting.1.len() >= PIECE_ROWS {
+            self.settle()
+        } else {
+            Ok(())
+        }
     }
 
     /// The rows in these buckets, and about how many bytes they take.
     pub fn size(&self, buckets: &Range<usize>) -> (usize, usize) {
         let rows = self.sizes[buckets.clone()].iter().sum::<usize>();
-        (rows, rows * self.bytes.div_ceil(self.sizes.iter().sum::<usize>().max(1)))
+        (
+            rows,
+            rows * self.bytes.div_ceil(self.sizes.iter().sum::<usize>().max(1)),
+        )
     }
 
     /// Spreads the rows that wait. Call it after the last [`Self::push`].
     pub fn settle(&mut self) -> Result<()> {
         let (batches, buckets) = std::mem::take(&mut self.waiting);
         let mut starts = [0_u32; 257];
-        buckets.iter().for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
-        self.sizes.iter_mut().zip(&starts[1..]).for_each(|(size, &count)| *size += count as usize);
+        buckets
+            .iter()
+            .for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
+        self.sizes
+            .iter_mut()
+            .zip(&starts[1..])
+            .for_each(|(size, &count)| *size += count as usize);
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
         let (kept, mut next) = (starts[BUCKETS], starts);
         if kept == 0 {
@@ -136,27 +172,51 @@ impl Buckets {
         };
         // After a spill, the allocator has memory to give again.
         let mapped = self.spills.is_empty() && self.context.memory_pool().reserved() < MAPPED_TOTAL;
-        let places = Places { places: buckets.iter().map(place).collect(), kept: kept as usize, mapped };
-        let parts = |column| batches.iter().map(|batch| &**batch.column(column)).collect();
+        let places = Places {
+            places: buckets.iter().map(place).collect(),
+            kept: kept as usize,
+            mapped,
+        };
+        let parts = |column| {
+            batches
+                .iter()
+                .map(|batch| &**batch.column(column))
+                .collect()
+        };
         let columns = places.scatter((0..batches[0].num_columns()).map(parts))?;
         let rows = compacted(&RecordBatch::try_new(batches[0].schema(), columns)?)?;
-        let starts = starts[..=BUCKETS].iter().map(|&start| start as usize).collect();
+        let starts = starts[..=BUCKETS]
+            .iter()
+            .map(|&start| start as usize)
+            .collect();
         let bytes = rows.get_array_memory_size();
         self.bytes += bytes;
         self.pieces.push(Piece { rows, starts });
 
         // Half the pool stays free, for evaluating buckets and for the rest of the query.
         let limit = memory_limit(&self.context);
-        let crowded = self.context.memory_pool().reserved() > limit / 2 && self.memory.size() > limit / 64;
-        if crowded || self.memory.try_grow(bytes).is_err() { self.spill() } else { Ok(()) }
+        let crowded =
+            self.context.memory_pool().reserved() > limit / 2 && self.memory.size() > limit / 64;
+        if crowded || self.memory.try_grow(bytes).is_err() {
+            self.spill()
+        } else {
+            Ok(())
+        }
     }
 
     fn spill(&mut self) -> Result<()> {
-        let file = self.context.runtime_env().disk_manager.create_tmp_file("training_set")?;
+        let file = self
+            .context
+            .runtime_env()
+            .disk_manager
+            .create_tmp_file("training_set")?;
         let (mut writer, mut offsets) = (file.open_writer()?, vec![0]);
         let schema = self.pieces[0].rows.schema();
         for bucket in 0..BUCKETS {
-            let rows = compacted(&concat_batches(&schema, &self.in_memory(bucket..bucket + 1).collect::<Vec<_>>())?)?;
+            let rows = compacted(&concat_batches(
+                &schema,
+                &self.in_memory(bucket..bucket + 1).collect::<Vec<_>>(),
+            )?)?;
             let mut stream = StreamWriter::try_new(Vec::new(), &schema)?;
             stream.write(&rows)?;
             let bytes = stream.into_inner()?;
@@ -175,7 +235,10 @@ impl Buckets {
 
     fn in_memory(&self, buckets: Range<usize>) -> impl Iterator<Item = RecordBatch> {
         self.pieces.iter().map(move |piece| {
-            piece.rows.slice(piece.starts[buckets.start], piece.starts[buckets.end] - piece.starts[buckets.start])
+            piece.rows.slice(
+                piece.starts[buckets.start],
+                piece.starts[buckets.end] - piece.starts[buckets.start],
+            )
         })
     }
 }
@@ -185,20 +248,30 @@ pub fn gather(parts: &[Buckets], buckets: &Range<usize>) -> Result<Option<Record
     let mut slices = Vec::new();
     for part in parts {
         for spill in &part.spills {
-            let path = spill
-                .file
-                .path()
-                .ok_or_else(|| Error::of_kind(ErrorKind::Storage, "training_set spills only to local files"))?;
+            let path = spill.file.path().ok_or_else(|| {
+                Error::of_kind(
+                    ErrorKind::Storage,
+                    "training_set spills only to local files",
+                )
+            })?;
             let mut file = File::open(path)?;
             for &offset in &spill.offsets[buckets.clone()] {
                 file.seek(SeekFrom::Start(offset))?;
-                slices.extend(StreamReader::try_new(BufReader::new(&file), None)?.next().transpose()?);
+                slices.extend(
+                    StreamReader::try_new(BufReader::new(&file), None)?
+                        .next()
+                        .transpose()?,
+                );
             }
         }
         slices.extend(part.in_memory(buckets.clone()));
     }
     slices.retain(|slice| slice.num_rows() > 0);
-    // A log that is in time order was read by several tasks. This restores its order, and saves a sort.
+    // A log that is in time order was read by several tasks. This restores its order, and saves a
+    // sort.
     slices.sort_by_cached_key(|slice| slice.column(0).as_primitive::<Int64Type>().value(0));
-    Ok(slices.first().map(|first| concat_batches(first.schema_ref(), &slices)).transpose()?)
+    Ok(slices
+        .first()
+        .map(|first| concat_batches(first.schema_ref(), &slices))
+        .transpose()?)
 }

@@ -15,26 +15,45 @@ pub struct SentJoin(Vec<Group>);
 impl SentJoin {
     /// `None` for another kind of node.
     pub fn of(node: &Extension) -> Option<Self> {
-        node.node.as_any().downcast_ref::<PointInTimeNode>().map(|node| Self(node.join.0.groups.clone()))
+        node.node
+            .as_any()
+            .downcast_ref::<PointInTimeNode>()
+            .map(|node| Self(node.join.0.groups.clone()))
     }
 
     /// The entity's columns in the labels and in the events, unless there are several entities.
     pub fn keys(&self) -> Option<(&[usize], &[usize])> {
         let first = self.0.first()?;
-        self.0.iter().all(|group| same_entity(first, group)).then_some((&first.label_keys, &first.event_keys))
+        self.0
+            .iter()
+            .all(|group| same_entity(first, group))
+            .then_some((&first.label_keys, &first.event_keys))
     }
 
     /// The same rows from a chain of joins that have one entity each, and only its events' columns.
     pub fn by_entity(&self, labels: LogicalPlan, events: &LogicalPlan) -> Result<LogicalPlan> {
-        self.0.chunk_by(same_entity).try_fold(labels, |labels, groups| {
-            let (mut groups, mut used) = (groups.to_vec(), Vec::new());
-            for group in &mut groups {
-                for column in group.event_keys.iter_mut().chain([&mut group.event_time]).chain(&mut group.carried) {
-                    *column = place(&mut used, *column);
+        self.0
+            .chunk_by(same_entity)
+            .try_fold(labels, |labels, groups| {
+                let (mut groups, mut used) = (groups.to_vec(), Vec::new());
+                for group in &mut groups {
+                    for column in group
+                        .event_keys
+                        .iter_mut()
+                        .chain([&mut group.event_time])
+                        .chain(&mut group.carried)
+                    {
+                        *column = place(&mut used, *column);
+                    }
                 }
-            }
-            join(labels, LogicalPlanBuilder::from(events.clone()).select(used)?.build()?, groups)
-        })
+                join(
+                    labels,
+                    LogicalPlanBuilder::from(events.clone())
+                        .select(used)?
+                        .build()?,
+                    groups,
+                )
+            })
     }
 
     /// The node again.
@@ -46,4 +65,3 @@ impl SentJoin {
 fn same_entity(a: &Group, b: &Group) -> bool {
     (&a.label_keys, &a.event_keys) == (&b.label_keys, &b.event_keys)
 }
-

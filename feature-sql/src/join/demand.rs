@@ -39,18 +39,35 @@ pub struct Demand {
 
 impl Demand {
     pub fn new() -> Self {
-        Self { keys: Box::new(Keys([0; BITS / 64])), earliest: Micros::MAX, latest: Micros::MIN }
+        Self {
+            keys: Box::new(Keys([0; BITS / 64])),
+            earliest: Micros::MAX,
+            latest: Micros::MIN,
+        }
     }
 
     pub fn add(&mut self, labels: &Keyed) {
-        labels.hashes.iter().map(|&hash| place(hash)).for_each(|(word, bit)| self.keys.0[word] |= bit);
-        self.earliest = self.earliest.min(min(labels.times()).unwrap_or(Micros::MAX));
+        labels
+            .hashes
+            .iter()
+            .map(|&hash| place(hash))
+            .for_each(|(word, bit)| self.keys.0[word] |= bit);
+        self.earliest = self
+            .earliest
+            .min(min(labels.times()).unwrap_or(Micros::MAX));
         self.latest = self.latest.max(max(labels.times()).unwrap_or(Micros::MIN));
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.keys.0.iter_mut().zip(&other.keys.0).for_each(|(own, other)| *own |= other);
-        (self.earliest, self.latest) = (self.earliest.min(other.earliest), self.latest.max(other.latest));
+        self.keys
+            .0
+            .iter_mut()
+            .zip(&other.keys.0)
+            .for_each(|(own, other)| *own |= other);
+        (self.earliest, self.latest) = (
+            self.earliest.min(other.earliest),
+            self.latest.max(other.latest),
+        );
     }
 
     pub fn keys(&self) -> &Keys {
@@ -74,16 +91,30 @@ fn place(hash: u64) -> (usize, u64) {
 
 /// The least frame that covers all of `frames`.
 pub fn span(frames: impl Iterator<Item = Frame>) -> Frame {
-    frames.fold(Frame { start: Micros::MAX, end: Micros::MIN }, |all, frame| Frame {
-        start: all.start.min(frame.start),
-        end: all.end.max(frame.end),
-    })
+    frames.fold(
+        Frame {
+            start: Micros::MAX,
+            end: Micros::MIN,
+        },
+        |all, frame| Frame {
+            start: all.start.min(frame.start),
+            end: all.end.max(frame.end),
+        },
+    )
 }
 
 /// A condition on a time column that holds for at least the events inside `frame`.
-pub fn predicate(time: &Arc<dyn PhysicalExpr>, data_type: &DataType, frame: Frame) -> Arc<dyn PhysicalExpr> {
+pub fn predicate(
+    time: &Arc<dyn PhysicalExpr>,
+    data_type: &DataType,
+    frame: Frame,
+) -> Arc<dyn PhysicalExpr> {
     let bounds = [(Operator::GtEq, frame.start), (Operator::LtEq, frame.end)];
     conjunction(bounds.into_iter().filter_map(|(operator, t)| {
-        Some(Arc::new(BinaryExpr::new(Arc::clone(time), operator, lit(holding(data_type, t)?))) as _)
+        Some(Arc::new(BinaryExpr::new(
+            Arc::clone(time),
+            operator,
+            lit(holding(data_type, t)?),
+        )) as _)
     }))
 }

@@ -19,25 +19,50 @@ const STEP: usize = 8192;
 
 /// Takes rows laid out as [`Keyed`](super::buckets::Keyed) has them. Returns the labels' own
 /// columns, in the order of key and time, and then the measures.
-pub fn evaluate(group: &Group, labels: &RecordBatch, events: Option<RecordBatch>) -> Result<Vec<ArrayRef>> {
+pub fn evaluate(
+    group: &Group,
+    labels: &RecordBatch,
+    events: Option<RecordBatch>,
+) -> Result<Vec<ArrayRef>> {
     let keys = 1..1 + group.label_keys.len();
     let Some(events) = events else {
         let nothing = group.measures.iter().map(|measure| {
-            Ok(measure.aggregate.function.of_nothing(measure.field.data_type())?.to_array_of_size(labels.num_rows())?)
+            Ok(measure
+                .aggregate
+                .function
+                .of_nothing(measure.field.data_type())?
+                .to_array_of_size(labels.num_rows())?)
         });
-        return labels.columns()[keys.end..].iter().cloned().map(Ok).chain(nothing).collect();
+        return labels.columns()[keys.end..]
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(nothing)
+            .collect();
     };
     if u32::try_from(events.num_rows() + labels.num_rows()).is_err() {
-        return Err(Error::of_kind(ErrorKind::Resources, "one entity is past the limit of 2^32 rows"));
+        return Err(Error::of_kind(
+            ErrorKind::Resources,
+            "one entity is past the limit of 2^32 rows",
+        ));
     }
 
-    let mut numbering =
-        new_group_values(labels.schema().project(&keys.clone().collect::<Vec<_>>())?.into(), &GroupOrdering::None)?;
+    let mut numbering = new_group_values(
+        labels
+            .schema()
+            .project(&keys.clone().collect::<Vec<_>>())?
+            .into(),
+        &GroupOrdering::None,
+    )?;
     let mut number = |rows: &RecordBatch| {
         let (mut numbers, mut step) = (Vec::with_capacity(rows.num_rows()), Vec::new());
         for start in (0..rows.num_rows()).step_by(STEP) {
-            numbering
-                .intern(&rows.slice(start, STEP.min(rows.num_rows() - start)).columns()[keys.clone()], &mut step)?;
+            numbering.intern(
+                &rows
+                    .slice(start, STEP.min(rows.num_rows() - start))
+                    .columns()[keys.clone()],
+                &mut step,
+            )?;
             numbers.extend(step.iter().map(|&number| number as u32));
         }
         Ok::<_, Error>(numbers)
@@ -45,29 +70,57 @@ pub fn evaluate(group: &Group, labels: &RecordBatch, events: Option<RecordBatch>
     let (label_keys, event_keys) = (number(labels)?, number(&events)?);
 
     // No window ends after the earliest time, so a label without a time sees nothing.
-    let label_times: Vec<Micros> =
-        labels.column(0).as_primitive::<Int64Type>().iter().map(|time| time.unwrap_or(Micros::MIN)).collect();
+    let label_times: Vec<Micros> = labels
+        .column(0)
+        .as_primitive::<Int64Type>()
+        .iter()
+        .map(|time| time.unwrap_or(Micros::MIN))
+        .collect();
     let (label_line, label_order) = Timeline::new(&label_keys, &label_times, numbering.len());
-    let (event_line, mut event_order) =
-        Timeline::new(&event_keys, events.column(0).as_primitive::<Int64Type>().values(), numbering.len());
+    let (event_line, mut event_order) = Timeline::new(
+        &event_keys,
+        events.column(0).as_primitive::<Int64Type>().values(),
+        numbering.len(),
+    );
     let carried = events.columns()[keys.end..].to_vec();
     drop((events, event_keys));
 
     if !group.tie_break.is_empty() {
-        break_ties(group.tie_break.iter().map(|&column| &carried[column]), &event_line, &mut event_order)?;
+        break_ties(
+            group.tie_break.iter().map(|&column| &carried[column]),
+            &event_line,
+            &mut event_order,
+        )?;
     }
-    let mut columns = take_arrays(&labels.columns()[keys.end..], &UInt32Array::from(label_order), None)?;
-    columns.extend(measure_all(&group.measures, &carried, &event_order.into(), &event_line, &label_line)?);
+    let mut columns = take_arrays(
+        &labels.columns()[keys.end..],
+        &UInt32Array::from(label_order),
+        None,
+    )?;
+    columns.extend(measure_all(
+        &group.measures,
+        &carried,
+        &event_order.into(),
+        &event_line,
+        &label_line,
+    )?);
     Ok(columns)
 }
 
 /// Orders the events that share a key and a time by `columns`, NULL first.
-fn break_ties<'a>(columns: impl Iterator<Item = &'a ArrayRef>, timeline: &Timeline, order: &mut [u32]) -> Result<()> {
+fn break_ties<'a>(
+    columns: impl Iterator<Item = &'a ArrayRef>,
+    timeline: &Timeline,
+    order: &mut [u32],
+) -> Result<()> {
     let ties = timeline.ties();
     if ties.is_empty() {
         return Ok(());
     }
-    let options = SortOptions { descending: false, nulls_first: true };
+    let options = SortOptions {
+        descending: false,
+        nulls_first: true,
+    };
     let comparators = columns
         .map(comparable)
         .map(|column| make_comparator(&column, &column, options))

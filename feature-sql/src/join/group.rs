@@ -13,10 +13,13 @@ use crate::aggregates::Aggregate;
 
 /// The index of `item` in `items`, where it is added if it is new.
 pub fn place<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|other| *other == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
+    items
+        .iter()
+        .position(|other| *other == item)
+        .unwrap_or_else(|| {
+            items.push(item);
+            items.len() - 1
+        })
 }
 
 /// The features of a source that share their entity, their time and their order. Numbers are
@@ -67,7 +70,8 @@ struct SentWindow {
 }
 
 fn write_grid<S: Serializer>(grid: &Option<Grid>, serializer: S) -> Result<S::Ok, S::Error> {
-    grid.map(|grid| (grid.period, grid.offset)).serialize(serializer)
+    grid.map(|grid| (grid.period, grid.offset))
+        .serialize(serializer)
 }
 
 fn read_grid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Grid>, D::Error> {
@@ -85,6 +89,9 @@ fn read_field<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FieldRef, D:
 impl Measure {
     /// Says in `error` which feature it is about.
     pub fn blame(&self, error: Error) -> Error {
-        error.within(format_args!("feature {}", self.field.name().trim_start_matches('#')))
+        error.within(format_args!(
+            "feature {}",
+            self.field.name().trim_start_matches('#')
+        ))
     }
 }

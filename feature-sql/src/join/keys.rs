@@ -20,19 +20,22 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::ScalarUDFImpl;
 use datafusion::logical_expr::Signature;
 use datafusion::logical_expr::Volatility;
+use tarn_common::Error;
+use tarn_common::Result;
 use tarn_common::convert::comparable;
 use tarn_common::convert::decoded;
 use tarn_common::convert::is_text;
 use tarn_common::convert::micros;
 use tarn_common::convert::number_or_null;
-use tarn_common::Error;
-use tarn_common::Result;
 use tarn_common::type_name;
 
 const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
 
 pub fn is_time(data_type: &DataType) -> bool {
-    matches!(decoded(data_type), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+    matches!(
+        decoded(data_type),
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+    )
 }
 
 /// A time column in microseconds. A `DATE` is its first instant for a label and its last for an
@@ -42,26 +45,34 @@ pub fn instants(times: &ArrayRef, of_events: bool) -> Result<Int64Array> {
         .as_primitive::<TimestampMicrosecondType>()
         .reinterpret_cast::<Int64Type>();
     let is_date = matches!(times.data_type(), DataType::Date32 | DataType::Date64);
-    Ok(if is_date && of_events { instants.unary(|day| day.saturating_add(LAST_OF_DAY)) } else { instants })
+    Ok(if is_date && of_events {
+        instants.unary(|day| day.saturating_add(LAST_OF_DAY))
+    } else {
+        instants
+    })
 }
 
 /// The value of a time column that an instant falls in, unless its type cannot hold that.
 pub fn holding(data_type: &DataType, t: i64) -> Option<ScalarValue> {
     match data_type {
         _ if t == i64::MIN || t == i64::MAX => None,
-        DataType::Date32 => Some(ScalarValue::Date32(Some(t.div_euclid(86_400_000_000) as i32))),
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            Some(ScalarValue::TimestampSecond(Some(t.div_euclid(1_000_000)), zone.clone()))
-        }
-        DataType::Timestamp(TimeUnit::Millisecond, zone) => {
-            Some(ScalarValue::TimestampMillisecond(Some(t.div_euclid(1000)), zone.clone()))
-        }
+        DataType::Date32 => Some(ScalarValue::Date32(Some(
+            t.div_euclid(86_400_000_000) as i32
+        ))),
+        DataType::Timestamp(TimeUnit::Second, zone) => Some(ScalarValue::TimestampSecond(
+            Some(t.div_euclid(1_000_000)),
+            zone.clone(),
+        )),
+        DataType::Timestamp(TimeUnit::Millisecond, zone) => Some(
+            ScalarValue::TimestampMillisecond(Some(t.div_euclid(1000)), zone.clone()),
+        ),
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             Some(ScalarValue::TimestampMicrosecond(Some(t), zone.clone()))
         }
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            Some(ScalarValue::TimestampNanosecond(Some(t.checked_mul(1000)?), zone.clone()))
-        }
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => Some(ScalarValue::TimestampNanosecond(
+            Some(t.checked_mul(1000)?),
+            zone.clone(),
+        )),
         _ => None,
     }
 }
@@ -93,7 +104,10 @@ impl ScalarUDFImpl for EventTime {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        Ok(ColumnarValue::Array(Arc::new(instants(&call.args[0].to_array(call.number_rows)?, true)?)))
+        Ok(ColumnarValue::Array(Arc::new(instants(
+            &call.args[0].to_array(call.number_rows)?,
+            true,
+        )?)))
     }
 }
 
@@ -106,14 +120,19 @@ pub fn as_key(keys: &ArrayRef, entity: &DataType) -> Result<ArrayRef> {
         own if own == entity => keys,
         DataType::Null => new_null_array(entity, keys.len()),
         own if own.is_numeric() && entity.is_numeric() => number_or_null(&keys, entity)?,
-        own if (is_text(own) && is_text(entity)) || (is_bytes(own) && is_bytes(entity)) => cast(&keys, entity)?,
+        own if (is_text(own) && is_text(entity)) || (is_bytes(own) && is_bytes(entity)) => {
+            cast(&keys, entity)?
+        }
         own => {
             return Err(Error::new(format!(
                 "it is {}, but the feature's entity column is {}",
                 type_name(own),
                 type_name(entity)
             ))
-            .with_help([format!("keys of different kinds never match; write CAST(... AS {})", type_name(entity))]));
+            .with_help([format!(
+                "keys of different kinds never match; write CAST(... AS {})",
+                type_name(entity)
+            )]));
         }
     };
     Ok(comparable(&converted))

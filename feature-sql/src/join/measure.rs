@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use tarn_common::Result;
 use tarn_windows::{Timeline, Window};
 
-use crate::aggregates::{Input, Windows};
 use super::Measure;
+use crate::aggregates::{Input, Windows};
 
 /// A column for each measure, with a value for each position of `labels`. `order` has the row of
 /// `carried` at each position of `events`.
@@ -23,13 +23,19 @@ pub fn measure_all(
     let mut by_input: BTreeMap<_, BTreeMap<Window, Vec<usize>>> = BTreeMap::new();
     for (index, measure) in measures.iter().enumerate() {
         by_input
-            .entry((measure.input, measure.filter, measure.aggregate.keeps_nulls()))
+            .entry((
+                measure.input,
+                measure.filter,
+                measure.aggregate.keeps_nulls(),
+            ))
             .or_default()
             .entry(measure.window)
             .or_default()
             .push(index);
     }
-    let windows = Vec::from_iter(BTreeSet::from_iter(measures.iter().map(|measure| measure.window)));
+    let windows = Vec::from_iter(BTreeSet::from_iter(
+        measures.iter().map(|measure| measure.window),
+    ));
     let all_spans: HashMap<_, _> = windows.iter().zip(events.spans(labels, &windows)).collect();
     let mut columns = BTreeMap::new();
     for ((input, passes, keeps_nulls), windows) in by_input {
@@ -45,11 +51,17 @@ pub fn measure_all(
             let windows = Windows::new(&input, narrowed.as_deref().unwrap_or(spans));
             for index in indices {
                 let measure = &measures[index];
-                let evaluator = measure.aggregate.evaluator(input.values.data_type(), &measure.field)?;
-                columns.insert(index, evaluator.evaluate(&windows).map_err(|error| measure.blame(error))?);
+                let evaluator = measure
+                    .aggregate
+                    .evaluator(input.values.data_type(), &measure.field)?;
+                columns.insert(
+                    index,
+                    evaluator
+                        .evaluate(&windows)
+                        .map_err(|error| measure.blame(error))?,
+                );
             }
         }
     }
     Ok(columns.into_values().collect())
 }
-

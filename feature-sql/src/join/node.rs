@@ -8,7 +8,9 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{
+    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::Shared;
@@ -22,19 +24,50 @@ pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Res
     extension(labels, events, groups).map(LogicalPlan::Extension)
 }
 
-pub fn extension(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Result<Extension> {
-    let own = labels.schema().fields().iter().map(|field| Arc::new(field.as_ref().clone().with_nullable(true)));
-    let fields: Vec<_> =
-        own.chain(groups.iter().flat_map(|group| &group.measures).map(|measure| Arc::clone(&measure.field))).collect();
+pub fn extension(
+    labels: LogicalPlan,
+    events: LogicalPlan,
+    groups: Vec<Group>,
+) -> Result<Extension> {
+    let own = labels
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| Arc::new(field.as_ref().clone().with_nullable(true)));
+    let fields: Vec<_> = own
+        .chain(
+            groups
+                .iter()
+                .flat_map(|group| &group.measures)
+                .map(|measure| Arc::clone(&measure.field)),
+        )
+        .collect();
     let describe = |group: &Group| {
         let name = |&column: &usize| labels.schema().field(column).name().as_str();
-        let entity = group.label_keys.iter().map(name).collect::<Vec<_>>().join(", ");
-        format!("[entity=({entity}), time={}, features={}]", name(&group.label_time), group.measures.len())
+        let entity = group
+            .label_keys
+            .iter()
+            .map(name)
+            .collect::<Vec<_>>()
+            .join(", ");
+        format!(
+            "[entity=({entity}), time={}, features={}]",
+            name(&group.label_time),
+            group.measures.len()
+        )
     };
     let description = groups.iter().map(describe).collect::<Vec<_>>().join(", ");
-    let join =
-        Shared(Arc::new(Join { groups, schema: Arc::new(DFSchema::try_from(Schema::new(fields))?), description }));
-    Ok(Extension { node: Arc::new(PointInTimeNode { join, inputs: vec![labels, events] }) })
+    let join = Shared(Arc::new(Join {
+        groups,
+        schema: Arc::new(DFSchema::try_from(Schema::new(fields))?),
+        description,
+    }));
+    Ok(Extension {
+        node: Arc::new(PointInTimeNode {
+            join,
+            inputs: vec![labels, events],
+        }),
+    })
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
@@ -66,7 +99,10 @@ impl UserDefinedLogicalNodeCore for PointInTimeNode {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { join: self.join.clone(), inputs })
+        Ok(Self {
+            join: self.join.clone(),
+            inputs,
+        })
     }
 }
 
@@ -85,8 +121,11 @@ impl ExtensionPlanner for JoinPlanner {
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let node = node.as_any().downcast_ref::<PointInTimeNode>();
         Ok(node.map(|node| {
-            Arc::new(PointInTimeExec::new(Arc::clone(&node.join.0), Arc::clone(&inputs[0]), Arc::clone(&inputs[1])))
-                as _
+            Arc::new(PointInTimeExec::new(
+                Arc::clone(&node.join.0),
+                Arc::clone(&inputs[0]),
+                Arc::clone(&inputs[1]),
+            )) as _
         }))
     }
 }

@@ -10,10 +10,17 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::filter_pushdown::{ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterDescription, ChildPushdownResult, FilterDescription, FilterPushdownPhase,
+    FilterPushdownPropagation,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics,
+};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
 
 use super::group::Join;
 use super::run::{JoinRun, TimeRange};
@@ -33,7 +40,11 @@ pub struct PointInTimeExec {
 }
 
 impl PointInTimeExec {
-    pub fn new(join: Arc<Join>, labels: Arc<dyn ExecutionPlan>, events: Arc<dyn ExecutionPlan>) -> Self {
+    pub fn new(
+        join: Arc<Join>,
+        labels: Arc<dyn ExecutionPlan>,
+        events: Arc<dyn ExecutionPlan>,
+    ) -> Self {
         let time = join
             .groups
             .first()
@@ -41,7 +52,13 @@ impl PointInTimeExec {
             .filter(|&time| join.groups.iter().all(|group| group.event_time == time));
         let time_range = time.map(|time| {
             let column = Column::new(events.schema().field(time).name(), time);
-            (column.clone(), Arc::new(DynamicFilterPhysicalExpr::new(vec![Arc::new(column)], lit(true))))
+            (
+                column.clone(),
+                Arc::new(DynamicFilterPhysicalExpr::new(
+                    vec![Arc::new(column)],
+                    lit(true),
+                )),
+            )
         });
         let equivalences = EquivalenceProperties::new(Arc::clone(join.schema.inner()));
         let properties = PlanProperties::new(
@@ -67,7 +84,9 @@ impl DisplayAs for PointInTimeExec {
             return write!(f, "groups={}", self.join.groups.len());
         }
         write!(f, "PointInTimeExec: {}", self.join.description)?;
-        self.time_range.iter().try_for_each(|(column, filter)| write!(f, ", time_range({})={filter}", column.name()))
+        self.time_range
+            .iter()
+            .try_for_each(|(column, filter)| write!(f, ", time_range({})={filter}", column.name()))
     }
 }
 
@@ -91,9 +110,17 @@ impl ExecutionPlan for PointInTimeExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let (labels, events) = (Arc::clone(&children[0]), Arc::clone(&children[1]));
-        Ok(Arc::new(Self { labels, events, metrics: ExecutionPlanMetricsSet::new(), ..Self::clone(&self) }))
+        Ok(Arc::new(Self {
+            labels,
+            events,
+            metrics: ExecutionPlanMetricsSet::new(),
+            ..Self::clone(&self)
+        }))
     }
 
     fn gather_filters_for_pushdown(
@@ -108,7 +135,9 @@ impl ExecutionPlan for PointInTimeExec {
             .filter(|_| phase == FilterPushdownPhase::Post)
             .map(|(_, filter)| Arc::clone(filter) as _);
         let nothing = || ChildFilterDescription::all_unsupported(&above);
-        Ok(FilterDescription::new().with_child(nothing()).with_child(nothing().with_self_filters(own.collect())))
+        Ok(FilterDescription::new()
+            .with_child(nothing())
+            .with_child(nothing().with_self_filters(own.collect())))
     }
 
     fn handle_child_pushdown_result(
@@ -120,13 +149,17 @@ impl ExecutionPlan for PointInTimeExec {
         Ok(FilterPushdownPropagation::all_unsupported(result))
     }
 
-    fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        stream: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
         let run = JoinRun {
             join: Arc::clone(&self.join),
-labels: Arc::clone(&self.labels),
-events: Arc::clone(&self.events),
-time_range: self.time_range.clone(),
+            labels: Arc::clone(&self.labels),
+            events: Arc::clone(&self.events),
+            time_range: self.time_range.clone(),
             context,
             metrics: BaselineMetrics::new(&self.metrics, stream),
             spills: SpillMetrics::new(&self.metrics, stream),
@@ -141,4 +174,3 @@ time_range: self.time_range.clone(),
         Some(self.metrics.clone_inner())
     }
 }
-

@@ -52,7 +52,10 @@ pub struct JoinRun {
 
 impl JoinRun {
     /// The output of each group is the labels of the next.
-    pub async fn join(self: Arc<Self>, output: Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
+    pub async fn join(
+        self: Arc<Self>,
+        output: Sender<Result<RecordBatch, DataFusionError>>,
+    ) -> Result<()> {
         let (mut labels, demands) = self.read_labels().await?;
         if size(&labels, &(0..BUCKETS)).0 == 0 {
             return Ok(());
@@ -62,7 +65,9 @@ impl JoinRun {
             let mut next = self.buckets();
             while let Some(columns) = joined.try_next().await? {
                 match self.groups().get(index + 1) {
-                    Some(group) => next.push(&self.keyed_labels(group, &columns)?, None, |_, _| true)?,
+                    Some(group) => {
+                        next.push(&self.keyed_labels(group, &columns)?, None, |_, _| true)?
+                    }
                     None => self.send(columns, &output).await?,
                 }
             }
@@ -87,7 +92,11 @@ impl JoinRun {
             .iter()
             .zip(&group.event_keys)
             .map(|(&label, &event)| as_key(&columns[label], events.field(event).data_type()));
-        Keyed::new(instants(&columns[group.label_time], false)?, keys.collect::<Result<_>>()?, columns.iter().cloned())
+        Keyed::new(
+            instants(&columns[group.label_time], false)?,
+            keys.collect::<Result<_>>()?,
+            columns.iter().cloned(),
+        )
     }
 
     /// Folds each stream of `input` on a task of its own.
@@ -134,32 +143,69 @@ impl JoinRun {
         for (mut buckets, own) in read.await? {
             buckets.settle()?;
             labels.push(buckets);
-            demands.iter_mut().zip(&own).for_each(|(demand, own)| demand.merge(own));
+            demands
+                .iter_mut()
+                .zip(&own)
+                .for_each(|(demand, own)| demand.merge(own));
         }
         Ok((labels, demands))
     }
 
     /// For each group, the events that some label may see.
     async fn read_events(self: &Arc<Self>, demands: Vec<Demand>) -> Result<Vec<Vec<Buckets>>> {
-        let frames = demands.iter().zip(self.groups()).map(|(demand, group)| demand.frame(group)).collect::<Vec<_>>();
+        let frames = demands
+            .iter()
+            .zip(self.groups())
+            .map(|(demand, group)| demand.frame(group))
+            .collect::<Vec<_>>();
         if let Some((column, filter)) = &self.time_range {
-            let data_type = self.events.schema().field(column.index()).data_type().clone();
-            filter.update(predicate(&(Arc::new(column.clone()) as _), &data_type, span(frames.iter().copied())))?;
+            let data_type = self
+                .events
+                .schema()
+                .field(column.index())
+                .data_type()
+                .clone();
+            filter.update(predicate(
+                &(Arc::new(column.clone()) as _),
+                &data_type,
+                span(frames.iter().copied()),
+            ))?;
             filter.mark_complete();
         }
         let wanted: Arc<Vec<(Demand, Frame)>> = Arc::new(demands.into_iter().zip(frames).collect());
-        let start = || self.groups().iter().map(|_| self.buckets()).collect::<Vec<_>>();
+        let start = || {
+            self.groups()
+                .iter()
+                .map(|_| self.buckets())
+                .collect::<Vec<_>>()
+        };
         let read = self.read(&self.events, start, move |run, all_buckets, batch| {
             run.events_read.add(batch.num_rows());
-            for ((group, buckets), (demand, frame)) in run.groups().iter().zip(all_buckets).zip(wanted.iter()) {
-                let keys = group.event_keys.iter().map(|&column| comparable(batch.column(column))).collect();
-                let carried = group.carried.iter().map(|&column| Arc::clone(batch.column(column)));
-                let keyed = Keyed::new(instants(batch.column(group.event_time), true)?, keys, carried)?;
+            for ((group, buckets), (demand, frame)) in
+                run.groups().iter().zip(all_buckets).zip(wanted.iter())
+            {
+                let keys = group
+                    .event_keys
+                    .iter()
+                    .map(|&column| comparable(batch.column(column)))
+                    .collect();
+                let carried = group
+                    .carried
+                    .iter()
+                    .map(|&column| Arc::clone(batch.column(column)));
+                let keyed = Keyed::new(
+                    instants(batch.column(group.event_time), true)?,
+                    keys,
+                    carried,
+                )?;
                 let identifying = &keyed.columns()[..=group.event_keys.len()];
-                let known =
-                    identifying.iter().fold(None, |known, column| NullBuffer::union(known.as_ref(), column.nulls()));
+                let known = identifying.iter().fold(None, |known, column| {
+                    NullBuffer::union(known.as_ref(), column.nulls())
+                });
                 let (keys, Frame { start, end }) = (demand.keys(), *frame);
-                buckets.push(&keyed, known, move |hash, time| keys.may_hold(hash) & (start <= time) & (time < end))?;
+                buckets.push(&keyed, known, move |hash, time| {
+                    keys.may_hold(hash) & (start <= time) & (time < end)
+                })?;
             }
             Ok(())
         });
@@ -184,7 +230,11 @@ impl JoinRun {
         let limit = memory_limit(&self.context);
         let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
         let room = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
-        let (run, tasks, sides) = (Arc::clone(self), tasks(&labels, &events), Arc::new((labels, events)));
+        let (run, tasks, sides) = (
+            Arc::clone(self),
+            tasks(&labels, &events),
+            Arc::new((labels, events)),
+        );
         let evaluations = stream::iter(tasks).map(move |buckets| {
             let (run, sides, room) = (Arc::clone(&run), Arc::clone(&sides), Arc::clone(&room));
             let bytes = WORKING_COPIES * (size(&sides.0, &buckets).1 + size(&sides.1, &buckets).1);
@@ -192,14 +242,20 @@ impl JoinRun {
                 if bytes > limit {
                     return Err(too_large(bytes));
                 }
-                let turn = room.acquire_many_owned(kibibytes(bytes.min(limit / 2))).await.map_err(|_| cancelled())?;
-                let memory = MemoryConsumer::new("training_set").register(run.context.memory_pool());
+                let turn = room
+                    .acquire_many_owned(kibibytes(bytes.min(limit / 2)))
+                    .await
+                    .map_err(|_| cancelled())?;
+                let memory =
+                    MemoryConsumer::new("training_set").register(run.context.memory_pool());
                 memory.grow(bytes);
                 let evaluation = on_pool(&Arc::clone(&run.context), move || {
                     let _held = (turn, memory, run.metrics.elapsed_compute().timer());
                     let labels = gather(&sides.0, &buckets)?;
                     labels
-                        .map(|labels| evaluate(&run.groups()[index], &labels, gather(&sides.1, &buckets)?))
+                        .map(|labels| {
+                            evaluate(&run.groups()[index], &labels, gather(&sides.1, &buckets)?)
+                        })
                         .transpose()
                 });
                 evaluation.await
@@ -210,12 +266,21 @@ impl JoinRun {
             .try_filter_map(futures::future::ok)
     }
 
-    async fn send(&self, columns: Vec<ArrayRef>, output: &Sender<Result<RecordBatch, DataFusionError>>) -> Result<()> {
-        let (rows, size) =
-            (RecordBatch::try_new(Arc::clone(self.join.schema.inner()), columns)?, self.context.session_config().batch_size());
+    async fn send(
+        &self,
+        columns: Vec<ArrayRef>,
+        output: &Sender<Result<RecordBatch, DataFusionError>>,
+    ) -> Result<()> {
+        let (rows, size) = (
+            RecordBatch::try_new(Arc::clone(self.join.schema.inner()), columns)?,
+            self.context.session_config().batch_size(),
+        );
         self.metrics.record_output(rows.num_rows());
         for start in (0..rows.num_rows()).step_by(size) {
-            output.send(Ok(rows.slice(start, size.min(rows.num_rows() - start)))).await.map_err(|_| cancelled())?;
+            output
+                .send(Ok(rows.slice(start, size.min(rows.num_rows() - start))))
+                .await
+                .map_err(|_| cancelled())?;
         }
         Ok(())
     }
@@ -223,7 +288,10 @@ impl JoinRun {
 
 /// The rows and bytes that all `parts` have in these buckets.
 fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
-    parts.iter().map(|part| part.size(buckets)).fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
+    parts
+        .iter()
+        .map(|part| part.size(buckets))
+        .fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
 }
 
 /// Runs of buckets that hold labels, the largest first so that a hot key does not finish alone.
@@ -248,4 +316,3 @@ fn too_large(bytes: usize) -> Error {
     );
     Error::of_kind(ErrorKind::Resources, message).with_help(["raise the limit (--memory-limit)"])
 }
-

@@ -22,25 +22,43 @@ pub struct Places {
 
 impl Places {
     /// One array for each column, which comes as its `parts`.
-    pub fn scatter<'a>(&self, columns: impl Iterator<Item = Vec<&'a dyn Array>>) -> Result<Vec<ArrayRef>> {
+    pub fn scatter<'a>(
+        &self,
+        columns: impl Iterator<Item = Vec<&'a dyn Array>>,
+    ) -> Result<Vec<ArrayRef>> {
         let (mut order, mut done) = (None, Vec::<(Vec<Buffer>, Buffer)>::new());
         let column = |parts: Vec<&dyn Array>| {
             let data_type = parts[0].data_type();
-            let width = data_type.primitive_width().filter(|_| parts.iter().all(|part| part.null_count() == 0));
+            let width = data_type
+                .primitive_width()
+                .filter(|_| parts.iter().all(|part| part.null_count() == 0));
             let Some(width @ (4 | 8)) = width else {
-                return Ok(take(&concat(&parts)?, order.get_or_insert_with(|| self.order()), None)?);
+                return Ok(take(
+                    &concat(&parts)?,
+                    order.get_or_insert_with(|| self.order()),
+                    None,
+                )?);
             };
-            let bytes =
-                |part: ArrayData| part.buffers()[0].slice_with_length(part.offset() * width, part.len() * width);
+            let bytes = |part: ArrayData| {
+                part.buffers()[0].slice_with_length(part.offset() * width, part.len() * width)
+            };
             let parts: Vec<Buffer> = parts.iter().map(|part| bytes(part.to_data())).collect();
             // A label's key and time are also among its own columns.
-            let values = match done.iter().find(|(own, _)| own.iter().zip(&parts).all(|(a, b)| a.ptr_eq(b))) {
+            let values = match done
+                .iter()
+                .find(|(own, _)| own.iter().zip(&parts).all(|(a, b)| a.ptr_eq(b)))
+            {
                 Some((_, values)) => values.clone(),
                 None if width == 4 => self.numbers::<4>(&parts)?,
                 None => self.numbers::<8>(&parts)?,
             };
             done.push((parts, values.clone()));
-            Ok(make_array(ArrayData::builder(data_type.clone()).len(self.kept).add_buffer(values).build()?))
+            Ok(make_array(
+                ArrayData::builder(data_type.clone())
+                    .len(self.kept)
+                    .add_buffer(values)
+                    .build()?,
+            ))
         };
         columns.map(column).collect()
     }
@@ -52,7 +70,9 @@ impl Places {
             for part in parts.iter().map(|part| part.as_chunks::<WIDTH>().0) {
                 let own;
                 (own, places) = places.split_at(part.len());
-                own.iter().zip(part).for_each(|(&place, &x)| values[place as usize] = x);
+                own.iter()
+                    .zip(part)
+                    .for_each(|(&place, &x)| values[place as usize] = x);
             }
         };
         let size = (self.kept + 1) * WIDTH;
@@ -69,7 +89,10 @@ impl Places {
     /// The row at each place.
     fn order(&self) -> UInt32Array {
         let mut order = vec![0; self.kept + 1];
-        self.places.iter().zip(0..).for_each(|(&place, row)| order[place as usize] = row);
+        self.places
+            .iter()
+            .zip(0..)
+            .for_each(|(&place, row)| order[place as usize] = row);
         order.pop();
         order.into()
     }

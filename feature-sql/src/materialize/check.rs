@@ -15,13 +15,15 @@ use tarn_common::{Error, Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
+use super::{offline, online};
 use crate::aggregates::Aggregate;
 use crate::host::{Host, Writer};
 use crate::plan::{SourcePlan, all_stored, column, find_materialization, streamed};
 use crate::read::SetReader;
 use crate::statement::Statement;
-use crate::stored::{Feature, Kind, Materialization, OfflineTable, OnlineSet, Together, Windowed, together};
-use super::{offline, online};
+use crate::stored::{
+    Feature, Kind, Materialization, OfflineTable, OnlineSet, Together, Windowed, together,
+};
 
 /// The most differences that one check lists.
 const MAX_DIFFERENCES: usize = 100_000;
@@ -37,30 +39,33 @@ impl Statement for Check {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "CHECK MATERIALIZATION",
-            &[
-                "CHECK MATERIALIZATION name",
-            ],
-            &[
-                "CHECK MATERIALIZATION weekly;",
-            ],
+            &["CHECK MATERIALIZATION name"],
+            &["CHECK MATERIALIZATION weekly;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-parser.take("CHECK MATERIALIZATION").then(|| parser.name().map(Self)).transpose()
+        parser
+            .take("CHECK MATERIALIZATION")
+            .then(|| parser.name().map(Self))
+            .transpose()
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
-check(writer, &self.0).await
+        check(writer, &self.0).await
     }
 }
 
 async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
-        let host = writer.host();
+    let host = writer.host();
 
-    let _lease = writer.lease(&find_materialization(host, name)?, true).await?;
+    let _lease = writer
+        .lease(&find_materialization(host, name)?, true)
+        .await?;
     let (run, mut found) = (find_materialization(host, name)?, Vec::new());
-    all_stored(host, &run.features)?.iter().try_for_each(|feature| host.may_read(feature))?;
+    all_stored(host, &run.features)?
+        .iter()
+        .try_for_each(|feature| host.may_read(feature))?;
     for table in &run.offline {
         check_table(host, &run, table, &mut found).await?;
     }
@@ -68,8 +73,15 @@ async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
     for set in run.online.iter().filter(|_| !run.is_streaming()) {
         check_set(host, &run, set, &mut found).await?;
     }
-    let headers = ["feature", "store", "key", "stored", "expected"].into_iter().enumerate();
-    Outcome::rows(headers.map(|(index, header)| (header, text_column(&found, |row: &Difference| row[index].clone()))))
+    let headers = ["feature", "store", "key", "stored", "expected"]
+        .into_iter()
+        .enumerate();
+    Outcome::rows(headers.map(|(index, header)| {
+        (
+            header,
+            text_column(&found, |row: &Difference| row[index].clone()),
+        )
+    }))
 }
 
 /// The features, and then the least and the greatest input of each float sum or average: those are
@@ -77,12 +89,25 @@ async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
 fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>, Vec<usize>)> {
     let (mut all, mut bounded) = (features.to_vec(), Vec::new());
     for (index, (feature, windowed)) in together(features).into_iter().enumerate() {
-        let input = windowed.input.as_deref().map(|input| plan.expr(input)).transpose()?;
+        let input = windowed
+            .input
+            .as_deref()
+            .map(|input| plan.expr(input))
+            .transpose()?;
         let is_rounded = windowed.aggregate.function.can_cancel()
             && input.is_some_and(|input| input.data_type.is_floating());
-        for aggregate in [Aggregate::MIN, Aggregate::MAX].into_iter().filter(|_| is_rounded) {
-            let mut bound = Feature { name: Name::new([format!("#bound{}", all.len())]), ..feature.clone() };
-            bound.definition.0 = Kind::Windowed(Box::new(Windowed { aggregate, ..windowed.clone() }));
+        for aggregate in [Aggregate::MIN, Aggregate::MAX]
+            .into_iter()
+            .filter(|_| is_rounded)
+        {
+            let mut bound = Feature {
+                name: Name::new([format!("#bound{}", all.len())]),
+                ..feature.clone()
+            };
+            bound.definition.0 = Kind::Windowed(Box::new(Windowed {
+                aggregate,
+                ..windowed.clone()
+            }));
             all.push(bound);
             bounded.push(index);
         }
@@ -111,33 +136,72 @@ impl Judge<'_> {
     fn rows(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
         let (keys, rest) = batch.columns().split_at(self.keys.len());
         let (values, rest) = rest.split_at(self.values.len());
-        let bounds =
-            rest[..self.bounded.len()].iter().map(|bound| datafusion::arrow::compute::cast(bound, &DataType::Float64));
+        let bounds = rest[..self.bounded.len()]
+            .iter()
+            .map(|bound| datafusion::arrow::compute::cast(bound, &DataType::Float64));
         let bounds = bounds.collect::<Result<Vec<_>, _>>()?;
-        let rows = encode_rows(&keys.iter().map(comparable).collect::<Vec<_>>())?.into_iter().zip(encode_rows(values)?);
-        let bounds = |row: usize| bounds.iter().map(|bound| bound.as_primitive::<Float64Type>().value(row)).collect();
-        Ok(rows.enumerate().map(|(row, (key, values))| Row { key, values, bounds: bounds(row) }).collect())
+        let rows = encode_rows(&keys.iter().map(comparable).collect::<Vec<_>>())?
+            .into_iter()
+            .zip(encode_rows(values)?);
+        let bounds = |row: usize| {
+            bounds
+                .iter()
+                .map(|bound| bound.as_primitive::<Float64Type>().value(row))
+                .collect()
+        };
+        Ok(rows
+            .enumerate()
+            .map(|(row, (key, values))| Row {
+                key,
+                values,
+                bounds: bounds(row),
+            })
+            .collect())
     }
 
     fn compare(&mut self, key: &[u8], stored: Option<&[u8]>, expected: Option<&Row>) {
-        if stored == expected.map(|row| row.values.as_slice()) || self.found.len() >= MAX_DIFFERENCES {
+        if stored == expected.map(|row| row.values.as_slice())
+            || self.found.len() >= MAX_DIFFERENCES
+        {
             return;
         }
         let decode = |bytes: &[u8], fields: &[FieldRef]| {
-            decode_rows([bytes].into_iter(), fields, &Vec::from_iter(0..fields.len()))
+            decode_rows(
+                [bytes].into_iter(),
+                fields,
+                &Vec::from_iter(0..fields.len()),
+            )
         };
-        let text = |value: &ArrayRef| value.is_valid(0).then(|| array_value_to_string(value, 0).ok()).flatten();
-        let named =
-            |(field, value): (&FieldRef, &ArrayRef)| format!("{}={}", field.name(), text(value).unwrap_or_default());
-        let key = decode(key, self.keys)
-            .map_or("(damaged)".into(), |key| self.keys.iter().zip(&key).map(named).collect::<Vec<_>>().join(", "));
+        let text = |value: &ArrayRef| {
+            value
+                .is_valid(0)
+                .then(|| array_value_to_string(value, 0).ok())
+                .flatten()
+        };
+        let named = |(field, value): (&FieldRef, &ArrayRef)| {
+            format!("{}={}", field.name(), text(value).unwrap_or_default())
+        };
+        let key = decode(key, self.keys).map_or("(damaged)".into(), |key| {
+            self.keys
+                .iter()
+                .zip(&key)
+                .map(named)
+                .collect::<Vec<_>>()
+                .join(", ")
+        });
         let sides = [stored, expected.map(|row| row.values.as_slice())]
             .map(|side| side.map(|bytes| decode(bytes, self.values)));
         for (index, (feature, _)) in self.features.iter().enumerate().take(self.values.len()) {
-            let bounds =
-                expected.iter().flat_map(|row| row.bounds.iter().zip(self.bounded)).filter(|(_, own)| **own == index);
+            let bounds = expected
+                .iter()
+                .flat_map(|row| row.bounds.iter().zip(self.bounded))
+                .filter(|(_, own)| **own == index);
             if let [Some(Ok(a)), Some(Ok(b))] = &sides
-                && are_equal(&a[index], &b[index], bounds.fold(0.0, |size, (bound, _)| bound.abs().max(size)))
+                && are_equal(
+                    &a[index],
+                    &b[index],
+                    bounds.fold(0.0, |size, (bound, _)| bound.abs().max(size)),
+                )
             {
                 continue;
             }
@@ -158,22 +222,45 @@ impl Judge<'_> {
 }
 
 fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
-    let float = |value: &ArrayRef| value.as_primitive_opt::<Float64Type>()?.iter().next()?.filter(|x| x.is_finite());
+    let float = |value: &ArrayRef| {
+        value
+            .as_primitive_opt::<Float64Type>()?
+            .iter()
+            .next()?
+            .filter(|x| x.is_finite())
+    };
     match (float(a), float(b)) {
         (Some(a), Some(b)) => (a - b).abs() <= TOLERANCE * b.abs().max(input_size),
         _ => comparable(a).to_data() == comparable(b).to_data(),
     }
 }
 
-async fn check_set(host: &dyn Host, run: &Materialization, set: &OnlineSet, found: &mut Vec<Difference>) -> Result<()> {
-    let (features, reader) = (all_stored(host, &set.features)?, SetReader::open(host, run, set, None)?);
-    let Some(stored) = reader.stored() else { return Ok(()) };
+async fn check_set(
+    host: &dyn Host,
+    run: &Materialization,
+    set: &OnlineSet,
+    found: &mut Vec<Difference>,
+) -> Result<()> {
+    let (features, reader) = (
+        all_stored(host, &set.features)?,
+        SetReader::open(host, run, set, None)?,
+    );
+    let Some(stored) = reader.stored() else {
+        return Ok(());
+    };
     let plan = SourcePlan::of(host, &together(&features)[0].1.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;
     let features = together(&features);
     let expected = online::rows(host, &plan, &features, run.as_of).await?;
-    let types = reader.keys().iter().chain(reader.values()).map(|field| field.data_type());
-    if types.zip(expected.schema().fields()).any(|(stored, field)| stored != field.data_type()) {
+    let types = reader
+        .keys()
+        .iter()
+        .chain(reader.values())
+        .map(|field| field.data_type());
+    if types
+        .zip(expected.schema().fields())
+        .any(|(stored, field)| stored != field.data_type())
+    {
         return Err(changed_types(run));
     }
 
@@ -189,19 +276,34 @@ async fn check_set(host: &dyn Host, run: &Materialization, set: &OnlineSet, foun
     let mut batches = streamed(host, &expected).await?;
     while let Some(batch) = batches.try_next().await? {
         for row in judge.rows(&batch)? {
-            judge.compare(&row.key, Some(entries.remove(&row.key).as_ref().unwrap_or(&stored.nothing)), Some(&row));
+            judge.compare(
+                &row.key,
+                Some(entries.remove(&row.key).as_ref().unwrap_or(&stored.nothing)),
+                Some(&row),
+            );
         }
     }
-    let nothing = Row { key: Vec::new(), values: stored.nothing.clone(), bounds: Vec::new() };
+    let nothing = Row {
+        key: Vec::new(),
+        values: stored.nothing.clone(),
+        bounds: Vec::new(),
+    };
     let mut rest: Vec<_> = entries.into_iter().collect();
     rest.sort();
-    rest.iter().for_each(|(key, value)| judge.compare(key, Some(value), Some(&nothing)));
+    rest.iter()
+        .for_each(|(key, value)| judge.compare(key, Some(value), Some(&nothing)));
     Ok(())
 }
 
 fn changed_types(run: &Materialization) -> Error {
-    Error::new(format!("the columns that {} stored are no longer those of its features", run.name))
-        .with_help([format!("REFRESH MATERIALIZATION {} writes them again", run.name)])
+    Error::new(format!(
+        "the columns that {} stored are no longer those of its features",
+        run.name
+    ))
+    .with_help([format!(
+        "REFRESH MATERIALIZATION {} writes them again",
+        run.name
+    )])
 }
 
 /// Both sides are sorted together, which spills where a join would run out of memory.
@@ -211,12 +313,19 @@ async fn check_table(
     table: &OfflineTable,
     found: &mut Vec<Difference>,
 ) -> Result<()> {
-    let (features, stored) = (all_stored(host, &table.features)?, host.read_offline(table, true).await?);
+    let (features, stored) = (
+        all_stored(host, &table.features)?,
+        host.read_offline(table, true).await?,
+    );
     let first = together(&features)[0].1.clone();
     let plan = SourcePlan::of(host, &first.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;
     let (features, fields) = (together(&features), stored.schema().fields().clone());
-    let newest = first.window.to_window().grid.map_or(run.as_of, |grid| grid.floor(run.as_of));
+    let newest = first
+        .window
+        .to_window()
+        .grid
+        .map_or(run.as_of, |grid| grid.floor(run.as_of));
     let expected = offline::rows(host, &plan, &features, Micros::MIN..=newest).await?;
     if fields.len() + bounded.len() != expected.schema().fields().len() {
         return Err(changed_types(run));
@@ -224,18 +333,41 @@ async fn check_table(
 
     let side = |rows: datafusion::logical_expr::LogicalPlan, is_expected: bool| {
         let mut own = rows.schema().columns().into_iter().map(Expr::Column);
-        let mut columns: Vec<Expr> = fields.iter().zip(&mut own).map(|(field, own)| exactly_expr(own, field)).collect();
-        columns.extend(bounded.iter().map(|_| cast(own.next().unwrap_or(lit(ScalarValue::Null)), DataType::Float64)));
-        let columns =
-            columns.into_iter().chain([lit(is_expected)]).zip(0..).map(|(own, place)| own.alias(format!("#{place}")));
+        let mut columns: Vec<Expr> = fields
+            .iter()
+            .zip(&mut own)
+            .map(|(field, own)| exactly_expr(own, field))
+            .collect();
+        columns.extend(bounded.iter().map(|_| {
+            cast(
+                own.next().unwrap_or(lit(ScalarValue::Null)),
+                DataType::Float64,
+            )
+        }));
+        let columns = columns
+            .into_iter()
+            .chain([lit(is_expected)])
+            .zip(0..)
+            .map(|(own, place)| own.alias(format!("#{place}")));
         LogicalPlanBuilder::from(rows).project(columns)
     };
     let (keys, values) = fields.split_at(first.source.entity.len() + 1);
-    let order =
-        (0..keys.len()).chain([fields.len() + bounded.len()]).map(|place| column(format!("#{place}")).sort(true, true));
-    let both = side(stored, false)?.union(side(expected, true)?.build()?)?.sort(order)?.build()?;
+    let order = (0..keys.len())
+        .chain([fields.len() + bounded.len()])
+        .map(|place| column(format!("#{place}")).sort(true, true));
+    let both = side(stored, false)?
+        .union(side(expected, true)?.build()?)?
+        .sort(order)?
+        .build()?;
 
-    let mut judge = Judge { store: "offline", features: &features, keys, values, bounded: &bounded, found };
+    let mut judge = Judge {
+        store: "offline",
+        features: &features,
+        keys,
+        values,
+        bounded: &bounded,
+        found,
+    };
     let (mut batches, mut waiting) = (streamed(host, &both).await?, None::<Row>);
     while let Some(batch) = batches.try_next().await? {
         let sides = batch.column(batch.num_columns() - 1).as_boolean().values();
@@ -244,14 +376,20 @@ async fn check_table(
                 judge.compare(&alone.key, Some(&alone.values), None);
             }
             match is_expected {
-                true => {
-                    judge.compare(&row.key, waiting.take().as_ref().map(|stored| stored.values.as_slice()), Some(&row))
-                }
+                true => judge.compare(
+                    &row.key,
+                    waiting
+                        .take()
+                        .as_ref()
+                        .map(|stored| stored.values.as_slice()),
+                    Some(&row),
+                ),
                 false => waiting = Some(row),
             }
         }
     }
-    waiting.iter().for_each(|alone| judge.compare(&alone.key, Some(&alone.values), None));
+    waiting
+        .iter()
+        .for_each(|alone| judge.compare(&alone.key, Some(&alone.values), None));
     Ok(())
 }
-

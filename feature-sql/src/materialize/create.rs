@@ -7,13 +7,13 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 use uuid::Uuid;
 
+use super::report::targets;
+use super::run::{RunRequest, as_of, parse_as_of, run};
+use super::trigger::check_watchable;
 use crate::host::{Host, Writer};
 use crate::plan::{Needs, find_all, parse_pattern, serving};
 use crate::statement::Statement;
 use crate::stored::{Feature, Materialization, Trigger, comma_separated};
-use super::report::targets;
-use super::run::{RunRequest, as_of, parse_as_of, run};
-use super::trigger::check_watchable;
 
 /// The most periods that an offline window may span. Each source row is in that many stored rows.
 const MAX_PERIODS: Micros = 1000;
@@ -39,22 +39,27 @@ impl Statement for Materialize {
                 "  [TRIGGER {CRON 'quartz' [TIME ZONE 'zone'] | ON TABLE UPDATE | STREAMING}]",
                 "    [AS OF timestamp]",
             ],
-            &[
-                "MATERIALIZE FEATURES (spent) INTO weekly OFFLINE ONLINE AS OF '2025-03-04';",
-            ],
+            &["MATERIALIZE FEATURES (spent) INTO weekly OFFLINE ONLINE AS OF '2025-03-04';"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-if !parser.take("MATERIALIZE") { return Ok(None); }
+        if !parser.take("MATERIALIZE") {
+            return Ok(None);
+        }
         parser.expect("FEATURES")?;
         let features = parser.list(parse_pattern)?;
         parser.expect("INTO")?;
         let name = parser.name()?;
         let (offline, online) = (parser.take("OFFLINE"), parser.take("ONLINE"));
-        let store = (online && parser.take("STORE")).then(|| parser.identifier()).transpose()?;
+        let store = (online && parser.take("STORE"))
+            .then(|| parser.identifier())
+            .transpose()?;
         let offline = offline || parser.take("OFFLINE");
-        let trigger = parser.take("TRIGGER").then(|| Trigger::parse(parser)).transpose()?;
+        let trigger = parser
+            .take("TRIGGER")
+            .then(|| Trigger::parse(parser))
+            .transpose()?;
         let as_of = parse_as_of(parser)?;
         if trigger == Some(Trigger::Streaming) && (offline || store.is_some() || as_of.is_some()) {
             return Err(name
@@ -66,7 +71,15 @@ if !parser.take("MATERIALIZE") { return Ok(None); }
                 .error("the materialization names no store")
                 .with_help([format!("write OFFLINE, ONLINE or both after INTO {name}")]));
         }
-        Ok(Some(Self { features, name, offline, online, store, trigger, as_of }))
+        Ok(Some(Self {
+            features,
+            name,
+            offline,
+            online,
+            store,
+            trigger,
+            as_of,
+        }))
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
@@ -79,49 +92,84 @@ if !parser.take("MATERIALIZE") { return Ok(None); }
                 .with_help([format!("REFRESH MATERIALIZATION {name} runs it again")]));
         }
         let at = self.features[0].position;
-        let features = self.storable(host, find_all(host, &self.features)?).map_err(|error| error.at(at))?;
+        let features = self
+            .storable(host, find_all(host, &self.features)?)
+            .map_err(|error| error.at(at))?;
         if self.trigger.is_some() && host.versions().is_none() {
-            return Err(Error::new("triggers need an engine to run them").with_help(["leave out TRIGGER"]));
+            return Err(
+                Error::new("triggers need an engine to run them").with_help(["leave out TRIGGER"])
+            );
         }
         if self.trigger == Some(Trigger::TableUpdate) {
-            check_watchable(host, &features).await.map_err(|error| error.at(at))?;
+            check_watchable(host, &features)
+                .await
+                .map_err(|error| error.at(at))?;
         }
         let first = Materialization {
             name,
             uid: Uuid::new_v4().simple().to_string(),
-            features: features.iter().map(|feature| feature.name.clone()).collect(),
+            features: features
+                .iter()
+                .map(|feature| feature.name.clone())
+                .collect(),
             run: 1,
             as_of: as_of(host, self.as_of.as_deref(), Micros::MIN)?,
             ran_at: host.now(),
             offline: Vec::new(),
             online: Vec::new(),
-            store: self.store.as_ref().map(|store| writer.choose_store(store)).transpose()?,
+            store: self
+                .store
+                .as_ref()
+                .map(|store| writer.choose_store(store))
+                .transpose()?,
             trigger: self.trigger,
             paused: false,
             due: None,
         };
-        let request =
-            RunRequest { offline: self.offline, online: self.online, last: Err("the first run"), cause: "MATERIALIZE" };
+        let request = RunRequest {
+            offline: self.offline,
+            online: self.online,
+            last: Err("the first run"),
+            cause: "MATERIALIZE",
+        };
         targets(&run(writer, first, &features, request).await?)
     }
 }
 
 impl Materialize {
-
     /// Those of `listed` that are stored, if all of them can be served as asked.
     fn storable(&self, host: &dyn Host, listed: Vec<Feature>) -> Result<Vec<Feature>> {
-        let (stored, computed): (Vec<_>, Vec<_>) = listed.into_iter().partition(|feature| feature.windowed().is_some());
+        let (stored, computed): (Vec<_>, Vec<_>) = listed
+            .into_iter()
+            .partition(|feature| feature.windowed().is_some());
         for feature in computed {
             let needs = Needs::of(host, vec![feature.clone()])?;
-            let inputs: Vec<&Name> = needs.windowed().into_iter().map(|(input, _)| &input.name).collect();
-            if stored.is_empty() || inputs.iter().any(|input| stored.iter().all(|feature| feature.name != **input)) {
-                let advice =
-                    (!inputs.is_empty()).then(|| format!("materialize what it is derived from: {}", comma_separated(inputs)));
-                return Err(Error::new(format!("feature {} is never stored: it is computed on reading", feature.name))
-                    .with_help(advice));
+            let inputs: Vec<&Name> = needs
+                .windowed()
+                .into_iter()
+                .map(|(input, _)| &input.name)
+                .collect();
+            if stored.is_empty()
+                || inputs
+                    .iter()
+                    .any(|input| stored.iter().all(|feature| feature.name != **input))
+            {
+                let advice = (!inputs.is_empty()).then(|| {
+                    format!(
+                        "materialize what it is derived from: {}",
+                        comma_separated(inputs)
+                    )
+                });
+                return Err(Error::new(format!(
+                    "feature {} is never stored: it is computed on reading",
+                    feature.name
+                ))
+                .with_help(advice));
             }
         }
-        stored.iter().try_for_each(|feature| self.check(host, feature))?;
+        stored
+            .iter()
+            .try_for_each(|feature| self.check(host, feature))?;
         Ok(stored)
     }
 
@@ -129,10 +177,17 @@ impl Materialize {
         let name = &feature.name;
         host.may_materialize(feature)?;
         if feature.is_temporary() {
-            return Err(Error::new(format!("feature {name} is TEMP, so it cannot be materialized"))
-                .with_help([format!("write REGISTER FEATURE {name} IN schema, then materialize schema.{name}")]));
+            return Err(Error::new(format!(
+                "feature {name} is TEMP, so it cannot be materialized"
+            ))
+            .with_help([format!(
+                "write REGISTER FEATURE {name} IN schema, then materialize schema.{name}"
+            )]));
         }
-        match feature.windowed().map(|windowed| (windowed.window.duration, windowed.window.period)) {
+        match feature
+            .windowed()
+            .map(|windowed| (windowed.window.duration, windowed.window.period))
+        {
             Some((Some(duration), Some(period)))
                 if self.offline && duration.0 > period.0.saturating_mul(MAX_PERIODS) =>
             {
@@ -145,7 +200,9 @@ impl Materialize {
                 return Err(Error::new(format!(
                     "feature {name} is TUMBLING or SLIDING, so it changes only at its boundaries"
                 ))
-                .with_help(["write TRIGGER ON TABLE UPDATE or TRIGGER CRON, or give it a ROLLING window"]));
+                .with_help([
+                    "write TRIGGER ON TABLE UPDATE or TRIGGER CRON, or give it a ROLLING window",
+                ]));
             }
             Some((_, None)) if self.offline => {
                 return Err(Error::new(format!(
@@ -156,10 +213,12 @@ impl Materialize {
             _ => {}
         }
         match serving(host, feature)?.filter(|_| self.online) {
-            Some(Materialization { name: other, .. }) => {
-                Err(Error::new(format!("feature {name} is already online, in {other}"))
-                    .with_help([format!("write REFRESH MATERIALIZATION {other}, or drop that first")]))
-            }
+            Some(Materialization { name: other, .. }) => Err(Error::new(format!(
+                "feature {name} is already online, in {other}"
+            ))
+            .with_help([format!(
+                "write REFRESH MATERIALIZATION {other}, or drop that first"
+            )])),
             None => Ok(()),
         }
     }

@@ -16,7 +16,10 @@ use tarn_common::{Error, Result};
 use tarn_windows::{Frame, Micros};
 
 use crate::host::Host;
-use crate::plan::{SourcePlan, all_stored, changed_rows, events_of, in_place_of, scans, source_state, streamed, versions_of};
+use crate::plan::{
+    SourcePlan, all_stored, changed_rows, events_of, in_place_of, scans, source_state, streamed,
+    versions_of,
+};
 use crate::stored::{Materialization, OnlineSet, Source, SourceState, Together, together};
 use crate::streaming::{Contents, SLACK, StreamingValues, keys_of};
 
@@ -33,30 +36,57 @@ pub async fn check_streamable(host: &dyn Host, set: &OnlineSet) -> Result<()> {
 
 /// Whether `values` may go on taking the rows of their table: the set is not paused, its views are
 /// the same, and the host's user still has the rights.
-pub fn may_keep_following(host: &dyn Host, values: &StreamingValues, run: &Materialization, set: &OnlineSet) -> Result<bool> {
+pub fn may_keep_following(
+    host: &dyn Host,
+    values: &StreamingValues,
+    run: &Materialization,
+    set: &OnlineSet,
+) -> Result<bool> {
     let features = all_stored(host, &set.features)?;
-    features.iter().try_for_each(|feature| host.may_materialize(feature))?;
+    features
+        .iter()
+        .try_for_each(|feature| host.may_materialize(feature))?;
     let views = versions_of(host)?.views_of(&together(&features)[0].1.source.bindings)?;
     Ok(!run.paused && values.source().is_some_and(|source| source.views == views))
 }
 
 /// Brings `values` to the version of their table that `host` reads, or to the one that they were
 /// paused at. Only one call may run at a time. After a failure they cannot be read.
-pub async fn follow(host: &dyn Host, values: &StreamingValues, run: &Materialization, set: &OnlineSet) -> Result<()> {
-    catch_up(host, values, run, set).await.inspect_err(|error| values.replace(Err(error.clone())))
+pub async fn follow(
+    host: &dyn Host,
+    values: &StreamingValues,
+    run: &Materialization,
+    set: &OnlineSet,
+) -> Result<()> {
+    catch_up(host, values, run, set)
+        .await
+        .inspect_err(|error| values.replace(Err(error.clone())))
 }
 
-async fn catch_up(host: &dyn Host, values: &StreamingValues, run: &Materialization, set: &OnlineSet) -> Result<()> {
+async fn catch_up(
+    host: &dyn Host,
+    values: &StreamingValues,
+    run: &Materialization,
+    set: &OnlineSet,
+) -> Result<()> {
     let features = all_stored(host, &set.features)?;
-    features.iter().try_for_each(|feature| host.may_materialize(feature))?;
+    features
+        .iter()
+        .try_for_each(|feature| host.may_materialize(feature))?;
     let features = together(&features);
     let (mut plan, scan, mut now) = streamable(host, &features[0].1.source).await?;
     // Checking the table's contents would have each commit wait for an older version to be opened.
     now.contents.clear();
 
     // A paused set reads its table as it was at the pause.
-    if let Some(paused) = set.source.as_ref().filter(|then| run.paused && then.tables[0].table == now.tables[0].table) {
-        let rows = [versions_of(host)?.scan_at(&scan, paused.tables[0].version).await?];
+    if let Some(paused) = set
+        .source
+        .as_ref()
+        .filter(|then| run.paused && then.tables[0].table == now.tables[0].table)
+    {
+        let rows = [versions_of(host)?
+            .scan_at(&scan, paused.tables[0].version)
+            .await?];
         plan = plan.over(replace_scan(&plan.rows, |scan| in_place_of(scan, &rows))?);
         now.tables.clone_from(&paused.tables);
     }
@@ -68,7 +98,9 @@ async fn catch_up(host: &dyn Host, values: &StreamingValues, run: &Materializati
         }
         match apply_changes(host, values, &plan, &features, &then, &now).await {
             Ok(()) => return Ok(()),
-            Err(error) => tracing::debug!(materialization = %run.name, error = loggable(&error), "reloading streaming values"),
+            Err(error) => {
+                tracing::debug!(materialization = %run.name, error = loggable(&error), "reloading streaming values")
+            }
         }
     }
 
@@ -93,10 +125,16 @@ async fn apply_changes(
     now: &SourceState,
 ) -> Result<()> {
     let changed = changed_rows(host, plan, then, now).await?;
-    let (key_columns, horizon) = values.with(|contents| Ok((contents.key_columns().to_vec(), contents.horizon)))?;
+    let (key_columns, horizon) =
+        values.with(|contents| Ok((contents.key_columns().to_vec(), contents.horizon)))?;
     let mut events = Vec::new();
     if let Some(rows) = changed.rows {
-        events = gather(host, &history(&plan.over(rows), features, horizon)?, |batch| Ok(batch.clone())).await?;
+        events = gather(
+            host,
+            &history(&plan.over(rows), features, horizon)?,
+            |batch| Ok(batch.clone()),
+        )
+        .await?;
     }
 
     let mut stale_keys = HashSet::new();
@@ -105,7 +143,10 @@ async fn apply_changes(
             stale_keys.extend(keys_of(&key_columns, batch)?);
         }
         let of_stale_keys = |batch: &RecordBatch| {
-            let is_stale: BooleanArray = keys_of(&key_columns, batch)?.iter().map(|key| Some(stale_keys.contains(key))).collect();
+            let is_stale: BooleanArray = keys_of(&key_columns, batch)?
+                .iter()
+                .map(|key| Some(stale_keys.contains(key)))
+                .collect();
             Ok(filter_record_batch(batch, &is_stale)?)
         };
         events = gather(host, &history(plan, features, horizon)?, of_stale_keys).await?;
@@ -119,45 +160,85 @@ async fn apply_changes(
 }
 
 /// The plan of a source that can be followed, its one scan, and its state.
-async fn streamable<'a>(host: &'a dyn Host, source: &Source) -> Result<(SourcePlan<'a>, TableScan, SourceState)> {
+async fn streamable<'a>(
+    host: &'a dyn Host,
+    source: &Source,
+) -> Result<(SourcePlan<'a>, TableScan, SourceState)> {
     let plan = SourcePlan::of(host, source).await?;
-    let Ok([scan]) = <[TableScan; 1]>::try_from(scans(&plan.rows)?) else { return Err(not_row_by_row()) };
+    let Ok([scan]) = <[TableScan; 1]>::try_from(scans(&plan.rows)?) else {
+        return Err(not_row_by_row());
+    };
     versions_of(host)?.check_streams(&scan)?;
     let state = source_state(host, source, &plan).map_err(|_| not_row_by_row())?;
     Ok((plan, scan, state))
 }
 
 /// The state of `features` before any event.
-fn empty_contents(host: &dyn Host, plan: &SourcePlan, features: &Together, state: SourceState) -> Result<Contents> {
+fn empty_contents(
+    host: &dyn Host,
+    plan: &SourcePlan,
+    features: &Together,
+    state: SourceState,
+) -> Result<Contents> {
     // A stream hands over rows of the table, so the source's query is compiled to run on batches.
     let (events, groups) = events_of(plan, features)?;
-    let empty = |scan: &TableScan| in_place_of(scan, &[scan_of(Arc::clone(scan.projected_schema.inner()), Vec::new())?]);
-    let pipeline = Pipeline::compile(host.default_state(), &replace_scan(&events, empty)?).map_err(|_| not_row_by_row())?;
+    let empty = |scan: &TableScan| {
+        in_place_of(
+            scan,
+            &[scan_of(
+                Arc::clone(scan.projected_schema.inner()),
+                Vec::new(),
+            )?],
+        )
+    };
+    let pipeline = Pipeline::compile(host.default_state(), &replace_scan(&events, empty)?)
+        .map_err(|_| not_row_by_row())?;
 
     let source = &features[0].1.source;
-    let keys = source.entity.iter().zip(plan.entity(source)?).map(|(path, key)| Arc::new(Field::new(path.base(), key.data_type, true)));
+    let keys = source
+        .entity
+        .iter()
+        .zip(plan.entity(source)?)
+        .map(|(path, key)| Arc::new(Field::new(path.base(), key.data_type, true)));
     let threads = host.default_state().config().target_partitions();
-    let mut contents = Contents::new(keys.collect(), events.schema().inner(), groups, pipeline, threads)?;
+    let mut contents = Contents::new(
+        keys.collect(),
+        events.schema().inner(),
+        groups,
+        pipeline,
+        threads,
+    )?;
     contents.source = Some(state);
     contents.horizon = host.now() - SLACK;
     Ok(contents)
 }
 
 fn not_row_by_row() -> Error {
-    Error::new("STREAMING takes a source that is one table or stream, filtered or projected row by row")
-        .with_help(["write TRIGGER ON TABLE UPDATE for any other; a view must be the materialization's owner's"])
+    Error::new(
+        "STREAMING takes a source that is one table or stream, filtered or projected row by row",
+    )
+    .with_help([
+        "write TRIGGER ON TABLE UPDATE for any other; a view must be the materialization's owner's",
+    ])
 }
 
 /// The events that a window holds at `horizon`, or will.
 fn history(plan: &SourcePlan, features: &Together, horizon: Micros) -> Result<LogicalPlan> {
     let recent = features.iter().map(|(_, windowed)| {
-        plan.within(&windowed.source, Frame { end: Micros::MAX, ..windowed.window.to_window().frame(horizon) })
+        plan.within(
+            &windowed.source,
+            Frame {
+                end: Micros::MAX,
+                ..windowed.window.to_window().frame(horizon)
+            },
+        )
     });
     let mut recent = recent.collect::<Result<Vec<_>>>()?;
     recent.dedup();
-    let rows = disjunction(recent)
-        .into_iter()
-        .try_fold(LogicalPlanBuilder::from(plan.rows.clone()), LogicalPlanBuilder::filter)?;
+    let rows = disjunction(recent).into_iter().try_fold(
+        LogicalPlanBuilder::from(plan.rows.clone()),
+        LogicalPlanBuilder::filter,
+    )?;
     Ok(events_of(&plan.over(rows.build()?), features)?.0)
 }
 
@@ -177,9 +258,16 @@ async fn gather(
     Ok(all)
 }
 
-fn replace_scan(plan: &LogicalPlan, with: impl Fn(&TableScan) -> Result<LogicalPlan>) -> Result<LogicalPlan> {
+fn replace_scan(
+    plan: &LogicalPlan,
+    with: impl Fn(&TableScan) -> Result<LogicalPlan>,
+) -> Result<LogicalPlan> {
     let replace = |plan| {
-        Ok(if let LogicalPlan::TableScan(scan) = &plan { Transformed::yes(with(scan)?) } else { Transformed::no(plan) })
+        Ok(if let LogicalPlan::TableScan(scan) = &plan {
+            Transformed::yes(with(scan)?)
+        } else {
+            Transformed::no(plan)
+        })
     };
     Ok(plan.clone().transform_up(replace)?.data)
 }

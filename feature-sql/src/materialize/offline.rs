@@ -1,4 +1,5 @@
-//! The rows of an offline table. Its features share their source, entity, time column, grid and delay.
+//! The rows of an offline table. Its features share their source, entity, time column, grid and
+//! delay.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -24,7 +25,12 @@ const TIME: &str = "#time";
 const MAX_SPANS: usize = 4;
 
 fn grid(features: &Together) -> Result<Grid> {
-    features[0].1.window.to_window().grid.ok_or_else(|| Error::new("a rolling window has no offline table"))
+    features[0]
+        .1
+        .window
+        .to_window()
+        .grid
+        .ok_or_else(|| Error::new("a rolling window has no offline table"))
 }
 
 /// The whole table at `as_of`.
@@ -37,7 +43,13 @@ pub async fn all(
     let grid = grid(features)?;
     let (time_column, newest) = (features[0].1.source.entity.len(), grid.floor(as_of));
     let rows = Some(rows(host, plan, features, Micros::MIN..=newest).await?);
-    Ok(OfflineRows { rows, replacing: None, time_column, newest, period: grid.period })
+    Ok(OfflineRows {
+        rows,
+        replacing: None,
+        time_column,
+        newest,
+        period: grid.period,
+    })
 }
 
 /// The windows that have ended after `since`, and those that hold a `changed` row.
@@ -50,27 +62,57 @@ pub async fn changed(
     changed: Option<LogicalPlan>,
 ) -> Result<OfflineRows> {
     let (grid, source) = (grid(features)?, &features[0].1.source);
-    let (newest, longest) =
-        (grid.floor(as_of), features.iter().filter_map(|(_, own)| own.window.to_window().duration).max());
+    let (newest, longest) = (
+        grid.floor(as_of),
+        features
+            .iter()
+            .filter_map(|(_, own)| own.window.to_window().duration)
+            .max(),
+    );
     let mut spans = vec![grid.floor(since) + grid.period..=newest];
     if let Some(changed) = changed {
-        let periods = LogicalPlanBuilder::from(changed).project([floor(grid, event_time(plan.time(source)?.expr))])?;
+        let periods = LogicalPlanBuilder::from(changed)
+            .project([floor(grid, event_time(plan.time(source)?.expr))])?;
         for batch in collected(host, &periods.distinct()?.build()?).await? {
-            let firsts = batch.column(0).as_primitive::<Int64Type>().iter().flatten().map(|start| start + grid.period);
-            spans.extend(firsts.map(|first| first..=grid.floor(first - 1 + longest.unwrap_or(0)).min(newest)));
+            let firsts = batch
+                .column(0)
+                .as_primitive::<Int64Type>()
+                .iter()
+                .flatten()
+                .map(|start| start + grid.period);
+            spans.extend(
+                firsts
+                    .map(|first| first..=grid.floor(first - 1 + longest.unwrap_or(0)).min(newest)),
+            );
         }
     }
 
     let (mut all, mut replacing) = (None::<LogicalPlanBuilder>, lit(false));
     for span in merged(spans, grid.period) {
-        let instant = |time: &Micros| lit(ScalarValue::TimestampMicrosecond(Some(*time), Some("UTC".into())));
-        replacing = replacing
-            .or(column(WINDOW_END).gt_eq(instant(span.start())).and(column(WINDOW_END).lt_eq(instant(span.end()))));
+        let instant = |time: &Micros| {
+            lit(ScalarValue::TimestampMicrosecond(
+                Some(*time),
+                Some("UTC".into()),
+            ))
+        };
+        replacing = replacing.or(column(WINDOW_END)
+            .gt_eq(instant(span.start()))
+            .and(column(WINDOW_END).lt_eq(instant(span.end()))));
         let own = rows(host, plan, features, span).await?;
-        all = Some(if let Some(all) = all { all.union(own)? } else { own.into() });
+        all = Some(if let Some(all) = all {
+            all.union(own)?
+        } else {
+            own.into()
+        });
     }
     let rows = all.map(LogicalPlanBuilder::build).transpose()?;
-    Ok(OfflineRows { rows, replacing: Some(replacing), time_column: source.entity.len(), newest, period: grid.period })
+    Ok(OfflineRows {
+        rows,
+        replacing: Some(replacing),
+        time_column: source.entity.len(),
+        newest,
+        period: grid.period,
+    })
 }
 
 /// At most [`MAX_SPANS`] separate spans that cover `spans`. The widest gaps stay open.
@@ -85,9 +127,16 @@ fn merged(mut spans: Vec<RangeInclusive<Micros>>, period: Micros) -> Vec<RangeIn
     spans.retain(|span| !span.is_empty());
     spans.sort_by_key(|span| *span.start());
     close(&mut spans, period);
-    let mut gaps: Vec<Micros> = spans.windows(2).map(|pair| pair[1].start() - pair[0].end()).collect();
+    let mut gaps: Vec<Micros> = spans
+        .windows(2)
+        .map(|pair| pair[1].start() - pair[0].end())
+        .collect();
     gaps.sort_unstable();
-    gaps.iter().rev().nth(MAX_SPANS - 1).into_iter().for_each(|&gap| close(&mut spans, gap));
+    gaps.iter()
+        .rev()
+        .nth(MAX_SPANS - 1)
+        .into_iter()
+        .for_each(|&gap| close(&mut spans, gap));
     spans
 }
 
@@ -104,20 +153,45 @@ pub async fn rows(
     // Under one filter, the longest window holds an event wherever any does.
     let mut longest = BTreeMap::new();
     for (_, windowed) in features {
-        let (duration, _) = longest.entry(&windowed.source.filter).or_insert((0, &windowed.source));
-        *duration = windowed.window.to_window().duration.unwrap_or(0).max(*duration);
+        let (duration, _) = longest
+            .entry(&windowed.source.filter)
+            .or_insert((0, &windowed.source));
+        *duration = windowed
+            .window
+            .to_window()
+            .duration
+            .unwrap_or(0)
+            .max(*duration);
     }
     let mut reaches: Option<LogicalPlanBuilder> = None;
     for (duration, filtered) in longest.into_values() {
         // An event at t is in the windows that end after t, up to t + duration.
         let time = event_time(plan.time(source)?.expr);
-        let (first, last) = (floor(grid, time.clone()) + lit(grid.period), floor(grid, time + lit(duration)));
+        let (first, last) = (
+            floor(grid, time.clone()) + lit(grid.period),
+            floor(grid, time + lit(duration)),
+        );
         let first = when(first.clone().gt(lit(from)), first).otherwise(lit(from))?;
         let last = when(last.clone().lt(lit(limit)), last).otherwise(lit(limit))?;
-        let recent = plan.within(source, Frame { start: from.saturating_sub(duration), end: limit })?;
+        let recent = plan.within(
+            source,
+            Frame {
+                start: from.saturating_sub(duration),
+                end: limit,
+            },
+        )?;
         let filter = plan.filter(filtered)?.into_iter().fold(recent, Expr::and);
-        let own = plan.entities(source, Some(filter), limit, [first.alias("#first"), last.alias("#last")])?;
-        reaches = Some(if let Some(earlier) = reaches { earlier.union(own)? } else { own.into() });
+        let own = plan.entities(
+            source,
+            Some(filter),
+            limit,
+            [first.alias("#first"), last.alias("#last")],
+        )?;
+        reaches = Some(if let Some(earlier) = reaches {
+            earlier.union(own)?
+        } else {
+            own.into()
+        });
     }
     let ends = gen_series(column("#first"), column("#last"), lit(grid.period)).alias(END);
     let labels = reaches
@@ -126,12 +200,31 @@ pub async fn rows(
         .unnest_column(datafusion::common::Column::from_name(END))?;
     let as_time = |micros: Expr| cast(cast(micros, DataType::Int64), instant_type());
     let delay = features[0].1.window.to_window().delay;
-    let times = [as_time(column(END)).alias(WINDOW_END), as_time(column(END) + lit(delay)).alias(TIME)];
-    let labels = analyzed(host.default_state(), labels.distinct()?.project(keys().chain(times))?.build()?)?;
+    let times = [
+        as_time(column(END)).alias(WINDOW_END),
+        as_time(column(END) + lit(delay)).alias(TIME),
+    ];
+    let labels = analyzed(
+        host.default_state(),
+        labels.distinct()?.project(keys().chain(times))?.build()?,
+    )?;
 
-    let rows = with_windows(host, Labels { rows: labels, time: Some(TIME), target: None }, features).await?;
-    let values = features.iter().map(|(feature, _)| column(feature.column()).alias(feature.name.base()));
-    Ok(LogicalPlanBuilder::from(rows).project(keys().chain([column(WINDOW_END)]).chain(values))?.build()?)
+    let rows = with_windows(
+        host,
+        Labels {
+            rows: labels,
+            time: Some(TIME),
+            target: None,
+        },
+        features,
+    )
+    .await?;
+    let values = features
+        .iter()
+        .map(|(feature, _)| column(feature.column()).alias(feature.name.base()));
+    Ok(LogicalPlanBuilder::from(rows)
+        .project(keys().chain([column(WINDOW_END)]).chain(values))?
+        .build()?)
 }
 
 /// [`Grid::floor`] as an expression. SQL's `%` keeps the sign of times before 1970.

@@ -7,13 +7,13 @@ use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
+use super::report::targets;
+use super::run::{RunRequest, as_of, parse_as_of, run};
+use super::trigger;
 use crate::host::Writer;
 use crate::plan::{all_stored, find_materialization};
 use crate::statement::Statement;
 use crate::stored::{Materialization, RunReport, Trigger};
-use super::report::targets;
-use super::run::{RunRequest, as_of, parse_as_of, run};
-use super::trigger;
 
 #[derive(Debug)]
 pub struct Refresh {
@@ -27,28 +27,34 @@ impl Statement for Refresh {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "REFRESH MATERIALIZATION",
-            &[
-                "REFRESH MATERIALIZATION name [FULL] [AS OF timestamp]",
-            ],
-            &[
-                "REFRESH MATERIALIZATION weekly;",
-            ],
+            &["REFRESH MATERIALIZATION name [FULL] [AS OF timestamp]"],
+            &["REFRESH MATERIALIZATION weekly;"],
         )]
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-if !parser.take("REFRESH") { return Ok(None); }
+        if !parser.take("REFRESH") {
+            return Ok(None);
+        }
         parser.expect("MATERIALIZATION")?;
         let name = parser.name()?;
-        Ok(Some(Self { name, is_full: parser.take("FULL"), as_of: parse_as_of(parser)? }))
+        Ok(Some(Self {
+            name,
+            is_full: parser.take("FULL"),
+            as_of: parse_as_of(parser)?,
+        }))
     }
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
         let host = writer.host();
-        let _lease = writer.lease(&find_materialization(host, &self.name)?, true).await?;
+        let _lease = writer
+            .lease(&find_materialization(host, &self.name)?, true)
+            .await?;
         let last = find_materialization(host, &self.name)?;
         if last.is_streaming() && self.as_of.is_some() {
-            return Err(self.name.error("a STREAMING materialization is always as of the moment of reading"));
+            return Err(self
+                .name
+                .error("a STREAMING materialization is always as of the moment of reading"));
         }
         let as_of = as_of(host, self.as_of.as_deref(), last.as_of)?;
         targets(&refresh(writer, &last, as_of, self.is_full, "REFRESH").await?)
@@ -58,7 +64,7 @@ if !parser.take("REFRESH") { return Ok(None); }
 /// Runs the materialization with this full name if its trigger says so and no other process is at
 /// it. Returns whether it is now up to date with its trigger.
 pub async fn run_if_due(writer: &dyn Writer, known: &Materialization) -> Result<bool> {
-        let host = writer.host();
+    let host = writer.host();
 
     if trigger::is_backing_off(host, known)? {
         return Ok(false);
@@ -66,30 +72,61 @@ pub async fn run_if_due(writer: &dyn Writer, known: &Materialization) -> Result<
     if !trigger::is_due(host, known).await {
         return Ok(true);
     }
-    let Some(_lease) = writer.lease(known, false).await? else { return Ok(false) };
+    let Some(_lease) = writer.lease(known, false).await? else {
+        return Ok(false);
+    };
     let cause = known.trigger.as_ref().map_or("", Trigger::keyword);
     match find_materialization(host, &known.name) {
         // Another process ran it in between.
-        Ok(last) if last.run != known.run || last.paused || trigger::is_backing_off(host, known)? => Ok(false),
-        Ok(last) => refresh(writer, &last, as_of(host, None, last.as_of)?, false, cause).await.map(|_| true),
-        Err(error) => writer.report(&known.name, &RunReport::failed(host.now()..host.clock(), cause, &error)).and(Err(error)),
+        Ok(last)
+            if last.run != known.run || last.paused || trigger::is_backing_off(host, known)? =>
+        {
+            Ok(false)
+        }
+        Ok(last) => refresh(writer, &last, as_of(host, None, last.as_of)?, false, cause)
+            .await
+            .map(|_| true),
+        Err(error) => writer
+            .report(
+                &known.name,
+                &RunReport::failed(host.now()..host.clock(), cause, &error),
+            )
+            .and(Err(error)),
     }
 }
 
-async fn refresh(writer: &dyn Writer,
+async fn refresh(
+    writer: &dyn Writer,
     last: &Materialization,
     as_of: Micros,
     is_full: bool,
     cause: &'static str,
 ) -> Result<Materialization> {
-            let host = writer.host();
-let attempt = async {
+    let host = writer.host();
+    let attempt = async {
         let features = all_stored(host, &last.features)?;
-        features.iter().try_for_each(|feature| host.may_materialize(feature))?;
-        let next = Materialization { run: last.run + 1, as_of, ran_at: host.now().max(last.ran_at), ..last.clone() };
+        features
+            .iter()
+            .try_for_each(|feature| host.may_materialize(feature))?;
+        let next = Materialization {
+            run: last.run + 1,
+            as_of,
+            ran_at: host.now().max(last.ran_at),
+            ..last.clone()
+        };
         let (offline, online) = (!last.offline.is_empty(), last.is_online());
-        run(writer, next, &features, RunRequest { offline, online, last: if is_full { Err("FULL") } else { Ok(last) }, cause })
-            .await
+        run(
+            writer,
+            next,
+            &features,
+            RunRequest {
+                offline,
+                online,
+                last: if is_full { Err("FULL") } else { Ok(last) },
+                cause,
+            },
+        )
+        .await
     };
     attempt.await.inspect_err(|error| {
         tracing::warn!(materialization = %last.name, cause, kind = ?error.kind(), error = loggable(error), "run failed");
@@ -97,4 +134,3 @@ let attempt = async {
         writer.report(&last.name, &RunReport::failed(host.now()..host.clock(), cause, error)).or_log("keep the report of a failed run");
     })
 }
-

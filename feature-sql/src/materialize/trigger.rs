@@ -9,22 +9,30 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use tarn_common::{Error, Result};
 use tarn_windows::{Frame, Micros};
 
+use super::follow::check_streamable;
 use crate::host::Host;
 use crate::join::event_time;
 use crate::plan::{SourcePlan, all_stored, changed_rows, collected, source_state};
 use crate::stored::{Feature, Materialization, SECOND, Schedule, Trigger, Windowed, together};
-use super::follow::check_streamable;
 
 /// After a failure a trigger waits a second, and twice as long after each further one, up to this.
 const LONGEST_WAIT: Micros = 600 * SECOND;
 
 /// When the trigger of `run` fires, if no table changes.
-pub async fn next_due(host: &dyn Host, run: &Materialization, features: &[Feature]) -> Result<Option<Micros>> {
+pub async fn next_due(
+    host: &dyn Host,
+    run: &Materialization,
+    features: &[Feature],
+) -> Result<Option<Micros>> {
     match &run.trigger {
-        Some(Trigger::Cron { schedule, zone }) => match Schedule::new(schedule, zone)?.next(run.ran_at) {
-            None if run.run == 1 => Err(Error::new(format!("the schedule '{schedule}' names no time to come"))),
-            next => Ok(next),
-        },
+        Some(Trigger::Cron { schedule, zone }) => {
+            match Schedule::new(schedule, zone)?.next(run.ran_at) {
+                None if run.run == 1 => Err(Error::new(format!(
+                    "the schedule '{schedule}' names no time to come"
+                ))),
+                next => Ok(next),
+            }
+        }
         Some(Trigger::TableUpdate) => {
             let (mut seen, mut times) = (BTreeSet::new(), Vec::new());
             for (_, windowed) in together(features) {
@@ -43,28 +51,56 @@ pub async fn next_due(host: &dyn Host, run: &Materialization, features: &[Featur
 }
 
 /// When the window next moves over a boundary, or for a rolling one, over a row.
-async fn next_change(host: &dyn Host, windowed: &Windowed, run: &Materialization) -> Result<Option<Micros>> {
+async fn next_change(
+    host: &dyn Host,
+    windowed: &Windowed,
+    run: &Materialization,
+) -> Result<Option<Micros>> {
     let (window, source) = (windowed.window.to_window(), &windowed.source);
     let frame = window.frame(run.as_of);
     if let Some(grid) = window.grid {
         // An offline table has a window as soon as it ends, whatever its delay.
         let offline = (!run.offline.is_empty()).then(|| grid.floor(run.as_of) + grid.period);
-        return Ok(offline.into_iter().chain([frame.end + grid.period + window.delay]).min());
+        return Ok(offline
+            .into_iter()
+            .chain([frame.end + grid.period + window.delay])
+            .min());
     }
     let (plan, mut times) = (SourcePlan::of(host, source).await?, Vec::new());
-    for edge in [frame.end].into_iter().chain(window.duration.map(|_| frame.start)) {
-        let rows = LogicalPlanBuilder::from(plan.rows.clone())
-            .filter(plan.within(source, Frame { start: edge, end: Micros::MAX })?)?;
-        let first = rows.aggregate(Vec::<Expr>::new(), [min(event_time(plan.time(source)?.expr))])?.build()?;
+    for edge in [frame.end]
+        .into_iter()
+        .chain(window.duration.map(|_| frame.start))
+    {
+        let rows = LogicalPlanBuilder::from(plan.rows.clone()).filter(plan.within(
+            source,
+            Frame {
+                start: edge,
+                end: Micros::MAX,
+            },
+        )?)?;
+        let first = rows
+            .aggregate(
+                Vec::<Expr>::new(),
+                [min(event_time(plan.time(source)?.expr))],
+            )?
+            .build()?;
         for batch in collected(host, &first).await? {
             times.extend(
-                batch.column(0).as_primitive::<Int64Type>().iter().flatten().map(|time| run.as_of + (time - edge) + 1),
+                batch
+                    .column(0)
+                    .as_primitive::<Int64Type>()
+                    .iter()
+                    .flatten()
+                    .map(|time| run.as_of + (time - edge) + 1),
             );
         }
     }
     // A busy window moves over a row all the time. A hundredth of its length is soon enough.
     let pace = (window.duration.unwrap_or(0) / 100).clamp(SECOND, 60 * SECOND);
-    Ok(times.into_iter().min().map(|time| time.max(run.as_of + pace)))
+    Ok(times
+        .into_iter()
+        .min()
+        .map(|time| time.max(run.as_of + pace)))
 }
 
 /// Trouble in finding out counts as being due, so that the run reports it.
@@ -78,14 +114,21 @@ pub async fn is_due(host: &dyn Host, run: &Materialization) -> bool {
 }
 
 async fn has_changed(host: &dyn Host, run: &Materialization) -> Result<bool> {
-    let tables = run.offline.iter().map(|table| (&table.features, &table.source));
-    for (features, then) in tables.chain(run.online.iter().map(|set| (&set.features, &set.source))).collect::<Vec<_>>()
+    let tables = run
+        .offline
+        .iter()
+        .map(|table| (&table.features, &table.source));
+    for (features, then) in tables
+        .chain(run.online.iter().map(|set| (&set.features, &set.source)))
+        .collect::<Vec<_>>()
     {
         let features = all_stored(host, &features[..1])?;
         let source = &together(&features)[0].1.source;
         let plan = SourcePlan::of(host, source).await?;
         // A source that has lost its versions would otherwise run without pause.
-        let (Some(then), now) = (then, source_state(host, source, &plan)) else { continue };
+        let (Some(then), now) = (then, source_state(host, source, &plan)) else {
+            continue;
+        };
         if changed_rows(host, &plan, then, &now?).await?.rows.is_some() {
             return Ok(true);
         }
@@ -101,9 +144,17 @@ pub fn is_backing_off(host: &dyn Host, run: &Materialization) -> Result<bool> {
 
 pub async fn check_watchable(host: &dyn Host, features: &[Feature]) -> Result<()> {
     for (feature, windowed) in together(features) {
-        source_state(host, &windowed.source, &SourcePlan::of(host, &windowed.source).await?).map_err(|error| {
+        source_state(
+            host,
+            &windowed.source,
+            &SourcePlan::of(host, &windowed.source).await?,
+        )
+        .map_err(|error| {
             error
-                .within(format_args!("ON TABLE UPDATE cannot watch the source of feature {}", feature.name))
+                .within(format_args!(
+                    "ON TABLE UPDATE cannot watch the source of feature {}",
+                    feature.name
+                ))
                 .with_help(["write TRIGGER CRON, or keep the rows in a Delta table"])
         })?;
     }
@@ -113,9 +164,13 @@ pub async fn check_watchable(host: &dyn Host, features: &[Feature]) -> Result<()
 /// Fails unless the trigger of `run` can go on with the sources as `host` has them.
 pub async fn check_trigger(host: &dyn Host, run: &Materialization) -> Result<()> {
     match run.trigger {
-        Some(Trigger::TableUpdate) => check_watchable(host, &all_stored(host, &run.features)?).await,
+        Some(Trigger::TableUpdate) => {
+            check_watchable(host, &all_stored(host, &run.features)?).await
+        }
         Some(Trigger::Streaming) => {
-            futures::future::try_join_all(run.online.iter().map(|set| check_streamable(host, set))).await.map(drop)
+            futures::future::try_join_all(run.online.iter().map(|set| check_streamable(host, set)))
+                .await
+                .map(drop)
         }
         _ => Ok(()),
     }

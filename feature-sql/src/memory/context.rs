@@ -11,10 +11,10 @@ use tarn_dialect::syntax::parse;
 use tarn_online::EmbeddedStore;
 use tarn_udtf::Functions;
 
-use crate::read::store_error;
-use crate::statements::FeatureStatement;
 use super::host::{MemoryHost, MemoryWarehouse};
 use super::writer::MemoryWriter;
+use crate::read::store_error;
+use crate::statements::FeatureStatement;
 
 /// Runs Tarn's SQL on a context that [`install`](crate::install) has prepared.
 ///
@@ -32,7 +32,12 @@ impl FeatureContext {
     /// Starts with no features.
     pub fn new(context: SessionContext, functions: Functions) -> Result<Self> {
         let online = Arc::new(EmbeddedStore::in_memory().map_err(store_error)?);
-        Ok(Self(MemoryWarehouse { context, functions, objects: Mutex::default(), online }))
+        Ok(Self(MemoryWarehouse {
+            context,
+            functions,
+            objects: Mutex::default(),
+            online,
+        }))
     }
 
     /// Like `SessionContext::sql`, with table arguments, features and materializations.
@@ -45,7 +50,9 @@ impl FeatureContext {
         })?;
         let outcome = match parsed {
             Parsed::Feature(statement) => statement.run(&MemoryWriter::new(&host)).await?,
-            Parsed::DataFusion(statement) => Outcome::Query(Box::new(plan_statement(&host.state, &host, *statement).await?)),
+            Parsed::DataFusion(statement) => Outcome::Query(Box::new(
+                plan_statement(&host.state, &host, *statement).await?,
+            )),
         };
         Ok(match outcome {
             Outcome::Done(_) => context.read_empty()?.limit(0, Some(0))?,

@@ -16,11 +16,11 @@ use tarn_online::{EmbeddedStore, OnlineStore};
 use tarn_udtf::{ContextNames, Functions};
 use tarn_windows::Micros;
 
+use super::objects::{MemoryObjects, StoredObject};
 use crate::host::{Host, Lease, ObjectKind};
 use crate::plan::stored_feature;
 use crate::read::plan_feature_call;
 use crate::stored::{Feature, Materialization, OfflineTable, RunReport};
-use super::objects::{MemoryObjects, StoredObject};
 
 /// All that a [`FeatureContext`](super::FeatureContext) keeps.
 pub struct MemoryWarehouse {
@@ -42,12 +42,25 @@ pub struct MemoryHost<'a> {
 
 /// A full name as the `SessionContext` has it, in lower case.
 pub fn table_reference(name: &Name) -> TableReference {
-    TableReference::full(name.parts[0].to_lowercase(), name.parts[1].to_lowercase(), name.base().to_lowercase())
+    TableReference::full(
+        name.parts[0].to_lowercase(),
+        name.parts[1].to_lowercase(),
+        name.base().to_lowercase(),
+    )
 }
 
 impl<'a> MemoryHost<'a> {
-    pub fn new(warehouse: &'a MemoryWarehouse, state: Arc<SessionState>, bound: Option<&'a Bindings>) -> Self {
-        Self { warehouse, state, bound, seen: Mutex::default() }
+    pub fn new(
+        warehouse: &'a MemoryWarehouse,
+        state: Arc<SessionState>,
+        bound: Option<&'a Bindings>,
+    ) -> Self {
+        Self {
+            warehouse,
+            state,
+            bound,
+            seen: Mutex::default(),
+        }
     }
 
     pub fn objects(&self) -> MutexGuard<'_, MemoryObjects> {
@@ -65,21 +78,40 @@ impl<'a> MemoryHost<'a> {
         }
         let schema = (name.parts.len() > 1).then(|| Name::new(name.qualifier()));
         let others = self.list(kind, schema.as_ref())?;
-        Err(ObjectRef::new(kind.as_str(), full_name).missing(others.iter().map(|other| other.name().base())))
+        Err(ObjectRef::new(kind.as_str(), full_name)
+            .missing(others.iter().map(|other| other.name().base())))
     }
 
-    /// The objects of a schema, by name. Without one, the `TEMP` objects and then those of the current schema.
+    /// The objects of a schema, by name. Without one, the `TEMP` objects and then those of the
+    /// current schema.
     fn list(&self, kind: ObjectKind, schema: Option<&Name>) -> Result<Vec<StoredObject>> {
         let any_name = schema.map_or(Name::new(["*"]), |schema| schema.child("*"));
         let full_schema = Name::new(self.full_name(&any_name)?.qualifier());
-        let belongs = |name: &Name| Name::new(name.qualifier()) == full_schema || (schema.is_none() && name.parts.len() == 1);
-        let mut found: Vec<_> = self.objects().all.iter().filter(|object| object.kind() == kind && belongs(object.name())).cloned().collect();
-        found.sort_by_cached_key(|object| (object.name().parts.len(), object.name().base().to_lowercase()));
+        let belongs = |name: &Name| {
+            Name::new(name.qualifier()) == full_schema
+                || (schema.is_none() && name.parts.len() == 1)
+        };
+        let mut found: Vec<_> = self
+            .objects()
+            .all
+            .iter()
+            .filter(|object| object.kind() == kind && belongs(object.name()))
+            .cloned()
+            .collect();
+        found.sort_by_cached_key(|object| {
+            (
+                object.name().parts.len(),
+                object.name().base().to_lowercase(),
+            )
+        });
         Ok(found)
     }
 
     fn context_names(&self) -> ContextNames<'_> {
-        ContextNames { context: &self.warehouse.context, functions: &self.warehouse.functions }
+        ContextNames {
+            context: &self.warehouse.context,
+            functions: &self.warehouse.functions,
+        }
     }
 
     /// Notes what `name` has stood for. Objects here have no identity but their full names.
@@ -92,7 +124,10 @@ impl<'a> MemoryHost<'a> {
 #[async_trait]
 impl Names for MemoryHost<'_> {
     async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        let full_name = match self.bound.and_then(|bound| bound.get("table", name)?.first()) {
+        let full_name = match self
+            .bound
+            .and_then(|bound| bound.get("table", name)?.first())
+        {
             Some(target) => target.name.clone(),
             None => self.full_name(name)?,
         };
@@ -125,16 +160,36 @@ impl Host for MemoryHost<'_> {
     }
 
     async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
-        plan_query(&self.state, &MemoryHost::new(self.warehouse, Arc::clone(&self.state), Some(bindings)), query).await
+        plan_query(
+            &self.state,
+            &MemoryHost::new(self.warehouse, Arc::clone(&self.state), Some(bindings)),
+            query,
+        )
+        .await
     }
 
     fn full_name(&self, name: &Name) -> Result<Name> {
         let defaults = &self.state.config_options().catalog;
-        let left_out = 3_usize.checked_sub(name.parts.len()).ok_or_else(|| name.error(format!("{name} has too many parts")))?;
-        let parts = [&defaults.default_catalog, &defaults.default_schema].into_iter().take(left_out).chain(&name.parts);
-        let full_name = Name { position: name.position, ..Name::new(parts) };
-        if self.state.schema_for_ref(table_reference(&full_name)).is_err() {
-            let schema = Name { position: name.position, ..Name::new(full_name.qualifier()) };
+        let left_out = 3_usize
+            .checked_sub(name.parts.len())
+            .ok_or_else(|| name.error(format!("{name} has too many parts")))?;
+        let parts = [&defaults.default_catalog, &defaults.default_schema]
+            .into_iter()
+            .take(left_out)
+            .chain(&name.parts);
+        let full_name = Name {
+            position: name.position,
+            ..Name::new(parts)
+        };
+        if self
+            .state
+            .schema_for_ref(table_reference(&full_name))
+            .is_err()
+        {
+            let schema = Name {
+                position: name.position,
+                ..Name::new(full_name.qualifier())
+            };
             return Err(ObjectRef::new("schema", schema).missing(None::<&str>));
         }
         Ok(full_name)
@@ -142,41 +197,78 @@ impl Host for MemoryHost<'_> {
 
     fn find_features(&self, name: &Name) -> Result<Vec<Feature>> {
         let found: Vec<Feature> = match self.bound.and_then(|bound| bound.get("feature", name)) {
-            Some(targets) => targets.iter().map(|target| stored_feature(self, &target.name)).collect::<Result<_>>()?,
+            Some(targets) => targets
+                .iter()
+                .map(|target| stored_feature(self, &target.name))
+                .collect::<Result<_>>()?,
             None if name.base() == "*" => self.list_features(Some(&Name::new(name.qualifier())))?,
-            None => Vec::from_iter(self.resolve(ObjectKind::Feature, name)?.as_feature().cloned()),
+            None => Vec::from_iter(
+                self.resolve(ObjectKind::Feature, name)?
+                    .as_feature()
+                    .cloned(),
+            ),
         };
-        self.record("feature", name, found.iter().map(|feature| feature.name.clone()));
+        self.record(
+            "feature",
+            name,
+            found.iter().map(|feature| feature.name.clone()),
+        );
         Ok(found)
     }
 
     fn feature(&self, full_name: &Name) -> Result<Option<Feature>> {
-        Ok(self.objects().get(ObjectKind::Feature, full_name).and_then(StoredObject::as_feature).cloned())
+        Ok(self
+            .objects()
+            .get(ObjectKind::Feature, full_name)
+            .and_then(StoredObject::as_feature)
+            .cloned())
     }
 
     fn list_features(&self, schema: Option<&Name>) -> Result<Vec<Feature>> {
-        Ok(self.list(ObjectKind::Feature, schema)?.iter().filter_map(StoredObject::as_feature).cloned().collect())
+        Ok(self
+            .list(ObjectKind::Feature, schema)?
+            .iter()
+            .filter_map(StoredObject::as_feature)
+            .cloned()
+            .collect())
     }
 
     fn materialization(&self, name: &Name) -> Result<Option<Materialization>> {
         let full_name = self.full_name(name)?;
-        Ok(self.objects().get(ObjectKind::Materialization, &full_name).and_then(StoredObject::as_materialization).cloned())
+        Ok(self
+            .objects()
+            .get(ObjectKind::Materialization, &full_name)
+            .and_then(StoredObject::as_materialization)
+            .cloned())
     }
 
     fn list_materializations(&self, schema: Option<&Name>) -> Result<Vec<Materialization>> {
-        Ok(self.list(ObjectKind::Materialization, schema)?.iter().filter_map(StoredObject::as_materialization).cloned().collect())
+        Ok(self
+            .list(ObjectKind::Materialization, schema)?
+            .iter()
+            .filter_map(StoredObject::as_materialization)
+            .cloned()
+            .collect())
     }
 
     fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>> {
         let objects = self.objects();
-        let all = objects.all.iter().filter_map(StoredObject::as_materialization);
-        Ok(all.filter(|stored| stored.features.contains(&feature.name)).cloned().collect())
+        let all = objects
+            .all
+            .iter()
+            .filter_map(StoredObject::as_materialization);
+        Ok(all
+            .filter(|stored| stored.features.contains(&feature.name))
+            .cloned()
+            .collect())
     }
 
     fn dependants(&self, kind: ObjectKind, full_name: &Name) -> Result<Vec<ObjectRef>> {
         let objects = self.objects();
         let dependants = objects.dependants(kind, full_name).into_iter();
-        Ok(dependants.map(|object| ObjectRef::new(object.kind().as_str(), object.name().clone())).collect())
+        Ok(dependants
+            .map(|object| ObjectRef::new(object.kind().as_str(), object.name().clone()))
+            .collect())
     }
 
     fn runs(&self, full_name: &Name, limit: u32) -> Result<Vec<RunReport>> {
@@ -186,7 +278,9 @@ impl Host for MemoryHost<'_> {
     }
 
     async fn read_offline(&self, table: &OfflineTable, _: bool) -> Result<LogicalPlan> {
-        self.context_names().table(&Name::new(table_reference(&table.name).to_vec())).await
+        self.context_names()
+            .table(&Name::new(table_reference(&table.name).to_vec()))
+            .await
     }
 
     fn online_store(&self, _: Option<&str>) -> Result<Arc<dyn OnlineStore>> {

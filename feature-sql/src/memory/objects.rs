@@ -31,30 +31,46 @@ impl StoredObject {
     }
 
     pub fn as_feature(&self) -> Option<&Feature> {
-        if let Self::Feature(feature) = self { Some(feature) } else { None }
+        if let Self::Feature(feature) = self {
+            Some(feature)
+        } else {
+            None
+        }
     }
 
     pub fn as_materialization(&self) -> Option<&Materialization> {
-        if let Self::Materialization(materialization) = self { Some(materialization) } else { None }
+        if let Self::Materialization(materialization) = self {
+            Some(materialization)
+        } else {
+            None
+        }
     }
 
-    /// Whether it refers to `other` directly. A feature's source can call a feature, or read an offline table.
+    /// Whether it refers to `other` directly. A feature's source can call a feature, or read an
+    /// offline table.
     fn uses(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Feature(feature), Self::Feature(Feature { name, .. })) => {
-                feature.definition.inputs().contains(&name) || source_names(feature, "feature").any(|own| own == name)
+                feature.definition.inputs().contains(&name)
+                    || source_names(feature, "feature").any(|own| own == name)
             }
             (Self::Feature(feature), Self::Materialization(stored)) => {
-                source_names(feature, "table").any(|own| stored.offline.iter().any(|table| table.name == *own))
+                source_names(feature, "table")
+                    .any(|own| stored.offline.iter().any(|table| table.name == *own))
             }
-            (Self::Materialization(stored), Self::Feature(feature)) => stored.features.contains(&feature.name),
+            (Self::Materialization(stored), Self::Feature(feature)) => {
+                stored.features.contains(&feature.name)
+            }
             (Self::Materialization(_), Self::Materialization(_)) => false,
         }
     }
 }
 
 fn source_names<'a>(feature: &'a Feature, kind: &'a str) -> impl Iterator<Item = &'a Name> {
-    let targets = feature.windowed().into_iter().flat_map(move |windowed| windowed.source.bindings.targets_of(kind));
+    let targets = feature
+        .windowed()
+        .into_iter()
+        .flat_map(move |windowed| windowed.source.bindings.targets_of(kind));
     targets.map(|target| &target.name)
 }
 
@@ -70,7 +86,9 @@ pub struct MemoryObjects {
 
 impl MemoryObjects {
     fn position(&self, kind: ObjectKind, full_name: &Name) -> Option<usize> {
-        self.all.iter().position(|object| object.kind() == kind && object.name() == full_name)
+        self.all
+            .iter()
+            .position(|object| object.kind() == kind && object.name() == full_name)
     }
 
     pub fn get(&self, kind: ObjectKind, full_name: &Name) -> Option<&StoredObject> {
@@ -97,6 +115,9 @@ impl MemoryObjects {
             let users = (0..self.all.len()).filter(|&user| self.all[user].uses(&self.all[used]));
             pending.extend(users.filter(|&user| found.insert(user)));
         }
-        found.into_iter().map(|position| &self.all[position]).collect()
+        found
+            .into_iter()
+            .map(|position| &self.all[position])
+            .collect()
     }
 }

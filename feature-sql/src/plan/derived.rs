@@ -6,19 +6,22 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Ident, self};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident};
 use tarn_common::{Error, Name, Result, data_type, type_name};
 use tarn_dialect::planner::plan_expr;
 use tarn_dialect::row_wise;
 use tarn_dialect::syntax::{call, each_expr, parse, parse_expr};
 
-use crate::stored::{column_of, references};
 use super::source::immutable;
+use crate::stored::{column_of, references};
 
 /// The type of a `REQUEST`.
 pub fn request_type(sql: &str) -> Result<DataType> {
     match data_type(&parse(sql, |parser| Ok(parser.sql().parse_data_type()?))?)? {
-        nested if nested.is_nested() => Err(Error::new(format!("a REQUEST is a scalar, not {}", type_name(&nested)))),
+        nested if nested.is_nested() => Err(Error::new(format!(
+            "a REQUEST is a scalar, not {}",
+            type_name(&nested)
+        ))),
         scalar => Ok(scalar),
     }
 }
@@ -44,7 +47,13 @@ pub fn plan_derived(
             ..
         } = expr
         {
-            **right = call("nullif", [(**right).clone(), ast::Expr::value(ast::Value::Number("0".into(), false))]);
+            **right = call(
+                "nullif",
+                [
+                    (**right).clone(),
+                    ast::Expr::value(ast::Value::Number("0".into(), false)),
+                ],
+            );
         }
     });
     let expr = plan_expr(state, expr, schema)?;

@@ -24,7 +24,10 @@ pub fn column(name: impl Into<String>) -> Expr {
 /// Starts a plan in the state that definitions run in.
 pub async fn streamed(host: &dyn Host, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
     let state = host.default_state();
-    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
+    Ok(execute_stream(
+        state.create_physical_plan(plan).await?,
+        state.task_ctx(),
+    )?)
 }
 
 /// All rows of a plan that has few.

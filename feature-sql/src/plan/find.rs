@@ -28,33 +28,53 @@ pub fn parse_pattern(parser: &mut Parser) -> Result<Name> {
 pub fn find_all(host: &dyn Host, patterns: &[Name]) -> Result<Vec<Feature>> {
     let (mut features, mut seen) = (Vec::new(), std::collections::HashSet::new());
     for pattern in patterns {
-        features.extend(host.find_features(pattern)?.into_iter().filter(|feature| seen.insert(feature.name.key())));
+        features.extend(
+            host.find_features(pattern)?
+                .into_iter()
+                .filter(|feature| seen.insert(feature.name.key())),
+        );
     }
-    if features.is_empty() { Err(Error::new("the list names no feature")) } else { Ok(features) }
+    if features.is_empty() {
+        Err(Error::new("the list names no feature"))
+    } else {
+        Ok(features)
+    }
 }
 
 /// The one feature that the caller means by `name`.
 pub fn find_one(host: &dyn Host, name: &Name) -> Result<Feature> {
-    host.find_features(name)?.pop().ok_or_else(|| name.error(format!("feature {name} does not exist")))
+    host.find_features(name)?
+        .pop()
+        .ok_or_else(|| name.error(format!("feature {name} does not exist")))
 }
 
 /// The feature with this full name, which something depends on.
 pub fn stored_feature(host: &dyn Host, name: &Name) -> Result<Feature> {
-    host.feature(name)?.ok_or_else(|| Error::new(format!("feature {name} has been dropped")))
+    host.feature(name)?
+        .ok_or_else(|| Error::new(format!("feature {name} has been dropped")))
 }
 
 /// The features that have these full names.
 pub fn all_stored(host: &dyn Host, names: &[Name]) -> Result<Vec<Feature>> {
-    names.iter().map(|name| stored_feature(host, name)).collect()
+    names
+        .iter()
+        .map(|name| stored_feature(host, name))
+        .collect()
 }
 
 /// The materialization that the caller means by `name`.
 pub fn find_materialization(host: &dyn Host, name: &Name) -> Result<Materialization> {
-    let missing = || name.error(format!("materialization {name} does not exist")).with_kind(ErrorKind::Missing);
+    let missing = || {
+        name.error(format!("materialization {name} does not exist"))
+            .with_kind(ErrorKind::Missing)
+    };
     host.materialization(name)?.ok_or_else(missing)
 }
 
 /// The materialization that holds a feature online.
 pub fn serving(host: &dyn Host, feature: &Feature) -> Result<Option<Materialization>> {
-    Ok(host.storing(feature)?.into_iter().find(Materialization::is_online))
+    Ok(host
+        .storing(feature)?
+        .into_iter()
+        .find(Materialization::is_online))
 }

@@ -12,10 +12,11 @@ mod windows;
 pub use self::changes::{Changed, changed_rows, in_place_of, scans, source_state, versions_of};
 pub use self::derived::request_type;
 pub use self::execute::{collected, column, instant_type, streamed};
-pub use self::find::{all_stored, find_all, find_materialization, find_one, parse_pattern, serving, stored_feature};
+pub use self::find::{
+    all_stored, find_all, find_materialization, find_one, parse_pattern, serving, stored_feature,
+};
 
 pub use self::needs::Needs;
 pub use self::source::{SourcePlan, SourceUse};
 pub use self::value_type::{sibling_or_stored, type_of, value_type};
 pub use self::windows::{Labels, events_of, key_column, with_windows};
-

@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
-use datafusion::sql::sqlparser::ast::{Ident, self};
+use datafusion::sql::sqlparser::ast::{self, Ident};
 use tarn_common::convert::decoded;
 use tarn_common::{Error, Name, Result, distinct_names, type_name};
 use tarn_dialect::planner::{analyzed, folded, plan_expr};
@@ -32,9 +32,14 @@ pub struct Typed {
 impl<'a> SourcePlan<'a> {
     pub fn new(state: &'a SessionState, rows: LogicalPlan) -> Result<Self> {
         rows.apply_with_subqueries(|plan| {
-            plan.apply_expressions(|expr| Ok(immutable(expr).map(|()| TreeNodeRecursion::Continue)?))
+            plan.apply_expressions(
+                |expr| Ok(immutable(expr).map(|()| TreeNodeRecursion::Continue)?),
+            )
         })?;
-        Ok(Self { state, rows: folded(rows)? })
+        Ok(Self {
+            state,
+            rows: folded(rows)?,
+        })
     }
 
     pub async fn of(host: &'a dyn Host, source: &Source) -> Result<Self> {
@@ -45,7 +50,10 @@ impl<'a> SourcePlan<'a> {
 
     /// The same source with other `rows`, which have its columns.
     pub fn over(&self, rows: LogicalPlan) -> Self {
-        Self { state: self.state, rows }
+        Self {
+            state: self.state,
+            rows,
+        }
     }
 
     /// The condition that a row's time is in `frame`, in a form that lets a scan skip files.
@@ -54,7 +62,9 @@ impl<'a> SourcePlan<'a> {
         let coarse = |t| holding(&data_type, t).map(lit);
         let from = coarse(frame.start).map(|start| expr.clone().gt_eq(start));
         let to = coarse(frame.end).map(|end| expr.clone().lt_eq(end));
-        let exact = event_time(expr.clone()).gt_eq(lit(frame.start)).and(event_time(expr).lt(lit(frame.end)));
+        let exact = event_time(expr.clone())
+            .gt_eq(lit(frame.start))
+            .and(event_time(expr).lt(lit(frame.end)));
         Ok(from.into_iter().chain(to).fold(exact, Expr::and))
     }
 
@@ -63,7 +73,11 @@ impl<'a> SourcePlan<'a> {
     }
 
     pub fn column(&self, path: &Name) -> Result<Typed> {
-        let mut parts: Vec<Ident> = path.parts.iter().map(|part| Ident::with_quote('`', part)).collect();
+        let mut parts: Vec<Ident> = path
+            .parts
+            .iter()
+            .map(|part| Ident::with_quote('`', part))
+            .collect();
         let expr = if parts.len() == 1 {
             ast::Expr::Identifier(parts.remove(0))
         } else {
@@ -81,24 +95,39 @@ impl<'a> SourcePlan<'a> {
             _ => settled_type(self.state, &self.rows, &expr)?,
         };
         let data_type = decoded(&own_type).clone();
-        Ok(Typed { expr: if data_type == own_type { expr } else { cast(expr, data_type.clone()) }, data_type })
+        Ok(Typed {
+            expr: if data_type == own_type {
+                expr
+            } else {
+                cast(expr, data_type.clone())
+            },
+            data_type,
+        })
     }
 
     pub fn filter(&self, source: &Source) -> Result<Option<Expr>> {
-        match source.filter.as_deref().map(|filter| self.expr(filter)).transpose()? {
-            Some(filter) if filter.data_type != DataType::Boolean => {
-                Err(Error::new(format!("WHERE takes a condition, not a {}", type_name(&filter.data_type))))
-            }
+        match source
+            .filter
+            .as_deref()
+            .map(|filter| self.expr(filter))
+            .transpose()?
+        {
+            Some(filter) if filter.data_type != DataType::Boolean => Err(Error::new(format!(
+                "WHERE takes a condition, not a {}",
+                type_name(&filter.data_type)
+            ))),
             filter => Ok(filter.map(|filter| filter.expr)),
         }
     }
 
     pub fn entity(&self, source: &Source) -> Result<Vec<Typed>> {
-        let key = |path: &Name| match self.column(path)? {
+        let key = |path: &Name| {
+            match self.column(path)? {
             key if key.data_type.is_temporal() || key.data_type.is_nested() || key.data_type.is_null() => Err(path
                 .error(format!("the entity column `{}` is a {}", path.base(), type_name(&key.data_type)))
                 .with_help(["an entity is a key, such as a string or an integer; time goes in TIMESERIES"])),
             key => Ok(key),
+        }
         };
         source.entity.iter().map(key).collect()
     }
@@ -107,9 +136,10 @@ impl<'a> SourcePlan<'a> {
         let time = self.column(&source.time)?;
         if !crate::join::is_time(&time.data_type) {
             let found = type_name(&time.data_type);
-            return Err(source
-                .time
-                .error(format!("the time column `{}` is a {found}, not a DATE or a TIMESTAMP", source.time.base())));
+            return Err(source.time.error(format!(
+                "the time column `{}` is a {found}, not a DATE or a TIMESTAMP",
+                source.time.base()
+            )));
         }
         Ok(time)
     }
@@ -118,30 +148,51 @@ impl<'a> SourcePlan<'a> {
     pub fn check_columns(&self, source: &Source) -> Result<()> {
         self.entity(source)?;
         self.time(source)?;
-        source.then_by.iter().try_for_each(|column| self.column(column).map(drop))?;
+        source
+            .then_by
+            .iter()
+            .try_for_each(|column| self.column(column).map(drop))?;
         distinct_names(source.entity.iter().chain([&source.time]).map(Name::base))
             .map_err(|error| error.at(source.entity[0].position))
     }
 
     /// A feature's input, and the type of its values.
     pub fn measure(&self, windowed: &Windowed) -> Result<(Option<Expr>, DataType)> {
-        let input = windowed.input.as_deref().map(|input| self.expr(input)).transpose()?;
-        let data_type =
-            windowed.aggregate.function.result_type(input.as_ref().map_or(&DataType::Null, |input| &input.data_type))?;
+        let input = windowed
+            .input
+            .as_deref()
+            .map(|input| self.expr(input))
+            .transpose()?;
+        let data_type = windowed.aggregate.function.result_type(
+            input
+                .as_ref()
+                .map_or(&DataType::Null, |input| &input.data_type),
+        )?;
         Ok((input.map(|input| input.expr), data_type))
     }
 
     /// Every expression of a feature over its source.
     pub fn inputs(&self, windowed: &Windowed) -> Result<Vec<Expr>> {
         let source = &windowed.source;
-        let mut exprs: Vec<_> = self.measure(windowed)?.0.into_iter().chain(self.filter(source)?).collect();
-        for column in source.entity.iter().chain([&source.time]).chain(&source.then_by) {
+        let mut exprs: Vec<_> = self
+            .measure(windowed)?
+            .0
+            .into_iter()
+            .chain(self.filter(source)?)
+            .collect();
+        for column in source
+            .entity
+            .iter()
+            .chain([&source.time])
+            .chain(&source.then_by)
+        {
             exprs.push(self.column(column)?.expr);
         }
         Ok(exprs)
     }
 
-    /// The distinct entities, with the `extra` columns, of the rows before `end` that pass `filter`.
+    /// The distinct entities, with the `extra` columns, of the rows before `end` that pass
+    /// `filter`.
     pub fn entities(
         &self,
         source: &Source,
@@ -149,11 +200,23 @@ impl<'a> SourcePlan<'a> {
         end: Micros,
         extra: impl IntoIterator<Item = Expr>,
     ) -> Result<LogicalPlan> {
-        let keys: Vec<Expr> = self.entity(source)?.into_iter().map(|key| key.expr).collect();
+        let keys: Vec<Expr> = self
+            .entity(source)?
+            .into_iter()
+            .map(|key| key.expr)
+            .collect();
         let known = keys.iter().cloned().map(Expr::is_not_null).chain(filter);
         let condition = known.fold(event_time(self.time(source)?.expr).lt(lit(end)), Expr::and);
-        let columns = keys.into_iter().zip(&source.entity).map(|(key, path)| key.alias(path.base())).chain(extra);
-        Ok(LogicalPlanBuilder::from(self.rows.clone()).filter(condition)?.project(columns)?.distinct()?.build()?)
+        let columns = keys
+            .into_iter()
+            .zip(&source.entity)
+            .map(|(key, path)| key.alias(path.base()))
+            .chain(extra);
+        Ok(LogicalPlanBuilder::from(self.rows.clone())
+            .filter(condition)?
+            .project(columns)?
+            .distinct()?
+            .build()?)
     }
 
     /// Whether it has a column, or a field of one, called `name`.
@@ -179,11 +242,22 @@ pub struct SourceUse {
 impl SourceUse {
     /// `None` for a feature that has no source.
     pub async fn of(host: &dyn Host, feature: &Feature) -> Result<Option<Self>> {
-        let Some(windowed) = feature.windowed() else { return Ok(None) };
+        let Some(windowed) = feature.windowed() else {
+            return Ok(None);
+        };
         let plan = SourcePlan::of(host, &windowed.source).await?;
         let time_type = plan.time(&windowed.source)?.data_type;
-        let inputs = plan.inputs(windowed)?.into_iter().zip(0..).map(|(expr, place)| expr.alias(format!("#{place}")));
-        Ok(Some(Self { rows: LogicalPlanBuilder::from(plan.rows).project(inputs)?.build()?, time_type }))
+        let inputs = plan
+            .inputs(windowed)?
+            .into_iter()
+            .zip(0..)
+            .map(|(expr, place)| expr.alias(format!("#{place}")));
+        Ok(Some(Self {
+            rows: LogicalPlanBuilder::from(plan.rows)
+                .project(inputs)?
+                .build()?,
+            time_type,
+        }))
     }
 }
 
@@ -202,10 +276,11 @@ pub fn settled_type(state: &SessionState, rows: &LogicalPlan, expr: &Expr) -> Re
 /// Refuses a function whose value depends on when it is called.
 pub fn immutable(expr: &Expr) -> Result<()> {
     match changing_call(expr) {
-        Some(Expr::ScalarFunction(call)) => {
-            Err(Error::new(format!("{}() is not immutable, so a feature cannot use it", call.name()))
-                .with_help(["a feature's value at a given time must be the same whenever it is computed"]))
-        }
+        Some(Expr::ScalarFunction(call)) => Err(Error::new(format!(
+            "{}() is not immutable, so a feature cannot use it",
+            call.name()
+        ))
+        .with_help(["a feature's value at a given time must be the same whenever it is computed"])),
         _ => Ok(()),
     }
 }

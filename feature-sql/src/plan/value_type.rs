@@ -9,11 +9,11 @@ use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use futures::future::BoxFuture;
 use tarn_common::{Name, Result};
 
-use crate::host::Host;
-use crate::stored::{Feature, Kind, column_of};
 use super::derived::{plan_derived, request_type};
 use super::find::stored_feature;
 use super::source::{SourcePlan, settled_type};
+use crate::host::Host;
+use crate::stored::{Feature, Kind, column_of};
 
 pub fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &[Feature]) -> Result<Feature> {
     siblings
@@ -28,7 +28,11 @@ pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> 
     type_of(host, &feature.definition.0, &[]).await
 }
 
-pub fn type_of<'a>(host: &'a dyn Host, kind: &'a Kind, siblings: &'a [Feature]) -> BoxFuture<'a, Result<DataType>> {
+pub fn type_of<'a>(
+    host: &'a dyn Host,
+    kind: &'a Kind,
+    siblings: &'a [Feature],
+) -> BoxFuture<'a, Result<DataType>> {
     Box::pin(async move {
         match kind {
             Kind::Windowed(windowed) => {
@@ -42,15 +46,23 @@ pub fn type_of<'a>(host: &'a dyn Host, kind: &'a Kind, siblings: &'a [Feature]) 
                 let mut fields = BTreeMap::new();
                 for name in inputs.values() {
                     let input = sibling_or_stored(host, name, siblings)?;
-                    fields.insert(column_of(name), type_of(host, &input.definition.0, siblings).await?);
+                    fields.insert(
+                        column_of(name),
+                        type_of(host, &input.definition.0, siblings).await?,
+                    );
                 }
-                let fields: Vec<Field> =
-                    fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+                let fields: Vec<Field> = fields
+                    .into_iter()
+                    .map(|(name, data_type)| Field::new(name, data_type, true))
+                    .collect();
                 let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
                 let expr = plan_derived(host.default_state(), expression, inputs, &schema)?;
                 settled_type(
                     host.default_state(),
-                    &LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }),
+                    &LogicalPlan::EmptyRelation(EmptyRelation {
+                        produce_one_row: false,
+                        schema,
+                    }),
                     &expr,
                 )
             }

@@ -9,11 +9,11 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, when};
 use tarn_common::{Error, Result, column_index, same_name, type_name};
 
+use super::execute::instant_type;
+use super::source::SourcePlan;
 use crate::host::Host;
 use crate::join::{Group, Measure, as_key, is_time, join, place};
 use crate::stored::{Feature, Source, Windowed};
-use super::execute::instant_type;
-use super::source::SourcePlan;
 
 /// Rows that have the features' entity and time columns under the same names.
 pub struct Labels<'a> {
@@ -33,13 +33,17 @@ pub async fn with_windows(
 ) -> Result<LogicalPlan> {
     let mut by_source: BTreeMap<String, Vec<(&Feature, &Windowed)>> = BTreeMap::new();
     for &(feature, windowed) in features {
-        by_source.entry(windowed.source.relation_key()).or_default().push((feature, windowed));
+        by_source
+            .entry(windowed.source.relation_key())
+            .or_default()
+            .push((feature, windowed));
     }
     let (schema, mut rows) = (Arc::clone(labels.rows.schema().inner()), labels.rows);
     for features in by_source.values() {
         let (first, source) = (features[0].0, &features[0].1.source);
-        let plan =
-            SourcePlan::of(host, source).await.map_err(|error| error.within(format_args!("feature {}", first.name)))?;
+        let plan = SourcePlan::of(host, source)
+            .await
+            .map_err(|error| error.within(format_args!("feature {}", first.name)))?;
         if let Some(target) = labels.target.filter(|target| plan.has_column(target)) {
             return Err(Error::new(format!(
                 "the label `{target}` is also a column of the source of feature {}",
@@ -61,11 +65,23 @@ pub async fn with_windows(
 }
 
 /// The columns that features of one source and entity read, and what each does with them.
-pub fn events_of(plan: &SourcePlan, features: &[(&Feature, &Windowed)]) -> Result<(LogicalPlan, Vec<Group>)> {
-    let (source, time) = (&features[0].1.source, Field::new("#time", instant_type(), true));
-    let keys =
-        source.entity.iter().zip(plan.entity(source)?).map(|(path, key)| Field::new(path.base(), key.data_type, true));
-    let (labels, mut scan) = (Schema::new(keys.chain([time]).collect::<Vec<_>>()), Scan::new(plan, features)?);
+pub fn events_of(
+    plan: &SourcePlan,
+    features: &[(&Feature, &Windowed)],
+) -> Result<(LogicalPlan, Vec<Group>)> {
+    let (source, time) = (
+        &features[0].1.source,
+        Field::new("#time", instant_type(), true),
+    );
+    let keys = source
+        .entity
+        .iter()
+        .zip(plan.entity(source)?)
+        .map(|(path, key)| Field::new(path.base(), key.data_type, true));
+    let (labels, mut scan) = (
+        Schema::new(keys.chain([time]).collect::<Vec<_>>()),
+        Scan::new(plan, features)?,
+    );
     for (index, (feature, windowed)) in features.iter().enumerate() {
         scan.add(index, feature, windowed, &labels, Some("#time"))?;
     }
@@ -86,9 +102,18 @@ struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     fn new(plan: &'a SourcePlan<'a>, features: &[(&Feature, &Windowed)]) -> Result<Self> {
-        let filters = features.iter().map(|(_, windowed)| plan.filter(&windowed.source)).collect::<Result<Vec<_>>>()?;
+        let filters = features
+            .iter()
+            .map(|(_, windowed)| plan.filter(&windowed.source))
+            .collect::<Result<Vec<_>>>()?;
         let masked = filters.iter().any(|filter| *filter != filters[0]);
-        Ok(Self { plan, filters, masked, columns: Vec::new(), groups: Vec::new() })
+        Ok(Self {
+            plan,
+            filters,
+            masked,
+            columns: Vec::new(),
+            groups: Vec::new(),
+        })
     }
 
     fn add(
@@ -100,14 +125,33 @@ impl<'a> Scan<'a> {
         time: Option<&str>,
     ) -> Result<()> {
         let source = &windowed.source;
-        let then_by =
-            source.then_by.as_ref().map(|column| self.plan.column(column)).transpose()?.map(|column| column.expr);
+        let then_by = source
+            .then_by
+            .as_ref()
+            .map(|column| self.plan.column(column))
+            .transpose()?
+            .map(|column| column.expr);
         let new = self.group(source, labels, time)?;
         let same = |(group, own): &(Group, Option<Expr>)| {
-            (&group.event_keys, group.event_time, &group.label_keys, group.label_time, own)
-                == (&new.event_keys, new.event_time, &new.label_keys, new.label_time, &then_by)
+            (
+                &group.event_keys,
+                group.event_time,
+                &group.label_keys,
+                group.label_time,
+                own,
+            ) == (
+                &new.event_keys,
+                new.event_time,
+                &new.label_keys,
+                new.label_time,
+                &then_by,
+            )
         };
-        let at = self.groups.iter().position(same).unwrap_or(self.groups.len());
+        let at = self
+            .groups
+            .iter()
+            .position(same)
+            .unwrap_or(self.groups.len());
         if at == self.groups.len() {
             self.groups.push((new, then_by.clone()));
         }
@@ -120,13 +164,19 @@ impl<'a> Scan<'a> {
             // Rows that agree up to the last column that the feature reads give it the same value,
             // so the columns after that one need not be read.
             let all = self.plan.rows.schema().columns();
-            let read = input.iter().chain(&self.filters[index]).flat_map(Expr::column_refs);
+            let read = input
+                .iter()
+                .chain(&self.filters[index])
+                .flat_map(Expr::column_refs);
             let deciding = read
                 .filter_map(|column| self.plan.rows.schema().maybe_index_of_column(column))
                 .max()
                 .map_or(0, |last| last + 1);
-            let order: Vec<usize> =
-                then_by.into_iter().chain(all.into_iter().take(deciding).map(Expr::Column)).map(&mut carry).collect();
+            let order: Vec<usize> = then_by
+                .into_iter()
+                .chain(all.into_iter().take(deciding).map(Expr::Column))
+                .map(&mut carry)
+                .collect();
             if order.len() > group.tie_break.len() {
                 group.tie_break = order;
             }
@@ -151,15 +201,20 @@ impl<'a> Scan<'a> {
     }
 
     fn group(&mut self, source: &Source, labels: &Schema, time: Option<&str>) -> Result<Group> {
-        let mut group =
-            Group { event_time: place(&mut self.columns, self.plan.time(source)?.expr), ..Group::default() };
+        let mut group = Group {
+            event_time: place(&mut self.columns, self.plan.time(source)?.expr),
+            ..Group::default()
+        };
         for (path, key) in source.entity.iter().zip(self.plan.entity(source)?) {
-            group.label_keys.push(key_column(labels, path.base(), &key.data_type)?);
+            group
+                .label_keys
+                .push(key_column(labels, path.base(), &key.data_type)?);
             group.event_keys.push(place(&mut self.columns, key.expr));
         }
         let name = time.unwrap_or(source.time.base());
-        group.label_time = label_column(labels, name, "time")
-            .map_err(|error| error.with_help(["timeseries_column names another column to use as the time"]))?;
+        group.label_time = label_column(labels, name, "time").map_err(|error| {
+            error.with_help(["timeseries_column names another column to use as the time"])
+        })?;
         match labels.field(group.label_time).data_type() {
             found if is_time(found) || found.is_null() => Ok(group),
             found => Err(Error::new(format!(
@@ -176,27 +231,44 @@ impl<'a> Scan<'a> {
             place(&mut distinct, filter);
         }
         // Past a few dozen, checking every filter twice costs more than it saves.
-        if let Some(any) =
-            distinct.into_iter().collect::<Option<Vec<_>>>().filter(|filters| filters.len() <= 32).and_then(disjunction)
+        if let Some(any) = distinct
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .filter(|filters| filters.len() <= 32)
+            .and_then(disjunction)
         {
             events = events.filter(any)?;
         }
-        let columns =
-            self.columns.into_iter().enumerate().map(|(index, expr)| {
-                if matches!(expr, Expr::Column(_)) { expr } else { expr.alias(format!("#{index}")) }
-            });
-        Ok((events.project(columns)?.build()?, self.groups.into_iter().map(|(group, _)| group).collect()))
+        let columns = self.columns.into_iter().enumerate().map(|(index, expr)| {
+            if matches!(expr, Expr::Column(_)) {
+                expr
+            } else {
+                expr.alias(format!("#{index}"))
+            }
+        });
+        Ok((
+            events.project(columns)?.build()?,
+            self.groups.into_iter().map(|(group, _)| group).collect(),
+        ))
     }
 }
 
 fn label_column(input: &Schema, name: &str, role: &str) -> Result<usize> {
-    column_index(input, name).map_err(|error| match input.fields().iter().any(|field| same_name(field.name(), name)) {
-        true => error,
-        false => Error::new(format!("the input lacks the {role} column `{name}`")).with_help(error.help()),
+    column_index(input, name).map_err(|error| {
+        match input
+            .fields()
+            .iter()
+            .any(|field| same_name(field.name(), name))
+        {
+            true => error,
+            false => Error::new(format!("the input lacks the {role} column `{name}`"))
+                .with_help(error.help()),
+        }
     })
 }
 
-/// The column of `input` that holds the entity column `name`, whose values have `entity` as their type.
+/// The column of `input` that holds the entity column `name`, whose values have `entity` as their
+/// type.
 pub fn key_column(input: &Schema, name: &str, entity: &DataType) -> Result<usize> {
     let index = label_column(input, name, "entity")?;
     as_key(&new_empty_array(input.field(index).data_type()), entity)

@@ -17,27 +17,45 @@ use crate::stored::comma_separated;
 
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     if let Some(request) = needs.requests().next() {
-        return Err(Error::new(format!("feature {} needs a request, and compute_features has none", request.name))
-            .with_help(["pass the value in a label row to training_set"]));
+        return Err(Error::new(format!(
+            "feature {} needs a request, and compute_features has none",
+            request.name
+        ))
+        .with_help(["pass the value in a label row to training_set"]));
     }
-    let as_of =
-        if let ScalarValue::TimestampMicrosecond(as_of, _) = arguments.scalar("as_of")? { *as_of } else { None };
+    let as_of = if let ScalarValue::TimestampMicrosecond(as_of, _) = arguments.scalar("as_of")? {
+        *as_of
+    } else {
+        None
+    };
     let features = needs.windowed();
     let (first, leading) = (features[0].0, &features[0].1.source);
-    let entity = |paths: &[Name]| paths.iter().map(|path| path.base().to_lowercase()).collect::<HashSet<_>>();
+    let entity = |paths: &[Name]| {
+        paths
+            .iter()
+            .map(|path| path.base().to_lowercase())
+            .collect::<HashSet<_>>()
+    };
 
     let (mut seen, mut labels) = (HashSet::new(), None::<LogicalPlanBuilder>);
     for (feature, windowed) in &features {
         let source = &windowed.source;
         if entity(&source.entity) != entity(&leading.entity) {
-            let (own, other) = (comma_separated(&source.entity), comma_separated(&leading.entity));
+            let (own, other) = (
+                comma_separated(&source.entity),
+                comma_separated(&leading.entity),
+            );
             return Err(Error::new(format!(
                 "feature {} has the entity ({own}), but {} has ({other})",
                 feature.name, first.name
             ))
             .with_help(["the features of compute_features share their entity columns; training_set can mix them"]));
         }
-        if !seen.insert((source.relation_key(), comma_separated(&source.entity), source.time.key())) {
+        if !seen.insert((
+            source.relation_key(),
+            comma_separated(&source.entity),
+            source.time.key(),
+        )) {
             continue;
         }
         let plan = SourcePlan::of(host, source).await?;
@@ -56,10 +74,14 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             Some(earlier) => {
                 // In the first source's order and spelling, and never text with numbers.
                 let aligned = earlier.schema().fields().iter().map(|field| {
-                    let found = own.schema().field(tarn_common::column_index(own.schema().as_arrow(), field.name())?);
+                    let found = own.schema().field(tarn_common::column_index(
+                        own.schema().as_arrow(),
+                        field.name(),
+                    )?);
                     if !field.data_type().is_temporal() {
-                        as_key(&new_empty_array(field.data_type()), found.data_type())
-                            .map_err(|error| error.within(format_args!("column `{}`", field.name())))?;
+                        as_key(&new_empty_array(field.data_type()), found.data_type()).map_err(
+                            |error| error.within(format_args!("column `{}`", field.name())),
+                        )?;
                     }
                     Ok(column(found.name()).alias(field.name()))
                 });
@@ -69,8 +91,26 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         });
     }
 
-    let rows = analyzed(host.default_state(), labels.unwrap_or(LogicalPlanBuilder::empty(false)).build()?)?;
+    let rows = analyzed(
+        host.default_state(),
+        labels.unwrap_or(LogicalPlanBuilder::empty(false)).build()?,
+    )?;
     let schema = Arc::clone(rows.schema().inner());
-    let rows = with_windows(host, Labels { rows, time: Some(leading.time.base()), target: None }, &features).await?;
-    needs.finish(host.default_state(), rows, &schema, &(0..schema.fields().len()).collect::<Vec<_>>(), None)
+    let rows = with_windows(
+        host,
+        Labels {
+            rows,
+            time: Some(leading.time.base()),
+            target: None,
+        },
+        &features,
+    )
+    .await?;
+    needs.finish(
+        host.default_state(),
+        rows,
+        &schema,
+        &(0..schema.fields().len()).collect::<Vec<_>>(),
+        None,
+    )
 }

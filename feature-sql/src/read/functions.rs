@@ -8,10 +8,10 @@ use tarn_dialect::planner::Call;
 use tarn_dialect::syntax::{HelpTopic, parse};
 use tarn_udtf::Signature;
 
+use super::{compute, online, training_set};
 use crate::host::Host;
 use crate::plan::{Needs, find_all, instant_type, parse_pattern};
 use crate::stored::Feature;
-use super::{compute, online, training_set};
 
 /// The signatures of `training_set`, `compute_features` and `online_features`.
 pub fn signatures() -> [Signature; 3] {
@@ -23,24 +23,28 @@ pub fn signatures() -> [Signature; 3] {
             .optional("label", DataType::Utf8, ScalarValue::Null)
             .optional("exclude_columns", texts(), ScalarValue::Null)
             .optional("timeseries_column", DataType::Utf8, ScalarValue::Null),
-        Signature::new("compute_features").required("features", texts()).optional(
-            "as_of",
-            instant_type(),
-            ScalarValue::Null,
-        ),
-        Signature::new("online_features").table("keys").required("features", texts()),
+        Signature::new("compute_features")
+            .required("features", texts())
+            .optional("as_of", instant_type(), ScalarValue::Null),
+        Signature::new("online_features")
+            .table("keys")
+            .required("features", texts()),
     ]
 }
 
 /// Plans a call, if it is of one of the [`signatures`].
 pub async fn plan_feature_call(host: &dyn Host, call: &Call) -> Result<Option<LogicalPlan>> {
-    let Some(signature) = signatures().into_iter().find(|signature| call.name.key() == signature.name) else {
+    let Some(signature) = signatures()
+        .into_iter()
+        .find(|signature| call.name.key() == signature.name)
+    else {
         return Ok(None);
     };
     let arguments = signature.bind(call.clone())?;
     let needs = Needs::of(
         host,
-        requested(host, &arguments.texts("features")?).map_err(|error| arguments.invalid("features", error))?,
+        requested(host, &arguments.texts("features")?)
+            .map_err(|error| arguments.invalid("features", error))?,
     )?;
     let plan = match signature.name.as_str() {
         "training_set" => training_set::plan(host, &arguments, &needs).await,
@@ -52,31 +56,36 @@ pub async fn plan_feature_call(host: &dyn Host, call: &Call) -> Result<Option<Lo
 
 fn requested(host: &dyn Host, names: &[String]) -> Result<Vec<Feature>> {
     let names = names.iter().map(|text| {
-        parse(text, parse_pattern).map_err(|_| Error::new(format!("'{text}' is not the name of a feature")))
+        parse(text, parse_pattern)
+            .map_err(|_| Error::new(format!("'{text}' is not the name of a feature")))
     });
-    find_all(host, &names.map(|name| name.map(|name| Name::new(name.parts))).collect::<Result<Vec<_>>>()?)
+    find_all(
+        host,
+        &names
+            .map(|name| name.map(|name| Name::new(name.parts)))
+            .collect::<Result<Vec<_>>>()?,
+    )
 }
 
 /// The help on the three functions.
 pub fn help() -> Vec<HelpTopic> {
-    vec![HelpTopic::new(
-        "training_set, compute_features",
-        &[
-            "training_set(TABLE(labels), array('feature', ...) [, label, exclude_columns,",
-            "  timeseries_column])",
-            "compute_features(array('feature', ...) [, as_of])",
-        ],
-        &[
-            "SELECT * FROM training_set(TABLE(SELECT 1 AS customer, TIMESTAMP '2025-03-04'",
-            "  AS ts), array('spent'));",
-        ],
-    ), HelpTopic::new(
-        "online_features",
-        &[
-            "online_features(TABLE(keys), array('feature', ...))",
-        ],
-        &[
-            "SELECT * FROM online_features(TABLE(SELECT 2 AS customer), array('spent'));",
-        ],
-    )]
+    vec![
+        HelpTopic::new(
+            "training_set, compute_features",
+            &[
+                "training_set(TABLE(labels), array('feature', ...) [, label, exclude_columns,",
+                "  timeseries_column])",
+                "compute_features(array('feature', ...) [, as_of])",
+            ],
+            &[
+                "SELECT * FROM training_set(TABLE(SELECT 1 AS customer, TIMESTAMP '2025-03-04'",
+                "  AS ts), array('spent'));",
+            ],
+        ),
+        HelpTopic::new(
+            "online_features",
+            &["online_features(TABLE(keys), array('feature', ...))"],
+            &["SELECT * FROM online_features(TABLE(SELECT 2 AS customer), array('spent'));"],
+        ),
+    ]
 }

@@ -11,11 +11,11 @@ use tarn_common::rows::{Pipeline, scan_of};
 use tarn_common::{Error, Result, column_index, same_name};
 use tarn_windows::Micros;
 
+use super::online::{Fetches, readers};
+use super::online_set::SetReader;
 use crate::host::Host;
 use crate::plan::{Needs, request_type};
 use crate::stored::{Feature, Kind};
-use super::online::{Fetches, readers};
-use super::online_set::SetReader;
 
 /// The most shapes of input that a look-up stays compiled for.
 const MAX_SHAPES: usize = 32;
@@ -49,32 +49,60 @@ impl OnlineLookup {
     pub async fn prepare(host: &dyn Host, features: Vec<Feature>) -> Result<Self> {
         let (state, needs) = (Arc::clone(host.default_state()), Needs::of(host, features)?);
         let (readers, mut inputs) = (readers(host, &needs, true).await?, Vec::<FieldRef>::new());
-        let requests = needs.requests().filter_map(|feature| match &feature.definition.0 {
-            Kind::Request { column, data_type } => {
-                Some(request_type(data_type).map(|data_type| Field::new(column, data_type, true)))
-            }
-            _ => None,
-        });
+        let requests = needs
+            .requests()
+            .filter_map(|feature| match &feature.definition.0 {
+                Kind::Request { column, data_type } => Some(
+                    request_type(data_type).map(|data_type| Field::new(column, data_type, true)),
+                ),
+                _ => None,
+            });
         // An integer that is too large for its entity column is an unknown key, and no error.
-        let keys =
-            readers.iter().flat_map(|reader| reader.keys()).map(|key| match key.data_type().is_signed_integer() {
+        let keys = readers.iter().flat_map(|reader| reader.keys()).map(|key| {
+            match key.data_type().is_signed_integer() {
                 true => Field::new(key.name(), DataType::Int64, true),
                 false => Field::clone(key).with_nullable(true),
-            });
+            }
+        });
         for field in keys.map(Ok).chain(requests) {
             let field = field?;
-            inputs.extend(inputs.iter().all(|known| !same_name(known.name(), field.name())).then(|| Arc::new(field)));
+            inputs.extend(
+                inputs
+                    .iter()
+                    .all(|known| !same_name(known.name(), field.name()))
+                    .then(|| Arc::new(field)),
+            );
         }
 
         let input = Schema::new(inputs.clone());
-        let rows = needs.computed(&state, placeholder(&Fetches::new(&readers, &needs, &input)?, &input)?.1, &input)?;
-        let replaceable =
-            needs.replaceable().filter(|feature| column_index(&input, feature.name.base()).is_err()).map(|feature| {
-                let data_type = rows.schema().field_with_unqualified_name(&feature.column())?.data_type().clone();
-                Ok((Arc::new(Field::new(feature.name.base(), data_type, true)), feature.name.key()))
+        let rows = needs.computed(
+            &state,
+            placeholder(&Fetches::new(&readers, &needs, &input)?, &input)?.1,
+            &input,
+        )?;
+        let replaceable = needs
+            .replaceable()
+            .filter(|feature| column_index(&input, feature.name.base()).is_err())
+            .map(|feature| {
+                let data_type = rows
+                    .schema()
+                    .field_with_unqualified_name(&feature.column())?
+                    .data_type()
+                    .clone();
+                Ok((
+                    Arc::new(Field::new(feature.name.base(), data_type, true)),
+                    feature.name.key(),
+                ))
             });
         let replaceable = replaceable.collect::<Result<_>>()?;
-        Ok(Self { state, needs, readers, inputs, replaceable, shapes: RwLock::default() })
+        Ok(Self {
+            state,
+            needs,
+            readers,
+            inputs,
+            replaceable,
+            shapes: RwLock::default(),
+        })
     }
 
     /// The entity and request columns.
@@ -95,9 +123,9 @@ impl OnlineLookup {
         self.readers.iter().any(|reader| reader.is_remote())
     }
 
-    /// The features of each row of `input`, and the oldest time that they stand for. A column that is
-    /// named like a feature replaces it. An error in computing with the stored values, which may quote
-    /// them, goes through `told`.
+    /// The features of each row of `input`, and the oldest time that they stand for. A column that
+    /// is named like a feature replaces it. An error in computing with the stored values, which may
+    /// quote them, goes through `told`.
     pub fn read(
         &self,
         input: &RecordBatch,
@@ -106,25 +134,48 @@ impl OnlineLookup {
     ) -> Result<(RecordBatch, Micros)> {
         let shape = self.shape(input.schema_ref())?;
         let options = RecordBatchOptions::new().with_row_count(Some(input.num_rows()));
-        let fetched =
-            RecordBatch::try_new_with_options(Arc::clone(&shape.fetched), shape.fetches.run(input, now)?, &options)?;
-        Ok((shape.pipeline.run(&fetched).map_err(told)?, shape.fetches.as_of(now)))
+        let fetched = RecordBatch::try_new_with_options(
+            Arc::clone(&shape.fetched),
+            shape.fetches.run(input, now)?,
+            &options,
+        )?;
+        Ok((
+            shape.pipeline.run(&fetched).map_err(told)?,
+            shape.fetches.as_of(now),
+        ))
     }
 
     fn shape(&self, input: &SchemaRef) -> Result<Arc<Shape>> {
-        if let Some(known) =
-            self.shapes.read().unwrap_or_else(PoisonError::into_inner).iter().find(|shape| shape.input == *input)
+        if let Some(known) = self
+            .shapes
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .find(|shape| shape.input == *input)
         {
             return Ok(Arc::clone(known));
         }
-        let given = self.replaceable.iter().filter(|(field, _)| column_index(input, field.name()).is_ok());
-        let needs = self
-            .needs
-            .replacing(given.map(|(field, key)| (key.clone(), field.data_type().clone())).collect::<HashMap<_, _>>());
+        let given = self
+            .replaceable
+            .iter()
+            .filter(|(field, _)| column_index(input, field.name()).is_ok());
+        let needs = self.needs.replacing(
+            given
+                .map(|(field, key)| (key.clone(), field.data_type().clone()))
+                .collect::<HashMap<_, _>>(),
+        );
         let fetches = Fetches::new(&self.readers, &needs, input)?;
         let (fetched, rows) = placeholder(&fetches, input)?;
-        let pipeline = Pipeline::compile(&self.state, &needs.finish(&self.state, rows, input, &[], None)?)?;
-        let shape = Arc::new(Shape { input: Arc::clone(input), fetches, fetched, pipeline });
+        let pipeline = Pipeline::compile(
+            &self.state,
+            &needs.finish(&self.state, rows, input, &[], None)?,
+        )?;
+        let shape = Arc::new(Shape {
+            input: Arc::clone(input),
+            fetches,
+            fetched,
+            pipeline,
+        });
         let mut shapes = self.shapes.write().unwrap_or_else(PoisonError::into_inner);
         shapes.truncate(MAX_SHAPES - 1);
         shapes.push(Arc::clone(&shape));

@@ -11,33 +11,49 @@ use tarn_udtf::function::plan_binding;
 use tarn_udtf::{Arguments, Binding};
 use tarn_windows::Micros;
 
+use super::online_set::SetReader;
 use crate::host::Host;
 use crate::join::as_key;
 use crate::plan::{Labels, Needs, key_column, serving, with_windows};
 use crate::stored::Feature;
-use super::online_set::SetReader;
 
 const NOW: &str = "#now";
 
-/// The readers of the sets that hold the windowed features. Unless `all_live`, they are for one query: a
-/// streaming set that this process does not have in memory gets none, and no refresh takes a stored run from under them.
-pub async fn readers(host: &dyn Host, needs: &Needs, all_live: bool) -> Result<Vec<Arc<SetReader>>> {
+/// The readers of the sets that hold the windowed features. Unless `all_live`, they are for one
+/// query: a streaming set that this process does not have in memory gets none, and no refresh takes
+/// a stored run from under them.
+pub async fn readers(
+    host: &dyn Host,
+    needs: &Needs,
+    all_live: bool,
+) -> Result<Vec<Arc<SetReader>>> {
     let (mut readers, mut held) = (Vec::new(), Vec::new());
     for (feature, _) in needs.windowed() {
         if held.contains(&feature.name) {
             continue;
         }
         let found = serving(host, feature)?;
-        let found = found
-            .as_ref()
-            .and_then(|run| Some((run, run.online.iter().find(|set| set.features.contains(&feature.name))?)));
+        let found = found.as_ref().and_then(|run| {
+            Some((
+                run,
+                run.online
+                    .iter()
+                    .find(|set| set.features.contains(&feature.name))?,
+            ))
+        });
         let (run, set) = found.ok_or_else(|| {
-            Error::new(format!("feature {} is not online", feature.name))
-                .with_help([format!("write MATERIALIZE FEATURES ({}) INTO name ONLINE", feature.name)])
+            Error::new(format!("feature {} is not online", feature.name)).with_help([format!(
+                "write MATERIALIZE FEATURES ({}) INTO name ONLINE",
+                feature.name
+            )])
         })?;
         held.extend(set.features.iter().cloned());
         let reader = match run.is_streaming() {
-            true => host.streaming_values(run, set, all_live || run.paused).await?.map(SetReader::of_streaming).transpose()?,
+            true => host
+                .streaming_values(run, set, all_live || run.paused)
+                .await?
+                .map(SetReader::of_streaming)
+                .transpose()?,
             false if all_live => Some(SetReader::open(host, run, set, None)?),
             false => Some(SetReader::open(host, run, set, Some(host.hold_run(run)?))?),
         };
@@ -63,35 +79,71 @@ impl Fetches {
     pub fn new(readers: &[Arc<SetReader>], needs: &Needs, input: &Schema) -> Result<Self> {
         let (features, mut fetches) = (needs.windowed(), Vec::new());
         for reader in readers {
-            let place = |feature: &Feature| reader.values().iter().position(|field| *field.name() == feature.column());
-            let (held, values): (Vec<&Feature>, _) =
-                features.iter().filter_map(|(feature, _)| Some((*feature, place(feature)?))).unzip();
+            let place = |feature: &Feature| {
+                reader
+                    .values()
+                    .iter()
+                    .position(|field| *field.name() == feature.column())
+            };
+            let (held, values): (Vec<&Feature>, _) = features
+                .iter()
+                .filter_map(|(feature, _)| Some((*feature, place(feature)?)))
+                .unzip();
             let Some(first) = held.first() else { continue };
+            let keys = reader
+                .keys()
+                .iter()
+                .map(|key| key_column(input, key.name(), key.data_type()))
+                .collect::<Result<_>>();
             let keys =
-                reader.keys().iter().map(|key| key_column(input, key.name(), key.data_type())).collect::<Result<_>>();
-            let keys = keys.map_err(|error| error.within(format_args!("feature {}", first.name)))?;
-            fetches.push(Fetch { reader: Arc::clone(reader), keys, values });
+                keys.map_err(|error| error.within(format_args!("feature {}", first.name)))?;
+            fetches.push(Fetch {
+                reader: Arc::clone(reader),
+                keys,
+                values,
+            });
         }
         Ok(Self(fetches))
     }
 
     /// The columns of the input, and then those that are looked up.
     pub fn fields(&self, input: &Schema) -> Vec<Field> {
-        let found = self.0.iter().flat_map(|fetch| fetch.values.iter().map(|&value| &fetch.reader.values()[value]));
-        input.fields().iter().chain(found).map(|field| Field::clone(field).with_nullable(true)).collect()
+        let found = self.0.iter().flat_map(|fetch| {
+            fetch
+                .values
+                .iter()
+                .map(|&value| &fetch.reader.values()[value])
+        });
+        input
+            .fields()
+            .iter()
+            .chain(found)
+            .map(|field| Field::clone(field).with_nullable(true))
+            .collect()
     }
 
     /// The oldest time that the values stand for.
     pub fn as_of(&self, now: Micros) -> Micros {
-        self.0.iter().filter_map(|fetch| fetch.reader.as_of).min().unwrap_or(now)
+        self.0
+            .iter()
+            .filter_map(|fetch| fetch.reader.as_of)
+            .min()
+            .unwrap_or(now)
     }
 
     /// A column for each of the [`Self::fields`].
     pub fn run(&self, input: &RecordBatch, now: Micros) -> Result<Vec<ArrayRef>> {
         let mut columns = input.columns().to_vec();
-        for Fetch { reader, keys, values } in &self.0 {
-            let keys =
-                keys.iter().zip(reader.keys()).map(|(&column, field)| as_key(input.column(column), field.data_type()));
+        for Fetch {
+            reader,
+            keys,
+            values,
+        } in &self.0
+        {
+            let keys = keys
+                .iter()
+                .zip(reader.keys())
+                .map(|(&column, field)| as_key(input.column(column), field.data_type()));
             columns.extend(reader.read(&keys.collect::<Result<Vec<_>>>()?, values, now)?);
         }
         Ok(columns)
@@ -101,8 +153,16 @@ impl Fetches {
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     let (input, now) = (arguments.table()?.schema(), host.now());
     let fetches = Fetches::new(&readers(host, needs, false).await?, needs, input)?;
-    let instant = |time| lit(ScalarValue::TimestampMicrosecond(Some(time), Some(Arc::from("UTC"))));
-    let (fields, as_of) = (fetches.fields(input), instant(fetches.as_of(now)).alias("_as_of"));
+    let instant = |time| {
+        lit(ScalarValue::TimestampMicrosecond(
+            Some(time),
+            Some(Arc::from("UTC")),
+        ))
+    };
+    let (fields, as_of) = (
+        fetches.fields(input),
+        instant(fetches.as_of(now)).alias("_as_of"),
+    );
     let mut unloaded = needs.windowed();
     unloaded.retain(|(feature, _)| fields.iter().all(|field| *field.name() != feature.column()));
 
@@ -115,10 +175,30 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
     let mut rows = plan_binding(binding, arguments)?;
     // For one statement, reading a stream's table costs less than taking it into memory.
     if !unloaded.is_empty() {
-        let columns =
-            rows.schema().columns().into_iter().map(Expr::Column).chain([instant(now).alias(NOW)]).collect::<Vec<_>>();
+        let columns = rows
+            .schema()
+            .columns()
+            .into_iter()
+            .map(Expr::Column)
+            .chain([instant(now).alias(NOW)])
+            .collect::<Vec<_>>();
         let labels = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
-        rows = with_windows(host, Labels { rows: labels, time: Some(NOW), target: None }, &unloaded).await?;
+        rows = with_windows(
+            host,
+            Labels {
+                rows: labels,
+                time: Some(NOW),
+                target: None,
+            },
+            &unloaded,
+        )
+        .await?;
     }
-    needs.finish(host.default_state(), rows, input, &Vec::from_iter(0..input.fields().len()), Some(as_of))
+    needs.finish(
+        host.default_state(),
+        rows,
+        input,
+        &Vec::from_iter(0..input.fields().len()),
+        Some(as_of),
+    )
 }

@@ -25,16 +25,32 @@ pub const NOTHING_KEY: &[u8] = &[0xfe];
 
 /// An online store's error as one of Tarn's.
 pub fn store_error(error: tarn_online::Error) -> Error {
-    let kind = if matches!(error, tarn_online::Error::Superseded) { ErrorKind::Conflict } else { ErrorKind::Storage };
+    let kind = if matches!(error, tarn_online::Error::Superseded) {
+        ErrorKind::Conflict
+    } else {
+        ErrorKind::Storage
+    };
     Error::of_kind(kind, error.to_string())
 }
 
 /// A set's columns, the number of its keys, and the values of nothing.
-pub fn header(store: &dyn OnlineStore, snapshot: &Snapshot) -> Result<(Fields, usize, Vec<u8>), tarn_online::Error> {
-    let mut found = snapshot.read(store, &[SCHEMA_KEY, NOTHING_KEY])?.into_iter().flatten();
+pub fn header(
+    store: &dyn OnlineStore,
+    snapshot: &Snapshot,
+) -> Result<(Fields, usize, Vec<u8>), tarn_online::Error> {
+    let mut found = snapshot
+        .read(store, &[SCHEMA_KEY, NOTHING_KEY])?
+        .into_iter()
+        .flatten();
     let header = found.next().and_then(|schema| {
-        let schema = StreamReader::try_new(schema.as_slice(), None).ok()?.schema();
-        Some((schema.fields().clone(), schema.metadata().get(KEY_COUNT)?.parse().ok()?, found.next()?))
+        let schema = StreamReader::try_new(schema.as_slice(), None)
+            .ok()?
+            .schema();
+        Some((
+            schema.fields().clone(),
+            schema.metadata().get(KEY_COUNT)?.parse().ok()?,
+            found.next()?,
+        ))
     });
     header.ok_or(tarn_online::Error::Missing)
 }
@@ -50,15 +66,22 @@ pub struct StoredSet {
 
 impl StoredSet {
     fn failed(materialization: &Name, error: tarn_online::Error) -> Error {
-        let advice = matches!(error, tarn_online::Error::Missing | tarn_online::Error::Damaged)
-            .then(|| format!("REFRESH MATERIALIZATION {materialization} writes them again"));
-        store_error(error).within(format_args!("materialization {materialization}")).with_help(advice)
+        let advice = matches!(
+            error,
+            tarn_online::Error::Missing | tarn_online::Error::Damaged
+        )
+        .then(|| format!("REFRESH MATERIALIZATION {materialization} writes them again"));
+        store_error(error)
+            .within(format_args!("materialization {materialization}"))
+            .with_help(advice)
     }
 
     /// The key and the value of each entity.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries =
-            self.snapshot.scan(&*self.store).map_err(|error| Self::failed(&self.materialization, error))?;
+        let mut entries = self
+            .snapshot
+            .scan(&*self.store)
+            .map_err(|error| Self::failed(&self.materialization, error))?;
         entries.retain(|(key, _)| key != SCHEMA_KEY && key != NOTHING_KEY);
         Ok(entries)
     }
@@ -66,7 +89,8 @@ impl StoredSet {
 
 /// Looks up keys in one set.
 pub struct SetReader {
-    /// The entity columns, and then the features under the names of their [`Feature::column`](crate::Feature::column).
+    /// The entity columns, and then the features under the names of their
+    /// [`Feature::column`](crate::Feature::column).
     fields: Fields,
     key_count: usize,
     /// The time that the values stand for, unless it is that of reading.
@@ -80,22 +104,49 @@ enum SetLocation {
 }
 
 impl SetReader {
-    pub fn open(host: &dyn Host, run: &Materialization, set: &OnlineSet, hold: Option<Lease>) -> Result<Self> {
-        let (store, snapshot) = (host.online_store(run.store.as_deref())?, run.snapshot(&set.token));
+    pub fn open(
+        host: &dyn Host,
+        run: &Materialization,
+        set: &OnlineSet,
+        hold: Option<Lease>,
+    ) -> Result<Self> {
+        let (store, snapshot) = (
+            host.online_store(run.store.as_deref())?,
+            run.snapshot(&set.token),
+        );
         let (fields, key_count, nothing) =
             header(&*store, &snapshot).map_err(|error| StoredSet::failed(&run.name, error))?;
-        let location =
-            SetLocation::Stored(StoredSet { store, snapshot, materialization: run.name.clone(), nothing, _hold: hold });
-        Ok(Self { fields, key_count, as_of: Some(run.as_of), location })
+        let location = SetLocation::Stored(StoredSet {
+            store,
+            snapshot,
+            materialization: run.name.clone(),
+            nothing,
+            _hold: hold,
+        });
+        Ok(Self {
+            fields,
+            key_count,
+            as_of: Some(run.as_of),
+            location,
+        })
     }
 
     pub fn of_streaming(live: Arc<StreamingValues>) -> Result<Self> {
         let (fields, key_count) = live.columns()?;
-        Ok(Self { fields, key_count, as_of: None, location: SetLocation::Streaming(live) })
+        Ok(Self {
+            fields,
+            key_count,
+            as_of: None,
+            location: SetLocation::Streaming(live),
+        })
     }
 
     pub fn stored(&self) -> Option<&StoredSet> {
-        if let SetLocation::Stored(stored) = &self.location { Some(stored) } else { None }
+        if let SetLocation::Stored(stored) = &self.location {
+            Some(stored)
+        } else {
+            None
+        }
     }
 
     /// Whether a read waits for the network.
@@ -115,10 +166,25 @@ impl SetReader {
     pub fn read(&self, keys: &[ArrayRef], chosen: &[usize], now: Micros) -> Result<Vec<ArrayRef>> {
         let keys = encode_rows(keys)?;
         match &self.location {
-            SetLocation::Stored(StoredSet { store, snapshot, materialization, nothing, .. }) => {
-                let found = snapshot.read(&**store, &keys.iter().map(Vec::as_slice).collect::<Vec<_>>());
+            SetLocation::Stored(StoredSet {
+                store,
+                snapshot,
+                materialization,
+                nothing,
+                ..
+            }) => {
+                let found = snapshot.read(
+                    &**store,
+                    &keys.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                );
                 let found = found.map_err(|error| StoredSet::failed(materialization, error))?;
-                decode_rows(found.iter().map(|value| value.as_deref().unwrap_or(nothing)), self.values(), chosen)
+                decode_rows(
+                    found
+                        .iter()
+                        .map(|value| value.as_deref().unwrap_or(nothing)),
+                    self.values(),
+                    chosen,
+                )
             }
             SetLocation::Streaming(values) => values.read(&self.fields, &keys, chosen, now),
         }

@@ -4,17 +4,24 @@ use datafusion::logical_expr::LogicalPlan;
 use tarn_common::{Result, column_index};
 use tarn_udtf::Arguments;
 
+use super::offline::with_stored_windows;
 use crate::host::Host;
 use crate::plan::{Labels, Needs};
 use crate::stored::Feature;
 use crate::value_type;
-use super::offline::with_stored_windows;
 
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     let labels = arguments.table()?;
-    let column = |argument: &str, name: &str| labels.column(name).map_err(|error| arguments.invalid(argument, error));
+    let column = |argument: &str, name: &str| {
+        labels
+            .column(name)
+            .map_err(|error| arguments.invalid(argument, error))
+    };
     let named = |argument: &str| {
-        arguments.optional_text(argument)?.map(|name| column(argument, name).map(|_| name)).transpose()
+        arguments
+            .optional_text(argument)?
+            .map(|name| column(argument, name).map(|_| name))
+            .transpose()
     };
     let (target, time) = (named("label")?, named("timeseries_column")?);
     let excluded = arguments
@@ -22,9 +29,20 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         .iter()
         .map(|name| column("exclude_columns", name))
         .collect::<Result<Vec<_>>>()?;
-    let kept: Vec<usize> = (0..labels.schema().fields().len()).filter(|index| !excluded.contains(index)).collect();
+    let kept: Vec<usize> = (0..labels.schema().fields().len())
+        .filter(|index| !excluded.contains(index))
+        .collect();
 
-    let rows = with_stored_windows(host, Labels { rows: labels.rows()?, time, target }, &needs.windowed()).await?;
+    let rows = with_stored_windows(
+        host,
+        Labels {
+            rows: labels.rows()?,
+            time,
+            target,
+        },
+        &needs.windowed(),
+    )
+    .await?;
     needs.finish(host.default_state(), rows, labels.schema(), &kept, None)
 }
 
@@ -36,14 +54,34 @@ pub async fn scoring_set(
     features: Vec<Feature>,
     time: Option<&str>,
 ) -> Result<LogicalPlan> {
-    let (needs, input, mut given) =
-        (Needs::of(host, features)?, labels.schema().inner().clone(), std::collections::HashMap::new());
-    for feature in
-        needs.replaceable().filter(|feature| column_index(&input, feature.name.base()).is_ok()).collect::<Vec<_>>()
+    let (needs, input, mut given) = (
+        Needs::of(host, features)?,
+        labels.schema().inner().clone(),
+        std::collections::HashMap::new(),
+    );
+    for feature in needs
+        .replaceable()
+        .filter(|feature| column_index(&input, feature.name.base()).is_ok())
+        .collect::<Vec<_>>()
     {
         given.insert(feature.name.key(), value_type(host, feature).await?);
     }
     let needs = needs.replacing(given);
-    let rows = with_stored_windows(host, Labels { rows: labels, time, target: None }, &needs.windowed()).await?;
-    needs.finish(host.default_state(), rows, &input, &Vec::from_iter(0..input.fields().len()), None)
+    let rows = with_stored_windows(
+        host,
+        Labels {
+            rows: labels,
+            time,
+            target: None,
+        },
+        &needs.windowed(),
+    )
+    .await?;
+    needs.finish(
+        host.default_state(),
+        rows,
+        &input,
+        &Vec::from_iter(0..input.fields().len()),
+        None,
+    )
 }

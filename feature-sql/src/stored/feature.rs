@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use datafusion::sql::sqlparser::ast::{Query, Spanned, self};
+use datafusion::sql::sqlparser::ast::{self, Query, Spanned};
 use serde::{Deserialize, Serialize};
 use tarn_common::{Name, Position, Result};
 use tarn_dialect::planner::{Bindings, Target};
 use tarn_dialect::syntax::{each_expr, normalized, parse, parse_expr, replace_spans, select_all};
 
-use crate::aggregates::Aggregate;
 use super::window::WindowSpec;
+use crate::aggregates::Aggregate;
 
 /// A named definition.
 #[derive(Debug, Clone)]
@@ -35,7 +35,11 @@ impl Feature {
     }
 
     pub(crate) fn windowed(&self) -> Option<&Windowed> {
-        if let Kind::Windowed(windowed) = &self.definition.0 { Some(windowed) } else { None }
+        if let Kind::Windowed(windowed) = &self.definition.0 {
+            Some(windowed)
+        } else {
+            None
+        }
     }
 }
 
@@ -55,7 +59,8 @@ pub enum Kind {
         column: String,
         data_type: String,
     },
-    /// `inputs` has the full name of each feature in the expression, by the key of its written name.
+    /// `inputs` has the full name of each feature in the expression, by the key of its written
+    /// name.
     Derived {
         expression: String,
         inputs: BTreeMap<String, Name>,
@@ -86,19 +91,27 @@ pub struct Source {
 impl Source {
     /// `SELECT * FROM` the relation.
     pub fn query(&self) -> Result<Box<Query>> {
-        parse(&self.relation, |parser| Ok(select_all(parser.sql().parse_table_factor()?)?))
+        parse(&self.relation, |parser| {
+            Ok(select_all(parser.sql().parse_table_factor()?)?)
+        })
     }
 
     /// The relation, with its tables named in full.
     pub fn qualified(&self) -> String {
-        self.query()
-            .map_or_else(|_| self.relation.clone(), |mut query| self.bindings.qualify(&self.relation, &mut query))
+        self.query().map_or_else(
+            |_| self.relation.clone(),
+            |mut query| self.bindings.qualify(&self.relation, &mut query),
+        )
     }
 
     /// The same for all sources that read the same rows, before their filters.
     pub fn relation_key(&self) -> String {
         // A name alone could have passed to another table since a TEMP feature was bound to it.
-        let mut targets: Vec<_> = self.bindings.targets().map(|target| (target.id, target.name.key())).collect();
+        let mut targets: Vec<_> = self
+            .bindings
+            .targets()
+            .map(|target| (target.id, target.name.key()))
+            .collect();
         targets.sort();
         targets.dedup();
         format!(
@@ -113,12 +126,20 @@ impl Source {
 impl Definition {
     /// The tables, views, functions and features that its source refers to.
     pub fn sources(&self) -> Vec<&Target> {
-        if let Kind::Windowed(windowed) = &self.0 { windowed.source.bindings.targets().collect() } else { Vec::new() }
+        if let Kind::Windowed(windowed) = &self.0 {
+            windowed.source.bindings.targets().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// What the names in its source stand for, if it has one.
     pub fn bindings_mut(&mut self) -> Option<&mut Bindings> {
-        if let Kind::Windowed(windowed) = &mut self.0 { Some(&mut windowed.source.bindings) } else { None }
+        if let Kind::Windowed(windowed) = &mut self.0 {
+            Some(&mut windowed.source.bindings)
+        } else {
+            None
+        }
     }
 
     /// Whether its source names a path.
@@ -128,13 +149,20 @@ impl Definition {
 
     /// The features that it is derived from, by full name.
     pub fn inputs(&self) -> Vec<&Name> {
-        if let Kind::Derived { inputs, .. } = &self.0 { inputs.values().collect() } else { Vec::new() }
+        if let Kind::Derived { inputs, .. } = &self.0 {
+            inputs.values().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Whether the two differ at most in spacing, letter case and the way of naming an object.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let key = |definition: &Self| match &definition.0 {
-            Kind::Windowed(windowed) => (normalized(&definition.to_string()), windowed.source.relation_key()),
+            Kind::Windowed(windowed) => (
+                normalized(&definition.to_string()),
+                windowed.source.relation_key(),
+            ),
             _ => (normalized(&definition.to_string()), String::new()),
         };
         key(self) == key(other)
@@ -146,18 +174,29 @@ impl Definition {
             Kind::Windowed(windowed) => {
                 let input = windowed.input.as_deref().unwrap_or("*");
                 match windowed.aggregate {
-                    aggregate if aggregate == Aggregate::LATEST && windowed.window == WindowSpec::default() => {
+                    aggregate
+                        if aggregate == Aggregate::LATEST
+                            && windowed.window == WindowSpec::default() =>
+                    {
                         format!("LATEST({input})")
                     }
-                    aggregate => format!("{} OVER {}", aggregate.applied_to(input), windowed.window),
+                    aggregate => {
+                        format!("{} OVER {}", aggregate.applied_to(input), windowed.window)
+                    }
                 }
             }
-            Kind::Request { column, data_type } => format!("REQUEST ({} {data_type})", Name::new([column])),
+            Kind::Request { column, data_type } => {
+                format!("REQUEST ({} {data_type})", Name::new([column]))
+            }
             Kind::Derived { expression, inputs } => {
                 let mut replacements = Vec::new();
                 if let Ok(mut expr) = parse_expr(expression) {
                     references(&mut expr, |name, expr| {
-                        replacements.extend(inputs.get(&name.key()).map(|full| (expr.span(), full.to_string())))
+                        replacements.extend(
+                            inputs
+                                .get(&name.key())
+                                .map(|full| (expr.span(), full.to_string())),
+                        )
                     });
                 }
                 replace_spans(expression, replacements)
@@ -169,18 +208,35 @@ impl Definition {
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.head())?;
-        let Kind::Windowed(windowed) = &self.0 else { return Ok(()) };
+        let Kind::Windowed(windowed) = &self.0 else {
+            return Ok(());
+        };
         let source = &windowed.source;
         write!(f, " FROM {}", source.qualified())?;
-        source.filter.iter().try_for_each(|filter| write!(f, " WHERE {filter}"))?;
-        write!(f, " ENTITY ({}) TIMESERIES {}", comma_separated(&source.entity), source.time)?;
-        source.then_by.iter().try_for_each(|column| write!(f, " THEN BY {column}"))
+        source
+            .filter
+            .iter()
+            .try_for_each(|filter| write!(f, " WHERE {filter}"))?;
+        write!(
+            f,
+            " ENTITY ({}) TIMESERIES {}",
+            comma_separated(&source.entity),
+            source.time
+        )?;
+        source
+            .then_by
+            .iter()
+            .try_for_each(|column| write!(f, " THEN BY {column}"))
     }
 }
 
 /// Names, with commas between them.
 pub fn comma_separated<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
-    names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>().join(", ")
+    names
+        .into_iter()
+        .map(|name| name.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Calls `found` with each identifier in `expr`, all of which name features.
@@ -191,7 +247,13 @@ pub fn references(expr: &mut ast::Expr, mut found: impl FnMut(Name, &mut ast::Ex
             ast::Expr::CompoundIdentifier(parts) => parts,
             _ => return,
         };
-        found(Name { position: Position::of(expr.span()), ..Name::new(parts.iter().map(|part| &part.value)) }, expr);
+        found(
+            Name {
+                position: Position::of(expr.span()),
+                ..Name::new(parts.iter().map(|part| &part.value))
+            },
+            expr,
+        );
     });
 }
 
@@ -200,5 +262,8 @@ pub type Together<'a> = [(&'a Feature, &'a Windowed)];
 
 /// The windowed ones among `features`.
 pub fn together(features: &[Feature]) -> Vec<(&Feature, &Windowed)> {
-    features.iter().filter_map(|feature| Some((feature, feature.windowed()?))).collect()
+    features
+        .iter()
+        .filter_map(|feature| Some((feature, feature.windowed()?)))
+        .collect()
 }

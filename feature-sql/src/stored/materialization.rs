@@ -83,18 +83,28 @@ impl Materialization {
     }
 
     /// What is stored when this run commits over `stored`, or `None` if it must not: a run builds
-    /// on the one before it, and only the first finds nothing. So of two concurrent runs, one commits.
+    /// on the one before it, and only the first finds nothing. So of two concurrent runs, one
+    /// commits.
     pub fn committed_over(&self, stored: Option<&Self>) -> Option<Self> {
         match stored {
             None => (self.run == 1).then(|| self.clone()),
             // A PAUSE or a RESUME while it ran still holds.
-            Some(last) => (last.uid == self.uid && last.run + 1 == self.run).then(|| Self { paused: last.paused, ..self.clone() }),
+            Some(last) => (last.uid == self.uid && last.run + 1 == self.run).then(|| Self {
+                paused: last.paused,
+                ..self.clone()
+            }),
         }
     }
 
     /// One of its sets in the online store, as of this run.
     pub(crate) fn snapshot(&self, token: &str) -> Snapshot {
-        Snapshot { set: Set { owner: self.uid.clone(), token: token.into() }, run: self.run }
+        Snapshot {
+            set: Set {
+                owner: self.uid.clone(),
+                token: token.into(),
+            },
+            run: self.run,
+        }
     }
 }
 
@@ -107,8 +117,8 @@ pub struct SourceState {
     /// The identity and revision of each view.
     pub views: Vec<(i64, i64)>,
     pub tables: Vec<TableVersion>,
-    /// The [`contents_of`](crate::Versions::contents_of) each table. One that is put back from a backup
-    /// gives out the same version numbers again.
+    /// The [`contents_of`](crate::Versions::contents_of) each table. One that is put back from a
+    /// backup gives out the same version numbers again.
     #[serde(default)]
     pub contents: BTreeMap<String, u64>,
 }

@@ -1,4 +1,5 @@
-//! Features and materializations as a host stores them. Nothing here reads a table or calls the host.
+//! Features and materializations as a host stores them. Nothing here reads a table or calls the
+//! host.
 
 mod feature;
 mod materialization;
@@ -7,8 +8,13 @@ mod schedule;
 mod trigger;
 mod window;
 
-pub use self::feature::{Definition, Feature, Kind, Source, Together, Windowed, column_of, comma_separated, references, together};
-pub use self::materialization::{Materialization, OfflineTable, OnlineSet, SourceState, TableVersion, WINDOW_END};
+pub use self::feature::{
+    Definition, Feature, Kind, Source, Together, Windowed, column_of, comma_separated, references,
+    together,
+};
+pub use self::materialization::{
+    Materialization, OfflineTable, OnlineSet, SourceState, TableVersion, WINDOW_END,
+};
 pub use self::run_report::RunReport;
 pub use self::schedule::{SECOND, Schedule};
 pub use self::trigger::Trigger;

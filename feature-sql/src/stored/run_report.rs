@@ -25,9 +25,18 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    /// The report of a run that took the time `during`. It was incremental unless there are `reasons` why not.
-    pub fn succeeded(during: Range<Micros>, cause: &str, run: &Materialization, reasons: &[String]) -> Self {
-        let (committed, reason) = (Some((run.run, run.as_of)), (!reasons.is_empty()).then(|| reasons.join("; ")));
+    /// The report of a run that took the time `during`. It was incremental unless there are
+    /// `reasons` why not.
+    pub fn succeeded(
+        during: Range<Micros>,
+        cause: &str,
+        run: &Materialization,
+        reasons: &[String],
+    ) -> Self {
+        let (committed, reason) = (
+            Some((run.run, run.as_of)),
+            (!reasons.is_empty()).then(|| reasons.join("; ")),
+        );
         Self {
             committed,
             cause: cause.into(),
@@ -55,7 +64,10 @@ impl RunReport {
 
     /// Puts `text` in the place of the causes that it gives, which may quote rows.
     pub fn withhold(&mut self, text: &str) {
-        self.reason.iter_mut().chain(&mut self.error).for_each(|cause| *cause = text.into());
+        self.reason
+            .iter_mut()
+            .chain(&mut self.error)
+            .for_each(|cause| *cause = text.into());
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -63,6 +75,11 @@ impl RunReport {
     }
 
     pub(crate) fn status(&self) -> String {
-        if self.has_failed() { "failed" } else { "succeeded" }.into()
+        if self.has_failed() {
+            "failed"
+        } else {
+            "succeeded"
+        }
+        .into()
     }
 }

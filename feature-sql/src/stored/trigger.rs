@@ -28,8 +28,9 @@ impl Trigger {
             return Ok(Self::TableUpdate);
         }
         let position = parser.position();
-        let schedule =
-            parser.string_after("CRON")?.ok_or_else(|| parser.expected("CRON, ON TABLE UPDATE or STREAMING"))?;
+        let schedule = parser
+            .string_after("CRON")?
+            .ok_or_else(|| parser.expected("CRON, ON TABLE UPDATE or STREAMING"))?;
         let zone = parser.string_after("TIME ZONE")?.unwrap_or("UTC".into());
         Schedule::new(&schedule, &zone).map_err(|error| error.at(position))?;
         Ok(Self::Cron { schedule, zone })
@@ -47,7 +48,9 @@ impl Trigger {
 impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Cron { schedule, zone } => write!(f, "CRON {} TIME ZONE {}", quoted(schedule), quoted(zone)),
+            Self::Cron { schedule, zone } => {
+                write!(f, "CRON {} TIME ZONE {}", quoted(schedule), quoted(zone))
+            }
             other => f.write_str(other.keyword()),
         }
     }

@@ -38,22 +38,33 @@ impl Duration {
         };
         parser.sql().advance_token();
         let mut units = UNITS.into_iter().chain([("WEEK", "", 7 * DAY)]);
-        let Some((.., unit)) = units.find(|(word, ..)| parser.take(word) || parser.take(&format!("{word}S"))) else {
+        let Some((.., unit)) =
+            units.find(|(word, ..)| parser.take(word) || parser.take(&format!("{word}S")))
+        else {
             return Err(parser.expected("MILLISECONDS, SECONDS, MINUTES, HOURS, DAYS or WEEKS"));
         };
-        let micros = count.checked_mul(unit).filter(|&micros| micros <= MAX_DAYS * DAY);
-        micros
-            .map(Self)
-            .ok_or_else(|| Error::new(format!("the duration is past the limit of {MAX_DAYS} days")).at(position))
+        let micros = count
+            .checked_mul(unit)
+            .filter(|&micros| micros <= MAX_DAYS * DAY);
+        micros.map(Self).ok_or_else(|| {
+            Error::new(format!("the duration is past the limit of {MAX_DAYS} days")).at(position)
+        })
     }
 
     fn parse_after(parser: &mut Parser, word: &str) -> Result<Self> {
-        if parser.take(word) { Self::parse(parser) } else { Ok(Self(0)) }
+        if parser.take(word) {
+            Self::parse(parser)
+        } else {
+            Ok(Self(0))
+        }
     }
 
     /// The count, keyword and suffix of its largest whole unit.
     fn in_units(self) -> (Micros, &'static str, &'static str) {
-        let (word, suffix, length) = UNITS.into_iter().find(|(.., length)| self.0 % length == 0).unwrap_or(UNITS[4]);
+        let (word, suffix, length) = UNITS
+            .into_iter()
+            .find(|(.., length)| self.0 % length == 0)
+            .unwrap_or(UNITS[4]);
         (self.0 / length, word, suffix)
     }
 
@@ -70,7 +81,8 @@ impl fmt::Display for Duration {
     }
 }
 
-/// A window and its delay. It is rolling without a period, and tumbling if that equals the duration.
+/// A window and its delay. It is rolling without a period, and tumbling if that equals the
+/// duration.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WindowSpec {
     pub duration: Option<Duration>,
@@ -83,17 +95,27 @@ impl WindowSpec {
     /// Reads what follows `OVER`.
     pub fn parse(parser: &mut Parser) -> Result<Self> {
         let position = parser.position();
-        let Some(kind) = ["ROLLING", "TUMBLING", "SLIDING"].into_iter().find(|kind| parser.take(kind)) else {
+        let Some(kind) = ["ROLLING", "TUMBLING", "SLIDING"]
+            .into_iter()
+            .find(|kind| parser.take(kind))
+        else {
             return Err(parser.expected("ROLLING, TUMBLING or SLIDING"));
         };
         let mut window = parser.parenthesized(|parser| {
             if kind == "ROLLING" {
-                let duration = (!parser.take("UNBOUNDED")).then(|| Duration::parse(parser)).transpose()?;
-                return Ok(Self { duration, ..Self::default() });
+                let duration = (!parser.take("UNBOUNDED"))
+                    .then(|| Duration::parse(parser))
+                    .transpose()?;
+                return Ok(Self {
+                    duration,
+                    ..Self::default()
+                });
             }
             let duration = Duration::parse(parser)?;
             let period = if kind == "SLIDING" {
-                parser.expect("EVERY").and_then(|()| Duration::parse(parser))?
+                parser
+                    .expect("EVERY")
+                    .and_then(|()| Duration::parse(parser))?
             } else {
                 duration
             };
@@ -110,12 +132,17 @@ impl WindowSpec {
             (Some(Duration(0)), _) => Error::new("the window has no length: its duration is zero"),
             (_, Some(Duration(0))) => Error::new("EVERY has no length: its duration is zero"),
             (Some(duration), Some(period)) if kind == "SLIDING" && period >= duration => {
-                Error::new(format!("EVERY {period} is not shorter than the window's duration of {duration}"))
-                    .with_help([format!("for windows that do not overlap, write TUMBLING ({duration})")])
+                Error::new(format!(
+                    "EVERY {period} is not shorter than the window's duration of {duration}"
+                ))
+                .with_help([format!(
+                    "for windows that do not overlap, write TUMBLING ({duration})"
+                )])
             }
-            (_, Some(period)) if window.offset >= period => {
-                Error::new(format!("OFFSET {} is not shorter than the window's period of {period}", window.offset))
-            }
+            (_, Some(period)) if window.offset >= period => Error::new(format!(
+                "OFFSET {} is not shorter than the window's period of {period}",
+                window.offset
+            )),
             _ => return Ok(window),
         };
         Err(refusal.at(position))
@@ -137,26 +164,49 @@ impl WindowSpec {
 
     /// Its part of a generated name, such as `sliding_7d_1d`.
     pub fn short(self) -> String {
-        let lengths =
-            [self.every(), (self.delay.0 > 0).then_some(self.delay)].into_iter().flatten().map(Duration::short);
-        let first = [self.kind().to_lowercase(), self.duration.map_or("unbounded".into(), Duration::short)];
-        first.into_iter().chain(lengths).collect::<Vec<_>>().join("_")
+        let lengths = [self.every(), (self.delay.0 > 0).then_some(self.delay)]
+            .into_iter()
+            .flatten()
+            .map(Duration::short);
+        let first = [
+            self.kind().to_lowercase(),
+            self.duration.map_or("unbounded".into(), Duration::short),
+        ];
+        first
+            .into_iter()
+            .chain(lengths)
+            .collect::<Vec<_>>()
+            .join("_")
     }
 
     pub fn to_window(self) -> Window {
-        let grid = self.period.map(|period| Grid { period: period.0, offset: self.offset.0 });
-        Window { duration: self.duration.map(|duration| duration.0), grid, delay: self.delay.0 }
+        let grid = self.period.map(|period| Grid {
+            period: period.0,
+            offset: self.offset.0,
+        });
+        Window {
+            duration: self.duration.map(|duration| duration.0),
+            grid,
+            delay: self.delay.0,
+        }
     }
 }
 
 impl fmt::Display for WindowSpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let clause = |word: &str, length: Option<Duration>| {
-            length.filter(|length| length.0 > 0).map_or(String::new(), |length| format!(" {word} {length}"))
+            length
+                .filter(|length| length.0 > 0)
+                .map_or(String::new(), |length| format!(" {word} {length}"))
         };
-        let duration = self.duration.map_or("UNBOUNDED".into(), |duration| duration.to_string());
-        let (every, offset, delay) =
-            (clause("EVERY", self.every()), clause("OFFSET", Some(self.offset)), clause("DELAY", Some(self.delay)));
+        let duration = self
+            .duration
+            .map_or("UNBOUNDED".into(), |duration| duration.to_string());
+        let (every, offset, delay) = (
+            clause("EVERY", self.every()),
+            clause("OFFSET", Some(self.offset)),
+            clause("DELAY", Some(self.delay)),
+        );
         write!(f, "{} ({duration}{every}{offset}){delay}", self.kind())
     }
 }

@@ -7,15 +7,16 @@ use datafusion::arrow::datatypes::Fields;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::Micros;
 
-use crate::stored::{SourceState, TableVersion};
 use super::contents::{Contents, SLACK};
+use crate::stored::{SourceState, TableVersion};
 
 /// The values of one streaming set. Any number of threads may read them while one changes them.
 #[derive(Default)]
 pub struct StreamingValues(RwLock<Option<Result<Contents>>>);
 
 fn unavailable() -> Error {
-    Error::of_kind(ErrorKind::Storage, "the streaming values are not available").with_help(["SHOW RUNS tells why"])
+    Error::of_kind(ErrorKind::Storage, "the streaming values are not available")
+        .with_help(["SHOW RUNS tells why"])
 }
 
 impl StreamingValues {
@@ -29,20 +30,22 @@ impl StreamingValues {
         self.shared().as_ref()?.as_ref().err().cloned()
     }
 
-    /// Takes rows of its table ahead of their commit. From then on it cannot [`follow`](crate::follow)
-    /// the table without an [`Self::invalidate`].
+    /// Takes rows of its table ahead of their commit. From then on it cannot
+    /// [`follow`](crate::follow) the table without an [`Self::invalidate`].
     pub fn take(&self, rows: &RecordBatch) -> Result<()> {
         self.change(|contents| contents.add_table_rows(rows))
     }
 
-    /// Makes the next [`follow`](crate::follow) reload all state from the table. Until then it is read as it is.
+    /// Makes the next [`follow`](crate::follow) reload all state from the table. Until then it is
+    /// read as it is.
     pub fn invalidate(&self) {
         if let Some(Ok(contents)) = &mut *self.exclusive() {
             contents.source = None;
         }
     }
 
-    /// Frees the events that no window can hold again, in one share of the keys. Each `round` takes the next share.
+    /// Frees the events that no window can hold again, in one share of the keys. Each `round` takes
+    /// the next share.
     pub fn sweep(&self, round: usize, now: Micros) {
         if let Some(Ok(contents)) = &mut *self.exclusive() {
             contents.sweep(round, now - SLACK);
@@ -56,12 +59,24 @@ impl StreamingValues {
 
     /// A column for each of the `chosen` features, with its value at `now` for each key. `fields`
     /// are the [`Self::columns`] that the caller has planned with.
-    pub(crate) fn read(&self, fields: &Fields, keys: &[Vec<u8>], chosen: &[usize], now: Micros) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn read(
+        &self,
+        fields: &Fields,
+        keys: &[Vec<u8>],
+        chosen: &[usize],
+        now: Micros,
+    ) -> Result<Vec<ArrayRef>> {
         self.with(|contents| {
             if contents.fields != *fields || now < contents.horizon {
-                return Err(Error::of_kind(ErrorKind::Conflict, "the streaming values have moved on since this read began"));
+                return Err(Error::of_kind(
+                    ErrorKind::Conflict,
+                    "the streaming values have moved on since this read began",
+                ));
             }
-            chosen.iter().map(|&feature| contents.read(feature, keys, now)).collect()
+            chosen
+                .iter()
+                .map(|&feature| contents.read(feature, keys, now))
+                .collect()
         })
     }
 
@@ -80,7 +95,9 @@ impl StreamingValues {
     /// A failure halfway leaves values that are of no set of rows, so it stops all reading.
     pub(crate) fn change(&self, work: impl FnOnce(&mut Contents) -> Result<()>) -> Result<()> {
         let mut guard = self.exclusive();
-        let Some(Ok(contents)) = &mut *guard else { return Err(unavailable()) };
+        let Some(Ok(contents)) = &mut *guard else {
+            return Err(unavailable());
+        };
         work(contents).inspect_err(|error| *guard = Some(Err(error.clone())))
     }
 

@@ -30,10 +30,13 @@ fn switch(flag: &mut bool, argument: &str, what: &str) -> Result<(), Stop> {
 /// Runs what follows a backslash.
 pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
     let line = line.trim_end_matches(';');
-    let (command, argument) =
-        line.split_once(char::is_whitespace).map_or((line, ""), |(command, rest)| (command, rest.trim()));
+    let (command, argument) = line
+        .split_once(char::is_whitespace)
+        .map_or((line, ""), |(command, rest)| (command, rest.trim()));
     let print = |text: String| Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?);
-    let Some(screen) = &mut shell.screen else { return Ok(()) };
+    let Some(screen) = &mut shell.screen else {
+        return Ok(());
+    };
     let text = match (command, argument) {
         ("d", "") => "SHOW TABLES".into(),
         ("d", table) => format!("DESCRIBE {table}"),
@@ -44,26 +47,49 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
         ("x", _) => return switch(&mut screen.expanded, argument, "expanded display"),
         ("timing", _) => return switch(&mut shell.timing, argument, "timing"),
         ("rows", count) => {
-            let count = if count == "all" { Some(usize::MAX) } else { count.parse().ok().filter(|&count| count > 0) };
-            screen.max_rows = count.ok_or_else(|| refusal("\\rows takes a number above 0, or all"))?;
+            let count = if count == "all" {
+                Some(usize::MAX)
+            } else {
+                count.parse().ok().filter(|&count| count > 0)
+            };
+            screen.max_rows =
+                count.ok_or_else(|| refusal("\\rows takes a number above 0, or all"))?;
             return Ok(());
         }
         ("format", name) => {
-            shell.format =
-                Format::from_str(name, true).map_err(|_| refusal("\\format takes table, csv, json or markdown"))?;
+            shell.format = Format::from_str(name, true)
+                .map_err(|_| refusal("\\format takes table, csv, json or markdown"))?;
             return Ok(());
         }
         ("i", "") => return Err(refusal("\\i takes the path of a script")),
-        ("i", path) => return script::run(shell, &Input::File(path.trim_matches(['\'', '"']).into())).await,
+        ("i", path) => {
+            return script::run(shell, &Input::File(path.trim_matches(['\'', '"']).into())).await;
+        }
         ("plot", columns) => {
-            return print(shell.last.plot(columns, screen.width, super::has_colour()).map_err(refusal)?);
+            return print(
+                shell
+                    .last
+                    .plot(columns, screen.width, super::has_colour())
+                    .map_err(refusal)?,
+            );
         }
         ("?", _) => return print(help::COMMANDS.into()),
         ("h", topic) => return print(help::statement(topic).map_err(refusal)?),
         _ => {
-            let help = did_you_mean(command, help::commands()).unwrap_or_else(|| "\\? lists them".into());
-            return Err(refusal(format_args!("there is no command \\{command}\n  help: {help}")));
+            let help =
+                did_you_mean(command, help::commands()).unwrap_or_else(|| "\\? lists them".into());
+            return Err(refusal(format_args!(
+                "there is no command \\{command}\n  help: {help}"
+            )));
         }
     };
-    shell.run(&Snippet { text, origin: Position::START }, "<input>").await
+    shell
+        .run(
+            &Snippet {
+                text,
+                origin: Position::START,
+            },
+            "<input>",
+        )
+        .await
 }

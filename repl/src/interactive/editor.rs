@@ -19,18 +19,37 @@ pub struct Lines(pub Session);
 impl Validator for Lines {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let input = context.input();
-        let is_whole = input.trim_start().starts_with('\\') || is_quit(input) || split(input).rest.is_none();
-        Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+        let is_whole =
+            input.trim_start().starts_with('\\') || is_quit(input) || split(input).rest.is_none();
+        Ok(if is_whole {
+            ValidationResult::Valid(None)
+        } else {
+            ValidationResult::Incomplete
+        })
     }
 }
 
 impl Completer for Lines {
     type Candidate = Pair;
 
-    fn complete(&self, input: &str, cursor: usize, _: &rustyline::Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+    fn complete(
+        &self,
+        input: &str,
+        cursor: usize,
+        _: &rustyline::Context,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let (start, mut found) = complete::candidates(&self.0, input, cursor);
         found.retain(|candidate| printable(candidate) == *candidate);
-        Ok((start, found.into_iter().map(|text| Pair { display: text.clone(), replacement: text }).collect()))
+        Ok((
+            start,
+            found
+                .into_iter()
+                .map(|text| Pair {
+                    display: text.clone(),
+                    replacement: text,
+                })
+                .collect(),
+        ))
     }
 }
 

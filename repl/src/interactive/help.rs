@@ -18,17 +18,37 @@ Tab completes. Ctrl-C cancels a statement, and Ctrl-R searches the history.";
 const STATEMENTS: &str = include_str!("statements.txt");
 
 pub fn commands<'a>() -> impl Iterator<Item = &'a str> {
-    COMMANDS.lines().filter_map(|line| line.strip_prefix('\\')?.split(' ').next())
+    COMMANDS
+        .lines()
+        .filter_map(|line| line.strip_prefix('\\')?.split(' ').next())
 }
 
 /// The topics whose heading holds `words`, or with none the headings.
 pub fn statement(words: &str) -> Result<String, String> {
-    let topics = || STATEMENTS.split("# ").filter_map(|topic| topic.split_once('\n'));
-    let words = words.split_whitespace().collect::<Vec<_>>().join(" ").to_uppercase();
+    let topics = || {
+        STATEMENTS
+            .split("# ")
+            .filter_map(|topic| topic.split_once('\n'))
+    };
+    let words = words
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .to_uppercase();
     if words.is_empty() {
-        return Ok(topics().map(|(heading, _)| format!("\\h {heading}\n")).collect());
+        return Ok(topics()
+            .map(|(heading, _)| format!("\\h {heading}\n"))
+            .collect());
     }
-    let found: String =
-        topics().filter(|(heading, _)| heading.to_uppercase().contains(&words)).map(|(_, text)| text).collect();
-    if found.is_empty() { Err(format!("there is no help on {words}\n  help: \\h lists the topics")) } else { Ok(found) }
+    let found: String = topics()
+        .filter(|(heading, _)| heading.to_uppercase().contains(&words))
+        .map(|(_, text)| text)
+        .collect();
+    if found.is_empty() {
+        Err(format!(
+            "there is no help on {words}\n  help: \\h lists the topics"
+        ))
+    } else {
+        Ok(found)
+    }
 }

@@ -24,11 +24,18 @@ const HISTORY_LINES: usize = 10_000;
 const SHOWN_ROWS: usize = 40;
 
 fn is_quit(input: &str) -> bool {
-    ["\\q", "quit", "exit"].iter().any(|word| input.trim().trim_end_matches(';').eq_ignore_ascii_case(word))
+    ["\\q", "quit", "exit"].iter().any(|word| {
+        input
+            .trim()
+            .trim_end_matches(';')
+            .eq_ignore_ascii_case(word)
+    })
 }
 
 fn history_file() -> Option<PathBuf> {
-    std::env::var_os("TARN_HISTORY").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".tarn_history")))
+    std::env::var_os("TARN_HISTORY")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".tarn_history")))
 }
 
 fn has_colour() -> bool {
@@ -39,12 +46,19 @@ fn has_colour() -> bool {
 fn holds_secret(input: &str) -> bool {
     let input = input.to_lowercase();
     let is_token = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 12;
-    let has_login = |rest: &str| rest.split(['/', '\'', ' ']).next().is_some_and(|host| host.contains('@'));
-    let names_one =
-        ["password", "passwd", "secret", "token", "access_key"].iter().filter_map(|word| input.split_once(word));
+    let has_login = |rest: &str| {
+        rest.split(['/', '\'', ' '])
+            .next()
+            .is_some_and(|host| host.contains('@'))
+    };
+    let names_one = ["password", "passwd", "secret", "token", "access_key"]
+        .iter()
+        .filter_map(|word| input.split_once(word));
     input.split("tarn_").skip(1).any(is_token)
         || input.split("://").skip(1).any(has_login)
-        || names_one.into_iter().any(|(_, rest)| rest.contains(['\'', '"']))
+        || names_one
+            .into_iter()
+            .any(|(_, rest)| rest.contains(['\'', '"']))
 }
 
 async fn enter(shell: &mut Shell, input: &str) -> Result<(), Stop> {
@@ -59,12 +73,17 @@ async fn enter(shell: &mut Shell, input: &str) -> Result<(), Stop> {
 
 pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), Stop> {
     let broken = |error: ReadlineError| Stop::Failed(format!("error: the terminal: {error}"));
-    let config = Config::builder().completion_type(CompletionType::List).color_mode(if has_colour() {
-        ColorMode::Enabled
-    } else {
-        ColorMode::Disabled
-    });
-    let config = config.max_history_size(HISTORY_LINES).map_err(broken)?.build();
+    let config = Config::builder()
+        .completion_type(CompletionType::List)
+        .color_mode(if has_colour() {
+            ColorMode::Enabled
+        } else {
+            ColorMode::Disabled
+        });
+    let config = config
+        .max_history_size(HISTORY_LINES)
+        .map_err(broken)?
+        .build();
     let mut editor: Editor<Lines, FileHistory> = Editor::with_config(config).map_err(broken)?;
     editor.set_helper(Some(Lines(shell.session.clone())));
     // The REPL works without a history file, as in a home that cannot be written.
@@ -76,17 +95,27 @@ pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), S
     ));
 
     loop {
-        let input = match editor.readline(&format!("{}> ", printable(&shell.session.current_schema()))) {
-            Ok(input) if !is_quit(&input) => input,
-            Err(ReadlineError::Interrupted) => continue,
-            Ok(_) | Err(ReadlineError::Eof) => return Ok(()),
-            Err(error) => return Err(broken(error)),
-        };
+        let input =
+            match editor.readline(&format!("{}> ", printable(&shell.session.current_schema()))) {
+                Ok(input) if !is_quit(&input) => input,
+                Err(ReadlineError::Interrupted) => continue,
+                Ok(_) | Err(ReadlineError::Eof) => return Ok(()),
+                Err(error) => return Err(broken(error)),
+            };
         if !holds_secret(&input) {
-            let _ = editor.add_history_entry(&input).map(|_| history.as_ref().map(|file| editor.append_history(file)));
+            let _ = editor
+                .add_history_entry(&input)
+                .map(|_| history.as_ref().map(|file| editor.append_history(file)));
         }
         let width = editor.dimensions().map_or(u16::MAX, |(columns, _)| columns);
-        shell.screen.get_or_insert(Screen { width, max_rows: SHOWN_ROWS, expanded: false }).width = width;
+        shell
+            .screen
+            .get_or_insert(Screen {
+                width,
+                max_rows: SHOWN_ROWS,
+                expanded: false,
+            })
+            .width = width;
         match interrupts.or(enter(shell, &input)).await.flatten() {
             Ok(()) => {}
             Err(Stop::Failed(report)) => report::to_stderr(&report),

@@ -43,35 +43,79 @@ pub struct Sample {
 
 impl Sample {
     pub fn add(&mut self, batch: &RecordBatch) {
-        let lives = |row: usize| BuildHasherDefault::<DefaultHasher>::default().hash_one(row).trailing_zeros();
-        self.keep(batch, (self.seen..self.seen + batch.num_rows()).map(lives).collect());
+        let lives = |row: usize| {
+            BuildHasherDefault::<DefaultHasher>::default()
+                .hash_one(row)
+                .trailing_zeros()
+        };
+        self.keep(
+            batch,
+            (self.seen..self.seen + batch.num_rows())
+                .map(lives)
+                .collect(),
+        );
         self.seen += batch.num_rows();
         while self.seen >> self.halvings > MOST_ROWS {
             self.halvings += 1;
-            std::mem::take(&mut self.batches).into_iter().for_each(|(batch, lives)| self.keep(&batch, lives));
+            std::mem::take(&mut self.batches)
+                .into_iter()
+                .for_each(|(batch, lives)| self.keep(&batch, lives));
         }
     }
 
     fn keep(&mut self, batch: &RecordBatch, mut lives: Vec<u32>) {
-        let kept = filter_record_batch(batch, &lives.iter().map(|&own| Some(own >= self.halvings)).collect());
+        let kept = filter_record_batch(
+            batch,
+            &lives
+                .iter()
+                .map(|&own| Some(own >= self.halvings))
+                .collect(),
+        );
         lives.retain(|&own| own >= self.halvings);
-        self.batches.extend(kept.ok().filter(|_| !lives.is_empty()).map(|kept| (kept, lives)));
+        self.batches.extend(
+            kept.ok()
+                .filter(|_| !lives.is_empty())
+                .map(|kept| (kept, lives)),
+        );
     }
 
-    /// The columns for x, y and colour. Unless named: the first two numbers that are no ids, and `cluster_id`.
+    /// The columns for x, y and colour. Unless named: the first two numbers that are no ids, and
+    /// `cluster_id`.
     fn choose(&self, names: &str) -> Result<Vec<usize>, String> {
-        let schema = self.batches.first().ok_or("the last result has no rows to plot")?.0.schema();
-        let named = names.split([' ', ',']).filter(|name| !name.is_empty()).map(|name| column_index(&schema, name));
-        let mut chosen = named.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+        let schema = self
+            .batches
+            .first()
+            .ok_or("the last result has no rows to plot")?
+            .0
+            .schema();
+        let named = names
+            .split([' ', ','])
+            .filter(|name| !name.is_empty())
+            .map(|name| column_index(&schema, name));
+        let mut chosen = named
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| error.to_string())?;
         let is_number = |&index: &usize| schema.field(index).data_type().is_numeric();
         if chosen.is_empty() {
-            let is_id = |index: &usize| format!("_{}", schema.field(*index).name().to_lowercase()).ends_with("_id");
-            chosen.extend((0..schema.fields().len()).filter(|index| is_number(index) && !is_id(index)).take(2));
+            let is_id = |index: &usize| {
+                format!("_{}", schema.field(*index).name().to_lowercase()).ends_with("_id")
+            };
+            chosen.extend(
+                (0..schema.fields().len())
+                    .filter(|index| is_number(index) && !is_id(index))
+                    .take(2),
+            );
         }
         if !(2..=3).contains(&chosen.len()) || !chosen[..2].iter().all(is_number) {
-            return Err("\\plot takes two columns of numbers, and may take a third for the colour".into());
+            return Err(
+                "\\plot takes two columns of numbers, and may take a third for the colour".into(),
+            );
         }
-        chosen.extend(column_index(&schema, "cluster_id").ok().filter(|_| chosen.len() == 2));
+        chosen.extend(
+            column_index(&schema, "cluster_id")
+                .ok()
+                .filter(|_| chosen.len() == 2),
+        );
         Ok(chosen)
     }
 
@@ -79,12 +123,15 @@ impl Sample {
     fn groups(&self, chosen: &[usize]) -> BTreeMap<(usize, String), Vec<[f64; 2]>> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let numbers = |column: &ArrayRef| {
-            cast(column, &DataType::Float64)
-                .map_or(Vec::new(), |floats| floats.as_primitive::<Float64Type>().iter().collect())
+            cast(column, &DataType::Float64).map_or(Vec::new(), |floats| {
+                floats.as_primitive::<Float64Type>().iter().collect()
+            })
         };
         for (batch, _) in &self.batches {
-            for (row, point) in
-                numbers(batch.column(chosen[0])).into_iter().zip(numbers(batch.column(chosen[1]))).enumerate()
+            for (row, point) in numbers(batch.column(chosen[0]))
+                .into_iter()
+                .zip(numbers(batch.column(chosen[1])))
+                .enumerate()
             {
                 let (Some(x), Some(y)) = point else { continue };
                 let label = chosen
@@ -113,19 +160,22 @@ impl Sample {
         let (across, up) = bounds(0).zip(bounds(1)).ok_or("no row has both numbers")?;
         let width = usize::from(width).saturating_sub(14).clamp(20, MAX_WIDTH);
         let place = |value: f64, (low, high): (f64, f64), cells: usize| {
-            ((value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0) * (cells - 1) as f64).round() as usize
+            ((value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0) * (cells - 1) as f64).round()
+                as usize
         };
 
         // A cell shows the group that has the most points in it.
         let mut grid = vec![vec![(0, 0); width]; HEIGHT];
         for (group, points) in groups.values().enumerate() {
             let mut counts: BTreeMap<_, usize> = BTreeMap::new();
-            points
-                .iter()
-                .for_each(|[x, y]| *counts.entry((place(*y, up, HEIGHT), place(*x, across, width))).or_default() += 1);
-            counts
-                .into_iter()
-                .for_each(|((row, column), count)| grid[row][column] = grid[row][column].max((count, group)));
+            points.iter().for_each(|[x, y]| {
+                *counts
+                    .entry((place(*y, up, HEIGHT), place(*x, across, width)))
+                    .or_default() += 1
+            });
+            counts.into_iter().for_each(|((row, column), count)| {
+                grid[row][column] = grid[row][column].max((count, group))
+            });
         }
         let mark = |group: usize| match MARKS[group % MARKS.len()] {
             (mark, colour) if coloured => format!("\x1b[{colour}m{mark}\x1b[0m"),
@@ -137,8 +187,10 @@ impl Sample {
                 .into_iter()
                 .find(|(at, _)| *at == row)
                 .map_or(String::new(), |(_, value)| short(value));
-            let cells: String =
-                cells.iter().map(|&(count, group)| if count > 0 { mark(group) } else { " ".into() }).collect();
+            let cells: String = cells
+                .iter()
+                .map(|&(count, group)| if count > 0 { mark(group) } else { " ".into() })
+                .collect();
             lines.push(format!("{tick:>11} │{}", cells.trim_end()));
         }
         lines.push(format!("{:12}└{}", "", "─".repeat(width)));
@@ -151,7 +203,13 @@ impl Sample {
             middle = width - 20
         ));
         if chosen.len() == 3 {
-            let label = |text: &str| if text.is_empty() { "NULL".into() } else { printable(text).into_owned() };
+            let label = |text: &str| {
+                if text.is_empty() {
+                    "NULL".into()
+                } else {
+                    printable(text).into_owned()
+                }
+            };
             let legend = groups
                 .keys()
                 .take(MARKS.len())
@@ -161,10 +219,17 @@ impl Sample {
                 "{}:{}{}",
                 name(2),
                 legend.collect::<String>(),
-                if groups.len() > MARKS.len() { "  and more, whose marks repeat" } else { "" }
+                if groups.len() > MARKS.len() {
+                    "  and more, whose marks repeat"
+                } else {
+                    ""
+                }
             ));
         }
-        lines.extend((self.halvings > 0).then(|| format!("one in {} of {} rows", 1_usize << self.halvings, self.seen)));
+        lines.extend(
+            (self.halvings > 0)
+                .then(|| format!("one in {} of {} rows", 1_usize << self.halvings, self.seen)),
+        );
         Ok(lines.join("\n"))
     }
 }

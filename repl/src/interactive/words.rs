@@ -33,8 +33,11 @@ pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     while let Some(first) = sql[start..].chars().next() {
         let rest = &sql[start..];
-        let through =
-            |open: usize, close: &str| rest[open..].find(close).map_or(rest.len(), |at| open + at + close.len());
+        let through = |open: usize, close: &str| {
+            rest[open..]
+                .find(close)
+                .map_or(rest.len(), |at| open + at + close.len())
+        };
         let (class, length) = match first {
             '\'' => (Class::Text, through(1, "'")),
             _ if rest.starts_with("$$") => (Class::Text, through(2, "$$")),
@@ -44,13 +47,19 @@ pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
                 let mut quote = None;
                 let ends = |c: char| {
                     let is_inside = quote.is_some() || matches!(c, '"' | '`');
-                    quote = if quote == Some(c) { None } else { quote.or(is_inside.then_some(c)) };
+                    quote = if quote == Some(c) {
+                        None
+                    } else {
+                        quote.or(is_inside.then_some(c))
+                    };
                     !is_inside && !c.is_alphanumeric() && !matches!(c, '_' | '.')
                 };
                 let word = &rest[..rest.find(ends).unwrap_or(rest.len())];
                 match word {
                     _ if first.is_ascii_digit() => (Class::Number, word.len()),
-                    _ if keywords().any(|keyword| keyword.eq_ignore_ascii_case(word)) => (Class::Keyword, word.len()),
+                    _ if keywords().any(|keyword| keyword.eq_ignore_ascii_case(word)) => {
+                        (Class::Keyword, word.len())
+                    }
                     _ => (Class::Name, word.len()),
                 }
             }

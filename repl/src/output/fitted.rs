@@ -40,7 +40,14 @@ pub struct Fitted<W> {
 
 impl<W: Write> Fitted<W> {
     pub fn new(schema: SchemaRef, screen: Screen, out: W) -> Self {
-        Self { out, screen, schema, first: Vec::new(), last: VecDeque::new(), count: 0 }
+        Self {
+            out,
+            screen,
+            schema,
+            first: Vec::new(),
+            last: VecDeque::new(),
+            count: 0,
+        }
     }
 
     fn left_out(&self) -> usize {
@@ -51,12 +58,18 @@ impl<W: Write> Fitted<W> {
     fn grid(&mut self) -> io::Result<usize> {
         let fields = self.schema.fields();
         let header = fields.iter().map(|field| {
-            format!("{}\n{}", printable(field.name()), printable(&type_name(field.data_type()).to_lowercase()))
+            format!(
+                "{}\n{}",
+                printable(field.name()),
+                printable(&type_name(field.data_type()).to_lowercase())
+            )
         });
         let gap = (self.left_out() > 0).then(|| vec![Some("·".into()); fields.len()]);
         let texts = |row: &Row| row.iter().map(|cell| shown(cell.as_deref())).collect();
-        let lines: Vec<Vec<String>> =
-            [header.collect()].into_iter().chain(self.first.iter().chain(&gap).chain(&self.last).map(texts)).collect();
+        let lines: Vec<Vec<String>> = [header.collect()]
+            .into_iter()
+            .chain(self.first.iter().chain(&gap).chain(&self.last).map(texts))
+            .collect();
 
         let widths = framed(fields, &lines).column_max_content_widths();
         let least = widths.iter().map(|&width| width.min(NARROWEST) + FRAME);
@@ -68,7 +81,9 @@ impl<W: Write> Fitted<W> {
             .max(1)
             .min(fields.len());
         let mut table = framed(&fields[..fitting], &lines);
-        table.set_width(self.screen.width).set_content_arrangement(ContentArrangement::Dynamic);
+        table
+            .set_width(self.screen.width)
+            .set_content_arrangement(ContentArrangement::Dynamic);
         for (column, least) in table.column_iter_mut().zip(least) {
             column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(least - 1)));
         }
@@ -80,9 +95,21 @@ impl<W: Write> Fitted<W> {
     }
 
     fn records(&mut self) -> io::Result<()> {
-        let names: Vec<_> = self.schema.fields().iter().map(|field| printable(field.name())).collect();
-        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(self.screen.width.into());
-        let numbered = (1..).zip(&self.first).chain((self.count - self.last.len() + 1..).zip(&self.last));
+        let names: Vec<_> = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| printable(field.name()))
+            .collect();
+        let width = names
+            .iter()
+            .map(|name| name.chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(self.screen.width.into());
+        let numbered = (1..)
+            .zip(&self.first)
+            .chain((self.count - self.last.len() + 1..).zip(&self.last));
         for (number, row) in numbered {
             writeln!(self.out, "─ row {number} ─")?;
             for (name, cell) in names.iter().zip(row) {
@@ -111,13 +138,29 @@ impl<W: Write> Printer for Fitted<W> {
 
     fn finish(&mut self) -> io::Result<()> {
         let columns = self.schema.fields().len();
-        let fitting = if self.screen.expanded { self.records().map(|()| columns) } else { self.grid() }?;
-        write!(self.out, "{} row{}", self.count, if self.count == 1 { "" } else { "s" })?;
+        let fitting = if self.screen.expanded {
+            self.records().map(|()| columns)
+        } else {
+            self.grid()
+        }?;
+        write!(
+            self.out,
+            "{} row{}",
+            self.count,
+            if self.count == 1 { "" } else { "s" }
+        )?;
         if self.left_out() > 0 {
-            write!(self.out, " ({} shown; \\rows shows more)", self.count - self.left_out())?;
+            write!(
+                self.out,
+                " ({} shown; \\rows shows more)",
+                self.count - self.left_out()
+            )?;
         }
         if fitting < columns {
-            write!(self.out, ", {columns} columns ({fitting} shown; \\x shows all)")?;
+            write!(
+                self.out,
+                ", {columns} columns ({fitting} shown; \\x shows all)"
+            )?;
         }
         writeln!(self.out).and_then(|()| self.out.flush())
     }

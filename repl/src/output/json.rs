@@ -16,18 +16,26 @@ pub struct Json<W> {
 
 impl<W: Write> Json<W> {
     pub fn new(schema: &Schema, out: W) -> Self {
-        Self { out, rows: JsonRows::objects(schema), unwritten: b"[".into() }
+        Self {
+            out,
+            rows: JsonRows::objects(schema),
+            unwritten: b"[".into(),
+        }
     }
 }
 
 impl<W: Write> Printer for Json<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.rows.write(batch, &mut self.unwritten).map_err(io::Error::other)?;
+        self.rows
+            .write(batch, &mut self.unwritten)
+            .map_err(io::Error::other)?;
         self.out.write_all(self.unwritten.drain(..).as_slice())
     }
 
     fn finish(&mut self) -> io::Result<()> {
         self.unwritten.extend(b"]\n");
-        self.out.write_all(&self.unwritten).and_then(|()| self.out.flush())
+        self.out
+            .write_all(&self.unwritten)
+            .and_then(|()| self.out.flush())
     }
 }

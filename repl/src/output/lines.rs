@@ -27,38 +27,77 @@ fn csv_cell(cell: Option<&str>) -> String {
 /// Escapes what would end the cell, or turn data into HTML or a link.
 fn markdown_cell(cell: Option<&str>) -> String {
     let lines = cell.unwrap_or("NULL").lines().map(|line| {
-        printable(line).chars().flat_map(|c| "\\|<[*`&".contains(c).then_some('\\').into_iter().chain([c])).collect()
+        printable(line)
+            .chars()
+            .flat_map(|c| {
+                "\\|<[*`&"
+                    .contains(c)
+                    .then_some('\\')
+                    .into_iter()
+                    .chain([c])
+            })
+            .collect()
     });
     lines.collect::<Vec<String>>().join("<br>")
 }
 
 impl<W: Write> Lines<W> {
     pub fn csv(schema: &Schema, out: W, on_terminal: bool) -> io::Result<Self> {
-        let cell = if on_terminal { |cell: Option<&str>| printable(&csv_cell(cell)).into_owned() } else { csv_cell };
-        Self { out, frame: ["", ",", ""], cell }.with_header(schema)
+        let cell = if on_terminal {
+            |cell: Option<&str>| printable(&csv_cell(cell)).into_owned()
+        } else {
+            csv_cell
+        };
+        Self {
+            out,
+            frame: ["", ",", ""],
+            cell,
+        }
+        .with_header(schema)
     }
 
     pub fn markdown(schema: &Schema, out: W) -> io::Result<Self> {
-        let mut lines = Self { out, frame: ["| ", " | ", " |"], cell: markdown_cell }.with_header(schema)?;
-        lines.line(
-            schema.fields().iter().map(|field| Some(if field.data_type().is_numeric() { "---:" } else { "---" })),
-        )?;
+        let mut lines = Self {
+            out,
+            frame: ["| ", " | ", " |"],
+            cell: markdown_cell,
+        }
+        .with_header(schema)?;
+        lines.line(schema.fields().iter().map(|field| {
+            Some(if field.data_type().is_numeric() {
+                "---:"
+            } else {
+                "---"
+            })
+        }))?;
         Ok(lines)
     }
 
     fn with_header(mut self, schema: &Schema) -> io::Result<Self> {
-        self.line(schema.fields().iter().map(|field| Some(field.name().as_str()))).map(|()| self)
+        self.line(
+            schema
+                .fields()
+                .iter()
+                .map(|field| Some(field.name().as_str())),
+        )
+        .map(|()| self)
     }
 
     fn line<'a>(&mut self, cells: impl Iterator<Item = Option<&'a str>>) -> io::Result<()> {
         let [before, between, after] = self.frame;
-        writeln!(self.out, "{before}{}{after}", cells.map(self.cell).collect::<Vec<_>>().join(between))
+        writeln!(
+            self.out,
+            "{before}{}{after}",
+            cells.map(self.cell).collect::<Vec<_>>().join(between)
+        )
     }
 }
 
 impl<W: Write> Printer for Lines<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        cells(batch)?.iter().try_for_each(|row| self.line(row.iter().map(Option::as_deref)))
+        cells(batch)?
+            .iter()
+            .try_for_each(|row| self.line(row.iter().map(Option::as_deref)))
     }
 
     fn finish(&mut self) -> io::Result<()> {

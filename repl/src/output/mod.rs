@@ -36,7 +36,9 @@ pub fn printer(
     out: impl Write + 'static,
 ) -> io::Result<Box<dyn Printer>> {
     Ok(match format {
-        Format::Table if let Some(screen) = screen => Box::new(fitted::Fitted::new(schema, screen, out)),
+        Format::Table if let Some(screen) = screen => {
+            Box::new(fitted::Fitted::new(schema, screen, out))
+        }
         Format::Table => Box::new(table::Table::new(schema, out)),
         Format::Csv => Box::new(lines::Lines::csv(&schema, out, io::stdout().is_terminal())?),
         Format::Markdown => Box::new(lines::Lines::markdown(&schema, out)?),
@@ -52,11 +54,18 @@ pub fn cells(batch: &RecordBatch) -> io::Result<Vec<Vec<Option<String>>>> {
         .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
     let mut rows = vec![Vec::with_capacity(batch.num_columns()); batch.num_rows()];
     for column in batch.columns() {
-        let (formatter, nulls) =
-            (ArrayFormatter::try_new(column, &OPTIONS).map_err(io::Error::other)?, column.logical_nulls());
+        let (formatter, nulls) = (
+            ArrayFormatter::try_new(column, &OPTIONS).map_err(io::Error::other)?,
+            column.logical_nulls(),
+        );
         for (index, row) in rows.iter_mut().enumerate() {
             let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(index));
-            row.push((!is_null).then(|| formatter.value(index).try_to_string()).transpose().map_err(io::Error::other)?);
+            row.push(
+                (!is_null)
+                    .then(|| formatter.value(index).try_to_string())
+                    .transpose()
+                    .map_err(io::Error::other)?,
+            );
         }
     }
     Ok(rows)
@@ -72,5 +81,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_command) {
         return text.into();
     }
-    text.chars().map(|c| if is_command(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if is_command(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }

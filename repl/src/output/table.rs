@@ -19,13 +19,22 @@ pub struct Table<W> {
 
 impl<W: Write> Table<W> {
     pub fn new(schema: SchemaRef, out: W) -> Self {
-        Self { out, schema, rows: Vec::new() }
+        Self {
+            out,
+            schema,
+            rows: Vec::new(),
+        }
     }
 }
 
 /// Line breaks stay, so that plans and definitions can be read.
 pub fn shown(cell: Option<&str>) -> String {
-    cell.unwrap_or("NULL").trim_end_matches('\n').split('\n').map(printable).collect::<Vec<_>>().join("\n")
+    cell.unwrap_or("NULL")
+        .trim_end_matches('\n')
+        .split('\n')
+        .map(printable)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// A table of `fields`, from a header and rows that start with their cells.
@@ -35,7 +44,11 @@ pub fn framed(fields: &[FieldRef], lines: &[Vec<String>]) -> comfy_table::Table 
         .load_preset(BORDERS)
         .set_header(&lines[0][..fields.len()])
         .add_rows(lines[1..].iter().map(|row| &row[..fields.len()]));
-    for (column, _) in table.column_iter_mut().zip(fields).filter(|(_, field)| field.data_type().is_numeric()) {
+    for (column, _) in table
+        .column_iter_mut()
+        .zip(fields)
+        .filter(|(_, field)| field.data_type().is_numeric())
+    {
         column.set_cell_alignment(CellAlignment::Right);
     }
     table
@@ -47,9 +60,24 @@ impl<W: Write> Printer for Table<W> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let header = self.schema.fields().iter().map(|field| printable(field.name()).into_owned()).collect();
-        let rows = self.rows.drain(..).map(|row| row.iter().map(|cell| shown(cell.as_deref())).collect());
-        writeln!(self.out, "{}", framed(self.schema.fields(), &[header].into_iter().chain(rows).collect::<Vec<_>>()))?;
+        let header = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| printable(field.name()).into_owned())
+            .collect();
+        let rows = self
+            .rows
+            .drain(..)
+            .map(|row| row.iter().map(|cell| shown(cell.as_deref())).collect());
+        writeln!(
+            self.out,
+            "{}",
+            framed(
+                self.schema.fields(),
+                &[header].into_iter().chain(rows).collect::<Vec<_>>()
+            )
+        )?;
         self.out.flush()
     }
 }

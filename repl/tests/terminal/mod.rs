@@ -22,14 +22,28 @@ struct Terminal {
 
 impl Terminal {
     fn open(folder: &Path, colour: bool) -> Self {
-        let pty = openpty(&Winsize { ws_row: 40, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let pty = openpty(
+            &Winsize {
+                ws_row: 40,
+                ws_col: 80,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+            None,
+        )
+        .unwrap();
         let side = || pty.slave.try_clone().unwrap();
         let mut command = super::command(folder);
         command
             .env("TERM", "xterm")
             .env("TARN_HISTORY", folder.join("history"))
             .env("NO_COLOR", if colour { "" } else { "1" });
-        let child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
+        let child = command
+            .stdin(side())
+            .stdout(side())
+            .stderr(side())
+            .spawn()
+            .unwrap();
         let (keyboard, (sender, screen)) = (File::from(pty.master), channel());
         let mut reader = keyboard.try_clone().unwrap();
         std::thread::spawn(move || {
@@ -37,9 +51,15 @@ impl Terminal {
             while reader
                 .read(&mut buffer)
                 .is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok())
-            {}
+            {
+            }
         });
-        let mut terminal = Self { child, keyboard, screen, unread: String::new() };
+        let mut terminal = Self {
+            child,
+            keyboard,
+            screen,
+            unread: String::new(),
+        };
         terminal.until(PROMPT);
         terminal
     }
@@ -49,13 +69,17 @@ impl Terminal {
         while !self.unread.contains(text) {
             let mut bytes = Vec::new();
             // A read may end inside a character.
-            while bytes.is_empty() || str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none()) {
+            while bytes.is_empty()
+                || str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none())
+            {
                 let more = self.screen.recv_timeout(Duration::from_secs(60));
                 bytes.extend(more.unwrap_or_else(|_| panic!("no {text:?} in {:?}", self.unread)));
             }
             self.unread += &String::from_utf8_lossy(&bytes);
         }
-        self.unread.drain(..self.unread.find(text).unwrap() + text.len()).collect()
+        self.unread
+            .drain(..self.unread.find(text).unwrap() + text.len())
+            .collect()
     }
 
     fn press(&mut self, keys: &str) {
@@ -88,8 +112,16 @@ impl Drop for Terminal {
 fn statements_span_lines_survive_errors_and_are_remembered() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
-    assert!(terminal.enter("SELECT nope;").contains("there is no column `nope`"));
-    assert!(terminal.enter("SELECT 6 *\r7 AS answer, ';\r' AS open\r;").contains("42"));
+    assert!(
+        terminal
+            .enter("SELECT nope;")
+            .contains("there is no column `nope`")
+    );
+    assert!(
+        terminal
+            .enter("SELECT 6 *\r7 AS answer, ';\r' AS open\r;")
+            .contains("42")
+    );
     terminal.leave();
 
     let mut terminal = Terminal::open(folder.path(), false);
@@ -103,7 +135,11 @@ fn ctrl_c_cancels_the_query_or_the_input_and_not_the_program() {
     let mut terminal = Terminal::open(folder.path(), false);
     terminal.press("CREATE TEMP VIEW kept AS SELECT 41 + 1; SELECT max(value % 7) FROM range(1000000000000000);\r");
     terminal.until("created view kept");
-    kill(Pid::from_raw(terminal.child.id().cast_signed()), Signal::SIGINT).unwrap();
+    kill(
+        Pid::from_raw(terminal.child.id().cast_signed()),
+        Signal::SIGINT,
+    )
+    .unwrap();
     terminal.until("cancelled");
     terminal.until(PROMPT);
 
@@ -118,14 +154,19 @@ fn tab_completes_keywords_tables_columns_functions_arguments_and_features() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
     terminal.enter("CREATE TABLE purchases AS SELECT 1 AS buyer, 41 AS quantity, TIMESTAMP '2024-01-01' AS ts;");
-    terminal.enter("CREATE FEATURE bought AS LATEST(quantity) FROM purchases ENTITY (buyer) TIMESERIES ts;");
+    terminal.enter(
+        "CREATE FEATURE bought AS LATEST(quantity) FROM purchases ENTITY (buyer) TIMESERIES ts;",
+    );
     for typed in [
         "sele\t * FROM purc\t WHERE quan\t = greates\t(41, 0);",
         "SELECT * FROM k_means(TABLE(main.default.pu\t), columns => array('qua\t'), standardi\ttrue);",
         "SELECT * FROM compute_f\t(array('bou\t'), '2025-01-01');",
     ] {
         let printed = terminal.enter(typed);
-        assert!(printed.contains("41") && printed.contains("1 row"), "{typed}: {printed}");
+        assert!(
+            printed.contains("41") && printed.contains("1 row"),
+            "{typed}: {printed}"
+        );
     }
 }
 
@@ -133,17 +174,34 @@ fn tab_completes_keywords_tables_columns_functions_arguments_and_features() {
 fn a_table_fits_the_terminal_and_commands_change_how_it_shows() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
-    let columns: String = (0..30).map(|n| format!(", repeat('x', 99) AS c{n}")).collect();
-    let printed = terminal.enter(&format!("SELECT value{columns} FROM range(100000) ORDER BY 1;"));
+    let columns: String = (0..30)
+        .map(|n| format!(", repeat('x', 99) AS c{n}"))
+        .collect();
+    let printed = terminal.enter(&format!(
+        "SELECT value{columns} FROM range(100000) ORDER BY 1;"
+    ));
     assert!(
-        printed.lines().filter(|line| line.contains('│')).all(|line| line.trim_end().chars().count() <= 80),
+        printed
+            .lines()
+            .filter(|line| line.contains('│'))
+            .all(|line| line.trim_end().chars().count() <= 80),
         "{printed}"
     );
-    for text in ["bigint", " 19 ", "99980", "100000 rows (40 shown", "31 columns ("] {
+    for text in [
+        "bigint",
+        " 19 ",
+        "99980",
+        "100000 rows (40 shown",
+        "31 columns (",
+    ] {
         assert!(printed.contains(text), "{text}: {printed}");
     }
 
-    std::fs::write(folder.path().join("script.sql"), "CREATE VIEW seven AS SELECT 7 AS n;").unwrap();
+    std::fs::write(
+        folder.path().join("script.sql"),
+        "CREATE VIEW seven AS SELECT 7 AS n;",
+    )
+    .unwrap();
     for (typed, expected) in [
         ("\\i script.sql", "created view"),
         ("\\d", "seven"),
@@ -170,11 +228,18 @@ fn every_example_in_the_help_runs() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
     assert!(terminal.enter("\\h materialize").contains("Example:"));
-    let topics = include_str!("../../src/interactive/statements.txt").split("Example:").skip(1);
-    let script: String = topics.map(|topic| topic.split("\n\n").next().unwrap()).collect();
+    let topics = include_str!("../../src/interactive/statements.txt")
+        .split("Example:")
+        .skip(1);
+    let script: String = topics
+        .map(|topic| topic.split("\n\n").next().unwrap())
+        .collect();
     std::fs::write(folder.path().join("examples.sql"), script).unwrap();
     let printed = terminal.enter("\\i examples.sql");
-    assert!(printed.contains("dropped table") && !printed.contains("error:"), "{printed}");
+    assert!(
+        printed.contains("dropped table") && !printed.contains("error:"),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -183,11 +248,17 @@ fn clusters_are_plotted_in_colour_unless_that_is_turned_off() {
         let folder = tempfile::tempdir().unwrap();
         let mut terminal = Terminal::open(folder.path(), colour);
         terminal.press("SELECT * FROM k_means(TABLE(SELECT value % 2 AS x, value % 2 AS y FROM range(50000)), columns => array('x'));\r");
-        assert_eq!(terminal.until("50000 rows").contains("\x1b[1;34mSELECT"), colour);
+        assert_eq!(
+            terminal.until("50000 rows").contains("\x1b[1;34mSELECT"),
+            colour
+        );
         terminal.until("\x1b[?2004h");
         let plot = terminal.enter("\\plot");
         assert_eq!(plot.contains("\x1b[31mo"), colour, "{plot}");
-        assert!(colour || (plot.contains("0 │o") && plot.contains("cluster_id:  o 0  x 1")), "{plot}");
+        assert!(
+            colour || (plot.contains("0 │o") && plot.contains("cluster_id:  o 0  x 1")),
+            "{plot}"
+        );
     }
 }
 
@@ -201,5 +272,8 @@ fn long_work_shows_a_bar_and_secrets_stay_out_of_the_history() {
     terminal.press("SELECT max(value % 7) FROM range(1000000000000000);\r");
     terminal.until("░");
     let history = std::fs::read_to_string(folder.path().join("history")).unwrap();
-    assert!(history.contains("range(") && !history.contains("hunter2"), "{history}");
+    assert!(
+        history.contains("range(") && !history.contains("hunter2"),
+        "{history}"
+    );
 }

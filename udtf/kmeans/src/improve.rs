@@ -27,7 +27,11 @@ pub fn move_centres<T: Real>(
     let mut current = best.clone();
     while count > 0 {
         let grown = lloyd(points, split_best(points, &current, count, random), limits)?;
-        current = lloyd(points, without_least_useful(points, &grown.centres, count), limits)?;
+        current = lloyd(
+            points,
+            without_least_useful(points, &grown.centres, count),
+            limits,
+        )?;
         if current.error >= best.error * (1.0 - WORTHWHILE) {
             count -= 1;
         }
@@ -42,7 +46,12 @@ pub fn move_centres<T: Real>(
 ///
 /// Each cluster is tried with a few steps of 2-means. Its error alone would not tell: in many
 /// dimensions that mostly reflects its size.
-fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut Random) -> Vec<f64> {
+fn split_best<T: Real>(
+    points: &Points<T>,
+    fit: &Fit,
+    count: usize,
+    random: &mut Random,
+) -> Vec<f64> {
     let (dims, k) = (points.dims, fit.centres.len() / points.dims);
     let centre = |cluster: usize| &fit.centres[cluster * dims..][..dims];
     // Each cluster's error so far, and one of its points drawn by its share of that.
@@ -58,9 +67,14 @@ fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut
     // The halves start a small step to either side. In many dimensions, a centre on the point
     // itself would win that point alone.
     let step = |cluster: usize, size: f64| {
-        points.centre(drawn[cluster].1).zip(centre(cluster)).map(move |(x, c)| c + (x - c) * size)
+        points
+            .centre(drawn[cluster].1)
+            .zip(centre(cluster))
+            .map(move |(x, c)| c + (x - c) * size)
     };
-    let mut halves: Vec<f64> = (0..k).flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02))).collect();
+    let mut halves: Vec<f64> = (0..k)
+        .flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02)))
+        .collect();
     let (mut weights, mut sides) = (Vec::new(), Vec::new());
     for _ in 0..SPLIT_STEPS {
         let side = |row: usize| {
@@ -68,7 +82,10 @@ fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut
             let distance = |half: u32| points.distance(row, &halves[half as usize * dims..]);
             first + u32::from(distance(first + 1) < distance(first))
         };
-        let next = each_chunk(chunk_ranges(points.len()), |rows| rows.map(side).collect::<Vec<_>>()).concat();
+        let next = each_chunk(chunk_ranges(points.len()), |rows| {
+            rows.map(side).collect::<Vec<_>>()
+        })
+        .concat();
         if next == sides {
             break;
         }
@@ -78,11 +95,15 @@ fn split_best<T: Real>(points: &Points<T>, fit: &Fit, count: usize, random: &mut
         weights = totals.weights;
     }
 
-    let gains = halves.chunks_exact(2 * dims).zip(weights.chunks_exact(2)).map(|(pair, weights)| {
-        let gain = squared_distance(&pair[..dims], &pair[dims..]) * weights[0] * weights[1] / (weights[0] + weights[1]);
-        // Blurred, so that a round that failed is not simply repeated.
-        (gain * (1.0 + random.unit()), pair)
-    });
+    let gains = halves
+        .chunks_exact(2 * dims)
+        .zip(weights.chunks_exact(2))
+        .map(|(pair, weights)| {
+            let gain = squared_distance(&pair[..dims], &pair[dims..]) * weights[0] * weights[1]
+                / (weights[0] + weights[1]);
+            // Blurred, so that a round that failed is not simply repeated.
+            (gain * (1.0 + random.unit()), pair)
+        });
     let mut gains: Vec<_> = gains.enumerate().collect();
     gains.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
     gains
@@ -104,11 +125,14 @@ fn without_least_useful<T: Real>(points: &Points<T>, centres: &[f64], count: usi
     let parts = each_chunk(chunk_ranges(points.len()), |chunk| {
         let mut uses = vec![0.0; rows.len()];
         laid_out.nearest(points, chunk, |row, nearest| {
-            uses[nearest.centre as usize] += points.weights[row] * (nearest.second.to_f64() - nearest.best.to_f64());
+            uses[nearest.centre as usize] +=
+                points.weights[row] * (nearest.second.to_f64() - nearest.best.to_f64());
         });
         uses
     });
-    let mut by_use: Vec<(f64, usize)> = (0..rows.len()).map(|c| (parts.iter().map(|uses| uses[c]).sum(), c)).collect();
+    let mut by_use: Vec<(f64, usize)> = (0..rows.len())
+        .map(|c| (parts.iter().map(|uses| uses[c]).sum(), c))
+        .collect();
     by_use.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     // Two close centres each look useless beside the other, so a removed one's neighbour stays.
@@ -124,16 +148,28 @@ fn without_least_useful<T: Real>(points: &Points<T>, centres: &[f64], count: usi
         let distance = |other: usize| squared_distance(rows[centre], rows[other]);
         let others = (0..rows.len()).filter(|other| !removed.contains(other));
         kept.extend(
-            others.map(|other| (distance(other), other)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other),
+            others
+                .map(|other| (distance(other), other))
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .map(|(_, other)| other),
         );
     }
-    (0..rows.len()).filter(|centre| !removed.contains(centre)).flat_map(|centre| rows[centre]).copied().collect()
+    (0..rows.len())
+        .filter(|centre| !removed.contains(centre))
+        .flat_map(|centre| rows[centre])
+        .copied()
+        .collect()
 }
 
 /// Moves single points wherever that lowers the error once both centres have followed (Hartigan's
-/// rule). Lloyd's algorithm ignores a point's pull on its own centre, which matters in small clusters.
+/// rule). Lloyd's algorithm ignores a point's pull on its own centre, which matters in small
+/// clusters.
 pub fn move_points<T: Real>(points: &Points<T>, fit: Fit, limits: Limits) -> Result<Fit, Error> {
-    let Fit { mut centres, mut labels, .. } = fit;
+    let Fit {
+        mut centres,
+        mut labels,
+        ..
+    } = fit;
     let (dims, k) = (points.dims, centres.len() / points.dims);
     let mut totals = Totals::of(points, &labels, k);
     let mut distances = Vec::new();
@@ -158,7 +194,9 @@ pub fn move_points<T: Real>(points: &Points<T>, fit: Fit, limits: Limits) -> Res
                     distances[to].to_f64() * size < saving * (size + weight)
                         && to != from
                         && points.distance(row, &centres[to * dims..]) * size
-                            < points.distance(row, &centres[from * dims..]) * leaving * (size + weight)
+                            < points.distance(row, &centres[from * dims..])
+                                * leaving
+                                * (size + weight)
                 });
                 if let Some(to) = target {
                     totals.transfer(points, row, from, to);
@@ -176,5 +214,9 @@ pub fn move_points<T: Real>(points: &Points<T>, fit: Fit, limits: Limits) -> Res
         totals.move_centres(&mut centres);
     }
     let error = total_error(points, &centres, &labels);
-    Ok(Fit { centres, labels, error })
+    Ok(Fit {
+        centres,
+        labels,
+        error,
+    })
 }

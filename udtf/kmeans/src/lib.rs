@@ -17,11 +17,13 @@
 //! assert_eq!(tarn_kmeans::cluster(&[&age], &options, &|| false), Ok(vec![0, 1, 0, 1]));
 //! ```
 
+mod error;
 mod improve;
 mod lloyd;
 mod margins;
 mod mean;
 mod numbering;
+mod options;
 mod points;
 mod quality;
 mod random;
@@ -36,49 +38,13 @@ pub use mean::mean;
 pub use numbering::number_by_centroid;
 pub use quality::{SILHOUETTE_ROWS, Space, Summary};
 
+pub use error::Error;
+pub use options::Options;
+use options::Stop;
 use rows::Rows;
 
 /// Inputs of up to this many numbers gain nothing from single precision.
 const ALWAYS_DOUBLE: usize = 4096;
-
-/// What to look for, and how hard.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Options {
-    /// The number of clusters; at least 1, and at most the number of distinct rows, is used.
-    pub k: usize,
-    /// Whether each column is first divided by its standard deviation.
-    pub standardize: bool,
-    /// The least number of restarts. Small inputs get more.
-    pub restarts: usize,
-    /// The most iterations of one run of Lloyd's algorithm.
-    pub max_iterations: usize,
-    /// Decides every random choice.
-    pub seed: u64,
-}
-
-impl Options {
-    /// `k` clusters, with ten restarts of at most 300 iterations.
-    pub fn new(k: usize) -> Self {
-        Self { k, standardize: false, restarts: 10, max_iterations: 300, seed: 42 }
-    }
-}
-
-/// Why there is no clustering.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// There are no columns, or their lengths differ, or there are 2^32 rows or more.
-    #[error("k-means needs columns of one length, and fewer than 2^32 rows")]
-    Shape,
-    /// The column at this index holds NaN or an infinity.
-    #[error("column {0} holds NaN or an infinity")]
-    NotFinite(usize),
-    /// The caller asked to stop.
-    #[error("k-means was stopped")]
-    Stopped,
-}
-
-/// Asked between steps; the work ends with [`Error::Stopped`] once it answers true.
-pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// Returns each row's cluster. Clusters are numbered from 0 in the order of their centroids.
 pub fn cluster(columns: &[&[f64]], options: &Options, stop: Stop) -> Result<Vec<u32>, Error> {
@@ -110,8 +76,16 @@ pub fn cluster_with<E: From<Error>>(
             (0..copies as usize).for_each(|_| matrix.extend_from_slice(points.row(index)));
         }
         let labels = fit(matrix, k)?;
-        let label = |&row: &usize| labels.get(row).copied().filter(|&label| (label as usize) < k);
-        firsts.iter().map(|row| label(row).ok_or(Error::Shape.into())).collect()
+        let label = |&row: &usize| {
+            labels
+                .get(row)
+                .copied()
+                .filter(|&label| (label as usize) < k)
+        };
+        firsts
+            .iter()
+            .map(|row| label(row).ok_or(Error::Shape.into()))
+            .collect()
     })
 }
 

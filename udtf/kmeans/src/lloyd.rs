@@ -1,9 +1,10 @@
 //! Lloyd's algorithm, skipping the points that cannot have changed cluster.
 
+use crate::Error;
 use crate::margins::Margins;
+use crate::options::Stop;
 use crate::points::{CHUNK, Points, chunk_ranges, each_chunk, unrolled};
 use crate::real::Real;
-use crate::{Error, Stop};
 
 /// A clustering of some points.
 #[derive(Clone)]
@@ -26,7 +27,11 @@ pub struct Limits<'a> {
 }
 
 /// Refines `centres` until they settle. No cluster of the result is empty.
-pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits) -> Result<Fit, Error> {
+pub fn lloyd<T: Real>(
+    points: &Points<T>,
+    mut centres: Vec<f64>,
+    limits: Limits,
+) -> Result<Fit, Error> {
     let k = centres.len() / points.dims;
     let mut labels = vec![0; points.len()];
     // The error is an upper bound, made exact before it ends the run.
@@ -42,14 +47,22 @@ pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits)
             totals = Totals::of(points, &labels, k);
         }
         let shifts = totals.move_centres(&mut centres);
-        let gain: f64 = shifts.iter().zip(&totals.weights).map(|(shift, weight)| shift * shift * weight).sum();
+        let gain: f64 = shifts
+            .iter()
+            .zip(&totals.weights)
+            .map(|(shift, weight)| shift * shift * weight)
+            .sum();
         if iteration >= limits.iterations {
             break;
         }
         if gain <= limits.tolerance * error {
             error = total_error(points, &centres, &labels);
             if gain <= limits.tolerance * error {
-                return Ok(Fit { centres, labels, error });
+                return Ok(Fit {
+                    centres,
+                    labels,
+                    error,
+                });
             }
         }
         let moves = margins.reassign(points, &centres, &shifts, &mut labels);
@@ -57,20 +70,31 @@ pub fn lloyd<T: Real>(points: &Points<T>, mut centres: Vec<f64>, limits: Limits)
             0 => break,
             // Double precision is for data of very mixed scale, where subtracting a point from a
             // sum would not restore it.
-            count if T::RESOLUTION == 0.0 || count > points.len() / 8 => totals = Totals::of(points, &labels, k),
-            _ => moves
-                .iter()
-                .flatten()
-                .for_each(|&(row, from)| totals.transfer(points, row, from as usize, labels[row] as usize)),
+            count if T::RESOLUTION == 0.0 || count > points.len() / 8 => {
+                totals = Totals::of(points, &labels, k)
+            }
+            _ => moves.iter().flatten().for_each(|&(row, from)| {
+                totals.transfer(points, row, from as usize, labels[row] as usize)
+            }),
         }
     }
     let error = total_error(points, &centres, &labels);
-    Ok(Fit { centres, labels, error })
+    Ok(Fit {
+        centres,
+        labels,
+        error,
+    })
 }
 
 pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32]) -> f64 {
-    let error = |row: usize| points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..]);
-    each_chunk(chunk_ranges(points.len()), |rows| rows.map(error).sum::<f64>()).iter().sum()
+    let error = |row: usize| {
+        points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..])
+    };
+    each_chunk(chunk_ranges(points.len()), |rows| {
+        rows.map(error).sum::<f64>()
+    })
+    .iter()
+    .sum()
 }
 
 /// Gives each empty cluster the worst-served point that another cluster can spare.
@@ -81,7 +105,9 @@ fn fill_empty_clusters<T: Real>(
     margins: &mut Margins<T>,
     mut sizes: Vec<usize>,
 ) {
-    let error = |row: usize| points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..]);
+    let error = |row: usize| {
+        points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..])
+    };
     let mut worst: Vec<(f64, usize)> = (0..points.len()).map(|row| (error(row), row)).collect();
     worst.sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut worst = worst.into_iter();
@@ -106,7 +132,11 @@ pub struct Totals {
 
 impl Totals {
     pub fn of<T: Real>(points: &Points<T>, labels: &[u32], k: usize) -> Self {
-        let empty = || Self { sums: vec![0.0; k * points.dims], weights: vec![0.0; k], sizes: vec![0; k] };
+        let empty = || Self {
+            sums: vec![0.0; k * points.dims],
+            weights: vec![0.0; k],
+            sizes: vec![0; k],
+        };
         // Longer pieces for many clusters, so that the partial totals stay smaller than the points.
         let piece = CHUNK.max(16 * k);
         let parts = each_chunk(labels.chunks(piece).enumerate(), |(number, labels)| {
@@ -118,9 +148,18 @@ impl Totals {
             part
         });
         let merged = parts.into_iter().reduce(|mut all, part| {
-            all.sums.iter_mut().zip(part.sums).for_each(|(a, b)| *a += b);
-            all.weights.iter_mut().zip(part.weights).for_each(|(a, b)| *a += b);
-            all.sizes.iter_mut().zip(part.sizes).for_each(|(a, b)| *a += b);
+            all.sums
+                .iter_mut()
+                .zip(part.sums)
+                .for_each(|(a, b)| *a += b);
+            all.weights
+                .iter_mut()
+                .zip(part.weights)
+                .for_each(|(a, b)| *a += b);
+            all.sizes
+                .iter_mut()
+                .zip(part.sizes)
+                .for_each(|(a, b)| *a += b);
             all
         });
         merged.unwrap_or_else(empty)
@@ -133,7 +172,10 @@ impl Totals {
             point.len(),
             #[inline(always)]
             |dims| {
-                for (sum, x) in self.sums[cluster * dims..][..dims].iter_mut().zip(&point[..dims]) {
+                for (sum, x) in self.sums[cluster * dims..][..dims]
+                    .iter_mut()
+                    .zip(&point[..dims])
+                {
                     *sum += weight * x.to_f64();
                 }
             },
@@ -163,6 +205,10 @@ impl Totals {
 
     pub fn move_centres(&self, centres: &mut [f64]) -> Vec<f64> {
         let dims = centres.len() / self.sizes.len();
-        centres.chunks_exact_mut(dims).enumerate().map(|(cluster, centre)| self.move_centre(cluster, centre)).collect()
+        centres
+            .chunks_exact_mut(dims)
+            .enumerate()
+            .map(|(cluster, centre)| self.move_centre(cluster, centre))
+            .collect()
     }
 }

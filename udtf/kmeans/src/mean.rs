@@ -39,7 +39,11 @@ struct FixedSum {
 
 impl FixedSum {
     fn new(largest: f64) -> Self {
-        Self { scale: scale_to(largest, 61), total: 0, count: 0 }
+        Self {
+            scale: scale_to(largest, 61),
+            total: 0,
+            count: 0,
+        }
     }
 
     fn add(&mut self, x: f64) {

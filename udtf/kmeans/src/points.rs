@@ -31,8 +31,14 @@ impl<T: Real> Points<T> {
     pub fn select(&self, chosen: impl Iterator<Item = (usize, f64)>) -> Self {
         let (indices, weights): (Vec<usize>, _) = chosen.unzip();
         let mut values = Vec::with_capacity(indices.len() * self.dims);
-        indices.iter().for_each(|&index| values.extend_from_slice(self.row(index)));
-        Self { dims: self.dims, values, weights }
+        indices
+            .iter()
+            .for_each(|&index| values.extend_from_slice(self.row(index)));
+        Self {
+            dims: self.dims,
+            values,
+            weights,
+        }
     }
 
     /// The squared distance from the point at `index` to `centre`, in double precision.
@@ -44,7 +50,13 @@ impl<T: Real> Points<T> {
         let rest = unrolled(
             row_rest.len(),
             #[inline(always)]
-            |len| row_rest[..len].iter().zip(&centre_rest[..len]).map(square).sum(),
+            |len| {
+                row_rest[..len]
+                    .iter()
+                    .zip(&centre_rest[..len])
+                    .map(square)
+                    .sum()
+            },
         );
         if row.is_empty() {
             return rest;
@@ -52,7 +64,9 @@ impl<T: Real> Points<T> {
         // Eight independent sums, which the compiler turns into vector code.
         let mut sums = [0.0; 8];
         for (xs, cs) in row.iter().zip(centre) {
-            sums.iter_mut().zip(xs.iter().zip(cs)).for_each(|(sum, pair)| *sum += square(pair));
+            sums.iter_mut()
+                .zip(xs.iter().zip(cs))
+                .for_each(|(sum, pair)| *sum += square(pair));
         }
         sums.iter().sum::<f64>() + rest
     }
@@ -75,7 +89,8 @@ pub fn each_chunk<C: Send, R: Send>(
     work: impl Fn(C) -> R + Sync + Send,
 ) -> Vec<R> {
     use rayon::prelude::*;
-    // Lets the compiler use the CPU's widest vectors in whatever it inlines. The arithmetic is the same.
+    // Lets the compiler use the CPU's widest vectors in whatever it inlines. The arithmetic is the
+    // same.
     let arch = pulp::Arch::new();
     let work = |chunk| {
         arch.dispatch(
@@ -85,11 +100,17 @@ pub fn each_chunk<C: Send, R: Send>(
     };
     match chunks.len() {
         0 | 1 => chunks.map(work).collect(),
-        _ => chunks.collect::<Vec<_>>().into_par_iter().map(work).collect(),
+        _ => chunks
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .map(work)
+            .collect(),
     }
 }
 
 /// `0..len` in pieces of [`CHUNK`].
 pub fn chunk_ranges(len: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> {
-    (0..len).step_by(CHUNK).map(move |start| start..len.min(start + CHUNK))
+    (0..len)
+        .step_by(CHUNK)
+        .map(move |start| start..len.min(start + CHUNK))
 }

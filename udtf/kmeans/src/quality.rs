@@ -35,7 +35,12 @@ impl<'a> Space<'a> {
     /// The columns as they are, or each divided by its standard deviation.
     pub fn new(columns: &'a [&'a [f64]], standardize: bool) -> Result<Self, Error> {
         let rows = Rows::new(columns, standardize)?;
-        Ok(Self { columns, scales: rows.scales(), order: rows.order(), distinct: rows.len() })
+        Ok(Self {
+            columns,
+            scales: rows.scales(),
+            order: rows.order(),
+            distinct: rows.len(),
+        })
     }
 
     /// What each column is multiplied by before rows are compared.
@@ -59,32 +64,64 @@ impl<'a> Space<'a> {
     }
 
     fn point(&self, row: usize) -> impl Iterator<Item = f64> {
-        self.columns.iter().zip(&self.scales).map(move |(column, scale)| column[row] * scale)
+        self.columns
+            .iter()
+            .zip(&self.scales)
+            .map(move |(column, scale)| column[row] * scale)
     }
 
     fn squared_distance(&self, a: impl Iterator<Item = f64>, b: &[f64]) -> f64 {
-        a.zip(b).zip(&self.scales).map(|((a, b), scale)| ((a - b) * scale).powi(2)).sum()
+        a.zip(b)
+            .zip(&self.scales)
+            .map(|((a, b), scale)| ((a - b) * scale).powi(2))
+            .sum()
     }
 
     /// Each cluster, and the mean distance of its rows from its centroid.
     fn clusters(&self, labels: &[u32]) -> Vec<(Summary, f64)> {
         let k = labels.iter().max().map_or(0, |&last| last as usize + 1);
-        let means: Vec<Vec<f64>> = self.columns.iter().map(|column| group_means(column, labels, k)).collect();
+        let means: Vec<Vec<f64>> = self
+            .columns
+            .iter()
+            .map(|column| group_means(column, labels, k))
+            .collect();
         let centroid = |cluster: usize| means.iter().map(|means| means[cluster]).collect();
-        let mut clusters: Vec<_> =
-            (0..k).map(|cluster| (Summary { size: 0, error: 0.0, centroid: centroid(cluster) }, 0.0)).collect();
+        let mut clusters: Vec<_> = (0..k)
+            .map(|cluster| {
+                (
+                    Summary {
+                        size: 0,
+                        error: 0.0,
+                        centroid: centroid(cluster),
+                    },
+                    0.0,
+                )
+            })
+            .collect();
         for &row in &self.order {
             let (cluster, spread) = &mut clusters[labels[row] as usize];
-            let error = self.squared_distance(self.columns.iter().map(|column| column[row]), &cluster.centroid);
-            (cluster.size, cluster.error, *spread) = (cluster.size + 1, cluster.error + error, *spread + error.sqrt());
+            let error = self.squared_distance(
+                self.columns.iter().map(|column| column[row]),
+                &cluster.centroid,
+            );
+            (cluster.size, cluster.error, *spread) = (
+                cluster.size + 1,
+                cluster.error + error,
+                *spread + error.sqrt(),
+            );
         }
-        clusters.iter_mut().for_each(|(cluster, spread)| *spread /= cluster.size as f64);
+        clusters
+            .iter_mut()
+            .for_each(|(cluster, spread)| *spread /= cluster.size as f64);
         clusters
     }
 
     /// The clusters of `labels`, by number.
     pub fn summaries(&self, labels: &[u32]) -> Vec<Summary> {
-        self.clusters(labels).into_iter().map(|(summary, _)| summary).collect()
+        self.clusters(labels)
+            .into_iter()
+            .map(|(summary, _)| summary)
+            .collect()
     }
 
     /// The Davies-Bouldin index, lower for better clusters; `None` for fewer than two.
@@ -92,7 +129,10 @@ impl<'a> Space<'a> {
         let clusters = self.clusters(labels);
         let worst = clusters.iter().map(|(own, spread)| {
             let apart = clusters.iter().map(|(other, theirs)| {
-                (spread + theirs, self.squared_distance(own.centroid.iter().copied(), &other.centroid))
+                (
+                    spread + theirs,
+                    self.squared_distance(own.centroid.iter().copied(), &other.centroid),
+                )
             });
             apart
                 .filter(|&(_, distance)| distance > 0.0)
@@ -106,28 +146,45 @@ impl<'a> Space<'a> {
     /// `None` if they are all in one cluster.
     pub fn silhouette(&self, labels: &[u32], seed: u64) -> Option<f64> {
         let salt = Random::new(seed, 0).unit().to_bits();
-        let mut drawn: Vec<(u64, usize)> =
-            (0..).zip(&self.order).map(|(place, &row)| (mix(place ^ salt), row)).collect();
+        let mut drawn: Vec<(u64, usize)> = (0..)
+            .zip(&self.order)
+            .map(|(place, &row)| (mix(place ^ salt), row))
+            .collect();
         drawn.par_sort_unstable();
         let sample: Vec<(usize, Vec<f64>)> = drawn
             .iter()
             .take(SILHOUETTE_ROWS)
-            .map(|&(_, row)| (labels[row] as usize, self.columns.iter().map(|column| column[row]).collect()))
+            .map(|&(_, row)| {
+                (
+                    labels[row] as usize,
+                    self.columns.iter().map(|column| column[row]).collect(),
+                )
+            })
             .collect();
         let mut sizes = vec![0.0; sample.iter().map(|(label, _)| label + 1).max()?];
         sample.iter().for_each(|(label, _)| sizes[*label] += 1.0);
 
         let scores = sample.par_iter().map(|(own, point)| {
             let mut sums = vec![0.0; sizes.len()];
-            sample
-                .iter()
-                .for_each(|(label, other)| sums[*label] += self.squared_distance(point.iter().copied(), other).sqrt());
+            sample.iter().for_each(|(label, other)| {
+                sums[*label] += self.squared_distance(point.iter().copied(), other).sqrt()
+            });
             let others = (0..sizes.len()).filter(|label| label != own && sizes[*label] > 0.0);
-            let (inside, outside) =
-                (sums[*own] / (sizes[*own] - 1.0), others.map(|label| sums[label] / sizes[label]).reduce(f64::min)?);
+            let (inside, outside) = (
+                sums[*own] / (sizes[*own] - 1.0),
+                others
+                    .map(|label| sums[label] / sizes[label])
+                    .reduce(f64::min)?,
+            );
             // A cluster of one has no inside to compare, and scores 0.
-            Some(if sizes[*own] > 1.0 { (outside - inside) / inside.max(outside) } else { 0.0 })
+            Some(if sizes[*own] > 1.0 {
+                (outside - inside) / inside.max(outside)
+            } else {
+                0.0
+            })
         });
-        scores.collect::<Option<Vec<f64>>>().map(|scores| scores.iter().sum::<f64>() / scores.len() as f64)
+        scores
+            .collect::<Option<Vec<f64>>>()
+            .map(|scores| scores.iter().sum::<f64>() / scores.len() as f64)
     }
 }

@@ -5,7 +5,9 @@ use std::ops::{AddAssign, SubAssign};
 use pulp::Simd;
 
 /// A precision to search in.
-pub trait Real: Copy + Default + Send + Sync + PartialOrd + AddAssign + SubAssign + 'static {
+pub trait Real:
+    Copy + Default + Send + Sync + PartialOrd + AddAssign + SubAssign + 'static
+{
     /// Coordinates are scaled to about `2^RANGE`, so that sums of their squares stay finite.
     const RANGE: i32;
     /// The least error, as a share of the points' squared norms, that this precision resolves.
@@ -20,7 +22,12 @@ pub trait Real: Copy + Default + Send + Sync + PartialOrd + AddAssign + SubAssig
     fn vectors_mut<S: Simd>(values: &mut [Self]) -> &mut [Self::Vector<S>];
     fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
     /// `sum + (a - b)²`
-    fn add_square<S: Simd>(simd: S, sum: Self::Vector<S>, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    fn add_square<S: Simd>(
+        simd: S,
+        sum: Self::Vector<S>,
+        a: Self::Vector<S>,
+        b: Self::Vector<S>,
+    ) -> Self::Vector<S>;
     fn min<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     fn max<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// `pair[0]` in the lanes where `a == b`, else `pair[1]`.
@@ -67,7 +74,12 @@ macro_rules! real {
                 simd.$splat(x)
             }
             #[inline(always)]
-            fn add_square<S: Simd>(simd: S, sum: S::$vector, a: S::$vector, b: S::$vector) -> S::$vector {
+            fn add_square<S: Simd>(
+                simd: S,
+                sum: S::$vector,
+                a: S::$vector,
+                b: S::$vector,
+            ) -> S::$vector {
                 let difference = simd.$sub(a, b);
                 simd.$mul_add(difference, difference, sum)
             }
@@ -80,7 +92,12 @@ macro_rules! real {
                 simd.$max(a, b)
             }
             #[inline(always)]
-            fn if_equal<S: Simd>(simd: S, a: S::$vector, b: S::$vector, pair: [S::$vector; 2]) -> S::$vector {
+            fn if_equal<S: Simd>(
+                simd: S,
+                a: S::$vector,
+                b: S::$vector,
+                pair: [S::$vector; 2],
+            ) -> S::$vector {
                 simd.$select(simd.$equal(a, b), pair[0], pair[1])
             }
             #[inline(always)]

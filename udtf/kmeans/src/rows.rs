@@ -34,8 +34,12 @@ impl<'a> Rows<'a> {
         sort_hashes(&mut order, 63);
 
         let compare = |a: &u64, b: &u64| {
-            let mut orderings = columns.iter().map(|column| column[index(*a)].partial_cmp(&column[index(*b)]));
-            orderings.find_map(|ordering| ordering.filter(|o| o.is_ne())).unwrap_or(Ordering::Equal)
+            let mut orderings = columns
+                .iter()
+                .map(|column| column[index(*a)].partial_cmp(&column[index(*b)]));
+            orderings
+                .find_map(|ordering| ordering.filter(|o| o.is_ne()))
+                .unwrap_or(Ordering::Equal)
         };
         let mut starts = Vec::with_capacity(len + 1);
         let mut position = 0;
@@ -52,7 +56,12 @@ impl<'a> Rows<'a> {
             }
         }
         starts.push(position);
-        Ok(Self { columns, standardize, order, starts })
+        Ok(Self {
+            columns,
+            standardize,
+            order,
+            starts,
+        })
     }
 
     /// The number of distinct rows.
@@ -67,8 +76,13 @@ impl<'a> Rows<'a> {
 
     /// What each column is multiplied by: 1, or what standardizes it.
     pub fn scales(&self) -> Vec<f64> {
-        let scale =
-            |column: &&[f64]| if self.standardize && self.len() > 0 { self.axis(column).scale / 2.0 } else { 1.0 };
+        let scale = |column: &&[f64]| {
+            if self.standardize && self.len() > 0 {
+                self.axis(column).scale / 2.0
+            } else {
+                1.0
+            }
+        };
         self.columns.iter().map(scale).collect()
     }
 
@@ -83,41 +97,63 @@ impl<'a> Rows<'a> {
         labels
     }
 
-    /// The distinct rows as points around the origin, scaled into the range that `T` squares safely.
+    /// The distinct rows as points around the origin, scaled into the range that `T` squares
+    /// safely.
     pub fn points<T: Real>(&self) -> Points<T> {
         let dims = self.columns.len();
         let axes: Vec<Axis> = each_chunk(self.columns.iter(), |column| self.axis(column));
-        let scale = scale_to(axes.iter().map(|axis| axis.reach * axis.scale).fold(0.0, f64::max), T::RANGE);
+        let scale = scale_to(
+            axes.iter()
+                .map(|axis| axis.reach * axis.scale)
+                .fold(0.0, f64::max),
+            T::RANGE,
+        );
 
         // Transposing in input order and then moving whole rows misses the cache once for each
         // row; gathering from the columns would miss once for each value.
         let mut by_input = vec![T::default(); self.order.len() * dims];
-        each_chunk(by_input.chunks_mut(CHUNK * dims).enumerate(), |(chunk, rows)| {
-            for (tile, rows) in rows.chunks_mut(TILE * dims).enumerate() {
-                let first = chunk * CHUNK + tile * TILE;
-                for (dim, (column, axis)) in self.columns.iter().zip(&axes).enumerate() {
-                    for (row, &x) in rows.chunks_exact_mut(dims).zip(&column[first..]) {
-                        row[dim] = T::from_f64(offset(x, axis.origin) * axis.scale * scale);
+        each_chunk(
+            by_input.chunks_mut(CHUNK * dims).enumerate(),
+            |(chunk, rows)| {
+                for (tile, rows) in rows.chunks_mut(TILE * dims).enumerate() {
+                    let first = chunk * CHUNK + tile * TILE;
+                    for (dim, (column, axis)) in self.columns.iter().zip(&axes).enumerate() {
+                        for (row, &x) in rows.chunks_exact_mut(dims).zip(&column[first..]) {
+                            row[dim] = T::from_f64(offset(x, axis.origin) * axis.scale * scale);
+                        }
                     }
                 }
-            }
-        });
+            },
+        );
         let mut values = vec![T::default(); self.len() * dims];
-        each_chunk(values.chunks_mut(CHUNK * dims).enumerate(), |(chunk, rows)| {
-            unrolled(
-                dims,
-                #[inline(always)]
-                |dims| {
-                    for (distinct, row) in (chunk * CHUNK..).zip(rows.chunks_exact_mut(dims)) {
-                        row.copy_from_slice(&by_input[self.input_row(distinct) * dims..][..dims]);
-                    }
-                },
-            );
-        });
+        each_chunk(
+            values.chunks_mut(CHUNK * dims).enumerate(),
+            |(chunk, rows)| {
+                unrolled(
+                    dims,
+                    #[inline(always)]
+                    |dims| {
+                        for (distinct, row) in (chunk * CHUNK..).zip(rows.chunks_exact_mut(dims)) {
+                            row.copy_from_slice(
+                                &by_input[self.input_row(distinct) * dims..][..dims],
+                            );
+                        }
+                    },
+                );
+            },
+        );
         drop(by_input);
-        let weights =
-            self.starts.par_windows(2).with_min_len(CHUNK).map(|bounds| f64::from(bounds[1] - bounds[0])).collect();
-        Points { dims, values, weights }
+        let weights = self
+            .starts
+            .par_windows(2)
+            .with_min_len(CHUNK)
+            .map(|bounds| f64::from(bounds[1] - bounds[0]))
+            .collect();
+        Points {
+            dims,
+            values,
+            weights,
+        }
     }
 
     fn input_row(&self, distinct: usize) -> usize {
@@ -127,19 +163,35 @@ impl<'a> Rows<'a> {
     /// The origin is a median and not the minimum, which one far outlier would drag away from
     /// all other rows, taking their precision with it.
     fn axis(&self, column: &[f64]) -> Axis {
-        let mut some: Vec<f64> = (0..self.len().min(MEDIAN_OF)).map(|row| column[self.input_row(row)] + 0.0).collect();
+        let mut some: Vec<f64> = (0..self.len().min(MEDIAN_OF))
+            .map(|row| column[self.input_row(row)] + 0.0)
+            .collect();
         let middle = some.len() / 2;
         let origin = *some.select_nth_unstable_by(middle, f64::total_cmp).1;
         // Magnitudes order as their bits do, and an integer maximum vectorizes.
-        let reach = f64::from_bits(column.iter().map(|&x| offset(x, origin).abs().to_bits()).max().unwrap_or(0));
+        let reach = f64::from_bits(
+            column
+                .iter()
+                .map(|&x| offset(x, origin).abs().to_bits())
+                .max()
+                .unwrap_or(0),
+        );
         if !self.standardize || reach == 0.0 {
-            return Axis { origin, reach, scale: 1.0 };
+            return Axis {
+                origin,
+                reach,
+                scale: 1.0,
+            };
         }
         let unit = scale_to(reach, 0);
         let scaled = column.iter().map(|&x| offset(x, origin) * unit);
         let centre = mean(scaled.clone());
         let deviation = mean(scaled.map(|x| (x - centre) * (x - centre))).sqrt();
-        Axis { origin, reach, scale: (unit / deviation).min(f64::MAX) }
+        Axis {
+            origin,
+            reach,
+            scale: (unit / deviation).min(f64::MAX),
+        }
     }
 }
 
@@ -169,7 +221,9 @@ fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
             for (hash, x) in hashes.iter_mut().zip(&column[first..]) {
                 finite &= x.is_finite();
                 // Adding zero turns -0.0 into 0.0.
-                *hash = (*hash ^ (x + 0.0).to_bits()).rotate_left(29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                *hash = (*hash ^ (x + 0.0).to_bits())
+                    .rotate_left(29)
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15);
             }
             if !finite {
                 return Some(number);
@@ -180,10 +234,15 @@ fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
         }
         None
     });
-    not_finite.into_iter().flatten().min().map_or(Ok(rows), |column| Err(Error::NotFinite(column)))
+    not_finite
+        .into_iter()
+        .flatten()
+        .min()
+        .map_or(Ok(rows), |column| Err(Error::NotFinite(column)))
 }
 
-/// Sorts numbers that agree above `bit`. Hashes split evenly at each bit, so no pivot has to be found.
+/// Sorts numbers that agree above `bit`. Hashes split evenly at each bit, so no pivot has to be
+/// found.
 fn sort_hashes(hashes: &mut [u64], bit: u32) {
     if hashes.len() <= CHUNK || bit < 32 {
         return hashes.sort_unstable();

@@ -5,12 +5,13 @@
 //! cluster, and its weight shrinks to match. The draw is stratified by cells of space, because the
 //! luck of an independent one is enough to swap two clusterings that differ by a thousandth.
 
+use crate::Error;
+use crate::options::Stop;
 use crate::points::{CHUNK, Points, each_chunk};
 use crate::random::Random;
 use crate::real::Real;
 use crate::seed::{TRIALS, seed};
 use crate::simd::Centres;
-use crate::{Error, Stop};
 
 /// Each rough cluster is cut into two to this power of cells.
 const CELL_BITS: usize = 10;
@@ -25,21 +26,33 @@ pub struct Sampler<'a, T> {
 }
 
 impl<'a, T: Real> Sampler<'a, T> {
-    pub fn new(points: &'a Points<T>, k: usize, random: &mut Random, stop: Stop) -> Result<Self, Error> {
+    pub fn new(
+        points: &'a Points<T>,
+        k: usize,
+        random: &mut Random,
+        stop: Stop,
+    ) -> Result<Self, Error> {
         // The points are in hash order, so the first ones are a uniform draw.
-        let uniform = points.select((0..points.len().min(1024.max(16 * k))).map(|row| (row, points.weights[row])));
+        let uniform = points
+            .select((0..points.len().min(1024.max(16 * k))).map(|row| (row, points.weights[row])));
         let centres = seed(&uniform, k, TRIALS, random, stop)?;
         let rough = Centres::new(&centres, points.dims);
 
         let mut labels = vec![0_u32; points.len()];
         let mut errors = vec![0.0; points.len()];
-        each_chunk(labels.chunks_mut(CHUNK).zip(errors.chunks_mut(CHUNK)).enumerate(), |(chunk, (labels, errors))| {
-            let first = chunk * CHUNK;
-            rough.nearest(points, first..first + labels.len(), |row, nearest| {
-                labels[row - first] = nearest.centre;
-                errors[row - first] = points.weights[row] * nearest.best.to_f64();
-            });
-        });
+        each_chunk(
+            labels
+                .chunks_mut(CHUNK)
+                .zip(errors.chunks_mut(CHUNK))
+                .enumerate(),
+            |(chunk, (labels, errors))| {
+                let first = chunk * CHUNK;
+                rough.nearest(points, first..first + labels.len(), |row, nearest| {
+                    labels[row - first] = nearest.centre;
+                    errors[row - first] = points.weights[row] * nearest.best.to_f64();
+                });
+            },
+        );
 
         let mut totals = vec![(0.0, 0.0); k];
         for ((&label, weight), error) in labels.iter().zip(&points.weights).zip(&errors) {
@@ -47,46 +60,67 @@ impl<'a, T: Real> Sampler<'a, T> {
             totals[label as usize].1 += error;
         }
         let total_weight: f64 = totals.iter().map(|(weight, _)| weight).sum();
-        let per_weight: Vec<f64> =
-            totals.iter().map(|(weight, _)| 1.0 / total_weight + 1.0 / (k as f64 * weight)).collect();
-        let radii: Vec<f64> =
-            totals.iter().map(|(weight, error)| (error / weight / points.dims as f64).sqrt()).collect();
+        let per_weight: Vec<f64> = totals
+            .iter()
+            .map(|(weight, _)| 1.0 / total_weight + 1.0 / (k as f64 * weight))
+            .collect();
+        let radii: Vec<f64> = totals
+            .iter()
+            .map(|(weight, error)| (error / weight / points.dims as f64).sqrt())
+            .collect();
         let bulk = bulk_error(&errors, uniform.len());
 
         let grid = Grid::new(points.dims, k);
         let (mut importance, mut cells) = (errors, labels);
         each_chunk(
-            cells.chunks_mut(CHUNK).zip(importance.chunks_mut(CHUNK)).enumerate(),
+            cells
+                .chunks_mut(CHUNK)
+                .zip(importance.chunks_mut(CHUNK))
+                .enumerate(),
             |(chunk, (cells, shares))| {
                 for ((row, cell), share) in (chunk * CHUNK..).zip(cells).zip(shares) {
                     let label = *cell as usize;
                     *share = *share / bulk + points.weights[row] * per_weight[label];
-                    *cell =
-                        *cell << grid.bits | grid.cell(points.row(row), &centres[label * points.dims..], radii[label]);
+                    *cell = *cell << grid.bits
+                        | grid.cell(
+                            points.row(row),
+                            &centres[label * points.dims..],
+                            radii[label],
+                        );
                 }
             },
         );
-        Ok(Self { points, importance, cells, cell_count: k << grid.bits })
+        Ok(Self {
+            points,
+            importance,
+            cells,
+            cell_count: k << grid.bits,
+        })
     }
 
-    /// About `size` points, drawn at even steps along their chances, summed in the order of the cells.
-    /// The steps begin at `start`, between 0 and 1.
+    /// About `size` points, drawn at even steps along their chances, summed in the order of the
+    /// cells. The steps begin at `start`, between 0 and 1.
     pub fn draw(&self, size: usize, mut start: f64) -> Points<T> {
-        let chances =
-            || self.importance.iter().map(|importance| (importance * size as f64 / 3.0).min(1.0)).zip(&self.cells);
+        let chances = || {
+            self.importance
+                .iter()
+                .map(|importance| (importance * size as f64 / 3.0).min(1.0))
+                .zip(&self.cells)
+        };
         let mut positions = vec![0.0; self.cell_count];
         chances().for_each(|(chance, &cell)| positions[cell as usize] += chance);
         for position in &mut positions {
             start = (start + std::mem::replace(position, start)).fract();
         }
-        self.points.select(chances().enumerate().filter_map(|(row, (chance, &cell))| {
-            let position = &mut positions[cell as usize];
-            *position += chance;
-            (*position >= 1.0).then(|| {
-                *position -= 1.0;
-                (row, self.points.weights[row] / chance)
-            })
-        }))
+        self.points
+            .select(chances().enumerate().filter_map(|(row, (chance, &cell))| {
+                let position = &mut positions[cell as usize];
+                *position += chance;
+                (*position >= 1.0).then(|| {
+                    *position -= 1.0;
+                    (row, self.points.weights[row] / chance)
+                })
+            }))
     }
 }
 
@@ -103,18 +137,28 @@ impl Grid {
         // Fewer cells for very many clusters, so that their number stays within a few million.
         let bits = CELL_BITS.min(22_usize.saturating_sub(k.ilog2() as usize));
         let (dims, each) = (dims.min(bits), bits / dims.min(bits).max(1));
-        let steps =
-            (0..1_u32 << each).map(|step| (0..each).map(|bit| (step >> bit & 1) << (bit * dims)).sum()).collect();
-        Self { dims, bits: dims * each, steps }
+        let steps = (0..1_u32 << each)
+            .map(|step| (0..each).map(|bit| (step >> bit & 1) << (bit * dims)).sum())
+            .collect();
+        Self {
+            dims,
+            bits: dims * each,
+            steps,
+        }
     }
 
     fn cell<T: Real>(&self, point: &[T], centre: &[f64], radius: f64) -> u32 {
-        point[..self.dims].iter().zip(centre).fold(0, |cell, (x, c)| {
-            // From all offsets to (0, 1), most finely within a radius.
-            let offset = x.to_f64() - c;
-            let share = 0.5 + 0.5 * offset / (radius + offset.abs());
-            cell << 1 | self.steps[((share * self.steps.len() as f64) as usize).min(self.steps.len() - 1)]
-        })
+        point[..self.dims]
+            .iter()
+            .zip(centre)
+            .fold(0, |cell, (x, c)| {
+                // From all offsets to (0, 1), most finely within a radius.
+                let offset = x.to_f64() - c;
+                let share = 0.5 + 0.5 * offset / (radius + offset.abs());
+                cell << 1
+                    | self.steps
+                        [((share * self.steps.len() as f64) as usize).min(self.steps.len() - 1)]
+            })
     }
 }
 
@@ -125,7 +169,10 @@ fn bulk_error(errors: &[f64], parts: usize) -> f64 {
     while total / (parts as f64) < cap / 2.0 {
         cap = total / parts as f64;
         let (rest, above) =
-            errors.iter().fold((0.0, 0), |(sum, n), &e| if e <= cap { (sum + e, n) } else { (sum, n + 1) });
+            errors.iter().fold(
+                (0.0, 0),
+                |(sum, n), &e| if e <= cap { (sum + e, n) } else { (sum, n + 1) },
+            );
         if above == 0 || above > parts || rest == 0.0 {
             break;
         }

@@ -2,11 +2,12 @@
 
 use std::slice::ChunksExact;
 
+use crate::Error;
+use crate::options::Stop;
 use crate::points::Points;
 use crate::random::Random;
 use crate::real::Real;
 use crate::simd::Centres;
-use crate::{Error, Stop};
 
 /// The most candidates for one centre. Measuring eight costs no more than measuring one.
 pub const TRIALS: usize = 8;
@@ -33,11 +34,20 @@ pub fn seed<T: Real>(
         candidates.clear();
         for _ in 0..trials {
             let target = random.unit() * cumulative[points.len() - 1];
-            candidates.extend(points.centre(cumulative.partition_point(|&sum| sum <= target).min(points.len() - 1)));
+            candidates.extend(
+                points.centre(
+                    cumulative
+                        .partition_point(|&sum| sum <= target)
+                        .min(points.len() - 1),
+                ),
+            );
         }
         // Padded, so that the loop over the candidates has a fixed width and vectorizes.
         let is_narrow = trials <= TRIALS / 2;
-        candidates.resize(if is_narrow { TRIALS / 2 } else { TRIALS } * points.dims, f64::INFINITY);
+        candidates.resize(
+            if is_narrow { TRIALS / 2 } else { TRIALS } * points.dims,
+            f64::INFINITY,
+        );
         let laid_out = Centres::<T>::new(&candidates, points.dims);
         laid_out.distances(points, 0..points.len(), &mut distances);
         let rows = || distances.chunks_exact(laid_out.width());
@@ -51,24 +61,36 @@ pub fn seed<T: Real>(
         if step + 1 == k {
             break;
         }
-        let shares = closest.iter_mut().zip(rows()).zip(&points.weights).map(|((closest, row), weight)| {
-            *closest = lesser(row[winner], *closest);
-            weight * closest.to_f64()
-        });
+        let shares =
+            closest
+                .iter_mut()
+                .zip(rows())
+                .zip(&points.weights)
+                .map(|((closest, row), weight)| {
+                    *closest = lesser(row[winner], *closest);
+                    weight * closest.to_f64()
+                });
         accumulate(&mut cumulative, shares);
     }
     Ok(centres)
 }
 
 /// The candidate that leaves the least error, from each point's distances to them.
-fn best<T: Real, const WIDTH: usize>(rows: ChunksExact<T>, closest: &[T], weights: &[f64], trials: usize) -> usize {
+fn best<T: Real, const WIDTH: usize>(
+    rows: ChunksExact<T>,
+    closest: &[T],
+    weights: &[f64],
+    trials: usize,
+) -> usize {
     let mut errors = [0.0; WIDTH];
     for ((row, &closest), weight) in rows.zip(closest).zip(weights) {
         for (error, &distance) in errors.iter_mut().zip(&row[..WIDTH]) {
             *error += weight * lesser(distance, closest).to_f64();
         }
     }
-    (0..trials).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0)
+    (0..trials)
+        .min_by(|&a, &b| errors[a].total_cmp(&errors[b]))
+        .unwrap_or(0)
 }
 
 #[inline(always)]

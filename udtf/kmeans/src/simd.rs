@@ -4,7 +4,8 @@
 //! once. Points therefore stay row-major, and any subset of them can be measured. In few dimensions
 //! most of the time would go to finding a vector's least lane, so there the lanes hold points.
 //!
-//! Differences are squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the origin.
+//! Differences are squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the
+//! origin.
 
 use pulp::{Arch, Simd, WithSimd};
 
@@ -47,10 +48,25 @@ impl<T: Real> Centres<T> {
         let mut values = vec![T::INFINITY; width * dims];
         for (number, centre) in centres.chunks_exact(dims).enumerate() {
             let first = number / lanes * lanes * dims + number % lanes;
-            values[first..].iter_mut().step_by(lanes).zip(centre).for_each(|(slot, &x)| *slot = T::from_f64(x));
+            values[first..]
+                .iter_mut()
+                .step_by(lanes)
+                .zip(centre)
+                .for_each(|(slot, &x)| *slot = T::from_f64(x));
         }
-        let rows = if dims <= FEW_DIMS { centres.iter().map(|&x| T::from_f64(x)).collect() } else { Vec::new() };
-        Self { arch, values, rows, numbers: (0..width).map(|number| T::from_f64(number as f64)).collect() }
+        let rows = if dims <= FEW_DIMS {
+            centres.iter().map(|&x| T::from_f64(x)).collect()
+        } else {
+            Vec::new()
+        };
+        Self {
+            arch,
+            values,
+            rows,
+            numbers: (0..width)
+                .map(|number| T::from_f64(number as f64))
+                .collect(),
+        }
     }
 
     /// The number of centres, spare lanes included.
@@ -58,16 +74,36 @@ impl<T: Real> Centres<T> {
         self.numbers.len()
     }
 
-    /// Calls `found` with the nearest centre of each of `rows`, in order. Ties go to the lower number.
-    pub fn nearest(&self, points: &Points<T>, rows: impl Iterator<Item = usize>, found: impl FnMut(usize, Nearest<T>)) {
-        let search = FindNearest { centres: self, points, rows, found };
-        if self.rows.is_empty() { self.arch.dispatch(search) } else { self.arch.dispatch(Across(search)) }
+    /// Calls `found` with the nearest centre of each of `rows`, in order. Ties go to the lower
+    /// number.
+    pub fn nearest(
+        &self,
+        points: &Points<T>,
+        rows: impl Iterator<Item = usize>,
+        found: impl FnMut(usize, Nearest<T>),
+    ) {
+        let search = FindNearest {
+            centres: self,
+            points,
+            rows,
+            found,
+        };
+        if self.rows.is_empty() {
+            self.arch.dispatch(search)
+        } else {
+            self.arch.dispatch(Across(search))
+        }
     }
 
     /// Fills `out` with [`Self::width`] squared distances for each of `rows`.
     pub fn distances(&self, points: &Points<T>, rows: std::ops::Range<usize>, out: &mut Vec<T>) {
         out.resize(rows.len() * self.width(), T::default());
-        self.arch.dispatch(MeasureAll { centres: self, points, rows, out });
+        self.arch.dispatch(MeasureAll {
+            centres: self,
+            points,
+            rows,
+            out,
+        });
     }
 }
 
@@ -121,7 +157,9 @@ struct FindNearest<'a, T, R, F> {
     found: F,
 }
 
-impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd for FindNearest<'_, T, R, F> {
+impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
+    for FindNearest<'_, T, R, F>
+{
     type Output = ();
 
     #[inline(always)]
@@ -131,18 +169,42 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
         let numbers = T::vectors::<S>(&self.centres.numbers);
         while let (tile, len @ 1..) = next_tile(&mut self.rows) {
             // Each lane keeps the best two of the centres that pass through it.
-            let (mut best, mut second, mut number) = ([infinity; TILE], [infinity; TILE], [infinity; TILE]);
+            let (mut best, mut second, mut number) =
+                ([infinity; TILE], [infinity; TILE], [infinity; TILE]);
             for (centres, &numbers) in vectors.clone().zip(numbers) {
                 let distances = measure(simd, self.points, &tile, centres);
                 for i in 0..TILE {
-                    keep_best::<T, S>(simd, [&mut number[i], &mut best[i], &mut second[i]], numbers, distances[i]);
+                    keep_best::<T, S>(
+                        simd,
+                        [&mut number[i], &mut best[i], &mut second[i]],
+                        numbers,
+                        distances[i],
+                    );
                 }
             }
             for i in 0..len.min(TILE) {
                 let least = T::least(simd, best[i]);
-                let centre = T::least(simd, T::if_equal(simd, best[i], T::splat(simd, least), [number[i], infinity]));
-                let next = T::least(simd, T::if_equal(simd, number[i], T::splat(simd, centre), [second[i], best[i]]));
-                (self.found)(tile[i], Nearest { centre: centre.to_f64() as u32, best: least, second: next });
+                let centre = T::least(
+                    simd,
+                    T::if_equal(simd, best[i], T::splat(simd, least), [number[i], infinity]),
+                );
+                let next = T::least(
+                    simd,
+                    T::if_equal(
+                        simd,
+                        number[i],
+                        T::splat(simd, centre),
+                        [second[i], best[i]],
+                    ),
+                );
+                (self.found)(
+                    tile[i],
+                    Nearest {
+                        centre: centre.to_f64() as u32,
+                        best: least,
+                        second: next,
+                    },
+                );
             }
         }
     }
@@ -151,12 +213,19 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
 /// The same search, with a point in each lane. It gives the same numbers.
 struct Across<Search>(Search);
 
-impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd for Across<FindNearest<'_, T, R, F>> {
+impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
+    for Across<FindNearest<'_, T, R, F>>
+{
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let FindNearest { centres, points, mut rows, mut found } = self.0;
+        let FindNearest {
+            centres,
+            points,
+            mut rows,
+            mut found,
+        } = self.0;
         let (mut indices, mut columns) = ([0; BLOCK], [[T::default(); BLOCK]; FEW_DIMS]);
         let mut results = [[T::default(); BLOCK]; 3];
         loop {
@@ -167,7 +236,10 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
                 |dims| {
                     for (slot, row) in (0..BLOCK).zip(&mut rows) {
                         let point = &points.values[row * dims..][..dims];
-                        columns.iter_mut().zip(point).for_each(|(column, &x)| column[slot] = x);
+                        columns
+                            .iter_mut()
+                            .zip(point)
+                            .for_each(|(column, &x)| column[slot] = x);
                         (indices[slot], len) = (row, slot + 1);
                     }
                     nearest_across(simd, &columns[..dims], len, &centres.rows, &mut results);
@@ -175,7 +247,14 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd f
             );
             let [number, best, second] = &results;
             for i in 0..len.min(BLOCK) {
-                found(indices[i], Nearest { centre: number[i].to_f64() as u32, best: best[i], second: second[i] });
+                found(
+                    indices[i],
+                    Nearest {
+                        centre: number[i].to_f64() as u32,
+                        best: best[i],
+                        second: second[i],
+                    },
+                );
             }
             if len < BLOCK {
                 return;
@@ -195,16 +274,25 @@ fn nearest_across<T: Real, S: Simd>(
 ) {
     let (zero, infinity) = (T::splat(simd, T::default()), T::splat(simd, T::INFINITY));
     for first in (0..len.div_ceil(size_of::<T::Vector<S>>() / size_of::<T>())).step_by(ABREAST) {
-        let (mut number, mut best, mut second) = ([zero; ABREAST], [infinity; ABREAST], [infinity; ABREAST]);
+        let (mut number, mut best, mut second) =
+            ([zero; ABREAST], [infinity; ABREAST], [infinity; ABREAST]);
         for (own, centre) in (0_u32..).zip(centres.chunks_exact(columns.len())) {
             let (own, mut distances) = (T::splat(simd, T::from_f64(own.into())), [zero; ABREAST]);
             for (column, &c) in columns.iter().zip(centre) {
-                for (sum, &x) in distances.iter_mut().zip(&T::vectors::<S>(column)[first..first + ABREAST]) {
+                for (sum, &x) in distances
+                    .iter_mut()
+                    .zip(&T::vectors::<S>(column)[first..first + ABREAST])
+                {
                     *sum = T::add_square(simd, *sum, x, T::splat(simd, c));
                 }
             }
             for i in 0..ABREAST {
-                keep_best::<T, S>(simd, [&mut number[i], &mut best[i], &mut second[i]], own, distances[i]);
+                keep_best::<T, S>(
+                    simd,
+                    [&mut number[i], &mut best[i], &mut second[i]],
+                    own,
+                    distances[i],
+                );
             }
         }
         for (result, vectors) in results.iter_mut().zip([number, best, second]) {

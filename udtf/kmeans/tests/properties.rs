@@ -8,8 +8,15 @@ use tarn_kmeans::{Error, Options, cluster};
 type Rows = Vec<Vec<f64>>;
 
 fn run(rows: &Rows, options: &Options) -> Vec<u32> {
-    let columns: Rows = (0..rows[0].len()).map(|dim| rows.iter().map(|row| row[dim]).collect()).collect();
-    cluster(&columns.iter().map(Vec::as_slice).collect::<Vec<_>>(), options, &|| false).unwrap()
+    let columns: Rows = (0..rows[0].len())
+        .map(|dim| rows.iter().map(|row| row[dim]).collect())
+        .collect();
+    cluster(
+        &columns.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        options,
+        &|| false,
+    )
+    .unwrap()
 }
 
 fn distance(a: &[f64], b: &[f64]) -> f64 {
@@ -18,7 +25,11 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 
 fn centroids(rows: &Rows, labels: &[u32]) -> Rows {
     let clusters = (0..=*labels.iter().max().unwrap()).map(|cluster| {
-        let members: Vec<_> = rows.iter().zip(labels).filter(|(_, label)| **label == cluster).collect();
+        let members: Vec<_> = rows
+            .iter()
+            .zip(labels)
+            .filter(|(_, label)| **label == cluster)
+            .collect();
         (0..rows[0].len())
             .map(|dim| members.iter().map(|(row, _)| row[dim]).sum::<f64>() / members.len() as f64)
             .collect()
@@ -28,13 +39,22 @@ fn centroids(rows: &Rows, labels: &[u32]) -> Rows {
 
 fn error(rows: &Rows, labels: &[u32]) -> f64 {
     let centroids = centroids(rows, labels);
-    rows.iter().zip(labels).map(|(row, &label)| distance(row, &centroids[label as usize])).sum()
+    rows.iter()
+        .zip(labels)
+        .map(|(row, &label)| distance(row, &centroids[label as usize]))
+        .sum()
 }
 
 /// The least error over every assignment of the rows to `k` clusters.
 fn brute_force(rows: &Rows, k: u32) -> f64 {
-    let labels = |code: u32| (0..rows.len() as u32).map(|row| code / k.pow(row) % k).collect::<Vec<_>>();
-    (0..k.pow(rows.len() as u32)).map(|code| error(rows, &labels(code))).fold(f64::INFINITY, f64::min)
+    let labels = |code: u32| {
+        (0..rows.len() as u32)
+            .map(|row| code / k.pow(row) % k)
+            .collect::<Vec<_>>()
+    };
+    (0..k.pow(rows.len() as u32))
+        .map(|code| error(rows, &labels(code)))
+        .fold(f64::INFINITY, f64::min)
 }
 
 /// Textbook Lloyd's algorithm from the given centres.
@@ -42,9 +62,13 @@ fn plain_lloyd(rows: &Rows, mut centres: Rows) -> f64 {
     let mut labels = Vec::new();
     for _ in 0..30 {
         let nearest = |row: &Vec<f64>| {
-            (0..centres.len()).min_by(|&a, &b| distance(row, &centres[a]).total_cmp(&distance(row, &centres[b])))
+            (0..centres.len())
+                .min_by(|&a, &b| distance(row, &centres[a]).total_cmp(&distance(row, &centres[b])))
         };
-        labels = rows.iter().map(|row| nearest(row).unwrap() as u32).collect();
+        labels = rows
+            .iter()
+            .map(|row| nearest(row).unwrap() as u32)
+            .collect();
         centres = centroids(rows, &labels);
     }
     error(rows, &labels)
@@ -53,24 +77,42 @@ fn plain_lloyd(rows: &Rows, mut centres: Rows) -> f64 {
 /// `count` rows spread evenly over unit boxes around `centres`.
 fn around(centres: &Rows, count: usize, mut state: u64) -> Rows {
     let mut noise = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (state >> 11) as f64 / (1_u64 << 53) as f64 - 0.5
     };
-    (0..count).map(|row| centres[row % centres.len()].iter().map(|x| x + noise()).collect()).collect()
+    (0..count)
+        .map(|row| {
+            centres[row % centres.len()]
+                .iter()
+                .map(|x| x + noise())
+                .collect()
+        })
+        .collect()
 }
 
 fn grid_rows(count: std::ops::Range<usize>) -> impl Strategy<Value = Rows> {
     (1..4_usize).prop_flat_map(move |dims| {
-        prop::collection::vec(prop::collection::vec((-9..9).prop_map(f64::from), dims), count.clone())
+        prop::collection::vec(
+            prop::collection::vec((-9..9).prop_map(f64::from), dims),
+            count.clone(),
+        )
     })
 }
 
 fn centres() -> impl Strategy<Value = Rows> {
-    (1..20_usize).prop_flat_map(|dims| prop::collection::vec(prop::collection::vec(-2.0..2.0, dims), 2..12))
+    (1..20_usize)
+        .prop_flat_map(|dims| prop::collection::vec(prop::collection::vec(-2.0..2.0, dims), 2..12))
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 proptest! {
@@ -151,8 +193,17 @@ fn the_largest_and_smallest_numbers_cluster() {
 #[test]
 fn bad_input_and_a_stop_are_errors() {
     let options = Options::new(2);
-    assert_eq!(cluster(&[&[1.0], &[f64::NAN]], &options, &|| false), Err(Error::NotFinite(1)));
-    assert_eq!(cluster(&[&[1.0], &[]], &options, &|| false), Err(Error::Shape));
-    assert_eq!(cluster(&[&[1.0, 2.0, 3.0]], &options, &|| true), Err(Error::Stopped));
+    assert_eq!(
+        cluster(&[&[1.0], &[f64::NAN]], &options, &|| false),
+        Err(Error::NotFinite(1))
+    );
+    assert_eq!(
+        cluster(&[&[1.0], &[]], &options, &|| false),
+        Err(Error::Shape)
+    );
+    assert_eq!(
+        cluster(&[&[1.0, 2.0, 3.0]], &options, &|| true),
+        Err(Error::Stopped)
+    );
     assert_eq!(cluster(&[&[]], &options, &|| false), Ok(vec![]));
 }

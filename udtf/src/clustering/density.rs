@@ -28,12 +28,16 @@ const TOLERANCE: f64 = 1e-4;
 /// Puts values that follow [`Space::order`] in the order of the input.
 fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut ordered = vec![T::default(); space.order().len()];
-    space.order().iter().zip(values).for_each(|(&row, value)| ordered[row] = value);
+    space
+        .order()
+        .iter()
+        .zip(values)
+        .for_each(|(&row, value)| ordered[row] = value);
     ordered
 }
 
-/// linfa cannot be told to stop. So once a call is cancelled no two points are near, which leaves it
-/// nothing to do.
+/// linfa cannot be told to stop. So once a call is cancelled no two points are near, which leaves
+/// it nothing to do.
 #[derive(Clone)]
 struct Euclidean<'a>(&'a Partition);
 
@@ -43,7 +47,11 @@ impl Distance<f64> for Euclidean<'_> {
     }
 
     fn rdistance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
-        if self.0.is_cancelled() { f64::INFINITY } else { L2Dist.rdistance(a, b) }
+        if self.0.is_cancelled() {
+            f64::INFINITY
+        } else {
+            L2Dist.rdistance(a, b)
+        }
     }
 
     fn rdist_to_dist(&self, squared: f64) -> f64 {
@@ -59,11 +67,9 @@ pub struct Dbscan;
 
 impl TableFunction for Dbscan {
     fn signature(&self) -> Signature {
-        let own = labelling::signature("dbscan").optional("eps", DataType::Float64, 0.5).optional(
-            "min_points",
-            DataType::Int32,
-            5,
-        );
+        let own = labelling::signature("dbscan")
+            .optional("eps", DataType::Float64, 0.5)
+            .optional("min_points", DataType::Int32, 5);
         with_selection_parameters(own.optional("standardize", DataType::Boolean, false))
     }
 
@@ -72,10 +78,15 @@ impl TableFunction for Dbscan {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let eps = f64::try_from(arguments.scalar("eps")?.clone()).ok().filter(|eps| eps.is_finite() && *eps > 0.0);
-        let eps = eps.ok_or_else(|| arguments.invalid("eps", Error::new("expected a distance above 0")))?;
-        let (min_points, standardize) =
-            (arguments.count("min_points", i32::MAX.into())?, arguments.flag("standardize")?);
+        let eps = f64::try_from(arguments.scalar("eps")?.clone())
+            .ok()
+            .filter(|eps| eps.is_finite() && *eps > 0.0);
+        let eps =
+            eps.ok_or_else(|| arguments.invalid("eps", Error::new("expected a distance above 0")))?;
+        let (min_points, standardize) = (
+            arguments.count("min_points", i32::MAX.into())?,
+            arguments.flag("standardize")?,
+        );
         labelling::bind(arguments, None, move |numbers, partition| {
             let columns = numbers.slices();
             let space = Space::new(&columns, standardize).map_err(kernel_error)?;
@@ -83,31 +94,53 @@ impl TableFunction for Dbscan {
             let found = match rows {
                 _ if rows < min_points.max(2) => vec![None; rows],
                 _ => {
-                    let found = linfa_clustering::Dbscan::params_with(min_points.max(2), Euclidean(partition), KdTree)
-                        .tolerance(eps)
-                        .transform(&matrix(space.matrix(), columns.len())?);
-                    found.map_err(|error| Error::new(format!("dbscan: {error}")))?.to_vec()
+                    let found = linfa_clustering::Dbscan::params_with(
+                        min_points.max(2),
+                        Euclidean(partition),
+                        KdTree,
+                    )
+                    .tolerance(eps)
+                    .transform(&matrix(space.matrix(), columns.len())?);
+                    found
+                        .map_err(|error| Error::new(format!("dbscan: {error}")))?
+                        .to_vec()
                 }
             };
             if partition.is_cancelled() {
                 return Err(cancelled());
             }
-            // linfa wants two points for a cluster; with one allowed, each row that it calls noise is one.
+            // linfa wants two points for a cluster; with one allowed, each row that it calls noise
+            // is one.
             let mut unused = found.iter().flatten().max().map_or(0, |last| last + 1)..;
             let found = by_input(
                 &space,
-                found.into_iter().map(|label| label.or_else(|| (min_points == 1).then(|| unused.next()).flatten())),
+                found.into_iter().map(|label| {
+                    label.or_else(|| (min_points == 1).then(|| unused.next()).flatten())
+                }),
             );
 
             let members = |column: &&[f64]| {
-                column.iter().zip(&found).filter_map(|(&x, label)| label.map(|_| x)).collect::<Vec<_>>()
+                column
+                    .iter()
+                    .zip(&found)
+                    .filter_map(|(&x, label)| label.map(|_| x))
+                    .collect::<Vec<_>>()
             };
-            let (members, mut labels): (Vec<_>, Vec<u32>) =
-                (columns.iter().map(members).collect(), found.iter().flatten().map(|&label| label as u32).collect());
-            number_by_centroid(&members.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut labels);
+            let (members, mut labels): (Vec<_>, Vec<u32>) = (
+                columns.iter().map(members).collect(),
+                found.iter().flatten().map(|&label| label as u32).collect(),
+            );
+            number_by_centroid(
+                &members.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                &mut labels,
+            );
             let mut labels = labels.into_iter().map(u32::cast_signed);
-            Ok(vec![Arc::new(found.iter().map(|label| label.and_then(|_| labels.next())).collect::<Int32Array>())
-                as ArrayRef])
+            Ok(vec![Arc::new(
+                found
+                    .iter()
+                    .map(|label| label.and_then(|_| labels.next()))
+                    .collect::<Int32Array>(),
+            ) as ArrayRef])
         })
     }
 }
@@ -116,11 +149,9 @@ pub struct GaussianMixture;
 
 impl TableFunction for GaussianMixture {
     fn signature(&self) -> Signature {
-        let own = labelling::signature("gaussian_mixture").optional("k", DataType::Int32, 3).optional(
-            "standardize",
-            DataType::Boolean,
-            false,
-        );
+        let own = labelling::signature("gaussian_mixture")
+            .optional("k", DataType::Int32, 3)
+            .optional("standardize", DataType::Boolean, false);
         with_selection_parameters(own.optional("seed", DataType::Int64, 42))
     }
 
@@ -129,19 +160,34 @@ impl TableFunction for GaussianMixture {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (k, standardize, seed) =
-            (arguments.integer("k")?.max(1) as usize, arguments.flag("standardize")?, arguments.integer("seed")?);
-        labelling::bind(arguments, Some(Field::new("probability", DataType::Float64, true)), move |numbers, _| {
-            let columns = numbers.slices();
-            let space = Space::new(&columns, standardize).map_err(kernel_error)?;
-            let likeliest = match k.min(space.distinct()) {
-                0 | 1 => vec![(0, 1.0); space.order().len()],
-                k => mixture(matrix(space.matrix(), columns.len())?, k, seed.cast_unsigned())?,
-            };
-            let (mut labels, probabilities): (Vec<u32>, Vec<f64>) = by_input(&space, likeliest).into_iter().unzip();
-            number_by_centroid(&columns, &mut labels);
-            Ok(vec![cluster_ids(labels.into_iter()), Arc::new(Float64Array::from(probabilities))])
-        })
+        let (k, standardize, seed) = (
+            arguments.integer("k")?.max(1) as usize,
+            arguments.flag("standardize")?,
+            arguments.integer("seed")?,
+        );
+        labelling::bind(
+            arguments,
+            Some(Field::new("probability", DataType::Float64, true)),
+            move |numbers, _| {
+                let columns = numbers.slices();
+                let space = Space::new(&columns, standardize).map_err(kernel_error)?;
+                let likeliest = match k.min(space.distinct()) {
+                    0 | 1 => vec![(0, 1.0); space.order().len()],
+                    k => mixture(
+                        matrix(space.matrix(), columns.len())?,
+                        k,
+                        seed.cast_unsigned(),
+                    )?,
+                };
+                let (mut labels, probabilities): (Vec<u32>, Vec<f64>) =
+                    by_input(&space, likeliest).into_iter().unzip();
+                number_by_centroid(&columns, &mut labels);
+                Ok(vec![
+                    cluster_ids(labels.into_iter()),
+                    Arc::new(Float64Array::from(probabilities)),
+                ])
+            },
+        )
     }
 }
 
@@ -150,16 +196,27 @@ fn mixture(mut points: ndarray::Array2<f64>, k: usize, seed: u64) -> Result<Vec<
     // linfa multiplies before it subtracts, which a large offset would not survive.
     let first = points.row(0).to_owned();
     points -= &first;
-    let model = linfa_clustering::GaussianMixtureModel::params_with_rng(k, Xoshiro256Plus::seed_from_u64(seed))
-        .max_n_iterations(MAX_STEPS)
-        .tolerance(TOLERANCE)
-        .fit(&DatasetBase::from(points.view()))
-        .map_err(|error| {
-            Error::new(format!("gaussian_mixture found no fit: {error}"))
-                .with_help(["try standardize => true, a smaller k, or fewer columns"])
-        })?;
+    let model = linfa_clustering::GaussianMixtureModel::params_with_rng(
+        k,
+        Xoshiro256Plus::seed_from_u64(seed),
+    )
+    .max_n_iterations(MAX_STEPS)
+    .tolerance(TOLERANCE)
+    .fit(&DatasetBase::from(points.view()))
+    .map_err(|error| {
+        Error::new(format!("gaussian_mixture found no fit: {error}"))
+            .with_help(["try standardize => true, a smaller k, or fewer columns"])
+    })?;
     let likeliest = |row: ndarray::ArrayView1<f64>| {
-        (0..).zip(row.iter().copied()).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 1.0))
+        (0..)
+            .zip(row.iter().copied())
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+            .unwrap_or((0, 1.0))
     };
-    Ok(model.predict_proba(&points).rows().into_iter().map(likeliest).collect())
+    Ok(model
+        .predict_proba(&points)
+        .rows()
+        .into_iter()
+        .map(likeliest)
+        .collect())
 }

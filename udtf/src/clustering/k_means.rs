@@ -30,7 +30,9 @@ impl TableFunction for KMeans {
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
         let (search, k) = (Search::new(arguments)?, arguments.integer("k")?);
         labelling::bind(arguments, None, move |numbers, partition| {
-            Ok(vec![cluster_ids(search.labels(&numbers.slices(), k, partition)?.into_iter())])
+            Ok(vec![cluster_ids(
+                search.labels(&numbers.slices(), k, partition)?.into_iter(),
+            )])
         })
     }
 }
@@ -62,23 +64,31 @@ impl Search {
             "auto" => false,
             "linfa" => true,
             other => {
-                return Err(
-                    arguments.invalid("algorithm", Error::new(format!("expected 'auto' or 'linfa', not '{other}'")))
-                );
+                return Err(arguments.invalid(
+                    "algorithm",
+                    Error::new(format!("expected 'auto' or 'linfa', not '{other}'")),
+                ));
             }
         };
-        Ok(Self { options, with_linfa })
+        Ok(Self {
+            options,
+            with_linfa,
+        })
     }
 
     /// Runs on the current rayon pool.
     pub fn labels(&self, columns: &[&[f64]], k: i64, partition: &Partition) -> Result<Vec<u32>> {
-        let options = Options { k: k.max(1) as usize, ..self.options };
+        let options = Options {
+            k: k.max(1) as usize,
+            ..self.options
+        };
         let labels = if self.with_linfa {
             tarn_kmeans::cluster_with(columns, &options, |values, k| {
                 self.linfa(values, columns.len(), k).map_err(KernelError)
             })
         } else {
-            tarn_kmeans::cluster(columns, &options, &|| partition.is_cancelled()).map_err(KernelError::from)
+            tarn_kmeans::cluster(columns, &options, &|| partition.is_cancelled())
+                .map_err(KernelError::from)
         };
         labels.map_err(|KernelError(error)| error)
     }
@@ -88,11 +98,14 @@ impl Search {
         let size = (values.iter().map(|x| x * x).sum::<f64>() / values.len() as f64).sqrt();
         values.iter_mut().for_each(|x| *x /= size);
         let points = matrix(values, dims)?;
-        let model = linfa_clustering::KMeans::params_with_rng(k, Xoshiro256Plus::seed_from_u64(self.options.seed))
-            .n_runs(self.options.restarts)
-            .max_n_iterations(self.options.max_iterations as u64)
-            .fit(&DatasetBase::from(points.view()))
-            .map_err(|error| Error::new(format!("k_means with linfa: {error}")))?;
+        let model = linfa_clustering::KMeans::params_with_rng(
+            k,
+            Xoshiro256Plus::seed_from_u64(self.options.seed),
+        )
+        .n_runs(self.options.restarts)
+        .max_n_iterations(self.options.max_iterations as u64)
+        .fit(&DatasetBase::from(points.view()))
+        .map_err(|error| Error::new(format!("k_means with linfa: {error}")))?;
         let labels: ndarray::Array1<usize> = model.predict(&points);
         Ok(labels.iter().map(|&label| label as u32).collect())
     }

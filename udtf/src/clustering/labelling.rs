@@ -27,25 +27,43 @@ pub fn bind(
     label: impl Fn(&Numbers, &Partition) -> Result<Vec<ArrayRef>> + Send + Sync + 'static,
 ) -> Result<Binding> {
     let table = arguments.table()?;
-    let id = arguments.optional_text("id_column")?.map(|name| table.column(name));
-    let id = id.transpose().map_err(|error| arguments.invalid("id_column", error))?;
+    let id = arguments
+        .optional_text("id_column")?
+        .map(|name| table.column(name));
+    let id = id
+        .transpose()
+        .map_err(|error| arguments.invalid("id_column", error))?;
     let passed = match id {
         Some(_) => table.partition_columns(),
         None => (0..table.schema().fields().len()).collect(),
     };
-    let mut columns: Vec<Field> = passed.iter().map(|&column| table.schema().field(column).clone()).collect();
+    let mut columns: Vec<Field> = passed
+        .iter()
+        .map(|&column| table.schema().field(column).clone())
+        .collect();
     if let Some(data_type) = id.map(|id| table.schema().field(id).data_type()) {
         if !can_cast_types(data_type, &DataType::Utf8) {
-            return Err(
-                arguments.invalid("id_column", Error::new(format!("a {} cannot be an id", type_name(data_type))))
-            );
+            return Err(arguments.invalid(
+                "id_column",
+                Error::new(format!("a {} cannot be an id", type_name(data_type))),
+            ));
         }
         columns.push(Field::new("id", DataType::Utf8, true));
     }
-    columns.extend([Field::new("cluster_id", DataType::Int32, true)].into_iter().chain(extra));
+    columns.extend(
+        [Field::new("cluster_id", DataType::Int32, true)]
+            .into_iter()
+            .chain(extra),
+    );
 
     let selection = Selection::new(arguments)?;
-    let reads = selection.columns.iter().copied().chain(passed).chain(id).collect();
+    let reads = selection
+        .columns
+        .iter()
+        .copied()
+        .chain(passed)
+        .chain(id)
+        .collect();
     let run = move |partition: &mut Partition| {
         let (batches, numbers) = selection.read(partition)?;
         let mut labels = partition.in_parallel(|| label(&numbers, partition))?;
@@ -53,7 +71,10 @@ pub fn bind(
             let mut places = 0..;
             labels = take_arrays(
                 &labels,
-                &kept.iter().map(|kept| kept.then(|| places.next()).flatten()).collect::<UInt32Array>(),
+                &kept
+                    .iter()
+                    .map(|kept| kept.then(|| places.next()).flatten())
+                    .collect::<UInt32Array>(),
                 None,
             )?;
         }
@@ -64,7 +85,11 @@ pub fn bind(
             if let Some(column) = columns.last_mut().filter(|_| id.is_some()) {
                 *column = cast(column, &DataType::Utf8)?;
             }
-            columns.extend(labels.iter().map(|labels| labels.slice(first, batch.num_rows())));
+            columns.extend(
+                labels
+                    .iter()
+                    .map(|labels| labels.slice(first, batch.num_rows())),
+            );
             first += batch.num_rows();
             partition.emit(columns)?;
         }
@@ -75,5 +100,7 @@ pub fn bind(
 
 /// Labels as a `cluster_id` column.
 pub fn cluster_ids(labels: impl Iterator<Item = u32>) -> ArrayRef {
-    Arc::new(datafusion::arrow::array::Int32Array::from_iter_values(labels.map(u32::cast_signed)))
+    Arc::new(datafusion::arrow::array::Int32Array::from_iter_values(
+        labels.map(u32::cast_signed),
+    ))
 }

@@ -53,7 +53,8 @@ pub fn with_selection_parameters(signature: Signature) -> Signature {
 
 /// Row-major values as linfa takes them.
 pub fn matrix(values: Vec<f64>, dims: usize) -> Result<ndarray::Array2<f64>> {
-    ndarray::Array2::from_shape_vec((values.len() / dims, dims), values).map_err(|error| Error::new(error.to_string()))
+    ndarray::Array2::from_shape_vec((values.len() / dims, dims), values)
+        .map_err(|error| Error::new(error.to_string()))
 }
 
 impl Selection {
@@ -79,7 +80,9 @@ impl Selection {
             other => {
                 return Err(arguments.invalid(
                     "nulls",
-                    Error::new(format!("expected 'zero', 'mean', 'error' or 'skip', not '{other}'")),
+                    Error::new(format!(
+                        "expected 'zero', 'mean', 'error' or 'skip', not '{other}'"
+                    )),
                 ));
             }
         };
@@ -91,26 +94,47 @@ impl Selection {
         })
     }
 
-    /// Reads the whole partition, and reserves the memory to cluster it. The batches that it returns
-    /// have the other columns.
+    /// Reads the whole partition, and reserves the memory to cluster it. The batches that it
+    /// returns have the other columns.
     pub fn read(&self, partition: &mut Partition) -> Result<(Vec<RecordBatch>, Numbers)> {
         let batches = partition.collect_batches()?;
-        let (rows, dims) = (batches.iter().map(RecordBatch::num_rows).sum(), self.columns.len());
-        partition.reserve(rows * dims * size_of::<f64>() + tarn_kmeans::working_bytes(rows, dims))?;
-        let numbers = partition.in_parallel(|| self.numbers(&batches)).map_err(|error| error.within(&self.function))?;
+        let (rows, dims) = (
+            batches.iter().map(RecordBatch::num_rows).sum(),
+            self.columns.len(),
+        );
+        partition
+            .reserve(rows * dims * size_of::<f64>() + tarn_kmeans::working_bytes(rows, dims))?;
+        let numbers = partition
+            .in_parallel(|| self.numbers(&batches))
+            .map_err(|error| error.within(&self.function))?;
         let others = |batch: RecordBatch| batch.project(&Vec::from_iter(dims..batch.num_columns()));
-        Ok((batches.into_iter().map(others).collect::<Result<_, _>>()?, numbers))
+        Ok((
+            batches.into_iter().map(others).collect::<Result<_, _>>()?,
+            numbers,
+        ))
     }
 
     fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {
-        let read = (0..self.columns.len()).into_par_iter().map(|index| self.column(batches, index));
-        let (mut columns, origins, validity): (Vec<_>, Vec<_>, Vec<_>) =
-            read.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
-        let kept = validity.iter().fold(None, |kept, valid| NullBuffer::union(kept.as_ref(), valid.as_ref()));
+        let read = (0..self.columns.len())
+            .into_par_iter()
+            .map(|index| self.column(batches, index));
+        let (mut columns, origins, validity): (Vec<_>, Vec<_>, Vec<_>) = read
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<_>>()?;
+        let kept = validity.iter().fold(None, |kept, valid| {
+            NullBuffer::union(kept.as_ref(), valid.as_ref())
+        });
         if let Some(kept) = &kept {
-            columns.par_iter_mut().for_each(|column| *column = kept.valid_indices().map(|row| column[row]).collect());
+            columns
+                .par_iter_mut()
+                .for_each(|column| *column = kept.valid_indices().map(|row| column[row]).collect());
         }
-        Ok(Numbers { columns, origins, kept })
+        Ok(Numbers {
+            columns,
+            origins,
+            kept,
+        })
     }
 
     fn column(&self, batches: &[RecordBatch], index: usize) -> Result<Column> {
@@ -122,24 +146,40 @@ impl Selection {
             if let Some(nulls) = array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
                 missing.extend((!nulls.inner()).set_indices().map(|row| values.len() + row));
             }
-            values.extend_from_slice(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().values());
+            values.extend_from_slice(
+                cast(array, &DataType::Float64)?
+                    .as_primitive::<Float64Type>()
+                    .values(),
+            );
         }
         missing.iter().for_each(|&row| values[row] = 0.0);
         if let Some(odd) = values.iter().find(|x| !x.is_finite()) {
-            return Err(Error::new(format!("column `{name}` holds {odd}, which cannot be clustered")));
+            return Err(Error::new(format!(
+                "column `{name}` holds {odd}, which cannot be clustered"
+            )));
         }
 
         // Past 2^53 a float cannot tell neighbouring integers apart, as in epoch nanoseconds.
         let mut origin = 0;
         let has_zeros = self.nulls == Nulls::Zero && !missing.is_empty();
-        if !has_zeros && arrays().all(|array| array.data_type().is_integer()) && values.iter().any(|x| x.abs() > 9e15) {
-            let exact =
-                arrays().map(|array| cast(array, &DataType::Decimal128(38, 0))).collect::<Result<Vec<_>, _>>()?;
-            let exact = || exact.iter().flat_map(|array| array.as_primitive::<Decimal128Type>());
+        if !has_zeros
+            && arrays().all(|array| array.data_type().is_integer())
+            && values.iter().any(|x| x.abs() > 9e15)
+        {
+            let exact = arrays()
+                .map(|array| cast(array, &DataType::Decimal128(38, 0)))
+                .collect::<Result<Vec<_>, _>>()?;
+            let exact = || {
+                exact
+                    .iter()
+                    .flat_map(|array| array.as_primitive::<Decimal128Type>())
+            };
             let mut sorted: Vec<i128> = exact().flatten().collect();
             let middle = sorted.len() / 2;
             origin = *sorted.select_nth_unstable(middle).1;
-            values = exact().map(|x| x.map_or(0.0, |x| (x - origin) as f64)).collect();
+            values = exact()
+                .map(|x| x.map_or(0.0, |x| (x - origin) as f64))
+                .collect();
         }
 
         if missing.is_empty() || self.nulls == Nulls::Zero {
@@ -150,7 +190,13 @@ impl Selection {
         match self.nulls {
             Nulls::Skip => Ok((values, origin as f64, Some(valid.into()))),
             Nulls::Mean => {
-                let mean = tarn_kmeans::mean(values.iter().zip(&valid).filter(|(_, valid)| **valid).map(|(x, _)| *x));
+                let mean = tarn_kmeans::mean(
+                    values
+                        .iter()
+                        .zip(&valid)
+                        .filter(|(_, valid)| **valid)
+                        .map(|(x, _)| *x),
+                );
                 missing.iter().for_each(|&row| values[row] = mean);
                 Ok((values, origin as f64, None))
             }
@@ -162,10 +208,14 @@ impl Selection {
 
 /// Refuses a column that cannot be a coordinate.
 pub fn only_numbers<'a>(mut fields: impl Iterator<Item = &'a Field>) -> Result<()> {
-    match fields.find(|field| !decoded(field.data_type()).is_numeric() && !field.data_type().is_null()) {
-        Some(field) => {
-            Err(Error::new(format!("column `{}` is {}, not a number", field.name(), type_name(field.data_type()))))
-        }
+    match fields
+        .find(|field| !decoded(field.data_type()).is_numeric() && !field.data_type().is_null())
+    {
+        Some(field) => Err(Error::new(format!(
+            "column `{}` is {}, not a number",
+            field.name(),
+            type_name(field.data_type())
+        ))),
         None => Ok(()),
     }
 }

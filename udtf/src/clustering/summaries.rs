@@ -18,10 +18,13 @@ use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 const MAX_K_VALUES: usize = 1000;
 
 fn signature(name: &str) -> Signature {
-    Signature::new(name).table("input_data").required("columns", DataType::new_list(DataType::Utf8, true))
+    Signature::new(name)
+        .table("input_data")
+        .required("columns", DataType::new_list(DataType::Utf8, true))
 }
 
-/// Returns the partition's keys, and then `columns`, which `summarize` gives on the session's threads.
+/// Returns the partition's keys, and then `columns`, which `summarize` gives on the session's
+/// threads.
 fn bind(
     arguments: &Arguments,
     selection: Selection,
@@ -30,12 +33,20 @@ fn bind(
 ) -> Result<Binding> {
     let table = arguments.table()?;
     let keys = table.partition_columns();
-    let columns: Vec<Field> = keys.iter().map(|&key| table.schema().field(key).clone()).chain(columns).collect();
+    let columns: Vec<Field> = keys
+        .iter()
+        .map(|&key| table.schema().field(key).clone())
+        .chain(columns)
+        .collect();
     let reads = [&selection.columns[..], &keys].concat();
     let run = move |partition: &mut Partition| {
         let (batches, numbers) = selection.read(partition)?;
         let summary = partition.in_parallel(|| summarize(&numbers, partition))?;
-        let keys = take_arrays(batches[0].columns(), &UInt32Array::from_value(0, summary[0].len()), None)?;
+        let keys = take_arrays(
+            batches[0].columns(),
+            &UInt32Array::from_value(0, summary[0].len()),
+            None,
+        )?;
         partition.emit([keys, summary].concat())
     };
     Ok(Binding::new(columns, run).reading(reads))
@@ -57,26 +68,45 @@ impl TableFunction for KMeansCentroids {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (search, k, selection) = (Search::new(arguments)?, arguments.integer("k")?, Selection::new(arguments)?);
-        let own = [("cluster_id", DataType::Int32), ("size", DataType::Int64), ("sse", DataType::Float64)];
-        let columns = own.into_iter().chain(selection.names.iter().map(|name| (name.as_str(), DataType::Float64)));
-        let columns = columns.map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+        let (search, k, selection) = (
+            Search::new(arguments)?,
+            arguments.integer("k")?,
+            Selection::new(arguments)?,
+        );
+        let own = [
+            ("cluster_id", DataType::Int32),
+            ("size", DataType::Int64),
+            ("sse", DataType::Float64),
+        ];
+        let columns = own.into_iter().chain(
+            selection
+                .names
+                .iter()
+                .map(|name| (name.as_str(), DataType::Float64)),
+        );
+        let columns = columns
+            .map(|(name, data_type)| Field::new(name, data_type, true))
+            .collect();
         bind(arguments, selection, columns, move |numbers, partition| {
             let columns = numbers.slices();
             let clusters = Space::new(&columns, search.options.standardize)
                 .map_err(kernel_error)?
                 .summaries(&search.labels(&columns, k, partition)?);
-            let sizes = Arc::new(Int64Array::from_iter_values(clusters.iter().map(|cluster| cluster.size as i64)));
+            let sizes = Arc::new(Int64Array::from_iter_values(
+                clusters.iter().map(|cluster| cluster.size as i64),
+            ));
             let own = [
                 cluster_ids(0..clusters.len() as u32),
                 sizes,
                 floats(clusters.iter().map(|cluster| Some(cluster.error))),
             ];
-            let centroids = numbers
-                .origins
-                .iter()
-                .enumerate()
-                .map(|(dim, origin)| floats(clusters.iter().map(|cluster| Some(origin + cluster.centroid[dim]))));
+            let centroids = numbers.origins.iter().enumerate().map(|(dim, origin)| {
+                floats(
+                    clusters
+                        .iter()
+                        .map(|cluster| Some(origin + cluster.centroid[dim])),
+                )
+            });
             Ok(own.into_iter().chain(centroids).collect())
         })
     }
@@ -86,7 +116,10 @@ pub struct KMeansScores;
 
 impl TableFunction for KMeansScores {
     fn signature(&self) -> Signature {
-        Search::parameters(signature("k_means_scores").required("k_values", DataType::new_list(DataType::Int32, true)))
+        Search::parameters(
+            signature("k_means_scores")
+                .required("k_values", DataType::new_list(DataType::Int32, true)),
+        )
     }
 
     fn operator(&self) -> Option<&str> {
@@ -94,25 +127,54 @@ impl TableFunction for KMeansScores {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let k_values: Vec<i32> = arguments.texts("k_values")?.iter().filter_map(|k| k.parse().ok()).collect();
+        let k_values: Vec<i32> = arguments
+            .texts("k_values")?
+            .iter()
+            .filter_map(|k| k.parse().ok())
+            .collect();
         if !(1..=MAX_K_VALUES).contains(&k_values.len()) {
-            return Err(arguments
-                .invalid("k_values", Error::new(format!("it takes from 1 value to the limit of {MAX_K_VALUES}"))));
+            return Err(arguments.invalid(
+                "k_values",
+                Error::new(format!(
+                    "it takes from 1 value to the limit of {MAX_K_VALUES}"
+                )),
+            ));
         }
         let search = Search::new(arguments)?;
-        let columns = ["sse", "silhouette", "davies_bouldin"].map(|name| Field::new(name, DataType::Float64, true));
-        let columns = [Field::new("k", DataType::Int32, true)].into_iter().chain(columns).collect();
-        bind(arguments, Selection::new(arguments)?, columns, move |numbers, partition| {
-            let columns = numbers.slices();
-            let space = Space::new(&columns, search.options.standardize).map_err(kernel_error)?;
-            let scores = k_values.iter().map(|&k| {
-                let labels = search.labels(&columns, k.into(), partition)?;
-                let error = space.summaries(&labels).iter().map(|cluster| cluster.error).reduce(|a, b| a + b);
-                Ok([error, space.silhouette(&labels, search.options.seed), space.davies_bouldin(&labels)])
-            });
-            let scores = scores.collect::<Result<Vec<_>>>()?;
-            let k: ArrayRef = Arc::new(Int32Array::from(k_values.clone()));
-            Ok([k].into_iter().chain((0..3).map(|score| floats(scores.iter().map(|scores| scores[score])))).collect())
-        })
+        let columns = ["sse", "silhouette", "davies_bouldin"]
+            .map(|name| Field::new(name, DataType::Float64, true));
+        let columns = [Field::new("k", DataType::Int32, true)]
+            .into_iter()
+            .chain(columns)
+            .collect();
+        bind(
+            arguments,
+            Selection::new(arguments)?,
+            columns,
+            move |numbers, partition| {
+                let columns = numbers.slices();
+                let space =
+                    Space::new(&columns, search.options.standardize).map_err(kernel_error)?;
+                let scores = k_values.iter().map(|&k| {
+                    let labels = search.labels(&columns, k.into(), partition)?;
+                    let error = space
+                        .summaries(&labels)
+                        .iter()
+                        .map(|cluster| cluster.error)
+                        .reduce(|a, b| a + b);
+                    Ok([
+                        error,
+                        space.silhouette(&labels, search.options.seed),
+                        space.davies_bouldin(&labels),
+                    ])
+                });
+                let scores = scores.collect::<Result<Vec<_>>>()?;
+                let k: ArrayRef = Arc::new(Int32Array::from(k_values.clone()));
+                Ok([k]
+                    .into_iter()
+                    .chain((0..3).map(|score| floats(scores.iter().map(|scores| scores[score]))))
+                    .collect())
+            },
+        )
     }
 }

@@ -22,11 +22,19 @@ impl Arguments {
 
     /// The table argument.
     pub fn table(&self) -> Result<&TableArgument> {
-        let table = self
-            .arguments
-            .iter()
-            .find_map(|argument| if let Value::Table(table) = &argument.value { Some(table) } else { None });
-        table.ok_or_else(|| Error::of_kind(ErrorKind::Internal, format!("{} has no table parameter", self.function)))
+        let table = self.arguments.iter().find_map(|argument| {
+            if let Value::Table(table) = &argument.value {
+                Some(table)
+            } else {
+                None
+            }
+        });
+        table.ok_or_else(|| {
+            Error::of_kind(
+                ErrorKind::Internal,
+                format!("{} has no table parameter", self.function),
+            )
+        })
     }
 
     /// The constant called `name`.
@@ -52,10 +60,20 @@ impl Arguments {
 
     /// An `ARRAY<STRING>` without NULLs in it. NULL itself is the empty array.
     pub fn texts(&self, name: &str) -> Result<Vec<String>> {
-        let lists = cast(&self.scalar(name)?.to_array()?, &DataType::new_list(DataType::Utf8, true))?;
-        let Some(items) = lists.as_list::<i32>().iter().flatten().next() else { return Ok(Vec::new()) };
-        let items = items.as_string::<i32>().iter().map(|item| item.map(String::from));
-        items.collect::<Option<_>>().ok_or_else(|| self.invalid(name, Error::new("the array holds a NULL")))
+        let lists = cast(
+            &self.scalar(name)?.to_array()?,
+            &DataType::new_list(DataType::Utf8, true),
+        )?;
+        let Some(items) = lists.as_list::<i32>().iter().flatten().next() else {
+            return Ok(Vec::new());
+        };
+        let items = items
+            .as_string::<i32>()
+            .iter()
+            .map(|item| item.map(String::from));
+        items
+            .collect::<Option<_>>()
+            .ok_or_else(|| self.invalid(name, Error::new("the array holds a NULL")))
     }
 
     /// An integer that is not NULL.
@@ -67,7 +85,10 @@ impl Arguments {
     pub fn count(&self, name: &str, most: i64) -> Result<usize> {
         match self.integer(name)? {
             count if (1..=most).contains(&count) => Ok(count as usize),
-            count => Err(self.invalid(name, Error::new(format!("{count} is outside the limits of 1 and {most}")))),
+            count => Err(self.invalid(
+                name,
+                Error::new(format!("{count} is outside the limits of 1 and {most}")),
+            )),
         }
     }
 
@@ -85,7 +106,10 @@ impl Arguments {
 
     /// The same arguments, passed by name to the function called `name`.
     pub fn pass_to(self, name: Name) -> Call {
-        Call { name, arguments: self.arguments }
+        Call {
+            name,
+            arguments: self.arguments,
+        }
     }
 
     fn is_null(&self, name: &str) -> Error {
@@ -93,6 +117,8 @@ impl Arguments {
     }
 
     fn find(&self, name: &str) -> Option<&Argument> {
-        self.arguments.iter().find(|argument| argument.name.as_deref() == Some(name))
+        self.arguments
+            .iter()
+            .find(|argument| argument.name.as_deref() == Some(name))
     }
 }

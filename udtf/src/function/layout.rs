@@ -31,23 +31,45 @@ impl Layout {
             ));
         }
         let sorted_by = table.order_by.iter().map(|(column, _)| column);
-        let mut used: Vec<usize> = reads.iter().chain(&table.partition_by).chain(sorted_by).copied().collect();
+        let mut used: Vec<usize> = reads
+            .iter()
+            .chain(&table.partition_by)
+            .chain(sorted_by)
+            .copied()
+            .collect();
         used.sort_unstable();
         used.dedup();
         let place = |column: &usize| used.partition_point(|other| other < column);
 
         let name = |column: &usize| table.plan.schema().field(*column).name().clone();
-        let order = table.order_by.iter().map(|(column, options)| format!("{} {options}", name(column)));
+        let order = table
+            .order_by
+            .iter()
+            .map(|(column, options)| format!("{} {options}", name(column)));
         let layout = Self {
             visible: reads.iter().map(place).collect(),
             partition_by: table.partition_by.iter().map(place).collect(),
-            order_by: table.order_by.iter().map(|(column, options)| (place(column), *options)).collect(),
+            order_by: table
+                .order_by
+                .iter()
+                .map(|(column, options)| (place(column), *options))
+                .collect(),
             description: format!(
                 ", partition_by=[{}], order_by=[{}]",
-                table.partition_by.iter().map(name).collect::<Vec<_>>().join(", "),
+                table
+                    .partition_by
+                    .iter()
+                    .map(name)
+                    .collect::<Vec<_>>()
+                    .join(", "),
                 order.collect::<Vec<_>>().join(", ")
             ),
         };
-        Ok((LogicalPlanBuilder::from(Arc::clone(&table.plan)).select(used)?.build()?, layout))
+        Ok((
+            LogicalPlanBuilder::from(Arc::clone(&table.plan))
+                .select(used)?
+                .build()?,
+            layout,
+        ))
     }
 }

@@ -8,7 +8,8 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, DFSchemaRef, Result as DfResult};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode,
+    UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
@@ -26,10 +27,22 @@ pub struct TableFunctionNode {
 }
 
 impl TableFunctionNode {
-    pub fn extension(function: String, binding: Binding, layout: Layout, input: LogicalPlan) -> Result<Extension> {
+    pub fn extension(
+        function: String,
+        binding: Binding,
+        layout: Layout,
+        input: LogicalPlan,
+    ) -> Result<Extension> {
         let schema = Arc::new(DFSchema::try_from(Arc::clone(&binding.schema))?);
-        let call = Shared(Arc::new(BoundCall { function, binding, layout, schema }));
-        Ok(Extension { node: Arc::new(Self { call, input }) })
+        let call = Shared(Arc::new(BoundCall {
+            function,
+            binding,
+            layout,
+            schema,
+        }));
+        Ok(Extension {
+            node: Arc::new(Self { call, input }),
+        })
     }
 }
 
@@ -55,7 +68,10 @@ impl UserDefinedLogicalNodeCore for TableFunctionNode {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> DfResult<Self> {
-        Ok(Self { call: self.call.clone(), input: inputs.swap_remove(0) })
+        Ok(Self {
+            call: self.call.clone(),
+            input: inputs.swap_remove(0),
+        })
     }
 }
 
@@ -73,18 +89,25 @@ impl ExtensionPlanner for CallPlanner {
         _: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
         let node = node.as_any().downcast_ref::<TableFunctionNode>();
-        Ok(node.map(|node| Arc::new(TableFunctionExec::new(Arc::clone(&node.call.0), Arc::clone(&inputs[0]))) as _))
+        Ok(node.map(|node| {
+            Arc::new(TableFunctionExec::new(
+                Arc::clone(&node.call.0),
+                Arc::clone(&inputs[0]),
+            )) as _
+        }))
     }
 }
 
 /// The plan that runs `binding` on the table among `arguments`.
 pub fn plan_binding(binding: Binding, arguments: &Arguments) -> Result<LogicalPlan> {
     let names = binding.schema.fields().iter().map(|field| field.name());
-    distinct_names(names).map_err(|error| error.within(format_args!("the result of {}", arguments.function)))?;
+    distinct_names(names)
+        .map_err(|error| error.within(format_args!("the result of {}", arguments.function)))?;
     let (input, layout) = match arguments.table() {
         Ok(table) => Layout::of(table, binding.reads.as_deref())?,
         // One row of no columns is one partition.
         Err(_) => (LogicalPlanBuilder::empty(true).build()?, Layout::default()),
     };
-    TableFunctionNode::extension(arguments.function.clone(), binding, layout, input).map(LogicalPlan::Extension)
+    TableFunctionNode::extension(arguments.function.clone(), binding, layout, input)
+        .map(LogicalPlan::Extension)
 }

@@ -12,11 +12,13 @@ use datafusion::physical_expr::{
     EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExpr, PhysicalSortExpr,
 };
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
-    Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, Partitioning, PlanProperties,
 };
 use futures::StreamExt;
 use tarn_common::threads::on_thread;
@@ -41,7 +43,12 @@ impl TableFunctionExec {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { call, input, properties: Arc::new(properties), metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            call,
+            input,
+            properties: Arc::new(properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
     }
 
     fn column(&self, index: usize) -> Arc<dyn PhysicalExpr> {
@@ -74,16 +81,25 @@ impl ExecutionPlan for TableFunctionExec {
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
         InputDistributionRequirements::new(vec![match &self.call.layout.partition_by[..] {
             [] => Distribution::SinglePartition,
-            keys => Distribution::KeyPartitioned(keys.iter().map(|&key| self.column(key)).collect()),
+            keys => {
+                Distribution::KeyPartitioned(keys.iter().map(|&key| self.column(key)).collect())
+            }
         }])
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        let keys = self.call.layout.partition_by.iter().map(|&key| (key, SortOptions::default()));
+        let keys = self
+            .call
+            .layout
+            .partition_by
+            .iter()
+            .map(|&key| (key, SortOptions::default()));
         let order = keys.chain(self.call.layout.order_by.iter().copied());
         vec![
-            LexOrdering::new(order.map(|(column, options)| PhysicalSortExpr::new(self.column(column), options)))
-                .map(Into::into),
+            LexOrdering::new(
+                order.map(|(column, options)| PhysicalSortExpr::new(self.column(column), options)),
+            )
+            .map(Into::into),
         ]
     }
 
@@ -94,11 +110,21 @@ impl ExecutionPlan for TableFunctionExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(Arc::clone(&self.call), children.swap_remove(0))))
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(
+            Arc::clone(&self.call),
+            children.swap_remove(0),
+        )))
     }
 
-    fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        stream: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let mut input = self.input.execute(stream, Arc::clone(&context))?;
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
         let (feed, batches) = mpsc::channel(2);
@@ -116,7 +142,8 @@ impl ExecutionPlan for TableFunctionExec {
         let metrics = BaselineMetrics::new(&self.metrics, stream);
         let partitions = MetricBuilder::new(&self.metrics).counter("partitions", stream);
         let call = Arc::clone(&self.call);
-        let mut partition = Partition::new(Arc::clone(&call), context, batches, output.tx(), metrics);
+        let mut partition =
+            Partition::new(Arc::clone(&call), context, batches, output.tx(), metrics);
         output.spawn(async move {
             let run = on_thread(move || {
                 while partition.advance()? {

@@ -46,7 +46,10 @@ impl Partition {
     /// The next rows, in the order that the call asked for; `None` after the last.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.receive()?;
-        Ok(self.runs.pop_front_if(|(_, starts)| !*starts).map(|(rows, _)| rows))
+        Ok(self
+            .runs
+            .pop_front_if(|(_, starts)| !*starts)
+            .map(|(rows, _)| rows))
     }
 
     /// All remaining rows, counted against the memory limit.
@@ -62,23 +65,33 @@ impl Partition {
     /// All remaining rows as one batch, counted against the memory limit.
     pub fn collect(&mut self) -> Result<RecordBatch> {
         let batches = self.collect_batches()?;
-        let first =
-            batches.first().ok_or_else(|| Error::of_kind(ErrorKind::Internal, "the partition has been read"))?;
+        let first = batches
+            .first()
+            .ok_or_else(|| Error::of_kind(ErrorKind::Internal, "the partition has been read"))?;
         Ok(concat_batches(first.schema_ref(), &batches)?)
     }
 
     /// Returns rows: one array for each column of the [`Binding`]. Waits while the
     /// reader is behind.
     pub fn emit(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
-        let batch = RecordBatch::try_new(Arc::clone(&self.call.binding.schema), columns).map_err(|error| {
-            Error::of_kind(
-                ErrorKind::Internal,
-                format!("{} returned other columns than it declared: {error}", self.call.function),
-            )
-        })?;
+        let batch = RecordBatch::try_new(Arc::clone(&self.call.binding.schema), columns).map_err(
+            |error| {
+                Error::of_kind(
+                    ErrorKind::Internal,
+                    format!(
+                        "{} returned other columns than it declared: {error}",
+                        self.call.function
+                    ),
+                )
+            },
+        )?;
         self.gathered_rows += batch.num_rows();
         self.gathered.push(batch);
-        if self.gathered_rows >= SMALL_BATCH { self.flush() } else { Ok(()) }
+        if self.gathered_rows >= SMALL_BATCH {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Counts `bytes` against the memory limit until the partition is done.
@@ -131,7 +144,11 @@ impl Partition {
     pub(super) fn advance(&mut self) -> Result<bool> {
         self.memory.free();
         while self.next_batch()?.is_some() {}
-        Ok(self.runs.front_mut().map(|(_, starts)| *starts = false).is_some())
+        Ok(self
+            .runs
+            .front_mut()
+            .map(|(_, starts)| *starts = false)
+            .is_some())
     }
 
     /// Runs `work`, and records the time that it did not spend waiting.
@@ -139,13 +156,19 @@ impl Partition {
         let began = Instant::now();
         self.waited = Duration::ZERO;
         let result = work(self);
-        self.metrics.elapsed_compute().add_duration(began.elapsed().saturating_sub(self.waited));
+        self.metrics
+            .elapsed_compute()
+            .add_duration(began.elapsed().saturating_sub(self.waited));
         result
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
-        let batch = concat_batches(&self.call.binding.schema, &std::mem::take(&mut self.gathered))?;
-        self.metrics.record_output(std::mem::take(&mut self.gathered_rows));
+        let batch = concat_batches(
+            &self.call.binding.schema,
+            &std::mem::take(&mut self.gathered),
+        )?;
+        self.metrics
+            .record_output(std::mem::take(&mut self.gathered_rows));
         let (began, size) = (Instant::now(), self.context.session_config().batch_size());
         for start in (0..batch.num_rows()).step_by(size) {
             self.output
@@ -175,23 +198,35 @@ impl Partition {
 
     /// Cuts a batch where its keys change.
     fn cut(&mut self, batch: &RecordBatch) -> Result<()> {
-        let keys: Vec<ArrayRef> =
-            self.call.layout.partition_by.iter().map(|&key| comparable(batch.column(key))).collect();
-        let ranges =
-            if keys.is_empty() { std::iter::once(0..batch.num_rows()).collect() } else { partition(&keys)?.ranges() };
+        let keys: Vec<ArrayRef> = self
+            .call
+            .layout
+            .partition_by
+            .iter()
+            .map(|&key| comparable(batch.column(key)))
+            .collect();
+        let ranges = if keys.is_empty() {
+            std::iter::once(0..batch.num_rows()).collect()
+        } else {
+            partition(&keys)?.ranges()
+        };
         let continues = self.last_key == Some(get_row_at_idx(&keys, 0)?);
         self.last_key = Some(get_row_at_idx(&keys, batch.num_rows() - 1)?);
         let visible = batch.project(&self.call.layout.visible)?;
-        self.runs.extend(
-            ranges.into_iter().map(|rows| (visible.slice(rows.start, rows.len()), rows.start > 0 || !continues)),
-        );
+        self.runs.extend(ranges.into_iter().map(|rows| {
+            (
+                visible.slice(rows.start, rows.len()),
+                rows.start > 0 || !continues,
+            )
+        }));
         Ok(())
     }
 }
 
 type Run = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
 
-/// One call of a [`TableFunction`](crate::TableFunction): the columns that it returns, and the code that makes the rows.
+/// One call of a [`TableFunction`](crate::TableFunction): the columns that it returns, and the code
+/// that makes the rows.
 pub struct Binding {
     pub(crate) schema: SchemaRef,
     pub(crate) run: Run,
@@ -208,19 +243,29 @@ impl Binding {
         run: impl Fn(&mut Partition) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let schema = Arc::new(Schema::new(columns.into_iter().collect::<Vec<_>>()));
-        Self { schema, run: Box::new(run), reads: None, made_by: None }
+        Self {
+            schema,
+            run: Box::new(run),
+            reads: None,
+            made_by: None,
+        }
     }
 
     /// Has the partitions hold only these columns of the table argument, in this order. The others
     /// are never read from disk.
     pub fn reading(self, columns: Vec<usize>) -> Self {
-        Self { reads: Some(columns), ..self }
+        Self {
+            reads: Some(columns),
+            ..self
+        }
     }
 }
 
 impl std::fmt::Debug for Binding {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Binding").field("schema", &self.schema).finish_non_exhaustive()
+        f.debug_struct("Binding")
+            .field("schema", &self.schema)
+            .finish_non_exhaustive()
     }
 }
 

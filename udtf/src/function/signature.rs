@@ -33,7 +33,10 @@ pub struct Parameter {
 impl Signature {
     /// A function without parameters.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), parameters: Vec::new() }
+        Self {
+            name: name.into(),
+            parameters: Vec::new(),
+        }
     }
 
     /// Adds the table parameter. A function has at most one.
@@ -47,12 +50,26 @@ impl Signature {
     }
 
     /// Adds a constant with a default, which may be `ScalarValue::Null`.
-    pub fn optional(self, name: &str, data_type: DataType, default: impl Into<ScalarValue>) -> Self {
+    pub fn optional(
+        self,
+        name: &str,
+        data_type: DataType,
+        default: impl Into<ScalarValue>,
+    ) -> Self {
         self.with(name, Some(data_type), Some(default.into()))
     }
 
-    fn with(mut self, name: &str, data_type: Option<DataType>, default: Option<ScalarValue>) -> Self {
-        self.parameters.push(Parameter { name: name.into(), data_type, default });
+    fn with(
+        mut self,
+        name: &str,
+        data_type: Option<DataType>,
+        default: Option<ScalarValue>,
+    ) -> Self {
+        self.parameters.push(Parameter {
+            name: name.into(),
+            data_type,
+            default,
+        });
         self
     }
 
@@ -66,23 +83,36 @@ impl Signature {
             let index = match &argument.name {
                 None if named => {
                     return refuse(
-                        Error::new(format!("{function} has a positional argument after a named one")),
+                        Error::new(format!(
+                            "{function} has a positional argument after a named one"
+                        )),
                         argument.position,
                     );
                 }
                 None if position < given.len() => position,
                 None => {
                     return refuse(
-                        Error::new(format!("{function} takes at most {} arguments", given.len())),
+                        Error::new(format!(
+                            "{function} takes at most {} arguments",
+                            given.len()
+                        )),
                         argument.position,
                     );
                 }
-                Some(name) => match self.parameters.iter().position(|parameter| same_name(&parameter.name, name)) {
+                Some(name) => match self
+                    .parameters
+                    .iter()
+                    .position(|parameter| same_name(&parameter.name, name))
+                {
                     Some(index) => index,
                     None => {
-                        let suggestion = did_you_mean(name, self.parameters.iter().map(|parameter| &parameter.name));
+                        let suggestion = did_you_mean(
+                            name,
+                            self.parameters.iter().map(|parameter| &parameter.name),
+                        );
                         return refuse(
-                            Error::new(format!("{function} has no argument `{name}`")).with_help(suggestion),
+                            Error::new(format!("{function} has no argument `{name}`"))
+                                .with_help(suggestion),
                             argument.position,
                         );
                     }
@@ -90,7 +120,10 @@ impl Signature {
             };
             if given[index].is_some() {
                 return refuse(
-                    Error::new(format!("{function} is given `{}` twice", self.parameters[index].name)),
+                    Error::new(format!(
+                        "{function} is given `{}` twice",
+                        self.parameters[index].name
+                    )),
                     argument.position,
                 );
             }
@@ -105,19 +138,32 @@ impl Signature {
                 (None, Some(default)) => (Value::Scalar(default.clone()), call.name.position),
                 (None, None) => {
                     return refuse(
-                        Error::new(format!("{function} needs the argument `{}`", parameter.name)),
+                        Error::new(format!(
+                            "{function} needs the argument `{}`",
+                            parameter.name
+                        )),
                         call.name.position,
                     );
                 }
             };
             match parameter.accept(value) {
-                Ok(value) => arguments.push(Argument { name: Some(parameter.name.clone()), value, position }),
+                Ok(value) => arguments.push(Argument {
+                    name: Some(parameter.name.clone()),
+                    value,
+                    position,
+                }),
                 Err(error) => {
-                    return refuse(error.within(format_args!("argument `{}` of {function}", parameter.name)), position);
+                    return refuse(
+                        error.within(format_args!("argument `{}` of {function}", parameter.name)),
+                        position,
+                    );
                 }
             }
         }
-        Ok(Arguments { function: function.clone(), arguments })
+        Ok(Arguments {
+            function: function.clone(),
+            arguments,
+        })
     }
 }
 
@@ -141,25 +187,36 @@ impl Parameter {
         match (&self.data_type, value) {
             (None, table @ Value::Table(_)) => Ok(table),
             (None, Value::Scalar(_)) => Err(Error::new("expected TABLE(name) or TABLE(query)")),
-            (Some(data_type), Value::Table(_)) => {
-                Err(Error::new(format!("expected {}, not a table", type_name(data_type))))
-            }
-            (Some(data_type), Value::Scalar(value)) => {
-                Ok(Value::Scalar(ScalarValue::try_from_array(&exactly(&value.to_array()?, data_type)?, 0)?))
-            }
+            (Some(data_type), Value::Table(_)) => Err(Error::new(format!(
+                "expected {}, not a table",
+                type_name(data_type)
+            ))),
+            (Some(data_type), Value::Scalar(value)) => Ok(Value::Scalar(
+                ScalarValue::try_from_array(&exactly(&value.to_array()?, data_type)?, 0)?,
+            )),
         }
     }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}({})", self.name, self.parameters.iter().map(Parameter::to_string).collect::<Vec<_>>().join(", "))
+        write!(
+            f,
+            "{}({})",
+            self.name,
+            self.parameters
+                .iter()
+                .map(Parameter::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     }
 }
 
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {}", self.name, self.type_sql())?;
-        self.default_sql().map_or(Ok(()), |default| write!(f, " DEFAULT {default}"))
+        self.default_sql()
+            .map_or(Ok(()), |default| write!(f, " DEFAULT {default}"))
     }
 }

@@ -38,34 +38,68 @@ impl Reader for Prediction<'_> {
 impl MlflowModel {
     /// The model in `folder`. Its first prediction loads it.
     pub fn at(folder: PathBuf) -> Self {
-        Self { folder, process: Mutex::default() }
+        Self {
+            folder,
+            process: Mutex::default(),
+        }
     }
 
     /// A prediction for each row. With no rows it checks the columns, and tells the type. Blocks.
     pub fn predict(&self, rows: &RecordBatch, is_cancelled: &dyn Fn() -> bool) -> Result<ArrayRef> {
         let mut idle = locked(&self.process);
-        let mut prediction = Prediction { is_cancelled, values: None };
-        let mut process = idle.take().map_or_else(|| self.start(&mut prediction), Ok)?;
-        let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let mut prediction = Prediction {
+            is_cancelled,
+            values: None,
+        };
+        let mut process = idle
+            .take()
+            .map_or_else(|| self.start(&mut prediction), Ok)?;
+        let names = rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str());
         let columns = names.zip(rows.columns().iter().cloned()).collect();
-        process.send(b'R', Some(&portable_batch(columns, rows.num_rows(), HashMap::new())?))?;
-        let answer = process.answer(&mut prediction).map(|_| prediction.values.take())?;
+        process.send(
+            b'R',
+            Some(&portable_batch(columns, rows.num_rows(), HashMap::new())?),
+        )?;
+        let answer = process
+            .answer(&mut prediction)
+            .map(|_| prediction.values.take())?;
         // A model that refuses some rows stays loaded, and sends its reason in their place.
         *idle = Some(process);
         match answer {
             Some(values) if let Some(reason) = reason(&values) => Err(Error::new(reason)),
             Some(values) if values.len() == rows.num_rows() => Ok(values),
-            _ => Err(Error::new("the model did not give one prediction for each row")),
+            _ => Err(Error::new(
+                "the model did not give one prediction for each row",
+            )),
         }
     }
 
     fn start(&self, reader: &mut Prediction) -> Result<Process> {
-        let setup = [("name", "mlflow"), ("handler", "Model"), ("code", include_str!("mlflow_model.py"))];
-        let folder: ArrayRef = Arc::new(StringArray::from(vec![self.folder.to_string_lossy().into_owned()]));
-        let setup = setup.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let setup = [
+            ("name", "mlflow"),
+            ("handler", "Model"),
+            ("code", include_str!("mlflow_model.py")),
+        ];
+        let folder: ArrayRef = Arc::new(StringArray::from(vec![
+            self.folder.to_string_lossy().into_owned(),
+        ]));
+        let setup = setup
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
         let mut process = Process::start()?;
-        process.send(b'A', Some(&portable_batch(vec![("folder", folder)], 1, setup)?))?;
-        process.send(b'S', Some(&RecordBatch::new_empty(Arc::new(Schema::empty()))))?;
+        process.send(
+            b'A',
+            Some(&portable_batch(vec![("folder", folder)], 1, setup)?),
+        )?;
+        process.send(
+            b'S',
+            Some(&RecordBatch::new_empty(Arc::new(Schema::empty()))),
+        )?;
         process.answer(reader).map(|_| process)
     }
 }

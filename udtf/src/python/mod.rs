@@ -39,20 +39,45 @@ impl TableFunction for PythonFunction {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let constants = self.signature.parameters.iter().filter(|parameter| parameter.data_type.is_some());
-        let values =
-            constants.map(|parameter| Ok((parameter.name.as_str(), arguments.scalar(&parameter.name)?.to_array()?)));
-        let table_at = self.signature.parameters.iter().position(|parameter| parameter.data_type.is_none());
-        let setup = [("name", &self.signature.name), ("handler", &self.handler), ("code", &self.code)]
-            .map(|(key, value)| (key.to_owned(), value.clone()));
-        let setup = setup.into_iter().chain(table_at.map(|place| ("table_at".into(), place.to_string()))).collect();
+        let constants = self
+            .signature
+            .parameters
+            .iter()
+            .filter(|parameter| parameter.data_type.is_some());
+        let values = constants.map(|parameter| {
+            Ok((
+                parameter.name.as_str(),
+                arguments.scalar(&parameter.name)?.to_array()?,
+            ))
+        });
+        let table_at = self
+            .signature
+            .parameters
+            .iter()
+            .position(|parameter| parameter.data_type.is_none());
+        let setup = [
+            ("name", &self.signature.name),
+            ("handler", &self.handler),
+            ("code", &self.code),
+        ]
+        .map(|(key, value)| (key.to_owned(), value.clone()));
+        let setup = setup
+            .into_iter()
+            .chain(table_at.map(|place| ("table_at".into(), place.to_string())))
+            .collect();
 
-        // Python rounds to a FLOAT without a word, so those come back as doubles and are checked here.
+        // Python rounds to a FLOAT without a word, so those come back as doubles and are checked
+        // here.
         let returned = self.returns.iter().map(|field| {
-            let data_type =
-                if *field.data_type() == DataType::Float32 { DataType::Float64 } else { portable(field.data_type()) };
-            Field::new(field.name(), data_type, true)
-                .with_metadata(HashMap::from([("sql".to_owned(), type_name(field.data_type()))]))
+            let data_type = if *field.data_type() == DataType::Float32 {
+                DataType::Float64
+            } else {
+                portable(field.data_type())
+            };
+            Field::new(field.name(), data_type, true).with_metadata(HashMap::from([(
+                "sql".to_owned(),
+                type_name(field.data_type()),
+            )]))
         });
         let call = Call {
             arguments: portable_batch(values.collect::<Result<Vec<_>>>()?, 1, setup)?,
@@ -62,7 +87,8 @@ impl TableFunction for PythonFunction {
         };
         let name = self.signature.name.clone();
         Ok(Binding::new(self.returns.clone(), move |partition| {
-            call.run(partition).map_err(|error| error.within(format_args!("function {name}")))
+            call.run(partition)
+                .map_err(|error| error.within(format_args!("function {name}")))
         }))
     }
 }
@@ -87,7 +113,11 @@ impl Reader for Results<'_> {
     }
 
     fn take(&mut self, rows: RecordBatch) -> Result<()> {
-        let columns = rows.columns().iter().zip(self.returns).map(|(column, field)| into_column(column, field));
+        let columns = rows
+            .columns()
+            .iter()
+            .zip(self.returns)
+            .map(|(column, field)| into_column(column, field));
         self.partition.emit(columns.collect::<Result<_>>()?)
     }
 }
@@ -95,7 +125,10 @@ impl Reader for Results<'_> {
 impl Call {
     /// After an error the process is dropped, which kills it.
     fn run(&self, partition: &mut Partition) -> Result<()> {
-        let results = &mut Results { partition, returns: &self.returns };
+        let results = &mut Results {
+            partition,
+            returns: &self.returns,
+        };
         let idle = || locked(&self.idle);
         let reused = idle().pop();
         let mut process = match reused {
@@ -114,7 +147,14 @@ impl Call {
                 .iter()
                 .map(|field| field.name().as_str())
                 .zip(rows.columns().iter().cloned());
-            process.send(b'R', Some(&portable_batch(columns.collect(), rows.num_rows(), HashMap::new())?))?;
+            process.send(
+                b'R',
+                Some(&portable_batch(
+                    columns.collect(),
+                    rows.num_rows(),
+                    HashMap::new(),
+                )?),
+            )?;
             if process.answer(results)? == Answer::SkipRest {
                 break;
             }
@@ -128,7 +168,13 @@ impl Call {
 
 /// The plainest type for the same values, which every version of pyarrow turns into Python's own.
 fn portable(data_type: &DataType) -> DataType {
-    let field = |field: &Field| Arc::new(Field::new(field.name(), portable(field.data_type()), field.is_nullable()));
+    let field = |field: &Field| {
+        Arc::new(Field::new(
+            field.name(),
+            portable(field.data_type()),
+            field.is_nullable(),
+        ))
+    };
     match data_type {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
@@ -148,12 +194,18 @@ fn portable_batch(
     rows: usize,
     metadata: HashMap<String, String>,
 ) -> Result<RecordBatch> {
-    let arrays =
-        columns.iter().map(|(_, column)| exactly(column, &portable(column.data_type()))).collect::<Result<Vec<_>>>()?;
+    let arrays = columns
+        .iter()
+        .map(|(_, column)| exactly(column, &portable(column.data_type())))
+        .collect::<Result<Vec<_>>>()?;
     let fields: Vec<Field> = columns
         .iter()
         .zip(&arrays)
         .map(|((name, _), array)| Field::new(*name, array.data_type().clone(), true))
         .collect();
-    with_columns(Arc::new(Schema::new_with_metadata(fields, metadata)), arrays, rows)
+    with_columns(
+        Arc::new(Schema::new_with_metadata(fields, metadata)),
+        arrays,
+        rows,
+    )
 }

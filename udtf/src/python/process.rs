@@ -13,7 +13,10 @@ use tarn_common::threads::cancelled;
 use tarn_common::{Error, Result};
 
 /// `python -c` looks for modules in the current folder first, where anyone may have left one.
-const PROGRAM: &str = concat!("import sys; sys.path[:] = filter(None, sys.path)\n", include_str!("worker.py"));
+const PROGRAM: &str = concat!(
+    "import sys; sys.path[:] = filter(None, sys.path)\n",
+    include_str!("worker.py")
+);
 
 /// What Python needs to start and to find its packages. Tarn's own environment may hold secrets.
 const KEPT: [&str; 14] = [
@@ -63,7 +66,8 @@ impl Process {
             .unwrap_or_else(|| OsString::from("python3"));
         let mut command = Command::new(&python);
         let kept = std::env::vars_os().filter(|(name, _)| {
-            name.to_str().is_some_and(|name| KEPT.contains(&name) || name.starts_with("OPENBLAS_"))
+            name.to_str()
+                .is_some_and(|name| KEPT.contains(&name) || name.starts_with("OPENBLAS_"))
         });
         command
             .args(["-c", PROGRAM])
@@ -77,21 +81,30 @@ impl Process {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
 
-        // On Linux the process ends with the thread that started it, so that is the one that reads from it.
+        // On Linux the process ends with the thread that started it, so that is the one that reads
+        // from it.
         let ((started, child), (sender, frames)) = (sync_channel(1), sync_channel(1));
-        std::thread::Builder::new().name("tarn-python".into()).spawn(move || {
-            let mut child = command.spawn();
-            let output = child.as_mut().ok().and_then(|child| child.stdout.take());
-            if let (Ok(()), Some(mut output)) = (started.send(child), output.map(BufReader::new)) {
-                while read_frame(&mut output).is_ok_and(|frame| sender.send(frame).is_ok()) {}
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("tarn-python".into())
+            .spawn(move || {
+                let mut child = command.spawn();
+                let output = child.as_mut().ok().and_then(|child| child.stdout.take());
+                if let (Ok(()), Some(mut output)) =
+                    (started.send(child), output.map(BufReader::new))
+                {
+                    while read_frame(&mut output).is_ok_and(|frame| sender.send(frame).is_ok()) {}
+                }
+            })?;
         let mut child = child.recv().map_err(io::Error::other).flatten().map_err(|error| {
             Error::new(format!("LANGUAGE PYTHON needs Python, and {} cannot be started: {error}", python.display()))
                 .with_help(["install Python 3.10 or later with pyarrow, or set TARN_PYTHON to such a Python"])
         })?;
         let input = child.stdin.take().ok_or_else(cancelled)?;
-        Ok(Self { child, input, frames })
+        Ok(Self {
+            child,
+            input,
+            frames,
+        })
     }
 
     /// Sends a frame. If the process has gone, the wait for its answer tells why.
@@ -114,13 +127,14 @@ impl Process {
                 _ if reader.is_cancelled() => return Err(cancelled()),
                 Ok((b'K', _)) => return Ok(Answer::Done),
                 Ok((b'X', _)) => return Ok(Answer::SkipRest),
-                Ok((b'O', bytes)) => {
-                    StreamReader::try_new(bytes.as_slice(), None)?.try_for_each(|rows| reader.take(rows?))?
-                }
+                Ok((b'O', bytes)) => StreamReader::try_new(bytes.as_slice(), None)?
+                    .try_for_each(|rows| reader.take(rows?))?,
                 Ok((b'F', message)) => return Err(Error::new(String::from_utf8_lossy(&message))),
                 // A process that the handler started may keep the pipe open.
                 Err(RecvTimeoutError::Timeout) if self.child.try_wait()?.is_none() => {}
-                Err(RecvTimeoutError::Timeout) if let Ok((b'F', message)) = self.frames.recv_timeout(PATIENCE) => {
+                Err(RecvTimeoutError::Timeout)
+                    if let Ok((b'F', message)) = self.frames.recv_timeout(PATIENCE) =>
+                {
                     return Err(Error::new(String::from_utf8_lossy(&message)));
                 }
                 _ => return Err(self.ended()),
@@ -131,7 +145,10 @@ impl Process {
     fn ended(&mut self) -> Error {
         std::thread::sleep(PATIENCE);
         let _ = self.child.kill();
-        let status = self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
         Error::new(format!("the Python process ended unexpectedly ({status})"))
             .with_help(["its own messages are on standard error; it needs Python 3.10 or later"])
     }

@@ -14,30 +14,41 @@ use tarn_common::{Name, Outcome, Result, column_index};
 use tarn_dialect::syntax::{HelpTopic, Parser, select_all};
 use tarn_tables::{Clause, Edit};
 
+use super::clause::{SOURCE, Sides, Target, aliased, plan_clause};
+use super::syntax::{EditRows, parse_edit, quoted};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::insert::reads_table;
 use crate::statement::kind::{Allowed, Statement};
 use crate::warehouse::{full_name, writable_delta};
-use super::clause::{SOURCE, Sides, Target, aliased, plan_clause};
-use super::syntax::{EditRows, parse_edit, quoted};
 
 /// The name that the columns of a source go by.
 fn qualifier_of(source: &TableFactor) -> Ident {
     match source {
-        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
-            alias.name.clone()
+        TableFactor::Table {
+            alias: Some(alias), ..
         }
-        TableFactor::Table { name, .. } if let Ok(name) = Name::try_from(name) => quoted(name.base()),
+        | TableFactor::Derived {
+            alias: Some(alias), ..
+        } => alias.name.clone(),
+        TableFactor::Table { name, .. } if let Ok(name) = Name::try_from(name) => {
+            quoted(name.base())
+        }
         _ => quoted("source"),
     }
 }
 
-async fn held(names: &Resolver<'_>, rows: &LogicalPlan, memory: &MemoryReservation) -> Result<LogicalPlan> {
+async fn held(
+    names: &Resolver<'_>,
+    rows: &LogicalPlan,
+    memory: &MemoryReservation,
+) -> Result<LogicalPlan> {
     let state = &names.context.state;
     let batches = execute_stream(state.create_physical_plan(rows).await?, state.task_ctx())?;
-    let (schema, counted) =
-        (batches.schema(), batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)));
+    let (schema, counted) = (
+        batches.schema(),
+        batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)),
+    );
     scan_of(schema, counted.try_collect().await?)
 }
 
@@ -57,9 +68,7 @@ impl Statement for EditRows {
                 "  WHEN NOT MATCHED [AND condition] THEN INSERT {* | [(column, ...)] VALUES",
                 "    (value, ...)}",
             ],
-            &[
-                "UPDATE orders SET amount = 12 WHERE customer = 1;",
-            ],
+            &["UPDATE orders SET amount = 12 WHERE customer = 1;"],
         )]
     }
 
@@ -68,22 +77,42 @@ impl Statement for EditRows {
     }
 
     async fn run(mut self, names: &Resolver<'_>) -> Result<Outcome> {
-        let (context, object) = (names.context, names.resolve(Kind::Table, &self.name, Need::Modify)?);
-        names.rights().require(Privilege::Select, &object).map_err(|error| error.at(self.name.position))?;
-        let delta = writable_delta(names.context, &object).await.map_err(|error| error.at(self.name.position))?;
+        let (context, object) = (
+            names.context,
+            names.resolve(Kind::Table, &self.name, Need::Modify)?,
+        );
+        names
+            .rights()
+            .require(Privilege::Select, &object)
+            .map_err(|error| error.at(self.name.position))?;
+        let delta = writable_delta(names.context, &object)
+            .await
+            .map_err(|error| error.at(self.name.position))?;
         let generated = delta.generated_columns()?;
         let mut absent_from_source = generated.clone();
         if let Some((source, _)) = self.source.as_ref().filter(|_| !generated.is_empty()) {
             let rows = names.query(select_all(source.clone())?).await?;
             absent_from_source.retain(|name| column_index(rows.schema().as_arrow(), name).is_err());
         }
-        let target = Target { columns: delta.schema()?, declared: delta.declared()?, generated, absent_from_source };
-        let mut sides = Sides { names, target: delta.editable_rows().await?, source: None };
-        let memory = MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
+        let target = Target {
+            columns: delta.schema()?,
+            declared: delta.declared()?,
+            generated,
+            absent_from_source,
+        };
+        let mut sides = Sides {
+            names,
+            target: delta.editable_rows().await?,
+            source: None,
+        };
+        let memory =
+            MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
         let mut source_query = None;
         // Several clauses must see the same source rows, whatever the query gives the next time.
-        if let (Some((source, _)), Some(qualifier), 2..) = (&mut self.source, &qualifier, self.cases.len()) {
+        if let (Some((source, _)), Some(qualifier), 2..) =
+            (&mut self.source, &qualifier, self.cases.len())
+        {
             let own = std::mem::replace(source, aliased(SOURCE, qualifier));
             let query = source_query.insert(names.query(select_all(own)?).await?);
             sides.source = Some(held(names, query, &memory).await?);
@@ -98,10 +127,16 @@ impl Statement for EditRows {
             });
         }
         let mut reads_other_rows = self.cases.iter().any(|case| case.edit == Edit::Insert);
-        for rows in clauses.iter().map(|clause| &clause.rows).chain(&source_query) {
+        for rows in clauses
+            .iter()
+            .map(|clause| &clause.rows)
+            .chain(&source_query)
+        {
             reads_other_rows |= reads_table(names, &object, &delta, rows)?;
         }
-        let edited = delta.edit(&context.state, self.keyword, &clauses, reads_other_rows).await?;
+        let edited = delta
+            .edit(&context.state, self.keyword, &clauses, reads_other_rows)
+            .await?;
         let (name, rows) = (full_name(&object), |count| counted(count, "row"));
         Ok(Outcome::Done(match self.keyword {
             "UPDATE" => format!("updated {} of {name}", rows(edited.updated)),

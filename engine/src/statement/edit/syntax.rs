@@ -75,22 +75,36 @@ impl Case {
         let condition = condition_after(parser, "AND")?;
         parser.expect("THEN")?;
         let (edit, values) = match side {
-            Side::SourceOnly => (Edit::Insert, parser.expect("INSERT").and_then(|()| Self::parse_row(parser))?),
+            Side::SourceOnly => (
+                Edit::Insert,
+                parser
+                    .expect("INSERT")
+                    .and_then(|()| Self::parse_row(parser))?,
+            ),
             _ if parser.take("DELETE") => (Edit::Delete, Values::Named(Vec::new())),
             _ if parser.take("UPDATE") => (Edit::Update, assignments(parser)?),
             _ => return Err(parser.expected("UPDATE or DELETE")),
         };
-        Ok(Self { side, condition, edit, values })
+        Ok(Self {
+            side,
+            condition,
+            edit,
+            values,
+        })
     }
 
     fn parse_row(parser: &mut Parser) -> Result<Values> {
         if parser.sql().consume_token(&Token::Mul) {
             return Ok(Values::FromSource);
         }
-        let names = (*parser.peek(0) == Token::LParen).then(|| parser.list(Parser::name)).transpose()?;
+        let names = (*parser.peek(0) == Token::LParen)
+            .then(|| parser.list(Parser::name))
+            .transpose()?;
         parser.expect("VALUES")?;
         let (position, values) = (parser.position(), parser.list(Parser::expr)?);
-        let Some(names) = names else { return Ok(Values::InOrder(values)) };
+        let Some(names) = names else {
+            return Ok(Values::InOrder(values));
+        };
         check_width(values.len(), names.len()).map_err(|error| error.at(position))?;
         Ok(Values::Named(names.into_iter().zip(values).collect()))
     }
@@ -98,7 +112,10 @@ impl Case {
 
 /// Reads `UPDATE`, `DELETE` or `MERGE`, if one is next.
 pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
-    let Some(keyword) = ["UPDATE", "DELETE", "MERGE"].into_iter().find(|word| parser.take(word)) else {
+    let Some(keyword) = ["UPDATE", "DELETE", "MERGE"]
+        .into_iter()
+        .find(|word| parser.take(word))
+    else {
         return Ok(None);
     };
     match keyword {
@@ -109,17 +126,36 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
     let name = parser.name()?;
     let has_alias = parser.take("AS")
         || (matches!(parser.peek(0), Token::Word(_))
-            && !["SET", "USING", "WHERE"].iter().any(|word| parser.sees(0, word)));
-    let alias = quoted(if has_alias { parser.identifier()? } else { name.clone() }.base());
-    let relation =
-        |parser: &mut Parser, word| parser.take(word).then(|| parser.sql().parse_table_factor()).transpose();
+            && !["SET", "USING", "WHERE"]
+                .iter()
+                .any(|word| parser.sees(0, word)));
+    let alias = quoted(
+        if has_alias {
+            parser.identifier()?
+        } else {
+            name.clone()
+        }
+        .base(),
+    );
+    let relation = |parser: &mut Parser, word| {
+        parser
+            .take(word)
+            .then(|| parser.sql().parse_table_factor())
+            .transpose()
+    };
     if keyword == "MERGE" {
         let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
         let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
         let mut cases: Vec<Case> = Vec::new();
         while cases.is_empty() || parser.sees(0, "WHEN") {
-            let (position, case) = (parser.position(), parser.expect("WHEN").and_then(|()| Case::parse(parser))?);
-            if cases.iter().any(|earlier| earlier.side == case.side && earlier.condition.is_none()) {
+            let (position, case) = (
+                parser.position(),
+                parser.expect("WHEN").and_then(|()| Case::parse(parser))?,
+            );
+            if cases
+                .iter()
+                .any(|earlier| earlier.side == case.side && earlier.condition.is_none())
+            {
                 return Err(Error::new(
                     "this clause is never reached: an earlier one of its kind has no condition",
                 )
@@ -127,7 +163,13 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
             }
             cases.push(case);
         }
-        return Ok(Some(EditRows { keyword, name, alias, source: Some((source, on)), cases }));
+        return Ok(Some(EditRows {
+            keyword,
+            name,
+            alias,
+            source: Some((source, on)),
+            cases,
+        }));
     }
     let (edit, values) = if keyword == "UPDATE" {
         (Edit::Update, assignments(parser)?)
@@ -136,6 +178,24 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
     };
     let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
     let mut condition = condition_after(parser, "WHERE")?;
-    let source = source.map(|source| (source, condition.take().unwrap_or(Expr::value(Value::Boolean(true)))));
-    Ok(Some(EditRows { keyword, name, alias, source, cases: vec![Case { side: Side::Both, condition, edit, values }] }))
+    let source = source.map(|source| {
+        (
+            source,
+            condition
+                .take()
+                .unwrap_or(Expr::value(Value::Boolean(true))),
+        )
+    });
+    Ok(Some(EditRows {
+        keyword,
+        name,
+        alias,
+        source,
+        cases: vec![Case {
+            side: Side::Both,
+            condition,
+            edit,
+            values,
+        }],
+    }))
 }

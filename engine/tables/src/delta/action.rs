@@ -60,7 +60,10 @@ impl DataFile {
     }
 
     pub fn key(&self) -> FileKey {
-        let vector = self.deletion_vector.as_ref().map(|vector| (vector.path_or_inline_dv.clone(), vector.offset));
+        let vector = self
+            .deletion_vector
+            .as_ref()
+            .map(|vector| (vector.path_or_inline_dv.clone(), vector.offset));
         (self.path.clone(), vector)
     }
 
@@ -77,8 +80,12 @@ impl DataFile {
     /// Where its deletion vector is, if that is in a file.
     pub fn vector_location(&self, table: &Url) -> Result<Option<Path>> {
         use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as Vector;
-        let Some(vector) = self.deletion_vector.clone() else { return Ok(None) };
-        let url = Vector::try_from(vector).and_then(|vector| vector.absolute_path(table)).map_err(store_error)?;
+        let Some(vector) = self.deletion_vector.clone() else {
+            return Ok(None);
+        };
+        let url = Vector::try_from(vector)
+            .and_then(|vector| vector.absolute_path(table))
+            .map_err(store_error)?;
         url.as_ref().map(location_of).transpose()
     }
 
@@ -101,7 +108,9 @@ fn location_of(url: &Url) -> Result<Path> {
 
 /// Converts between two types that stand for one action of the log.
 pub fn through_json<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
-    serde_json::to_value(action).and_then(serde_json::from_value).map_err(store_error)
+    serde_json::to_value(action)
+        .and_then(serde_json::from_value)
+        .map_err(store_error)
 }
 
 /// A counter that an application keeps in the log.
@@ -133,15 +142,31 @@ pub struct Entry(pub Vec<Action>);
 impl Entry {
     /// Leaves out the kinds of action that Tarn has no use for, as the protocol has readers do.
     pub fn parse(version: u64, bytes: &[u8]) -> Result<Self> {
-        const KNOWN: [&str; 7] = ["commitInfo", "protocol", "metaData", "add", "remove", "cdc", "txn"];
+        const KNOWN: [&str; 7] = [
+            "commitInfo",
+            "protocol",
+            "metaData",
+            "add",
+            "remove",
+            "cdc",
+            "txn",
+        ];
         let damaged = |error: serde_json::Error| {
-            Error::of_kind(ErrorKind::Storage, format!("the commit {version:020}.json is damaged: {error}"))
+            Error::of_kind(
+                ErrorKind::Storage,
+                format!("the commit {version:020}.json is damaged: {error}"),
+            )
         };
         let mut actions = Vec::new();
-        for line in serde_json::Deserializer::from_slice(bytes).into_iter::<serde_json::Map<String, Value>>() {
+        for line in serde_json::Deserializer::from_slice(bytes)
+            .into_iter::<serde_json::Map<String, Value>>()
+        {
             for (kind, action) in line.map_err(damaged)? {
                 if KNOWN.contains(&kind.as_str()) && !action.is_null() {
-                    actions.push(serde_json::from_value(Value::from_iter([(kind, action)])).map_err(damaged)?);
+                    actions.push(
+                        serde_json::from_value(Value::from_iter([(kind, action)]))
+                            .map_err(damaged)?,
+                    );
                 }
             }
         }
@@ -159,18 +184,30 @@ impl Entry {
 
     /// A member of its `commitInfo`.
     pub fn info(&self, key: &str) -> Option<&Value> {
-        self.0.iter().find_map(|action| if let Action::CommitInfo(info) = action { info.get(key) } else { None })
+        self.0.iter().find_map(|action| {
+            if let Action::CommitInfo(info) = action {
+                info.get(key)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn is_tarns(&self) -> bool {
-        self.info("engineInfo").and_then(Value::as_str).is_some_and(|engine| engine.starts_with(ENGINE))
+        self.info("engineInfo")
+            .and_then(Value::as_str)
+            .is_some_and(|engine| engine.starts_with(ENGINE))
     }
 
     pub fn changes_rows(&self) -> bool {
-        self.0.iter().any(|action| matches!(action, Action::Add(file) | Action::Remove(file) if file.data_change))
+        self.0.iter().any(
+            |action| matches!(action, Action::Add(file) | Action::Remove(file) if file.data_change),
+        )
     }
 
     pub fn changes_definition(&self) -> bool {
-        self.0.iter().any(|action| matches!(action, Action::Metadata(_) | Action::Protocol(_)))
+        self.0
+            .iter()
+            .any(|action| matches!(action, Action::Metadata(_) | Action::Protocol(_)))
     }
 }

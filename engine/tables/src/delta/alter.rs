@@ -10,15 +10,27 @@ use super::definition::Definition;
 use super::redefine::{Redefinition, Rows};
 use super::rules::Rules;
 
-/// A change to a table's columns. A path leads through structs by their fields, through arrays by `element`,
-/// and through maps by `key` and `value`.
+/// A change to a table's columns. A path leads through structs by their fields, through arrays by
+/// `element`, and through maps by `key` and `value`.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each is the clause of its name")]
 pub enum Alteration {
-    Add { columns: Vec<NewColumn>, if_absent: bool },
-    Drop { paths: Vec<Name>, if_present: bool },
-    Rename { path: Name, to: Name },
-    Change { path: Name, change: ColumnChange },
+    Add {
+        columns: Vec<NewColumn>,
+        if_absent: bool,
+    },
+    Drop {
+        paths: Vec<Name>,
+        if_present: bool,
+    },
+    Rename {
+        path: Name,
+        to: Name,
+    },
+    Change {
+        path: Name,
+        change: ColumnChange,
+    },
 }
 
 /// A column or a field to add.
@@ -51,61 +63,114 @@ pub enum ColumnChange {
 
 impl Delta {
     /// Plans `alteration`. `None` if there is nothing to do.
-    pub fn alteration(&self, state: &SessionState, alteration: &Alteration) -> Result<Option<Redefinition>> {
+    pub fn alteration(
+        &self,
+        state: &SessionState,
+        alteration: &Alteration,
+    ) -> Result<Option<Redefinition>> {
         let mut after = Definition::clone(&self.definition);
-        let before = Type::Struct { fields: self.columns()? };
+        let before = Type::Struct {
+            fields: self.columns()?,
+        };
         let mut row = before.clone();
         // Data files know a column by its name, unless column mapping gives it another for good.
-        let renaming = if after.maps_columns() { Rows::Kept } else { Rows::Rewritten };
+        let renaming = if after.maps_columns() {
+            Rows::Kept
+        } else {
+            Rows::Rewritten
+        };
         let partitions = &mut after.metadata.partition_columns;
 
         let (operation, rows) = match alteration {
             Alteration::Add { columns, if_absent } => {
-                columns.iter().try_for_each(|column| add(&mut row, column, *if_absent))?;
-                let is_in_map = columns.iter().any(|column| is_in_map(&before, &column.path.parts));
-                ("ADD COLUMNS", if is_in_map { Rows::Rewritten } else { Rows::Kept })
+                columns
+                    .iter()
+                    .try_for_each(|column| add(&mut row, column, *if_absent))?;
+                let is_in_map = columns
+                    .iter()
+                    .any(|column| is_in_map(&before, &column.path.parts));
+                (
+                    "ADD COLUMNS",
+                    if is_in_map {
+                        Rows::Rewritten
+                    } else {
+                        Rows::Kept
+                    },
+                )
             }
             Alteration::Drop { paths, if_present } => {
                 for path in paths {
                     if !*if_present || locate(&mut row, &path.parts).is_ok() {
-                        remove(&mut row, path, partitions).map_err(|error| error.at(path.position))?;
-                        after.metadata.configuration.follow_column(&path.parts, None);
+                        remove(&mut row, path, partitions)
+                            .map_err(|error| error.at(path.position))?;
+                        after
+                            .metadata
+                            .configuration
+                            .follow_column(&path.parts, None);
                     }
                 }
                 let is_in_map = paths.iter().any(|path| is_in_map(&before, &path.parts));
-                ("DROP COLUMNS", if is_in_map { Rows::Rewritten } else { renaming })
+                (
+                    "DROP COLUMNS",
+                    if is_in_map { Rows::Rewritten } else { renaming },
+                )
             }
             Alteration::Rename { path, to } => {
                 rename(&mut row, path, to, partitions).map_err(|error| error.at(path.position))?;
-                after.metadata.configuration.follow_column(&path.parts, Some(to.base()));
+                after
+                    .metadata
+                    .configuration
+                    .follow_column(&path.parts, Some(to.base()));
                 ("RENAME COLUMN", renaming)
             }
-            Alteration::Change { path, change } => {
-                ("CHANGE COLUMN", apply(&mut row, path, change).map_err(|error| error.at(path.position))?)
-            }
+            Alteration::Change { path, change } => (
+                "CHANGE COLUMN",
+                apply(&mut row, path, change).map_err(|error| error.at(path.position))?,
+            ),
         };
-        let (true, Type::Struct { fields }) = (row != before, row) else { return Ok(None) };
+        let (true, Type::Struct { fields }) = (row != before, row) else {
+            return Ok(None);
+        };
         let after = after.with_columns(self.declared_in_log(fields))?;
-        if let Alteration::Change { path, change: ColumnChange::Type(_) } = alteration
-            && after.metadata.partition_columns.iter().any(|name| same_name(name, &path.parts[0]))
+        if let Alteration::Change {
+            path,
+            change: ColumnChange::Type(_),
+        } = alteration
+            && after
+                .metadata
+                .partition_columns
+                .iter()
+                .any(|name| same_name(name, &path.parts[0]))
         {
             after.check_partitions()?;
         }
         if let Alteration::Drop { .. }
         | Alteration::Rename { .. }
-        | Alteration::Change { change: ColumnChange::Type(_), .. } = alteration
+        | Alteration::Change {
+            change: ColumnChange::Type(_),
+            ..
+        } = alteration
         {
             Rules::compile(state, &after)?;
         }
         let parameters = vec![("columns", alteration.paths().join(", "))];
-        Ok(Some(Redefinition { table: self.clone(), after, operation, parameters, rows }))
+        Ok(Some(Redefinition {
+            table: self.clone(),
+            after,
+            operation,
+            parameters,
+            rows,
+        }))
     }
 }
 
 impl Alteration {
     fn paths(&self) -> Vec<String> {
         match self {
-            Self::Add { columns, .. } => columns.iter().map(|column| column.path.to_string()).collect(),
+            Self::Add { columns, .. } => columns
+                .iter()
+                .map(|column| column.path.to_string())
+                .collect(),
             Self::Drop { paths, .. } => paths.iter().map(Name::to_string).collect(),
             Self::Rename { path, to } => vec![format!("{path} TO {to}")],
             Self::Change { path, .. } => vec![path.to_string()],
@@ -113,11 +178,16 @@ impl Alteration {
     }
 }
 
-/// Whether `path` leads through a map. delta-rs misreads the files of a map whose structs have gained or lost a field.
+/// Whether `path` leads through a map. delta-rs misreads the files of a map whose structs have
+/// gained or lost a field.
 fn is_in_map(parent: &Type, path: &[String]) -> bool {
-    let [first, rest @ ..] = path else { return false };
+    let [first, rest @ ..] = path else {
+        return false;
+    };
     matches!(parent, Type::Map { .. })
-        || parent.position(first).is_some_and(|place| is_in_map(parent.parts()[place].1, rest))
+        || parent
+            .position(first)
+            .is_some_and(|place| is_in_map(parent.parts()[place].1, rest))
 }
 
 /// The type at the end of `path`, which starts inside `row`.
@@ -136,7 +206,8 @@ fn position(parent: &Type, path: &[String]) -> Result<usize> {
     parent.position(path.base()).ok_or_else(|| {
         let known: Vec<&str> = parent.parts().into_iter().map(|(name, _)| name).collect();
         let listed = (!known.is_empty()).then(|| format!("there is {}", known.join(", ")));
-        Error::new(format!("there is no column `{path}`")).with_help(did_you_mean(path.base(), &known).or(listed))
+        Error::new(format!("there is no column `{path}`"))
+            .with_help(did_you_mean(path.base(), &known).or(listed))
     })
 }
 
@@ -160,22 +231,39 @@ fn field<'a>(row: &'a mut Type, path: &Name) -> Result<(&'a mut Vec<Column>, usi
 }
 
 fn add(row: &mut Type, new: &NewColumn, if_absent: bool) -> Result<()> {
-    let NewColumn { path, spec, placing } = new;
+    let NewColumn {
+        path,
+        spec,
+        placing,
+    } = new;
     let place = match placing {
         Placing::First => Some(0),
         Placing::After(sibling) => {
             let sibling_path = Name::new(path.qualifier().iter().chain(&sibling.parts));
-            Some(field(row, &sibling_path).map_err(|error| error.at(sibling.position))?.1 + 1)
+            Some(
+                field(row, &sibling_path)
+                    .map_err(|error| error.at(sibling.position))?
+                    .1
+                    + 1,
+            )
         }
         Placing::Last => None,
     };
     let fields = siblings(row, path).map_err(|error| error.at(path.position))?;
-    if fields.iter().any(|field| same_name(&field.name, path.base())) {
-        return if if_absent { Ok(()) } else { Err(path.error(format!("column `{path}` already exists"))) };
+    if fields
+        .iter()
+        .any(|field| same_name(&field.name, path.base()))
+    {
+        return if if_absent {
+            Ok(())
+        } else {
+            Err(path.error(format!("column `{path}` already exists")))
+        };
     }
     if spec.not_null || spec.default.is_some() {
-        let help =
-            format!("add it first, fill it with UPDATE, then write ALTER COLUMN {path} SET DEFAULT or SET NOT NULL");
+        let help = format!(
+            "add it first, fill it with UPDATE, then write ALTER COLUMN {path} SET DEFAULT or SET NOT NULL"
+        );
         let message = "a new column is NULL in the rows that are there, so it takes neither DEFAULT nor NOT NULL";
         return Err(path.error(message).with_help([help]));
     }
@@ -187,12 +275,20 @@ fn remove(row: &mut Type, path: &Name, partitions: &[String]) -> Result<()> {
     let (fields, place) = field(row, path)?;
     let is_nested = path.parts.len() > 1;
     if !is_nested && partitions.contains(&fields[place].name) {
-        return Err(Error::new(format!("column `{path}` cannot be dropped: the table is partitioned by it"))
-            .with_help(["CREATE OR REPLACE TABLE can partition it otherwise"]));
+        return Err(Error::new(format!(
+            "column `{path}` cannot be dropped: the table is partitioned by it"
+        ))
+        .with_help(["CREATE OR REPLACE TABLE can partition it otherwise"]));
     }
     if fields.len() <= 1 + if is_nested { 0 } else { partitions.len() } {
-        let whole = if is_nested { "its struct" } else { "the table's files" };
-        return Err(Error::new(format!("column `{path}` cannot be dropped: it is the last one in {whole}")));
+        let whole = if is_nested {
+            "its struct"
+        } else {
+            "the table's files"
+        };
+        return Err(Error::new(format!(
+            "column `{path}` cannot be dropped: it is the last one in {whole}"
+        )));
     }
     fields.remove(place);
     Ok(())
@@ -200,11 +296,18 @@ fn remove(row: &mut Type, path: &Name, partitions: &[String]) -> Result<()> {
 
 fn rename(row: &mut Type, path: &Name, to: &Name, partitions: &mut [String]) -> Result<()> {
     let (fields, place) = field(row, path)?;
-    if fields.iter().enumerate().any(|(other, field)| other != place && same_name(&field.name, to.base())) {
+    if fields
+        .iter()
+        .enumerate()
+        .any(|(other, field)| other != place && same_name(&field.name, to.base()))
+    {
         return Err(to.error(format!("column `{to}` already exists")));
     }
     let old = std::mem::replace(&mut fields[place].name, to.base().into());
-    if let Some(partition) = partitions.iter_mut().find(|name| path.parts.len() == 1 && **name == old) {
+    if let Some(partition) = partitions
+        .iter_mut()
+        .find(|name| path.parts.len() == 1 && **name == old)
+    {
         *partition = to.base().into();
     }
     Ok(())
@@ -217,22 +320,32 @@ fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
             let (own, wider) = (locate(row, &path.parts)?, Type::declared(text)?);
             let (stored, shown) = (own.to_arrow()?, own.to_sql()?);
             if !widen(own, &wider)? {
-                let message = format!("the type of `{path}` is {shown}, and {} is not wider", wider.to_sql()?);
-                return Err(
-                    Error::new(message).with_help(["CREATE OR REPLACE TABLE ... AS can convert it with a CAST"])
+                let message = format!(
+                    "the type of `{path}` is {shown}, and {} is not wider",
+                    wider.to_sql()?
                 );
+                return Err(Error::new(message)
+                    .with_help(["CREATE OR REPLACE TABLE ... AS can convert it with a CAST"]));
             }
             // A longer VARCHAR is stored as the shorter one was.
-            return Ok(if own.to_arrow()? == stored { Rows::Kept } else { Rows::Rewritten });
+            return Ok(if own.to_arrow()? == stored {
+                Rows::Kept
+            } else {
+                Rows::Rewritten
+            });
         }
         ColumnChange::Comment(comment) => column(row)?.set_note(COMMENT, Some(comment)),
         ColumnChange::Default(_) | ColumnChange::Nullable(false) if path.parts.len() > 1 => {
-            return Err(Error::new("only a whole column takes a DEFAULT or NOT NULL"));
+            return Err(Error::new(
+                "only a whole column takes a DEFAULT or NOT NULL",
+            ));
         }
         ColumnChange::Default(default) => {
             let column = column(row)?;
             if column.note(GENERATED).is_some() {
-                return Err(Error::new(format!("column `{path}` is generated, so it takes no DEFAULT")));
+                return Err(Error::new(format!(
+                    "column `{path}` is generated, so it takes no DEFAULT"
+                )));
             }
             column.set_note(DEFAULT, default.as_deref());
         }
@@ -246,17 +359,26 @@ fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
     Ok(Rows::Kept)
 }
 
-/// Gives `own` the types of `wider`, and returns whether those hold all its values. Its fields keep their notes.
+/// Gives `own` the types of `wider`, and returns whether those hold all its values. Its fields keep
+/// their notes.
 fn widen(own: &mut Type, wider: &Type) -> Result<bool> {
     let holds_all = match (&*own, wider) {
         (Type::Text(own), Type::Text(wider)) => own.characters <= wider.characters,
         (Type::Text(_), Type::Primitive(_)) => wider.to_arrow()? == DataType::Utf8,
-        (Type::Primitive(_), Type::Primitive(_)) => is_widening(&own.to_arrow()?, &wider.to_arrow()?),
+        (Type::Primitive(_), Type::Primitive(_)) => {
+            is_widening(&own.to_arrow()?, &wider.to_arrow()?)
+        }
         _ => {
-            let names =
-                |data_type: &Type| Vec::from_iter(data_type.parts().iter().map(|(name, _)| name.to_lowercase()));
-            let mut holds_all =
-                std::mem::discriminant(own) == std::mem::discriminant(wider) && names(own) == names(wider);
+            let names = |data_type: &Type| {
+                Vec::from_iter(
+                    data_type
+                        .parts()
+                        .iter()
+                        .map(|(name, _)| name.to_lowercase()),
+                )
+            };
+            let mut holds_all = std::mem::discriminant(own) == std::mem::discriminant(wider)
+                && names(own) == names(wider);
             for (part, (_, wider)) in own.parts_mut().into_iter().zip(wider.parts()) {
                 holds_all = holds_all && widen(part, wider)?;
             }
@@ -283,7 +405,9 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
         (Int8, Int16 | Int32 | Int64) | (Int16, Int32 | Int64) | (Int32, Int64) => true,
         (Int8 | Int16, Float32) | (Int8 | Int16 | Int32 | Float32, Float64) => true,
         (Date32, Timestamp(_, None)) => true,
-        (_, Decimal128(..)) => digits(from).zip(digits(to)).is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+        (_, Decimal128(..)) => digits(from)
+            .zip(digits(to))
+            .is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
         _ => from == to,
     }
 }

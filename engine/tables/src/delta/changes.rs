@@ -1,8 +1,8 @@
 //! The rows that came and went between two versions.
 //!
-//! Tarn's own commits are read from the files that they name: their change data, or what they added.
-//! For any other, the versions before and after it are compared file by file. That also gives the
-//! rows that were only copied, as gone and come again, but it trusts no writer's feed.
+//! Tarn's own commits are read from the files that they name: their change data, or what they
+//! added. For any other, the versions before and after it are compared file by file. That also
+//! gives the rows that were only copied, as gone and come again, but it trusts no writer's feed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -27,17 +27,24 @@ use crate::floats::NanSafe;
 const MAX_COMPARISONS: usize = 50;
 
 impl Delta {
-    /// The rows that were added since `version`, and those that were removed. Each plan has the table's
-    /// columns. An error says why they cannot be known; one that needs a vacuumed file fails when it runs.
-    pub async fn changes_since(&self, state: &SessionState, version: u64) -> Result<[Vec<LogicalPlan>; 2]> {
+    /// The rows that were added since `version`, and those that were removed. Each plan has the
+    /// table's columns. An error says why they cannot be known; one that needs a vacuumed file
+    /// fails when it runs.
+    pub async fn changes_since(
+        &self,
+        state: &SessionState,
+        version: u64,
+    ) -> Result<[Vec<LogicalPlan>; 2]> {
         if version > self.version() {
             return Err(Error::new("the table is at an earlier version than before"));
         }
-        let (mut appended, mut feed, mut others) = (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
+        let (mut appended, mut feed, mut others) =
+            (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
         for version in version + 1..=self.version() {
             let entry = self.entry(version).await?;
-            let (entry, _) =
-                entry.ok_or_else(|| Error::new(format!("the table's log no longer has version {version}")))?;
+            let (entry, _) = entry.ok_or_else(|| {
+                Error::new(format!("the table's log no longer has version {version}"))
+            })?;
             if entry.changes_definition() {
                 let before = Self::open(&self.location, Some(version - 1)).await?;
                 if !self.definition.has_layout_of(&before.definition.metadata) {
@@ -48,9 +55,12 @@ impl Delta {
                 continue;
             }
             let has = |test: fn(&Action) -> bool| entry.0.iter().any(test);
-            let (has_feed, removes) =
-                (has(|action| matches!(action, Action::Cdc(_))), has(|action| matches!(action, Action::Remove(_))));
-            // A restored file may be another program's, with a deletion vector or in another folder.
+            let (has_feed, removes) = (
+                has(|action| matches!(action, Action::Cdc(_))),
+                has(|action| matches!(action, Action::Remove(_))),
+            );
+            // A restored file may be another program's, with a deletion vector or in another
+            // folder.
             let is_plain = entry.is_tarns()
                 && !self.definition.maps_columns()
                 && !has(
@@ -96,11 +106,20 @@ impl Delta {
         let theirs: HashSet<_> = other.files()?.iter().map(DataFile::key).collect();
         let mut files = self.files()?;
         files.retain(|file| !theirs.contains(&file.key()));
-        if files.is_empty() { Ok(None) } else { self.scan_files(Some(&files), false).await.map(Some) }
+        if files.is_empty() {
+            Ok(None)
+        } else {
+            self.scan_files(Some(&files), false).await.map(Some)
+        }
     }
 
     /// The rows of files that Tarn wrote; of change data, those of the given kinds.
-    fn read_directly(&self, state: &SessionState, files: &[DataFile], changes: &[&str]) -> Result<LogicalPlan> {
+    fn read_directly(
+        &self,
+        state: &SessionState,
+        files: &[DataFile],
+        changes: &[&str],
+    ) -> Result<LogicalPlan> {
         let schema = self.schema()?;
         let partition_columns = &self.definition.metadata.partition_columns;
         let (partitions, mut own): (Vec<Field>, Vec<Field>) = schema
@@ -112,23 +131,40 @@ impl Delta {
         let files = files.iter().map(|file| {
             let location = file.location(self.table.table_url())?;
             let size = file.bytes().cast_unsigned();
-            let object = ObjectMeta { location, size, last_modified: Default::default(), e_tag: None, version: None };
+            let object = ObjectMeta {
+                location,
+                size,
+                last_modified: Default::default(),
+                e_tag: None,
+                version: None,
+            };
             let values = partitions.iter().map(|field| {
-                let text = file.partition_values.as_ref().and_then(|values| values.get(field.name())?.clone());
+                let text = file
+                    .partition_values
+                    .as_ref()
+                    .and_then(|values| values.get(field.name())?.clone());
                 ScalarValue::Utf8(text.filter(|text| !text.is_empty())).cast_to(field.data_type())
             });
-            Ok(PartitionedFile::new_from_meta(object).with_partition_values(values.collect::<Result<_, _>>()?))
+            Ok(PartitionedFile::new_from_meta(object)
+                .with_partition_values(values.collect::<Result<_, _>>()?))
         });
         let files = files.collect::<Result<_>>()?;
-        let columns = TableSchema::builder(Arc::new(Schema::new(own))).with_table_partition_cols(partitions).build();
+        let columns = TableSchema::builder(Arc::new(Schema::new(own)))
+            .with_table_partition_cols(partitions)
+            .build();
         let table = Arc::new(ParquetTable::of(state, &self.location, columns, files)?);
 
         let column = |name: &str| Expr::Column(Column::from_name(name));
-        let mut rows = LogicalPlanBuilder::from(scan("changes", Arc::new(NanSafe { table, delta: None }))?);
+        let mut rows =
+            LogicalPlanBuilder::from(scan("changes", Arc::new(NanSafe { table, delta: None }))?);
         if !changes.is_empty() {
-            rows =
-                rows.filter(column(CHANGE_TYPE).in_list(changes.iter().map(|&change| lit(change)).collect(), false))?;
+            rows = rows.filter(
+                column(CHANGE_TYPE)
+                    .in_list(changes.iter().map(|&change| lit(change)).collect(), false),
+            )?;
         }
-        Ok(rows.project(schema.fields().iter().map(|field| column(field.name())))?.build()?)
+        Ok(rows
+            .project(schema.fields().iter().map(|field| column(field.name())))?
+            .build()?)
     }
 }

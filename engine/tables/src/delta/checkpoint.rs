@@ -25,33 +25,61 @@ impl Delta {
         let engine = log.engine(None);
         let root = self.table.table_url().clone();
         let write = move || {
-            let snapshot = Snapshot::builder_for(root.clone()).at_version(version).build(&*engine).map_err(failed)?;
+            let snapshot = Snapshot::builder_for(root.clone())
+                .at_version(version)
+                .build(&*engine)
+                .map_err(failed)?;
             let protocol = snapshot.table_configuration().protocol().clone();
             let metadata: Metadata = through_json(snapshot.table_configuration().metadata())?;
-            let facts: (Protocol, Properties) = (through_json(&protocol)?, metadata.configuration.clone());
+            let facts: (Protocol, Properties) =
+                (through_json(&protocol)?, metadata.configuration.clone());
 
-            // A checkpoint leaves out the files that were removed before the retention period, and a VACUUM
-            // then deletes them. The kernel is told that period in the one spelling that it reads. What the
-            // checkpoint says of the properties still comes from the log.
+            // A checkpoint leaves out the files that were removed before the retention period, and
+            // a VACUUM then deletes them. The kernel is told that period in the one spelling that
+            // it reads. What the checkpoint says of the properties still comes from the log.
             let mut respelled = metadata;
-            let seconds = respelled.configuration.file_retention().unwrap_or(FOREVER).num_seconds() + 1;
+            let seconds = respelled
+                .configuration
+                .file_retention()
+                .unwrap_or(FOREVER)
+                .num_seconds()
+                + 1;
             let since_1970 = Utc::now().timestamp() - 1;
-            respelled.configuration.0.insert(RETENTION.into(), format!("interval {} seconds", seconds.min(since_1970)));
+            respelled.configuration.0.insert(
+                RETENTION.into(),
+                format!("interval {} seconds", seconds.min(since_1970)),
+            );
             let configuration =
-                TableConfiguration::try_new(through_json(&respelled)?, protocol, root, version).map_err(failed)?;
+                TableConfiguration::try_new(through_json(&respelled)?, protocol, root, version)
+                    .map_err(failed)?;
             let snapshot = Arc::new(Snapshot::new(snapshot.log_segment().clone(), configuration));
-            snapshot.checkpoint(&*engine, None).map(|_| facts).map_err(failed)
+            snapshot
+                .checkpoint(&*engine, None)
+                .map(|_| facts)
+                .map_err(failed)
         };
-        let (protocol, properties) = tokio::task::spawn_blocking(write).await.map_err(store_error)??;
+        let (protocol, properties) = tokio::task::spawn_blocking(write)
+            .await
+            .map_err(store_error)??;
         if let crate::Location::Local(_) = self.location {
             // It is out of date now, and is absent unless Spark wrote the checkpoint before.
-            let _ = self.table.object_store().delete(&POINTER_CHECKSUM.into()).await;
+            let _ = self
+                .table
+                .object_store()
+                .delete(&POINTER_CHECKSUM.into())
+                .await;
         }
 
-        // Protected checkpoints may only go all at once, by a writer that knows every feature before them.
-        if let Some(retention) = properties.log_retention()?.filter(|_| !protocol.has(CHECKPOINT_PROTECTION)) {
+        // Protected checkpoints may only go all at once, by a writer that knows every feature
+        // before them.
+        if let Some(retention) = properties
+            .log_retention()?
+            .filter(|_| !protocol.has(CHECKPOINT_PROTECTION))
+        {
             let cutoff = (Utc::now() - retention).timestamp_millis();
-            cleanup_expired_logs_for(version, &*log, cutoff, None).await.map_err(failed)?;
+            cleanup_expired_logs_for(version, &*log, cutoff, None)
+                .await
+                .map_err(failed)?;
         }
         Ok(())
     }

@@ -24,8 +24,8 @@ pub const INVARIANTS: &str = "delta.invariants";
 const ID: &str = "delta.columnMapping.id";
 const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 
-/// A column or a parameter as a statement declares it. Its type and its default are SQL. Its JSON is
-/// part of the warehouse format.
+/// A column or a parameter as a statement declares it. Its type and its default are SQL. Its JSON
+/// is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct ColumnSpec {
@@ -70,7 +70,11 @@ pub struct Column {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "type",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 pub enum Type {
     Struct {
         fields: Vec<Column>,
@@ -115,13 +119,23 @@ pub fn to_schema_string(mut fields: Vec<Column>) -> Result<String> {
 impl Column {
     pub fn from_arrow(field: &Field) -> Result<Self> {
         let data_type = Type::from_arrow(field.data_type())?;
-        Ok(Self { name: field.name().clone(), data_type, nullable: field.is_nullable(), metadata: Map::new() })
+        Ok(Self {
+            name: field.name().clone(),
+            data_type,
+            nullable: field.is_nullable(),
+            metadata: Map::new(),
+        })
     }
 
     pub fn declared(spec: &ColumnSpec) -> Result<Self> {
-        let data_type =
-            Type::declared(&spec.data_type).map_err(|error| error.within(format_args!("column `{}`", spec.name)))?;
-        let mut column = Self { name: spec.name.clone(), data_type, nullable: !spec.not_null, metadata: Map::new() };
+        let data_type = Type::declared(&spec.data_type)
+            .map_err(|error| error.within(format_args!("column `{}`", spec.name)))?;
+        let mut column = Self {
+            name: spec.name.clone(),
+            data_type,
+            nullable: !spec.not_null,
+            metadata: Map::new(),
+        };
         column.set_note(DEFAULT, spec.default.as_deref());
         column.set_note(COMMENT, spec.comment.as_deref());
         Ok(column)
@@ -151,22 +165,34 @@ impl Column {
     /// The field in which writers give its values. One that the table can compute may be left NULL.
     pub fn input_field(&self) -> Result<Field> {
         let data_type = storable(&self.data_type.to_arrow()?)?;
-        Ok(Field::new(&self.name, data_type, self.nullable || self.note(GENERATED).is_some()))
+        Ok(Field::new(
+            &self.name,
+            data_type,
+            self.nullable || self.note(GENERATED).is_some(),
+        ))
     }
 
     /// Its field in data files.
     pub fn stored_field(&self, naming: Naming) -> Result<Field> {
         let field = Field::new(&self.name, self.data_type.stored(naming)?, self.nullable);
-        let (Some(name), Some(id), Naming::Physical) = (self.note(PHYSICAL_NAME), self.metadata.get(ID), naming) else {
+        let (Some(name), Some(id), Naming::Physical) =
+            (self.note(PHYSICAL_NAME), self.metadata.get(ID), naming)
+        else {
             return Ok(field);
         };
-        Ok(field.with_name(name).with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())].into()))
+        Ok(field
+            .with_name(name)
+            .with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())].into()))
     }
 
     /// The greatest id that column mapping has given it or a field inside it.
     pub fn greatest_id(&self) -> u64 {
         let own = self.metadata.get(ID).and_then(Value::as_u64).unwrap_or(0);
-        self.data_type.fields().into_iter().map(Self::greatest_id).fold(own, u64::max)
+        self.data_type
+            .fields()
+            .into_iter()
+            .map(Self::greatest_id)
+            .fold(own, u64::max)
     }
 
     /// Gives it and the fields inside it an id and a name for data files, where they have none.
@@ -174,15 +200,22 @@ impl Column {
         if !self.metadata.contains_key(ID) {
             *last_id += 1;
             self.metadata.insert(ID.into(), (*last_id).into());
-            self.set_note(PHYSICAL_NAME, Some(&format!("col-{}", uuid::Uuid::new_v4())));
+            self.set_note(
+                PHYSICAL_NAME,
+                Some(&format!("col-{}", uuid::Uuid::new_v4())),
+            );
         }
-        self.data_type.fields_mut().into_iter().for_each(|field| field.assign_physical_names(last_id));
+        self.data_type
+            .fields_mut()
+            .into_iter()
+            .for_each(|field| field.assign_physical_names(last_id));
     }
 }
 
 impl Type {
     fn from_arrow(data_type: &DataType) -> Result<Self> {
-        let data_type: delta_kernel::schema::DataType = (&storable(data_type)?).try_into_kernel()?;
+        let data_type: delta_kernel::schema::DataType =
+            (&storable(data_type)?).try_into_kernel()?;
         through_json(&data_type)
     }
 
@@ -197,11 +230,28 @@ impl Type {
     pub fn to_sql(&self) -> Result<String> {
         Ok(match self {
             Self::Struct { fields } => {
-                let field = |field: &Column| Ok(format!("{} {}", Name::new([&field.name]), field.data_type.to_sql()?));
-                format!("STRUCT<{}>", fields.iter().map(field).collect::<Result<Vec<_>>>()?.join(", "))
+                let field = |field: &Column| {
+                    Ok(format!(
+                        "{} {}",
+                        Name::new([&field.name]),
+                        field.data_type.to_sql()?
+                    ))
+                };
+                format!(
+                    "STRUCT<{}>",
+                    fields
+                        .iter()
+                        .map(field)
+                        .collect::<Result<Vec<_>>>()?
+                        .join(", ")
+                )
             }
             Self::Array { element_type, .. } => format!("ARRAY<{}>", element_type.to_sql()?),
-            Self::Map { key_type, value_type, .. } => format!("MAP<{}, {}>", key_type.to_sql()?, value_type.to_sql()?),
+            Self::Map {
+                key_type,
+                value_type,
+                ..
+            } => format!("MAP<{}, {}>", key_type.to_sql()?, value_type.to_sql()?),
             Self::Text(length) => length.to_string().to_uppercase(),
             Self::Primitive(_) => type_name(&self.to_arrow()?),
         })
@@ -213,30 +263,61 @@ impl Type {
 
     fn stored(&self, naming: Naming) -> Result<DataType> {
         let field = |name: &str, data_type: &Self, nullable: bool| {
-            Ok::<_, Error>(Arc::new(Field::new(name, data_type.stored(naming)?, nullable)))
+            Ok::<_, Error>(Arc::new(Field::new(
+                name,
+                data_type.stored(naming)?,
+                nullable,
+            )))
         };
         Ok(match self {
-            Self::Struct { fields } => {
-                DataType::Struct(fields.iter().map(|field| field.stored_field(naming)).collect::<Result<_>>()?)
-            }
-            Self::Array { element_type, contains_null } => {
-                DataType::List(field("element", element_type, *contains_null)?)
-            }
-            Self::Map { key_type, value_type, value_contains_null } => {
-                let pair = [field("key", key_type, false)?, field("value", value_type, *value_contains_null)?];
-                DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(Fields::from(pair)), false)), false)
+            Self::Struct { fields } => DataType::Struct(
+                fields
+                    .iter()
+                    .map(|field| field.stored_field(naming))
+                    .collect::<Result<_>>()?,
+            ),
+            Self::Array {
+                element_type,
+                contains_null,
+            } => DataType::List(field("element", element_type, *contains_null)?),
+            Self::Map {
+                key_type,
+                value_type,
+                value_contains_null,
+            } => {
+                let pair = [
+                    field("key", key_type, false)?,
+                    field("value", value_type, *value_contains_null)?,
+                ];
+                DataType::Map(
+                    Arc::new(Field::new(
+                        "key_value",
+                        DataType::Struct(Fields::from(pair)),
+                        false,
+                    )),
+                    false,
+                )
             }
             Self::Text(_) => DataType::Utf8,
-            Self::Primitive(name) => (&through_json::<delta_kernel::schema::DataType>(name)?).try_into_arrow()?,
+            Self::Primitive(name) => {
+                (&through_json::<delta_kernel::schema::DataType>(name)?).try_into_arrow()?
+            }
         })
     }
 
     /// The types directly inside it, each under the name that a path gives it.
     pub fn parts(&self) -> Vec<(&str, &Self)> {
         match self {
-            Self::Struct { fields } => fields.iter().map(|field| (field.name.as_str(), &field.data_type)).collect(),
+            Self::Struct { fields } => fields
+                .iter()
+                .map(|field| (field.name.as_str(), &field.data_type))
+                .collect(),
             Self::Array { element_type, .. } => vec![("element", element_type)],
-            Self::Map { key_type, value_type, .. } => vec![("key", key_type), ("value", value_type)],
+            Self::Map {
+                key_type,
+                value_type,
+                ..
+            } => vec![("key", key_type), ("value", value_type)],
             Self::Text(_) | Self::Primitive(_) => Vec::new(),
         }
     }
@@ -244,16 +325,25 @@ impl Type {
     /// The types of [`Self::parts`].
     pub fn parts_mut(&mut self) -> Vec<&mut Self> {
         match self {
-            Self::Struct { fields } => fields.iter_mut().map(|field| &mut field.data_type).collect(),
+            Self::Struct { fields } => fields
+                .iter_mut()
+                .map(|field| &mut field.data_type)
+                .collect(),
             Self::Array { element_type, .. } => vec![element_type],
-            Self::Map { key_type, value_type, .. } => vec![key_type, value_type],
+            Self::Map {
+                key_type,
+                value_type,
+                ..
+            } => vec![key_type, value_type],
             Self::Text(_) | Self::Primitive(_) => Vec::new(),
         }
     }
 
     /// The place among [`Self::parts`] of the one called `name`.
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.parts().iter().position(|(own, _)| same_name(own, name))
+        self.parts()
+            .iter()
+            .position(|(own, _)| same_name(own, name))
     }
 
     /// Whether it, or a type anywhere inside it, passes `test`.
@@ -265,14 +355,22 @@ impl Type {
     pub fn fields(&self) -> Vec<&Column> {
         match self {
             Self::Struct { fields } => fields.iter().collect(),
-            other => other.parts().into_iter().flat_map(|(_, part)| part.fields()).collect(),
+            other => other
+                .parts()
+                .into_iter()
+                .flat_map(|(_, part)| part.fields())
+                .collect(),
         }
     }
 
     pub fn fields_mut(&mut self) -> Vec<&mut Column> {
         match self {
             Self::Struct { fields } => fields.iter_mut().collect(),
-            other => other.parts_mut().into_iter().flat_map(Self::fields_mut).collect(),
+            other => other
+                .parts_mut()
+                .into_iter()
+                .flat_map(Self::fields_mut)
+                .collect(),
         }
     }
 }

@@ -31,7 +31,8 @@ pub trait Guard: fmt::Debug + Send + Sync {
     async fn allow_commit(&self) -> Result<()>;
 }
 
-/// What a commit's changes were worked out from, which decides the concurrent commits that it can follow.
+/// What a commit's changes were worked out from, which decides the concurrent commits that it can
+/// follow.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Reads {
     /// No row of the table: it follows any that leaves its files alone.
@@ -46,8 +47,8 @@ pub enum Reads {
 /// The changes of one commit.
 #[derive(Default)]
 pub struct Transaction {
-    /// What the history calls it. Conditions and values stay out of the parameters, where they would
-    /// outlive the rows that they name.
+    /// What the history calls it. Conditions and values stay out of the parameters, where they
+    /// would outlive the rows that they name.
     pub operation: &'static str,
     pub parameters: Vec<(&'static str, String)>,
     pub metrics: Vec<(&'static str, u64)>,
@@ -66,13 +67,21 @@ pub struct Transaction {
 }
 
 pub fn conflict() -> Error {
-    Error::of_kind(ErrorKind::Conflict, "another session changed the table while this statement ran; run it again")
+    Error::of_kind(
+        ErrorKind::Conflict,
+        "another session changed the table while this statement ran; run it again",
+    )
 }
 
-/// The files that a commit removes and the counters that it sets. Other writers may spell a path otherwise.
+/// The files that a commit removes and the counters that it sets. Other writers may spell a path
+/// otherwise.
 fn claims(entry: &Entry) -> impl Iterator<Item = String> {
     entry.0.iter().filter_map(|action| match action {
-        Action::Remove(file) => Some(percent_encoding::percent_decode_str(&file.path).decode_utf8_lossy().into()),
+        Action::Remove(file) => Some(
+            percent_encoding::percent_decode_str(&file.path)
+                .decode_utf8_lossy()
+                .into(),
+        ),
         Action::Txn(counter) => Some(counter.app_id.clone()),
         _ => None,
     })
@@ -86,12 +95,14 @@ fn can_follow(own: &Entry, winner: &Entry, reads: Reads) -> bool {
         Reads::Rows if winner.info("isBlindAppend") == Some(&Value::Bool(true)) => true,
         _ => !winner.changes_rows(),
     };
-    rows_are_safe && !winner.changes_definition() && !claims(own).any(|claim| claimed.contains(&claim))
+    rows_are_safe
+        && !winner.changes_definition()
+        && !claims(own).any(|claim| claimed.contains(&claim))
 }
 
 impl Delta {
-    /// Commits after this version and any concurrent commits that it can follow, and returns the new
-    /// version. If it fails, the table has not changed, unless the error says that it may have.
+    /// Commits after this version and any concurrent commits that it can follow, and returns the
+    /// new version. If it fails, the table has not changed, unless the error says that it may have.
     pub(super) async fn commit(&self, transaction: Transaction) -> Result<u64> {
         let result = self.try_commit(&transaction).await;
         if let Err(error) = &result {
@@ -128,7 +139,8 @@ impl Delta {
         Ok(version)
     }
 
-    /// Deletes the files of a commit that failed with `error`. One that stays takes space until a `VACUUM`.
+    /// Deletes the files of a commit that failed with `error`. One that stays takes space until a
+    /// `VACUUM`.
     pub(super) async fn abandon(&self, transaction: &Transaction, error: &Error) {
         // After a failure of the store, the log may name them all the same.
         if error.kind() == ErrorKind::Storage {
@@ -145,8 +157,9 @@ impl Delta {
     fn entry_for(&self, transaction: &Transaction) -> Entry {
         let now = Utc::now().timestamp_millis();
         let data_change = !transaction.only_moves_rows;
-        let is_blind_append =
-            transaction.reads == Reads::Nothing && transaction.removed.is_empty() && transaction.definition.is_none();
+        let is_blind_append = transaction.reads == Reads::Nothing
+            && transaction.removed.is_empty()
+            && transaction.definition.is_none();
         let mut info = json!({
             "timestamp": now,
             "userName": self.user,
@@ -159,7 +172,9 @@ impl Delta {
             // Tells this commit from any other with the same changes.
             "txnId": Uuid::new_v4().to_string(),
         });
-        info.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
+        info.as_object_mut()
+            .into_iter()
+            .for_each(|members| members.retain(|_, value| !value.is_null()));
 
         let mut actions = vec![Action::CommitInfo(info)];
         if let Some(Definition { protocol, metadata }) = transaction.definition.clone() {
@@ -168,45 +183,72 @@ impl Delta {
             }
             actions.push(Action::Metadata(Box::new(metadata)));
         }
-        actions.extend(transaction.removed.iter().map(|file| file.removal(data_change, now)));
+        actions.extend(
+            transaction
+                .removed
+                .iter()
+                .map(|file| file.removal(data_change, now)),
+        );
         let added = transaction.written.iter().chain(&transaction.reinstated);
-        actions.extend(added.map(|file| Action::Add(DataFile { data_change, ..file.clone() })));
+        actions.extend(added.map(|file| {
+            Action::Add(DataFile {
+                data_change,
+                ..file.clone()
+            })
+        }));
         actions.extend(transaction.feed.iter().cloned().map(Action::Cdc));
         actions.extend(transaction.counters.iter().cloned().map(Action::Txn));
         Entry(actions)
     }
 
-    /// Where entries expire quickly, the next version may have been written and deleted again since this
-    /// one was read. Its name would be free, and no reader would look there.
+    /// Where entries expire quickly, the next version may have been written and deleted again since
+    /// this one was read. Its name would be free, and no reader would look there.
     async fn check_log_reaches_back(&self) -> Result<()> {
         let retention = self.definition.properties().log_retention().unwrap_or(None);
-        let Some(version) = self.table.version().filter(|_| retention.is_some_and(|age| age < LONGEST_WRITE)) else {
+        let Some(version) = self
+            .table
+            .version()
+            .filter(|_| retention.is_some_and(|age| age < LONGEST_WRITE))
+        else {
             return Ok(());
         };
-        match self.table.object_store().head(&commit_uri_from_version(Some(version))).await {
+        match self
+            .table
+            .object_store()
+            .head(&commit_uri_from_version(Some(version)))
+            .await
+        {
             Ok(_) => Ok(()),
             Err(object_store::Error::NotFound { .. }) => Err(conflict()),
             Err(error) => Err(store_error(error)),
         }
     }
 
-    /// Writes `bytes` as the entry of `version`, or else returns the entry that another writer put there.
+    /// Writes `bytes` as the entry of `version`, or else returns the entry that another writer put
+    /// there.
     async fn put_entry(&self, version: u64, bytes: &Bytes) -> Result<Option<Bytes>> {
         let store = self.table.object_store();
         let path = commit_uri_from_version(Some(version));
         let mut resends = 0;
         loop {
-            let Err(error) = store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await else {
+            let Err(error) = store
+                .put_opts(&path, bytes.clone().into(), PutMode::Create.into())
+                .await
+            else {
                 return Ok(None);
             };
             let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
             match self.table.log_store().read_commit_entry(version).await {
-                // A store may have taken the commit and lost its answer; its client then finds the name taken.
-                Ok(Some(found)) if found == bytes && matches!(self.location, Location::Remote { .. }) => {
+                // A store may have taken the commit and lost its answer; its client then finds the
+                // name taken.
+                Ok(Some(found))
+                    if found == bytes && matches!(self.location, Location::Remote { .. }) =>
+                {
                     return Ok(None);
                 }
                 Ok(Some(found)) if found != bytes && is_taken => return Ok(Some(found)),
-                // S3 answers 409 while another write to the name is in flight, and that one may yet fail.
+                // S3 answers 409 while another write to the name is in flight, and that one may yet
+                // fail.
                 Ok(None) if is_taken && resends < MAX_RESENDS => {
                     tokio::time::sleep(Duration::from_millis(20 << resends)).await;
                     resends += 1;

@@ -1,7 +1,8 @@
 //! A store that takes a failed write for done, and tells of it later.
 //!
-//! When a file cannot be finished, delta-rs aborts an upload that has ended, which panics. It catches
-//! that, but the panic has been printed by then, and the cause comes back as one of parsing Parquet.
+//! When a file cannot be finished, delta-rs aborts an upload that has ended, which panics. It
+//! catches that, but the panic has been printed by then, and the cause comes back as one of parsing
+//! Parquet.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -10,8 +11,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 
 use crate::location::store_error;
@@ -24,18 +25,26 @@ pub struct Deferred {
 
 impl Deferred {
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, failure: Arc::default() }
+        Self {
+            store,
+            failure: Arc::default(),
+        }
     }
 
     /// The first failure so far. No file may be committed before this has been asked.
     pub fn check(&self) -> tarn_common::Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(store_error(failure).within("cannot write a data file")))
+        self.failure.get().map_or(Ok(()), |failure| {
+            Err(store_error(failure).within("cannot write a data file"))
+        })
     }
 
     fn defer(&self, result: Result<PutResult>) -> Result<PutResult> {
         result.or_else(|error| {
             self.failure.get_or_init(|| error.to_string());
-            Ok(PutResult { e_tag: None, version: None })
+            Ok(PutResult {
+                e_tag: None,
+                version: None,
+            })
         })
     }
 }
@@ -48,7 +57,12 @@ impl fmt::Display for Deferred {
 
 #[async_trait]
 impl ObjectStore for Deferred {
-    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         self.defer(self.store.put_opts(location, payload, options).await)
     }
 
@@ -57,14 +71,20 @@ impl ObjectStore for Deferred {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(Upload(self.store.put_multipart_opts(location, options).await?, self.clone())))
+        Ok(Box::new(Upload(
+            self.store.put_multipart_opts(location, options).await?,
+            self.clone(),
+        )))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
         self.store.get_opts(location, options).await
     }
 
-    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
         self.store.delete_stream(locations)
     }
 
@@ -88,13 +108,26 @@ struct Upload(Box<dyn MultipartUpload>, Deferred);
 impl MultipartUpload for Upload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (part, store) = (self.0.put_part(data), self.1.clone());
-        Box::pin(async move { store.defer(part.await.map(|()| PutResult { e_tag: None, version: None })).map(drop) })
+        Box::pin(async move {
+            store
+                .defer(part.await.map(|()| PutResult {
+                    e_tag: None,
+                    version: None,
+                }))
+                .map(drop)
+        })
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let aborted = PutResult { e_tag: None, version: None };
-        let result =
-            if self.1.check().is_ok() { self.0.complete().await } else { self.0.abort().await.map(|()| aborted) };
+        let aborted = PutResult {
+            e_tag: None,
+            version: None,
+        };
+        let result = if self.1.check().is_ok() {
+            self.0.complete().await
+        } else {
+            self.0.abort().await.map(|()| aborted)
+        };
         self.1.defer(result)
     }
 

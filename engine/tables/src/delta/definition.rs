@@ -10,7 +10,9 @@ use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 
 use super::action::through_json;
 use super::columns::{Column, ColumnSpec, Type, from_schema_string, to_schema_string};
-use super::properties::{APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties};
+use super::properties::{
+    APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties,
+};
 use super::protocol::{self, Protocol};
 
 /// The `metaData` action.
@@ -51,12 +53,22 @@ pub struct Design {
 impl Design {
     /// A table that is not partitioned, and has only names and types for its columns.
     pub fn plain(schema: SchemaRef, properties: BTreeMap<String, String>) -> Self {
-        Self { schema, declared: Vec::new(), partition_columns: Vec::new(), properties, comment: None }
+        Self {
+            schema,
+            declared: Vec::new(),
+            partition_columns: Vec::new(),
+            properties,
+            comment: None,
+        }
     }
 
     pub(super) fn columns(&self) -> Result<Vec<Column>> {
         if self.declared.is_empty() {
-            self.schema.fields().iter().map(|field| Column::from_arrow(field)).collect()
+            self.schema
+                .fields()
+                .iter()
+                .map(|field| Column::from_arrow(field))
+                .collect()
         } else {
             self.declared.iter().map(Column::declared).collect()
         }
@@ -65,15 +77,23 @@ impl Design {
     /// The partition columns as the schema spells them.
     fn partitions(&self) -> Result<Vec<String>> {
         distinct_names(&self.partition_columns)?;
-        let spelled =
-            |name: &String| Ok(self.schema.field(tarn_common::column_index(&self.schema, name)?).name().clone());
+        let spelled = |name: &String| {
+            Ok(self
+                .schema
+                .field(tarn_common::column_index(&self.schema, name)?)
+                .name()
+                .clone())
+        };
         self.partition_columns.iter().map(spelled).collect()
     }
 }
 
 impl Definition {
     pub fn of(snapshot: &DeltaTableState) -> Result<Self> {
-        Ok(Self { protocol: through_json(snapshot.protocol())?, metadata: through_json(snapshot.metadata())? })
+        Ok(Self {
+            protocol: through_json(snapshot.protocol())?,
+            metadata: through_json(snapshot.metadata())?,
+        })
     }
 
     pub fn for_new_table(design: &Design) -> Result<Self> {
@@ -89,13 +109,19 @@ impl Definition {
             configuration: Properties::default(),
         };
         let protocol = Protocol::for_new_table(has_zoneless_timestamps(&columns));
-        Self { protocol, metadata: blank }.replaced(design, columns)
+        Self {
+            protocol,
+            metadata: blank,
+        }
+        .replaced(design, columns)
     }
 
     /// The same table, made over to `design`, whose `columns` these are.
     pub fn replaced(&self, design: &Design, columns: Vec<Column>) -> Result<Self> {
         let mut properties = checked_properties(&design.properties)?;
-        properties.entry(CHANGE_FEED.into()).or_insert("true".into());
+        properties
+            .entry(CHANGE_FEED.into())
+            .or_insert("true".into());
         properties.extend(self.properties().that_outlive_a_replacement());
         let mut next = self.clone();
         next.metadata.description.clone_from(&design.comment);
@@ -111,15 +137,27 @@ impl Definition {
 
     /// Whether data files know the columns by physical names.
     pub fn maps_columns(&self) -> bool {
-        self.protocol.has(protocol::COLUMN_MAPPING) && self.properties().mapping_mode().is_ok_and(|mode| mode.is_some())
+        self.protocol.has(protocol::COLUMN_MAPPING)
+            && self
+                .properties()
+                .mapping_mode()
+                .is_ok_and(|mode| mode.is_some())
     }
 
-    /// The same as delta-rs has to be told it. That refuses `vacuumProtocolCheck`, which asks nothing of readers, and
-    /// reads every column as NULL unless the mode of column mapping is in lower case.
+    /// The same as delta-rs has to be told it. That refuses `vacuumProtocolCheck`, which asks
+    /// nothing of readers, and reads every column as NULL unless the mode of column mapping is in
+    /// lower case.
     pub fn respelled_for_reading(&self) -> Result<Self> {
-        let mut respelled = Self { protocol: self.protocol.without(protocol::VACUUM_PROTOCOL_CHECK), ..self.clone() };
+        let mut respelled = Self {
+            protocol: self.protocol.without(protocol::VACUUM_PROTOCOL_CHECK),
+            ..self.clone()
+        };
         if let Some(mode) = self.properties().mapping_mode()? {
-            respelled.metadata.configuration.0.insert(MAPPING_MODE.into(), mode.into());
+            respelled
+                .metadata
+                .configuration
+                .0
+                .insert(MAPPING_MODE.into(), mode.into());
         }
         Ok(respelled)
     }
@@ -133,8 +171,13 @@ impl Definition {
         if self.maps_columns() {
             let in_use = columns.iter().map(Column::greatest_id).max().unwrap_or(0);
             let mut last_id = self.properties().max_column_id().max(in_use);
-            columns.iter_mut().for_each(|column| column.assign_physical_names(&mut last_id));
-            self.metadata.configuration.0.insert(MAX_COLUMN_ID.into(), last_id.to_string());
+            columns
+                .iter_mut()
+                .for_each(|column| column.assign_physical_names(&mut last_id));
+            self.metadata
+                .configuration
+                .0
+                .insert(MAX_COLUMN_ID.into(), last_id.to_string());
         }
         self.metadata.schema_string = to_schema_string(columns)?;
         self.settled()
@@ -143,17 +186,28 @@ impl Definition {
     /// Checks the columns against the properties, and raises the protocol to what both need.
     pub fn settled(mut self) -> Result<Self> {
         let columns = self.columns()?;
-        let is_on = |key| self.properties().flag(key).is_ok_and(|flag| flag == Some(true));
+        let is_on = |key| {
+            self.properties()
+                .flag(key)
+                .is_ok_and(|flag| flag == Some(true))
+        };
         if is_on(CHANGE_FEED) {
             check_feed_names(&columns)?;
         }
         let needs = [
             (protocol::APPEND_ONLY, is_on(APPEND_ONLY)),
             (protocol::CHANGE_DATA_FEED, is_on(CHANGE_FEED)),
-            (protocol::INVARIANTS, columns.iter().any(|column| !column.nullable)),
+            (
+                protocol::INVARIANTS,
+                columns.iter().any(|column| !column.nullable),
+            ),
             (protocol::TIMESTAMP_NTZ, has_zoneless_timestamps(&columns)),
         ];
-        let needed: Vec<&str> = needs.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect();
+        let needed: Vec<&str> = needs
+            .into_iter()
+            .filter(|(_, is_needed)| *is_needed)
+            .map(|(name, _)| name)
+            .collect();
         self.protocol = self.protocol.with(&needed);
         Ok(self)
     }
@@ -162,15 +216,24 @@ impl Definition {
         let columns = self.columns()?;
         let partitions = &self.metadata.partition_columns;
         if partitions.len() >= columns.len() {
-            return Err(Error::new("a table needs a column that it is not partitioned by"));
+            return Err(Error::new(
+                "a table needs a column that it is not partitioned by",
+            ));
         }
-        for column in columns.iter().filter(|column| partitions.contains(&column.name)) {
+        for column in columns
+            .iter()
+            .filter(|column| partitions.contains(&column.name))
+        {
             match column.data_type.to_arrow()? {
-                DataType::Utf8 | DataType::Boolean | DataType::Date32 | DataType::Timestamp(..) => {}
+                DataType::Utf8 | DataType::Boolean | DataType::Date32 | DataType::Timestamp(..) => {
+                }
                 other if other.is_integer() => {}
                 other => {
-                    let message =
-                        format!("a table cannot be partitioned by `{}`, a {}", column.name, type_name(&other));
+                    let message = format!(
+                        "a table cannot be partitioned by `{}`, a {}",
+                        column.name,
+                        type_name(&other)
+                    );
                     return Err(Error::new(message));
                 }
             }
@@ -180,21 +243,36 @@ impl Definition {
 
     /// Whether the data files of the two are read alike.
     pub fn has_layout_of(&self, other: &Metadata) -> bool {
-        self.metadata.schema_string == other.schema_string && self.metadata.partition_columns == other.partition_columns
+        self.metadata.schema_string == other.schema_string
+            && self.metadata.partition_columns == other.partition_columns
     }
 }
 
 fn has_zoneless_timestamps(columns: &[Column]) -> bool {
-    let is_zoneless = |data_type: &Type| matches!(data_type, Type::Primitive(name) if name == "timestamp_ntz");
-    columns.iter().any(|column| column.data_type.any(&is_zoneless))
+    let is_zoneless =
+        |data_type: &Type| matches!(data_type, Type::Primitive(name) if name == "timestamp_ntz");
+    columns
+        .iter()
+        .any(|column| column.data_type.any(&is_zoneless))
 }
 
 /// Refuses the columns whose names the change data feed needs for its own.
 fn check_feed_names(columns: &[Column]) -> Result<()> {
-    let is_reserved =
-        |name: &str| ["_change_type", "_commit_version", "_commit_timestamp"].iter().any(|own| same_name(own, name));
-    columns.iter().find(|column| is_reserved(&column.name)).map_or(Ok(()), |column| {
-        Err(Error::new(format!("the change data feed needs the column name `{}` for itself", column.name))
-            .with_help([format!("rename the column, or write TBLPROPERTIES ('{CHANGE_FEED}' = 'false')")]))
-    })
+    let is_reserved = |name: &str| {
+        ["_change_type", "_commit_version", "_commit_timestamp"]
+            .iter()
+            .any(|own| same_name(own, name))
+    };
+    columns
+        .iter()
+        .find(|column| is_reserved(&column.name))
+        .map_or(Ok(()), |column| {
+            Err(Error::new(format!(
+                "the change data feed needs the column name `{}` for itself",
+                column.name
+            ))
+            .with_help([format!(
+                "rename the column, or write TBLPROPERTIES ('{CHANGE_FEED}' = 'false')"
+            )]))
+        })
 }

@@ -1,9 +1,9 @@
 //! `UPDATE`, `DELETE` and `MERGE`, from queries that give the rows to change.
 //!
-//! The queries run first, once each. They write the new rows and the change data feed, and count the
-//! old rows by file and value. Then those files are copied without them. Rows have no identity but
-//! their values, so equal ones can stand in for each other, and a row that is claimed more often than
-//! it occurs was matched twice.
+//! The queries run first, once each. They write the new rows and the change data feed, and count
+//! the old rows by file and value. Then those files are copied without them. Rows have no identity
+//! but their values, so equal ones can stand in for each other, and a row that is claimed more
+//! often than it occurs was matched twice.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -71,12 +71,18 @@ struct Claims {
 impl Claims {
     /// `columns` are the table's and then the file.
     fn hashes(&self, layout: &Layout, columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
-        let rows = encode_rows(&[&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())?;
-        Ok(rows.iter().map(|row| self.keys.each_ref().map(|key| key.hash_one(row))).collect())
+        let rows =
+            encode_rows(&[&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())?;
+        Ok(rows
+            .iter()
+            .map(|row| self.keys.each_ref().map(|key| key.hash_one(row)))
+            .collect())
     }
 
     fn add(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<()> {
-        self.hashes(layout, columns)?.into_iter().for_each(|hash| *self.counts.entry(hash).or_default() += 1);
+        self.hashes(layout, columns)?
+            .into_iter()
+            .for_each(|hash| *self.counts.entry(hash).or_default() += 1);
         self.memory.try_resize(self.counts.capacity() * 32)?;
         note_files(&columns[columns.len() - 1], &mut self.files)
     }
@@ -84,7 +90,13 @@ impl Claims {
     /// Settles one claim of each row that has any, and marks the others.
     fn unclaimed(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<BooleanArray> {
         let settled = self.hashes(layout, columns)?.into_iter().map(|hash| {
-            Some(self.counts.get_mut(&hash).filter(|count| **count > 0).map(|count| *count -= 1).is_none())
+            Some(
+                self.counts
+                    .get_mut(&hash)
+                    .filter(|count| **count > 0)
+                    .map(|count| *count -= 1)
+                    .is_none(),
+            )
         });
         Ok(settled.collect())
     }
@@ -122,12 +134,15 @@ impl Delta {
         if files.len() == names.len() {
             Ok(files)
         } else {
-            Err(Error::of_kind(ErrorKind::Internal, "the rows are in files that the table does not have"))
+            Err(Error::of_kind(
+                ErrorKind::Internal,
+                "the rows are in files that the table does not have",
+            ))
         }
     }
 
-    /// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that they
-    /// depend on other rows of the table than those that they change.
+    /// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that
+    /// they depend on other rows of the table than those that they change.
     pub async fn edit(
         &self,
         state: &SessionState,
@@ -139,29 +154,50 @@ impl Delta {
         let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
         // Rows that are only copied met the rules when they were written.
         let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
-        let rules = writes_values.then(|| Rules::compile(state, &self.definition)).transpose()?;
+        let rules = writes_values
+            .then(|| Rules::compile(state, &self.definition))
+            .transpose()?;
         let width = layout.given.fields().len();
         for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
-            let mut values = clause.rows.schema().fields().iter().rev().zip(layout.given.fields().iter().rev());
+            let mut values = clause
+                .rows
+                .schema()
+                .fields()
+                .iter()
+                .rev()
+                .zip(layout.given.fields().iter().rev());
             values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
         }
         let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
-        let mut feed = (rewrites && self.definition.properties().has_change_feed()?).then(|| feed.stager(None));
+        let mut feed = (rewrites && self.definition.properties().has_change_feed()?)
+            .then(|| feed.stager(None));
         let mut data = layout.stager(None);
         let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
-        let mut claims = Claims { counts: HashMap::new(), keys: Default::default(), files: HashSet::new(), memory };
+        let mut claims = Claims {
+            counts: HashMap::new(),
+            keys: Default::default(),
+            files: HashSet::new(),
+            memory,
+        };
         let mut edited = Edited::default();
 
         for clause in clauses {
             let (count, before, after) = match clause.edit {
                 Edit::Insert => (&mut edited.inserted, None, Some("insert")),
-                Edit::Update => (&mut edited.updated, Some("update_preimage"), Some("update_postimage")),
+                Edit::Update => (
+                    &mut edited.updated,
+                    Some("update_preimage"),
+                    Some("update_postimage"),
+                ),
                 Edit::Delete => (&mut edited.deleted, Some("delete"), None),
             };
             let mut batches = run(state, &clause.rows).await?;
             while let Some(batch) = batches.try_next().await? {
                 *count += batch.num_rows() as u64;
-                let (old, new) = batch.columns().split_at(if before.is_some() { width + 1 } else { 0 });
+                let (old, new) =
+                    batch
+                        .columns()
+                        .split_at(if before.is_some() { width + 1 } else { 0 });
                 if let Some(change) = before {
                     claims.add(&layout, old)?;
                     record(&mut feed, &old[..width], change).await?;
@@ -178,7 +214,8 @@ impl Delta {
         if !touched.is_empty() {
             let mut batches = run(state, &self.scan_files(Some(&touched), true).await?).await?;
             while let Some(batch) = batches.try_next().await? {
-                let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
+                let kept =
+                    filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
                 data.write(&kept.columns()[..width]).await?;
             }
         }
@@ -193,7 +230,11 @@ impl Delta {
         }
 
         let written = data.close().await?;
-        let feed = if let Some(feed) = feed { feed.close().await? } else { Vec::new() };
+        let feed = if let Some(feed) = feed {
+            feed.close().await?
+        } else {
+            Vec::new()
+        };
         let in_feed_folder = |file: DataFile| DataFile {
             path: format!("{FEED_FOLDER}/{}", file.path),
             partition_values: file.partition_values,
@@ -207,7 +248,11 @@ impl Delta {
                 ("numUpdatedRows", edited.updated),
                 ("numDeletedRows", edited.deleted),
             ],
-            reads: if reads_table { Reads::Everything } else { Reads::Rows },
+            reads: if reads_table {
+                Reads::Everything
+            } else {
+                Reads::Rows
+            },
             removed: touched,
             written,
             feed: feed.into_iter().map(in_feed_folder).collect(),

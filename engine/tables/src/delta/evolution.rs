@@ -1,8 +1,9 @@
 //! Reading a file whose columns and fields are not quite the table's.
 //!
-//! DataFusion matches them by their exact names, so one that a file has in other letter case, or that is known by
-//! its field id, would be NULL. Inside a map it matches by position, so a new field would show the values of a
-//! dropped one. It also refuses a struct that has none of its fields left.
+//! DataFusion matches them by their exact names, so one that a file has in other letter case, or
+//! that is known by its field id, would be NULL. Inside a map it matches by position, so a new
+//! field would show the values of a dropped one. It also refuses a struct that has none of its
+//! fields left.
 
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
@@ -21,16 +24,30 @@ use super::nested::{Matching, reshaped};
 use crate::barrier::BarrierExec;
 
 /// `scan`, with the fields of each file matched to the table's.
-pub fn matching_fields(scan: Arc<dyn ExecutionPlan>, matching: Matching) -> Result<Arc<dyn ExecutionPlan>> {
+pub fn matching_fields(
+    scan: Arc<dyn ExecutionPlan>,
+    matching: Matching,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let adapted = scan.transform_up(|plan| {
-        let Some(files) = plan.downcast_ref::<DataSourceExec>() else { return Ok(Transformed::no(plan)) };
-        let Some(mut config) = files.data_source().downcast_ref::<FileScanConfig>().cloned() else {
+        let Some(files) = plan.downcast_ref::<DataSourceExec>() else {
             return Ok(Transformed::no(plan));
         };
-        config.expr_adapter_factory = config.expr_adapter_factory.map(|own| Arc::new(Factory { own, matching }) as _);
-        Ok(Transformed::yes(DataSourceExec::from_data_source(config) as _))
+        let Some(mut config) = files
+            .data_source()
+            .downcast_ref::<FileScanConfig>()
+            .cloned()
+        else {
+            return Ok(Transformed::no(plan));
+        };
+        config.expr_adapter_factory = config
+            .expr_adapter_factory
+            .map(|own| Arc::new(Factory { own, matching }) as _);
+        Ok(Transformed::yes(
+            DataSourceExec::from_data_source(config) as _
+        ))
     })?;
-    // A Parquet scan takes over a filter on a struct's field, and then drops it for each file whose struct is adapted.
+    // A Parquet scan takes over a filter on a struct's field, and then drops it for each file whose
+    // struct is adapted.
     Ok(BarrierExec::over(adapted.data, DataType::is_nested))
 }
 
@@ -43,15 +60,25 @@ struct Factory {
 
 impl PhysicalExprAdapterFactory for Factory {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        // The inner adapter is told that the file has the table's names and structs, so it leaves those alone. A
-        // column that matches none gets a name that none has.
-        let unmatched = |field: &FieldRef| Arc::new(Field::clone(field).with_name(format!("\0{}", field.name())));
+        // The inner adapter is told that the file has the table's names and structs, so it leaves
+        // those alone. A column that matches none gets a name that none has.
+        let unmatched = |field: &FieldRef| {
+            Arc::new(Field::clone(field).with_name(format!("\0{}", field.name())))
+        };
         let mut fields: Vec<FieldRef> = file.fields().iter().map(unmatched).collect();
         let mut evolved = vec![None; fields.len()];
-        for (place, wanted) in self.matching.places(file.fields(), table.fields()).into_iter().zip(table.fields()) {
+        for (place, wanted) in self
+            .matching
+            .places(file.fields(), table.fields())
+            .into_iter()
+            .zip(table.fields())
+        {
             let Some(place) = place else { continue };
             let own = file.field(place);
-            if self.matching.finds_same_fields(own.data_type(), wanted.data_type()) {
+            if self
+                .matching
+                .finds_same_fields(own.data_type(), wanted.data_type())
+            {
                 fields[place] = Arc::new(own.clone().with_name(wanted.name()));
             } else {
                 fields[place] = Arc::clone(wanted);
@@ -60,7 +87,13 @@ impl PhysicalExprAdapterFactory for Factory {
         }
         let pretended = Arc::new(Schema::new(fields));
         let inner = self.own.create(table, Arc::clone(&pretended))?;
-        Ok(Arc::new(Adapter { inner, pretended, file, evolved, matching: self.matching }))
+        Ok(Arc::new(Adapter {
+            inner,
+            pretended,
+            file,
+            evolved,
+            matching: self.matching,
+        }))
     }
 }
 
@@ -78,14 +111,31 @@ struct Adapter {
 impl PhysicalExprAdapter for Adapter {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
         let rewritten = self.inner.rewrite(expr)?.transform_up(|expr| {
-            let found = expr.downcast_ref::<Column>().and_then(|column| self.pretended.fields().find(column.name()));
-            let Some((place, _)) = found else { return Ok(Transformed::no(expr)) };
-            let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(self.file.field(place).name(), place));
-            let Some(field) = &self.evolved[place] else { return Ok(Transformed::yes(column)) };
+            let found = expr
+                .downcast_ref::<Column>()
+                .and_then(|column| self.pretended.fields().find(column.name()));
+            let Some((place, _)) = found else {
+                return Ok(Transformed::no(expr));
+            };
+            let column: Arc<dyn PhysicalExpr> =
+                Arc::new(Column::new(self.file.field(place).name(), place));
+            let Some(field) = &self.evolved[place] else {
+                return Ok(Transformed::yes(column));
+            };
             let signature = Signature::any(1, Volatility::Immutable);
-            let function = Evolve { to: field.data_type().clone(), matching: self.matching, signature };
+            let function = Evolve {
+                to: field.data_type().clone(),
+                matching: self.matching,
+                signature,
+            };
             let function = Arc::new(ScalarUDF::new_from_impl(function));
-            let call = ScalarFunctionExpr::new("evolve", function, vec![column], Arc::clone(field), Arc::default());
+            let call = ScalarFunctionExpr::new(
+                "evolve",
+                function,
+                vec![column],
+                Arc::clone(field),
+                Arc::default(),
+            );
             Ok(Transformed::yes(Arc::new(call) as _))
         })?;
         Ok(rewritten.data)
@@ -113,6 +163,11 @@ impl ScalarUDFImpl for Evolve {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Ok(reshaped(&call.args[0].to_array(call.number_rows)?, &self.to, self.matching)?.into())
+        Ok(reshaped(
+            &call.args[0].to_array(call.number_rows)?,
+            &self.to,
+            self.matching,
+        )?
+        .into())
     }
 }

@@ -23,7 +23,12 @@ pub struct Length {
 
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}({})", if self.is_fixed { "char" } else { "varchar" }, self.characters)
+        write!(
+            f,
+            "{}({})",
+            if self.is_fixed { "char" } else { "varchar" },
+            self.characters
+        )
     }
 }
 
@@ -31,7 +36,10 @@ impl Length {
     fn parse(text: &str) -> Option<Self> {
         let (kind, characters) = text.strip_suffix(')')?.split_once('(')?;
         let characters = characters.parse().ok()?;
-        ["char", "varchar"].contains(&kind).then_some(Self { characters, is_fixed: kind == "char" })
+        ["char", "varchar"].contains(&kind).then_some(Self {
+            characters,
+            is_fixed: kind == "char",
+        })
     }
 }
 
@@ -44,17 +52,28 @@ pub fn check(values: &ArrayRef, data_type: &Type) -> Result<()> {
     match data_type {
         Type::Text(length) => {
             // A text has at least as many bytes as characters, and those are quicker to count.
-            let long = values.as_string::<i32>().iter().flatten().filter(|text| text.len() > length.characters);
-            match long.map(|text| text.chars().count()).find(|count| *count > length.characters) {
-                Some(count) => {
-                    Err(Error::new(format!("{} cannot hold a text of {count} characters", data_type.to_sql()?)))
-                }
+            let long = values
+                .as_string::<i32>()
+                .iter()
+                .flatten()
+                .filter(|text| text.len() > length.characters);
+            match long
+                .map(|text| text.chars().count())
+                .find(|count| *count > length.characters)
+            {
+                Some(count) => Err(Error::new(format!(
+                    "{} cannot hold a text of {count} characters",
+                    data_type.to_sql()?
+                ))),
                 None => Ok(()),
             }
         }
         _ if has_lengths(data_type) => {
             let parts = parts_of(&without_hidden_values(values)?);
-            parts.iter().zip(data_type.parts()).try_for_each(|(part, (_, part_type))| check(part, part_type))
+            parts
+                .iter()
+                .zip(data_type.parts())
+                .try_for_each(|(part, (_, part_type))| check(part, part_type))
         }
         _ => Ok(()),
     }
@@ -76,34 +95,63 @@ pub fn take_from_sql(data_type: &mut Type, sql: &Sql) {
         | Sql::Varchar(Some(CharacterLength::IntegerLength { length, .. })) => {
             // Spark reads the number as an INT.
             let characters = (*length).min(i32::MAX as u64) as usize;
-            *data_type = Type::Text(Length { characters, is_fixed: false });
+            *data_type = Type::Text(Length {
+                characters,
+                is_fixed: false,
+            });
             return;
         }
-        Sql::Array(ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _)) => vec![item],
+        Sql::Array(
+            ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
+        ) => vec![item],
         Sql::Map(key, value) => vec![key, value],
         Sql::Struct(fields, _) => fields.iter().map(|field| &field.field_type).collect(),
         _ => Vec::new(),
     };
-    data_type.parts_mut().into_iter().zip(parts).for_each(|(part, sql)| take_from_sql(part, sql));
+    data_type
+        .parts_mut()
+        .into_iter()
+        .zip(parts)
+        .for_each(|(part, sql)| take_from_sql(part, sql));
 }
 
 /// Moves the lengths from the notes on a column and its fields into its type.
 pub fn take_from_note(column: &mut Column) -> Result<()> {
-    column.data_type.fields_mut().into_iter().try_for_each(take_from_note)?;
-    let Some(note) = column.metadata.remove(NOTE) else { return Ok(()) };
-    match note.as_str().and_then(|text| read_note(&mut column.data_type, text)) {
+    column
+        .data_type
+        .fields_mut()
+        .into_iter()
+        .try_for_each(take_from_note)?;
+    let Some(note) = column.metadata.remove(NOTE) else {
+        return Ok(());
+    };
+    match note
+        .as_str()
+        .and_then(|text| read_note(&mut column.data_type, text))
+    {
         Some("") => Ok(()),
-        _ => Err(Error::new(format!("column `{}` is declared as {note}, which is not its type", column.name))),
+        _ => Err(Error::new(format!(
+            "column `{}` is declared as {note}, which is not its type",
+            column.name
+        ))),
     }
 }
 
-/// Reads the spelling of `data_type` off the start of `text`, and returns the rest. Field names are not
-/// quoted there, so only the type can tell where each ends.
+/// Reads the spelling of `data_type` off the start of `text`, and returns the rest. Field names are
+/// not quoted there, so only the type can tell where each ends.
 fn read_note<'a>(data_type: &mut Type, text: &'a str) -> Option<&'a str> {
-    let names: Vec<String> = data_type.parts().iter().map(|(name, _)| format!("{name}:")).collect();
+    let names: Vec<String> = data_type
+        .parts()
+        .iter()
+        .map(|(name, _)| format!("{name}:"))
+        .collect();
     if names.is_empty() {
         let word = text.find(['(', ',', '>']).unwrap_or(text.len());
-        let end = if text[word..].starts_with('(') { text.find(')')? + 1 } else { word };
+        let end = if text[word..].starts_with('(') {
+            text.find(')')? + 1
+        } else {
+            word
+        };
         if let Some(length) = Length::parse(&text[..end]) {
             *data_type = Type::Text(length);
         }
@@ -114,7 +162,9 @@ fn read_note<'a>(data_type: &mut Type, text: &'a str) -> Option<&'a str> {
     for (part, name) in data_type.parts_mut().into_iter().zip(names) {
         if is_struct {
             // Spark leaves the note as it is when it renames a field.
-            rest = rest.strip_prefix(&name).or_else(|| Some(rest.split_once(':')?.1))?;
+            rest = rest
+                .strip_prefix(&name)
+                .or_else(|| Some(rest.split_once(':')?.1))?;
         }
         rest = read_note(part, rest)?.strip_prefix([',', '>'])?;
     }
@@ -138,11 +188,17 @@ pub fn move_to_note(column: &mut Column) {
 fn spelling(data_type: &Type) -> String {
     match data_type {
         Type::Struct { fields } => {
-            let fields = fields.iter().map(|field| format!("{}:{}", field.name, spelling(&field.data_type)));
+            let fields = fields
+                .iter()
+                .map(|field| format!("{}:{}", field.name, spelling(&field.data_type)));
             format!("struct<{}>", fields.collect::<Vec<_>>().join(","))
         }
         Type::Array { element_type, .. } => format!("array<{}>", spelling(element_type)),
-        Type::Map { key_type, value_type, .. } => format!("map<{},{}>", spelling(key_type), spelling(value_type)),
+        Type::Map {
+            key_type,
+            value_type,
+            ..
+        } => format!("map<{},{}>", spelling(key_type), spelling(value_type)),
         Type::Text(length) => length.to_string(),
         Type::Primitive(name) => match name.as_str() {
             "byte" => "tinyint",

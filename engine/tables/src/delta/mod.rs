@@ -1,11 +1,11 @@
 //! Delta tables.
 //!
-//! delta-rs reads them, and writes their Parquet files and checkpoints. The log is Tarn's own, since
-//! delta-rs misreads what Spark writes there: `action`, `protocol` and `properties` say how.
+//! delta-rs reads them, and writes their Parquet files and checkpoints. The log is Tarn's own,
+//! since delta-rs misreads what Spark writes there: `action`, `protocol` and `properties` say how.
 //!
-//! A write has two steps. `stage` writes data files that nothing names yet, by the table's `rules`, and
-//! `commit` adds the entry to the log that names them. `write`, `edit`, `optimize` and `redefine` are built
-//! from those two. `history` and `changes` read the log back.
+//! A write has two steps. `stage` writes data files that nothing names yet, by the table's `rules`,
+//! and `commit` adds the entry to the log that names them. `write`, `edit`, `optimize` and
+//! `redefine` are built from those two. `history` and `changes` read the log back.
 
 mod action;
 mod alter;
@@ -67,7 +67,8 @@ use crate::Location;
 use crate::files::DELTA_LOG;
 use crate::location::store_error;
 
-/// The note on columns whose defaults and comments are in the log, in a table that once had them in the catalog.
+/// The note on columns whose defaults and comments are in the log, in a table that once had them in
+/// the catalog.
 const DECLARED_IN_LOG: &str = "tarn.declared";
 
 /// The planner for the operators that Delta's writes use. A session that writes must have it.
@@ -104,8 +105,18 @@ pub struct Detail {
 
 fn failed(error: impl Into<DeltaTableError>) -> Error {
     let error = error.into();
-    let is_storage = matches!(error, DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. });
-    Error::from_source(&error, if is_storage { ErrorKind::Storage } else { ErrorKind::Invalid })
+    let is_storage = matches!(
+        error,
+        DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. }
+    );
+    Error::from_source(
+        &error,
+        if is_storage {
+            ErrorKind::Storage
+        } else {
+            ErrorKind::Invalid
+        },
+    )
 }
 
 /// The place of a table, with no version loaded.
@@ -114,12 +125,19 @@ fn table_at(folder: &Location) -> Result<DeltaTable> {
     // Delta's reader decodes the path once more than its writer does.
     let is_escape = |three: &[u8]| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
     if folder.to_string().as_bytes().windows(3).any(is_escape) {
-        return Err(unusable().with_help(["its path cannot have a % before two hexadecimal digits"]));
+        return Err(
+            unusable().with_help(["its path cannot have a % before two hexadecimal digits"])
+        );
     }
     let url = folder.folder_url().ok_or_else(unusable)?;
     let (root, prefix) = folder.open()?;
     let inside = Arc::new(PrefixStore::new(Arc::clone(&root), prefix));
-    Ok(DeltaTable::new(default_logstore(inside, root, &url, &StorageConfig::default())))
+    Ok(DeltaTable::new(default_logstore(
+        inside,
+        root,
+        &url,
+        &StorageConfig::default(),
+    )))
 }
 
 impl Delta {
@@ -129,7 +147,13 @@ impl Delta {
             return Ok(path.join(DELTA_LOG).is_dir());
         }
         let (store, log) = folder.join(DELTA_LOG).open()?;
-        Ok(store.list(Some(&log)).next().await.transpose().map_err(store_error)?.is_some())
+        Ok(store
+            .list(Some(&log))
+            .next()
+            .await
+            .transpose()
+            .map_err(store_error)?
+            .is_some())
     }
 
     fn new(table: DeltaTable, folder: &Location, definition: Definition) -> Self {
@@ -147,7 +171,10 @@ impl Delta {
     /// The table in `folder`, at `version` or else its latest.
     pub async fn open(folder: &Location, version: Option<u64>) -> Result<Self> {
         if !Self::is_at(folder).await? {
-            return Err(Error::of_kind(ErrorKind::Storage, format!("there is no Delta table at {folder}")));
+            return Err(Error::of_kind(
+                ErrorKind::Storage,
+                format!("there is no Delta table at {folder}"),
+            ));
         }
         let mut table = table_at(folder)?;
         let definition = load(&mut table, version).await?;
@@ -162,18 +189,27 @@ impl Delta {
 
     /// Has the commits of this value name `user`.
     pub fn by(self, user: &str) -> Self {
-        Self { user: Some(user.into()), ..self }
+        Self {
+            user: Some(user.into()),
+            ..self
+        }
     }
 
     /// Has the commits of this value ask `guard` first.
     pub fn guarded(self, guard: impl Guard + 'static) -> Self {
-        Self { guard: Some(Arc::new(guard)), ..self }
+        Self {
+            guard: Some(Arc::new(guard)),
+            ..self
+        }
     }
 
-    /// Warehouse format 1 kept a table's defaults and column comments in the catalog. Those `columns`
-    /// hold for every version up to the first that changes the table's columns.
+    /// Warehouse format 1 kept a table's defaults and column comments in the catalog. Those
+    /// `columns` hold for every version up to the first that changes the table's columns.
     pub fn declared_as(self, columns: Vec<ColumnSpec>) -> Self {
-        Self { catalog_columns: columns.into(), ..self }
+        Self {
+            catalog_columns: columns.into(),
+            ..self
+        }
     }
 
     fn snapshot(&self) -> Result<&DeltaTableState> {
@@ -197,11 +233,18 @@ impl Delta {
 
     fn columns(&self) -> Result<Vec<Column>> {
         let mut columns = self.definition.columns()?;
-        if columns.iter().any(|column| column.note(DECLARED_IN_LOG).is_some()) {
+        if columns
+            .iter()
+            .any(|column| column.note(DECLARED_IN_LOG).is_some())
+        {
             return Ok(columns);
         }
         for column in &mut columns {
-            if let Some(spec) = self.catalog_columns.iter().find(|spec| same_name(&spec.name, &column.name)) {
+            if let Some(spec) = self
+                .catalog_columns
+                .iter()
+                .find(|spec| same_name(&spec.name, &column.name))
+            {
                 column.set_note(DEFAULT, spec.default.as_deref());
                 if spec.comment.is_some() {
                     column.set_note(COMMENT, spec.comment.as_deref());
@@ -213,8 +256,14 @@ impl Delta {
 
     /// `columns`, marked so that those of [`Self::declared_as`] do not override them.
     fn declared_in_log(&self, mut columns: Vec<Column>) -> Vec<Column> {
-        if self.catalog_columns.iter().any(|spec| spec.default.is_some() || spec.comment.is_some()) {
-            columns.iter_mut().for_each(|column| column.set_note(DECLARED_IN_LOG, Some("true")));
+        if self
+            .catalog_columns
+            .iter()
+            .any(|spec| spec.default.is_some() || spec.comment.is_some())
+        {
+            columns
+                .iter_mut()
+                .for_each(|column| column.set_note(DECLARED_IN_LOG, Some("true")));
         }
         columns
     }
@@ -226,13 +275,22 @@ impl Delta {
 
     /// The names of the columns that the table computes. A write gives NULL for them.
     pub fn generated_columns(&self) -> Result<Vec<String>> {
-        let generated = self.definition.columns()?.into_iter().filter(|column| column.note(GENERATED).is_some());
+        let generated = self
+            .definition
+            .columns()?
+            .into_iter()
+            .filter(|column| column.note(GENERATED).is_some());
         Ok(generated.map(|column| column.name).collect())
     }
 
     /// Its columns, as a write must supply them.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let fields = self.definition.columns()?.iter().map(Column::input_field).collect::<Result<Vec<_>>>()?;
+        let fields = self
+            .definition
+            .columns()?
+            .iter()
+            .map(Column::input_field)
+            .collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Schema::new(fields)))
     }
 
@@ -240,8 +298,8 @@ impl Delta {
     pub fn schema_for(rows: &LogicalPlan) -> Result<SchemaRef> {
         distinct_names(rows.schema().fields().iter().map(|field| field.name()))?;
         let fields = rows.schema().fields().iter().map(|field| {
-            let data_type =
-                storable(field.data_type()).map_err(|error| error.within(format_args!("column `{}`", field.name())))?;
+            let data_type = storable(field.data_type())
+                .map_err(|error| error.within(format_args!("column `{}`", field.name())))?;
             Ok(Field::new(field.name(), data_type, true))
         });
         Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
@@ -249,24 +307,34 @@ impl Delta {
 
     /// Whether its writers keep a change data feed.
     pub fn has_change_feed(&self) -> bool {
-        self.definition.properties().has_change_feed().unwrap_or(false)
+        self.definition
+            .properties()
+            .has_change_feed()
+            .unwrap_or(false)
     }
 
     pub(crate) fn files(&self) -> Result<Vec<DataFile>> {
-        // Only these batches have the paths as the log spells them. They list the files in the same order.
+        // Only these batches have the paths as the log spells them. They list the files in the same
+        // order.
         let snapshot = self.snapshot()?;
         let batches = snapshot.add_actions_batches(false).map_err(failed)?;
-        let paths = batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten());
-        let files = snapshot.log_data().into_iter().zip(paths).map(|(file, path)| DataFile {
-            path: path.into(),
-            partition_values: Some(file.partition_values_map().into_iter().collect()),
-            size: Some(file.size()),
-            data_change: true,
-            modification_time: Some(file.modification_time()),
-            stats: file.stats(),
-            deletion_vector: file.deletion_vector_descriptor(),
-            ..DataFile::default()
-        });
+        let paths = batches
+            .iter()
+            .flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten());
+        let files = snapshot
+            .log_data()
+            .into_iter()
+            .zip(paths)
+            .map(|(file, path)| DataFile {
+                path: path.into(),
+                partition_values: Some(file.partition_values_map().into_iter().collect()),
+                size: Some(file.size()),
+                data_change: true,
+                modification_time: Some(file.modification_time()),
+                stats: file.stats(),
+                deletion_vector: file.deletion_vector_descriptor(),
+                ..DataFile::default()
+            });
         Ok(files.collect())
     }
 
@@ -277,17 +345,30 @@ impl Delta {
 
     /// The paths of its data files.
     pub fn paths(&self) -> Result<Vec<String>> {
-        Ok(self.snapshot()?.log_data().iter().map(|file| file.path().into_owned()).collect())
+        Ok(self
+            .snapshot()?
+            .log_data()
+            .iter()
+            .map(|file| file.path().into_owned())
+            .collect())
     }
 
     /// The latest value that a commit gave the counter called `name`.
     pub async fn counter(&self, name: &str) -> Result<Option<i64>> {
-        self.snapshot()?.transaction_version(&*self.table.log_store(), name).await.map_err(failed)
+        self.snapshot()?
+            .transaction_version(&*self.table.log_store(), name)
+            .await
+            .map_err(failed)
     }
 
     /// Facts about this version.
     pub fn detail(&self) -> Result<Detail> {
-        let sizes: Vec<i64> = self.snapshot()?.log_data().iter().map(|file| file.size()).collect();
+        let sizes: Vec<i64> = self
+            .snapshot()?
+            .log_data()
+            .iter()
+            .map(|file| file.size())
+            .collect();
         Ok(Detail {
             id: self.id(),
             version: self.version(),
@@ -304,11 +385,18 @@ async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<Definition
     if let Err(error) = table.update_incremental(version).await {
         // The kernel's message is a page of its own structures.
         if error.to_string().contains("found gap") {
-            return Err(Error::of_kind(ErrorKind::Storage, "a commit is missing from the middle of the table's log"));
+            return Err(Error::of_kind(
+                ErrorKind::Storage,
+                "a commit is missing from the middle of the table's log",
+            ));
         }
         // The kernel does not say which file it could not parse.
         let is_json = error.to_string().contains("Json error");
-        let damage = if is_json { history::damaged_commit(table).await } else { None };
+        let damage = if is_json {
+            history::damaged_commit(table).await
+        } else {
+            None
+        };
         return Err(damage.unwrap_or_else(|| failed(error)));
     }
     let definition = Definition::of(table.snapshot().map_err(failed)?)?;

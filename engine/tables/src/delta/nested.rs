@@ -40,11 +40,22 @@ fn with_parts(array: &ArrayRef, to: &DataType, mut parts: Vec<ArrayRef>) -> Resu
         }
         (DataType::List(_), DataType::List(item)) => {
             let offsets = array.as_list::<i32>().offsets().clone();
-            Arc::new(ListArray::try_new(Arc::clone(item), offsets, parts.swap_remove(0), nulls)?)
+            Arc::new(ListArray::try_new(
+                Arc::clone(item),
+                offsets,
+                parts.swap_remove(0),
+                nulls,
+            )?)
         }
         (DataType::Map(..), DataType::Map(entries, sorted)) => {
             let pairs = StructArray::try_new(fields_of(to), parts, None)?;
-            Arc::new(MapArray::try_new(Arc::clone(entries), array.as_map().offsets().clone(), pairs, nulls, *sorted)?)
+            Arc::new(MapArray::try_new(
+                Arc::clone(entries),
+                array.as_map().offsets().clone(),
+                pairs,
+                nulls,
+                *sorted,
+            )?)
         }
         (from, _) => return Err(Error::new(format!("expected {to}, not {from}"))),
     })
@@ -76,27 +87,38 @@ impl Matching {
         let has_ids = own.iter().any(|field| id(field).is_some());
         let place_of = |(place, field): (usize, &FieldRef)| match self {
             Self::PlacesIfAsMany if own.len() == wanted.len() => Some(place),
-            Self::Ids if has_ids && id(field).is_some() => own.iter().position(|own| id(own) == id(field)),
+            Self::Ids if has_ids && id(field).is_some() => {
+                own.iter().position(|own| id(own) == id(field))
+            }
             // Most files have the table's columns in the table's order.
             _ if own.get(place).is_some_and(|own| own.name() == field.name()) => Some(place),
             _ => {
                 let exact = own.iter().position(|own| own.name() == field.name());
-                exact.or_else(|| own.iter().position(|own| same_name(own.name(), field.name())))
+                exact.or_else(|| {
+                    own.iter()
+                        .position(|own| same_name(own.name(), field.name()))
+                })
             }
         };
         wanted.iter().enumerate().map(place_of).collect()
     }
 
-    /// Whether the structs in the two types have the same fields, under the same names and in the same places.
+    /// Whether the structs in the two types have the same fields, under the same names and in the
+    /// same places.
     pub fn finds_same_fields(self, own: &DataType, wanted: &DataType) -> bool {
         let is_struct = matches!(own, DataType::Struct(_));
         let (own, wanted) = (fields_of(own), fields_of(wanted));
         let places = self.places(&own, &wanted);
         own.len() == wanted.len()
-            && own.iter().zip(&wanted).enumerate().all(|(place, (own, wanted))| {
-                let is_paired = !is_struct || (places[place] == Some(place) && own.name() == wanted.name());
-                is_paired && self.finds_same_fields(own.data_type(), wanted.data_type())
-            })
+            && own
+                .iter()
+                .zip(&wanted)
+                .enumerate()
+                .all(|(place, (own, wanted))| {
+                    let is_paired =
+                        !is_struct || (places[place] == Some(place) && own.name() == wanted.name());
+                    is_paired && self.finds_same_fields(own.data_type(), wanted.data_type())
+                })
     }
 }
 
@@ -129,5 +151,10 @@ pub fn reshaped_columns(
         Some(place) => reshaped(&columns[place], field.data_type(), matching),
         None => Ok(new_null_array(field.data_type(), columns[0].len())),
     };
-    matching.places(own, wanted).into_iter().zip(wanted).map(reshape).collect()
+    matching
+        .places(own, wanted)
+        .into_iter()
+        .zip(wanted)
+        .map(reshape)
+        .collect()
 }

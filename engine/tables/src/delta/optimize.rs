@@ -18,13 +18,20 @@ const TIDY_BYTES: i64 = 8 << 20;
 impl Delta {
     /// Merges the small files of each partition. Returns how many files went, and how many came.
     pub async fn optimize(&self, state: &SessionState) -> Result<(usize, usize)> {
-        let target = self.definition.properties().target_file_size().cast_signed();
+        let target = self
+            .definition
+            .properties()
+            .target_file_size()
+            .cast_signed();
         let mut files = self.files()?;
         files.sort_by_key(|file| file.modification_time);
         let mut partitions: BTreeMap<_, Vec<(i64, Vec<DataFile>)>> = BTreeMap::new();
         for file in files {
             let bins = partitions.entry(file.partition_values.clone()).or_default();
-            match bins.iter_mut().find(|(bytes, _)| bytes + file.bytes() <= target) {
+            match bins
+                .iter_mut()
+                .find(|(bytes, _)| bytes + file.bytes() <= target)
+            {
                 Some((bytes, bin)) => {
                     *bytes += file.bytes();
                     bin.push(file);
@@ -33,19 +40,35 @@ impl Delta {
             }
         }
         let bins = partitions.into_values().flatten().map(|(_, bin)| bin);
-        let bins = bins.filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some()).collect();
-        self.merge_files(state, bins, target).await.map(|(_, counts)| counts)
+        let bins = bins
+            .filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some())
+            .collect();
+        self.merge_files(state, bins, target)
+            .await
+            .map(|(_, counts)| counts)
     }
 
-    /// Keeps a table that is written often from piling up files, and returns its version. Only files
-    /// of about one size are merged, so each row is copied a few times at most.
+    /// Keeps a table that is written often from piling up files, and returns its version. Only
+    /// files of about one size are merged, so each row is copied a few times at most.
     pub async fn tidy(&self, state: &SessionState) -> Result<u64> {
         let mut classes: BTreeMap<u32, Vec<DataFile>> = BTreeMap::new();
-        for file in self.files()?.into_iter().filter(|file| file.bytes() < TIDY_BYTES) {
-            classes.entry((file.bytes() >> 12).max(1).ilog2() / 3).or_default().push(file);
+        for file in self
+            .files()?
+            .into_iter()
+            .filter(|file| file.bytes() < TIDY_BYTES)
+        {
+            classes
+                .entry((file.bytes() >> 12).max(1).ilog2() / 3)
+                .or_default()
+                .push(file);
         }
-        let bins = classes.into_values().filter(|files| files.len() >= TIDY_FILES).collect();
-        self.merge_files(state, bins, TIDY_BYTES).await.map(|(version, _)| version)
+        let bins = classes
+            .into_values()
+            .filter(|files| files.len() >= TIDY_FILES)
+            .collect();
+        self.merge_files(state, bins, TIDY_BYTES)
+            .await
+            .map(|(version, _)| version)
     }
 
     async fn merge_files(
@@ -72,7 +95,10 @@ impl Delta {
         let transaction = Transaction {
             operation: "OPTIMIZE",
             parameters: vec![("targetSize", target_size.to_string())],
-            metrics: vec![("numRemovedFiles", counts.0 as u64), ("numAddedFiles", counts.1 as u64)],
+            metrics: vec![
+                ("numRemovedFiles", counts.0 as u64),
+                ("numAddedFiles", counts.1 as u64),
+            ],
             reads: Reads::Nothing,
             removed,
             written,

@@ -23,8 +23,15 @@ const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const FILE_SIZE: &str = "delta.targetFileSize";
 
-const HONOURED: [&str; 7] =
-    [APPEND_ONLY, CHECKPOINT_INTERVAL, RETENTION, CHANGE_FEED, LOG_CLEANUP, LOG_RETENTION, FILE_SIZE];
+const HONOURED: [&str; 7] = [
+    APPEND_ONLY,
+    CHECKPOINT_INTERVAL,
+    RETENTION,
+    CHANGE_FEED,
+    LOG_CLEANUP,
+    LOG_RETENTION,
+    FILE_SIZE,
+];
 
 /// Any longer time counts as this, which can still be taken from the present.
 pub const FOREVER: TimeDelta = TimeDelta::days(365_000);
@@ -35,16 +42,28 @@ pub struct Properties(pub BTreeMap<String, String>);
 
 impl Properties {
     fn get(&self, key: &str) -> Option<&str> {
-        let in_other_case = || self.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| value);
-        self.0.get(key).or_else(in_other_case).map(|value| value.trim())
+        let in_other_case = || {
+            self.0
+                .iter()
+                .find(|(own, _)| own.eq_ignore_ascii_case(key))
+                .map(|(_, value)| value)
+        };
+        self.0
+            .get(key)
+            .or_else(in_other_case)
+            .map(|value| value.trim())
     }
 
     /// A value that is not understood is an error, so that no default can stand in for it.
     fn parsed<T>(&self, key: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
-        let Some(value) = self.get(key) else { return Ok(None) };
+        let Some(value) = self.get(key) else {
+            return Ok(None);
+        };
         parse(&value.to_lowercase()).map(Some).ok_or_else(|| {
-            Error::new(format!("the table's property {key} is '{value}', which Tarn does not understand"))
-                .with_help(["ALTER TABLE ... SET TBLPROPERTIES gives it another value"])
+            Error::new(format!(
+                "the table's property {key} is '{value}', which Tarn does not understand"
+            ))
+            .with_help(["ALTER TABLE ... SET TBLPROPERTIES gives it another value"])
         })
     }
 
@@ -54,15 +73,18 @@ impl Properties {
 
     /// For settings that only tune, where a default loses nothing.
     fn number_or(&self, key: &str, default: u64) -> u64 {
-        self.get(key).and_then(|value| value.parse().ok()).filter(|number| *number > 0).unwrap_or(default)
+        self.get(key)
+            .and_then(|value| value.parse().ok())
+            .filter(|number| *number > 0)
+            .unwrap_or(default)
     }
 
     /// Refuses a table whose rows may not be changed or removed.
     pub fn check_removable(&self) -> Result<()> {
         match self.flag(APPEND_ONLY)? {
-            Some(true) => {
-                Err(Error::new(format!("the table's property {APPEND_ONLY} lets no row be changed or removed")))
-            }
+            Some(true) => Err(Error::new(format!(
+                "the table's property {APPEND_ONLY} lets no row be changed or removed"
+            ))),
             _ => Ok(()),
         }
     }
@@ -72,12 +94,16 @@ impl Properties {
     }
 
     pub fn file_retention(&self) -> Result<TimeDelta> {
-        Ok(self.parsed(RETENTION, interval)?.unwrap_or(TimeDelta::days(7)))
+        Ok(self
+            .parsed(RETENTION, interval)?
+            .unwrap_or(TimeDelta::days(7)))
     }
 
     /// The age at which log entries are deleted, if they are.
     pub fn log_retention(&self) -> Result<Option<TimeDelta>> {
-        let retention = self.parsed(LOG_RETENTION, interval)?.unwrap_or(TimeDelta::days(30));
+        let retention = self
+            .parsed(LOG_RETENTION, interval)?
+            .unwrap_or(TimeDelta::days(30));
         Ok(self.flag(LOG_CLEANUP)?.unwrap_or(true).then_some(retention))
     }
 
@@ -86,18 +112,26 @@ impl Properties {
     }
 
     pub fn target_file_size(&self) -> u64 {
-        self.number_or(FILE_SIZE, 100 << 20).min(i64::MAX.cast_unsigned())
+        self.number_or(FILE_SIZE, 100 << 20)
+            .min(i64::MAX.cast_unsigned())
     }
 
     /// `name` or `id`, if column mapping is on.
     pub fn mapping_mode(&self) -> Result<Option<&'static str>> {
-        let mode = self.parsed(MAPPING_MODE, |value| ["none", "name", "id"].into_iter().find(|mode| *mode == value))?;
+        let mode = self.parsed(MAPPING_MODE, |value| {
+            ["none", "name", "id"]
+                .into_iter()
+                .find(|mode| *mode == value)
+        })?;
         Ok(mode.filter(|mode| *mode != "none"))
     }
 
-    /// Renames or drops the column at `path` in the list of those that have statistics, which Spark holds to the schema.
+    /// Renames or drops the column at `path` in the list of those that have statistics, which Spark
+    /// holds to the schema.
     pub fn follow_column(&mut self, path: &[String], new_name: Option<&str>) {
-        let Some(list) = self.0.get_mut("delta.dataSkippingStatsColumns") else { return };
+        let Some(list) = self.0.get_mut("delta.dataSkippingStatsColumns") else {
+            return;
+        };
         let follow = |entry: &str| {
             let mut parts: Vec<String> = entry.trim().split('.').map(String::from).collect();
             let is_same = |(part, own): (&String, &String)| same_name(part.trim_matches('`'), own);
@@ -107,7 +141,11 @@ impl Properties {
             parts[path.len() - 1] = format!("`{}`", new_name?.replace('`', "``"));
             Some(parts.join("."))
         };
-        *list = list.split(',').filter_map(follow).collect::<Vec<_>>().join(",");
+        *list = list
+            .split(',')
+            .filter_map(follow)
+            .collect::<Vec<_>>()
+            .join(",");
     }
 
     pub fn max_column_id(&self) -> u64 {
@@ -119,14 +157,23 @@ impl Properties {
         const PREFIX: &str = "delta.constraints.";
         self.0.iter().filter_map(|(key, condition)| {
             let (prefix, name) = key.split_at_checked(PREFIX.len())?;
-            prefix.eq_ignore_ascii_case(PREFIX).then_some((name, condition.as_str()))
+            prefix
+                .eq_ignore_ascii_case(PREFIX)
+                .then_some((name, condition.as_str()))
         })
     }
 
-    /// Those that are about the table's log and its earlier versions, and not about its present rows.
+    /// Those that are about the table's log and its earlier versions, and not about its present
+    /// rows.
     pub fn that_outlive_a_replacement(&self) -> impl Iterator<Item = (String, String)> {
-        let keys = [MAPPING_MODE, MAX_COLUMN_ID, PROTECTED_BEFORE, "delta.checkpointPolicy"];
-        keys.into_iter().filter_map(|key| Some((key.into(), self.get(key)?.into())))
+        let keys = [
+            MAPPING_MODE,
+            MAX_COLUMN_ID,
+            PROTECTED_BEFORE,
+            "delta.checkpointPolicy",
+        ];
+        keys.into_iter()
+            .filter_map(|key| Some((key.into(), self.get(key)?.into())))
     }
 
     pub fn set(&mut self, properties: &BTreeMap<String, String>) -> Result<()> {
@@ -139,8 +186,12 @@ impl Properties {
 
     pub fn unset(&mut self, key: &str, if_present: bool) -> Result<()> {
         match self.0.keys().find(|own| is_same_key(own, key)).cloned() {
-            Some(own) if is_deltas(&own) && !HONOURED.iter().any(|known| same_name(known, &own)) => {
-                return Err(Error::new(format!("Tarn cannot change the Delta property {own}")));
+            Some(own)
+                if is_deltas(&own) && !HONOURED.iter().any(|known| same_name(known, &own)) =>
+            {
+                return Err(Error::new(format!(
+                    "Tarn cannot change the Delta property {own}"
+                )));
             }
             Some(own) => drop(self.0.remove(&own)),
             None if if_present => {}
@@ -159,13 +210,23 @@ fn is_same_key(a: &str, b: &str) -> bool {
     a == b || (is_deltas(a) && same_name(a, b))
 }
 
-/// `[interval] n unit [n unit ...]`, in lower case. Months and years have no fixed length, and Delta takes neither.
+/// `[interval] n unit [n unit ...]`, in lower case. Months and years have no fixed length, and
+/// Delta takes neither.
 fn interval(text: &str) -> Option<TimeDelta> {
-    let words: Vec<&str> = text.strip_prefix("interval").unwrap_or(text).split_whitespace().collect();
-    let (pairs @ [_, ..], []) = words.as_chunks() else { return None };
+    let words: Vec<&str> = text
+        .strip_prefix("interval")
+        .unwrap_or(text)
+        .split_whitespace()
+        .collect();
+    let (pairs @ [_, ..], []) = words.as_chunks() else {
+        return None;
+    };
     let mut seconds = 0.0;
     for [number, unit] in pairs {
-        let number: f64 = number.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)?;
+        let number: f64 = number
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite() && *number >= 0.0)?;
         seconds += number
             * match unit.strip_suffix('s').unwrap_or(unit) {
                 "nanosecond" => 1e-9,
@@ -179,31 +240,52 @@ fn interval(text: &str) -> Option<TimeDelta> {
                 _ => return None,
             };
     }
-    Some(TimeDelta::milliseconds((seconds.min(FOREVER.as_seconds_f64()) * 1000.0).ceil() as i64))
+    Some(TimeDelta::milliseconds(
+        (seconds.min(FOREVER.as_seconds_f64()) * 1000.0).ceil() as i64,
+    ))
 }
 
-/// delta-rs reads only `interval`, a whole number and one unit. `text` keeps its own unit if it has just that.
+/// delta-rs reads only `interval`, a whole number and one unit. `text` keeps its own unit if it has
+/// just that.
 fn in_one_unit(text: &str, duration: TimeDelta) -> String {
-    if let [number, unit] = Vec::from_iter(text.strip_prefix("interval").unwrap_or(text).split_whitespace())[..]
+    if let [number, unit] = Vec::from_iter(
+        text.strip_prefix("interval")
+            .unwrap_or(text)
+            .split_whitespace(),
+    )[..]
         && number.parse::<u64>().is_ok()
     {
         return format!("interval {number} {unit}");
     }
     let millis = duration.num_milliseconds();
-    let units = [("days", 86_400_000), ("hours", 3_600_000), ("minutes", 60_000), ("seconds", 1000)];
-    let (unit, length) = units.into_iter().find(|(_, length)| millis % length == 0).unwrap_or(("milliseconds", 1));
+    let units = [
+        ("days", 86_400_000),
+        ("hours", 3_600_000),
+        ("minutes", 60_000),
+        ("seconds", 1000),
+    ];
+    let (unit, length) = units
+        .into_iter()
+        .find(|(_, length)| millis % length == 0)
+        .unwrap_or(("milliseconds", 1));
     format!("interval {} {unit}", millis / length)
 }
 
 /// The properties in a spelling that Spark and delta-rs both read, if Tarn honours them.
-pub fn checked_properties(properties: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+pub fn checked_properties(
+    properties: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
     let checked = |(key, value): (&String, &String)| {
         if !is_deltas(key) {
             return Ok((key.clone(), value.clone()));
         }
         let Some(known) = HONOURED.into_iter().find(|known| same_name(known, key)) else {
-            let help = did_you_mean(key, HONOURED).unwrap_or_else(|| format!("it honours {}", HONOURED.join(", ")));
-            return Err(Error::new(format!("Tarn cannot honour the Delta property {key}")).with_help([help]));
+            let help = did_you_mean(key, HONOURED)
+                .unwrap_or_else(|| format!("it honours {}", HONOURED.join(", ")));
+            return Err(
+                Error::new(format!("Tarn cannot honour the Delta property {key}"))
+                    .with_help([help]),
+            );
         };
         let mut value = value.to_lowercase();
         let mut is_valid = true;
@@ -212,7 +294,11 @@ pub fn checked_properties(properties: &BTreeMap<String, String>) -> Result<BTree
             is_valid = duration.is_some();
             value = duration.map_or(value.clone(), |duration| in_one_unit(&value, duration));
         }
-        if !is_valid || !TableProperties::from([(known, &value)]).unknown_properties.is_empty() {
+        if !is_valid
+            || !TableProperties::from([(known, &value)])
+                .unknown_properties
+                .is_empty()
+        {
             return Err(Error::new(format!("'{value}' is not a value of {known}"))
                 .with_help(["values look like 'true', '100' or 'interval 7 days'"]));
         }

@@ -37,8 +37,14 @@ const FOR_READERS: [&str; 7] = [
     "variantType-preview",
 ];
 /// Honoured in writing, and of no concern to readers.
-const FOR_WRITERS: [&str; 6] =
-    [APPEND_ONLY, CHANGE_DATA_FEED, "checkConstraints", CHECKPOINT_PROTECTION, "generatedColumns", INVARIANTS];
+const FOR_WRITERS: [&str; 6] = [
+    APPEND_ONLY,
+    CHANGE_DATA_FEED,
+    "checkConstraints",
+    CHECKPOINT_PROTECTION,
+    "generatedColumns",
+    INVARIANTS,
+];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,13 +63,22 @@ impl Protocol {
         if has_zoneless_timestamps {
             Self::listing(&[TIMESTAMP_NTZ, APPEND_ONLY, INVARIANTS, CHANGE_DATA_FEED])
         } else {
-            Self { min_reader_version: 1, min_writer_version: 4, reader_features: None, writer_features: None }
+            Self {
+                min_reader_version: 1,
+                min_writer_version: 4,
+                reader_features: None,
+                writer_features: None,
+            }
         }
     }
 
     fn listing(features: &[&str]) -> Self {
         let all: Vec<String> = features.iter().map(|&feature| feature.into()).collect();
-        let read: Vec<String> = all.iter().filter(|feature| FOR_READERS.contains(&feature.as_str())).cloned().collect();
+        let read: Vec<String> = all
+            .iter()
+            .filter(|feature| FOR_READERS.contains(&feature.as_str()))
+            .cloned()
+            .collect();
         Self {
             min_reader_version: if read.is_empty() { 1 } else { LISTING_READER },
             min_writer_version: LISTING_WRITER,
@@ -77,7 +92,9 @@ impl Protocol {
         match &self.writer_features {
             Some(listed) => listed.iter().map(String::as_str).collect(),
             None => {
-                let implied = IMPLIED.into_iter().filter(|(_, since)| *since <= self.min_writer_version);
+                let implied = IMPLIED
+                    .into_iter()
+                    .filter(|(_, since)| *since <= self.min_writer_version);
                 implied.map(|(feature, _)| feature).collect()
             }
         }
@@ -89,25 +106,41 @@ impl Protocol {
 
     /// The least protocol that has the features of this one and those `needed`.
     pub fn with(&self, needed: &[&str]) -> Self {
-        let missing: Vec<&str> = needed.iter().copied().filter(|feature| !self.has(feature)).collect();
+        let missing: Vec<&str> = needed
+            .iter()
+            .copied()
+            .filter(|feature| !self.has(feature))
+            .collect();
         if missing.is_empty() {
             return self.clone();
         }
         // A higher version number is enough where the features are old ones that only bind writers.
         let since = |feature: &&str| {
-            let found = IMPLIED.into_iter().find(|(own, _)| own == feature && FOR_WRITERS.contains(own));
+            let found = IMPLIED
+                .into_iter()
+                .find(|(own, _)| own == feature && FOR_WRITERS.contains(own));
             found.map(|(_, since)| since)
         };
         let versions: Option<Vec<u32>> = missing.iter().map(since).collect();
-        match (versions.and_then(|versions| versions.into_iter().max()), &self.writer_features) {
-            (Some(min_writer_version), None) => Self { min_writer_version, ..self.clone() },
+        match (
+            versions.and_then(|versions| versions.into_iter().max()),
+            &self.writer_features,
+        ) {
+            (Some(min_writer_version), None) => Self {
+                min_writer_version,
+                ..self.clone()
+            },
             _ => Self::listing(&[self.features(), missing].concat()),
         }
     }
 
     pub fn without(&self, feature: &str) -> Self {
         let mut protocol = self.clone();
-        for features in protocol.reader_features.iter_mut().chain(&mut protocol.writer_features) {
+        for features in protocol
+            .reader_features
+            .iter_mut()
+            .chain(&mut protocol.writer_features)
+        {
             features.retain(|own| own != feature);
         }
         protocol
@@ -116,7 +149,11 @@ impl Protocol {
     pub fn check_readable(&self) -> Result<()> {
         check_version("reader", self.min_reader_version, LISTING_READER)?;
         let features = self.reader_features.iter().flatten().map(String::as_str);
-        refuse(features.filter(|feature| !FOR_READERS.contains(feature)).collect())
+        refuse(
+            features
+                .filter(|feature| !FOR_READERS.contains(feature))
+                .collect(),
+        )
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -130,7 +167,9 @@ impl Protocol {
 
 fn check_version(role: &str, needed: u32, known: u32) -> Result<()> {
     if needed > known {
-        return Err(Error::new(format!("the table needs a Delta {role} of version {needed}, and Tarn's is {known}")));
+        return Err(Error::new(format!(
+            "the table needs a Delta {role} of version {needed}, and Tarn's is {known}"
+        )));
     }
     Ok(())
 }
@@ -139,5 +178,8 @@ fn refuse(features: Vec<&str>) -> Result<()> {
     if features.is_empty() {
         return Ok(());
     }
-    Err(Error::new(format!("the table uses a Delta feature that Tarn cannot honour: {}", features.join(", "))))
+    Err(Error::new(format!(
+        "the table uses a Delta feature that Tarn cannot honour: {}",
+        features.join(", ")
+    )))
 }

@@ -1,8 +1,8 @@
 //! delta-rs's table provider, with two repairs.
 //!
-//! The notes on columns, such as comments and defaults, are left out. As metadata of Arrow fields they would follow
-//! a column into every result and every file that is written. And `evolution` matches the fields of each file
-//! to the table's.
+//! The notes on columns, such as comments and defaults, are left out. As metadata of Arrow fields
+//! they would follow a column into every result and every file that is written. And `evolution`
+//! matches the fields of each file to the table's.
 
 use std::sync::Arc;
 
@@ -28,12 +28,19 @@ pub struct Repaired {
 
 impl Repaired {
     pub fn around(table: Arc<dyn TableProvider>, matching: Matching) -> Arc<dyn TableProvider> {
-        Arc::new(Self { schema: Arc::new(bare(&table.schema())), table, matching })
+        Arc::new(Self {
+            schema: Arc::new(bare(&table.schema())),
+            table,
+            matching,
+        })
     }
 }
 
 fn bare(schema: &Schema) -> Schema {
-    let fields = schema.fields().iter().map(|field| Field::clone(field).with_metadata(Default::default()));
+    let fields = schema
+        .fields()
+        .iter()
+        .map(|field| Field::clone(field).with_metadata(Default::default()));
     Schema::new(fields.collect::<Vec<_>>())
 }
 
@@ -47,7 +54,10 @@ impl TableProvider for Repaired {
         self.table.table_type()
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         self.table.supports_filters_pushdown(filters)
     }
 
@@ -58,14 +68,22 @@ impl TableProvider for Repaired {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = matching_fields(self.table.scan(state, projection, filters, limit).await?, self.matching)?;
+        let scan = matching_fields(
+            self.table.scan(state, projection, filters, limit).await?,
+            self.matching,
+        )?;
         let schema = bare(&scan.schema());
         if schema == *scan.schema() {
             return Ok(scan);
         }
         let columns = schema.fields().iter().enumerate().map(|(place, field)| {
-            (Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>, field.name().clone())
+            (
+                Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>,
+                field.name().clone(),
+            )
         });
-        Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, scan, &schema)?))
+        Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(
+            columns, scan, &schema,
+        )?))
     }
 }

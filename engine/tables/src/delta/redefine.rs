@@ -1,4 +1,5 @@
-//! Commits that change what a table is: replacing it, restoring it, and changing its columns or properties.
+//! Commits that change what a table is: replacing it, restoring it, and changing its columns or
+//! properties.
 //!
 //! Each is planned first, so that the caller can try what depends on the table against a preview.
 
@@ -50,22 +51,38 @@ impl Delta {
         self.definition.properties().check_removable()?;
         Ok(Redefinition {
             table: self.clone(),
-            after: self.definition.replaced(design, self.declared_in_log(design.columns()?))?,
-            operation: if rows.is_some() { "CREATE OR REPLACE TABLE AS SELECT" } else { "REPLACE TABLE" },
+            after: self
+                .definition
+                .replaced(design, self.declared_in_log(design.columns()?))?,
+            operation: if rows.is_some() {
+                "CREATE OR REPLACE TABLE AS SELECT"
+            } else {
+                "REPLACE TABLE"
+            },
             parameters: Vec::new(),
             rows: Rows::Replaced(rows.map(Box::new)),
         })
     }
 
-    /// `RESTORE TABLE`: the rows, columns and properties of `earlier`, another version of this table.
+    /// `RESTORE TABLE`: the rows, columns and properties of `earlier`, another version of this
+    /// table.
     pub fn restoration(&self, earlier: Self) -> Result<Redefinition> {
         let mut after = Definition::clone(&earlier.definition);
         // A protocol never goes back, and no column's id is given out twice.
-        after.protocol = self.definition.protocol.with(&earlier.definition.protocol.features());
+        after.protocol = self
+            .definition
+            .protocol
+            .with(&earlier.definition.protocol.features());
         after.protocol.check_writable()?;
         let properties = &self.definition.properties().0;
-        let kept = [MAX_COLUMN_ID, PROTECTED_BEFORE].into_iter().filter_map(|key| properties.get_key_value(key));
-        after.metadata.configuration.0.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
+        let kept = [MAX_COLUMN_ID, PROTECTED_BEFORE]
+            .into_iter()
+            .filter_map(|key| properties.get_key_value(key));
+        after
+            .metadata
+            .configuration
+            .0
+            .extend(kept.map(|(key, value)| (key.clone(), value.clone())));
         Ok(Redefinition {
             table: self.clone(),
             after,
@@ -81,15 +98,28 @@ impl Delta {
         after.metadata.configuration.set(properties)?;
         let parameters = vec![("properties", serde_json::json!(properties).to_string())];
         let operation = "SET TBLPROPERTIES";
-        Ok(Redefinition { table: self.clone(), after: after.settled()?, operation, parameters, rows: Rows::Kept })
+        Ok(Redefinition {
+            table: self.clone(),
+            after: after.settled()?,
+            operation,
+            parameters,
+            rows: Rows::Kept,
+        })
     }
 
     /// `ALTER TABLE ... UNSET TBLPROPERTIES`
     pub fn without_properties(&self, keys: &[String], if_present: bool) -> Result<Redefinition> {
         let mut after = Definition::clone(&self.definition);
-        keys.iter().try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
+        keys.iter()
+            .try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
         let parameters = vec![("properties", serde_json::json!(keys).to_string())];
-        Ok(Redefinition { table: self.clone(), after, operation: "UNSET TBLPROPERTIES", parameters, rows: Rows::Kept })
+        Ok(Redefinition {
+            table: self.clone(),
+            after,
+            operation: "UNSET TBLPROPERTIES",
+            parameters,
+            rows: Rows::Kept,
+        })
     }
 }
 
@@ -101,7 +131,11 @@ impl Redefinition {
 
     /// The table as it will be, without its rows.
     pub fn preview(&self) -> Delta {
-        Delta { definition: Arc::new(self.after.clone()), is_preview: true, ..self.table.clone() }
+        Delta {
+            definition: Arc::new(self.after.clone()),
+            is_preview: true,
+            ..self.table.clone()
+        }
     }
 
     /// Whether it changes more than rows.
@@ -114,7 +148,8 @@ impl Redefinition {
         !matches!(self.rows, Rows::Replaced(_) | Rows::Restored(_))
     }
 
-    /// Makes the change in one commit, if `guard` allows it. Returns the number of rows that a query gave.
+    /// Makes the change in one commit, if `guard` allows it. Returns the number of rows that a
+    /// query gave.
     pub async fn commit(self, state: &SessionState, guard: impl Guard + 'static) -> Result<u64> {
         let preview = self.preview();
         let table = self.table.clone().guarded(guard);
@@ -122,14 +157,19 @@ impl Redefinition {
             operation: self.operation,
             parameters: self.parameters.clone(),
             // A replacement always has one, so that it stops concurrent appends.
-            definition: (self.changes_definition() || !matches!(self.rows, Rows::Restored(_))).then_some(self.after),
+            definition: (self.changes_definition() || !matches!(self.rows, Rows::Restored(_)))
+                .then_some(self.after),
             ..Transaction::default()
         };
         let mut count = 0;
         match self.rows {
             Rows::Kept => transaction.reads = Reads::Nothing,
             Rows::KeptUnlessNull(column) => check_no_nulls(&table, state, &column).await?,
-            Rows::Rewritten => return rewrite(table, &preview, state, transaction).await.map(|()| 0),
+            Rows::Rewritten => {
+                return rewrite(table, &preview, state, transaction)
+                    .await
+                    .map(|()| 0);
+            }
             Rows::Replaced(rows) => {
                 if let Some(rows) = rows {
                     (transaction.written, count) = preview.stage_new(state, &rows, None).await?;
@@ -144,11 +184,14 @@ impl Redefinition {
 }
 
 async fn check_no_nulls(table: &Delta, state: &SessionState, column: &str) -> Result<()> {
-    let nulls = LogicalPlanBuilder::from(table.scan_files(None, false).await?).filter(ident(column).is_null())?;
+    let nulls = LogicalPlanBuilder::from(table.scan_files(None, false).await?)
+        .filter(ident(column).is_null())?;
     let mut batches = run(state, &nulls.limit(0, Some(1))?.build()?).await?;
     while let Some(batch) = batches.try_next().await? {
         if batch.num_rows() > 0 {
-            return Err(Error::new(format!("column `{column}` holds a NULL, so it cannot be NOT NULL")));
+            return Err(Error::new(format!(
+                "column `{column}` holds a NULL, so it cannot be NOT NULL"
+            )));
         }
     }
     Ok(())
@@ -158,9 +201,14 @@ fn keys_of(files: &[DataFile]) -> HashSet<FileKey> {
     files.iter().map(DataFile::key).collect()
 }
 
-/// Copies every file into the columns of `preview`, and commits. On a table that is appended to all the time,
-/// starting again would never end. So after a conflict only the new files are copied.
-async fn rewrite(mut table: Delta, preview: &Delta, state: &SessionState, mut transaction: Transaction) -> Result<()> {
+/// Copies every file into the columns of `preview`, and commits. On a table that is appended to all
+/// the time, starting again would never end. So after a conflict only the new files are copied.
+async fn rewrite(
+    mut table: Delta,
+    preview: &Delta,
+    state: &SessionState,
+    mut transaction: Transaction,
+) -> Result<()> {
     table.definition.properties().check_removable()?;
     let definition = Arc::clone(&table.definition);
     let result = async {
@@ -173,7 +221,9 @@ async fn rewrite(mut table: Delta, preview: &Delta, state: &SessionState, mut tr
             files.retain(|file| !copied.contains(&file.key()));
             if !files.is_empty() {
                 let rows = table.scan_files(Some(&files), false).await?;
-                transaction.written.extend(preview.stage_existing(state, &rows, None).await?);
+                transaction
+                    .written
+                    .extend(preview.stage_existing(state, &rows, None).await?);
                 transaction.removed.extend(files);
             }
             transaction.metrics = vec![("numRewrittenFiles", transaction.removed.len() as u64)];
@@ -194,32 +244,63 @@ async fn rewrite(mut table: Delta, preview: &Delta, state: &SessionState, mut tr
 }
 
 /// Has `transaction` remove the files that `earlier` lacks, and bring back those that only it has.
-async fn restore(table: &Delta, earlier: &Delta, state: &SessionState, transaction: &mut Transaction) -> Result<()> {
+async fn restore(
+    table: &Delta,
+    earlier: &Delta,
+    state: &SessionState,
+    transaction: &mut Transaction,
+) -> Result<()> {
     let (present, wanted) = (table.files()?, earlier.files()?);
     let (present_keys, wanted_keys) = (keys_of(&present), keys_of(&wanted));
-    transaction.removed = present.into_iter().filter(|file| !wanted_keys.contains(&file.key())).collect();
-    let missing: Vec<DataFile> = wanted.into_iter().filter(|file| !present_keys.contains(&file.key())).collect();
-    transaction.metrics =
-        vec![("numRemovedFiles", transaction.removed.len() as u64), ("numRestoredFiles", missing.len() as u64)];
+    transaction.removed = present
+        .into_iter()
+        .filter(|file| !wanted_keys.contains(&file.key()))
+        .collect();
+    let missing: Vec<DataFile> = wanted
+        .into_iter()
+        .filter(|file| !present_keys.contains(&file.key()))
+        .collect();
+    transaction.metrics = vec![
+        ("numRemovedFiles", transaction.removed.len() as u64),
+        ("numRestoredFiles", missing.len() as u64),
+    ];
     if missing.is_empty() {
         return Ok(());
     }
     earlier.check_present(&missing).await.map_err(|error| {
         error
-            .within(format_args!("version {} cannot be restored", earlier.version()))
-            .with_help(["VACUUM deletes the files of the versions that are past the table's retention"])
+            .within(format_args!(
+                "version {} cannot be restored",
+                earlier.version()
+            ))
+            .with_help([
+                "VACUUM deletes the files of the versions that are past the table's retention",
+            ])
     })?;
 
-    // A VACUUM that is running may already have picked files that are near the end of their retention, and would
-    // delete them from under the restored table. Their rows are copied instead.
-    let superseded = table.entry(earlier.version() + 1).await?.map(|(_, time)| time);
-    let retention = table.definition.properties().file_retention().unwrap_or_default();
+    // A VACUUM that is running may already have picked files that are near the end of their
+    // retention, and would delete them from under the restored table. Their rows are copied
+    // instead.
+    let superseded = table
+        .entry(earlier.version() + 1)
+        .await?
+        .map(|(_, time)| time);
+    let retention = table
+        .definition
+        .properties()
+        .file_retention()
+        .unwrap_or_default();
     let safe_since = (Utc::now() - retention + LONGEST_WRITE).timestamp_millis();
     if superseded.is_some_and(|time| time > safe_since) {
         transaction.reinstated = missing;
     } else {
-        transaction.written =
-            earlier.stage_existing(state, &earlier.scan_files(Some(&missing), false).await?, None).await?;
+        transaction.written = earlier
+            .stage_existing(
+                state,
+                &earlier.scan_files(Some(&missing), false).await?,
+                None,
+            )
+            .await?;
     }
     Ok(())
 }

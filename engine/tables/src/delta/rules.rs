@@ -35,22 +35,36 @@ struct Rule {
 }
 
 impl Rule {
-    fn compile(state: &SessionState, schema: &SchemaRef, title: String, text: &str) -> Result<Self> {
+    fn compile(
+        state: &SessionState,
+        schema: &SchemaRef,
+        title: String,
+        text: &str,
+    ) -> Result<Self> {
         let title = format!("{title} ({text})");
         let compile = || {
             let rows = folded(scan_of(Arc::clone(schema), Vec::new())?)?;
             let value = plan_expr(state, spark_sql::translate(text)?, rows.schema())?;
             let value = spark_numbers::with_spark_decimals(value, rows.schema())?;
-            let plan = analyzed(state, LogicalPlanBuilder::from(rows).project([value.alias("#value")])?.build()?)?;
+            let plan = analyzed(
+                state,
+                LogicalPlanBuilder::from(rows)
+                    .project([value.alias("#value")])?
+                    .build()?,
+            )?;
             spark_numbers::check_casts(&plan)?;
             Pipeline::compile(state, &plan)
         };
-        let pipeline = compile().map_err(|error: Error| error.within(format_args!("cannot apply {title}")))?;
+        let pipeline =
+            compile().map_err(|error: Error| error.within(format_args!("cannot apply {title}")))?;
         Ok(Self { title, pipeline })
     }
 
     fn evaluate(&self, rows: &RecordBatch, data_type: &DataType) -> Result<ArrayRef> {
-        let values = self.pipeline.run(rows).and_then(|values| exactly(values.column(0), data_type));
+        let values = self
+            .pipeline
+            .run(rows)
+            .and_then(|values| exactly(values.column(0), data_type));
         values.map_err(|error| error.within(&self.title))
     }
 
@@ -60,10 +74,13 @@ impl Rule {
 }
 
 impl Rules {
-    /// Fails, naming the rule, unless each can be applied to the table's columns as Spark would apply it.
+    /// Fails, naming the rule, unless each can be applied to the table's columns as Spark would
+    /// apply it.
     pub fn compile(state: &SessionState, definition: &Definition) -> Result<Self> {
         let columns = definition.columns()?;
-        let fields = columns.iter().map(|column| Ok(column.input_field()?.with_nullable(true)));
+        let fields = columns
+            .iter()
+            .map(|column| Ok(column.input_field()?.with_nullable(true)));
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
 
         let mut generated = Vec::new();
@@ -75,7 +92,12 @@ impl Rules {
         }
         let mut conditions = Vec::new();
         for (name, text) in definition.properties().constraints() {
-            conditions.push(Rule::compile(state, &schema, format!("the constraint {name}"), text)?);
+            conditions.push(Rule::compile(
+                state,
+                &schema,
+                format!("the constraint {name}"),
+                text,
+            )?);
         }
         let mut fields: Vec<&Column> = columns.iter().collect();
         while let Some(field) = fields.pop() {
@@ -88,7 +110,12 @@ impl Rules {
                 conditions.push(Rule::compile(state, &schema, title, text)?);
             }
         }
-        Ok(Self { columns, schema, generated, conditions })
+        Ok(Self {
+            columns,
+            schema,
+            generated,
+            conditions,
+        })
     }
 
     /// The columns of new rows as they are stored. A generated column that is NULL gets its value.
@@ -97,32 +124,47 @@ impl Rules {
             lengths::check(values, &column.data_type)
                 .map_err(|error| error.within(format_args!("column `{}`", column.name)))
         };
-        values.iter().zip(&self.columns).try_for_each(|(values, column)| check_length(values, column))?;
+        values
+            .iter()
+            .zip(&self.columns)
+            .try_for_each(|(values, column)| check_length(values, column))?;
         let mut values = values.to_vec();
         if self.generated.is_empty() && self.conditions.is_empty() {
             return Ok(values);
         }
 
-        // No generated column may refer to another, so they can all be computed from the given ones.
+        // No generated column may refer to another, so they can all be computed from the given
+        // ones.
         let given = RecordBatch::try_new(Arc::clone(&self.schema), values.clone())?;
         for (place, rule) in &self.generated {
-            let (column, data_type) = (&self.columns[*place], self.schema.field(*place).data_type());
+            let (column, data_type) =
+                (&self.columns[*place], self.schema.field(*place).data_type());
             let computed = rule.evaluate(&given, data_type)?;
             check_length(&computed, column)?;
             let stated = given.column(*place);
             if stated.null_count() < stated.len() {
                 let differs = distinct(&comparable(stated), &comparable(&computed))?;
                 if and(&differs, &is_not_null(stated)?)?.true_count() > 0 {
-                    return Err(rule.violated().with_help(["leave the column out, and it is computed"]));
+                    return Err(rule
+                        .violated()
+                        .with_help(["leave the column out, and it is computed"]));
                 }
             }
-            values[*place] = into_column(&computed, &Field::new(&column.name, data_type.clone(), column.nullable))?;
+            values[*place] = into_column(
+                &computed,
+                &Field::new(&column.name, data_type.clone(), column.nullable),
+            )?;
         }
 
         // Unlike the SQL standard, Delta counts a NULL condition as a violation.
         let rows = RecordBatch::try_new(Arc::clone(&self.schema), values)?;
         for rule in &self.conditions {
-            if rule.evaluate(&rows, &DataType::Boolean)?.as_boolean().true_count() < rows.num_rows() {
+            if rule
+                .evaluate(&rows, &DataType::Boolean)?
+                .as_boolean()
+                .true_count()
+                < rows.num_rows()
+            {
                 return Err(rule.violated());
             }
         }

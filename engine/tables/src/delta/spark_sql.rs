@@ -1,11 +1,12 @@
 //! The expressions in a table's constraints and generated columns, which are in Spark's SQL.
 //!
 //! Some names mean something else in Tarn: `concat` skips NULLs, and `date_format` takes other
-//! patterns. A value computed that way would be stored for good, so only what is known to give Spark's
-//! result is translated, and the rest is refused.
+//! patterns. A value computed that way would be stored for good, so only what is known to give
+//! Spark's result is translated, and the rest is refused.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator as Op, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Value,
+    BinaryOperator as Op, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Value,
 };
 use datafusion::sql::sqlparser::dialect::SparkSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -28,12 +29,32 @@ const TRANSLATED: &[(&str, usize, &str)] = &[
     ("dayofyear", 1, "date_part('doy', $1)"),
     ("hour", 1, "date_part('hour', CAST($1 AS TIMESTAMP))"),
     ("minute", 1, "date_part('minute', CAST($1 AS TIMESTAMP))"),
-    ("second", 1, "floor(date_part('second', CAST($1 AS TIMESTAMP)))"),
+    (
+        "second",
+        1,
+        "floor(date_part('second', CAST($1 AS TIMESTAMP)))",
+    ),
     ("date to_date", 1, "CAST($1 AS DATE)"),
-    ("date_add", 2, "CAST(CAST(CAST($1 AS DATE) AS INT) + CAST($2 AS INT) AS DATE)"),
-    ("date_sub", 2, "CAST(CAST(CAST($1 AS DATE) AS INT) - CAST($2 AS INT) AS DATE)"),
-    ("datediff", 2, "CAST(CAST($1 AS DATE) AS INT) - CAST(CAST($2 AS DATE) AS INT)"),
-    ("char_length character_length len length", 1, "character_length($1)"),
+    (
+        "date_add",
+        2,
+        "CAST(CAST(CAST($1 AS DATE) AS INT) + CAST($2 AS INT) AS DATE)",
+    ),
+    (
+        "date_sub",
+        2,
+        "CAST(CAST(CAST($1 AS DATE) AS INT) - CAST($2 AS INT) AS DATE)",
+    ),
+    (
+        "datediff",
+        2,
+        "CAST(CAST($1 AS DATE) AS INT) - CAST(CAST($2 AS DATE) AS INT)",
+    ),
+    (
+        "char_length character_length len length",
+        1,
+        "character_length($1)",
+    ),
     ("lcase", 1, "lower($1)"),
     ("ucase", 1, "upper($1)"),
     ("ltrim", 1, "ltrim($1)"),
@@ -42,7 +63,11 @@ const TRANSLATED: &[(&str, usize, &str)] = &[
     ("rpad", 3, "rpad($1, $2, $3)"),
     ("left", 2, "left($1, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)"),
     ("right", 2, "right($1, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)"),
-    ("replace", 3, "CASE WHEN $2 = '' AND $3 IS NOT NULL THEN $1 ELSE replace($1, $2, $3) END"),
+    (
+        "replace",
+        3,
+        "CASE WHEN $2 = '' AND $3 IS NOT NULL THEN $1 ELSE replace($1, $2, $3) END",
+    ),
     ("contains", 2, "contains($1, $2)"),
     ("startswith", 2, "starts_with($1, $2)"),
     ("endswith", 2, "ends_with($1, $2)"),
@@ -61,13 +86,18 @@ pub fn unsupported(what: impl std::fmt::Display) -> Error {
 /// Spark's expression in Tarn's dialect.
 pub fn translate(text: &str) -> Result<Expr> {
     // Spark has strings in double quotes too, and escapes with backslashes.
-    let tokens = Tokenizer::new(&SparkSqlDialect, text).with_unescape(false).tokenize();
-    let tokens = tokens.map_err(|error| Error::new(error.to_string()))?.into_iter().map(|token| match token {
-        Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => {
-            unescaped(&text).map(Token::SingleQuotedString)
-        }
-        other => Ok(other),
-    });
+    let tokens = Tokenizer::new(&SparkSqlDialect, text)
+        .with_unescape(false)
+        .tokenize();
+    let tokens = tokens
+        .map_err(|error| Error::new(error.to_string()))?
+        .into_iter()
+        .map(|token| match token {
+            Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => {
+                unescaped(&text).map(Token::SingleQuotedString)
+            }
+            other => Ok(other),
+        });
     let mut parser = Parser::new(&SparkSqlDialect).with_tokens(tokens.collect::<Result<_>>()?);
     let mut expr = parser.parse_expr()?;
     parser.expect_token(&Token::EOF)?;
@@ -84,19 +114,28 @@ pub fn translate(text: &str) -> Result<Expr> {
 fn unescaped(text: &str) -> Result<String> {
     let (mut result, mut characters) = (String::new(), text.chars());
     while let Some(character) = characters.next() {
-        match (character, (character == '\\').then(|| characters.next()).flatten()) {
+        match (
+            character,
+            (character == '\\').then(|| characters.next()).flatten(),
+        ) {
             ('\\', Some('n')) => result.push('\n'),
             ('\\', Some('r')) => result.push('\r'),
             ('\\', Some('t')) => result.push('\t'),
             // These two keep their backslash, for LIKE.
             ('\\', Some(wildcard @ ('%' | '_'))) => result.extend(['\\', wildcard]),
-            ('\\', Some('0'..='9' | 'b' | 'u' | 'U' | 'Z') | None) => return Err(unsupported(format!("'{text}'"))),
+            ('\\', Some('0'..='9' | 'b' | 'u' | 'U' | 'Z') | None) => {
+                return Err(unsupported(format!("'{text}'")));
+            }
             ('\\', Some(other)) => result.push(other),
             _ => result.push(character),
         }
     }
     // Spark reads 'a''b' as two strings that are joined.
-    if text.contains("''") { Err(unsupported(format!("'{text}'"))) } else { Ok(result) }
+    if text.contains("''") {
+        Err(unsupported(format!("'{text}'")))
+    } else {
+        Ok(result)
+    }
 }
 
 /// What takes the place of `expr`, whose own parts have been translated. `None` leaves it as it is.
@@ -104,21 +143,37 @@ fn translate_part(expr: &Expr) -> Result<Option<Expr>> {
     use DateTimeField::{Day, Hour, Minute, Month, Quarter, Week, Year};
     match expr {
         Expr::Function(call) => translate_call(call),
-        Expr::RLike { negated, expr, pattern, .. } => {
+        Expr::RLike {
+            negated,
+            expr,
+            pattern,
+            ..
+        } => {
             let matches = matches_regex(expr, pattern)?;
             fill(if *negated { "NOT $1" } else { "$1" }, &[&matches]).map(Some)
         }
-        Expr::Substring { expr: text, substring_from: Some(from), substring_for, .. } => {
+        Expr::Substring {
+            expr: text,
+            substring_from: Some(from),
+            substring_for,
+            ..
+        } => {
             let template = match (from.to_string().parse::<i32>(), substring_for) {
                 // Spark counts a start of 0 as 1, and a negative one from the end.
                 (Ok(start @ 0..), None) => format!("substr($1, {})", start.max(1)),
                 (Ok(start @ 0..), Some(_)) => {
-                    format!("substr($1, {}, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)", start.max(1))
+                    format!(
+                        "substr($1, {}, CASE WHEN $2 < 0 THEN 0 ELSE $2 END)",
+                        start.max(1)
+                    )
                 }
                 (Ok(start), None) => format!("right($1, {})", start.unsigned_abs()),
                 (Ok(start), Some(_)) => {
                     // A start before the text uses up some of the length.
-                    let lost = format!("greatest({} - character_length($1), 0)", start.unsigned_abs());
+                    let lost = format!(
+                        "greatest({} - character_length($1), 0)",
+                        start.unsigned_abs()
+                    );
                     format!(
                         "left(right($1, {}), CASE WHEN $2 < {lost} THEN 0 ELSE $2 - {lost} END)",
                         start.unsigned_abs()
@@ -128,17 +183,27 @@ fn translate_part(expr: &Expr) -> Result<Option<Expr>> {
             };
             fill(&template, &[text, substring_for.as_ref().unwrap_or(from)]).map(Some)
         }
-        Expr::BinaryOp { left, op: Op::Spaceship, right } => {
-            fill("$1 IS NOT DISTINCT FROM $2", &[left, right]).map(Some)
-        }
         Expr::BinaryOp {
-            op: Op::Plus | Op::Minus | Op::Multiply | Op::Divide | Op::Modulo | Op::StringConcat, ..
+            left,
+            op: Op::Spaceship,
+            right,
+        } => fill("$1 IS NOT DISTINCT FROM $2", &[left, right]).map(Some),
+        Expr::BinaryOp {
+            op: Op::Plus | Op::Minus | Op::Multiply | Op::Divide | Op::Modulo | Op::StringConcat,
+            ..
         }
         | Expr::BinaryOp {
-            op: Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq | Op::And | Op::Or, ..
+            op: Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq | Op::And | Op::Or,
+            ..
         }
-        | Expr::BinaryOp { op: Op::BitwiseAnd | Op::BitwiseOr | Op::MyIntegerDivide, .. }
-        | Expr::Extract { field: Year | Quarter | Month | Week(None) | Day | Hour | Minute, .. }
+        | Expr::BinaryOp {
+            op: Op::BitwiseAnd | Op::BitwiseOr | Op::MyIntegerDivide,
+            ..
+        }
+        | Expr::Extract {
+            field: Year | Quarter | Month | Week(None) | Day | Hour | Minute,
+            ..
+        }
         | Expr::Identifier(_)
         | Expr::CompoundIdentifier(_)
         | Expr::Value(_)
@@ -162,14 +227,19 @@ fn translate_part(expr: &Expr) -> Result<Option<Expr>> {
         | Expr::Cast { .. }
         | Expr::Ceil { .. }
         | Expr::Floor { .. }
-        | Expr::Trim { trim_characters: None, .. } => Ok(None),
+        | Expr::Trim {
+            trim_characters: None,
+            ..
+        } => Ok(None),
         _ => Err(unsupported(expr)),
     }
 }
 
 fn translate_call(call: &Function) -> Result<Option<Expr>> {
     let name = call.name.to_string().to_lowercase();
-    let FunctionArguments::List(list) = &call.args else { return Err(unsupported(call)) };
+    let FunctionArguments::List(list) = &call.args else {
+        return Err(unsupported(call));
+    };
     let arguments = list.args.iter().map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Ok(argument),
         _ => Err(unsupported(call)),
@@ -178,19 +248,28 @@ fn translate_call(call: &Function) -> Result<Option<Expr>> {
     let translation = match (name.as_str(), &arguments[..]) {
         _ if ALIKE.split_whitespace().any(|alike| alike == name) => return Ok(None),
         ("concat", [first, rest @ ..]) => {
-            rest.iter().try_fold(Expr::clone(first), |joined, next| fill("$1 || $2", &[&joined, next]))
+            rest.iter().try_fold(Expr::clone(first), |joined, next| {
+                fill("$1 || $2", &[&joined, next])
+            })
         }
         ("regexp" | "regexp_like" | "rlike", [text, pattern]) => matches_regex(text, pattern),
-        ("date_format", [time, pattern]) => {
-            fill("to_char(CAST($1 AS TIMESTAMP), $2)", &[time, &constant(pattern, strftime)?])
-        }
-        ("date_trunc", [unit, time]) => {
-            fill("date_trunc($1, CAST($2 AS TIMESTAMP))", &[&constant(unit, time_unit)?, time])
-        }
+        ("date_format", [time, pattern]) => fill(
+            "to_char(CAST($1 AS TIMESTAMP), $2)",
+            &[time, &constant(pattern, strftime)?],
+        ),
+        ("date_trunc", [unit, time]) => fill(
+            "date_trunc($1, CAST($2 AS TIMESTAMP))",
+            &[&constant(unit, time_unit)?, time],
+        ),
         ("trunc", [date, unit]) => {
-            let of_dates =
-                |unit: &str| time_unit(unit).filter(|unit| ["year", "quarter", "month", "week"].contains(&&**unit));
-            fill("CAST(date_trunc($1, CAST($2 AS TIMESTAMP)) AS DATE)", &[&constant(unit, of_dates)?, date])
+            let of_dates = |unit: &str| {
+                time_unit(unit)
+                    .filter(|unit| ["year", "quarter", "month", "week"].contains(&&**unit))
+            };
+            fill(
+                "CAST(date_trunc($1, CAST($2 AS TIMESTAMP)) AS DATE)",
+                &[&constant(unit, of_dates)?, date],
+            )
         }
         _ => translated(&name, &arguments),
     };
@@ -198,14 +277,21 @@ fn translate_call(call: &Function) -> Result<Option<Expr>> {
 }
 
 fn translated(name: &str, arguments: &[&Expr]) -> Result<Expr> {
-    let fits =
-        |(names, count, _): &&(&str, usize, &str)| *count == arguments.len() && names.split(' ').any(|own| own == name);
-    let (.., template) = TRANSLATED.iter().find(fits).ok_or_else(|| unsupported(format!("{name}()")))?;
+    let fits = |(names, count, _): &&(&str, usize, &str)| {
+        *count == arguments.len() && names.split(' ').any(|own| own == name)
+    };
+    let (.., template) = TRANSLATED
+        .iter()
+        .find(fits)
+        .ok_or_else(|| unsupported(format!("{name}()")))?;
     fill(template, arguments)
 }
 
 fn matches_regex(text: &Expr, pattern: &Expr) -> Result<Expr> {
-    fill("CASE WHEN $1 IS NOT NULL THEN regexp_like($1, $2) END", &[text, &constant(pattern, rust_regex)?])
+    fill(
+        "CASE WHEN $1 IS NOT NULL THEN regexp_like($1, $2) END",
+        &[text, &constant(pattern, rust_regex)?],
+    )
 }
 
 /// `template` with the arguments in the places of `$1`, `$2` and so on.
@@ -224,8 +310,15 @@ fn fill(template: &str, arguments: &[&Expr]) -> Result<Expr> {
 
 /// A string constant, in Tarn's terms.
 fn constant(expr: &Expr, convert: fn(&str) -> Option<String>) -> Result<Expr> {
-    let text = if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None };
-    let converted = text.as_deref().and_then(convert).ok_or_else(|| unsupported(expr))?;
+    let text = if let Expr::Value(value) = expr {
+        value.value.clone().into_string()
+    } else {
+        None
+    };
+    let converted = text
+        .as_deref()
+        .and_then(convert)
+        .ok_or_else(|| unsupported(expr))?;
     Ok(Expr::value(Value::SingleQuotedString(converted)))
 }
 
@@ -240,16 +333,22 @@ fn time_unit(unit: &str) -> Option<String> {
     }
 }
 
-/// Java's regular expression as Rust's. Java's classes are of ASCII, and its `$` and `.` know five ends of a line.
+/// Java's regular expression as Rust's. Java's classes are of ASCII, and its `$` and `.` know five
+/// ends of a line.
 fn rust_regex(pattern: &str) -> Option<String> {
     const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
     // Other flags change what `$` and `.` mean.
-    if pattern.split("(?").skip(1).any(|group| !group.starts_with(':') && !group.starts_with("i)")) {
+    if pattern
+        .split("(?")
+        .skip(1)
+        .any(|group| !group.starts_with(':') && !group.starts_with("i)"))
+    {
         return None;
     }
     let (mut regex, mut characters, mut open_classes) = (String::new(), pattern.chars(), 0);
     while let Some(character) = characters.next() {
-        open_classes += i32::from(character == '[') - i32::from(character == ']' && open_classes > 0);
+        open_classes +=
+            i32::from(character == '[') - i32::from(character == ']' && open_classes > 0);
         match character {
             '\\' => match characters.next()? {
                 'd' => regex += "[[:digit:]]",

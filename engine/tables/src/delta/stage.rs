@@ -11,7 +11,9 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
 use datafusion::parquet::schema::types::ColumnPath;
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use delta_kernel::table_properties::DataSkippingNumIndexedCols;
@@ -64,7 +66,10 @@ pub struct Stager {
 type Prepare = Arc<dyn Fn(&Layout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
 
 pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-    Ok(execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())?)
+    Ok(execute_stream(
+        state.create_physical_plan(plan).await?,
+        state.task_ctx(),
+    )?)
 }
 
 impl Delta {
@@ -72,16 +77,25 @@ impl Delta {
     pub(super) fn layout(&self) -> Result<Layout> {
         self.definition.protocol.check_writable()?;
         let properties = self.definition.properties();
-        let naming = if self.definition.maps_columns() { Naming::Physical } else { Naming::Logical };
+        let naming = if self.definition.maps_columns() {
+            Naming::Physical
+        } else {
+            Naming::Logical
+        };
         let columns = self.definition.columns()?;
-        let stored = Schema::new(columns.iter().map(|column| column.stored_field(naming)).collect::<Result<Vec<_>>>()?);
+        let stored = Schema::new(
+            columns
+                .iter()
+                .map(|column| column.stored_field(naming))
+                .collect::<Result<Vec<_>>>()?,
+        );
         let given = self.schema()?;
         let partitions = self.definition.metadata.partition_columns.iter();
         let partitions = partitions.map(|name| match stored.field(column_index(&given, name)?) {
             // delta-rs would write its values escaped, and then read the escapes as the bytes.
-            field if field.data_type().is_binary() => {
-                Err(Error::new(format!("Tarn cannot write to a table that is partitioned by `{name}`, a BINARY")))
-            }
+            field if field.data_type().is_binary() => Err(Error::new(format!(
+                "Tarn cannot write to a table that is partitioned by `{name}`, a BINARY"
+            ))),
             field => Ok(field.name().clone()),
         });
         Ok(Layout {
@@ -93,8 +107,8 @@ impl Delta {
         })
     }
 
-    /// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns the files
-    /// and the number of rows.
+    /// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns
+    /// the files and the number of rows.
     pub(super) async fn stage_new(
         &self,
         state: &SessionState,
@@ -105,11 +119,13 @@ impl Delta {
         let rules = Rules::compile(state, &self.definition)?;
         let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
         columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
-        let prepare: Prepare = Arc::new(move |layout, batch| rules.apply(&layout.convert(batch.columns())?));
+        let prepare: Prepare =
+            Arc::new(move |layout, batch| rules.apply(&layout.convert(batch.columns())?));
         layout.stage(state, rows, ages, prepare).await
     }
 
-    /// Writes `rows` that the table holds already, perhaps under other names, in narrower types or with more columns.
+    /// Writes `rows` that the table holds already, perhaps under other names, in narrower types or
+    /// with more columns.
     pub(super) async fn stage_existing(
         &self,
         state: &SessionState,
@@ -131,15 +147,30 @@ impl Delta {
 impl Layout {
     /// The layout of files in a subfolder that have one more column.
     pub fn extended(&self, folder: &str, column: &Field) -> Self {
-        let extend =
-            |schema: &Schema| Arc::new(Schema::new([&schema.fields()[..], &[Arc::new(column.clone())]].concat()));
-        let store = Arc::new(object_store::prefix::PrefixStore::new(Arc::clone(&self.store), folder));
-        Self { store, given: extend(&self.given), stored: extend(&self.stored), ..self.clone() }
+        let extend = |schema: &Schema| {
+            Arc::new(Schema::new(
+                [&schema.fields()[..], &[Arc::new(column.clone())]].concat(),
+            ))
+        };
+        let store = Arc::new(object_store::prefix::PrefixStore::new(
+            Arc::clone(&self.store),
+            folder,
+        ));
+        Self {
+            store,
+            given: extend(&self.given),
+            stored: extend(&self.stored),
+            ..self.clone()
+        }
     }
 
     /// `columns` in the table's types. A value that its column cannot hold is an error.
     pub fn convert(&self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        columns.iter().zip(self.given.fields()).map(|(column, field)| into_column(column, field)).collect()
+        columns
+            .iter()
+            .zip(self.given.fields())
+            .map(|(column, field)| into_column(column, field))
+            .collect()
     }
 
     pub fn stager(&self, ages: Option<Ages>) -> Stager {
@@ -159,7 +190,8 @@ impl Layout {
         ages: Option<Ages>,
         prepare: Prepare,
     ) -> Result<(Vec<DataFile>, u64)> {
-        let streams = execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
+        let streams =
+            execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
         let tasks = streams.into_iter().map(|mut batches| {
             let mut stager = self.stager(ages);
             let prepare = Arc::clone(&prepare);
@@ -172,10 +204,13 @@ impl Layout {
             });
             async { task.await? }
         });
-        // No file is finished while a row may still fail: it could land after its folder has been removed.
+        // No file is finished while a row may still fail: it could land after its folder has been
+        // removed.
         let stagers = futures::future::try_join_all(tasks.collect::<Vec<_>>()).await?;
         let rows = stagers.iter().map(|stager| stager.rows).sum();
-        let closing = stagers.into_iter().map(|stager| SpawnedTask::spawn(stager.close()));
+        let closing = stagers
+            .into_iter()
+            .map(|stager| SpawnedTask::spawn(stager.close()));
         let mut files = Vec::new();
         for closed in futures::future::join_all(closing.collect::<Vec<_>>()).await {
             files.extend(closed??);
@@ -187,8 +222,15 @@ impl Layout {
         let properties = Some(writer_properties(&self.stored));
         let indexed = DataSkippingNumIndexedCols::NumColumns(32);
         let (schema, partitions) = (Arc::clone(&self.stored), self.partition_columns.clone());
-        let config =
-            WriterConfig::new(schema, partitions, properties, NonZero::new(self.file_bytes), None, indexed, None);
+        let config = WriterConfig::new(
+            schema,
+            partitions,
+            properties,
+            NonZero::new(self.file_bytes),
+            None,
+            indexed,
+            None,
+        );
         DeltaWriter::new(Arc::new(store.clone()), config)
     }
 }
@@ -197,19 +239,28 @@ impl Stager {
     pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let layout = &self.layout;
         let fields = layout.given.fields().iter().zip(layout.stored.fields());
-        let columns = layout.convert(columns)?.into_iter().zip(fields).map(|(column, (given, field))| {
-            let is_empty_text =
-                || column.as_string_opt::<i32>().is_some_and(|texts| texts.iter().any(|text| text == Some("")));
-            if layout.partition_columns.contains(field.name()) && is_empty_text() {
-                return Err(Error::new(format!(
-                    "the partition column `{}` cannot hold '', which Delta reads as NULL",
-                    given.name()
-                )));
-            }
-            reshaped(&column, field.data_type(), Matching::PlacesIfAsMany)
-                .map_err(|error| error.within(format_args!("column `{}`", given.name())))
-        });
-        let batch = RecordBatch::try_new(Arc::clone(&layout.stored), columns.collect::<Result<_>>()?)?;
+        let columns =
+            layout
+                .convert(columns)?
+                .into_iter()
+                .zip(fields)
+                .map(|(column, (given, field))| {
+                    let is_empty_text = || {
+                        column
+                            .as_string_opt::<i32>()
+                            .is_some_and(|texts| texts.iter().any(|text| text == Some("")))
+                    };
+                    if layout.partition_columns.contains(field.name()) && is_empty_text() {
+                        return Err(Error::new(format!(
+                            "the partition column `{}` cannot hold '', which Delta reads as NULL",
+                            given.name()
+                        )));
+                    }
+                    reshaped(&column, field.data_type(), Matching::PlacesIfAsMany)
+                        .map_err(|error| error.within(format_args!("column `{}`", given.name())))
+                });
+        let batch =
+            RecordBatch::try_new(Arc::clone(&layout.stored), columns.collect::<Result<_>>()?)?;
         self.rows += batch.num_rows() as u64;
         let parts = match self.ages {
             Some(ages) => ages.split(&batch)?,
@@ -240,29 +291,56 @@ impl Ages {
     /// Each class of age is four times as long as the one before.
     fn split(self, batch: &RecordBatch) -> Result<Vec<(u32, RecordBatch)>> {
         let mut classes = vec![Vec::new(); 32];
-        for (time, row) in batch.column(self.column).as_primitive::<TimestampMicrosecondType>().values().iter().zip(0..)
+        for (time, row) in batch
+            .column(self.column)
+            .as_primitive::<TimestampMicrosecondType>()
+            .values()
+            .iter()
+            .zip(0..)
         {
-            classes[(self.newest.saturating_sub(*time) / self.step).max(1).ilog2() as usize / 2].push(row);
+            classes[(self.newest.saturating_sub(*time) / self.step)
+                .max(1)
+                .ilog2() as usize
+                / 2]
+            .push(row);
         }
         let parts = (0..).zip(classes).filter(|(_, rows)| !rows.is_empty());
-        parts.map(|(class, rows)| Ok((class, take_record_batch(batch, &UInt32Array::from(rows))?))).collect()
+        parts
+            .map(|(class, rows)| Ok((class, take_record_batch(batch, &UInt32Array::from(rows))?)))
+            .collect()
     }
 }
 
 /// Floats get no statistics, which would hide their NaNs from any reader that trusts them. Nor do
 /// long decimals, whose statistics Delta rounds to floats.
 fn writer_properties(schema: &Schema) -> WriterProperties {
-    fn visit(builder: WriterPropertiesBuilder, path: Vec<String>, data_type: &DataType) -> WriterPropertiesBuilder {
+    fn visit(
+        builder: WriterPropertiesBuilder,
+        path: Vec<String>,
+        data_type: &DataType,
+    ) -> WriterPropertiesBuilder {
         match data_type {
             DataType::Struct(fields) => fields.iter().fold(builder, |builder, field| {
-                visit(builder, [&path[..], &[field.name().clone()]].concat(), field.data_type())
+                visit(
+                    builder,
+                    [&path[..], &[field.name().clone()]].concat(),
+                    field.data_type(),
+                )
             }),
             DataType::Float32 | DataType::Float64 | DataType::Decimal128(16.., _) => builder
-                .set_column_statistics_enabled(ColumnPath::new(path.clone()), EnabledStatistics::None)
+                .set_column_statistics_enabled(
+                    ColumnPath::new(path.clone()),
+                    EnabledStatistics::None,
+                )
                 .set_column_dictionary_enabled(ColumnPath::new(path), false),
             _ => builder,
         }
     }
     let builder = WriterProperties::builder().set_compression(Compression::SNAPPY);
-    visit(builder, Vec::new(), &DataType::Struct(schema.fields().clone())).build()
+    visit(
+        builder,
+        Vec::new(),
+        &DataType::Struct(schema.fields().clone()),
+    )
+    .build()
 }

@@ -29,19 +29,30 @@ struct FileSet<'a> {
     table: &'a Url,
     /// Relative to the folder.
     paths: HashSet<Path>,
-    /// The last parts of paths that seem to lead elsewhere. A link or another mount may lead back here.
+    /// The last parts of paths that seem to lead elsewhere. A link or another mount may lead back
+    /// here.
     names: HashSet<String>,
 }
 
 impl<'a> FileSet<'a> {
     fn new(table: &'a Url) -> Self {
-        Self { table, paths: HashSet::new(), names: HashSet::new() }
+        Self {
+            table,
+            paths: HashSet::new(),
+            names: HashSet::new(),
+        }
     }
 
     /// Adds a data file and its deletion vector.
     fn add(&mut self, file: &DataFile) -> Result<()> {
         let folder = Path::from_url_path(self.table.path()).map_err(store_error)?;
-        for path in [Some(file.location(self.table)?), file.vector_location(self.table)?].iter().flatten() {
+        for path in [
+            Some(file.location(self.table)?),
+            file.vector_location(self.table)?,
+        ]
+        .iter()
+        .flatten()
+        {
             match path.prefix_match(&folder) {
                 Some(parts) => drop(self.paths.insert(parts.collect())),
                 None => self.names.extend(path.filename().map(String::from)),
@@ -51,14 +62,23 @@ impl<'a> FileSet<'a> {
     }
 
     fn has(&self, file: &ObjectMeta) -> bool {
-        self.paths.contains(&file.location) || file.location.filename().is_some_and(|name| self.names.contains(name))
+        self.paths.contains(&file.location)
+            || file
+                .location
+                .filename()
+                .is_some_and(|name| self.names.contains(name))
     }
 }
 
 impl Delta {
     /// Deletes the files that no version has needed for `retention`, nor the version `kept`, and
     /// returns their paths. A retention shorter than the table's own is refused.
-    pub async fn vacuum(&self, retention: Option<TimeDelta>, kept: Option<u64>, dry_run: bool) -> Result<Vec<String>> {
+    pub async fn vacuum(
+        &self,
+        retention: Option<TimeDelta>,
+        kept: Option<u64>,
+        dry_run: bool,
+    ) -> Result<Vec<String>> {
         // The log is read after the folder, so that it has every commit that names a listed file.
         let now = Utc::now();
         let store = self.table.object_store();
@@ -68,9 +88,16 @@ impl Delta {
         let cutoff = now - latest.retention(retention)?;
 
         let mut needed = FileSet::new(self.table.table_url());
-        latest.files()?.iter().try_for_each(|file| needed.add(file))?;
+        latest
+            .files()?
+            .iter()
+            .try_for_each(|file| needed.add(file))?;
         if let Some(kept) = kept {
-            Self::open(&self.location, Some(kept)).await?.files()?.iter().try_for_each(|file| needed.add(file))?;
+            Self::open(&self.location, Some(kept))
+                .await?
+                .files()?
+                .iter()
+                .try_for_each(|file| needed.add(file))?;
         }
         let mut files = latest.own_files(listed);
         files.retain(|file| !needed.has(file));
@@ -79,13 +106,20 @@ impl Delta {
         if !dry_run {
             if let Location::Local(folder) = self.location.clone() {
                 // This fails if a writer finishes a file just then, and the next VACUUM goes on.
-                let _ = on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?)).await;
+                let _ =
+                    on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?))
+                        .await;
             }
-            let deletions = store.delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
+            let deletions = store
+                .delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
             // Another VACUUM may have been quicker.
-            let deletions = deletions
-                .filter(|result| std::future::ready(!matches!(result, Err(object_store::Error::NotFound { .. }))));
-            deletions.try_for_each(async |_| Ok(())).await.map_err(store_error)?;
+            let deletions = deletions.filter(|result| {
+                std::future::ready(!matches!(result, Err(object_store::Error::NotFound { .. })))
+            });
+            deletions
+                .try_for_each(async |_| Ok(()))
+                .await
+                .map_err(store_error)?;
         }
         Ok(paths.into_iter().map(String::from).collect())
     }
@@ -109,22 +143,33 @@ impl Delta {
         let inner_log = format!("/{DELTA_LOG}/");
         let inner_tables: HashSet<String> = files
             .iter()
-            .filter_map(|file| Some(format!("{}/", file.location.as_ref().split_once(&inner_log)?.0)))
+            .filter_map(|file| {
+                Some(format!(
+                    "{}/",
+                    file.location.as_ref().split_once(&inner_log)?.0
+                ))
+            })
             .collect();
         let is_partition = |part: &str| {
             let column = part.split_once('=').map(|(column, _)| column);
-            self.definition.metadata.partition_columns.iter().any(|own| Some(own.as_str()) == column)
+            self.definition
+                .metadata
+                .partition_columns
+                .iter()
+                .any(|own| Some(own.as_str()) == column)
         };
-        let is_hidden = |part: &str| part.starts_with(['_', '.']) && part != FEED_FOLDER && !is_partition(part);
+        let is_hidden =
+            |part: &str| part.starts_with(['_', '.']) && part != FEED_FOLDER && !is_partition(part);
         files.retain(|file| {
             let path = file.location.as_ref();
-            !path.split('/').any(is_hidden) && !inner_tables.iter().any(|table| path.starts_with(table))
+            !path.split('/').any(is_hidden)
+                && !inner_tables.iter().any(|table| path.starts_with(table))
         });
         files
     }
 
-    /// Those of `files` that no version since `cutoff` needs. One that no commit names may belong to a write
-    /// that is still running, so it must also be older than `settled`.
+    /// Those of `files` that no version since `cutoff` needs. One that no commit names may belong
+    /// to a write that is still running, so it must also be older than `settled`.
     async fn expired(
         &self,
         files: Vec<ObjectMeta>,
@@ -141,30 +186,49 @@ impl Delta {
         while let Some(tombstone) = tombstones.try_next().await.map_err(failed)? {
             let is_needed = tombstone.deletion_timestamp().is_none_or(is_retained);
             // delta-rs has decoded the path.
-            let file = DataFile::written(&Add { path: tombstone.path().into(), ..Add::default() })?;
-            if is_needed { needed.add(&file) } else { committed.add(&file) }?;
+            let file = DataFile::written(&Add {
+                path: tombstone.path().into(),
+                ..Add::default()
+            })?;
+            if is_needed {
+                needed.add(&file)
+            } else {
+                committed.add(&file)
+            }?;
         }
-        let mut files: Vec<ObjectMeta> = files.into_iter().filter(|file| !needed.has(file)).collect();
+        let mut files: Vec<ObjectMeta> =
+            files.into_iter().filter(|file| !needed.has(file)).collect();
         files.retain(|file| committed.has(file) || file.last_modified <= cutoff);
 
-        // Only commits name deletion vectors and change data, and removals that a checkpoint has dropped.
-        let is_unsettled =
-            |file: &ObjectMeta, committed: &FileSet| file.last_modified > settled && !committed.has(file);
-        let horizon =
-            if files.iter().any(|file| is_unsettled(file, &committed)) { cutoff.min(settled) } else { cutoff };
+        // Only commits name deletion vectors and change data, and removals that a checkpoint has
+        // dropped.
+        let is_unsettled = |file: &ObjectMeta, committed: &FileSet| {
+            file.last_modified > settled && !committed.has(file)
+        };
+        let horizon = if files.iter().any(|file| is_unsettled(file, &committed)) {
+            cutoff.min(settled)
+        } else {
+            cutoff
+        };
         let versions = (0..=self.version()).rev().take_while(|_| !files.is_empty());
-        let mut entries =
-            futures::stream::iter(versions).map(|version| self.entry(version)).buffered(CONCURRENT_REQUESTS);
+        let mut entries = futures::stream::iter(versions)
+            .map(|version| self.entry(version))
+            .buffered(CONCURRENT_REQUESTS);
         while let Some(Some((entry, time))) = entries.try_next().await? {
             for action in &entry.0 {
                 match action {
-                    Action::Remove(file) if is_retained(file.deletion_timestamp.unwrap_or(time)) => needed.add(file)?,
+                    Action::Remove(file)
+                        if is_retained(file.deletion_timestamp.unwrap_or(time)) =>
+                    {
+                        needed.add(file)?
+                    }
                     Action::Cdc(file) if is_retained(time) => needed.add(file)?,
                     Action::Remove(file) | Action::Cdc(file) => committed.add(file)?,
                     _ => {}
                 }
             }
-            // Commits are not quite in the order of their times: each is stamped before it waits its turn.
+            // Commits are not quite in the order of their times: each is stamped before it waits
+            // its turn.
             if time < (horizon - TimeDelta::minutes(10)).timestamp_millis() {
                 break;
             }
@@ -183,20 +247,31 @@ impl Delta {
         let mut sizes = HashMap::new();
         for file in files {
             sizes.insert(file.location(self.table.table_url())?, file.size);
-            sizes.extend(file.vector_location(self.table.table_url())?.map(|path| (path, None)));
+            sizes.extend(
+                file.vector_location(self.table.table_url())?
+                    .map(|path| (path, None)),
+            );
         }
         let store = &self.table.log_store().root_object_store(None);
         let checks = sizes.into_iter().map(async |(path, size)| {
             let fault = match store.head(&path).await {
-                Ok(found) if size.is_none_or(|size| size.cast_unsigned() == found.size) => return Ok(()),
+                Ok(found) if size.is_none_or(|size| size.cast_unsigned() == found.size) => {
+                    return Ok(());
+                }
                 Ok(_) => "is damaged",
                 Err(object_store::Error::NotFound { .. }) => "is gone",
                 Err(error) => return Err(store_error(error)),
             };
             let name = path.filename().unwrap_or_default();
-            Err(Error::of_kind(ErrorKind::Storage, format!("the data file {name} {fault}")))
+            Err(Error::of_kind(
+                ErrorKind::Storage,
+                format!("the data file {name} {fault}"),
+            ))
         });
         let checks: Vec<_> = checks.collect();
-        futures::stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+        futures::stream::iter(checks)
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .try_collect()
+            .await
     }
 }

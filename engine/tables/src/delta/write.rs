@@ -33,7 +33,8 @@ fn mode(name: &str) -> Vec<(&'static str, String)> {
 }
 
 impl Delta {
-    /// Creates a table for `user` in an empty `folder`, with `rows` in its version 0. Returns their number.
+    /// Creates a table for `user` in an empty `folder`, with `rows` in its version 0. Returns their
+    /// number.
     pub async fn create(
         folder: &Location,
         design: &Design,
@@ -59,25 +60,43 @@ impl Delta {
         table.commit(transaction).await.map(|_| count)
     }
 
-    /// Commits `rows`, matched to the columns by position, and returns their number. A value that its
-    /// column cannot hold fails the write.
-    pub async fn write(&self, state: &SessionState, rows: LogicalPlan, write: Write) -> Result<u64> {
+    /// Commits `rows`, matched to the columns by position, and returns their number. A value that
+    /// its column cannot hold fails the write.
+    pub async fn write(
+        &self,
+        state: &SessionState,
+        rows: LogicalPlan,
+        write: Write,
+    ) -> Result<u64> {
         let overwrites = write == Write::Overwrite;
         let (written, count) = self.stage_new(state, &rows, None).await?;
         let transaction = Transaction {
             operation: "WRITE",
             parameters: mode(if overwrites { "Overwrite" } else { "Append" }),
             metrics: vec![("numOutputRows", count)],
-            reads: if write == Write::Append { Reads::Nothing } else { Reads::Everything },
-            removed: if overwrites { self.files()? } else { Vec::new() },
+            reads: if write == Write::Append {
+                Reads::Nothing
+            } else {
+                Reads::Everything
+            },
+            removed: if overwrites {
+                self.files()?
+            } else {
+                Vec::new()
+            },
             written,
             ..Transaction::default()
         };
         self.commit(transaction).await.map(|_| count)
     }
 
-    /// Adds `batches` and sets `counters` in one commit, which fails if a concurrent one has set any of them.
-    pub async fn append_counted(&self, batches: &[RecordBatch], counters: &[(String, i64)]) -> Result<u64> {
+    /// Adds `batches` and sets `counters` in one commit, which fails if a concurrent one has set
+    /// any of them.
+    pub async fn append_counted(
+        &self,
+        batches: &[RecordBatch],
+        counters: &[(String, i64)],
+    ) -> Result<u64> {
         let mut stager = self.layout()?.stager(None);
         for batch in batches {
             stager.write(batch.columns()).await?;
@@ -92,7 +111,11 @@ impl Delta {
             metrics: vec![("numOutputRows", stager.rows)],
             reads: Reads::Nothing,
             written: stager.close().await?,
-            counters: counters.iter().cloned().map(|(app_id, version)| Counter { app_id, version }).collect(),
+            counters: counters
+                .iter()
+                .cloned()
+                .map(|(app_id, version)| Counter { app_id, version })
+                .collect(),
             ..Transaction::default()
         };
         self.commit(transaction).await
@@ -110,8 +133,12 @@ impl Delta {
         let (mut written, count) = self.stage_new(state, rows, Some(ages)).await?;
         let mut removed = self.files()?;
         if let Some(condition) = condition {
-            let touched = LogicalPlanBuilder::from(self.scan_files(None, true).await?).filter(condition.clone())?;
-            let touched = touched.project([Expr::Column(Column::from_name(FILE_COLUMN))])?.distinct()?.build()?;
+            let touched = LogicalPlanBuilder::from(self.scan_files(None, true).await?)
+                .filter(condition.clone())?;
+            let touched = touched
+                .project([Expr::Column(Column::from_name(FILE_COLUMN))])?
+                .distinct()?
+                .build()?;
             let mut batches = run(state, &touched).await?;
             let mut names = HashSet::new();
             while let Some(batch) = batches.try_next().await? {
@@ -119,9 +146,12 @@ impl Delta {
             }
             removed = self.files_named(&names)?;
             if !removed.is_empty() {
-                let kept =
-                    LogicalPlanBuilder::from(self.scan_files(Some(&removed), false).await?).filter(!condition)?;
-                written.extend(self.stage_existing(state, &kept.build()?, Some(ages)).await?);
+                let kept = LogicalPlanBuilder::from(self.scan_files(Some(&removed), false).await?)
+                    .filter(!condition)?;
+                written.extend(
+                    self.stage_existing(state, &kept.build()?, Some(ages))
+                        .await?,
+                );
             }
         }
         let transaction = Transaction {

@@ -58,9 +58,14 @@ fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
     } else if location.is_file() {
         paths.push(location.to_owned());
     } else if location.exists() {
-        return Err(Error::new(format!("{shown} is a pipe or a device, and only a file can be read more than once")));
+        return Err(Error::new(format!(
+            "{shown} is a pipe or a device, and only a file can be read more than once"
+        )));
     } else {
-        let matches = glob::glob(&location.to_string_lossy()).into_iter().flatten().flatten();
+        let matches = glob::glob(&location.to_string_lossy())
+            .into_iter()
+            .flatten()
+            .flatten();
         paths.extend(matches.filter(|path| path.is_file() && !is_hidden(path)));
     }
     Ok((paths, location.is_dir()))
@@ -75,15 +80,23 @@ impl Listing {
                 let (found, is_folder) = remote::objects(shown).await?;
                 for object in found {
                     let path = PathBuf::from(format!("{bucket}{}", object.meta.location));
-                    let inside = path.strip_prefix(location).unwrap_or(Path::new(path.file_name().unwrap_or_default()));
-                    if let Some(log) = path.ancestors().find(|folder| folder.ends_with(DELTA_LOG) && is_folder) {
+                    let inside = path
+                        .strip_prefix(location)
+                        .unwrap_or(Path::new(path.file_name().unwrap_or_default()));
+                    if let Some(log) = path
+                        .ancestors()
+                        .find(|folder| folder.ends_with(DELTA_LOG) && is_folder)
+                    {
                         return Err(nested_table(log.parent().unwrap_or(log)));
                     }
                     if !inside.ancestors().any(is_hidden) {
                         objects.insert(path, object);
                     }
                 }
-                (objects.keys().cloned().collect(), is_folder && !objects.is_empty())
+                (
+                    objects.keys().cloned().collect(),
+                    is_folder && !objects.is_empty(),
+                )
             }
         };
         if paths.is_empty() && !is_folder {
@@ -109,28 +122,39 @@ impl Listing {
         if is_folder {
             // Beside files that name their format, a `.txt` or a bare name is a note and not data.
             let unnamed = |path: &Path| {
-                !named.contains(&format) && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
+                !named.contains(&format)
+                    && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
             };
             paths.retain(|path| describe(path).0 == Some(format) || unnamed(path));
         }
         if paths.is_empty() {
-            return Err(Error::new(format!("there is no {} file in {shown}", format.as_str())));
+            return Err(Error::new(format!(
+                "there is no {} file in {shown}",
+                format.as_str()
+            )));
         }
 
-        let pairs: Vec<_> =
-            paths.iter().map(|path| partition_pairs(path.strip_prefix(location).ok().and_then(Path::parent))).collect();
+        let pairs: Vec<_> = paths
+            .iter()
+            .map(|path| partition_pairs(path.strip_prefix(location).ok().and_then(Path::parent)))
+            .collect();
         let mut partition_columns: Vec<Field> = Vec::new();
         for (name, _) in pairs.iter().flatten() {
             if partition_columns.iter().all(|column| column.name() != name) {
-                let values = pairs.iter().flatten().filter(|pair| pair.0 == *name).filter_map(|pair| pair.1.as_deref());
+                let values = pairs
+                    .iter()
+                    .flatten()
+                    .filter(|pair| pair.0 == *name)
+                    .filter_map(|pair| pair.1.as_deref());
                 partition_columns.push(Field::new(name, partition_type(values), true));
             }
         }
         let files = paths.into_iter().zip(pairs).map(|(path, pairs)| {
             let mut values: BTreeMap<_, _> = pairs.into_iter().collect();
-            let partition_values = partition_columns
-                .iter()
-                .map(|column| ScalarValue::Utf8(values.remove(column.name()).flatten()).cast_to(column.data_type()));
+            let partition_values = partition_columns.iter().map(|column| {
+                ScalarValue::Utf8(values.remove(column.name()).flatten())
+                    .cast_to(column.data_type())
+            });
             Ok(DataFile {
                 compression: describe(&path).1,
                 object: objects.remove(&path),
@@ -138,7 +162,11 @@ impl Listing {
                 path,
             })
         });
-        Ok(Self { format, files: files.collect::<Result<_>>()?, partition_columns })
+        Ok(Self {
+            format,
+            files: files.collect::<Result<_>>()?,
+            partition_columns,
+        })
     }
 }
 
@@ -151,12 +179,18 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 fn nested_table(folder: &Path) -> Error {
-    Error::new(format!("{} is a Delta table, which has to be read on its own", folder.display()))
+    Error::new(format!(
+        "{} is a Delta table, which has to be read on its own",
+        folder.display()
+    ))
 }
 
 fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
     if depth > MAX_DEPTH {
-        return Err(Error::new(format!("{} is nested past the limit of {MAX_DEPTH} folders", folder.display())));
+        return Err(Error::new(format!(
+            "{} is nested past the limit of {MAX_DEPTH} folders",
+            folder.display()
+        )));
     }
     if folder.join(DELTA_LOG).is_dir() {
         return Err(nested_table(folder));
@@ -172,32 +206,62 @@ fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 /// A file's extension in lower case, and the name of the compression that a further one stands for.
 pub fn extensions(path: &Path) -> (String, Option<&'static str>) {
-    let compressions = [("gz", "gzip"), ("bz2", "bzip2"), ("xz", "xz"), ("zst", "zstd")];
-    let compression =
-        compressions.into_iter().find(|(extension, _)| has_extension(path, extension)).map(|(_, name)| name);
-    let inner = if compression.is_some() { path.with_extension("") } else { path.to_owned() };
-    (inner.extension().unwrap_or_default().to_string_lossy().to_lowercase(), compression)
+    let compressions = [
+        ("gz", "gzip"),
+        ("bz2", "bzip2"),
+        ("xz", "xz"),
+        ("zst", "zstd"),
+    ];
+    let compression = compressions
+        .into_iter()
+        .find(|(extension, _)| has_extension(path, extension))
+        .map(|(_, name)| name);
+    let inner = if compression.is_some() {
+        path.with_extension("")
+    } else {
+        path.to_owned()
+    };
+    (
+        inner
+            .extension()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase(),
+        compression,
+    )
 }
 
 /// What a file's name says of it.
 fn describe(path: &Path) -> (Option<Format>, FileCompressionType) {
     let (extension, compression) = extensions(path);
-    let compression = compression.and_then(|name| name.parse().ok()).unwrap_or(FileCompressionType::UNCOMPRESSED);
-    (Format::named(&extension).filter(|format| *format != Format::Delta), compression)
+    let compression = compression
+        .and_then(|name| name.parse().ok())
+        .unwrap_or(FileCompressionType::UNCOMPRESSED);
+    (
+        Format::named(&extension).filter(|format| *format != Format::Delta),
+        compression,
+    )
 }
 
 fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
     let pair = |folder: &std::ffi::OsStr| {
         // The form decoder reads + as a space, and & and = as separators; a folder's name does not.
         let escaped = folder.to_str()?.split_once('=').map(|(name, value)| {
-            [name, value].map(|part| part.replace('+', "%2B").replace('&', "%26").replace('=', "%3D"))
+            [name, value].map(|part| {
+                part.replace('+', "%2B")
+                    .replace('&', "%26")
+                    .replace('=', "%3D")
+            })
         })?;
-        let (name, value) = url::form_urlencoded::parse(escaped.join("=").as_bytes()).into_owned().next()?;
+        let (name, value) = url::form_urlencoded::parse(escaped.join("=").as_bytes())
+            .into_owned()
+            .next()?;
         Some((name, (value != NULL_PARTITION).then_some(value)))
     };
     folders.into_iter().flatten().filter_map(pair).collect()
@@ -205,9 +269,17 @@ fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
 
 /// A type only if every value is written just as that type writes it.
 fn partition_type<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> DataType {
-    if values.clone().all(|value| value.parse::<i64>().is_ok_and(|number| number.to_string() == value)) {
+    if values.clone().all(|value| {
+        value
+            .parse::<i64>()
+            .is_ok_and(|number| number.to_string() == value)
+    }) {
         DataType::Int64
-    } else if values.all(|value| value.parse::<chrono::NaiveDate>().is_ok_and(|date| date.to_string() == value)) {
+    } else if values.all(|value| {
+        value
+            .parse::<chrono::NaiveDate>()
+            .is_ok_and(|date| date.to_string() == value)
+    }) {
         DataType::Date32
     } else {
         DataType::Utf8

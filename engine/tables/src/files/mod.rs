@@ -71,36 +71,63 @@ pub struct Files {
 
 impl Files {
     /// Their rows, under `name`. With `declared` columns, only those, in their types.
-    pub async fn scan(&self, state: &Arc<SessionState>, name: &Name, declared: Option<&Schema>) -> Result<LogicalPlan> {
+    pub async fn scan(
+        &self,
+        state: &Arc<SessionState>,
+        name: &Name,
+        declared: Option<&Schema>,
+    ) -> Result<LogicalPlan> {
         let provider = self.provider(state, declared).await?;
         let rows = LogicalPlanBuilder::scan(
             datafusion::common::TableReference::bare(name.parts.join(".")),
             provider_as_source(provider),
             None,
         )?;
-        let Some(declared) = declared else { return Ok(rows.build()?) };
+        let Some(declared) = declared else {
+            return Ok(rows.build()?);
+        };
 
         let found = Arc::clone(rows.schema());
-        let named: Vec<_> =
-            declared.fields().iter().map(|field| column_index(found.as_arrow(), field.name())).collect();
+        let named: Vec<_> = declared
+            .fields()
+            .iter()
+            .map(|field| column_index(found.as_arrow(), field.name()))
+            .collect();
         // Declared names that the file does not have at all are names for its columns, in order.
         let by_position = named.iter().all(Result::is_err) && found.fields().len() == named.len();
-        let columns = named.into_iter().zip(declared.fields()).enumerate().map(|(position, (index, field))| {
-            let index = if by_position { position } else { index.map_err(|error| error.within(&self.location))? };
-            let (value, own) = (Expr::from(found.qualified_field(index)), found.field(index).data_type());
-            let value = match check_fits(own, field) {
-                Ok(()) => value,
-                Err(_) if is_text(own) => cast(value, field.data_type().clone()),
-                Err(error) => return Err(error),
-            };
-            Ok(exactly_expr(value, field).alias(field.name()))
-        });
-        Ok(rows.project(columns.collect::<Result<Vec<_>>>()?)?.build()?)
+        let columns = named.into_iter().zip(declared.fields()).enumerate().map(
+            |(position, (index, field))| {
+                let index = if by_position {
+                    position
+                } else {
+                    index.map_err(|error| error.within(&self.location))?
+                };
+                let (value, own) = (
+                    Expr::from(found.qualified_field(index)),
+                    found.field(index).data_type(),
+                );
+                let value = match check_fits(own, field) {
+                    Ok(()) => value,
+                    Err(_) if is_text(own) => cast(value, field.data_type().clone()),
+                    Err(error) => return Err(error),
+                };
+                Ok(exactly_expr(value, field).alias(field.name()))
+            },
+        );
+        Ok(rows
+            .project(columns.collect::<Result<Vec<_>>>()?)?
+            .build()?)
     }
 
-    async fn provider(&self, state: &Arc<SessionState>, declared: Option<&Schema>) -> Result<Arc<dyn TableProvider>> {
+    async fn provider(
+        &self,
+        state: &Arc<SessionState>,
+        declared: Option<&Schema>,
+    ) -> Result<Arc<dyn TableProvider>> {
         match self.format {
-            None | Some(Format::Delta) if self.format.is_some() || Delta::is_at(&self.location).await? => {
+            None | Some(Format::Delta)
+                if self.format.is_some() || Delta::is_at(&self.location).await? =>
+            {
                 return Delta::open(&self.location, None).await?.provider().await;
             }
             Some(format) if Delta::is_at(&self.location).await? => {
@@ -115,7 +142,9 @@ impl Files {
         }
         let listing = Listing::of(&self.location, self.format).await?;
         Ok(match listing.format {
-            Format::Csv | Format::Json => Arc::new(TextTable::open(state, listing, &self.options, declared).await?),
+            Format::Csv | Format::Json => {
+                Arc::new(TextTable::open(state, listing, &self.options, declared).await?)
+            }
             _ => Arc::new(NanSafe {
                 table: Arc::new(ParquetTable::open(state, &self.location, listing).await?),
                 delta: None,

@@ -43,13 +43,27 @@ impl ParquetTable {
         schema: TableSchema,
         files: Vec<PartitionedFile>,
     ) -> Result<Self> {
-        let (store, format) = (location.register(state.runtime_env())?, Arc::new(format(state)));
-        Ok(Self { location: location.clone(), store, format, schema, files, rows: Precision::Absent })
+        let (store, format) = (
+            location.register(state.runtime_env())?,
+            Arc::new(format(state)),
+        );
+        Ok(Self {
+            location: location.clone(),
+            store,
+            format,
+            schema,
+            files,
+            rows: Precision::Absent,
+        })
     }
 
     pub async fn open(state: &SessionState, location: &Location, listing: Listing) -> Result<Self> {
         let (store, format) = (location.register(state.runtime_env())?, format(state));
-        let footers = listing.files.iter().map(|file| footer(state, &store, &format, file)).collect::<Vec<_>>();
+        let footers = listing
+            .files
+            .iter()
+            .map(|file| footer(state, &store, &format, file))
+            .collect::<Vec<_>>();
         let footers: Vec<_> = stream::iter(footers).buffered(32).try_collect().await?;
 
         let mut fields: Vec<Field> = Vec::new();
@@ -61,12 +75,27 @@ impl ParquetTable {
                 .map_err(|error| error.within(file.path.display()))?;
         }
         // Some writers keep a partition's column in its files as well.
-        fields.retain(|field| listing.partition_columns.iter().all(|column| !same_name(column.name(), field.name())));
+        fields.retain(|field| {
+            listing
+                .partition_columns
+                .iter()
+                .all(|column| !same_name(column.name(), field.name()))
+        });
         let schema = TableSchema::builder(Arc::new(Schema::new(fields)))
             .with_table_partition_cols(listing.partition_columns)
             .build();
-        let rows = footers.iter().fold(Precision::Exact(0), |sum, (_, _, rows)| sum.add(rows));
-        Ok(Self { rows, ..Self::of(state, location, schema, footers.into_iter().map(|(file, ..)| file).collect())? })
+        let rows = footers
+            .iter()
+            .fold(Precision::Exact(0), |sum, (_, _, rows)| sum.add(rows));
+        Ok(Self {
+            rows,
+            ..Self::of(
+                state,
+                location,
+                schema,
+                footers.into_iter().map(|(file, ..)| file).collect(),
+            )?
+        })
     }
 }
 
@@ -88,31 +117,41 @@ async fn footer(
             Some(object) => object.meta.clone(),
             None => store.head(&Path::from_absolute_path(&file.path)?).await?,
         };
-        let schema = format.infer_schema(state, &store, std::slice::from_ref(&object)).await?;
-        let rows = format.infer_stats(state, &store, Arc::new(Schema::empty()), &object).await?.num_rows;
+        let schema = format
+            .infer_schema(state, &store, std::slice::from_ref(&object))
+            .await?;
+        let rows = format
+            .infer_stats(state, &store, Arc::new(Schema::empty()), &object)
+            .await?
+            .num_rows;
         DfResult::<_>::Ok((
-            PartitionedFile::new_from_meta(object).with_partition_values(file.partition_values.clone()),
+            PartitionedFile::new_from_meta(object)
+                .with_partition_values(file.partition_values.clone()),
             schema,
             rows,
         ))
     };
-    read.await
-        .map_err(|error| Error::from(error).within(format_args!("cannot read {} as Parquet", file.path.display())))
+    read.await.map_err(|error| {
+        Error::from(error).within(format_args!(
+            "cannot read {} as Parquet",
+            file.path.display()
+        ))
+    })
 }
 
 /// Adds a file's column to those of the files before it.
 fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
     // Keys that count one file's values, as those of pandas do, would overflow when files meet.
     let field = &match field.data_type() {
-        DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => {
-            field.clone().with_data_type(DataType::Dictionary(DataType::Int32.into(), values.clone()))
-        }
+        DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => field
+            .clone()
+            .with_data_type(DataType::Dictionary(DataType::Int32.into(), values.clone())),
         _ => field.clone(),
     };
     let Some(known) = fields.iter_mut().find(|known| known.name() == field.name()) else {
-        if let Some(other) =
-            fields.iter().find(|known| same_name(known.name(), field.name()) && own.index_of(known.name()).is_err())
-        {
+        if let Some(other) = fields.iter().find(|known| {
+            same_name(known.name(), field.name()) && own.index_of(known.name()).is_err()
+        }) {
             return Err(Error::new(format!(
                 "its column `{}` is spelled `{}` in another file",
                 field.name(),
@@ -128,9 +167,18 @@ fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
         || type_name(a) == type_name(b)
         || (a.is_integer() && b.is_integer())
         || (a.is_floating() && b.is_floating());
-    let common = if a == b { Some(a.clone()) } else { comparison_coercion(a, b).filter(|_| alike) };
+    let common = if a == b {
+        Some(a.clone())
+    } else {
+        comparison_coercion(a, b).filter(|_| alike)
+    };
     known.set_data_type(common.ok_or_else(|| {
-        Error::new(format!("its column `{}` is {}, but {} in another file", field.name(), type_name(b), type_name(a)))
+        Error::new(format!(
+            "its column `{}` is {}, but {} in another file",
+            field.name(),
+            type_name(b),
+            type_name(a)
+        ))
     })?);
     Ok(())
 }
@@ -152,11 +200,18 @@ impl TableProvider for ParquetTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let config = FileScanConfigBuilder::new(self.store.clone(), self.format.file_source(self.schema.clone()))
-            .with_file_groups(FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()))
-            .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
-        self.format.create_physical_plan(state, config.build()).await
+        let config = FileScanConfigBuilder::new(
+            self.store.clone(),
+            self.format.file_source(self.schema.clone()),
+        )
+        .with_file_groups(
+            FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()),
+        )
+        .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
+        .with_projection_indices(projection.cloned())?
+        .with_limit(limit);
+        self.format
+            .create_physical_plan(state, config.build())
+            .await
     }
 }

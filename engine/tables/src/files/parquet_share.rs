@@ -45,14 +45,28 @@ impl ParquetTable {
 
     pub fn shares(&self, most: usize) -> Result<Vec<ParquetShare>> {
         let whole = vec![FileGroup::new(self.files.clone())];
-        let cutter = FileGroupPartitioner::new().with_target_partitions(most).with_repartition_file_min_size(0);
-        cutter.repartition_file_groups(&whole).unwrap_or(whole).iter().map(|group| self.share(group.files())).collect()
+        let cutter = FileGroupPartitioner::new()
+            .with_target_partitions(most)
+            .with_repartition_file_min_size(0);
+        cutter
+            .repartition_file_groups(&whole)
+            .unwrap_or(whole)
+            .iter()
+            .map(|group| self.share(group.files()))
+            .collect()
     }
 
     fn share(&self, files: &[PartitionedFile]) -> Result<ParquetShare> {
-        let partition_columns = Columns::of_fields(self.schema.table_partition_cols().clone()).0.schema();
-        let values = (0..partition_columns.fields().len())
-            .map(|column| ScalarValue::iter_to_array(files.iter().map(|file| file.partition_values[column].clone())));
+        let partition_columns = Columns::of_fields(self.schema.table_partition_cols().clone())
+            .0
+            .schema();
+        let values = (0..partition_columns.fields().len()).map(|column| {
+            ScalarValue::iter_to_array(
+                files
+                    .iter()
+                    .map(|file| file.partition_values[column].clone()),
+            )
+        });
         let values = values.collect::<Result<_, _>>()?;
         let describe = |file: &PartitionedFile| File {
             path: file.object_meta.location.to_string(),
@@ -80,7 +94,9 @@ impl ParquetShare {
                 let found = store.head(&object.location).await.map_err(store_error)?;
                 let is_same = match self.location {
                     // A local tag holds the inode, and some network file systems round the time.
-                    Location::Local(_) => found.last_modified.timestamp() == object.last_modified.timestamp(),
+                    Location::Local(_) => {
+                        found.last_modified.timestamp() == object.last_modified.timestamp()
+                    }
                     Location::Remote { .. } => file.tag.is_none() || tag_of(&found) == file.tag,
                 };
                 if !is_same || found.size != object.size {
@@ -88,9 +104,14 @@ impl ParquetShare {
                     return Err(Error::of_kind(ErrorKind::Storage, message));
                 }
             }
-            let values =
-                self.partition_values.0.columns().iter().map(|column| ScalarValue::try_from_array(column, row));
-            let whole = PartitionedFile::new_from_meta(object).with_partition_values(values.collect::<Result<_, _>>()?);
+            let values = self
+                .partition_values
+                .0
+                .columns()
+                .iter()
+                .map(|column| ScalarValue::try_from_array(column, row));
+            let whole = PartitionedFile::new_from_meta(object)
+                .with_partition_values(values.collect::<Result<_, _>>()?);
             files.push(whole.with_range(file.range.0.cast_signed(), file.range.1.cast_signed()));
         }
         let schema = TableSchema::builder(self.columns.0.schema())
@@ -102,7 +123,10 @@ impl ParquetShare {
 
 /// Some stores quote it in one answer and not in another.
 fn tag_of(object: &ObjectMeta) -> Option<String> {
-    object.e_tag.as_ref().map(|tag| tag.trim_matches('"').into())
+    object
+        .e_tag
+        .as_ref()
+        .map(|tag| tag.trim_matches('"').into())
 }
 
 impl File {

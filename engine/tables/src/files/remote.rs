@@ -25,9 +25,17 @@ pub struct Object {
 /// says whether it is a folder.
 pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
     let (store, path) = location.open()?;
-    let object = |meta| Object { store: Arc::clone(&store), meta };
+    let object = |meta| Object {
+        store: Arc::clone(&store),
+        meta,
+    };
     let list = async |prefix: &Path| {
-        store.list(Some(prefix)).map_ok(object).try_collect::<Vec<_>>().await.map_err(store_error)
+        store
+            .list(Some(prefix))
+            .map_ok(object)
+            .try_collect::<Vec<_>>()
+            .await
+            .map_err(store_error)
     };
     if !path.as_ref().is_empty() {
         match store.head(&path).await {
@@ -38,23 +46,45 @@ pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
         }
     }
     let (mut found, key) = (list(&path).await?, path.as_ref());
-    let (Some(wildcard), Ok(pattern), true) = (key.find(['*', '?', '[']), glob::Pattern::new(key), found.is_empty())
-    else {
+    let (Some(wildcard), Ok(pattern), true) = (
+        key.find(['*', '?', '[']),
+        glob::Pattern::new(key),
+        found.is_empty(),
+    ) else {
         found.retain(|object| object.meta.size > 0);
         return Ok((found, true));
     };
-    found = list(&Path::parse(&key[..key[..wildcard].rfind('/').unwrap_or(0)]).map_err(store_error)?).await?;
-    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-    found.retain(|object| object.meta.size > 0 && pattern.matches_with(object.meta.location.as_ref(), options));
+    found =
+        list(&Path::parse(&key[..key[..wildcard].rfind('/').unwrap_or(0)]).map_err(store_error)?)
+            .await?;
+    let options = glob::MatchOptions {
+        require_literal_separator: true,
+        ..glob::MatchOptions::new()
+    };
+    found.retain(|object| {
+        object.meta.size > 0 && pattern.matches_with(object.meta.location.as_ref(), options)
+    });
     Ok((found, false))
 }
 
 impl Object {
-    /// Its bytes, for a blocking thread of the runtime. An object that was replaced since is an error.
+    /// Its bytes, for a blocking thread of the runtime. An object that was replaced since is an
+    /// error.
     pub fn reader(&self) -> io::Result<impl Read + Send + use<>> {
-        let (runtime, options) = (Handle::current(), GetOptions::new().with_if_match(self.meta.e_tag.clone()));
-        let parts = runtime.block_on(self.store.get_opts(&self.meta.location, options))?.into_stream().fuse().boxed();
-        Ok(Download { runtime, parts, unread: Bytes::new() })
+        let (runtime, options) = (
+            Handle::current(),
+            GetOptions::new().with_if_match(self.meta.e_tag.clone()),
+        );
+        let parts = runtime
+            .block_on(self.store.get_opts(&self.meta.location, options))?
+            .into_stream()
+            .fuse()
+            .boxed();
+        Ok(Download {
+            runtime,
+            parts,
+            unread: Bytes::new(),
+        })
     }
 }
 

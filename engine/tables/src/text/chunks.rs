@@ -64,14 +64,25 @@ pub fn to_chunk(bytes: Vec<u8>, first_line: usize) -> Result<Chunk> {
             "line {}: the text is not in the UTF-8 encoding",
             first_line + count_lines(&bytes[..offset])
         ))
-        .with_help([format!("name its encoding, as in read_csv('file', encoding => '{example}')")])
+        .with_help([format!(
+            "name its encoding, as in read_csv('file', encoding => '{example}')"
+        )])
     };
     if let Some(offset) = memchr::memchr(0, &bytes) {
         return Err(refuse(&bytes, offset, "utf-16le"));
     }
-    let text = String::from_utf8(bytes)
-        .map_err(|error| refuse(error.as_bytes(), error.utf8_error().valid_up_to(), "windows-1252"))?;
-    Ok(Chunk { text, first_line, is_last: false })
+    let text = String::from_utf8(bytes).map_err(|error| {
+        refuse(
+            error.as_bytes(),
+            error.utf8_error().valid_up_to(),
+            "windows-1252",
+        )
+    })?;
+    Ok(Chunk {
+        text,
+        first_line,
+        is_last: false,
+    })
 }
 
 pub struct Chunks {
@@ -87,7 +98,8 @@ pub struct Chunks {
 impl Chunks {
     pub fn open(file: &DataFile, options: &TextOptions, dialect: Option<&Dialect>) -> Result<Self> {
         let mut reader = decoded(file, options)?;
-        let (skip, line) = dialect.map_or((0, 1), |dialect| (dialect.data_offset, dialect.data_line));
+        let (skip, line) =
+            dialect.map_or((0, 1), |dialect| (dialect.data_offset, dialect.data_line));
         std::io::copy(&mut reader.by_ref().take(skip as u64), &mut std::io::sink())?;
         Ok(Self {
             reader: Some(Box::new(BufReader::new(reader))),
@@ -101,9 +113,15 @@ impl Chunks {
     pub fn next(&mut self) -> Result<Option<Chunk>> {
         let end = loop {
             let Some(reader) = &mut self.reader else {
-                let cut_short =
-                    Error::new(format!("line {}: the JSON array is not closed; the file may be cut short", self.line));
-                return if self.open_arrays > 0 { Err(cut_short) } else { Ok(None) };
+                let cut_short = Error::new(format!(
+                    "line {}: the JSON array is not closed; the file may be cut short",
+                    self.line
+                ));
+                return if self.open_arrays > 0 {
+                    Err(cut_short)
+                } else {
+                    Ok(None)
+                };
             };
             let wanted = CHUNK_BYTES.max(self.unread.len());
             self.unread.reserve(wanted);
@@ -131,6 +149,9 @@ impl Chunks {
         let rest = self.unread.split_off(end);
         let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
         self.line += count_lines(&bytes);
-        Ok(Some(Chunk { is_last: self.reader.is_none(), ..to_chunk(bytes, first_line)? }))
+        Ok(Some(Chunk {
+            is_last: self.reader.is_none(),
+            ..to_chunk(bytes, first_line)?
+        }))
     }
 }

@@ -30,7 +30,11 @@ fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
             return 8 * index + found.trailing_zeros() as usize / 8;
         }
     }
-    8 * words.len() + rest.iter().position(|&byte| ends_cell(byte, delimiter)).unwrap_or(rest.len())
+    8 * words.len()
+        + rest
+            .iter()
+            .position(|&byte| ends_cell(byte, delimiter))
+            .unwrap_or(rest.len())
 }
 
 /// Where the quoted text that starts at `from` ends, and whether it holds a doubled quote.
@@ -52,12 +56,16 @@ pub fn whole_records(bytes: &[u8], dialect: &Dialect) -> usize {
     let (mut from, mut end) = (0, 0);
     loop {
         let quote = memchr(dialect.quote, &bytes[from..]).map(|offset| from + offset);
-        end =
-            memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())]).map_or(end, |offset| from + offset + 1);
+        end = memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())])
+            .map_or(end, |offset| from + offset + 1);
         let Some(quote) = quote else { return end };
-        let before = bytes[..quote].iter().rfind(|&&byte| byte != b' ' || dialect.delimiter == b' ');
+        let before = bytes[..quote]
+            .iter()
+            .rfind(|&&byte| byte != b' ' || dialect.delimiter == b' ');
         from = match before.is_none_or(|&byte| ends_cell(byte, dialect.delimiter)) {
-            true if let Some((closing, _)) = closing_quote(bytes, quote + 1, dialect.quote) => closing + 1,
+            true if let Some((closing, _)) = closing_quote(bytes, quote + 1, dialect.quote) => {
+                closing + 1
+            }
             true => return end,
             false => quote + 1,
         };
@@ -71,18 +79,34 @@ pub fn record<'a>(
     dialect: &Dialect,
     cells: &mut Vec<Cow<'a, str>>,
 ) -> Result<usize> {
-    let (text, bytes, delimiter) = (chunk.text.as_str(), chunk.text.as_bytes(), dialect.delimiter);
-    let after_spaces =
-        |from: usize| from + bytes[from..].iter().take_while(|&&byte| byte == b' ' && delimiter != b' ').count();
+    let (text, bytes, delimiter) = (
+        chunk.text.as_str(),
+        chunk.text.as_bytes(),
+        dialect.delimiter,
+    );
+    let after_spaces = |from: usize| {
+        from + bytes[from..]
+            .iter()
+            .take_while(|&&byte| byte == b' ' && delimiter != b' ')
+            .count()
+    };
     loop {
         let start = after_spaces(offset);
         if bytes.get(start) == Some(&dialect.quote) {
-            let advice =
-                ["a quote inside quoted text is written twice; if quotes are plain text here, pass quote => ''"];
-            let (closing, doubled) = closing_quote(bytes, start + 1, dialect.quote)
-                .ok_or_else(|| chunk.error(start, "a quote is never closed").with_help(advice))?;
+            let advice = [
+                "a quote inside quoted text is written twice; if quotes are plain text here, pass quote => ''",
+            ];
+            let (closing, doubled) =
+                closing_quote(bytes, start + 1, dialect.quote).ok_or_else(|| {
+                    chunk
+                        .error(start, "a quote is never closed")
+                        .with_help(advice)
+                })?;
             offset = after_spaces(closing + 1);
-            if bytes.get(offset).is_some_and(|&byte| !ends_cell(byte, delimiter)) {
+            if bytes
+                .get(offset)
+                .is_some_and(|&byte| !ends_cell(byte, delimiter))
+            {
                 let message = format!(
                     "the quote that opens here closes on line {}, in the middle of a value",
                     chunk.line_at(closing)
@@ -90,10 +114,21 @@ pub fn record<'a>(
                 return Err(chunk.error(start, message).with_help(advice));
             }
             let (inner, quote) = (&text[start + 1..closing], &text[start..=start]);
-            cells.push(if doubled { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() });
+            cells.push(if doubled {
+                inner.replace(&quote.repeat(2), quote).into()
+            } else {
+                inner.into()
+            });
         } else {
             let end = start + cell_length(&bytes[start..], delimiter);
-            cells.push(if dialect.padded { text[start..end].trim_end_matches(' ') } else { &text[offset..end] }.into());
+            cells.push(
+                if dialect.padded {
+                    text[start..end].trim_end_matches(' ')
+                } else {
+                    &text[offset..end]
+                }
+                .into(),
+            );
             offset = end;
         }
         match bytes.get(offset) {
@@ -130,14 +165,20 @@ impl<'a> Records<'a> {
             let is_header = || {
                 width > 1
                     && row.len() >= width
-                    && row.iter().zip(&dialect.header).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
+                    && row
+                        .iter()
+                        .zip(&dialect.header)
+                        .all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
             };
-            if row.iter().all(|cell| is_blank(cell) || cell == "\u{1a}") || (!dialect.header.is_empty() && is_header())
+            if row.iter().all(|cell| is_blank(cell) || cell == "\u{1a}")
+                || (!dialect.header.is_empty() && is_header())
             {
                 cells.truncate(first);
                 continue;
             }
-            if (row.len() < width && !dialect.null_padding) || row.iter().skip(width).any(|cell| !is_blank(cell)) {
+            if (row.len() < width && !dialect.null_padding)
+                || row.iter().skip(width).any(|cell| !is_blank(cell))
+            {
                 return Err(ragged(chunk, offset, row.len(), width));
             }
             cells.resize(first + width, Cow::Borrowed(""));
@@ -155,7 +196,12 @@ impl<'a> Records<'a> {
                 offsets.pop();
             }
         }
-        Ok(Self { chunk, width, cells, offsets })
+        Ok(Self {
+            chunk,
+            width,
+            cells,
+            offsets,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -163,13 +209,19 @@ impl<'a> Records<'a> {
     }
 
     pub fn column(&self, index: usize) -> impl ExactSizeIterator<Item = &str> {
-        self.cells.chunks_exact(self.width).map(move |row| &*row[index])
+        self.cells
+            .chunks_exact(self.width)
+            .map(move |row| &*row[index])
     }
 }
 
 /// Whether `row` is a word for a total and then only numbers.
 fn is_total(row: &[Cow<str>]) -> bool {
-    let filled: Vec<&str> = row.iter().map(|cell| cell.trim()).filter(|cell| !cell.is_empty()).collect();
+    let filled: Vec<&str> = row
+        .iter()
+        .map(|cell| cell.trim())
+        .filter(|cell| !cell.is_empty())
+        .collect();
     let is_word = |cell: &str| {
         ["total", "totals", "grand total", "sum"]
             .iter()
@@ -180,8 +232,17 @@ fn is_total(row: &[Cow<str>]) -> bool {
 
 fn ragged(chunk: &Chunk, offset: usize, found: usize, width: usize) -> Error {
     let advice = match found < width {
-        true => "remove the line if it is a note; if rows leave out their last values, pass null_padding => true",
-        false => "a value that holds the delimiter needs quotes; delimiter and skip say how the file is laid out",
+        true => {
+            "remove the line if it is a note; if rows leave out their last values, pass null_padding => true"
+        }
+        false => {
+            "a value that holds the delimiter needs quotes; delimiter and skip say how the file is laid out"
+        }
     };
-    chunk.error(offset, format!("the row has {found} values, but the file has {width} columns")).with_help([advice])
+    chunk
+        .error(
+            offset,
+            format!("the row has {found} values, but the file has {width} columns"),
+        )
+        .with_help([advice])
 }

@@ -45,9 +45,10 @@ impl Stamp {
 
     /// Reads `cell` in `format`, which may leave a usual time of day for the rest.
     pub fn in_format(cell: &str, format: &str) -> Option<Self> {
-        let whole = chrono::DateTime::parse_from_str(cell, format).map(|zoned| (zoned.naive_utc(), true));
-        if let Ok((moment, has_zone)) =
-            whole.or_else(|_| NaiveDateTime::parse_from_str(cell, format).map(|moment| (moment, false)))
+        let whole =
+            chrono::DateTime::parse_from_str(cell, format).map(|zoned| (zoned.naive_utc(), true));
+        if let Ok((moment, has_zone)) = whole
+            .or_else(|_| NaiveDateTime::parse_from_str(cell, format).map(|moment| (moment, false)))
         {
             return Some(Self {
                 days: [Some(moment.date().to_epoch_days()); 3],
@@ -64,14 +65,45 @@ impl Stamp {
 
     /// The commonest form, `2024-01-31 23:59:59`, without the scanner.
     fn plain(cell: &[u8]) -> Option<Self> {
-        let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = cell else { return None };
+        let [
+            _,
+            _,
+            _,
+            _,
+            b'-',
+            _,
+            _,
+            b'-',
+            _,
+            _,
+            b' ' | b'T',
+            _,
+            _,
+            b':',
+            _,
+            _,
+            b':',
+            _,
+            _,
+        ] = cell
+        else {
+            return None;
+        };
         let pair = |at: usize, limit: u32| {
             let [tens, units] = [at, at + 1].map(|at| u32::from(cell[at].wrapping_sub(b'0')));
             (units < 10 && tens * 10 + units < limit).then_some(tens * 10 + units)
         };
-        let day = day((pair(0, 100)? * 100 + pair(2, 100)?, 4), (pair(5, 13)?, 2), (pair(8, 32)?, 2))?;
+        let day = day(
+            (pair(0, 100)? * 100 + pair(2, 100)?, 4),
+            (pair(5, 13)?, 2),
+            (pair(8, 32)?, 2),
+        )?;
         let seconds = (pair(11, 24)? * 60 + pair(14, 60)?) * 60 + pair(17, 60)?;
-        Some(Self { days: [Some(day); 3], time: Some(i64::from(seconds) * 1_000_000), has_zone: false })
+        Some(Self {
+            days: [Some(day); 3],
+            time: Some(i64::from(seconds) * 1_000_000),
+            has_zone: false,
+        })
     }
 
     pub fn parse(cell: &str) -> Option<Self> {
@@ -80,7 +112,9 @@ impl Stamp {
         }
         let mut scanner = Scanner(cell.as_bytes());
         let days = scanner.date()?;
-        scanner.time(days).filter(|_| days.iter().any(Option::is_some))
+        scanner
+            .time(days)
+            .filter(|_| days.iter().any(Option::is_some))
     }
 }
 
@@ -103,33 +137,60 @@ struct Scanner<'a>(&'a [u8]);
 
 impl Scanner<'_> {
     fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
-        let (&first, rest) = self.0.split_first().filter(|(first, _)| bytes.contains(first))?;
+        let (&first, rest) = self
+            .0
+            .split_first()
+            .filter(|(first, _)| bytes.contains(first))?;
         self.0 = rest;
         Some(first)
     }
 
     fn word(&mut self, word: &str) -> bool {
-        let rest = self.0.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word.as_bytes()));
+        let rest = self
+            .0
+            .split_at_checked(word.len())
+            .filter(|(start, _)| start.eq_ignore_ascii_case(word.as_bytes()));
         rest.map(|(_, rest)| self.0 = rest).is_some()
     }
 
     fn digits(&mut self) -> Option<Digits> {
-        let (digits, rest) = self.0.split_at(self.0.iter().take(9).take_while(|byte| byte.is_ascii_digit()).count());
+        let (digits, rest) = self.0.split_at(
+            self.0
+                .iter()
+                .take(9)
+                .take_while(|byte| byte.is_ascii_digit())
+                .count(),
+        );
         self.0 = rest;
-        (!digits.is_empty())
-            .then(|| (digits.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0')), digits.len()))
+        (!digits.is_empty()).then(|| {
+            (
+                digits
+                    .iter()
+                    .fold(0, |number, digit| number * 10 + u32::from(digit - b'0')),
+                digits.len(),
+            )
+        })
     }
 
     fn month_name(&mut self) -> Option<Digits> {
         self.0.first().filter(|first| first.is_ascii_alphabetic())?;
-        (1..).zip(MONTHS).find(|(_, name)| self.word(name) || self.word(&name[..3])).map(|(month, _)| (month, 2))
+        (1..)
+            .zip(MONTHS)
+            .find(|(_, name)| self.word(name) || self.word(&name[..3]))
+            .map(|(month, _)| (month, 2))
     }
 
     fn date(&mut self) -> Option<[Option<i32>; 3]> {
         if let Some(month) = self.month_name() {
             let of_month = self.one_of(b" -").and_then(|_| self.digits())?;
             self.one_of(b",");
-            return Some([day(self.one_of(b" -").and_then(|_| self.digits())?, month, of_month); 3]);
+            return Some(
+                [day(
+                    self.one_of(b" -").and_then(|_| self.digits())?,
+                    month,
+                    of_month,
+                ); 3],
+            );
         }
         let (a, separator) = (self.digits()?, self.one_of(b"-/. ")?);
         let named = self.month_name();
@@ -140,7 +201,11 @@ impl Scanner<'_> {
             _ if named.is_some() => [day(c, b, a); 3],
             // 1.2.10 is more often a version.
             (_, 2) if separator == b'.' && (a.1, b.1) != (2, 2) => return None,
-            (_, 2) => [day(c, b, a), day(c, a, b), day(a, b, c).filter(|_| b.1 == 2)],
+            (_, 2) => [
+                day(c, b, a),
+                day(c, a, b),
+                day(a, b, c).filter(|_| b.1 == 2),
+            ],
             _ => [day(c, b, a), day(c, a, b), None],
         })
     }
@@ -148,18 +213,38 @@ impl Scanner<'_> {
     /// The rest of the cell: nothing, or a time of day and perhaps a zone.
     fn time(&mut self, days: [Option<i32>; 3]) -> Option<Stamp> {
         if self.0.is_empty() {
-            return Some(Stamp { days, time: None, has_zone: false });
+            return Some(Stamp {
+                days,
+                time: None,
+                has_zone: false,
+            });
         }
         self.one_of(b",");
-        let (mut hour, _) = self.one_of(b" Tt").and_then(|_| self.digits()).filter(|(hour, _)| *hour < 24)?;
+        let (mut hour, _) = self
+            .one_of(b" Tt")
+            .and_then(|_| self.digits())
+            .filter(|(hour, _)| *hour < 24)?;
         let sixtieths = |scanner: &mut Self| {
-            scanner.digits().filter(|&(count, digits)| count < 60 && digits == 2).map(|(count, _)| count)
+            scanner
+                .digits()
+                .filter(|&(count, digits)| count < 60 && digits == 2)
+                .map(|(count, _)| count)
         };
         let minute = self.one_of(b":").and_then(|_| sixtieths(self))?;
-        let second = if self.one_of(b":").is_some() { sixtieths(self)? } else { 0 };
-        let (fraction, digits) = if self.one_of(b".,").is_some() { self.digits()? } else { (0, 0) };
+        let second = if self.one_of(b":").is_some() {
+            sixtieths(self)?
+        } else {
+            0
+        };
+        let (fraction, digits) = if self.one_of(b".,").is_some() {
+            self.digits()?
+        } else {
+            (0, 0)
+        };
         self.word(" ");
-        if let Some(noon) = [("AM", 0), ("PM", 12)].into_iter().find_map(|(word, noon)| self.word(word).then_some(noon))
+        if let Some(noon) = [("AM", 0), ("PM", 12)]
+            .into_iter()
+            .find_map(|(word, noon)| self.word(word).then_some(noon))
         {
             hour = (1..=12).contains(&hour).then_some(hour % 12 + noon)?;
             self.word(" ");
@@ -170,7 +255,14 @@ impl Scanner<'_> {
             Some(sign) => {
                 let (hours, minutes) = match self.digits()? {
                     (both, 4) => (both / 100, both % 100),
-                    (hours, ..=2) => (hours, if self.one_of(b":").is_some() { sixtieths(self)? } else { 0 }),
+                    (hours, ..=2) => (
+                        hours,
+                        if self.one_of(b":").is_some() {
+                            sixtieths(self)?
+                        } else {
+                            0
+                        },
+                    ),
                     _ => return None,
                 };
                 Some(i64::from(hours * 60 + minutes) * if sign == b'-' { -60 } else { 60 })
@@ -180,7 +272,12 @@ impl Scanner<'_> {
             None => None,
         };
         let seconds = i64::from((hour * 60 + minute) * 60 + second) - offset.unwrap_or(0);
-        let micros = seconds * 1_000_000 + i64::from(fraction) * 1_000_000 / 10_i64.pow(digits as u32);
-        self.0.is_empty().then_some(Stamp { days, time: Some(micros), has_zone: is_utc || offset.is_some() })
+        let micros =
+            seconds * 1_000_000 + i64::from(fraction) * 1_000_000 / 10_i64.pow(digits as u32);
+        self.0.is_empty().then_some(Stamp {
+            days,
+            time: Some(micros),
+            has_zone: is_utc || offset.is_some(),
+        })
     }
 }

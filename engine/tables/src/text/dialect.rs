@@ -49,7 +49,10 @@ impl Line<'_> {
 
     /// The number of cells up to the last that holds something.
     fn reach(&self) -> usize {
-        self.cells.iter().rposition(|cell| !is_blank(cell)).map_or(0, |last| last + 1)
+        self.cells
+            .iter()
+            .rposition(|cell| !is_blank(cell))
+            .map_or(0, |last| last + 1)
     }
 }
 
@@ -57,18 +60,35 @@ impl Dialect {
     /// `None` for a file that holds nothing.
     pub fn of(file: &DataFile, options: &TextOptions) -> Result<Option<Self>> {
         let mut bytes = Vec::new();
-        if decoded(file, options)?.take(SAMPLE_BYTES).read_to_end(&mut bytes)? as u64 == SAMPLE_BYTES {
+        if decoded(file, options)?
+            .take(SAMPLE_BYTES)
+            .read_to_end(&mut bytes)? as u64
+            == SAMPLE_BYTES
+        {
             let whole = memchr::memrchr2(b'\n', b'\r', &bytes)
                 .ok_or_else(|| Error::new("the first line is past the limit of 1 MiB"))?;
             bytes.truncate(whole + 1);
         }
         let sample = to_chunk(bytes, 1)?;
-        let mut start = sample.text.split_inclusive('\n').take(options.skip.unwrap_or(0)).map(str::len).sum::<usize>();
+        let mut start = sample
+            .text
+            .split_inclusive('\n')
+            .take(options.skip.unwrap_or(0))
+            .map(str::len)
+            .sum::<usize>();
         // Excel's way of naming the delimiter.
         let hint = sample.text[start..]
             .split(['\r', '\n'])
             .next()
-            .and_then(|line| Some((line.len(), line.trim_matches('"').strip_prefix("sep=")?.bytes().next()?)));
+            .and_then(|line| {
+                Some((
+                    line.len(),
+                    line.trim_matches('"')
+                        .strip_prefix("sep=")?
+                        .bytes()
+                        .next()?,
+                ))
+            });
         start += hint.map_or(0, |(length, _)| length);
 
         let quote = options.quote.unwrap_or(b'"');
@@ -85,22 +105,42 @@ impl Dialect {
             ..Self::default()
         };
         let lines = dialect.lines(&sample, start)?;
-        let Some(first) = lines.get(if options.skip.is_some() { 0 } else { title_lines(&lines) }) else {
+        let Some(first) = lines.get(if options.skip.is_some() {
+            0
+        } else {
+            title_lines(&lines)
+        }) else {
             return Ok(None);
         };
 
-        let below = lines.iter().filter(|line| line.span.start > first.span.start);
-        let width = below.map(Line::reach).fold(first.reach(), usize::max).min(first.cells.len());
+        let below = lines
+            .iter()
+            .filter(|line| line.span.start > first.span.start);
+        let width = below
+            .map(Line::reach)
+            .fold(first.reach(), usize::max)
+            .min(first.cells.len());
         if options.header == Some(false) {
             dialect.names = distinct_names(std::iter::repeat_n("", first.cells.len()));
             dialect.data_offset = first.span.start;
         } else {
             dialect.padded = width > 1
-                && (first.cells[1..width].iter().all(|cell| cell.starts_with(' '))
-                    || first.cells[..width - 1].iter().all(|cell| cell.ends_with(' ')));
+                && (first.cells[1..width]
+                    .iter()
+                    .all(|cell| cell.starts_with(' '))
+                    || first.cells[..width - 1]
+                        .iter()
+                        .all(|cell| cell.ends_with(' ')));
             dialect.header = first.cells[..width]
                 .iter()
-                .map(|cell| if dialect.padded { cell.trim_matches(' ') } else { cell }.into())
+                .map(|cell| {
+                    if dialect.padded {
+                        cell.trim_matches(' ')
+                    } else {
+                        cell
+                    }
+                    .into()
+                })
                 .collect();
             dialect.names = distinct_names(dialect.header.iter().map(String::as_str));
             dialect.data_offset = first.span.end;
@@ -109,7 +149,8 @@ impl Dialect {
         Ok(Some(dialect))
     }
 
-    /// The first records that hold something. A fault after the first is left for the reading to report.
+    /// The first records that hold something. A fault after the first is left for the reading to
+    /// report.
     fn lines<'a>(&self, sample: &'a Chunk, mut offset: usize) -> Result<Vec<Line<'a>>> {
         let mut lines = Vec::new();
         while offset < sample.text.len() && lines.len() < SAMPLE_ROWS {
@@ -118,7 +159,13 @@ impl Dialect {
                 Err(_) if !lines.is_empty() => break,
                 end => end?,
             };
-            lines.extend(Some(Line { cells, span: offset..end }).filter(|line| line.filled() > 0));
+            lines.extend(
+                Some(Line {
+                    cells,
+                    span: offset..end,
+                })
+                .filter(|line| line.filled() > 0),
+            );
             offset = end;
         }
         Ok(lines)
@@ -126,9 +173,16 @@ impl Dialect {
 
     /// Refuses a header that could just as well be the first row.
     pub fn check_header(&self, columns: &[Column], options: &TextOptions) -> Result<()> {
-        let typed = self.names.iter().zip(&self.header).filter_map(|(name, cell)| {
-            columns.iter().find(|column| same_name(&column.name, name))?.could_hold(cell, options)
-        });
+        let typed = self
+            .names
+            .iter()
+            .zip(&self.header)
+            .filter_map(|(name, cell)| {
+                columns
+                    .iter()
+                    .find(|column| same_name(&column.name, name))?
+                    .could_hold(cell, options)
+            });
         let fits: Vec<bool> = typed.collect();
         if options.header.is_none() && !fits.is_empty() && fits.iter().all(|&fits| fits) {
             return Err(Error::new(format!(
@@ -144,7 +198,9 @@ impl Dialect {
 
 fn sniff(text: &str) -> u8 {
     let sample = &text.as_bytes()[..text.len().min(1 << 16)];
-    let mut present = DELIMITERS.iter().filter(|delimiter| sample.contains(delimiter));
+    let mut present = DELIMITERS
+        .iter()
+        .filter(|delimiter| sample.contains(delimiter));
     match (present.next(), present.next()) {
         (Some(&only), None) => only,
         (Some(_), Some(_)) => {
@@ -166,24 +222,44 @@ fn sniff(text: &str) -> u8 {
 /// first line that is as wide and holds no number or date.
 fn title_lines(lines: &[Line]) -> usize {
     let mut counts: HashMap<usize, usize> = HashMap::new();
-    lines.iter().for_each(|line| *counts.entry(line.cells.len()).or_default() += 1);
-    let usual = counts.into_iter().max_by_key(|&(width, count)| (count, width)).map_or(0, |(width, _)| width);
-    let width = lines.iter().filter(|line| line.cells.len() == usual).map(Line::reach).max().unwrap_or(0);
+    lines
+        .iter()
+        .for_each(|line| *counts.entry(line.cells.len()).or_default() += 1);
+    let usual = counts
+        .into_iter()
+        .max_by_key(|&(width, count)| (count, width))
+        .map_or(0, |(width, _)| width);
+    let width = lines
+        .iter()
+        .filter(|line| line.cells.len() == usual)
+        .map(Line::reach)
+        .max()
+        .unwrap_or(0);
 
     // A header may leave the name of an index column empty.
     let is_wide = |line: &Line| line.filled() + usize::from(is_blank(&line.cells[0])) >= width;
-    let is_title =
-        |line: &Line| line.filled() * 2 <= width || (line.cells.len() != usual && line.cells[0].starts_with('#'));
-    let narrow = lines.iter().take_while(|line| !is_wide(line) || (line.cells.len() > usual && is_title(line))).count();
+    let is_title = |line: &Line| {
+        line.filled() * 2 <= width || (line.cells.len() != usual && line.cells[0].starts_with('#'))
+    };
+    let narrow = lines
+        .iter()
+        .take_while(|line| !is_wide(line) || (line.cells.len() > usual && is_title(line)))
+        .count();
     let has_values = |line: &Line| line.cells.iter().any(|cell| looks_like_value(cell));
     match lines.get(narrow) {
         Some(line)
             if !has_values(line)
-                && (lines[..narrow].iter().all(is_title) || lines[narrow..].iter().any(has_values)) =>
+                && (lines[..narrow].iter().all(is_title)
+                    || lines[narrow..].iter().any(has_values)) =>
         {
             narrow
         }
-        _ => lines.iter().take(narrow).take_while(|line| is_title(line)).count().min(lines.len().saturating_sub(1)),
+        _ => lines
+            .iter()
+            .take(narrow)
+            .take_while(|line| is_title(line))
+            .count()
+            .min(lines.len().saturating_sub(1)),
     }
 }
 
@@ -191,10 +267,19 @@ fn distinct_names<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     let mut taken = std::collections::HashSet::new();
     for (index, cell) in cells.enumerate() {
-        let name = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-        let name = if name.is_empty() { format!("column_{}", index + 1) } else { name.into() };
+        let name =
+            cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+        let name = if name.is_empty() {
+            format!("column_{}", index + 1)
+        } else {
+            name.into()
+        };
         let numbered = (1..).map(|number| format!("{name}_{number}"));
-        names.extend(std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.to_lowercase())));
+        names.extend(
+            std::iter::once(name.clone())
+                .chain(numbered)
+                .find(|name| taken.insert(name.to_lowercase())),
+        );
     }
     names
 }

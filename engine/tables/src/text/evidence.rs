@@ -20,30 +20,42 @@ pub struct Place<'a> {
     pub options: &'a TextOptions,
 }
 
-/// Words for a missing value. They count only in a column that is otherwise not text: NA is also Namibia.
+/// Words for a missing value. They count only in a column that is otherwise not text: NA is also
+/// Namibia.
 pub fn is_missing(cell: &str) -> bool {
     cell.is_empty()
         || (cell.len() <= 4
             && !cell.ends_with(|c: char| c.is_ascii_digit())
-            && ["NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-"]
-                .iter()
-                .any(|word| cell.eq_ignore_ascii_case(word)))
+            && [
+                "NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-",
+            ]
+            .iter()
+            .any(|word| cell.eq_ignore_ascii_case(word)))
 }
 
 /// `str::trim`, which is slow to find that there is nothing to do.
 #[inline]
 pub fn trimmed(cell: &str) -> &str {
     let is_solid = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
-    if is_solid(cell.as_bytes().first()) && is_solid(cell.as_bytes().last()) { cell } else { cell.trim() }
+    if is_solid(cell.as_bytes().first()) && is_solid(cell.as_bytes().last()) {
+        cell
+    } else {
+        cell.trim()
+    }
 }
 
 pub fn boolean(cell: &str) -> Option<bool> {
-    [false, true].into_iter().find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
+    [false, true]
+        .into_iter()
+        .find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
 }
 
 pub fn looks_like_value(cell: &str) -> bool {
     cell.contains(|c: char| c.is_ascii_digit())
-        && (POINTS.iter().any(|&point| number(cell.trim(), point).is_some()) || Stamp::parse(cell.trim()).is_some())
+        && (POINTS
+            .iter()
+            .any(|&point| number(cell.trim(), point).is_some())
+            || Stamp::parse(cell.trim()).is_some())
 }
 
 /// What the files as a whole say, for a column that does not settle its own reading.
@@ -95,8 +107,14 @@ impl Evidence {
         self.any = true;
         self.not_boolean = self.not_boolean || boolean(cell).is_none();
         // Both run, since each rules readings out.
-        if (self.see_number(cell, place.options) | self.see_date(cell, place.options)) && self.doubt.is_none() {
-            self.doubt = Some(Doubt { file: place.file.display().to_string(), line: line(), cell: cell.into() });
+        if (self.see_number(cell, place.options) | self.see_date(cell, place.options))
+            && self.doubt.is_none()
+        {
+            self.doubt = Some(Doubt {
+                file: place.file.display().to_string(),
+                line: line(),
+                cell: cell.into(),
+            });
         }
     }
 
@@ -107,10 +125,15 @@ impl Evidence {
         if !self.not_boolean || self.not_date != [true; 3] || !(1..=15).contains(&bytes.len()) {
             return false;
         }
-        let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = bytes
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         let is_shown = match &bytes[digits..] {
             [] => true,
-            [b'.', fraction @ ..] => self.fraction[0] && self.not_number[1] && fraction.iter().all(u8::is_ascii_digit),
+            [b'.', fraction @ ..] => {
+                self.fraction[0] && self.not_number[1] && fraction.iter().all(u8::is_ascii_digit)
+            }
             _ => false,
         };
         is_shown && (digits == 1 || (digits > 1 && bytes[0] != b'0'))
@@ -135,10 +158,15 @@ impl Evidence {
         let mut readings = [None; 2];
         for (index, reading) in readings.iter_mut().enumerate() {
             if !self.not_number[index] {
-                *reading = number(cell, POINTS[index])
-                    .filter(|_| options.decimal_separator.is_none_or(|point| point == POINTS[index]));
+                *reading = number(cell, POINTS[index]).filter(|_| {
+                    options
+                        .decimal_separator
+                        .is_none_or(|point| point == POINTS[index])
+                });
                 match *reading {
-                    Some(Number::Integer(integer)) => self.long[index] |= integer.unsigned_abs() > 1 << 53,
+                    Some(Number::Integer(integer)) => {
+                        self.long[index] |= integer.unsigned_abs() > 1 << 53
+                    }
                     Some(Number::Float(_)) => self.fraction[index] = true,
                     None => self.not_number[index] = true,
                 }
@@ -151,12 +179,24 @@ impl Evidence {
         if self.not_date == [true; 3] {
             return false;
         }
-        let formatted = options.date_format.as_ref().and_then(|format| Stamp::in_format(cell, format));
+        let formatted = options
+            .date_format
+            .as_ref()
+            .and_then(|format| Stamp::in_format(cell, format));
         self.in_format |= formatted.is_some();
-        let stamp =
-            formatted.or_else(|| Stamp::parse(cell)).unwrap_or(Stamp { days: [None; 3], time: None, has_zone: false });
-        (self.time, self.zone) = (self.time || stamp.time.is_some(), self.zone || stamp.has_zone);
-        self.not_date.iter_mut().zip(stamp.days).for_each(|(not_date, day)| *not_date |= day.is_none());
+        let stamp = formatted.or_else(|| Stamp::parse(cell)).unwrap_or(Stamp {
+            days: [None; 3],
+            time: None,
+            has_zone: false,
+        });
+        (self.time, self.zone) = (
+            self.time || stamp.time.is_some(),
+            self.zone || stamp.has_zone,
+        );
+        self.not_date
+            .iter_mut()
+            .zip(stamp.days)
+            .for_each(|(not_date, day)| *not_date |= day.is_none());
         let mut disagree = false;
         for (pair, [a, b]) in PAIRS.into_iter().enumerate() {
             self.orders_differ[pair] |= stamp.days[a] != stamp.days[b];
@@ -171,7 +211,9 @@ impl Evidence {
 
     pub fn merge(&mut self, other: Self) {
         fn or<const N: usize>(own: &mut [bool; N], other: [bool; N]) {
-            own.iter_mut().zip(other).for_each(|(own, other)| *own |= other);
+            own.iter_mut()
+                .zip(other)
+                .for_each(|(own, other)| *own |= other);
         }
         or(&mut self.not_number, other.not_number);
         or(&mut self.fraction, other.fraction);
@@ -198,17 +240,32 @@ impl Evidence {
     /// The one reading that fits every value.
     pub fn reading(&self, column: &str, habits: &Habits) -> Result<Reading> {
         let ask = |what: &str, choices: &[String]| {
-            let Doubt { file, line, cell } =
-                self.doubt.clone().unwrap_or(Doubt { file: "file".into(), line: 1, cell: String::new() });
-            let calls = choices.iter().map(|choice| format!("{}({}, {choice})", habits.function, quoted(&file)));
-            Error::new(format!("{file}: line {line}: column `{column}` does not settle {what} in '{cell}'"))
-                .with_help(["write one of".into()].into_iter().chain(calls))
+            let Doubt { file, line, cell } = self.doubt.clone().unwrap_or(Doubt {
+                file: "file".into(),
+                line: 1,
+                cell: String::new(),
+            });
+            let calls = choices
+                .iter()
+                .map(|choice| format!("{}({}, {choice})", habits.function, quoted(&file)));
+            Error::new(format!(
+                "{file}: line {line}: column `{column}` does not settle {what} in '{cell}'"
+            ))
+            .with_help(["write one of".into()].into_iter().chain(calls))
         };
         if !self.any || !self.not_boolean {
-            return Ok(if self.any { Reading::Boolean } else { Reading::Text });
+            return Ok(if self.any {
+                Reading::Boolean
+            } else {
+                Reading::Text
+            });
         }
         if self.not_number != [true; 2] {
-            let point = match (self.settled_point().or(habits.point.filter(|_| self.doubt.is_some())), &self.doubt) {
+            let point = match (
+                self.settled_point()
+                    .or(habits.point.filter(|_| self.doubt.is_some())),
+                &self.doubt,
+            ) {
                 (Some(point), _) => point,
                 (_, None) => b'.',
                 // Where the comma is the decimal separator, files are split by semicolons.
@@ -216,7 +273,8 @@ impl Evidence {
                 _ => {
                     return Err(ask(
                         "the decimal separator",
-                        &POINTS.map(|point| format!("decimal_separator => '{}'", char::from(point))),
+                        &POINTS
+                            .map(|point| format!("decimal_separator => '{}'", char::from(point))),
                     ));
                 }
             };
@@ -227,7 +285,10 @@ impl Evidence {
                 (true, true) => Reading::Text,
             });
         }
-        let orders: Vec<Order> = ORDERS.into_iter().filter(|&order| !self.not_date[order as usize]).collect();
+        let orders: Vec<Order> = ORDERS
+            .into_iter()
+            .filter(|&order| !self.not_date[order as usize])
+            .collect();
         if PAIRS
             .into_iter()
             .zip(self.orders_differ)
@@ -252,8 +313,20 @@ impl Evidence {
 
 /// The format that reads the date at the start of `cell` in this order.
 fn date_format(cell: &str, order: Order) -> String {
-    let separator = cell.chars().find(|c| !c.is_ascii_digit()).unwrap_or('/').to_string();
-    let year = if cell.split(|c: char| !c.is_ascii_digit()).take(3).any(|part| part.len() == 4) { "%Y" } else { "%y" };
+    let separator = cell
+        .chars()
+        .find(|c| !c.is_ascii_digit())
+        .unwrap_or('/')
+        .to_string();
+    let year = if cell
+        .split(|c: char| !c.is_ascii_digit())
+        .take(3)
+        .any(|part| part.len() == 4)
+    {
+        "%Y"
+    } else {
+        "%y"
+    };
     match order {
         Order::Dmy => ["%d", "%m", year],
         Order::Mdy => ["%m", "%d", year],

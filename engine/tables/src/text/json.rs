@@ -82,7 +82,10 @@ impl<'a> Parser<'a> {
     /// The next byte that is not space.
     fn peek(&mut self) -> Option<u8> {
         let bytes = self.chunk.text.as_bytes();
-        self.at += bytes[self.at..].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+        self.at += bytes[self.at..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_whitespace())
+            .count();
         bytes.get(self.at).copied()
     }
 
@@ -96,21 +99,33 @@ impl<'a> Parser<'a> {
         let found = self.chunk.text[self.at..]
             .lines()
             .next()
-            .map_or("the end of the file".into(), |line| format!("`{}`", line.chars().take(20).collect::<String>()));
-        self.chunk.error(self.at, format!("expected {what}, found {found}"))
+            .map_or("the end of the file".into(), |line| {
+                format!("`{}`", line.chars().take(20).collect::<String>())
+            });
+        self.chunk
+            .error(self.at, format!("expected {what}, found {found}"))
     }
 
     fn value(&mut self, depth: usize) -> Result<Json<'a>> {
         if depth > MAX_DEPTH {
-            return Err(self.chunk.error(self.at, format!("the JSON nests past the limit of {MAX_DEPTH} levels")));
+            return Err(self.chunk.error(
+                self.at,
+                format!("the JSON nests past the limit of {MAX_DEPTH} levels"),
+            ));
         }
         if self.take(b'[') {
-            return self.items(b']', |parser| parser.value(depth + 1)).map(Json::Array);
+            return self
+                .items(b']', |parser| parser.value(depth + 1))
+                .map(Json::Array);
         }
         if self.take(b'{') {
             let member = |parser: &mut Self| {
                 let key = parser.string()?;
-                if parser.take(b':') { Ok((key, parser.value(depth + 1)?)) } else { Err(parser.expected("a colon")) }
+                if parser.take(b':') {
+                    Ok((key, parser.value(depth + 1)?))
+                } else {
+                    Err(parser.expected("a colon"))
+                }
             };
             return self.items(b'}', member).map(Json::Object);
         }
@@ -118,16 +133,26 @@ impl<'a> Parser<'a> {
             return self.string().map(Json::Text);
         }
         let rest = &self.chunk.text[self.at..];
-        let word =
-            &rest[..rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count()];
+        let word = &rest[..rest
+            .bytes()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
+            .count()];
         if !matches!(word, "null" | "true" | "false") && word.parse::<f64>().is_err() {
             return Err(self.expected("a JSON value"));
         }
         self.at += word.len();
-        Ok(if word == "null" { Json::Null } else { Json::Bare(word) })
+        Ok(if word == "null" {
+            Json::Null
+        } else {
+            Json::Bare(word)
+        })
     }
 
-    fn items<T>(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn items<T>(
+        &mut self,
+        close: u8,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.take(close) {
             items.push(item(self)?);
@@ -150,7 +175,12 @@ impl<'a> Parser<'a> {
             plain if memchr::memchr2(b'\\', b'\n', plain.as_bytes()).is_none() => Ok(plain.into()),
             _ => serde_json::from_str(&text[start..=closing])
                 .map(Cow::Owned)
-                .map_err(|_| self.chunk.error(start, "the text has a bad escape, or a quote that is not closed")),
+                .map_err(|_| {
+                    self.chunk.error(
+                        start,
+                        "the text has a bad escape, or a quote that is not closed",
+                    )
+                }),
         }
     }
 }

@@ -62,12 +62,17 @@ impl TextFile {
     where
         W: Fn(&Self, &Chunk) -> Result<T> + Clone + Send + 'static,
     {
-        let (file, ahead) = (Arc::clone(&self), 2 * context.session_config().target_partitions());
+        let (file, ahead) = (
+            Arc::clone(&self),
+            2 * context.session_config().target_partitions(),
+        );
         let chunks = stream::try_unfold(None, move |open: Option<Chunks>| {
             let file = Arc::clone(&file);
             let next = tokio::task::spawn_blocking(move || {
-                let mut chunks =
-                    open.map_or_else(|| Chunks::open(&file.file, &file.options, file.dialect.as_ref()), Ok)?;
+                let mut chunks = open.map_or_else(
+                    || Chunks::open(&file.file, &file.options, file.dialect.as_ref()),
+                    Ok,
+                )?;
                 Ok::<_, Error>(chunks.next()?.map(|chunk| (chunk, Some(chunks))))
             });
             async { next.await? }
@@ -77,13 +82,22 @@ impl TextFile {
             let (file, work) = (Arc::clone(&file), work.clone());
             on_pool(&context, move || work(&file, &chunk))
         });
-        started.try_buffered(ahead).map_err(move |error| self.blame(error))
+        started
+            .try_buffered(ahead)
+            .map_err(move |error| self.blame(error))
     }
 
     fn examine(&self, chunk: &Chunk) -> Result<Columns> {
-        let place = Place { file: &self.file.path, options: &self.options };
+        let place = Place {
+            file: &self.file.path,
+            options: &self.options,
+        };
         match &self.dialect {
-            Some(dialect) => Ok(Columns::of_csv(&csv::Records::of(chunk, dialect)?, dialect, place)),
+            Some(dialect) => Ok(Columns::of_csv(
+                &csv::Records::of(chunk, dialect)?,
+                dialect,
+                place,
+            )),
             None => Columns::of_json(&json::records(chunk)?, place),
         }
     }
@@ -91,14 +105,19 @@ impl TextFile {
     fn convert(&self, chunk: &Chunk, columns: &[&Column]) -> Result<(usize, Vec<ArrayRef>)> {
         if let Some(dialect) = &self.dialect {
             let records = csv::Records::of(chunk, dialect)?;
-            let arrays = columns.iter().map(|column| column.of_csv(&records, dialect, &self.options));
+            let arrays = columns
+                .iter()
+                .map(|column| column.of_csv(&records, dialect, &self.options));
             return Ok((records.len(), arrays.collect::<Result<_>>()?));
         }
         let records = json::records(chunk)?;
         let records: Vec<_> = records.iter().map(|(_, record)| Some(record)).collect();
         Ok((
             records.len(),
-            columns.iter().map(|column| column.of_json(&records, &self.options)).collect::<Result<_>>()?,
+            columns
+                .iter()
+                .map(|column| column.of_json(&records, &self.options))
+                .collect::<Result<_>>()?,
         ))
     }
 }
@@ -122,10 +141,15 @@ impl TextTable {
     ) -> Result<Self> {
         let (mut files, mut found) = (Vec::new(), Columns::default());
         for file in listing.files {
-            let mut file = TextFile { file, dialect: None, options: options.clone() };
+            let mut file = TextFile {
+                file,
+                dialect: None,
+                options: options.clone(),
+            };
             if listing.format == Format::Csv {
                 let (data, options) = (file.file.clone(), options.clone());
-                let dialect = tokio::task::spawn_blocking(move || Dialect::of(&data, &options)).await?;
+                let dialect =
+                    tokio::task::spawn_blocking(move || Dialect::of(&data, &options)).await?;
                 let Some(dialect) = dialect.map_err(|error| file.blame(error))? else {
                     continue;
                 };
@@ -133,7 +157,8 @@ impl TextTable {
                 file.dialect = Some(dialect);
             }
             let file = Arc::new(file);
-            let mut parts = std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
+            let mut parts =
+                std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
             while let Some(part) = parts.try_next().await? {
                 found.merge(part).map_err(|error| file.blame(error))?;
             }
@@ -147,11 +172,19 @@ impl TextTable {
                 .find(|field| same_name(field.name(), name))
                 .or(fields.get(position).filter(|_| !found.has_any(fields)));
             options.all_text
-                || options.text_columns.iter().any(|column| same_name(column, name))
-                || field.is_some_and(|field| is_text(field.data_type()) || field.data_type().is_decimal())
+                || options
+                    .text_columns
+                    .iter()
+                    .any(|column| same_name(column, name))
+                || field.is_some_and(|field| {
+                    is_text(field.data_type()) || field.data_type().is_decimal()
+                })
         };
-        let semicolons =
-            files.iter().any(|file| file.dialect.as_ref().is_some_and(|dialect| dialect.delimiter == b';'));
+        let semicolons = files.iter().any(|file| {
+            file.dialect
+                .as_ref()
+                .is_some_and(|dialect| dialect.delimiter == b';')
+        });
         let mut columns = found.settle(options, listing.format, semicolons, stays_text)?;
         for file in &files {
             file.dialect
@@ -159,12 +192,25 @@ impl TextTable {
                 .try_for_each(|dialect| dialect.check_header(&columns, options))
                 .map_err(|error| file.blame(error))?;
         }
-        columns.retain(|column| listing.partition_columns.iter().all(|other| !same_name(other.name(), &column.name)));
+        columns.retain(|column| {
+            listing
+                .partition_columns
+                .iter()
+                .all(|other| !same_name(other.name(), &column.name))
+        });
         if columns.is_empty() {
             return Err(Error::new("the file is empty, so it has no columns"));
         }
-        let fields: Vec<Field> = columns.iter().map(Column::field).chain(listing.partition_columns).collect();
-        Ok(Self { files, columns: Arc::new(columns), schema: Arc::new(Schema::new(fields)) })
+        let fields: Vec<Field> = columns
+            .iter()
+            .map(Column::field)
+            .chain(listing.partition_columns)
+            .collect();
+        Ok(Self {
+            files,
+            columns: Arc::new(columns),
+            schema: Arc::new(Schema::new(fields)),
+        })
     }
 }
 
@@ -185,10 +231,23 @@ impl TableProvider for TextTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let projection = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let scan = TextScan { table: self.clone(), projection: projection.into(), schema: Arc::clone(&schema) };
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
+        let scan = TextScan {
+            table: self.clone(),
+            projection: projection.into(),
+            schema: Arc::clone(&schema),
+        };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![Arc::new(scan)],
+            None,
+            [],
+            false,
+            limit,
+        )?))
     }
 }
 
@@ -201,15 +260,27 @@ struct TextScan {
 
 impl TextScan {
     fn batch(&self, file: &TextFile, chunk: &Chunk) -> Result<RecordBatch> {
-        let own: Vec<&Column> = self.projection.iter().filter_map(|&index| self.table.columns.get(index)).collect();
+        let own: Vec<&Column> = self
+            .projection
+            .iter()
+            .filter_map(|&index| self.table.columns.get(index))
+            .collect();
         let (rows, arrays) = file.convert(chunk, &own)?;
         let mut arrays = arrays.into_iter();
-        let columns = self.projection.iter().filter_map(|index| match index.checked_sub(self.table.columns.len()) {
-            Some(partition) => Some(file.file.partition_values[partition].to_array_of_size(rows)),
-            None => arrays.next().map(Ok),
+        let columns = self.projection.iter().filter_map(|index| {
+            match index.checked_sub(self.table.columns.len()) {
+                Some(partition) => {
+                    Some(file.file.partition_values[partition].to_array_of_size(rows))
+                }
+                None => arrays.next().map(Ok),
+            }
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns.collect::<DfResult<_>>()?, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&self.schema),
+            columns.collect::<DfResult<_>>()?,
+            &options,
+        )?)
     }
 }
 
@@ -222,8 +293,13 @@ impl PartitionStream for TextScan {
         let scan = Arc::new(self.clone());
         let batches = stream::iter(self.table.files.clone()).flat_map(move |file| {
             let scan = Arc::clone(&scan);
-            file.map(Arc::clone(&context), move |file, chunk| scan.batch(file, chunk))
+            file.map(Arc::clone(&context), move |file, chunk| {
+                scan.batch(file, chunk)
+            })
         });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.err_into()))
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            batches.err_into(),
+        ))
     }
 }

@@ -26,9 +26,12 @@ pub fn number(cell: &str, point: u8) -> Option<Number> {
         return Some(Number::Integer(integer));
     }
     // Accountants' negatives. Without a fraction, `(212)` or `5-` is more likely a code.
-    if let Some(amount) = cell.strip_suffix('-').or_else(|| cell.strip_suffix(')')?.strip_prefix('(')) {
-        let is_plain =
-            amount.starts_with(|c: char| c.is_ascii_digit()) && amount.ends_with(|c: char| c.is_ascii_digit());
+    if let Some(amount) = cell
+        .strip_suffix('-')
+        .or_else(|| cell.strip_suffix(')')?.strip_prefix('('))
+    {
+        let is_plain = amount.starts_with(|c: char| c.is_ascii_digit())
+            && amount.ends_with(|c: char| c.is_ascii_digit());
         return if let Some(Some(Number::Float(amount))) = is_plain.then(|| number(amount, point)) {
             Some(Number::Float(-amount))
         } else {
@@ -37,8 +40,13 @@ pub fn number(cell: &str, point: u8) -> Option<Number> {
     }
     let unsigned = cell.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(cell);
     let bytes = unsigned.as_bytes();
-    let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    if (digits > 1 && bytes[0] == b'0') || (digits > 6 && cell.starts_with('+') && digits == bytes.len()) {
+    let digits = bytes
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    if (digits > 1 && bytes[0] == b'0')
+        || (digits > 6 && cell.starts_with('+') && digits == bytes.len())
+    {
         return None;
     }
     let is_ascii_sign = cell.len() - unsigned.len() <= 1;
@@ -47,18 +55,29 @@ pub fn number(cell: &str, point: u8) -> Option<Number> {
         Some(b'.') if point == b'.' && is_ascii_sign => float(cell, digits),
         Some(b'e' | b'E') if is_ascii_sign => float(cell, 0),
         Some(b'a'..=b'z' | b'A'..=b'Z') if digits == 0 => cell.parse().ok().map(Number::Float),
-        _ => respelled(cell.len() > unsigned.len() && !cell.starts_with('+'), unsigned, digits, point),
+        _ => respelled(
+            cell.len() > unsigned.len() && !cell.starts_with('+'),
+            unsigned,
+            digits,
+            point,
+        ),
     }
 }
 
 fn float(text: &str, whole_digits: usize) -> Option<Number> {
-    text.parse().ok().filter(|float: &f64| float.is_finite() && whole_digits <= 17).map(Number::Float)
+    text.parse()
+        .ok()
+        .filter(|float: &f64| float.is_finite() && whole_digits <= 17)
+        .map(Number::Float)
 }
 
 /// Rewrites a number with separators, or a typographic minus, the plain way.
 fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Option<Number> {
-    let (whole, fraction) =
-        unsigned.split_once(char::from(point)).map_or((unsigned, None), |(whole, fraction)| (whole, Some(fraction)));
+    let (whole, fraction) = unsigned
+        .split_once(char::from(point))
+        .map_or((unsigned, None), |(whole, fraction)| {
+            (whole, Some(fraction))
+        });
     let mut plain = String::from(if negative { "-" } else { "" });
     plain += whole.get(..leading)?;
     if let Some(separator) = whole[leading..].chars().next() {
@@ -66,10 +85,12 @@ fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Optio
         // Indian numbers have pairs before the last three.
         let is_group = |(index, group): (usize, &&str)| {
             group.bytes().all(|byte| byte.is_ascii_digit())
-                && (group.len() == 3 || (group.len() == 2 && separator == ',' && index + 1 < groups.len()))
+                && (group.len() == 3
+                    || (group.len() == 2 && separator == ',' && index + 1 < groups.len()))
         };
         // Spaces also group phone and card numbers, so they count only in a number with a fraction.
-        let is_separator = ".,'\u{2019}\u{a0}\u{202f}".contains(separator) || (separator == ' ' && fraction.is_some());
+        let is_separator = ".,'\u{2019}\u{a0}\u{202f}".contains(separator)
+            || (separator == ' ' && fraction.is_some());
         if !is_separator
             || !(1..=3).contains(&leading)
             || whole.starts_with('0')
@@ -81,6 +102,9 @@ fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Optio
     }
     match fraction {
         None => plain.parse().ok().map(Number::Integer),
-        Some(fraction) => float(&format!("{plain}.{fraction}"), plain.len() - usize::from(negative)),
+        Some(fraction) => float(
+            &format!("{plain}.{fraction}"),
+            plain.len() - usize::from(negative),
+        ),
     }
 }

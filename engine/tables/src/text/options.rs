@@ -27,7 +27,8 @@ fn table() -> [(&'static str, bool, DataType); 12] {
     ]
 }
 
-/// The options of `read_csv`, `read_json` and external tables. Unset ones are worked out from the file.
+/// The options of `read_csv`, `read_json` and external tables. Unset ones are worked out from the
+/// file.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TextOptions {
@@ -49,14 +50,23 @@ pub struct TextOptions {
 impl TextOptions {
     /// The name and the type of each option that files of `format` have.
     pub fn declared(format: Format) -> impl Iterator<Item = (&'static str, DataType)> {
-        let options = table().into_iter().filter(move |(_, in_json, _)| *in_json || format == Format::Csv);
+        let options = table()
+            .into_iter()
+            .filter(move |(_, in_json, _)| *in_json || format == Format::Csv);
         options.map(|(name, _, data_type)| (name, data_type))
     }
 
     /// The `OPTIONS` clause that sets these, with a space before it; nothing if none is set.
     pub fn to_sql(&self) -> String {
-        let character =
-            |byte: Option<u8>| byte.map(|byte| if byte == 0 { String::new() } else { char::from(byte).to_string() });
+        let character = |byte: Option<u8>| {
+            byte.map(|byte| {
+                if byte == 0 {
+                    String::new()
+                } else {
+                    char::from(byte).to_string()
+                }
+            })
+        };
         let single = [
             ("header", self.header.map(|header| header.to_string())),
             ("delimiter", character(self.delimiter)),
@@ -69,21 +79,34 @@ impl TextOptions {
             ("encoding", self.encoding.clone()),
             ("all_text", self.all_text.then(|| "true".into())),
         ];
-        let lists = [("null_values", &self.null_values), ("text_columns", &self.text_columns)];
-        let listed =
-            lists.into_iter().flat_map(|(name, values)| values.iter().map(move |value| (name, Some(value.clone()))));
+        let lists = [
+            ("null_values", &self.null_values),
+            ("text_columns", &self.text_columns),
+        ];
+        let listed = lists
+            .into_iter()
+            .flat_map(|(name, values)| values.iter().map(move |value| (name, Some(value.clone()))));
         let pairs: Vec<String> = single
             .into_iter()
             .chain(listed)
             .filter_map(|(name, value)| Some(format!("{name} {}", quoted(&value?))))
             .collect();
-        if pairs.is_empty() { String::new() } else { format!(" OPTIONS ({})", pairs.join(", ")) }
+        if pairs.is_empty() {
+            String::new()
+        } else {
+            format!(" OPTIONS ({})", pairs.join(", "))
+        }
     }
 
     /// Sets an option from text, or adds to one that is a list. DataFusion's names work too.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let expected = |what: &str| Error::new(format!("expected {what}, not '{value}'"));
-        let flag = || value.to_lowercase().parse::<bool>().map_err(|_| expected("true or false"));
+        let flag = || {
+            value
+                .to_lowercase()
+                .parse::<bool>()
+                .map_err(|_| expected("true or false"))
+        };
         let character = || match value.as_bytes() {
             br"\t" => Ok(b'\t'),
             &[byte] if !matches!(byte, b'\r' | b'\n' | 0) => Ok(byte),
@@ -98,8 +121,12 @@ impl TextOptions {
             "total_row" => self.total_row = Some(flag()?),
             "null_values" | "null_value" => self.null_values.push(value.into()),
             "decimal_separator" => {
-                self.decimal_separator =
-                    Some(character().ok().filter(|c| b".,".contains(c)).ok_or_else(|| expected("'.' or ','"))?)
+                self.decimal_separator = Some(
+                    character()
+                        .ok()
+                        .filter(|c| b".,".contains(c))
+                        .ok_or_else(|| expected("'.' or ','"))?,
+                )
             }
             "date_format" => {
                 chrono::format::StrftimeItems::new(value)
@@ -108,10 +135,15 @@ impl TextOptions {
                 self.date_format = Some(value.into());
             }
             "encoding" => {
-                let known =
-                    Encoding::for_label_no_replacement(value.to_lowercase().replace("latin-1", "latin1").as_bytes());
-                self.encoding =
-                    Some(known.ok_or_else(|| expected("an encoding such as 'windows-1252'"))?.name().into());
+                let known = Encoding::for_label_no_replacement(
+                    value.to_lowercase().replace("latin-1", "latin1").as_bytes(),
+                );
+                self.encoding = Some(
+                    known
+                        .ok_or_else(|| expected("an encoding such as 'windows-1252'"))?
+                        .name()
+                        .into(),
+                );
             }
             "text_columns" => self.text_columns.push(value.into()),
             "all_text" => self.all_text = flag()?,
@@ -119,8 +151,8 @@ impl TextOptions {
             "newlines_in_values" | "compression" => {}
             other => {
                 let names = table().map(|(name, ..)| name);
-                let help =
-                    did_you_mean(other, names).unwrap_or_else(|| format!("the options are {}", names.join(", ")));
+                let help = did_you_mean(other, names)
+                    .unwrap_or_else(|| format!("the options are {}", names.join(", ")));
                 return Err(Error::new("there is no such option").with_help([help]));
             }
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringViewArray, TimestampMicrosecondArray,
+    ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringViewArray,
+    TimestampMicrosecondArray,
 };
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use tarn_common::{Error, Result};
@@ -34,7 +35,9 @@ impl Reading {
             Self::Integer(_) => DataType::Int64,
             Self::Float(_) => DataType::Float64,
             Self::Date(_) => DataType::Date32,
-            Self::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.then(|| "UTC".into())),
+            Self::Timestamp(_, zone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.then(|| "UTC".into()))
+            }
         }
     }
 
@@ -43,7 +46,9 @@ impl Reading {
         cells: impl ExactSizeIterator<Item = Option<&'a str>>,
         options: &TextOptions,
     ) -> Result<ArrayRef> {
-        let cells = cells.map(|cell| cell.filter(|cell| !options.null_values.iter().any(|null| null == cell.trim())));
+        let cells = cells.map(|cell| {
+            cell.filter(|cell| !options.null_values.iter().any(|null| null == cell.trim()))
+        });
         let stamp = |cell: &str| {
             options
                 .date_format
@@ -55,13 +60,18 @@ impl Reading {
             Self::Text => Arc::new(cells.collect::<StringViewArray>()),
             Self::Boolean => Arc::new(BooleanArray::from(values(cells, boolean)?)),
             Self::Integer(point) => {
-                let integer =
-                    |cell: &str| if let Number::Integer(integer) = number(cell, point)? { Some(integer) } else { None };
+                let integer = |cell: &str| {
+                    if let Number::Integer(integer) = number(cell, point)? {
+                        Some(integer)
+                    } else {
+                        None
+                    }
+                };
                 Arc::new(Int64Array::from(values(cells, integer)?))
             }
-            Self::Float(point) => {
-                Arc::new(Float64Array::from(values(cells, |cell| number(cell, point).map(Number::to_f64))?))
-            }
+            Self::Float(point) => Arc::new(Float64Array::from(values(cells, |cell| {
+                number(cell, point).map(Number::to_f64)
+            })?)),
             Self::Date(order) => Arc::new(Date32Array::from(values(cells, |cell| {
                 stamp(cell).filter(|stamp| stamp.time.is_none())?.days[order as usize]
             })?)),

@@ -33,7 +33,9 @@ enum Seen {
 pub struct Columns(Vec<(String, Seen)>);
 
 fn mixed(name: &str) -> Error {
-    Error::new(format!("`{name}` mixes objects, arrays and plain values, so no column can hold it"))
+    Error::new(format!(
+        "`{name}` mixes objects, arrays and plain values, so no column can hold it"
+    ))
 }
 
 impl Seen {
@@ -50,9 +52,9 @@ impl Seen {
             (_, Json::Null) => {}
             (Self::Scalars(evidence), Json::Bare(word)) => evidence.see_bare(word, place),
             (Self::Scalars(evidence), Json::Text(text)) => evidence.see_quoted(text, place, line),
-            (Self::Arrays(seen), Json::Array(items)) => {
-                items.iter().try_for_each(|item| seen.see(name, item, place, line))?
-            }
+            (Self::Arrays(seen), Json::Array(items)) => items
+                .iter()
+                .try_for_each(|item| seen.see(name, item, place, line))?,
             (Self::Objects(columns), Json::Object(_)) => columns.see(value, place, line)?,
             _ => return Err(mixed(name)),
         }
@@ -88,7 +90,12 @@ impl Seen {
                 columns
                     .0
                     .iter()
-                    .map(|(name, seen)| Ok(Column { name: name.clone(), shape: seen.settle(name, habits, as_text)? }))
+                    .map(|(name, seen)| {
+                        Ok(Column {
+                            name: name.clone(),
+                            shape: seen.settle(name, habits, as_text)?,
+                        })
+                    })
                     .collect::<Result<Vec<_>>>()?,
             ),
             _ => Shape::Scalar(Reading::Text),
@@ -98,7 +105,12 @@ impl Seen {
 
 impl Columns {
     pub fn named(names: &[String]) -> Self {
-        Self(names.iter().map(|name| (name.clone(), Seen::Nothing)).collect())
+        Self(
+            names
+                .iter()
+                .map(|name| (name.clone(), Seen::Nothing))
+                .collect(),
+        )
     }
 
     pub fn of_csv(records: &Records, dialect: &Dialect, place: Place) -> Self {
@@ -107,7 +119,9 @@ impl Columns {
             records
                 .column(index)
                 .zip(&records.offsets)
-                .for_each(|(cell, &offset)| evidence.see(cell, place, || records.chunk.line_at(offset)));
+                .for_each(|(cell, &offset)| {
+                    evidence.see(cell, place, || records.chunk.line_at(offset))
+                });
             (name.clone(), Seen::Scalars(evidence))
         });
         Self(columns.collect())
@@ -116,26 +130,36 @@ impl Columns {
     pub fn of_json(records: &[(usize, Json)], place: Place) -> Result<Self> {
         let mut columns = Self::default();
         records.iter().try_for_each(|(line, record)| {
-            columns.see(record, place, *line).map_err(|error| error.within(format_args!("line {line}")))
+            columns
+                .see(record, place, *line)
+                .map_err(|error| error.within(format_args!("line {line}")))
         })?;
         Ok(columns)
     }
 
     /// The index of `name`, which is added if it is new. It is usually `likely`.
     fn entry(&mut self, name: &str, likely: usize) -> Result<usize> {
-        let matches = |index: &usize| self.0.get(*index).is_some_and(|(own, _)| same_name(own, name));
+        let matches = |index: &usize| {
+            self.0
+                .get(*index)
+                .is_some_and(|(own, _)| same_name(own, name))
+        };
         if let Some(index) = std::iter::once(likely).chain(0..self.0.len()).find(matches) {
             return Ok(index);
         }
         if self.0.len() == MAX_KEYS {
-            return Err(Error::new(format!("there are more columns than the limit of {MAX_KEYS}")));
+            return Err(Error::new(format!(
+                "there are more columns than the limit of {MAX_KEYS}"
+            )));
         }
         self.0.push((name.into(), Seen::Nothing));
         Ok(self.0.len() - 1)
     }
 
     fn see(&mut self, object: &Json, place: Place, line: usize) -> Result<()> {
-        let Json::Object(members) = object else { return Ok(()) };
+        let Json::Object(members) = object else {
+            return Ok(());
+        };
         let mut indices: Vec<usize> = Vec::with_capacity(members.len());
         for (key, value) in members {
             let index = self.entry(key.trim(), indices.last().map_or(0, |last| last + 1))?;
@@ -144,19 +168,29 @@ impl Columns {
         }
         indices.sort_unstable();
         match indices.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(Error::new(format!("an object has the key `{}` twice", self.0[pair[0]].0))),
+            Some(pair) => Err(Error::new(format!(
+                "an object has the key `{}` twice",
+                self.0[pair[0]].0
+            ))),
             None => Ok(()),
         }
     }
 
     pub fn merge(&mut self, other: Self) -> Result<()> {
-        other.0.into_iter().enumerate().try_for_each(|(likely, (name, seen))| {
-            self.entry(&name, likely).and_then(|index| self.0[index].1.merge(&name, seen))
-        })
+        other
+            .0
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(likely, (name, seen))| {
+                self.entry(&name, likely)
+                    .and_then(|index| self.0[index].1.merge(&name, seen))
+            })
     }
 
     pub fn has_any(&self, fields: &[FieldRef]) -> bool {
-        self.0.iter().any(|(name, _)| fields.iter().any(|field| same_name(field.name(), name)))
+        self.0
+            .iter()
+            .any(|(name, _)| fields.iter().any(|field| same_name(field.name(), name)))
     }
 
     /// Decides each column's type. `stays_text` is asked with its position and name.
@@ -168,25 +202,44 @@ impl Columns {
         stays_text: impl Fn(usize, &str) -> bool,
     ) -> Result<Vec<Column>> {
         let any = |test: &dyn Fn(&Evidence) -> bool| self.0.iter().any(|(_, seen)| seen.any(&test));
-        if let Some(format) =
-            options.date_format.as_ref().filter(|_| !any(&Evidence::fits_date_format) && any(&|_| true))
+        if let Some(format) = options
+            .date_format
+            .as_ref()
+            .filter(|_| !any(&Evidence::fits_date_format) && any(&|_| true))
         {
-            return Err(Error::new(format!("no value in the file has the date_format '{format}'")));
+            return Err(Error::new(format!(
+                "no value in the file has the date_format '{format}'"
+            )));
         }
-        if let Some(unknown) =
-            options.text_columns.iter().find(|column| self.0.iter().all(|(name, _)| !same_name(name, column)))
+        if let Some(unknown) = options
+            .text_columns
+            .iter()
+            .find(|column| self.0.iter().all(|(name, _)| !same_name(name, column)))
         {
-            return Err(Error::new(format!("text_columns names `{unknown}`, which the file does not have")));
+            return Err(Error::new(format!(
+                "text_columns names `{unknown}`, which the file does not have"
+            )));
         }
-        let point = match b".,".map(|point| any(&|evidence| evidence.settled_point() == Some(point))) {
-            [true, false] => Some(b'.'),
-            [false, true] => Some(b','),
-            _ => None,
+        let point =
+            match b".,".map(|point| any(&|evidence| evidence.settled_point() == Some(point))) {
+                [true, false] => Some(b'.'),
+                [false, true] => Some(b','),
+                _ => None,
+            };
+        let habits = Habits {
+            function: if format == Format::Csv {
+                "read_csv"
+            } else {
+                "read_json"
+            },
+            semicolons,
+            point,
         };
-        let habits =
-            Habits { function: if format == Format::Csv { "read_csv" } else { "read_json" }, semicolons, point };
         let columns = self.0.iter().enumerate().map(|(position, (name, seen))| {
-            Ok(Column { name: name.clone(), shape: seen.settle(name, &habits, stays_text(position, name))? })
+            Ok(Column {
+                name: name.clone(),
+                shape: seen.settle(name, &habits, stays_text(position, name))?,
+            })
         });
         columns.collect()
     }
@@ -214,28 +267,45 @@ impl Column {
     pub fn could_hold(&self, cell: &str, options: &TextOptions) -> Option<bool> {
         match self.shape {
             Shape::Scalar(Reading::Text) => None,
-            Shape::Scalar(Reading::Integer(point)) => {
-                Some(Reading::Float(point).read([Some(cell)].into_iter(), options).is_ok())
-            }
+            Shape::Scalar(Reading::Integer(point)) => Some(
+                Reading::Float(point)
+                    .read([Some(cell)].into_iter(), options)
+                    .is_ok(),
+            ),
             Shape::Scalar(reading) => Some(reading.read([Some(cell)].into_iter(), options).is_ok()),
             _ => None,
         }
     }
 
-    pub fn of_csv(&self, records: &Records, dialect: &Dialect, options: &TextOptions) -> Result<ArrayRef> {
-        match (&self.shape, dialect.names.iter().position(|name| same_name(name, &self.name))) {
-            (Shape::Scalar(reading), Some(index)) => {
-                reading.read(records.column(index).map(|cell| (!cell.is_empty()).then_some(cell)), options)
-            }
+    pub fn of_csv(
+        &self,
+        records: &Records,
+        dialect: &Dialect,
+        options: &TextOptions,
+    ) -> Result<ArrayRef> {
+        match (
+            &self.shape,
+            dialect
+                .names
+                .iter()
+                .position(|name| same_name(name, &self.name)),
+        ) {
+            (Shape::Scalar(reading), Some(index)) => reading.read(
+                records
+                    .column(index)
+                    .map(|cell| (!cell.is_empty()).then_some(cell)),
+                options,
+            ),
             _ => Ok(new_null_array(&self.shape.data_type(), records.len())),
         }
     }
 
     pub fn of_json(&self, objects: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
         let values = objects.iter().map(|object| match object {
-            Some(Json::Object(members)) => {
-                members.iter().find(|(key, _)| same_name(key.trim(), &self.name)).map(|(_, value)| value)
-            }
+            Some(Json::Object(members)) => members
+                .iter()
+                .find(|(key, _)| same_name(key.trim(), &self.name))
+                .map(|(_, value)| value),
             _ => None,
         });
         self.shape.of_json(&values.collect::<Vec<_>>(), options)
@@ -252,8 +322,14 @@ impl Shape {
     }
 
     fn of_json(&self, values: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
-        let present =
-            || Some(values.iter().map(|value| !matches!(value, None | Some(Json::Null))).collect::<NullBuffer>());
+        let present = || {
+            Some(
+                values
+                    .iter()
+                    .map(|value| !matches!(value, None | Some(Json::Null)))
+                    .collect::<NullBuffer>(),
+            )
+        };
         match self {
             Self::Scalar(reading) => {
                 let cells = values.iter().map(|value| match value {
@@ -265,10 +341,17 @@ impl Shape {
                 reading.read(cells, options)
             }
             Self::List(item) => {
-                let lists = values
-                    .iter()
-                    .map(|value| if let Some(Json::Array(items)) = value { items.as_slice() } else { &[] });
-                let items = item.of_json(&lists.clone().flatten().map(Some).collect::<Vec<_>>(), options)?;
+                let lists = values.iter().map(|value| {
+                    if let Some(Json::Array(items)) = value {
+                        items.as_slice()
+                    } else {
+                        &[]
+                    }
+                });
+                let items = item.of_json(
+                    &lists.clone().flatten().map(Some).collect::<Vec<_>>(),
+                    options,
+                )?;
                 let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
                 Ok(Arc::new(ListArray::try_new(
                     field,
@@ -278,8 +361,15 @@ impl Shape {
                 )?))
             }
             Self::Struct(columns) => {
-                let arrays = columns.iter().map(|column| column.of_json(values, options)).collect::<Result<_>>()?;
-                Ok(Arc::new(StructArray::try_new(columns.iter().map(Column::field).collect(), arrays, present())?))
+                let arrays = columns
+                    .iter()
+                    .map(|column| column.of_json(values, options))
+                    .collect::<Result<_>>()?;
+                Ok(Arc::new(StructArray::try_new(
+                    columns.iter().map(Column::field).collect(),
+                    arrays,
+                    present(),
+                )?))
             }
         }
     }

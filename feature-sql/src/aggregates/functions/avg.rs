@@ -22,7 +22,9 @@ impl AggregateFunction for Avg {
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
         let Some(scale) = exact_scale(call.input) else {
-            return Ok(of_floats(|sums: &Merged<FloatSum>| Ok(sums.to_floats(|sum, count| sum.0 / count.max(1) as f64))));
+            return Ok(of_floats(|sums: &Merged<FloatSum>| {
+                Ok(sums.to_floats(|sum, count| sum.0 / count.max(1) as f64))
+            }));
         };
         // Integers and decimals are added exactly, and rounded only at the end.
         let unit = 10_f64.powi(scale.into());

@@ -44,10 +44,16 @@ impl Fold for Count {
     }
 
     fn finish(&self, counts: Vec<Option<u64>>) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from_iter_values(counts.into_iter().map(|count| count.unwrap_or(0).cast_signed()))))
+        Ok(Arc::new(Int64Array::from_iter_values(
+            counts
+                .into_iter()
+                .map(|count| count.unwrap_or(0).cast_signed()),
+        )))
     }
 
     fn over_windows(&self, windows: &Windows) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from_iter_values(windows.spans.iter().map(|span| span.len().into()))))
+        Ok(Arc::new(Int64Array::from_iter_values(
+            windows.spans.iter().map(|span| span.len().into()),
+        )))
     }
 }

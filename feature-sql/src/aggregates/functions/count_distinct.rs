@@ -43,11 +43,24 @@ impl Fold for CountDistinct {
 
     fn finish(&self, states: Vec<Option<AllValues>>) -> Result<ArrayRef> {
         // Equal values have equal ranks.
-        let distinct = |values: &AllValues| values.0.iter().map(RankedValue::rank).collect::<HashSet<_>>().len() as i64;
-        Ok(Arc::new(Int64Array::from_iter_values(states.iter().map(|values| values.as_ref().map_or(0, distinct)))))
+        let distinct = |values: &AllValues| {
+            values
+                .0
+                .iter()
+                .map(RankedValue::rank)
+                .collect::<HashSet<_>>()
+                .len() as i64
+        };
+        Ok(Arc::new(Int64Array::from_iter_values(
+            states
+                .iter()
+                .map(|values| values.as_ref().map_or(0, distinct)),
+        )))
     }
 
     fn over_windows(&self, windows: &Windows) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from(windows.input.classes()?.count(windows.spans))))
+        Ok(Arc::new(Int64Array::from(
+            windows.input.classes()?.count(windows.spans),
+        )))
     }
 }

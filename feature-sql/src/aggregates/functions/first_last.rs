@@ -1,4 +1,5 @@
-//! `first(x)` and `last(x)`, which respect NULLs unless told to ignore them. `LATEST(x)` is `last(x)`.
+//! `first(x)` and `last(x)`, which respect NULLs unless told to ignore them. `LATEST(x)` is
+//! `last(x)`.
 
 use std::sync::Arc;
 
@@ -18,8 +19,14 @@ pub struct FirstOrLast {
     end: End,
 }
 
-pub const FIRST: FirstOrLast = FirstOrLast { name: "first", end: End::Least };
-pub const LAST: FirstOrLast = FirstOrLast { name: "last", end: End::Greatest };
+pub const FIRST: FirstOrLast = FirstOrLast {
+    name: "first",
+    end: End::Least,
+};
+pub const LAST: FirstOrLast = FirstOrLast {
+    name: "last",
+    end: End::Greatest,
+};
 
 impl AggregateFunction for FirstOrLast {
     fn name(&self) -> &'static str {
@@ -31,11 +38,16 @@ impl AggregateFunction for FirstOrLast {
     }
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
-        Ok(Box::new(FirstOrLastFold { end: self.end, result: Arc::clone(call.result) }))
+        Ok(Box::new(FirstOrLastFold {
+            end: self.end,
+            result: Arc::clone(call.result),
+        }))
     }
 
     fn parameter(&self) -> Option<Parameter> {
-        Some(Parameter::Nulls { ignore_nulls: false })
+        Some(Parameter::Nulls {
+            ignore_nulls: false,
+        })
     }
 
     fn depends_on_order(&self) -> bool {

@@ -23,10 +23,26 @@ pub struct FirstOrLastN {
     is_distinct: bool,
 }
 
-pub const FIRST_N: FirstOrLastN = FirstOrLastN { name: "first_n", end: End::Least, is_distinct: false };
-pub const LAST_N: FirstOrLastN = FirstOrLastN { name: "last_n", end: End::Greatest, is_distinct: false };
-pub const FIRST_DISTINCT: FirstOrLastN = FirstOrLastN { name: "first_distinct", end: End::Least, is_distinct: true };
-pub const LAST_DISTINCT: FirstOrLastN = FirstOrLastN { name: "last_distinct", end: End::Greatest, is_distinct: true };
+pub const FIRST_N: FirstOrLastN = FirstOrLastN {
+    name: "first_n",
+    end: End::Least,
+    is_distinct: false,
+};
+pub const LAST_N: FirstOrLastN = FirstOrLastN {
+    name: "last_n",
+    end: End::Greatest,
+    is_distinct: false,
+};
+pub const FIRST_DISTINCT: FirstOrLastN = FirstOrLastN {
+    name: "first_distinct",
+    end: End::Least,
+    is_distinct: true,
+};
+pub const LAST_DISTINCT: FirstOrLastN = FirstOrLastN {
+    name: "last_distinct",
+    end: End::Greatest,
+    is_distinct: true,
+};
 
 impl AggregateFunction for FirstOrLastN {
     fn name(&self) -> &'static str {
@@ -38,13 +54,22 @@ impl AggregateFunction for FirstOrLastN {
     }
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
-        let selection = Selection { end: self.end, limit: call.count()? as u32, is_distinct: self.is_distinct };
-        Ok(Box::new(FirstOrLastNFold { selection, result: Arc::clone(call.result) }))
+        let selection = Selection {
+            end: self.end,
+            limit: call.count()? as u32,
+            is_distinct: self.is_distinct,
+        };
+        Ok(Box::new(FirstOrLastNFold {
+            selection,
+            result: Arc::clone(call.result),
+        }))
     }
 
     fn of_nothing(&self, result: &DataType) -> Result<ScalarValue> {
         Ok(match result {
-            DataType::List(item) => ScalarValue::List(ScalarValue::new_list_nullable(&[], item.data_type())),
+            DataType::List(item) => {
+                ScalarValue::List(ScalarValue::new_list_nullable(&[], item.data_type()))
+            }
             other => ScalarValue::try_from(other)?,
         })
     }
@@ -68,8 +93,14 @@ impl Fold for FirstOrLastNFold {
 
     fn lift(&self, events: &Events) -> Result<Vec<TopN>> {
         // Distinct values are told apart by their bytes, so equal floats need the same bits.
-        let values = if self.selection.is_distinct { comparable(events.values) } else { Arc::clone(events.values) };
-        Ok(self.selection.states(ranked_by(&values, events.write_order)?))
+        let values = if self.selection.is_distinct {
+            comparable(events.values)
+        } else {
+            Arc::clone(events.values)
+        };
+        Ok(self
+            .selection
+            .states(ranked_by(&values, events.write_order)?))
     }
 
     fn finish(&self, states: Vec<Option<TopN>>) -> Result<ArrayRef> {
@@ -77,11 +108,19 @@ impl Fold for FirstOrLastNFold {
     }
 
     fn over_windows(&self, windows: &Windows) -> Result<ArrayRef> {
-        let Selection { end, limit, is_distinct } = self.selection;
+        let Selection {
+            end,
+            limit,
+            is_distinct,
+        } = self.selection;
         let spans = windows.spans;
         let selected = match (end, is_distinct) {
-            (End::Least, false) => consecutive(spans, |span| span.start..span.end.min(span.start.saturating_add(limit))),
-            (End::Greatest, false) => consecutive(spans, |span| span.start.max(span.end.saturating_sub(limit))..span.end),
+            (End::Least, false) => consecutive(spans, |span| {
+                span.start..span.end.min(span.start.saturating_add(limit))
+            }),
+            (End::Greatest, false) => consecutive(spans, |span| {
+                span.start.max(span.end.saturating_sub(limit))..span.end
+            }),
             (End::Least, true) => windows.input.classes()?.first(spans, limit as usize),
             (End::Greatest, true) => windows.input.classes()?.last(spans, limit as usize),
         };
@@ -91,5 +130,8 @@ impl Fold for FirstOrLastNFold {
 
 /// The positions in `part` of each span.
 fn consecutive(spans: &[Span], part: impl Fn(&Span) -> std::ops::Range<u32>) -> Picks {
-    Picks { positions: spans.iter().flat_map(&part).collect(), lengths: spans.iter().map(|span| part(span).len()).collect() }
+    Picks {
+        positions: spans.iter().flat_map(&part).collect(),
+        lengths: spans.iter().map(|span| part(span).len()).collect(),
+    }
 }

@@ -18,8 +18,14 @@ pub struct Extreme {
     end: End,
 }
 
-pub const MIN: Extreme = Extreme { name: "min", end: End::Least };
-pub const MAX: Extreme = Extreme { name: "max", end: End::Greatest };
+pub const MIN: Extreme = Extreme {
+    name: "min",
+    end: End::Least,
+};
+pub const MAX: Extreme = Extreme {
+    name: "max",
+    end: End::Greatest,
+};
 
 impl AggregateFunction for Extreme {
     fn name(&self) -> &'static str {
@@ -32,7 +38,10 @@ impl AggregateFunction for Extreme {
     }
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
-        Ok(Box::new(ExtremeFold { end: self.end, result: Arc::clone(call.result) }))
+        Ok(Box::new(ExtremeFold {
+            end: self.end,
+            result: Arc::clone(call.result),
+        }))
     }
 }
 
@@ -61,20 +70,31 @@ impl Fold for ExtremeFold {
     }
 }
 
-/// The value of each window that is the greatest by `order` of its rank. `order` is its own inverse.
+/// The value of each window that is the greatest by `order` of its rank. `order` is its own
+/// inverse.
 fn greatest(windows: &Windows, order: impl Fn(i64) -> i64) -> Result<ArrayRef> {
     let input = windows.input;
     let ranks = input.ranks()?;
-    let best_ranks = || slide(windows.spans, ranks, |_, &rank| TopRank(order(rank))).into_iter().map(|top| order(top.0));
+    let best_ranks = || {
+        slide(windows.spans, ranks, |_, &rank| TopRank(order(rank)))
+            .into_iter()
+            .map(|top| order(top.0))
+    };
 
     // The two most common types can be read back from their ranks, which saves tracking positions.
     match input.values.data_type() {
-        DataType::Int64 => Ok(Arc::new(Int64Array::new(best_ranks().collect(), Some(windows.filled())))),
-        DataType::Float64 if !input.has_negative_zero() => {
-            Ok(Arc::new(Float64Array::new(best_ranks().map(ranked_float).collect(), Some(windows.filled()))))
-        }
+        DataType::Int64 => Ok(Arc::new(Int64Array::new(
+            best_ranks().collect(),
+            Some(windows.filled()),
+        ))),
+        DataType::Float64 if !input.has_negative_zero() => Ok(Arc::new(Float64Array::new(
+            best_ranks().map(ranked_float).collect(),
+            Some(windows.filled()),
+        ))),
         _ => {
-            let best = slide(windows.spans, ranks, |position, &rank| Greatest::new(position, order(rank)));
+            let best = slide(windows.spans, ranks, |position, &rank| {
+                Greatest::new(position, order(rank))
+            });
             windows.values_at(best.iter().map(|best| best.position))
         }
     }

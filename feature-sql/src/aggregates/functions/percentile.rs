@@ -27,7 +27,10 @@ impl AggregateFunction for Percentile {
     }
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
-        Ok(Box::new(PercentileFold { fraction: call.fraction()?, result: Arc::clone(call.result) }))
+        Ok(Box::new(PercentileFold {
+            fraction: call.fraction()?,
+            result: Arc::clone(call.result),
+        }))
     }
 
     fn parameter(&self) -> Option<Parameter> {

@@ -30,9 +30,13 @@ impl AggregateFunction for Sum {
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
         let result = call.result.data_type().clone();
         Ok(match result {
-            DataType::Float64 => of_floats(|sums: &Merged<FloatSum>| Ok(sums.to_floats(|sum, _| sum.0))),
+            DataType::Float64 => {
+                of_floats(|sums: &Merged<FloatSum>| Ok(sums.to_floats(|sum, _| sum.0)))
+            }
             DataType::Int64 => of_exact(call.input, integers),
-            _ => of_exact(call.input, move |sums: &Merged<ExactSum>| decimals(sums, &result)),
+            _ => of_exact(call.input, move |sums: &Merged<ExactSum>| {
+                decimals(sums, &result)
+            }),
         })
     }
 
@@ -42,16 +46,29 @@ impl AggregateFunction for Sum {
 }
 
 fn integers(sums: &Merged<ExactSum>) -> Result<ArrayRef> {
-    let totals: Option<Vec<i64>> = sums.states.iter().map(|sum| i64::try_from(sum.total()?).ok()).collect();
+    let totals: Option<Vec<i64>> = sums
+        .states
+        .iter()
+        .map(|sum| i64::try_from(sum.total()?).ok())
+        .collect();
     let totals = totals.ok_or_else(|| overflow(&DataType::Int64))?;
-    Ok(Arc::new(Int64Array::new(totals.into(), Some(sums.filled()))))
+    Ok(Arc::new(Int64Array::new(
+        totals.into(),
+        Some(sums.filled()),
+    )))
 }
 
 fn decimals(sums: &Merged<ExactSum>, result: &DataType) -> Result<ArrayRef> {
     let fits = |total: &i128| total.unsigned_abs() < 10_u128.pow(38);
-    let totals: Option<Vec<i128>> = sums.states.iter().map(|sum| sum.total().filter(fits)).collect();
+    let totals: Option<Vec<i128>> = sums
+        .states
+        .iter()
+        .map(|sum| sum.total().filter(fits))
+        .collect();
     let totals = totals.ok_or_else(|| overflow(result))?;
-    Ok(Arc::new(Decimal128Array::new(totals.into(), Some(sums.filled())).with_data_type(result.clone())))
+    Ok(Arc::new(
+        Decimal128Array::new(totals.into(), Some(sums.filled())).with_data_type(result.clone()),
+    ))
 }
 
 fn overflow(result: &DataType) -> Error {

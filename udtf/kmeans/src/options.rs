@@ -1,0 +1,32 @@
+//! What a caller can ask for.
+
+/// What to look for, and how hard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Options {
+    /// The number of clusters; at least 1, and at most the number of distinct rows, is used.
+    pub k: usize,
+    /// Whether each column is first divided by its standard deviation.
+    pub standardize: bool,
+    /// The least number of restarts. Small inputs get more.
+    pub restarts: usize,
+    /// The most iterations of one run of Lloyd's algorithm.
+    pub max_iterations: usize,
+    /// Decides every random choice.
+    pub seed: u64,
+}
+
+impl Options {
+    /// `k` clusters, with ten restarts of at most 300 iterations.
+    pub fn new(k: usize) -> Self {
+        Self {
+            k,
+            standardize: false,
+            restarts: 10,
+            max_iterations: 300,
+            seed: 42,
+        }
+    }
+}
+
+/// Asked between steps; the work ends with [`Error::Stopped`] once it answers true.
+pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);
