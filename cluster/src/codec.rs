@@ -5,14 +5,10 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{
-    DataFusionError, Result, TableReference, not_impl_datafusion_err, not_impl_err,
-};
+use datafusion::common::{DataFusionError, Result, TableReference, not_impl_datafusion_err, not_impl_err};
 use datafusion::execution::{SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, ScalarUDF};
-use datafusion_proto::bytes::{
-    logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,
-};
+use datafusion_proto::bytes::{logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec};
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,16 +18,9 @@ use tarn_engine::Engine;
 use tarn_feature_sql::{SentJoin, event_time_function};
 use tarn_udtf::SentCall;
 
+use crate::json::{from_json, write_json};
 use crate::route::Route;
 use crate::slot::{Inputs, Slot};
-
-pub fn write_json(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
-    serde_json::to_writer(bytes, value).map_err(|error| DataFusionError::External(error.into()))
-}
-
-pub fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| DataFusionError::External(error.into()))
-}
 
 #[derive(Serialize, Deserialize)]
 enum Operator {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
-use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
@@ -13,13 +12,13 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use tarn_common::Result;
-use tarn_common::batch::with_columns;
 use tarn_common::wire::Columns;
 use tarn_tables::Divisible;
 
-use crate::codec::{PlanCodec, write_json};
+use crate::codec::PlanCodec;
+use crate::json::write_json;
 use crate::step::{Input, Step, by_position};
-use crate::task::{Order, StepExec, TaskCodec};
+use crate::task::{Order, StepExec, TaskCodec, conformed};
 
 /// A partition gets about this much of the files that the job reads.
 const PARTITION_BYTES: u64 = 256 << 20;
@@ -142,15 +141,4 @@ impl Job {
             None,
         )?)
     }
-}
-
-/// `batch` under `schema`, whose types may differ in the names and nullability of nested fields.
-pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
-    let columns = batch
-        .columns()
-        .iter()
-        .zip(schema.fields())
-        .map(|(column, field)| cast(column, field.data_type()));
-    let columns = columns.collect::<Result<_, _>>()?;
-    with_columns(schema, columns, batch.num_rows())
 }

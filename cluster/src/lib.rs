@@ -39,6 +39,7 @@ mod service;
 mod slot;
 mod step;
 mod task;
+mod json;
 
 pub use executor::Executor;
 pub use network::{Listen, Reach};

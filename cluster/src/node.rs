@@ -3,31 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
+use datafusion::common::{DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
-};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::{Error, Shared};
 
-use crate::Cluster;
-use crate::job::Job;
-use crate::network::SchedulerUrl;
-use crate::operator::{ClusterExec, LocalExec};
-
-/// An operator that runs on a cluster.
-#[derive(Debug)]
-pub struct Remote {
-    pub scheduler: SchedulerUrl,
-    pub job: Job,
-    /// The operator and all that it reads, as the caller would run it.
-    pub plan: LogicalPlan,
-}
+use crate::operator::Remote;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 pub enum Place {
@@ -46,7 +31,7 @@ impl Place {
         Self::Local(reason.message().into()).over(vec![plan])
     }
 
-    fn over(self, inputs: Vec<LogicalPlan>) -> LogicalPlan {
+    pub fn over(self, inputs: Vec<LogicalPlan>) -> LogicalPlan {
         LogicalPlan::Extension(Extension {
             node: Arc::new(PlaceNode {
                 place: self,
@@ -57,9 +42,9 @@ impl Place {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-struct PlaceNode {
-    place: Place,
-    inputs: Vec<LogicalPlan>,
+pub struct PlaceNode {
+    pub place: Place,
+    pub inputs: Vec<LogicalPlan>,
 }
 
 impl UserDefinedLogicalNodeCore for PlaceNode {
@@ -99,43 +84,5 @@ impl UserDefinedLogicalNodeCore for PlaceNode {
             place: self.place.clone(),
             inputs,
         })
-    }
-}
-
-#[async_trait]
-impl ExtensionPlanner for Cluster {
-    async fn plan_extension(
-        &self,
-        _: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
-        session: &dyn Session,
-        _: &PhysicalPlanningContext,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        Ok(
-            match node
-                .as_any()
-                .downcast_ref::<PlaceNode>()
-                .map(|node| &node.place)
-            {
-                None => None,
-                Some(Place::Local(reason)) => Some(Arc::new(LocalExec {
-                    reason: reason.clone(),
-                    input: Arc::clone(&inputs[0]),
-                })),
-                Some(Place::Remote(remote)) => {
-                    let state = session.as_any().downcast_ref::<SessionState>();
-                    let state = state.ok_or_else(|| {
-                        internal_datafusion_err!("a cluster needs a SessionState")
-                    })?;
-                    Some(Arc::new(ClusterExec::new(
-                        Arc::clone(&remote.0),
-                        inputs.to_vec(),
-                        state.clone(),
-                    )))
-                }
-            },
-        )
     }
 }

@@ -1,30 +1,32 @@
 //! Where work runs, in the caller's physical plan.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchemaRef, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream};
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::{TryFutureExt, TryStreamExt};
 use tarn_common::batch::{batch_bytes, compacted};
+use tarn_engine::Placement;
 
 use crate::client::Client;
-use crate::job::conformed;
-use crate::network::MAX_MESSAGE;
-use crate::node::Remote;
-use crate::place::AllLocal;
+use crate::job::Job;
+use crate::network::{MAX_MESSAGE, SchedulerUrl};
 use crate::step::Input;
+use crate::task::conformed;
 
 /// The most that the caller sends of rows that it has computed.
 const MAX_SENT_BYTES: usize = 256 << 20;
@@ -289,3 +291,15 @@ impl ExecutionPlan for LocalExec {
         self.input.execute(partition, context)
     }
 }
+
+/// An operator that runs on a cluster.
+#[derive(Debug)]
+pub struct Remote {
+    pub scheduler: SchedulerUrl,
+    pub job: Job,
+    /// The operator and all that it reads, as the caller would run it.
+    pub plan: LogicalPlan,
+}
+
+/// A session with this among its settings' extensions places nothing.
+pub struct AllLocal;

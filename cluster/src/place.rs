@@ -1,11 +1,17 @@
 //! Which parts of a statement's plan go to the cluster.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::Name;
 use tarn_engine::Placement;
 use tarn_feature_sql::SentJoin;
@@ -14,7 +20,8 @@ use tarn_udtf::SentCall;
 use crate::cut::Cutter;
 use crate::job::Job;
 use crate::network::SchedulerUrl;
-use crate::node::{Place, Remote};
+use crate::node::{Place, PlaceNode};
+use crate::operator::{AllLocal, ClusterExec, LocalExec, Remote};
 use crate::step::Input;
 
 /// A scheduler to send work to. Pass it to `EngineBuilder::placement`.
@@ -23,9 +30,6 @@ pub struct Cluster {
     scheduler: SchedulerUrl,
     shared: BTreeSet<String>,
 }
-
-/// A session with this among its settings' extensions places nothing.
-pub struct AllLocal;
 
 fn is_operator(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Extension(node) if SentJoin::of(node).is_some() || SentCall::of(node).is_some())
@@ -105,5 +109,43 @@ impl Placement for Cluster {
             false => Ok(Transformed::no(plan)),
         });
         Ok(placed?.data)
+    }
+}
+
+#[async_trait]
+impl ExtensionPlanner for Cluster {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        Ok(
+            match node
+                .as_any()
+                .downcast_ref::<PlaceNode>()
+                .map(|node| &node.place)
+            {
+                None => None,
+                Some(Place::Local(reason)) => Some(Arc::new(LocalExec {
+                    reason: reason.clone(),
+                    input: Arc::clone(&inputs[0]),
+                })),
+                Some(Place::Remote(remote)) => {
+                    let state = session.as_any().downcast_ref::<SessionState>();
+                    let state = state.ok_or_else(|| {
+                        internal_datafusion_err!("a cluster needs a SessionState")
+                    })?;
+                    Some(Arc::new(ClusterExec::new(
+                        Arc::clone(&remote.0),
+                        inputs.to_vec(),
+                        state.clone(),
+                    )))
+                }
+            },
+        )
     }
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tarn_common::batch::with_columns;
 use tarn_tables::Share;
 
-use crate::codec::from_json;
+use crate::json::from_json;
 
 /// Where a slot's rows come from.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -4,31 +4,35 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties, execute_stream,
-};
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties, execute_stream};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tarn_common::Error;
-use tarn_common::batch::compacted;
+use tarn_common::batch::{compacted, with_columns};
 use tarn_common::threads::cancelled;
 use tarn_common::wire::Columns;
 use tarn_engine::Engine;
 use tokio::sync::mpsc::Sender;
 
 use crate::cancel::unwanted;
-use crate::codec::{PlanCodec, from_json, write_json};
+use crate::codec::PlanCodec;
 use crate::failure::packed;
-use crate::job::conformed;
+use crate::json::{from_json, write_json};
 use crate::slot::Inputs;
 
 /// What a step's bytes start with, and none of Ballista's. Its version follows.
@@ -256,4 +260,15 @@ impl PhysicalExtensionCodec for TaskCodec {
             self.engine.clone(),
         )))
     }
+}
+
+/// `batch` under `schema`, whose types may differ in the names and nullability of nested fields.
+pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast(column, field.data_type()));
+    let columns = columns.collect::<Result<_, _>>()?;
+    with_columns(schema, columns, batch.num_rows())
 }

@@ -1,11 +1,14 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tarn_engine::{Engine, EngineBuilder};
 
+use crate::logs::{LogLevel, LogOptions};
 use crate::output::Format;
+use crate::script::Input;
 use crate::serve::Serve;
 
 /// SQL with table functions and point-in-time features.
@@ -55,6 +58,11 @@ pub struct Arguments {
     #[cfg(feature = "cluster")]
     #[arg(long, global = true, value_name = "URL", value_parser = tarn_cluster::Cluster::at)]
     cluster: Option<tarn_cluster::Cluster>,
+    /// Log a statement that takes at least this long
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    slow_statement: Duration,
+    #[command(flatten)]
+    pub logs: LogOptions,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -78,13 +86,6 @@ pub enum Command {
         #[arg(required = true)]
         paths: Vec<PathBuf>,
     },
-}
-
-/// Where statements come from.
-pub enum Input {
-    Text(String),
-    File(PathBuf),
-    Stdin,
 }
 
 impl Arguments {
@@ -123,6 +124,15 @@ impl Arguments {
         )
     }
 
+    /// What is logged unless the user says otherwise. Where a person or a program reads the errors, nothing is.
+    pub fn default_log_level(&self) -> LogLevel {
+        match &self.command {
+            None | Some(Command::Test { .. }) => LogLevel::Off,
+            Some(Command::Serve(serve)) if serve.private => LogLevel::Off,
+            Some(_) => LogLevel::Info,
+        }
+    }
+
     pub fn engine(&self) -> EngineBuilder {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.cluster {
@@ -137,14 +147,19 @@ impl Arguments {
         } else {
             Engine::builder().warehouse(&self.warehouse)
         };
-        let builder = self
-            .threads
+        let builder = builder.slow_statement(self.slow_statement);
+        let builder = self.threads
             .into_iter()
             .fold(builder, |builder, threads| builder.threads(threads.into()));
         self.memory_limit
             .into_iter()
             .fold(builder, EngineBuilder::memory_limit)
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| "expected a number of seconds, such as 0.5".into())
 }
 
 /// `512M`, `1.5GB` or `2GiB`, in powers of 1024.
@@ -166,3 +181,4 @@ fn size(text: &str) -> Result<usize, String> {
         .map(|bytes| bytes as usize)
         .ok_or_else(|| "expected a size of at least 1M, such as 512M or 2G".into())
 }
+

@@ -3,16 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use sqllogictest::{
-    AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator,
-    strict_column_validator,
-};
-use tarn_engine::arrow::datatypes::DataType;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator, strict_column_validator};
+use tarn_engine::arrow::array::RecordBatch;
+use tarn_engine::arrow::datatypes::{DataType, Schema};
 use tarn_engine::{Engine, EngineBuilder, Error, Session};
 
 use crate::output::{cells, printable};
 use crate::report::to_stderr;
-use crate::shell::Stop;
+use crate::stop::Stop;
 
 /// The `.slt` files at `path`, in the order of their names.
 pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -121,17 +119,8 @@ impl AsyncDB for Connection {
         if batches.status().is_some() {
             return Ok(DBOutput::StatementComplete(0));
         }
-        let types = batches
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| column_type(field.data_type()))
-            .collect();
-        let mut rows: Vec<Vec<String>> = Vec::new();
-        for batch in batches.collect().await? {
-            rows.extend(cells(&batch)?.into_iter().flat_map(lines));
-        }
-        Ok(DBOutput::Rows { types, rows })
+        let schema = batches.schema().clone();
+        output(&schema, &batches.collect().await?)
     }
 
     async fn shutdown(&mut self) {}
@@ -139,6 +128,16 @@ impl AsyncDB for Connection {
     fn engine_name(&self) -> &str {
         "tarn"
     }
+}
+
+/// A query's result as a golden file has it.
+pub fn output(schema: &Schema, batches: &[RecordBatch]) -> Result<DBOutput<DefaultColumnType>, Error> {
+    let types = schema.fields().iter().map(|field| column_type(field.data_type())).collect();
+    let mut rows = Vec::new();
+    for batch in batches {
+        rows.extend(cells(batch)?.into_iter().flat_map(lines));
+    }
+    Ok(DBOutput::Rows { types, rows })
 }
 
 fn column_type(data_type: &DataType) -> DefaultColumnType {

@@ -15,12 +15,18 @@ mod report;
 mod script;
 mod serve;
 mod shell;
+mod stop;
+mod plot;
+mod logs;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command, Input};
-use shell::{Shell, Stop};
+use arguments::{Arguments, Command};
+use shell::Shell;
+
+use crate::script::Input;
+use crate::stop::Stop;
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
@@ -56,6 +62,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
+    arguments.logs.start(arguments.default_log_level())?;
     match &arguments.command {
         Some(Command::Test { update, paths }) => {
             return golden::run_all(paths, *update, || arguments.engine()).await;
@@ -81,7 +88,7 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
         interrupts.or(script::run(&mut shell, &input)).await??;
     }
     if let Some(Command::Serve(serve)) = arguments.command {
-        serve.run(engine, &session).await
+        serve.run(engine, &session, arguments.logs.log_format).await
     } else {
         Ok(())
     }

@@ -4,8 +4,7 @@ use tarn_cluster::{Listen, Reach};
 use tarn_engine::EngineBuilder;
 
 use crate::report::to_stderr;
-use crate::serve::signal;
-use crate::shell::Stop;
+use crate::stop::{Stop, signal};
 
 #[derive(clap::Args)]
 pub struct Scheduler {

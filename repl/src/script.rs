@@ -1,14 +1,16 @@
 //! Scripts: each statement runs as soon as it has been read, and the first error ends them.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, self};
+use std::path::PathBuf;
 
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tarn_engine::{MAX_STATEMENT_BYTES, Position, Snippet, split};
 use tokio::sync::mpsc;
 
-use crate::arguments::Input;
-use crate::shell::{Shell, Stop};
+use crate::shell::Shell;
+use crate::stop::Stop;
 
 pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
     let (source, bytes): (String, io::Result<Box<dyn Read + Send>>) = match input {
@@ -112,4 +114,11 @@ fn read_statements(
         }
         line += 1;
     }
+}
+
+/// Where statements come from.
+pub enum Input {
+    Text(String),
+    File(PathBuf),
+    Stdin,
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use tarn_engine::{Engine, Session};
 use tarn_server::{Options, Server};
 
+use crate::logs::LogFormat;
 use crate::report::to_stderr;
-use crate::shell::Stop;
+use crate::stop::{Stop, signal};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -27,34 +28,14 @@ pub struct Serve {
     /// For a program that starts its own server: print the URL and a token as JSON, and end with
     /// standard input
     #[arg(long)]
-    private: bool,
+    pub private: bool,
     /// Serve the Designer from this folder, and not the embedded one
     #[arg(long, value_name = "DIR")]
     page: Option<PathBuf>,
 }
 
-/// Ends at the first SIGTERM or Ctrl-C. It listens from the moment that it is made.
-pub fn signal() -> std::io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ]
-    };
-    #[cfg(windows)]
-    let mut signals = [tokio::signal::windows::ctrl_c()?];
-    Ok(async move {
-        drop(
-            futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())))
-                .await,
-        )
-    })
-}
-
 impl Serve {
-    pub async fn run(self, engine: Engine, session: &Session) -> Result<(), Stop> {
+    pub async fn run(self, engine: Engine, session: &Session, log_format: LogFormat) -> Result<(), Stop> {
         let (tls, statement_timeout) = (
             self.tls_cert.zip(self.tls_key),
             Duration::from_secs(self.statement_timeout.into()),
@@ -78,13 +59,16 @@ impl Serve {
             std::thread::spawn(move || {
                 closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
             });
-        } else {
+        } else if log_format == LogFormat::Text {
+            // A log of JSON has nothing else in it. Its first line gives the URL.
             to_stderr(&format!("Tarn is listening on {url}"));
         }
         if is_plain && !server.address()?.ip().is_loopback() {
-            to_stderr(
-                "warning: without --tls-cert and --tls-key, tokens and rows cross the network unencrypted",
-            );
+            let warning = "without --tls-cert and --tls-key, tokens and rows cross the network unencrypted";
+            match log_format {
+                LogFormat::Text => to_stderr(&format!("warning: {warning}")),
+                LogFormat::Json => tracing::warn!("{warning}"),
+            }
         }
         // Never into a log: the link is as good as a token.
         if std::io::stderr().is_terminal() && !self.private {
@@ -112,3 +96,4 @@ impl Serve {
         }
     }
 }
+

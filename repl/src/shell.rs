@@ -1,58 +1,17 @@
 //! Runs one statement and prints what comes of it.
 
-use std::io::{self, BufWriter};
+use std::io::{BufWriter, self};
 use std::time::Instant;
 
 use futures::TryStreamExt;
 use futures::future::LocalBoxFuture;
 use tarn_engine::{Batches, Error, Session, Snippet};
 
-use crate::interactive::Sample;
-use crate::output::{self, Format, Screen};
+use crate::output::{Format, Screen, self};
+use crate::plot::Sample;
 use crate::progress::watch;
 use crate::report;
-
-/// Why a run of statements ends early.
-pub enum Stop {
-    /// With this report for the user.
-    Failed(String),
-    /// By Ctrl-C.
-    Interrupted,
-    /// Nobody reads the output any more, as after `| head`.
-    OutputClosed,
-}
-
-impl From<io::Error> for Stop {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Self::OutputClosed
-        } else {
-            Self::Failed(format!("error: {error}"))
-        }
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(report::unplaced(&error))
-    }
-}
-
-/// Ctrl-C. It listens without a gap, since one that came between two listeners would be lost.
-pub struct Interrupts(LocalBoxFuture<'static, io::Result<()>>);
-
-impl Interrupts {
-    /// Waits for `work`, unless Ctrl-C comes first.
-    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
-        let signal = tokio::select! {
-            biased;
-            signal = &mut self.0 => signal,
-            done = work => return Ok(done),
-        };
-        self.0 = Box::pin(tokio::signal::ctrl_c());
-        Err(signal.map_or_else(Stop::from, |()| Stop::Interrupted))
-    }
-}
+use crate::stop::{Interrupts, Stop};
 
 pub struct Shell {
     pub session: Session,
@@ -75,7 +34,7 @@ impl Shell {
                 timing: false,
                 last: Sample::default(),
             },
-            Interrupts(Box::pin(tokio::signal::ctrl_c())),
+            Interrupts::new(),
         )
     }
 

@@ -204,3 +204,37 @@ fn golden_files_are_checked_and_updated() {
         "1 passed, 0 failed\n"
     );
 }
+
+/// `UPDATE_GOLDEN=1` rewrites `tour.out`.
+#[test]
+fn the_tour_prints_what_it_should_from_a_file_and_from_a_pipe() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let golden = root.join("repl/tests/tour.out");
+
+    let from_file = tarn(root, &["--temp", "-f", "examples/tour.sql"], b"");
+    assert_eq!(from_file.code, Some(0), "{}", from_file.err);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(&golden, &from_file.out).unwrap();
+    }
+    assert_eq!(from_file.out, std::fs::read_to_string(golden).unwrap());
+
+    let script = std::fs::read(root.join("examples/tour.sql")).unwrap();
+    let from_pipe = tarn(root, &["--temp"], &script);
+    assert_eq!(from_pipe.code, Some(0), "{}", from_pipe.err);
+    assert_eq!(from_pipe.out, from_file.out);
+}
+
+#[test]
+fn a_script_logs_only_when_asked_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |options: &[&str]| {
+        let arguments = [&["--temp", "-c", "SELECT 'confidential' AS x"], options].concat();
+        tarn(folder.path(), &arguments, b"").err
+    };
+    assert_eq!(run(&[]), "");
+
+    let log = run(&["--log-level", "debug", "--log-format", "json"]);
+    assert!(log.contains(r#""message":"statement ended""#), "{log}");
+    assert!(log.contains(r#""sql":"SELECT ? AS x""#), "{log}");
+    assert!(!log.contains("confidential"), "{log}");
+}

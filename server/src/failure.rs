@@ -1,9 +1,14 @@
 //! Errors as answers.
 
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
-use tarn_engine::{Error, ErrorKind};
+use axum::http::StatusCode;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::response::Response;
+use serde_json::Value;
+use serde_json::json;
+use tarn_engine::Error;
+use tarn_engine::ErrorKind;
+use tarn_common::logging::loggable;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -72,8 +77,17 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
+        // A client's own mistakes are its to log, but an operator wants to know of tries without a valid token.
+        let status = self.status.as_u16();
+        if self.status.is_server_error() {
+            tracing::warn!(status, kind = ?self.error.kind(), error = loggable(&self.error), "request failed");
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            tracing::info!(status, "request refused, since it has no valid token");
+        }
         let challenge = (self.status == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (self.status, challenge, axum::Json(self.to_json())).into_response()
     }
 }
+
+

@@ -5,12 +5,12 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
-use tarn_common::rows::json::{self as checked, RawValue};
+use tarn_common::rows::json::{RawValue, self as checked};
 
-use crate::auth::Caller;
-use crate::body::Path;
+use crate::blocking;
+use crate::body::{Path, self};
+use crate::caller::Caller;
 use crate::failure::Failure;
-use crate::{blocking, body};
 
 pub async fn list(caller: Caller) -> Result<Json<Value>, Failure> {
     blocking(move || Ok(Json(json!({"flows": caller.session.flows()?})))).await

@@ -9,61 +9,20 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tarn_common::rows::decode_rows;
-use tarn_common::rows::json::{self, Members, RawValue, Unknown};
+use tarn_common::rows::json::{Members, RawValue, Unknown, self};
 use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
 use tarn_engine::{Error, JsonRows, Lookup, Result, Session};
 
-use crate::auth::Caller;
-use crate::body::{self, Path};
+use crate::app::State;
+use crate::blocking;
+use crate::body::{Path, self};
+use crate::caller::Caller;
 use crate::failure::Failure;
-use crate::{State, blocking, locked};
 
 const MAX_RECORDS: usize = 10_000;
 /// A longer body is worked on where it holds up no other request.
 const QUICK_BYTES: usize = 4096;
-/// A look-up may hold a Python process.
-const IDLE_LIFE: Duration = Duration::from_secs(3600);
-
-/// By user and endpoint. Each checks its user's rights again whenever the catalog changes.
-#[derive(Default)]
-pub struct Lookups(Mutex<HashMap<(String, String), Kept>>);
-
-struct Kept {
-    session: Session,
-    lookup: Arc<Lookup>,
-    used: Instant,
-}
-
-impl Lookups {
-    fn find(&self, key: &(String, String), session: &Session) -> Option<Arc<Lookup>> {
-        let mut all = locked(&self.0);
-        let kept = all
-            .get_mut(key)
-            .filter(|kept| kept.session.has_user_of(session))?;
-        kept.used = Instant::now();
-        Some(Arc::clone(&kept.lookup))
-    }
-
-    fn prepare(&self, key: (String, String), session: &Session) -> Result<Arc<Lookup>> {
-        let lookup = Arc::new(session.fresh().endpoint(&key.1)?);
-        let _old = locked(&self.0).insert(
-            key,
-            Kept {
-                session: session.clone(),
-                lookup: Arc::clone(&lookup),
-                used: Instant::now(),
-            },
-        );
-        Ok(lookup)
-    }
-
-    pub fn expire(&self) {
-        let _idle: Vec<_> = locked(&self.0)
-            .extract_if(|_, kept| kept.used.elapsed() > IDLE_LIFE)
-            .collect();
-    }
-}
 
 #[derive(Deserialize)]
 struct Invocation<'a> {

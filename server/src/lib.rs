@@ -1,10 +1,10 @@
 //! Tarn over HTTP: SQL, endpoints, appends, and the Designer's page.
 //!
-//! A request finds its user in `auth`. `sql` and `rows` then hand work to the engine's threads, and
+//! A request finds its user in `caller`. `sql` and `rows` then hand work to the engine's threads, and
 //! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no
 //! query or refresh stands between a key and its features.
 
-mod auth;
+mod sign_in;
 mod body;
 mod failure;
 mod flows;
@@ -15,6 +15,14 @@ mod results;
 mod rows;
 mod sessions;
 mod sql;
+mod app;
+mod blocking;
+mod tokens;
+mod open_sessions;
+mod lookups;
+mod request_counts;
+mod page_files;
+mod caller;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -28,6 +36,9 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Engine, Error, Result, Session};
 
+use crate::app::{App, State};
+use crate::blocking::blocking;
+use crate::caller::Caller;
 use self::failure::Failure;
 
 /// How long requests and jobs that have begun may take after the signal to stop.
@@ -53,31 +64,6 @@ pub struct Server {
     tls: Option<RustlsConfig>,
 }
 
-struct App {
-    engine: Engine,
-    statement_timeout: Duration,
-    tokens: auth::Tokens,
-    sessions: sessions::Sessions,
-    lookups: invocations::Lookups,
-    metrics: metrics::Metrics,
-    page: page::Page,
-}
-
-type State = axum::extract::State<Arc<App>>;
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs `work` where it may block.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(Error::from)?
-}
-
 fn routes(app: &Arc<App>) -> Router {
     let document = (
         [(header::CONTENT_TYPE, "application/json")],
@@ -94,7 +80,7 @@ fn routes(app: &Arc<App>) -> Router {
             }),
         )
         .route("/metrics", get(metrics::show))
-        .route("/openapi.json", get(async move |_: auth::Caller| document))
+        .route("/openapi.json", get(async move |_: Caller| document))
         .route("/sql", post(sql::run))
         .route("/sessions", post(sessions::open))
         .route("/sessions/{id}", delete(sessions::close))
@@ -109,8 +95,8 @@ fn routes(app: &Arc<App>) -> Router {
             "/flows/{name}",
             get(flows::read).put(flows::save).delete(flows::remove),
         )
-        .route("/sign-in", post(auth::sign_in))
-        .method_not_allowed_fallback(async |_: auth::Caller| {
+        .route("/sign-in", post(sign_in::sign_in))
+        .method_not_allowed_fallback(async |_: Caller| {
             Failure::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "the route does not take this method",
@@ -137,7 +123,7 @@ impl Server {
                 Error::from(error).within("cannot use the TLS certificate and key")
             })?);
         }
-        let page = page::Page::of(options.page.as_deref())?;
+        let page = Page::of(options.page.as_deref())?;
         let listener = TcpListener::bind(&options.listen)
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let listener = listener.map_err(|error| {
@@ -198,7 +184,9 @@ impl Server {
     /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have
     /// begun finish.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (Self { app, listener, tls }, handle) = (self, axum_server::Handle::new());
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), url = self.url()?, "server started");
+let Self { app, listener, tls } = self;
+let handle = axum_server::Handle::new();
         let (server, service) = (
             axum_server::from_tcp(listener)?.handle(handle.clone()),
             routes(&app).into_make_service(),
@@ -224,11 +212,15 @@ impl Server {
                 }
             };
             tokio::select! { () = stop => {}, () = tidying => {} }
-            handle.graceful_shutdown(Some(DRAIN));
+            tracing::info!("server stopping");
+handle.graceful_shutdown(Some(DRAIN));
             // A job that is cut off loses nothing.
-            let _ = tokio::time::timeout(DRAIN, jobs.stop()).await;
+            if tokio::time::timeout(DRAIN, jobs.stop()).await.is_err() {
+tracing::warn!("cancelled the jobs that were still running");
+}
             Ok(())
         };
         Ok(tokio::try_join!(serving, stopping).map(drop)?)
     }
 }
+

@@ -8,27 +8,14 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::header;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tarn_common::threads::locked;
 use tarn_engine::arrow::util::display::array_value_to_string;
 use tarn_engine::{Error, Result, Session};
 
-use crate::auth::Caller;
+use crate::app::State;
+use crate::caller::Caller;
 use crate::failure::Failure;
-use crate::{State, locked};
-
-/// The upper bounds of the buckets, in seconds.
-const BOUNDS: [f64; 11] = [
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.01,
-    0.05,
-    0.25,
-    1.0,
-    10.0,
-    f64::INFINITY,
-];
+use crate::request_counts::BOUNDS;
 
 /// The first column labels a row. Each other is a gauge of its name.
 const GAUGES: [(&str, &str); 2] = [
@@ -44,17 +31,6 @@ const GAUGES: [(&str, &str); 2] = [
          FROM information_schema.materializations",
     ),
 ];
-
-/// By route, as it is declared. So no name or id of a request shows.
-#[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<String, Route>>);
-
-#[derive(Default, Clone)]
-struct Route {
-    statuses: BTreeMap<u16, u64>,
-    buckets: [u64; BOUNDS.len()],
-    seconds: f64,
-}
 
 pub async fn count(app: State, request: Request, next: Next) -> Response {
     let (began, route) = (

@@ -7,53 +7,16 @@ use axum::extract::Request;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use tarn_engine::{Error, Result};
+use tarn_engine::Result;
 
-use crate::State;
-use crate::auth::Caller;
+use crate::app::State;
+use crate::caller::Caller;
 use crate::failure::Failure;
+use crate::page_files::INDEX;
 
-const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
-const INDEX: &str = "index.html";
 const ABSENT: &str = "This Tarn was built without the Designer. To build and start it with the page, run server/web/start in Tarn's source folder; that needs Node.js.\n";
 /// Nothing is loaded from elsewhere, and no script runs but the page's own.
 const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
-
-/// By name; a built page has no subfolders.
-pub struct Page(HashMap<String, Bytes>);
-
-impl Page {
-    pub fn of(folder: Option<&Path>) -> Result<Self> {
-        let Some(folder) = folder else {
-            return Ok(Self(
-                EMBEDDED
-                    .iter()
-                    .map(|&(name, bytes)| (name.into(), bytes.into()))
-                    .collect(),
-            ));
-        };
-        let file = |entry: std::fs::DirEntry| {
-            Ok((
-                entry.file_name().to_string_lossy().into(),
-                std::fs::read(entry.path())?.into(),
-            ))
-        };
-        let files = folder
-            .join(INDEX)
-            .metadata()
-            .and_then(|_| folder.read_dir()?.map(|entry| file(entry?)).collect());
-        files.map(Self).map_err(|error| {
-            Error::from(error).within(format_args!(
-                "cannot read a built page from {}",
-                folder.display()
-            ))
-        })
-    }
-
-    pub fn exists(&self) -> bool {
-        self.0.contains_key(INDEX)
-    }
-}
 
 /// Any path that is no route.
 pub async fn file(app: State, request: Request) -> Result<Response, Failure> {

@@ -8,10 +8,11 @@ use tarn_engine::Rows;
 use tarn_engine::arrow::ipc::reader::StreamReader;
 use tarn_engine::arrow::ipc::root_as_message;
 
-use crate::auth::Caller;
-use crate::body::Path;
+use crate::app::State;
+use crate::blocking;
+use crate::body::{Path, self};
+use crate::caller::Caller;
 use crate::failure::Failure;
-use crate::{State, blocking, body};
 
 /// `POST /tables/{name}/rows`
 pub async fn append(

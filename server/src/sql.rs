@@ -4,14 +4,15 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::Response;
 use serde::Deserialize;
-use tarn_common::rows::json::{self, Members, RawValue};
+use tarn_common::rows::json::{Members, RawValue, self};
 use tarn_engine::{Literal, Parameters};
 use tokio::time::Instant;
 
-use crate::auth::Caller;
+use crate::app::State;
+use crate::caller::Caller;
 use crate::failure::Failure;
 use crate::results::{ARROW, Results, in_time};
-use crate::{State, blocking, body};
+use crate::{blocking, body};
 
 /// Of arrays in a parameter.
 const MAX_NESTING: usize = 16;

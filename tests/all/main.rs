@@ -15,11 +15,14 @@ mod embedding;
 mod features;
 mod formats;
 mod json;
+mod logs;
 mod manual;
+mod memory_host;
 mod parser;
 mod refresh;
 mod serving;
 mod triggers;
+mod workarounds;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -68,10 +71,13 @@ fn main() -> ExitCode {
         features::trials(),
         formats::trials(),
         json::trials(),
+        logs::trials(),
+        memory_host::trials(),
         parser::trials(),
         refresh::trials(),
         serving::trials(),
         triggers::trials(),
+        workarounds::trials(),
     ];
     libtest_mimic::run(
         &Arguments::from_args(),

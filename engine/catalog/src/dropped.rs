@@ -37,105 +37,104 @@ fn dropped(row: &Row) -> rusqlite::Result<Dropped> {
     })
 }
 
-impl Objects<'_> {
-    /// Keeps a copy of a table and its grants, before it is removed or replaced at the time `now`.
-    pub fn keep_dropped(&self, table: &Object, now: i64) -> Result<(), Error> {
-        let [catalog, schema, name] = &table.path[..] else {
-            return Ok(());
-        };
-        // A later user of the owner's name is someone else.
-        let owner = self
-            .find(crate::ROOT, Kind::User, &table.owner)?
-            .map(|user| user.id);
-        self.0.execute(
-            "INSERT INTO dropped (parent, catalog, schema, name, owner, comment, definition, dropped_at)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            params![table.parent, catalog, schema, name, owner, table.comment, table.definition, now],
-        )?;
-        self.0.execute(
-            "INSERT INTO dropped_grants SELECT ?, user, privilege FROM grants WHERE object = ?",
-            [self.0.last_insert_rowid(), table.id],
-        )?;
-        Ok(())
-    }
+/// Keeps a copy of a table and its grants, before it is removed or replaced at the time `now`.
+pub fn keep_dropped(objects: &Objects, table: &Object, now: i64) -> Result<(), Error> {
+    let [catalog, schema, name] = &table.path[..] else {
+        return Ok(());
+    };
+    // A later user of the owner's name is someone else.
+    let owner = objects
+        .find(crate::ROOT, Kind::User, &table.owner)?
+        .map(|user| user.id);
+    objects.0.execute(
+        "INSERT INTO dropped (parent, catalog, schema, name, owner, comment, definition, dropped_at)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        params![table.parent, catalog, schema, name, owner, table.comment, table.definition, now],
+    )?;
+    objects.0.execute(
+        "INSERT INTO dropped_grants SELECT ?, user, privilege FROM grants WHERE object = ?",
+        [objects.0.last_insert_rowid(), table.id],
+    )?;
+    Ok(())
+}
 
-    /// The tables that were dropped at one of these `times`, the latest first.
-    pub fn dropped(&self, times: std::ops::Range<i64>) -> Result<Vec<Dropped>, Error> {
-        if self.is_format_1()? {
-            return Ok(Vec::new());
-        }
-        let mut select = self.0.prepare_cached(
-            "SELECT d.id, d.parent, catalog, schema, d.name, user.name, d.comment, d.definition, dropped_at
-             FROM dropped d LEFT JOIN objects user ON user.id = d.owner
-             WHERE dropped_at >= ? AND dropped_at < ? ORDER BY dropped_at DESC, d.id DESC",
-        )?;
-        let tables = select
-            .query_map([times.start, times.end], dropped)?
-            .collect::<Result<_, _>>()?;
-        Ok(tables)
+/// The tables that were dropped at one of these `times`, the latest first.
+pub fn list_dropped(objects: &Objects, times: std::ops::Range<i64>) -> Result<Vec<Dropped>, Error> {
+    if objects.is_format_1()? {
+        return Ok(Vec::new());
     }
+    let mut select = objects.0.prepare_cached(
+        "SELECT d.id, d.parent, catalog, schema, d.name, user.name, d.comment, d.definition, dropped_at
+         FROM dropped d LEFT JOIN objects user ON user.id = d.owner
+         WHERE dropped_at >= ? AND dropped_at < ? ORDER BY dropped_at DESC, d.id DESC",
+    )?;
+    let tables = select
+        .query_map([times.start, times.end], dropped)?
+        .collect::<Result<_, _>>()?;
+    Ok(tables)
+}
 
-    /// The user and the privilege of each grant that a dropped table had.
-    pub fn dropped_grants(&self, table: &Dropped) -> Result<Vec<(Id, String)>, Error> {
-        let mut select = self
-            .0
-            .prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
-        let grants = select
-            .query_map([table.id], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        Ok(grants)
-    }
+/// The user and the privilege of each grant that a dropped table had.
+pub fn dropped_grants(objects: &Objects, table: &Dropped) -> Result<Vec<(Id, String)>, Error> {
+    let mut select = objects
+        .0
+        .prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
+    let grants = select
+        .query_map([table.id], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    Ok(grants)
+}
 
-    /// Brings a dropped table back into the schema `parent`, with the grants of the users who still
-    /// exist.
-    pub fn undrop(&self, table: &Dropped, parent: Id) -> Result<Object, Error> {
-        let grants = self.dropped_grants(table)?;
-        self.forget_dropped(table)?;
-        let Dropped {
-            owner,
-            comment,
-            definition,
-            path,
-            ..
-        } = table.clone();
-        let name = path.last().cloned().unwrap_or_default();
-        let object = self.create(&Draft {
-            owner,
-            comment,
-            definition,
-            ..Draft::new(parent, Kind::Table, name)
-        })?;
-        for (user, privilege) in grants {
-            if self.get(user)?.is_some() {
-                self.grant(&Grant {
-                    user,
-                    object: object.id,
-                    privilege,
-                })?;
-            }
-        }
-        Ok(object)
-    }
-
-    /// Removes the copy of a dropped table, provided that nothing else has.
-    pub fn forget_dropped(&self, table: &Dropped) -> Result<(), Error> {
-        self.0
-            .execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
-        match self
-            .0
-            .execute("DELETE FROM dropped WHERE id = ?", [table.id])?
-        {
-            0 => Err(Error::Conflict),
-            _ => Ok(()),
+/// Brings a dropped table back into the schema `parent`, with the grants of the users who still
+/// exist.
+pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, Error> {
+    let grants = objects.dropped_grants(table)?;
+    objects.forget_dropped(table)?;
+    let Dropped {
+        owner,
+        comment,
+        definition,
+        path,
+        ..
+    } = table.clone();
+    let name = path.last().cloned().unwrap_or_default();
+    let object = objects.create(&Draft {
+        owner,
+        comment,
+        definition,
+        ..Draft::new(parent, Kind::Table, name)
+    })?;
+    for (user, privilege) in grants {
+        if objects.get(user)?.is_some() {
+            objects.grant(&Grant {
+                user,
+                object: object.id,
+                privilege,
+            })?;
         }
     }
+    Ok(object)
+}
 
-    /// Whether any object, dropped or not, has this very definition.
-    pub fn has_definition(&self, definition: &str) -> Result<bool, Error> {
-        let is_dropped = self
-            .dropped(i64::MIN..i64::MAX)?
-            .iter()
-            .any(|table| table.definition == definition);
-        Ok(is_dropped || !self.select("o.definition = ?", [definition])?.is_empty())
+/// Removes the copy of a dropped table, provided that nothing else has.
+pub fn forget_dropped(objects: &Objects, table: &Dropped) -> Result<(), Error> {
+    objects.0
+        .execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
+    match objects
+        .0
+        .execute("DELETE FROM dropped WHERE id = ?", [table.id])?
+    {
+        0 => Err(Error::Conflict),
+        _ => Ok(()),
     }
 }
+
+/// Whether any object, dropped or not, has this very definition.
+pub fn has_definition(objects: &Objects, definition: &str) -> Result<bool, Error> {
+    let is_dropped = objects
+        .dropped(i64::MIN..i64::MAX)?
+        .iter()
+        .any(|table| table.definition == definition);
+    Ok(is_dropped || !objects.select("o.definition = ?", [definition])?.is_empty())
+}
+

@@ -19,60 +19,59 @@ pub struct LooseFolder {
     pub retry_at: Option<i64>,
 }
 
-impl Objects<'_> {
-    /// Every loose folder.
-    pub fn loose_folders(&self) -> Result<Vec<LooseFolder>, Error> {
-        if self.is_format_1()? {
-            return Ok(Vec::new());
-        }
-        let mut select = self
-            .0
-            .prepare_cached("SELECT location, holder, retry_at FROM loose_folders")?;
-        let folders = select.query_map([], |row| {
-            Ok(LooseFolder {
-                location: row.get(0)?,
-                holder: row.get(1)?,
-                retry_at: row.get(2)?,
-            })
-        })?;
-        Ok(folders.collect::<Result<_, _>>()?)
+/// Every loose folder.
+pub fn loose_folders(objects: &Objects) -> Result<Vec<LooseFolder>, Error> {
+    if objects.is_format_1()? {
+        return Ok(Vec::new());
     }
+    let mut select = objects
+        .0
+        .prepare_cached("SELECT location, holder, retry_at FROM loose_folders")?;
+    let folders = select.query_map([], |row| {
+        Ok(LooseFolder {
+            location: row.get(0)?,
+            holder: row.get(1)?,
+            retry_at: row.get(2)?,
+        })
+    })?;
+    Ok(folders.collect::<Result<_, _>>()?)
+}
 
-    /// Records a loose folder.
-    pub fn add_loose_folder(&self, location: &str, holder: &str) -> Result<(), Error> {
-        self.0.execute(
-            "INSERT OR REPLACE INTO loose_folders VALUES (?, ?, NULL)",
-            [location, holder],
-        )?;
-        Ok(())
-    }
+/// Records a loose folder.
+pub fn add_loose_folder(objects: &Objects, location: &str, holder: &str) -> Result<(), Error> {
+    objects.0.execute(
+        "INSERT OR REPLACE INTO loose_folders VALUES (?, ?, NULL)",
+        [location, holder],
+    )?;
+    Ok(())
+}
 
-    /// Gives a folder to another holder, unless it has changed hands or is no longer loose.
-    pub fn take_over_folder(&self, folder: &LooseFolder, holder: &str) -> Result<(), Error> {
-        let update = "UPDATE loose_folders SET holder = ?, retry_at = NULL WHERE location = ? AND holder = ?";
-        self.0
-            .execute(update, [holder, &folder.location, &folder.holder])?;
-        Ok(())
-    }
+/// Gives a folder to another holder, unless it has changed hands or is no longer loose.
+pub fn take_over_folder(objects: &Objects, folder: &LooseFolder, holder: &str) -> Result<(), Error> {
+    let update = "UPDATE loose_folders SET holder = ?, retry_at = NULL WHERE location = ? AND holder = ?";
+    objects.0
+        .execute(update, [holder, &folder.location, &folder.holder])?;
+    Ok(())
+}
 
-    /// Notes when to try deleting a folder again.
-    pub fn postpone_folder(&self, location: &str, retry_at: i64) -> Result<(), Error> {
-        self.0.execute(
-            "UPDATE loose_folders SET retry_at = ? WHERE location = ?",
-            params![retry_at, location],
-        )?;
-        Ok(())
-    }
+/// Notes when to try deleting a folder again.
+pub fn postpone_folder(objects: &Objects, location: &str, retry_at: i64) -> Result<(), Error> {
+    objects.0.execute(
+        "UPDATE loose_folders SET retry_at = ? WHERE location = ?",
+        params![retry_at, location],
+    )?;
+    Ok(())
+}
 
-    /// Forgets a folder that an object now names, or that is gone. It is a conflict if `holder` has
-    /// lost it.
-    pub fn remove_loose_folder(&self, location: &str, holder: &str) -> Result<(), Error> {
-        match self.0.execute(
-            "DELETE FROM loose_folders WHERE location = ? AND holder = ?",
-            [location, holder],
-        )? {
-            0 => Err(Error::Conflict),
-            _ => Ok(()),
-        }
+/// Forgets a folder that an object now names, or that is gone. It is a conflict if `holder` has
+/// lost it.
+pub fn remove_loose_folder(objects: &Objects, location: &str, holder: &str) -> Result<(), Error> {
+    match objects.0.execute(
+        "DELETE FROM loose_folders WHERE location = ? AND holder = ?",
+        [location, holder],
+    )? {
+        0 => Err(Error::Conflict),
+        _ => Ok(()),
     }
 }
+

@@ -15,6 +15,7 @@
 //! ```
 
 mod dropped;
+mod error;
 mod file;
 mod folders;
 mod grants;
@@ -22,45 +23,11 @@ mod object;
 mod objects;
 mod runs;
 
-pub use dropped::Dropped;
+pub use dropped::{Dropped, dropped_grants, forget_dropped, has_definition, keep_dropped, list_dropped, undrop};
+pub use error::Error;
 pub use file::Catalog;
-pub use folders::LooseFolder;
-pub use grants::Grant;
-pub use object::{Draft, Id, Kind, Link, Object, ROOT};
+pub use folders::{LooseFolder, add_loose_folder, loose_folders, postpone_folder, remove_loose_folder, take_over_folder};
+pub use grants::{Grant, add_grant, grants_of, owned_by, revoke_grant, set_owner};
+pub use object::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Draft, Id, Kind, Link, Object, ROOT};
 pub use objects::Objects;
-
-/// The user who exists in every warehouse.
-pub const ADMIN: &str = "admin";
-/// The catalog that exists in every warehouse.
-pub const DEFAULT_CATALOG: &str = "main";
-/// The schema that a session starts in.
-pub const DEFAULT_SCHEMA: &str = "default";
-
-/// Why the catalog refused or failed. A transaction that ends in an error changes nothing.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The name is taken, by this object.
-    #[error("{} {} already exists", .0.kind, .0.path.join("."))]
-    Exists(Box<Object>),
-    /// Something that the change builds on was changed or dropped since it was read.
-    #[error("another session changed the objects that this statement uses; run it again")]
-    Conflict,
-    /// A newer version of Tarn wrote the file.
-    #[error("the warehouse has format version {0}, which needs a newer Tarn")]
-    Format(i32),
-    /// The file could not be read or written.
-    #[error("catalog: {0}")]
-    Storage(Box<dyn std::error::Error + Send + Sync>),
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Storage(Box::new(error))
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Storage(Box::new(error))
-    }
-}
+pub use runs::{add_run, run_reports};

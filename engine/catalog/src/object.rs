@@ -151,7 +151,7 @@ pub struct Draft {
 impl Draft {
     /// An object of the admin's, with an empty definition and no dependencies.
     pub fn new(parent: Id, kind: Kind, name: impl Into<String>) -> Self {
-        let (name, owner) = (name.into(), crate::ADMIN.into());
+        let (name, owner) = (name.into(), ADMIN.into());
         Self {
             parent,
             kind,
@@ -164,3 +164,12 @@ impl Draft {
         }
     }
 }
+
+/// The user who exists in every warehouse.
+pub const ADMIN: &str = "admin";
+
+/// The catalog that exists in every warehouse.
+pub const DEFAULT_CATALOG: &str = "main";
+
+/// The schema that a session starts in.
+pub const DEFAULT_SCHEMA: &str = "default";

@@ -10,16 +10,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Float64Type, UInt64Type};
 use datafusion::execution::SessionState;
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::dml::CopyTo;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf,
-    lit,
-};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf, lit};
 use datafusion::physical_plan::collect;
 use tarn_common::{Error, Result, column_index, distinct_names};
 
 use crate::Location;
+use crate::disk::{create_folder, folder_of, sync_folder};
 use crate::files::NULL_PARTITION;
-use crate::store::{create_folder, folder_of, sync_folder};
 
 /// Runs a planned `COPY`, whose path means `target`, and returns the number of rows.
 ///

@@ -23,14 +23,14 @@ fn holds_floats(data_type: &DataType) -> bool {
 
 /// A table whose scans are never given a filter on a float.
 #[derive(Debug)]
-pub struct NanSafe {
+pub struct NanSafe<Origin = ()> {
     pub table: Arc<dyn TableProvider>,
-    /// Set if it is a whole version of a Delta table.
-    pub delta: Option<crate::Delta>,
+    /// What the table is, for whoever finds it in a plan: a whole version of a Delta table has its `Delta`.
+    pub origin: Origin,
 }
 
 #[async_trait]
-impl TableProvider for NanSafe {
+impl<Origin: std::fmt::Debug + Send + Sync + 'static> TableProvider for NanSafe<Origin> {
     fn schema(&self) -> SchemaRef {
         self.table.schema()
     }

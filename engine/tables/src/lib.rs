@@ -2,7 +2,7 @@
 //!
 //! - A [`Location`] is a place on disk or in an object store. Local writes go through `store`,
 //!   which syncs them. Object stores are reached through `remote`.
-//! - [`Delta`] opens, writes, edits and maintains a table, and tells what changed between two
+//! - [`delta`] opens, writes, edits and maintains a table, and tells what changed between two
 //!   versions.
 //! - [`Files`] turns a location into a scan: `files` finds them and reads Parquet, and `text` reads
 //!   CSV and JSON.
@@ -11,7 +11,7 @@
 
 mod barrier;
 mod copy;
-mod delta;
+pub mod delta;
 mod files;
 mod floats;
 mod location;
@@ -20,15 +20,15 @@ mod share;
 mod staged;
 mod store;
 mod text;
+mod external;
+mod disk;
 
 pub use copy::copy_to;
-pub use delta::{
-    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail,
-    Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write,
-    delta_planner, storable,
-};
-pub use files::{Files, Format, extensions};
+pub use delta::{Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail, Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write, delta_planner, storable};
+pub use disk::{create_folder, locate, sync_folder};
+pub use external::Files;
+pub use files::{Format, extensions};
 pub use location::Location;
 pub use share::{Divisible, Share};
-pub use store::{SyncedStore, create_folder, locate, sync_folder};
+pub use store::SyncedStore;
 pub use text::TextOptions;

@@ -10,11 +10,12 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tarn_common::{Error, ErrorKind, Result};
+use tarn_common::{Error, Result};
 use url::Url;
 
-use crate::remote::connect;
-use crate::store::{SyncedStore, locate};
+use crate::disk::locate;
+use crate::remote::{connect, store_error};
+use crate::store::SyncedStore;
 
 const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
@@ -30,10 +31,6 @@ pub enum Location {
         /// As written, with no escapes and no slash at either end.
         key: String,
     },
-}
-
-pub(crate) fn store_error(error: impl fmt::Display) -> Error {
-    Error::of_kind(ErrorKind::Storage, error.to_string())
 }
 
 impl Location {

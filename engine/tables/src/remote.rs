@@ -2,29 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::{Path as LocalPath, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fmt};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
-use object_store::{
-    ClientConfigKey, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult,
-    MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions,
-    PutOptions, PutPayload, PutResult, Result, RetryConfig,
-};
+use object_store::{ClientConfigKey, CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, RetryConfig};
+use serde::{Deserialize, Serialize};
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::location::store_error;
 use crate::store::unless_emptied_commit;
 
 /// The client cuts off a request after 30 seconds, however well it is going. A download can go on
@@ -279,4 +278,8 @@ impl ObjectStore for Bucket {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.client.copy_opts(from, to, options).await
     }
+}
+
+pub(crate) fn store_error(error: impl fmt::Display) -> Error {
+    Error::of_kind(ErrorKind::Storage, error.to_string())
 }

@@ -40,7 +40,10 @@ enum Whole {
 impl Divisible {
     /// `None` for anything but Parquet files and whole versions of Delta tables.
     pub fn of(table: &dyn TableProvider) -> Option<Self> {
-        let NanSafe { table, delta } = table.downcast_ref()?;
+        let (table, delta) = match table.downcast_ref::<NanSafe<Delta>>() {
+Some(whole) => (&whole.table, &Some(whole.origin.clone())),
+None => (&table.downcast_ref::<NanSafe>()?.table, &None),
+};
         let parquet = || {
             table
                 .downcast_ref()
@@ -124,6 +127,6 @@ impl Share {
                 delta.of_files(Some(&files), false).await?
             }
         };
-        Ok(Arc::new(NanSafe { table, delta: None }))
+        Ok(Arc::new(NanSafe { table, origin: () }))
     }
 }

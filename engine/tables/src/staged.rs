@@ -1,8 +1,8 @@
 //! A local file that is on the disk before it gets its name: a Delta commit must never be seen half
 //! there.
 
-use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::fs::{File, self};
+use std::io::{Seek, SeekFrom, Write, self};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use datafusion::object_store::{PutMode, PutPayload};
 use tarn_common::threads::locked;
 
-use crate::store::{create_folder, folder_of, sync_folder};
+use crate::disk::{create_folder, folder_of, sync_folder};
 
 /// Listings of a store leave out names that end in # and digits.
 const PREFIX: &str = ".staged#";

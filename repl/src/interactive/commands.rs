@@ -1,15 +1,20 @@
 //! The backslash commands.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
+use rustyline::error::ReadlineError;
+use rustyline::history::FileHistory;
+use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::{Position, Snippet, did_you_mean};
 
-use super::help;
-use crate::arguments::Input;
 use crate::output::Format;
-use crate::shell::{Shell, Stop};
-use crate::{report, script};
+use crate::report;
+use crate::script::{Input, self};
+use crate::shell::Shell;
+use crate::stop::Stop;
+use super::help;
 
 fn refusal(why: impl std::fmt::Display) -> Stop {
     Stop::Failed(format!("error: {why}"))
@@ -69,7 +74,7 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
             return print(
                 shell
                     .last
-                    .plot(columns, screen.width, super::has_colour())
+                    .plot(columns, screen.width, has_colour())
                     .map_err(refusal)?,
             );
         }
@@ -92,4 +97,17 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
             "<input>",
         )
         .await
+}
+
+pub fn is_quit(input: &str) -> bool {
+    ["\\q", "quit", "exit"].iter().any(|word| {
+        input
+            .trim()
+            .trim_end_matches(';')
+            .eq_ignore_ascii_case(word)
+    })
+}
+
+pub fn has_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }

@@ -9,6 +9,7 @@ use tarn_engine::{Name, Session};
 use super::help;
 use super::words::{Class, keywords, pieces};
 use crate::output::cells;
+use tarn_engine::{Literal, Parameters};
 
 /// Where the word at `cursor` starts, and all that could take its place.
 pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<String>) {
@@ -108,9 +109,13 @@ pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<
 
 /// One column of a statement's rows; nothing if it fails.
 fn column(session: &Session, statement: &str, index: usize) -> Vec<String> {
+    column_with(session, statement, Parameters::default(), index)
+}
+
+fn column_with(session: &Session, statement: &str, parameters: Parameters, index: usize) -> Vec<String> {
     // The editor blocks the runtime's thread, so nothing here may yield to it.
     let batches = futures::executor::block_on(tokio::task::unconstrained(async {
-        session.sql(statement).await?.collect().await
+        session.sql_with(statement, parameters).await?.collect().await
     }));
     let rows = batches.iter().flatten().flat_map(cells).flatten();
     rows.filter_map(|row| row.into_iter().nth(index)?).collect()
@@ -154,20 +159,27 @@ fn open_call<'a>(input: &'a str, before: &[(Class, std::ops::Range<usize>)]) -> 
     open.pop()?
 }
 
-/// Each as `name => `. In a signature, a name is what follows the opening or a comma outside
-/// brackets.
+/// The parameters of the table function that `function` names, each as `name => `.
 fn parameters(session: &Session, function: &str) -> Vec<String> {
-    let signature = column(session, &format!("DESCRIBE FUNCTION {function}"), 0).concat();
-    let (mut names, mut depth, mut is_next) = (Vec::new(), 0, false);
-    for piece in pieces(&signature)
-        .into_iter()
-        .map(|(_, range)| &signature[range])
-        .filter(|piece| *piece != " ")
-    {
-        names.extend((is_next && piece != ")").then(|| format!("{piece} => ")));
-        depth += i32::from(["(", "<", "["].contains(&piece))
-            - i32::from([")", ">", "]"].contains(&piece));
-        is_next = depth == 1 && ["(", ","].contains(&piece);
-    }
-    names
+    // A name of one part may be a TEMP function, one of the current schema or a built-in one, and
+    // each hides the next.
+    const QUERY: &str = "
+        WITH found AS (
+            SELECT *, CASE function_type WHEN 'TEMP' THEN 1 WHEN 'CATALOG' THEN 2 ELSE 3 END AS place
+            FROM information_schema.parameters
+            WHERE coalesce(
+                lower(function_catalog || '.' || function_schema || '.' || function_name) = $1,
+                lower(function_name) = $2))
+        SELECT parameter_name FROM found WHERE place = (SELECT min(place) FROM found)";
+
+    // The current catalog and schema supply the parts that the name leaves out.
+    let unquoted = |name: &str| name.replace(['`', '"'], "").to_lowercase();
+    let typed = unquoted(function);
+    let current = unquoted(&session.current_schema());
+    let left_out = 3_usize.saturating_sub(typed.split('.').count());
+    let full_name = current.split('.').take(left_out).chain([&*typed]).collect::<Vec<_>>().join(".");
+
+    let values = Parameters { positional: vec![Literal::Text(full_name), Literal::Text(typed)], named: Vec::new() };
+    let names = column_with(session, QUERY, values, 0);
+    names.into_iter().map(|name| format!("{} => ", Name::new([name]))).collect()
 }

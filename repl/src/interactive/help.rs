@@ -1,5 +1,7 @@
 //! `\?` and `\h`.
 
+use tarn_engine::HelpTopic;
+
 pub const COMMANDS: &str = r"\d [table]             list the tables and views, or show one's columns
 \df [function]         list the table functions, or show one's signature
 \features [schema]     list the features
@@ -14,9 +16,6 @@ pub const COMMANDS: &str = r"\d [table]             list the tables and views, o
 \q                     leave
 Tab completes. Ctrl-C cancels a statement, and Ctrl-R searches the history.";
 
-/// Each topic is a heading, a grammar, and an example. A test runs the examples in order.
-const STATEMENTS: &str = include_str!("statements.txt");
-
 pub fn commands<'a>() -> impl Iterator<Item = &'a str> {
     COMMANDS
         .lines()
@@ -25,25 +24,16 @@ pub fn commands<'a>() -> impl Iterator<Item = &'a str> {
 
 /// The topics whose heading holds `words`, or with none the headings.
 pub fn statement(words: &str) -> Result<String, String> {
-    let topics = || {
-        STATEMENTS
-            .split("# ")
-            .filter_map(|topic| topic.split_once('\n'))
-    };
+    let topics = tarn_engine::help();
     let words = words
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ")
         .to_uppercase();
     if words.is_empty() {
-        return Ok(topics()
-            .map(|(heading, _)| format!("\\h {heading}\n"))
-            .collect());
+        return Ok(topics.iter().map(|topic| format!("\\h {}\n", topic.heading)).collect());
     }
-    let found: String = topics()
-        .filter(|(heading, _)| heading.to_uppercase().contains(&words))
-        .map(|(_, text)| text)
-        .collect();
+    let found: String = topics.iter().filter(|topic| topic.heading.to_uppercase().contains(&words)).map(text_of).collect();
     if found.is_empty() {
         Err(format!(
             "there is no help on {words}\n  help: \\h lists the topics"
@@ -51,4 +41,8 @@ pub fn statement(words: &str) -> Result<String, String> {
     } else {
         Ok(found)
     }
+}
+
+fn text_of(topic: &HelpTopic) -> String {
+    format!("{}\nExample:\n  {}\n\n", topic.syntax.join("\n"), topic.example.join("\n  "))
 }

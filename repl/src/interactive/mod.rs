@@ -4,7 +4,6 @@ mod commands;
 mod complete;
 mod editor;
 mod help;
-mod plot;
 mod words;
 
 use std::path::PathBuf;
@@ -14,32 +13,20 @@ use rustyline::history::FileHistory;
 use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::split;
 
-use self::editor::Lines;
-pub use self::plot::Sample;
 use crate::output::{Screen, printable};
 use crate::report;
-use crate::shell::{Interrupts, Shell, Stop};
+use crate::shell::Shell;
+use crate::stop::{Interrupts, Stop};
+use self::commands::{has_colour, is_quit};
+use self::editor::Lines;
 
 const HISTORY_LINES: usize = 10_000;
 const SHOWN_ROWS: usize = 40;
-
-fn is_quit(input: &str) -> bool {
-    ["\\q", "quit", "exit"].iter().any(|word| {
-        input
-            .trim()
-            .trim_end_matches(';')
-            .eq_ignore_ascii_case(word)
-    })
-}
 
 fn history_file() -> Option<PathBuf> {
     std::env::var_os("TARN_HISTORY")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".tarn_history")))
-}
-
-fn has_colour() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Whether `input` may hold a token or a password: as an option's value, or in a URL.

@@ -1,19 +1,25 @@
 //! A rough reading of SQL that is still being typed, for colours and completion.
 
 use std::ops::Range;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+use tarn_engine::HelpTopic;
 
-const KEYWORDS: &str = "ADD AFTER ALL ALTER ANALYZE AND AS ASC BETWEEN BIGINT BOOLEAN BY CASCADE CASE CAST CATALOG CATALOGS COLUMN COLUMNS COMMENT COPY \
-    CREATE CROSS DATE DAYS DECIMAL DEFAULT DELAY DESC DESCRIBE DETAIL DISTINCT DISTRIBUTE DIV DOUBLE DROP DROPPED ELSE END ENTITY EVERY \
-    EXCEPT EXECUTE EXISTS EXPLAIN EXTERNAL FALSE FEATURE FEATURES FILTER FOLLOWING FOR FROM FULL FUNCTION FUNCTIONS GRANT GRANTS \
-    GROUP HANDLER HAVING HISTORY HOURS IF IGNORE ILIKE IN INNER INSERT INT INTERSECT INTERVAL INTO IS JOIN LANGUAGE LATEST LEFT LIKE LIMIT \
-    LOCATION MANAGE MATERIALIZATION MATERIALIZATIONS MATERIALIZE MINUTES MODIFY NOT NULL NULLS OF OFFLINE OFFSET ON ONLINE OPERATORS \
-    OPTIONS OR ORDER OUTER OVER OVERWRITE PARTITION PARTITIONED PRECEDING PREPARE PRIVILEGES PURGE PYTHON QUALIFY RANGE READ RECURSIVE \
-    REFRESH REGISTER RENAME REPLACE REQUEST RESTORE RETURNS REVOKE RIGHT ROLLING ROWS RUST SCHEMA SCHEMAS SECONDS SELECT SET SHOW SINGLE SLIDING \
-    SORT STORED STRING TABLE TABLES TBLPROPERTIES TEMP THEN TIMESERIES TIMESTAMP TO TOKEN TRUE TUMBLING TYPE UNBOUNDED UNDROP UNION USAGE USE USER USING \
-    VALUES VERSION VIEW VIEWS WEEKS WHEN WHERE WINDOW WITH";
+/// The keywords inside queries, expressions and types. Those of statements come from their help.
+const QUERY_KEYWORDS: &str = "ALL AND ASC BETWEEN BIGINT BOOLEAN CASE CAST CROSS DATE DECIMAL DESC \
+    DISTINCT DISTRIBUTE DIV DOUBLE ELSE END EXCEPT FALSE FILTER FOLLOWING FULL ILIKE IN INNER INT \
+    INTERSECT INTERVAL IS JOIN LEFT LIKE NULLS OUTER PRECEDING RANGE RECURSIVE RIGHT ROWS SORT \
+    STRING TRUE UNION WINDOW";
+
+/// In upper case.
+static KEYWORDS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+    let topics = tarn_engine::help();
+    let of_statements = topics.iter().flat_map(HelpTopic::keywords);
+    of_statements.chain(QUERY_KEYWORDS.split_whitespace()).map(String::from).collect()
+});
 
 pub fn keywords() -> impl Iterator<Item = &'static str> {
-    KEYWORDS.split_whitespace()
+    KEYWORDS.iter().map(String::as_str)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,7 +63,7 @@ pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
                 let word = &rest[..rest.find(ends).unwrap_or(rest.len())];
                 match word {
                     _ if first.is_ascii_digit() => (Class::Number, word.len()),
-                    _ if keywords().any(|keyword| keyword.eq_ignore_ascii_case(word)) => {
+                    _ if KEYWORDS.contains(&word.to_ascii_uppercase()) => {
                         (Class::Keyword, word.len())
                     }
                     _ => (Class::Name, word.len()),
@@ -69,4 +75,17 @@ pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
         start += length;
     }
     pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_of_every_statement_are_keywords() {
+        for word in ["select", "Materialize", "VACUUM", "MERGE", "TRUNCATE", "ENDPOINT", "PAUSE", "UNDROP", "MANAGE", "WEEKS"] {
+            assert_eq!(pieces(word), [(Class::Keyword, 0..word.len())], "{word}");
+        }
+        assert_eq!(pieces("name"), [(Class::Name, 0..4)]);
+    }
 }

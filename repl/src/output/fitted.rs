@@ -1,15 +1,16 @@
 //! The REPL's table: fitted to the terminal, with types, and with only the ends of a long result.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io::{Write, self};
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Width};
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::SchemaRef;
 use tarn_engine::type_name;
 
+use super::printer::Printer;
 use super::table::{framed, shown};
-use super::{Printer, cells, printable};
+use super::{cells, printable};
 
 /// The narrowest that a column is wrapped to before others are left out instead.
 const NARROWEST: u16 = 20;

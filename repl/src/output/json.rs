@@ -1,12 +1,12 @@
 //! JSON: a result is one line, an array of objects.
 
-use std::io::{self, Write};
+use std::io::{Write, self};
 
 use tarn_engine::JsonRows;
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::Schema;
 
-use super::Printer;
+use super::printer::Printer;
 
 pub struct Json<W> {
     out: W,

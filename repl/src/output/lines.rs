@@ -1,11 +1,12 @@
 //! CSV and Markdown: a line for the header and one for each row.
 
-use std::io::{self, Write};
+use std::io::{Write, self};
 
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::Schema;
 
-use super::{Printer, cells, printable};
+use super::printer::Printer;
+use super::{cells, printable};
 
 pub struct Lines<W> {
     out: W,

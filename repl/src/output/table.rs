@@ -1,12 +1,13 @@
 //! A table with borders, for people.
 
-use std::io::{self, Write};
+use std::io::{Write, self};
 
 use comfy_table::CellAlignment;
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::{FieldRef, SchemaRef};
 
-use super::{Printer, cells, printable};
+use super::printer::Printer;
+use super::{cells, printable};
 
 /// Lines between the columns and under the header, and none between the rows.
 const BORDERS: &str = "││──├─┼┤│    ┬┴┌┐└┘";

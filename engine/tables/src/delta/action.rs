@@ -7,7 +7,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use deltalake::kernel::{Add, DeletionVectorDescriptor};
+use deltalake::table::state::DeltaTableState;
 use object_store::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,9 +17,10 @@ use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
-use super::definition::Metadata;
+use crate::remote::store_error;
+use super::json::through_json;
+use super::properties::Properties;
 use super::protocol::Protocol;
-use crate::location::store_error;
 
 /// How the `engineInfo` of Tarn's commits starts.
 pub const ENGINE: &str = "Tarn/";
@@ -104,13 +107,6 @@ impl DataFile {
 
 fn location_of(url: &Url) -> Result<Path> {
     Path::from_url_path(url.path()).map_err(store_error)
-}
-
-/// Converts between two types that stand for one action of the log.
-pub fn through_json<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
-    serde_json::to_value(action)
-        .and_then(serde_json::from_value)
-        .map_err(store_error)
 }
 
 /// A counter that an application keeps in the log.
@@ -210,4 +206,19 @@ impl Entry {
             .iter()
             .any(|action| matches!(action, Action::Metadata(_) | Action::Protocol(_)))
     }
+}
+
+/// The `metaData` action.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub id: String,
+    name: Option<String>,
+    description: Option<String>,
+    format: Value,
+    pub schema_string: String,
+    pub partition_columns: Vec<String>,
+    created_time: Option<i64>,
+    #[serde(default)]
+    pub configuration: Properties,
 }

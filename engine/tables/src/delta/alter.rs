@@ -61,107 +61,105 @@ pub enum ColumnChange {
     Nullable(bool),
 }
 
-impl Delta {
-    /// Plans `alteration`. `None` if there is nothing to do.
-    pub fn alteration(
-        &self,
-        state: &SessionState,
-        alteration: &Alteration,
-    ) -> Result<Option<Redefinition>> {
-        let mut after = Definition::clone(&self.definition);
-        let before = Type::Struct {
-            fields: self.columns()?,
-        };
-        let mut row = before.clone();
-        // Data files know a column by its name, unless column mapping gives it another for good.
-        let renaming = if after.maps_columns() {
-            Rows::Kept
-        } else {
-            Rows::Rewritten
-        };
-        let partitions = &mut after.metadata.partition_columns;
+/// Plans `alteration`. `None` if there is nothing to do.
+pub fn alteration(
+    delta: &Delta,
+    state: &SessionState,
+    alteration: &Alteration,
+) -> Result<Option<Redefinition>> {
+    let mut after = Definition::clone(&delta.definition);
+    let before = Type::Struct {
+        fields: delta.columns()?,
+    };
+    let mut row = before.clone();
+    // Data files know a column by its name, unless column mapping gives it another for good.
+    let renaming = if after.maps_columns() {
+        Rows::Kept
+    } else {
+        Rows::Rewritten
+    };
+    let partitions = &mut after.metadata.partition_columns;
 
-        let (operation, rows) = match alteration {
-            Alteration::Add { columns, if_absent } => {
-                columns
-                    .iter()
-                    .try_for_each(|column| add(&mut row, column, *if_absent))?;
-                let is_in_map = columns
-                    .iter()
-                    .any(|column| is_in_map(&before, &column.path.parts));
-                (
-                    "ADD COLUMNS",
-                    if is_in_map {
-                        Rows::Rewritten
-                    } else {
-                        Rows::Kept
-                    },
-                )
-            }
-            Alteration::Drop { paths, if_present } => {
-                for path in paths {
-                    if !*if_present || locate(&mut row, &path.parts).is_ok() {
-                        remove(&mut row, path, partitions)
-                            .map_err(|error| error.at(path.position))?;
-                        after
-                            .metadata
-                            .configuration
-                            .follow_column(&path.parts, None);
-                    }
-                }
-                let is_in_map = paths.iter().any(|path| is_in_map(&before, &path.parts));
-                (
-                    "DROP COLUMNS",
-                    if is_in_map { Rows::Rewritten } else { renaming },
-                )
-            }
-            Alteration::Rename { path, to } => {
-                rename(&mut row, path, to, partitions).map_err(|error| error.at(path.position))?;
-                after
-                    .metadata
-                    .configuration
-                    .follow_column(&path.parts, Some(to.base()));
-                ("RENAME COLUMN", renaming)
-            }
-            Alteration::Change { path, change } => (
-                "CHANGE COLUMN",
-                apply(&mut row, path, change).map_err(|error| error.at(path.position))?,
-            ),
-        };
-        let (true, Type::Struct { fields }) = (row != before, row) else {
-            return Ok(None);
-        };
-        let after = after.with_columns(self.declared_in_log(fields))?;
-        if let Alteration::Change {
-            path,
-            change: ColumnChange::Type(_),
-        } = alteration
-            && after
-                .metadata
-                .partition_columns
+    let (operation, rows) = match alteration {
+        Alteration::Add { columns, if_absent } => {
+            columns
                 .iter()
-                .any(|name| same_name(name, &path.parts[0]))
-        {
-            after.check_partitions()?;
+                .try_for_each(|column| add(&mut row, column, *if_absent))?;
+            let is_in_map = columns
+                .iter()
+                .any(|column| is_in_map(&before, &column.path.parts));
+            (
+                "ADD COLUMNS",
+                if is_in_map {
+                    Rows::Rewritten
+                } else {
+                    Rows::Kept
+                },
+            )
         }
-        if let Alteration::Drop { .. }
-        | Alteration::Rename { .. }
-        | Alteration::Change {
-            change: ColumnChange::Type(_),
-            ..
-        } = alteration
-        {
-            Rules::compile(state, &after)?;
+        Alteration::Drop { paths, if_present } => {
+            for path in paths {
+                if !*if_present || locate(&mut row, &path.parts).is_ok() {
+                    remove(&mut row, path, partitions)
+                        .map_err(|error| error.at(path.position))?;
+                    after
+                        .metadata
+                        .configuration
+                        .follow_column(&path.parts, None);
+                }
+            }
+            let is_in_map = paths.iter().any(|path| is_in_map(&before, &path.parts));
+            (
+                "DROP COLUMNS",
+                if is_in_map { Rows::Rewritten } else { renaming },
+            )
         }
-        let parameters = vec![("columns", alteration.paths().join(", "))];
-        Ok(Some(Redefinition {
-            table: self.clone(),
-            after,
-            operation,
-            parameters,
-            rows,
-        }))
+        Alteration::Rename { path, to } => {
+            rename(&mut row, path, to, partitions).map_err(|error| error.at(path.position))?;
+            after
+                .metadata
+                .configuration
+                .follow_column(&path.parts, Some(to.base()));
+            ("RENAME COLUMN", renaming)
+        }
+        Alteration::Change { path, change } => (
+            "CHANGE COLUMN",
+            apply(&mut row, path, change).map_err(|error| error.at(path.position))?,
+        ),
+    };
+    let (true, Type::Struct { fields }) = (row != before, row) else {
+        return Ok(None);
+    };
+    let after = after.with_columns(delta.declared_in_log(fields))?;
+    if let Alteration::Change {
+        path,
+        change: ColumnChange::Type(_),
+    } = alteration
+        && after
+            .metadata
+            .partition_columns
+            .iter()
+            .any(|name| same_name(name, &path.parts[0]))
+    {
+        after.check_partitions()?;
     }
+    if let Alteration::Drop { .. }
+    | Alteration::Rename { .. }
+    | Alteration::Change {
+        change: ColumnChange::Type(_),
+        ..
+    } = alteration
+    {
+        Rules::compile(state, &after)?;
+    }
+    let parameters = vec![("columns", alteration.paths().join(", "))];
+    Ok(Some(Redefinition {
+        table: delta.clone(),
+        after,
+        operation,
+        parameters,
+        rows,
+    }))
 }
 
 impl Alteration {

@@ -9,78 +9,78 @@ use deltalake::checkpoints::cleanup_expired_logs_for;
 use object_store::ObjectStoreExt;
 use tarn_common::Result;
 
-use super::action::through_json;
-use super::definition::Metadata;
+use crate::remote::store_error;
+use super::Delta;
+use super::action::Metadata;
+use super::errors::failed;
+use super::json::through_json;
 use super::properties::{FOREVER, Properties, RETENTION};
 use super::protocol::{CHECKPOINT_PROTECTION, Protocol};
-use super::{Delta, failed};
-use crate::location::store_error;
 
 /// Spark's checksum of the file that names the latest checkpoint, on a local disk.
 const POINTER_CHECKSUM: &str = "_delta_log/._last_checkpoint.crc";
 
-impl Delta {
-    pub(super) async fn checkpoint(&self, version: u64) -> Result<()> {
-        let log = self.table.log_store();
-        let engine = log.engine(None);
-        let root = self.table.table_url().clone();
-        let write = move || {
-            let snapshot = Snapshot::builder_for(root.clone())
-                .at_version(version)
-                .build(&*engine)
-                .map_err(failed)?;
-            let protocol = snapshot.table_configuration().protocol().clone();
-            let metadata: Metadata = through_json(snapshot.table_configuration().metadata())?;
-            let facts: (Protocol, Properties) =
-                (through_json(&protocol)?, metadata.configuration.clone());
+pub(super) async fn write_checkpoint(delta: &Delta, version: u64) -> Result<()> {
+    let log = delta.table.log_store();
+    let engine = log.engine(None);
+    let root = delta.table.table_url().clone();
+    let write = move || {
+        let snapshot = Snapshot::builder_for(root.clone())
+            .at_version(version)
+            .build(&*engine)
+            .map_err(failed)?;
+        let protocol = snapshot.table_configuration().protocol().clone();
+        let metadata: Metadata = through_json(snapshot.table_configuration().metadata())?;
+        let facts: (Protocol, Properties) =
+            (through_json(&protocol)?, metadata.configuration.clone());
 
-            // A checkpoint leaves out the files that were removed before the retention period, and
-            // a VACUUM then deletes them. The kernel is told that period in the one spelling that
-            // it reads. What the checkpoint says of the properties still comes from the log.
-            let mut respelled = metadata;
-            let seconds = respelled
-                .configuration
-                .file_retention()
-                .unwrap_or(FOREVER)
-                .num_seconds()
-                + 1;
-            let since_1970 = Utc::now().timestamp() - 1;
-            respelled.configuration.0.insert(
-                RETENTION.into(),
-                format!("interval {} seconds", seconds.min(since_1970)),
-            );
-            let configuration =
-                TableConfiguration::try_new(through_json(&respelled)?, protocol, root, version)
-                    .map_err(failed)?;
-            let snapshot = Arc::new(Snapshot::new(snapshot.log_segment().clone(), configuration));
-            snapshot
-                .checkpoint(&*engine, None)
-                .map(|_| facts)
-                .map_err(failed)
-        };
-        let (protocol, properties) = tokio::task::spawn_blocking(write)
-            .await
-            .map_err(store_error)??;
-        if let crate::Location::Local(_) = self.location {
-            // It is out of date now, and is absent unless Spark wrote the checkpoint before.
-            let _ = self
-                .table
-                .object_store()
-                .delete(&POINTER_CHECKSUM.into())
-                .await;
-        }
-
-        // Protected checkpoints may only go all at once, by a writer that knows every feature
-        // before them.
-        if let Some(retention) = properties
-            .log_retention()?
-            .filter(|_| !protocol.has(CHECKPOINT_PROTECTION))
-        {
-            let cutoff = (Utc::now() - retention).timestamp_millis();
-            cleanup_expired_logs_for(version, &*log, cutoff, None)
-                .await
+        // A checkpoint leaves out the files that were removed before the retention period, and
+        // a VACUUM then deletes them. The kernel is told that period in the one spelling that
+        // it reads. What the checkpoint says of the properties still comes from the log.
+        let mut respelled = metadata;
+        let seconds = respelled
+            .configuration
+            .file_retention()
+            .unwrap_or(FOREVER)
+            .num_seconds()
+            + 1;
+        let since_1970 = Utc::now().timestamp() - 1;
+        respelled.configuration.0.insert(
+            RETENTION.into(),
+            format!("interval {} seconds", seconds.min(since_1970)),
+        );
+        let configuration =
+            TableConfiguration::try_new(through_json(&respelled)?, protocol, root, version)
                 .map_err(failed)?;
-        }
-        Ok(())
+        let snapshot = Arc::new(Snapshot::new(snapshot.log_segment().clone(), configuration));
+        snapshot
+            .checkpoint(&*engine, None)
+            .map(|_| facts)
+            .map_err(failed)
+    };
+    let (protocol, properties) = tokio::task::spawn_blocking(write)
+        .await
+        .map_err(store_error)??;
+    if let crate::Location::Local(_) = delta.location {
+        // It is out of date now, and is absent unless Spark wrote the checkpoint before.
+        let _ = delta
+            .table
+            .object_store()
+            .delete(&POINTER_CHECKSUM.into())
+            .await;
     }
+
+    // Protected checkpoints may only go all at once, by a writer that knows every feature
+    // before them.
+    if let Some(retention) = properties
+        .log_retention()?
+        .filter(|_| !protocol.has(CHECKPOINT_PROTECTION))
+    {
+        let cutoff = (Utc::now() - retention).timestamp_millis();
+        cleanup_expired_logs_for(version, &*log, cutoff, None)
+            .await
+            .map_err(failed)?;
+    }
+    Ok(())
 }
+

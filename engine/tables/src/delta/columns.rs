@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql, self};
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tarn_common::{Error, Name, Result, data_type, same_name, type_name};
 use tarn_dialect::syntax::parse;
 
-use super::action::through_json;
-use super::lengths::{self, Length};
-use super::storable;
-use crate::location::store_error;
+use super::json::through_json;
+use super::length::Length;
+use super::{lengths, storable};
 
 pub const COMMENT: &str = "comment";
 /// Delta's own key for a default takes a writer feature that delta-rs lacks.
@@ -101,19 +101,6 @@ pub enum Naming {
     Logical,
     /// Those of the data files, under column mapping.
     Physical,
-}
-
-pub fn from_schema_string(text: &str) -> Result<Vec<Column>> {
-    let Type::Struct { mut fields } = serde_json::from_str(text).map_err(store_error)? else {
-        return Err(store_error("the table's schema is not a struct"));
-    };
-    fields.iter_mut().try_for_each(lengths::take_from_note)?;
-    Ok(fields)
-}
-
-pub fn to_schema_string(mut fields: Vec<Column>) -> Result<String> {
-    fields.iter_mut().for_each(lengths::move_to_note);
-    serde_json::to_string(&Type::Struct { fields }).map_err(store_error)
 }
 
 impl Column {
@@ -373,4 +360,32 @@ impl Type {
                 .collect(),
         }
     }
+}
+
+/// Puts the lengths that `sql` declares into its type. Tarn pads no text, so its own `CHAR(n)` is a
+/// `VARCHAR(n)`.
+pub fn take_from_sql(data_type: &mut Type, sql: &Sql) {
+    let parts: Vec<&Sql> = match sql {
+        Sql::Char(Some(CharacterLength::IntegerLength { length, .. }))
+        | Sql::Varchar(Some(CharacterLength::IntegerLength { length, .. })) => {
+            // Spark reads the number as an INT.
+            let characters = (*length).min(i32::MAX as u64) as usize;
+            *data_type = Type::Text(Length {
+                characters,
+                is_fixed: false,
+            });
+            return;
+        }
+        Sql::Array(
+            ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
+        ) => vec![item],
+        Sql::Map(key, value) => vec![key, value],
+        Sql::Struct(fields, _) => fields.iter().map(|field| &field.field_type).collect(),
+        _ => Vec::new(),
+    };
+    data_type
+        .parts_mut()
+        .into_iter()
+        .zip(parts)
+        .for_each(|(part, sql)| take_from_sql(part, sql));
 }

@@ -1,10 +1,8 @@
 //! Adding an entry to a table's log, beside concurrent writers.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{TimeDelta, Utc};
 use deltalake::logstore::commit_uri_from_version;
@@ -13,23 +11,17 @@ use serde_json::{Value, json};
 use tarn_common::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
+use crate::Location;
+use crate::remote::store_error;
 use super::Delta;
 use super::action::{Action, Counter, DataFile, ENGINE, Entry};
 use super::definition::Definition;
-use crate::Location;
-use crate::location::store_error;
+use super::guard::Guard;
 
 /// No write is taken to run for longer than this.
 pub const LONGEST_WRITE: TimeDelta = TimeDelta::days(1);
 /// How often a commit is sent again after a store has said that another is in flight.
 const MAX_RESENDS: u32 = 8;
-
-/// Has the last word before a commit, when all its files are written.
-#[async_trait]
-pub trait Guard: fmt::Debug + Send + Sync {
-    /// An error stops the commit. It may be asked more than once.
-    async fn allow_commit(&self) -> Result<()>;
-}
 
 /// What a commit's changes were worked out from, which decides the concurrent commits that it can
 /// follow.
@@ -100,165 +92,164 @@ fn can_follow(own: &Entry, winner: &Entry, reads: Reads) -> bool {
         && !claims(own).any(|claim| claimed.contains(&claim))
 }
 
-impl Delta {
-    /// Commits after this version and any concurrent commits that it can follow, and returns the
-    /// new version. If it fails, the table has not changed, unless the error says that it may have.
-    pub(super) async fn commit(&self, transaction: Transaction) -> Result<u64> {
-        let result = self.try_commit(&transaction).await;
-        if let Err(error) = &result {
-            self.abandon(&transaction, error).await;
-        }
-        result
+/// Commits after this version and any concurrent commits that it can follow, and returns the
+/// new version. If it fails, the table has not changed, unless the error says that it may have.
+pub(super) async fn commit_transaction(delta: &Delta, transaction: Transaction) -> Result<u64> {
+    let result = delta.try_commit(&transaction).await;
+    if let Err(error) = &result {
+        delta.abandon(&transaction, error).await;
+    }
+    result
+}
+
+/// Like [`Delta::commit`], but the files stay for another try.
+pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Result<u64> {
+    delta.definition.protocol.check_writable()?;
+    if !transaction.removed.is_empty() && !transaction.only_moves_rows {
+        delta.definition.properties().check_removable()?;
+    }
+    delta.location.check_exclusive_writes().await?;
+    delta.check_log_reaches_back().await?;
+    if let Some(guard) = &delta.guard {
+        guard.allow_commit().await?;
     }
 
-    /// Like [`Self::commit`], but the files stay for another try.
-    pub(super) async fn try_commit(&self, transaction: &Transaction) -> Result<u64> {
-        self.definition.protocol.check_writable()?;
-        if !transaction.removed.is_empty() && !transaction.only_moves_rows {
-            self.definition.properties().check_removable()?;
+    let own = delta.entry_for(transaction);
+    let bytes = own.to_bytes()?;
+    let mut version = delta.table.version().map_or(0, |version| version + 1);
+    while let Some(winner) = delta.put_entry(version, &bytes).await? {
+        if !can_follow(&own, &Entry::parse(version, &winner)?, transaction.reads) {
+            return Err(conflict());
         }
-        self.location.check_exclusive_writes().await?;
-        self.check_log_reaches_back().await?;
-        if let Some(guard) = &self.guard {
-            guard.allow_commit().await?;
-        }
-
-        let own = self.entry_for(transaction);
-        let bytes = own.to_bytes()?;
-        let mut version = self.table.version().map_or(0, |version| version + 1);
-        while let Some(winner) = self.put_entry(version, &bytes).await? {
-            if !can_follow(&own, &Entry::parse(version, &winner)?, transaction.reads) {
-                return Err(conflict());
-            }
-            version += 1;
-        }
-        // The commit stands without a checkpoint, which only makes the table quicker to open.
-        if (version + 1).is_multiple_of(self.definition.properties().checkpoint_interval()) {
-            let _ = self.checkpoint(version).await;
-        }
-        Ok(version)
+        version += 1;
     }
+    // The commit stands without a checkpoint, which only makes the table quicker to open.
+    if (version + 1).is_multiple_of(delta.definition.properties().checkpoint_interval()) {
+        let _ = delta.checkpoint(version).await;
+    }
+    Ok(version)
+}
 
-    /// Deletes the files of a commit that failed with `error`. One that stays takes space until a
-    /// `VACUUM`.
-    pub(super) async fn abandon(&self, transaction: &Transaction, error: &Error) {
-        // After a failure of the store, the log may name them all the same.
-        if error.kind() == ErrorKind::Storage {
-            return;
-        }
-        let store = self.table.log_store().root_object_store(None);
-        for file in transaction.written.iter().chain(&transaction.feed) {
-            if let Ok(path) = file.location(self.table.table_url()) {
-                let _ = store.delete(&path).await;
-            }
+/// Deletes the files of a commit that failed with `error`. One that stays takes space until a
+/// `VACUUM`.
+pub(super) async fn abandon(delta: &Delta, transaction: &Transaction, error: &Error) {
+    // After a failure of the store, the log may name them all the same.
+    if error.kind() == ErrorKind::Storage {
+        return;
+    }
+    let store = delta.table.log_store().root_object_store(None);
+    for file in transaction.written.iter().chain(&transaction.feed) {
+        if let Ok(path) = file.location(delta.table.table_url()) {
+            let _ = store.delete(&path).await;
         }
     }
+}
 
-    fn entry_for(&self, transaction: &Transaction) -> Entry {
-        let now = Utc::now().timestamp_millis();
-        let data_change = !transaction.only_moves_rows;
-        let is_blind_append = transaction.reads == Reads::Nothing
-            && transaction.removed.is_empty()
-            && transaction.definition.is_none();
-        let mut info = json!({
-            "timestamp": now,
-            "userName": self.user,
-            "operation": transaction.operation,
-            "operationParameters": BTreeMap::from_iter(transaction.parameters.iter().cloned()),
-            "operationMetrics": BTreeMap::from_iter(transaction.metrics.iter().copied()),
-            "readVersion": self.table.version(),
-            "isBlindAppend": is_blind_append,
-            "engineInfo": format!("{ENGINE}{}", env!("CARGO_PKG_VERSION")),
-            // Tells this commit from any other with the same changes.
-            "txnId": Uuid::new_v4().to_string(),
-        });
-        info.as_object_mut()
-            .into_iter()
-            .for_each(|members| members.retain(|_, value| !value.is_null()));
+fn entry_for(delta: &Delta, transaction: &Transaction) -> Entry {
+    let now = Utc::now().timestamp_millis();
+    let data_change = !transaction.only_moves_rows;
+    let is_blind_append = transaction.reads == Reads::Nothing
+        && transaction.removed.is_empty()
+        && transaction.definition.is_none();
+    let mut info = json!({
+        "timestamp": now,
+        "userName": delta.user,
+        "operation": transaction.operation,
+        "operationParameters": BTreeMap::from_iter(transaction.parameters.iter().cloned()),
+        "operationMetrics": BTreeMap::from_iter(transaction.metrics.iter().copied()),
+        "readVersion": delta.table.version(),
+        "isBlindAppend": is_blind_append,
+        "engineInfo": format!("{ENGINE}{}", env!("CARGO_PKG_VERSION")),
+        // Tells this commit from any other with the same changes.
+        "txnId": Uuid::new_v4().to_string(),
+    });
+    info.as_object_mut()
+        .into_iter()
+        .for_each(|members| members.retain(|_, value| !value.is_null()));
 
-        let mut actions = vec![Action::CommitInfo(info)];
-        if let Some(Definition { protocol, metadata }) = transaction.definition.clone() {
-            if self.table.version().is_none() || protocol != self.definition.protocol {
-                actions.push(Action::Protocol(protocol));
-            }
-            actions.push(Action::Metadata(Box::new(metadata)));
+    let mut actions = vec![Action::CommitInfo(info)];
+    if let Some(Definition { protocol, metadata }) = transaction.definition.clone() {
+        if delta.table.version().is_none() || protocol != delta.definition.protocol {
+            actions.push(Action::Protocol(protocol));
         }
-        actions.extend(
-            transaction
-                .removed
-                .iter()
-                .map(|file| file.removal(data_change, now)),
-        );
-        let added = transaction.written.iter().chain(&transaction.reinstated);
-        actions.extend(added.map(|file| {
-            Action::Add(DataFile {
-                data_change,
-                ..file.clone()
-            })
-        }));
-        actions.extend(transaction.feed.iter().cloned().map(Action::Cdc));
-        actions.extend(transaction.counters.iter().cloned().map(Action::Txn));
-        Entry(actions)
+        actions.push(Action::Metadata(Box::new(metadata)));
     }
+    actions.extend(
+        transaction
+            .removed
+            .iter()
+            .map(|file| file.removal(data_change, now)),
+    );
+    let added = transaction.written.iter().chain(&transaction.reinstated);
+    actions.extend(added.map(|file| {
+        Action::Add(DataFile {
+            data_change,
+            ..file.clone()
+        })
+    }));
+    actions.extend(transaction.feed.iter().cloned().map(Action::Cdc));
+    actions.extend(transaction.counters.iter().cloned().map(Action::Txn));
+    Entry(actions)
+}
 
-    /// Where entries expire quickly, the next version may have been written and deleted again since
-    /// this one was read. Its name would be free, and no reader would look there.
-    async fn check_log_reaches_back(&self) -> Result<()> {
-        let retention = self.definition.properties().log_retention().unwrap_or(None);
-        let Some(version) = self
-            .table
-            .version()
-            .filter(|_| retention.is_some_and(|age| age < LONGEST_WRITE))
-        else {
-            return Ok(());
-        };
-        match self
-            .table
-            .object_store()
-            .head(&commit_uri_from_version(Some(version)))
+/// Where entries expire quickly, the next version may have been written and deleted again since
+/// this one was read. Its name would be free, and no reader would look there.
+async fn check_log_reaches_back(delta: &Delta) -> Result<()> {
+    let retention = delta.definition.properties().log_retention().unwrap_or(None);
+    let Some(version) = delta
+        .table
+        .version()
+        .filter(|_| retention.is_some_and(|age| age < LONGEST_WRITE))
+    else {
+        return Ok(());
+    };
+    match delta
+        .table
+        .object_store()
+        .head(&commit_uri_from_version(Some(version)))
+        .await
+    {
+        Ok(_) => Ok(()),
+        Err(object_store::Error::NotFound { .. }) => Err(conflict()),
+        Err(error) => Err(store_error(error)),
+    }
+}
+
+/// Writes `bytes` as the entry of `version`, or else returns the entry that another writer put
+/// there.
+async fn put_entry(delta: &Delta, version: u64, bytes: &Bytes) -> Result<Option<Bytes>> {
+    let store = delta.table.object_store();
+    let path = commit_uri_from_version(Some(version));
+    let mut resends = 0;
+    loop {
+        let Err(error) = store
+            .put_opts(&path, bytes.clone().into(), PutMode::Create.into())
             .await
-        {
-            Ok(_) => Ok(()),
-            Err(object_store::Error::NotFound { .. }) => Err(conflict()),
-            Err(error) => Err(store_error(error)),
-        }
-    }
-
-    /// Writes `bytes` as the entry of `version`, or else returns the entry that another writer put
-    /// there.
-    async fn put_entry(&self, version: u64, bytes: &Bytes) -> Result<Option<Bytes>> {
-        let store = self.table.object_store();
-        let path = commit_uri_from_version(Some(version));
-        let mut resends = 0;
-        loop {
-            let Err(error) = store
-                .put_opts(&path, bytes.clone().into(), PutMode::Create.into())
-                .await
-            else {
+        else {
+            return Ok(None);
+        };
+        let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
+        match delta.table.log_store().read_commit_entry(version).await {
+            // A store may have taken the commit and lost its answer; its client then finds the
+            // name taken.
+            Ok(Some(found))
+                if found == bytes && matches!(delta.location, Location::Remote { .. }) =>
+            {
                 return Ok(None);
-            };
-            let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
-            match self.table.log_store().read_commit_entry(version).await {
-                // A store may have taken the commit and lost its answer; its client then finds the
-                // name taken.
-                Ok(Some(found))
-                    if found == bytes && matches!(self.location, Location::Remote { .. }) =>
-                {
-                    return Ok(None);
-                }
-                Ok(Some(found)) if found != bytes && is_taken => return Ok(Some(found)),
-                // S3 answers 409 while another write to the name is in flight, and that one may yet
-                // fail.
-                Ok(None) if is_taken && resends < MAX_RESENDS => {
-                    tokio::time::sleep(Duration::from_millis(20 << resends)).await;
-                    resends += 1;
-                }
-                Ok(found) if found.as_ref() != Some(bytes) => return Err(store_error(error)),
-                _ => {
-                    let help = "the change may have been made all the same; DESCRIBE HISTORY tells";
-                    return Err(store_error(error).with_help([help]));
-                }
+            }
+            Ok(Some(found)) if found != bytes && is_taken => return Ok(Some(found)),
+            // S3 answers 409 while another write to the name is in flight, and that one may yet
+            // fail.
+            Ok(None) if is_taken && resends < MAX_RESENDS => {
+                tokio::time::sleep(Duration::from_millis(20 << resends)).await;
+                resends += 1;
+            }
+            Ok(found) if found.as_ref() != Some(bytes) => return Err(store_error(error)),
+            _ => {
+                let help = "the change may have been made all the same; DESCRIBE HISTORY tells";
+                return Err(store_error(error).with_help([help]));
             }
         }
     }
 }
+

@@ -10,12 +10,9 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use object_store::path::Path;
-use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
-};
+use object_store::{CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart};
 
-use crate::location::store_error;
+use crate::remote::store_error;
 
 #[derive(Debug, Clone)]
 pub struct Deferred {

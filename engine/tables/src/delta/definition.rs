@@ -8,27 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 
-use super::action::through_json;
-use super::columns::{Column, ColumnSpec, Type, from_schema_string, to_schema_string};
-use super::properties::{
-    APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties,
-};
-use super::protocol::{self, Protocol};
-
-/// The `metaData` action.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    pub id: String,
-    name: Option<String>,
-    description: Option<String>,
-    format: Value,
-    pub schema_string: String,
-    pub partition_columns: Vec<String>,
-    created_time: Option<i64>,
-    #[serde(default)]
-    pub configuration: Properties,
-}
+use super::action::Metadata;
+use super::columns::{Column, ColumnSpec, Type};
+use super::json::through_json;
+use super::properties::{APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties};
+use super::protocol::{Protocol, self};
+use super::schema_string::{from_schema_string, to_schema_string};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Definition {

@@ -27,8 +27,6 @@ use super::commit::{Reads, Transaction};
 use super::rules::Rules;
 use super::stage::{Layout, Stager, run};
 
-/// The column that tells which file a row is in.
-pub const FILE_COLUMN: &str = "#file";
 pub const FEED_FOLDER: &str = "_change_data";
 pub const CHANGE_TYPE: &str = "_change_type";
 
@@ -118,146 +116,144 @@ async fn record(feed: &mut Option<Stager>, columns: &[ArrayRef], change: &str) -
     feed.write(&[columns, &[change]].concat()).await
 }
 
-impl Delta {
-    /// The table's columns and then [`FILE_COLUMN`].
-    pub async fn editable_rows(&self) -> Result<LogicalPlan> {
-        self.scan_files(None, true).await
-    }
+/// The table's columns and then [`FILE_COLUMN`].
+pub async fn editable_rows(delta: &Delta) -> Result<LogicalPlan> {
+    delta.scan_files(None, true).await
+}
 
-    /// The files that these values of [`FILE_COLUMN`] stand for.
-    pub(super) fn files_named(&self, names: &HashSet<String>) -> Result<Vec<DataFile>> {
-        let table = self.table.table_url();
-        let path = |name: &String| Path::from_url_path(table.join(name).ok()?.path()).ok();
-        let paths: HashSet<Path> = names.iter().filter_map(path).collect();
-        let mut files = self.files()?;
-        files.retain(|file| file.location(table).is_ok_and(|path| paths.contains(&path)));
-        if files.len() == names.len() {
-            Ok(files)
-        } else {
-            Err(Error::of_kind(
-                ErrorKind::Internal,
-                "the rows are in files that the table does not have",
-            ))
-        }
+/// The files that these values of [`FILE_COLUMN`] stand for.
+pub(super) fn files_named(delta: &Delta, names: &HashSet<String>) -> Result<Vec<DataFile>> {
+    let table = delta.table.table_url();
+    let path = |name: &String| Path::from_url_path(table.join(name).ok()?.path()).ok();
+    let paths: HashSet<Path> = names.iter().filter_map(path).collect();
+    let mut files = delta.files()?;
+    files.retain(|file| file.location(table).is_ok_and(|path| paths.contains(&path)));
+    if files.len() == names.len() {
+        Ok(files)
+    } else {
+        Err(Error::of_kind(
+            ErrorKind::Internal,
+            "the rows are in files that the table does not have",
+        ))
     }
+}
 
-    /// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that
-    /// they depend on other rows of the table than those that they change.
-    pub async fn edit(
-        &self,
-        state: &SessionState,
-        statement: &'static str,
-        clauses: &[Clause],
-        reads_table: bool,
-    ) -> Result<Edited> {
-        let layout = self.layout()?;
-        let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
-        // Rows that are only copied met the rules when they were written.
-        let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
-        let rules = writes_values
-            .then(|| Rules::compile(state, &self.definition))
-            .transpose()?;
-        let width = layout.given.fields().len();
-        for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
-            let mut values = clause
-                .rows
-                .schema()
-                .fields()
-                .iter()
-                .rev()
-                .zip(layout.given.fields().iter().rev());
-            values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
-        }
-        let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
-        let mut feed = (rewrites && self.definition.properties().has_change_feed()?)
-            .then(|| feed.stager(None));
-        let mut data = layout.stager(None);
-        let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
-        let mut claims = Claims {
-            counts: HashMap::new(),
-            keys: Default::default(),
-            files: HashSet::new(),
-            memory,
+/// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that
+/// they depend on other rows of the table than those that they change.
+pub async fn edit_rows(
+    delta: &Delta,
+    state: &SessionState,
+    statement: &'static str,
+    clauses: &[Clause],
+    reads_table: bool,
+) -> Result<Edited> {
+    let layout = delta.layout()?;
+    let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
+    // Rows that are only copied met the rules when they were written.
+    let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
+    let rules = writes_values
+        .then(|| Rules::compile(state, &delta.definition))
+        .transpose()?;
+    let width = layout.given.fields().len();
+    for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
+        let mut values = clause
+            .rows
+            .schema()
+            .fields()
+            .iter()
+            .rev()
+            .zip(layout.given.fields().iter().rev());
+        values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
+    }
+    let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
+    let mut feed = (rewrites && delta.definition.properties().has_change_feed()?)
+        .then(|| feed.stager(None));
+    let mut data = layout.stager(None);
+    let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
+    let mut claims = Claims {
+        counts: HashMap::new(),
+        keys: Default::default(),
+        files: HashSet::new(),
+        memory,
+    };
+    let mut edited = Edited::default();
+
+    for clause in clauses {
+        let (count, before, after) = match clause.edit {
+            Edit::Insert => (&mut edited.inserted, None, Some("insert")),
+            Edit::Update => (
+                &mut edited.updated,
+                Some("update_preimage"),
+                Some("update_postimage"),
+            ),
+            Edit::Delete => (&mut edited.deleted, Some("delete"), None),
         };
-        let mut edited = Edited::default();
-
-        for clause in clauses {
-            let (count, before, after) = match clause.edit {
-                Edit::Insert => (&mut edited.inserted, None, Some("insert")),
-                Edit::Update => (
-                    &mut edited.updated,
-                    Some("update_preimage"),
-                    Some("update_postimage"),
-                ),
-                Edit::Delete => (&mut edited.deleted, Some("delete"), None),
-            };
-            let mut batches = run(state, &clause.rows).await?;
-            while let Some(batch) = batches.try_next().await? {
-                *count += batch.num_rows() as u64;
-                let (old, new) =
-                    batch
-                        .columns()
-                        .split_at(if before.is_some() { width + 1 } else { 0 });
-                if let Some(change) = before {
-                    claims.add(&layout, old)?;
-                    record(&mut feed, &old[..width], change).await?;
-                }
-                if let (Some(change), Some(rules)) = (after, &rules) {
-                    let new = rules.apply(&layout.convert(new)?)?;
-                    data.write(&new).await?;
-                    record(&mut feed, &new, change).await?;
-                }
+        let mut batches = run(state, &clause.rows).await?;
+        while let Some(batch) = batches.try_next().await? {
+            *count += batch.num_rows() as u64;
+            let (old, new) =
+                batch
+                    .columns()
+                    .split_at(if before.is_some() { width + 1 } else { 0 });
+            if let Some(change) = before {
+                claims.add(&layout, old)?;
+                record(&mut feed, &old[..width], change).await?;
+            }
+            if let (Some(change), Some(rules)) = (after, &rules) {
+                let new = rules.apply(&layout.convert(new)?)?;
+                data.write(&new).await?;
+                record(&mut feed, &new, change).await?;
             }
         }
-
-        let touched = self.files_named(&claims.files)?;
-        if !touched.is_empty() {
-            let mut batches = run(state, &self.scan_files(Some(&touched), true).await?).await?;
-            while let Some(batch) = batches.try_next().await? {
-                let kept =
-                    filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
-                data.write(&kept.columns()[..width]).await?;
-            }
-        }
-        if claims.counts.values().any(|&count| count > 0) {
-            return Err(Error::new(format!(
-                "{statement} would change one row of the table for several rows of its source"
-            ))
-            .with_help(["keep one source row for each key, with DISTINCT ON or row_number()"]));
-        }
-        if edited.inserted + edited.updated + edited.deleted == 0 {
-            return Ok(edited);
-        }
-
-        let written = data.close().await?;
-        let feed = if let Some(feed) = feed {
-            feed.close().await?
-        } else {
-            Vec::new()
-        };
-        let in_feed_folder = |file: DataFile| DataFile {
-            path: format!("{FEED_FOLDER}/{}", file.path),
-            partition_values: file.partition_values,
-            size: file.size,
-            ..DataFile::default()
-        };
-        let transaction = Transaction {
-            operation: statement,
-            metrics: vec![
-                ("numInsertedRows", edited.inserted),
-                ("numUpdatedRows", edited.updated),
-                ("numDeletedRows", edited.deleted),
-            ],
-            reads: if reads_table {
-                Reads::Everything
-            } else {
-                Reads::Rows
-            },
-            removed: touched,
-            written,
-            feed: feed.into_iter().map(in_feed_folder).collect(),
-            ..Transaction::default()
-        };
-        self.commit(transaction).await.map(|_| edited)
     }
+
+    let touched = delta.files_named(&claims.files)?;
+    if !touched.is_empty() {
+        let mut batches = run(state, &delta.scan_files(Some(&touched), true).await?).await?;
+        while let Some(batch) = batches.try_next().await? {
+            let kept =
+                filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
+            data.write(&kept.columns()[..width]).await?;
+        }
+    }
+    if claims.counts.values().any(|&count| count > 0) {
+        return Err(Error::new(format!(
+            "{statement} would change one row of the table for several rows of its source"
+        ))
+        .with_help(["keep one source row for each key, with DISTINCT ON or row_number()"]));
+    }
+    if edited.inserted + edited.updated + edited.deleted == 0 {
+        return Ok(edited);
+    }
+
+    let written = data.close().await?;
+    let feed = if let Some(feed) = feed {
+        feed.close().await?
+    } else {
+        Vec::new()
+    };
+    let in_feed_folder = |file: DataFile| DataFile {
+        path: format!("{FEED_FOLDER}/{}", file.path),
+        partition_values: file.partition_values,
+        size: file.size,
+        ..DataFile::default()
+    };
+    let transaction = Transaction {
+        operation: statement,
+        metrics: vec![
+            ("numInsertedRows", edited.inserted),
+            ("numUpdatedRows", edited.updated),
+            ("numDeletedRows", edited.deleted),
+        ],
+        reads: if reads_table {
+            Reads::Everything
+        } else {
+            Reads::Rows
+        },
+        removed: touched,
+        written,
+        feed: feed.into_iter().map(in_feed_folder).collect(),
+        ..Transaction::default()
+    };
+    delta.commit(transaction).await.map(|_| edited)
 }

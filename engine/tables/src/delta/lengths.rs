@@ -1,47 +1,16 @@
 //! `CHAR(n)` and `VARCHAR(n)`. Delta stores both as strings, and Spark keeps the declared type in a
 //! note on the column, as in `array<varchar(3)>`.
 
-use std::fmt;
-
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Result};
 
 use super::columns::{Column, ColumnSpec, Type};
+use super::length::Length;
 use super::nested::{parts_of, without_hidden_values};
 
 const NOTE: &str = "__CHAR_VARCHAR_TYPE_STRING";
-
-/// The most characters that a text may have.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Length {
-    pub characters: usize,
-    /// Whether it is a `CHAR`, which Spark pads with spaces as it reads.
-    pub is_fixed: bool,
-}
-
-impl fmt::Display for Length {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{}({})",
-            if self.is_fixed { "char" } else { "varchar" },
-            self.characters
-        )
-    }
-}
-
-impl Length {
-    fn parse(text: &str) -> Option<Self> {
-        let (kind, characters) = text.strip_suffix(')')?.split_once('(')?;
-        let characters = characters.parse().ok()?;
-        ["char", "varchar"].contains(&kind).then_some(Self {
-            characters,
-            is_fixed: kind == "char",
-        })
-    }
-}
 
 fn has_lengths(data_type: &Type) -> bool {
     data_type.any(&|part| matches!(part, Type::Text(_)))
@@ -79,40 +48,10 @@ pub fn check(values: &ArrayRef, data_type: &Type) -> Result<()> {
     }
 }
 
-impl ColumnSpec {
-    /// Refuses a text in `values` that is longer than the column's type allows.
-    pub fn check_lengths(&self, values: &ArrayRef) -> Result<()> {
-        let data_type = Type::declared(&self.data_type)?;
-        check(&exactly(values, &data_type.to_arrow()?)?, &data_type)
-    }
-}
-
-/// Puts the lengths that `sql` declares into its type. Tarn pads no text, so its own `CHAR(n)` is a
-/// `VARCHAR(n)`.
-pub fn take_from_sql(data_type: &mut Type, sql: &Sql) {
-    let parts: Vec<&Sql> = match sql {
-        Sql::Char(Some(CharacterLength::IntegerLength { length, .. }))
-        | Sql::Varchar(Some(CharacterLength::IntegerLength { length, .. })) => {
-            // Spark reads the number as an INT.
-            let characters = (*length).min(i32::MAX as u64) as usize;
-            *data_type = Type::Text(Length {
-                characters,
-                is_fixed: false,
-            });
-            return;
-        }
-        Sql::Array(
-            ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
-        ) => vec![item],
-        Sql::Map(key, value) => vec![key, value],
-        Sql::Struct(fields, _) => fields.iter().map(|field| &field.field_type).collect(),
-        _ => Vec::new(),
-    };
-    data_type
-        .parts_mut()
-        .into_iter()
-        .zip(parts)
-        .for_each(|(part, sql)| take_from_sql(part, sql));
+/// Refuses a text in `values` that is longer than the column's type allows.
+pub fn check_lengths(column: &ColumnSpec, values: &ArrayRef) -> Result<()> {
+    let data_type = Type::declared(&column.data_type)?;
+    check(&exactly(values, &data_type.to_arrow()?)?, &data_type)
 }
 
 /// Moves the lengths from the notes on a column and its fields into its type.

@@ -2,14 +2,23 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array,
-};
+use datafusion::arrow::array::Array;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::ListArray;
+use datafusion::arrow::array::MapArray;
+use datafusion::arrow::array::StructArray;
+use datafusion::arrow::array::UInt32Array;
+use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::Fields;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use tarn_common::convert::exactly;
-use tarn_common::{Error, Result, same_name};
+use tarn_common::Error;
+use tarn_common::Result;
+use tarn_common::same_name;
 
 /// A struct's fields, a list's items, or a map's keys and values.
 pub fn parts_of(array: &ArrayRef) -> Vec<ArrayRef> {

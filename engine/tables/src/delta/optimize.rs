@@ -15,96 +15,95 @@ use super::stage::run;
 const TIDY_FILES: usize = 16;
 const TIDY_BYTES: i64 = 8 << 20;
 
-impl Delta {
-    /// Merges the small files of each partition. Returns how many files went, and how many came.
-    pub async fn optimize(&self, state: &SessionState) -> Result<(usize, usize)> {
-        let target = self
-            .definition
-            .properties()
-            .target_file_size()
-            .cast_signed();
-        let mut files = self.files()?;
-        files.sort_by_key(|file| file.modification_time);
-        let mut partitions: BTreeMap<_, Vec<(i64, Vec<DataFile>)>> = BTreeMap::new();
-        for file in files {
-            let bins = partitions.entry(file.partition_values.clone()).or_default();
-            match bins
-                .iter_mut()
-                .find(|(bytes, _)| bytes + file.bytes() <= target)
-            {
-                Some((bytes, bin)) => {
-                    *bytes += file.bytes();
-                    bin.push(file);
-                }
-                None => bins.push((file.bytes(), vec![file])),
-            }
-        }
-        let bins = partitions.into_values().flatten().map(|(_, bin)| bin);
-        let bins = bins
-            .filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some())
-            .collect();
-        self.merge_files(state, bins, target)
-            .await
-            .map(|(_, counts)| counts)
-    }
-
-    /// Keeps a table that is written often from piling up files, and returns its version. Only
-    /// files of about one size are merged, so each row is copied a few times at most.
-    pub async fn tidy(&self, state: &SessionState) -> Result<u64> {
-        let mut classes: BTreeMap<u32, Vec<DataFile>> = BTreeMap::new();
-        for file in self
-            .files()?
-            .into_iter()
-            .filter(|file| file.bytes() < TIDY_BYTES)
+/// Merges the small files of each partition. Returns how many files went, and how many came.
+pub async fn optimize(delta: &Delta, state: &SessionState) -> Result<(usize, usize)> {
+    let target = delta
+        .definition
+        .properties()
+        .target_file_size()
+        .cast_signed();
+    let mut files = delta.files()?;
+    files.sort_by_key(|file| file.modification_time);
+    let mut partitions: BTreeMap<_, Vec<(i64, Vec<DataFile>)>> = BTreeMap::new();
+    for file in files {
+        let bins = partitions.entry(file.partition_values.clone()).or_default();
+        match bins
+            .iter_mut()
+            .find(|(bytes, _)| bytes + file.bytes() <= target)
         {
-            classes
-                .entry((file.bytes() >> 12).max(1).ilog2() / 3)
-                .or_default()
-                .push(file);
-        }
-        let bins = classes
-            .into_values()
-            .filter(|files| files.len() >= TIDY_FILES)
-            .collect();
-        self.merge_files(state, bins, TIDY_BYTES)
-            .await
-            .map(|(version, _)| version)
-    }
-
-    async fn merge_files(
-        &self,
-        state: &SessionState,
-        bins: Vec<Vec<DataFile>>,
-        target_size: i64,
-    ) -> Result<(u64, (usize, usize))> {
-        let layout = self.layout()?;
-        let mut written = Vec::new();
-        for bin in &bins {
-            let mut batches = run(state, &self.scan_files(Some(bin), false).await?).await?;
-            let mut stager = layout.stager(None);
-            while let Some(batch) = batches.try_next().await? {
-                stager.write(batch.columns()).await?;
+            Some((bytes, bin)) => {
+                *bytes += file.bytes();
+                bin.push(file);
             }
-            written.extend(stager.close().await?);
+            None => bins.push((file.bytes(), vec![file])),
         }
-        let removed = bins.concat();
-        let counts = (removed.len(), written.len());
-        if removed.is_empty() {
-            return Ok((self.version(), counts));
-        }
-        let transaction = Transaction {
-            operation: "OPTIMIZE",
-            parameters: vec![("targetSize", target_size.to_string())],
-            metrics: vec![
-                ("numRemovedFiles", counts.0 as u64),
-                ("numAddedFiles", counts.1 as u64),
-            ],
-            reads: Reads::Nothing,
-            removed,
-            written,
-            only_moves_rows: true,
-            ..Transaction::default()
-        };
-        Ok((self.commit(transaction).await?, counts))
     }
+    let bins = partitions.into_values().flatten().map(|(_, bin)| bin);
+    let bins = bins
+        .filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some())
+        .collect();
+    delta.merge_files(state, bins, target)
+        .await
+        .map(|(_, counts)| counts)
 }
+
+/// Keeps a table that is written often from piling up files, and returns its version. Only
+/// files of about one size are merged, so each row is copied a few times at most.
+pub async fn tidy(delta: &Delta, state: &SessionState) -> Result<u64> {
+    let mut classes: BTreeMap<u32, Vec<DataFile>> = BTreeMap::new();
+    for file in delta
+        .files()?
+        .into_iter()
+        .filter(|file| file.bytes() < TIDY_BYTES)
+    {
+        classes
+            .entry((file.bytes() >> 12).max(1).ilog2() / 3)
+            .or_default()
+            .push(file);
+    }
+    let bins = classes
+        .into_values()
+        .filter(|files| files.len() >= TIDY_FILES)
+        .collect();
+    delta.merge_files(state, bins, TIDY_BYTES)
+        .await
+        .map(|(version, _)| version)
+}
+
+async fn merge_files(
+    delta: &Delta,
+    state: &SessionState,
+    bins: Vec<Vec<DataFile>>,
+    target_size: i64,
+) -> Result<(u64, (usize, usize))> {
+    let layout = delta.layout()?;
+    let mut written = Vec::new();
+    for bin in &bins {
+        let mut batches = run(state, &delta.scan_files(Some(bin), false).await?).await?;
+        let mut stager = layout.stager(None);
+        while let Some(batch) = batches.try_next().await? {
+            stager.write(batch.columns()).await?;
+        }
+        written.extend(stager.close().await?);
+    }
+    let removed = bins.concat();
+    let counts = (removed.len(), written.len());
+    if removed.is_empty() {
+        return Ok((delta.version(), counts));
+    }
+    let transaction = Transaction {
+        operation: "OPTIMIZE",
+        parameters: vec![("targetSize", target_size.to_string())],
+        metrics: vec![
+            ("numRemovedFiles", counts.0 as u64),
+            ("numAddedFiles", counts.1 as u64),
+        ],
+        reads: Reads::Nothing,
+        removed,
+        written,
+        only_moves_rows: true,
+        ..Transaction::default()
+    };
+    Ok((delta.commit(transaction).await?, counts))
+}
+

@@ -7,8 +7,12 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use delta_kernel::table_properties::TableProperties;
-use serde::{Deserialize, Serialize};
-use tarn_common::{Error, Result, did_you_mean, same_name};
+use serde::Deserialize;
+use serde::Serialize;
+use tarn_common::Error;
+use tarn_common::Result;
+use tarn_common::did_you_mean;
+use tarn_common::same_name;
 
 /// The property that turns the change data feed on.
 pub const CHANGE_FEED: &str = "delta.enableChangeDataFeed";

@@ -1,7 +1,9 @@
 //! What a table asks of its readers and writers, and which of that Tarn honours.
 
-use serde::{Deserialize, Serialize};
-use tarn_common::{Error, Result};
+use serde::Deserialize;
+use serde::Serialize;
+use tarn_common::Error;
+use tarn_common::Result;
 
 pub const APPEND_ONLY: &str = "appendOnly";
 pub const CHANGE_DATA_FEED: &str = "changeDataFeed";

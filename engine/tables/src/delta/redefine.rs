@@ -14,8 +14,9 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::{DataFile, FileKey};
-use super::commit::{Guard, LONGEST_WRITE, Reads, Transaction, conflict};
+use super::commit::{LONGEST_WRITE, Reads, Transaction, conflict};
 use super::definition::{Definition, Design};
+use super::guard::Guard;
 use super::properties::{MAX_COLUMN_ID, PROTECTED_BEFORE};
 use super::stage::run;
 
@@ -45,82 +46,80 @@ pub(super) enum Rows {
     Restored(Box<Delta>),
 }
 
-impl Delta {
-    /// `CREATE OR REPLACE TABLE`, with `rows` matched to the design's columns by position.
-    pub fn replacement(&self, design: &Design, rows: Option<LogicalPlan>) -> Result<Redefinition> {
-        self.definition.properties().check_removable()?;
-        Ok(Redefinition {
-            table: self.clone(),
-            after: self
-                .definition
-                .replaced(design, self.declared_in_log(design.columns()?))?,
-            operation: if rows.is_some() {
-                "CREATE OR REPLACE TABLE AS SELECT"
-            } else {
-                "REPLACE TABLE"
-            },
-            parameters: Vec::new(),
-            rows: Rows::Replaced(rows.map(Box::new)),
-        })
-    }
-
-    /// `RESTORE TABLE`: the rows, columns and properties of `earlier`, another version of this
-    /// table.
-    pub fn restoration(&self, earlier: Self) -> Result<Redefinition> {
-        let mut after = Definition::clone(&earlier.definition);
-        // A protocol never goes back, and no column's id is given out twice.
-        after.protocol = self
+/// `CREATE OR REPLACE TABLE`, with `rows` matched to the design's columns by position.
+pub fn replacement(delta: &Delta, design: &Design, rows: Option<LogicalPlan>) -> Result<Redefinition> {
+    delta.definition.properties().check_removable()?;
+    Ok(Redefinition {
+        table: delta.clone(),
+        after: delta
             .definition
-            .protocol
-            .with(&earlier.definition.protocol.features());
-        after.protocol.check_writable()?;
-        let properties = &self.definition.properties().0;
-        let kept = [MAX_COLUMN_ID, PROTECTED_BEFORE]
-            .into_iter()
-            .filter_map(|key| properties.get_key_value(key));
-        after
-            .metadata
-            .configuration
-            .0
-            .extend(kept.map(|(key, value)| (key.clone(), value.clone())));
-        Ok(Redefinition {
-            table: self.clone(),
-            after,
-            operation: "RESTORE",
-            parameters: vec![("version", earlier.version().to_string())],
-            rows: Rows::Restored(Box::new(earlier)),
-        })
-    }
+            .replaced(design, delta.declared_in_log(design.columns()?))?,
+        operation: if rows.is_some() {
+            "CREATE OR REPLACE TABLE AS SELECT"
+        } else {
+            "REPLACE TABLE"
+        },
+        parameters: Vec::new(),
+        rows: Rows::Replaced(rows.map(Box::new)),
+    })
+}
 
-    /// `ALTER TABLE ... SET TBLPROPERTIES`
-    pub fn with_properties(&self, properties: &BTreeMap<String, String>) -> Result<Redefinition> {
-        let mut after = Definition::clone(&self.definition);
-        after.metadata.configuration.set(properties)?;
-        let parameters = vec![("properties", serde_json::json!(properties).to_string())];
-        let operation = "SET TBLPROPERTIES";
-        Ok(Redefinition {
-            table: self.clone(),
-            after: after.settled()?,
-            operation,
-            parameters,
-            rows: Rows::Kept,
-        })
-    }
+/// `RESTORE TABLE`: the rows, columns and properties of `earlier`, another version of this
+/// table.
+pub fn restoration(delta: &Delta, earlier: Delta) -> Result<Redefinition> {
+    let mut after = Definition::clone(&earlier.definition);
+    // A protocol never goes back, and no column's id is given out twice.
+    after.protocol = delta
+        .definition
+        .protocol
+        .with(&earlier.definition.protocol.features());
+    after.protocol.check_writable()?;
+    let properties = &delta.definition.properties().0;
+    let kept = [MAX_COLUMN_ID, PROTECTED_BEFORE]
+        .into_iter()
+        .filter_map(|key| properties.get_key_value(key));
+    after
+        .metadata
+        .configuration
+        .0
+        .extend(kept.map(|(key, value)| (key.clone(), value.clone())));
+    Ok(Redefinition {
+        table: delta.clone(),
+        after,
+        operation: "RESTORE",
+        parameters: vec![("version", earlier.version().to_string())],
+        rows: Rows::Restored(Box::new(earlier)),
+    })
+}
 
-    /// `ALTER TABLE ... UNSET TBLPROPERTIES`
-    pub fn without_properties(&self, keys: &[String], if_present: bool) -> Result<Redefinition> {
-        let mut after = Definition::clone(&self.definition);
-        keys.iter()
-            .try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
-        let parameters = vec![("properties", serde_json::json!(keys).to_string())];
-        Ok(Redefinition {
-            table: self.clone(),
-            after,
-            operation: "UNSET TBLPROPERTIES",
-            parameters,
-            rows: Rows::Kept,
-        })
-    }
+/// `ALTER TABLE ... SET TBLPROPERTIES`
+pub fn with_properties(delta: &Delta, properties: &BTreeMap<String, String>) -> Result<Redefinition> {
+    let mut after = Definition::clone(&delta.definition);
+    after.metadata.configuration.set(properties)?;
+    let parameters = vec![("properties", serde_json::json!(properties).to_string())];
+    let operation = "SET TBLPROPERTIES";
+    Ok(Redefinition {
+        table: delta.clone(),
+        after: after.settled()?,
+        operation,
+        parameters,
+        rows: Rows::Kept,
+    })
+}
+
+/// `ALTER TABLE ... UNSET TBLPROPERTIES`
+pub fn without_properties(delta: &Delta, keys: &[String], if_present: bool) -> Result<Redefinition> {
+    let mut after = Definition::clone(&delta.definition);
+    keys.iter()
+        .try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
+    let parameters = vec![("properties", serde_json::json!(keys).to_string())];
+    Ok(Redefinition {
+        table: delta.clone(),
+        after,
+        operation: "UNSET TBLPROPERTIES",
+        parameters,
+        rows: Rows::Kept,
+    })
 }
 
 impl Redefinition {

@@ -1,131 +1,132 @@
 //! Reading a version's rows, through delta-rs.
 
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use deltalake::delta_datafusion::TableProviderBuilder;
 use deltalake::kernel::Snapshot;
+use futures::TryStreamExt;
 use object_store::path::Path;
 use serde_json::Value;
 use tarn_common::{Error, Result};
 
-use super::action::{DataFile, through_json};
+use crate::floats::NanSafe;
+use crate::remote::store_error;
+use super::Delta;
+use super::action::DataFile;
+use super::errors::failed;
+use super::json::through_json;
 use super::nested::Matching;
 use super::provider::Repaired;
-use super::{Delta, FILE_COLUMN, failed};
-use crate::floats::NanSafe;
-use crate::location::store_error;
 
-impl Delta {
-    /// The table that `scan` reads, if it is one from [`Self::provider`].
-    pub fn behind(scan: &TableScan) -> Option<Self> {
-        source_as_provider(&scan.source)
-            .ok()?
-            .downcast_ref::<NanSafe>()?
-            .delta
-            .clone()
+/// The table that `scan` reads, if it is one from [`Delta::provider`].
+pub fn table_behind(scan: &TableScan) -> Option<Delta> {
+    let provider = source_as_provider(&scan.source).ok()?;
+    Some(provider.downcast_ref::<NanSafe<Delta>>()?.origin.clone())
+}
+
+/// This version, to read.
+pub async fn table_provider(delta: &Delta) -> Result<Arc<dyn TableProvider>> {
+    let table = if delta.is_preview {
+        Arc::new(EmptyTable::new(delta.schema()?))
+    } else {
+        delta.of_files(None, false).await?
+    };
+    Ok(Arc::new(NanSafe {
+        table,
+        origin: Delta { guard: None, ..delta.clone() },
+    }))
+}
+
+/// The rows of this version, under `name`.
+pub async fn scan_table(delta: &Delta, name: &str) -> Result<LogicalPlan> {
+    scan(name, delta.provider().await?)
+}
+
+/// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
+pub(super) async fn scan_files(
+    delta: &Delta,
+    files: Option<&[DataFile]>,
+    tagged: bool,
+) -> Result<LogicalPlan> {
+    scan(
+        "files",
+        Arc::new(NanSafe {
+            table: delta.of_files(files, tagged).await?,
+            origin: (),
+        }),
+    )
+}
+
+pub(crate) async fn provider_of_files(
+    delta: &Delta,
+    files: Option<&[DataFile]>,
+    tagged: bool,
+) -> Result<Arc<dyn TableProvider>> {
+    let mut builder = delta.provider_builder().await?;
+    if let Some(files) = files {
+        let table = delta.table.table_url();
+        let folder = Path::from_url_path(table.path()).map_err(store_error)?;
+        if files.iter().any(|file| {
+            !file
+                .location(table)
+                .is_ok_and(|path| path.prefix_matches(&folder))
+        }) {
+            return Err(Error::new(
+                "the table has files outside its folder, which Tarn does not rewrite",
+            ));
+        }
+        builder = builder.with_file_paths(files.iter().map(|file| file.path.clone()));
     }
-
-    /// This version, to read.
-    pub async fn provider(&self) -> Result<Arc<dyn TableProvider>> {
-        let table = if self.is_preview {
-            Arc::new(EmptyTable::new(self.schema()?))
+    if tagged {
+        builder = builder.with_file_column(FILE_COLUMN);
+    }
+    let has_ids = delta.definition.maps_columns()
+        && delta.definition.properties().mapping_mode()? == Some("id");
+    Ok(Repaired::around(
+        builder.await?,
+        if has_ids {
+            Matching::Ids
         } else {
-            self.of_files(None, false).await?
-        };
-        Ok(Arc::new(NanSafe {
-            table,
-            delta: Some(Self {
-                guard: None,
-                ..self.clone()
-            }),
-        }))
-    }
+            Matching::Names
+        },
+    ))
+}
 
-    /// The rows of this version, under `name`.
-    pub async fn scan(&self, name: &str) -> Result<LogicalPlan> {
-        scan(name, self.provider().await?)
+async fn provider_builder(delta: &Delta) -> Result<TableProviderBuilder> {
+    let respelled = delta.definition.respelled_for_reading()?;
+    if respelled == *delta.definition {
+        return Ok(delta.table.table_provider());
     }
-
-    /// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
-    pub(super) async fn scan_files(
-        &self,
-        files: Option<&[DataFile]>,
-        tagged: bool,
-    ) -> Result<LogicalPlan> {
-        scan(
-            "files",
-            Arc::new(NanSafe {
-                table: self.of_files(files, tagged).await?,
-                delta: None,
-            }),
-        )
+    // The one way to a snapshot with another definition is through its serialized form, a list
+    // of its parts.
+    let log = delta.table.log_store();
+    let mut parts: Vec<Value> = through_json(
+        &Snapshot::try_new(&*log, Some(delta.version()))
+            .await
+            .map_err(failed)?,
+    )?;
+    for part in &mut parts {
+        if part.get("minReaderVersion").is_some() {
+            *part = through_json(&respelled.protocol)?;
+        } else if part.get("schemaString").is_some() {
+            *part = through_json(&respelled.metadata)?;
+        }
     }
-
-    pub(crate) async fn of_files(
-        &self,
-        files: Option<&[DataFile]>,
-        tagged: bool,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let mut builder = self.provider_builder().await?;
-        if let Some(files) = files {
-            let table = self.table.table_url();
-            let folder = Path::from_url_path(table.path()).map_err(store_error)?;
-            if files.iter().any(|file| {
-                !file
-                    .location(table)
-                    .is_ok_and(|path| path.prefix_matches(&folder))
-            }) {
-                return Err(Error::new(
-                    "the table has files outside its folder, which Tarn does not rewrite",
-                ));
-            }
-            builder = builder.with_file_paths(files.iter().map(|file| file.path.clone()));
-        }
-        if tagged {
-            builder = builder.with_file_column(FILE_COLUMN);
-        }
-        let has_ids = self.definition.maps_columns()
-            && self.definition.properties().mapping_mode()? == Some("id");
-        Ok(Repaired::around(
-            builder.await?,
-            if has_ids {
-                Matching::Ids
-            } else {
-                Matching::Names
-            },
-        ))
-    }
-
-    async fn provider_builder(&self) -> Result<TableProviderBuilder> {
-        let respelled = self.definition.respelled_for_reading()?;
-        if respelled == *self.definition {
-            return Ok(self.table.table_provider());
-        }
-        // The one way to a snapshot with another definition is through its serialized form, a list
-        // of its parts.
-        let log = self.table.log_store();
-        let mut parts: Vec<Value> = through_json(
-            &Snapshot::try_new(&*log, Some(self.version()))
-                .await
-                .map_err(failed)?,
-        )?;
-        for part in &mut parts {
-            if part.get("minReaderVersion").is_some() {
-                *part = through_json(&respelled.protocol)?;
-            } else if part.get("schemaString").is_some() {
-                *part = through_json(&respelled.metadata)?;
-            }
-        }
-        let snapshot: Snapshot = through_json(&parts)?;
-        Ok(TableProviderBuilder::default()
-            .with_log_store(log)
-            .with_snapshot(snapshot))
-    }
+    let snapshot: Snapshot = through_json(&parts)?;
+    Ok(TableProviderBuilder::default()
+        .with_log_store(log)
+        .with_snapshot(snapshot))
 }
 
 pub fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
@@ -134,3 +135,6 @@ pub fn scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
             .build()?,
     )
 }
+
+/// The column that tells which file a row is in.
+pub const FILE_COLUMN: &str = "#file";

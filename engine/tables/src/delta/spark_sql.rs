@@ -4,15 +4,22 @@
 //! patterns. A value computed that way would be stored for good, so only what is known to give
 //! Spark's result is translated, and the rest is refused.
 
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator as Op, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Value,
-};
+use datafusion::sql::sqlparser::ast::BinaryOperator as Op;
+use datafusion::sql::sqlparser::ast::DateTimeField;
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::Function;
+use datafusion::sql::sqlparser::ast::FunctionArg;
+use datafusion::sql::sqlparser::ast::FunctionArgExpr;
+use datafusion::sql::sqlparser::ast::FunctionArguments;
+use datafusion::sql::sqlparser::ast::Value;
 use datafusion::sql::sqlparser::dialect::SparkSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use tarn_common::{Error, Result};
-use tarn_dialect::syntax::{each_expr, parse_expr};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+use tarn_common::Error;
+use tarn_common::Result;
+use tarn_dialect::syntax::each_expr;
+use tarn_dialect::syntax::parse_expr;
 
 /// These mean the same in both, with any number of arguments.
 const ALIKE: &str = "abs coalesce concat_ws exp greatest ifnull isnan least lower md5 nullif nvl pow power \

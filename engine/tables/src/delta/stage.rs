@@ -11,9 +11,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::{
-    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
-};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::schema::types::ColumnPath;
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use delta_kernel::table_properties::DataSkippingNumIndexedCols;
@@ -23,12 +21,13 @@ use object_store::ObjectStore;
 use tarn_common::convert::{check_fits, into_column};
 use tarn_common::{Error, Result, column_index};
 
+use super::Delta;
 use super::action::DataFile;
 use super::columns::Naming;
 use super::deferred::Deferred;
+use super::errors::failed;
 use super::nested::{Matching, reshaped, reshaped_columns};
 use super::rules::Rules;
-use super::{Delta, failed};
 
 /// How the files of a table are written.
 #[derive(Clone)]
@@ -72,76 +71,74 @@ pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRec
     )?)
 }
 
-impl Delta {
-    /// Fails for a table that Tarn cannot write to.
-    pub(super) fn layout(&self) -> Result<Layout> {
-        self.definition.protocol.check_writable()?;
-        let properties = self.definition.properties();
-        let naming = if self.definition.maps_columns() {
-            Naming::Physical
-        } else {
-            Naming::Logical
-        };
-        let columns = self.definition.columns()?;
-        let stored = Schema::new(
-            columns
-                .iter()
-                .map(|column| column.stored_field(naming))
-                .collect::<Result<Vec<_>>>()?,
-        );
-        let given = self.schema()?;
-        let partitions = self.definition.metadata.partition_columns.iter();
-        let partitions = partitions.map(|name| match stored.field(column_index(&given, name)?) {
-            // delta-rs would write its values escaped, and then read the escapes as the bytes.
-            field if field.data_type().is_binary() => Err(Error::new(format!(
-                "Tarn cannot write to a table that is partitioned by `{name}`, a BINARY"
-            ))),
-            field => Ok(field.name().clone()),
-        });
-        Ok(Layout {
-            store: self.table.object_store(),
-            partition_columns: partitions.collect::<Result<_>>()?,
-            given,
-            stored: Arc::new(stored),
-            file_bytes: properties.target_file_size(),
-        })
-    }
+/// Fails for a table that Tarn cannot write to.
+pub(super) fn layout_of(delta: &Delta) -> Result<Layout> {
+    delta.definition.protocol.check_writable()?;
+    let properties = delta.definition.properties();
+    let naming = if delta.definition.maps_columns() {
+        Naming::Physical
+    } else {
+        Naming::Logical
+    };
+    let columns = delta.definition.columns()?;
+    let stored = Schema::new(
+        columns
+            .iter()
+            .map(|column| column.stored_field(naming))
+            .collect::<Result<Vec<_>>>()?,
+    );
+    let given = delta.schema()?;
+    let partitions = delta.definition.metadata.partition_columns.iter();
+    let partitions = partitions.map(|name| match stored.field(column_index(&given, name)?) {
+        // delta-rs would write its values escaped, and then read the escapes as the bytes.
+        field if field.data_type().is_binary() => Err(Error::new(format!(
+            "Tarn cannot write to a table that is partitioned by `{name}`, a BINARY"
+        ))),
+        field => Ok(field.name().clone()),
+    });
+    Ok(Layout {
+        store: delta.table.object_store(),
+        partition_columns: partitions.collect::<Result<_>>()?,
+        given,
+        stored: Arc::new(stored),
+        file_bytes: properties.target_file_size(),
+    })
+}
 
-    /// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns
-    /// the files and the number of rows.
-    pub(super) async fn stage_new(
-        &self,
-        state: &SessionState,
-        rows: &LogicalPlan,
-        ages: Option<Ages>,
-    ) -> Result<(Vec<DataFile>, u64)> {
-        let layout = self.layout()?;
-        let rules = Rules::compile(state, &self.definition)?;
-        let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
-        columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
-        let prepare: Prepare =
-            Arc::new(move |layout, batch| rules.apply(&layout.convert(batch.columns())?));
-        layout.stage(state, rows, ages, prepare).await
-    }
+/// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns
+/// the files and the number of rows.
+pub(super) async fn stage_new(
+    delta: &Delta,
+    state: &SessionState,
+    rows: &LogicalPlan,
+    ages: Option<Ages>,
+) -> Result<(Vec<DataFile>, u64)> {
+    let layout = delta.layout()?;
+    let rules = Rules::compile(state, &delta.definition)?;
+    let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
+    columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
+    let prepare: Prepare =
+        Arc::new(move |layout, batch| rules.apply(&layout.convert(batch.columns())?));
+    layout.stage(state, rows, ages, prepare).await
+}
 
-    /// Writes `rows` that the table holds already, perhaps under other names, in narrower types or
-    /// with more columns.
-    pub(super) async fn stage_existing(
-        &self,
-        state: &SessionState,
-        rows: &LogicalPlan,
-        ages: Option<Ages>,
-    ) -> Result<Vec<DataFile>> {
-        let prepare: Prepare = Arc::new(|layout, batch| {
-            reshaped_columns(
-                batch.columns(),
-                batch.schema_ref().fields(),
-                layout.given.fields(),
-                Matching::PlacesIfAsMany,
-            )
-        });
-        Ok(self.layout()?.stage(state, rows, ages, prepare).await?.0)
-    }
+/// Writes `rows` that the table holds already, perhaps under other names, in narrower types or
+/// with more columns.
+pub(super) async fn stage_existing(
+    delta: &Delta,
+    state: &SessionState,
+    rows: &LogicalPlan,
+    ages: Option<Ages>,
+) -> Result<Vec<DataFile>> {
+    let prepare: Prepare = Arc::new(|layout, batch| {
+        reshaped_columns(
+            batch.columns(),
+            batch.schema_ref().fields(),
+            layout.given.fields(),
+            Matching::PlacesIfAsMany,
+        )
+    });
+    Ok(delta.layout()?.stage(state, rows, ages, prepare).await?.0)
 }
 
 impl Layout {

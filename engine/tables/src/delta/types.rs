@@ -2,8 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use tarn_common::{Error, Result, distinct_names, type_name};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::TimeUnit;
+use tarn_common::Error;
+use tarn_common::Result;
+use tarn_common::distinct_names;
+use tarn_common::type_name;
 
 /// The nearest type of Delta's that holds every value of `data_type`.
 pub fn storable(data_type: &DataType) -> Result<DataType> {

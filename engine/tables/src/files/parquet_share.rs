@@ -13,9 +13,9 @@ use tarn_common::batch::with_columns;
 use tarn_common::wire::Columns;
 use tarn_common::{Error, ErrorKind, Result};
 
-use super::ParquetTable;
 use crate::Location;
-use crate::location::store_error;
+use crate::remote::store_error;
+use super::ParquetTable;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ParquetShare {
@@ -38,50 +38,48 @@ struct File {
     range: (u64, u64),
 }
 
-impl ParquetTable {
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|file| file.object_meta.size).sum()
-    }
+pub fn parquet_bytes(parquet: &ParquetTable) -> u64 {
+    parquet.files.iter().map(|file| file.object_meta.size).sum()
+}
 
-    pub fn shares(&self, most: usize) -> Result<Vec<ParquetShare>> {
-        let whole = vec![FileGroup::new(self.files.clone())];
-        let cutter = FileGroupPartitioner::new()
-            .with_target_partitions(most)
-            .with_repartition_file_min_size(0);
-        cutter
-            .repartition_file_groups(&whole)
-            .unwrap_or(whole)
-            .iter()
-            .map(|group| self.share(group.files()))
-            .collect()
-    }
+pub fn parquet_shares(parquet: &ParquetTable, most: usize) -> Result<Vec<ParquetShare>> {
+    let whole = vec![FileGroup::new(parquet.files.clone())];
+    let cutter = FileGroupPartitioner::new()
+        .with_target_partitions(most)
+        .with_repartition_file_min_size(0);
+    cutter
+        .repartition_file_groups(&whole)
+        .unwrap_or(whole)
+        .iter()
+        .map(|group| parquet.share(group.files()))
+        .collect()
+}
 
-    fn share(&self, files: &[PartitionedFile]) -> Result<ParquetShare> {
-        let partition_columns = Columns::of_fields(self.schema.table_partition_cols().clone())
-            .0
-            .schema();
-        let values = (0..partition_columns.fields().len()).map(|column| {
-            ScalarValue::iter_to_array(
-                files
-                    .iter()
-                    .map(|file| file.partition_values[column].clone()),
-            )
-        });
-        let values = values.collect::<Result<_, _>>()?;
-        let describe = |file: &PartitionedFile| File {
-            path: file.object_meta.location.to_string(),
-            size: file.object_meta.size,
-            modified: file.object_meta.last_modified.timestamp_micros(),
-            tag: tag_of(&file.object_meta),
-            range: file.range(),
-        };
-        Ok(ParquetShare {
-            location: self.location.clone(),
-            columns: Columns::of_fields(self.schema.file_schema().fields().clone()),
-            files: files.iter().map(describe).collect(),
-            partition_values: Columns(with_columns(partition_columns, values, files.len())?),
-        })
-    }
+fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<ParquetShare> {
+    let partition_columns = Columns::of_fields(parquet.schema.table_partition_cols().clone())
+        .0
+        .schema();
+    let values = (0..partition_columns.fields().len()).map(|column| {
+        ScalarValue::iter_to_array(
+            files
+                .iter()
+                .map(|file| file.partition_values[column].clone()),
+        )
+    });
+    let values = values.collect::<Result<_, _>>()?;
+    let describe = |file: &PartitionedFile| File {
+        path: file.object_meta.location.to_string(),
+        size: file.object_meta.size,
+        modified: file.object_meta.last_modified.timestamp_micros(),
+        tag: tag_of(&file.object_meta),
+        range: file.range(),
+    };
+    Ok(ParquetShare {
+        location: parquet.location.clone(),
+        columns: Columns::of_fields(parquet.schema.file_schema().fields().clone()),
+        files: files.iter().map(describe).collect(),
+        partition_values: Columns(with_columns(partition_columns, values, files.len())?),
+    })
 }
 
 impl ParquetShare {

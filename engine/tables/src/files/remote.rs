@@ -1,6 +1,6 @@
 //! Data files in an object store.
 
-use std::io::{self, Read};
+use std::io::{Read, self};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -12,7 +12,7 @@ use tarn_common::Result;
 use tokio::runtime::Handle;
 
 use crate::Location;
-use crate::location::store_error;
+use crate::remote::store_error;
 
 /// An object, as it was when it was listed.
 #[derive(Debug, Clone)]

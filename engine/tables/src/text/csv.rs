@@ -6,9 +6,9 @@ use std::borrow::Cow;
 use memchr::{memchr, memrchr2};
 use tarn_common::{Error, Result};
 
-use super::chunks::Chunk;
+use super::cells::{looks_like_value, trimmed};
+use super::chunk::Chunk;
 use super::dialect::Dialect;
-use super::evidence::{looks_like_value, trimmed};
 
 fn ends_cell(byte: u8, delimiter: u8) -> bool {
     byte == delimiter || byte == b'\n' || byte == b'\r'

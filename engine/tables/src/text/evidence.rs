@@ -5,12 +5,13 @@ use std::path::Path;
 use tarn_common::{Error, Result};
 use tarn_dialect::syntax::quoted;
 
+use super::cells::{boolean, is_missing, trimmed};
 use super::dates::{ORDERS, Order, Stamp};
 use super::numbers::{Number, number};
 use super::options::TextOptions;
 use super::reading::Reading;
 
-const POINTS: [u8; 2] = *b".,";
+pub const POINTS: [u8; 2] = *b".,";
 const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
 
 /// The file that values are in, and what the user said of it.
@@ -18,44 +19,6 @@ const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
 pub struct Place<'a> {
     pub file: &'a Path,
     pub options: &'a TextOptions,
-}
-
-/// Words for a missing value. They count only in a column that is otherwise not text: NA is also
-/// Namibia.
-pub fn is_missing(cell: &str) -> bool {
-    cell.is_empty()
-        || (cell.len() <= 4
-            && !cell.ends_with(|c: char| c.is_ascii_digit())
-            && [
-                "NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT", "\\N", "-",
-            ]
-            .iter()
-            .any(|word| cell.eq_ignore_ascii_case(word)))
-}
-
-/// `str::trim`, which is slow to find that there is nothing to do.
-#[inline]
-pub fn trimmed(cell: &str) -> &str {
-    let is_solid = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
-    if is_solid(cell.as_bytes().first()) && is_solid(cell.as_bytes().last()) {
-        cell
-    } else {
-        cell.trim()
-    }
-}
-
-pub fn boolean(cell: &str) -> Option<bool> {
-    [false, true]
-        .into_iter()
-        .find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
-}
-
-pub fn looks_like_value(cell: &str) -> bool {
-    cell.contains(|c: char| c.is_ascii_digit())
-        && (POINTS
-            .iter()
-            .any(|&point| number(cell.trim(), point).is_some())
-            || Stamp::parse(cell.trim()).is_some())
 }
 
 /// What the files as a whole say, for a column that does not settle its own reading.

@@ -1,12 +1,16 @@
 //! Cuts JSON into records: objects on lines, one after another, or in one array.
 //!
-//! Numbers stay as they were written, which a reader that goes through floats cannot offer.
+//! hifijson reads the syntax. It leaves numbers as they were written, and lets a file have `NaN` and
+//! `Infinity`, as Python writes them.
 
 use std::borrow::Cow;
 
+use hifijson::str::LexAlloc;
+use hifijson::token::Lex;
+use hifijson::{Expect, Read, SliceLexer, Write};
 use tarn_common::{Error, Result};
 
-use super::chunks::Chunk;
+use super::chunk::{Chunk, count_lines};
 
 const MAX_DEPTH: usize = 64;
 
@@ -54,133 +58,159 @@ pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
 
 /// The objects of a chunk, each with its line.
 pub fn records(chunk: &Chunk) -> Result<Vec<(usize, Json<'_>)>> {
-    let (mut parser, mut records) = (Parser { chunk, at: 0 }, Vec::new());
-    let (mut line, mut counted) = (chunk.first_line, 0);
-    while let Some(byte) = parser.peek() {
-        match byte {
-            b'[' | b',' | b']' => parser.at += 1,
+    let bytes = chunk.text.as_bytes();
+    let mut lexer = SliceLexer::new(bytes);
+    let offset = |lexer: &SliceLexer| bytes.len() - lexer.as_slice().len();
+    let mut records = Vec::new();
+    let mut line = chunk.first_line;
+    let mut counted = 0;
+    while let Some(next) = lexer.ws_peek() {
+        match next {
+            // A chunk may start or end anywhere in the array around the records.
+            b'[' | b',' | b']' => drop(lexer.take_next()),
             // Files that were joined end to end repeat their byte order mark.
-            _ if chunk.text[parser.at..].starts_with('\u{feff}') => parser.at += 3,
-            b'{' => {
-                line += super::chunks::count_lines(
-                    &chunk.text.as_bytes()[std::mem::replace(&mut counted, parser.at)..parser.at],
-                );
-                records.push((line, parser.value(0)?));
+            _ if lexer.strip_prefix("\u{feff}".as_bytes()) => {}
+            _ => {
+                line += count_lines(&bytes[counted..offset(&lexer)]);
+                counted = offset(&lexer);
+                let record = if next == b'{' { value(next, &mut lexer, 0) } else { Err(Fault::Expected("a JSON object")) };
+                records.push((line, record.map_err(|fault| fault.at(chunk, offset(&lexer)))?));
             }
-            _ => return Err(parser.expected("a JSON object")),
         }
     }
     Ok(records)
 }
 
-struct Parser<'a> {
-    chunk: &'a Chunk,
-    at: usize,
+/// The value that starts with the byte `next`.
+fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Json<'a>, Fault> {
+    if depth > MAX_DEPTH {
+        return Err(Fault::TooDeep);
+    }
+    match next {
+        b'"' => string(next, lexer).map(Json::Text),
+        b'[' => {
+            let mut items = Vec::new();
+            let read = lexer.discarded().seq(b']', peek, |next, lexer| value(next, lexer, depth + 1).map(|item| items.push(item)));
+            read.map_err(|fault| fault.or_expected("a comma or ]"))?;
+            Ok(Json::Array(items))
+        }
+        b'{' => {
+            let mut members = Vec::new();
+            let read = lexer.discarded().seq(b'}', peek, |next, lexer| {
+                let key = string(next, lexer)?;
+                lexer.expect(peek, b':').ok_or(Fault::Expected("a colon"))?;
+                let next = lexer.ws_peek().ok_or(Fault::Expected("a JSON value"))?;
+                members.push((key, value(next, lexer, depth + 1)?));
+                Ok(())
+            });
+            read.map_err(|fault: Fault| fault.or_expected("a comma or }"))?;
+            Ok(Json::Object(members))
+        }
+        _ => bare_word(lexer),
+    }
 }
 
-impl<'a> Parser<'a> {
-    /// The next byte that is not space.
-    fn peek(&mut self) -> Option<u8> {
-        let bytes = self.chunk.text.as_bytes();
-        self.at += bytes[self.at..]
-            .iter()
-            .take_while(|byte| byte.is_ascii_whitespace())
-            .count();
-        bytes.get(self.at).copied()
+/// The next byte that is neither space nor a comma after the last item, which people leave there.
+fn peek(lexer: &mut SliceLexer) -> Option<u8> {
+    let next = lexer.ws_peek()?;
+    if next == b',' && matches!(lexer.as_slice()[1..].trim_ascii_start().first(), Some(b']' | b'}')) {
+        return lexer.discarded().ws_peek();
+    }
+    Some(next)
+}
+
+fn string<'a>(next: u8, lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Fault> {
+    if next != b'"' {
+        return Err(Fault::Expected("text in double quotes"));
+    }
+    // An error is reported where the string starts, which may be many lines up.
+    let start = lexer.as_slice();
+    lexer.discarded().str_string().map_err(|error| {
+        *lexer = SliceLexer::new(start);
+        Fault::Text(error)
+    })
+}
+
+/// `null`, `true`, `false`, or anything that reads as a float.
+fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<Json<'a>, Fault> {
+    let start = lexer.as_slice();
+    let mut word: &[u8] = &[];
+    lexer.write_until(&mut word, |byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte));
+    match std::str::from_utf8(word) {
+        Ok("null") => Ok(Json::Null),
+        Ok(word) if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => Ok(Json::Bare(word)),
+        _ => {
+            *lexer = SliceLexer::new(start);
+            Err(Fault::Expected("a JSON value"))
+        }
+    }
+}
+
+/// Why the text where the lexer stands is not JSON.
+enum Fault {
+    Expected(&'static str),
+    /// An array or an object does not go on as it must. Whoever reads it knows which it is.
+    Unclosed,
+    Text(hifijson::str::Error),
+    TooDeep,
+}
+
+impl From<Expect> for Fault {
+    fn from(_: Expect) -> Self {
+        Self::Unclosed
+    }
+}
+
+impl Fault {
+    fn or_expected(self, expected: &'static str) -> Self {
+        if matches!(self, Self::Unclosed) { Self::Expected(expected) } else { self }
     }
 
-    fn take(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
-        self.at += usize::from(found);
-        found
+    fn at(self, chunk: &Chunk, offset: usize) -> Error {
+        let found = match chunk.text[offset..].lines().next() {
+            Some(line) => format!("`{}`", line.chars().take(20).collect::<String>()),
+            None => "the end of the file".into(),
+        };
+        let message = match self {
+            Self::Expected(expected) => format!("expected {expected}, found {found}"),
+            Self::Unclosed => format!("expected a closing bracket, found {found}"),
+            Self::Text(_) if closing_quote(chunk.text.as_bytes(), offset + 1).is_none() => "a quote is never closed".into(),
+            Self::Text(hifijson::str::Error::Control) => "the text has a tab or a line break that is not escaped, or a quote that is not closed".into(),
+            Self::Text(_) => "the text has a bad escape, or a quote that is not closed".into(),
+            Self::TooDeep => format!("the JSON nests past the limit of {MAX_DEPTH} levels"),
+        };
+        chunk.error(offset, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<String, String> {
+        let chunk = Chunk { text: text.into(), first_line: 1, is_last: true };
+        records(&chunk).map(|records| format!("{records:?}")).map_err(|error| error.message().into())
     }
 
-    fn expected(&self, what: &str) -> Error {
-        let found = self.chunk.text[self.at..]
-            .lines()
-            .next()
-            .map_or("the end of the file".into(), |line| {
-                format!("`{}`", line.chars().take(20).collect::<String>())
-            });
-        self.chunk
-            .error(self.at, format!("expected {what}, found {found}"))
+    #[test]
+    fn numbers_keep_their_digits() {
+        let read = read(r#"{"a": [1.10, 12345678901234567890123, NaN, -Infinity]}"#).unwrap();
+        for number in ["1.10", "12345678901234567890123", "NaN", "-Infinity"] {
+            assert!(read.contains(&format!("Bare({number:?})")), "{read}");
+        }
     }
 
-    fn value(&mut self, depth: usize) -> Result<Json<'a>> {
-        if depth > MAX_DEPTH {
-            return Err(self.chunk.error(
-                self.at,
-                format!("the JSON nests past the limit of {MAX_DEPTH} levels"),
-            ));
-        }
-        if self.take(b'[') {
-            return self
-                .items(b']', |parser| parser.value(depth + 1))
-                .map(Json::Array);
-        }
-        if self.take(b'{') {
-            let member = |parser: &mut Self| {
-                let key = parser.string()?;
-                if parser.take(b':') {
-                    Ok((key, parser.value(depth + 1)?))
-                } else {
-                    Err(parser.expected("a colon"))
-                }
-            };
-            return self.items(b'}', member).map(Json::Object);
-        }
-        if self.peek() == Some(b'"') {
-            return self.string().map(Json::Text);
-        }
-        let rest = &self.chunk.text[self.at..];
-        let word = &rest[..rest
-            .bytes()
-            .take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
-            .count()];
-        if !matches!(word, "null" | "true" | "false") && word.parse::<f64>().is_err() {
-            return Err(self.expected("a JSON value"));
-        }
-        self.at += word.len();
-        Ok(if word == "null" {
-            Json::Null
-        } else {
-            Json::Bare(word)
-        })
+    #[test]
+    fn a_comma_after_the_last_item_changes_nothing() {
+        assert_eq!(read(r#"[{"a": [1, ], "b": "\u00e9",},]"#), read(r#"{"a": [1], "b": "é"}"#));
+        assert!(read(r#"{"a": [1,,]}"#).is_err());
     }
 
-    fn items<T>(
-        &mut self,
-        close: u8,
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        while !self.take(close) {
-            items.push(item(self)?);
-            if !self.take(b',') && self.peek() != Some(close) {
-                return Err(self.expected(&format!("a comma or {}", char::from(close))));
-            }
-        }
-        Ok(items)
-    }
-
-    fn string(&mut self) -> Result<Cow<'a, str>> {
-        if self.peek() != Some(b'"') {
-            return Err(self.expected("text in double quotes"));
-        }
-        let (text, start) = (&self.chunk.text, self.at);
-        let closing = closing_quote(text.as_bytes(), start + 1)
-            .ok_or_else(|| self.chunk.error(start, "a quote is never closed"))?;
-        self.at = closing + 1;
-        match &text[start + 1..closing] {
-            plain if memchr::memchr2(b'\\', b'\n', plain.as_bytes()).is_none() => Ok(plain.into()),
-            _ => serde_json::from_str(&text[start..=closing])
-                .map(Cow::Owned)
-                .map_err(|_| {
-                    self.chunk.error(
-                        start,
-                        "the text has a bad escape, or a quote that is not closed",
-                    )
-                }),
-        }
+    #[test]
+    fn an_error_names_its_line_and_what_is_there() {
+        assert_eq!(read("{}\n{\"a\" 1}").unwrap_err(), "line 2: expected a colon, found `1}`");
+        assert_eq!(read("{\"a\": 1 2}").unwrap_err(), "line 1: expected a comma or }, found `2}`");
+        assert_eq!(read("{\"a\": oops}").unwrap_err(), "line 1: expected a JSON value, found `oops}`");
+        assert_eq!(read("{\"a\": \"x}\n").unwrap_err(), "line 1: a quote is never closed");
     }
 }

@@ -14,6 +14,9 @@ mod numbers;
 mod options;
 mod reading;
 mod shape;
+mod chunk;
+mod cells;
+mod detect;
 
 use std::sync::Arc;
 
@@ -32,13 +35,14 @@ use tarn_common::convert::is_text;
 use tarn_common::threads::on_pool;
 use tarn_common::{Error, Result, same_name};
 
-use self::chunks::{Chunk, Chunks};
-use self::dialect::Dialect;
-use self::evidence::Place;
 pub use self::options::TextOptions;
-use self::shape::{Column, Columns};
 use crate::Format;
 use crate::files::{DataFile, Listing};
+use self::chunk::Chunk;
+use self::chunks::Chunks;
+use self::dialect::Dialect;
+use self::evidence::Place;
+use self::shape::{Column, Columns};
 
 /// One file. It is JSON unless it has a dialect.
 #[derive(Debug)]

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringViewArray,
-    TimestampMicrosecondArray,
-};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringViewArray, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use tarn_common::{Error, Result};
 
+use super::cells::{boolean, is_missing, trimmed};
 use super::dates::{Order, Stamp};
-use super::evidence::{boolean, is_missing, trimmed};
 use super::numbers::{Number, number};
 use super::options::TextOptions;
 

@@ -1,4 +1,4 @@
-//! Whose request it is.
+//! The user whom a request comes from.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -8,42 +8,13 @@ use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
-use serde_json::{Value, json};
+use serde_json::Value;
+use tarn_common::threads::locked;
 use tarn_engine::{ErrorKind, Session};
 use uuid::Uuid;
 
+use crate::app::{App, State};
 use crate::failure::Failure;
-use crate::{App, State, locked};
-
-const INVITATION_LIFE: Duration = Duration::from_secs(600);
-
-#[derive(Default)]
-pub struct Tokens {
-    /// Those that were valid when the catalog had this stamp.
-    checked: Mutex<(i64, HashMap<String, Session>)>,
-    /// Those that this server made up.
-    own: Mutex<HashMap<String, Session>>,
-    invitations: Mutex<HashMap<String, (Session, Instant)>>,
-}
-
-/// 244 random bits.
-pub fn secret() -> String {
-    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
-}
-
-impl Tokens {
-    pub fn issue(&self, session: &Session) -> String {
-        let token = format!("tarn_{}", secret());
-        locked(&self.own).insert(token.clone(), session.fresh());
-        token
-    }
-
-    pub fn invite(&self, session: &Session) -> String {
-        let code = secret();
-        locked(&self.invitations).insert(code.clone(), (session.fresh(), Instant::now()));
-        code
-    }
-}
 
 /// A request's user.
 pub struct Caller {
@@ -53,7 +24,7 @@ pub struct Caller {
     pub stamp: i64,
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&str, Failure> {
+pub fn bearer(headers: &HeaderMap) -> Result<&str, Failure> {
     let given = headers
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -101,20 +72,4 @@ impl FromRequestParts<Arc<App>> for Caller {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
         Self::of(app, &parts.headers)
     }
-}
-
-/// `POST /sign-in`: trades the code of a sign-in link, given as the bearer token, for a token.
-pub async fn sign_in(app: State, headers: HeaderMap) -> Result<Json<Value>, Failure> {
-    let invitation = locked(&app.tokens.invitations)
-        .remove(bearer(&headers)?)
-        .filter(|(_, made)| made.elapsed() < INVITATION_LIFE);
-    let (session, _) = invitation.ok_or_else(|| {
-        Failure::new(
-            StatusCode::UNAUTHORIZED,
-            "the sign-in link has been used, or has expired",
-        )
-    })?;
-    Ok(Json(
-        json!({"token": app.tokens.issue(&session), "user": session.user()}),
-    ))
 }

@@ -1,0 +1,43 @@
+//! delta-rs' errors as Tarn's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::error::ArrowError;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_planner::ExtensionPlanner;
+use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
+use deltalake::logstore::StorageConfig;
+use deltalake::table::state::DeltaTableState;
+use deltalake::{DeltaTable, DeltaTableError};
+use futures::StreamExt;
+use object_store::prefix::PrefixStore;
+use tarn_common::{Error, ErrorKind};
+
+pub fn failed(error: impl Into<DeltaTableError>) -> Error {
+    let error = error.into();
+    let is_storage = matches!(
+        error,
+        DeltaTableError::ObjectStore { .. } | DeltaTableError::Io { .. }
+    );
+    Error::from_source(
+        &error,
+        if is_storage {
+            ErrorKind::Storage
+        } else {
+            ErrorKind::Invalid
+        },
+    )
+}
+
+/// Whether a file of the log is not valid JSON.
+pub fn is_bad_json(error: &DeltaTableError) -> bool {
+    let DeltaTableError::KernelError(error) = error else { return false };
+    let mut error = error;
+    while let delta_kernel::Error::Backtraced { source, .. } = error {
+        error = source;
+    }
+    matches!(error, delta_kernel::Error::Arrow(ArrowError::JsonError(_)) | delta_kernel::Error::MalformedJson(_))
+}

@@ -1,0 +1,20 @@
+//! What can stop a commit at the last moment.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use chrono::{TimeDelta, Utc};
+use object_store::{ObjectStoreExt, PutMode};
+use serde_json::Value;
+use tarn_common::Result;
+use uuid::Uuid;
+
+/// Has the last word before a commit, when all its files are written.
+#[async_trait]
+pub trait Guard: fmt::Debug + Send + Sync {
+    /// An error stops the commit. It may be asked more than once.
+    async fn allow_commit(&self) -> Result<()>;
+}

@@ -1,0 +1,28 @@
+//! A table's columns as the JSON in its log.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
+use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tarn_common::Result;
+
+use crate::remote::store_error;
+use super::columns::{Column, Type};
+use super::lengths;
+
+pub fn from_schema_string(text: &str) -> Result<Vec<Column>> {
+    let Type::Struct { mut fields } = serde_json::from_str(text).map_err(store_error)? else {
+        return Err(store_error("the table's schema is not a struct"));
+    };
+    fields.iter_mut().try_for_each(lengths::take_from_note)?;
+    Ok(fields)
+}
+
+pub fn to_schema_string(mut fields: Vec<Column>) -> Result<String> {
+    fields.iter_mut().for_each(lengths::move_to_note);
+    serde_json::to_string(&Type::Struct { fields }).map_err(store_error)
+}

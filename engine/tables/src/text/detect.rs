@@ -1,0 +1,266 @@
+//! How a CSV file is laid out: its delimiter, and which line is its header.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::Read;
+
+use csv_nose::{Quote, SampleSize, Sniffer};
+use tarn_common::{Error, Result, same_name};
+
+use crate::files::DataFile;
+use super::cells::looks_like_value;
+use super::chunk::{Chunk, decoded, to_chunk};
+use super::csv::{is_blank, self};
+use super::dialect::Dialect;
+use super::options::TextOptions;
+use super::shape::Column;
+
+const SAMPLE_BYTES: u64 = 1 << 20;
+const SAMPLE_ROWS: usize = 100;
+const DELIMITERS: &[u8] = b",;\t|";
+
+/// A record near the top of the file.
+struct Line<'a> {
+    cells: Vec<Cow<'a, str>>,
+    span: std::ops::Range<usize>,
+}
+
+impl Line<'_> {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !is_blank(cell)).count()
+    }
+
+    /// The number of cells up to the last that holds something.
+    fn reach(&self) -> usize {
+        self.cells
+            .iter()
+            .rposition(|cell| !is_blank(cell))
+            .map_or(0, |last| last + 1)
+    }
+}
+
+/// `None` for a file that holds nothing.
+pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<Dialect>> {
+    let mut bytes = Vec::new();
+    if decoded(file, options)?
+        .take(SAMPLE_BYTES)
+        .read_to_end(&mut bytes)? as u64
+        == SAMPLE_BYTES
+    {
+        let whole = memchr::memrchr2(b'\n', b'\r', &bytes)
+            .ok_or_else(|| Error::new("the first line is past the limit of 1 MiB"))?;
+        bytes.truncate(whole + 1);
+    }
+    let sample = to_chunk(bytes, 1)?;
+    let mut start = sample
+        .text
+        .split_inclusive('\n')
+        .take(options.skip.unwrap_or(0))
+        .map(str::len)
+        .sum::<usize>();
+    // Excel's way of naming the delimiter.
+    let hint = sample.text[start..]
+        .split(['\r', '\n'])
+        .next()
+        .and_then(|line| {
+            Some((
+                line.len(),
+                line.trim_matches('"')
+                    .strip_prefix("sep=")?
+                    .bytes()
+                    .next()?,
+            ))
+        });
+    start += hint.map_or(0, |(length, _)| length);
+
+    let quote = options.quote.unwrap_or(b'"');
+    let delimiter = options
+        .delimiter
+        .or(hint.map(|(_, delimiter)| delimiter))
+        .filter(u8::is_ascii)
+        .unwrap_or_else(|| sniff(&sample.text[start..]));
+    let mut dialect = Dialect {
+        delimiter,
+        quote,
+        null_padding: options.null_padding,
+        total_row: options.total_row,
+        ..Dialect::default()
+    };
+    let lines = dialect.lines(&sample, start)?;
+    let Some(first) = lines.get(if options.skip.is_some() {
+        0
+    } else {
+        title_lines(&lines)
+    }) else {
+        return Ok(None);
+    };
+
+    let below = lines
+        .iter()
+        .filter(|line| line.span.start > first.span.start);
+    let width = below
+        .map(Line::reach)
+        .fold(first.reach(), usize::max)
+        .min(first.cells.len());
+    if options.header == Some(false) {
+        dialect.names = distinct_names(std::iter::repeat_n("", first.cells.len()));
+        dialect.data_offset = first.span.start;
+    } else {
+        dialect.padded = width > 1
+            && (first.cells[1..width]
+                .iter()
+                .all(|cell| cell.starts_with(' '))
+                || first.cells[..width - 1]
+                    .iter()
+                    .all(|cell| cell.ends_with(' ')));
+        dialect.header = first.cells[..width]
+            .iter()
+            .map(|cell| {
+                if dialect.padded {
+                    cell.trim_matches(' ')
+                } else {
+                    cell
+                }
+                .into()
+            })
+            .collect();
+        dialect.names = distinct_names(dialect.header.iter().map(String::as_str));
+        dialect.data_offset = first.span.end;
+    }
+    dialect.data_line = sample.line_at(dialect.data_offset);
+    Ok(Some(dialect))
+}
+
+/// The first records that hold something. A fault after the first is left for the reading to
+/// report.
+fn sample_lines<'a>(dialect: &Dialect, sample: &'a Chunk, mut offset: usize) -> Result<Vec<Line<'a>>> {
+    let mut lines = Vec::new();
+    while offset < sample.text.len() && lines.len() < SAMPLE_ROWS {
+        let mut cells = Vec::new();
+        let end = match csv::record(sample, offset, dialect, &mut cells) {
+            Err(_) if !lines.is_empty() => break,
+            end => end?,
+        };
+        lines.extend(
+            Some(Line {
+                cells,
+                span: offset..end,
+            })
+            .filter(|line| line.filled() > 0),
+        );
+        offset = end;
+    }
+    Ok(lines)
+}
+
+/// Refuses a header that could just as well be the first row.
+pub fn check_header(dialect: &Dialect, columns: &[Column], options: &TextOptions) -> Result<()> {
+    let typed = dialect
+        .names
+        .iter()
+        .zip(&dialect.header)
+        .filter_map(|(name, cell)| {
+            columns
+                .iter()
+                .find(|column| same_name(&column.name, name))?
+                .could_hold(cell, options)
+        });
+    let fits: Vec<bool> = typed.collect();
+    if options.header.is_none() && !fits.is_empty() && fits.iter().all(|&fits| fits) {
+        return Err(Error::new(format!(
+            "line {} could be a header or a row of data: {}",
+            dialect.data_line.saturating_sub(1).max(1),
+            dialect.header.join(", ")
+        ))
+        .with_help(["say which, with read_csv('file', header => true) or header => false"]));
+    }
+    Ok(())
+}
+
+fn sniff(text: &str) -> u8 {
+    let sample = &text.as_bytes()[..text.len().min(1 << 16)];
+    let mut present = DELIMITERS
+        .iter()
+        .filter(|delimiter| sample.contains(delimiter));
+    match (present.next(), present.next()) {
+        (Some(&only), None) => only,
+        (Some(_), Some(_)) => {
+            let sniffed = Sniffer::new()
+                .sample_size(SampleSize::Records(SAMPLE_ROWS))
+                .quote(Quote::Some(b'"'))
+                .sniff_bytes(sample);
+            sniffed
+                .map(|found| found.dialect.delimiter)
+                .ok()
+                .filter(|delimiter| DELIMITERS.contains(delimiter))
+                .unwrap_or(b',')
+        }
+        _ => b',',
+    }
+}
+
+/// How many lines stand above the header. They are narrower than the table, and the header is the
+/// first line that is as wide and holds no number or date.
+fn title_lines(lines: &[Line]) -> usize {
+    let mut counts: HashMap<usize, usize> = HashMap::new();
+    lines
+        .iter()
+        .for_each(|line| *counts.entry(line.cells.len()).or_default() += 1);
+    let usual = counts
+        .into_iter()
+        .max_by_key(|&(width, count)| (count, width))
+        .map_or(0, |(width, _)| width);
+    let width = lines
+        .iter()
+        .filter(|line| line.cells.len() == usual)
+        .map(Line::reach)
+        .max()
+        .unwrap_or(0);
+
+    // A header may leave the name of an index column empty.
+    let is_wide = |line: &Line| line.filled() + usize::from(is_blank(&line.cells[0])) >= width;
+    let is_title = |line: &Line| {
+        line.filled() * 2 <= width || (line.cells.len() != usual && line.cells[0].starts_with('#'))
+    };
+    let narrow = lines
+        .iter()
+        .take_while(|line| !is_wide(line) || (line.cells.len() > usual && is_title(line)))
+        .count();
+    let has_values = |line: &Line| line.cells.iter().any(|cell| looks_like_value(cell));
+    match lines.get(narrow) {
+        Some(line)
+            if !has_values(line)
+                && (lines[..narrow].iter().all(is_title)
+                    || lines[narrow..].iter().any(has_values)) =>
+        {
+            narrow
+        }
+        _ => lines
+            .iter()
+            .take(narrow)
+            .take_while(|line| is_title(line))
+            .count()
+            .min(lines.len().saturating_sub(1)),
+    }
+}
+
+fn distinct_names<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    let mut taken = std::collections::HashSet::new();
+    for (index, cell) in cells.enumerate() {
+        let name =
+            cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+        let name = if name.is_empty() {
+            format!("column_{}", index + 1)
+        } else {
+            name.into()
+        };
+        let numbered = (1..).map(|number| format!("{name}_{number}"));
+        names.extend(
+            std::iter::once(name.clone())
+                .chain(numbered)
+                .find(|name| taken.insert(name.to_lowercase())),
+        );
+    }
+    names
+}

@@ -1,0 +1,30 @@
+//! What all requests share.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use tarn_engine::Engine;
+
+use crate::lookups::Lookups;
+use crate::open_sessions::Sessions;
+use crate::page_files::Page;
+use crate::request_counts::Metrics;
+use crate::tokens::Tokens;
+
+pub struct App {
+    pub engine: Engine,
+    pub statement_timeout: Duration,
+    pub tokens: Tokens,
+    pub sessions: Sessions,
+    pub lookups: Lookups,
+    pub metrics: Metrics,
+    pub page: Page,
+}
+
+pub type State = axum::extract::State<Arc<App>>;

@@ -1,0 +1,53 @@
+//! The Designer's files: embedded, or in a folder.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use tarn_engine::{Error, Result};
+
+use crate::app::State;
+use crate::page::file;
+
+const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
+
+pub const INDEX: &str = "index.html";
+
+/// By name; a built page has no subfolders.
+pub struct Page(HashMap<String, Bytes>);
+
+impl Page {
+    pub fn of(folder: Option<&Path>) -> Result<Self> {
+        let Some(folder) = folder else {
+            return Ok(Self(
+                EMBEDDED
+                    .iter()
+                    .map(|&(name, bytes)| (name.into(), bytes.into()))
+                    .collect(),
+            ));
+        };
+        let file = |entry: std::fs::DirEntry| {
+            Ok((
+                entry.file_name().to_string_lossy().into(),
+                std::fs::read(entry.path())?.into(),
+            ))
+        };
+        let files = folder
+            .join(INDEX)
+            .metadata()
+            .and_then(|_| folder.read_dir()?.map(|entry| file(entry?)).collect());
+        files.map(Self).map_err(|error| {
+            Error::from(error).within(format_args!(
+                "cannot read a built page from {}",
+                folder.display()
+            ))
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.contains_key(INDEX)
+    }
+}

@@ -1,0 +1,35 @@
+//! `POST /sign-in`
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+use tarn_common::threads::locked;
+use uuid::Uuid;
+
+use crate::app::State;
+use crate::caller::bearer;
+use crate::failure::Failure;
+
+const INVITATION_LIFE: Duration = Duration::from_secs(600);
+
+/// `POST /sign-in`: trades the code of a sign-in link, given as the bearer token, for a token.
+pub async fn sign_in(app: State, headers: HeaderMap) -> Result<Json<Value>, Failure> {
+    let invitation = locked(&app.tokens.invitations)
+        .remove(bearer(&headers)?)
+        .filter(|(_, made)| made.elapsed() < INVITATION_LIFE);
+    let (session, _) = invitation.ok_or_else(|| {
+        Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "the sign-in link has been used, or has expired",
+        )
+    })?;
+    Ok(Json(
+        json!({"token": app.tokens.issue(&session), "user": session.user()}),
+    ))
+}
