@@ -7,21 +7,23 @@
 //! let engine = Engine::builder().temporary().open().await?;
 //! let session = engine.session("admin")?;
 //! session.sql("CREATE TABLE points AS SELECT * FROM VALUES (1), (2), (9) AS v(x)").await?;
-//! let batches = session.sql("SELECT * FROM k_means(TABLE(points), columns => array('x'), k => 2)").await?;
-//! assert_eq!(batches.collect().await?.iter().map(|batch| batch.num_rows()).sum::<usize>(), 3);
+//!
+//! let query = "SELECT * FROM k_means(TABLE(points), columns => array('x'), k => 2)";
+//! let batches = session.sql(query).await?.collect().await?;
+//! assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 3);
 //! # Ok(()) }
 //! ```
 //!
 //! The modules are layers. Each uses only those below it in this list.
 //!
 //! 1. `api` is all that a caller sees. [`Session::sql`] moves a statement onto the engine's own
-//!    threads, and runs it again after a conflict. A [`Lookup`] reads online features without one.
-//! 2. `statement` parses and runs it. `jobs` runs triggers and streams, which have no statement.
+//!    threads, and retries it after a conflict. A [`Lookup`] reads online features without SQL.
+//! 2. `statement` parses and runs a statement. `jobs` runs triggers and streams in the background.
 //! 3. `features` stores features and materializations for `tarn-feature-sql`.
 //! 4. `resolve` looks up each name, and turns tables, views, files and calls into plans. It never
 //!    writes.
-//! 5. `models`, `operators` and `streams` each know one sort of object.
-//! 6. `access` says what a user may do.
+//! 5. `models`, `operators` and `streams` each handle one kind of object.
+//! 6. `access` checks a user's privileges.
 //! 7. `warehouse` has the catalog's transactions, the stored definitions, and the one version of
 //!    each table that a statement sees.
 //! 8. `execution` sets up DataFusion.

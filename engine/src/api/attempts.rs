@@ -1,4 +1,4 @@
-//! Runs work as a statement: on the engine's threads, and again after a conflict.
+//! Runs a statement's work on the engine's threads, and retries it after a conflict.
 
 use std::time::Duration;
 
@@ -8,20 +8,20 @@ use tarn_common::{Error, ErrorKind, Result};
 use crate::execution::Task;
 use crate::warehouse::{Connection, Context};
 
-/// How often a statement runs before its caller hears of a conflict.
+/// The most times that a statement runs before a conflict is returned to its caller.
 const MAX_ATTEMPTS: u64 = 25;
 
-/// One attempt at a statement.
+/// Makes one attempt at a statement. Each call gets a new view of the warehouse.
 pub type Attempt<T> = Box<dyn for<'a> Fn(&'a Context) -> BoxFuture<'a, Result<T>> + Send + Sync>;
 
-/// An attempt that fails has changed nothing, so one that a concurrent writer got in the way of is
-/// made again. Dropping the future cancels it.
+/// Runs `attempt`, and retries it if it conflicts with a concurrent writer. That is safe because a
+/// failed attempt has changed nothing. Dropping the future cancels the work.
 pub async fn run_attempts<T: Send + 'static>(
     session: Connection,
     attempt: Attempt<T>,
 ) -> Result<T> {
     let runtime = session.warehouse.handle.clone();
-    let attempts = async move {
+    let retry_loop = async move {
         let mut attempts = 0;
         loop {
             session.progress.restart();
@@ -32,7 +32,7 @@ pub async fn run_attempts<T: Send + 'static>(
             attempts += 1;
             let has_conflicted = match result.as_ref().map_err(Error::kind) {
                 Err(ErrorKind::Conflict) => true,
-                // Its table was dropped or replaced while it read the files.
+                // A table may have been dropped or replaced while the statement read its files.
                 Err(ErrorKind::Storage) => context.has_lost_a_table(),
                 _ => false,
             };
@@ -40,11 +40,11 @@ pub async fn run_attempts<T: Send + 'static>(
                 return result;
             }
 
-            // A random wait, so that two that conflict do not start again together.
+            // Back off for a random time, so that conflicting statements do not restart together.
             tracing::debug!(attempts, "running the statement again after a conflict");
-            let wait = uuid::Uuid::new_v4().as_u64_pair().1 % (20 * attempts);
-            tokio::time::sleep(Duration::from_millis(wait)).await;
+            let wait_millis = uuid::Uuid::new_v4().as_u64_pair().1 % (20 * attempts);
+            tokio::time::sleep(Duration::from_millis(wait_millis)).await;
         }
     };
-    Task::spawn(&runtime, attempts).await
+    Task::spawn(&runtime, retry_loop).await
 }

@@ -1,8 +1,9 @@
 //! A statement's result, on its way from the engine's threads to the caller's.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{self, Poll, ready};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -20,29 +21,29 @@ use super::attempts::{Attempt, run_attempts};
 use super::statement_log::StatementLog;
 use crate::execution::Task;
 use crate::statement;
-use crate::warehouse::{Connection, Warehouse};
+use crate::warehouse::{Connection, Context, Warehouse};
 
 /// The rows of a statement, as a [`Stream`] of Arrow batches. Dropping it cancels the query.
 pub struct Batches {
     schema: SchemaRef,
     status: Option<String>,
+    /// The channel of batches and the task that fills it. It is `None` once the rows have ended,
+    /// and for a statement without rows.
     running: Option<(mpsc::Receiver<RecordBatch>, Task<()>)>,
     /// Keeps the engine's threads running.
     _warehouse: Arc<Warehouse>,
 }
 
-/// What a statement has come to when its caller hears of it.
+/// The state of a statement at the point where `Session::sql` returns.
 enum Reply {
+    /// The statement has finished, with this status.
     Done(String),
+    /// The statement has rows, which are produced as the stream is read.
     Rows(SendableRecordBatchStream),
 }
 
-/// Runs a statement, or for a query starts it.
-async fn reply(
-    context: &crate::warehouse::Context,
-    text: &str,
-    parameters: &Parameters,
-) -> Result<Reply> {
+/// Runs a statement to its end, except that a query is only planned and started.
+async fn start_statement(context: &Context, text: &str, parameters: &Parameters) -> Result<Reply> {
     Ok(match statement::run(context, text, parameters).await? {
         Outcome::Done(status) => Reply::Done(status),
         Outcome::Rows(rows) => Reply::Rows(Box::pin(RecordBatchStreamAdapter::new(
@@ -51,17 +52,15 @@ async fn reply(
         ))),
         Outcome::Query(plan) => {
             let state = &context.state;
-            Reply::Rows(execute_stream(
-                state.create_physical_plan(&plan).await?,
-                state.task_ctx(),
-            )?)
+            let physical_plan = state.create_physical_plan(&plan).await?;
+            Reply::Rows(execute_stream(physical_plan, state.task_ctx())?)
         }
     })
 }
 
 impl Batches {
-    /// Runs one statement. Boxed, or every crate that calls `Session::sql` would compile the engine
-    /// again.
+    /// Runs one statement. The future is boxed, because otherwise every crate that calls
+    /// `Session::sql` would compile the engine again.
     pub(super) fn of_statement(
         session: &Connection,
         text: &str,
@@ -69,12 +68,19 @@ impl Batches {
     ) -> BoxFuture<'static, Result<Self>> {
         let log = StatementLog::begin(session, text);
         let span = log.span.clone();
+
+        // Every attempt's future needs the text and the parameters, so they are shared.
         let session = session.clone();
         let input = Arc::new((text.to_owned(), parameters));
         let attempt: Attempt<Reply> = Box::new(move |context| {
             let input = Arc::clone(&input);
-            Box::pin(async move { reply(context, &input.0, &input.1).await })
+            Box::pin(async move {
+                let (text, parameters) = &*input;
+                start_statement(context, text, parameters).await
+            })
         });
+
+        // A statement with rows takes its log along, and ends when they do. Any other ends here.
         let run = async move {
             let warehouse = Arc::clone(&session.warehouse);
             let status = match run_attempts(session, attempt).await {
@@ -125,7 +131,7 @@ impl Batches {
         }
     }
 
-    /// The columns. A statement that returns no rows has none.
+    /// The columns of the result. A statement that returns no rows has none.
     pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
@@ -144,22 +150,26 @@ impl Batches {
 impl Stream for Batches {
     type Item = Result<RecordBatch>;
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context,
+    ) -> Poll<Option<Self::Item>> {
         let Some((receiver, task)) = &mut self.running else {
             return Poll::Ready(None);
         };
-        if let Some(batch) = std::task::ready!(receiver.poll_recv(context)) {
+        if let Some(batch) = ready!(receiver.poll_recv(context)) {
             return Poll::Ready(Some(Ok(batch)));
         }
-        // Only the task knows whether the rows ended or broke off.
-        let ended = std::task::ready!(task.poll_unpin(context));
+
+        // The channel is closed. Only the task knows whether the rows ended or failed.
+        let ended = ready!(task.poll_unpin(context));
         self.running = None;
         Poll::Ready(ended.err().map(Err))
     }
 }
 
-impl std::fmt::Debug for Batches {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Debug for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Batches")
             .field("schema", &self.schema)
             .field("status", &self.status)

@@ -1,4 +1,4 @@
-//! Opening a warehouse.
+//! The [`Engine`], and the builder that opens a warehouse for it.
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Engine(Arc<Warehouse>);
 
 impl Engine {
-    /// Starts describing an engine.
+    /// Returns a builder with the default settings.
     pub fn builder() -> EngineBuilder {
         EngineBuilder {
             warehouse: Some("tarn-warehouse".into()),
@@ -47,13 +47,13 @@ impl Engine {
         Connection::open(&self.0, user).map(Session)
     }
 
-    /// A number that differs after any process has changed an object, a grant or a token, or has
-    /// committed a refresh. Asking takes about a microsecond.
+    /// A counter of catalog changes. It differs after any process has changed an object, a grant or
+    /// a token, or has committed a refresh. Reading it takes about a microsecond.
     pub fn stamp(&self) -> Result<i64> {
         self.0.stamp()
     }
 
-    /// Opens a session for the user whom `CREATE TOKEN` gave `token`.
+    /// Opens a session for the user to whom `CREATE TOKEN` issued `token`.
     pub fn authenticate(&self, token: &str) -> Result<Session> {
         let id = token::id_of(token).unwrap_or_default();
         let stored = self
@@ -72,19 +72,21 @@ impl Engine {
         self.session(user)?.lookup(features)
     }
 
-    /// Runs the warehouse's triggers and streams on the engine's threads, those of the future too.
+    /// Runs the warehouse's triggers and streams on the engine's threads, including those that are
+    /// created later.
     pub fn start_jobs(&self) -> Jobs {
         Jobs::start(&self.0)
     }
 
-    /// Runs each materialization that its `CRON` or `ON TABLE UPDATE` trigger wants run now, and
-    /// returns when they have. With a [clock](crate::EngineBuilder::clock) of your own, this tests
-    /// a schedule without waiting. Failures are in `SHOW RUNS`.
+    /// Runs each materialization whose `CRON` or `ON TABLE UPDATE` trigger is due, and returns when
+    /// all have finished. With a [clock](crate::EngineBuilder::clock) of your own, this tests a
+    /// schedule without waiting. `SHOW RUNS` lists the failures.
     pub async fn run_due_triggers(&self) -> Result<()> {
         run_due_triggers(&self.0).await
     }
 
-    /// Its rules, functions and threads. A plan that runs on these passes no check of privileges.
+    /// The engine's optimizer rules, functions and threads, for running a plan that was made
+    /// elsewhere. No privileges are checked for a plan that runs on these.
     pub fn workplace(&self) -> Workplace<'_> {
         Workplace {
             state: &self.0.defaults,
@@ -97,6 +99,7 @@ impl Engine {
 /// The settings of an [`Engine`].
 #[must_use]
 pub struct EngineBuilder {
+    /// `None` asks for a temporary warehouse.
     warehouse: Option<PathBuf>,
     threads: Option<usize>,
     memory_limit: Option<usize>,
@@ -115,7 +118,7 @@ impl EngineBuilder {
         }
     }
 
-    /// A warehouse that is deleted when the engine and its sessions are dropped.
+    /// Uses a temporary warehouse, which is deleted when the engine and its sessions are dropped.
     pub fn temporary(self) -> Self {
         Self {
             warehouse: None,
@@ -131,8 +134,8 @@ impl EngineBuilder {
         }
     }
 
-    /// The bytes that all statements together may hold. Past it they spill to disk or fail. The
-    /// default is 70% of what the process may use.
+    /// The bytes of memory that all statements together may hold. Past the limit they spill to disk
+    /// or fail. The default is 70% of what the process may use.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self {
             memory_limit: Some(bytes),
@@ -148,7 +151,7 @@ impl EngineBuilder {
         }
     }
 
-    /// Where `now()`, materializations and triggers get the time from.
+    /// Sets the clock that `now()`, materializations and triggers read.
     pub fn clock(self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         Self {
             clock: Box::new(clock),
@@ -172,7 +175,8 @@ impl EngineBuilder {
         }
     }
 
-    /// Opens the warehouse. One that a newer version of Tarn wrote is refused, and left as it is.
+    /// Opens the warehouse. A warehouse that a newer version of Tarn wrote is refused, and left
+    /// unchanged.
     pub async fn open(self) -> Result<Engine> {
         let threads = self
             .threads
@@ -182,12 +186,13 @@ impl EngineBuilder {
                 "{threads} threads are outside the limits of 1 and {MAX_THREADS}"
             )));
         }
-        let (folder, throwaway) = match self.warehouse {
+
+        let (folder, temporary_folder) = match self.warehouse {
             Some(folder) => (std::path::absolute(folder)?, None),
-            None => tempfile::Builder::new()
-                .prefix("tarn-")
-                .tempdir()
-                .map(|folder| (folder.path().into(), Some(folder)))?,
+            None => {
+                let temporary = tempfile::Builder::new().prefix("tarn-").tempdir()?;
+                (temporary.path().to_path_buf(), Some(temporary))
+            }
         };
         let folder = locate(".", &folder)?;
         if folder.exists() && !folder.is_dir() {
@@ -196,6 +201,8 @@ impl EngineBuilder {
                 folder.display()
             )));
         }
+
+        // An empty read is enough to refuse a catalog that this version cannot use.
         let catalog = Catalog::at(folder.join("catalog.db"));
         catalog
             .read(|_| Ok(()))
@@ -225,7 +232,7 @@ impl EngineBuilder {
             slow_statement: self.slow_statement,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
-            _throwaway: throwaway,
+            _temporary_folder: temporary_folder,
         })))
     }
 }

@@ -1,5 +1,5 @@
-//! Documents that a user keeps for a client, such as the Designer's flows. They are that user's
-//! alone.
+//! Flows: named documents that a client, such as the Designer, stores for a user. Only that user
+//! can see them.
 
 use tarn_catalog::Kind;
 use tarn_common::{Error, ErrorKind, Result};
@@ -14,6 +14,7 @@ fn missing(name: &str) -> Error {
     Error::of_kind(ErrorKind::Missing, format!("there is no flow '{name}'"))
 }
 
+/// The names of the user's flows.
 pub fn list(session: &Connection) -> Result<Vec<String>> {
     Ok(Context::new(session.clone())
         .list(session.user_id, Kind::Flow)?
@@ -22,6 +23,7 @@ pub fn list(session: &Connection) -> Result<Vec<String>> {
         .collect())
 }
 
+/// The text of one of the user's flows.
 pub fn read(session: &Connection, name: &str) -> Result<String> {
     Ok(Context::new(session.clone())
         .find(session.user_id, Kind::Flow, name)?
@@ -29,6 +31,7 @@ pub fn read(session: &Connection, name: &str) -> Result<String> {
         .definition)
 }
 
+/// Adds or replaces a flow, or removes it if `text` is `None`.
 pub fn save(session: &Connection, name: &str, text: Option<&str>) -> Result<()> {
     if !(1..=MAX_NAME_CHARACTERS).contains(&name.chars().count())
         || text.is_some_and(|text| text.len() > MAX_BYTES)
@@ -38,11 +41,13 @@ pub fn save(session: &Connection, name: &str, text: Option<&str>) -> Result<()> 
             MAX_BYTES >> 20
         )));
     }
+
     let context = Context::new(session.clone());
     let draft =
         text.map(|text| context.draft(session.user_id, Kind::Flow, name, None, text.into()));
-    context.commit(
-        |objects| match (objects.find(session.user_id, Kind::Flow, name)?, &draft) {
+    context.commit(|objects| {
+        let existing = objects.find(session.user_id, Kind::Flow, name)?;
+        match (existing, &draft) {
             (Some(old), Some(draft)) => Ok(objects.replace(&old, draft)?),
             (Some(old), None) => Ok(objects.remove(&old)?),
             (None, Some(_)) if objects.list(session.user_id, Kind::Flow)?.len() >= MAX_FLOWS => {
@@ -50,6 +55,6 @@ pub fn save(session: &Connection, name: &str, text: Option<&str>) -> Result<()> 
             }
             (None, Some(draft)) => Ok(objects.create(draft).map(drop)?),
             (None, None) => Err(missing(name).into()),
-        },
-    )
+        }
+    })
 }

@@ -1,4 +1,4 @@
-//! All that an embedding program sees: an [`Engine`], its [`Session`]s, and what they give.
+//! The public API: an [`Engine`], its [`Session`]s, and the results that they return.
 
 mod attempts;
 mod batches;

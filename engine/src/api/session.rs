@@ -9,8 +9,8 @@ use super::lookup::Lookup;
 use super::upload::{self, Rows};
 use crate::warehouse::Connection;
 
-/// Runs statements for one user. It owns its `USE`, its `SET`s, its `TEMP` objects and its prepared
-/// statements; clones share them.
+/// Runs statements for one user. A session has its own `USE`, `SET`s, `TEMP` objects and prepared
+/// statements, and its clones share them.
 #[derive(Clone)]
 pub struct Session(pub(super) Connection);
 
@@ -28,19 +28,19 @@ impl Session {
         Batches::of_statement(&self.0, statement, parameters).await
     }
 
-    /// Another session of the same user, with nothing of this one's `USE`, `SET` and `TEMP`
-    /// objects.
+    /// Opens another session of the same user, without this one's `USE`, `SET`s and `TEMP` objects.
     pub fn fresh(&self) -> Self {
         Self(self.0.fresh())
     }
 
-    /// Whether the two are of one user, and not only of one name.
+    /// Whether both sessions belong to the same user. A user who was dropped and created again
+    /// under the same name is a different one.
     pub fn has_user_of(&self, other: &Self) -> bool {
         self.0.user_id == other.0.user_id
     }
 
-    /// The share of its input, from 0 to 1, that the latest statement has read. `None` if that is
-    /// unknown, or if it has read all.
+    /// The share of its input, from 0 to 1, that the latest statement has read. It is `None` if the
+    /// share is unknown, or if the statement has read all of its input.
     pub fn progress(&self) -> Option<f64> {
         self.0.progress.share_read()
     }
@@ -48,11 +48,10 @@ impl Session {
     /// The names of the scalar, aggregate and window functions.
     pub fn function_names(&self) -> Vec<String> {
         let state = &self.0.warehouse.defaults;
-        let names = state
+        state
             .scalar_functions()
             .keys()
-            .chain(state.aggregate_functions().keys());
-        names
+            .chain(state.aggregate_functions().keys())
             .chain(state.window_functions().keys())
             .chain(state.higher_order_functions().keys())
             .cloned()
@@ -75,20 +74,20 @@ impl Session {
         upload::start_append(&self.0, table, rows).await
     }
 
-    /// Makes `rows` a `TEMP` table, in the place of any other of that name, and returns their
-    /// number. They count against the memory limit until it is dropped or the session ends.
+    /// Stores `rows` as a `TEMP` table, replacing any other of that name, and returns their number.
+    /// The rows count against the memory limit until the table is dropped or the session ends.
     pub async fn upload(&self, name: &str, rows: Rows) -> Result<u64> {
         upload::start_upload(&self.0, name, rows).await
     }
 
-    /// Prepares a look-up of online features, named as for `online_features`. It blocks, and for
-    /// streaming features waits until their history is in memory.
+    /// Prepares a look-up of online features, named as for `online_features`. The call blocks, and
+    /// for streaming features it waits until their history is in memory.
     pub fn lookup(&self, features: &[&str]) -> Result<Lookup> {
         Lookup::of_features(&self.0, features)
     }
 
-    /// Prepares the look-up of an endpoint. It takes `EXECUTE`, and runs with the owner's rights.
-    /// It blocks.
+    /// Prepares the look-up of an endpoint. The user needs `EXECUTE` on the endpoint, and the
+    /// look-up runs with its owner's rights. The call blocks.
     pub fn endpoint(&self, name: &str) -> Result<Lookup> {
         Lookup::of_endpoint(&self.0, name)
     }

@@ -1,4 +1,4 @@
-//! The span of a statement, and the event with which it ends.
+//! Logs each statement: a tracing span while it runs, and an event when it ends.
 
 use std::time::{Duration, Instant};
 
@@ -9,27 +9,30 @@ use tracing::Span;
 
 use crate::warehouse::Connection;
 
-/// Logs a statement's end when it is dropped. Without a [`Self::finish`], it was cancelled.
+/// Logs a statement's end when it is dropped. A statement for which [`Self::finish`] was not called
+/// is logged as cancelled.
 pub struct StatementLog {
     pub span: Span,
     began: Instant,
-    slow: Duration,
+    /// A statement that takes at least this long is logged as a warning.
+    slow_threshold: Duration,
     status: &'static str,
 }
 
 impl StatementLog {
-    /// `text` is SQL, of which the span shows the start without its values.
+    /// Opens the span of the statement `text`. The span shows only the start of the SQL, with its
+    /// values redacted.
     pub fn begin(session: &Connection, text: &str) -> Self {
         let span = tracing::info_span!("statement", user = &*session.user, sql = redacted(text));
         Self {
             span,
             began: Instant::now(),
-            slow: session.warehouse.slow_statement,
+            slow_threshold: session.warehouse.slow_statement,
             status: "cancelled",
         }
     }
 
-    /// Notes how the statement has ended.
+    /// Records whether the statement succeeded, and logs its error if it did not.
     pub fn finish<T>(mut self, result: &Result<T>) {
         self.status = if result.is_ok() {
             "succeeded"
@@ -39,7 +42,9 @@ impl StatementLog {
         if let Err(error) = result {
             let _entered = self.span.enter();
             let kind = error.kind();
-            // An operator has to look at these. The others are the caller's to mend.
+
+            // The first three kinds need the attention of whoever runs the engine. The others are
+            // for the caller to fix.
             if matches!(
                 kind,
                 ErrorKind::Storage | ErrorKind::Resources | ErrorKind::Internal
@@ -56,7 +61,7 @@ impl Drop for StatementLog {
     fn drop(&mut self) {
         let _entered = self.span.enter();
         let elapsed = self.began.elapsed();
-        if elapsed >= self.slow {
+        if elapsed >= self.slow_threshold {
             tracing::warn!(
                 seconds = elapsed.as_secs_f64(),
                 status = self.status,

@@ -1,11 +1,11 @@
-//! Rows that a caller brings along: to append to a table, or to query as a `TEMP` one.
+//! Rows that a caller supplies, either to append to a table or to query as a `TEMP` table.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
@@ -16,7 +16,7 @@ use tarn_common::convert::{check_fits, exactly_expr};
 use tarn_common::rows::json::{self, Members, Unknown};
 use tarn_common::rows::{decode_rows, scan_of};
 use tarn_common::threads::on_thread;
-use tarn_common::{Error, Name, Result, column_index, distinct_names};
+use tarn_common::{Error, ErrorKind, Name, Result, column_index, distinct_names};
 use tarn_dialect::syntax::{Creation, parse};
 use tarn_tables::{ColumnSpec, Files, Format, Location, TextOptions};
 use tracing::Instrument;
@@ -29,33 +29,29 @@ use crate::warehouse::{
     Connection, Context, Storage, TEMPORARY, Table, conflict, to_json, writable_delta,
 };
 
-/// Rows in one of the forms that callers have them in.
+/// Rows to append or upload, in one of the supported formats.
 #[derive(Debug)]
 pub enum Rows {
     /// Batches of this schema.
     Arrow(SchemaRef, Vec<RecordBatch>),
-    /// An object on each line.
+    /// JSON text with one object on each line.
     JsonLines(Vec<u8>),
-    /// The bytes of a file, which are read as `FROM 'file.csv'` reads them.
+    /// The bytes of a CSV file, which are read as `FROM 'file.csv'` reads them.
     Csv(Vec<u8>),
-    /// The bytes of a file.
+    /// The bytes of a Parquet file.
     Parquet(Vec<u8>),
 }
 
-/// A name as SQL writes it. Text that is none, such as `my-endpoint`, is cut at its dots.
+/// Reads a name that a caller passed outside SQL. A valid SQL name with quotes is read as SQL reads
+/// it. Any other text, such as `my-endpoint`, is split at its dots.
 pub fn name_of(text: &str) -> Name {
-    Name::new(
-        parse(text, |parser| parser.name())
-            .ok()
-            .filter(|_| text.contains(['`', '"']))
-            .map_or_else(
-                || text.split('.').map(String::from).collect(),
-                |name| name.parts,
-            ),
-    )
+    match parse(text, |parser| parser.name()) {
+        Ok(name) if text.contains(['`', '"']) => Name::new(name.parts),
+        _ => Name::new(text.split('.')),
+    }
 }
 
-/// `Session::append`
+/// Implements `Session::append`.
 pub fn start_append(
     session: &Connection,
     table: &str,
@@ -66,7 +62,7 @@ pub fn start_append(
     })
 }
 
-/// `Session::upload`
+/// Implements `Session::upload`.
 pub fn start_upload(
     session: &Connection,
     name: &str,
@@ -77,7 +73,7 @@ pub fn start_upload(
     })
 }
 
-/// Runs `work` as a statement, which logs call `verb` and the name.
+/// Runs `work` as a statement, with retries. The log shows `verb` and `name` as its text.
 fn start(
     session: &Connection,
     verb: &str,
@@ -99,11 +95,12 @@ fn start(
     })
 }
 
-/// The rows in memory, with the types that they have by themselves.
+/// Decodes `rows` into batches, in the types that they declare or that are inferred from them, and
+/// grows `memory` by their size.
 async fn read(
     context: &Context,
     rows: &Rows,
-    memory: &datafusion::execution::memory_pool::MemoryReservation,
+    memory: &MemoryReservation,
 ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     let (format, bytes) = match rows {
         Rows::Arrow(schema, batches) => {
@@ -114,44 +111,43 @@ async fn read(
         Rows::Csv(bytes) => (Format::Csv, bytes),
         Rows::Parquet(bytes) => (Format::Parquet, bytes),
     };
+
+    // Write the bytes to a file, so that they are read exactly as a query would read that file.
     let folder = tempfile::tempdir()?;
-    let (state, path) = (
-        &context.defaults,
-        folder.path().canonicalize()?.join("upload"),
-    );
+    let state = &context.defaults;
+    let path = folder.path().canonicalize()?.join("upload");
     tokio::fs::write(&path, bytes).await?;
     let files = Files {
         location: Location::Local(path.clone()),
         format: Some(format),
         options: TextOptions::default(),
     };
-    let batches = async {
+    let scan_file = async {
         let plan = state
             .create_physical_plan(&files.scan(state, &Name::new(["upload"]), None).await?)
             .await?;
         let batches = execute_stream(plan, state.task_ctx())?;
-        let (schema, counted) = (
-            batches.schema(),
-            batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)),
-        );
+        let schema = batches.schema();
+        let counted =
+            batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch));
         Ok((schema, counted.try_collect().await?))
     };
-    batches.await.map_err(|error: Error| {
-        let kind = if error.kind() == tarn_common::ErrorKind::Storage {
-            tarn_common::ErrorKind::Invalid
-        } else {
-            error.kind()
+
+    // A file that cannot be read is the fault of the caller's bytes, and its path means nothing to
+    // the caller.
+    scan_file.await.map_err(|error: Error| {
+        let kind = match error.kind() {
+            ErrorKind::Storage => ErrorKind::Invalid,
+            kind => kind,
         };
-        Error::of_kind(
-            kind,
-            error
-                .message()
-                .replace(&*path.to_string_lossy(), "the upload"),
-        )
-        .with_help(error.help())
+        let message = error
+            .message()
+            .replace(&*path.to_string_lossy(), "the upload");
+        Error::of_kind(kind, message).with_help(error.help())
     })
 }
 
+/// Makes one attempt to store `rows` as the `TEMP` table `name`, and returns their number.
 async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let names = Resolver::of_caller(context)?;
     let memory =
@@ -159,17 +155,19 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let (schema, batches) = read(context, &rows, &memory).await?;
     distinct_names(schema.fields().iter().map(|field| field.name()))?;
     let count = batches.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
-    // Other programs' notes on the columns would follow them into every result.
-    let bare = schema
+
+    // Drop the metadata that other programs put on columns, or it would appear in every result.
+    let bare_fields = schema
         .fields()
         .iter()
         .map(|field| Field::new(field.name(), field.data_type().clone(), true));
-    let bare = Arc::new(Schema::new(bare.collect::<Vec<_>>()));
+    let bare_schema = Arc::new(Schema::new(bare_fields.collect::<Vec<_>>()));
     let batches = batches
         .into_iter()
-        .map(|batch| RecordBatch::try_new(Arc::clone(&bare), batch.columns().to_vec()));
-    let rows = scan_of(Arc::clone(&bare), batches.collect::<Result<_, _>>()?)?;
+        .map(|batch| RecordBatch::try_new(Arc::clone(&bare_schema), batch.columns().to_vec()));
+    let rows = scan_of(Arc::clone(&bare_schema), batches.collect::<Result<_, _>>()?)?;
 
+    // Define the table as `CREATE OR REPLACE TEMP TABLE` would.
     let creation = Creation {
         replace: true,
         temporary: true,
@@ -186,6 +184,8 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
         .check(&names, None, definition, Vec::new(), Some(rows.clone()))
         .await?;
     slot.fill(&names, &change, "")?;
+
+    // The session keeps the rows, and their memory reservation, under the table's id.
     let object = context
         .find(TEMPORARY, Kind::Table, name.base())?
         .ok_or_else(conflict)?;
@@ -197,19 +197,21 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     Ok(count)
 }
 
+/// Makes one attempt to append `rows` to the table `name`, and returns their number.
 async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let names = Resolver::of_caller(context)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
     let delta = writable_delta(context, &object).await?;
     let declared = delta.declared()?;
-    let (columns, memory) = (
-        delta.schema()?,
-        MemoryConsumer::new("append").register(&context.state.runtime_env().memory_pool),
-    );
+    let columns = delta.schema()?;
+    let memory = MemoryConsumer::new("append").register(&context.state.runtime_env().memory_pool);
+
+    // Decode the rows into parts, each with one set of columns. Only JSON can have several.
     let parts = match &*rows {
         Rows::JsonLines(_) => {
-            let (rows, columns, declared) =
-                (Arc::clone(&rows), Arc::clone(&columns), declared.clone());
+            let rows = Arc::clone(&rows);
+            let columns = Arc::clone(&columns);
+            let declared = declared.clone();
             on_thread(move || {
                 if let Rows::JsonLines(bytes) = &*rows {
                     json_lines(bytes, &columns, &declared)
@@ -222,7 +224,8 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
         _ => vec![read(context, &rows, &memory).await?],
     };
 
-    let mut all: Option<LogicalPlanBuilder> = None;
+    // Give each part the table's defaults and types, and union the parts for a single commit.
+    let mut combined: Option<LogicalPlanBuilder> = None;
     for (schema, batches) in parts {
         distinct_names(schema.fields().iter().map(|field| field.name()))?;
         let given = schema
@@ -241,23 +244,27 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
             .schema()
             .iter()
             .zip(columns.fields())
-            .map(|(own, field)| {
-                check_fits(own.1.data_type(), field)
-                    .map(|()| exactly_expr(Expr::from(own), field).alias(field.name()))
+            .map(|(column, field)| {
+                let (_, given_field) = column;
+                check_fits(given_field.data_type(), field)
+                    .map(|()| exactly_expr(Expr::from(column), field).alias(field.name()))
             });
         let part =
             LogicalPlanBuilder::from(part.clone()).project(typed.collect::<Result<Vec<_>>>()?)?;
-        all = Some(if let Some(all) = all {
-            all.union(part.build()?)?
-        } else {
-            part
+        combined = Some(match combined {
+            Some(earlier) => earlier.union(part.build()?)?,
+            None => part,
         });
     }
-    let Some(all) = all else { return Ok(0) };
-    statement::append(&names, &object, &delta, all.build()?, false).await
+
+    let Some(combined) = combined else {
+        return Ok(0);
+    };
+    statement::append(&names, &object, &delta, combined.build()?, false).await
 }
 
-/// The lines in the table's types, grouped by the columns that they leave to their defaults.
+/// Decodes JSON lines in the table's types. The lines are grouped by the columns that they leave to
+/// their defaults, and each group's schema lacks those columns.
 fn json_lines(
     bytes: &[u8],
     columns: &Schema,
@@ -270,6 +277,8 @@ fn json_lines(
         .filter(|column| column.default.is_some())
         .map(|column| column.name.as_str())
         .collect();
+
+    // Encode each line as a row of its group. A group's key is the defaulted columns that it lacks.
     let mut groups: BTreeMap<Vec<&str>, (Schema, Vec<Vec<u8>>)> = BTreeMap::new();
     for (line, number) in text
         .trim_start_matches('\u{feff}')
@@ -277,7 +286,7 @@ fn json_lines(
         .zip(1..)
         .filter(|(line, _)| !line.trim().is_empty())
     {
-        let mut add = || {
+        let mut add_line = || {
             let members: Members = json::parse(line)?;
             let absent = defaulted
                 .iter()
@@ -288,33 +297,39 @@ fn json_lines(
                 let given = columns
                     .fields()
                     .iter()
-                    .filter(|field| !absent.contains(&field.name().as_str()));
-                (
-                    Schema::new(
-                        given
-                            .map(|field| Field::clone(field).with_nullable(true))
-                            .collect::<Vec<_>>(),
-                    ),
-                    Vec::new(),
-                )
+                    .filter(|field| !absent.contains(&field.name().as_str()))
+                    .map(|field| Field::clone(field).with_nullable(true));
+                (Schema::new(given.collect::<Vec<_>>()), Vec::new())
             });
             let mut row = Vec::new();
             members
                 .encode(schema.fields(), Unknown::Refuse, &mut row)
                 .map(|()| rows.push(row))
         };
-        add().map_err(|error| error.within(format_args!("line {number}")))?;
+        add_line().map_err(|error| error.within(format_args!("line {number}")))?;
     }
-    let part = |(schema, rows): (Schema, Vec<Vec<u8>>)| {
+
+    // Turn each group into one batch. The row count is explicit, since a group may have no columns.
+    let decode_group = |(schema, rows): (Schema, Vec<Vec<u8>>)| {
         let columns = decode_rows(
             rows.iter().map(Vec::as_slice),
             schema.fields(),
             &Vec::from_iter(0..schema.fields().len()),
         )?;
-        let options =
-            datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let batch = RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?;
         Ok((batch.schema(), vec![batch]))
     };
-    groups.into_values().map(part).collect()
+    groups.into_values().map(decode_group).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_quotes_keep_a_dot_inside_a_part_of_a_name() {
+        assert_eq!(name_of("main.my-endpoint").parts, ["main", "my-endpoint"]);
+        assert_eq!(name_of("main.`a.b`").parts, ["main", "a.b"]);
+    }
 }
