@@ -1,4 +1,4 @@
-//! Creating and replacing objects: in the catalog, or for a `TEMP` one in the session.
+//! Creates and replaces objects: in the catalog, or in the session if they are `TEMP`.
 
 use tarn_catalog::{Draft, Kind, Link, Object, Objects};
 use tarn_common::threads::locked;
@@ -10,15 +10,17 @@ use super::folders::managed_folder;
 use super::guards::{check_no_other_dependants, is_being_redefined};
 use super::session::TEMPORARY;
 
-/// An object to create, or to put in the place of `old`.
+/// An object to create, or to replace `old` with.
 pub struct Change {
     pub draft: Draft,
     pub old: Option<Object>,
-    /// The dependants of `old` that have been checked against the draft. Any other is a conflict.
+    /// The dependants of `old` that have been checked against the draft. Any other dependant is a
+    /// conflict.
     pub checked: Vec<Object>,
 }
 
 impl Change {
+    /// Makes the change in a transaction of the catalog.
     pub fn apply(&self, objects: &Objects) -> Result<(), Abort> {
         let Some(old) = &self.old else {
             return Ok(objects.create(&self.draft).map(drop)?);
@@ -28,9 +30,11 @@ impl Change {
     }
 }
 
-/// For a transaction that creates a dependant: it is a conflict if the columns of a table that the
-/// statement has planned against may have changed since. `guards` has the other half.
+/// Returns a conflict if the columns of a table that the statement has planned against may have
+/// changed since. A transaction that creates a dependant calls this. `guards` describes the
+/// protocol, and has the side that changes the columns.
 pub fn check_tables_unchanged(context: &Context, objects: &Objects) -> Result<(), Abort> {
+    // A `TEMP` table (which has a negative id) cannot be altered, nor can a part of another object.
     let is_alterable =
         |object: &&Object| object.kind == Kind::Table && object.id > 0 && object.part_of.is_none();
     let tables: Vec<_> = locked(&context.objects)
@@ -38,10 +42,11 @@ pub fn check_tables_unchanged(context: &Context, objects: &Objects) -> Result<()
         .filter(is_alterable)
         .map(Link::from)
         .collect();
+
     for table in tables {
         let is_unchanged = objects
             .get(table.id)?
-            .is_some_and(|now| now.revision == table.revision);
+            .is_some_and(|current| current.revision == table.revision);
         if !is_unchanged || is_being_redefined(context.warehouse(), table.id) {
             return Err(conflict().into());
         }
@@ -49,24 +54,25 @@ pub fn check_tables_unchanged(context: &Context, objects: &Objects) -> Result<()
     Ok(())
 }
 
+/// Commits `change` to the catalog, or stores it in the session if the object is `TEMP`.
 pub fn save(context: &Context, change: &Change) -> Result<()> {
     if change.draft.parent != TEMPORARY {
         return context.commit(|objects| {
             if !change.draft.dependencies.is_empty() {
                 check_tables_unchanged(context, objects)?;
             }
-            // A managed table that gives its name to other files can be brought back, as after a
-            // DROP.
-            if let Some(old) = change
-                .old
-                .as_ref()
-                .filter(|old| managed_folder(context.warehouse(), &old.definition).is_some())
+
+            // A managed table that is replaced can be brought back, as after a DROP.
+            if let Some(old) = &change.old
+                && managed_folder(context.warehouse(), &old.definition).is_some()
             {
                 objects.keep_dropped(old, context.now.timestamp_micros())?;
             }
             change.apply(objects)
         });
     }
+
+    // A `TEMP` object keeps the id of the one that it replaces, or else takes the next unused one.
     let Draft {
         parent,
         kind,

@@ -7,10 +7,12 @@ use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects, ROOT};
+use tarn_common::logging::OrLog;
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result, same_name};
 use tarn_online::OnlineStore;
 use tarn_tables::{Delta, Location};
+use uuid::Uuid;
 
 use super::errors::{Abort, conflict, no_user};
 use super::folders::Folders;
@@ -19,15 +21,17 @@ use super::session::{Connection, TEMPORARY};
 use super::stored::{Container, definition};
 use super::user::User;
 
-/// Each object and table is read once, so a statement sees one state of it throughout.
+/// One statement's snapshot of the warehouse. Each object and table is cached when it is first
+/// read, so the statement sees one state of it throughout.
 pub struct Context {
     pub session: Connection,
     /// The catalog and schema of `USE`.
     pub home: Name,
-    /// With the caller's settings.
+    /// DataFusion's state, with the caller's `SET`s.
     pub state: Arc<SessionState>,
-    /// Without them, for stored definitions.
+    /// DataFusion's state without the caller's `SET`s. Stored definitions are planned in it.
     pub defaults: Arc<SessionState>,
+    /// When the statement began, which is the value of `now()`.
     pub now: DateTime<Utc>,
     /// Each object as the statement first read it.
     pub objects: Mutex<HashMap<Id, Object>>,
@@ -37,13 +41,17 @@ pub struct Context {
     pub plans: Mutex<HashMap<Id, LogicalPlan>>,
     /// Each user whose rights the statement has needed.
     pub users: Mutex<HashMap<String, Arc<User>>>,
+    /// The folders that the statement has created or released.
     pub folders: Folders,
 }
 
 impl Context {
+    /// Begins a statement, or one attempt at it.
     pub fn new(session: Connection) -> Self {
         let now: DateTime<Utc> = (session.warehouse.clock)().into();
-        let started = |state: &SessionState| {
+
+        // Copies a state, and gives the copy the session's progress and the statement's start time.
+        let for_statement = |state: &SessionState| {
             let mut state = state.clone();
             state
                 .config_mut()
@@ -54,18 +62,16 @@ impl Context {
             state.execution_props_mut().query_execution_start_time = Some(now);
             Arc::new(state)
         };
-        let defaults = started(&session.warehouse.defaults);
+        let defaults = for_statement(&session.warehouse.defaults);
         let (home, state) = {
             let local = session.local();
-            (
-                local.home.clone(),
-                local
-                    .state
-                    .as_ref()
-                    .map_or_else(|| Arc::clone(&defaults), started),
-            )
+            let state = match &local.state {
+                Some(state) => for_statement(state),
+                None => Arc::clone(&defaults),
+            };
+            (local.home.clone(), state)
         };
-        let (objects, deltas, plans, users) = Default::default();
+
         let folders = Folders::new(Arc::clone(&session.warehouse));
         Self {
             session,
@@ -73,10 +79,10 @@ impl Context {
             state,
             defaults,
             now,
-            objects,
-            deltas,
-            plans,
-            users,
+            objects: Mutex::default(),
+            deltas: Mutex::default(),
+            plans: Mutex::default(),
+            users: Mutex::default(),
             folders,
         }
     }
@@ -85,20 +91,17 @@ impl Context {
         &self.session.warehouse
     }
 
-    /// The folder for a new table of `schema`, as it is stored. Its name never comes from the
-    /// user's text.
+    /// Claims a folder for a new table of `schema`, and returns it as a definition stores it. The
+    /// folder's name is random, and never comes from the user's text.
     pub fn new_folder(&self, schema: Id) -> Result<String> {
-        let name = uuid::Uuid::new_v4().simple().to_string();
-        let container: Option<Container> = self
-            .get(schema)?
-            .filter(|schema| !schema.definition.is_empty())
-            .as_ref()
-            .map(definition)
-            .transpose()?;
-        let folder = container.map_or_else(
-            || name.clone(),
-            |container| container.location.join(&name).to_string(),
-        );
+        let name = Uuid::new_v4().simple().to_string();
+        let folder = match self.get(schema)? {
+            Some(schema) if !schema.definition.is_empty() => {
+                let container: Container = definition(&schema)?;
+                container.location.join(&name).to_string()
+            }
+            _ => name,
+        };
         self.folders
             .claim(&self.warehouse().table_folder(&folder))?;
         Ok(folder)
@@ -132,12 +135,13 @@ impl Context {
         matches!(self.read(|objects| objects.get(object.id)), Ok(None))
     }
 
-    /// Whether `table` was dropped, or has come to stand for other files, since it was read.
+    /// Whether `table` has been dropped, or redefined to refer to other files, since it was read.
     fn has_moved(&self, table: &Object) -> bool {
         self.read(|objects| objects.get(table.id))
-            .is_ok_and(|now| now.is_none_or(|now| now.definition != table.definition))
+            .is_ok_and(|found| found.is_none_or(|current| current.definition != table.definition))
     }
 
+    /// Reads the current catalog in one transaction, bypassing the statement's snapshot.
     pub fn read<T>(
         &self,
         work: impl FnOnce(&Objects) -> Result<T, tarn_catalog::Error>,
@@ -150,26 +154,37 @@ impl Context {
         self.folders.commit(work)
     }
 
-    /// An object as this statement first saw it. A materialization and its tables are seen
-    /// together, so that they are of one run.
+    /// Returns `object` as this statement first saw it, and adds it to the snapshot if it is new.
+    /// An object and its parts are added together, so that a materialization and its tables are
+    /// from the same run.
     pub fn pinned(&self, object: Object) -> Object {
         let is_new = !locked(&self.objects).contains_key(&object.id);
-        let whole = object
-            .part_of
-            .or((object.kind == Kind::Materialization).then_some(object.id))
-            .filter(|_| is_new);
-        let family = whole.map(|whole| {
-            self.read(|objects| {
-                Ok([objects.parts(whole)?, Vec::from_iter(objects.get(whole)?)].concat())
-            })
-        });
+        let whole = match object.part_of {
+            None if object.kind == Kind::Materialization => Some(object.id),
+            part_of => part_of,
+        };
+
+        // Read the whole and its parts in one transaction.
+        let mut family: Vec<Object> = Vec::new();
+        if is_new && let Some(whole) = whole {
+            let members = self.read(|objects| {
+                let mut members = objects.parts(whole)?;
+                members.extend(objects.get(whole)?);
+                Ok(members)
+            });
+            family = members
+                .or_log("read an object together with its parts")
+                .unwrap_or_default();
+        }
+
         let mut pinned = locked(&self.objects);
-        for member in family.into_iter().flatten().flatten() {
+        for member in family {
             pinned.entry(member.id).or_insert(member);
         }
         pinned.entry(object.id).or_insert(object).clone()
     }
 
+    /// The session's `TEMP` objects for which `matches` is true.
     fn temporary(&self, matches: impl Fn(&Object) -> bool) -> Vec<Object> {
         self.session
             .local()
@@ -182,6 +197,7 @@ impl Context {
             .collect()
     }
 
+    /// The object with this id, which may be `TEMP`, as of the statement's snapshot.
     pub fn get(&self, id: Id) -> Result<Option<Object>> {
         if let Some(object) = locked(&self.objects).get(&id) {
             return Ok(Some(object.clone()));
@@ -194,6 +210,7 @@ impl Context {
         Ok(found.map(|object| self.pinned(object)))
     }
 
+    /// The object in `parent` that has this name in the namespace of `kind`.
     pub fn find(&self, parent: Id, kind: Kind, name: &str) -> Result<Option<Object>> {
         let found = match parent {
             TEMPORARY => self
@@ -206,7 +223,7 @@ impl Context {
         Ok(found.map(|object| self.pinned(object)))
     }
 
-    /// The objects in `parent` of the namespace of `kind`, by name.
+    /// The objects in `parent` of the namespace of `kind`, sorted by name.
     pub fn list(&self, parent: Id, kind: Kind) -> Result<Vec<Object>> {
         let mut found = match parent {
             TEMPORARY => self.temporary(|object| object.kind.namespace() == kind.namespace()),
@@ -221,14 +238,16 @@ impl Context {
 
     /// Everything that cannot exist without `object`, this session's `TEMP` objects included.
     pub fn dependants(&self, object: &Object) -> Result<Vec<Object>> {
-        let lasting = if object.parent == TEMPORARY {
+        let in_catalog = if object.parent == TEMPORARY {
             Vec::new()
         } else {
             self.read(|objects| objects.dependants(object.id))?
         };
-        Ok(self.with_temporary_dependants(object, lasting))
+        Ok(self.with_temporary_dependants(object, in_catalog))
     }
 
+    /// Extends `dependants` with the session's `TEMP` objects that depend on them or on `object`,
+    /// directly or not.
     pub fn with_temporary_dependants(
         &self,
         object: &Object,
@@ -239,9 +258,12 @@ impl Context {
             .chain([object])
             .map(|object| object.id)
             .collect();
+
+        // Add one object at a time, until no other depends on one that has been reached.
         let local = self.session.local();
-        while let Some((next, _)) = local.temporary.objects.iter().find(|(own, uses)| {
-            !reached.contains(&own.id) && uses.iter().any(|id| reached.contains(id))
+        let candidates = &local.temporary.objects;
+        while let Some((next, _)) = candidates.iter().find(|(candidate, dependencies)| {
+            !reached.contains(&candidate.id) && dependencies.iter().any(|id| reached.contains(id))
         }) {
             reached.insert(next.id);
             dependants.push(next.clone());
@@ -277,25 +299,30 @@ impl Context {
             .collect()
     }
 
-    /// The session's user.
+    /// The session's user. It is an error if that user has been dropped, even if another has taken
+    /// the name.
     pub fn caller(&self) -> Result<Arc<User>> {
-        Some(self.user(&self.session.user)?)
-            .filter(|user| user.id == self.session.user_id)
-            .ok_or_else(|| no_user(&self.session.user))
+        let user = self.user(&self.session.user)?;
+        if user.id != self.session.user_id {
+            return Err(no_user(&self.session.user));
+        }
+        Ok(user)
     }
 
-    /// The user called `name`.
+    /// The user called `name`, with the grants that they had when the statement first asked.
     pub fn user(&self, name: &str) -> Result<Arc<User>> {
         if let Some(user) = locked(&self.users).get(name) {
             return Ok(Arc::clone(user));
         }
-        let user = self.read(|objects| {
-            objects
-                .find(ROOT, Kind::User, name)?
-                .map(|user| objects.grants(user.id).map(|grants| (grants, user)))
-                .transpose()
+
+        let found = self.read(|objects| {
+            let Some(user) = objects.find(ROOT, Kind::User, name)? else {
+                return Ok(None);
+            };
+            let grants = objects.grants(user.id)?;
+            Ok(Some((user, grants)))
         })?;
-        let (grants, user) = user.ok_or_else(|| no_user(name))?;
+        let (user, grants) = found.ok_or_else(|| no_user(name))?;
         let user = Arc::new(User {
             id: user.id,
             name: user.name().into(),
@@ -317,19 +344,18 @@ impl Context {
             .map(|(rows, _)| rows.clone())
     }
 
-    /// The shared store called `name`, or else the embedded one.
+    /// The shared store called `name`, or the embedded store if there is no name.
     pub fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
         let Some(name) = name else {
             return Ok(Arc::clone(&self.warehouse().online) as _);
         };
-        self.warehouse().stores.open(
-            &self
-                .find(ROOT, Kind::OnlineStore, name)?
-                .ok_or_else(conflict)?,
-        )
+        let store = self
+            .find(ROOT, Kind::OnlineStore, name)?
+            .ok_or_else(conflict)?;
+        self.warehouse().stores.open(&store)
     }
 
-    /// The object of the warehouse that has this full name, whatever the user may do with it.
+    /// The object of the warehouse that has this full name. No privileges are checked.
     pub fn find_by_path(&self, kind: Kind, full_name: &Name) -> Result<Option<Object>> {
         let mut found: Option<Object> = None;
         for (part, kind) in full_name.parts.iter().zip(levels(kind)) {
@@ -349,7 +375,8 @@ impl Context {
         }
     }
 
-    /// Forgets what it has read, so that it sees the warehouse as it is now.
+    /// Clears the cached objects, plans and table versions, so that later reads see the current
+    /// warehouse.
     pub fn forget_reads(&self) {
         locked(&self.objects).clear();
         locked(&self.plans).clear();
@@ -357,7 +384,7 @@ impl Context {
     }
 }
 
-/// The kind of each part of a full name.
+/// The kind of each part of the full name of an object of `kind`, outermost first.
 pub fn levels(kind: Kind) -> Vec<Kind> {
     match kind {
         Kind::Catalog | Kind::OnlineStore | Kind::User | Kind::Token => vec![kind],
@@ -366,7 +393,8 @@ pub fn levels(kind: Kind) -> Vec<Kind> {
     }
 }
 
-/// What the owner of an object sees, and the object, if it still exists.
+/// Returns a context in a new session of the owner of object `id`, together with the object, or
+/// `None` if the object has been dropped. Background jobs run in such a context.
 pub fn owners_context(warehouse: &Arc<Warehouse>, id: Id) -> Result<Option<(Context, Object)>> {
     let Some(object) = warehouse.read(|objects| objects.get(id))? else {
         return Ok(None);

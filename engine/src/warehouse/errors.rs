@@ -1,10 +1,11 @@
-//! The catalog's errors as Tarn's.
+//! Converts the catalog's errors to Tarn's, and builds the errors that several modules return.
 
 use tarn_catalog::Object;
 use tarn_common::{Error, ErrorKind, Name};
 
 use super::stored::titled;
 
+/// Converts an error of the catalog. Anything but a taken name or a conflict is a storage error.
 pub fn catalog_error(error: tarn_catalog::Error) -> Error {
     match error {
         tarn_catalog::Error::Exists(object) => already_exists(&object),
@@ -17,11 +18,13 @@ pub fn already_exists(object: &Object) -> Error {
     Error::new(format!("{} already exists", titled(object)))
 }
 
+/// The error for losing to a concurrent writer. A statement that returns it is retried.
 pub fn conflict() -> Error {
     catalog_error(tarn_catalog::Error::Conflict)
 }
 
-/// An error inside a transaction: the catalog's, or the statement's.
+/// An error that aborts a transaction. Both the catalog's errors and Tarn's convert to it, so that
+/// `?` works on either.
 pub struct Abort(Error);
 
 impl From<tarn_catalog::Error> for Abort {
@@ -36,6 +39,7 @@ impl From<Error> for Abort {
     }
 }
 
+/// The error for a user who does not exist.
 pub fn no_user(name: &str) -> Error {
     Error::of_kind(
         ErrorKind::Denied,

@@ -1,4 +1,4 @@
-//! The folders that no object names, and how they come to be deleted.
+//! Garbage collection of loose folders, which are those that no object refers to.
 //!
 //! A folder is recorded in the catalog as loose before anything is written to it, and again by the
 //! transaction that drops its object. The record names a holder: a lock that a statement keeps for
@@ -16,6 +16,7 @@ use tarn_common::logging::{OrLog, remove_file_or_log};
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_tables::{Location, sync_folder};
+use uuid::Uuid;
 
 use super::errors::{Abort, catalog_error};
 use super::instance::{Warehouse, stored_under};
@@ -29,18 +30,21 @@ const RETRY_AFTER: i64 = TimeDelta::hours(1).num_seconds() * 1_000_000;
 /// The loose folders of one statement.
 pub struct Folders {
     warehouse: Arc<Warehouse>,
-    /// Its name as a holder and its lock, once it has held a folder.
+    /// The statement's name as a holder, and its lock. Both are created when it first holds a
+    /// folder.
     lease: Mutex<Option<(String, File)>>,
-    /// Those that its next commit gives to an object.
-    new: Mutex<Vec<String>>,
-    /// The managed tables that it may have written to.
+    /// The new folders that the statement's next commit hands over to objects.
+    claimed: Mutex<Vec<String>>,
+    /// The tables that the statement may have written to.
     targets: Mutex<Vec<Object>>,
     has_committed: AtomicBool,
-    /// Set if a commit failed in such a way that it may yet turn out to have been made.
+    /// Set if a commit failed with an unknown outcome. The statement then deletes nothing as it
+    /// ends.
     is_in_doubt: AtomicBool,
 }
 
-/// The folder of a table's definition, if Tarn deletes it with the table.
+/// The folder that a table's definition refers to, if Tarn deletes it with the table. It is `None`
+/// for the definition of anything but a table or a stream.
 pub fn managed_folder(warehouse: &Warehouse, definition: &str) -> Option<Location> {
     match serde_json::from_str::<Table>(definition).ok()?.storage {
         Storage::Managed { folder } | Storage::Offline { folder, .. } => {
@@ -56,81 +60,91 @@ impl Folders {
         Self {
             warehouse,
             lease: Mutex::default(),
-            new: Mutex::default(),
+            claimed: Mutex::default(),
             targets: Mutex::default(),
             has_committed: AtomicBool::new(false),
             is_in_doubt: AtomicBool::new(false),
         }
     }
 
+    /// The statement's name as a holder. The first call takes the lock of that name.
     fn holder(&self) -> Result<String> {
         let mut lease = locked(&self.lease);
         if let Some((holder, _)) = &*lease {
             return Ok(holder.clone());
         }
-        let holder = uuid::Uuid::new_v4().simple().to_string();
-        let lock = self.warehouse.try_lease(&holder)?;
-        *lease = Some((
-            holder.clone(),
-            lock.ok_or_else(|| Error::of_kind(ErrorKind::Internal, "a new lock is taken"))?,
-        ));
+
+        let holder = Uuid::new_v4().simple().to_string();
+        let lock = self
+            .warehouse
+            .try_lease(&holder)?
+            .ok_or_else(|| Error::of_kind(ErrorKind::Internal, "a new lock is taken"))?;
+        *lease = Some((holder.clone(), lock));
         Ok(holder)
     }
 
-    /// Relative to the warehouse where it can be, so that the warehouse can be moved.
+    /// A folder as the catalog records it: relative to the warehouse where it can be, so that the
+    /// warehouse can be moved.
     fn recorded(&self, folder: &Location) -> String {
         let path = folder.to_path();
         path.strip_prefix(&self.warehouse.folder)
             .map_or_else(|_| folder.to_string(), |inner| inner.display().to_string())
     }
 
+    /// The inverse of [`Self::recorded`].
     fn location(&self, recorded: &str) -> Location {
         stored_under(&self.warehouse.folder, recorded)
     }
 
+    /// Runs a bookkeeping transaction, which does not count as the statement's commit.
     fn write(&self, work: impl FnOnce(&Objects) -> Result<(), Abort>) -> Result<()> {
         self.warehouse.catalog.write(work).map_err(Error::from)
     }
 
-    /// Records a folder that is about to be written. It goes again unless the statement commits.
+    /// Records a folder that is about to be written. It is deleted unless the statement commits.
     pub fn claim(&self, folder: &Location) -> Result<()> {
         self.write(|objects| self.release(objects, folder))?;
-        locked(&self.new).push(self.recorded(folder));
+        locked(&self.claimed).push(self.recorded(folder));
         Ok(())
     }
 
-    /// Has a folder go when the statement ends, provided that this transaction commits.
+    /// Schedules a folder for deletion when the statement ends, provided that this transaction
+    /// commits.
     pub fn release(&self, objects: &Objects, folder: &Location) -> Result<(), Abort> {
         Ok(objects.add_loose_folder(&self.recorded(folder), &self.holder()?)?)
     }
 
-    /// Deletes a dropped table for good, in this transaction.
+    /// Removes a dropped table's record in this transaction, and releases its folder.
     pub fn purge(&self, objects: &Objects, table: &Dropped) -> Result<(), Abort> {
         objects.forget_dropped(table)?;
-        managed_folder(&self.warehouse, &table.definition)
-            .map_or(Ok(()), |folder| self.release(objects, &folder))
+        match managed_folder(&self.warehouse, &table.definition) {
+            Some(folder) => self.release(objects, &folder),
+            None => Ok(()),
+        }
     }
 
-    /// Notes a table that the statement is about to write to. If that races with a purge, it brings
-    /// the folder back.
+    /// Notes a table that the statement is about to write to. A write that races with a purge can
+    /// recreate the table's folder, which the statement then has to delete.
     pub fn watch(&self, table: &Object) {
         locked(&self.targets).push(table.clone());
     }
 
-    /// Commits `work`, together with the objects' ownership of the folders that have been claimed.
+    /// Commits `work`. The same transaction removes the records of the claimed folders, which from
+    /// then on belong to objects.
     pub fn commit<T>(&self, work: impl FnOnce(&Objects) -> Result<T, Abort>) -> Result<T> {
-        let claimed = locked(&self.new).clone();
+        let claimed = locked(&self.claimed).clone();
         let result = self.warehouse.catalog.write(|objects| {
-            let done = work(objects)?;
+            let output = work(objects)?;
             for location in &claimed {
                 objects.remove_loose_folder(location, &self.holder()?)?;
             }
-            Ok::<_, Abort>(done)
+            Ok::<_, Abort>(output)
         });
         let result = result.map_err(Error::from);
+
         match &result {
             Ok(_) => {
-                locked(&self.new).clear();
+                locked(&self.claimed).clear();
                 self.has_committed.store(true, Ordering::Relaxed);
             }
             Err(error) if error.kind() == ErrorKind::Storage => {
@@ -141,33 +155,35 @@ impl Folders {
         result
     }
 
-    /// Ends the statement: deletes its own loose folders, and any that are due. What fails costs
-    /// only space, and is left for a later statement.
+    /// Ends the statement: deletes its own loose folders, and any others that are due. A failure
+    /// costs only space, and the folder is left for a later statement.
     pub async fn finish(&self) {
-        // An object store may be out of reach, which must not hold up a mere query.
-        let reaches_stores =
+        // An object store may be unreachable, and that must not hold up a read-only statement.
+        let includes_remote =
             self.has_committed.load(Ordering::Relaxed) || locked(&self.lease).is_some();
         if !self.is_in_doubt.load(Ordering::Relaxed) {
-            self.clean_up(reaches_stores).await;
+            self.clean_up(includes_remote).await;
         }
         self.end_lease();
     }
 
-    /// Deletes what is due, anywhere, without a statement.
+    /// Deletes every folder that is due, local or remote, outside any statement.
     pub async fn sweep(warehouse: Arc<Warehouse>) {
         let folders = Self::new(warehouse);
         folders.clean_up(true).await;
         folders.end_lease();
     }
 
-    async fn clean_up(&self, reaches_stores: bool) {
-        self.adopt(reaches_stores)
+    /// Takes over the folders that are due, and then deletes all that the statement holds.
+    async fn clean_up(&self, includes_remote: bool) {
+        self.adopt(includes_remote)
             .or_log("look for folders to delete");
-        self.delete_own(reaches_stores)
+        self.delete_own(includes_remote)
             .await
             .or_log("delete a folder that no table needs");
     }
 
+    /// Releases the holder's lock, if there is one, and deletes its file.
     fn end_lease(&self) {
         if let Some((holder, _lock)) = locked(&self.lease).take() {
             remove_file_or_log(&self.warehouse.lock_file(&holder, "lock"));
@@ -176,11 +192,13 @@ impl Folders {
 
     /// Becomes the holder of the folders of expired and purged tables, and of those whose holder
     /// has ended.
-    fn adopt(&self, reaches_stores: bool) -> Result<()> {
+    fn adopt(&self, includes_remote: bool) -> Result<()> {
         let warehouse = &self.warehouse;
         let now = warehouse.now();
         let targets = std::mem::take(&mut *locked(&self.targets));
-        let look = |objects: &Objects| {
+
+        // Read first, so that a statement that finds nothing to delete needs no write transaction.
+        let find_garbage = |objects: &Objects| {
             let mut purged = Vec::new();
             for table in &targets {
                 if objects.get(table.id)?.is_none() && !objects.has_definition(&table.definition)? {
@@ -190,14 +208,20 @@ impl Folders {
             let expired = objects.dropped(i64::MIN..now.saturating_sub(DROPPED_TABLES_STAY))?;
             Ok::<_, CatalogError>((purged, expired, objects.loose_folders()?))
         };
-        let (purged, expired, loose) = warehouse.catalog.read(look).map_err(catalog_error)?;
+        let (purged, expired, loose) = warehouse
+            .catalog
+            .read(find_garbage)
+            .map_err(catalog_error)?;
 
+        // A loose folder is abandoned if its holder's lock can be taken.
         let mut abandoned: Vec<LooseFolder> = Vec::new();
         for folder in loose {
-            let is_due = folder.retry_at.is_none_or(|time| time <= now)
-                && (reaches_stores
-                    || matches!(self.location(&folder.location), Location::Local(_)));
-            if is_due && warehouse.try_lease(&folder.holder)?.is_some() {
+            let is_due = folder.retry_at.is_none_or(|time| time <= now);
+            if is_due
+                && (includes_remote
+                    || matches!(self.location(&folder.location), Location::Local(_)))
+                && warehouse.try_lease(&folder.holder)?.is_some()
+            {
                 remove_file_or_log(&warehouse.lock_file(&folder.holder, "lock"));
                 abandoned.push(folder);
             }
@@ -205,28 +229,32 @@ impl Folders {
         if purged.is_empty() && expired.is_empty() && abandoned.is_empty() {
             return Ok(());
         }
-        // A holder that is alive after all, because its lock was deleted, then fails to commit.
+
+        // If a holder is still alive, and only its lock file was deleted, its commit will fail.
         self.write(|objects| {
-            purged
-                .iter()
-                .try_for_each(|folder| self.release(objects, folder))?;
-            expired
-                .iter()
-                .try_for_each(|table| self.purge(objects, table))?;
-            abandoned
-                .iter()
-                .try_for_each(|folder| Ok(objects.take_over_folder(folder, &self.holder()?)?))
+            for folder in &purged {
+                self.release(objects, folder)?;
+            }
+            for table in &expired {
+                self.purge(objects, table)?;
+            }
+            for folder in &abandoned {
+                objects.take_over_folder(folder, &self.holder()?)?;
+            }
+            Ok(())
         })
     }
 
-    /// Deletes the folders that the statement holds. Those that it cannot are tried again later.
-    pub async fn delete_own(&self, reaches_stores: bool) -> Result<()> {
+    /// Deletes the folders that the statement holds, and those in object stores only if
+    /// `includes_remote` is set. A folder that cannot be deleted is tried again later.
+    pub async fn delete_own(&self, includes_remote: bool) -> Result<()> {
         let Some(holder) = locked(&self.lease)
             .as_ref()
             .map(|(holder, _)| holder.clone())
         else {
             return Ok(());
         };
+
         let loose = self.warehouse.read(|objects| objects.loose_folders())?;
         let mut outcomes = Vec::new();
         for folder in loose
@@ -234,29 +262,35 @@ impl Folders {
             .filter(|folder| folder.holder == holder && folder.retry_at.is_none())
         {
             let location = self.location(&folder.location);
-            if reaches_stores || matches!(location, Location::Local(_)) {
+            if includes_remote || matches!(location, Location::Local(_)) {
                 outcomes.push((folder.location, delete(&location).await));
             }
         }
         if outcomes.is_empty() {
             return Ok(());
         }
+
+        // Remove the records of the deleted folders, postpone the others, and return the first
+        // error.
         let retry_at = self.warehouse.now() + RETRY_AFTER;
         self.write(|objects| {
-            Ok(outcomes
-                .iter()
-                .try_for_each(|(location, outcome)| match outcome {
-                    Ok(()) => objects.remove_loose_folder(location, &holder),
-                    Err(_) => objects.postpone_folder(location, retry_at),
-                })?)
+            for (location, outcome) in &outcomes {
+                match outcome {
+                    Ok(()) => objects.remove_loose_folder(location, &holder)?,
+                    Err(_) => objects.postpone_folder(location, retry_at)?,
+                }
+            }
+            Ok(())
         })?;
         outcomes.into_iter().try_for_each(|(_, outcome)| outcome)
     }
 }
 
+/// Deletes a folder durably.
 async fn delete(folder: &Location) -> Result<()> {
     folder.remove_folder().await?;
-    // Or a power cut could bring it back after its record has gone.
+
+    // Sync the parent, or a power cut could bring the folder back after its record has gone.
     match folder {
         Location::Local(path)
             if let Some(parent) = path.parent().filter(|parent| parent.is_dir()) =>
@@ -269,15 +303,12 @@ async fn delete(folder: &Location) -> Result<()> {
 
 impl Drop for Folders {
     fn drop(&mut self) {
-        // Only a statement that was cancelled still has its lease. Once that is freed, its folders
-        // are due.
+        // Only a cancelled statement still has its lease. Releasing that makes its folders due, and
+        // a detached task deletes them.
         if locked(&self.lease).is_some() {
             self.end_lease();
-            drop(
-                self.warehouse
-                    .handle
-                    .spawn(Self::sweep(Arc::clone(&self.warehouse))),
-            );
+            let sweep = Self::sweep(Arc::clone(&self.warehouse));
+            drop(self.warehouse.handle.spawn(sweep));
         }
     }
 }

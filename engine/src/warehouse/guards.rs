@@ -8,6 +8,7 @@
 
 use std::fmt;
 use std::fs::{File, TryLockError};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -20,11 +21,12 @@ use tarn_tables::Guard;
 use super::errors::{Abort, catalog_error, conflict};
 use super::instance::Warehouse;
 
-/// How long a write holds back for a change of columns, which could otherwise lose to every next
-/// write.
-const RIGHT_OF_WAY: Duration = Duration::from_secs(1);
+/// The longest wait for a table's lock. A write waits for a change of columns, which could
+/// otherwise lose to one write after another.
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub fn lock_path(warehouse: &Warehouse, table: Id) -> std::path::PathBuf {
+/// The file that is locked while a change to the table's definition commits.
+pub fn lock_path(warehouse: &Warehouse, table: Id) -> PathBuf {
     warehouse.lock_file(&format!("table-{table}"), "lock")
 }
 
@@ -34,12 +36,14 @@ pub fn is_being_redefined(warehouse: &Warehouse, table: Id) -> bool {
         .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
-/// Refuses unless the name of `table` still stands for the same files.
+/// Returns a conflict unless `table` still has the same name and refers to the same files.
 fn check_unmoved(objects: &Objects, table: &Object) -> Result<(), tarn_catalog::Error> {
-    let now = objects
-        .get(table.id)?
-        .filter(|now| now.path == table.path && now.definition == table.definition);
-    now.map(drop).ok_or(tarn_catalog::Error::Conflict)
+    match objects.get(table.id)? {
+        Some(current) if current.path == table.path && current.definition == table.definition => {
+            Ok(())
+        }
+        _ => Err(tarn_catalog::Error::Conflict),
+    }
 }
 
 /// Stops a write to a table that was dropped or renamed while it ran.
@@ -53,15 +57,15 @@ impl Guard for WriteGuard {
     async fn allow_commit(&self) -> Result<()> {
         let warehouse = &self.warehouse;
         let began = Instant::now();
-        while is_being_redefined(warehouse, self.table.id) && began.elapsed() < RIGHT_OF_WAY {
+        while is_being_redefined(warehouse, self.table.id) && began.elapsed() < MAX_LOCK_WAIT {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         warehouse.read(|objects| check_unmoved(objects, &self.table))
     }
 }
 
-/// Also stops a change to a table that has gained a dependant. Clones share the lock, which ends
-/// with the last.
+/// Stops a change to the definition of a table that was dropped or renamed, or that has gained a
+/// dependant. Clones share the lock, which is released when the last is dropped.
 #[derive(Clone)]
 pub struct RedefinitionGuard {
     warehouse: Arc<Warehouse>,
@@ -69,15 +73,17 @@ pub struct RedefinitionGuard {
     /// The dependants that are known to work after the change.
     checked: Vec<Object>,
     lock: Arc<File>,
+    /// Set once the lock is held and the dependants have been checked.
     has_allowed: Arc<AtomicBool>,
 }
 
 impl RedefinitionGuard {
+    /// Opens the table's lock file. The lock itself is taken just before the commit.
     pub fn new(warehouse: &Arc<Warehouse>, table: &Object, checked: Vec<Object>) -> Result<Self> {
         std::fs::create_dir_all(warehouse.folder.join("locks"))?;
-        let lock = Arc::new(File::create(lock_path(&warehouse, table.id))?);
+        let lock = Arc::new(File::create(lock_path(warehouse, table.id))?);
         Ok(Self {
-            warehouse: Arc::clone(&warehouse),
+            warehouse: Arc::clone(warehouse),
             table: table.clone(),
             checked,
             lock,
@@ -90,23 +96,27 @@ impl RedefinitionGuard {
 impl Guard for RedefinitionGuard {
     async fn allow_commit(&self) -> Result<()> {
         let catalog = &self.warehouse.catalog;
-        // The lock has kept new dependants out since the first time.
+
+        // After the first call, the lock has kept new dependants out, so they need no second check.
         if self.has_allowed.load(Ordering::Relaxed) {
             return catalog
                 .read(|objects| check_unmoved(objects, &self.table))
                 .map_err(catalog_error);
         }
-        // Others take it only for an instant, to see whether it is free.
+
+        // Take the shared lock. Others lock it exclusively only for an instant, to test it.
         let began = Instant::now();
         while let Err(error) = self.lock.try_lock_shared() {
             match error {
                 TryLockError::Error(error) => return Err(error.into()),
-                TryLockError::WouldBlock if began.elapsed() > RIGHT_OF_WAY => {
+                TryLockError::WouldBlock if began.elapsed() > MAX_LOCK_WAIT => {
                     return Err(conflict());
                 }
                 TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
             }
         }
+
+        // The new revision makes any dependant that was planned before this point conflict.
         let fence = |objects: &Objects| {
             check_unmoved(objects, &self.table)?;
             check_no_other_dependants(objects, &self.table, &self.checked)?;
@@ -132,15 +142,17 @@ impl fmt::Debug for RedefinitionGuard {
     }
 }
 
-/// It is a conflict if `object` has a dependant that has not been `checked` against a change to it.
+/// Returns a conflict if `object` has a dependant that has not been `checked` against a change to
+/// it.
 pub fn check_no_other_dependants(
     objects: &Objects,
     object: &Object,
     checked: &[Object],
 ) -> Result<(), Abort> {
-    let is_checked = |now: &Object| {
-        checked.iter().any(|then| {
-            then.id == now.id && (then.revision == now.revision || !depends_by_name(now))
+    let is_checked = |current: &Object| {
+        checked.iter().any(|earlier| {
+            earlier.id == current.id
+                && (earlier.revision == current.revision || !depends_by_name(current))
         })
     };
     if objects.dependants(object.id)?.iter().all(is_checked) {
@@ -150,8 +162,8 @@ pub fn check_no_other_dependants(
     }
 }
 
-/// Whether a new revision of `object` may ask something else of what it depends on. A refresh does
-/// not.
+/// Whether a new revision of `object` may need something different from what it depends on, and so
+/// has to be checked again. The revision that a refresh makes does not.
 fn depends_by_name(object: &Object) -> bool {
     matches!(object.kind, Kind::View | Kind::Feature)
 }

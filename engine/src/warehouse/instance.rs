@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use tarn_catalog::{Catalog, Id, Objects};
 use tarn_common::Result;
@@ -20,31 +21,36 @@ use super::errors::catalog_error;
 use super::feeds::Feeds;
 use super::stores::SharedStores;
 
+/// The source of the current time, which an embedding program can replace.
 pub type Clock = Box<dyn Fn() -> SystemTime + Send + Sync>;
 
+/// An open warehouse: its folder and catalog, and the threads that work on it.
 pub struct Warehouse {
     pub folder: PathBuf,
     pub catalog: Catalog,
+    /// The embedded online store.
     pub online: Arc<EmbeddedStore>,
     pub stores: SharedStores,
     pub followers: Box<dyn Followers>,
     pub feeds: Feeds,
     pub functions: Functions,
-    /// What every session starts from, and what stored definitions are planned in.
+    /// The state that every session starts from, and that stored definitions are planned in.
     pub defaults: SessionState,
     pub clock: Clock,
+    /// Spawns tasks on the engine's threads.
     pub handle: Handle,
-    /// A statement that takes this long is logged.
+    /// A statement that takes at least this long is logged as a warning.
     pub slow_statement: Duration,
+    /// Owns the engine's threads. It is `None` only while the warehouse is being dropped.
     pub runtime: Option<Runtime>,
-    /// Deletes the folder of a temporary warehouse.
-    pub _throwaway: Option<TempDir>,
+    /// Deletes the folder of a temporary warehouse when it is dropped.
+    pub _temporary_folder: Option<TempDir>,
 }
 
 impl Warehouse {
     /// The time, in microseconds since 1970.
     pub fn now(&self) -> i64 {
-        chrono::DateTime::<chrono::Utc>::from((self.clock)()).timestamp_micros()
+        DateTime::<Utc>::from((self.clock)()).timestamp_micros()
     }
 
     /// Reads the catalog in one transaction.
@@ -70,7 +76,8 @@ impl Warehouse {
         stored_under(&self.folder.join("tables"), folder)
     }
 
-    /// A file that processes lock, or leave notes in, about the thing with this identity.
+    /// The path under `locks` that processes lock, or leave notes in, for whatever has the id
+    /// `uid`.
     pub fn lock_file(&self, uid: &str, extension: &str) -> PathBuf {
         self.folder
             .join("locks")
@@ -78,8 +85,8 @@ impl Warehouse {
             .with_extension(extension)
     }
 
-    /// Takes the one lease on something, unless another has it. The system ends it with its
-    /// process.
+    /// Takes the exclusive lease on `uid`, or returns `None` if it is held. The lease ends when the
+    /// file is closed, which the operating system does if the process dies.
     pub fn try_lease(&self, uid: &str) -> Result<Option<File>> {
         std::fs::create_dir_all(self.folder.join("locks"))?;
         let file = File::create(self.lock_file(uid, "lock"))?;
@@ -91,7 +98,8 @@ impl Warehouse {
     }
 }
 
-/// A location as the catalog has it: relative to `base`, unless it is a whole path or a URL.
+/// Resolves a location that the catalog stores. It is relative to `base`, unless it is an absolute
+/// path or a URL.
 pub fn stored_under(base: &Path, stored: &str) -> Location {
     match Location::stored(stored) {
         Location::Local(path) => Location::Local(base.join(path)),
@@ -99,15 +107,18 @@ pub fn stored_under(base: &Path, stored: &str) -> Location {
     }
 }
 
-/// Keeps streaming features in memory, and up with their tables. A query reads them, and following
-/// a table takes queries, so this is a trait here and `features/followers.rs` implements it.
+/// Keeps streaming features in memory, and up to date with their source tables.
+///
+/// Queries read these features, and following a table runs queries. The trait breaks that cycle:
+/// `features/followers.rs` implements it.
 #[async_trait]
 pub trait Followers: Send + Sync {
-    /// Starts following the set with this token, unless this process does already.
+    /// Starts following the online set with this token, unless this process already does.
     fn follow(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str);
 
-    /// The values of a set. If they are `required`, they are loaded if need be. If not, they are
-    /// given only where they are in memory, and then include every commit so far.
+    /// The values of an online set. If they are `required`, they are loaded if need be. If not,
+    /// they are returned only if this process already follows the set, and they then include every
+    /// commit so far.
     async fn values(
         &self,
         warehouse: &Arc<Warehouse>,
@@ -120,9 +131,8 @@ pub trait Followers: Send + Sync {
 impl Drop for Warehouse {
     fn drop(&mut self) {
         // An ordinary drop would wait, which is not allowed inside a runtime.
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! What is stored, and the transactions that change it. Nothing here knows SQL or privileges.
 //!
 //! - A [`Warehouse`] is the folder, opened once for the process.
-//! - A [`Connection`] is one user's session with it, and a [`Context`] one statement's view of it.
+//! - A [`Connection`] is one user's session, and a [`Context`] is one statement's snapshot.
 //! - `stored` and `stored_models` have the definitions that the catalog keeps.
-//! - `change` and `removal` write to the catalog. `guards` ties that to the commits in a table's
-//!   log, and `folders` deletes the data that nothing names.
+//! - `change` and `removal` write to the catalog. `guards` orders those writes against the commits
+//!   in a table's log, and `folders` deletes the data that no object refers to.
+//! - `tables` opens Delta tables, and `stores` connects to shared online stores.
+//! - `feeds` buffers the uncommitted rows of streams, and `held_runs` tracks the runs of
+//!   materializations that queries are reading.
 
 mod change;
 mod context;

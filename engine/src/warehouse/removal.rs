@@ -1,6 +1,8 @@
-//! Removing objects, and what they leave outside the catalog.
+//! Drops objects, and cleans up what they leave outside the catalog: files, locks and online
+//! values.
 
 use std::collections::HashSet;
+use std::fs;
 
 use tarn_catalog::{Dropped, Kind, Object, Objects};
 use tarn_common::Result;
@@ -16,19 +18,19 @@ use super::session::TEMPORARY;
 use super::stored::{Storage, Table, definition, titled};
 use super::stored_models::Model;
 
-/// What goes with the objects that a `DROP` names.
+/// What a `DROP` removes besides the objects that it names.
 #[derive(Default)]
 pub struct Reach<'a> {
-    /// Their dependants. Without it, one that is not named is a conflict: the caller has found
-    /// none.
+    /// Whether their dependants are removed. If not, the caller has checked that there are none, so
+    /// finding one that is not named is a conflict.
     pub cascade: bool,
-    /// The files of their tables, which are otherwise kept for `UNDROP`.
+    /// Whether the files of their tables are deleted. Otherwise they are kept for `UNDROP`.
     pub purge: bool,
-    /// Tables that were dropped before, and now go for good.
+    /// Tables that were dropped earlier, and are to be purged.
     pub dropped_before: &'a [Dropped],
 }
 
-/// Removes `named` and all that is in them or depends on them, or else nothing.
+/// Atomically removes the objects `named`, and all that is in them or depends on them.
 pub fn remove_objects(context: &Context, named: &[Object], reach: Reach) -> Result<()> {
     // A statement may name an object twice.
     let mut ids = HashSet::new();
@@ -37,9 +39,10 @@ pub fn remove_objects(context: &Context, named: &[Object], reach: Reach) -> Resu
         .filter(|object| ids.insert(object.id))
         .cloned()
         .collect();
-    let lasting = || named.iter().filter(|object| object.parent != TEMPORARY);
+    let persistent = || named.iter().filter(|object| object.parent != TEMPORARY);
 
-    // `named` and their dependants, given those that each has in the catalog.
+    // Returns `named` and all of their dependants, `TEMP` ones included. `in_catalog` has the
+    // catalog's dependants of each named object.
     let with_dependants = |in_catalog: Vec<Vec<Object>>| {
         let mut removed = named.clone();
         for (object, in_catalog) in named.iter().zip(in_catalog) {
@@ -57,29 +60,35 @@ pub fn remove_objects(context: &Context, named: &[Object], reach: Reach) -> Resu
         Ok(removed)
     };
 
-    let removed = if lasting().next().is_none() && reach.dropped_before.is_empty() {
+    // Dropping only `TEMP` objects needs no transaction.
+    let removed = if persistent().next().is_none() && reach.dropped_before.is_empty() {
         with_dependants(vec![Vec::new(); named.len()])?
     } else {
         context.commit(|objects| {
-            for object in lasting() {
+            // It is a conflict if a named object has changed since the statement read it.
+            for object in persistent() {
                 objects
                     .get(object.id)?
-                    .filter(|now| now.revision == object.revision)
+                    .filter(|current| current.revision == object.revision)
                     .ok_or_else(conflict)?;
             }
-            let removed = with_dependants(
-                named
-                    .iter()
-                    .map(|object| objects.dependants(object.id))
-                    .collect::<Result<_, _>>()?,
-            )?;
+
+            let mut in_catalog = Vec::new();
+            for object in &named {
+                in_catalog.push(objects.dependants(object.id)?);
+            }
+            let removed = with_dependants(in_catalog)?;
+
+            // No file is deleted here. The folders are only recorded, for after the commit.
             for object in removed.iter().filter(|object| object.parent != TEMPORARY) {
                 release_files(context, objects, object, reach.purge)?;
             }
             for table in reach.dropped_before {
                 context.folders.purge(objects, table)?;
             }
-            lasting().try_for_each(|object| objects.remove(object))?;
+
+            // The catalog removes each object's dependants with it.
+            persistent().try_for_each(|object| objects.remove(object))?;
             Ok(removed)
         })?
     };
@@ -87,8 +96,9 @@ pub fn remove_objects(context: &Context, named: &[Object], reach: Reach) -> Resu
     Ok(())
 }
 
-/// Forgets the `TEMP` objects among `dropped`, and deletes the locks and the online values of the
-/// others. The catalog no longer names those, so a failure to delete them costs only space.
+/// Removes the `TEMP` objects among `dropped` from the session, and deletes the lock files and the
+/// online values of the others. The catalog has stopped referring to those, so a failure to delete
+/// them costs only space.
 fn clean_up(context: &Context, dropped: &[Object]) {
     context
         .session
@@ -101,12 +111,12 @@ fn clean_up(context: &Context, dropped: &[Object]) {
         .local()
         .uploads
         .retain(|id, _| dropped.iter().all(|other| other.id != *id));
+
     let warehouse = context.warehouse();
-    let unlock = |uid: &str| {
+    let delete_lock_files = |uid: &str| {
         let held_runs = warehouse.lock_file(uid, "runs");
         if held_runs.exists() {
-            std::fs::remove_dir_all(held_runs)
-                .or_log("delete the locks of a dropped materialization");
+            fs::remove_dir_all(held_runs).or_log("delete the locks of a dropped materialization");
         }
         remove_file_or_log(&warehouse.lock_file(uid, "lock"));
         remove_file_or_log(&warehouse.lock_file(uid, "json"));
@@ -120,33 +130,34 @@ fn clean_up(context: &Context, dropped: &[Object]) {
                     ..
                 }) = definition(object) =>
             {
-                unlock(&stream.uid);
+                delete_lock_files(&stream.uid);
             }
             Kind::Materialization
                 if let Ok(Materialization { uid, store, .. }) = definition(object) =>
             {
                 // Its store may have been dropped with it.
-                let own = dropped.iter().find(|other| {
+                let dropped_store = dropped.iter().find(|other| {
                     other.kind == Kind::OnlineStore && Some(other.name()) == store.as_deref()
                 });
-                let store = own.map_or_else(
-                    || context.online_store(store.as_deref()),
-                    |own| warehouse.stores.open(own),
-                );
+                let store = match dropped_store {
+                    Some(dropped_store) => warehouse.stores.open(dropped_store),
+                    None => context.online_store(store.as_deref()),
+                };
                 store
                     .and_then(|store| store.remove(&uid, &|_| true).map_err(store_error))
                     .or_log(format_args!(
                         "delete the online values of {}",
                         titled(object)
                     ));
-                unlock(&uid);
+                delete_lock_files(&uid);
             }
             _ => {}
         }
     }
 }
 
-/// Has the files of `object` deleted, or a user's table kept for `UNDROP`.
+/// Schedules the files of `object` for deletion. A user's table is kept for `UNDROP` instead,
+/// unless `purges` is set.
 fn release_files(
     context: &Context,
     objects: &Objects,

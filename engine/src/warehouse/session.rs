@@ -15,18 +15,21 @@ use super::errors::no_user;
 use super::instance::Warehouse;
 use crate::execution::Progress;
 
-/// The parent of `TEMP` objects. Their ids count down from it.
+/// The id that `TEMP` objects have as their parent. Their own ids count down from it.
 pub const TEMPORARY: Id = -1;
 
-/// A session's `TEMP` objects, each with what it depends on.
+/// A session's `TEMP` objects.
 #[derive(Default)]
-pub struct Temporary {
+pub struct TemporaryObjects {
+    /// Each object, with the ids of the objects that it depends on.
     pub objects: Vec<(Object, Vec<Id>)>,
+    /// How many objects have been created or replaced. New ids and revisions come from this count.
     pub created: Id,
 }
 
-impl Temporary {
-    /// Gives objects the definitions that `respelled` returns, which mean the same.
+impl TemporaryObjects {
+    /// Replaces each definition for which `respelled` returns a new one. The new one must mean the
+    /// same, since the object's revision stays.
     pub fn respell(&mut self, respelled: impl Fn(&Object) -> Option<String>) {
         for (object, _) in &mut self.objects {
             if let Some(definition) = respelled(object) {
@@ -36,44 +39,45 @@ impl Temporary {
     }
 }
 
-/// What ends with the session.
-pub struct Local {
+/// The state that belongs to one session, and ends with it.
+pub struct SessionLocal {
     /// The catalog and schema of `USE`.
     pub home: Name,
-    /// Its own settings, once it has any.
+    /// DataFusion's state with the session's settings, or `None` while it has the defaults.
     pub state: Option<SessionState>,
-    pub temporary: Temporary,
-    /// Each is planned again when it runs, so that it sees the tables as they are then.
+    pub temporary: TemporaryObjects,
+    /// The prepared statements by name. Each is planned again when it runs, so that it sees the
+    /// current tables.
     pub prepared: HashMap<String, ast::Statement>,
     /// The rows of each `TEMP` table, which count against the memory limit.
     pub uploads: HashMap<Id, (LogicalPlan, MemoryReservation)>,
 }
 
-impl Default for Local {
+impl Default for SessionLocal {
     fn default() -> Self {
-        let (temporary, prepared, uploads) = Default::default();
         Self {
             home: Name::new([DEFAULT_CATALOG, DEFAULT_SCHEMA]),
             state: None,
-            temporary,
-            prepared,
-            uploads,
+            temporary: TemporaryObjects::default(),
+            prepared: HashMap::new(),
+            uploads: HashMap::new(),
         }
     }
 }
 
-/// One user's connection to a warehouse. Clones share what is [`Local`].
+/// One user's connection to a warehouse. Clones share one [`SessionLocal`].
 #[derive(Clone)]
 pub struct Connection {
     pub warehouse: Arc<Warehouse>,
     pub user: Arc<str>,
-    /// Tells the user from a later one of the same name.
+    /// Distinguishes the user from a later one of the same name.
     pub user_id: Id,
     pub progress: Progress,
-    local: Arc<Mutex<Local>>,
+    local: Arc<Mutex<SessionLocal>>,
 }
 
 impl Connection {
+    /// Opens a connection for `user`, who must exist.
     pub fn open(warehouse: &Arc<Warehouse>, user: &str) -> Result<Self> {
         let user = warehouse
             .read(|objects| objects.find(ROOT, Kind::User, user))?
@@ -96,7 +100,8 @@ impl Connection {
         }
     }
 
-    pub fn local(&self) -> MutexGuard<'_, Local> {
+    /// Locks the session's state.
+    pub fn local(&self) -> MutexGuard<'_, SessionLocal> {
         locked(&self.local)
     }
 }

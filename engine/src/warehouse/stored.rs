@@ -14,50 +14,47 @@ use tarn_dialect::syntax::quoted;
 use tarn_feature_sql::Feature;
 use tarn_tables::{ColumnSpec, Files, Format, Location};
 
-/// A schema that keeps its tables outside the warehouse. Any other has an empty definition.
+/// The definition of a schema that keeps its tables outside the warehouse. Any other schema has an
+/// empty definition.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Container {
     pub location: Location,
 }
 
+/// The definition of a table or a stream.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
     pub storage: Storage,
-    /// As declared; none where the rows decide them. A managed table has its columns in its log,
-    /// and any here are from warehouse format 1.
+    /// The declared columns, which are empty where the data decides them. A managed table has its
+    /// columns in its log, and any here are from warehouse format 1.
     pub columns: Vec<ColumnSpec>,
 }
 
+/// Where a table's rows are, and who writes them.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
     /// A Delta table in this folder: a name in the warehouse's `tables`, or a whole path or URL.
-    Managed {
-        folder: String,
-    },
+    Managed { folder: String },
     /// Like `Managed`, but written by a materialization and read at the version that it committed.
-    Offline {
-        folder: String,
-        version: u64,
-    },
+    Offline { folder: String, version: u64 },
+    /// Files that Tarn does not own, and does not delete with the table.
     External(Files),
-    /// The messages of a stream that fit.
+    /// The messages of a stream that fit its columns.
     Stream(Stream),
-    /// Those that do not, which are in the same Delta table.
-    Rejects {
-        folder: String,
-    },
+    /// The messages of a stream that do not fit. They are in the same Delta table as the others.
+    Rejects { folder: String },
     /// Rows in the session's memory.
     Uploaded,
 }
 
+/// The Arrow schema of declared columns.
 pub fn schema_of(columns: &[ColumnSpec]) -> Result<Schema> {
-    Ok(Schema::new(
-        columns
-            .iter()
-            .map(ColumnSpec::field)
-            .collect::<Result<Vec<_>>>()?,
-    ))
+    let fields = columns
+        .iter()
+        .map(ColumnSpec::field)
+        .collect::<Result<Vec<_>>>()?;
+    Ok(Schema::new(fields))
 }
 
 impl Storage {
@@ -74,16 +71,19 @@ impl Storage {
     }
 }
 
+/// The definition of a view.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct View {
     pub query: String,
     pub bindings: Bindings,
-    /// The query's columns when the view was created. It keeps to them if a `*` later means more.
+    /// The query's columns when the view was created. The view keeps to them even if a `*` later
+    /// matches more.
     pub selected: Vec<String>,
-    /// What the view calls them.
+    /// The view's names for the selected columns.
     pub columns: Vec<String>,
 }
 
+/// The definition of a table function that `CREATE FUNCTION` made.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Function {
     pub parameters: Vec<ColumnSpec>,
@@ -93,6 +93,7 @@ pub struct Function {
     pub body: Option<String>,
 }
 
+/// The language of a function's handler.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Language {
@@ -104,11 +105,12 @@ pub fn full_name(object: &Object) -> Name {
     Name::new(&object.path)
 }
 
-/// An object as messages name it.
+/// An object's kind and full name, as messages show it: `table main.default.t`.
 pub fn titled(object: &Object) -> String {
     format!("{} {}", object.kind, full_name(object))
 }
 
+/// Parses the stored definition of `object`.
 pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
     serde_json::from_str(&object.definition).map_err(|error| {
         Error::of_kind(
@@ -118,33 +120,35 @@ pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
     })
 }
 
+/// Serializes a definition for the catalog.
 pub fn to_json(definition: &impl Serialize) -> Result<String> {
     serde_json::to_string(definition)
         .map_err(|error| Error::new(format!("the definition cannot be stored: {error}")))
 }
 
-/// Its JSON is part of the warehouse format.
+/// The Kafka source of a stream, and its folder. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stream {
     pub folder: String,
-    /// Names its lease and its consumer group.
+    /// The unique id that names the stream's lease and its consumer group.
     pub uid: String,
     pub topic: String,
-    /// As written, `env:NAME` included.
+    /// The options as they were written, with any `env:NAME` unresolved.
     pub options: BTreeMap<String, String>,
 }
 
-/// The clauses from `FROM` on.
+/// Writes the clauses of `CREATE STREAM` from `FROM` on.
 impl fmt::Display for Stream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "FROM KAFKA OPTIONS ('topic' {}", quoted(&self.topic))?;
-        self.options
-            .iter()
-            .try_for_each(|(key, value)| write!(f, ", {} {}", quoted(key), quoted(value)))?;
+        for (key, value) in &self.options {
+            write!(f, ", {} {}", quoted(key), quoted(value))?;
+        }
         f.write_str(") FORMAT JSON")
     }
 }
 
+/// Converts a feature of the catalog to the form that `tarn-feature-sql` works with.
 pub fn to_feature(object: &Object) -> Result<Feature> {
     Ok(Feature {
         name: full_name(object),

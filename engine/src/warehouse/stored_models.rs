@@ -7,40 +7,45 @@ use tarn_udtf::KMeansModel;
 
 use super::stored::{definition, titled};
 
+/// The definition of a model.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Model {
-    /// Version 1 first.
+    /// The versions in order, starting with version 1.
     pub versions: Vec<ModelVersion>,
 }
 
+/// One version of a model: its input features, and how it predicts from them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelVersion {
-    /// By full name, in the order in which the model takes them.
+    /// The full names of the features, in the order in which the model takes them.
     pub features: Vec<Name>,
     pub method: Method,
     /// The type of a prediction, as SQL.
     pub returns: String,
 }
 
+/// How a version of a model predicts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     KMeans(KMeansModel),
-    /// In this folder of the warehouse's `models`.
+    /// An MLflow model, whose files are in this folder of the warehouse's `models`.
     Mlflow {
         folder: String,
     },
 }
 
+/// The definition of an endpoint, which serves either features or a model's predictions.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Endpoint {
-    /// By full name.
+    /// The full names of the features that it looks up.
     pub features: Vec<Name>,
     /// The model's full name, and its version.
     pub model: Option<(Name, usize)>,
 }
 
 impl Model {
+    /// The folders of the versions that have files.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.versions.iter().filter_map(|version| {
             if let Method::Mlflow { folder } = &version.method {
@@ -51,12 +56,16 @@ impl Model {
         })
     }
 
-    /// The version with this number, or else the latest, and its number.
+    /// Returns version `number` of the model `object`, or the latest if there is no number,
+    /// together with the version's number.
     pub fn version(object: &Object, number: Option<i64>) -> Result<(ModelVersion, usize)> {
         let versions = definition::<Self>(object)?.versions;
-        let index = number
-            .map_or(Some(versions.len()), |number| usize::try_from(number).ok())
-            .and_then(|number| number.checked_sub(1));
+
+        // Versions count from 1, so zero and negative numbers have no index.
+        let index = match number {
+            Some(number) => usize::try_from(number).ok().and_then(|n| n.checked_sub(1)),
+            None => versions.len().checked_sub(1),
+        };
         let found = index.and_then(|index| Some((versions.get(index)?.clone(), index + 1)));
         found.ok_or_else(|| {
             Error::new(format!(

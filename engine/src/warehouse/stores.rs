@@ -1,6 +1,7 @@
 //! Shared online stores: their definitions, and the connections to them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use tarn_online::OnlineStore;
 
 use super::stored::definition;
 
-/// Its JSON is part of the warehouse format.
+/// The definition of a shared online store. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Store {
     pub url: String,
@@ -19,7 +20,8 @@ pub struct Store {
     pub password: Option<String>,
 }
 
-/// A setting's value: `env:NAME` stands for that variable of the environment.
+/// Resolves a setting: `env:NAME` stands for that environment variable, and any other text for
+/// itself.
 #[cfg(any(feature = "kafka", feature = "redis"))]
 pub fn from_environment(value: &str) -> Result<String> {
     let Some(name) = value.strip_prefix("env:") else {
@@ -45,16 +47,18 @@ impl Store {
     }
 }
 
-/// The stores that this process has used, by identity and revision.
+/// The clients of the stores that this process has used, by each store's id and revision.
 #[derive(Default)]
 pub struct SharedStores(Mutex<HashMap<(Id, i64), Arc<dyn OnlineStore>>>);
 
 impl SharedStores {
+    /// Returns the client of the store `object`, and creates it on first use.
     pub fn open(&self, object: &Object) -> Result<Arc<dyn OnlineStore>> {
         Ok(match locked(&self.0).entry((object.id, object.revision)) {
-            std::collections::hash_map::Entry::Occupied(known) => Arc::clone(known.get()),
-            std::collections::hash_map::Entry::Vacant(new) => {
-                Arc::clone(new.insert(Arc::new(definition::<Store>(object)?.connect()?)))
+            Entry::Occupied(entry) => Arc::clone(entry.get()),
+            Entry::Vacant(entry) => {
+                let client = definition::<Store>(object)?.connect()?;
+                Arc::clone(entry.insert(Arc::new(client)))
             }
         })
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tarn_catalog::{Kind, Object};
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::AsOf;
-use tarn_tables::{Delta, Location};
+use tarn_tables::{Commit, Delta, Location};
 
 use super::context::Context;
 use super::folders::managed_folder;
 use super::guards::WriteGuard;
 use super::stored::{Storage, Table, definition, titled};
 
-/// The version `at` of the table `object`, whose latest is `latest`.
+/// Opens the version of the table `object` that `at` asks for. `latest` is its latest version.
 pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Delta> {
     let version = match at {
         AsOf::Version(version) if version > latest.version() => {
@@ -25,8 +25,13 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
         }
         AsOf::Version(version) => version,
         AsOf::Time(time) => {
-            let is_by_then = |commit: &tarn_tables::Commit| commit.time <= time.div_euclid(1000);
-            let commit = latest.history(is_by_then).await?.pop().filter(is_by_then);
+            // Commits are timed in milliseconds, and `time` is in microseconds.
+            let is_at_or_before = |commit: &Commit| commit.time <= time.div_euclid(1000);
+            let commit = latest
+                .history(is_at_or_before)
+                .await?
+                .pop()
+                .filter(is_at_or_before);
             commit
                 .ok_or_else(|| {
                     Error::new(format!(
@@ -37,6 +42,8 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
                 .version
         }
     };
+
+    // If the version cannot be opened, tell an expired one from any other failure.
     let earlier = Delta::open(latest.location(), Some(version)).await;
     if earlier.is_err() && !latest.has_commit(version).await? {
         return Err(Error::new(format!(
@@ -47,9 +54,9 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
     earlier.map_err(|error| error.within(format_args!("version {version} of {}", titled(object))))
 }
 
-/// Refuses a place for other data that would be deleted with a managed table, be that live or
-/// dropped.
-pub fn refuse_managed_folder(context: &Context, place: &Location) -> Result<()> {
+/// Refuses a location inside the folder of a managed table, live or dropped. Other data there would
+/// be deleted with the table.
+pub fn refuse_managed_folder(context: &Context, location: &Location) -> Result<()> {
     let (live, dropped) = context.read(|objects| {
         Ok((
             objects.all(Kind::Table)?,
@@ -62,7 +69,7 @@ pub fn refuse_managed_folder(context: &Context, place: &Location) -> Result<()> 
         .chain(dropped.iter().map(|table| &table.definition));
     let mut folders =
         definitions.filter_map(|definition| managed_folder(context.warehouse(), definition));
-    if folders.any(|folder| place.to_path().starts_with(folder.to_path())) {
+    if folders.any(|folder| location.to_path().starts_with(folder.to_path())) {
         return Err(Error::new(
             "that folder belongs to a managed table, and goes when it is dropped",
         ));
@@ -96,7 +103,8 @@ pub async fn open_delta(context: &Context, table: &Table) -> Result<Delta> {
     }
 }
 
-/// The Delta table that `object` is, unless it is something else or Tarn alone writes it.
+/// Opens the Delta table behind `object` for writing, with a guard against a concurrent drop or
+/// rename. It is an error if `object` is not a Delta table, or if only Tarn may write it.
 pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta> {
     let refuse = |why: &str| {
         Err(Error::new(format!(

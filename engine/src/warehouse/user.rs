@@ -9,7 +9,7 @@ use tarn_catalog::{ADMIN, Id};
 pub struct User {
     pub id: Id,
     pub name: String,
-    /// Each as the object that it is on, and the privilege as SQL writes it.
+    /// Each grant as the id of its object and the privilege as SQL writes it.
     pub grants: HashSet<(Id, String)>,
 }
 
