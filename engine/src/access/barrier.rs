@@ -1,4 +1,4 @@
-//! Keeps what a view hides from a caller who is not its owner.
+//! A security barrier, which keeps what a view hides from a caller who is not its owner.
 //!
 //! Inlined, the view would let the optimizer run the caller's `CAST(secret AS INT)` below the
 //! view's own filter, and the error would quote a hidden row. Its plan would also show in
@@ -7,55 +7,40 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::Session;
-use datafusion::catalog::TableProvider;
-use datafusion::common::DataFusionError;
-use datafusion::common::Result;
-use datafusion::common::TableReference;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DataFusionError, Result, TableReference};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::SessionState;
-use datafusion::execution::TaskContext;
-use datafusion::logical_expr::BinaryExpr;
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::LogicalPlanBuilder;
-use datafusion::logical_expr::Operator;
-use datafusion::logical_expr::TableProviderFilterPushDown;
-use datafusion::logical_expr::TableType;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, TableProviderFilterPushDown,
+    TableType,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::physical_plan::streaming::StreamingTableExec;
-use futures::TryFutureExt;
-use futures::TryStreamExt;
-use tarn_common::Error;
-use tarn_common::ErrorKind;
-use tarn_common::Name;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{TryFutureExt, TryStreamExt};
 use tarn_common::batch::with_columns;
+use tarn_common::{Error, ErrorKind, Name};
 
-/// `rows`, the plan of the view called `name`, as an opaque table.
+/// Wraps `rows`, the plan of the view called `name`, in a scan of an opaque table.
 pub fn behind_barrier(
     name: Name,
     rows: LogicalPlan,
     state: &Arc<SessionState>,
 ) -> Result<LogicalPlan> {
     let reference = TableReference::bare(name.to_string());
-    LogicalPlanBuilder::scan(
-        reference,
-        provider_as_source(Arc::new(Barrier {
-            name,
-            rows,
-            state: Arc::clone(state),
-        })),
-        None,
-    )?
-    .build()
+    let barrier = Barrier {
+        name,
+        rows,
+        state: Arc::clone(state),
+    };
+    LogicalPlanBuilder::scan(reference, provider_as_source(Arc::new(barrier)), None)?.build()
 }
 
+/// A view as a table, whose plan the caller's optimizer cannot see.
 #[derive(Debug, Clone)]
 struct Barrier {
     name: Name,
@@ -63,7 +48,8 @@ struct Barrier {
     state: Arc<SessionState>,
 }
 
-/// Whether `filter` cannot fail, whatever the row.
+/// Whether `filter` cannot fail on any row. Only such a filter may be pushed into the view, since
+/// an error could quote a hidden row.
 fn is_harmless(filter: &Expr) -> bool {
     use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
     match filter {
@@ -88,9 +74,7 @@ impl TableProvider for Barrier {
             .fields()
             .iter()
             .map(|field| field.as_ref().clone().with_nullable(true));
-        Arc::new(datafusion::arrow::datatypes::Schema::new(
-            fields.collect::<Vec<_>>(),
-        ))
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 
     fn table_type(&self) -> TableType {
@@ -124,16 +108,15 @@ impl TableProvider for Barrier {
             .cloned()
             .unwrap_or_else(|| (0..self.rows.schema().fields().len()).collect());
         let schema = Arc::new(self.schema().project(&columns)?);
+
+        // Apply the pushed-down filters inside the view. Their columns lose the qualifiers of the
+        // caller's plan.
         let mut rows = LogicalPlanBuilder::from(self.rows.clone());
-        if let Some(filter) = conjunction(
-            filters
-                .iter()
-                .cloned()
-                .map(datafusion::logical_expr::expr_rewriter::unnormalize_col),
-        ) {
+        if let Some(filter) = conjunction(filters.iter().cloned().map(unnormalize_col)) {
             rows = rows.filter(filter)?;
         }
-        let scan = Scan {
+
+        let scan = BarrierScan {
             view: Self {
                 rows: rows.select(columns)?.build()?,
                 ..self.clone()
@@ -151,23 +134,27 @@ impl TableProvider for Barrier {
     }
 }
 
+/// The one partition of a barrier's scan. It plans and runs the view only when it is read.
 #[derive(Debug)]
-struct Scan {
+struct BarrierScan {
     view: Barrier,
     schema: SchemaRef,
 }
 
-impl PartitionStream for Scan {
+impl PartitionStream for BarrierScan {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (Barrier { name, rows, state }, schema) = (self.view.clone(), Arc::clone(&self.schema));
+        let Barrier { name, rows, state } = self.view.clone();
+        let schema = Arc::clone(&self.schema);
         let batches = async move {
             execute_stream(state.create_physical_plan(&rows).await?, state.task_ctx())
         }
         .try_flatten_stream();
+
+        // Give each batch the schema that the barrier declared, in which every column is nullable.
         let batches = batches.and_then(move |batch| {
             let relabelled = with_columns(
                 Arc::clone(&schema),
@@ -183,7 +170,8 @@ impl PartitionStream for Scan {
     }
 }
 
-/// An error from inside a view, without a cause that might quote what the view hides.
+/// Replaces the message of an error from inside a view, since it might quote what the view hides.
+/// An error about resources is kept.
 pub fn masked(error: Error, view: &Name) -> Error {
     match error.kind() {
         ErrorKind::Resources => error,
@@ -195,5 +183,23 @@ pub fn masked(error: Error, view: &Name) -> Error {
             kind,
             format!("view {view} failed; only its owner is told why"),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_filter_that_cannot_fail_is_harmless() {
+        use datafusion::arrow::datatypes::DataType;
+        use datafusion::logical_expr::{cast, col, lit};
+
+        let comparison = col("a").gt(lit(1_i64));
+        assert!(is_harmless(&comparison.clone().and(col("b").is_null())));
+
+        let division = (lit(1_i64) / col("a")).gt(lit(0_i64));
+        assert!(!is_harmless(&comparison.or(division)));
+        assert!(!is_harmless(&cast(col("b"), DataType::Int64).is_null()));
     }
 }

@@ -1,4 +1,4 @@
-//! Who may do what. `resolve` asks here about every object that a name stands for.
+//! Access control. `resolve` checks here every object that a name resolves to.
 
 mod barrier;
 mod privilege;

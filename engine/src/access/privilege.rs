@@ -4,6 +4,7 @@ use std::fmt;
 
 use tarn_catalog::Kind;
 
+/// A privilege that `GRANT` can give.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Privilege {
     UseCatalog,
@@ -18,13 +19,14 @@ pub enum Privilege {
     Execute,
     ReadFeature,
     Manage,
-    /// Every other but [`Self::Manage`].
+    /// Every other privilege except [`Self::Manage`].
     All,
-    /// Of `LANGUAGE PYTHON`, or of an online store.
+    /// The use of `LANGUAGE PYTHON`, or of an online store.
     Usage,
 }
 
 impl Privilege {
+    /// Each privilege and its name, in the order of the variants, since `as_str` indexes by that.
     const NAMES: [(Self, &str); 14] = [
         (Self::UseCatalog, "USE CATALOG"),
         (Self::UseSchema, "USE SCHEMA"),
@@ -46,12 +48,12 @@ impl Privilege {
         Self::NAMES.into_iter().map(|(privilege, _)| privilege)
     }
 
-    /// As SQL writes it, and as it is stored.
+    /// The privilege's name, as SQL writes it and as the catalog stores it.
     pub fn as_str(self) -> &'static str {
         Self::NAMES[self as usize].1
     }
 
-    /// What it takes to use an object of this kind.
+    /// The privilege that is needed to use an object of this kind.
     pub fn to_use(kind: Kind) -> Self {
         match kind {
             Kind::Catalog => Self::UseCatalog,
@@ -64,7 +66,8 @@ impl Privilege {
         }
     }
 
-    /// What it takes, on the parent, to create an object of this kind. `None` is being admin.
+    /// The privilege that is needed on the parent to create an object of this kind, or `None` if
+    /// only the admin may create one.
     pub fn to_create(kind: Kind) -> Option<Self> {
         match kind {
             Kind::Schema => Some(Self::CreateSchema),
@@ -72,8 +75,8 @@ impl Privilege {
             Kind::Function => Some(Self::CreateFunction),
             Kind::Feature => Some(Self::CreateFeature),
             Kind::Model => Some(Self::CreateModel),
-            // One takes MANAGE on its features instead, and the other the right to create what it
-            // serves.
+            // These have no privilege of their own. A materialization needs MANAGE on its features,
+            // and an endpoint needs the right to create what it serves.
             Kind::Materialization | Kind::Endpoint => Some(Self::UseSchema),
             Kind::Catalog
             | Kind::Stream
@@ -84,7 +87,7 @@ impl Privilege {
         }
     }
 
-    /// Whether it means anything on an object of this kind, or on those inside it.
+    /// Whether the privilege means anything on an object of this kind, or on the objects inside it.
     pub fn applies_to(self, kind: Kind) -> bool {
         match (self, kind) {
             (Self::Usage, Kind::OnlineStore) => true,
@@ -102,5 +105,25 @@ impl Privilege {
 impl fmt::Display for Privilege {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_listed_in_the_order_of_the_variants() {
+        for (index, privilege) in Privilege::all().enumerate() {
+            assert_eq!(privilege as usize, index);
+        }
+    }
+
+    #[test]
+    fn a_schema_takes_the_privileges_of_its_contents_but_not_of_its_catalog() {
+        assert!(Privilege::Select.applies_to(Kind::Schema));
+        assert!(Privilege::CreateTable.applies_to(Kind::Schema));
+        assert!(!Privilege::UseCatalog.applies_to(Kind::Schema));
+        assert!(!Privilege::CreateSchema.applies_to(Kind::Schema));
     }
 }

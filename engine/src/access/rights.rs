@@ -1,5 +1,7 @@
 //! The checks of one user's privileges.
 
+use std::fmt::Display;
+
 use tarn_catalog::{ADMIN, DEFAULT_CATALOG, Id, Kind, Object, ROOT};
 use tarn_common::removal::ObjectRef;
 use tarn_common::{Error, ErrorKind, Name, Result};
@@ -18,36 +20,43 @@ pub struct Rights<'a> {
 }
 
 impl Rights<'_> {
-    /// Refuses unless the user has `privilege` on `object`, and may use what the object is in.
+    /// Refuses unless the user has `privilege` on `object`, and may use its catalog and schema.
     pub fn require(&self, privilege: Privilege, object: &Object) -> Result<()> {
         if self.user.is_admin() || object.parent == TEMPORARY {
             return Ok(());
         }
-        // Outermost first. A grant on one, or owning it, reaches those after it.
+
+        // List the object's ancestors and then the object, outermost first.
         let mut chain = vec![object.clone()];
         while let Some(parent) = self.context.get(chain[0].parent)? {
             chain.insert(0, parent);
         }
-        for (depth, step) in chain.iter().enumerate() {
-            let needed = if step.id == object.id {
+
+        // Each level needs a privilege. A grant on that level or an outer one gives it, and so does
+        // owning either.
+        for (depth, level) in chain.iter().enumerate() {
+            let needed = if level.id == object.id {
                 privilege
             } else {
-                Privilege::to_use(step.kind)
+                Privilege::to_use(level.kind)
             };
-            // An offline table takes what its features take, and a stream's rejects what the stream
-            // does.
-            if let (Privilege::Select, Kind::Table, Some(whole)) = (needed, step.kind, step.part_of)
+
+            // Reading an offline table needs the rights to its features, and reading a stream's
+            // rejects needs the rights to the stream.
+            if let (Privilege::Select, Kind::Table, Some(whole)) =
+                (needed, level.kind, level.part_of)
             {
                 return match self.context.get(whole)?.ok_or_else(conflict)? {
                     stream if stream.kind == Kind::Stream => self.require(needed, &stream),
-                    materialization => self.require_offline(step, &materialization),
+                    materialization => self.require_offline(level, &materialization),
                 };
             }
+
             if !chain[..=depth]
                 .iter()
                 .any(|holder| self.holds(needed, holder))
             {
-                return Err(self.lacks(format_args!("{needed} on {}", titled(step))));
+                return Err(self.lacks(format_args!("{needed} on {}", titled(level))));
             }
         }
         Ok(())
@@ -64,7 +73,8 @@ impl Rights<'_> {
         }
     }
 
-    /// Refuses a user who may not put an object of `kind` in `parent`, in the place of `replaced`.
+    /// Refuses a user who may not create an object of `kind` in `parent`. Replacing an object needs
+    /// `MANAGE` on `replaced` instead.
     pub fn require_place(&self, kind: Kind, parent: Id, replaced: Option<&Object>) -> Result<()> {
         match (Privilege::to_create(kind), self.context.get(parent)?) {
             _ if parent == TEMPORARY => Ok(()),
@@ -76,6 +86,8 @@ impl Rights<'_> {
         }
     }
 
+    /// Refuses a user who lacks `USAGE` on `LANGUAGE PYTHON`, which is stored as a grant on the
+    /// root.
     pub fn require_python(&self) -> Result<()> {
         if self.is_granted(Privilege::Usage, ROOT) {
             Ok(())
@@ -84,38 +96,41 @@ impl Rights<'_> {
         }
     }
 
-    /// Refuses a user who may not see a feature's values, by whatever route.
+    /// Refuses a user who may not see a feature's values. That needs `READ FEATURE`, and the right
+    /// to read everything that the feature is computed from.
     fn require_values(&self, feature: &Object) -> Result<()> {
         self.require(Privilege::ReadFeature, feature)?;
         if self.user.is_admin() {
             return Ok(());
         }
+
         let definition = to_feature(feature)?.definition;
         if definition.reads_files() {
             self.require_admin("read a feature whose source is a path")?;
         }
-        definition.sources().into_iter().try_for_each(|source| {
+        for source in definition.sources() {
             match self.context.get(source.id)? {
-                Some(source) if source.kind == Kind::Feature => self.require_values(&source),
-                Some(source) => self.require(Privilege::to_use(source.kind), &source),
-                None => Err(Error::new(format!("{} has been dropped", source.name))),
+                Some(source) if source.kind == Kind::Feature => self.require_values(&source)?,
+                Some(source) => self.require(Privilege::to_use(source.kind), &source)?,
+                None => return Err(Error::new(format!("{} has been dropped", source.name))),
             }
-        })?;
-        definition
-            .inputs()
-            .into_iter()
-            .try_for_each(|input| self.require_values_of(input))
+        }
+        for input in definition.inputs() {
+            self.require_values_of(input)?;
+        }
+        Ok(())
     }
 
+    /// Refuses a user who may not see the values of the feature with this full name.
     pub fn require_values_of(&self, feature: &Name) -> Result<()> {
-        self.require_values(
-            &self
-                .context
-                .feature(feature)?
-                .ok_or_else(|| Error::new(format!("feature {feature} has been dropped")))?,
-        )
+        let object = self
+            .context
+            .feature(feature)?
+            .ok_or_else(|| Error::new(format!("feature {feature} has been dropped")))?;
+        self.require_values(&object)
     }
 
+    /// Refuses a user who may not see the values of every feature in the offline `table`.
     fn require_offline(&self, table: &Object, materialization: &Object) -> Result<()> {
         let materialization: Materialization = definition(materialization)?;
         let stored = materialization
@@ -129,10 +144,11 @@ impl Rights<'_> {
             .try_for_each(|feature| self.require_values_of(feature))
     }
 
-    /// Whether the user may know of `object`, which is to have some privilege on it.
+    /// Whether the user may know that `object` exists. That needs a privilege on it, or for a
+    /// materialization the right to see its schema and to read all of its features.
     pub fn sees(&self, object: &Object) -> bool {
         let may = |privilege| self.require(privilege, object).is_ok();
-        let reads_all = || {
+        let reads_all_features = || {
             definition(object).is_ok_and(|stored: Materialization| {
                 stored
                     .features
@@ -140,18 +156,18 @@ impl Rights<'_> {
                     .all(|feature| self.require_values_of(feature).is_ok())
             })
         };
+        let sees_schema = || {
+            self.context
+                .get(object.parent)
+                .is_ok_and(|schema| schema.is_some_and(|schema| self.sees(&schema)))
+        };
         may(Privilege::to_use(object.kind))
             || may(Privilege::Manage)
             || (object.kind == Kind::Table && may(Privilege::Modify))
-            || (object.kind == Kind::Materialization
-                && self
-                    .context
-                    .get(object.parent)
-                    .is_ok_and(|schema| schema.is_some_and(|schema| self.sees(&schema)))
-                && reads_all())
+            || (object.kind == Kind::Materialization && sees_schema() && reads_all_features())
     }
 
-    /// `object` as a message may speak of it to this user.
+    /// A reference to `object` for a message, marked as hidden if this user may not know of it.
     pub fn object_ref(&self, object: &Object) -> ObjectRef {
         ObjectRef {
             kind: object.kind.as_str(),
@@ -160,8 +176,8 @@ impl Rights<'_> {
         }
     }
 
-    /// All that depends on `object` but the parts of other objects, as messages may speak of them
-    /// to this user.
+    /// References to all that depends on `object`, for a message to this user. Parts of other
+    /// objects are left out.
     pub fn dependants(&self, object: &Object) -> Result<Vec<ObjectRef>> {
         let dependants = self.context.dependants(object)?;
         Ok(dependants
@@ -171,11 +187,13 @@ impl Rights<'_> {
             .collect())
     }
 
+    /// Whether the user is the admin, or has exactly this grant.
     fn is_granted(&self, privilege: Privilege, on: Id) -> bool {
         self.user.is_admin() || self.user.grants.contains(&(on, privilege.as_str().into()))
     }
 
-    /// Whether the user has `privilege` by way of this very object.
+    /// Whether the user has `privilege` through `object` itself, leaving its ancestors aside. Every
+    /// user may use the default catalog.
     fn holds(&self, privilege: Privilege, object: &Object) -> bool {
         object.owner == self.user.name
             || self.is_granted(privilege, object.id)
@@ -183,7 +201,8 @@ impl Rights<'_> {
             || (privilege == Privilege::UseCatalog && object.path == [DEFAULT_CATALOG])
     }
 
-    fn lacks(&self, what: impl std::fmt::Display) -> Error {
+    /// The error that says that the user lacks `what`.
+    fn lacks(&self, what: impl Display) -> Error {
         Error::of_kind(
             ErrorKind::Denied,
             format!("user {} lacks {what}", Name::new([&self.user.name])),

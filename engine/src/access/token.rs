@@ -1,26 +1,40 @@
 //! Tokens: `tarn_<id>_<secret>`. The catalog keeps the id, and only a hash of the whole.
 
-use sha2::Digest;
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-/// A new token with 244 random bits in its secret, and its id.
+/// Returns a new token and its id. The token's secret has 244 random bits.
 pub fn generate() -> (String, String) {
-    let [id, first, second] = [(); 3].map(|()| Uuid::new_v4().simple().to_string());
-    (
-        format!("tarn_{}_{first}{second}", &id[..12]),
-        id[..12].into(),
-    )
+    let random_hex = || Uuid::new_v4().simple().to_string();
+    let mut id = random_hex();
+    id.truncate(12);
+    let token = format!("tarn_{id}_{}{}", random_hex(), random_hex());
+    (token, id)
 }
 
+/// The id in `token`, or `None` if the text does not start as a token does.
 pub fn id_of(token: &str) -> Option<&str> {
     token.strip_prefix("tarn_")?.split('_').next()
 }
 
-/// A secret this long cannot be guessed, so the hash need not be slow or salted.
+/// The hash that the catalog stores. A secret this long cannot be guessed, so the hash need not be
+/// slow or salted.
 pub fn hash(token: &str) -> String {
     Sha256::digest(token)
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_carries_its_id() {
+        let (token, id) = generate();
+        assert_eq!(id_of(&token), Some(id.as_str()));
+        assert_eq!(token.len(), "tarn_".len() + 12 + 1 + 64);
+        assert_eq!(id_of("other_abc_def"), None);
+    }
 }
