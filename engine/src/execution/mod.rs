@@ -1,5 +1,5 @@
-//! How plans run: the settings and rules of the DataFusion session, and the signal that stops a
-//! job.
+//! How plans run: the settings and rules of the DataFusion session, the tasks that statements run
+//! in, and the signal that stops a job.
 
 mod placement;
 mod progress;

@@ -1,4 +1,5 @@
-//! The two ends by which a plan's work can move to other processes, as `tarn-cluster` moves it.
+//! The hooks with which `tarn-cluster` moves a plan's work to other processes: [`Placement`] on the
+//! engine that sends the work, and [`Workplace`] on the engine that runs it.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tokio::runtime::Handle;
 
 /// Decides where the parts of each plan run, and plans the nodes that it adds for that.
 pub trait Placement: ExtensionPlanner + Debug + Send + Sync {
-    /// Gets a plan that has been authorized and optimized.
+    /// Rewrites `plan`, which has been authorized and optimized, to say where its parts run.
     fn place(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan>;
 }
 
@@ -28,14 +29,15 @@ pub struct Workplace<'a> {
     pub runtime: &'a Handle,
 }
 
+/// A query planner that applies a [`Placement`] to each plan before it passes it to `planner`.
 #[derive(Debug)]
-pub struct Placed {
+pub struct PlacingPlanner {
     pub placement: Arc<dyn Placement>,
     pub planner: Arc<dyn QueryPlanner + Send + Sync>,
 }
 
 #[async_trait]
-impl QueryPlanner for Placed {
+impl QueryPlanner for PlacingPlanner {
     async fn create_physical_plan(
         &self,
         plan: &LogicalPlan,

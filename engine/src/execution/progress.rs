@@ -1,43 +1,42 @@
-//! How far a statement has come: the share of their rows that its scans have read.
+//! A statement's progress, measured as the share of their rows that its scans have read.
 
 use std::any::Any;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::sync::Weak;
+use std::sync::{Arc, Mutex, Weak};
 
-use datafusion::common::Result;
-use datafusion::common::config::ConfigEntry;
-use datafusion::common::config::ConfigExtension;
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::config::ExtensionOptions;
-use datafusion::common::config_err;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, config_err};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::statistics::StatisticsArgs;
-use datafusion::physical_plan::statistics::StatisticsContext;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use tarn_common::threads::locked;
 
-/// The scans of a session's latest statement. It rides in the settings, which reach every planner.
+/// The scans of a session's latest statement. This is a configuration extension, because the
+/// configuration reaches every planner.
 #[derive(Debug, Clone, Default)]
 pub struct Progress(Arc<Mutex<Vec<Weak<dyn ExecutionPlan>>>>);
 
 impl Progress {
+    /// Forgets the scans of the previous statement or attempt.
     pub fn restart(&self) {
         locked(&self.0).clear();
     }
 
-    /// `None` if a scan's size is unknown, or none is still reading.
+    /// The share of the scans' rows that they have read, from 0 to 1. It is `None` if a scan's size
+    /// is unknown, or if no scan is still reading.
     pub fn share_read(&self) -> Option<f64> {
         let scans: Vec<_> = locked(&self.0).iter().filter_map(Weak::upgrade).collect();
-        let (mut read, mut total) = (0, 0);
+        let mut read = 0;
+        let mut total = 0;
         for scan in scans {
             let rows = *StatisticsContext::new()
                 .compute(&*scan, &StatisticsArgs::new())
                 .ok()?
                 .num_rows
                 .get_value()?;
+
+            // A scan without metrics counts as finished, and none counts for more than its
+            // estimate.
             read += scan
                 .metrics()
                 .and_then(|metrics| metrics.output_rows())
@@ -74,7 +73,7 @@ impl ExtensionOptions for Progress {
     }
 }
 
-/// The last optimizer rule. It changes nothing, and tells [`Progress`] of the plan's scans.
+/// The last optimizer rule. It changes nothing, and registers the plan's leaves with [`Progress`].
 #[derive(Debug)]
 pub struct WatchScans;
 
@@ -94,7 +93,9 @@ impl PhysicalOptimizerRule for WatchScans {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(Progress(scans)) = config.extensions.get() {
             plan.apply(|node| {
-                locked(scans).extend(node.children().is_empty().then(|| Arc::downgrade(node)));
+                if node.children().is_empty() {
+                    locked(scans).push(Arc::downgrade(node));
+                }
                 Ok(TreeNodeRecursion::Continue)
             })?;
         }

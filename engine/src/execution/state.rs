@@ -11,13 +11,15 @@ use tarn_common::threads::Threads;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_tables::{SyncedStore, delta_planner};
 
-use super::placement::{Placed, Placement};
+use super::placement::{Placement, PlacingPlanner};
 use super::progress::WatchScans;
 use super::window_memory::ReserveForWindows;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
 const MEMORY_SHARE: f64 = 0.7;
 
+/// A share of the machine's memory, or of the cgroup's limit if that is lower. If the system cannot
+/// be asked, there is in effect no limit.
 pub fn default_memory_limit() -> usize {
     let Ok(mut system) = sysinfo::System::new() else {
         return usize::MAX / 2;
@@ -30,12 +32,15 @@ pub fn default_memory_limit() -> usize {
     (bytes as f64 * MEMORY_SHARE) as usize
 }
 
+/// Builds the state with Tarn's thread pool, settings, memory pool, planners and optimizer rules.
 pub fn default_state(
     threads: usize,
     memory_limit: usize,
     placement: Option<Arc<dyn Placement>>,
 ) -> Result<SessionState> {
     tarn_dialect::check_patches()?;
+
+    // The kernels have a thread pool of their own, which they find in the configuration.
     let pool = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .thread_name(|_| "tarn-kernel".into())
@@ -44,7 +49,8 @@ pub fn default_state(
     let mut config = SessionConfig::new()
         .with_target_partitions(threads)
         .with_extension(Arc::new(Threads(pool)));
-    // The last part of a file is all that is left to sync when a query ends.
+
+    // Files are written in small parts, so that only the last is left to sync when a query ends.
     config
         .options_mut()
         .execution
@@ -52,14 +58,14 @@ pub fn default_state(
     let parquet = &mut config.options_mut().execution.parquet;
     // Spark's old timestamps would be read as nanoseconds, which end in 2262.
     parquet.coerce_int96 = Some("us".into());
-    // Several times quicker to write than zstd, and every reader has it.
+    // Snappy is several times quicker to write than zstd, and every reader supports it.
     parquet.compression = Some("snappy".into());
     // A row group is held whole until it is written. Smaller ones reach the disk while the next is
     // computed.
     parquet.max_row_group_size = 1 << 17;
     parquet.maximum_buffered_record_batches_per_stream = 16;
     parquet.maximum_parallel_row_group_writers = 2;
-    // Gives up early on a dictionary for text that is all different.
+    // A small limit abandons dictionary encoding early for text whose values are all distinct.
     parquet.dictionary_page_size_limit = 1 << 18;
 
     let runtime = RuntimeEnvBuilder::new()
@@ -73,12 +79,14 @@ pub fn default_state(
         .with_config(config)
         .with_runtime_env(runtime)
         .with_default_features();
+
+    // A placement plans the nodes that it adds, and wraps the query planner in order to add them.
     let planners = [delta_planner()]
         .into_iter()
         .chain(placement.clone().map(|placement| placement as _));
     let mut builder = tarn_feature_sql::install(builder, planners.collect());
     if let (Some(placement), Some(planner)) = (placement, builder.query_planner()) {
-        *planner = Arc::new(Placed {
+        *planner = Arc::new(PlacingPlanner {
             placement,
             planner: Arc::clone(planner),
         });

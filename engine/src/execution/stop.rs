@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-/// Tells a job to end.
+/// A job's end of the stop signal. The value becomes `true` when the job should end.
 #[derive(Clone)]
 pub struct Stop(pub watch::Receiver<bool>);
 
 impl Stop {
-    /// Waits for `time`, and returns whether to go on.
+    /// Sleeps for `time`, and returns whether the job should go on. It returns `false` at once if
+    /// the signal comes, or if its sender is dropped.
     pub async fn allows_after(&mut self, time: Duration) -> bool {
         tokio::time::timeout(time, self.0.wait_for(|stop| *stop))
             .await

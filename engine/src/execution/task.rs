@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 use tracing::instrument::WithSubscriber;
 
-/// A task that ends when this is dropped, and whose panic is an error.
+/// A spawned task that is cancelled when this is dropped. Awaiting it turns a panic into an error.
 pub struct Task<T>(JoinHandle<Result<T>>);
 
 impl<T> Drop for Task<T> {

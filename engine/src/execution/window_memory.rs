@@ -6,24 +6,18 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::TaskContext;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::DisplayAs;
-use datafusion::physical_plan::DisplayFormatType;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::PlanProperties;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 use tarn_common::batch::batch_bytes;
 
-/// Runs after the rules that move operators about.
+/// Puts a [`ReserveExec`] below each `WindowAggExec`. It runs after the rules that move operators.
 #[derive(Debug)]
 pub struct ReserveForWindows;
 
@@ -41,17 +35,18 @@ impl PhysicalOptimizerRule for ReserveForWindows {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let reserve =
-            |node: Arc<dyn ExecutionPlan>| match node.downcast_ref::<WindowAggExec>().is_some() {
-                true => node
-                    .map_children(|input| Ok(Transformed::yes(Arc::new(ReserveExec(input)) as _))),
-                false => Ok(Transformed::no(node)),
-            };
+        let reserve = |node: Arc<dyn ExecutionPlan>| {
+            if node.downcast_ref::<WindowAggExec>().is_some() {
+                node.map_children(|input| Ok(Transformed::yes(Arc::new(ReserveExec(input)) as _)))
+            } else {
+                Ok(Transformed::no(node))
+            }
+        };
         Ok(plan.transform_up(reserve)?.data)
     }
 }
 
-/// Passes rows on, and holds a reservation for all of them until its reader lets go of it.
+/// Passes rows through, and reserves memory for all of them until its stream is dropped.
 #[derive(Debug)]
 struct ReserveExec(Arc<dyn ExecutionPlan>);
 
@@ -98,7 +93,9 @@ impl ExecutionPlan for ReserveExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new("a window function").register(context.memory_pool());
-        // The batches are copied into one before they are let go.
+
+        // Reserve twice the size, since the window copies its batches into one before it frees
+        // them.
         let batches = self.0.execute(partition, context)?.map(move |batch| {
             batch.and_then(|batch| memory.try_grow(2 * batch_bytes(&batch)).map(|()| batch))
         });

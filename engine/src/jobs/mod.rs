@@ -1,5 +1,5 @@
-//! What runs by itself: triggers and streams. Any number of processes may run jobs on one
-//! warehouse; a lease gives each job to one of them at a time.
+//! Background jobs: triggers and streams. Any number of processes may run jobs on one warehouse; a
+//! lease gives each job to one of them at a time.
 
 mod supervisor;
 mod triggers;

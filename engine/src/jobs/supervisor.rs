@@ -21,10 +21,10 @@ use crate::warehouse::{Folders, Warehouse, definition};
 
 /// How often expired tables and abandoned folders are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-/// The most triggered refreshes that share the memory limit at one time.
+/// The most triggered refreshes that run at once, since they share the memory limit.
 const MAX_RUNNING: usize = 4;
 
-/// Triggers and streams that are running. Dropping it cancels them; nothing is lost by that.
+/// A handle to the running triggers and streams. Dropping it cancels them, which loses no data.
 #[must_use = "the jobs end when this is dropped"]
 pub struct Jobs {
     stop: watch::Sender<bool>,
@@ -32,17 +32,16 @@ pub struct Jobs {
 }
 
 impl Jobs {
+    /// Starts the supervisor on the engine's threads.
     pub(crate) fn start(warehouse: &Arc<Warehouse>) -> Self {
         let (stop, stopped) = watch::channel(false);
-        Self {
-            stop,
-            task: warehouse
-                .handle
-                .spawn(supervise(Arc::clone(warehouse), Stop(stopped))),
-        }
+        let supervisor = supervise(Arc::clone(warehouse), Stop(stopped));
+        let task = warehouse.handle.spawn(supervisor);
+        Self { stop, task }
     }
 
-    /// Lets refreshes that have begun finish, and streams commit what they have read.
+    /// Stops the jobs gracefully: refreshes that have begun finish, and streams commit what they
+    /// have read.
     pub async fn stop(mut self) {
         self.stop.send_replace(true);
         (&mut self.task).await.or_log("run the jobs");
@@ -66,12 +65,14 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
         match changed_jobs(&warehouse, &mut seen_stamp) {
             Ok(None) => has_failed = false,
             Ok(Some(objects)) => {
-                // Dropping a task cancels it. A stream that was dropped ends by itself, after
-                // tidying up.
+                // Cancel the tasks of dropped objects, by dropping them. A dropped stream's task is
+                // kept until it has cleaned up and ended by itself.
                 tasks.retain(|id, (kind, task)| {
                     objects.iter().any(|object| object.id == *id)
                         || (*kind == Kind::Stream && task.now_or_never().is_none())
                 });
+
+                // Start the jobs that have no task yet.
                 for object in objects {
                     let kind = object.kind;
                     if let Entry::Vacant(entry) = tasks.entry(object.id)
@@ -81,12 +82,20 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
                     }
                 }
             }
-            // A catalog that cannot be read now is read at the next tick, and logged once.
-            Err(error) if !std::mem::replace(&mut has_failed, true) => {
-                tracing::warn!(kind = ?error.kind(), error = loggable(&error), "could not look for jobs");
+            // The catalog is read again at the next tick. A lasting failure is logged once.
+            Err(error) => {
+                if !has_failed {
+                    tracing::warn!(
+                        kind = ?error.kind(),
+                        error = loggable(&error),
+                        "could not look for jobs"
+                    );
+                }
+                has_failed = true;
             }
-            Err(_) => {}
         }
+
+        // Every job gets the same stop signal, so it is enough to wait for them.
         if !stop.allows_after(TICK).await {
             for (_, task) in tasks.into_values() {
                 task.await.or_log("run a job");
@@ -96,7 +105,8 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
     }
 }
 
-/// All materializations and streams, unless the catalog is as it was at `seen_stamp`.
+/// Returns all materializations and streams, or `None` if the catalog has not changed since
+/// `seen_stamp`. Updates `seen_stamp`.
 fn changed_jobs(
     warehouse: &Warehouse,
     seen_stamp: &mut Option<i64>,
@@ -106,18 +116,16 @@ fn changed_jobs(
         return Ok(None);
     }
     let objects = warehouse.read(|objects| {
-        Ok([
-            objects.all(Kind::Materialization)?,
-            objects.all(Kind::Stream)?,
-        ]
-        .concat())
+        let mut jobs = objects.all(Kind::Materialization)?;
+        jobs.extend(objects.all(Kind::Stream)?);
+        Ok(jobs)
     })?;
     *seen_stamp = stamp;
     Ok(Some(objects))
 }
 
-/// The task of a stream or a trigger. Streaming features get followers instead, which outlast the
-/// jobs.
+/// Spawns the task of a stream or a trigger, if `object` needs one. A streaming materialization
+/// gets followers instead, which keep running after the jobs stop.
 fn start_job(
     warehouse: &Arc<Warehouse>,
     object: Object,
@@ -131,6 +139,7 @@ fn start_job(
             stop.clone(),
         )));
     }
+
     let stored: Materialization = definition(&object).or_log("start a trigger")?;
     if stored.is_streaming() {
         for set in &stored.online {
@@ -148,7 +157,8 @@ fn start_job(
     })
 }
 
-/// Statements do this too, but a server may get none for weeks.
+/// Periodically deletes expired tables and abandoned folders. Statements do this too, but a server
+/// may get none for weeks.
 async fn sweep(warehouse: Arc<Warehouse>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
