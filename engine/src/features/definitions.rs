@@ -9,9 +9,9 @@ use crate::warehouse::{Change, check_tables_unchanged, save, to_json};
 
 /// A feature that another is derived from.
 enum DerivedFrom {
-    /// As this statement read it.
+    /// A feature of the catalog, as this statement read it.
     Stored(Object),
-    /// The statement itself defines it, at this index.
+    /// A feature that the same statement defines, at this index.
     Sibling(usize),
 }
 
@@ -22,13 +22,14 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
         .iter()
         .map(|feature| feature_change(names, feature))
         .collect::<Result<Vec<_>>>()?;
+
+    // `TEMP` features are saved one by one in the session, where the later ones find the earlier.
     if features.iter().any(Feature::is_temporary) {
         for (feature, mut change) in features.iter().zip(changes) {
             for input in feature.definition.inputs() {
-                change
-                    .draft
-                    .dependencies
-                    .extend(context.feature(input)?.as_ref().map(Link::from));
+                if let Some(object) = context.feature(input)? {
+                    change.draft.dependencies.push(Link::from(&object));
+                }
             }
             save(context, &change)?;
         }
@@ -42,14 +43,8 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
     };
     let mut all_inputs = Vec::new();
     for feature in features {
-        all_inputs.push(
-            feature
-                .definition
-                .inputs()
-                .into_iter()
-                .map(find_input)
-                .collect::<Result<Vec<_>>>()?,
-        );
+        let inputs = feature.definition.inputs().into_iter().map(find_input);
+        all_inputs.push(inputs.collect::<Result<Vec<_>>>()?);
     }
 
     context.commit(|objects| {
@@ -63,6 +58,8 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
                 };
                 change.draft.dependencies.extend(object.map(Link::from));
             }
+
+            // A feature that this statement has just saved is not a concurrent dependant.
             change.checked.extend(saved.iter().cloned());
             change.apply(objects)?;
             saved.extend(objects.find(change.draft.parent, Kind::Feature, &change.draft.name)?);
@@ -71,7 +68,8 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
     })
 }
 
-/// What puts `feature` in its place, linked to its source but not yet to other features.
+/// The change that creates or replaces `feature`, linked to its sources but not yet to other
+/// features.
 fn feature_change(names: &Resolver<'_>, feature: &Feature) -> Result<Change> {
     let parent = names.parent(Kind::Feature, &feature.name, feature.is_temporary())?;
     let mut draft = names.context.draft(
@@ -84,14 +82,16 @@ fn feature_change(names: &Resolver<'_>, feature: &Feature) -> Result<Change> {
     draft.dependencies = names
         .context
         .links(feature.definition.sources().iter().map(|target| target.id))?;
+
     let old = names.context.feature(&feature.name)?;
     names
         .rights()
         .require_place(Kind::Feature, parent, old.as_ref())
         .map_err(|error| error.at(feature.name.position))?;
-    let checked = old
-        .as_ref()
-        .map_or(Ok(Vec::new()), |old| names.context.dependants(old))?;
+    let checked = match &old {
+        Some(old) => names.context.dependants(old)?,
+        None => Vec::new(),
+    };
     Ok(Change {
         draft,
         old,

@@ -1,4 +1,8 @@
-//! Keeps the streaming features that this process has in memory up with their tables.
+//! Keeps the streaming features that this process has in memory up to date with their source
+//! tables.
+//!
+//! Each online set has a follower. It polls its table for commits, or, while this process runs the
+//! table's stream, takes rows from that stream's [`Feed`].
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -18,18 +22,20 @@ use super::writer::CatalogWriter;
 use crate::resolve::Resolver;
 use crate::warehouse::{Feed, Followers, Warehouse, definition, owners_context};
 
-/// How often a follower looks for a commit, and sweeps a share of its keys.
+/// How often a follower polls for a commit, and sweeps a share of its keys.
 const TICK: Duration = Duration::from_millis(50);
-/// Each look at an object store is a request that is paid for.
+/// How often a table in an object store is polled. Each poll is a request that is paid for.
 pub const REMOTE_TICK: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// The longest wait before a follower that has failed tries again.
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 /// A task for each streaming set that this process has in memory.
 #[derive(Default)]
-pub struct FollowerTasks(Arc<ByToken>);
+pub struct FollowerTasks(Arc<FollowersByToken>);
 
-type ByToken = Mutex<HashMap<String, Arc<Follower>>>;
+type FollowersByToken = Mutex<HashMap<String, Arc<Follower>>>;
 
+/// Keeps the values of one online set up to date.
 struct Follower {
     materialization: Id,
     token: String,
@@ -37,17 +43,25 @@ struct Follower {
     state: tokio::sync::Mutex<FollowerState>,
 }
 
-/// How far a follower has come.
+/// What a follower saw when it last caught up.
 #[derive(Default)]
 struct FollowerState {
-    /// Of the catalog, when it last looked.
+    /// The catalog's stamp.
     stamp: Option<i64>,
     is_paused: bool,
+    /// The source table, at the version that was read.
     table: Option<Delta>,
-    /// Set while a stream of this process hands it rows.
+    /// Set while a stream of this process passes its rows to the follower.
     feed: Option<Arc<Feed>>,
-    /// After a failure: its message, when to try again, and how long that wait is.
-    failure: Option<(String, Instant, Duration)>,
+    failure: Option<FollowFailure>,
+}
+
+/// A follower's latest failure, and its backoff.
+struct FollowFailure {
+    message: String,
+    retry_at: Instant,
+    /// The wait that ends at `retry_at`. It doubles with each failure in a row.
+    backoff: Duration,
 }
 
 #[async_trait]
@@ -60,9 +74,9 @@ impl Followers for FollowerTasks {
                 values: Arc::default(),
                 state: Default::default(),
             });
-            warehouse.handle.spawn(
-                Arc::clone(&follower).run(Arc::downgrade(warehouse), Arc::downgrade(&self.0)),
-            );
+            let task =
+                Arc::clone(&follower).run(Arc::downgrade(warehouse), Arc::downgrade(&self.0));
+            warehouse.handle.spawn(task);
             follower
         });
     }
@@ -82,7 +96,8 @@ impl Followers for FollowerTasks {
         };
         let values = Arc::clone(&follower.values);
         if !required || values.table().is_none() {
-            // On the engine's threads, since a look-up that waits for this may have no runtime.
+            // Catch up on the engine's threads, since a look-up that waits here may have no
+            // runtime.
             let shared = Arc::clone(warehouse);
             warehouse
                 .handle
@@ -94,8 +109,9 @@ impl Followers for FollowerTasks {
 }
 
 impl Follower {
-    /// The warehouse is held only while it works, so that the last of its users can close it.
-    async fn run(self: Arc<Self>, warehouse: Weak<Warehouse>, all: Weak<ByToken>) {
+    /// Polls until the set is dropped or the warehouse is closed. The task holds the warehouse only
+    /// while it works, so that the warehouse closes when its last user drops it.
+    async fn run(self: Arc<Self>, warehouse: Weak<Warehouse>, followers: Weak<FollowersByToken>) {
         let mut next_poll = Instant::now();
         let mut has_failed = false;
         for round in 0.. {
@@ -104,59 +120,71 @@ impl Follower {
             };
             if Instant::now() >= next_poll {
                 let exists = self.step(&warehouse).await;
-                if let (Ok(false), Some(all)) = (&exists, all.upgrade()) {
-                    locked(&all).remove(&self.token);
+                if matches!(exists, Ok(false))
+                    && let Some(followers) = followers.upgrade()
+                {
+                    locked(&followers).remove(&self.token);
                     return;
                 }
-                // A failure that lasts is logged once.
-                if !std::mem::replace(&mut has_failed, exists.is_err()) {
+
+                // A lasting failure is logged once.
+                let is_logged = has_failed;
+                has_failed = exists.is_err();
+                if !is_logged {
                     exists.or_log("poll the source of streaming features");
                 }
+
                 let state = self.state.lock().await;
                 let is_remote = state
                     .table
                     .as_ref()
                     .is_some_and(|table| matches!(table.location(), Location::Remote { .. }));
-                next_poll = Instant::now()
-                    + if is_remote {
-                        REMOTE_TICK
-                    } else {
-                        Duration::ZERO
-                    };
+                next_poll = Instant::now();
+                if is_remote {
+                    next_poll += REMOTE_TICK;
+                }
             }
+
             self.values.sweep(round, warehouse.now());
             drop(warehouse);
             tokio::time::sleep(TICK).await;
         }
     }
 
-    /// Catches up. Returns whether its set still exists.
+    /// Catches up if anything has changed. Returns whether the follower's set still exists.
     async fn step(&self, warehouse: &Arc<Warehouse>) -> Result<bool> {
         let mut state = self.state.lock().await;
         let stamp = Some(warehouse.stamp()?);
-        let is_settled = stamp == state.stamp
-            && match (&state.failure, &state.feed, &state.table) {
-                (Some((_, until, _)), ..) => Instant::now() < *until,
-                _ if self.values.error().is_some() => false,
-                (_, Some(feed), _) => feed.is_open(),
-                (.., table) => {
-                    state.is_paused
-                        || if let Some(table) = table {
-                            table.is_latest().await
-                        } else {
-                            false
-                        }
-                }
-            };
+
+        // There is nothing to do if neither the catalog nor the source has changed, or while the
+        // follower is backing off after a failure.
+        let is_settled = if stamp != state.stamp {
+            false
+        } else if let Some(failure) = &state.failure {
+            Instant::now() < failure.retry_at
+        } else if self.values.error().is_some() {
+            false
+        } else if let Some(feed) = &state.feed {
+            feed.is_open()
+        } else if state.is_paused {
+            true
+        } else if let Some(table) = &state.table {
+            table.is_latest().await
+        } else {
+            false
+        };
         if !is_settled && !self.catch_up(warehouse, &mut state, stamp).await? {
-            state
-                .feed
-                .take()
-                .into_iter()
-                .for_each(|feed| feed.detach(&self.values));
+            if let Some(feed) = state.feed.take() {
+                feed.detach(&self.values);
+            }
             return Ok(false);
         }
-        if let (None, false, Some(table)) = (&state.feed, state.is_paused, self.values.table()) {
+
+        // If this process runs the table's stream, take its rows without waiting for their commit.
+        if state.feed.is_none()
+            && !state.is_paused
+            && let Some(table) = self.values.table()
+        {
             state.feed = warehouse
                 .feeds
                 .find(&table.table)
@@ -165,6 +193,8 @@ impl Follower {
         Ok(true)
     }
 
+    /// Reads the materialization again with its owner's rights, and brings the values up to date
+    /// with their table. Returns whether the set still exists.
     async fn catch_up(
         &self,
         warehouse: &Arc<Warehouse>,
@@ -174,12 +204,16 @@ impl Follower {
         let Some((context, object)) = owners_context(warehouse, self.materialization)? else {
             return Ok(false);
         };
-        let (names, run): (_, Materialization) =
-            (Resolver::of_caller(&context)?, definition(&object)?);
+        let names = Resolver::of_caller(&context)?;
+        let run: Materialization = definition(&object)?;
         let Some(set) = run.online.iter().find(|set| set.token == self.token) else {
             return Ok(false);
         };
-        (state.stamp, state.is_paused) = (stamp, run.paused);
+        state.stamp = stamp;
+        state.is_paused = run.paused;
+
+        // Stay on the feed while it is open and may be followed. A failed check counts as a no, and
+        // `follow` below reports the cause.
         if let Some(feed) = state.feed.take_if(|feed| {
             !feed.is_open() || !may_keep_following(&names, &self.values, &run, set).unwrap_or(false)
         }) {
@@ -188,34 +222,46 @@ impl Follower {
         if state.feed.is_some() {
             return Ok(true);
         }
+
         let followed = follow(&names, &self.values, &run, set).await;
         state.table = locked(&context.deltas).values().next().cloned();
-        // A report is made where things change, so that a lasting fault does not fill the list.
+
+        // Only a change between working and failing, or a new error, is reported, so that a lasting
+        // fault does not fill the list of runs.
         match (followed, state.failure.take()) {
             (Ok(()), None) => {}
             (Ok(()), Some(_)) => {
-                tracing::info!(materialization = %run.name, "streaming features follow their source again");
-                CatalogWriter(&names).report(
-                    &run.name,
-                    &RunReport::succeeded(
-                        names.now()..names.clock(),
-                        "STREAMING",
-                        &run,
-                        &["after a failure".into()],
-                    ),
-                )?
+                tracing::info!(
+                    materialization = %run.name,
+                    "streaming features follow their source again"
+                );
+                let report = RunReport::succeeded(
+                    names.now()..names.clock(),
+                    "STREAMING",
+                    &run,
+                    &["after a failure".into()],
+                );
+                CatalogWriter(&names).report(&run.name, &report)?;
             }
-            (Err(error), last) => {
-                let wait = last.as_ref().map_or(Duration::from_secs(1), |(.., wait)| {
-                    (*wait * 2).min(LONGEST_WAIT)
+            (Err(error), previous) => {
+                let backoff = match &previous {
+                    Some(previous) => (previous.backoff * 2).min(MAX_BACKOFF),
+                    None => Duration::from_secs(1),
+                };
+                state.failure = Some(FollowFailure {
+                    message: error.message().into(),
+                    retry_at: Instant::now() + backoff,
+                    backoff,
                 });
-                state.failure = Some((error.message().into(), Instant::now() + wait, wait));
-                if last.is_none_or(|(message, ..)| message != error.message()) {
-                    tracing::warn!(materialization = %run.name, kind = ?error.kind(), error = loggable(&error), "streaming features stopped");
-                    CatalogWriter(&names).report(
-                        &run.name,
-                        &RunReport::failed(names.now()..names.clock(), "STREAMING", &error),
-                    )?;
+                if previous.is_none_or(|previous| previous.message != error.message()) {
+                    tracing::warn!(
+                        materialization = %run.name,
+                        kind = ?error.kind(),
+                        error = loggable(&error),
+                        "streaming features stopped"
+                    );
+                    let report = RunReport::failed(names.now()..names.clock(), "STREAMING", &error);
+                    CatalogWriter(&names).report(&run.name, &report)?;
                 }
             }
         }

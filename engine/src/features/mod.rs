@@ -1,5 +1,5 @@
-//! The warehouse as the home of features: all that writes. The rules are in `tarn-feature-sql`, and
-//! what it reads is in `resolve`.
+//! Writes features and materializations to the warehouse, on behalf of `tarn-feature-sql`, which
+//! has their rules. The reading side is in `resolve`.
 
 mod definitions;
 mod followers;

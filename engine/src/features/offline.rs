@@ -8,7 +8,8 @@ use tarn_tables::{Ages, CHANGE_FEED, Delta, Design, RETENTION};
 
 use crate::resolve::Resolver;
 
-/// Writes the next version of a table of the materialization `owner`, or else a new table.
+/// Writes `rows` as the next version of the table `previous` of the materialization `owner`. If
+/// there is no such table, or it cannot be reused, this creates a new one.
 pub async fn write_offline(
     names: &Resolver<'_>,
     owner: &Name,
@@ -28,6 +29,8 @@ pub async fn write_offline(
             ..previous.clone()
         });
     }
+
+    // The new table gets a new folder, which is deleted unless the run commits.
     let plan = rows
         .rows
         .ok_or_else(|| Error::of_kind(ErrorKind::Internal, "a new offline table has no rows"))?;
@@ -50,60 +53,65 @@ pub async fn write_offline(
     Ok(TableVersion { table, version: 0 })
 }
 
-/// The next version of an offline table, unless it has to be made anew.
+/// Writes `rows` to an existing offline table, and returns its version afterwards. Returns `None`
+/// if a new table has to be created instead.
 async fn rewrite_offline(
     names: &Resolver<'_>,
     previous: &TableVersion,
     rows: &OfflineRows,
     ages: Ages,
 ) -> Result<Option<u64>> {
-    let (state, folder) = (
-        &names.context.defaults,
-        names.context.warehouse().table_folder(&previous.table),
-    );
+    let state = &names.context.defaults;
+    let folder = names.context.warehouse().table_folder(&previous.table);
     let schema = rows.rows.as_ref().map(Delta::schema_for).transpose()?;
     let fits = |table: &Delta| {
         table
             .schema()
-            .is_ok_and(|own| schema.as_ref().is_none_or(|schema| own == *schema))
+            .is_ok_and(|stored| schema.as_ref().is_none_or(|schema| stored == *schema))
     };
-    let (table, plan) = match (
-        Delta::open(&folder, None).await.ok().filter(fits),
-        &rows.rows,
-        &rows.replacing,
-    ) {
-        (None, _, None) => return Ok(None),
-        (None, ..) => {
+
+    // A full refresh can start over in a new table. An incremental one keeps some of the stored
+    // rows, so it needs the table exactly as the last run left it.
+    let is_incremental = rows.replacing.is_some();
+    let opened = Delta::open(&folder, None)
+        .await
+        .or_log("open an offline table");
+    let table = match opened.filter(fits) {
+        None if !is_incremental => return Ok(None),
+        None => {
             return Err(Error::new(
                 "the offline table is gone, or has other columns",
             ));
         }
-        (Some(table), _, Some(_)) if table.version() != previous.version => {
+        Some(table) if is_incremental && table.version() != previous.version => {
             return Err(Error::new(
                 "the offline table is not as the last run left it",
             ));
         }
-        (Some(table), plan, _) => (table.by(&names.user.name), plan),
+        Some(table) => table.by(&names.user.name),
     };
-    if rows.replacing.is_some() {
+    if is_incremental {
         table
             .check_files()
             .await
             .map_err(|error| error.within("the offline table"))?;
     }
-    let Some(plan) = plan else {
+
+    let Some(plan) = &rows.rows else {
         return Ok(Some(table.version()));
     };
     let version = table
         .overwrite_where(state, plan, rows.replacing.clone(), ages)
         .await?;
     let table = table.advanced(Some(version)).await?;
-    // Files that are not needed cost only space.
+
+    // The previous version is kept, since it stays current until the run commits. A failed vacuum
+    // costs only space.
     table
         .vacuum(None, Some(previous.version), false)
         .await
         .or_log("vacuum an offline table");
-    if rows.replacing.is_some() {
+    if is_incremental {
         table.tidy(state).await.map(Some)
     } else {
         Ok(Some(version))

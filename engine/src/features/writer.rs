@@ -18,7 +18,8 @@ use crate::warehouse::{
     full_name, held_runs, remove_objects, to_json,
 };
 
-/// Writes with the rights of the resolver's user.
+/// The [`Writer`] that `tarn-feature-sql` changes the warehouse through. It has the rights of the
+/// resolver's user.
 pub struct CatalogWriter<'a>(pub &'a Resolver<'a>);
 
 #[async_trait]
@@ -28,11 +29,8 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn find_to_drop(&self, kind: ObjectKind, name: &Name) -> Result<Name> {
-        Ok(full_name(&self.0.resolve(
-            catalog_kind(kind),
-            name,
-            Need::Manage,
-        )?))
+        let object = self.0.resolve(catalog_kind(kind), name, Need::Manage)?;
+        Ok(full_name(&object))
     }
 
     fn save_features(&self, features: &[Feature]) -> Result<()> {
@@ -45,14 +43,11 @@ impl Writer for CatalogWriter<'_> {
             .iter()
             .map(|name| known_object(context, kind, name))
             .collect::<Result<Vec<_>>>()?;
-        remove_objects(
-            context,
-            &named,
-            Reach {
-                cascade,
-                ..Reach::default()
-            },
-        )
+        let reach = Reach {
+            cascade,
+            ..Reach::default()
+        };
+        remove_objects(context, &named, reach)
     }
 
     async fn write_offline(
@@ -65,7 +60,7 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn commit(&self, next: &Materialization, report: &RunReport) -> Result<()> {
-        let report = signed(self.0, report)?;
+        let report = stored_report(self.0, report)?;
         if next.run == 1 {
             commit_first_run(self.0, next, &report)
         } else {
@@ -74,11 +69,8 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn choose_store(&self, name: &Name) -> Result<String> {
-        Ok(self
-            .0
-            .resolve(Kind::OnlineStore, name, Need::Use)?
-            .name()
-            .into())
+        let store = self.0.resolve(Kind::OnlineStore, name, Need::Use)?;
+        Ok(store.name().into())
     }
 
     async fn lease(&self, run: &Materialization, waits: bool) -> Result<Option<Lease>> {
@@ -89,16 +81,15 @@ impl Writer for CatalogWriter<'_> {
                 None => return Ok(None),
             }
         };
+
         // What was read before the lease may be older than what the last holder committed.
         self.0.context.forget_reads();
         Ok(Some(Box::new(lease)))
     }
 
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {
-        Ok(held_runs::oldest(
-            &self.0.context.warehouse().lock_file(&committed.uid, "runs"),
-            committed.run,
-        )?)
+        let folder = self.0.context.warehouse().lock_file(&committed.uid, "runs");
+        Ok(held_runs::oldest(&folder, committed.run)?)
     }
 
     fn alter(&self, name: &Name, change: &(dyn Fn(&mut Materialization) + Sync)) -> Result<()> {
@@ -111,10 +102,8 @@ impl Writer for CatalogWriter<'_> {
     }
 
     fn report(&self, name: &Name, report: &RunReport) -> Result<()> {
-        let (id, report) = (
-            known_object(self.0.context, ObjectKind::Materialization, name)?.id,
-            signed(self.0, report)?,
-        );
+        let id = known_object(self.0.context, ObjectKind::Materialization, name)?.id;
+        let report = stored_report(self.0, report)?;
         self.0
             .context
             .warehouse()
@@ -125,13 +114,14 @@ impl Writer for CatalogWriter<'_> {
 }
 
 /// The report as it is stored, with the user whose rights the run had.
-fn signed(names: &Resolver, report: &RunReport) -> Result<String> {
+fn stored_report(names: &Resolver, report: &RunReport) -> Result<String> {
     let mut report = report.clone();
     report.user = Some(names.user.name.clone());
     to_json(&report)
 }
 
-/// The stored materialization, as a transaction sees it.
+/// Reads the materialization `known` again, inside a transaction. It is a conflict if it has been
+/// dropped.
 fn current(objects: &Objects, known: &Object) -> Result<(Object, Materialization), Abort> {
     let object = objects.get(known.id)?.ok_or_else(conflict)?;
     let stored = definition(&object)?;
@@ -150,7 +140,8 @@ fn table_definition(table: &OfflineTable) -> Result<String> {
     })
 }
 
-/// Creates the materialization and its offline tables. If another has taken the name, that fails.
+/// Creates the materialization and its offline tables. This fails if a concurrent writer has taken
+/// the name.
 fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> Result<()> {
     let context = names.context;
     let parent = names.parent(Kind::Materialization, &first.name, false)?;
@@ -161,6 +152,8 @@ fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> 
         None,
         to_json(first)?,
     );
+
+    // Link the materialization to its features and its store.
     for name in &first.features {
         // The catalog allows one exclusive link to a feature, so it is online in one place at most.
         let feature = known_object(context, ObjectKind::Feature, name)?;
@@ -195,7 +188,7 @@ fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> 
     })
 }
 
-/// Moves the materialization and its offline tables on to what `next` has written.
+/// Advances the materialization and its offline tables to what the run `next` has written.
 fn commit_later_run(names: &Resolver, next: &Materialization, report: &str) -> Result<()> {
     // The user must still have the rights to its schema and its store.
     names.parent(Kind::Materialization, &next.name, false)?;
@@ -204,7 +197,8 @@ fn commit_later_run(names: &Resolver, next: &Materialization, report: &str) -> R
     let context = names.context;
     let known = known_object(context, ObjectKind::Materialization, &next.name)?;
     context.commit(|objects| {
-        // The fence: a run that has lost its lease, however that came about, commits nothing.
+        // This is the fence: a run commits only on top of the run before it, so one that has lost
+        // its lease to another commits nothing.
         let (object, last) = current(objects, &known)?;
         let committed = next.committed_over(Some(&last)).ok_or_else(conflict)?;
         objects.redefine(&object, &to_json(&committed)?)?;
@@ -212,25 +206,23 @@ fn commit_later_run(names: &Resolver, next: &Materialization, report: &str) -> R
             objects.redefine(part, &table_definition(table)?)?;
         }
 
-        // A table that was written anew leaves its old folder behind.
+        // A table that was recreated leaves its old folder behind, which has to be deleted.
         for old in &last.offline {
-            if next
+            let is_replaced = next
                 .offline
                 .iter()
-                .all(|new| new.version.table != old.version.table)
-            {
-                context.folders.release(
-                    objects,
-                    &context.warehouse().table_folder(&old.version.table),
-                )?;
+                .all(|new| new.version.table != old.version.table);
+            if is_replaced {
+                let folder = context.warehouse().table_folder(&old.version.table);
+                context.folders.release(objects, &folder)?;
             }
         }
         Ok(objects.add_run(object.id, report)?)
     })
 }
 
-/// The online store of a materialization, if it is a shared one, which the user must have the right
-/// to use.
+/// The shared online store of a materialization, or `None` if it uses the embedded one. It is an
+/// error if the user may not use the store.
 fn shared_store(names: &Resolver, run: &Materialization) -> Result<Option<Object>> {
     run.store
         .as_ref()
