@@ -1,4 +1,4 @@
-//! Models and endpoints as rows.
+//! Lists models and endpoints as rows, for `SHOW`, `DESCRIBE` and the information schema.
 
 use std::sync::Arc;
 
@@ -19,8 +19,16 @@ fn comma_separated(names: &[Name]) -> String {
         .join(", ")
 }
 
+/// The catalog and schema that `object` is in, such as `main.default`.
 fn schema_name(object: &Object) -> String {
     Name::new(&object.path[..2]).to_string()
+}
+
+/// One version of one model, which is one row of [`describe_models`].
+struct VersionRow<'a> {
+    model: &'a Object,
+    number: i64,
+    version: ModelVersion,
 }
 
 /// A row for each version of each model.
@@ -31,33 +39,47 @@ pub fn describe_models(
 ) -> Result<Outcome> {
     let mut rows = Vec::new();
     for object in models {
-        rows.extend(
-            definition::<Model>(object)?
-                .versions
-                .into_iter()
-                .zip(1_i64..)
-                .map(|(version, number)| (object, number, version)),
-        );
+        let versions = definition::<Model>(object)?.versions;
+        for (version, number) in versions.into_iter().zip(1_i64..) {
+            rows.push(VersionRow {
+                model: object,
+                number,
+                version,
+            });
+        }
     }
+
     let method = |version: &ModelVersion| match &version.method {
         Method::KMeans(model) => format!("k_means(k => {})", model.k()),
         Method::Mlflow { .. } => "mlflow".into(),
     };
     let mut columns = vec![
-        ("name", text_column(&rows, |row| row.0.name().to_owned())),
+        (
+            "name",
+            text_column(&rows, |row| row.model.name().to_owned()),
+        ),
         (
             "version",
-            Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1))),
+            Arc::new(Int64Array::from_iter_values(
+                rows.iter().map(|row| row.number),
+            )),
         ),
-        ("method", text_column(&rows, |row| method(&row.2))),
+        ("method", text_column(&rows, |row| method(&row.version))),
         (
             "features",
-            text_column(&rows, |row| comma_separated(&row.2.features)),
+            text_column(&rows, |row| comma_separated(&row.version.features)),
         ),
-        ("returns", text_column(&rows, |row| row.2.returns.clone())),
-        ("schema", text_column(&rows, |row| schema_name(row.0))),
-        ("comment", text_column(&rows, |row| row.0.comment.clone())),
+        (
+            "returns",
+            text_column(&rows, |row| row.version.returns.clone()),
+        ),
+        ("schema", text_column(&rows, |row| schema_name(row.model))),
+        (
+            "comment",
+            text_column(&rows, |row| row.model.comment.clone()),
+        ),
     ];
+
     if detail == Detail::Extended {
         let uuid = |version: &ModelVersion| match &version.method {
             Method::Mlflow { folder } => {
@@ -65,7 +87,10 @@ pub fn describe_models(
             }
             Method::KMeans(_) => None,
         };
-        columns.push(("mlflow_model_uuid", text_column(&rows, |row| uuid(&row.2))));
+        columns.push((
+            "mlflow_model_uuid",
+            text_column(&rows, |row| uuid(&row.version)),
+        ));
     }
     Outcome::rows(columns)
 }

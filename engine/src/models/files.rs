@@ -1,4 +1,4 @@
-//! An MLflow model's files, on their way into the warehouse.
+//! Copies the files of an MLflow model into the warehouse, and reads its manifest.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -13,9 +13,10 @@ use tarn_tables::{create_folder, sync_folder};
 
 /// The file that makes a folder a model.
 pub const MANIFEST: &str = "MLmodel";
-/// Guards against links that lead in a circle.
+/// The deepest nesting of folders that is copied. It guards against cycles of symbolic links.
 const MAX_DEPTH: usize = 32;
 
+/// Creates a new file, and its folder if need be, and syncs both to disk.
 fn write(path: &Path, mut content: impl Read) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     create_folder(folder)?;
@@ -24,6 +25,8 @@ fn write(path: &Path, mut content: impl Read) -> Result<()> {
     Ok(file.sync_all().and_then(|()| sync_folder(folder))?)
 }
 
+/// Copies a folder recursively, following links and skipping all but files and folders. `depth` is
+/// the nesting so far.
 pub fn copy_folder(from: &Path, to: &Path, depth: usize) -> Result<()> {
     if depth > MAX_DEPTH || to.starts_with(from) {
         return Err(Error::new(format!(
@@ -31,17 +34,21 @@ pub fn copy_folder(from: &Path, to: &Path, depth: usize) -> Result<()> {
             from.display()
         )));
     }
-    fs::read_dir(from)?.try_for_each(|entry| {
+
+    for entry in fs::read_dir(from)? {
         let name = entry?.file_name();
-        match from.join(&name) {
-            path if path.is_dir() => copy_folder(&path, &to.join(name), depth + 1),
-            path if path.is_file() => write(&to.join(name), File::open(path)?),
-            _ => Ok(()),
+        let path = from.join(&name);
+        if path.is_dir() {
+            copy_folder(&path, &to.join(name), depth + 1)?;
+        } else if path.is_file() {
+            write(&to.join(name), File::open(path)?)?;
         }
-    })
+    }
+    Ok(())
 }
 
-/// Writes a file for each row, which has its `path` in the model and its `content`.
+/// Writes a file under `to` for each row. A row has the file's `path` in the model, and its
+/// `content`.
 pub fn unpack(rows: &RecordBatch, to: &Path) -> Result<()> {
     let column = |name: &str, data_type| {
         exactly(
@@ -49,26 +56,27 @@ pub fn unpack(rows: &RecordBatch, to: &Path) -> Result<()> {
             &data_type,
         )
     };
-    let (paths, contents) = (
-        column("path", DataType::Utf8)?,
-        column("content", DataType::Binary)?,
-    );
-    paths
+    let paths = column("path", DataType::Utf8)?;
+    let contents = column("content", DataType::Binary)?;
+
+    let files = paths
         .as_string::<i32>()
         .iter()
-        .zip(contents.as_binary::<i32>())
-        .try_for_each(|(path, content)| {
-            let path = path.unwrap_or_default();
-            let is_inside = Path::new(path)
-                .components()
-                .all(|part| matches!(part, Component::Normal(_)));
-            if path.is_empty() || !is_inside || to.join(path).exists() {
-                return Err(Error::new(format!(
-                    "'{path}' is not the path of a new file inside the model's folder"
-                )));
-            }
-            write(&to.join(path), content.unwrap_or_default())
-        })
+        .zip(contents.as_binary::<i32>());
+    for (path, content) in files {
+        // The path comes from the user, so it must not lead out of the folder.
+        let path = path.unwrap_or_default();
+        let is_inside = Path::new(path)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        if path.is_empty() || !is_inside || to.join(path).exists() {
+            return Err(Error::new(format!(
+                "'{path}' is not the path of a new file inside the model's folder"
+            )));
+        }
+        write(&to.join(path), content.unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 /// The identity that MLflow gave the model in `folder` when it was logged, if it has one.

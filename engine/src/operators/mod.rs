@@ -1,4 +1,5 @@
-//! Operators: table functions that describe their own form, and the files that register them.
+//! Operators: table functions that describe the form in which a visual designer shows them, and the
+//! files that register them.
 
 mod registry;
 mod yaml;

@@ -2,6 +2,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_norway::{Mapping, Value};
 use tarn_common::convert::is_text;
 use tarn_common::{Error, Result, did_you_mean, same_name, type_name};
@@ -10,6 +11,7 @@ use tarn_udtf::function::Parameter;
 
 use crate::warehouse::{Function, Language};
 
+/// The version of the format, which a document names in its `schema` key.
 const SCHEMA: &str = "custom-operator-v0.1.0";
 const MAX_BYTES: usize = 1 << 20;
 
@@ -26,7 +28,7 @@ const WIDGETS: [(&str, &[&str]); 9] = [
     ("multi-select", &["array"]),
 ];
 
-/// An operator that fits its function.
+/// An operator whose YAML has been checked against its function's signature.
 #[derive(Debug)]
 pub struct Operator {
     pub id: String,
@@ -35,6 +37,7 @@ pub struct Operator {
     pub config: String,
 }
 
+/// The top level of operator YAML.
 #[derive(Deserialize)]
 struct Document {
     schema: String,
@@ -48,6 +51,7 @@ struct Document {
     ports: Ports,
 }
 
+/// The tables that an operator takes and returns.
 #[derive(Default, Deserialize)]
 struct Ports {
     #[serde(default)]
@@ -61,6 +65,7 @@ struct Port {
     name: String,
 }
 
+/// The JSON Schema of an operator's form.
 #[derive(Deserialize)]
 struct Config {
     #[serde(default)]
@@ -69,6 +74,7 @@ struct Config {
     required: Vec<String>,
 }
 
+/// One field of the form, which sets the parameter of the same name.
 #[derive(Deserialize)]
 struct Property {
     #[serde(rename = "type")]
@@ -83,6 +89,7 @@ struct Property {
     ui: Ui,
 }
 
+/// How a field is edited.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Ui {
@@ -90,6 +97,7 @@ struct Ui {
     options_source: Option<Options>,
 }
 
+/// Where the choices of a field come from: a fixed list, or the columns of an input.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 enum Options {
@@ -99,6 +107,7 @@ enum Options {
 
 /// The text of a Python module's leading docstring.
 pub fn docstring(code: &str) -> Option<&str> {
+    // Skip the blank lines and comments before it, and then the prefix of a raw string.
     let start = code
         .split_inclusive('\n')
         .take_while(|line| line.trim().is_empty() || line.trim_start().starts_with('#'))
@@ -110,20 +119,22 @@ pub fn docstring(code: &str) -> Option<&str> {
         .find_map(|quotes| Some(rest.strip_prefix(quotes)?.split_once(quotes)?.0))
 }
 
-fn read<T: serde::de::DeserializeOwned>(value: Value) -> Result<T> {
+/// Deserializes a part of the document.
+fn read<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_norway::from_value(value).map_err(|error| Error::new(error.to_string()))
 }
 
 impl Operator {
-    /// The operator in `text`, if that says it is one.
+    /// Parses and checks the operator in `text`. Returns `None` if no line of `text` declares the
+    /// operator schema, since it is then some other text, such as an ordinary docstring.
     pub fn parse(text: &str, signature: &Signature) -> Result<Option<Self>> {
-        let declares = |line: &str| {
+        let declares_schema = |line: &str| {
             line.trim().strip_prefix("schema").is_some_and(|rest| {
                 rest.trim_start_matches([':', ' ', '"', '\''])
                     .starts_with("custom-operator")
             })
         };
-        if !text.lines().any(declares) {
+        if !text.lines().any(declares_schema) {
             return Ok(None);
         }
         Self::checked(text, signature)
@@ -131,6 +142,7 @@ impl Operator {
             .map_err(|error| error.within("operator YAML"))
     }
 
+    /// Parses operator YAML, and checks its ports and properties against `signature`.
     fn checked(text: &str, signature: &Signature) -> Result<Self> {
         if text.len() > MAX_BYTES {
             return Err(Error::new("it is longer than the limit of 1 MiB"));
@@ -144,6 +156,8 @@ impl Operator {
                 "a table function's operator has `schema: {SCHEMA}` and `type: uc-udtf`"
             )));
         }
+
+        // The input ports must match the TABLE parameters, which are those without a data type.
         let tables: Vec<&str> = signature
             .parameters
             .iter()
@@ -168,14 +182,12 @@ impl Operator {
             );
         }
 
+        // Each property must name a parameter, and fit it.
         let config: Config = read(Value::Mapping(document.config.clone()))
             .map_err(|error| error.within("config"))?;
         let fields: Vec<&str> = config.properties.keys().filter_map(Value::as_str).collect();
-        for (name, property) in config
-            .properties
-            .iter()
-            .map(|(name, property)| (name.as_str().unwrap_or(""), property))
-        {
+        for (name, property) in config.properties.iter() {
+            let name = name.as_str().unwrap_or("");
             let Some(parameter) = signature
                 .parameters
                 .iter()
@@ -199,6 +211,8 @@ impl Operator {
         {
             return refuse(format!("`{name}` is required, but is not a property"));
         }
+
+        // Each scalar parameter must get a value, from the form or from its default.
         let is_unset = |parameter: &&Parameter| {
             parameter.data_type.is_some()
                 && parameter.default.is_none()
@@ -210,6 +224,7 @@ impl Operator {
                 parameter.name
             ));
         }
+
         let config = serde_json::to_string(&document.config)
             .map_err(|error| Error::new(format!("config: {error}")))?;
         Ok(Self {
@@ -221,6 +236,7 @@ impl Operator {
 }
 
 impl Property {
+    /// Whether a parameter of `data_type` can take this property's values.
     fn fits(&self, data_type: &DataType) -> bool {
         match (self.kind.as_str(), data_type) {
             ("array", DataType::List(item)) => self
@@ -234,6 +250,7 @@ impl Property {
         }
     }
 
+    /// Whether `value` has the property's type, and is within its bounds and choices.
     fn allows(&self, value: &Value) -> bool {
         let in_bounds = |number: f64| {
             self.minimum.is_none_or(|least| number >= least)
@@ -243,7 +260,7 @@ impl Property {
             ("array", Value::Sequence(items)) => self
                 .items
                 .as_ref()
-                .is_none_or(|own| items.iter().all(|item| own.allows(item))),
+                .is_none_or(|schema| items.iter().all(|item| schema.allows(item))),
             ("number", Value::Number(number)) => number.as_f64().is_some_and(in_bounds),
             ("integer", Value::Number(number)) => number
                 .as_i64()
@@ -258,6 +275,7 @@ impl Property {
                 .is_none_or(|choices| choices.contains(value))
     }
 
+    /// Checks the property against its `parameter`. `tables` names the function's TABLE parameters.
     fn check(&self, parameter: &Parameter, tables: &[&str]) -> Result<()> {
         let refuse = |message: String| Err(Error::new(message));
         if !parameter
@@ -290,6 +308,8 @@ impl Property {
                 "its default is not of its type, or outside its bounds or choices".into(),
             );
         }
+
+        // The options must suit the property, or its items if it is an array.
         let item = self.items.as_deref().unwrap_or(self);
         match &self.ui.options_source {
             Some(Options::InputColumns { port })
@@ -314,6 +334,8 @@ impl Property {
             }
             _ => {}
         }
+
+        // The widget must exist, suit the type, and have the settings that it needs.
         let Some(widget) = self.ui.widget.as_deref() else {
             return Ok(());
         };
@@ -342,7 +364,8 @@ impl Property {
     }
 }
 
-/// The operator that a function's body holds, if it holds one.
+/// The operator that a function's body holds, if it holds one. A Python function has the YAML in
+/// its docstring. Any other may also have it as its whole body.
 pub fn operator_of(function: &Function, signature: &Signature) -> Result<Option<Operator>> {
     let body = function.body.as_deref();
     let text = if function.language == Language::Python {
@@ -351,4 +374,16 @@ pub fn operator_of(function: &Function, signature: &Signature) -> Result<Option<
         body.map(|body| docstring(body).unwrap_or(body))
     };
     text.map_or(Ok(None), |text| Operator::parse(text, signature))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_docstring_may_follow_comments_but_not_code() {
+        assert_eq!(docstring("# note\n\nr'''a'''\nx = 1"), Some("a"));
+        assert_eq!(docstring("x = 1\n'''a'''"), None);
+        assert_eq!(docstring("'''never closed"), None);
+    }
 }
