@@ -1,4 +1,4 @@
-//! Calls of table functions: those of the catalog, then the built-in ones.
+//! Plans calls of table functions. A function in the catalog hides a built-in one of the same name.
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::execution::SessionState;
@@ -21,14 +21,16 @@ use crate::warehouse::{Function, Language, definition, full_name, titled};
 /// A catalog function's parameters, with their defaults evaluated.
 pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
     let parameters = function.parameters.iter().map(|parameter| {
-        let data_type = (!parameter.is_table())
-            .then(|| parameter.arrow_type())
-            .transpose()?;
-        let default = parameter
-            .default
-            .as_deref()
-            .map(|default| plan_constant(state, parse_expr(default)?))
-            .transpose()?;
+        // A table parameter has no data type.
+        let data_type = if parameter.is_table() {
+            None
+        } else {
+            Some(parameter.arrow_type()?)
+        };
+        let default = match parameter.default.as_deref() {
+            Some(default) => Some(plan_constant(state, parse_expr(default)?)?),
+            None => None,
+        };
         Ok(Parameter {
             name: parameter.name.clone(),
             data_type,
@@ -41,6 +43,7 @@ pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> R
     })
 }
 
+/// Plans a call of a catalog function or, if there is none of that name, of a built-in one.
 pub async fn call_rows(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
     match names.look_up(Kind::Function, &call.name, Need::Use)? {
         Some(object) => call_stored(names, &object, call).await,
@@ -48,7 +51,7 @@ pub async fn call_rows(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> 
     }
 }
 
-/// The signatures of all table functions that are in no catalog, by name.
+/// The signatures of all table functions that are in no catalog, sorted by name.
 pub fn built_in_signatures(names: &Resolver<'_>) -> Vec<Signature> {
     let readers = text_signatures().map(|(signature, _)| signature);
     let mut all: Vec<_> = names
@@ -64,6 +67,8 @@ pub fn built_in_signatures(names: &Resolver<'_>) -> Vec<Signature> {
     all
 }
 
+/// Plans a call of a function that is registered with the engine, of `score_batch`, of a feature
+/// function or of a file reader, tried in that order.
 async fn call_built_in(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
     if let Some(function) = names.context.warehouse().functions.get(&call.name) {
         return plan_call(call, function);
@@ -87,23 +92,22 @@ async fn call_built_in(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> 
         )
         .await;
     }
-    Err(
-        match did_you_mean(
-            &call.name.to_string(),
-            built_in_signatures(names)
-                .iter()
-                .map(|signature| &signature.name),
-        ) {
-            Some(help) => call
-                .name
-                .error(format!("function {} does not exist", call.name))
-                .with_help([help]),
-            None => names.missing(Kind::Function, &call.name),
-        },
-    )
+
+    // No function has the name. Suggest a similar built-in one, or else one from the catalog.
+    let signatures = built_in_signatures(names);
+    let known_names = signatures.iter().map(|signature| &signature.name);
+    let suggestion = did_you_mean(&call.name.to_string(), known_names);
+    Err(match suggestion {
+        Some(help) => call
+            .name
+            .error(format!("function {} does not exist", call.name))
+            .with_help([help]),
+        None => names.missing(Kind::Function, &call.name),
+    })
 }
 
-/// Parameters reach the handler by name, and its columns come back by name.
+/// Plans a call of a catalog function. Arguments are matched to the handler's parameters by name,
+/// and so are the handler's columns to the declared ones.
 async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Result<LogicalPlan> {
     let function: Function = definition(object)?;
     let signature = signature_of(&names.context.defaults, &full_name(object), &function)?;
@@ -123,6 +127,9 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
             },
         );
     }
+
+    // A Rust handler is a built-in function. The program that created the catalog function may have
+    // registered one that this program has not.
     let handler = Name {
         position: call.name.position,
         ..Name::new([&function.handler])
@@ -137,14 +144,14 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
             function.handler
         )));
     }
+
+    // Call the handler, and convert its columns to the declared types.
     let arguments = signature.bind(call)?;
     let rows = call_built_in(names, arguments.pass_to(handler)).await?;
     let schema = rows.schema();
     let columns = function.returns.iter().map(|column| {
-        let (index, declared): (_, Field) = (
-            column_index(schema.as_arrow(), &column.name)?,
-            column.field()?,
-        );
+        let index = column_index(schema.as_arrow(), &column.name)?;
+        let declared: Field = column.field()?;
         check_fits(schema.field(index).data_type(), &declared)?;
         Ok(exactly_expr(Expr::from(schema.qualified_field(index)), &declared).alias(&column.name))
     });

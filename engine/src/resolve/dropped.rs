@@ -10,21 +10,21 @@ use super::resolver::Resolver;
 use crate::access::Privilege;
 use crate::warehouse::{DROPPED_TABLES_STAY, Storage, Table};
 
-/// Those that have not expired and that the user could have dropped, the latest first.
+/// The dropped tables that have not expired and that the user may manage, the latest first.
 pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
     let context = names.context;
     let since = context
         .now
         .timestamp_micros()
         .saturating_sub(DROPPED_TABLES_STAY);
-    let grant = (names.user.id, Privilege::Manage.as_str().to_owned());
+    let manage_grant = (names.user.id, Privilege::Manage.as_str().to_owned());
     let mut found = Vec::new();
     for table in context.read(|objects| objects.dropped(since..i64::MAX))? {
         let may_manage = names.user.is_admin()
             || table.owner == names.user.name
             || context
                 .read(|objects| objects.dropped_grants(&table))?
-                .contains(&grant)
+                .contains(&manage_grant)
             || context
                 .get(table.parent)?
                 .is_some_and(|schema| names.rights().require(Privilege::Manage, &schema).is_ok());
@@ -35,8 +35,9 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
     Ok(found)
 }
 
+/// The rows of `SHOW TABLES DROPPED` and of `information_schema.dropped_tables`.
 pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
-    let times = |offset: i64| {
+    let dropped_at_plus = |offset: i64| {
         let times = TimestampMicrosecondArray::from_iter_values(
             tables.iter().map(|table| table.dropped_at + offset),
         );
@@ -58,8 +59,8 @@ pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
             )),
         ),
         ("type", text_column(tables, table_type)),
-        ("dropped_at", times(0)),
-        ("expires_at", times(DROPPED_TABLES_STAY)),
+        ("dropped_at", dropped_at_plus(0)),
+        ("expires_at", dropped_at_plus(DROPPED_TABLES_STAY)),
         (
             "schema",
             text_column(tables, |table| Name::new(&table.path[..2]).to_string()),

@@ -1,4 +1,5 @@
-//! The warehouse as features read it. `features/writer.rs` has the side that writes.
+//! Implements [`Host`], through which `tarn-feature-sql` reads the warehouse. The side that writes
+//! is in `features/writer.rs`.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ use super::resolver::{Need, Resolver};
 use crate::access::Privilege;
 use crate::warehouse::{Context, conflict, definition, full_name, held_runs, to_feature};
 
-/// The catalog's kind for one of the features'.
+/// The catalog's [`Kind`] for a kind of object of `tarn-feature-sql`.
 pub fn catalog_kind(kind: ObjectKind) -> Kind {
     match kind {
         ObjectKind::Feature => Kind::Feature,
@@ -29,7 +30,8 @@ pub fn catalog_kind(kind: ObjectKind) -> Kind {
     }
 }
 
-/// The object of a feature or a materialization that the statement has found before.
+/// The catalog object of a feature or a materialization that the statement has already resolved. If
+/// it is gone, a concurrent statement has dropped it, which is a conflict.
 pub fn known_object(context: &Context, kind: ObjectKind, full_name: &Name) -> Result<Object> {
     let found = match kind {
         ObjectKind::Feature => context.feature(full_name)?,
@@ -72,6 +74,9 @@ impl Host for Resolver<'_> {
                 Need::Use,
             )?)?]);
         }
+
+        // In a stored definition, `*` stands for the features that it matched at creation.
+        // Elsewhere it stands for all the features in the schema.
         let objects = match self
             .bound
             .and_then(|bindings| bindings.get(Kind::Feature.as_str(), name))
@@ -83,7 +88,9 @@ impl Host for Resolver<'_> {
             None => {
                 let schema = self.container(Kind::Schema, Some(&Name::new(name.qualifier())))?;
                 let all = self.context.list(schema.id, Kind::Feature)?;
-                // To leave out the unseen would give each user other columns.
+
+                // Leaving out the features that a user cannot see would give each user different
+                // columns, so such a user is refused.
                 if !all.iter().all(|feature| self.rights().sees(feature)) {
                     self.rights()
                         .require(Privilege::ReadFeature, &schema)
@@ -171,7 +178,9 @@ impl Host for Resolver<'_> {
             &self.context.warehouse().lock_file(&run.uid, "runs"),
             run.run,
         )?;
-        // A refresh that committed before the hold began may not have seen it.
+
+        // A refresh that committed before the hold began may not have seen the hold. So check that
+        // the run is still the latest.
         let id = known_object(self.context, ObjectKind::Materialization, &run.name)?.id;
         let latest = self
             .context
@@ -185,18 +194,14 @@ impl Host for Resolver<'_> {
     }
 
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan> {
-        let (folder, version) = (
-            self.context.warehouse().table_folder(&table.version.table),
-            table.version.version,
-        );
+        let folder = self.context.warehouse().table_folder(&table.version.table);
+        let version = table.version.version;
         let mut delta = Delta::open(&folder, Some(version)).await?;
         if as_found {
             let latest = delta.clone().advanced(None).await?;
-            delta = if latest.was_changed_by_others(version).await? {
-                latest
-            } else {
-                delta
-            };
+            if latest.was_changed_by_others(version).await? {
+                delta = latest;
+            }
         }
         delta.check_files().await?;
         delta.scan(&table.name.to_string()).await
@@ -207,6 +212,8 @@ impl Host for Resolver<'_> {
         let reports = self
             .context
             .read(|objects| objects.runs(object.id, limit))?;
+
+        // A report is stored as JSON, so it is decoded as if it were the object's definition.
         let reports = reports.into_iter().map(|report| {
             definition(&Object {
                 definition: report,
@@ -214,14 +221,15 @@ impl Host for Resolver<'_> {
             })
         });
         let mut reports = reports.collect::<Result<Vec<RunReport>>>()?;
-        // Another user's run may have met rows that a view hides from this one.
+
+        // The error of another user's run may quote rows that a view hides from this user.
         if !self.user.is_admin() && !hides_no_rows(self, &object)? {
             let others = reports
                 .iter_mut()
                 .filter(|report| report.user.as_ref() != Some(&self.user.name));
-            others.for_each(|report| {
-                report.withhold("only the user who ran it and admin are told why")
-            });
+            for report in others {
+                report.withhold("only the user who ran it and admin are told why");
+            }
         }
         Ok(reports)
     }

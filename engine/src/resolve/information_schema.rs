@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, Int64Array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array};
 use datafusion::common::TableReference;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use tarn_catalog::{Kind, Object, ROOT};
+use tarn_common::logging::OrLog;
 use tarn_common::{Error, Name, Outcome, Result, did_you_mean, same_name, text_column, type_name};
 use tarn_dialect::syntax::parse_query;
 use tarn_feature_sql::{Detail, describe_features, describe_materializations};
@@ -20,7 +21,9 @@ use crate::models::{describe_endpoints, describe_models};
 use crate::streams::describe_streams;
 use crate::warehouse::{Storage, TEMPORARY, Table, View, definition, to_feature};
 
+/// The name of the schema, which every catalog has without storing it.
 pub const INFORMATION_SCHEMA: &str = "information_schema";
+/// The tables in the schema, for the help on a misspelled name.
 const TABLES: [&str; 12] = [
     "schemata",
     "tables",
@@ -36,7 +39,7 @@ const TABLES: [&str; 12] = [
     "warehouse",
 ];
 
-/// What sort of table or view `object` is.
+/// What sort of table or view `object` is, as `SHOW TABLES` and `information_schema.tables` say it.
 pub fn table_type(object: &Object) -> String {
     let storage = definition(object).map(|table: Table| table.storage);
     match (object.kind, storage) {
@@ -51,16 +54,18 @@ pub fn table_type(object: &Object) -> String {
     .into()
 }
 
+/// The headers of the three parts of a table's full name.
 const TABLE_NAME: [&str; 3] = ["table_catalog", "table_schema", "table_name"];
 
-type Column = (&'static str, datafusion::arrow::array::ArrayRef);
+/// A column of a result, with its header.
+type NamedColumn = (&'static str, ArrayRef);
 
 /// A column for each part of the full names of some objects.
-fn named<T, const N: usize>(
+fn name_columns<T, const N: usize>(
     headers: [&'static str; N],
     items: &[T],
     object: fn(&T) -> &Object,
-) -> impl Iterator<Item = Column> {
+) -> impl Iterator<Item = NamedColumn> {
     headers.into_iter().enumerate().map(move |(part, header)| {
         (
             header,
@@ -69,7 +74,8 @@ fn named<T, const N: usize>(
     })
 }
 
-fn owned(objects: &[Object]) -> [Column; 2] {
+/// The `owner` and `comment` columns of some objects.
+fn owner_and_comment(objects: &[Object]) -> [NamedColumn; 2] {
     [
         ("owner", text_column(objects, |object| object.owner.clone())),
         (
@@ -79,8 +85,9 @@ fn owned(objects: &[Object]) -> [Column; 2] {
     ]
 }
 
-/// The table that `name` stands for, if it is in an `information_schema`. Under a catalog's name
-/// it covers that catalog, and else all of them.
+/// Plans the table that `name` stands for, or returns `None` if the name is not in an
+/// `information_schema`. Qualified by a catalog, the table covers that catalog. Otherwise it covers
+/// all of them.
 pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Option<LogicalPlan>> {
     let catalogs = match name.qualifier() {
         [schema] if same_name(schema, INFORMATION_SCHEMA) => names.children(ROOT, Kind::Catalog)?,
@@ -92,6 +99,8 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
     if names.is_stored {
         return Err(name.error("a stored definition cannot read information_schema"));
     }
+
+    // Build the rows from the objects that the user may see.
     let children = |parents: &[Object], kind| {
         Ok::<_, Error>(
             parents
@@ -104,15 +113,15 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
     let schemas = children(&catalogs, Kind::Schema)?;
     let outcome = match name.base().to_lowercase().as_str() {
         "schemata" => Outcome::rows(
-            named(["catalog_name", "schema_name"], &schemas, |schema| schema)
-                .chain(owned(&schemas)),
+            name_columns(["catalog_name", "schema_name"], &schemas, |schema| schema)
+                .chain(owner_and_comment(&schemas)),
         )?,
         "tables" => {
             let tables = children(&schemas, Kind::Table)?;
             Outcome::rows(
-                named(TABLE_NAME, &tables, |table| table)
+                name_columns(TABLE_NAME, &tables, |table| table)
                     .chain([("table_type", text_column(&tables, table_type))])
-                    .chain(owned(&tables)),
+                    .chain(owner_and_comment(&tables)),
             )?
         }
         "dropped_tables" => {
@@ -127,21 +136,19 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
                 .into_iter()
                 .filter(|object| object.kind == Kind::View)
                 .collect();
-            let query = |view: &Object| {
-                names
-                    .rights()
-                    .require(Privilege::Manage, view)
-                    .and_then(|()| definition(view))
-                    .ok()
-                    .map(|view: View| match parse_query(&view.query) {
-                        Ok(mut query) if view.bindings.has_renamed => {
-                            view.bindings.qualify(&view.query, &mut query)
-                        }
-                        _ => view.query,
-                    })
+            // Only a user who manages a view sees its query.
+            let query = |object: &Object| {
+                names.rights().require(Privilege::Manage, object).ok()?;
+                let view: View = definition(object).or_log("read the definition of a view")?;
+                Some(match parse_query(&view.query) {
+                    Ok(mut query) if view.bindings.has_renamed => {
+                        view.bindings.qualify(&view.query, &mut query)
+                    }
+                    _ => view.query,
+                })
             };
             Outcome::rows(
-                named(TABLE_NAME, &views, |view| view)
+                name_columns(TABLE_NAME, &views, |view| view)
                     .chain([("view_definition", text_column(&views, query))]),
             )?
         }
@@ -190,6 +197,8 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
                 .with_help([help]));
         }
     };
+
+    // Hand the rows to the planner as an in-memory table.
     let Outcome::Rows(rows) = outcome else {
         return Ok(None);
     };
@@ -202,41 +211,39 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
     ))
 }
 
-/// A table whose files are out of reach has no columns to list.
+/// The rows of `information_schema.columns`. A table that cannot be planned, as when its files are
+/// out of reach, is left out.
 async fn columns(names: &Resolver<'_>, tables: &[Object]) -> Result<Outcome> {
     let mut columns = Vec::new();
     for table in tables {
         if let Ok(rows) = object_rows(names, table).await {
-            columns.extend(
-                rows.schema()
-                    .fields()
-                    .iter()
-                    .cloned()
-                    .zip(1_i64..)
-                    .map(|(field, position)| (table, field, position)),
-            );
+            for (field, position) in rows.schema().fields().iter().zip(1_i64..) {
+                columns.push((table, Arc::clone(field), position));
+            }
         }
     }
-    Outcome::rows(named(TABLE_NAME, &columns, |column| column.0).chain([
-        (
-            "column_name",
-            text_column(&columns, |column| column.1.name().clone()),
-        ),
-        (
-            "ordinal_position",
-            Arc::new(Int64Array::from_iter_values(
-                columns.iter().map(|column| column.2),
-            )) as _,
-        ),
-        (
-            "data_type",
-            text_column(&columns, |column| type_name(column.1.data_type())),
-        ),
-        (
-            "is_nullable",
-            text_column(&columns, |column| {
-                if column.1.is_nullable() { "YES" } else { "NO" }.to_owned()
-            }),
-        ),
-    ]))
+    Outcome::rows(
+        name_columns(TABLE_NAME, &columns, |column| column.0).chain([
+            (
+                "column_name",
+                text_column(&columns, |column| column.1.name().clone()),
+            ),
+            (
+                "ordinal_position",
+                Arc::new(Int64Array::from_iter_values(
+                    columns.iter().map(|column| column.2),
+                )) as _,
+            ),
+            (
+                "data_type",
+                text_column(&columns, |column| type_name(column.1.data_type())),
+            ),
+            (
+                "is_nullable",
+                text_column(&columns, |column| {
+                    if column.1.is_nullable() { "YES" } else { "NO" }.to_owned()
+                }),
+            ),
+        ]),
+    )
 }

@@ -12,6 +12,7 @@ use super::calls::{built_in_signatures, signature_of};
 use super::resolver::Resolver;
 use crate::warehouse::{TEMPORARY, definition, full_name, titled};
 
+/// A function whose parameters are listed.
 struct ListedFunction {
     /// Its catalog and schema, if it is in one, and then its name.
     path: Vec<String>,
@@ -19,7 +20,8 @@ struct ListedFunction {
     parameters: Vec<Parameter>,
 }
 
-/// Those of `functions`. With `covers_all`, also those of the `TEMP` and the built-in functions.
+/// Lists the parameters of `functions`. With `covers_all`, the `TEMP` and the built-in functions
+/// are listed too.
 pub fn parameters(
     names: &Resolver,
     mut functions: Vec<Object>,
@@ -49,17 +51,17 @@ pub fn parameters(
             });
         }
     }
-    for signature in built_in_signatures(names)
-        .into_iter()
-        .filter(|_| covers_all)
-    {
-        listed.push(ListedFunction {
-            path: vec![signature.name],
-            function_type: "BUILT-IN",
-            parameters: signature.parameters,
-        });
+    if covers_all {
+        for signature in built_in_signatures(names) {
+            listed.push(ListedFunction {
+                path: vec![signature.name],
+                function_type: "BUILT-IN",
+                parameters: signature.parameters,
+            });
+        }
     }
 
+    // A row is a function and the index of one of its parameters.
     let rows: Vec<(&ListedFunction, usize)> = listed
         .iter()
         .flat_map(|function| (0..function.parameters.len()).map(move |index| (function, index)))
@@ -69,7 +71,7 @@ pub fn parameters(
             (function.path.len() == 3).then(|| function.path[level].clone())
         })
     };
-    let all: Vec<&Parameter> = rows
+    let row_parameters: Vec<&Parameter> = rows
         .iter()
         .map(|&(function, index)| &function.parameters[index])
         .collect();
@@ -86,7 +88,7 @@ pub fn parameters(
         ),
         (
             "parameter_name",
-            text_column(&all, |parameter| parameter.name.clone()),
+            text_column(&row_parameters, |parameter| parameter.name.clone()),
         ),
         (
             "ordinal_position",
@@ -96,19 +98,20 @@ pub fn parameters(
         ),
         (
             "data_type",
-            text_column(&all, |parameter| parameter.type_sql()),
+            text_column(&row_parameters, |parameter| parameter.type_sql()),
         ),
         (
             "is_optional",
             Arc::new(
-                all.iter()
+                row_parameters
+                    .iter()
                     .map(|parameter| Some(parameter.default.is_some()))
                     .collect::<BooleanArray>(),
             ),
         ),
         (
             "parameter_default",
-            text_column(&all, |parameter| parameter.default_sql()),
+            text_column(&row_parameters, |parameter| parameter.default_sql()),
         ),
     ])
 }

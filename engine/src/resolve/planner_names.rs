@@ -1,4 +1,5 @@
-//! Answers the planner: the rows that each name in a query stands for.
+//! Implements [`Names`], through which the planner gets the rows that each name in a query stands
+//! for.
 
 use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
@@ -28,15 +29,16 @@ impl Names for Resolver<'_> {
             .iter()
             .map(|field| field.name().clone())
             .collect();
-        let Some(bound) = self
-            .bound
-            .and_then(|bound| bound.columns.get(&object.id))
-            .filter(|bound| **bound != columns)
-        else {
+
+        // A stored definition remembers the columns that the table had when it was created.
+        let bound = self.bound.and_then(|bound| bound.columns.get(&object.id));
+        let Some(bound) = bound.filter(|bound| **bound != columns) else {
             locked(&self.seen).columns.insert(object.id, columns);
             return Ok(rows);
         };
-        // A column that has come or moved since could capture a name, or shift a `*`.
+
+        // The columns have changed since. Show only the remembered ones, in their old order: a
+        // column that was added or moved could capture a name, or shift a `*`.
         let kept: Vec<usize> = bound
             .iter()
             .filter_map(|name| column_index(rows.schema().as_arrow(), name).ok())

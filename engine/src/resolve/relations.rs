@@ -14,6 +14,7 @@ use crate::warehouse::{
     Storage, Table, View, definition, full_name, open_delta, schema_of, titled,
 };
 
+/// Plans a scan of the files at `path`, which only the admin may do.
 pub async fn file_rows(
     names: &Resolver<'_>,
     path: &str,
@@ -29,28 +30,28 @@ pub async fn file_rows(
     .await
 }
 
-/// The rows of a table or a view that the user may read.
+/// Plans the rows of a table or a view. The caller has checked the user's access to the object.
 pub async fn object_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPlan> {
     let rows = owners_rows(names, object).await;
     if object.kind != Kind::View || names.user.is_admin() || object.owner == names.user.name {
         return rows;
     }
+
+    // Another user's view may hide rows. Neither its errors nor its plan may give them away.
     let name = full_name(object);
     let rows = rows.map_err(|error| masked(error, &name))?;
     Ok(behind_barrier(name, rows, &names.context.defaults)?)
 }
 
+/// Plans a table or a view as its owner sees it. The plan is cached for the rest of the statement.
 async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPlan> {
     if let Some(plan) = locked(&names.context.plans).get(&object.id) {
         return Ok(plan.clone());
     }
     let plan = match object.kind {
         Kind::View => {
-            view_rows(
-                &Resolver::new(names.context, names.context.user(&object.owner)?),
-                &definition(object)?,
-            )
-            .await
+            let owner = Resolver::new(names.context, names.context.user(&object.owner)?);
+            view_rows(&owner, &definition(object)?).await
         }
         _ if let Some(rows) = names.context.uploaded(object.id) => return Ok(rows),
         _ => table_rows(names, &full_name(object), &definition(object)?).await,
@@ -62,17 +63,22 @@ async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPla
         .clone())
 }
 
+/// Plans a scan of a table from its definition, which need not be in the catalog yet.
 pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Result<LogicalPlan> {
     if let Storage::External(files) = &table.storage
         && files.format != Some(Format::Delta)
     {
-        let declared = (!table.columns.is_empty())
-            .then(|| schema_of(&table.columns))
-            .transpose()?;
+        let declared = if table.columns.is_empty() {
+            None
+        } else {
+            Some(schema_of(&table.columns)?)
+        };
         return files
             .scan(&names.context.defaults, name, declared.as_ref())
             .await;
     }
+
+    // Every other table is a Delta table. A stream and its rejects are two parts of the same one.
     let rows = open_delta(names.context, table)
         .await?
         .scan(&name.to_string())
@@ -84,10 +90,14 @@ pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Res
     }
 }
 
+/// Plans a view's query, and gives the result the view's column names.
 async fn view_rows(names: &Resolver<'_>, view: &View) -> Result<LogicalPlan> {
     let rows = names
         .stored_query(parse_query(&view.query)?, &view.bindings)
         .await?;
+
+    // If the query gives the same columns as at the view's creation, take them by position, since
+    // their names may repeat. Otherwise find each by name.
     let schema = rows.schema();
     let unchanged = schema.fields().len() == view.selected.len()
         && schema
@@ -95,19 +105,14 @@ async fn view_rows(names: &Resolver<'_>, view: &View) -> Result<LogicalPlan> {
             .iter()
             .zip(&view.selected)
             .all(|(field, name)| same_name(field.name(), name));
-    let columns =
-        view.selected
-            .iter()
-            .zip(&view.columns)
-            .enumerate()
-            .map(|(position, (selected, name))| {
-                let index = if unchanged {
-                    position
-                } else {
-                    column_index(schema.as_arrow(), selected)?
-                };
-                Ok(Expr::from(schema.qualified_field(index)).alias(name))
-            });
-    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let mut columns = Vec::new();
+    for (position, (selected, name)) in view.selected.iter().zip(&view.columns).enumerate() {
+        let index = if unchanged {
+            position
+        } else {
+            column_index(schema.as_arrow(), selected)?
+        };
+        columns.push(Expr::from(schema.qualified_field(index)).alias(name));
+    }
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }

@@ -1,5 +1,6 @@
-//! Turns a name into an object, and checks that the user may have it.
+//! Turns a name into an object, and checks the user's privileges on it.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use datafusion::execution::SessionState;
@@ -15,32 +16,34 @@ use tarn_tables::Location;
 use crate::access::{Privilege, Rights};
 use crate::warehouse::{Context, TEMPORARY, User, full_name, levels};
 
-/// What a name is looked up for.
+/// What a name is looked up for, which decides the privilege that is checked.
 #[derive(Clone, Copy)]
 pub enum Need {
     /// To read, call or enter the object.
     Use,
+    /// To change the rows of a table.
     Modify,
+    /// To alter or drop the object, or to grant privileges on it.
     Manage,
-    /// Only to learn what it is.
+    /// Only to describe the object, which any user who can see it may do.
     Sight,
 }
 
-/// The names of one piece of SQL: the caller's statement, or a stored definition.
+/// Resolves the names in one piece of SQL: the caller's statement, or a stored definition.
 pub struct Resolver<'a> {
     pub context: &'a Context,
-    /// Whose rights count: the caller's, or inside a view its owner's.
+    /// The user whose privileges are checked: the caller or, inside a view, its owner.
     pub user: Arc<User>,
     /// What the names of a stored definition were bound to.
     pub(super) bound: Option<&'a Bindings>,
     /// Whether the SQL is a stored definition, or about to become one.
     pub(super) is_stored: bool,
-    /// What the names have stood for so far.
+    /// What the names have resolved to so far. A new definition is stored with these bindings.
     pub(super) seen: Mutex<Bindings>,
 }
 
 impl<'a> Resolver<'a> {
-    /// For SQL that is not stored, with the rights of `user`.
+    /// A resolver for SQL that is not stored, with the privileges of `user`.
     pub fn new(context: &'a Context, user: Arc<User>) -> Self {
         Self {
             context,
@@ -51,12 +54,12 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// For a statement, with the rights of the session's user.
+    /// A resolver for a statement, with the privileges of the session's user.
     pub fn of_caller(context: &'a Context) -> Result<Self> {
         Ok(Self::new(context, context.caller()?))
     }
 
-    /// What its user may do.
+    /// What the resolver's user may do.
     pub fn rights(&self) -> Rights<'_> {
         Rights {
             context: self.context,
@@ -78,7 +81,7 @@ impl<'a> Resolver<'a> {
         plan_query(self.state(), self, query).await
     }
 
-    /// Plans a query that is to be stored, and says what its names stood for.
+    /// Plans a query that is to be stored, and also returns what its names resolved to.
     pub async fn bind_query(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
         let recorder = Self {
             is_stored: true,
@@ -88,7 +91,7 @@ impl<'a> Resolver<'a> {
         Ok((plan, std::mem::take(&mut locked(&recorder.seen))))
     }
 
-    /// Plans a query that was stored.
+    /// Plans a stored query, whose names stand for the objects in `bindings`.
     pub async fn stored_query(
         &self,
         query: Box<Query>,
@@ -110,30 +113,32 @@ impl<'a> Resolver<'a> {
             .ok_or_else(|| self.missing(kind, name))
     }
 
-    /// Like [`Self::resolve`], where not finding the object is no error.
+    /// Like [`Self::resolve`], but returns `None` if there is no such object.
     pub fn look_up(&self, kind: Kind, name: &Name, need: Need) -> Result<Option<Object>> {
+        // A stored definition keeps to the objects that it was bound to. Elsewhere a TEMP object
+        // hides a permanent one of the same name.
         let found = match self.bound {
-            Some(bindings) => bindings
-                .get(kind.namespace().as_str(), name)
-                .and_then(<[_]>::first)
-                .map(|target| self.target(target))
-                .transpose()?,
-            None => match self
-                .context
-                .find(TEMPORARY, kind, name.base())?
-                .filter(|_| name.parts.len() == 1)
-            {
-                Some(temporary) => Some(temporary),
-                None => self.lasting(kind, name)?,
+            Some(bindings) => {
+                let targets = bindings.get(kind.namespace().as_str(), name);
+                match targets.and_then(<[_]>::first) {
+                    Some(target) => Some(self.target(target)?),
+                    None => None,
+                }
+            }
+            None => match self.context.find(TEMPORARY, kind, name.base())? {
+                Some(temporary) if name.parts.len() == 1 => Some(temporary),
+                _ => self.lasting(kind, name)?,
             },
         };
         let Some(object) = found else {
-            // Whether a name is taken is told only to those who may use its schema.
+            // Only a user who may use the schema learns whether a name exists in it.
             return match self.parent(kind, name, name.parts.len() == 1) {
                 Err(error) if error.kind() == ErrorKind::Denied => Err(error),
                 _ => Ok(None),
             };
         };
+
+        // Check the privilege, and only then record the binding.
         let allowed = match need {
             Need::Sight if self.rights().sees(&object) => Ok(()),
             Need::Use | Need::Sight => self
@@ -147,7 +152,7 @@ impl<'a> Resolver<'a> {
         Ok(Some(object))
     }
 
-    /// Notes what `name` has stood for.
+    /// Records that `name` resolved to `objects`.
     pub(super) fn record(&self, kind: Kind, name: &Name, objects: &[Object]) {
         let targets = objects.iter().map(|object| Target {
             id: object.id,
@@ -163,13 +168,13 @@ impl<'a> Resolver<'a> {
             .ok_or_else(|| Error::new(format!("{} has been dropped", target.name)))
     }
 
-    /// The object of the warehouse that `name` stands for, whatever the user may do with it.
+    /// The permanent (not `TEMP`) object that `name` stands for. No privilege is checked.
     pub fn lasting(&self, kind: Kind, name: &Name) -> Result<Option<Object>> {
         self.context
             .find_by_path(kind, &self.qualified(kind, name)?)
     }
 
-    /// `name` with the parts that it leaves to `USE`.
+    /// Completes `name` with the current catalog and schema, where it leaves them out.
     pub fn qualified(&self, kind: Kind, name: &Name) -> Result<Name> {
         let missing = levels(kind).len().checked_sub(name.parts.len());
         let missing = missing.ok_or_else(|| {
@@ -187,7 +192,8 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Where a new object called `name` goes.
+    /// The id of the container that an object called `name` belongs in. Fails if that catalog or
+    /// schema is missing, or the user may not use it.
     pub fn parent(&self, kind: Kind, name: &Name, temporary: bool) -> Result<Id> {
         match (kind, name.parts.len()) {
             (_, 1) if temporary => Ok(TEMPORARY),
@@ -199,15 +205,11 @@ impl<'a> Resolver<'a> {
                 let Some(&parent) = levels(kind).iter().rev().nth(1) else {
                     return Ok(ROOT);
                 };
-                Ok(self
-                    .container(
-                        parent,
-                        Some(&Name {
-                            position: name.position,
-                            ..Name::new(full.qualifier())
-                        }),
-                    )?
-                    .id)
+                let parent_name = Name {
+                    position: name.position,
+                    ..Name::new(full.qualifier())
+                };
+                Ok(self.container(parent, Some(&parent_name))?.id)
             }
         }
     }
@@ -235,8 +237,8 @@ impl<'a> Resolver<'a> {
             .collect())
     }
 
-    /// The [`Self::children`] of a schema. Without one, the `TEMP` objects and those of the current
-    /// schema.
+    /// The [`Self::children`] of `schema`. Without a schema, lists the `TEMP` objects, and then
+    /// those of the current schema if the user may use it.
     pub fn list(&self, kind: Kind, schema: Option<&Name>) -> Result<Vec<Object>> {
         let temporary = if schema.is_none() {
             self.context.list(TEMPORARY, kind)?
@@ -249,7 +251,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The error for a name that stands for nothing. It blames the outermost part that is missing.
+    /// The error for a name that does not resolve. It names the outermost part that is missing, and
+    /// suggests similar names.
     pub fn missing(&self, kind: Kind, name: &Name) -> Error {
         let similar = self.parent(kind, name, false).and_then(|parent| {
             Ok([
@@ -273,7 +276,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The place that `path` means here.
+    /// Resolves a file path or a URL, which only the admin may use. In a stored definition, a
+    /// relative path starts from the working directory at the definition's creation.
     pub fn locate(&self, path: &str) -> Result<Location> {
         self.rights().require_admin("use a path")?;
         locked(&self.seen).reads_files = true;
@@ -281,7 +285,7 @@ impl<'a> Resolver<'a> {
             .bound
             .and_then(|bindings| bindings.directory.clone())
             .map_or_else(std::env::current_dir, Ok)?;
-        if std::path::Path::new(path).is_relative() && !path.contains("://") {
+        if Path::new(path).is_relative() && !path.contains("://") {
             locked(&self.seen).directory = Some(directory.clone());
         }
         Location::resolve(path, &directory)

@@ -1,4 +1,5 @@
-//! `score_batch`
+//! The table function `score_batch`, which adds a model's features and its prediction to each input
+//! row.
 
 use std::sync::Arc;
 
@@ -38,7 +39,8 @@ pub fn call_on(name: &Name, rows: LogicalPlan, others: Vec<Argument>) -> Call {
     }
 }
 
-/// The features with these full names, which something depends on.
+/// The features with these full names, which a model or an endpoint depends on. A missing one was
+/// dropped concurrently, which is a conflict.
 pub fn features_named(names: &Resolver, features: &[Name]) -> Result<Vec<Feature>> {
     features
         .iter()
@@ -46,24 +48,26 @@ pub fn features_named(names: &Resolver, features: &[Name]) -> Result<Vec<Feature
         .collect()
 }
 
+/// Plans a call of `score_batch`.
 pub async fn score_batch(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> {
-    let (function, arguments) = (call.name.clone(), score_batch_signature().bind(call)?);
+    // Find the model and its version. Without the argument, that is the latest.
+    let function = call.name.clone();
+    let arguments = score_batch_signature().bind(call)?;
     let text = arguments.text("model")?;
     let name = parse(text, |parser| parser.name())
         .map_err(|_| Error::new(format!("'{text}' is not the name of a model")))?;
     let object = names.resolve(Kind::Model, &Name::new(name.parts), Need::Use)?;
     let (version, _) = Model::version(&object, arguments.integer("version").ok())?;
-    let (features, time) = (
-        features_named(names, &version.features)?,
-        arguments.optional_text("timeseries_column")?,
-    );
+
+    // Join the version's features to the input. They become the last columns.
+    let features = features_named(names, &version.features)?;
+    let time = arguments.optional_text("timeseries_column")?;
     let rows = scoring_set(names, arguments.table()?.rows()?, features, time).await?;
 
-    let (predictor, width) = (
-        Arc::new(Predictor::new(names.context, &version)?),
-        rows.schema().fields().len(),
-    );
-    let own = Vec::from_iter(width - version.features.len()..width);
+    // Predict from those columns batch by batch, and append the prediction.
+    let predictor = Arc::new(Predictor::new(names.context, &version)?);
+    let width = rows.schema().fields().len();
+    let feature_columns = Vec::from_iter(width - version.features.len()..width);
     let columns = rows
         .schema()
         .fields()
@@ -73,17 +77,17 @@ pub async fn score_batch(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan
         columns.chain([Field::new(PREDICTION, predictor.returns.clone(), true)]),
         move |partition| {
             while let Some(batch) = partition.next_batch()? {
-                let predictions =
-                    predictor.predict(&batch.project(&own)?, &|| partition.is_cancelled())?;
+                let predictions = predictor.predict(&batch.project(&feature_columns)?, &|| {
+                    partition.is_cancelled()
+                })?;
                 partition.emit([batch.columns(), &[predictions]].concat())?;
             }
             Ok(())
         },
     );
-    plan_binding(
-        binding,
-        &Signature::new("score_batch")
-            .table("input_data")
-            .bind(call_on(&function, rows, Vec::new()))?,
-    )
+
+    // Run the binding over the joined rows, in place of the caller's input.
+    let signature = Signature::new("score_batch").table("input_data");
+    let joined = signature.bind(call_on(&function, rows, Vec::new()))?;
+    plan_binding(binding, &joined)
 }

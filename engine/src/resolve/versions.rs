@@ -1,9 +1,11 @@
-//! Delta's log as the account of how a feature's source changes.
+//! Implements [`Versions`], which tells features how their sources change, from the logs of Delta
+//! tables.
 
 use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use sha2::{Digest, Sha256};
 use tarn_catalog::Kind;
+use tarn_common::logging::OrLog;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::Bindings;
 use tarn_feature_sql::{TableVersion, Versions};
@@ -12,6 +14,7 @@ use tarn_tables::{CHANGE_FEED, Delta};
 use super::resolver::Resolver;
 use crate::warehouse::{View, definition};
 
+/// The Delta table that `scan` reads.
 fn delta(scan: &TableScan) -> Result<Delta> {
     Delta::behind(scan).ok_or_else(|| {
         Error::new(format!(
@@ -47,17 +50,13 @@ impl Versions for Resolver<'_> {
         })
     }
 
-    /// Data files are never rewritten under one name.
+    /// Hashes the paths of the data files, in any order. The paths identify the contents, because a
+    /// data file is never rewritten under the same name.
     fn contents_of(&self, scan: &TableScan) -> Option<u64> {
         let hash = |path: &String| u64::from_le_bytes(Sha256::digest(path).as_chunks().0[0]);
-        Some(
-            Delta::behind(scan)?
-                .paths()
-                .ok()?
-                .iter()
-                .map(hash)
-                .fold(0, u64::wrapping_add),
-        )
+        let delta = Delta::behind(scan)?;
+        let paths = delta.paths().or_log("list the data files of a table")?;
+        Some(paths.iter().map(hash).fold(0, u64::wrapping_add))
     }
 
     async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
@@ -74,13 +73,11 @@ impl Versions for Resolver<'_> {
     }
 
     fn check_streams(&self, scan: &TableScan) -> Result<()> {
-        delta(scan)?.has_change_feed().then_some(()).ok_or_else(|| {
-            Error::new(format!(
-                "STREAMING needs a table whose property {CHANGE_FEED} is true"
-            ))
-            .with_help([format!(
-                "write ALTER TABLE ... SET TBLPROPERTIES ('{CHANGE_FEED}' = 'true')"
-            )])
-        })
+        if delta(scan)?.has_change_feed() {
+            return Ok(());
+        }
+        let message = format!("STREAMING needs a table whose property {CHANGE_FEED} is true");
+        let help = format!("write ALTER TABLE ... SET TBLPROPERTIES ('{CHANGE_FEED}' = 'true')");
+        Err(Error::new(message).with_help([help]))
     }
 }
