@@ -23,17 +23,18 @@ use crate::warehouse::{full_name, writable_delta};
 pub struct AlterTable {
     name: Name,
     if_present: bool,
-    clause: Clause,
+    clause: AlterClause,
 }
 
-enum Clause {
+/// What an `ALTER TABLE` changes.
+enum AlterClause {
     Columns(Alteration),
     Rename(Name),
     Set(BTreeMap<String, String>),
     Unset { keys: Vec<String>, if_present: bool },
 }
 
-/// `item, ...`, in parentheses or not.
+/// Reads `item, ...`, in parentheses or not.
 fn items<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> Result<T>) -> Result<Vec<T>> {
     if *parser.peek(0) == Token::LParen {
         parser.list(item)
@@ -46,6 +47,7 @@ fn take_column_word(parser: &mut Parser) -> bool {
     parser.take("COLUMNS") || parser.take("COLUMN")
 }
 
+/// Reads one column of `ADD COLUMNS`, and where it goes.
 fn new_column(parser: &mut Parser) -> Result<NewColumn> {
     // As in `ADD COLUMN a INT, ADD COLUMN b INT`.
     let _ = parser.take("ADD COLUMN");
@@ -66,6 +68,7 @@ fn new_column(parser: &mut Parser) -> Result<NewColumn> {
     })
 }
 
+/// Reads what follows `ALTER COLUMN name`.
 fn column_change(parser: &mut Parser) -> Result<ColumnChange> {
     Ok(if parser.take("TYPE") || parser.take("SET DATA TYPE") {
         ColumnChange::Type(parse_type(parser)?)
@@ -85,7 +88,7 @@ fn column_change(parser: &mut Parser) -> Result<ColumnChange> {
     })
 }
 
-impl Clause {
+impl AlterClause {
     fn parse(parser: &mut Parser) -> Result<Self> {
         Ok(if parser.take("SET TBLPROPERTIES") {
             Self::Set(pairs(parser)?)
@@ -125,7 +128,8 @@ impl Clause {
             })
         } else {
             return Err(parser.expected(
-                "ADD COLUMN, RENAME COLUMN, DROP COLUMN, ALTER COLUMN, RENAME TO, SET TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO",
+                "ADD COLUMN, RENAME COLUMN, DROP COLUMN, ALTER COLUMN, RENAME TO, SET \
+                 TBLPROPERTIES, UNSET TBLPROPERTIES or OWNER TO",
             ));
         })
     }
@@ -161,7 +165,7 @@ impl Statement for AlterTable {
         Ok(Some(Self {
             if_present,
             name: parser.name()?,
-            clause: Clause::parse(parser)?,
+            clause: AlterClause::parse(parser)?,
         }))
     }
 
@@ -175,6 +179,7 @@ impl Statement for AlterTable {
 }
 
 impl AlterTable {
+    /// Makes the change, and returns the status line.
     async fn alter(self, names: &Resolver<'_>) -> Result<String> {
         let object = match names.look_up(Kind::Table, &self.name, Need::Manage)? {
             Some(object) => object,
@@ -183,21 +188,23 @@ impl AlterTable {
         };
         let name = full_name(&object);
         let state = &names.context.defaults;
-        let (change, done) = match &self.clause {
-            Clause::Rename(to) => return rename_table(names, &object, to).await,
-            Clause::Set(properties) => (
+
+        // A rename changes only the catalog. Every other clause is a commit to the table's log.
+        let (change, verb) = match &self.clause {
+            AlterClause::Rename(to) => return rename_table(names, &object, to).await,
+            AlterClause::Set(properties) => (
                 writable_delta(names.context, &object)
                     .await?
                     .with_properties(properties)?,
                 "set the properties of",
             ),
-            Clause::Unset { keys, if_present } => (
+            AlterClause::Unset { keys, if_present } => (
                 writable_delta(names.context, &object)
                     .await?
                     .without_properties(keys, *if_present)?,
                 "unset the properties of",
             ),
-            Clause::Columns(alteration) => {
+            AlterClause::Columns(alteration) => {
                 let Some(change) = writable_delta(names.context, &object)
                     .await?
                     .alteration(state, alteration)?
@@ -209,6 +216,6 @@ impl AlterTable {
             }
         };
         redefine(names, &object, change, "altered", &object.comment).await?;
-        Ok(format!("{done} {name}"))
+        Ok(format!("{verb} {name}"))
     }
 }

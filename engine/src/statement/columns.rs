@@ -1,8 +1,9 @@
-//! Lists of columns and of parameters.
+//! Parses, checks and prints lists of columns and of function parameters.
 
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::Error;
 use tarn_common::Name;
 use tarn_common::Result;
@@ -17,8 +18,8 @@ use tarn_dialect::syntax::parse_expr;
 use tarn_dialect::syntax::quoted;
 use tarn_tables::ColumnSpec;
 
-/// `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'],
-/// ...)`. A parameter's type may be `TABLE`.
+/// Reads `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be
+/// `TABLE`.
 pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<ColumnSpec>> {
     let position = parser.position();
     let columns = parser.list(|parser| {
@@ -31,7 +32,7 @@ pub fn parse_columns(parser: &mut Parser, are_parameters: bool) -> Result<Vec<Co
     Ok(columns)
 }
 
-/// The type and the options of one column.
+/// Reads the type and the options of one column.
 pub fn parse_column_after_name(
     parser: &mut Parser,
     name: &str,
@@ -62,7 +63,7 @@ pub fn parse_column_after_name(
     }
 }
 
-/// The text of a type that exists.
+/// Reads a type, checks that Tarn supports it, and returns its text.
 pub fn parse_type(parser: &mut Parser) -> Result<String> {
     let at = parser.position();
     Ok(parser
@@ -72,15 +73,17 @@ pub fn parse_type(parser: &mut Parser) -> Result<String> {
         .text)
 }
 
-/// The text of an expression. It is read short of NOT, which could start `NOT NULL`.
+/// Reads an expression, and returns its text. The precedence makes the parser stop before a `NOT`,
+/// which could start `NOT NULL`.
 pub fn parse_default(parser: &mut Parser) -> Result<String> {
     Ok(parser
         .snippet(|parser| Ok(parser.sql().parse_subexpr(20)?))?
         .text)
 }
 
+/// Fails if a `PRIMARY KEY`, `FOREIGN KEY`, `UNIQUE` or `CHECK` constraint is next.
 pub fn refuse_constraint(parser: &Parser) -> Result<()> {
-    let opens = *parser.peek(1) == datafusion::sql::sqlparser::tokenizer::Token::LParen;
+    let opens = *parser.peek(1) == Token::LParen;
     if parser.sees(0, "PRIMARY KEY")
         || parser.sees(0, "FOREIGN KEY")
         || (opens && (parser.sees(0, "UNIQUE") || parser.sees(0, "CHECK")))
@@ -100,7 +103,10 @@ pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()
         .filter_map(|column| Some((column, column.default.as_deref()?)))
     {
         let check = || {
-            let (expr, field) = (parse_expr(default)?, column.field()?);
+            let expr = parse_expr(default)?;
+            let field = column.field()?;
+
+            // The value of a constant is checked. Of any other default, only the type can be.
             match plan_constant(state, expr.clone()) {
                 Ok(value) => column.check_lengths(&into_column(&value.to_array()?, &field)?),
                 Err(_) => check_fits(
@@ -114,7 +120,7 @@ pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()
     Ok(())
 }
 
-/// The columns as they are declared.
+/// Prints a list of columns as [`parse_columns`] reads it.
 pub fn to_sql(columns: &[ColumnSpec]) -> String {
     let declared = columns.iter().map(|column| {
         let options = [
@@ -136,4 +142,18 @@ pub fn to_sql(columns: &[ColumnSpec]) -> String {
         )
     });
     format!("({})", declared.collect::<Vec<_>>().join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_ends_before_not_null() {
+        let text = "(amount INT DEFAULT 1 NOT NULL)";
+        let columns =
+            tarn_dialect::syntax::parse(text, |parser| parse_columns(parser, false)).unwrap();
+        assert_eq!(columns[0].default.as_deref(), Some("1"));
+        assert!(columns[0].not_null);
+    }
 }

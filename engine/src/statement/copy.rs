@@ -43,7 +43,9 @@ impl Statement for CopyTo {
     }
 }
 
+/// Writes the rows of a table or a query to files.
 async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Outcome> {
+    // Refuse to write over the warehouse's tables or its databases.
     let location = names.locate(&statement.target)?;
     let target = location.to_path();
     if target.starts_with(names.context.warehouse().table_folder("").to_path())
@@ -60,6 +62,8 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
     if let CopyToSource::Relation(name) = &statement.source {
         statement.source = CopyToSource::Query(select_all(table(name.clone()))?);
     }
+
+    // Take the format from STORED AS, or else from the file's extension.
     let (extension, compression) = tarn_tables::extensions(&target);
     let format = match Format::named(statement.stored_as.as_ref().unwrap_or(&extension)) {
         Some(Format::Delta) => {
@@ -89,6 +93,7 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
         .map(|column| column.trim_matches(['"', '`']).to_owned())
         .collect();
 
+    // Let DataFusion plan the copy, and then put the partition columns back.
     let shown = statement.target.clone();
     let LogicalPlan::Copy(mut copy) =
         plan_statement(&names.context.state, names, Stock::CopyTo(statement)).await?
@@ -99,15 +104,21 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
         ));
     };
     copy.partition_by = partition_by;
-    // What the file's name promises.
-    let delimiter = (extension == "tsv" && format == "csv").then_some(("format.delimiter", "\t"));
-    for (key, value) in delimiter.into_iter().chain(
-        compression
-            .filter(|_| format != "parquet")
-            .map(|name| ("format.compression", name)),
-    ) {
-        copy.options.entry(key.into()).or_insert(value.into());
+
+    // The file's name implies a delimiter and a compression, unless the options set them.
+    if extension == "tsv" && format == "csv" {
+        copy.options
+            .entry("format.delimiter".into())
+            .or_insert("\t".into());
     }
+    if let Some(compression) = compression
+        && format != "parquet"
+    {
+        copy.options
+            .entry("format.compression".into())
+            .or_insert(compression.into());
+    }
+
     let count = copy_to(&names.context.state, copy, &location).await?;
     Ok(Outcome::Done(format!(
         "wrote {} to {shown}",

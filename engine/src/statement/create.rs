@@ -1,4 +1,4 @@
-//! What every `CREATE` of something in a schema has in common.
+//! The steps that `CREATE` statements share: claim the name, check the definition, and save it.
 
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Draft, Id, Kind, Object};
@@ -9,11 +9,12 @@ use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
 use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, save, titled};
 
-/// The place of a new object, and what is there now.
+/// The name that a new object is to have, and the object that has it so far.
 pub struct Slot {
     kind: Kind,
     pub parent: Id,
     pub name: Name,
+    /// The object that is being replaced.
     pub old: Option<Object>,
     creation: Creation,
 }
@@ -21,13 +22,14 @@ pub struct Slot {
 /// What [`Slot::claim`] finds.
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Claim {
+    /// The object may be created, or replaced.
     Place(Slot),
     /// `IF NOT EXISTS` leaves nothing to do, and this is the statement's outcome.
     Exists(Outcome),
 }
 
 impl Slot {
-    /// Finds the place, and checks that the user may put an object there.
+    /// Resolves the name, and checks that the user may create or replace an object under it.
     pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Claim> {
         let parent = names.parent(kind, name, creation.temporary)?;
         let old = names.context.find(parent, kind, name.base())?;
@@ -67,8 +69,9 @@ impl Slot {
         }))
     }
 
-    /// Checks that a definition may take the place: that it refers to nothing that it must not, and
-    /// that whatever depends on the old one still works. `rows` is what a table will hold.
+    /// Checks that a definition may be saved: it refers to nothing that it must not, and whatever
+    /// depends on the old object still works. `uses` are the objects that it refers to. For a
+    /// table, `rows` has the columns that the table will have.
     pub async fn check(
         &self,
         names: &Resolver<'_>,
@@ -78,29 +81,28 @@ impl Slot {
         rows: Option<LogicalPlan>,
     ) -> Result<Change> {
         let context = names.context;
-        if let Some(temporary) = uses
-            .iter()
-            .find(|&&id| id < TEMPORARY && self.parent != TEMPORARY)
-            .map(|&id| context.get(id))
-            .transpose()?
-            .flatten()
+
+        // A permanent object cannot refer to a TEMP one, whose id is below `TEMPORARY`.
+        if self.parent != TEMPORARY
+            && let Some(&id) = uses.iter().find(|&&id| id < TEMPORARY)
+            && let Some(temporary) = context.get(id)?
         {
-            return Err(self
-                .name
-                .error(format!(
-                    "{} {} is stored, so it cannot refer to the TEMP {}",
-                    self.kind,
-                    self.name,
-                    titled(&temporary)
-                ))
-                .with_help([match self.kind {
-                    Kind::View => format!(
-                        "store {} too, or write CREATE TEMP VIEW",
-                        full_name(&temporary)
-                    ),
-                    _ => format!("store {} too", full_name(&temporary)),
-                }]));
+            let message = format!(
+                "{} {} is stored, so it cannot refer to the TEMP {}",
+                self.kind,
+                self.name,
+                titled(&temporary)
+            );
+            let help = match self.kind {
+                Kind::View => format!(
+                    "store {} too, or write CREATE TEMP VIEW",
+                    full_name(&temporary)
+                ),
+                _ => format!("store {} too", full_name(&temporary)),
+            };
+            return Err(self.name.error(message).with_help([help]));
         }
+
         let draft = Draft {
             dependencies: context.links(uses.clone())?,
             ..context.draft(
@@ -119,6 +121,7 @@ impl Slot {
             });
         };
 
+        // A replacement must not refer to the old object, or to anything that depends on it.
         if context
             .dependants(old)?
             .iter()
@@ -130,6 +133,7 @@ impl Slot {
                 titled(old)
             )));
         }
+
         let proposal = Proposal {
             object: Object {
                 definition: draft.definition.clone(),
@@ -162,7 +166,7 @@ impl Slot {
                 "{verb} {} {}{detail}",
                 self.kind, self.name
             ))),
-            // Another process got there after the first look.
+            // A concurrent statement created the object after the name was claimed.
             Err(_)
                 if self.creation.if_absent
                     && let Some(existing) =

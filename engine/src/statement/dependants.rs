@@ -1,4 +1,5 @@
-//! Whether what depends on an object goes on working after a change to it.
+//! Checks that the objects that depend on another still work after a change to it, by planning each
+//! of them against the warehouse as it would be.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::access::Privilege;
 use crate::resolve::{Resolver, features_named, object_rows};
 use crate::warehouse::{Context, Method, Model, definition, titled, to_feature};
 
-/// An object as it is to be.
+/// An object as it would be after a change.
 pub struct Proposal<'a> {
     pub object: Object,
     pub rows: ProposedRows<'a>,
@@ -25,12 +26,13 @@ pub struct Proposal<'a> {
     pub verb: &'static str,
 }
 
+/// Where the rows of the changed object come from.
 pub enum ProposedRows<'a> {
-    /// They follow from its definition.
+    /// The rows follow from the object's definition.
     Defined,
-    /// They have the columns of this plan.
+    /// The rows have the columns of this plan.
     Like(&'a LogicalPlan),
-    /// It stays the same Delta table.
+    /// The object stays the same Delta table, with this change made to it.
     After(&'a Redefinition),
 }
 
@@ -47,9 +49,11 @@ pub async fn check_dependants(
     }
     let mut broken = Vec::new();
     let mut undecided: Vec<&Object> = dependants.iter().collect();
-    // One that is broken already, say by another program, must not stand in the way of a repair.
-    // But one whose owner only lacks a privilege works again after a GRANT.
-    for rights in [Rights::AsGranted, Rights::All] {
+
+    // A dependant that is broken already, say by another program, must not stand in the way of a
+    // repair. But one whose owner only lacks a privilege would work again after a GRANT. So those
+    // that fail both before and after the change are tried again with all privileges.
+    for rights in [AssumedRights::AsGranted, AssumedRights::All] {
         if undecided.is_empty() {
             break;
         }
@@ -64,6 +68,8 @@ pub async fn check_dependants(
             }
         }
     }
+
+    // Name every broken dependant. Only a user who manages the first is told why it would fail.
     let [(first, cause), others @ ..] = &broken[..] else {
         return Ok(dependants);
     };
@@ -80,22 +86,17 @@ pub async fn check_dependants(
             .collect();
         message += &format!(", as would {}", listed(&others));
     }
-    Err(Error::new(message).with_help(
-        names
-            .rights()
-            .require(Privilege::Manage, first)
-            .is_ok()
-            .then(|| cause.message()),
-    ))
+    let may_see_cause = names.rights().require(Privilege::Manage, first).is_ok();
+    Err(Error::new(message).with_help(may_see_cause.then(|| cause.message())))
 }
 
-/// What the owners of the dependants are taken to be allowed.
-enum Rights {
+/// The privileges that a trial gives to the owners of the dependants.
+enum AssumedRights {
     AsGranted,
     All,
 }
 
-/// The warehouse before and after a change, for planning alone.
+/// The warehouse before and after a change. Both are only planned against, and never written.
 struct Trial {
     before: Context,
     after: Context,
@@ -104,7 +105,7 @@ struct Trial {
     keeps_rows: bool,
 }
 
-/// The columns that go, and the means to see who reads them.
+/// The columns that a change removes, and what it takes to find out who reads them.
 struct LostColumns {
     names: Vec<String>,
     /// The warehouse before the change, where `stand_in` takes the place of the object.
@@ -117,12 +118,14 @@ impl Trial {
         context: &Context,
         old: &Object,
         proposal: &Proposal<'_>,
-        rights: Rights,
+        rights: AssumedRights,
     ) -> Result<Self> {
+        // To give every user all privileges, a context's cache of users maps each name to the
+        // admin.
         let admin = context.user(ADMIN)?;
         let promoted = match rights {
-            Rights::AsGranted => Vec::new(),
-            Rights::All => context.read(|objects| objects.all(Kind::User))?,
+            AssumedRights::AsGranted => Vec::new(),
+            AssumedRights::All => context.read(|objects| objects.all(Kind::User))?,
         };
         let fresh = || {
             let fresh = Context::new(context.session.clone());
@@ -133,11 +136,16 @@ impl Trial {
             );
             fresh
         };
-        let (before, after) = (fresh(), fresh());
+
+        // Simulate the change by putting its outcome into the caches of `after`.
+        let before = fresh();
+        let after = fresh();
         locked(&after.objects).insert(old.id, proposal.object.clone());
         match proposal.rows {
             ProposedRows::Defined => {}
-            ProposedRows::Like(rows) => drop(locked(&after.plans).insert(old.id, rows.clone())),
+            ProposedRows::Like(rows) => {
+                locked(&after.plans).insert(old.id, rows.clone());
+            }
             ProposedRows::After(change) => {
                 let location = change.before().location();
                 locked(&before.deltas).insert(location.clone(), change.before().clone());
@@ -145,17 +153,22 @@ impl Trial {
             }
         }
 
+        // If columns are removed, set up a third context in which an empty table with the old
+        // columns stands in for the object, so that its scans can be recognized in a plan.
         let mut lost = None;
-        if let (Some(had), Some(has)) = (
+        if let (Some(old_columns), Some(new_columns)) = (
             columns_of(&before, old).await,
             columns_of(&after, &proposal.object).await,
         ) {
-            let names = had.fields().iter().map(|field| field.name().clone());
+            let names = old_columns
+                .fields()
+                .iter()
+                .map(|field| field.name().clone());
             let names: Vec<String> = names
-                .filter(|name| column_index(&has, name).is_err())
+                .filter(|name| column_index(&new_columns, name).is_err())
                 .collect();
             if !names.is_empty() {
-                let stand_in = provider_as_source(Arc::new(EmptyTable::new(had)));
+                let stand_in = provider_as_source(Arc::new(EmptyTable::new(old_columns)));
                 let context = fresh();
                 let rows =
                     LogicalPlanBuilder::scan("changed", Arc::clone(&stand_in), None)?.build()?;
@@ -177,9 +190,11 @@ impl Trial {
         })
     }
 
+    /// Fails if `dependant` would stop working, or would mean something else, after the change.
     async fn check(&self, dependant: &Object) -> Result<()> {
         works(&self.after, dependant).await?;
-        let (before, after) = (as_admin(&self.before)?, as_admin(&self.after)?);
+        let before = as_admin(&self.before)?;
+        let after = as_admin(&self.after)?;
         match dependant.kind {
             Kind::Model => check_feature_types(&before, &after, dependant).await?,
             Kind::Feature if self.keeps_rows => check_time_type(&before, &after, dependant).await?,
@@ -188,8 +203,9 @@ impl Trial {
         self.check_lost_columns(dependant).await
     }
 
-    /// A query may still plan without a column that it reads, and mean something else: in a
-    /// subquery the name falls to the outer table, and a `NATURAL JOIN` has one key less.
+    /// Fails if `dependant` reads a column that is removed. A query may still plan without the
+    /// column, and mean something else: in a subquery the name resolves to the outer table, and a
+    /// `NATURAL JOIN` has one key less.
     async fn check_lost_columns(&self, dependant: &Object) -> Result<()> {
         let Some(LostColumns {
             names: lost,
@@ -235,6 +251,7 @@ fn as_admin(context: &Context) -> Result<Resolver<'_>> {
     Ok(Resolver::new(context, context.user(ADMIN)?))
 }
 
+/// The columns of a table or a view. `None` for any other object, or one that cannot be planned.
 async fn columns_of(context: &Context, object: &Object) -> Option<SchemaRef> {
     if object.kind.namespace() != Kind::Table {
         return None;
@@ -248,6 +265,7 @@ async fn columns_of(context: &Context, object: &Object) -> Option<SchemaRef> {
     ))
 }
 
+/// How a feature reads its source, if it has one and can be planned.
 async fn source_use(names: &Resolver<'_>, feature: &Object) -> Option<SourceUse> {
     SourceUse::of(names, &to_feature(feature).ok()?)
         .await
@@ -269,7 +287,8 @@ async fn works(context: &Context, dependant: &Object) -> Result<()> {
     }
 }
 
-/// A source's `DATE` stands for the last instant of its day, and is widened to the first.
+/// Refuses to widen a feature's time column from `DATE` to `TIMESTAMP`. In a source, a date stands
+/// for the last instant of its day, but widening makes it the first.
 async fn check_time_type(
     before: &Resolver<'_>,
     after: &Resolver<'_>,
@@ -282,7 +301,8 @@ async fn check_time_type(
     };
     match (is_date(before).await, is_date(after).await) {
         (Some(true), Some(false)) => Err(Error::new(
-            "as a TIMESTAMP, each DATE would be its day's start, and labels would see the rest of their day",
+            "as a TIMESTAMP, each DATE would be its day's start, and labels would see the \
+             rest of their day",
         )),
         _ => Ok(()),
     }
@@ -296,25 +316,23 @@ async fn check_feature_types(
 ) -> Result<()> {
     for version in definition::<Model>(model)?.versions {
         for feature in features_named(after, &version.features)? {
-            let (Ok(had), has) = (
-                value_type(before, &feature).await,
-                value_type(after, &feature).await?,
-            ) else {
-                continue;
-            };
+            let old_type = value_type(before, &feature).await;
+            let new_type = value_type(after, &feature).await?;
+            let Ok(old_type) = old_type else { continue };
             let fits = match version.method {
-                Method::KMeans(_) => has.is_numeric(),
-                // It converts numbers to the types of its signature, which fails for a fraction in
-                // an integer.
+                Method::KMeans(_) => new_type.is_numeric(),
+                // MLflow converts numbers to the types of the model's signature, which fails for a
+                // fraction where it expects an integer.
                 Method::Mlflow { .. } => {
-                    has.is_integer() && had.is_numeric()
-                        || has.is_numeric() && had.is_numeric() && !had.is_integer()
+                    new_type.is_integer() && old_type.is_numeric()
+                        || new_type.is_numeric() && old_type.is_numeric() && !old_type.is_integer()
                 }
             };
-            let (had, has) = (type_name(&had), type_name(&has));
-            if had != has && !fits {
+            let old_type = type_name(&old_type);
+            let new_type = type_name(&new_type);
+            if old_type != new_type && !fits {
                 return Err(Error::new(format!(
-                    "it takes feature {} as a {had}, not a {has}",
+                    "it takes feature {} as a {old_type}, not a {new_type}",
                     feature.name
                 )));
             }

@@ -1,4 +1,4 @@
-//! `DESCRIBE` and `SHOW CREATE`: what one thing is.
+//! `DESCRIBE`, `SHOW COLUMNS` and `SHOW CREATE`, which each report on one object, file or query.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
-use tarn_common::{Name, Outcome, Result, same_name, text_column, type_name};
+use tarn_common::{Error, Name, Outcome, Result, same_name, text_column, type_name};
 use tarn_dialect::planner::Names;
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::Format;
@@ -27,6 +27,7 @@ pub enum Describe {
     Query(Box<Query>),
     Detail(Name),
     Function(Name),
+    /// `SHOW CREATE`
     Definition(Kind, Name),
 }
 
@@ -96,19 +97,14 @@ impl Statement for Describe {
         let (rows, declared) = match self {
             Self::Table(name) => {
                 let object = names.look_up(Kind::Table, &name, Need::Sight)?;
-                let rows = if let Some(object) = &object {
-                    object_rows(names, object).await?
-                } else {
-                    names.table(&name).await?
-                };
-                (
-                    rows,
-                    if let Some(object) = &object {
-                        declared(names, object).await?
-                    } else {
-                        Vec::new()
-                    },
-                )
+                match &object {
+                    Some(object) => {
+                        let rows = object_rows(names, object).await?;
+                        (rows, declared(names, object).await?)
+                    }
+                    // The name may be that of a table in information_schema.
+                    None => (names.table(&name).await?, Vec::new()),
+                }
             }
             Self::File(path) => (names.file(&path).await?, Vec::new()),
             Self::Query(query) => (names.query(query).await?, Vec::new()),
@@ -121,10 +117,14 @@ impl Statement for Describe {
             Self::Definition(kind, name) => {
                 return Outcome::rows([(
                     "definition",
-                    one(create_statement(names, &names.resolve(kind, &name, Need::Sight)?).await?),
+                    single_text(
+                        create_statement(names, &names.resolve(kind, &name, Need::Sight)?).await?,
+                    ),
                 )]);
             }
         };
+
+        // List the columns of the plan. Only a declaration has their comments.
         let fields = rows.schema().fields();
         let comment = |name: &str| {
             declared
@@ -156,16 +156,16 @@ impl Statement for Describe {
     }
 }
 
-fn one(text: impl Into<Option<String>>) -> ArrayRef {
+/// A text column of one row.
+fn single_text(text: impl Into<Option<String>>) -> ArrayRef {
     text_column(&[text.into()], Clone::clone)
 }
 
+/// `DESCRIBE DETAIL`: where and how a table is stored.
 pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
-        return Err(
-            tarn_common::Error::new(format!("{} has no files", titled(object)))
-                .with_help(["SHOW CREATE VIEW shows its query"]),
-        );
+        return Err(Error::new(format!("{} has no files", titled(object)))
+            .with_help(["SHOW CREATE VIEW shows its query"]));
     }
     let table: Table = definition(object)?;
     let location = table_location(names.context, &table)?;
@@ -182,13 +182,13 @@ pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     let number = |number: Option<i64>| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
     let delta = delta.as_ref();
     Outcome::rows([
-        ("name", one(full_name(object).to_string())),
+        ("name", single_text(full_name(object).to_string())),
         (
             "format",
-            one(format.map(|format| format.as_str().to_owned())),
+            single_text(format.map(|format| format.as_str().to_owned())),
         ),
-        ("location", one(location.to_string())),
-        ("id", one(delta.map(|delta| delta.id.clone()))),
+        ("location", single_text(location.to_string())),
+        ("id", single_text(delta.map(|delta| delta.id.clone()))),
         (
             "version",
             number(delta.map(|delta| delta.version.cast_signed())),
@@ -197,11 +197,11 @@ pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
         ("size_in_bytes", number(delta.map(|delta| delta.bytes))),
         (
             "partition_columns",
-            one(delta.map(|delta| delta.partition_columns.join(", "))),
+            single_text(delta.map(|delta| delta.partition_columns.join(", "))),
         ),
         (
             "properties",
-            one(delta.map(|delta| {
+            single_text(delta.map(|delta| {
                 delta
                     .properties
                     .iter()
@@ -210,11 +210,12 @@ pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
                     .join(", ")
             })),
         ),
-        ("owner", one(object.owner.clone())),
-        ("comment", one(object.comment.clone())),
+        ("owner", single_text(object.owner.clone())),
+        ("comment", single_text(object.comment.clone())),
     ])
 }
 
+/// `DESCRIBE FUNCTION`. A catalog function hides a built-in one of the same name.
 fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
     let built_in = built_in_signatures(names)
         .into_iter()
@@ -233,14 +234,19 @@ fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
             (None, None) => return Err(names.missing(Kind::Function, name)),
         };
     Outcome::rows([
-        ("signature", one(signature.to_string())),
+        ("signature", single_text(signature.to_string())),
         (
             "returns",
-            one(function
-                .as_ref()
-                .map(|function| format!("TABLE {}", to_sql(&function.returns)))),
+            single_text(
+                function
+                    .as_ref()
+                    .map(|function| format!("TABLE {}", to_sql(&function.returns))),
+            ),
         ),
-        ("handler", one(function.map(|function| function.handler))),
-        ("comment", one(comment)),
+        (
+            "handler",
+            single_text(function.map(|function| function.handler)),
+        ),
+        ("comment", single_text(comment)),
     ])
 }

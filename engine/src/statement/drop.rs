@@ -18,7 +18,7 @@ use crate::warehouse::{Reach, full_name, remove_objects, titled};
 pub struct DropStatement {
     kind: Kind,
     removal: Removal,
-    /// Whether the files of tables go at once.
+    /// `PURGE`: the files of tables are deleted at once, so `UNDROP` cannot bring them back.
     purges: bool,
 }
 
@@ -56,9 +56,10 @@ impl Statement for DropStatement {
             .map(|kind| (kind.as_str(), kind)),
         );
         let Some((_, kind)) = kinds.find(|(word, _)| parser.take(word)) else {
-            return Err(
-                parser.expected("CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN")
-            );
+            return Err(parser.expected(
+                "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, \
+                     MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN",
+            ));
         };
         let mut removal = parser.removal()?;
         let purges =
@@ -83,8 +84,8 @@ impl Statement for DropStatement {
             Vec::new()
         };
 
-        // Find what each name stands for. PURGE also reaches the tables that were dropped under it
-        // earlier, or in it.
+        // Resolve each name. PURGE also covers tables that were dropped earlier: those that had the
+        // name, and those that were in the catalog or schema that has it.
         let mut named = Vec::new();
         let mut targets = Vec::new();
         let mut purged_ids = HashSet::new();
@@ -135,6 +136,7 @@ impl Statement for DropStatement {
             .filter(|table| purged_ids.contains(&table.id))
             .collect();
 
+        // Without CASCADE, refuse to drop anything that other objects depend on.
         let mut status = check_drop(&targets, removal.cascade)?;
         if named.is_empty() && !purged.is_empty() {
             status = format!("purged {}", counted(purged.len() as u64, "dropped table"));
@@ -149,7 +151,7 @@ impl Statement for DropStatement {
             },
         )?;
 
-        // Whoever purges wants the data gone, and has to hear if it is not.
+        // A user who purges wants the data gone, so the status says if some of it is not.
         if purges && let Err(error) = names.context.folders.delete_own(true).await {
             status = format!(
                 "{status}, but some files stay until a later try: {}",
@@ -160,6 +162,7 @@ impl Statement for DropStatement {
     }
 }
 
+/// Returns `object`, unless `DROP kind` may not remove it.
 fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
     let refuse = |why: &str, help: Option<String>| {
         Err(name

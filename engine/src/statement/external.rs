@@ -21,9 +21,11 @@ pub struct CreateExternal {
     columns: Vec<ColumnSpec>,
     comment: Option<String>,
     format: Format,
+    /// The path, and its position in the statement.
     location: (String, Option<Position>),
     options: TextOptions,
-    /// Partition folders are found without being told; these must be among the columns.
+    /// Partition folders are discovered from the files. The names here are only checked to be
+    /// columns of the table.
     partitioned_by: Vec<Name>,
 }
 
@@ -53,17 +55,21 @@ impl Statement for CreateExternal {
         } else {
             Vec::new()
         };
-        let (mut format, mut location, mut comment, mut options, mut partitioned_by) =
-            (None, None, None, TextOptions::default(), Vec::new());
+
+        // The remaining clauses may come in any order.
+        let mut format = None;
+        let mut location = None;
+        let mut comment = None;
+        let mut options = TextOptions::default();
+        let mut partitioned_by = Vec::new();
         loop {
             if parser.take("STORED AS") || parser.take("USING") {
                 let refusal = parser.expected("DELTA, PARQUET, CSV or JSON");
                 format =
                     Some(Format::named(&parser.sql().next_token().to_string()).ok_or(refusal)?);
             } else if parser.take("LOCATION") {
-                location = Some(parser.position())
-                    .map(|at| parser.string().map(|path| (path, at)))
-                    .transpose()?;
+                let position = parser.position();
+                location = Some((parser.string()?, position));
             } else if parser.take("OPTIONS") {
                 parser.list(|parser| parse_option(parser, &mut options))?;
             } else if parser.sees(0, "COMMENT") {
@@ -78,18 +84,15 @@ impl Statement for CreateExternal {
                     .iter()
                     .map(|column| Name::new([&column.name]))
                     .collect();
-                columns.extend(
-                    typed
-                        .into_iter()
-                        .filter(|_| !columns.is_empty())
-                        .collect::<Vec<_>>(),
-                );
+                // Without a list of columns, all of them are inferred from the files.
+                if !columns.is_empty() {
+                    columns.extend(typed);
+                }
             }
         }
-        let (format, location) = (
-            format.ok_or_else(|| parser.expected("STORED AS"))?,
-            location.ok_or_else(|| parser.expected("LOCATION"))?,
-        );
+
+        let format = format.ok_or_else(|| parser.expected("STORED AS"))?;
+        let location = location.ok_or_else(|| parser.expected("LOCATION"))?;
         if creation.temporary {
             return Err(name
                 .error("a table cannot be TEMP")
@@ -120,21 +123,23 @@ impl Statement for CreateExternal {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        let placed = |error: Error| error.at(self.location.1);
+        let at_location = |error: Error| error.at(self.location.1);
         let files = Files {
-            location: names.locate(&self.location.0).map_err(placed)?,
+            location: names.locate(&self.location.0).map_err(at_location)?,
             format: Some(self.format),
             options: self.options,
         };
         refuse_managed_folder(names.context, &files.location)
-            .map_err(|error| placed(error.with_help(["create a view of the table"])))?;
+            .map_err(|error| at_location(error.with_help(["create a view of the table"])))?;
         let table = Table {
             storage: Storage::External(files),
             columns: self.columns,
         };
+
+        // Plan a scan, which checks the files and finds their columns.
         let rows = table_rows(names, &slot.name, &table)
             .await
-            .map_err(placed)?;
+            .map_err(at_location)?;
         for column in &self.partitioned_by {
             column_index(rows.schema().as_arrow(), column.base())
                 .map_err(|error| error.at(column.position))?;
@@ -152,7 +157,7 @@ impl Statement for CreateExternal {
     }
 }
 
-/// `name value` or `name = value`, each with or without quotes.
+/// Reads `name value` or `name = value`, each with or without quotes, into `options`.
 fn parse_option(parser: &mut Parser, options: &mut TextOptions) -> Result<()> {
     let position = parser.position();
     let name = key(parser)?;

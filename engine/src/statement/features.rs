@@ -1,4 +1,4 @@
-//! The statements about features and materializations, which `tarn-feature-sql` has and lists.
+//! The statements about features and materializations, which `tarn-feature-sql` parses and runs.
 
 use async_trait::async_trait;
 use tarn_common::{Outcome, Result};

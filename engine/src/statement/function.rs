@@ -23,6 +23,7 @@ pub struct CreateFunction {
     name: Name,
     comment: Option<String>,
     function: Function,
+    /// The position of the handler's name in the statement.
     handler_at: Option<Position>,
 }
 
@@ -44,7 +45,8 @@ impl Statement for CreateFunction {
             HelpTopic::new(
                 "CREATE FUNCTION",
                 &[
-                    "CREATE [OR REPLACE] [TEMP] FUNCTION name (parameter type [DEFAULT value], ...)",
+                    "CREATE [OR REPLACE] [TEMP] FUNCTION name (parameter type [DEFAULT \
+                     value], ...)",
                     "  RETURNS TABLE (column type, ...)",
                     "  {LANGUAGE RUST HANDLER 'function' | LANGUAGE PYTHON HANDLER 'Class' AS $$",
                     "    code $$}",
@@ -79,11 +81,9 @@ impl Statement for CreateFunction {
             .find(|(word, _)| parser.take(word));
         let (_, language) = language.ok_or_else(|| parser.expected("RUST or PYTHON"))?;
         parser.expect("HANDLER")?;
-        let (handler_at, handler, body) = (
-            parser.position(),
-            parser.string()?,
-            parser.string_after("AS")?,
-        );
+        let handler_at = parser.position();
+        let handler = parser.string()?;
+        let body = parser.string_after("AS")?;
         if language == Language::Python && body.is_none() {
             return Err(parser.expected("AS and the code"));
         }
@@ -117,6 +117,8 @@ impl Statement for CreateFunction {
                 .map_err(|error| error.at(self.handler_at))?,
             Language::Python => names.rights().require_python()?,
         }
+
+        // If the function declares an operator, the declaration must be valid.
         operator_of(&self.function, &signature).map_err(|error| error.at(self.name.position))?;
         let change = slot
             .check(
@@ -132,6 +134,7 @@ impl Statement for CreateFunction {
 }
 
 impl CreateFunction {
+    /// The function's signature, once its parameters and their defaults are checked.
     fn signature(&self, names: &Resolver) -> Result<Signature> {
         let signature = signature_of(&names.context.defaults, &self.name, &self.function)?;
         if signature
@@ -156,7 +159,8 @@ impl CreateFunction {
     }
 }
 
-/// Checks that a call with the parameters of `signature` is a call of `handler`.
+/// Checks that `handler` is a registered function, and that a call with the parameters of
+/// `signature` is a valid call of it.
 fn check_handler(names: &Resolver, signature: &Signature, handler: &str) -> Result<()> {
     let all: Vec<Signature> = names.context.warehouse().functions.signatures().collect();
     let handlers = || all.iter().map(|signature| signature.name.as_str());
@@ -172,46 +176,54 @@ fn check_handler(names: &Resolver, signature: &Signature, handler: &str) -> Resu
         });
         return Err(Error::new(format!("there is no handler '{handler}'")).with_help([help]));
     };
+
+    // Each declared parameter must be one of the handler's, with a type that converts to its type.
     let refuse = |error: Error| Err(error.with_help([target.to_string()]));
-    for own in &signature.parameters {
-        let Some(theirs) = target
+    for declared in &signature.parameters {
+        let Some(expected) = target
             .parameters
             .iter()
-            .find(|theirs| same_name(&theirs.name, &own.name))
+            .find(|expected| same_name(&expected.name, &declared.name))
         else {
             let help = did_you_mean(
-                &own.name,
+                &declared.name,
                 target.parameters.iter().map(|parameter| &parameter.name),
             );
             return refuse(
                 Error::new(format!(
                     "the handler {handler} has no parameter `{}`",
-                    own.name
+                    declared.name
                 ))
                 .with_help(help),
             );
         };
-        let fits = match (&own.data_type, &theirs.data_type) {
-            (Some(own), Some(theirs)) => exactly(&new_empty_array(own), theirs).is_ok(),
-            (own, theirs) => own.is_none() && theirs.is_none(),
+        let fits = match (&declared.data_type, &expected.data_type) {
+            (Some(declared), Some(expected)) => {
+                exactly(&new_empty_array(declared), expected).is_ok()
+            }
+            (declared, expected) => declared.is_none() && expected.is_none(),
         };
         if !fits {
             return refuse(Error::new(format!(
-                "the parameter `{own}` does not fit the handler's `{theirs}`"
+                "the parameter `{declared}` does not fit the handler's `{expected}`"
             )));
         }
     }
-    match target.parameters.iter().find(|theirs| {
-        theirs.default.is_none()
-            && signature
-                .parameters
-                .iter()
-                .all(|own| !same_name(&own.name, &theirs.name))
-    }) {
-        Some(missing) => refuse(Error::new(format!(
-            "the handler {handler} needs a parameter `{}`",
-            missing.name
-        ))),
-        None => Ok(()),
+
+    // Each of the handler's required parameters must be declared.
+    let is_declared = |name: &str| {
+        signature
+            .parameters
+            .iter()
+            .any(|declared| same_name(&declared.name, name))
+    };
+    for expected in &target.parameters {
+        if expected.default.is_none() && !is_declared(&expected.name) {
+            return refuse(Error::new(format!(
+                "the handler {handler} needs a parameter `{}`",
+                expected.name
+            )));
+        }
     }
+    Ok(())
 }

@@ -15,11 +15,12 @@ use crate::warehouse::{TEMPORARY, titled};
 
 const PYTHON: &str = "LANGUAGE PYTHON";
 
-/// An object, or `None` for `LANGUAGE PYTHON`.
+/// What privileges are granted on: an object, or `None` for `LANGUAGE PYTHON`.
 type Securable = Option<(Kind, Name)>;
 
 pub enum GrantStatement {
     Change {
+        /// True for `GRANT`, and false for `REVOKE`.
         grants: bool,
         privileges: Vec<(Privilege, Option<Position>)>,
         on: Securable,
@@ -28,11 +29,13 @@ pub enum GrantStatement {
     Show(Securable),
 }
 
+/// Reads `ON kind name` or `ON LANGUAGE PYTHON`.
 fn parse_securable(parser: &mut Parser) -> Result<Securable> {
     parser.expect("ON")?;
-    (!parser.take(PYTHON))
-        .then(|| Ok((parse_kind(parser)?, parser.name()?)))
-        .transpose()
+    if parser.take(PYTHON) {
+        return Ok(None);
+    }
+    Ok(Some((parse_kind(parser)?, parser.name()?)))
 }
 
 #[async_trait]
@@ -66,20 +69,12 @@ impl Statement for GrantStatement {
             let privilege = Privilege::all()
                 .find(|privilege| parser.take(privilege.as_str()))
                 .or_else(|| parser.take("ALL").then_some(Privilege::All));
-            let known = || {
-                Privilege::all()
-                    .map(Privilege::as_str)
-                    .collect::<Vec<_>>()
-                    .join(", ")
+            let Some(privilege) = privilege else {
+                let known: Vec<_> = Privilege::all().map(Privilege::as_str).collect();
+                let help = format!("the privileges are {}", known.join(", "));
+                return Err(parser.expected("a privilege").with_help([help]));
             };
-            Ok((
-                privilege.ok_or_else(|| {
-                    parser
-                        .expected("a privilege")
-                        .with_help([format!("the privileges are {}", known())])
-                })?,
-                position,
-            ))
+            Ok((privilege, position))
         })?;
         let on = parse_securable(parser)?;
         parser.expect(if grants { "TO" } else { "FROM" })?;
@@ -101,6 +96,8 @@ impl Statement for GrantStatement {
                 users,
             } => (grants, privileges, on, users),
         };
+
+        // Check that the user may grant on the object, and that the object takes grants.
         let object = find(names, &on, Need::Manage)?;
         if object.is_none() {
             names.rights().require_admin("grant the use of Python")?;
@@ -114,8 +111,13 @@ impl Statement for GrantStatement {
                 "{} belongs to a materialization or a stream, and takes no grant of its own",
                 titled(offline)
             ))
-            .with_help(["grant READ FEATURE on its features and SELECT on their source, or SELECT on the stream"]));
+            .with_help([
+                "grant READ FEATURE on its features and SELECT on their source, or SELECT on \
+                 the stream",
+            ]));
         }
+
+        // Check that each privilege applies. Grants on Python are stored on the root.
         let (id, title) = object
             .as_ref()
             .map_or((ROOT, PYTHON.into()), |object| (object.id, titled(object)));
@@ -139,15 +141,16 @@ impl Statement for GrantStatement {
                 .with_help([format!("these do: {possible}")])
                 .at(*position));
         }
-        // Revoking ALL PRIVILEGES takes the single ones too.
+
+        // Revoking ALL PRIVILEGES revokes each single privilege too, except MANAGE.
         let revokes_all = !grants
             && privileges
                 .iter()
                 .any(|(privilege, _)| *privilege == Privilege::All);
         let privileges: Vec<Privilege> = Privilege::all()
-            .filter(|&own| {
-                (revokes_all && own != Privilege::Manage)
-                    || privileges.iter().any(|(listed, _)| *listed == own)
+            .filter(|&candidate| {
+                (revokes_all && candidate != Privilege::Manage)
+                    || privileges.iter().any(|(listed, _)| *listed == candidate)
             })
             .collect();
         let users = users
@@ -170,6 +173,8 @@ impl Statement for GrantStatement {
                     privilege: Privilege::All.as_str().into(),
                     ..grant.clone()
                 };
+
+                // Revoking one privilege would have no effect while ALL PRIVILEGES includes it.
                 if !grants
                     && !revokes_all
                     && *privilege != Privilege::Manage
@@ -200,6 +205,7 @@ impl Statement for GrantStatement {
     }
 }
 
+/// Resolves a securable, which cannot be a `TEMP` object. Returns `None` for `LANGUAGE PYTHON`.
 pub fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Object>> {
     let Some((kind, name)) = on else {
         return Ok(None);
@@ -213,12 +219,15 @@ pub fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Objec
     }
 }
 
-/// The grants that reach an object, its owner first. Only those who manage it see other users'.
+/// Lists an object's owner, and then the grants that apply to it. Only a user who manages the
+/// object sees the rows of other users.
 fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
     let object = find(names, on, Need::Sight)?;
     let manages = object.as_ref().map_or(names.user.is_admin(), |object| {
         names.rights().require(Privilege::Manage, object).is_ok()
     });
+
+    // Grants are inherited, so look at the object and at each container above it.
     let mut holders: Vec<(Id, String)> = if object.is_none() {
         vec![(ROOT, PYTHON.into())]
     } else {
@@ -232,28 +241,25 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
 
     let mut rows: Vec<[String; 3]> = Vec::new();
     for (id, title) in holders {
-        let mut own = Vec::new();
+        let mut level_rows: Vec<[String; 3]> = Vec::new();
         for grant in names.context.read(|objects| objects.grants(id))? {
             let reaches = object.as_ref().is_none_or(|object| {
                 Privilege::all().any(|privilege| {
                     privilege.as_str() == grant.privilege && privilege.applies_to(object.kind)
                 })
             });
-            own.extend(
-                names
-                    .context
-                    .get(grant.user)?
-                    .filter(|_| reaches)
-                    .map(|user| [user.name().into(), grant.privilege, title.clone()]),
-            );
+            if let Some(user) = names.context.get(grant.user)?
+                && reaches
+            {
+                level_rows.push([user.name().into(), grant.privilege, title.clone()]);
+            }
         }
-        own.sort();
-        rows.extend(own);
+        level_rows.sort();
+        rows.extend(level_rows);
     }
-    rows.splice(
-        0..0,
-        object.map(|object| [object.owner.clone(), "OWNER".into(), titled(&object)]),
-    );
+    if let Some(object) = object {
+        rows.insert(0, [object.owner.clone(), "OWNER".into(), titled(&object)]);
+    }
     rows.retain(|[user, ..]| manages || *user == names.user.name);
     Outcome::rows(
         ["user", "privilege", "object"]

@@ -19,7 +19,7 @@ use tarn_common::wording::counted;
 use tarn_common::{
     Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name,
 };
-use tarn_dialect::planner::{plan_constant, plan_expr};
+use tarn_dialect::planner::{analyzed, plan_constant, plan_expr};
 use tarn_dialect::syntax::{HelpTopic, Parser, parse_expr};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
@@ -61,6 +61,7 @@ impl Statement for InsertRows {
     }
 }
 
+/// Runs an `INSERT`. The parser also accepts the clauses of other dialects, which are refused here.
 async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     let plain = insert.or.is_none()
         && !insert.ignore
@@ -102,16 +103,18 @@ pub async fn append(
     rows: LogicalPlan,
     overwrite: bool,
 ) -> Result<u64> {
-    let write = match overwrite {
-        true => Write::Overwrite,
-        false if reads_table(names, object, delta, &rows)? => Write::Extend,
-        false => Write::Append,
+    let write = if overwrite {
+        Write::Overwrite
+    } else if reads_table(names, object, delta, &rows)? {
+        Write::Extend
+    } else {
+        Write::Append
     };
     delta.write(&names.context.state, rows, write).await
 }
 
-/// Whether `rows` depend on the table `object`: by its name, also behind a view, or by another name
-/// or its path.
+/// Whether `rows` depend on the table `object`. Either the statement has planned the table, perhaps
+/// inside a view, or `rows` scan the same Delta table under another name or by its path.
 pub fn reads_table(
     names: &Resolver<'_>,
     object: &Object,
@@ -124,8 +127,8 @@ pub fn reads_table(
         || tarn_feature_sql::scans(rows)?.iter().any(is_same))
 }
 
-/// A column for each of the table's: the `listed` ones, or else all, from `query`, and the rest
-/// from their defaults.
+/// Plans the rows to insert, with a column for each of the table's. `query` fills the `listed`
+/// columns, or all of them if none is listed. The rest get their defaults.
 pub async fn rows_for(
     names: &Resolver<'_>,
     query: Box<Query>,
@@ -145,27 +148,25 @@ pub async fn rows_for(
     distinct_names(given.iter().map(|&index| table.field(index).name()))?;
     let default = |field: &Field| default_of(declared, field);
 
-    let rows = match constant_rows(
+    let constants = constant_rows(
         &names.context.state,
         &query,
         &table.project(&given)?,
         &default,
-    )? {
-        Some(rows) => LogicalPlanBuilder::scan(
-            "values",
-            provider_as_source(Arc::new(MemTable::try_new(
-                rows.schema(),
-                vec![vec![rows]],
-            )?)),
-            None,
-        )?
-        .build()?,
+    )?;
+    let rows = match constants {
+        Some(rows) => {
+            let values = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
+            LogicalPlanBuilder::scan("values", provider_as_source(Arc::new(values)), None)?
+                .build()?
+        }
         None => names.query(numbered(query)).await?,
     };
     check_width(rows.schema().fields().len(), given.len())?;
     completed(names, rows, table, declared, &given)
 }
 
+/// The parsed `DEFAULT` of the column `field`, if it declares one.
 pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::Expr>> {
     declared
         .iter()
@@ -175,7 +176,8 @@ pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::
         .map(parse_expr)
 }
 
-/// `rows`, which have the `given` columns of the table, with the defaults of the rest.
+/// Widens `rows` to all the columns of the table. `given` has the table's index of each column of
+/// `rows`. The other columns get their defaults, or NULL.
 pub fn completed(
     names: &Resolver<'_>,
     rows: LogicalPlan,
@@ -198,16 +200,17 @@ pub fn completed(
         Ok(value.alias(format!("#{index}")))
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;
-    tarn_dialect::planner::analyzed(
+    analyzed(
         &names.context.state,
         LogicalPlanBuilder::from(rows).project(columns)?.build()?,
     )
 }
 
-/// Names the computed columns by their place. DataFusion refuses two alike, as in `SELECT 0, 0`.
+/// Names each computed column after its position. DataFusion refuses two columns of the same name,
+/// as in `SELECT 0, 0`.
 fn numbered(mut query: Box<Query>) -> Box<Query> {
     if let SetExpr::Select(select) = &mut *query.body {
-        for (place, item) in select.projection.iter_mut().enumerate() {
+        for (position, item) in select.projection.iter_mut().enumerate() {
             if let ast::SelectItem::UnnamedExpr(expr) = item
                 && !matches!(
                     expr,
@@ -216,7 +219,7 @@ fn numbered(mut query: Box<Query>) -> Box<Query> {
             {
                 *item = ast::SelectItem::ExprWithAlias {
                     expr: expr.clone(),
-                    alias: ast::Ident::with_quote('"', format!("#{place}")),
+                    alias: ast::Ident::with_quote('"', format!("#{position}")),
                 };
             }
         }
@@ -224,6 +227,7 @@ fn numbered(mut query: Box<Query>) -> Box<Query> {
     query
 }
 
+/// Fails unless there are as many values as columns.
 pub fn check_width(values: usize, columns: usize) -> Result<()> {
     if values == columns {
         Ok(())
@@ -236,8 +240,10 @@ pub fn check_width(values: usize, columns: usize) -> Result<()> {
     }
 }
 
-/// The rows of a `VALUES` of constants. Each value is converted to its column on its own: as a
-/// query, a column would first be given one type, which may not hold them all.
+/// Evaluates a plain `VALUES` list of constants, or returns `None` for any other query.
+///
+/// Each value is converted to its column's type on its own. Planned as a query, the values of a
+/// column would first be given one common type, which may not hold them all.
 fn constant_rows(
     state: &SessionState,
     query: &Query,
@@ -271,6 +277,8 @@ fn constant_rows(
                 _ => decimal_literal(expr, field)
                     .map_or_else(|| plan_constant(state, expr.clone()), Ok),
             };
+
+            // A value that is no constant leaves the whole list to the planner.
             let Ok(value) = value else { return Ok(None) };
             array.push(
                 into_column(&value.to_array()?, field)
@@ -292,16 +300,37 @@ fn constant_rows(
     )?))
 }
 
-/// A number with all its digits, where it goes into a decimal. As a float it would keep only 17.
+/// The exact value of a number literal that goes into a decimal column. Planned as a float, it
+/// would keep only 17 digits.
 pub fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
     let text = field.data_type().is_decimal().then(|| expr.to_string())?;
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    let (digits, scale) = (
-        format!("{whole}{fraction}").parse::<i128>().ok()?,
-        i8::try_from(fraction.len()).ok()?,
-    );
+    let digits = format!("{whole}{fraction}").parse::<i128>().ok()?;
+    let scale = i8::try_from(fraction.len()).ok()?;
     (digits.unsigned_abs() < 10_u128.pow(38)
         && scale <= 38
         && matches!(field.data_type(), DataType::Decimal128(..)))
     .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decimal(text: &str) -> Option<ScalarValue> {
+        let field = Field::new("amount", DataType::Decimal128(38, 2), true);
+        decimal_literal(&parse_expr(text).unwrap(), &field)
+    }
+
+    #[test]
+    fn a_decimal_literal_keeps_more_digits_than_a_float() {
+        let exact = ScalarValue::Decimal128(Some(-1_234_567_890_123_456_789_012), 38, 2);
+        assert_eq!(decimal("-12345678901234567890.12"), Some(exact));
+    }
+
+    #[test]
+    fn an_expression_or_a_number_of_39_digits_is_no_decimal_literal() {
+        assert_eq!(decimal("1.5 + 1"), None);
+        assert_eq!(decimal(&"1".repeat(39)), None);
+    }
 }

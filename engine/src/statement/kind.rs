@@ -6,7 +6,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 
 use crate::resolve::Resolver;
 
-/// A statement, or a few that belong together. `list.rs` has the list of all.
+/// One kind of statement, or a few that belong together. Each is registered in `list.rs`.
 #[async_trait]
 pub trait Statement: Sized + Send + 'static {
     /// Who may run it.

@@ -11,9 +11,10 @@ use super::stock::StockStatement;
 use crate::resolve::Resolver;
 use crate::warehouse::Context;
 
-/// In the order of their help. The first to take a statement gets it, so `Show`, `Describe` and
-/// `DropStatement`, which take all that start with their word, come after the others that do.
-const STATEMENTS: &[Entry] = &[
+/// All statements, in the order of their help. The first parser that accepts the text wins. `Show`,
+/// `Describe` and `DropStatement` accept almost anything that starts with their keyword, so they
+/// come after the other statements that start with it.
+const STATEMENTS: &[StatementEntry] = &[
     entry::<super::schema::SchemaStatement>(),
     entry::<super::table::CreateTable>(),
     entry::<super::insert::InsertRows>(),
@@ -40,27 +41,30 @@ const STATEMENTS: &[Entry] = &[
     entry::<super::undrop::Undrop>(),
 ];
 
-struct Entry {
+/// The functions of one [`Statement`] type, in a form that a list can hold.
+struct StatementEntry {
     help: fn() -> Vec<HelpTopic>,
-    parse: fn(&mut Parser) -> Result<Option<Parsed>>,
+    parse: fn(&mut Parser) -> Result<Option<ParsedStatement>>,
 }
 
-const fn entry<S: Statement>() -> Entry {
-    Entry {
+const fn entry<S: Statement>() -> StatementEntry {
+    StatementEntry {
         help: S::help,
-        parse: |parser| Ok(S::parse(parser)?.map(Parsed::new)),
+        parse: |parser| Ok(S::parse(parser)?.map(ParsedStatement::new)),
     }
 }
 
-type Runner = Box<dyn for<'a> FnOnce(&'a Resolver<'a>) -> BoxFuture<'a, Result<Outcome>> + Send>;
+/// Runs a statement that has been parsed.
+type RunStatement =
+    Box<dyn for<'a> FnOnce(&'a Resolver<'a>) -> BoxFuture<'a, Result<Outcome>> + Send>;
 
-/// A statement of any kind.
-struct Parsed {
+/// A parsed statement of any kind.
+struct ParsedStatement {
     allowed: Allowed,
-    run: Runner,
+    run: RunStatement,
 }
 
-impl Parsed {
+impl ParsedStatement {
     fn new<S: Statement>(statement: S) -> Self {
         Self {
             allowed: S::ALLOWED,
@@ -87,7 +91,7 @@ pub fn help() -> Vec<HelpTopic> {
 /// Parses and runs one statement. A query is only planned.
 pub async fn run(context: &Context, text: &str, parameters: &Parameters) -> Result<Outcome> {
     let names = Resolver::of_caller(context)?;
-    let statement = parse_with(text, parameters, Parsed::parse)?;
+    let statement = parse_with(text, parameters, ParsedStatement::parse)?;
     if statement.allowed == Allowed::AdminOnly {
         names.rights().require_admin("run this statement")?;
     }

@@ -1,4 +1,4 @@
-//! A Delta table's upkeep, and reports on its history and properties.
+//! `OPTIMIZE`, `VACUUM`, `TRUNCATE`, `DESCRIBE HISTORY` and `SHOW TBLPROPERTIES` on a Delta table.
 
 use std::sync::Arc;
 
@@ -19,9 +19,10 @@ use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{Storage, Table, definition, full_name, open_delta, writable_delta};
 
-pub struct Maintain(Name, Upkeep);
+/// A table, and what to do with it.
+pub struct Maintain(Name, MaintenanceTask);
 
-enum Upkeep {
+enum MaintenanceTask {
     Optimize,
     Vacuum {
         retention: Option<TimeDelta>,
@@ -44,13 +45,15 @@ fn number(parser: &mut Parser) -> Result<u32> {
         .map_err(|_| refusal)
 }
 
+/// Reads `n HOURS` or `n DAYS`. The number is capped, so that the duration cannot overflow.
 fn retention(parser: &mut Parser) -> Result<TimeDelta> {
     let count = number(parser)?;
     let unit = [("HOUR", 1), ("HOURS", 1), ("DAY", 24), ("DAYS", 24)]
         .into_iter()
         .find(|(word, _)| parser.take(word));
+    let (_, hours_per_unit) = unit.ok_or_else(|| parser.expected("HOURS or DAYS"))?;
     Ok(TimeDelta::hours(
-        i64::from(count.min(1_000_000)) * unit.ok_or_else(|| parser.expected("HOURS or DAYS"))?.1,
+        i64::from(count.min(1_000_000)) * hours_per_unit,
     ))
 }
 
@@ -81,6 +84,7 @@ impl Statement for Maintain {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
+        // HISTORY is a keyword only if a name follows; a table may be called `history`.
         let is_history = parser.sees(1, "HISTORY") && matches!(parser.peek(2), Token::Word(_));
         let starts = [
             "OPTIMIZE",
@@ -99,17 +103,17 @@ impl Statement for Maintain {
         };
         let name = parser.name()?;
         let task = match start {
-            "OPTIMIZE" => Upkeep::Optimize,
-            "VACUUM" => Upkeep::Vacuum {
+            "OPTIMIZE" => MaintenanceTask::Optimize,
+            "VACUUM" => MaintenanceTask::Vacuum {
                 retention: parser
                     .take("RETAIN")
                     .then(|| retention(parser))
                     .transpose()?,
                 dry_run: parser.take("DRY RUN"),
             },
-            "TRUNCATE TABLE" | "TRUNCATE" => Upkeep::Truncate,
-            "SHOW TBLPROPERTIES" => Upkeep::Properties,
-            _ => Upkeep::History {
+            "TRUNCATE TABLE" | "TRUNCATE" => MaintenanceTask::Truncate,
+            "SHOW TBLPROPERTIES" => MaintenanceTask::Properties,
+            _ => MaintenanceTask::History {
                 limit: parser
                     .take("LIMIT")
                     .then(|| number(parser))
@@ -123,10 +127,13 @@ impl Statement for Maintain {
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let Self(name, task) = self;
         let need = match task {
-            Upkeep::History { .. } | Upkeep::Properties => Need::Use,
+            MaintenanceTask::History { .. } | MaintenanceTask::Properties => Need::Use,
             _ => Need::Modify,
         };
         let object = names.resolve(Kind::Table, &name, need)?;
+
+        // Users cannot write to an offline table or a stream, but may read its history and its
+        // properties.
         let delta = match (definition::<Table>(&object), need) {
             (
                 Ok(
@@ -139,22 +146,18 @@ impl Statement for Maintain {
             ) => open_delta(names.context, &table).await,
             _ => writable_delta(names.context, &object).await,
         };
-        let (delta, name) = (
-            delta.map_err(|error| error.at(name.position))?,
-            full_name(&object),
-        );
+        let delta = delta.map_err(|error| error.at(name.position))?;
+        let name = full_name(&object);
         let files = |count: usize| counted(count as u64, "file");
         Ok(Outcome::Done(match task {
-            Upkeep::History { limit } => return history(&delta, limit).await,
-            Upkeep::Properties => {
+            MaintenanceTask::History { limit } => return history(&delta, limit).await,
+            MaintenanceTask::Properties => {
                 let properties = Vec::from_iter(delta.detail()?.properties);
-                let (keys, values) = (
-                    text_column(&properties, |pair| pair.0.clone()),
-                    text_column(&properties, |pair| pair.1.clone()),
-                );
+                let keys = text_column(&properties, |pair| pair.0.clone());
+                let values = text_column(&properties, |pair| pair.1.clone());
                 return Outcome::rows([("key", keys), ("value", values)]);
             }
-            Upkeep::Vacuum {
+            MaintenanceTask::Vacuum {
                 retention,
                 dry_run: true,
             } => {
@@ -163,29 +166,26 @@ impl Statement for Maintain {
                     text_column(&delta.vacuum(retention, None, true).await?, Clone::clone),
                 )]);
             }
-            Upkeep::Vacuum { retention, .. } => {
+            MaintenanceTask::Vacuum { retention, .. } => {
                 format!(
                     "deleted {} of {name}",
                     files(delta.vacuum(retention, None, false).await?.len())
                 )
             }
-            Upkeep::Optimize => delta
-                .optimize(&names.context.state)
-                .await
-                .map(|(old, new)| format!("merged {} of {name} into {new}", files(old)))?,
-            Upkeep::Truncate => append(
-                names,
-                &object,
-                &delta,
-                scan_of(delta.schema()?, Vec::new())?,
-                true,
-            )
-            .await
-            .map(|_| format!("emptied {name}"))?,
+            MaintenanceTask::Optimize => {
+                let (old, new) = delta.optimize(&names.context.state).await?;
+                format!("merged {} of {name} into {new}", files(old))
+            }
+            MaintenanceTask::Truncate => {
+                let no_rows = scan_of(delta.schema()?, Vec::new())?;
+                append(names, &object, &delta, no_rows, true).await?;
+                format!("emptied {name}")
+            }
         }))
     }
 }
 
+/// The latest `limit` commits of a table, the newest first.
 async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
     let mut commits = delta
         .history(|commit| delta.version() - commit.version + 1 >= limit as u64)

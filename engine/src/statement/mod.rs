@@ -1,7 +1,9 @@
-//! Statements. Each has a file with its grammar, its help and what it does, and a line in `list`.
+//! Parses and runs statements. Each has a file with its grammar, its help and what it does. It
+//! implements the trait in `kind`, and has a line in `list`.
 //!
-//! The other files are what several share: `create` finds the place of a new object, `dependants`
-//! checks that a change breaks nothing, and `redefine` changes the columns of a Delta table.
+//! The other files hold what several statements share. `create` claims the name of a new object,
+//! `dependants` checks that a change breaks nothing, and `redefine` changes the columns of a Delta
+//! table. `columns`, `properties`, `securable` and `stock` are shared pieces of grammar.
 
 mod alter;
 mod columns;

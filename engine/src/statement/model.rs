@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::collect;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -37,28 +37,34 @@ pub enum ModelStatement {
         creation: Creation,
         name: Name,
         comment: Option<String>,
-        body: Body,
+        body: ModelBody,
     },
     Show(Kind, Option<Name>),
     Describe(Kind, Name),
 }
 
-pub enum Body {
+/// What a `CREATE MODEL` or a `CREATE ENDPOINT` defines.
+pub enum ModelBody {
+    /// A model: the patterns of its features, and how it is made.
     Model(Vec<Name>, Recipe),
+    /// An endpoint that serves the features that match these patterns.
     Features(Vec<Name>),
+    /// An endpoint that serves a model, at the given version or else the latest.
     Served(Name, Option<i64>),
 }
 
+/// The `USING` clause of `CREATE MODEL`: train with k-means, or import an MLflow model.
 pub enum Recipe {
     KMeans {
         function: Name,
         arguments: Vec<(Name, Expr)>,
         labels: Box<Query>,
     },
-    Mlflow(Origin),
+    Mlflow(MlflowSource),
 }
 
-pub enum Origin {
+/// Where the files of an MLflow model come from.
+pub enum MlflowSource {
     Folder(String),
     Table(Name),
 }
@@ -67,12 +73,13 @@ impl Recipe {
     fn parse(parser: &mut Parser) -> Result<Self> {
         parser.expect("USING")?;
         if parser.take("mlflow") {
-            return parser.parenthesized(|parser| match parser.take("TABLE") {
-                true => parser
-                    .parenthesized(Parser::name)
-                    .map(Origin::Table)
-                    .map(Self::Mlflow),
-                false => parser.string().map(Origin::Folder).map(Self::Mlflow),
+            return parser.parenthesized(|parser| {
+                let origin = if parser.take("TABLE") {
+                    MlflowSource::Table(parser.parenthesized(Parser::name)?)
+                } else {
+                    MlflowSource::Folder(parser.string()?)
+                };
+                Ok(Self::Mlflow(origin))
             });
         }
         if !parser.sees(0, "k_means") {
@@ -135,25 +142,24 @@ impl Statement for ModelStatement {
             let Some(creation) = parser.create(kind.as_str())? else {
                 continue;
             };
-            let (name, comment) = (parser.name()?, parser.string_after("COMMENT")?);
+            let name = parser.name()?;
+            let comment = parser.string_after("COMMENT")?;
             if creation.temporary {
                 return Err(name.error(format!("no {kind} can be TEMP")));
             }
             let body = if kind == Kind::Model {
                 parser.expect("FEATURES")?;
-                Body::Model(parser.list(parse_pattern)?, Recipe::parse(parser)?)
+                ModelBody::Model(parser.list(parse_pattern)?, Recipe::parse(parser)?)
             } else if parser.take("FOR FEATURES") {
-                Body::Features(parser.list(parse_pattern)?)
+                ModelBody::Features(parser.list(parse_pattern)?)
             } else if parser.take("FOR MODEL") {
                 let model = parser.name()?;
-                Body::Served(
-                    model,
-                    parser
-                        .take("VERSION")
-                        .then(|| parser.sql().parse_literal_uint())
-                        .transpose()?
-                        .map(u64::cast_signed),
-                )
+                let version = if parser.take("VERSION") {
+                    Some(parser.sql().parse_literal_uint()?.cast_signed())
+                } else {
+                    None
+                };
+                ModelBody::Served(model, version)
             } else {
                 return Err(parser.expected("FOR FEATURES or FOR MODEL"));
             };
@@ -191,11 +197,11 @@ impl Statement for ModelStatement {
             Claim::Exists(outcome) => return Ok(outcome),
         };
         let defined = match body {
-            Body::Model(features, recipe) => model(names, &slot, &features, recipe).await,
-            Body::Features(features) => {
+            ModelBody::Model(features, recipe) => model(names, &slot, &features, recipe).await,
+            ModelBody::Features(features) => {
                 endpoint(names, &slot, find_all(names, &features)?, None).await
             }
-            Body::Served(model, number) => {
+            ModelBody::Served(model, number) => {
                 let object = names.resolve(Kind::Model, &model, Need::Use)?;
                 let (version, number) = Model::version(&object, number)?;
                 endpoint(
@@ -208,6 +214,8 @@ impl Statement for ModelStatement {
             }
         };
         let (definition, uses, detail) = defined.map_err(|error| error.at(name.position))?;
+
+        // Replacing a model only adds a version, so the model keeps its comment.
         let comment = comment.or_else(|| {
             slot.old
                 .as_ref()
@@ -221,21 +229,27 @@ impl Statement for ModelStatement {
 }
 
 /// A definition, what it depends on, and the end of the status line.
-type Defined = (String, Vec<Id>, String);
+type NewDefinition = (String, Vec<Id>, String);
 
-fn ids<'a>(names: &Resolver, features: impl IntoIterator<Item = &'a Name>) -> Result<Vec<Id>> {
+/// The catalog ids of the features with these full names.
+fn feature_ids<'a>(
+    names: &Resolver,
+    features: impl IntoIterator<Item = &'a Name>,
+) -> Result<Vec<Id>> {
     features
         .into_iter()
         .map(|name| Ok(names.context.feature(name)?.ok_or_else(conflict)?.id))
         .collect()
 }
 
+/// Defines an endpoint that serves `features`, or a version of a model that takes them.
 async fn endpoint(
     names: &Resolver<'_>,
     slot: &Slot,
     features: Vec<Feature>,
     model: Option<(&Object, usize)>,
-) -> Result<Defined> {
+) -> Result<NewDefinition> {
+    // A new endpoint takes the privilege to create what it serves.
     if let (None, Some(schema)) = (&slot.old, names.context.get(slot.parent)?) {
         names.rights().require(
             if model.is_some() {
@@ -246,13 +260,15 @@ async fn endpoint(
             &schema,
         )?;
     }
+
+    // Check that the features can be looked up online.
     distinct_names(features.iter().map(|feature| feature.name.base()))?;
     let listed: Vec<Name> = features
         .iter()
         .map(|feature| feature.name.clone())
         .collect();
     OnlineLookup::prepare(names, features).await?;
-    let uses = ids(names, &listed)?
+    let uses = feature_ids(names, &listed)?
         .into_iter()
         .chain(model.map(|(object, _)| object.id))
         .collect();
@@ -266,12 +282,13 @@ async fn endpoint(
     Ok((to_json(&endpoint)?, uses, detail))
 }
 
+/// Trains or imports a version, and returns the model's definition with that version added.
 async fn model(
     names: &Resolver<'_>,
     slot: &Slot,
     patterns: &[Name],
     recipe: Recipe,
-) -> Result<Defined> {
+) -> Result<NewDefinition> {
     let features = find_all(names, patterns)?;
     distinct_names(features.iter().map(|feature| feature.name.base()))?;
     features
@@ -292,6 +309,8 @@ async fn model(
         ),
         Recipe::Mlflow(origin) => import(names, &features, origin).await?,
     };
+
+    // Earlier versions stay, so the model depends on their features too.
     let mut model: Model = slot
         .old
         .as_ref()
@@ -303,7 +322,7 @@ async fn model(
         method,
         returns: type_name(&returns),
     });
-    let uses = ids(
+    let uses = feature_ids(
         names,
         model.versions.iter().flat_map(|version| &version.features),
     )?;
@@ -314,6 +333,7 @@ async fn model(
     ))
 }
 
+/// Runs `plan`, and collects its rows.
 async fn rows_of(names: &Resolver<'_>, plan: &LogicalPlan) -> Result<Vec<RecordBatch>> {
     Ok(collect(
         names.context.state.create_physical_plan(plan).await?,
@@ -322,6 +342,7 @@ async fn rows_of(names: &Resolver<'_>, plan: &LogicalPlan) -> Result<Vec<RecordB
     .await?)
 }
 
+/// Trains k-means on the values that `features` have for the rows of `labels`.
 async fn fit(
     names: &Resolver<'_>,
     features: Vec<Feature>,
@@ -329,6 +350,7 @@ async fn fit(
     arguments: Vec<(Name, Expr)>,
     labels: Box<Query>,
 ) -> Result<Method> {
+    // The columns to cluster are the features. The user's arguments follow.
     let columns: Vec<ScalarValue> = features
         .iter()
         .map(|feature| feature.name.base().into())
@@ -348,15 +370,20 @@ async fn fit(
             position: name.position,
         });
     }
+
+    // Strip the table qualifiers from the labels' columns, and join the features to them.
     let labels = names.query(labels).await?;
-    let plain =
-        labels.schema().columns().into_iter().map(|column| {
-            datafusion::logical_expr::Expr::Column(column.clone()).alias(column.name)
-        });
+    let unqualified = labels
+        .schema()
+        .columns()
+        .into_iter()
+        .map(|column| logical::Expr::Column(column.clone()).alias(column.name));
     let labels = LogicalPlanBuilder::from(labels.clone())
-        .project(plain.collect::<Vec<_>>())?
+        .project(unqualified.collect::<Vec<_>>())?
         .build()?;
     let rows = scoring_set(names, labels, features, None).await?;
+
+    // The function returns the fitted model as one JSON value.
     let fitted = rows_of(
         names,
         &plan_call(call_on(function, rows, bound), &FitKMeans)?,
@@ -375,7 +402,7 @@ async fn fit(
 async fn import(
     names: &Resolver<'_>,
     features: &[Feature],
-    origin: Origin,
+    origin: MlflowSource,
 ) -> Result<(Method, DataType)> {
     names.rights().require_python()?;
     let folder = uuid::Uuid::new_v4().simple().to_string();
@@ -389,16 +416,17 @@ async fn import(
             "an MLflow model is a folder on this machine with a file {MANIFEST} in it"
         ))
     };
+
+    // The files come from a local folder, or from the rows of a table.
     let (from, rows) = match origin {
-        Origin::Folder(path) => (
-            Some(
-                Some(names.locate(&path)?.to_path())
-                    .filter(|path| path.join(MANIFEST).is_file())
-                    .ok_or_else(no_manifest)?,
-            ),
-            Vec::new(),
-        ),
-        Origin::Table(table) => (None, rows_of(names, &names.table(&table).await?).await?),
+        MlflowSource::Folder(path) => {
+            let source = names.locate(&path)?.to_path();
+            if !source.join(MANIFEST).is_file() {
+                return Err(no_manifest());
+            }
+            (Some(source), Vec::new())
+        }
+        MlflowSource::Table(table) => (None, rows_of(names, &names.table(&table).await?).await?),
     };
     let mut fields = Vec::new();
     for feature in features {
@@ -408,17 +436,21 @@ async fn import(
             true,
         ));
     }
+
+    // Copy the files, and predict on no rows. If the statement is cancelled, `alive` is dropped,
+    // which tells the thread to stop.
     let alive = Arc::new(());
     let waiting = Arc::downgrade(&alive);
     let returns = on_thread(move || {
-        from.iter()
-            .try_for_each(|from| copy_folder(from, &target, 0))?;
-        rows.iter().try_for_each(|rows| unpack(rows, &target))?;
-        target
-            .join(MANIFEST)
-            .is_file()
-            .then_some(())
-            .ok_or_else(no_manifest)?;
+        if let Some(from) = &from {
+            copy_folder(from, &target, 0)?;
+        }
+        for batch in &rows {
+            unpack(batch, &target)?;
+        }
+        if !target.join(MANIFEST).is_file() {
+            return Err(no_manifest());
+        }
         MlflowModel::at(target).predict(
             &RecordBatch::new_empty(Arc::new(Schema::new(fields))),
             &|| waiting.strong_count() == 0,

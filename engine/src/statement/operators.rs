@@ -19,6 +19,8 @@ pub fn show(names: &Resolver) -> Result<Outcome> {
             .map_err(|error| error.within(&signature.name))?;
         rows.extend(operator.map(|operator| (operator, Name::new([signature.name]))));
     }
+
+    // Add those that are registered for the whole warehouse, and then for this user.
     for entry in registered(&warehouse.folder)?.into_iter().chain(registered(
         &warehouse.folder.join("users").join(&names.user.name),
     )?) {
@@ -36,7 +38,8 @@ pub fn show(names: &Resolver) -> Result<Outcome> {
         else {
             continue;
         };
-        let (name, function) = (full_name(&object), definition(&object)?);
+        let name = full_name(&object);
+        let function = definition(&object)?;
         rows.extend(
             operator_of(
                 &function,

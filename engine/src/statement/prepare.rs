@@ -1,10 +1,11 @@
 //! `PREPARE`, `EXECUTE` and `DEALLOCATE`.
 
 use async_trait::async_trait;
-use datafusion::common::ParamValues;
+use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::parser::Statement as Stock;
 use datafusion::sql::sqlparser::ast::{self, Expr};
+use tarn_common::convert::exactly;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::planner::{plan_constant, plan_statement};
@@ -68,6 +69,7 @@ impl Statement for PreparedStatement {
     }
 }
 
+/// Checks that the query plans, and keeps its syntax in the session. Each `EXECUTE` plans it again.
 async fn prepare(names: &Resolver<'_>, name: &str, statement: ast::Statement) -> Result<Outcome> {
     planned(names, statement.clone()).await?;
     let prepared = &mut names.context.session.local().prepared;
@@ -79,16 +81,21 @@ async fn prepare(names: &Resolver<'_>, name: &str, statement: ast::Statement) ->
     Ok(Outcome::Done(format!("prepared {name}")))
 }
 
+/// Plans a `PREPARE` statement. Refuses anything but a query, and also a query that writes.
 async fn planned(names: &Resolver<'_>, statement: ast::Statement) -> Result<logical::Prepare> {
-    let is_query = matches!(&statement, ast::Statement::Prepare { statement, .. } if matches!(**statement, ast::Statement::Query(_)));
     let refusal = || Error::new("only a query can be prepared");
-    match plan_statement(
-        &names.context.state,
-        names,
-        Stock::Statement(Box::new(is_query.then_some(statement).ok_or_else(refusal)?)),
-    )
-    .await?
-    {
+    let ast::Statement::Prepare {
+        statement: inner, ..
+    } = &statement
+    else {
+        return Err(refusal());
+    };
+    if !matches!(**inner, ast::Statement::Query(_)) {
+        return Err(refusal());
+    }
+
+    let statement = Stock::Statement(Box::new(statement));
+    match plan_statement(&names.context.state, names, statement).await? {
         LogicalPlan::Statement(logical::Statement::Prepare(prepare))
             if !matches!(*prepare.input, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) =>
         {
@@ -102,7 +109,7 @@ fn not_prepared(name: &str) -> Error {
     Error::new(format!("there is no prepared statement {name}"))
 }
 
-/// The query of `EXECUTE`.
+/// Plans the prepared query `name`, with `arguments` in place of its parameters.
 async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result<LogicalPlan> {
     let statement = names
         .context
@@ -115,6 +122,7 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
     let prepare = planned(names, statement)
         .await
         .map_err(|error| error.within(format_args!("statement {name}")))?;
+
     let wanted = prepare
         .input
         .get_parameter_names()?
@@ -127,6 +135,8 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
             arguments.len()
         )));
     }
+
+    // If the type of every parameter is known, convert each argument to it without loss.
     let values = arguments.into_iter().enumerate().map(|(index, argument)| {
         let value = plan_constant(&names.context.state, argument)?;
         Ok(
@@ -135,8 +145,8 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
                 .get(index)
                 .filter(|_| prepare.fields.len() == wanted)
             {
-                Some(field) => datafusion::common::ScalarValue::try_from_array(
-                    &tarn_common::convert::exactly(&value.to_array()?, field.data_type())?,
+                Some(field) => ScalarValue::try_from_array(
+                    &exactly(&value.to_array()?, field.data_type())?,
                     0,
                 )?,
                 None => value,

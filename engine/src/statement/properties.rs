@@ -7,18 +7,19 @@ use tarn_common::Error;
 use tarn_common::Result;
 use tarn_dialect::syntax::Parser;
 
-/// A string, or a dotted name without quotes.
+/// Reads a string, or a dotted name without quotes.
 pub fn key(parser: &mut Parser) -> Result<String> {
     parser
         .string()
         .or_else(|_| parser.name().map(|name| name.parts.join(".")))
 }
 
-/// `(key [=] value, ...)`
+/// Reads `(key [=] value, ...)`. No key may be given twice.
 pub fn pairs(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
     let mut pairs = BTreeMap::new();
     parser.list(|parser| {
-        let (position, key) = (parser.position(), key(parser)?);
+        let position = parser.position();
+        let key = key(parser)?;
         let _ = parser.sql().consume_token(&Token::Eq);
         let value = match parser.peek(0) {
             Token::Word(word) if word.quote_style.is_none() => {
@@ -27,9 +28,10 @@ pub fn pairs(parser: &mut Parser) -> Result<BTreeMap<String, String>> {
             Token::Number(..) => parser.sql().next_token().to_string(),
             _ => parser.string()?,
         };
-        pairs.insert(key.clone(), value).map_or(Ok(()), |_| {
-            Err(Error::new(format!("'{key}' is given twice")).at(position))
-        })
+        if pairs.insert(key.clone(), value).is_some() {
+            return Err(Error::new(format!("'{key}' is given twice")).at(position));
+        }
+        Ok(())
     })?;
     Ok(pairs)
 }

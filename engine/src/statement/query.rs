@@ -55,12 +55,17 @@ impl Statement for QueryStatement {
     }
 }
 
+/// Plans an `EXPLAIN`, which is allowed only of a query that writes nothing.
 async fn explain(names: &Resolver<'_>, statement: ExplainStatement) -> Result<LogicalPlan> {
     let refusal = || Error::new("only a query can be explained");
-    if !matches!(&*statement.statement, Stock::Statement(inner) if matches!(**inner, ast::Statement::Query(_)))
-    {
+    let is_query = match &*statement.statement {
+        Stock::Statement(inner) => matches!(**inner, ast::Statement::Query(_)),
+        _ => false,
+    };
+    if !is_query {
         return Err(refusal().at(Position::START));
     }
+
     // A query can hide a write, as in `SELECT ... INTO`, which EXPLAIN ANALYZE would run.
     let plan = plan_statement(&names.context.state, names, Stock::Explain(statement)).await?;
     if plan

@@ -1,8 +1,9 @@
-//! Making a change to a Delta table's columns or properties: what `CREATE OR REPLACE`, `ALTER` and
-//! `RESTORE` share.
+//! Changes the columns or the properties of a Delta table, for `CREATE OR REPLACE`, `ALTER` and
+//! `RESTORE`.
 
 use tarn_catalog::Object;
 use tarn_common::Result;
+use tarn_common::logging::OrLog;
 use tarn_tables::Redefinition;
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
@@ -31,17 +32,18 @@ pub async fn redefine(
 
     // The change has been made, so from here on no failure may have the statement run again.
     let has_new_comment = *comment != table.comment;
-    let noted = context.commit(|objects| {
+    let recorded = context.commit(|objects| {
         if has_new_comment {
             objects.set_comment(table.id, comment.as_deref())?;
         }
         Ok(objects.touch(table.id)?)
     });
     drop(guard);
-    match noted {
-        Err(error) if has_new_comment => Err(error.with_help([
-            "the change may have been made all the same, but for the table's comment",
-        ])),
-        _ => Ok(count),
+    if has_new_comment {
+        let help = "the change may have been made all the same, but for the table's comment";
+        recorded.map_err(|error| error.with_help([help]))?;
+    } else {
+        recorded.or_log("give the changed table a new revision");
     }
+    Ok(count)
 }

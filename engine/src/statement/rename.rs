@@ -1,7 +1,8 @@
-//! `ALTER TABLE ... RENAME TO`. Only the catalog changes, and dependants know a table by its
-//! identity.
+//! `ALTER TABLE ... RENAME TO`. Only the catalog changes, since dependants refer to a table by its
+//! id.
 
 use tarn_catalog::{Kind, Object};
+use tarn_common::logging::OrLog;
 use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::Definition;
 
@@ -11,6 +12,7 @@ use crate::warehouse::{
     TEMPORARY, View, check_no_other_dependants, conflict, definition, full_name, titled, to_json,
 };
 
+/// Renames `table`, perhaps into another schema, and returns the status line.
 pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Result<String> {
     if table.kind != Kind::Table || table.parent == TEMPORARY || table.part_of.is_some() {
         return Err(Error::new(format!(
@@ -18,7 +20,8 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
             titled(table)
         )));
     }
-    // What the new name leaves out stays as it is.
+
+    // A catalog or schema that the new name leaves out is the table's, not the session's.
     let kept = table.path.len().saturating_sub(to.parts.len());
     let to = Name {
         position: to.position,
@@ -47,27 +50,29 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
     };
     let checked = check_dependants(names, table, proposal).await?;
 
-    let following = |dependant: &Object| following(dependant, table, &new_name);
+    // Rename the table, and update the name that its stored and its TEMP dependants show for it.
+    let update = |dependant: &Object| updated_definition(dependant, table, &new_name);
     context.commit(|objects| {
         check_no_other_dependants(objects, table, &checked)?;
         objects.rename(table, schema.id, to.base())?;
         for dependant in objects.dependants(table.id)? {
-            if let Some(definition) = following(&dependant)? {
+            if let Some(definition) = update(&dependant)? {
                 objects.respell(dependant.id, &definition)?;
             }
         }
         Ok(())
     })?;
-    context
-        .session
-        .local()
-        .temporary
-        .respell(|dependant| following(dependant).ok().flatten());
+    context.session.local().temporary.respell(|dependant| {
+        update(dependant)
+            .or_log("rename a table in a TEMP definition")
+            .flatten()
+    });
     Ok(format!("renamed {} to {new_name}", titled(table)))
 }
 
-/// The definition of a view or a feature, showing `table` under its new name.
-fn following(dependant: &Object, table: &Object, name: &Name) -> Result<Option<String>> {
+/// The definition of a view or a feature, with `table` under its new name. `None` for any other
+/// kind of dependant.
+fn updated_definition(dependant: &Object, table: &Object, name: &Name) -> Result<Option<String>> {
     match dependant.kind {
         Kind::View => {
             let mut view: View = definition(dependant)?;
@@ -76,10 +81,9 @@ fn following(dependant: &Object, table: &Object, name: &Name) -> Result<Option<S
         }
         Kind::Feature => {
             let mut feature: Definition = definition(dependant)?;
-            feature
-                .bindings_mut()
-                .into_iter()
-                .for_each(|bindings| bindings.rename(table.id, name));
+            for bindings in feature.bindings_mut() {
+                bindings.rename(table.id, name);
+            }
             to_json(&feature).map(Some)
         }
         _ => Ok(None),

@@ -65,6 +65,9 @@ impl Statement for Restore {
             let earlier = version_of(&object, &latest, at).await?;
             let version = earlier.version();
             let change = latest.restoration(earlier)?;
+
+            // Restoring rows takes MODIFY. Restoring columns or properties takes MANAGE, like
+            // ALTER.
             if change.changes_definition() {
                 names
                     .rights()

@@ -1,8 +1,9 @@
 //! `CREATE CATALOG`, `CREATE SCHEMA` and `USE`.
 
 use async_trait::async_trait;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
-use tarn_common::{Error, Name, Outcome, Result, same_name};
+use tarn_common::{Name, Outcome, Result, same_name};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 
 use super::kind::Allowed;
@@ -24,7 +25,7 @@ pub enum SchemaStatement {
     Use(Option<Kind>, Name),
 }
 
-/// The words for the two kinds.
+/// The keywords for a catalog and a schema.
 pub const CONTAINERS: [(&str, Kind); 3] = [
     ("CATALOG", Kind::Catalog),
     ("SCHEMA", Kind::Schema),
@@ -49,10 +50,8 @@ impl Statement for SchemaStatement {
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         if parser.take("USE") {
-            let is_named = matches!(
-                parser.peek(1),
-                datafusion::sql::sqlparser::tokenizer::Token::Word(_)
-            );
+            // A word counts as a keyword only if a name follows; a schema may be called `catalog`.
+            let is_named = matches!(parser.peek(1), Token::Word(_));
             let kind = CONTAINERS
                 .into_iter()
                 .find(|(word, _)| is_named && parser.take(word))
@@ -63,7 +62,8 @@ impl Statement for SchemaStatement {
             let Some(creation) = parser.create(word)? else {
                 continue;
             };
-            let (name, comment) = (parser.name()?, parser.string_after("COMMENT")?);
+            let name = parser.name()?;
+            let comment = parser.string_after("COMMENT")?;
             if creation.replace || creation.temporary {
                 return Err(name.error(format!("a {kind} can be neither TEMP nor replaced")));
             }
@@ -73,10 +73,11 @@ impl Statement for SchemaStatement {
             } else {
                 None
             };
-            let comment = comment.map_or_else(
-                || parser.string_after("COMMENT"),
-                |comment| Ok(Some(comment)),
-            )?;
+            // The comment may come before or after the location.
+            let comment = match comment {
+                Some(comment) => Some(comment),
+                None => parser.string_after("COMMENT")?,
+            };
             return Ok(Some(Self::Create {
                 kind,
                 creation,
@@ -97,38 +98,29 @@ impl Statement for SchemaStatement {
                 comment,
                 location,
             } => {
-                let location = location
-                    .map(|location| names.locate(&location))
-                    .transpose()?;
-                location
-                    .iter()
-                    .try_for_each(|location| refuse_managed_folder(names.context, location))?;
-                let container = location
-                    .map(|location| to_json(&Container { location }))
-                    .transpose()?;
-                create(
-                    names,
-                    kind,
-                    creation,
-                    &name,
-                    comment,
-                    container.unwrap_or_default(),
-                )
+                let definition = match location {
+                    Some(path) => {
+                        let location = names.locate(&path)?;
+                        refuse_managed_folder(names.context, &location)?;
+                        to_json(&Container { location })?
+                    }
+                    None => String::new(),
+                };
+                create(names, kind, creation, &name, comment, definition)
             }
             Self::Use(kind, name) => {
-                let is_catalog = || {
-                    Ok::<_, Error>(
+                let is_catalog = match kind {
+                    Some(kind) => kind == Kind::Catalog,
+                    None => {
                         name.parts.len() == 1
                             && names.lasting(Kind::Schema, &name)?.is_none()
-                            && names.lasting(Kind::Catalog, &name)?.is_some(),
-                    )
-                };
-                let home = match kind {
-                    Some(Kind::Catalog) | None if kind.is_some() || is_catalog()? => {
-                        full_name(&names.container(Kind::Catalog, Some(&name))?)
-                            .child(DEFAULT_SCHEMA)
+                            && names.lasting(Kind::Catalog, &name)?.is_some()
                     }
-                    _ => full_name(&names.container(Kind::Schema, Some(&name))?),
+                };
+                let home = if is_catalog {
+                    full_name(&names.container(Kind::Catalog, Some(&name))?).child(DEFAULT_SCHEMA)
+                } else {
+                    full_name(&names.container(Kind::Schema, Some(&name))?)
                 };
                 let status = format!("using {home}");
                 names.context.session.local().home = home;
@@ -138,6 +130,7 @@ impl Statement for SchemaStatement {
     }
 }
 
+/// Creates a schema, or a catalog together with its default schema.
 fn create(
     names: &Resolver,
     kind: Kind,

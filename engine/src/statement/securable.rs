@@ -4,6 +4,7 @@ use tarn_catalog::Kind;
 use tarn_common::Result;
 use tarn_dialect::syntax::Parser;
 
+/// Reads the kind of an object. `DATABASE` is another word for `SCHEMA`.
 pub fn parse_kind(parser: &mut Parser) -> Result<Kind> {
     let kinds = [
         Kind::Catalog,
@@ -18,13 +19,14 @@ pub fn parse_kind(parser: &mut Parser) -> Result<Kind> {
         Kind::Endpoint,
         Kind::OnlineStore,
     ];
-    let kind = parser
-        .take("DATABASE")
-        .then_some(Kind::Schema)
-        .or_else(|| kinds.into_iter().find(|kind| parser.take(kind.as_str())));
+    if parser.take("DATABASE") {
+        return Ok(Kind::Schema);
+    }
+    let kind = kinds.into_iter().find(|kind| parser.take(kind.as_str()));
     kind.ok_or_else(|| {
         parser.expected(
-            "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, MODEL, ENDPOINT or ONLINE STORE",
+            "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, \
+             MODEL, ENDPOINT or ONLINE STORE",
         )
     })
 }

@@ -14,7 +14,7 @@ use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::Context;
 
-/// Settings that Tarn decides another way, and that way.
+/// The prefixes of the settings that cannot be set, each with help on what to do instead.
 const FIXED: [(&str, &str); 3] = [
     (
         "datafusion.execution.time_zone",
@@ -27,7 +27,7 @@ const FIXED: [(&str, &str); 3] = [
     ),
 ];
 
-/// The starts of the settings that any user may change.
+/// The prefixes of the settings that any user may change. The rest are for the admin.
 const HARMLESS: [&str; 3] = [
     "datafusion.explain.",
     "datafusion.sql_parser.default_null_ordering",
@@ -61,6 +61,7 @@ impl Statement for Setting {
     }
 }
 
+/// Runs a `SET` or a `RESET`, which lasts for the rest of the session.
 async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
     let plan = plan_statement(&context.state, names, statement).await?;
@@ -79,12 +80,15 @@ async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     if let Some((_, instead)) = FIXED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
         return Err(Error::new(format!("{name} cannot be set")).with_help([*instead]));
     }
+
+    // Let DataFusion apply the setting to a copy of the state, which the session then keeps.
     let changed = SessionContext::new_with_state((*context.state).clone());
     changed.execute_logical_plan(plan).await?;
     context.session.local().state = Some(changed.state());
     Ok(Outcome::Done(format!("{verb} {name}")))
 }
 
+/// Lists the setting called `name`, or else all of them.
 pub fn show(context: &Context, name: Option<&Name>) -> Result<Outcome> {
     let mut entries = context.state.config_options().entries();
     entries.retain(|entry| name.is_none_or(|name| same_name(&entry.key, &name.parts.join("."))));

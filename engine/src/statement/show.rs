@@ -1,4 +1,5 @@
-//! `SHOW`: what there is.
+//! The `SHOW` statements that list catalogs, schemas, tables, views, functions, operators and
+//! settings.
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
@@ -42,7 +43,7 @@ impl Statement for Show {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        // These are statements of their own.
+        // `Describe` and `Undrop` parse these, and come later in the list of statements.
         let is_other = ["CREATE", "COLUMNS", "TABLES DROPPED"]
             .iter()
             .any(|words| parser.sees(1, words));
@@ -66,7 +67,11 @@ impl Statement for Show {
         } else if parser.sees(0, "datafusion") {
             Self::Settings(Some(parser.name()?))
         } else {
-            return Err(parser.expected("CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, MATERIALIZATIONS, RUNS, STREAMS, MODELS, ENDPOINTS, ONLINE STORES, TBLPROPERTIES, OPERATORS, GRANTS, USERS, CREATE, ALL or a setting"));
+            return Err(parser.expected(
+                "CATALOGS, SCHEMAS, TABLES, VIEWS, COLUMNS, FUNCTIONS, FEATURES, \
+                 MATERIALIZATIONS, RUNS, STREAMS, MODELS, ENDPOINTS, ONLINE STORES, \
+                 TBLPROPERTIES, OPERATORS, GRANTS, USERS, CREATE, ALL or a setting",
+            ));
         }))
     }
 
@@ -92,11 +97,10 @@ impl Statement for Show {
     }
 }
 
+/// The name and the comment of each object, with the column `detail` between them.
 fn listing(objects: &[Object], detail: Option<(&'static str, ArrayRef)>) -> Result<Outcome> {
-    let (names, comments) = (
-        text_column(objects, |object| object.name().to_owned()),
-        text_column(objects, |object| object.comment.clone()),
-    );
+    let names = text_column(objects, |object| object.name().to_owned());
+    let comments = text_column(objects, |object| object.comment.clone());
     Outcome::rows(
         [("name", names)]
             .into_iter()

@@ -1,9 +1,10 @@
 //! `SHOW CREATE`: the statement that would create an object again.
 
+use datafusion::arrow::datatypes::FieldRef;
 use tarn_catalog::{Kind, Object};
 use tarn_common::{Name, Result, type_name};
 use tarn_dialect::syntax::{parse_query, quoted};
-use tarn_tables::{ColumnSpec, Format};
+use tarn_tables::{CHANGE_FEED, ColumnSpec, Detail, Format};
 
 use super::columns::to_sql;
 use crate::access::Privilege;
@@ -12,7 +13,8 @@ use crate::warehouse::{
     Function, Storage, TEMPORARY, Table, View, definition, full_name, open_delta,
 };
 
-/// The columns of a table, with their defaults and comments. None where its rows decide them.
+/// The declared columns of a table, with their defaults and comments. Empty for a view, and for a
+/// table whose columns are inferred from its data.
 pub async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<ColumnSpec>> {
     let Ok(table) = definition::<Table>(object) else {
         return Ok(Vec::new());
@@ -26,18 +28,16 @@ pub async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<Colum
 
 /// A statement that creates `object` again, without its rows.
 pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<String> {
-    // A query or code may say what its callers are not meant to know.
+    // A view's query or a function's code may reveal what its users are not meant to know.
     if object.kind != Kind::Table {
         names.rights().require(Privilege::Manage, object)?;
     }
-    let (name, temporary) = (
-        full_name(object),
-        if object.parent == TEMPORARY {
-            "TEMP "
-        } else {
-            ""
-        },
-    );
+    let name = full_name(object);
+    let temporary = if object.parent == TEMPORARY {
+        "TEMP "
+    } else {
+        ""
+    };
     let comment = object.comment.as_deref().map_or(String::new(), |comment| {
         format!(" COMMENT {}", quoted(comment))
     });
@@ -73,13 +73,12 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                     }
                 )
             });
-            let (parameters, returns, language) = (
-                to_sql(&parameters),
-                to_sql(&returns),
-                format!("{language:?}").to_uppercase(),
-            );
+            let parameters = to_sql(&parameters);
+            let returns = to_sql(&returns);
+            let language = format!("{language:?}").to_uppercase();
             format!(
-                "CREATE {temporary}FUNCTION {name} {parameters} RETURNS TABLE {returns}{comment} LANGUAGE {language} HANDLER {}{body}",
+                "CREATE {temporary}FUNCTION {name} {parameters} RETURNS TABLE \
+                 {returns}{comment} LANGUAGE {language} HANDLER {}{body}",
                 quoted(&handler)
             )
         }
@@ -93,12 +92,11 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                 } else {
                     format!(" {}", to_sql(&columns))
                 };
-                let (format, location) = (
-                    files.format.map_or("", Format::as_str).to_uppercase(),
-                    quoted(&files.location.to_string()),
-                );
+                let format = files.format.map_or("", Format::as_str).to_uppercase();
+                let location = quoted(&files.location.to_string());
                 format!(
-                    "CREATE EXTERNAL TABLE {name}{columns} STORED AS {format} LOCATION {location}{}{comment}",
+                    "CREATE EXTERNAL TABLE {name}{columns} STORED AS {format} LOCATION \
+                     {location}{}{comment}",
                     files.options.to_sql()
                 )
             }
@@ -112,19 +110,20 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                 )
             }
             table => {
-                let found = |field: &datafusion::arrow::datatypes::FieldRef| ColumnSpec {
+                // A table that declares no columns is shown with those of its rows.
+                let to_spec = |field: &FieldRef| ColumnSpec {
                     name: field.name().clone(),
                     data_type: type_name(field.data_type()),
                     not_null: false,
                     default: None,
                     comment: None,
                 };
-                let found: Vec<ColumnSpec> = object_rows(names, object)
+                let inferred: Vec<ColumnSpec> = object_rows(names, object)
                     .await?
                     .schema()
                     .fields()
                     .iter()
-                    .map(found)
+                    .map(to_spec)
                     .collect();
                 let design = if let Storage::Managed { .. } = table.storage {
                     design(open_delta(names.context, &table).await?.detail()?)
@@ -135,7 +134,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                 format!(
                     "CREATE TABLE {name} {}{design}{comment}",
                     to_sql(if declared.is_empty() {
-                        &found
+                        &inferred
                     } else {
                         &declared
                     })
@@ -145,15 +144,17 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
     })
 }
 
-/// The clauses that tell a table from a plain one.
-fn design(mut detail: tarn_tables::Detail) -> String {
+/// The `PARTITIONED BY` and `TBLPROPERTIES` clauses of a managed table, where it needs them.
+fn design(mut detail: Detail) -> String {
+    // The change feed is on by default, so the property is shown only when it is off.
     let has_feed = detail
         .properties
-        .remove(tarn_tables::CHANGE_FEED)
+        .remove(CHANGE_FEED)
         .is_some_and(|value| value == "true");
-    detail
-        .properties
-        .extend((!has_feed).then(|| (tarn_tables::CHANGE_FEED.into(), "false".into())));
+    if !has_feed {
+        detail.properties.insert(CHANGE_FEED.into(), "false".into());
+    }
+
     let clause = |words: &str, items: Vec<String>| {
         if items.is_empty() {
             String::new()
@@ -161,19 +162,15 @@ fn design(mut detail: tarn_tables::Detail) -> String {
             format!(" {words} ({})", items.join(", "))
         }
     };
-    clause(
-        "PARTITIONED BY",
-        detail
-            .partition_columns
-            .iter()
-            .map(|column| Name::new([column]).to_string())
-            .collect(),
-    ) + &clause(
-        "TBLPROPERTIES",
-        detail
-            .properties
-            .iter()
-            .map(|(key, value)| format!("{} = {}", quoted(key), quoted(value)))
-            .collect(),
-    )
+    let partition_columns = detail
+        .partition_columns
+        .iter()
+        .map(|column| Name::new([column]).to_string())
+        .collect();
+    let properties = detail
+        .properties
+        .iter()
+        .map(|(key, value)| format!("{} = {}", quoted(key), quoted(value)))
+        .collect();
+    clause("PARTITIONED BY", partition_columns) + &clause("TBLPROPERTIES", properties)
 }

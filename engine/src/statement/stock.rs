@@ -33,10 +33,10 @@ impl StockStatement {
 
     /// Reads one, if it starts with any of `words`.
     pub fn parse_after(parser: &mut Parser, words: &[&str]) -> Result<Option<Self>> {
-        words
-            .iter()
-            .any(|word| parser.sees(0, word))
-            .then(|| Self::parse(parser))
-            .transpose()
+        if words.iter().any(|word| parser.sees(0, word)) {
+            Self::parse(parser).map(Some)
+        } else {
+            Ok(None)
+        }
     }
 }

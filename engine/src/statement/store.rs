@@ -89,7 +89,9 @@ impl Statement for StoreStatement {
             ]);
         };
         names.rights().require_admin("create an online store")?;
-        // These errors have no place, since a report would quote the line with the password.
+
+        // Refuse a password in the statement. These errors have no position, since a report would
+        // quote the line with the password.
         let login = store
             .url
             .split_once("://")
@@ -120,13 +122,13 @@ impl Statement for StoreStatement {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        let (server, probe) = (
-            store.connect()?,
-            tarn_online::Set {
-                owner: "probe".into(),
-                token: String::new(),
-            },
-        );
+
+        // Check that the server can be reached. Any answer will do, even that there is no such set.
+        let server = store.connect()?;
+        let probe = tarn_online::Set {
+            owner: "probe".into(),
+            token: String::new(),
+        };
         on_thread(move || match server.get(&probe, &[]) {
             Err(error @ tarn_online::Error::Storage(_)) => {
                 Err(Error::of_kind(ErrorKind::Storage, error.to_string()))

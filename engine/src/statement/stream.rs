@@ -60,11 +60,9 @@ impl Statement for StreamStatement {
         let Some(creation) = parser.create("STREAM")? else {
             return Ok(None);
         };
-        let (name, columns, comment) = (
-            parser.name()?,
-            parse_columns(parser, false)?,
-            parser.string_after("COMMENT")?,
-        );
+        let name = parser.name()?;
+        let columns = parse_columns(parser, false)?;
+        let comment = parser.string_after("COMMENT")?;
         if creation.replace || creation.temporary {
             return Err(name
                 .error("a stream can be neither TEMP nor replaced")
@@ -94,8 +92,11 @@ impl Statement for StreamStatement {
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (creation, name, columns, comment, mut options) = match self {
             Self::Show(schema) => {
-                return describe_streams(names.rights(), &names.list(Kind::Table, schema.as_ref())?)
-                    .await;
+                return describe_streams(
+                    names.rights(),
+                    &names.list(Kind::Table, schema.as_ref())?,
+                )
+                .await;
             }
             Self::Create {
                 creation,
@@ -105,10 +106,12 @@ impl Statement for StreamStatement {
                 options,
             } => (creation, name, columns, comment, options),
         };
-        let (context, slot) = match Slot::claim(names, Kind::Stream, &name, creation)? {
-            Claim::Place(slot) => (names.context, slot),
+        let context = names.context;
+        let slot = match Slot::claim(names, Kind::Stream, &name, creation)? {
+            Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
+
         let topic = options
             .remove("topic")
             .ok_or_else(|| Error::new("a stream needs the option 'topic'"))?;
@@ -121,7 +124,8 @@ impl Statement for StreamStatement {
         };
         check_settings(&stream)?;
 
-        // A commit a second would otherwise leave millions of files.
+        // Create the Delta table. It keeps old files for only an hour, since a commit each second
+        // would otherwise leave millions of them.
         let properties = [RETENTION, "delta.logRetentionDuration"]
             .map(|key| (key.into(), "interval 1 hour".into()))
             .into();
@@ -136,6 +140,8 @@ impl Statement for StreamStatement {
             None,
         )
         .await?;
+
+        // Add the stream to the catalog, together with the table that shows its rejects.
         let rejects = to_json(&Table {
             storage: Storage::Rejects {
                 folder: stream.folder.clone(),
@@ -160,8 +166,9 @@ impl Statement for StreamStatement {
             })?,
         );
         context.commit(|objects| {
+            let stream_id = objects.create(&draft)?.id;
             Ok(objects.create(&Draft {
-                part_of: Some(objects.create(&draft)?.id),
+                part_of: Some(stream_id),
                 ..rejects
             })?)
         })?;
@@ -169,7 +176,8 @@ impl Statement for StreamStatement {
     }
 }
 
-/// These errors have no place, since a report would quote the line with the password.
+/// Checks the topic's name, and that no option is reserved or holds a secret. These errors have no
+/// position, since a report would quote the line with the password.
 fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> {
     if !(1..250).contains(&topic.len())
         || !topic
@@ -186,7 +194,8 @@ fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> 
     for (key, value) in options {
         if RESERVED.contains(&key.trim_start_matches("topic.")) {
             return Err(Error::new(format!(
-                "the option '{key}' is Tarn's to set: a stream keeps every committed message, from the earliest"
+                "the option '{key}' is Tarn's to set: a stream keeps every committed \
+                 message, from the earliest"
             )));
         }
         let is_secret = [
@@ -209,6 +218,7 @@ fn check_options(topic: &str, options: &BTreeMap<String, String>) -> Result<()> 
     Ok(())
 }
 
+/// The columns of a stream's Delta table: the position, the declared ones, and those of a reject.
 fn schema(columns: &[ColumnSpec]) -> Result<Schema> {
     let position = POSITION.into_iter().zip([
         DataType::Int32,
@@ -228,4 +238,29 @@ fn schema(columns: &[ColumnSpec]) -> Result<Schema> {
         all.map(|(name, data_type)| Field::new(name, data_type, true))
             .collect::<Vec<_>>(),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_option(key: &str, value: &str) -> Result<()> {
+        let options = BTreeMap::from([
+            ("bootstrap.servers".to_owned(), "localhost:9092".to_owned()),
+            (key.to_owned(), value.to_owned()),
+        ]);
+        check_options("clicks", &options)
+    }
+
+    #[test]
+    fn a_secret_must_come_from_the_environment() {
+        assert!(check_option("sasl.password", "env:PASSWORD").is_ok());
+        assert!(check_option("sasl.password", "plain").is_err());
+    }
+
+    #[test]
+    fn a_reserved_option_is_refused_with_the_topic_prefix_too() {
+        assert!(check_option("auto.offset.reset", "latest").is_err());
+        assert!(check_option("topic.auto.offset.reset", "latest").is_err());
+    }
 }

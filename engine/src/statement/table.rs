@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Kind, Object};
 use tarn_common::rows::scan_of;
 use tarn_common::wording::counted;
-use tarn_common::{Error, Name, Outcome, Result, same_name};
+use tarn_common::{Error, Name, Outcome, Result, distinct_names, same_name};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
 use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
 
@@ -73,8 +73,11 @@ impl Statement for CreateTable {
                 ])
             })?;
         }
-        let (mut comment, mut partition_columns, mut properties) =
-            (None, Vec::new(), BTreeMap::new());
+
+        // These clauses may come in any order. PARTITIONED BY names columns, or declares more.
+        let mut comment = None;
+        let mut partition_columns = Vec::new();
+        let mut properties = BTreeMap::new();
         loop {
             if parser.sees(0, "COMMENT") {
                 comment = parser.string_after("COMMENT")?;
@@ -82,7 +85,10 @@ impl Statement for CreateTable {
                 properties = pairs(parser)?;
             } else if parser.sees(0, "LOCATION") {
                 return Err(Error::new("a table's folder is Tarn's to choose")
-                    .with_help(["write CREATE SCHEMA ... LOCATION, or CREATE EXTERNAL TABLE for a table that exists"])
+                    .with_help([
+                        "write CREATE SCHEMA ... LOCATION, or CREATE EXTERNAL TABLE for a \
+                         table that exists",
+                    ])
                     .at(parser.position()));
             } else if !parser.take("PARTITIONED BY") {
                 break;
@@ -92,7 +98,7 @@ impl Statement for CreateTable {
                 let typed = parse_columns(parser, false)?;
                 partition_columns = typed.iter().map(|column| column.name.clone()).collect();
                 columns.extend(typed);
-                tarn_common::distinct_names(columns.iter().map(|column| &column.name))?;
+                distinct_names(columns.iter().map(|column| &column.name))?;
             }
         }
         let query = parser.take("AS").then(|| parser.query()).transpose()?;
@@ -110,23 +116,26 @@ impl Statement for CreateTable {
         }))
     }
 
-    /// A Delta table is replaced by a commit to its log. Otherwise the rows go into a new folder,
-    /// which the catalog then names. So a failure leaves nothing, and of two processes that create
-    /// one name, it picks one.
+    /// An existing Delta table is replaced by a commit to its log. Otherwise the rows go into a new
+    /// folder, which is then entered in the catalog. So a failure leaves no table, and when two
+    /// processes create the same name, the catalog picks one of them.
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
         let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
-        // Opened before the query is planned, so that no commit after the version that it reads
-        // goes unnoticed.
+
+        // Open the old table before planning the query, so that no commit after the version that
+        // the query reads goes unnoticed.
         let replaced = match &slot.old {
             Some(old) if keeps_its_log(names, old).await? => {
                 Some((old, writable_delta(names.context, old).await?))
             }
             _ => None,
         };
+
+        // The columns are the declared ones, or else those of the query.
         check_defaults(&context.defaults, &self.columns)
             .map_err(|error| error.at(self.name.position))?;
         let declared = self.columns.iter().map(|column| {
@@ -169,8 +178,8 @@ impl Statement for CreateTable {
         };
 
         if let Some((old, table)) = replaced {
-            // Turning the feed on would ask more of the other programs that write an external
-            // table.
+            // An external table's change feed stays off unless it is asked for: turning it on would
+            // ask more of the other programs that write the table.
             let is_external = matches!(definition::<Table>(old)?.storage, Storage::External(_));
             if is_external
                 && !table.has_change_feed()
@@ -197,6 +206,7 @@ impl Statement for CreateTable {
             )));
         }
 
+        // Check the dependants against the new columns before any row is written.
         let folder = context.new_folder(slot.parent)?;
         let location = context.warehouse().table_folder(&folder);
         let definition = to_json(&Table {

@@ -83,13 +83,18 @@ impl Statement for Undrop {
             ),
         };
         let table = found.ok_or_else(|| {
-            Error::of_kind(ErrorKind::Missing, format!("there is no dropped table {sought}"))
-                .with_help([
-                    "SHOW TABLES DROPPED lists those of the last 7 days that you may manage, unless they were purged",
-                ])
-                .at(position)
+            Error::of_kind(
+                ErrorKind::Missing,
+                format!("there is no dropped table {sought}"),
+            )
+            .with_help([
+                "SHOW TABLES DROPPED lists those of the last 7 days that you may \
+                     manage, unless they were purged",
+            ])
+            .at(position)
         })?;
 
+        // The table goes back under its old name, which takes the privilege to create it there.
         let name = Name {
             position,
             ..Name::new(&table.path)

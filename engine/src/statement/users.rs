@@ -1,9 +1,9 @@
-//! Users, their tokens and what they own. All of it is the admin's alone.
+//! Users, their tokens and what they own. Only the admin may run these statements.
 
 use async_trait::async_trait;
 use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
 use tarn_common::wording::counted;
-use tarn_common::{Name, Outcome, Result, text_column};
+use tarn_common::{Error, Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 
 use super::kind::Allowed;
@@ -61,7 +61,8 @@ impl Statement for UserStatement {
         } else if parser.take("SHOW TOKENS") {
             Self::ShowTokens
         } else if parser.sees_owner_change() && parser.take("ALTER") {
-            let (kind, name) = (parse_kind(parser)?, parser.name()?);
+            let kind = parse_kind(parser)?;
+            let name = parser.name()?;
             parser.expect("OWNER TO")?;
             Self::SetOwner {
                 kind,
@@ -77,7 +78,7 @@ impl Statement for UserStatement {
         let context = names.context;
         let status = match self {
             Self::Create { name, if_absent } => create(names, &name, if_absent)?,
-            Self::Drop(removal) => drop(names, &removal)?,
+            Self::Drop(removal) => drop_users(names, &removal)?,
             Self::Show => {
                 return Outcome::rows([(
                     "name",
@@ -87,7 +88,10 @@ impl Statement for UserStatement {
                 )]);
             }
             Self::CreateToken { user, comment } => {
-                let (user, (token, id)) = (find(names, &user)?, token::generate());
+                let user = find(names, &user)?;
+                let (token, id) = token::generate();
+
+                // Only the token's hash is stored, so this is the one time that it is shown.
                 let draft = Draft {
                     owner: user.name().into(),
                     dependencies: vec![(&user).into()],
@@ -97,10 +101,10 @@ impl Statement for UserStatement {
                 return Outcome::rows([("token", text_column(&[token], Clone::clone))]);
             }
             Self::DropToken(id) => {
+                // The user may give the whole token in place of its id.
                 let id = token::id_of(&id).unwrap_or(&id);
                 let token = context.find(ROOT, Kind::Token, id)?.ok_or_else(|| {
-                    tarn_common::Error::new("there is no such token")
-                        .with_help(["SHOW TOKENS lists their ids"])
+                    Error::new("there is no such token").with_help(["SHOW TOKENS lists their ids"])
                 })?;
                 context
                     .commit(|objects| Ok(objects.remove(&token)?))
@@ -116,12 +120,10 @@ impl Statement for UserStatement {
                 ]);
             }
             Self::SetOwner { kind, name, owner } => {
-                let (object, owner) = (
-                    names
-                        .lasting(kind, &name)?
-                        .ok_or_else(|| names.missing(kind, &name))?,
-                    find(names, &owner)?,
-                );
+                let object = names
+                    .lasting(kind, &name)?
+                    .ok_or_else(|| names.missing(kind, &name))?;
+                let owner = find(names, &owner)?;
                 context.commit(|objects| {
                     objects.get(owner.id)?.ok_or_else(conflict)?;
                     Ok(objects.set_owner(object.id, owner.name())?)
@@ -158,22 +160,16 @@ fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
     )
 }
 
-/// Ownership goes by name, so a user who owns something stays: a namesake would inherit it.
-fn drop(names: &Resolver, removal: &Removal) -> Result<String> {
+/// Drops users. One who still owns an object is refused: ownership is recorded by name, so a later
+/// user of the same name would inherit it.
+fn drop_users(names: &Resolver, removal: &Removal) -> Result<String> {
     let mut users = Vec::new();
     for name in &removal.names {
-        users.extend(
-            find(names, name)
-                .map(Some)
-                .or_else(|error| {
-                    if removal.if_present {
-                        Ok(None)
-                    } else {
-                        Err(error)
-                    }
-                })?
-                .map(|user| (user, name)),
-        );
+        match find(names, name) {
+            Ok(user) => users.push((user, name)),
+            Err(_) if removal.if_present => {}
+            Err(error) => return Err(error),
+        }
     }
     names.context.commit(|objects| {
         for (user, name) in &users {

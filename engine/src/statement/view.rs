@@ -57,11 +57,15 @@ impl Statement for CreateView {
             Claim::Place(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
+
+        // Plan the query, and record what its names stand for. Errors point into the statement.
         let bound = names.bind_query(parse_query(&self.query.text)?).await;
         let (rows, bindings) = bound.map_err(|error| error.from_origin(self.query.origin))?;
         if !rows.get_parameter_names()?.is_empty() {
             return Err(self.name.error("a view cannot have parameters"));
         }
+
+        // The view's columns have the listed names, or else those that the query selects.
         let selected: Vec<String> = rows
             .schema()
             .fields()

@@ -1,8 +1,8 @@
-//! One clause as a query for the rows that it changes.
+//! Plans one clause of an `UPDATE`, `DELETE` or `MERGE` as a query for the rows that it changes.
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
@@ -12,24 +12,27 @@ use tarn_dialect::planner::{AsOf, Call, Names, analyzed, plan_expr, plan_query};
 use tarn_dialect::syntax::{both, select_all, table, table_alias};
 use tarn_tables::{ColumnSpec, Edit, FILE_COLUMN};
 
-use super::syntax::{Case, EditRows, Side, Values, quoted};
+use super::syntax::{EditRows, NewValues, Side, WhenClause, quoted};
 use crate::resolve::Resolver;
 use crate::statement::insert::{check_width, decimal_literal, default_of};
 
+/// The name by which a clause's query reads the table that is changed.
 const TARGET: &str = "#target";
 
+/// The name by which a clause's query reads a source that was evaluated beforehand.
 pub const SOURCE: &str = "#source";
 
 /// The columns of the table that is changed.
-pub struct Target {
+pub struct TargetColumns {
     pub columns: SchemaRef,
     pub declared: Vec<ColumnSpec>,
+    /// The names of the generated columns.
     pub generated: Vec<String>,
-    /// The generated ones that a `*` cannot take from the source.
+    /// The generated columns that a `*` cannot take from the source.
     pub absent_from_source: Vec<String>,
 }
 
-/// The help on a missing column lists those that there are.
+/// Removes the internal file column from an error's help, which may list the table's columns.
 fn without_file_column(error: Error) -> Error {
     let help = error
         .help()
@@ -39,6 +42,7 @@ fn without_file_column(error: Error) -> Error {
         .with_help(help)
 }
 
+/// The relation `name AS name_in_query`.
 pub fn aliased(name: &str, name_in_query: &Ident) -> TableFactor {
     let mut relation = table(vec![quoted(name)].into());
     if let TableFactor::Table { alias, .. } = &mut relation {
@@ -47,19 +51,20 @@ pub fn aliased(name: &str, name_in_query: &Ident) -> TableFactor {
     relation
 }
 
-/// The caller's names, and those of the two sides.
-pub struct Sides<'a> {
+/// Resolves [`TARGET`] and [`SOURCE`] to their plans, and leaves all other names to the caller's
+/// resolver.
+pub struct EditNames<'a> {
     pub names: &'a Resolver<'a>,
     pub target: LogicalPlan,
     pub source: Option<LogicalPlan>,
 }
 
 #[async_trait]
-impl Names for Sides<'_> {
+impl Names for EditNames<'_> {
     async fn table(&self, name: &Name) -> Result<LogicalPlan> {
         match (&name.parts[..], &self.source) {
-            ([own], _) if own == TARGET => Ok(self.target.clone()),
-            ([own], Some(source)) if own == SOURCE => Ok(source.clone()),
+            ([part], _) if part == TARGET => Ok(self.target.clone()),
+            ([part], Some(source)) if part == SOURCE => Ok(source.clone()),
             _ => self.names.table(name).await,
         }
     }
@@ -77,10 +82,10 @@ impl Names for Sides<'_> {
     }
 }
 
-/// For each column of the table, what a clause gives it.
+/// The value that a clause gives each column of the table, or `None` where it gives none.
 fn clause_values(
     statement: &EditRows,
-    case: &Case,
+    case: &WhenClause,
     columns: &SchemaRef,
     source: Option<&Ident>,
 ) -> Result<Vec<Option<Expr>>> {
@@ -89,11 +94,11 @@ fn clause_values(
         &case.values,
         source.filter(|_| case.side != Side::TargetOnly),
     ) {
-        (Values::InOrder(given), _) => {
-            values = check_width(given.len(), values.len())
-                .map(|()| given.iter().cloned().map(Some).collect())?
+        (NewValues::InOrder(given), _) => {
+            check_width(given.len(), values.len())?;
+            values = given.iter().cloned().map(Some).collect();
         }
-        (Values::FromSource, Some(source)) => {
+        (NewValues::FromSource, Some(source)) => {
             values = columns
                 .fields()
                 .iter()
@@ -105,12 +110,12 @@ fn clause_values(
                 })
                 .collect();
         }
-        (Values::FromSource, None) => {
+        (NewValues::FromSource, None) => {
             return Err(Error::new(
                 "SET * needs a source row to take the values from",
             ));
         }
-        (Values::Named(given), _) => {
+        (NewValues::Named(given), _) => {
             distinct_names(given.iter().map(|(name, _)| name.base()))?;
             for (name, value) in given {
                 if !name
@@ -122,38 +127,45 @@ fn clause_values(
                         .error(format!("{name} is not a column of the table"))
                         .with_help(["a struct is set as a whole"]));
                 }
-                values[column_index(columns, name.base())
-                    .map_err(|error| error.at(name.position))?] = Some(value.clone());
+                let index =
+                    column_index(columns, name.base()).map_err(|error| error.at(name.position))?;
+                values[index] = Some(value.clone());
             }
         }
     }
     Ok(values)
 }
 
-/// The rows of one clause, as [`Clause::rows`] has them.
+/// Plans the rows of the clause at `index`, with the columns that [`tarn_tables::Clause::rows`]
+/// describes.
 pub async fn plan_clause(
     statement: &EditRows,
     index: usize,
-    sides: &Sides<'_>,
-    target: &Target,
+    edit_names: &EditNames<'_>,
+    target: &TargetColumns,
     source: Option<&Ident>,
 ) -> Result<LogicalPlan> {
-    let Target {
+    let TargetColumns {
         columns,
         declared,
         generated,
         absent_from_source,
     } = target;
-    let (case, mut selected) = (&statement.cases[index], Vec::new());
-    // Each result column is one that the query selects, or else a constant or a default.
+    let case = &statement.cases[index];
+    let mut selected = Vec::new();
+
+    // Each result column is a constant, a default, or an expression that the query selects.
+    // `select` adds such an expression to the query, and returns a reference to it.
     let mut select = |expr: Expr| {
         let name = format!("#{}", selected.len());
         selected.push(SelectItem::ExprWithAlias {
             expr,
             alias: quoted(&name),
         });
-        logical::Expr::Column(datafusion::common::Column::from_name(name))
+        logical::Expr::Column(Column::from_name(name))
     };
+
+    // Unless the row is inserted, the result starts with its old values and its file.
     let names = columns
         .fields()
         .iter()
@@ -166,24 +178,30 @@ pub async fn plan_clause(
         ]))
     });
     let mut result: Vec<logical::Expr> = old.collect();
+
+    // Unless the row is deleted, its new values follow.
     let default = |field: &Field| {
         default_of(declared, field).map_or(Ok(lit(ScalarValue::Null)), |default| {
-            plan_expr(&sides.names.context.defaults, default?, &DFSchema::empty())
+            plan_expr(
+                &edit_names.names.context.defaults,
+                default?,
+                &DFSchema::empty(),
+            )
         })
     };
     let values = clause_values(statement, case, columns, source)?
         .into_iter()
         .zip(columns.fields())
         .enumerate();
-    for (place, (value, field)) in values.filter(|_| case.edit != Edit::Delete) {
+    for (position, (value, field)) in values.filter(|_| case.edit != Edit::Delete) {
         // The table computes a generated column that is given as NULL.
         let is_computed = match case.values {
-            Values::FromSource => absent_from_source.contains(field.name()),
+            NewValues::FromSource => absent_from_source.contains(field.name()),
             _ => value.is_none() && generated.contains(field.name()),
         };
         result.push(match value {
             _ if is_computed => lit(ScalarValue::Null),
-            None if case.edit == Edit::Update => result[place].clone(),
+            None if case.edit == Edit::Update => result[position].clone(),
             None => default(field)?,
             Some(Expr::Identifier(word))
                 if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") =>
@@ -193,8 +211,11 @@ pub async fn plan_clause(
             Some(value) => decimal_literal(&value, field).map_or_else(|| select(value), lit),
         });
     }
+
+    // The query must select something, even if every value is a constant.
     select(Expr::value(Value::Boolean(true)));
 
+    // A row belongs to the first clause of its kind whose condition is true.
     let mut query = select_all(aliased(TARGET, &statement.alias))?;
     if let SetExpr::Select(body) = &mut *query.body {
         let earlier = statement.cases[..index]
@@ -204,7 +225,10 @@ pub async fn plan_clause(
         let conditions = earlier
             .map(|condition| Expr::IsNotTrue(Box::new(condition)))
             .chain(case.condition.clone());
-        (body.projection, body.selection) = (selected, conditions.reduce(both));
+        body.projection = selected;
+        body.selection = conditions.reduce(both);
+
+        // Join the source: an inner join for matched rows, and an anti join for unmatched ones.
         if let Some((mut relation, on)) = statement.source.clone() {
             let is_lone_delete = case.edit == Edit::Delete
                 && statement
@@ -214,7 +238,7 @@ pub async fn plan_clause(
                     .count()
                     == 1;
             let join_operator = match case.side {
-                // Then it does not matter how many source rows match.
+                // If matched rows are only deleted, it does not matter how many source rows match.
                 Side::Both if is_lone_delete => JoinOperator::LeftSemi(JoinConstraint::On(
                     body.selection.take().into_iter().fold(on, both),
                 )),
@@ -231,19 +255,17 @@ pub async fn plan_clause(
             });
         }
     }
-    let state = &sides.names.context.state;
+
+    let state = &edit_names.names.context.state;
     let result = result
         .into_iter()
         .enumerate()
-        .map(|(place, expr)| expr.alias(format!("#result{place}")));
+        .map(|(position, expr)| expr.alias(format!("#result{position}")));
+    let rows = plan_query(state, edit_names, query)
+        .await
+        .map_err(without_file_column)?;
     analyzed(
         state,
-        LogicalPlanBuilder::from(
-            plan_query(state, sides, query)
-                .await
-                .map_err(without_file_column)?,
-        )
-        .project(result)?
-        .build()?,
+        LogicalPlanBuilder::from(rows).project(result)?.build()?,
     )
 }

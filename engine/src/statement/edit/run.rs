@@ -14,7 +14,7 @@ use tarn_common::{Name, Outcome, Result, column_index};
 use tarn_dialect::syntax::{HelpTopic, Parser, select_all};
 use tarn_tables::{Clause, Edit};
 
-use super::clause::{SOURCE, Sides, Target, aliased, plan_clause};
+use super::clause::{EditNames, SOURCE, TargetColumns, aliased, plan_clause};
 use super::syntax::{EditRows, parse_edit, quoted};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
@@ -38,18 +38,18 @@ fn qualifier_of(source: &TableFactor) -> Ident {
     }
 }
 
-async fn held(
+/// Runs `rows` once, and returns a scan of the result. Its batches are charged to `memory`.
+async fn materialize(
     names: &Resolver<'_>,
     rows: &LogicalPlan,
     memory: &MemoryReservation,
 ) -> Result<LogicalPlan> {
     let state = &names.context.state;
     let batches = execute_stream(state.create_physical_plan(rows).await?, state.task_ctx())?;
-    let (schema, counted) = (
-        batches.schema(),
-        batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch)),
-    );
-    scan_of(schema, counted.try_collect().await?)
+    let schema = batches.schema();
+    let charged =
+        batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch));
+    scan_of(schema, charged.try_collect().await?)
 }
 
 #[async_trait]
@@ -77,10 +77,9 @@ impl Statement for EditRows {
     }
 
     async fn run(mut self, names: &Resolver<'_>) -> Result<Outcome> {
-        let (context, object) = (
-            names.context,
-            names.resolve(Kind::Table, &self.name, Need::Modify)?,
-        );
+        // An edit reads the table too, so it takes SELECT as well as MODIFY.
+        let context = names.context;
+        let object = names.resolve(Kind::Table, &self.name, Need::Modify)?;
         names
             .rights()
             .require(Privilege::Select, &object)
@@ -88,19 +87,22 @@ impl Statement for EditRows {
         let delta = writable_delta(names.context, &object)
             .await
             .map_err(|error| error.at(self.name.position))?;
+
+        // Find the generated columns that the source lacks, which the table then computes.
         let generated = delta.generated_columns()?;
         let mut absent_from_source = generated.clone();
         if let Some((source, _)) = self.source.as_ref().filter(|_| !generated.is_empty()) {
             let rows = names.query(select_all(source.clone())?).await?;
             absent_from_source.retain(|name| column_index(rows.schema().as_arrow(), name).is_err());
         }
-        let target = Target {
+        let target = TargetColumns {
             columns: delta.schema()?,
             declared: delta.declared()?,
             generated,
             absent_from_source,
         };
-        let mut sides = Sides {
+
+        let mut edit_names = EditNames {
             names,
             target: delta.editable_rows().await?,
             source: None,
@@ -109,23 +111,28 @@ impl Statement for EditRows {
             MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
         let mut source_query = None;
-        // Several clauses must see the same source rows, whatever the query gives the next time.
+
+        // Several clauses must see the same source rows, even if the source is not deterministic.
+        // So it is evaluated once, and the clauses read the result.
         if let (Some((source, _)), Some(qualifier), 2..) =
             (&mut self.source, &qualifier, self.cases.len())
         {
-            let own = std::mem::replace(source, aliased(SOURCE, qualifier));
-            let query = source_query.insert(names.query(select_all(own)?).await?);
-            sides.source = Some(held(names, query, &memory).await?);
+            let original = std::mem::replace(source, aliased(SOURCE, qualifier));
+            let query = source_query.insert(names.query(select_all(original)?).await?);
+            edit_names.source = Some(materialize(names, query, &memory).await?);
         }
 
         let mut clauses = Vec::new();
         for index in 0..self.cases.len() {
-            let rows = plan_clause(&self, index, &sides, &target, qualifier.as_ref()).await;
+            let rows = plan_clause(&self, index, &edit_names, &target, qualifier.as_ref()).await;
             clauses.push(Clause {
                 edit: self.cases[index].edit,
                 rows: rows.map_err(|error| error.at(self.name.position))?,
             });
         }
+
+        // Tell the commit whether the changes may depend on other rows of the table than those that
+        // they replace.
         let mut reads_other_rows = self.cases.iter().any(|case| case.edit == Edit::Insert);
         for rows in clauses
             .iter()
@@ -137,7 +144,9 @@ impl Statement for EditRows {
         let edited = delta
             .edit(&context.state, self.keyword, &clauses, reads_other_rows)
             .await?;
-        let (name, rows) = (full_name(&object), |count| counted(count, "row"));
+
+        let name = full_name(&object);
+        let rows = |count| counted(count, "row");
         Ok(Outcome::Done(match self.keyword {
             "UPDATE" => format!("updated {} of {name}", rows(edited.updated)),
             "DELETE" => format!("deleted {} from {name}", rows(edited.deleted)),

@@ -1,4 +1,5 @@
-//! The grammar of the three statements, which all become the clauses of a `MERGE`.
+//! The grammar of `UPDATE`, `DELETE` and `MERGE`. All three are parsed into the clauses of a
+//! `MERGE`.
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, TableFactor, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -8,33 +9,44 @@ use tarn_tables::Edit;
 
 use crate::statement::insert::check_width;
 
+/// An `UPDATE`, a `DELETE` or a `MERGE`.
 pub struct EditRows {
+    /// The first word of the statement.
     pub(super) keyword: &'static str,
     pub(super) name: Name,
+    /// What qualifies the table's columns: its alias, or else the last part of its name.
     pub(super) alias: Ident,
-    /// The other rows, and the condition on which one matches a row of the table.
+    /// The source relation, and the condition on which one of its rows matches a row of the table.
     pub(super) source: Option<(TableFactor, Expr)>,
-    pub(super) cases: Vec<Case>,
+    pub(super) cases: Vec<WhenClause>,
 }
 
+/// Which rows a clause applies to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
+    /// `WHEN MATCHED`, and the rows of an `UPDATE` or a `DELETE`.
     Both,
+    /// `WHEN NOT MATCHED [BY TARGET]`
     SourceOnly,
+    /// `WHEN NOT MATCHED BY SOURCE`
     TargetOnly,
 }
 
-pub struct Case {
+/// One `WHEN` clause of a `MERGE`. An `UPDATE` or a `DELETE` is a single such clause.
+pub struct WhenClause {
     pub(super) side: Side,
     pub(super) condition: Option<Expr>,
     pub(super) edit: Edit,
-    pub(super) values: Values,
+    pub(super) values: NewValues,
 }
 
-pub enum Values {
+/// The values that a clause writes.
+pub enum NewValues {
+    /// Values for the named columns. A `DELETE` has none.
     Named(Vec<(Name, Expr)>),
+    /// A value for each column, in the table's order.
     InOrder(Vec<Expr>),
-    /// `*`: each column from the source's of its name.
+    /// `*`: each column takes the source's column of the same name.
     FromSource,
 }
 
@@ -42,24 +54,26 @@ pub fn quoted(name: &str) -> Ident {
     Ident::with_quote('`', name)
 }
 
+/// Reads `word` and an expression, if the word is next.
 fn condition_after(parser: &mut Parser, word: &str) -> Result<Option<Expr>> {
     parser.take(word).then(|| parser.expr()).transpose()
 }
 
-fn assignments(parser: &mut Parser) -> Result<Values> {
+/// Reads `SET *` or `SET column = value, ...`.
+fn assignments(parser: &mut Parser) -> Result<NewValues> {
     parser.expect("SET")?;
     if parser.sql().consume_token(&Token::Mul) {
-        return Ok(Values::FromSource);
+        return Ok(NewValues::FromSource);
     }
     let assignment = |parser: &mut Parser| {
         let name = parser.name()?;
         parser.sql().expect_token(&Token::Eq)?;
         Ok((name, parser.expr()?))
     };
-    parser.separated(assignment).map(Values::Named)
+    parser.separated(assignment).map(NewValues::Named)
 }
 
-impl Case {
+impl WhenClause {
     /// Reads what follows `WHEN`.
     fn parse(parser: &mut Parser) -> Result<Self> {
         let sides = [
@@ -75,13 +89,11 @@ impl Case {
         let condition = condition_after(parser, "AND")?;
         parser.expect("THEN")?;
         let (edit, values) = match side {
-            Side::SourceOnly => (
-                Edit::Insert,
-                parser
-                    .expect("INSERT")
-                    .and_then(|()| Self::parse_row(parser))?,
-            ),
-            _ if parser.take("DELETE") => (Edit::Delete, Values::Named(Vec::new())),
+            Side::SourceOnly => {
+                parser.expect("INSERT")?;
+                (Edit::Insert, Self::parse_row(parser)?)
+            }
+            _ if parser.take("DELETE") => (Edit::Delete, NewValues::Named(Vec::new())),
             _ if parser.take("UPDATE") => (Edit::Update, assignments(parser)?),
             _ => return Err(parser.expected("UPDATE or DELETE")),
         };
@@ -93,20 +105,22 @@ impl Case {
         })
     }
 
-    fn parse_row(parser: &mut Parser) -> Result<Values> {
+    /// Reads what follows `INSERT`: `*` or `[(column, ...)] VALUES (value, ...)`.
+    fn parse_row(parser: &mut Parser) -> Result<NewValues> {
         if parser.sql().consume_token(&Token::Mul) {
-            return Ok(Values::FromSource);
+            return Ok(NewValues::FromSource);
         }
         let names = (*parser.peek(0) == Token::LParen)
             .then(|| parser.list(Parser::name))
             .transpose()?;
         parser.expect("VALUES")?;
-        let (position, values) = (parser.position(), parser.list(Parser::expr)?);
+        let position = parser.position();
+        let values = parser.list(Parser::expr)?;
         let Some(names) = names else {
-            return Ok(Values::InOrder(values));
+            return Ok(NewValues::InOrder(values));
         };
         check_width(values.len(), names.len()).map_err(|error| error.at(position))?;
-        Ok(Values::Named(names.into_iter().zip(values).collect()))
+        Ok(NewValues::Named(names.into_iter().zip(values).collect()))
     }
 }
 
@@ -123,20 +137,20 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
         "MERGE" => drop(parser.take("INTO")),
         _ => {}
     }
+
+    // Read the table and its alias. Without AS, any word that starts no clause is the alias.
     let name = parser.name()?;
     let has_alias = parser.take("AS")
         || (matches!(parser.peek(0), Token::Word(_))
             && !["SET", "USING", "WHERE"]
                 .iter()
                 .any(|word| parser.sees(0, word)));
-    let alias = quoted(
-        if has_alias {
-            parser.identifier()?
-        } else {
-            name.clone()
-        }
-        .base(),
-    );
+    let alias = if has_alias {
+        quoted(parser.identifier()?.base())
+    } else {
+        quoted(name.base())
+    };
+
     let relation = |parser: &mut Parser, word| {
         parser
             .take(word)
@@ -146,12 +160,11 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
     if keyword == "MERGE" {
         let source = relation(parser, "USING")?.ok_or_else(|| parser.expected("USING"))?;
         let on = condition_after(parser, "ON")?.ok_or_else(|| parser.expected("ON"))?;
-        let mut cases: Vec<Case> = Vec::new();
+        let mut cases: Vec<WhenClause> = Vec::new();
         while cases.is_empty() || parser.sees(0, "WHEN") {
-            let (position, case) = (
-                parser.position(),
-                parser.expect("WHEN").and_then(|()| Case::parse(parser))?,
-            );
+            let position = parser.position();
+            parser.expect("WHEN")?;
+            let case = WhenClause::parse(parser)?;
             if cases
                 .iter()
                 .any(|earlier| earlier.side == case.side && earlier.condition.is_none())
@@ -171,10 +184,12 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
             cases,
         }));
     }
+
+    // An UPDATE or a DELETE is one clause. With a source, its WHERE is the join condition.
     let (edit, values) = if keyword == "UPDATE" {
         (Edit::Update, assignments(parser)?)
     } else {
-        (Edit::Delete, Values::Named(Vec::new()))
+        (Edit::Delete, NewValues::Named(Vec::new()))
     };
     let source = relation(parser, if keyword == "UPDATE" { "FROM" } else { "USING" })?;
     let mut condition = condition_after(parser, "WHERE")?;
@@ -191,7 +206,7 @@ pub fn parse_edit(parser: &mut Parser) -> Result<Option<EditRows>> {
         name,
         alias,
         source,
-        cases: vec![Case {
+        cases: vec![WhenClause {
             side: Side::Both,
             condition,
             edit,
