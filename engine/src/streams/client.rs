@@ -6,8 +6,8 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use crate::warehouse::{Stream, from_environment};
 
-/// What the stream's options may override. The stock values stall a backlog and a reconnection for
-/// seconds.
+/// Settings that a stream's options may override. With the client's own defaults, a backlog or a
+/// reconnection stalls for seconds.
 const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "tarn"),
     ("fetch.wait.max.ms", "100"),
@@ -18,12 +18,14 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("ssl.ca.location", "probe"),
 ];
 
+/// Settings that no option overrides, because keeping each message exactly once depends on them.
 const FIXED: [(&str, &str); 3] = [
     ("auto.offset.reset", "error"),
     ("enable.auto.commit", "false"),
     ("isolation.level", "read_committed"),
 ];
 
+/// Converts an error of the Kafka client.
 pub fn failed(error: KafkaError) -> Error {
     match error {
         // Its text would repeat the value, which may be a secret.
@@ -38,23 +40,22 @@ pub fn failed(error: KafkaError) -> Error {
     }
 }
 
-/// The client's settings, if it accepts them. Nothing is connected to.
+/// Builds the client's settings, and checks that it accepts them, without connecting.
 pub fn settings(stream: &Stream) -> Result<ClientConfig> {
     let mut config = ClientConfig::new();
-    DEFAULTS
-        .into_iter()
-        .fold(&mut config, |config, (key, value)| config.set(key, value))
-        .set("group.id", format!("tarn-{}", stream.uid));
+    for (key, value) in DEFAULTS {
+        config.set(key, value);
+    }
+    config.set("group.id", format!("tarn-{}", stream.uid));
     for (key, value) in &stream.options {
         config.set(key, from_environment(value)?);
     }
-    FIXED
-        .into_iter()
-        .fold(&mut config, |config, (key, value)| config.set(key, value));
-    config
-        .create_native_config()
-        .map_err(failed)
-        .map(|_| config)
+    for (key, value) in FIXED {
+        config.set(key, value);
+    }
+
+    config.create_native_config().map_err(failed)?;
+    Ok(config)
 }
 
 /// Refuses options that the client does not accept.

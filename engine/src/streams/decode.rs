@@ -1,4 +1,4 @@
-//! Messages as rows of a stream's table.
+//! Decodes Kafka messages into rows of a stream's table.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use tarn_common::{Error, Result};
 
 use super::layout::{POSITION, REJECT};
 
+/// A Kafka message, whose bytes are borrowed from the client.
 pub struct Message<'a> {
     pub partition: i32,
     pub offset: i64,
@@ -19,13 +20,16 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
 }
 
-/// Rows that are being gathered, as cells.
+/// Gathers messages as encoded rows, until [`Self::finish`] turns them into a batch.
 pub struct Decoder {
     schema: SchemaRef,
+    /// The cells of all rows, back to back.
     bytes: Vec<u8>,
+    /// Where each row ends in `bytes`.
     ends: Vec<usize>,
 }
 
+/// Appends the JSON value in `bytes` to `row`, as a cell of the type of `field`.
 fn from_json(bytes: &[u8], field: &FieldRef, row: &mut Vec<u8>) -> Result<()> {
     let text = std::str::from_utf8(bytes)
         .map_err(|_| Error::new("it is not UTF-8 text"))?
@@ -39,7 +43,8 @@ fn from_json(bytes: &[u8], field: &FieldRef, row: &mut Vec<u8>) -> Result<()> {
     json::encode(text, field.data_type(), Unknown::Ignore, row)
 }
 
-/// Producers write a key of text as it is more often than as JSON.
+/// Appends a message's key to `row`. Producers write a string key as plain text more often than as
+/// JSON, so both are accepted.
 fn key(bytes: Option<&[u8]>, field: &FieldRef, row: &mut Vec<u8>) -> Result<()> {
     let is_plain_text = |bytes: &[u8]| {
         std::str::from_utf8(bytes)
@@ -69,9 +74,13 @@ impl Decoder {
         self.ends.len() >= 4096 || self.bytes.len() >= 8 << 20
     }
 
-    /// Adds a message, and returns whether it fits. With a `reason`, it is a reject in any case.
+    /// Adds a message, and returns whether it fits the declared columns. One that does not fit, or
+    /// that comes with a `reason`, is added as a reject.
     pub fn add(&mut self, message: &Message, reason: Option<String>) -> bool {
-        let (row, fields) = (&mut self.bytes, self.schema.fields());
+        let row = &mut self.bytes;
+        let fields = self.schema.fields();
+
+        // The position columns come first. A time before 1970 or after the year 9999 becomes NULL.
         push_cell(row, Some(&message.partition.to_le_bytes()));
         push_cell(row, Some(&message.offset.to_le_bytes()));
         let time = message
@@ -80,10 +89,9 @@ impl Decoder {
             .map(|time| (time * 1000).to_le_bytes());
         push_cell(row, time.as_ref().map(|bytes| &bytes[..]));
 
-        let (declared, start) = (
-            &fields[POSITION.len()..fields.len() - REJECT.len()],
-            row.len(),
-        );
+        // The declared columns follow: the key, if there is one, and then the value.
+        let declared = &fields[POSITION.len()..fields.len() - REJECT.len()];
+        let start = row.len();
         let mut decode = || {
             declared[..declared.len() - 1]
                 .iter()
@@ -99,6 +107,8 @@ impl Decoder {
                 .err()
                 .map(|error: Error| error.message().to_owned())
         });
+
+        // The reject columns are last. A reject has NULL in place of whatever was decoded of it.
         match &reason {
             None => REJECT.iter().for_each(|_| push_cell(row, None)),
             Some(reason) => {
@@ -114,7 +124,7 @@ impl Decoder {
         reason.is_none()
     }
 
-    /// The rows since the last call.
+    /// Takes the rows that were added since the last call.
     pub fn finish(&mut self) -> Result<RecordBatch> {
         let rows = [0]
             .iter()

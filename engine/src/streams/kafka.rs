@@ -13,7 +13,7 @@ use tarn_common::threads::locked;
 use super::client::{failed, settings};
 use super::decode::{Decoder, Message};
 use super::layout::{LOST, MESSAGES, REJECTS};
-use super::position::{Mark, PartitionPosition};
+use super::position::{Fingerprint, PartitionPosition};
 use crate::warehouse::{Feed, Stream};
 
 /// Reading pauses while this much waits for its commit.
@@ -27,13 +27,14 @@ pub struct ReaderState {
     pub starts: Vec<(i32, PartitionPosition, i64)>,
     /// The next offset of each partition.
     pub reached: BTreeMap<i32, i64>,
-    /// Whether the broker has said that the topic is not as it was, so that every position needs a
-    /// new look.
+    /// Whether the broker has reported an offset out of range, or an unknown topic or partition.
+    /// Every position must then be checked against the topic again.
     pub is_unsettled: bool,
-    /// The last trouble in reading that time will not mend.
+    /// The last read error of a kind that retrying does not fix.
     pub trouble: Option<String>,
 }
 
+/// Reads a topic on a thread of its own, and pushes its messages to the feed as rows.
 pub struct TopicReader {
     pub stream: Stream,
     pub decoder: Decoder,
@@ -53,29 +54,31 @@ impl TopicReader {
                 std::thread::sleep(Duration::from_millis(5));
                 continue;
             }
-            let (before, starts) = (
-                positions.clone(),
-                std::mem::take(&mut locked(&self.shared).starts),
-            );
+
+            // Take on the partitions that the job has handed over, and read one batch.
+            let before = positions.clone();
+            let starts = std::mem::take(&mut locked(&self.shared).starts);
             self.start(&consumer, starts, &mut positions)?;
             self.poll(&consumer, &mut positions)?;
             let rows = self.decoder.finish()?;
-            // Markers of transactions and aborted messages take offsets too.
-            for reached in (rows.num_rows() == 0)
-                .then(|| consumer.position())
-                .transpose()
-                .map_err(failed)?
-                .iter()
-                .flat_map(TopicPartitionList::elements)
-            {
-                positions.entry(reached.partition()).and_modify(|own| {
-                    own.next = reached.offset().to_raw().unwrap_or(0).max(own.next)
-                });
+
+            // Transaction markers and aborted messages take up offsets, but are never delivered.
+            // When no row came, move past them to the consumer's own position.
+            if rows.num_rows() == 0 {
+                let consumed = consumer.position().map_err(failed)?;
+                for reached in consumed.elements() {
+                    if let Some(position) = positions.get_mut(&reached.partition()) {
+                        let offset = reached.offset().to_raw().unwrap_or(0);
+                        position.next = offset.max(position.next);
+                    }
+                }
             }
+
+            // Push the rows with the counters that must be committed along with them.
             if positions != before {
                 let moved = positions
                     .iter()
-                    .filter(|(partition, own)| before.get(partition) != Some(own));
+                    .filter(|(partition, position)| before.get(partition) != Some(position));
                 let counts = [MESSAGES, REJECTS, LOST]
                     .map(String::from)
                     .into_iter()
@@ -83,19 +86,19 @@ impl TopicReader {
                 self.feed.push(
                     rows,
                     moved
-                        .flat_map(|(&partition, own)| own.counters(partition))
+                        .flat_map(|(&partition, position)| position.counters(partition))
                         .chain(counts),
                 );
                 locked(&self.shared).reached = positions
                     .iter()
-                    .map(|(&partition, own)| (partition, own.next))
+                    .map(|(&partition, position)| (partition, position.next))
                     .collect();
             }
         }
         Ok(())
     }
 
-    /// Waits a moment for one message, and takes those that are there with it.
+    /// Waits briefly for one message, and then decodes those that are ready, up to a full batch.
     fn poll(
         &mut self,
         consumer: &BaseConsumer,
@@ -133,11 +136,9 @@ impl TopicReader {
                     return Ok(());
                 }
             };
-            let (partition, offset, time) = (
-                polled.partition(),
-                polled.offset(),
-                polled.timestamp().to_millis(),
-            );
+            let partition = polled.partition();
+            let offset = polled.offset();
+            let time = polled.timestamp().to_millis();
             let message = Message {
                 partition,
                 offset,
@@ -146,14 +147,17 @@ impl TopicReader {
                 value: polled.payload(),
             };
             if let Some(position) = positions.get_mut(&partition)
-                && position.advance(partition, Mark::of(&message))?
+                && position.advance(partition, Fingerprint::of(&message))?
             {
+                // Count it at index 0 if it fits, and at index 1 if it is a reject.
                 self.counts[usize::from(!self.decoder.add(&message, None))] += 1;
             }
         }
         Ok(())
     }
 
+    /// Assigns partitions to the consumer. Offsets that the broker deleted before they were read
+    /// are recorded as one reject for each partition.
     fn start(
         &mut self,
         consumer: &BaseConsumer,

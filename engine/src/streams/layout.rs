@@ -5,17 +5,21 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, try_cast};
 use tarn_common::Result;
 
-/// The table's first columns, which so order the rows of one time. The declared ones follow.
+/// The table's first columns. Being first, they order the rows that have the same event time. The
+/// declared columns follow them.
 pub const POSITION: [&str; 3] = ["kafka_partition", "kafka_offset", "kafka_timestamp"];
 
-/// Its last columns, which are NULL unless the message does not fit.
+/// The table's last columns, which are NULL unless the message does not fit the declared ones.
 pub const REJECT: [&str; 3] = ["reason", "raw_key", "raw_value"];
 
-/// Counters in the table's log. `position` has those of each partition.
+/// The counter, in the table's log, of the messages that fit. The counters of each partition are in
+/// `position.rs`.
 pub const MESSAGES: &str = "tarn.messages";
 
+/// The counter of the messages that do not fit.
 pub const REJECTS: &str = "tarn.rejects";
 
+/// The counter of the offsets that the broker deleted before they were read.
 pub const LOST: &str = "tarn.lost";
 
 fn column(name: &str) -> Expr {
@@ -31,10 +35,10 @@ pub fn messages(table: LogicalPlan) -> Result<LogicalPlan> {
         .build()?)
 }
 
-/// Those that do not.
+/// The messages that do not fit, from a scan of a stream's table.
 pub fn rejects(table: LogicalPlan) -> Result<LogicalPlan> {
     let [reason, key, value] = REJECT.map(column);
-    let own = [
+    let reject_columns = [
         reason.clone(),
         try_cast(value.clone(), DataType::Utf8View).alias("message"),
         key,
@@ -42,6 +46,6 @@ pub fn rejects(table: LogicalPlan) -> Result<LogicalPlan> {
     ];
     Ok(LogicalPlanBuilder::from(table)
         .filter(reason.is_not_null())?
-        .project(POSITION.map(column).into_iter().chain(own))?
+        .project(POSITION.map(column).into_iter().chain(reject_columns))?
         .build()?)
 }

@@ -1,34 +1,48 @@
-//! What streams tell of themselves. The counts come from their tables. How they are doing comes
-//! from a note that the process that runs one leaves each second, so that any other can tell too.
+//! `SHOW STREAMS`. The counts come from each stream's table. The state comes from a status file,
+//! which the process that runs the stream writes each second so that every process can report it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Kind, Object};
+use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::layout::{LOST, MESSAGES, REJECTS};
 use crate::access::{Privilege, Rights};
 use crate::warehouse::{Storage, Table, definition, open_delta};
 
-/// A note that is older than this is of a process that is frozen.
-const NOTE_LIFE: Duration = Duration::from_secs(60);
+/// A status file that is older than this was written by a process that has since frozen.
+const MAX_STATUS_AGE: Duration = Duration::from_secs(60);
 
+/// The contents of a stream's status file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Note {
-    /// The offsets that the broker has beyond those that were read.
+pub struct StreamStatus {
+    /// How many offsets the broker has beyond those that were read.
     pub lag: Option<i64>,
+    /// Why the stream is failing, if it is.
     pub error: Option<String>,
 }
 
-fn read_note(path: &std::path::Path) -> Option<Note> {
-    path.metadata()
-        .ok()?
-        .modified()
-        .ok()
-        .filter(|written| written.elapsed().unwrap_or_default() < NOTE_LIFE)?;
+/// What `SHOW STREAMS` reports of one stream.
+struct StreamRow<'a> {
+    object: &'a Object,
+    topic: String,
+    /// `None` if no process is running the stream.
+    status: Option<StreamStatus>,
+    /// Messages, rejects and lost offsets. A count that cannot be read is `None`.
+    counts: [Option<i64>; 3],
+}
+
+/// Reads a status file, unless it is missing or stale.
+fn read_status(path: &Path) -> Option<StreamStatus> {
+    let written = path.metadata().ok()?.modified().ok()?;
+    if written.elapsed().unwrap_or_default() >= MAX_STATUS_AGE {
+        return None;
+    }
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
@@ -41,24 +55,32 @@ pub async fn describe_streams(rights: Rights<'_>, objects: &[Object]) -> Result<
             continue;
         };
         let mut counts = [None; 3];
-        if let Ok(delta) = open_delta(rights.context, &table).await {
+        let delta = open_delta(rights.context, &table).await;
+        if let Some(delta) = delta.or_log("open the table of a stream") {
             for (count, name) in counts.iter_mut().zip([MESSAGES, REJECTS, LOST]) {
                 *count = delta
                     .counter(name)
                     .await
-                    .ok()
+                    .or_log("read a counter of a stream")
                     .map(Option::unwrap_or_default);
             }
         }
         let warehouse = rights.context.warehouse();
-        // A process that was killed leaves its note, but not its lease.
-        let note = read_note(&warehouse.lock_file(&stream.uid, "json"))
+
+        // A process that was killed leaves its status file behind, but its lease is free.
+        let status = read_status(&warehouse.lock_file(&stream.uid, "json"))
             .filter(|_| !matches!(warehouse.try_lease(&stream.uid), Ok(Some(_))));
-        rows.push((object, stream.topic.clone(), note, counts));
+        rows.push(StreamRow {
+            object,
+            topic: stream.topic.clone(),
+            status,
+            counts,
+        });
     }
-    let state = |note: &Option<Note>| {
-        note.as_ref().map_or("stopped", |note| {
-            if note.error.is_some() {
+
+    let state = |status: &Option<StreamStatus>| {
+        status.as_ref().map_or("stopped", |status| {
+            if status.error.is_some() {
                 "failing"
             } else {
                 "running"
@@ -66,12 +88,22 @@ pub async fn describe_streams(rights: Rights<'_>, objects: &[Object]) -> Result<
         })
     };
     let count = |index: usize| {
-        Arc::new(rows.iter().map(|row| row.3[index]).collect::<Int64Array>()) as ArrayRef
+        Arc::new(
+            rows.iter()
+                .map(|row| row.counts[index])
+                .collect::<Int64Array>(),
+        ) as ArrayRef
     };
     Outcome::rows([
-        ("name", text_column(&rows, |row| row.0.name().to_owned())),
-        ("topic", text_column(&rows, |row| row.1.clone())),
-        ("state", text_column(&rows, |row| state(&row.2).to_owned())),
+        (
+            "name",
+            text_column(&rows, |row| row.object.name().to_owned()),
+        ),
+        ("topic", text_column(&rows, |row| row.topic.clone())),
+        (
+            "state",
+            text_column(&rows, |row| state(&row.status).to_owned()),
+        ),
         ("messages", count(0)),
         ("rejects", count(1)),
         ("lost", count(2)),
@@ -79,25 +111,28 @@ pub async fn describe_streams(rights: Rights<'_>, objects: &[Object]) -> Result<
             "lag",
             Arc::new(
                 rows.iter()
-                    .map(|row| row.2.as_ref()?.lag)
+                    .map(|row| row.status.as_ref()?.lag)
                     .collect::<Int64Array>(),
             ),
         ),
-        // It may name brokers and paths.
+        // An error may name brokers and paths, so only a user who manages the stream sees it.
         (
             "error",
             text_column(&rows, |row| {
-                row.2
+                row.status
                     .as_ref()?
                     .error
                     .clone()
-                    .filter(|_| rights.require(Privilege::Manage, row.0).is_ok())
+                    .filter(|_| rights.require(Privilege::Manage, row.object).is_ok())
             }),
         ),
         (
             "schema",
-            text_column(&rows, |row| Name::new(&row.0.path[..2]).to_string()),
+            text_column(&rows, |row| Name::new(&row.object.path[..2]).to_string()),
         ),
-        ("comment", text_column(&rows, |row| row.0.comment.clone())),
+        (
+            "comment",
+            text_column(&rows, |row| row.object.comment.clone()),
+        ),
     ])
 }
