@@ -34,8 +34,9 @@ impl Feature {
         column_of(&self.name)
     }
 
+    /// The feature's aggregate and window, unless it is a request or a derived feature.
     pub(crate) fn windowed(&self) -> Option<&Windowed> {
-        if let Kind::Windowed(windowed) = &self.definition.0 {
+        if let DefinitionKind::Windowed(windowed) = &self.definition.0 {
             Some(windowed)
         } else {
             None
@@ -43,24 +44,27 @@ impl Feature {
     }
 }
 
+/// The [`Feature::column`] of the feature that has this full name.
 pub fn column_of(feature: &Name) -> String {
     format!("#{}", feature.key())
 }
 
 /// What a feature computes. It displays as the SQL after `AS`, with every name in full.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Definition(pub(crate) Kind);
+pub struct Definition(pub(crate) DefinitionKind);
 
+/// The three ways in which a feature gets its value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum DefinitionKind {
     Windowed(Box<Windowed>),
+    /// A value that the caller passes in a column of the input.
     Request {
         column: String,
         data_type: String,
     },
-    /// `inputs` has the full name of each feature in the expression, by the key of its written
-    /// name.
+    /// An expression over other features. `inputs` has the full name of each of them, by the key of
+    /// the name as it was written.
     Derived {
         expression: String,
         inputs: BTreeMap<String, Name>,
@@ -104,7 +108,7 @@ impl Source {
         )
     }
 
-    /// The same for all sources that read the same rows, before their filters.
+    /// A key that is equal for all sources that read the same rows, before their filters.
     pub fn relation_key(&self) -> String {
         // A name alone could have passed to another table since a TEMP feature was bound to it.
         let mut targets: Vec<_> = self
@@ -126,7 +130,7 @@ impl Source {
 impl Definition {
     /// The tables, views, functions and features that its source refers to.
     pub fn sources(&self) -> Vec<&Target> {
-        if let Kind::Windowed(windowed) = &self.0 {
+        if let DefinitionKind::Windowed(windowed) = &self.0 {
             windowed.source.bindings.targets().collect()
         } else {
             Vec::new()
@@ -135,7 +139,7 @@ impl Definition {
 
     /// What the names in its source stand for, if it has one.
     pub fn bindings_mut(&mut self) -> Option<&mut Bindings> {
-        if let Kind::Windowed(windowed) = &mut self.0 {
+        if let DefinitionKind::Windowed(windowed) = &mut self.0 {
             Some(&mut windowed.source.bindings)
         } else {
             None
@@ -144,12 +148,15 @@ impl Definition {
 
     /// Whether its source names a path.
     pub fn reads_files(&self) -> bool {
-        matches!(&self.0, Kind::Windowed(windowed) if windowed.source.bindings.reads_files)
+        match &self.0 {
+            DefinitionKind::Windowed(windowed) => windowed.source.bindings.reads_files,
+            _ => false,
+        }
     }
 
     /// The features that it is derived from, by full name.
     pub fn inputs(&self) -> Vec<&Name> {
-        if let Kind::Derived { inputs, .. } = &self.0 {
+        if let DefinitionKind::Derived { inputs, .. } = &self.0 {
             inputs.values().collect()
         } else {
             Vec::new()
@@ -159,7 +166,7 @@ impl Definition {
     /// Whether the two differ at most in spacing, letter case and the way of naming an object.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let key = |definition: &Self| match &definition.0 {
-            Kind::Windowed(windowed) => (
+            DefinitionKind::Windowed(windowed) => (
                 normalized(&definition.to_string()),
                 windowed.source.relation_key(),
             ),
@@ -168,35 +175,29 @@ impl Definition {
         key(self) == key(other)
     }
 
-    /// The part before `FROM`.
+    /// The SQL of the definition up to `FROM`.
     pub(crate) fn head(&self) -> String {
         match &self.0 {
-            Kind::Windowed(windowed) => {
+            DefinitionKind::Windowed(windowed) => {
                 let input = windowed.input.as_deref().unwrap_or("*");
-                match windowed.aggregate {
-                    aggregate
-                        if aggregate == Aggregate::LATEST
-                            && windowed.window == WindowSpec::default() =>
-                    {
-                        format!("LATEST({input})")
-                    }
-                    aggregate => {
-                        format!("{} OVER {}", aggregate.applied_to(input), windowed.window)
-                    }
+                let aggregate = windowed.aggregate;
+                if aggregate == Aggregate::LATEST && windowed.window == WindowSpec::default() {
+                    format!("LATEST({input})")
+                } else {
+                    format!("{} OVER {}", aggregate.applied_to(input), windowed.window)
                 }
             }
-            Kind::Request { column, data_type } => {
+            DefinitionKind::Request { column, data_type } => {
                 format!("REQUEST ({} {data_type})", Name::new([column]))
             }
-            Kind::Derived { expression, inputs } => {
+            DefinitionKind::Derived { expression, inputs } => {
+                // Keep the expression as it was written, but spell each input's name in full.
                 let mut replacements = Vec::new();
                 if let Ok(mut expr) = parse_expr(expression) {
                     references(&mut expr, |name, expr| {
-                        replacements.extend(
-                            inputs
-                                .get(&name.key())
-                                .map(|full| (expr.span(), full.to_string())),
-                        )
+                        if let Some(full_name) = inputs.get(&name.key()) {
+                            replacements.push((expr.span(), full_name.to_string()));
+                        }
                     });
                 }
                 replace_spans(expression, replacements)
@@ -208,25 +209,24 @@ impl Definition {
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.head())?;
-        let Kind::Windowed(windowed) = &self.0 else {
+        let DefinitionKind::Windowed(windowed) = &self.0 else {
             return Ok(());
         };
         let source = &windowed.source;
         write!(f, " FROM {}", source.qualified())?;
-        source
-            .filter
-            .iter()
-            .try_for_each(|filter| write!(f, " WHERE {filter}"))?;
+        if let Some(filter) = &source.filter {
+            write!(f, " WHERE {filter}")?;
+        }
         write!(
             f,
             " ENTITY ({}) TIMESERIES {}",
             comma_separated(&source.entity),
             source.time
         )?;
-        source
-            .then_by
-            .iter()
-            .try_for_each(|column| write!(f, " THEN BY {column}"))
+        if let Some(column) = &source.then_by {
+            write!(f, " THEN BY {column}")?;
+        }
+        Ok(())
     }
 }
 
@@ -257,11 +257,14 @@ pub fn references(expr: &mut ast::Expr, mut found: impl FnMut(Name, &mut ast::Ex
     });
 }
 
-/// Features that are stored together.
-pub type Together<'a> = [(&'a Feature, &'a Windowed)];
+/// Windowed features, each paired with its definition.
+///
+/// The features of one offline table or one online set share their source and entity, so code that
+/// works on such a list takes those from its first feature.
+pub type WindowedFeatures<'a> = [(&'a Feature, &'a Windowed)];
 
-/// The windowed ones among `features`.
-pub fn together(features: &[Feature]) -> Vec<(&Feature, &Windowed)> {
+/// The windowed features among `features`, each paired with its definition.
+pub fn windowed_features(features: &[Feature]) -> Vec<(&Feature, &Windowed)> {
     features
         .iter()
         .filter_map(|feature| Some((feature, feature.windowed()?)))

@@ -14,11 +14,11 @@ use super::trigger::Trigger;
 pub struct Materialization {
     /// Its full name.
     pub name: Name,
-    /// What its sets in the online store belong to. No other materialization ever has it.
+    /// A unique id that no other materialization ever has. It owns the sets in the online store.
     pub uid: String,
     /// The features that it stores, by full name.
     pub features: Vec<Name>,
-    /// Counts from 1.
+    /// The number of the last run, counting from 1.
     pub run: u32,
     /// The time that the values stand for.
     pub as_of: Micros,
@@ -30,7 +30,7 @@ pub struct Materialization {
     pub online: Vec<OnlineSet>,
     /// The online store, unless it is the embedded one.
     pub store: Option<String>,
-    /// What runs it, beside `REFRESH`.
+    /// The trigger that runs it automatically. `REFRESH` runs it with or without one.
     pub trigger: Option<Trigger>,
     /// Whether the trigger is off.
     pub paused: bool,
@@ -45,9 +45,9 @@ pub struct OfflineTable {
     pub name: Name,
     /// The features in its columns.
     pub features: Vec<Name>,
-    /// What the run wrote.
+    /// The version of the table that the run wrote.
     pub version: TableVersion,
-    /// What the run read, if that has versions.
+    /// The state of the source that the run read, if the source has versions.
     pub(crate) source: Option<SourceState>,
 }
 
@@ -63,11 +63,12 @@ pub struct TableVersion {
 /// The online features of one source and entity, which are kept together.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OnlineSet {
-    /// Changes whenever the set is computed in full.
+    /// The set's id in the store. It changes whenever the set is computed in full.
     pub token: String,
-    /// In the order of its values.
+    /// The set's features, in the order of its values.
     pub(crate) features: Vec<Name>,
-    /// What the run read, if that has versions. A paused stream stays at it.
+    /// The state of the source that the run read, if the source has versions. A paused stream stays
+    /// at this state.
     pub(crate) source: Option<SourceState>,
 }
 
@@ -82,9 +83,10 @@ impl Materialization {
         self.trigger == Some(Trigger::Streaming)
     }
 
-    /// What is stored when this run commits over `stored`, or `None` if it must not: a run builds
-    /// on the one before it, and only the first finds nothing. So of two concurrent runs, one
-    /// commits.
+    /// The record to store when this run commits over `stored`, or `None` if it must not commit.
+    ///
+    /// A run must directly follow the stored one, and only the first run may find no record. So of
+    /// two concurrent runs, only one commits.
     pub fn committed_over(&self, stored: Option<&Self>) -> Option<Self> {
         match stored {
             None => (self.run == 1).then(|| self.clone()),
@@ -111,14 +113,15 @@ impl Materialization {
 /// The column of an offline table that has the end of each window.
 pub const WINDOW_END: &str = "window_end";
 
-/// All that decides a source's rows. Its JSON is part of the warehouse format.
+/// The versions of everything that decides a source's rows. Its JSON is part of the warehouse
+/// format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceState {
     /// The identity and revision of each view.
     pub views: Vec<(i64, i64)>,
     pub tables: Vec<TableVersion>,
-    /// The [`contents_of`](crate::Versions::contents_of) each table. One that is put back from a
-    /// backup gives out the same version numbers again.
+    /// The fingerprint of each table, from [`contents_of`](crate::Versions::contents_of). Versions
+    /// alone are not enough: a table that is restored from a backup reuses their numbers.
     #[serde(default)]
     pub contents: BTreeMap<String, u64>,
 }

@@ -9,8 +9,8 @@ mod trigger;
 mod window;
 
 pub use self::feature::{
-    Definition, Feature, Kind, Source, Together, Windowed, column_of, comma_separated, references,
-    together,
+    Definition, DefinitionKind, Feature, Source, Windowed, WindowedFeatures, column_of,
+    comma_separated, references, windowed_features,
 };
 pub use self::materialization::{
     Materialization, OfflineTable, OnlineSet, SourceState, TableVersion, WINDOW_END,

@@ -11,8 +11,9 @@ use super::materialization::Materialization;
 /// The report of a run. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunReport {
-    /// Its number and its time, if it was committed.
+    /// The run's number and the time that its values stand for, if it was committed.
     pub(crate) committed: Option<(u32, Micros)>,
+    /// The statement or the kind of trigger that started the run.
     pub(crate) cause: String,
     pub(crate) started: Micros,
     pub(crate) ended: Micros,
@@ -33,10 +34,8 @@ impl RunReport {
         run: &Materialization,
         reasons: &[String],
     ) -> Self {
-        let (committed, reason) = (
-            Some((run.run, run.as_of)),
-            (!reasons.is_empty()).then(|| reasons.join("; ")),
-        );
+        let committed = Some((run.run, run.as_of));
+        let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
         Self {
             committed,
             cause: cause.into(),
@@ -62,12 +61,14 @@ impl RunReport {
         }
     }
 
-    /// Puts `text` in the place of the causes that it gives, which may quote rows.
+    /// Replaces the reason and the error, which may quote rows, with `text`.
     pub fn withhold(&mut self, text: &str) {
-        self.reason
-            .iter_mut()
-            .chain(&mut self.error)
-            .for_each(|cause| *cause = text.into());
+        if let Some(reason) = &mut self.reason {
+            *reason = text.into();
+        }
+        if let Some(error) = &mut self.error {
+            *error = text.into();
+        }
     }
 
     pub(crate) fn has_failed(&self) -> bool {

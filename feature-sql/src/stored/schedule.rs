@@ -15,15 +15,18 @@ pub const SECOND: Micros = 1_000_000;
 pub struct Schedule {
     cron: Cron,
     zone: Tz,
-    /// Whether it names no hour. Then it also runs in the hour that daylight saving repeats.
+    /// Whether the pattern matches every hour. If so, it also fires in the hour that daylight
+    /// saving repeats.
     is_hourly: bool,
 }
 
 impl Schedule {
+    /// Parses a Quartz cron pattern and the name of a time zone.
     pub fn new(pattern: &str, zone: &str) -> Result<Self> {
         let refuse = |why: &dyn fmt::Display| {
             Error::new(format!("'{pattern}' is not a Quartz schedule: {why}")).with_help([
-                "the fields are second, minute, hour, day, month, weekday and perhaps year, as in '0 30 2 * * ?'",
+                "the fields are second, minute, hour, day, month, weekday and perhaps year, \
+                 as in '0 30 2 * * ?'",
             ])
         };
         let fields: Vec<&str> = pattern.split_whitespace().collect();
@@ -53,8 +56,8 @@ impl Schedule {
         })
     }
 
-    /// The instants at which the clocks show `time`. One that they skip counts as the end of the
-    /// gap.
+    /// The instants at which to fire for the local `time`. A time that the clocks skip counts as
+    /// the end of the gap. A time that they repeat counts twice only for an hourly schedule.
     fn instants(&self, time: NaiveDateTime) -> impl Iterator<Item = Micros> {
         let shown = self.zone.from_local_datetime(&time);
         let first = shown
@@ -66,10 +69,12 @@ impl Schedule {
             .map(|instant| instant.timestamp_micros())
     }
 
-    /// The first time that it names after `after`.
+    /// The first time after `after` at which the schedule fires.
     pub fn next(&self, after: Micros) -> Option<Micros> {
         let now = DateTime::<Utc>::from_timestamp(after.div_euclid(SECOND), 0)?.naive_utc();
-        // If the clocks are about to go back, times that they have shown come again.
+
+        // If the clocks are about to go back, local times that have passed come again. So search
+        // both from the local time at the current offset and from that at the coming one.
         let starts = [now, now + TimeDelta::hours(3)]
             .map(|instant| now + self.zone.offset_from_utc_datetime(&instant).fix());
         let first_from = |start| {

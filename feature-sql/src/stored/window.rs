@@ -3,14 +3,10 @@
 use std::fmt;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use serde::Deserialize;
-use serde::Serialize;
-use tarn_common::Error;
-use tarn_common::Result;
+use serde::{Deserialize, Serialize};
+use tarn_common::{Error, Result};
 use tarn_dialect::syntax::Parser;
-use tarn_windows::Grid;
-use tarn_windows::Micros;
-use tarn_windows::Window;
+use tarn_windows::{Grid, Micros, Window};
 
 const DAY: Micros = 86_400_000_000;
 /// Each unit's keyword, its suffix in generated names, and its length; longest first.
@@ -24,6 +20,7 @@ const UNITS: [(&str, &str, Micros); 5] = [
 /// Longer than all the time that a timestamp covers.
 const MAX_DAYS: Micros = 3_700_000;
 
+/// A length of time, which SQL writes as a whole number and a unit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 pub struct Duration(pub Micros);
 
@@ -37,6 +34,8 @@ impl Duration {
             _ => return Err(parser.expected("a whole number and a unit, such as 7 DAYS")),
         };
         parser.sql().advance_token();
+
+        // Weeks are accepted but never displayed, so they are not among `UNITS`.
         let mut units = UNITS.into_iter().chain([("WEEK", "", 7 * DAY)]);
         let Some((.., unit)) =
             units.find(|(word, ..)| parser.take(word) || parser.take(&format!("{word}S")))
@@ -51,6 +50,7 @@ impl Duration {
         })
     }
 
+    /// Parses `word` and a duration. If `word` is not next, the duration is zero.
     fn parse_after(parser: &mut Parser, word: &str) -> Result<Self> {
         if parser.take(word) {
             Self::parse(parser)
@@ -68,6 +68,7 @@ impl Duration {
         (self.0 / length, word, suffix)
     }
 
+    /// The duration as it appears in a generated name, such as `7d`.
     fn short(self) -> String {
         let (count, _, suffix) = self.in_units();
         format!("{count}{suffix}")
@@ -103,9 +104,11 @@ impl WindowSpec {
         };
         let mut window = parser.parenthesized(|parser| {
             if kind == "ROLLING" {
-                let duration = (!parser.take("UNBOUNDED"))
-                    .then(|| Duration::parse(parser))
-                    .transpose()?;
+                let duration = if parser.take("UNBOUNDED") {
+                    None
+                } else {
+                    Some(Duration::parse(parser)?)
+                };
                 return Ok(Self {
                     duration,
                     ..Self::default()
@@ -113,9 +116,8 @@ impl WindowSpec {
             }
             let duration = Duration::parse(parser)?;
             let period = if kind == "SLIDING" {
-                parser
-                    .expect("EVERY")
-                    .and_then(|()| Duration::parse(parser))?
+                parser.expect("EVERY")?;
+                Duration::parse(parser)?
             } else {
                 duration
             };
@@ -128,6 +130,7 @@ impl WindowSpec {
         })?;
         window.delay = Duration::parse_after(parser, "DELAY")?;
 
+        // Refuse lengths that parse but make no sensible window.
         let refusal = match (window.duration, window.period) {
             (Some(Duration(0)), _) => Error::new("the window has no length: its duration is zero"),
             (_, Some(Duration(0))) => Error::new("EVERY has no length: its duration is zero"),
@@ -164,21 +167,20 @@ impl WindowSpec {
 
     /// Its part of a generated name, such as `sliding_7d_1d`.
     pub fn short(self) -> String {
-        let lengths = [self.every(), (self.delay.0 > 0).then_some(self.delay)]
-            .into_iter()
-            .flatten()
-            .map(Duration::short);
-        let first = [
+        let mut parts = vec![
             self.kind().to_lowercase(),
             self.duration.map_or("unbounded".into(), Duration::short),
         ];
-        first
-            .into_iter()
-            .chain(lengths)
-            .collect::<Vec<_>>()
-            .join("_")
+        if let Some(period) = self.every() {
+            parts.push(period.short());
+        }
+        if self.delay.0 > 0 {
+            parts.push(self.delay.short());
+        }
+        parts.join("_")
     }
 
+    /// The same window in the form that the window kernel takes.
     pub fn to_window(self) -> Window {
         let grid = self.period.map(|period| Grid {
             period: period.0,
@@ -202,11 +204,33 @@ impl fmt::Display for WindowSpec {
         let duration = self
             .duration
             .map_or("UNBOUNDED".into(), |duration| duration.to_string());
-        let (every, offset, delay) = (
-            clause("EVERY", self.every()),
-            clause("OFFSET", Some(self.offset)),
-            clause("DELAY", Some(self.delay)),
-        );
+        let every = clause("EVERY", self.every());
+        let offset = clause("OFFSET", Some(self.offset));
+        let delay = clause("DELAY", Some(self.delay));
         write!(f, "{} ({duration}{every}{offset}){delay}", self.kind())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_displays_in_its_largest_whole_unit() {
+        assert_eq!(Duration(DAY).to_string(), "1 DAY");
+        assert_eq!(Duration(14 * DAY).to_string(), "14 DAYS");
+        assert_eq!(Duration(DAY + DAY / 2).to_string(), "36 HOURS");
+    }
+
+    #[test]
+    fn a_generated_name_has_the_period_only_of_a_sliding_window() {
+        let week_every = |days: Micros| WindowSpec {
+            duration: Some(Duration(7 * DAY)),
+            period: Some(Duration(days * DAY)),
+            ..WindowSpec::default()
+        };
+        assert_eq!(week_every(1).short(), "sliding_7d_1d");
+        assert_eq!(week_every(7).short(), "tumbling_7d");
+        assert_eq!(WindowSpec::default().short(), "rolling_unbounded");
     }
 }
