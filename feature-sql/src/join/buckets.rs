@@ -21,14 +21,15 @@ use tarn_common::limits::memory_limit;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::Micros;
 
-use super::scatter::Places;
+use super::scatter::RowTargets;
 
+/// The number of buckets. The top 7 bits of a key's hash choose one.
 pub const BUCKETS: usize = 128;
-/// In place of a bucket.
+/// The bucket number of a row that is left out. It sorts after all real buckets.
 const DROPPED: u8 = BUCKETS as u8;
 /// Rows are spread this many at a time, so that a bucket's share is worth a slice.
 const PIECE_ROWS: usize = 1 << 15;
-/// Pieces are [`Places::mapped`] up to this many bytes in use, since a process may have only so
+/// Pieces are [`RowTargets::mapped`] up to this many bytes in use, since a process may have only so
 /// many mappings.
 const MAPPED_TOTAL: usize = 2 << 30;
 
@@ -83,7 +84,7 @@ struct Spill {
     offsets: Vec<u64>,
 }
 
-/// What one task has read of one input.
+/// The rows that one task has read of one input, partitioned into buckets.
 pub struct Buckets {
     context: Arc<TaskContext>,
     metrics: SpillMetrics,
@@ -101,14 +102,13 @@ pub struct Buckets {
 impl Buckets {
     pub fn new(context: &Arc<TaskContext>, metrics: &SpillMetrics) -> Self {
         let memory = MemoryConsumer::new("training_set").register(context.memory_pool());
-        let (waiting, pieces, spills) = Default::default();
         Self {
             context: Arc::clone(context),
             metrics: metrics.clone(),
             memory,
-            waiting,
-            pieces,
-            spills,
+            waiting: (Vec::new(), Vec::new()),
+            pieces: Vec::new(),
+            spills: Vec::new(),
             sizes: vec![0; BUCKETS],
             bytes: 0,
         }
@@ -121,10 +121,8 @@ impl Buckets {
         known: Option<NullBuffer>,
         keep: impl Fn(u64, Micros) -> bool,
     ) -> Result<()> {
-        let (first, rows) = (
-            self.waiting.1.len(),
-            keyed.hashes.iter().zip(keyed.times().values()),
-        );
+        let first = self.waiting.1.len();
+        let rows = keyed.hashes.iter().zip(keyed.times().values());
         self.waiting.1.extend(rows.map(move |(&hash, &time)| {
             select_unpredictable(keep(hash, time), (hash >> 57) as u8, DROPPED)
         }));
@@ -153,6 +151,9 @@ impl Buckets {
     /// Spreads the rows that wait. Call it after the last [`Self::push`].
     pub fn settle(&mut self) -> Result<()> {
         let (batches, buckets) = std::mem::take(&mut self.waiting);
+
+        // Count the rows of each bucket, then turn the counts into start offsets. There is a slot
+        // for every `u8`, so that indexing needs no bounds check.
         let mut starts = [0_u32; 257];
         buckets
             .iter()
@@ -162,18 +163,21 @@ impl Buckets {
             .zip(&starts[1..])
             .for_each(|(size, &count)| *size += count as usize);
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
-        let (kept, mut next) = (starts[BUCKETS], starts);
+        let kept = starts[BUCKETS];
+        let mut next = starts;
         if kept == 0 {
             return Ok(());
         }
-        let place = |&bucket: &u8| {
+
+        // Give each row the next position in its bucket. Dropped rows all go to one past the end.
+        let next_position = |&bucket: &u8| {
             next[usize::from(bucket)] += 1;
             kept.min(next[usize::from(bucket)] - 1)
         };
         // After a spill, the allocator has memory to give again.
         let mapped = self.spills.is_empty() && self.context.memory_pool().reserved() < MAPPED_TOTAL;
-        let places = Places {
-            places: buckets.iter().map(place).collect(),
+        let targets = RowTargets {
+            positions: buckets.iter().map(next_position).collect(),
             kept: kept as usize,
             mapped,
         };
@@ -183,7 +187,7 @@ impl Buckets {
                 .map(|batch| &**batch.column(column))
                 .collect()
         };
-        let columns = places.scatter((0..batches[0].num_columns()).map(parts))?;
+        let columns = targets.scatter((0..batches[0].num_columns()).map(parts))?;
         let rows = compacted(&RecordBatch::try_new(batches[0].schema(), columns)?)?;
         let starts = starts[..=BUCKETS]
             .iter()
@@ -204,13 +208,15 @@ impl Buckets {
         }
     }
 
+    /// Writes all pieces to one temporary file, bucket by bucket, and frees their memory.
     fn spill(&mut self) -> Result<()> {
         let file = self
             .context
             .runtime_env()
             .disk_manager
             .create_tmp_file("training_set")?;
-        let (mut writer, mut offsets) = (file.open_writer()?, vec![0]);
+        let mut writer = file.open_writer()?;
+        let mut offsets = vec![0];
         let schema = self.pieces[0].rows.schema();
         for bucket in 0..BUCKETS {
             let rows = compacted(&concat_batches(
@@ -233,6 +239,7 @@ impl Buckets {
         Ok(())
     }
 
+    /// The slice of each piece that holds these buckets.
     fn in_memory(&self, buckets: Range<usize>) -> impl Iterator<Item = RecordBatch> {
         self.pieces.iter().map(move |piece| {
             piece.rows.slice(

@@ -1,11 +1,11 @@
-//! The join on its way to another process.
+//! The join in a serializable form, so that another process can run it.
 
 use datafusion::common::Result;
 use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-use super::group::place;
+use super::group::index_or_push;
 use super::node::{PointInTimeNode, extension, join};
 
 /// A point-in-time join without its inputs.
@@ -30,12 +30,14 @@ impl SentJoin {
             .then_some((&first.label_keys, &first.event_keys))
     }
 
-    /// The same rows from a chain of joins that have one entity each, and only its events' columns.
+    /// Rewrites the join as a chain of joins that gives the same rows. Each has one entity, and
+    /// reads only the event columns that its groups use.
     pub fn by_entity(&self, labels: LogicalPlan, events: &LogicalPlan) -> Result<LogicalPlan> {
         self.0
             .chunk_by(same_entity)
             .try_fold(labels, |labels, groups| {
-                let (mut groups, mut used) = (groups.to_vec(), Vec::new());
+                let mut groups = groups.to_vec();
+                let mut used = Vec::new();
                 for group in &mut groups {
                     for column in group
                         .event_keys
@@ -43,7 +45,7 @@ impl SentJoin {
                         .chain([&mut group.event_time])
                         .chain(&mut group.carried)
                     {
-                        *column = place(&mut used, *column);
+                        *column = index_or_push(&mut used, *column);
                     }
                 }
                 join(
@@ -56,7 +58,7 @@ impl SentJoin {
             })
     }
 
-    /// The node again.
+    /// Makes the logical node again, over these inputs.
     pub fn rebuild(self, labels: LogicalPlan, events: LogicalPlan) -> Result<Extension> {
         extension(labels, events, self.0)
     }

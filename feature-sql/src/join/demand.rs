@@ -13,18 +13,19 @@ use super::Group;
 use super::buckets::Keyed;
 use super::keys::holding;
 
-/// The bits of the key filter: it fits the second-level cache, and helps up to about as many keys.
+/// The size of the key filter. It fits the second-level cache, and helps up to about as many keys
+/// as it has bits.
 const BITS: usize = 1 << 20;
 
-/// A bit for each hash of a key.
+/// A Bloom filter of the labels' keys, which sets one bit for each key's hash.
 #[derive(Clone)]
-pub struct Keys([u64; BITS / 64]);
+pub struct KeyFilter([u64; BITS / 64]);
 
-impl Keys {
+impl KeyFilter {
     /// False only if no label has a key with this hash.
     #[inline]
     pub fn may_hold(&self, hash: u64) -> bool {
-        let (word, bit) = place(hash);
+        let (word, bit) = word_and_bit(hash);
         self.0[word] & bit != 0
     }
 }
@@ -32,7 +33,7 @@ impl Keys {
 /// The keys and times of some labels.
 #[derive(Clone)]
 pub struct Demand {
-    keys: Box<Keys>,
+    keys: Box<KeyFilter>,
     earliest: Micros,
     latest: Micros,
 }
@@ -40,7 +41,7 @@ pub struct Demand {
 impl Demand {
     pub fn new() -> Self {
         Self {
-            keys: Box::new(Keys([0; BITS / 64])),
+            keys: Box::new(KeyFilter([0; BITS / 64])),
             earliest: Micros::MAX,
             latest: Micros::MIN,
         }
@@ -50,7 +51,7 @@ impl Demand {
         labels
             .hashes
             .iter()
-            .map(|&hash| place(hash))
+            .map(|&hash| word_and_bit(hash))
             .for_each(|(word, bit)| self.keys.0[word] |= bit);
         self.earliest = self
             .earliest
@@ -63,14 +64,12 @@ impl Demand {
             .0
             .iter_mut()
             .zip(&other.keys.0)
-            .for_each(|(own, other)| *own |= other);
-        (self.earliest, self.latest) = (
-            self.earliest.min(other.earliest),
-            self.latest.max(other.latest),
-        );
+            .for_each(|(word, other)| *word |= other);
+        self.earliest = self.earliest.min(other.earliest);
+        self.latest = self.latest.max(other.latest);
     }
 
-    pub fn keys(&self) -> &Keys {
+    pub fn keys(&self) -> &KeyFilter {
         &self.keys
     }
 
@@ -83,8 +82,9 @@ impl Demand {
     }
 }
 
+/// The index of the filter's word for `hash`, and the mask of its bit in that word.
 #[inline]
-fn place(hash: u64) -> (usize, u64) {
+fn word_and_bit(hash: u64) -> (usize, u64) {
     let index = (hash >> 30) as usize % BITS;
     (index / 64, 1 << (index % 64))
 }
@@ -117,4 +117,15 @@ pub fn predicate(
             lit(holding(data_type, t)?),
         )) as _)
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_covers_the_gaps_between_its_frames() {
+        let frames = [Frame { start: 5, end: 9 }, Frame { start: -3, end: 1 }];
+        assert_eq!(span(frames.into_iter()), Frame { start: -3, end: 9 });
+    }
 }

@@ -17,14 +17,17 @@ use super::measure::measure_all;
 /// Keys are numbered this many rows at a time, which keeps the numbers in the cache.
 const STEP: usize = 8192;
 
-/// Takes rows laid out as [`Keyed`](super::buckets::Keyed) has them. Returns the labels' own
-/// columns, in the order of key and time, and then the measures.
+/// Computes a group's measures for `labels`. Both inputs are laid out as
+/// [`Keyed`](super::buckets::Keyed) has them. Returns the labels' original columns, with their rows
+/// in the order of key and time, and then the measures.
 pub fn evaluate(
     group: &Group,
     labels: &RecordBatch,
     events: Option<RecordBatch>,
 ) -> Result<Vec<ArrayRef>> {
     let keys = 1..1 + group.label_keys.len();
+
+    // Without events, every label gets the value of an empty window.
     let Some(events) = events else {
         let nothing = group.measures.iter().map(|measure| {
             Ok(measure
@@ -47,6 +50,7 @@ pub fn evaluate(
         ));
     }
 
+    // Give each distinct key a dense number, the same on both sides.
     let mut numbering = new_group_values(
         labels
             .schema()
@@ -55,7 +59,8 @@ pub fn evaluate(
         &GroupOrdering::None,
     )?;
     let mut number = |rows: &RecordBatch| {
-        let (mut numbers, mut step) = (Vec::with_capacity(rows.num_rows()), Vec::new());
+        let mut numbers = Vec::with_capacity(rows.num_rows());
+        let mut step = Vec::new();
         for start in (0..rows.num_rows()).step_by(STEP) {
             numbering.intern(
                 &rows
@@ -67,9 +72,11 @@ pub fn evaluate(
         }
         Ok::<_, Error>(numbers)
     };
-    let (label_keys, event_keys) = (number(labels)?, number(&events)?);
+    let label_keys = number(labels)?;
+    let event_keys = number(&events)?;
 
-    // No window ends after the earliest time, so a label without a time sees nothing.
+    // Sort both sides by key and time. No window ends after the earliest time, so a label without a
+    // time sees nothing.
     let label_times: Vec<Micros> = labels
         .column(0)
         .as_primitive::<Int64Type>()

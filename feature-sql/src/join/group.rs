@@ -12,14 +12,12 @@ use tarn_windows::{Grid, Micros, Window};
 use crate::aggregates::Aggregate;
 
 /// The index of `item` in `items`, where it is added if it is new.
-pub fn place<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items
-        .iter()
-        .position(|other| *other == item)
-        .unwrap_or_else(|| {
-            items.push(item);
-            items.len() - 1
-        })
+pub fn index_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    if let Some(index) = items.iter().position(|other| *other == item) {
+        return index;
+    }
+    items.push(item);
+    items.len() - 1
 }
 
 /// The features of a source that share their entity, their time and their order. Numbers are
@@ -33,7 +31,7 @@ pub struct Group {
     /// The event columns that are kept until their bucket is evaluated. The indices below, and
     /// those of the measures, are into these.
     pub carried: Vec<usize>,
-    /// What orders events that share a key and a time, if any measure can tell.
+    /// The columns that order events of the same key and time, if any measure depends on the order.
     pub tie_break: Vec<usize>,
     pub measures: Vec<Measure>,
 }
@@ -52,10 +50,12 @@ pub struct Measure {
     pub field: FieldRef,
 }
 
+/// What a join computes. The logical node and the operator share it.
 #[derive(Debug)]
 pub struct Join {
     pub groups: Vec<Group>,
     pub schema: DFSchemaRef,
+    /// The groups as `EXPLAIN` shows them.
     pub description: String,
 }
 

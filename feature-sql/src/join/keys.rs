@@ -2,35 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::array::Int64Array;
-use datafusion::arrow::array::new_null_array;
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, new_null_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::datatypes::Int64Type;
-use datafusion::arrow::datatypes::TimeUnit;
-use datafusion::arrow::datatypes::TimestampMicrosecondType;
-use datafusion::common::Result as DfResult;
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::ScalarFunctionArgs;
-use datafusion::logical_expr::ScalarUDF;
-use datafusion::logical_expr::ScalarUDFImpl;
-use datafusion::logical_expr::Signature;
-use datafusion::logical_expr::Volatility;
-use tarn_common::Error;
-use tarn_common::Result;
-use tarn_common::convert::comparable;
-use tarn_common::convert::decoded;
-use tarn_common::convert::is_text;
-use tarn_common::convert::micros;
-use tarn_common::convert::number_or_null;
-use tarn_common::type_name;
+use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicrosecondType};
+use datafusion::common::{Result as DfResult, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use tarn_common::convert::{comparable, decoded, is_text, micros, number_or_null};
+use tarn_common::{Error, Result, type_name};
 
+/// The last microsecond of a day, counted from its start.
 const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
 
+/// Whether a column of this type can be the time of labels or events.
 pub fn is_time(data_type: &DataType) -> bool {
     matches!(
         decoded(data_type),
@@ -52,7 +37,8 @@ pub fn instants(times: &ArrayRef, of_events: bool) -> Result<Int64Array> {
     })
 }
 
-/// The value of a time column that an instant falls in, unless its type cannot hold that.
+/// The instant `t`, rounded down to a value of a time column's type. `None` if `t` is an unbounded
+/// end, or if the type cannot hold it.
 pub fn holding(data_type: &DataType, t: i64) -> Option<ScalarValue> {
     match data_type {
         _ if t == i64::MIN || t == i64::MAX => None,
@@ -117,16 +103,19 @@ pub fn as_key(keys: &ArrayRef, entity: &DataType) -> Result<ArrayRef> {
     let is_bytes = |data_type: &DataType| type_name(data_type) == "BINARY";
     let keys = cast(keys, decoded(keys.data_type()))?;
     let converted = match keys.data_type() {
-        own if own == entity => keys,
+        key_type if key_type == entity => keys,
         DataType::Null => new_null_array(entity, keys.len()),
-        own if own.is_numeric() && entity.is_numeric() => number_or_null(&keys, entity)?,
-        own if (is_text(own) && is_text(entity)) || (is_bytes(own) && is_bytes(entity)) => {
+        key_type if key_type.is_numeric() && entity.is_numeric() => number_or_null(&keys, entity)?,
+        key_type
+            if (is_text(key_type) && is_text(entity))
+                || (is_bytes(key_type) && is_bytes(entity)) =>
+        {
             cast(&keys, entity)?
         }
-        own => {
+        key_type => {
             return Err(Error::new(format!(
                 "it is {}, but the feature's entity column is {}",
-                type_name(own),
+                type_name(key_type),
                 type_name(entity)
             ))
             .with_help([format!(
@@ -136,4 +125,23 @@ pub fn as_key(keys: &ArrayRef, entity: &DataType) -> Result<ArrayRef> {
         }
     };
     Ok(comparable(&converted))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instant_before_1970_rounds_down() {
+        assert_eq!(
+            holding(&DataType::Date32, -1),
+            Some(ScalarValue::Date32(Some(-1)))
+        );
+    }
+
+    #[test]
+    fn an_instant_past_the_range_of_nanoseconds_gives_no_bound() {
+        let nanoseconds = DataType::Timestamp(TimeUnit::Nanosecond, None);
+        assert_eq!(holding(&nanoseconds, i64::MAX / 1000 + 1), None);
+    }
 }

@@ -36,6 +36,8 @@ pub fn measure_all(
     let windows = Vec::from_iter(BTreeSet::from_iter(
         measures.iter().map(|measure| measure.window),
     ));
+
+    // Find the span of events that each label sees, once for each distinct window.
     let all_spans: HashMap<_, _> = windows.iter().zip(events.spans(labels, &windows)).collect();
     let mut columns = BTreeMap::new();
     for ((input, passes, keeps_nulls), windows) in by_input {

@@ -24,17 +24,18 @@ pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Res
     extension(labels, events, groups).map(LogicalPlan::Extension)
 }
 
+/// The node of [`join`], not yet wrapped in a plan.
 pub fn extension(
     labels: LogicalPlan,
     events: LogicalPlan,
     groups: Vec<Group>,
 ) -> Result<Extension> {
-    let own = labels
+    let label_fields = labels
         .schema()
         .fields()
         .iter()
         .map(|field| Arc::new(field.as_ref().clone().with_nullable(true)));
-    let fields: Vec<_> = own
+    let fields: Vec<_> = label_fields
         .chain(
             groups
                 .iter()
@@ -70,6 +71,7 @@ pub fn extension(
     })
 }
 
+/// The logical node of the point-in-time join.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct PointInTimeNode {
     pub join: Shared<Join>,
@@ -106,6 +108,7 @@ impl UserDefinedLogicalNodeCore for PointInTimeNode {
     }
 }
 
+/// Turns a [`PointInTimeNode`] into a [`PointInTimeExec`].
 pub struct JoinPlanner;
 
 #[async_trait]

@@ -84,9 +84,10 @@ impl DisplayAs for PointInTimeExec {
             return write!(f, "groups={}", self.join.groups.len());
         }
         write!(f, "PointInTimeExec: {}", self.join.description)?;
-        self.time_range
-            .iter()
-            .try_for_each(|(column, filter)| write!(f, ", time_range({})={filter}", column.name()))
+        if let Some((column, filter)) = &self.time_range {
+            write!(f, ", time_range({})={filter}", column.name())?;
+        }
+        Ok(())
     }
 }
 
@@ -114,7 +115,8 @@ impl ExecutionPlan for PointInTimeExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (labels, events) = (Arc::clone(&children[0]), Arc::clone(&children[1]));
+        let labels = Arc::clone(&children[0]);
+        let events = Arc::clone(&children[1]);
         Ok(Arc::new(Self {
             labels,
             events,
@@ -129,7 +131,8 @@ impl ExecutionPlan for PointInTimeExec {
         above: Vec<Arc<dyn PhysicalExpr>>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        let own = self
+        // No filter from above passes the join. Only its own time range goes down, to the events.
+        let time_filter = self
             .time_range
             .iter()
             .filter(|_| phase == FilterPushdownPhase::Post)
@@ -137,7 +140,7 @@ impl ExecutionPlan for PointInTimeExec {
         let nothing = || ChildFilterDescription::all_unsupported(&above);
         Ok(FilterDescription::new()
             .with_child(nothing())
-            .with_child(nothing().with_self_filters(own.collect())))
+            .with_child(nothing().with_self_filters(time_filter.collect())))
     }
 
     fn handle_child_pushdown_result(

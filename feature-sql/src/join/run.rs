@@ -39,6 +39,7 @@ const WORKING_COPIES: usize = 2;
 /// The time column of the events, and a filter on it that their scan follows.
 pub type TimeRange = (Column, Arc<DynamicFilterPhysicalExpr>);
 
+/// The inputs, context and metrics of one execution of the join.
 pub struct JoinRun {
     pub join: Arc<Join>,
     pub labels: Arc<dyn ExecutionPlan>,
@@ -51,7 +52,8 @@ pub struct JoinRun {
 }
 
 impl JoinRun {
-    /// The output of each group is the labels of the next.
+    /// Runs the join, and sends its rows to `output`. The groups are evaluated one after another,
+    /// and the output of each is the labels of the next.
     pub async fn join(
         self: Arc<Self>,
         output: Sender<Result<RecordBatch, DataFusionError>>,
@@ -85,6 +87,7 @@ impl JoinRun {
         Buckets::new(&self.context, &self.spills)
     }
 
+    /// Prepares label rows for the buckets of `group`, with their keys in the events' types.
     fn keyed_labels(&self, group: &Group, columns: &[ArrayRef]) -> Result<Keyed> {
         let events = self.events.schema();
         let keys = group
@@ -109,7 +112,9 @@ impl JoinRun {
         let mut tasks = Vec::new();
         for index in 0..input.output_partitioning().partition_count() {
             let mut batches = input.execute(index, Arc::clone(&self.context))?;
-            let (run, mut state, add) = (Arc::clone(self), start(), add.clone());
+            let run = Arc::clone(self);
+            let mut state = start();
+            let add = add.clone();
             let task = SpawnedTask::spawn(async move {
                 while let Some(batch) = batches.try_next().await? {
                     let _timer = run.metrics.elapsed_compute().timer();
@@ -122,7 +127,8 @@ impl JoinRun {
         try_join_all(tasks).await
     }
 
-    /// The labels spread for the first group, and what they ask of each.
+    /// Reads all labels. Returns them in buckets by the first group's key, and the keys and times
+    /// that they need of each group.
     async fn read_labels(self: &Arc<Self>) -> Result<(Vec<Buckets>, Vec<Demand>)> {
         let no_demands = || vec![Demand::new(); self.groups().len()];
         let read = self.read(
@@ -139,14 +145,14 @@ impl JoinRun {
                 Ok(())
             },
         );
-        let (mut labels, mut demands) = (Vec::new(), no_demands());
-        for (mut buckets, own) in read.await? {
+        let mut labels = Vec::new();
+        let mut demands = no_demands();
+        for (mut buckets, task_demands) in read.await? {
             buckets.settle()?;
             labels.push(buckets);
-            demands
-                .iter_mut()
-                .zip(&own)
-                .for_each(|(demand, own)| demand.merge(own));
+            for (demand, task_demand) in demands.iter_mut().zip(&task_demands) {
+                demand.merge(task_demand);
+            }
         }
         Ok((labels, demands))
     }
@@ -158,6 +164,8 @@ impl JoinRun {
             .zip(self.groups())
             .map(|(demand, group)| demand.frame(group))
             .collect::<Vec<_>>();
+
+        // Tell the scan which times matter before it starts, so that it can skip the rest.
         if let Some((column, filter)) = &self.time_range {
             let data_type = self
                 .events
@@ -172,6 +180,8 @@ impl JoinRun {
             ))?;
             filter.mark_complete();
         }
+
+        // Keep the events whose key and time are not NULL, and may be wanted by some label.
         let wanted: Arc<Vec<(Demand, Frame)>> = Arc::new(demands.into_iter().zip(frames).collect());
         let start = || {
             self.groups()
@@ -202,13 +212,16 @@ impl JoinRun {
                 let known = identifying.iter().fold(None, |known, column| {
                     NullBuffer::union(known.as_ref(), column.nulls())
                 });
-                let (keys, Frame { start, end }) = (demand.keys(), *frame);
+                let keys = demand.keys();
+                let Frame { start, end } = *frame;
                 buckets.push(&keyed, known, move |hash, time| {
                     keys.may_hold(hash) & (start <= time) & (time < end)
                 })?;
             }
             Ok(())
         });
+
+        // Each task has buckets for every group. Collect those of each group from all tasks.
         let mut by_group: Vec<Vec<Buckets>> = self.groups().iter().map(|_| Vec::new()).collect();
         for all_buckets in read.await? {
             for (parts, mut buckets) in by_group.iter_mut().zip(all_buckets) {
@@ -219,8 +232,9 @@ impl JoinRun {
         Ok(by_group)
     }
 
-    /// Evaluates a few tasks ahead of the reader, as many as fit in the half of the memory that the
-    /// buckets leave free. No thread of the pool ever waits.
+    /// Evaluates the group at `index`, a range of buckets at a time. Tasks run ahead of the reader,
+    /// as many as fit in the half of the memory that the buckets leave free. They wait for memory
+    /// before they enter the pool, so no thread of the pool ever waits.
     fn evaluate(
         self: &Arc<Self>,
         index: usize,
@@ -229,20 +243,20 @@ impl JoinRun {
     ) -> impl Stream<Item = Result<Vec<ArrayRef>>> + use<> {
         let limit = memory_limit(&self.context);
         let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
-        let room = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
-        let (run, tasks, sides) = (
-            Arc::clone(self),
-            tasks(&labels, &events),
-            Arc::new((labels, events)),
-        );
+        let memory_budget = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
+        let run = Arc::clone(self);
+        let tasks = tasks(&labels, &events);
+        let sides = Arc::new((labels, events));
         let evaluations = stream::iter(tasks).map(move |buckets| {
-            let (run, sides, room) = (Arc::clone(&run), Arc::clone(&sides), Arc::clone(&room));
+            let run = Arc::clone(&run);
+            let sides = Arc::clone(&sides);
+            let memory_budget = Arc::clone(&memory_budget);
             let bytes = WORKING_COPIES * (size(&sides.0, &buckets).1 + size(&sides.1, &buckets).1);
             async move {
                 if bytes > limit {
                     return Err(too_large(bytes));
                 }
-                let turn = room
+                let permit = memory_budget
                     .acquire_many_owned(kibibytes(bytes.min(limit / 2)))
                     .await
                     .map_err(|_| cancelled())?;
@@ -250,7 +264,7 @@ impl JoinRun {
                     MemoryConsumer::new("training_set").register(run.context.memory_pool());
                 memory.grow(bytes);
                 let evaluation = on_pool(&Arc::clone(&run.context), move || {
-                    let _held = (turn, memory, run.metrics.elapsed_compute().timer());
+                    let _held = (permit, memory, run.metrics.elapsed_compute().timer());
                     let labels = gather(&sides.0, &buckets)?;
                     labels
                         .map(|labels| {
@@ -271,10 +285,8 @@ impl JoinRun {
         columns: Vec<ArrayRef>,
         output: &Sender<Result<RecordBatch, DataFusionError>>,
     ) -> Result<()> {
-        let (rows, size) = (
-            RecordBatch::try_new(Arc::clone(self.join.schema.inner()), columns)?,
-            self.context.session_config().batch_size(),
-        );
+        let rows = RecordBatch::try_new(Arc::clone(self.join.schema.inner()), columns)?;
+        let size = self.context.session_config().batch_size();
         self.metrics.record_output(rows.num_rows());
         for start in (0..rows.num_rows()).step_by(size) {
             output
@@ -294,7 +306,8 @@ fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
         .fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
 }
 
-/// Runs of buckets that hold labels, the largest first so that a hot key does not finish alone.
+/// Splits the buckets into ranges to evaluate, and leaves out those without labels. The largest
+/// come first, so that a hot key does not finish alone.
 fn tasks(labels: &[Buckets], events: &[Buckets]) -> Vec<Range<usize>> {
     let rows = |buckets: &Range<usize>| size(labels, buckets).0 + size(events, buckets).0;
     let mut tasks: Vec<Range<usize>> = Vec::new();

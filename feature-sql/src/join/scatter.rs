@@ -11,24 +11,29 @@ use tarn_common::Result;
 const MAPPED_BYTES: usize = 128 << 10;
 
 /// Where each row goes.
-pub struct Places {
-    /// For each row. Those that are left out all have the one place after the last.
-    pub places: Vec<u32>,
+pub struct RowTargets {
+    /// The output position of each row. Dropped rows all go to the one slot past the end, so that
+    /// the copy needs no branch.
+    pub positions: Vec<u32>,
+    /// The number of rows that are not dropped.
     pub kept: usize,
     /// Whether large arrays get a mapping of their own. The system hands out fresh memory almost
     /// twice as fast in one call as it does a page at a time.
     pub mapped: bool,
 }
 
-impl Places {
-    /// One array for each column, which comes as its `parts`.
+impl RowTargets {
+    /// Concatenates the parts of each column, with every row at its output position.
     pub fn scatter<'a>(
         &self,
         columns: impl Iterator<Item = Vec<&'a dyn Array>>,
     ) -> Result<Vec<ArrayRef>> {
-        let (mut order, mut done) = (None, Vec::<(Vec<Buffer>, Buffer)>::new());
+        let mut order = None;
+        let mut done = Vec::<(Vec<Buffer>, Buffer)>::new();
         let column = |parts: Vec<&dyn Array>| {
             let data_type = parts[0].data_type();
+
+            // Values of 4 or 8 bytes without NULLs are copied directly. Others go through `take`.
             let width = data_type
                 .primitive_width()
                 .filter(|_| parts.iter().all(|part| part.null_count() == 0));
@@ -43,10 +48,12 @@ impl Places {
                 part.buffers()[0].slice_with_length(part.offset() * width, part.len() * width)
             };
             let parts: Vec<Buffer> = parts.iter().map(|part| bytes(part.to_data())).collect();
-            // A label's key and time are also among its own columns.
+
+            // A label's key and time are also among its own columns, so reuse a buffer that has
+            // been scattered already.
             let values = match done
                 .iter()
-                .find(|(own, _)| own.iter().zip(&parts).all(|(a, b)| a.ptr_eq(b)))
+                .find(|(earlier, _)| earlier.iter().zip(&parts).all(|(a, b)| a.ptr_eq(b)))
             {
                 Some((_, values)) => values.clone(),
                 None if width == 4 => self.numbers::<4>(&parts)?,
@@ -63,16 +70,19 @@ impl Places {
         columns.map(column).collect()
     }
 
-    /// Saves the copy that `concat` makes, and the order that `take` needs.
+    /// Scatters fixed-width values directly. That saves the copy that `concat` makes, and the order
+    /// that `take` needs.
     fn numbers<const WIDTH: usize>(&self, parts: &[Buffer]) -> Result<Buffer> {
         let fill = |values: &mut [u8]| {
-            let (values, mut places) = (values.as_chunks_mut::<WIDTH>().0, &self.places[..]);
+            let values = values.as_chunks_mut::<WIDTH>().0;
+            let mut remaining = &self.positions[..];
             for part in parts.iter().map(|part| part.as_chunks::<WIDTH>().0) {
-                let own;
-                (own, places) = places.split_at(part.len());
-                own.iter()
+                let positions;
+                (positions, remaining) = remaining.split_at(part.len());
+                positions
+                    .iter()
                     .zip(part)
-                    .for_each(|(&place, &x)| values[place as usize] = x);
+                    .for_each(|(&position, &x)| values[position as usize] = x);
             }
         };
         let size = (self.kept + 1) * WIDTH;
@@ -86,13 +96,13 @@ impl Places {
         Ok(values.into())
     }
 
-    /// The row at each place.
+    /// The input row for each output position, which is what `take` needs.
     fn order(&self) -> UInt32Array {
         let mut order = vec![0; self.kept + 1];
-        self.places
+        self.positions
             .iter()
             .zip(0..)
-            .for_each(|(&place, row)| order[place as usize] = row);
+            .for_each(|(&position, row)| order[position as usize] = row);
         order.pop();
         order.into()
     }
