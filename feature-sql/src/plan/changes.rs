@@ -1,6 +1,7 @@
-//! What has changed in a source between two runs. It goes by versions alone: a row's own time says
-//! nothing of when it was written.
+//! Finds what has changed in a source between two runs. It goes by table versions alone, since a
+//! row's event time says nothing of when the row was written.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use datafusion::common::ScalarValue;
@@ -26,6 +27,7 @@ pub fn scans(plan: &LogicalPlan) -> Result<Vec<TableScan>> {
     Ok(scans)
 }
 
+/// Whether `test` holds for any node of a plan or its subqueries.
 fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
     let step = |plan: &LogicalPlan| {
         Ok(if test(plan) {
@@ -37,55 +39,65 @@ fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> Result<b
     Ok(plan.apply_with_subqueries(step)? == TreeNodeRecursion::Stop)
 }
 
-/// The rows of a source that came or went.
-pub struct Changed {
-    /// With the source's columns; `None` if there are none.
+/// The rows that were added to a source or removed from it.
+pub struct ChangedRows {
+    /// The rows, with the source's columns. `None` if nothing changed.
     pub rows: Option<LogicalPlan>,
-    /// Whether they all came.
+    /// Whether rows were only added, and none removed.
     pub are_added: bool,
 }
 
-/// An error says why they cannot be known.
+/// The rows in which two states of a source differ. `plan` reads the current state. An error says
+/// why the rows cannot be known.
 pub async fn changed_rows(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    then: &SourceState,
-    now: &SourceState,
-) -> Result<Changed> {
+    previous: &SourceState,
+    current: &SourceState,
+) -> Result<ChangedRows> {
     let versions = versions_of(host)?;
-    if then.views != now.views {
+    if previous.views != current.views {
         return Err(Error::new("a view of the source was replaced"));
     }
-    if !then
+    if !previous
         .tables
         .iter()
         .map(|table| &table.table)
-        .eq(now.tables.iter().map(|table| &table.table))
+        .eq(current.tables.iter().map(|table| &table.table))
     {
         return Err(Error::new("a table of the source was replaced"));
     }
-    let (mut changes, mut are_added) = (BTreeMap::new(), true);
+
+    // Collect the changed rows of each table once, however often the plan scans it.
+    let mut changes = BTreeMap::new();
+    let mut are_added = true;
     for scan in scans(&plan.rows)? {
-        let Some(now) = versions
-            .version_of(&scan)
-            .filter(|now| !changes.contains_key(&now.table))
+        let Some(new_table) = versions.version_of(&scan) else {
+            continue;
+        };
+        if changes.contains_key(&new_table.table) {
+            continue;
+        }
+        let Some(old_table) = previous
+            .tables
+            .iter()
+            .find(|old| old.table == new_table.table)
         else {
             continue;
         };
-        let contents = then.contents.get(&now.table);
-        let Some(then) = then.tables.iter().find(|then| then.table == now.table) else {
-            continue;
-        };
-        if let Some(&contents) = contents {
-            let earlier = match then.version < now.version {
+
+        // Check that the old version number still stands for the rows that were read.
+        if let Some(&contents) = previous.contents.get(&new_table.table) {
+            let earlier = match old_table.version.cmp(&new_table.version) {
                 // If the log has lost that version, the changes since may be there all the same.
-                true => versions
-                    .scan_at(&scan, then.version)
+                Ordering::Less => versions
+                    .scan_at(&scan, old_table.version)
                     .await
                     .and_then(|rows| scans(&rows))
                     .unwrap_or_default()
                     .pop(),
-                false => Some(scan.clone()).filter(|_| then.version == now.version),
+                Ordering::Equal => Some(scan.clone()),
+                Ordering::Greater => None,
             };
             if earlier.is_some_and(|earlier| versions.contents_of(&earlier) != Some(contents)) {
                 return Err(Error::new(
@@ -93,30 +105,36 @@ pub async fn changed_rows(
                 ));
             }
         }
-        if then.version != now.version {
-            let [added, removed] = versions.changes(&scan, then.version).await?;
+
+        if old_table.version != new_table.version {
+            let [added, removed] = versions.changes(&scan, old_table.version).await?;
             are_added &= removed.is_empty();
-            changes.insert(now.table, [added, removed].concat());
+            changes.insert(new_table.table, [added, removed].concat());
         }
     }
+
+    // Run the source's query over those rows alone.
     changes.retain(|_, parts| !parts.is_empty());
     let of_scan = |scan: &TableScan| {
         changes
             .get(&versions.version_of(scan)?.table)
             .map(Vec::as_slice)
     };
-    Ok(Changed {
+    Ok(ChangedRows {
         rows: effect(&plan.rows, &of_scan)?,
         are_added,
     })
 }
 
-type Parts<'a> = dyn Fn(&TableScan) -> Option<&'a [LogicalPlan]> + Sync + 'a;
+/// Gives the plans of the changed rows of a scan's table, or `None` if it has not changed.
+type ChangesOfScan<'a> = dyn Fn(&TableScan) -> Option<&'a [LogicalPlan]> + Sync + 'a;
 
-/// The rows of `plan` that come from the changed rows of its scans. That is the whole effect of
-/// those only where each result row comes from one of them, whatever the others are.
-fn effect(plan: &LogicalPlan, of_scan: &Parts) -> Result<Option<LogicalPlan>> {
-    let count = |plan: &LogicalPlan| {
+/// The rows of `plan` that come from the changed rows of its scans, or `None` if no scan changed.
+///
+/// These are the whole effect of the change only if each result row comes from one changed row,
+/// whatever the other rows are. Any other plan, such as an aggregation, is an error.
+fn effect(plan: &LogicalPlan, of_scan: &ChangesOfScan) -> Result<Option<LogicalPlan>> {
+    let count_changed = |plan: &LogicalPlan| {
         Ok::<_, Error>(
             scans(plan)?
                 .iter()
@@ -124,22 +142,24 @@ fn effect(plan: &LogicalPlan, of_scan: &Parts) -> Result<Option<LogicalPlan>> {
                 .count(),
         )
     };
-    let (all, below) = (
-        count(plan)?,
-        plan.inputs()
-            .into_iter()
-            .map(count)
-            .collect::<Result<Vec<_>>>()?,
-    );
-    let is_row_by_row = match (plan, &below[..]) {
-        _ if all == 0 => return Ok(None),
+    let changed_scans = count_changed(plan)?;
+    let changed_by_input = plan
+        .inputs()
+        .into_iter()
+        .map(count_changed)
+        .collect::<Result<Vec<_>>>()?;
+    let is_row_by_row = match (plan, &changed_by_input[..]) {
+        _ if changed_scans == 0 => return Ok(None),
         (LogicalPlan::TableScan(scan), _) => {
             return of_scan(scan)
                 .map(|parts| in_place_of(scan, parts))
                 .transpose();
         }
-        // The rest are in subqueries.
-        _ if below.iter().sum::<usize>() != all => false,
+
+        // A changed scan that is under no input is in a subquery.
+        _ if changed_by_input.iter().sum::<usize>() != changed_scans => false,
+        // A join qualifies if only one side changed, and that side's rows cannot decide whether an
+        // unmatched row of the other side appears.
         (LogicalPlan::Join(join), [_, 0]) => {
             matches!(
                 join.join_type,
@@ -161,6 +181,8 @@ fn effect(plan: &LogicalPlan, of_scan: &Parts) -> Result<Option<LogicalPlan>> {
             "the source's query combines the rows of a table that changed",
         ));
     }
+
+    // An unchanged input of a union adds no changed rows. That of a join is needed whole.
     let is_union = matches!(plan, LogicalPlan::Union(_));
     let changed = plan.clone().map_children(|input| {
         let nothing = LogicalPlan::EmptyRelation(EmptyRelation {
@@ -174,18 +196,18 @@ fn effect(plan: &LogicalPlan, of_scan: &Parts) -> Result<Option<LogicalPlan>> {
     Ok(Some(changed.data))
 }
 
-/// The rows of `parts`, in the columns that `scan` has. An older version of a table may lack some,
-/// which are NULL.
+/// The union of `parts`, with the columns and the table name of `scan`, so that it can replace the
+/// scan. A column that an older version of the table lacks is NULL.
 pub fn in_place_of(scan: &TableScan, parts: &[LogicalPlan]) -> Result<LogicalPlan> {
     let mut all: Option<LogicalPlanBuilder> = None;
     for part in parts {
         let columns = scan.projected_schema.fields().iter().map(|field| {
-            let own = part
+            let found = part
                 .schema()
                 .iter()
-                .find(|(_, own)| same_name(own.name(), field.name()));
+                .find(|(_, candidate)| same_name(candidate.name(), field.name()));
             cast(
-                own.map_or(lit(ScalarValue::Null), Expr::from),
+                found.map_or(lit(ScalarValue::Null), Expr::from),
                 field.data_type().clone(),
             )
             .alias(field.name())
@@ -203,7 +225,7 @@ pub fn in_place_of(scan: &TableScan, parts: &[LogicalPlan]) -> Result<LogicalPla
         .build()?)
 }
 
-/// The state of a source now. An error says why it has none.
+/// The current versions of a source's tables and views. An error says why the source has none.
 pub fn source_state(host: &dyn Host, source: &Source, plan: &SourcePlan) -> Result<SourceState> {
     let versions = versions_of(host)?;
     let tables = scans(&plan.rows)?
@@ -242,7 +264,7 @@ pub fn source_state(host: &dyn Host, source: &Source, plan: &SourcePlan) -> Resu
     })
 }
 
-/// What tells how the host's tables change, or an error if they keep no versions.
+/// The host's table versions, or an error if it keeps none.
 pub fn versions_of(host: &dyn Host) -> Result<&dyn Versions> {
     host.versions().ok_or_else(unversioned)
 }

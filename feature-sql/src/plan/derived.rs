@@ -33,13 +33,15 @@ pub fn plan_derived(
     inputs: &BTreeMap<String, Name>,
     schema: &DFSchema,
 ) -> Result<Expr> {
+    // Point each reference to a feature at that feature's column.
     let mut expr = parse_expr(expression)?;
     references(&mut expr, |name, expr| {
         if let Some(input) = inputs.get(&name.key()) {
             *expr = ast::Expr::Identifier(Ident::with_quote('`', column_of(input)));
         }
     });
-    // One entity's zero must not fail a whole training set.
+
+    // Make a division by zero NULL: one entity's zero must not fail a whole training set.
     each_expr(&mut expr, &mut |expr| {
         if let ast::Expr::BinaryOp {
             op: BinaryOperator::Divide | BinaryOperator::MyIntegerDivide | BinaryOperator::Modulo,

@@ -1,5 +1,7 @@
 //! Finding features and materializations by their names.
 
+use std::collections::HashSet;
+
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_dialect::syntax::Parser;
@@ -7,9 +9,10 @@ use tarn_dialect::syntax::Parser;
 use crate::host::Host;
 use crate::stored::{Feature, Materialization};
 
-/// A feature's name, or `schema.*`.
+/// Parses a feature's name, or `schema.*`.
 pub fn parse_pattern(parser: &mut Parser) -> Result<Name> {
-    let (position, mut parts) = (parser.position(), Vec::new());
+    let position = parser.position();
+    let mut parts = Vec::new();
     loop {
         if !parts.is_empty() && parser.sql().consume_token(&Token::Mul) {
             return Ok(Name { parts, position }.child("*"));
@@ -26,13 +29,14 @@ pub fn parse_pattern(parser: &mut Parser) -> Result<Name> {
 
 /// The features that `patterns` name, each once, and at least one.
 pub fn find_all(host: &dyn Host, patterns: &[Name]) -> Result<Vec<Feature>> {
-    let (mut features, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    let mut features = Vec::new();
+    let mut seen = HashSet::new();
     for pattern in patterns {
-        features.extend(
-            host.find_features(pattern)?
-                .into_iter()
-                .filter(|feature| seen.insert(feature.name.key())),
-        );
+        for feature in host.find_features(pattern)? {
+            if seen.insert(feature.name.key()) {
+                features.push(feature);
+            }
+        }
     }
     if features.is_empty() {
         Err(Error::new("the list names no feature"))

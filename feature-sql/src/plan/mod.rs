@@ -9,7 +9,7 @@ mod source;
 mod value_type;
 mod windows;
 
-pub use self::changes::{Changed, changed_rows, in_place_of, scans, source_state, versions_of};
+pub use self::changes::{ChangedRows, changed_rows, in_place_of, scans, source_state, versions_of};
 pub use self::derived::request_type;
 pub use self::execute::{collected, column, instant_type, streamed};
 pub use self::find::{

@@ -1,4 +1,5 @@
-//! From the features that a call lists to the values that they take, and back.
+//! Expands the features that a call lists into all that they are derived from, and computes the
+//! listed ones from the windowed values and the input's columns.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,19 +14,23 @@ use super::derived::{plan_derived, request_type};
 use super::execute::column;
 use super::find::stored_feature;
 use crate::host::Host;
-use crate::stored::{Feature, Kind, Windowed};
+use crate::stored::{DefinitionKind, Feature, Windowed};
 
 /// Some features, and all that they are derived from.
 pub struct Needs {
+    /// The features that the call asks for, in its order.
     pub listed: Vec<Feature>,
-    /// Each comes after its inputs, with the length of the longest chain below it.
+    /// The listed features and their inputs, direct or not. Each comes after its inputs, and has
+    /// its depth: the length of the longest chain of inputs below it.
     all: Vec<(Feature, usize)>,
-    /// The types of those whose values come with the input, by the key of their name.
+    /// The types of the features whose values the input supplies, by the key of their name.
     given: HashMap<String, DataType>,
 }
 
 impl Needs {
+    /// Checks that the caller may read the `listed` features, and looks up their inputs.
     pub fn of(host: &dyn Host, listed: Vec<Feature>) -> Result<Self> {
+        /// Adds `feature` to `all` after its inputs, and returns its depth.
         fn visit(
             host: &dyn Host,
             feature: Feature,
@@ -45,13 +50,15 @@ impl Needs {
             }
             Ok(depth)
         }
-        listed
-            .iter()
-            .try_for_each(|feature| host.may_read(feature))?;
-        let (mut all, mut depths) = (Vec::new(), HashMap::new());
-        listed.iter().try_for_each(|feature| {
-            visit(host, feature.clone(), &mut all, &mut depths).map(drop)
-        })?;
+
+        for feature in &listed {
+            host.may_read(feature)?;
+        }
+        let mut all = Vec::new();
+        let mut depths = HashMap::new();
+        for feature in &listed {
+            visit(host, feature.clone(), &mut all, &mut depths)?;
+        }
         Ok(Self {
             listed,
             all,
@@ -59,12 +66,12 @@ impl Needs {
         })
     }
 
-    /// Those that an input's column of their name can replace.
+    /// The features whose values the input can supply, in a column that has the feature's name.
     pub fn replaceable(&self) -> impl Iterator<Item = &Feature> {
         self.all
             .iter()
             .map(|(feature, _)| feature)
-            .filter(|feature| !matches!(feature.definition.0, Kind::Request { .. }))
+            .filter(|feature| !matches!(feature.definition.0, DefinitionKind::Request { .. }))
     }
 
     /// What is left to compute if the values of some are `given`.
@@ -74,13 +81,11 @@ impl Needs {
             .iter()
             .map(|feature| feature.name.key())
             .collect();
-        for (feature, _) in self
-            .all
-            .iter()
-            .rev()
-            .filter(|(feature, _)| !given.contains_key(&feature.name.key()))
-        {
-            if needed.contains(&feature.name.key()) {
+
+        // Going backwards visits each feature before its inputs. A given feature needs no inputs.
+        for (feature, _) in self.all.iter().rev() {
+            let key = feature.name.key();
+            if needed.contains(&key) && !given.contains_key(&key) {
                 needed.extend(feature.definition.inputs().iter().map(|input| input.key()));
             }
         }
@@ -97,7 +102,7 @@ impl Needs {
         }
     }
 
-    /// Those that are computed from a source.
+    /// The features that have to be computed from a source.
     pub fn windowed(&self) -> Vec<(&Feature, &Windowed)> {
         let computed = self
             .all
@@ -108,36 +113,32 @@ impl Needs {
             .collect()
     }
 
-    /// Those that come with the request.
+    /// The `REQUEST` features, whose values come from the input.
     pub fn requests(&self) -> impl Iterator<Item = &Feature> {
         self.all
             .iter()
             .map(|(feature, _)| feature)
-            .filter(|feature| matches!(feature.definition.0, Kind::Request { .. }))
+            .filter(|feature| matches!(feature.definition.0, DefinitionKind::Request { .. }))
     }
 
-    /// `rows` with the [`Feature::column`] of every feature. It has the columns of `input`, and
-    /// those of the [`Self::windowed`] ones.
+    /// Adds to `rows` the [`Feature::column`] of every feature that it lacks. `rows` must have the
+    /// columns of `input`, and those of the [`Self::windowed`] features.
     pub fn computed(
         &self,
         state: &SessionState,
         mut rows: LogicalPlan,
         input: &Schema,
     ) -> Result<LogicalPlan> {
-        for depth in 0..=self.all.iter().map(|(_, depth)| *depth).max().unwrap_or(0) {
-            let level = self.all.iter().filter(|(_, own)| *own == depth);
-            let computed = level.filter_map(|(feature, _)| {
-                let expr = compute(
-                    state,
-                    feature,
-                    self.given.get(&feature.name.key()),
-                    &rows,
-                    input,
-                )
-                .transpose()?;
-                Some(expr.map(|expr| expr.alias(feature.column())))
-            });
-            let computed = computed.collect::<Result<Vec<_>>>()?;
+        // Add one projection for each depth, so that a feature finds the columns of its inputs.
+        let max_depth = self.all.iter().map(|(_, depth)| *depth).max().unwrap_or(0);
+        for level in 0..=max_depth {
+            let mut computed = Vec::new();
+            for (feature, _) in self.all.iter().filter(|(_, depth)| *depth == level) {
+                let given = self.given.get(&feature.name.key());
+                if let Some(expr) = compute(state, feature, given, &rows, input)? {
+                    computed.push(expr.alias(feature.column()));
+                }
+            }
             if !computed.is_empty() {
                 let columns = rows
                     .schema()
@@ -170,7 +171,7 @@ impl Needs {
         let stands_for = |feature: &Feature, name: &str| {
             same_name(feature.name.base(), name)
                 && match &feature.definition.0 {
-                    Kind::Request { column, .. } => same_name(column, name),
+                    DefinitionKind::Request { column, .. } => same_name(column, name),
                     _ => self.given.contains_key(&feature.name.key()),
                 }
         };
@@ -190,7 +191,8 @@ impl Needs {
     }
 }
 
-/// The expression for a feature that is `given` in that type, or has no source.
+/// The expression for a feature, or `None` if the join computes it. `given` is the feature's type
+/// if the input supplies its value.
 fn compute(
     state: &SessionState,
     feature: &Feature,
@@ -199,20 +201,20 @@ fn compute(
     input: &Schema,
 ) -> Result<Option<Expr>> {
     let from_input = |name: &str, data_type: DataType| {
-        let (field, declared) = (
-            input.field(column_index(input, name)?),
-            Field::new(name, data_type, true),
-        );
+        let field = input.field(column_index(input, name)?);
+        let declared = Field::new(name, data_type, true);
         check_fits(field.data_type(), &declared)
             .map(|()| exactly_expr(column(field.name()), &declared))
     };
     let expr = match &feature.definition.0 {
         _ if let Some(data_type) = given => from_input(feature.name.base(), data_type.clone()),
-        Kind::Windowed(_) => return Ok(None),
-        Kind::Derived { expression, inputs } => {
+        DefinitionKind::Windowed(_) => return Ok(None),
+        DefinitionKind::Derived { expression, inputs } => {
             plan_derived(state, expression, inputs, rows.schema())
         }
-        Kind::Request { column, data_type } => from_input(column, request_type(data_type)?),
+        DefinitionKind::Request { column, data_type } => {
+            from_input(column, request_type(data_type)?)
+        }
     };
     expr.map(Some)
         .map_err(|error| error.within(format_args!("feature {}", feature.name)))

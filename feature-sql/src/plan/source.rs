@@ -1,35 +1,40 @@
 //! A source's rows, and a feature's expressions over them.
 
-use datafusion::arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{
+    EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit,
+};
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use tarn_common::convert::decoded;
-use tarn_common::{Error, Name, Result, distinct_names, type_name};
+use tarn_common::{Error, Name, Result, distinct_names, same_name, type_name};
 use tarn_dialect::planner::{analyzed, folded, plan_expr};
 use tarn_dialect::syntax::parse_expr;
 use tarn_dialect::{changing_call, row_wise};
 use tarn_windows::{Frame, Micros};
 
 use crate::host::Host;
-use crate::join::{event_time, holding};
+use crate::join::{event_time, holding, is_time};
 use crate::stored::{Feature, Source, Windowed};
 
 /// The planned relation of a [`Source`].
 pub struct SourcePlan<'a> {
     state: &'a SessionState,
-    /// With its columns in lower case.
+    /// The relation's rows, with its column names in lower case.
     pub rows: LogicalPlan,
 }
 
 /// An expression over a source, and the type of its values.
-pub struct Typed {
+pub struct SourceExpr {
     pub expr: Expr,
     pub data_type: DataType,
 }
 
 impl<'a> SourcePlan<'a> {
+    /// Wraps a planned relation. Fails if it calls a function that is not immutable.
     pub fn new(state: &'a SessionState, rows: LogicalPlan) -> Result<Self> {
         rows.apply_with_subqueries(|plan| {
             plan.apply_expressions(
@@ -42,6 +47,7 @@ impl<'a> SourcePlan<'a> {
         })
     }
 
+    /// Plans the relation of a stored source.
     pub async fn of(host: &'a dyn Host, source: &Source) -> Result<Self> {
         let rows = host.plan(source.query()?, &source.bindings).await;
         rows.and_then(|rows| Self::new(host.default_state(), rows))
@@ -58,7 +64,10 @@ impl<'a> SourcePlan<'a> {
 
     /// The condition that a row's time is in `frame`, in a form that lets a scan skip files.
     pub fn within(&self, source: &Source, frame: Frame) -> Result<Expr> {
-        let Typed { expr, data_type } = self.time(source)?;
+        let SourceExpr { expr, data_type } = self.time(source)?;
+
+        // The exact condition wraps the column in a function, which a scan cannot prune by. So
+        // looser bounds in the column's own type are added to it.
         let coarse = |t| holding(&data_type, t).map(lit);
         let from = coarse(frame.start).map(|start| expr.clone().gt_eq(start));
         let to = coarse(frame.end).map(|end| expr.clone().lt_eq(end));
@@ -68,11 +77,13 @@ impl<'a> SourcePlan<'a> {
         Ok(from.into_iter().chain(to).fold(exact, Expr::and))
     }
 
-    pub fn expr(&self, text: &str) -> Result<Typed> {
+    /// Plans the SQL expression `text` over the source.
+    pub fn expr(&self, text: &str) -> Result<SourceExpr> {
         self.typed(parse_expr(text)?)
     }
 
-    pub fn column(&self, path: &Name) -> Result<Typed> {
+    /// Plans a reference to a column, or to a field that is nested in one.
+    pub fn column(&self, path: &Name) -> Result<SourceExpr> {
         let mut parts: Vec<Ident> = path
             .parts
             .iter()
@@ -86,17 +97,18 @@ impl<'a> SourcePlan<'a> {
         self.typed(expr).map_err(|error| error.at(path.position))
     }
 
-    fn typed(&self, expr: ast::Expr) -> Result<Typed> {
+    /// Plans an expression, checks that a feature may use it, and casts it to its decoded type.
+    fn typed(&self, expr: ast::Expr) -> Result<SourceExpr> {
         let expr = plan_expr(self.state, expr, self.rows.schema())?;
         row_wise(&expr, "a feature's input or filter")?;
         immutable(&expr)?;
-        let own_type = match &expr {
+        let planned_type = match &expr {
             Expr::Column(_) => expr.get_type(self.rows.schema())?,
             _ => settled_type(self.state, &self.rows, &expr)?,
         };
-        let data_type = decoded(&own_type).clone();
-        Ok(Typed {
-            expr: if data_type == own_type {
+        let data_type = decoded(&planned_type).clone();
+        Ok(SourceExpr {
+            expr: if data_type == planned_type {
                 expr
             } else {
                 cast(expr, data_type.clone())
@@ -105,36 +117,46 @@ impl<'a> SourcePlan<'a> {
         })
     }
 
+    /// Plans the source's `WHERE` condition, if it has one.
     pub fn filter(&self, source: &Source) -> Result<Option<Expr>> {
-        match source
-            .filter
-            .as_deref()
-            .map(|filter| self.expr(filter))
-            .transpose()?
-        {
-            Some(filter) if filter.data_type != DataType::Boolean => Err(Error::new(format!(
+        let Some(text) = &source.filter else {
+            return Ok(None);
+        };
+        let filter = self.expr(text)?;
+        if filter.data_type != DataType::Boolean {
+            return Err(Error::new(format!(
                 "WHERE takes a condition, not a {}",
                 type_name(&filter.data_type)
-            ))),
-            filter => Ok(filter.map(|filter| filter.expr)),
+            )));
         }
+        Ok(Some(filter.expr))
     }
 
-    pub fn entity(&self, source: &Source) -> Result<Vec<Typed>> {
-        let key = |path: &Name| {
-            match self.column(path)? {
-            key if key.data_type.is_temporal() || key.data_type.is_nested() || key.data_type.is_null() => Err(path
-                .error(format!("the entity column `{}` is a {}", path.base(), type_name(&key.data_type)))
-                .with_help(["an entity is a key, such as a string or an integer; time goes in TIMESERIES"])),
-            key => Ok(key),
+    /// Plans the entity columns, and checks that each has a type that can be a key.
+    pub fn entity(&self, source: &Source) -> Result<Vec<SourceExpr>> {
+        let mut keys = Vec::new();
+        for path in &source.entity {
+            let key = self.column(path)?;
+            let data_type = &key.data_type;
+            if data_type.is_temporal() || data_type.is_nested() || data_type.is_null() {
+                let message = format!(
+                    "the entity column `{}` is a {}",
+                    path.base(),
+                    type_name(data_type)
+                );
+                return Err(path.error(message).with_help([
+                    "an entity is a key, such as a string or an integer; time goes in TIMESERIES",
+                ]));
+            }
+            keys.push(key);
         }
-        };
-        source.entity.iter().map(key).collect()
+        Ok(keys)
     }
 
-    pub fn time(&self, source: &Source) -> Result<Typed> {
+    /// Plans the `TIMESERIES` column, and checks that it is a date or a timestamp.
+    pub fn time(&self, source: &Source) -> Result<SourceExpr> {
         let time = self.column(&source.time)?;
-        if !crate::join::is_time(&time.data_type) {
+        if !is_time(&time.data_type) {
             let found = type_name(&time.data_type);
             return Err(source.time.error(format!(
                 "the time column `{}` is a {found}, not a DATE or a TIMESTAMP",
@@ -148,10 +170,9 @@ impl<'a> SourcePlan<'a> {
     pub fn check_columns(&self, source: &Source) -> Result<()> {
         self.entity(source)?;
         self.time(source)?;
-        source
-            .then_by
-            .iter()
-            .try_for_each(|column| self.column(column).map(drop))?;
+        if let Some(column) = &source.then_by {
+            self.column(column)?;
+        }
         distinct_names(source.entity.iter().chain([&source.time]).map(Name::base))
             .map_err(|error| error.at(source.entity[0].position))
     }
@@ -221,9 +242,9 @@ impl<'a> SourcePlan<'a> {
 
     /// Whether it has a column, or a field of one, called `name`.
     pub fn has_column(&self, name: &str) -> bool {
-        fn has(fields: &datafusion::arrow::datatypes::Fields, name: &str) -> bool {
+        fn has(fields: &Fields, name: &str) -> bool {
             fields.iter().any(|field| {
-                tarn_common::same_name(field.name(), name)
+                same_name(field.name(), name)
                     || matches!(field.data_type(), DataType::Struct(inner) if has(inner, name))
             })
         }
@@ -251,7 +272,7 @@ impl SourceUse {
             .inputs(windowed)?
             .into_iter()
             .zip(0..)
-            .map(|(expr, place)| expr.alias(format!("#{place}")));
+            .map(|(expr, index)| expr.alias(format!("#{index}")));
         Ok(Some(Self {
             rows: LogicalPlanBuilder::from(plan.rows)
                 .project(inputs)?
@@ -263,9 +284,9 @@ impl SourceUse {
 
 /// The type of `expr` once it has been coerced, which also finds the operands that do not fit.
 pub fn settled_type(state: &SessionState, rows: &LogicalPlan, expr: &Expr) -> Result<DataType> {
-    let nothing = datafusion::logical_expr::EmptyRelation {
+    let nothing = EmptyRelation {
         produce_one_row: false,
-        schema: std::sync::Arc::clone(rows.schema()),
+        schema: Arc::clone(rows.schema()),
     };
     let plan = LogicalPlanBuilder::from(LogicalPlan::EmptyRelation(nothing))
         .project([expr.clone().alias("#value")])?

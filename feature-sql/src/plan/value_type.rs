@@ -13,8 +13,10 @@ use super::derived::{plan_derived, request_type};
 use super::find::stored_feature;
 use super::source::{SourcePlan, settled_type};
 use crate::host::Host;
-use crate::stored::{Feature, Kind, column_of};
+use crate::stored::{DefinitionKind, Feature, column_of};
 
+/// The feature with this full name. `siblings` are the features that the same statement has defined
+/// and not yet stored, and they take precedence.
 pub fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &[Feature]) -> Result<Feature> {
     siblings
         .iter()
@@ -28,21 +30,24 @@ pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> 
     type_of(host, &feature.definition.0, &[]).await
 }
 
+/// The [`value_type`] of a definition, whose inputs may be among its unstored `siblings`. The
+/// future is boxed because it recurses into those inputs.
 pub fn type_of<'a>(
     host: &'a dyn Host,
-    kind: &'a Kind,
+    kind: &'a DefinitionKind,
     siblings: &'a [Feature],
 ) -> BoxFuture<'a, Result<DataType>> {
     Box::pin(async move {
         match kind {
-            Kind::Windowed(windowed) => {
+            DefinitionKind::Windowed(windowed) => {
                 let plan = SourcePlan::of(host, &windowed.source).await?;
                 plan.filter(&windowed.source)?;
                 plan.check_columns(&windowed.source)?;
                 Ok(plan.measure(windowed)?.1)
             }
-            Kind::Request { data_type, .. } => request_type(data_type),
-            Kind::Derived { expression, inputs } => {
+            DefinitionKind::Request { data_type, .. } => request_type(data_type),
+            DefinitionKind::Derived { expression, inputs } => {
+                // Plan the expression over an empty relation that has a column for each input.
                 let mut fields = BTreeMap::new();
                 for name in inputs.values() {
                     let input = sibling_or_stored(host, name, siblings)?;

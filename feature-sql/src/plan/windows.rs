@@ -12,12 +12,12 @@ use tarn_common::{Error, Result, column_index, same_name, type_name};
 use super::execute::instant_type;
 use super::source::SourcePlan;
 use crate::host::Host;
-use crate::join::{Group, Measure, as_key, is_time, join, place};
+use crate::join::{Group, Measure, as_key, index_or_push, is_time, join};
 use crate::stored::{Feature, Source, Windowed};
 
 /// Rows that have the features' entity and time columns under the same names.
 pub struct Labels<'a> {
-    /// Its columns have no qualifiers.
+    /// The label rows, whose columns have no qualifiers.
     pub rows: LogicalPlan,
     /// The column that is the time for all features, in place of each one's own.
     pub time: Option<&'a str>,
@@ -25,7 +25,8 @@ pub struct Labels<'a> {
     pub target: Option<&'a str>,
 }
 
-/// The labels, and then the [`Feature::column`] of each feature, in no particular order.
+/// Joins the labels with their windowed features. The result has the labels' columns, and then the
+/// [`Feature::column`] of each feature, in no particular order.
 pub async fn with_windows(
     host: &dyn Host,
     labels: Labels<'_>,
@@ -38,9 +39,13 @@ pub async fn with_windows(
             .or_default()
             .push((feature, windowed));
     }
-    let (schema, mut rows) = (Arc::clone(labels.rows.schema().inner()), labels.rows);
+
+    // Chain one join for each source: the output of one is the labels of the next.
+    let schema = Arc::clone(labels.rows.schema().inner());
+    let mut rows = labels.rows;
     for features in by_source.values() {
-        let (first, source) = (features[0].0, &features[0].1.source);
+        let first = features[0].0;
+        let source = &features[0].1.source;
         let plan = SourcePlan::of(host, source)
             .await
             .map_err(|error| error.within(format_args!("feature {}", first.name)))?;
@@ -49,11 +54,10 @@ pub async fn with_windows(
                 "the label `{target}` is also a column of the source of feature {}",
                 first.name
             ))
-            .with_help([
-                "features could give away what the model is to predict; rename the label if it is something else",
-            ]));
+            .with_help(["features could give away what the model is to predict; \
+                 rename the label if it is something else"]));
         }
-        let mut scan = Scan::new(&plan, features)?;
+        let mut scan = EventScan::new(&plan, features)?;
         for (index, (feature, windowed)) in features.iter().enumerate() {
             scan.add(index, feature, windowed, &schema, labels.time)
                 .map_err(|error| error.within(format_args!("feature {}", feature.name)))?;
@@ -64,43 +68,42 @@ pub async fn with_windows(
     Ok(rows)
 }
 
-/// The columns that features of one source and entity read, and what each does with them.
+/// Plans the events that features of one source and entity read, and the groups that compute the
+/// features from them. It is the events' side of a join, for a caller that has no labels.
 pub fn events_of(
     plan: &SourcePlan,
     features: &[(&Feature, &Windowed)],
 ) -> Result<(LogicalPlan, Vec<Group>)> {
-    let (source, time) = (
-        &features[0].1.source,
-        Field::new("#time", instant_type(), true),
-    );
+    // Stand in for the labels with a schema of the entity columns and a time.
+    let source = &features[0].1.source;
+    let time = Field::new("#time", instant_type(), true);
     let keys = source
         .entity
         .iter()
         .zip(plan.entity(source)?)
         .map(|(path, key)| Field::new(path.base(), key.data_type, true));
-    let (labels, mut scan) = (
-        Schema::new(keys.chain([time]).collect::<Vec<_>>()),
-        Scan::new(plan, features)?,
-    );
+    let labels = Schema::new(keys.chain([time]).collect::<Vec<_>>());
+    let mut scan = EventScan::new(plan, features)?;
     for (index, (feature, windowed)) in features.iter().enumerate() {
         scan.add(index, feature, windowed, &labels, Some("#time"))?;
     }
     scan.finish()
 }
 
-/// One source, as its features read it.
-struct Scan<'a> {
+/// Builds the events' side of one join: the columns and rows of a source that its features read.
+struct EventScan<'a> {
     plan: &'a SourcePlan<'a>,
     /// Each feature's filter.
     filters: Vec<Option<Expr>>,
-    /// Whether the filters differ, so that each has to be checked again.
+    /// Whether the features' filters differ, so that the join has to check each feature's own.
     masked: bool,
+    /// The distinct expressions that the join reads from each event.
     columns: Vec<Expr>,
-    /// Each with the expression that it orders ties by first.
+    /// The groups so far, each with its `THEN BY` expression.
     groups: Vec<(Group, Option<Expr>)>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> EventScan<'a> {
     fn new(plan: &'a SourcePlan<'a>, features: &[(&Feature, &Windowed)]) -> Result<Self> {
         let filters = features
             .iter()
@@ -116,6 +119,8 @@ impl<'a> Scan<'a> {
         })
     }
 
+    /// Adds a feature to the group that it belongs in. `index` is its position among the features
+    /// that [`Self::new`] was given.
     fn add(
         &mut self,
         index: usize,
@@ -131,35 +136,40 @@ impl<'a> Scan<'a> {
             .map(|column| self.plan.column(column))
             .transpose()?
             .map(|column| column.expr);
-        let new = self.group(source, labels, time)?;
-        let same = |(group, own): &(Group, Option<Expr>)| {
+
+        // Share a group with the features that have the same keys, time and `THEN BY`.
+        let new_group = self.group(source, labels, time)?;
+        let same = |(group, group_then_by): &(Group, Option<Expr>)| {
             (
                 &group.event_keys,
                 group.event_time,
                 &group.label_keys,
                 group.label_time,
-                own,
+                group_then_by,
             ) == (
-                &new.event_keys,
-                new.event_time,
-                &new.label_keys,
-                new.label_time,
+                &new_group.event_keys,
+                new_group.event_time,
+                &new_group.label_keys,
+                new_group.label_time,
                 &then_by,
             )
         };
-        let at = self
+        let group_index = self
             .groups
             .iter()
             .position(same)
             .unwrap_or(self.groups.len());
-        if at == self.groups.len() {
-            self.groups.push((new, then_by.clone()));
+        if group_index == self.groups.len() {
+            self.groups.push((new_group, then_by.clone()));
         }
 
+        // Carry the columns that the feature reads, including those that order tied events.
         let (input, data_type) = self.plan.measure(windowed)?;
         let filter = self.filters[index].clone().filter(|_| self.masked);
-        let (group, columns) = (&mut self.groups[at].0, &mut self.columns);
-        let mut carry = |expr: Expr| place(&mut group.carried, place(columns, expr));
+        let group = &mut self.groups[group_index].0;
+        let columns = &mut self.columns;
+        let mut carry =
+            |expr: Expr| index_or_push(&mut group.carried, index_or_push(columns, expr));
         if windowed.aggregate.function.depends_on_order() {
             // Rows that agree up to the last column that the feature reads give it the same value,
             // so the columns after that one need not be read.
@@ -188,7 +198,8 @@ impl<'a> Scan<'a> {
             }
             (input, _) => input,
         };
-        let (input, filter) = (input.map(&mut carry), filter.map(&mut carry));
+        let input = input.map(&mut carry);
+        let filter = filter.map(&mut carry);
         let field = Arc::new(Field::new(feature.column(), data_type, true));
         group.measures.push(Measure {
             aggregate: windowed.aggregate,
@@ -200,16 +211,19 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
+    /// A group without measures, which pairs the source's entity and time columns with the labels'.
     fn group(&mut self, source: &Source, labels: &Schema, time: Option<&str>) -> Result<Group> {
         let mut group = Group {
-            event_time: place(&mut self.columns, self.plan.time(source)?.expr),
+            event_time: index_or_push(&mut self.columns, self.plan.time(source)?.expr),
             ..Group::default()
         };
         for (path, key) in source.entity.iter().zip(self.plan.entity(source)?) {
             group
                 .label_keys
                 .push(key_column(labels, path.base(), &key.data_type)?);
-            group.event_keys.push(place(&mut self.columns, key.expr));
+            group
+                .event_keys
+                .push(index_or_push(&mut self.columns, key.expr));
         }
         let name = time.unwrap_or(source.time.base());
         group.label_time = label_column(labels, name, "time").map_err(|error| {
@@ -224,13 +238,15 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// The plan of the events, and the groups that refer to its columns.
     fn finish(self) -> Result<(LogicalPlan, Vec<Group>)> {
         let mut events = LogicalPlanBuilder::from(self.plan.rows.clone());
         let mut distinct = Vec::new();
         for filter in self.filters {
-            place(&mut distinct, filter);
+            index_or_push(&mut distinct, filter);
         }
-        // Past a few dozen, checking every filter twice costs more than it saves.
+        // Drop the rows that pass no feature's filter before the join, unless some feature has
+        // none. Past a few dozen filters, checking each twice costs more than it saves.
         if let Some(any) = distinct
             .into_iter()
             .collect::<Option<Vec<_>>>()
@@ -253,22 +269,22 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// The index of the column `name` in `input`. If it is missing, the error names its `role`.
 fn label_column(input: &Schema, name: &str, role: &str) -> Result<usize> {
     column_index(input, name).map_err(|error| {
-        match input
+        let is_ambiguous = input
             .fields()
             .iter()
-            .any(|field| same_name(field.name(), name))
-        {
-            true => error,
-            false => Error::new(format!("the input lacks the {role} column `{name}`"))
-                .with_help(error.help()),
+            .any(|field| same_name(field.name(), name));
+        if is_ambiguous {
+            return error;
         }
+        Error::new(format!("the input lacks the {role} column `{name}`")).with_help(error.help())
     })
 }
 
-/// The column of `input` that holds the entity column `name`, whose values have `entity` as their
-/// type.
+/// The index of the entity column `name` in `input`. Fails unless its values can be compared with
+/// keys of the type `entity`.
 pub fn key_column(input: &Schema, name: &str, entity: &DataType) -> Result<usize> {
     let index = label_column(input, name, "entity")?;
     as_key(&new_empty_array(input.field(index).data_type()), entity)
