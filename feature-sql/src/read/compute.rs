@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::new_empty_array;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
-use tarn_common::{Error, Name, Result};
+use tarn_common::{Error, Name, Result, column_index};
 use tarn_dialect::planner::analyzed;
 use tarn_udtf::Arguments;
 
@@ -15,6 +15,7 @@ use crate::join::as_key;
 use crate::plan::{Labels, Needs, SourcePlan, column, with_windows};
 use crate::stored::comma_separated;
 
+/// Plans a call of `compute_features`.
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     if let Some(request) = needs.requests().next() {
         return Err(Error::new(format!(
@@ -29,7 +30,8 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         None
     };
     let features = needs.windowed();
-    let (first, leading) = (features[0].0, &features[0].1.source);
+    let first = features[0].0;
+    let leading = &features[0].1.source;
     let entity = |paths: &[Name]| {
         paths
             .iter()
@@ -37,19 +39,23 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             .collect::<HashSet<_>>()
     };
 
-    let (mut seen, mut labels) = (HashSet::new(), None::<LogicalPlanBuilder>);
+    // Make the labels from the sources: each entity at `as_of`, or else at each of its events.
+    let mut seen = HashSet::new();
+    let mut labels = None::<LogicalPlanBuilder>;
     for (feature, windowed) in &features {
         let source = &windowed.source;
         if entity(&source.entity) != entity(&leading.entity) {
-            let (own, other) = (
-                comma_separated(&source.entity),
-                comma_separated(&leading.entity),
-            );
             return Err(Error::new(format!(
-                "feature {} has the entity ({own}), but {} has ({other})",
-                feature.name, first.name
+                "feature {} has the entity ({}), but {} has ({})",
+                feature.name,
+                comma_separated(&source.entity),
+                first.name,
+                comma_separated(&leading.entity)
             ))
-            .with_help(["the features of compute_features share their entity columns; training_set can mix them"]));
+            .with_help([
+                "the features of compute_features share their entity columns; \
+                 training_set can mix them",
+            ]));
         }
         if !seen.insert((
             source.relation_key(),
@@ -60,7 +66,7 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
         }
         let plan = SourcePlan::of(host, source).await?;
         let time = plan.time(source)?.expr;
-        let own = match as_of {
+        let entities = match as_of {
             Some(as_of) => plan.entities(
                 source,
                 None,
@@ -70,14 +76,14 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             None => plan.entities(source, None, i64::MAX, [time.alias(leading.time.base())])?,
         };
         labels = Some(match labels {
-            None => own.into(),
+            None => entities.into(),
             Some(earlier) => {
-                // In the first source's order and spelling, and never text with numbers.
+                // Align the columns with the first source's order and spelling. Refuse keys of
+                // different kinds, such as text and numbers, which the union would coerce.
                 let aligned = earlier.schema().fields().iter().map(|field| {
-                    let found = own.schema().field(tarn_common::column_index(
-                        own.schema().as_arrow(),
-                        field.name(),
-                    )?);
+                    let found = entities
+                        .schema()
+                        .field(column_index(entities.schema().as_arrow(), field.name())?);
                     if !field.data_type().is_temporal() {
                         as_key(&new_empty_array(field.data_type()), found.data_type()).map_err(
                             |error| error.within(format_args!("column `{}`", field.name())),
@@ -86,11 +92,16 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
                     Ok(column(found.name()).alias(field.name()))
                 });
                 let aligned = aligned.collect::<Result<Vec<_>>>()?;
-                earlier.union_distinct(LogicalPlanBuilder::from(own).project(aligned)?.build()?)?
+                earlier.union_distinct(
+                    LogicalPlanBuilder::from(entities)
+                        .project(aligned)?
+                        .build()?,
+                )?
             }
         });
     }
 
+    // From here on, it is a training set over those labels.
     let rows = analyzed(
         host.default_state(),
         labels.unwrap_or(LogicalPlanBuilder::empty(false)).build()?,

@@ -41,11 +41,9 @@ pub async fn plan_feature_call(host: &dyn Host, call: &Call) -> Result<Option<Lo
         return Ok(None);
     };
     let arguments = signature.bind(call.clone())?;
-    let needs = Needs::of(
-        host,
-        requested(host, &arguments.texts("features")?)
-            .map_err(|error| arguments.invalid("features", error))?,
-    )?;
+    let features = requested(host, &arguments.texts("features")?)
+        .map_err(|error| arguments.invalid("features", error))?;
+    let needs = Needs::of(host, features)?;
     let plan = match signature.name.as_str() {
         "training_set" => training_set::plan(host, &arguments, &needs).await,
         "compute_features" => compute::plan(host, &arguments, &needs).await,
@@ -54,17 +52,16 @@ pub async fn plan_feature_call(host: &dyn Host, call: &Call) -> Result<Option<Lo
     plan.map(Some)
 }
 
+/// The features that the strings of a `features` argument name.
 fn requested(host: &dyn Host, names: &[String]) -> Result<Vec<Feature>> {
-    let names = names.iter().map(|text| {
-        parse(text, parse_pattern)
-            .map_err(|_| Error::new(format!("'{text}' is not the name of a feature")))
-    });
-    find_all(
-        host,
-        &names
-            .map(|name| name.map(|name| Name::new(name.parts)))
-            .collect::<Result<Vec<_>>>()?,
-    )
+    let mut patterns = Vec::new();
+    for text in names {
+        let pattern = parse(text, parse_pattern)
+            .map_err(|_| Error::new(format!("'{text}' is not the name of a feature")))?;
+        // Leave out the position, which is within the string and not within the statement.
+        patterns.push(Name::new(pattern.parts));
+    }
+    find_all(host, &patterns)
 }
 
 /// The help on the three functions.

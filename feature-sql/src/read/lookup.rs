@@ -15,12 +15,12 @@ use super::online::{Fetches, readers};
 use super::online_set::SetReader;
 use crate::host::Host;
 use crate::plan::{Needs, request_type};
-use crate::stored::{Feature, Kind};
+use crate::stored::{DefinitionKind, Feature};
 
 /// The most shapes of input that a look-up stays compiled for.
 const MAX_SHAPES: usize = 32;
 
-/// Some features, as their materializations' last runs have them.
+/// A prepared look-up of some features, as their materializations' last runs have them.
 pub struct OnlineLookup {
     state: Arc<SessionState>,
     needs: Needs,
@@ -28,17 +28,21 @@ pub struct OnlineLookup {
     inputs: Vec<FieldRef>,
     /// Each replaceable feature's column, and the key of its name.
     replaceable: Vec<(FieldRef, String)>,
-    shapes: RwLock<Vec<Arc<Shape>>>,
+    /// The look-up as it is compiled for each input schema seen, up to [`MAX_SHAPES`].
+    shapes: RwLock<Vec<Arc<CompiledLookup>>>,
 }
 
-/// A look-up for inputs with these columns.
-struct Shape {
+/// The look-up, compiled for inputs of one schema.
+struct CompiledLookup {
     input: SchemaRef,
     fetches: Fetches,
+    /// The input's columns, and then those that `fetches` reads from the stores.
     fetched: SchemaRef,
+    /// Computes the listed features from the `fetched` columns.
     pipeline: Pipeline,
 }
 
+/// The schema of the rows after `fetches`, and an empty scan of it to plan the rest over.
 fn placeholder(fetches: &Fetches, input: &Schema) -> Result<(SchemaRef, LogicalPlan)> {
     let fetched = Arc::new(Schema::new(fetches.fields(input)));
     Ok((Arc::clone(&fetched), scan_of(fetched, Vec::new())?))
@@ -47,33 +51,39 @@ fn placeholder(fetches: &Fetches, input: &Schema) -> Result<(SchemaRef, LogicalP
 impl OnlineLookup {
     /// Checks that the host's user may read `features`, and that they are online.
     pub async fn prepare(host: &dyn Host, features: Vec<Feature>) -> Result<Self> {
-        let (state, needs) = (Arc::clone(host.default_state()), Needs::of(host, features)?);
-        let (readers, mut inputs) = (readers(host, &needs, true).await?, Vec::<FieldRef>::new());
+        let state = Arc::clone(host.default_state());
+        let needs = Needs::of(host, features)?;
+        let readers = readers(host, &needs, true).await?;
+        let mut inputs = Vec::<FieldRef>::new();
+
+        // The inputs are the sets' entity columns and the request columns, each name once.
         let requests = needs
             .requests()
             .filter_map(|feature| match &feature.definition.0 {
-                Kind::Request { column, data_type } => Some(
+                DefinitionKind::Request { column, data_type } => Some(
                     request_type(data_type).map(|data_type| Field::new(column, data_type, true)),
                 ),
                 _ => None,
             });
         // An integer that is too large for its entity column is an unknown key, and no error.
         let keys = readers.iter().flat_map(|reader| reader.keys()).map(|key| {
-            match key.data_type().is_signed_integer() {
-                true => Field::new(key.name(), DataType::Int64, true),
-                false => Field::clone(key).with_nullable(true),
+            if key.data_type().is_signed_integer() {
+                Field::new(key.name(), DataType::Int64, true)
+            } else {
+                Field::clone(key).with_nullable(true)
             }
         });
         for field in keys.map(Ok).chain(requests) {
             let field = field?;
-            inputs.extend(
-                inputs
-                    .iter()
-                    .all(|known| !same_name(known.name(), field.name()))
-                    .then(|| Arc::new(field)),
-            );
+            if inputs
+                .iter()
+                .all(|known| !same_name(known.name(), field.name()))
+            {
+                inputs.push(Arc::new(field));
+            }
         }
 
+        // Plan the features once, to learn the type of each that an input column may replace.
         let input = Schema::new(inputs.clone());
         let rows = needs.computed(
             &state,
@@ -124,13 +134,13 @@ impl OnlineLookup {
     }
 
     /// The features of each row of `input`, and the oldest time that they stand for. A column that
-    /// is named like a feature replaces it. An error in computing with the stored values, which may
-    /// quote them, goes through `told`.
+    /// is named like a feature replaces it. An error in computing with the stored values may quote
+    /// them, so it is passed through `redact`.
     pub fn read(
         &self,
         input: &RecordBatch,
         now: Micros,
-        told: &dyn Fn(Error) -> Error,
+        redact: &dyn Fn(Error) -> Error,
     ) -> Result<(RecordBatch, Micros)> {
         let shape = self.shape(input.schema_ref())?;
         let options = RecordBatchOptions::new().with_row_count(Some(input.num_rows()));
@@ -140,12 +150,13 @@ impl OnlineLookup {
             &options,
         )?;
         Ok((
-            shape.pipeline.run(&fetched).map_err(told)?,
+            shape.pipeline.run(&fetched).map_err(redact)?,
             shape.fetches.as_of(now),
         ))
     }
 
-    fn shape(&self, input: &SchemaRef) -> Result<Arc<Shape>> {
+    /// The look-up compiled for this input schema, from the cache if it is there.
+    fn shape(&self, input: &SchemaRef) -> Result<Arc<CompiledLookup>> {
         if let Some(known) = self
             .shapes
             .read()
@@ -170,12 +181,14 @@ impl OnlineLookup {
             &self.state,
             &needs.finish(&self.state, rows, input, &[], None)?,
         )?;
-        let shape = Arc::new(Shape {
+        let shape = Arc::new(CompiledLookup {
             input: Arc::clone(input),
             fetches,
             fetched,
             pipeline,
         });
+
+        // When the cache is full, the newest entry makes way.
         let mut shapes = self.shapes.write().unwrap_or_else(PoisonError::into_inner);
         shapes.truncate(MAX_SHAPES - 1);
         shapes.push(Arc::clone(&shape));

@@ -17,19 +17,23 @@ use crate::join::as_key;
 use crate::plan::{Labels, Needs, key_column, serving, with_windows};
 use crate::stored::Feature;
 
+/// The column that gives key rows the statement's time, when they serve as labels.
 const NOW: &str = "#now";
 
-/// The readers of the sets that hold the windowed features. Unless `all_live`, they are for one
-/// query: a streaming set that this process does not have in memory gets none, and no refresh takes
-/// a stored run from under them.
+/// Opens a reader for each set that holds one of the windowed features.
+///
+/// With `is_prepared`, the readers are for a prepared look-up, and streaming sets are loaded into
+/// memory. Otherwise they are for one query: a streaming set that is neither in memory nor paused
+/// gets no reader, and each stored run is held so that no refresh deletes it meanwhile.
 pub async fn readers(
     host: &dyn Host,
     needs: &Needs,
-    all_live: bool,
+    is_prepared: bool,
 ) -> Result<Vec<Arc<SetReader>>> {
-    let (mut readers, mut held) = (Vec::new(), Vec::new());
+    let mut readers = Vec::new();
+    let mut covered = Vec::new();
     for (feature, _) in needs.windowed() {
-        if held.contains(&feature.name) {
+        if covered.contains(&feature.name) {
             continue;
         }
         let found = serving(host, feature)?;
@@ -47,15 +51,16 @@ pub async fn readers(
                 feature.name
             )])
         })?;
-        held.extend(set.features.iter().cloned());
-        let reader = match run.is_streaming() {
-            true => host
-                .streaming_values(run, set, all_live || run.paused)
-                .await?
-                .map(SetReader::of_streaming)
-                .transpose()?,
-            false if all_live => Some(SetReader::open(host, run, set, None)?),
-            false => Some(SetReader::open(host, run, set, Some(host.hold_run(run)?))?),
+        covered.extend(set.features.iter().cloned());
+        let reader = if run.is_streaming() {
+            let values = host
+                .streaming_values(run, set, is_prepared || run.paused)
+                .await?;
+            values.map(SetReader::of_streaming).transpose()?
+        } else if is_prepared {
+            Some(SetReader::open(host, run, set, None)?)
+        } else {
+            Some(SetReader::open(host, run, set, Some(host.hold_run(run)?))?)
         };
         readers.extend(reader.map(Arc::new));
     }
@@ -75,21 +80,24 @@ struct Fetch {
 }
 
 impl Fetches {
-    /// Those of the windowed features that `readers` have.
+    /// Plans a fetch from each of the `readers` that has one of the needed windowed features.
     pub fn new(readers: &[Arc<SetReader>], needs: &Needs, input: &Schema) -> Result<Self> {
-        let (features, mut fetches) = (needs.windowed(), Vec::new());
+        let features = needs.windowed();
+        let mut fetches = Vec::new();
         for reader in readers {
-            let place = |feature: &Feature| {
+            let value_index = |feature: &Feature| {
                 reader
                     .values()
                     .iter()
                     .position(|field| *field.name() == feature.column())
             };
-            let (held, values): (Vec<&Feature>, _) = features
+            let (supplied, values): (Vec<&Feature>, _) = features
                 .iter()
-                .filter_map(|(feature, _)| Some((*feature, place(feature)?)))
+                .filter_map(|(feature, _)| Some((*feature, value_index(feature)?)))
                 .unzip();
-            let Some(first) = held.first() else { continue };
+            let Some(first) = supplied.first() else {
+                continue;
+            };
             let keys = reader
                 .keys()
                 .iter()
@@ -150,8 +158,10 @@ impl Fetches {
     }
 }
 
+/// Plans a call of `online_features`.
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
-    let (input, now) = (arguments.table()?.schema(), host.now());
+    let input = arguments.table()?.schema();
+    let now = host.now();
     let fetches = Fetches::new(&readers(host, needs, false).await?, needs, input)?;
     let instant = |time| {
         lit(ScalarValue::TimestampMicrosecond(
@@ -159,10 +169,10 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             Some(Arc::from("UTC")),
         ))
     };
-    let (fields, as_of) = (
-        fetches.fields(input),
-        instant(fetches.as_of(now)).alias("_as_of"),
-    );
+    let fields = fetches.fields(input);
+    let as_of = instant(fetches.as_of(now)).alias("_as_of");
+
+    // The features that no reader supplies are those of streaming sets that are not in memory.
     let mut unloaded = needs.windowed();
     unloaded.retain(|(feature, _)| fields.iter().all(|field| *field.name() != feature.column()));
 

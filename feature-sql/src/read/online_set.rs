@@ -17,10 +17,13 @@ use crate::host::{Host, Lease};
 use crate::stored::{Materialization, OnlineSet};
 use crate::streaming::StreamingValues;
 
+/// The entry of the stored schema's metadata that has the number of entity columns.
 pub const KEY_COUNT: &str = "tarn.keys";
 
+/// The reserved key whose value is the set's Arrow schema.
 pub const SCHEMA_KEY: &[u8] = &[0xff];
 
+/// The reserved key whose value is the features of an entity without events.
 pub const NOTHING_KEY: &[u8] = &[0xfe];
 
 /// An online store's error as one of Tarn's.
@@ -33,7 +36,8 @@ pub fn store_error(error: tarn_online::Error) -> Error {
     Error::of_kind(kind, error.to_string())
 }
 
-/// A set's columns, the number of its keys, and the values of nothing.
+/// Reads a set's columns, the number of its entity columns, and the encoded values of an entity
+/// without events.
 pub fn header(
     store: &dyn OnlineStore,
     snapshot: &Snapshot,
@@ -60,11 +64,14 @@ pub struct StoredSet {
     store: Arc<dyn OnlineStore>,
     snapshot: Snapshot,
     materialization: Name,
+    /// The encoded values of an entity without events.
     pub nothing: Vec<u8>,
+    /// Keeps a refresh from deleting this run's values while they are read.
     _hold: Option<Lease>,
 }
 
 impl StoredSet {
+    /// Names the materialization in a store's error, and says how to repair lost values.
     fn failed(materialization: &Name, error: tarn_online::Error) -> Error {
         let advice = matches!(
             error,
@@ -93,27 +100,27 @@ pub struct SetReader {
     /// [`Feature::column`](crate::Feature::column).
     fields: Fields,
     key_count: usize,
-    /// The time that the values stand for, unless it is that of reading.
+    /// The time that the values stand for. `None` for streaming values, which are as of each read.
     pub as_of: Option<Micros>,
     location: SetLocation,
 }
 
+/// Where the values of a set are kept.
 enum SetLocation {
     Stored(StoredSet),
     Streaming(Arc<StreamingValues>),
 }
 
 impl SetReader {
+    /// Opens a set in its store, as `run` left it. The reader keeps `hold` until it is dropped.
     pub fn open(
         host: &dyn Host,
         run: &Materialization,
         set: &OnlineSet,
         hold: Option<Lease>,
     ) -> Result<Self> {
-        let (store, snapshot) = (
-            host.online_store(run.store.as_deref())?,
-            run.snapshot(&set.token),
-        );
+        let store = host.online_store(run.store.as_deref())?;
+        let snapshot = run.snapshot(&set.token);
         let (fields, key_count, nothing) =
             header(&*store, &snapshot).map_err(|error| StoredSet::failed(&run.name, error))?;
         let location = SetLocation::Stored(StoredSet {
@@ -131,6 +138,7 @@ impl SetReader {
         })
     }
 
+    /// A reader of a streaming set's values in memory.
     pub fn of_streaming(live: Arc<StreamingValues>) -> Result<Self> {
         let (fields, key_count) = live.columns()?;
         Ok(Self {
@@ -141,6 +149,7 @@ impl SetReader {
         })
     }
 
+    /// The set in its store, unless it is a streaming set.
     pub fn stored(&self) -> Option<&StoredSet> {
         if let SetLocation::Stored(stored) = &self.location {
             Some(stored)
@@ -154,10 +163,12 @@ impl SetReader {
         self.stored().is_some_and(|stored| stored.store.is_remote())
     }
 
+    /// The entity columns.
     pub fn keys(&self) -> &[FieldRef] {
         &self.fields[..self.key_count]
     }
 
+    /// The feature columns.
     pub fn values(&self) -> &[FieldRef] {
         &self.fields[self.key_count..]
     }

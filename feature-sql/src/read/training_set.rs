@@ -1,15 +1,17 @@
 //! `training_set`: each label row with its features as of its own time.
 
+use std::collections::HashMap;
+
 use datafusion::logical_expr::LogicalPlan;
 use tarn_common::{Result, column_index};
 use tarn_udtf::Arguments;
 
 use super::offline::with_stored_windows;
 use crate::host::Host;
-use crate::plan::{Labels, Needs};
+use crate::plan::{Labels, Needs, value_type};
 use crate::stored::Feature;
-use crate::value_type;
 
+/// Plans a call of `training_set`.
 pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Result<LogicalPlan> {
     let labels = arguments.table()?;
     let column = |argument: &str, name: &str| {
@@ -23,7 +25,8 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
             .map(|name| column(argument, name).map(|_| name))
             .transpose()
     };
-    let (target, time) = (named("label")?, named("timeseries_column")?);
+    let target = named("label")?;
+    let time = named("timeseries_column")?;
     let excluded = arguments
         .texts("exclude_columns")?
         .iter()
@@ -54,11 +57,9 @@ pub async fn scoring_set(
     features: Vec<Feature>,
     time: Option<&str>,
 ) -> Result<LogicalPlan> {
-    let (needs, input, mut given) = (
-        Needs::of(host, features)?,
-        labels.schema().inner().clone(),
-        std::collections::HashMap::new(),
-    );
+    let needs = Needs::of(host, features)?;
+    let input = labels.schema().inner().clone();
+    let mut given = HashMap::new();
     for feature in needs
         .replaceable()
         .filter(|feature| column_index(&input, feature.name.base()).is_ok())
