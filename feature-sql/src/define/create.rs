@@ -7,18 +7,21 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse, parse_expr};
 
-use super::syntax::{Body, FromClause, Item, SHAPE};
+use super::syntax::{DefinitionSyntax, FeatureItem, FromClause, SHAPE};
 use crate::aggregates::Aggregate;
 use crate::host::{Host, ObjectKind, Writer};
 use crate::plan::{SourcePlan, find_one, request_type, sibling_or_stored, type_of};
 use crate::statement::Statement;
-use crate::stored::{Definition, Feature, Kind, Source, Windowed, comma_separated, references};
+use crate::stored::{
+    Definition, DefinitionKind, Feature, Source, Windowed, comma_separated, references,
+};
 
+/// `CREATE FEATURE`, which has one item, or `CREATE FEATURES`, whose items share one source.
 #[derive(Debug)]
 pub struct CreateFeatures {
     pub creation: Creation,
     pub schema: Option<Name>,
-    pub items: Vec<Item>,
+    pub items: Vec<FeatureItem>,
     pub from: Option<FromClause>,
 }
 
@@ -51,6 +54,7 @@ impl Statement for CreateFeatures {
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         let (creation, schema, items) = if let Some(creation) = parser.create("FEATURE")? {
+            // COMMENT is the feature's name unless a string follows it.
             let unnamed = parser.sees(0, "AS")
                 || (parser.sees(0, "COMMENT")
                     && matches!(parser.peek(1), Token::SingleQuotedString(_)));
@@ -60,19 +64,20 @@ impl Statement for CreateFeatures {
             (
                 creation,
                 None,
-                vec![Item {
+                vec![FeatureItem {
                     name,
                     comment,
                     position: parser.position(),
-                    body: Body::parse(parser)?,
+                    body: DefinitionSyntax::parse(parser)?,
                 }],
             )
         } else if let Some(creation) = parser.create("FEATURES")? {
             let schema = parser.take("IN").then(|| parser.name()).transpose()?;
             let items = parser.list(|parser| {
-                let (position, body) = (parser.position(), Body::parse(parser)?);
+                let position = parser.position();
+                let body = DefinitionSyntax::parse(parser)?;
                 let name = parser.take("AS").then(|| parser.identifier()).transpose()?;
-                Ok(Item {
+                Ok(FeatureItem {
                     name,
                     comment: parser.string_after("COMMENT")?,
                     body,
@@ -88,12 +93,12 @@ impl Statement for CreateFeatures {
             .take("FROM")
             .then(|| FromClause::parse(parser))
             .transpose()?;
-        match (
-            items
-                .iter()
-                .find(|item| matches!(item.body, Body::Windowed { .. }) != from.is_some()),
-            &from,
-        ) {
+
+        // With FROM, every item must be windowed. Without it, none may be.
+        let mismatched = items
+            .iter()
+            .find(|item| matches!(item.body, DefinitionSyntax::Windowed { .. }) != from.is_some());
+        match (mismatched, &from) {
             (None, _) => Ok(Some(Self {
                 creation,
                 schema,
@@ -118,6 +123,9 @@ impl Statement for CreateFeatures {
             Some(from) => Some(bind(host, from).await?),
             None => None,
         };
+
+        // Check every item before any is saved. `features` has those that a later item may refer
+        // to, and `changed` those that are new or replaced.
         let mut features: Vec<Feature> = Vec::new();
         let mut changed = Vec::new();
         for item in &self.items {
@@ -139,7 +147,7 @@ impl Statement for CreateFeatures {
                 comment: item.comment.clone(),
                 definition,
             };
-            lasting_refers_to_lasting(&feature).map_err(|error| error.at(item.position))?;
+            check_no_temp_references(&feature).map_err(|error| error.at(item.position))?;
             match host.feature(&feature.name)? {
                 Some(old)
                     if !self
@@ -166,11 +174,12 @@ impl Statement for CreateFeatures {
 }
 
 impl CreateFeatures {
-    fn full_name(&self, host: &dyn Host, item: &Item) -> Result<Name> {
-        let name = item.name.clone().map_or_else(
-            || item.body.generated_name().map(|name| Name::new([name])),
-            Ok,
-        )?;
+    /// The full name of the feature that `item` defines, from its written or its generated name.
+    fn full_name(&self, host: &dyn Host, item: &FeatureItem) -> Result<Name> {
+        let name = match &item.name {
+            Some(name) => name.clone(),
+            None => Name::new([item.body.generated_name()?]),
+        };
         let name = self
             .schema
             .as_ref()
@@ -188,8 +197,15 @@ impl CreateFeatures {
     }
 
     /// Whether `new` takes the place of `old`, which has its name.
-    fn replaces(&self, host: &dyn Host, item: &Item, old: &Feature, new: &Feature) -> Result<bool> {
-        let (name, same) = (&new.name, old.definition.same_as(&new.definition));
+    fn replaces(
+        &self,
+        host: &dyn Host,
+        item: &FeatureItem,
+        old: &Feature,
+        new: &Feature,
+    ) -> Result<bool> {
+        let name = &new.name;
+        let same = old.definition.same_as(&new.definition);
         if !same && item.name.is_none() {
             return Err(name
                 .error(format!(
@@ -224,14 +240,18 @@ impl CreateFeatures {
     }
 }
 
+/// Resolves the names in a `FROM` clause, and checks its filter and its columns.
 async fn bind<'a>(host: &'a dyn Host, from: &FromClause) -> Result<(Source, SourcePlan<'a>)> {
-    let placed = |error: Error| error.from_origin(from.relation_at);
-    let (rows, mut bindings) = host.bind(from.source.query()?).await.map_err(placed)?;
+    let in_statement = |error: Error| error.from_origin(from.relation_at);
+    let (rows, mut bindings) = host
+        .bind(from.source.query()?)
+        .await
+        .map_err(in_statement)?;
     // A plain table's columns are used by name, so features of any age can share its scan.
     if parse(&from.source.relation, |parser| parser.name()).is_ok() {
         bindings.columns.clear();
     }
-    let plan = SourcePlan::new(host.default_state(), rows).map_err(placed)?;
+    let plan = SourcePlan::new(host.default_state(), rows).map_err(in_statement)?;
     plan.filter(&from.source)
         .map_err(|error| error.from_origin(from.filter_at.unwrap_or(from.relation_at)))?;
     plan.check_columns(&from.source)?;
@@ -244,16 +264,18 @@ async fn bind<'a>(host: &'a dyn Host, from: &FromClause) -> Result<(Source, Sour
     ))
 }
 
+/// Checks the definition of the feature `name`, and turns it into its stored form. `siblings` are
+/// the features that come before it in the statement.
 async fn define(
     host: &dyn Host,
     name: &Name,
-    body: &Body,
+    body: &DefinitionSyntax,
     source: Option<&(Source, SourcePlan<'_>)>,
     siblings: &[Feature],
-) -> Result<Kind> {
+) -> Result<DefinitionKind> {
     match (body, source) {
         (
-            Body::Windowed {
+            DefinitionSyntax::Windowed {
                 aggregate,
                 input,
                 window,
@@ -275,24 +297,23 @@ async fn define(
                 window: *window,
                 source: source.clone(),
             };
-            plan.measure(&windowed).map_err(|error| {
-                input
-                    .iter()
-                    .fold(error, |error, input| error.from_origin(input.origin))
+            plan.measure(&windowed).map_err(|error| match input {
+                Some(input) => error.from_origin(input.origin),
+                None => error,
             })?;
-            Ok(Kind::Windowed(Box::new(windowed)))
+            Ok(DefinitionKind::Windowed(Box::new(windowed)))
         }
-        (Body::Request { column, data_type }, _) => {
+        (DefinitionSyntax::Request { column, data_type }, _) => {
             request_type(&data_type.text).map_err(|error| error.from_origin(data_type.origin))?;
-            Ok(Kind::Request {
+            Ok(DefinitionKind::Request {
                 column: column.base().into(),
                 data_type: data_type.text.clone(),
             })
         }
-        (Body::Derived(expression), _) => derive(host, name, expression, siblings)
+        (DefinitionSyntax::Derived(expression), _) => derive(host, name, expression, siblings)
             .await
             .map_err(|error| error.from_origin(expression.origin)),
-        (Body::Windowed { .. }, None) => Err(Error::new("an aggregate needs FROM")),
+        (DefinitionSyntax::Windowed { .. }, None) => Err(Error::new("an aggregate needs FROM")),
     }
 }
 
@@ -302,12 +323,13 @@ fn cycle(name: &Name) -> Error {
     ))
 }
 
+/// Defines a derived feature: resolves the features in its expression, and checks its types.
 async fn derive(
     host: &dyn Host,
     name: &Name,
     expression: &Snippet,
     siblings: &[Feature],
-) -> Result<Kind> {
+) -> Result<DefinitionKind> {
     let mut written = Vec::new();
     references(&mut parse_expr(&expression.text)?, |name, _| {
         written.push(name)
@@ -325,7 +347,7 @@ async fn derive(
         }
         inputs.insert(reference.key(), input.name);
     }
-    let kind = Kind::Derived {
+    let kind = DefinitionKind::Derived {
         expression: expression.text.clone(),
         inputs,
     };
@@ -338,13 +360,15 @@ async fn derive(
     Ok(kind)
 }
 
+/// Whether `feature` is the feature `name`, or is derived from it, directly or not.
 fn depends_on(
     host: &dyn Host,
     feature: &Feature,
     name: &Name,
     siblings: &[Feature],
 ) -> Result<bool> {
-    let (mut seen, mut pending) = (vec![feature.name.clone()], vec![feature.clone()]);
+    let mut seen = vec![feature.name.clone()];
+    let mut pending = vec![feature.clone()];
     while let Some(feature) = pending.pop() {
         for input in feature.definition.inputs() {
             if !seen.contains(input) {
@@ -356,7 +380,8 @@ fn depends_on(
     Ok(seen.contains(name))
 }
 
-pub fn lasting_refers_to_lasting(feature: &Feature) -> Result<()> {
+/// Refuses a stored feature that refers to a `TEMP` object, which it would outlive.
+pub fn check_no_temp_references(feature: &Feature) -> Result<()> {
     let sources = feature
         .definition
         .sources()

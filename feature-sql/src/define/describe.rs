@@ -11,7 +11,7 @@ use tarn_common::{
 use super::typed::typed_definitions;
 use crate::host::{Host, ObjectKind};
 use crate::plan::{SourcePlan, serving, value_type};
-use crate::stored::{Feature, Kind, Source, comma_separated};
+use crate::stored::{DefinitionKind, Feature, Source, comma_separated};
 
 /// The columns that every report starts with.
 pub fn summary(features: &[Feature]) -> Vec<(&'static str, ArrayRef)> {
@@ -52,7 +52,7 @@ pub fn summary(features: &[Feature]) -> Vec<(&'static str, ArrayRef)> {
 
 /// The columns of its source that a feature reads, sorted.
 async fn source_columns(host: &dyn Host, feature: &Feature) -> Result<Vec<String>> {
-    let Kind::Windowed(windowed) = &feature.definition.0 else {
+    let DefinitionKind::Windowed(windowed) = &feature.definition.0 else {
         return Ok(Vec::new());
     };
     let exprs = SourcePlan::of(host, &windowed.source)
@@ -161,6 +161,7 @@ pub async fn describe_features(
     Outcome::rows(columns)
 }
 
+/// The `used_by` column: a list of each feature's dependants. A hidden one has no name.
 fn used_by(lineage: &[Lineage]) -> Result<ArrayRef> {
     let all: Vec<&ObjectRef> = lineage.iter().flat_map(|row| &row.used_by).collect();
     let fields = [

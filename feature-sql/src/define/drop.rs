@@ -8,6 +8,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
 use crate::host::{ObjectKind, Writer};
 use crate::statement::Statement;
 
+/// `DROP FEATURE` or `DROP MATERIALIZATION`, with one or more names.
 pub struct DropObjects {
     kind: ObjectKind,
     removal: Removal,

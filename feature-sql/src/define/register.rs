@@ -4,12 +4,13 @@ use async_trait::async_trait;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
-use super::create::lasting_refers_to_lasting;
+use super::create::check_no_temp_references;
 use crate::host::{Host, Writer};
 use crate::plan::stored_feature;
 use crate::statement::Statement;
-use crate::stored::{Feature, Kind};
+use crate::stored::{DefinitionKind, Feature};
 
+/// `REGISTER FEATURE`, which stores a copy of a `TEMP` feature in a schema.
 pub struct RegisterFeature {
     feature: Name,
     schema: Name,
@@ -56,17 +57,18 @@ fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outc
         ..feature
     };
     // An input that was registered before is known by its stored name from here on.
-    if let Kind::Derived { inputs, .. } = &mut feature.definition.0 {
+    if let DefinitionKind::Derived { inputs, .. } = &mut feature.definition.0 {
         for input in inputs.values_mut().filter(|input| input.parts.len() == 1) {
             let registered = host.feature(&host.full_name(&schema.child(input.base()))?)?;
             if let Some(registered) = registered.filter(|registered| {
-                stored_feature(host, input).is_ok_and(|own| is_copy(host, &own, registered))
+                stored_feature(host, input)
+                    .is_ok_and(|original| is_copy(host, &original, registered))
             }) {
                 *input = registered.name;
             }
         }
     }
-    lasting_refers_to_lasting(&feature).map_err(|error| {
+    check_no_temp_references(&feature).map_err(|error| {
         error.with_help(["REGISTER the features that it is derived from first"])
     })?;
     match host.feature(&feature.name)? {
@@ -87,15 +89,20 @@ fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outc
 fn is_copy(host: &dyn Host, temporary: &Feature, registered: &Feature) -> bool {
     match (&temporary.definition.0, &registered.definition.0) {
         (
-            Kind::Derived { expression, inputs },
-            Kind::Derived {
+            DefinitionKind::Derived { expression, inputs },
+            DefinitionKind::Derived {
                 expression: other,
                 inputs: others,
             },
         ) => {
             let same = |(a, b): (&Name, &Name)| {
-                a == b
-                    || matches!((stored_feature(host, a), stored_feature(host, b)), (Ok(a), Ok(b)) if is_copy(host, &a, &b))
+                if a == b {
+                    return true;
+                }
+                match (stored_feature(host, a), stored_feature(host, b)) {
+                    (Ok(a), Ok(b)) => is_copy(host, &a, &b),
+                    _ => false,
+                }
             };
             expression == other && inputs.values().zip(others.values()).all(same)
         }

@@ -11,6 +11,7 @@ use crate::plan::find_one;
 use crate::statement::Statement;
 use crate::stored::Feature;
 
+/// `SHOW FEATURES`, `SHOW CREATE FEATURE` or `DESCRIBE FEATURE`.
 pub enum ShowFeatures {
     List(Option<Name>),
     Definition(Name),
@@ -64,6 +65,7 @@ impl Statement for ShowFeatures {
     }
 }
 
+/// One row with the statement that would create the feature again.
 fn show_create(host: &dyn Host, name: &Name) -> Result<Outcome> {
     let statement = |feature: &Feature| {
         let comment = feature.comment.as_ref().map_or(String::new(), |comment| {

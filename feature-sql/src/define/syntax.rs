@@ -9,22 +9,28 @@ use tarn_dialect::syntax::{Parser, Snippet, parse_expr};
 use crate::aggregates::Aggregate;
 use crate::stored::{Source, WindowSpec};
 
-pub const SHAPE: &str = "a feature is `aggregate(x) OVER window FROM source ENTITY (key) TIMESERIES time`, with a window such as ROLLING (7 DAYS)";
+/// The help for a definition that does not have the form of a windowed feature.
+pub const SHAPE: &str = "a feature is \
+    `aggregate(x) OVER window FROM source ENTITY (key) TIMESERIES time`, \
+    with a window such as ROLLING (7 DAYS)";
 
+/// One feature of a `CREATE` statement, as it was written.
 #[derive(Debug)]
-pub struct Item {
+pub struct FeatureItem {
     pub name: Option<Name>,
     pub comment: Option<String>,
-    pub body: Body,
+    pub body: DefinitionSyntax,
     pub position: Option<Position>,
 }
 
+/// A definition as it was written, without its source.
 #[derive(Debug)]
-pub enum Body {
+pub enum DefinitionSyntax {
     Windowed {
         aggregate: Aggregate,
         input: Option<Snippet>,
         window: WindowSpec,
+        /// Whether it was written as `LATEST(x)`, which has a generated name of its own.
         is_latest: bool,
     },
     Request {
@@ -42,7 +48,7 @@ pub struct FromClause {
     pub filter_at: Option<Position>,
 }
 
-impl Body {
+impl DefinitionSyntax {
     pub fn parse(parser: &mut Parser) -> Result<Self> {
         let is_call = matches!(
             (parser.peek(0), parser.peek(1)),
@@ -73,13 +79,17 @@ impl Body {
             parser.peek(0),
             Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod
         ) {
-            return Err(Error::new("with FROM, a definition is exactly one aggregate")
-                .with_help(["create each aggregate as a feature, then a derived one: CREATE FEATURE ratio AS a / b"])
-                .at(parser.position()));
+            return Err(
+                Error::new("with FROM, a definition is exactly one aggregate")
+                    .with_help(["create each aggregate as a feature, then a derived one: \
+                 CREATE FEATURE ratio AS a / b"])
+                    .at(parser.position()),
+            );
         }
         Ok(body)
     }
 
+    /// Parses `aggregate(x) OVER window`.
     fn parse_aggregate(parser: &mut Parser) -> Result<Self> {
         let mut aggregate = Aggregate::named(&parser.identifier()?)?;
         let input = parser.parenthesized(|parser| {
@@ -113,7 +123,7 @@ impl Body {
         })
     }
 
-    /// The name that it gets when it is given none.
+    /// The name of a feature that is given none, such as `amount_sum_rolling_7d`.
     pub fn generated_name(&self) -> Result<String> {
         let needs_name = |what: &str| Error::new(format!("{what} needs a name"));
         let (aggregate, input, window, is_latest) = match self {
@@ -145,7 +155,8 @@ impl Body {
     }
 }
 
-/// Whether `OVER` follows the call that starts here.
+/// Whether the call that starts here is an aggregate's: `OVER` follows it, or a word that comes
+/// before `OVER` in SQL. It consumes no tokens.
 fn call_has_window(parser: &mut Parser) -> bool {
     let mut depth = 0;
     for ahead in parser.sql().index().. {

@@ -8,15 +8,15 @@ use tarn_common::{Name, Result, struct_column, text_column, texts_column};
 use tarn_dialect::syntax::parse_expr;
 
 use crate::aggregates::Parameter;
-use crate::stored::{Duration, Feature, Kind, WindowSpec, Windowed};
+use crate::stored::{DefinitionKind, Duration, Feature, WindowSpec, Windowed};
 
 /// The columns `kind` to `request` of `information_schema.features`.
 pub fn typed_definitions(features: &[Feature]) -> Result<[(&'static str, ArrayRef); 6]> {
     let windowed: Vec<Option<&Windowed>> = features.iter().map(Feature::windowed).collect();
     let kind = |feature: &Feature| match feature.definition.0 {
-        Kind::Windowed(_) => "aggregate",
-        Kind::Request { .. } => "request",
-        Kind::Derived { .. } => "derived",
+        DefinitionKind::Windowed(_) => "aggregate",
+        DefinitionKind::Request { .. } => "request",
+        DefinitionKind::Derived { .. } => "derived",
     };
     let entity = |windowed: &Option<&Windowed>| -> Vec<String> {
         windowed
@@ -43,6 +43,7 @@ pub fn typed_definitions(features: &[Feature]) -> Result<[(&'static str, ArrayRe
     ])
 }
 
+/// The `aggregate` column: a struct of each windowed feature's function, input and parameter.
 fn aggregates(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
     let parameters = || {
         windowed
@@ -99,6 +100,7 @@ fn column_name(input: &str) -> Option<String> {
     Some(Name::new(parts.into_iter().map(|part| part.value)).to_string())
 }
 
+/// The `time_window` column: a struct of each windowed feature's kind of window and its lengths.
 fn windows(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
     // The least unit that SQL has is the millisecond, so nothing is cut off.
     let milliseconds = |part: fn(WindowSpec) -> Option<Duration>| -> ArrayRef {
@@ -124,12 +126,13 @@ fn windows(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
     struct_column(windowed.iter().map(Option::is_some), fields)
 }
 
+/// The `request` column: a struct of each request feature's column and type.
 fn requests(features: &[Feature]) -> Result<ArrayRef> {
     let requests: Vec<Option<(&String, &String)>> = features
         .iter()
         .map(|feature| match &feature.definition.0 {
-            Kind::Request { column, data_type } => Some((column, data_type)),
-            Kind::Windowed(_) | Kind::Derived { .. } => None,
+            DefinitionKind::Request { column, data_type } => Some((column, data_type)),
+            DefinitionKind::Windowed(_) | DefinitionKind::Derived { .. } => None,
         })
         .collect();
     let fields = [
