@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::TryStreamExt;
 use tarn_common::convert::{comparable, exactly_expr};
 use tarn_common::rows::{decode_rows, encode_rows};
@@ -22,16 +23,19 @@ use crate::plan::{SourcePlan, all_stored, column, find_materialization, streamed
 use crate::read::SetReader;
 use crate::statement::Statement;
 use crate::stored::{
-    Feature, Kind, Materialization, OfflineTable, OnlineSet, Together, Windowed, together,
+    DefinitionKind, Feature, Materialization, OfflineTable, OnlineSet, Windowed, WindowedFeatures,
+    windowed_features,
 };
 
 /// The most differences that one check lists.
 const MAX_DIFFERENCES: usize = 100_000;
+/// The relative error within which two floats count as equal.
 const TOLERANCE: f64 = 1e-9;
 
 /// The feature, the store, the key, the stored value and the right one.
 type Difference = [Option<String>; 5];
 
+/// `CHECK MATERIALIZATION name`.
 pub struct Check(Name);
 
 #[async_trait]
@@ -62,7 +66,8 @@ async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
     let _lease = writer
         .lease(&find_materialization(host, name)?, true)
         .await?;
-    let (run, mut found) = (find_materialization(host, name)?, Vec::new());
+    let run = find_materialization(host, name)?;
+    let mut found = Vec::new();
     all_stored(host, &run.features)?
         .iter()
         .try_for_each(|feature| host.may_read(feature))?;
@@ -84,11 +89,14 @@ async fn check(writer: &dyn Writer, name: &Name) -> Result<Outcome> {
     }))
 }
 
-/// The features, and then the least and the greatest input of each float sum or average: those are
-/// equal within a share of their inputs' size. With them, the feature that each bounds.
+/// Appends a `min` and a `max` feature for each float aggregate whose inputs can cancel, such as a
+/// sum. Its rounding error is in proportion to those bounds, and not to its value.
+///
+/// Also returns, for each appended bound, the index of the feature that it belongs to.
 fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>, Vec<usize>)> {
-    let (mut all, mut bounded) = (features.to_vec(), Vec::new());
-    for (index, (feature, windowed)) in together(features).into_iter().enumerate() {
+    let mut all = features.to_vec();
+    let mut bounded = Vec::new();
+    for (index, (feature, windowed)) in windowed_features(features).into_iter().enumerate() {
         let input = windowed
             .input
             .as_deref()
@@ -96,15 +104,15 @@ fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>,
             .transpose()?;
         let is_rounded = windowed.aggregate.function.can_cancel()
             && input.is_some_and(|input| input.data_type.is_floating());
-        for aggregate in [Aggregate::MIN, Aggregate::MAX]
-            .into_iter()
-            .filter(|_| is_rounded)
-        {
+        if !is_rounded {
+            continue;
+        }
+        for aggregate in [Aggregate::MIN, Aggregate::MAX] {
             let mut bound = Feature {
                 name: Name::new([format!("#bound{}", all.len())]),
                 ..feature.clone()
             };
-            bound.definition.0 = Kind::Windowed(Box::new(Windowed {
+            bound.definition.0 = DefinitionKind::Windowed(Box::new(Windowed {
                 aggregate,
                 ..windowed.clone()
             }));
@@ -115,30 +123,32 @@ fn with_bounds(features: &[Feature], plan: &SourcePlan) -> Result<(Vec<Feature>,
     Ok((all, bounded))
 }
 
-/// Compares rows that are given as cells.
-struct Judge<'a> {
+/// Compares the encoded rows of one table or set, and records their differences in `found`.
+struct RowComparer<'a> {
     store: &'static str,
-    features: &'a Together<'a>,
+    features: &'a WindowedFeatures<'a>,
     keys: &'a [FieldRef],
     values: &'a [FieldRef],
+    /// The index of the feature that each bound belongs to. See [`with_bounds`].
     bounded: &'a [usize],
     found: &'a mut Vec<Difference>,
 }
 
-struct Row {
+/// A row in the encoding of the online store, with the bounds of its float inputs.
+struct EncodedRow {
     key: Vec<u8>,
     values: Vec<u8>,
     bounds: Vec<f64>,
 }
 
-impl Judge<'_> {
-    /// `batch` has the keys, the values and the bounds.
-    fn rows(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
+impl RowComparer<'_> {
+    /// Encodes a batch that has the keys, the values and the bounds, in that order.
+    fn rows(&self, batch: &RecordBatch) -> Result<Vec<EncodedRow>> {
         let (keys, rest) = batch.columns().split_at(self.keys.len());
         let (values, rest) = rest.split_at(self.values.len());
         let bounds = rest[..self.bounded.len()]
             .iter()
-            .map(|bound| datafusion::arrow::compute::cast(bound, &DataType::Float64));
+            .map(|bound| cast_array(bound, &DataType::Float64));
         let bounds = bounds.collect::<Result<Vec<_>, _>>()?;
         let rows = encode_rows(&keys.iter().map(comparable).collect::<Vec<_>>())?
             .into_iter()
@@ -151,7 +161,7 @@ impl Judge<'_> {
         };
         Ok(rows
             .enumerate()
-            .map(|(row, (key, values))| Row {
+            .map(|(row, (key, values))| EncodedRow {
                 key,
                 values,
                 bounds: bounds(row),
@@ -159,7 +169,9 @@ impl Judge<'_> {
             .collect())
     }
 
-    fn compare(&mut self, key: &[u8], stored: Option<&[u8]>, expected: Option<&Row>) {
+    /// Records a difference for each feature in which the two sides of `key` disagree. A side is
+    /// `None` if it has no such row.
+    fn compare(&mut self, key: &[u8], stored: Option<&[u8]>, expected: Option<&EncodedRow>) {
         if stored == expected.map(|row| row.values.as_slice())
             || self.found.len() >= MAX_DIFFERENCES
         {
@@ -189,13 +201,15 @@ impl Judge<'_> {
                 .collect::<Vec<_>>()
                 .join(", ")
         });
+
+        // The bytes differ, but floats may still be equal within the tolerance.
         let sides = [stored, expected.map(|row| row.values.as_slice())]
             .map(|side| side.map(|bytes| decode(bytes, self.values)));
         for (index, (feature, _)) in self.features.iter().enumerate().take(self.values.len()) {
             let bounds = expected
                 .iter()
                 .flat_map(|row| row.bounds.iter().zip(self.bounded))
-                .filter(|(_, own)| **own == index);
+                .filter(|(_, feature_index)| **feature_index == index);
             if let [Some(Ok(a)), Some(Ok(b))] = &sides
                 && are_equal(
                     &a[index],
@@ -221,6 +235,8 @@ impl Judge<'_> {
     }
 }
 
+/// Whether two single values are equal. Finite floats may differ by [`TOLERANCE`] times the larger
+/// of the expected value `b` and `input_size`.
 fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
     let float = |value: &ArrayRef| {
         value
@@ -235,22 +251,21 @@ fn are_equal(a: &ArrayRef, b: &ArrayRef, input_size: f64) -> bool {
     }
 }
 
+/// Compares an online set with a recomputation, and adds the differences to `found`.
 async fn check_set(
     host: &dyn Host,
     run: &Materialization,
     set: &OnlineSet,
     found: &mut Vec<Difference>,
 ) -> Result<()> {
-    let (features, reader) = (
-        all_stored(host, &set.features)?,
-        SetReader::open(host, run, set, None)?,
-    );
+    let features = all_stored(host, &set.features)?;
+    let reader = SetReader::open(host, run, set, None)?;
     let Some(stored) = reader.stored() else {
         return Ok(());
     };
-    let plan = SourcePlan::of(host, &together(&features)[0].1.source).await?;
+    let plan = SourcePlan::of(host, &windowed_features(&features)[0].1.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;
-    let features = together(&features);
+    let features = windowed_features(&features);
     let expected = online::rows(host, &plan, &features, run.as_of).await?;
     let types = reader
         .keys()
@@ -264,8 +279,9 @@ async fn check_set(
         return Err(changed_types(run));
     }
 
+    // Compare each expected row. An entity that is not stored has the values of no events.
     let mut entries: HashMap<_, _> = stored.entries()?.into_iter().collect();
-    let mut judge = Judge {
+    let mut comparer = RowComparer {
         store: "online",
         features: &features,
         keys: reader.keys(),
@@ -275,23 +291,26 @@ async fn check_set(
     };
     let mut batches = streamed(host, &expected).await?;
     while let Some(batch) = batches.try_next().await? {
-        for row in judge.rows(&batch)? {
-            judge.compare(
+        for row in comparer.rows(&batch)? {
+            comparer.compare(
                 &row.key,
                 Some(entries.remove(&row.key).as_ref().unwrap_or(&stored.nothing)),
                 Some(&row),
             );
         }
     }
-    let nothing = Row {
+
+    // The stored entities that are left over should have the values of no events.
+    let nothing = EncodedRow {
         key: Vec::new(),
         values: stored.nothing.clone(),
         bounds: Vec::new(),
     };
     let mut rest: Vec<_> = entries.into_iter().collect();
     rest.sort();
-    rest.iter()
-        .for_each(|(key, value)| judge.compare(key, Some(value), Some(&nothing)));
+    for (key, value) in &rest {
+        comparer.compare(key, Some(value), Some(&nothing));
+    }
     Ok(())
 }
 
@@ -306,21 +325,22 @@ fn changed_types(run: &Materialization) -> Error {
     )])
 }
 
-/// Both sides are sorted together, which spills where a join would run out of memory.
+/// Compares an offline table with a recomputation, and adds the differences to `found`.
+///
+/// Both sides are sorted together, since a sort spills where a join would run out of memory.
 async fn check_table(
     host: &dyn Host,
     run: &Materialization,
     table: &OfflineTable,
     found: &mut Vec<Difference>,
 ) -> Result<()> {
-    let (features, stored) = (
-        all_stored(host, &table.features)?,
-        host.read_offline(table, true).await?,
-    );
-    let first = together(&features)[0].1.clone();
+    let features = all_stored(host, &table.features)?;
+    let stored = host.read_offline(table, true).await?;
+    let first = windowed_features(&features)[0].1.clone();
     let plan = SourcePlan::of(host, &first.source).await?;
     let (features, bounded) = with_bounds(&features, &plan)?;
-    let (features, fields) = (together(&features), stored.schema().fields().clone());
+    let features = windowed_features(&features);
+    let fields = stored.schema().fields().clone();
     let newest = first
         .window
         .to_window()
@@ -331,16 +351,17 @@ async fn check_table(
         return Err(changed_types(run));
     }
 
-    let side = |rows: datafusion::logical_expr::LogicalPlan, is_expected: bool| {
-        let mut own = rows.schema().columns().into_iter().map(Expr::Column);
+    // Give both sides the same columns: the stored ones, the bounds, and a flag for the side.
+    let side = |rows: LogicalPlan, is_expected: bool| {
+        let mut inputs = rows.schema().columns().into_iter().map(Expr::Column);
         let mut columns: Vec<Expr> = fields
             .iter()
-            .zip(&mut own)
-            .map(|(field, own)| exactly_expr(own, field))
+            .zip(&mut inputs)
+            .map(|(field, input)| exactly_expr(input, field))
             .collect();
         columns.extend(bounded.iter().map(|_| {
             cast(
-                own.next().unwrap_or(lit(ScalarValue::Null)),
+                inputs.next().unwrap_or(lit(ScalarValue::Null)),
                 DataType::Float64,
             )
         }));
@@ -348,19 +369,19 @@ async fn check_table(
             .into_iter()
             .chain([lit(is_expected)])
             .zip(0..)
-            .map(|(own, place)| own.alias(format!("#{place}")));
+            .map(|(expr, index)| expr.alias(format!("#{index}")));
         LogicalPlanBuilder::from(rows).project(columns)
     };
     let (keys, values) = fields.split_at(first.source.entity.len() + 1);
     let order = (0..keys.len())
         .chain([fields.len() + bounded.len()])
-        .map(|place| column(format!("#{place}")).sort(true, true));
+        .map(|index| column(format!("#{index}")).sort(true, true));
     let both = side(stored, false)?
         .union(side(expected, true)?.build()?)?
         .sort(order)?
         .build()?;
 
-    let mut judge = Judge {
+    let mut comparer = RowComparer {
         store: "offline",
         features: &features,
         keys,
@@ -368,28 +389,27 @@ async fn check_table(
         bounded: &bounded,
         found,
     };
-    let (mut batches, mut waiting) = (streamed(host, &both).await?, None::<Row>);
+
+    // A stored row sorts just before the expected row of its key, so it waits for the next row.
+    let mut batches = streamed(host, &both).await?;
+    let mut waiting = None::<EncodedRow>;
     while let Some(batch) = batches.try_next().await? {
         let sides = batch.column(batch.num_columns() - 1).as_boolean().values();
-        for (row, is_expected) in judge.rows(&batch)?.into_iter().zip(sides) {
+        for (row, is_expected) in comparer.rows(&batch)?.into_iter().zip(sides) {
             if let Some(alone) = waiting.take_if(|stored| !is_expected || stored.key != row.key) {
-                judge.compare(&alone.key, Some(&alone.values), None);
+                comparer.compare(&alone.key, Some(&alone.values), None);
             }
-            match is_expected {
-                true => judge.compare(
-                    &row.key,
-                    waiting
-                        .take()
-                        .as_ref()
-                        .map(|stored| stored.values.as_slice()),
-                    Some(&row),
-                ),
-                false => waiting = Some(row),
+            if is_expected {
+                let stored = waiting.take();
+                let stored_values = stored.as_ref().map(|stored| stored.values.as_slice());
+                comparer.compare(&row.key, stored_values, Some(&row));
+            } else {
+                waiting = Some(row);
             }
         }
     }
-    waiting
-        .iter()
-        .for_each(|alone| judge.compare(&alone.key, Some(&alone.values), None));
+    if let Some(alone) = waiting {
+        comparer.compare(&alone.key, Some(&alone.values), None);
+    }
     Ok(())
 }

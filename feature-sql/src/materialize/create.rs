@@ -8,7 +8,7 @@ use tarn_windows::Micros;
 use uuid::Uuid;
 
 use super::report::targets;
-use super::run::{RunRequest, as_of, parse_as_of, run};
+use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
 use super::trigger::check_watchable;
 use crate::host::{Host, Writer};
 use crate::plan::{Needs, find_all, parse_pattern, serving};
@@ -18,6 +18,7 @@ use crate::stored::{Feature, Materialization, Trigger, comma_separated};
 /// The most periods that an offline window may span. Each source row is in that many stored rows.
 const MAX_PERIODS: Micros = 1000;
 
+/// `MATERIALIZE FEATURES`, which creates a materialization and makes its first run.
 #[derive(Debug)]
 pub struct Materialize {
     features: Vec<Name>,
@@ -51,10 +52,12 @@ impl Statement for Materialize {
         let features = parser.list(parse_pattern)?;
         parser.expect("INTO")?;
         let name = parser.name()?;
-        let (offline, online) = (parser.take("OFFLINE"), parser.take("ONLINE"));
+        let offline = parser.take("OFFLINE");
+        let online = parser.take("ONLINE");
         let store = (online && parser.take("STORE"))
             .then(|| parser.identifier())
             .transpose()?;
+        // OFFLINE may come before or after ONLINE.
         let offline = offline || parser.take("OFFLINE");
         let trigger = parser
             .take("TRIGGER")
@@ -63,7 +66,10 @@ impl Statement for Materialize {
         let as_of = parse_as_of(parser)?;
         if trigger == Some(Trigger::Streaming) && (offline || store.is_some() || as_of.is_some()) {
             return Err(name
-                .error("STREAMING values are online only, in the embedded store, and as of the moment of reading")
+                .error(
+                    "STREAMING values are online only, in the embedded store, \
+                     and as of the moment of reading",
+                )
                 .with_help([format!("write INTO {name} ONLINE TRIGGER STREAMING")]));
         }
         if !offline && !online {
@@ -129,7 +135,9 @@ impl Statement for Materialize {
         let request = RunRequest {
             offline: self.offline,
             online: self.online,
-            last: Err("the first run"),
+            basis: RunBasis::Full {
+                reason: "the first run",
+            },
             cause: "MATERIALIZE",
         };
         targets(&run(writer, first, &features, request).await?)
@@ -137,7 +145,8 @@ impl Statement for Materialize {
 }
 
 impl Materialize {
-    /// Those of `listed` that are stored, if all of them can be served as asked.
+    /// The windowed features among `listed`, which are the ones that get stored. Any other feature
+    /// is computed on reading, and may be listed only along with all its windowed inputs.
     fn storable(&self, host: &dyn Host, listed: Vec<Feature>) -> Result<Vec<Feature>> {
         let (stored, computed): (Vec<_>, Vec<_>) = listed
             .into_iter()
@@ -173,6 +182,8 @@ impl Materialize {
         Ok(stored)
     }
 
+    /// Fails unless a windowed feature can be materialized in the stores and with the trigger that
+    /// the statement names.
     fn check(&self, host: &dyn Host, feature: &Feature) -> Result<()> {
         let name = &feature.name;
         host.may_materialize(feature)?;
@@ -192,7 +203,8 @@ impl Materialize {
                 if self.offline && duration.0 > period.0.saturating_mul(MAX_PERIODS) =>
             {
                 return Err(Error::new(format!(
-                    "the window of feature {name} spans more than the offline limit of {MAX_PERIODS} periods"
+                    "the window of feature {name} spans more than the offline limit \
+                     of {MAX_PERIODS} periods"
                 ))
                 .with_help(["write a longer EVERY, or materialize it ONLINE only"]));
             }
@@ -206,9 +218,12 @@ impl Materialize {
             }
             Some((_, None)) if self.offline => {
                 return Err(Error::new(format!(
-                    "feature {name} is ROLLING or LATEST, so it has no boundaries at which to store it offline"
+                    "feature {name} is ROLLING or LATEST, \
+                     so it has no boundaries at which to store it offline"
                 ))
-                .with_help(["materialize it ONLINE only, or give it a TUMBLING or SLIDING window"]));
+                .with_help([
+                    "materialize it ONLINE only, or give it a TUMBLING or SLIDING window",
+                ]));
             }
             _ => {}
         }

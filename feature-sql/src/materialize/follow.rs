@@ -1,4 +1,4 @@
-//! Keeps the values of a streaming set up with its source's table.
+//! Keeps the values of a streaming set up to date with its source's table.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,16 +20,18 @@ use crate::plan::{
     SourcePlan, all_stored, changed_rows, events_of, in_place_of, scans, source_state, streamed,
     versions_of,
 };
-use crate::stored::{Materialization, OnlineSet, Source, SourceState, Together, together};
+use crate::stored::{
+    Materialization, OnlineSet, Source, SourceState, WindowedFeatures, windowed_features,
+};
 use crate::streaming::{Contents, SLACK, StreamingValues, keys_of};
 
-/// A commit that touches more events than this is taken in by loading afresh, while reads go on.
+/// The most events that are applied in place. A larger change reloads all state, while reads go on.
 const MAX_STEP: usize = 200_000;
 
 /// Fails unless the features of `set` can stream. It reads no rows.
 pub async fn check_streamable(host: &dyn Host, set: &OnlineSet) -> Result<()> {
     let features = all_stored(host, &set.features)?;
-    let features = together(&features);
+    let features = windowed_features(&features);
     let (plan, _, state) = streamable(host, &features[0].1.source).await?;
     empty_contents(host, &plan, &features, state).map(drop)
 }
@@ -46,7 +48,7 @@ pub fn may_keep_following(
     features
         .iter()
         .try_for_each(|feature| host.may_materialize(feature))?;
-    let views = versions_of(host)?.views_of(&together(&features)[0].1.source.bindings)?;
+    let views = versions_of(host)?.views_of(&windowed_features(&features)[0].1.source.bindings)?;
     Ok(!run.paused && values.source().is_some_and(|source| source.views == views))
 }
 
@@ -63,6 +65,7 @@ pub async fn follow(
         .inspect_err(|error| values.replace(Err(error.clone())))
 }
 
+/// Does the work of [`follow`], which records a failure in `values`.
 async fn catch_up(
     host: &dyn Host,
     values: &StreamingValues,
@@ -73,39 +76,43 @@ async fn catch_up(
     features
         .iter()
         .try_for_each(|feature| host.may_materialize(feature))?;
-    let features = together(&features);
-    let (mut plan, scan, mut now) = streamable(host, &features[0].1.source).await?;
+    let features = windowed_features(&features);
+    let (mut plan, scan, mut current) = streamable(host, &features[0].1.source).await?;
     // Checking the table's contents would have each commit wait for an older version to be opened.
-    now.contents.clear();
+    current.contents.clear();
 
     // A paused set reads its table as it was at the pause.
     if let Some(paused) = set
         .source
         .as_ref()
-        .filter(|then| run.paused && then.tables[0].table == now.tables[0].table)
+        .filter(|previous| run.paused && previous.tables[0].table == current.tables[0].table)
     {
         let rows = [versions_of(host)?
             .scan_at(&scan, paused.tables[0].version)
             .await?];
         plan = plan.over(replace_scan(&plan.rows, |scan| in_place_of(scan, &rows))?);
-        now.tables.clone_from(&paused.tables);
+        current.tables.clone_from(&paused.tables);
     }
 
     // Apply what has changed since the last time, if that can be known and is little.
-    if let Some(then) = values.source() {
-        if then == now {
+    if let Some(previous) = values.source() {
+        if previous == current {
             return Ok(());
         }
-        match apply_changes(host, values, &plan, &features, &then, &now).await {
+        match apply_changes(host, values, &plan, &features, &previous, &current).await {
             Ok(()) => return Ok(()),
             Err(error) => {
-                tracing::debug!(materialization = %run.name, error = loggable(&error), "reloading streaming values")
+                tracing::debug!(
+                    materialization = %run.name,
+                    error = loggable(&error),
+                    "reloading streaming values"
+                );
             }
         }
     }
 
     // Or else load the history beside the old values, which are read until the new are whole.
-    let mut contents = empty_contents(host, &plan, &features, now)?;
+    let mut contents = empty_contents(host, &plan, &features, current)?;
     let mut batches = streamed(host, &history(&plan, &features, contents.horizon)?).await?;
     while let Some(batch) = batches.try_next().await? {
         contents.add(&batch)?;
@@ -114,17 +121,19 @@ async fn catch_up(
     Ok(())
 }
 
-/// Adds the rows that came. A state cannot forget one event, so where rows went, all events of
-/// their keys are read again.
+/// Applies the changes between two states of the source to `values`.
+///
+/// Added rows are folded in. An aggregate's state cannot forget one event, so if rows were removed,
+/// all events of the affected keys are read again.
 async fn apply_changes(
     host: &dyn Host,
     values: &StreamingValues,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
-    then: &SourceState,
-    now: &SourceState,
+    features: &WindowedFeatures<'_>,
+    previous: &SourceState,
+    current: &SourceState,
 ) -> Result<()> {
-    let changed = changed_rows(host, plan, then, now).await?;
+    let changed = changed_rows(host, plan, previous, current).await?;
     let (key_columns, horizon) =
         values.with(|contents| Ok((contents.key_columns().to_vec(), contents.horizon)))?;
     let mut events = Vec::new();
@@ -137,6 +146,7 @@ async fn apply_changes(
         .await?;
     }
 
+    // If rows were removed, replace the changed events with the whole history of their keys.
     let mut stale_keys = HashSet::new();
     if !changed.are_added && events.iter().any(|batch| batch.num_rows() > 0) {
         for batch in &events {
@@ -154,7 +164,7 @@ async fn apply_changes(
 
     values.change(|contents| {
         stale_keys.iter().for_each(|key| contents.forget(key));
-        contents.source = Some(now.clone());
+        contents.source = Some(current.clone());
         events.iter().try_for_each(|batch| contents.add(batch))
     })
 }
@@ -177,7 +187,7 @@ async fn streamable<'a>(
 fn empty_contents(
     host: &dyn Host,
     plan: &SourcePlan,
-    features: &Together,
+    features: &WindowedFeatures,
     state: SourceState,
 ) -> Result<Contents> {
     // A stream hands over rows of the table, so the source's query is compiled to run on batches.
@@ -222,8 +232,8 @@ fn not_row_by_row() -> Error {
     ])
 }
 
-/// The events that a window holds at `horizon`, or will.
-fn history(plan: &SourcePlan, features: &Together, horizon: Micros) -> Result<LogicalPlan> {
+/// Plans the events that some feature's window holds at `horizon` or later.
+fn history(plan: &SourcePlan, features: &WindowedFeatures, horizon: Micros) -> Result<LogicalPlan> {
     let recent = features.iter().map(|(_, windowed)| {
         plan.within(
             &windowed.source,
@@ -235,22 +245,27 @@ fn history(plan: &SourcePlan, features: &Together, horizon: Micros) -> Result<Lo
     });
     let mut recent = recent.collect::<Result<Vec<_>>>()?;
     recent.dedup();
-    let rows = disjunction(recent).into_iter().try_fold(
-        LogicalPlanBuilder::from(plan.rows.clone()),
-        LogicalPlanBuilder::filter,
-    )?;
+    let mut rows = LogicalPlanBuilder::from(plan.rows.clone());
+    if let Some(in_any_window) = disjunction(recent) {
+        rows = rows.filter(in_any_window)?;
+    }
     Ok(events_of(&plan.over(rows.build()?), features)?.0)
 }
 
-/// The rows of `events` that `keep` marks, unless they are many.
+/// Runs `events`, and collects the rows that `keep` returns of each batch. Fails if they are more
+/// than [`MAX_STEP`].
 async fn gather(
     host: &dyn Host,
     events: &LogicalPlan,
     keep: impl Fn(&RecordBatch) -> Result<RecordBatch>,
 ) -> Result<Vec<RecordBatch>> {
-    let (mut batches, mut all, mut count) = (streamed(host, events).await?, Vec::new(), 0);
+    let mut batches = streamed(host, events).await?;
+    let mut all = Vec::new();
+    let mut count = 0;
     while let Some(batch) = batches.try_next().await? {
-        all.push(keep(&batch).inspect(|kept| count += kept.num_rows())?);
+        let kept = keep(&batch)?;
+        count += kept.num_rows();
+        all.push(kept);
         if count > MAX_STEP {
             return Err(Error::new("too many events changed"));
         }
@@ -258,6 +273,7 @@ async fn gather(
     Ok(all)
 }
 
+/// A copy of `plan` in which each scan is replaced by what `with` returns for it.
 fn replace_scan(
     plan: &LogicalPlan,
     with: impl Fn(&TableScan) -> Result<LogicalPlan>,

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::ScalarValue;
+use datafusion::common::{Column, ScalarValue};
 use datafusion::functions_nested::expr_fn::gen_series;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
 use tarn_common::{Error, Result};
@@ -16,15 +16,16 @@ use tarn_windows::{Frame, Grid, Micros};
 use crate::host::{Host, OfflineRows};
 use crate::join::event_time;
 use crate::plan::{Labels, SourcePlan, collected, column, instant_type, with_windows};
-use crate::stored::{Together, WINDOW_END};
+use crate::stored::{WINDOW_END, WindowedFeatures};
 
 const END: &str = "#end";
 const TIME: &str = "#time";
 
-/// The most spans of window ends that a run computes apart. Each scans the source.
+/// The most spans of window ends that a run computes separately. Each one scans the source.
 const MAX_SPANS: usize = 4;
 
-fn grid(features: &Together) -> Result<Grid> {
+/// The boundaries at which the windows of all the features end.
+fn grid(features: &WindowedFeatures) -> Result<Grid> {
     features[0]
         .1
         .window
@@ -37,11 +38,12 @@ fn grid(features: &Together) -> Result<Grid> {
 pub async fn all(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     as_of: Micros,
 ) -> Result<OfflineRows> {
     let grid = grid(features)?;
-    let (time_column, newest) = (features[0].1.source.entity.len(), grid.floor(as_of));
+    let time_column = features[0].1.source.entity.len();
+    let newest = grid.floor(as_of);
     let rows = Some(rows(host, plan, features, Micros::MIN..=newest).await?);
     Ok(OfflineRows {
         rows,
@@ -56,19 +58,21 @@ pub async fn all(
 pub async fn changed(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     since: Micros,
     as_of: Micros,
     changed: Option<LogicalPlan>,
 ) -> Result<OfflineRows> {
-    let (grid, source) = (grid(features)?, &features[0].1.source);
-    let (newest, longest) = (
-        grid.floor(as_of),
-        features
-            .iter()
-            .filter_map(|(_, own)| own.window.to_window().duration)
-            .max(),
-    );
+    let grid = grid(features)?;
+    let source = &features[0].1.source;
+    let newest = grid.floor(as_of);
+    let longest = features
+        .iter()
+        .filter_map(|(_, windowed)| windowed.window.to_window().duration)
+        .max();
+
+    // Find the spans of window ends to compute: the new ones, and for each period that has a
+    // changed row, those whose longest window reaches back to it.
     let mut spans = vec![grid.floor(since) + grid.period..=newest];
     if let Some(changed) = changed {
         let periods = LogicalPlanBuilder::from(changed)
@@ -87,7 +91,9 @@ pub async fn changed(
         }
     }
 
-    let (mut all, mut replacing) = (None::<LogicalPlanBuilder>, lit(false));
+    // Compute each span, and replace the stored rows in it.
+    let mut all = None::<LogicalPlanBuilder>;
+    let mut replacing = lit(false);
     for span in merged(spans, grid.period) {
         let instant = |time: &Micros| {
             lit(ScalarValue::TimestampMicrosecond(
@@ -98,11 +104,11 @@ pub async fn changed(
         replacing = replacing.or(column(WINDOW_END)
             .gt_eq(instant(span.start()))
             .and(column(WINDOW_END).lt_eq(instant(span.end()))));
-        let own = rows(host, plan, features, span).await?;
+        let span_rows = rows(host, plan, features, span).await?;
         all = Some(if let Some(all) = all {
-            all.union(own)?
+            all.union(span_rows)?
         } else {
-            own.into()
+            span_rows.into()
         });
     }
     let rows = all.map(LogicalPlanBuilder::build).transpose()?;
@@ -120,23 +126,27 @@ fn merged(mut spans: Vec<RangeInclusive<Micros>>, period: Micros) -> Vec<RangeIn
     let close = |spans: &mut Vec<RangeInclusive<Micros>>, gap: Micros| {
         spans.dedup_by(|later, span| {
             let joins = later.start() - span.end() <= gap;
-            *span = *span.start()..=*span.end().max(if joins { later.end() } else { span.end() });
+            if joins {
+                *span = *span.start()..=*span.end().max(later.end());
+            }
             joins
         });
     };
+
+    // Merge the spans that overlap, or that have no boundary between them.
     spans.retain(|span| !span.is_empty());
     spans.sort_by_key(|span| *span.start());
     close(&mut spans, period);
+
+    // If too many are left, close all gaps but the widest.
     let mut gaps: Vec<Micros> = spans
         .windows(2)
         .map(|pair| pair[1].start() - pair[0].end())
         .collect();
     gaps.sort_unstable();
-    gaps.iter()
-        .rev()
-        .nth(MAX_SPANS - 1)
-        .into_iter()
-        .for_each(|&gap| close(&mut spans, gap));
+    if let Some(&gap) = gaps.iter().rev().nth(MAX_SPANS - 1) {
+        close(&mut spans, gap);
+    }
     spans
 }
 
@@ -144,10 +154,12 @@ fn merged(mut spans: Vec<RangeInclusive<Micros>>, period: Micros) -> Vec<RangeIn
 pub async fn rows(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     ends: RangeInclusive<Micros>,
 ) -> Result<LogicalPlan> {
-    let (source, grid, (from, limit)) = (&features[0].1.source, grid(features)?, ends.into_inner());
+    let source = &features[0].1.source;
+    let grid = grid(features)?;
+    let (from, limit) = ends.into_inner();
     let keys = || source.entity.iter().map(|path| column(path.base()));
 
     // Under one filter, the longest window holds an event wherever any does.
@@ -163,14 +175,14 @@ pub async fn rows(
             .unwrap_or(0)
             .max(*duration);
     }
-    let mut reaches: Option<LogicalPlanBuilder> = None;
+
+    // For each entity and event, find the first and the last window end that holds the event.
+    let mut end_ranges: Option<LogicalPlanBuilder> = None;
     for (duration, filtered) in longest.into_values() {
         // An event at t is in the windows that end after t, up to t + duration.
         let time = event_time(plan.time(source)?.expr);
-        let (first, last) = (
-            floor(grid, time.clone()) + lit(grid.period),
-            floor(grid, time + lit(duration)),
-        );
+        let first = floor(grid, time.clone()) + lit(grid.period);
+        let last = floor(grid, time + lit(duration));
         let first = when(first.clone().gt(lit(from)), first).otherwise(lit(from))?;
         let last = when(last.clone().lt(lit(limit)), last).otherwise(lit(limit))?;
         let recent = plan.within(
@@ -180,24 +192,30 @@ pub async fn rows(
                 end: limit,
             },
         )?;
-        let filter = plan.filter(filtered)?.into_iter().fold(recent, Expr::and);
-        let own = plan.entities(
+        let filter = match plan.filter(filtered)? {
+            Some(filter) => recent.and(filter),
+            None => recent,
+        };
+        let entities = plan.entities(
             source,
             Some(filter),
             limit,
             [first.alias("#first"), last.alias("#last")],
         )?;
-        reaches = Some(if let Some(earlier) = reaches {
-            earlier.union(own)?
+        end_ranges = Some(if let Some(earlier) = end_ranges {
+            earlier.union(entities)?
         } else {
-            own.into()
+            entities.into()
         });
     }
+
+    // Expand those ranges into one label for each entity and window end. The label's time is after
+    // the delay, when that window becomes visible.
     let ends = gen_series(column("#first"), column("#last"), lit(grid.period)).alias(END);
-    let labels = reaches
+    let labels = end_ranges
         .unwrap_or(LogicalPlanBuilder::empty(false))
         .project(keys().chain([ends]))?
-        .unnest_column(datafusion::common::Column::from_name(END))?;
+        .unnest_column(Column::from_name(END))?;
     let as_time = |micros: Expr| cast(cast(micros, DataType::Int64), instant_type());
     let delay = features[0].1.window.to_window().delay;
     let times = [
@@ -231,4 +249,24 @@ pub async fn rows(
 fn floor(grid: Grid, t: Expr) -> Expr {
     let period = || lit(grid.period);
     t.clone() - ((t - lit(grid.offset)) % period() + period()) % period()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_merge_unless_a_boundary_lies_between_them() {
+        let spans = vec![50..=60, 0..=20, 10..=10, 30..=30];
+        assert_eq!(merged(spans, 10), vec![0..=30, 50..=60]);
+    }
+
+    #[test]
+    fn too_many_spans_close_their_narrowest_gap() {
+        let spans = vec![0..=0, 50..=50, 70..=70, 110..=110, 140..=140];
+        assert_eq!(
+            merged(spans, 10),
+            vec![0..=0, 50..=70, 110..=110, 140..=140]
+        );
+    }
 }

@@ -18,20 +18,21 @@ use tarn_common::threads::on_thread;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::analyzed;
 use tarn_online::{OnlineStore, Snapshot};
-use tarn_windows::{Frame, Micros};
+use tarn_windows::{Frame, Micros, Window};
 
 use crate::host::Host;
 use crate::plan::{Labels, SourcePlan, column, streamed, with_windows};
 use crate::read::{KEY_COUNT, NOTHING_KEY, SCHEMA_KEY, header, store_error};
-use crate::stored::Together;
+use crate::stored::WindowedFeatures;
 
 const TIME: &str = "#time";
 
-/// The values of some entities.
-pub struct Values {
+/// The encoded feature values of some entities, ready to be written to a store.
+pub struct OnlineValues {
     schema: Schema,
+    /// The values of an entity without events.
     nothing: Vec<u8>,
-    /// `None` for those that have the values of `nothing`.
+    /// The key and the values of each entity. Values that equal `nothing` are `None`.
     rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     _memory: MemoryReservation,
 }
@@ -40,9 +41,9 @@ pub struct Values {
 pub async fn all(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     as_of: Micros,
-) -> Result<Values> {
+) -> Result<OnlineValues> {
     values(host, features, &rows(host, plan, features, as_of).await?).await
 }
 
@@ -51,25 +52,27 @@ pub async fn all(
 pub async fn rows(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     as_of: Micros,
 ) -> Result<LogicalPlan> {
     let entities = entities_in(plan, features, |window| vec![window.frame(as_of)])?;
     of_entities(host, features, entities, as_of).await
 }
 
-/// The same for the entities that have a `changed` row, or a row that has entered or left a window
-/// `since`.
+/// Like [`all`], but only for the entities that have a `changed` row, or a row that has entered or
+/// left a window between `since` and `as_of`.
 pub async fn changed(
     host: &dyn Host,
     plan: &SourcePlan<'_>,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     since: Micros,
     as_of: Micros,
     changed: Option<LogicalPlan>,
-) -> Result<Values> {
+) -> Result<OnlineValues> {
     let mut entities = entities_in(plan, features, |window| {
-        let (old, new) = (window.frame(since), window.frame(as_of));
+        // The times that have left the window, and those that have entered it.
+        let old = window.frame(since);
+        let new = window.frame(as_of);
         vec![
             Frame {
                 start: old.start,
@@ -82,11 +85,11 @@ pub async fn changed(
         ]
     })?;
     if let Some(changed) = changed {
-        let own = entities_in(&plan.over(changed), features, |window| {
+        let with_changed_rows = entities_in(&plan.over(changed), features, |window| {
             vec![window.frame(since), window.frame(as_of)]
         })?;
         entities = LogicalPlanBuilder::from(entities)
-            .union_distinct(own)?
+            .union_distinct(with_changed_rows)?
             .build()?;
     }
     values(
@@ -100,10 +103,11 @@ pub async fn changed(
 /// The entities that have a row in any of the `frames` of any feature's window.
 fn entities_in(
     plan: &SourcePlan,
-    features: &Together,
-    frames: impl Fn(tarn_windows::Window) -> Vec<Frame>,
+    features: &WindowedFeatures,
+    frames: impl Fn(Window) -> Vec<Frame>,
 ) -> Result<LogicalPlan> {
-    let (mut seen, mut conditions) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut conditions = Vec::new();
     for (_, windowed) in features {
         for frame in frames(windowed.window.to_window())
             .into_iter()
@@ -136,9 +140,10 @@ fn entities_in(
         .build()?)
 }
 
+/// Plans the entity columns and the features at `as_of` for each row of `entities`.
 async fn of_entities(
     host: &dyn Host,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     entities: LogicalPlan,
     as_of: Micros,
 ) -> Result<LogicalPlan> {
@@ -171,35 +176,40 @@ async fn of_entities(
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }
 
+/// Runs a plan of the entity columns and the features, and encodes its rows for a store.
 pub async fn values(
     host: &dyn Host,
-    features: &Together<'_>,
+    features: &WindowedFeatures<'_>,
     plan: &LogicalPlan,
-) -> Result<Values> {
-    let keys = features[0].1.source.entity.len();
+) -> Result<OnlineValues> {
+    let key_count = features[0].1.source.entity.len();
     let schema = Schema::new(plan.schema().fields().clone())
-        .with_metadata([(KEY_COUNT.to_owned(), keys.to_string())].into());
-    let nothing = features
-        .iter()
-        .zip(&schema.fields()[keys..])
-        .map(|((_, windowed), field)| {
-            Ok(windowed
-                .aggregate
-                .function
-                .of_nothing(field.data_type())?
-                .to_array()?)
-        });
+        .with_metadata([(KEY_COUNT.to_owned(), key_count.to_string())].into());
+    let nothing =
+        features
+            .iter()
+            .zip(&schema.fields()[key_count..])
+            .map(|((_, windowed), field)| {
+                Ok(windowed
+                    .aggregate
+                    .function
+                    .of_nothing(field.data_type())?
+                    .to_array()?)
+            });
     let nothing = encode_rows(&nothing.collect::<Result<Vec<_>>>()?)?.remove(0);
 
+    // All rows are held in memory until they are written, so they count against the memory limit.
     let memory = MemoryConsumer::new("MATERIALIZE ONLINE")
         .register(&host.default_state().runtime_env().memory_pool);
-    let (mut batches, mut rows) = (streamed(host, plan).await?, Vec::new());
+    let mut batches = streamed(host, plan).await?;
+    let mut rows = Vec::new();
     while let Some(batch) = batches.try_next().await? {
-        let entities: Vec<ArrayRef> = batch.columns()[..keys].iter().map(comparable).collect();
-        let (entities, values) = (
-            encode_rows(&entities)?,
-            encode_rows(&batch.columns()[keys..])?,
-        );
+        let entities: Vec<ArrayRef> = batch.columns()[..key_count]
+            .iter()
+            .map(comparable)
+            .collect();
+        let entities = encode_rows(&entities)?;
+        let values = encode_rows(&batch.columns()[key_count..])?;
         memory.try_grow(
             entities
                 .iter()
@@ -215,7 +225,7 @@ pub async fn values(
             ),
         );
     }
-    Ok(Values {
+    Ok(OnlineValues {
         schema,
         nothing,
         rows,
@@ -224,15 +234,19 @@ pub async fn values(
 }
 
 /// Writes a new set.
-pub async fn write(store: Arc<dyn OnlineStore>, snapshot: Snapshot, values: Values) -> Result<()> {
+pub async fn write(
+    store: Arc<dyn OnlineStore>,
+    snapshot: Snapshot,
+    values: OnlineValues,
+) -> Result<()> {
     on_thread(move || {
-        let Values {
+        let OnlineValues {
             schema,
             nothing,
             rows,
             _memory,
         } = values;
-        let own = [
+        let header_entries = [
             (
                 SCHEMA_KEY.into(),
                 StreamWriter::try_new(Vec::new(), &schema)?.into_inner()?,
@@ -242,7 +256,7 @@ pub async fn write(store: Arc<dyn OnlineStore>, snapshot: Snapshot, values: Valu
         let entries = rows
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
-            .chain(own);
+            .chain(header_entries);
         snapshot
             .write(&*store, entries.collect())
             .map_err(store_error)
@@ -250,28 +264,23 @@ pub async fn write(store: Arc<dyn OnlineStore>, snapshot: Snapshot, values: Valu
     .await
 }
 
-/// Writes `snapshot` as the run before it, with these values. Runs from `oldest` on stay readable.
+/// Writes `snapshot` as the previous run's values, overlaid with `values`. Runs from `oldest` on
+/// stay readable.
 pub async fn amend(
     store: Arc<dyn OnlineStore>,
     snapshot: Snapshot,
-    mut values: Values,
+    mut values: OnlineValues,
     oldest: u32,
 ) -> Result<()> {
     on_thread(move || {
-        let stored = header(
-            &*store,
-            &Snapshot {
-                run: snapshot.run - 1,
-                ..snapshot.clone()
-            },
-        )
-        .map_err(store_error)?;
-        if !stored.0.iter().map(|field| field.data_type()).eq(values
-            .schema
-            .fields()
-            .iter()
-            .map(|field| field.data_type()))
-        {
+        let previous = Snapshot {
+            run: snapshot.run - 1,
+            ..snapshot.clone()
+        };
+        let (stored_fields, ..) = header(&*store, &previous).map_err(store_error)?;
+        let stored_types = stored_fields.iter().map(|field| field.data_type());
+        let new_types = values.schema.fields().iter().map(|field| field.data_type());
+        if !stored_types.eq(new_types) {
             return Err(Error::new("the features' types changed"));
         }
         values.rows.sort_unstable();

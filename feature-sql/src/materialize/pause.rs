@@ -7,8 +7,9 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use crate::host::Writer;
 use crate::plan::{SourcePlan, all_stored, find_materialization, source_state};
 use crate::statement::Statement;
-use crate::stored::together;
+use crate::stored::windowed_features;
 
+/// `ALTER MATERIALIZATION`, which turns a trigger off or on.
 pub struct Pause {
     name: Name,
     /// False for `RESUME`.
@@ -47,32 +48,30 @@ impl Statement for Pause {
 
 async fn pause(writer: &dyn Writer, name: &Name, paused: bool) -> Result<Outcome> {
     let host = writer.host();
-    let (run, mut states) = (find_materialization(host, name)?, Vec::new());
+    let run = find_materialization(host, name)?;
+    let mut states = Vec::new();
     if run.trigger.is_none() {
         return Err(name.error(format!(
             "materialization {} has no trigger, and runs only on REFRESH",
             run.name
         )));
     }
-    for set in run
-        .online
-        .iter()
-        .filter(|_| run.is_streaming() && paused && !run.paused)
-    {
-        let features = all_stored(host, &set.features[..1])?;
-        let source = &together(&features)[0].1.source;
-        states.push(source_state(
-            host,
-            source,
-            &SourcePlan::of(host, source).await?,
-        )?);
+
+    // A stream stays at the state that its source has when it is paused, so record that state.
+    if run.is_streaming() && paused && !run.paused {
+        for set in &run.online {
+            let features = all_stored(host, &set.features[..1])?;
+            let source = &windowed_features(&features)[0].1.source;
+            let plan = SourcePlan::of(host, source).await?;
+            states.push(source_state(host, source, &plan)?);
+        }
     }
+
     writer.alter(&run.name, &|run| {
         run.paused = paused;
-        run.online
-            .iter_mut()
-            .zip(&states)
-            .for_each(|(set, state)| set.source = Some(state.clone()));
+        for (set, state) in run.online.iter_mut().zip(&states) {
+            set.source = Some(state.clone());
+        }
     })?;
     Ok(Outcome::Done(format!(
         "{} materialization {}",

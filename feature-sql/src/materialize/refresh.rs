@@ -8,13 +8,14 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
 use super::report::targets;
-use super::run::{RunRequest, as_of, parse_as_of, run};
+use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
 use super::trigger;
 use crate::host::Writer;
 use crate::plan::{all_stored, find_materialization};
 use crate::statement::Statement;
 use crate::stored::{Materialization, RunReport, Trigger};
 
+/// `REFRESH MATERIALIZATION`, which makes the next run.
 #[derive(Debug)]
 pub struct Refresh {
     name: Name,
@@ -47,6 +48,8 @@ impl Statement for Refresh {
 
     async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
         let host = writer.host();
+
+        // Read the record again under the lease, since its last holder may have committed a run.
         let _lease = writer
             .lease(&find_materialization(host, &self.name)?, true)
             .await?;
@@ -61,8 +64,8 @@ impl Statement for Refresh {
     }
 }
 
-/// Runs the materialization with this full name if its trigger says so and no other process is at
-/// it. Returns whether it is now up to date with its trigger.
+/// Runs the materialization `known` if its trigger is due and no other process is running it.
+/// Returns whether it is up to date with its trigger afterwards.
 pub async fn run_if_due(writer: &dyn Writer, known: &Materialization) -> Result<bool> {
     let host = writer.host();
 
@@ -95,6 +98,7 @@ pub async fn run_if_due(writer: &dyn Writer, known: &Materialization) -> Result<
     }
 }
 
+/// Makes the run that follows `last`, and stores a report if it fails. The caller holds the lease.
 async fn refresh(
     writer: &dyn Writer,
     last: &Materialization,
@@ -114,23 +118,31 @@ async fn refresh(
             ran_at: host.now().max(last.ran_at),
             ..last.clone()
         };
-        let (offline, online) = (!last.offline.is_empty(), last.is_online());
-        run(
-            writer,
-            next,
-            &features,
-            RunRequest {
-                offline,
-                online,
-                last: if is_full { Err("FULL") } else { Ok(last) },
-                cause,
-            },
-        )
-        .await
+        let basis = if is_full {
+            RunBasis::Full { reason: "FULL" }
+        } else {
+            RunBasis::Incremental(last)
+        };
+        let request = RunRequest {
+            offline: !last.offline.is_empty(),
+            online: last.is_online(),
+            basis,
+            cause,
+        };
+        run(writer, next, &features, request).await
     };
     attempt.await.inspect_err(|error| {
-        tracing::warn!(materialization = %last.name, cause, kind = ?error.kind(), error = loggable(error), "run failed");
-        // What stopped the run may stop its report too, and the caller needs the former.
-        writer.report(&last.name, &RunReport::failed(host.now()..host.clock(), cause, error)).or_log("keep the report of a failed run");
+        tracing::warn!(
+            materialization = %last.name,
+            cause,
+            kind = ?error.kind(),
+            error = loggable(error),
+            "run failed"
+        );
+        // What stopped the run may stop its report too, and the caller needs the run's error.
+        let report = RunReport::failed(host.now()..host.clock(), cause, error);
+        writer
+            .report(&last.name, &report)
+            .or_log("keep the report of a failed run");
     })
 }

@@ -1,4 +1,5 @@
-//! What materializations tell of themselves and their runs.
+//! Materializations and their runs as rows: for `SHOW MATERIALIZATIONS`, `SHOW RUNS` and the result
+//! of a run.
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::plan::find_materialization;
 use crate::statement::Statement;
 use crate::stored::{Materialization, RunReport, comma_separated};
 
+/// `SHOW MATERIALIZATIONS [IN schema]` or `SHOW RUNS FOR name`.
 pub enum ShowMaterializations {
     List(Option<Name>),
     Runs(Name),
@@ -55,6 +57,7 @@ impl Statement for ShowMaterializations {
     }
 }
 
+/// A column of timestamps in UTC.
 pub fn instants(times: impl Iterator<Item = Option<Micros>>) -> ArrayRef {
     Arc::new(
         times
@@ -66,75 +69,89 @@ pub fn instants(times: impl Iterator<Item = Option<Micros>>) -> ArrayRef {
 /// A row for each materialization.
 pub fn describe_materializations(
     host: &dyn Host,
-    all: &[Materialization],
+    records: &[Materialization],
     detail: Detail,
 ) -> Result<Outcome> {
     let flags = |flag: fn(&Materialization) -> bool| {
         Arc::new(
-            all.iter()
-                .map(|each| Some(flag(each)))
+            records
+                .iter()
+                .map(|record| Some(flag(record)))
                 .collect::<BooleanArray>(),
         ) as ArrayRef
     };
-    let tables = |each: &Materialization| {
-        (!each.offline.is_empty())
-            .then(|| comma_separated(each.offline.iter().map(|table| &table.name)))
+    let tables = |record: &Materialization| {
+        (!record.offline.is_empty())
+            .then(|| comma_separated(record.offline.iter().map(|table| &table.name)))
     };
-    let last = all
+    let last_reports = records
         .iter()
-        .map(|each| Ok(host.runs(&each.name, 1)?.pop()))
+        .map(|record| Ok(host.runs(&record.name, 1)?.pop()))
         .collect::<Result<Vec<_>>>()?;
     let mut columns = vec![
-        ("name", text_column(all, |each| each.name.base().to_owned())),
+        (
+            "name",
+            text_column(records, |record| record.name.base().to_owned()),
+        ),
         (
             "features",
-            text_column(all, |each| {
-                comma_separated(each.features.iter().map(Name::base))
+            text_column(records, |record| {
+                comma_separated(record.features.iter().map(Name::base))
             }),
         ),
-        ("offline", flags(|each| !each.offline.is_empty())),
+        ("offline", flags(|record| !record.offline.is_empty())),
         ("online", flags(Materialization::is_online)),
-        ("offline_tables", text_column(all, tables)),
+        ("offline_tables", text_column(records, tables)),
         (
             "as_of",
             instants(
-                all.iter()
-                    .map(|each| Some(each.as_of).filter(|_| !each.is_streaming())),
+                records
+                    .iter()
+                    .map(|record| Some(record.as_of).filter(|_| !record.is_streaming())),
             ),
         ),
-        ("store", text_column(all, |each| each.store.clone())),
+        ("store", text_column(records, |record| record.store.clone())),
         (
             "trigger",
-            text_column(all, |each| each.trigger.as_ref().map(ToString::to_string)),
+            text_column(records, |record| {
+                record.trigger.as_ref().map(ToString::to_string)
+            }),
         ),
-        ("paused", flags(|each| each.paused)),
+        ("paused", flags(|record| record.paused)),
         (
             "next_run",
-            instants(all.iter().map(|each| each.due.filter(|_| !each.paused))),
+            instants(
+                records
+                    .iter()
+                    .map(|record| record.due.filter(|_| !record.paused)),
+            ),
         ),
         (
             "last_run",
-            text_column(&last, |run| run.as_ref().map(RunReport::status)),
+            text_column(&last_reports, |run| run.as_ref().map(RunReport::status)),
         ),
         (
             "schema",
-            text_column(all, |each| Name::new(each.name.qualifier()).to_string()),
+            text_column(records, |record| {
+                Name::new(record.name.qualifier()).to_string()
+            }),
         ),
     ];
     if detail == Detail::Extended {
         let features =
-            |each: &Materialization| Vec::from_iter(each.features.iter().map(Name::to_string));
-        let tables = |each: &Materialization| {
-            Vec::from_iter(each.offline.iter().map(|table| table.name.to_string()))
+            |record: &Materialization| Vec::from_iter(record.features.iter().map(Name::to_string));
+        let tables = |record: &Materialization| {
+            Vec::from_iter(record.offline.iter().map(|table| table.name.to_string()))
         };
         columns.extend([
-            ("feature_names", texts_column(all, features)?),
-            ("offline_table_names", texts_column(all, tables)?),
+            ("feature_names", texts_column(records, features)?),
+            ("offline_table_names", texts_column(records, tables)?),
         ]);
     }
     Outcome::rows(columns)
 }
 
+/// A row for each report of a materialization, the latest first.
 fn show_runs(host: &dyn Host, name: &Name) -> Result<Outcome> {
     let runs = host.runs(&find_materialization(host, name)?.name, u32::MAX)?;
     let mode = |run: &RunReport| {

@@ -21,11 +21,11 @@ use super::follow::follow;
 use super::report::instants;
 use super::{offline, online, trigger};
 use crate::host::{Host, Writer};
-use crate::plan::{Changed, SourcePlan, changed_rows, instant_type, source_state};
+use crate::plan::{ChangedRows, SourcePlan, changed_rows, instant_type, source_state};
 use crate::read::store_error;
 use crate::stored::{
-    Feature, Materialization, OfflineTable, OnlineSet, RunReport, SourceState, Together,
-    WINDOW_END, Windowed, comma_separated, together,
+    Feature, Materialization, OfflineTable, OnlineSet, RunReport, SourceState, WINDOW_END,
+    Windowed, WindowedFeatures, comma_separated, windowed_features,
 };
 use crate::streaming::StreamingValues;
 
@@ -33,12 +33,32 @@ use crate::streaming::StreamingValues;
 pub struct RunRequest<'a> {
     pub offline: bool,
     pub online: bool,
-    /// The run to build on, or why there is none.
-    pub last: Result<&'a Materialization, &'static str>,
+    pub basis: RunBasis<'a>,
+    /// The statement or the kind of trigger that started the run, for its report.
     pub cause: &'static str,
 }
 
-/// The time of a run: as written, or else now.
+/// What a run starts from.
+#[derive(Clone, Copy)]
+pub enum RunBasis<'a> {
+    /// The run builds on this committed run where it can.
+    Incremental(&'a Materialization),
+    /// The run computes everything, for a reason that goes into its report.
+    Full { reason: &'static str },
+}
+
+impl<'a> RunBasis<'a> {
+    /// The run to build on. If there is none, the error's message is the reason.
+    fn last_run(self) -> Result<&'a Materialization> {
+        match self {
+            Self::Incremental(last) => Ok(last),
+            Self::Full { reason } => Err(Error::new(reason)),
+        }
+    }
+}
+
+/// The time that a run's values stand for: the `AS OF` that was written, or else the present. It is
+/// never before `last`, the time of the previous run.
 pub fn as_of(host: &dyn Host, written: Option<&Expr>, last: Micros) -> Result<Micros> {
     let Some(written) = written else {
         return Ok(host.now().max(last));
@@ -79,31 +99,35 @@ pub async fn run(
     request: RunRequest<'_>,
 ) -> Result<Materialization> {
     let host = writer.host();
-    let source = |windowed: &Windowed| {
+
+    // Features with the same source and entity share an online set. To share an offline table, they
+    // also need the same time column, grid and delay.
+    let set_key = |windowed: &Windowed| {
         format!(
             "{} {}",
             windowed.source.relation_key(),
             comma_separated(&windowed.source.entity).to_lowercase()
         )
     };
-    let table = |windowed: &Windowed| {
+    let table_key = |windowed: &Windowed| {
         let window = windowed.window.to_window();
         format!(
             "{} {} {:?} {}",
-            source(windowed),
+            set_key(windowed),
             windowed.source.time.key(),
             window.grid,
             window.delay
         )
     };
-    let (tables, sets) = (
-        std::mem::take(&mut next.offline),
-        std::mem::take(&mut next.online),
-    );
-    let store = (request.online && !next.is_streaming())
-        .then(|| host.online_store(next.store.as_deref()))
-        .transpose()?;
-    let mut work = PendingRun {
+
+    let last_tables = std::mem::take(&mut next.offline);
+    let last_sets = std::mem::take(&mut next.online);
+    let store = if request.online && !next.is_streaming() {
+        Some(host.online_store(next.store.as_deref())?)
+    } else {
+        None
+    };
+    let mut pending = PendingRun {
         writer,
         request: &request,
         reasons: Vec::new(),
@@ -111,58 +135,63 @@ pub async fn run(
         owner: next.uid.clone(),
         written: Vec::new(),
     };
-    for (index, together) in grouped(features, table)
-        .iter()
-        .enumerate()
-        .filter(|_| request.offline)
-    {
-        let suffix = if index == 0 {
-            "offline".into()
-        } else {
-            format!("offline_{}", index + 1)
-        };
-        let name =
-            Name::new(next.name.qualifier()).child(&format!("{}_{suffix}", next.name.base()));
-        let table = work.table(&next, name, together, tables.get(index)).await?;
-        next.offline.push(table);
+
+    // Write the tables and the sets. No reader sees them before the commit.
+    if request.offline {
+        for (index, group) in grouped(features, table_key).iter().enumerate() {
+            let suffix = if index == 0 {
+                "offline".into()
+            } else {
+                format!("offline_{}", index + 1)
+            };
+            let name =
+                Name::new(next.name.qualifier()).child(&format!("{}_{suffix}", next.name.base()));
+            let table = pending
+                .table(&next, name, group, last_tables.get(index))
+                .await?;
+            next.offline.push(table);
+        }
     }
     if request.online {
-        next.online = work.sets(&next, &grouped(features, source), &sets).await?;
+        next.online = pending
+            .sets(&next, &grouped(features, set_key), &last_sets)
+            .await?;
     }
     next.due = trigger::next_due(host, &next, features).await?;
 
-    let committed = writer.commit(
+    // Commit. After a storage error the commit may have got through all the same, so the new sets
+    // are kept in that case too.
+    let report = RunReport::succeeded(
+        host.now()..host.clock(),
+        request.cause,
         &next,
-        &RunReport::succeeded(
-            host.now()..host.clock(),
-            request.cause,
-            &next,
-            &work.reasons,
-        ),
+        &pending.reasons,
     );
-    // After a failure of the disk, the commit may have got through all the same.
-    if committed
-        .as_ref()
-        .err()
-        .is_none_or(|error| error.kind() == ErrorKind::Storage)
-    {
-        work.written.clear();
+    let committed = writer.commit(&next, &report);
+    let may_have_committed = match &committed {
+        Ok(()) => true,
+        Err(error) => error.kind() == ErrorKind::Storage,
+    };
+    if may_have_committed {
+        pending.written.clear();
     }
     committed?;
     tracing::info!(
         materialization = %next.name,
         run = next.run,
         cause = request.cause,
-        mode = if work.reasons.is_empty() { "incremental" } else { "full" },
+        mode = if pending.reasons.is_empty() { "incremental" } else { "full" },
         seconds = (host.clock() - host.now()) as f64 / 1e6,
         "run committed"
     );
     // The run is committed, so a failure to tidy up is not its failure; the next run tries again.
-    if let Some(store) = work.store.clone() {
-        tidy(writer, store, &next, &sets).await.or_log(format_args!(
-            "delete the old online values of {}",
-            next.name
-        ));
+    if let Some(store) = pending.store.clone() {
+        tidy(writer, store, &next, &last_sets)
+            .await
+            .or_log(format_args!(
+                "delete the old online values of {}",
+                next.name
+            ));
     }
     Ok(next)
 }
@@ -216,14 +245,16 @@ struct PendingRun<'a> {
     request: &'a RunRequest<'a>,
     /// Why parts of it were computed in full.
     reasons: Vec<String>,
+    /// The online store to write to. `None` if the run is offline only, or streaming.
     store: Option<Arc<dyn OnlineStore>>,
+    /// The uid of the materialization.
     owner: String,
-    /// The tokens of its new sets, which go if it fails or is cancelled.
+    /// The tokens of the run's new sets, which are deleted if it fails or is cancelled.
     written: Vec<String>,
 }
 
-fn names(together: &Together) -> Vec<Name> {
-    together
+fn names(features: &WindowedFeatures) -> Vec<Name> {
+    features
         .iter()
         .map(|(feature, _)| feature.name.clone())
         .collect()
@@ -234,37 +265,39 @@ impl PendingRun<'_> {
     async fn since(
         &self,
         plan: &SourcePlan<'_>,
-        then: Option<&SourceState>,
-        now: &Result<SourceState>,
-    ) -> Result<(Micros, Changed)> {
-        let (last, now) = (
-            self.request.last.map_err(Error::new)?,
-            now.as_ref().map_err(Error::clone)?,
-        );
-        let then = then.ok_or_else(|| Error::new("the source had no versions at the last run"))?;
+        previous: Option<&SourceState>,
+        current: &Result<SourceState>,
+    ) -> Result<(Micros, ChangedRows)> {
+        let last = self.request.basis.last_run()?;
+        let current = current.as_ref().map_err(Error::clone)?;
+        let previous =
+            previous.ok_or_else(|| Error::new("the source had no versions at the last run"))?;
         Ok((
             last.as_of,
-            changed_rows(self.writer.host(), plan, then, now).await?,
+            changed_rows(self.writer.host(), plan, previous, current).await?,
         ))
     }
 
-    /// Whatever stops an incremental attempt, the full one either works or fails for a reason that
-    /// is real.
+    /// The result of an incremental attempt, or `None` if the caller has to compute in full.
+    ///
+    /// The attempt's error is only recorded as a reason: if the problem is real, the full
+    /// computation fails too.
     fn or_in_full<T>(&mut self, attempt: Result<T>) -> Option<T> {
-        let reason = attempt
-            .as_ref()
-            .err()
-            .map(|error| error.message().to_owned());
-        self.reasons
-            .extend(reason.filter(|reason| !self.reasons.contains(reason)));
+        if let Err(error) = &attempt {
+            let reason = error.message().to_owned();
+            if !self.reasons.contains(&reason) {
+                self.reasons.push(reason);
+            }
+        }
         attempt.ok()
     }
 
+    /// Writes one offline table, incrementally if it can. `last` is the table of the run before.
     async fn table(
         &mut self,
         next: &Materialization,
         name: Name,
-        features: &Together<'_>,
+        features: &WindowedFeatures<'_>,
         last: Option<&OfflineTable>,
     ) -> Result<OfflineTable> {
         let writer = self.writer;
@@ -276,6 +309,8 @@ impl PendingRun<'_> {
             .map_err(|error| error.within("the offline table"))?;
         let plan = SourcePlan::of(host, source).await?;
         let state = source_state(host, source, &plan);
+
+        // Try to rewrite only the windows that changed, and otherwise write them all.
         let attempt = async {
             let (since, changed) = self
                 .since(&plan, last.and_then(|last| last.source.as_ref()), &state)
@@ -305,7 +340,8 @@ impl PendingRun<'_> {
         })
     }
 
-    /// A set for each of the `groups` of features. `last` are those of the run before.
+    /// Writes an online set for each of the `groups` of features. `last` are the sets of the run
+    /// before. If the store turns out to be damaged, it is reset once and all sets are rewritten.
     async fn sets(
         &mut self,
         next: &Materialization,
@@ -322,8 +358,8 @@ impl PendingRun<'_> {
                     .await
                 {
                     Ok(set) => sets.push(set),
-                    // Damage elsewhere in the store shows only now, and a reset takes the sets so
-                    // far with it.
+                    // Damage elsewhere in the store shows only on writing. A reset deletes the sets
+                    // that were written so far, so start again.
                     Err(error)
                         if error.kind() == ErrorKind::Storage
                             && !is_reset
@@ -358,6 +394,7 @@ impl PendingRun<'_> {
         .await
     }
 
+    /// Resets the online store if it is damaged, and returns whether it did.
     async fn reset_if_damaged(&self) -> Result<bool> {
         let Some(store) = self.store.clone() else {
             return Ok(false);
@@ -365,11 +402,12 @@ impl PendingRun<'_> {
         on_thread(move || store.reset_if_damaged().map_err(store_error)).await
     }
 
-    /// `fault` is what keeps it from building on `last`, if anything is known to.
+    /// Writes one online set, incrementally if it can. `fault` is a known error of the store that
+    /// keeps the run from building on `last`.
     async fn set(
         &mut self,
         next: &Materialization,
-        features: &Together<'_>,
+        features: &WindowedFeatures<'_>,
         last: Option<&OnlineSet>,
         fault: Option<&Error>,
     ) -> Result<OnlineSet> {
@@ -385,26 +423,28 @@ impl PendingRun<'_> {
         };
         let Some(store) = self.store.clone() else {
             // Each process keeps its own values. Loading them here shows that it can.
-            self.reasons = vec![
-                self.request
-                    .last
-                    .err()
-                    .unwrap_or("a stream starts from its history")
-                    .into(),
-            ];
+            let reason = match self.request.basis {
+                RunBasis::Full { reason } => reason,
+                RunBasis::Incremental(_) => "a stream starts from its history",
+            };
+            self.reasons = vec![reason.into()];
             return follow(host, &StreamingValues::default(), next, &set)
                 .await
                 .map(|()| set);
         };
+
+        // Try to amend the last run's set under its token, and otherwise write a new set.
         let attempt = async {
             let (since, changed) = self
                 .since(&plan, last.and_then(|last| last.source.as_ref()), &state)
                 .await?;
-            fault.cloned().map_or(Ok(()), Err)?;
+            if let Some(fault) = fault {
+                return Err(fault.clone());
+            }
             let token = last.map(|last| last.token.clone()).unwrap_or_default();
             let values =
                 online::changed(host, &plan, features, since, next.as_of, changed.rows).await?;
-            let committed = self.request.last.map_err(Error::new)?;
+            let committed = self.request.basis.last_run()?;
             let oldest = writer.oldest_held_run(committed)?.unwrap_or(committed.run);
             online::amend(Arc::clone(&store), next.snapshot(&token), values, oldest)
                 .await
@@ -426,7 +466,7 @@ impl PendingRun<'_> {
 impl Drop for PendingRun<'_> {
     fn drop(&mut self) {
         if let Some(store) = self.store.as_ref().filter(|_| !self.written.is_empty()) {
-            // What is left takes space and nothing else: no record names it.
+            // If this fails, the sets only waste space: no record names them.
             store
                 .remove(&self.owner, &|token| {
                     self.written.iter().any(|written| written == token)
@@ -437,12 +477,12 @@ impl Drop for PendingRun<'_> {
     }
 }
 
-/// `AS OF time`, if that is next.
+/// Parses `AS OF time`, if that is next.
 pub fn parse_as_of(parser: &mut Parser) -> Result<Option<Box<Expr>>> {
-    parser
-        .take("AS OF")
-        .then(|| parser.expr().map(Box::new))
-        .transpose()
+    if !parser.take("AS OF") {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(parser.expr()?)))
 }
 
 /// The features by `key`, in the order in which each key first occurs.
@@ -450,11 +490,12 @@ fn grouped(
     features: &[Feature],
     key: impl Fn(&Windowed) -> String,
 ) -> Vec<Vec<(&Feature, &Windowed)>> {
-    let (mut groups, mut places) = (Vec::new(), BTreeMap::new());
-    for (feature, windowed) in together(features) {
-        let place = *places.entry(key(windowed)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push((feature, windowed));
+    let mut groups = Vec::new();
+    let mut indices = BTreeMap::new();
+    for (feature, windowed) in windowed_features(features) {
+        let index = *indices.entry(key(windowed)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(index + 1), Vec::new);
+        groups[index].push((feature, windowed));
     }
     groups
 }

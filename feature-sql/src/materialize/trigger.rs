@@ -6,6 +6,7 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use futures::future::try_join_all;
 use tarn_common::{Error, Result};
 use tarn_windows::{Frame, Micros};
 
@@ -13,7 +14,9 @@ use super::follow::check_streamable;
 use crate::host::Host;
 use crate::join::event_time;
 use crate::plan::{SourcePlan, all_stored, changed_rows, collected, source_state};
-use crate::stored::{Feature, Materialization, SECOND, Schedule, Trigger, Windowed, together};
+use crate::stored::{
+    Feature, Materialization, SECOND, Schedule, Trigger, Windowed, windowed_features,
+};
 
 /// After a failure a trigger waits a second, and twice as long after each further one, up to this.
 const LONGEST_WAIT: Micros = 600 * SECOND;
@@ -34,8 +37,9 @@ pub async fn next_due(
             }
         }
         Some(Trigger::TableUpdate) => {
-            let (mut seen, mut times) = (BTreeSet::new(), Vec::new());
-            for (_, windowed) in together(features) {
+            let mut seen = BTreeSet::new();
+            let mut times = Vec::new();
+            for (_, windowed) in windowed_features(features) {
                 if seen.insert((
                     windowed.source.relation_key(),
                     windowed.source.time.key(),
@@ -50,13 +54,15 @@ pub async fn next_due(
     }
 }
 
-/// When the window next moves over a boundary, or for a rolling one, over a row.
+/// When the feature's values next change through the passing of time alone: when its window reaches
+/// the next boundary or, for a rolling window, when a row enters or leaves it.
 async fn next_change(
     host: &dyn Host,
     windowed: &Windowed,
     run: &Materialization,
 ) -> Result<Option<Micros>> {
-    let (window, source) = (windowed.window.to_window(), &windowed.source);
+    let window = windowed.window.to_window();
+    let source = &windowed.source;
     let frame = window.frame(run.as_of);
     if let Some(grid) = window.grid {
         // An offline table has a window as soon as it ends, whatever its delay.
@@ -66,7 +72,10 @@ async fn next_change(
             .chain([frame.end + grid.period + window.delay])
             .min());
     }
-    let (plan, mut times) = (SourcePlan::of(host, source).await?, Vec::new());
+
+    // For each edge of the frame that moves, find the first row that it will pass.
+    let plan = SourcePlan::of(host, source).await?;
+    let mut times = Vec::new();
     for edge in [frame.end]
         .into_iter()
         .chain(window.duration.map(|_| frame.start))
@@ -103,7 +112,8 @@ async fn next_change(
         .map(|time| time.max(run.as_of + pace)))
 }
 
-/// Trouble in finding out counts as being due, so that the run reports it.
+/// Whether the trigger of `run` should fire. A failure to find out counts as being due, so that the
+/// run reports it.
 pub async fn is_due(host: &dyn Host, run: &Materialization) -> bool {
     match run.trigger {
         _ if run.paused || run.is_streaming() => false,
@@ -113,37 +123,45 @@ pub async fn is_due(host: &dyn Host, run: &Materialization) -> bool {
     }
 }
 
+/// Whether the source of any table or set has changed since `run` read it.
 async fn has_changed(host: &dyn Host, run: &Materialization) -> Result<bool> {
     let tables = run
         .offline
         .iter()
         .map(|table| (&table.features, &table.source));
-    for (features, then) in tables
+    for (features, previous) in tables
         .chain(run.online.iter().map(|set| (&set.features, &set.source)))
         .collect::<Vec<_>>()
     {
         let features = all_stored(host, &features[..1])?;
-        let source = &together(&features)[0].1.source;
+        let source = &windowed_features(&features)[0].1.source;
         let plan = SourcePlan::of(host, source).await?;
         // A source that has lost its versions would otherwise run without pause.
-        let (Some(then), now) = (then, source_state(host, source, &plan)) else {
+        let Some(previous) = previous else {
             continue;
         };
-        if changed_rows(host, &plan, then, &now?).await?.rows.is_some() {
+        let current = source_state(host, source, &plan)?;
+        if changed_rows(host, &plan, previous, &current)
+            .await?
+            .rows
+            .is_some()
+        {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
+/// Whether the latest runs failed, and the wait after them is not over. See [`LONGEST_WAIT`].
 pub fn is_backing_off(host: &dyn Host, run: &Materialization) -> Result<bool> {
     let runs = host.runs(&run.name, 12)?;
     let failures = runs.iter().take_while(|run| run.has_failed()).count();
     Ok(failures > 0 && host.now() < runs[0].ended + (SECOND << (failures - 1)).min(LONGEST_WAIT))
 }
 
+/// Fails unless the source of each feature has versions, which `ON TABLE UPDATE` watches.
 pub async fn check_watchable(host: &dyn Host, features: &[Feature]) -> Result<()> {
-    for (feature, windowed) in together(features) {
+    for (feature, windowed) in windowed_features(features) {
         source_state(
             host,
             &windowed.source,
@@ -168,7 +186,7 @@ pub async fn check_trigger(host: &dyn Host, run: &Materialization) -> Result<()>
             check_watchable(host, &all_stored(host, &run.features)?).await
         }
         Some(Trigger::Streaming) => {
-            futures::future::try_join_all(run.online.iter().map(|set| check_streamable(host, set)))
+            try_join_all(run.online.iter().map(|set| check_streamable(host, set)))
                 .await
                 .map(drop)
         }
