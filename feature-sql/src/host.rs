@@ -36,24 +36,27 @@ impl ObjectKind {
     }
 }
 
-/// The right to run a materialization, or to read one of its runs, until it is dropped.
+/// A guard that gives the right to run a materialization, or to read one of its runs. Dropping it
+/// releases that right.
 pub type Lease = Box<dyn Send + Sync>;
 
-/// All that reading features takes. A full name has three parts, or one for a `TEMP` feature.
+/// The read-only access to definitions, tables and stores that reading features needs.
 ///
-/// The methods with a default are for hosts that have users, table versions or streams.
+/// A full name has three parts, or one for a `TEMP` feature. The methods with a default are for
+/// hosts that have users, table versions or streams.
 #[async_trait]
 pub trait Host: Send + Sync {
     /// The state that definitions are planned and run in. No caller's `SET` reaches it.
     fn default_state(&self) -> &Arc<SessionState>;
 
-    /// Plans a query for the caller, and says what its names stood for.
+    /// Plans a query with the caller's names, and returns the objects that those names resolved to.
     async fn bind(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)>;
 
     /// Plans a query that was bound before. Within a statement, a table has one version.
     async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan>;
 
-    /// The full name that a new, lasting object called `name` would have. Its schema must exist.
+    /// The full name that a new object called `name` would have, if it is not `TEMP`. Its schema
+    /// must exist.
     fn full_name(&self, name: &Name) -> Result<Name>;
 
     /// The feature that the caller means by `name`, or all in a schema for `schema.*`.
@@ -81,18 +84,18 @@ pub trait Host: Send + Sync {
     /// At most `limit` reports of a materialization, the latest first.
     fn runs(&self, full_name: &Name, limit: u32) -> Result<Vec<RunReport>>;
 
-    /// The rows of an offline table, unless some are missing. `as_found` includes what other
-    /// programs have done to it.
+    /// Plans a scan of an offline table, and fails if some of its rows are missing. With
+    /// `as_found`, the scan includes the changes that other programs have made to the table.
     async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan>;
 
-    /// The shared store of that name, or else the embedded one.
+    /// The shared store called `name`, or the embedded store for `None`.
     fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>>;
 
     /// Keeps the online values of `run`, which must be the latest, readable until the result is
     /// dropped.
     fn hold_run(&self, run: &Materialization) -> Result<Lease>;
 
-    /// The time as it passes.
+    /// The current time. Unlike [`Self::now`], it advances during a statement.
     fn clock(&self) -> Micros;
 
     /// The time at which the statement began.
@@ -114,13 +117,14 @@ pub trait Host: Send + Sync {
         Ok(())
     }
 
-    /// Without it, every refresh is in full, and no trigger can be set.
+    /// The host's table versions, if it keeps any. Without them, every refresh is in full, and no
+    /// trigger can be set.
     fn versions(&self) -> Option<&dyn Versions> {
         None
     }
 
-    /// The values in memory of a streaming set. Unless they are `required`, only if they are there
-    /// already.
+    /// The in-memory values of a streaming set. If they are not in memory yet, the host loads them
+    /// only when they are `required`.
     async fn streaming_values(
         &self,
         _run: &Materialization,
@@ -140,7 +144,8 @@ pub trait Versions: Send + Sync {
     /// The version that `scan` reads, if its table has versions.
     fn version_of(&self, scan: &TableScan) -> Option<TableVersion>;
 
-    /// A number that tells the rows of that version from other rows that it once had.
+    /// A fingerprint of the version that `scan` reads. A table that is restored from a backup
+    /// reuses version numbers for other rows, and the fingerprint tells them apart.
     fn contents_of(&self, scan: &TableScan) -> Option<u64>;
 
     /// The rows that the table gained between `since` and the version of `scan`, and those that it
@@ -157,7 +162,7 @@ pub trait Versions: Send + Sync {
 /// Changes what a [`Host`] keeps. Only statements and triggers get one, so a query cannot write.
 #[async_trait]
 pub trait Writer: Send + Sync {
-    /// What it changes.
+    /// The host that this writer changes.
     fn host(&self) -> &dyn Host;
 
     /// The full name of the object that the caller means by `name`, and may drop. If there is none,
@@ -167,8 +172,8 @@ pub trait Writer: Send + Sync {
     /// Adds or replaces features, all or none. Each may depend on those before it.
     fn save_features(&self, features: &[Feature]) -> Result<()>;
 
-    /// Removes objects and all that depends on them, all or none. Without `cascade`, a dependant
-    /// that is not among them has only just appeared, and is a conflict.
+    /// Removes objects and all that depends on them, atomically. Without `cascade`, a dependant
+    /// that is not in `full_names` was created concurrently, and the error is a conflict.
     fn remove(&self, kind: ObjectKind, full_names: &[Name], cascade: bool) -> Result<()>;
 
     /// Writes the next version of a table of the materialization `owner`, or a new table. No reader
@@ -180,9 +185,9 @@ pub trait Writer: Send + Sync {
         rows: OfflineRows,
     ) -> Result<TableVersion>;
 
-    /// The one commit point of a run. In one transaction it stores
-    /// [`Materialization::committed_over`], the offline tables and the report. It is a conflict if
-    /// another has one of the features online too.
+    /// Commits a run: stores [`Materialization::committed_over`], the offline tables and the report
+    /// in one transaction. It fails with a conflict if another materialization has one of the
+    /// features online too.
     fn commit(&self, next: &Materialization, report: &RunReport) -> Result<()>;
 
     /// Changes a stored materialization.
@@ -196,8 +201,9 @@ pub trait Writer: Send + Sync {
     /// process.
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>>;
 
-    /// Takes the one lease to run a materialization. If another has it, this waits or else gives
-    /// `None`. From then on, the host tells of the materialization as it now is.
+    /// Takes the exclusive lease to run a materialization. If someone else holds it, this waits if
+    /// asked to, and otherwise returns `None`. Once the lease is taken, the host returns the latest
+    /// state of the materialization, not the one that it read earlier.
     async fn lease(&self, _run: &Materialization, _waits: bool) -> Result<Option<Lease>> {
         Ok(Some(Box::new(())))
     }
@@ -213,9 +219,9 @@ pub trait Writer: Send + Sync {
 pub struct OfflineRows {
     /// The entity columns, `window_end`, and the features. `None` if no row changes.
     pub rows: Option<LogicalPlan>,
-    /// The stored rows that these replace, if not all.
+    /// The condition on the stored rows that `rows` replace. `None` replaces them all.
     pub replacing: Option<Expr>,
-    /// The place of `window_end` among the columns.
+    /// The index of `window_end` among the columns.
     pub time_column: usize,
     /// The latest window end.
     pub newest: Micros,

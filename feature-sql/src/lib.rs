@@ -21,10 +21,16 @@
 //!
 //! # #[tokio::main] async fn main() -> tarn_udtf::Result<()> {
 //! let state = tarn_feature_sql::install(SessionStateBuilder::new_with_default_features(), vec![]);
-//! let features = FeatureContext::new(SessionContext::new_with_state(state.build()), tarn_udtf::Functions::built_in())?;
+//! let context = SessionContext::new_with_state(state.build());
+//! let features = FeatureContext::new(context, tarn_udtf::Functions::built_in())?;
+//!
 //! features.sql("CREATE TABLE visits AS SELECT 'ana' AS who, DATE '2024-01-01' AS day").await?;
-//! features.sql("CREATE FEATURE n AS count(*) OVER ROLLING (7 DAYS) FROM visits ENTITY (who) TIMESERIES day").await?;
-//! assert_eq!(features.sql("SELECT * FROM training_set(TABLE(visits), array('n'))").await?.count().await?, 1);
+//! let create = "CREATE FEATURE n AS count(*) OVER ROLLING (7 DAYS) \
+//!               FROM visits ENTITY (who) TIMESERIES day";
+//! features.sql(create).await?;
+//!
+//! let rows = features.sql("SELECT * FROM training_set(TABLE(visits), array('n'))").await?;
+//! assert_eq!(rows.count().await?, 1);
 //! # Ok(()) }
 //! ```
 
@@ -40,6 +46,8 @@ mod statement;
 mod statements;
 mod stored;
 mod streaming;
+
+use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use tarn_dialect::Planners;
@@ -61,6 +69,6 @@ pub use self::streaming::StreamingValues;
 
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.
 pub fn install(builder: SessionStateBuilder, mut planners: Planners) -> SessionStateBuilder {
-    planners.push(std::sync::Arc::new(join::JoinPlanner));
+    planners.push(Arc::new(join::JoinPlanner));
     tarn_udtf::install(builder, planners)
 }

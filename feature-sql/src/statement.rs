@@ -12,9 +12,9 @@ pub trait Statement: Sized + Send + 'static {
     /// Its topics of the REPL's help, which also give the keywords to complete.
     fn help() -> Vec<HelpTopic>;
 
-    /// Reads one, if the next words start one.
+    /// Parses the statement, or returns `None` if the next words do not start it.
     fn parse(parser: &mut Parser) -> Result<Option<Self>>;
 
-    /// Runs it to its end.
+    /// Executes the statement to completion.
     async fn run(self, writer: &dyn Writer) -> Result<Outcome>;
 }

@@ -8,8 +8,8 @@ use crate::host::Writer;
 use crate::statement::Statement;
 use crate::{define, materialize, read};
 
-/// In the order of their help.
-const STATEMENTS: &[Entry] = &[
+/// Every statement, in the order in which the help lists them.
+const STATEMENTS: &[FeatureStatementEntry] = &[
     entry::<define::CreateFeatures>(),
     entry::<define::RegisterFeature>(),
     entry::<define::ShowFeatures>(),
@@ -21,13 +21,14 @@ const STATEMENTS: &[Entry] = &[
     entry::<define::DropObjects>(),
 ];
 
-struct Entry {
+/// The help and the parser of one [`Statement`], with its type erased.
+struct FeatureStatementEntry {
     help: fn() -> Vec<HelpTopic>,
     parse: fn(&mut Parser) -> Result<Option<FeatureStatement>>,
 }
 
-const fn entry<S: Statement>() -> Entry {
-    Entry {
+const fn entry<S: Statement>() -> FeatureStatementEntry {
+    FeatureStatementEntry {
         help: S::help,
         parse: |parser| {
             Ok(S::parse(parser)?
@@ -36,13 +37,15 @@ const fn entry<S: Statement>() -> Entry {
     }
 }
 
-type Runner = Box<dyn for<'a> FnOnce(&'a dyn Writer) -> BoxFuture<'a, Result<Outcome>> + Send>;
+/// A parsed statement, as the closure that executes it.
+type FeatureStatementRunner =
+    Box<dyn for<'a> FnOnce(&'a dyn Writer) -> BoxFuture<'a, Result<Outcome>> + Send>;
 
 /// Any parsed statement about features or materializations.
-pub struct FeatureStatement(Runner);
+pub struct FeatureStatement(FeatureStatementRunner);
 
 impl FeatureStatement {
-    /// The help on all of them, and on the table functions that read features.
+    /// The help on all these statements, and on the table functions that read features.
     pub fn help() -> Vec<HelpTopic> {
         STATEMENTS
             .iter()
@@ -51,7 +54,7 @@ impl FeatureStatement {
             .collect()
     }
 
-    /// Reads one, if the next words start one.
+    /// Parses a statement, or returns `None` if the next words start none of this crate's.
     pub fn parse(parser: &mut Parser) -> Result<Option<Self>> {
         STATEMENTS
             .iter()
@@ -59,7 +62,7 @@ impl FeatureStatement {
             .transpose()
     }
 
-    /// Runs it to its end.
+    /// Executes the statement to completion.
     pub async fn run(self, writer: &dyn Writer) -> Result<Outcome> {
         (self.0)(writer).await
     }

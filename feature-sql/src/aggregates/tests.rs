@@ -139,7 +139,12 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
     fn batch_and_streaming_agree(
