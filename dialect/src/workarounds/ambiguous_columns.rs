@@ -1,7 +1,20 @@
 //! Keeps a filter on the column that it was written for.
 //!
-//! In a physical plan, columns have no tables, and DataFusion moves a filter down by its columns'
-//! names. After a join of two tables that both have an `id`, it may end up on the other one.
+//! ```text
+//! COPY (SELECT 1 AS k, 2 AS next) TO 'ambiguous_a.parquet';
+//! COPY (SELECT 2 AS k) TO 'ambiguous_b.parquet';
+//! CREATE EXTERNAL TABLE a STORED AS PARQUET LOCATION 'ambiguous_a.parquet';
+//! CREATE EXTERNAL TABLE b STORED AS PARQUET LOCATION 'ambiguous_b.parquet';
+//! SELECT a.k, b.k FROM a JOIN b ON a.next = b.k JOIN b AS c ON c.k = b.k
+//! DataFusion: (no rows)
+//! Tarn: 1, 2
+//! ```
+//!
+//! In a physical plan, columns have no table qualifier, and DataFusion pushes a filter down by the
+//! names of its columns. Above a join of two tables that both have a `k`, it may pick the wrong
+//! one. Here the filter that the second join derives for `b.k` skips the file of `a`.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/25244>
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,22 +27,25 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::LocalLimitExec;
 
-/// No filter passes a limit, and no query has this one.
+/// The row limit that marks a fence. DataFusion pushes no filter through a limit, and no query has
+/// a limit this large.
 const FENCE: usize = usize::MAX;
 
-/// One of DataFusion's rules that move filters, stopped wherever a name is ambiguous.
+/// Wraps one of DataFusion's physical filter pushdown rules, and stops it at every operator whose
+/// input or output has two columns of one name.
 #[derive(Debug)]
-pub struct AroundNamesakes(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+pub struct UnambiguousFilterPushdown(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
 
-fn has_namesakes(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    let (schema, mut names) = (plan.schema(), HashSet::new());
+fn has_ambiguous_columns(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    let schema = plan.schema();
+    let mut names = HashSet::new();
     !schema
         .fields()
         .iter()
         .all(|field| names.insert(field.name()))
 }
 
-impl PhysicalOptimizerRule for AroundNamesakes {
+impl PhysicalOptimizerRule for UnambiguousFilterPushdown {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -43,23 +59,27 @@ impl PhysicalOptimizerRule for AroundNamesakes {
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        // Put a fence above each operator that has ambiguous columns.
         let fenced = plan.transform_up(|plan| {
-            match has_namesakes(&plan) || plan.children().into_iter().any(has_namesakes) {
-                true => Ok(Transformed::yes(
+            if has_ambiguous_columns(&plan)
+                || plan.children().into_iter().any(has_ambiguous_columns)
+            {
+                Ok(Transformed::yes(
                     Arc::new(LocalLimitExec::new(plan, FENCE)) as _
-                )),
-                false => Ok(Transformed::no(plan)),
+                ))
+            } else {
+                Ok(Transformed::no(plan))
             }
         });
-        let opened = self
-            .0
-            .optimize(fenced?.data, config)?
-            .transform_up(|plan| match plan.downcast_ref::<LocalLimitExec>() {
-                Some(fence) if fence.fetch() == FENCE => {
-                    Ok(Transformed::yes(Arc::clone(fence.input())))
-                }
-                _ => Ok(Transformed::no(plan)),
-            });
-        Ok(opened?.data)
+
+        // Run DataFusion's rule, and then take the fences out again.
+        let optimized = self.0.optimize(fenced?.data, config)?;
+        let unfenced = optimized.transform_up(|plan| match plan.downcast_ref::<LocalLimitExec>() {
+            Some(fence) if fence.fetch() == FENCE => {
+                Ok(Transformed::yes(Arc::clone(fence.input())))
+            }
+            _ => Ok(Transformed::no(plan)),
+        });
+        Ok(unfenced?.data)
     }
 }

@@ -1,4 +1,10 @@
 //! `date_bin` of a time that nanoseconds cannot hold.
+//!
+//! ```text
+//! SELECT date_bin(INTERVAL '1 day', to_timestamp_seconds(10000000000))
+//! DataFusion: NULL
+//! Tarn: error: date_bin takes only times in the years 1678 to 2261
+//! ```
 
 use std::sync::Arc;
 
@@ -10,11 +16,11 @@ use datafusion::logical_expr::{
 };
 use tarn_common::Error;
 
-/// Fails for a time that nanoseconds cannot hold, for which DataFusion's gives NULL.
+/// Wraps DataFusion's `date_bin`, and fails where that gives NULL for a time out of range.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct DateBin(Arc<ScalarUDF>);
+pub struct CheckedDateBin(Arc<ScalarUDF>);
 
-impl ScalarUDFImpl for DateBin {
+impl ScalarUDFImpl for CheckedDateBin {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -29,21 +35,23 @@ impl ScalarUDFImpl for DateBin {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let rows = call.number_rows;
-        let nulls = |values: &ColumnarValue| {
+        let null_count = |values: &ColumnarValue| {
             values
                 .to_array(rows)
                 .map(|values| values.logical_null_count())
         };
-        let before = call.args.iter().map(nulls).sum::<Result<usize>>()?;
+
+        // Each NULL argument explains at most one NULL result. Any more come from an overflow.
+        let argument_nulls = call.args.iter().map(null_count).sum::<Result<usize>>()?;
         let bins = self.0.invoke_with_args(call)?;
-        if nulls(&bins)? > before {
+        if null_count(&bins)? > argument_nulls {
             return Err(Error::new("date_bin takes only times in the years 1678 to 2261").into());
         }
         Ok(bins)
     }
 }
 
-/// What takes the place of DataFusion's `date_bin`.
+/// The function that replaces DataFusion's `date_bin`.
 pub fn checked_date_bin() -> Arc<ScalarUDF> {
-    Arc::new(DateBin(date_bin()).into())
+    Arc::new(CheckedDateBin(date_bin()).into())
 }

@@ -1,10 +1,17 @@
-//! `FETCH FIRST n ROWS ONLY`
+//! `FETCH FIRST n ROWS ONLY`, the standard's spelling of `LIMIT n`.
+//!
+//! ```text
+//! SELECT x FROM (VALUES (1), (2)) AS t(x) ORDER BY x FETCH FIRST 1 ROWS ONLY
+//! DataFusion: error: FETCH clause is not supported
+//! Tarn: 1
+//! ```
 
 use datafusion::sql::sqlparser::ast::{LimitClause, Query};
 
 use crate::syntax::number;
 
-/// `FETCH FIRST n ROWS ONLY` as `LIMIT n`.
+/// Rewrites `FETCH FIRST n ROWS ONLY` as `LIMIT n`. A `FETCH` with `PERCENT` or `WITH TIES`, or
+/// beside a `LIMIT`, is left for DataFusion to refuse.
 pub fn fetch_as_limit(query: &mut Query) {
     let offset = match &query.limit_clause {
         Some(LimitClause::LimitOffset {

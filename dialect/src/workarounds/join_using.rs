@@ -1,8 +1,16 @@
-//! `USING` and `NATURAL`, written out as `ON`.
+//! `USING` and `NATURAL` joins, rewritten with `ON`.
 //!
-//! DataFusion keeps both sides' keys and picks one by the tables' names, which in an outer join may
-//! be the one that is NULL. Here a key means the left side's, the right side's in a right join, and
-//! whichever there is in a full one.
+//! ```text
+//! SELECT k FROM (VALUES (1)) AS a(k) RIGHT JOIN (VALUES (2)) AS b(k) USING (k)
+//! DataFusion: NULL
+//! Tarn: 2
+//! ```
+//!
+//! DataFusion keeps the keys of both sides and picks one by the names of the tables. In an outer
+//! join, that may be the one that is NULL. In Tarn an unqualified key means the left side's column,
+//! the right side's in a right join, and whichever is not NULL in a full join.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/22881>
 
 use std::collections::HashSet;
 
@@ -14,11 +22,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tarn_common::{Error, Name, Result};
 
-use super::repeated_names::name_repeats;
-use crate::syntax::{both, call, each_expr_of, each_own_expr, has_alias};
+use super::repeated_names::alias_repeated_names;
+use crate::syntax::{both, call, each_expr_in_scope, each_select_expr, has_alias};
 
-/// What a join matches its sides by.
-pub fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+/// The `ON`, `USING` or `NATURAL` clause of a join, for the kinds of join that can have one.
+pub fn join_constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     use JoinOperator::{
         Anti, FullOuter, Inner, Join, Left, LeftAnti, LeftOuter, LeftSemi, Right, RightAnti,
         RightOuter, RightSemi, Semi,
@@ -31,23 +39,25 @@ pub fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     }
 }
 
-pub fn is_by_name(operator: &mut JoinOperator) -> bool {
+/// Whether the join has `USING` or is `NATURAL`.
+pub fn is_using_join(operator: &mut JoinOperator) -> bool {
     matches!(
-        constraint(operator),
+        join_constraint(operator),
         Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
     )
 }
 
-/// Whether `from` has such a join, outside its subqueries.
-pub fn joins_by_name(from: &mut TableWithJoins) -> bool {
-    let nested = |factor: &mut TableFactor| in_parentheses(factor).is_some_and(joins_by_name);
+/// Whether `from` has a `USING` or `NATURAL` join, outside its subqueries.
+pub fn has_using_join(from: &mut TableWithJoins) -> bool {
+    let nested = |factor: &mut TableFactor| in_parentheses(factor).is_some_and(has_using_join);
     nested(&mut from.relation)
         || from
             .joins
             .iter_mut()
-            .any(|join| is_by_name(&mut join.join_operator) || nested(&mut join.relation))
+            .any(|join| is_using_join(&mut join.join_operator) || nested(&mut join.relation))
 }
 
+/// The joins inside `factor`, if it is a join in parentheses that has no alias.
 fn in_parentheses(factor: &mut TableFactor) -> Option<&mut TableWithJoins> {
     if let TableFactor::NestedJoin {
         table_with_joins,
@@ -60,18 +70,16 @@ fn in_parentheses(factor: &mut TableFactor) -> Option<&mut TableWithJoins> {
     }
 }
 
-/// Part of what `*` stands for.
+/// One entry in the list of columns that `*` stands for.
 #[expect(clippy::large_enum_variant, reason = "nearly all are columns")]
-enum Listed {
-    Column {
-        name: String,
-        value: Expr,
-    },
+enum StarEntry {
+    /// A column, with the expression that computes it.
+    Column { name: String, value: Expr },
     /// All columns of a lateral table, which cannot be planned on its own to learn them.
     Table(Ident),
 }
 
-impl Listed {
+impl StarEntry {
     fn name(&self) -> Option<&String> {
         if let Self::Column { name, .. } = self {
             Some(name)
@@ -80,6 +88,7 @@ impl Listed {
         }
     }
 
+    /// The column `name` of the table whose qualifier has the parts `path`.
     fn of(path: impl IntoIterator<Item = String>, name: &str) -> Self {
         let mut parts: Vec<_> = path
             .into_iter()
@@ -98,47 +107,57 @@ impl Listed {
     }
 }
 
-/// The place of the only column called `name`.
-fn only(listed: &[Listed], name: &str) -> Option<usize> {
-    let mut places =
-        (0..listed.len()).filter(|&place| listed[place].name().is_some_and(|own| own == name));
-    places.next().filter(|_| places.next().is_none())
+/// The position of the column called `name`, or `None` unless there is exactly one.
+fn unique_position(star_entries: &[StarEntry], name: &str) -> Option<usize> {
+    let mut positions = (0..star_entries.len()).filter(|&index| {
+        star_entries[index]
+            .name()
+            .is_some_and(|column| column == name)
+    });
+    positions.next().filter(|_| positions.next().is_none())
 }
 
-/// Plans a table, and leaves something in its place that stands for the plan.
-type Plan<'a> = &'a mut dyn FnMut(&mut TableFactor) -> Result<LogicalPlan>;
+/// A callback that plans a table to learn its columns. It replaces the table in the syntax tree
+/// with a reference to that plan, so that the table is not planned twice.
+type PlanTable<'a> = &'a mut dyn FnMut(&mut TableFactor) -> Result<LogicalPlan>;
 
-struct Joins<'a> {
-    plan: Plan<'a>,
+/// Rewrites the joins of one `SELECT`.
+struct JoinRewriter<'a> {
+    plan: PlanTable<'a>,
+    /// The names of the keys of the `USING` and `NATURAL` joins seen so far.
     keys: HashSet<String>,
 }
 
-/// Rewrites a query that is one `SELECT`, whose names are in lower case.
-pub fn write_out(query: &mut Query, plan: Plan) -> Result<()> {
+/// Rewrites the `USING` and `NATURAL` joins of a query with `ON`, and replaces `*` and each
+/// unqualified key with explicit columns. The query is one `SELECT`, with names in lower case.
+pub fn rewrite_using_joins(query: &mut Query, plan: PlanTable) -> Result<()> {
     let SetExpr::Select(select) = &mut *query.body else {
         return Ok(());
     };
-    let (mut joins, mut from, mut listed) = (
-        Joins {
-            plan,
-            keys: HashSet::new(),
-        },
-        std::mem::take(&mut select.from),
-        Vec::new(),
-    );
+
+    // Rewrite the joins, and collect the columns that `*` stands for. FROM is set aside meanwhile,
+    // so that the walk over the other clauses does not visit it again.
+    let mut joins = JoinRewriter {
+        plan,
+        keys: HashSet::new(),
+    };
+    let mut from = std::mem::take(&mut select.from);
+    let mut star_entries = Vec::new();
     for tables in &mut from {
-        listed.extend(joins.joined(tables)?);
+        star_entries.extend(joins.rewrite_joins(tables)?);
     }
-    expand(select, &listed)?;
+    expand_wildcards(select, &star_entries)?;
+
+    // Resolve the unqualified keys. One that is selected by itself keeps its name.
     for item in &mut select.projection {
         if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
-            && let Some(value) = joins.key(&listed, name)
+            && let Some(value) = joins.key(&star_entries, name)
         {
-            *item = selected(&name.value, value);
+            *item = select_item(&name.value, value);
         }
     }
-    each_own_expr(select, &mut |expr| joins.qualify(expr, &listed));
-    name_repeats(&mut select.projection);
+    each_select_expr(select, &mut |expr| joins.qualify(expr, &star_entries));
+    alias_repeated_names(&mut select.projection);
     select.from = from;
 
     // In ORDER BY an alias hides a column.
@@ -146,33 +165,44 @@ pub fn write_out(query: &mut Query, plan: Plan) -> Result<()> {
     if let Some(OrderByKind::Expressions(keys)) =
         query.order_by.as_mut().map(|order| &mut order.kind)
     {
-        keys.iter_mut()
-            .for_each(|key| each_expr_of(&mut key.expr, &mut |expr| joins.qualify(expr, &listed)));
+        for key in keys {
+            each_expr_in_scope(&mut key.expr, &mut |expr| {
+                joins.qualify(expr, &star_entries)
+            });
+        }
     }
     Ok(())
 }
 
-impl Joins<'_> {
-    fn key(&self, listed: &[Listed], name: &Ident) -> Option<Expr> {
-        match &listed[only(listed, &name.value).filter(|_| self.keys.contains(&name.value))?] {
-            Listed::Column { value, .. } => Some(value.clone()),
-            Listed::Table(_) => None,
+impl JoinRewriter<'_> {
+    /// The expression that `name` stands for, if it is an unambiguous join key.
+    fn key(&self, star_entries: &[StarEntry], name: &Ident) -> Option<Expr> {
+        if !self.keys.contains(&name.value) {
+            return None;
+        }
+        match &star_entries[unique_position(star_entries, &name.value)?] {
+            StarEntry::Column { value, .. } => Some(value.clone()),
+            StarEntry::Table(_) => None,
         }
     }
 
-    fn qualify(&self, expr: &mut Expr, listed: &[Listed]) {
+    /// Replaces `expr` with the expression that it stands for, if it is an unqualified join key.
+    fn qualify(&self, expr: &mut Expr, star_entries: &[StarEntry]) {
         if let Expr::Identifier(name) = expr
-            && let Some(value) = self.key(listed, name)
+            && let Some(value) = self.key(star_entries, name)
         {
             *expr = value;
         }
     }
 
-    fn table(&mut self, factor: &mut TableFactor) -> Result<Vec<Listed>> {
+    /// The columns of one operand of a join.
+    fn table(&mut self, factor: &mut TableFactor) -> Result<Vec<StarEntry>> {
         use TableFactor::{Derived, Function, UNNEST};
         if let Some(nested) = in_parentheses(factor) {
-            return self.joined(nested);
+            return self.rewrite_joins(nested);
         }
+
+        // A lateral table cannot be planned alone, so only its alias can tell its columns.
         if let Derived {
             lateral: true,
             alias: Some(alias),
@@ -187,21 +217,22 @@ impl Joins<'_> {
             alias: Some(alias), ..
         } = factor
         {
-            let own = alias
+            let declared = alias
                 .columns
                 .iter()
-                .map(|column| Listed::of([alias.name.value.clone()], &column.name.value));
+                .map(|column| StarEntry::of([alias.name.value.clone()], &column.name.value));
             return Ok(if alias.columns.is_empty() {
-                vec![Listed::Table(alias.name.clone())]
+                vec![StarEntry::Table(alias.name.clone())]
             } else {
-                own.collect()
+                declared.collect()
             });
         }
+
         let plan = (self.plan)(factor)?;
         let columns = plan.schema().iter();
         Ok(columns
             .map(|(table, field)| {
-                Listed::of(
+                StarEntry::of(
                     table.into_iter().flat_map(|table| table.to_vec()),
                     field.name(),
                 )
@@ -209,56 +240,63 @@ impl Joins<'_> {
             .collect())
     }
 
-    /// What `*` stands for: the keys of the last join, and then the other columns of its sides.
-    fn joined(&mut self, from: &mut TableWithJoins) -> Result<Vec<Listed>> {
+    /// Rewrites the joins of `from`, and returns what `*` stands for: the keys of the last join,
+    /// and then the other columns of its two sides.
+    fn rewrite_joins(&mut self, from: &mut TableWithJoins) -> Result<Vec<StarEntry>> {
         use JoinOperator::{
             Anti, FullOuter, LeftAnti, LeftSemi, Right, RightAnti, RightOuter, RightSemi, Semi,
         };
         let mut left = self.table(&mut from.relation)?;
         for join in &mut from.joins {
-            let (mut right, operator) = (self.table(&mut join.relation)?, &mut join.join_operator);
-            let names = match constraint(operator) {
+            let mut right = self.table(&mut join.relation)?;
+            let operator = &mut join.join_operator;
+            let names = match join_constraint(operator) {
                 Some(JoinConstraint::Using(names)) => {
                     names.iter().map(Name::try_from).collect::<Result<_>>()?
                 }
-                Some(JoinConstraint::Natural) => common(&left, &right)?,
+                Some(JoinConstraint::Natural) => common_columns(&left, &right)?,
                 _ => Vec::new(),
             };
-            let (mut keys, mut conditions) = (Vec::new(), Vec::new());
+
+            // Take each key out of both sides, and merge the pair into one column.
+            let mut keys = Vec::new();
+            let mut conditions = Vec::new();
             for name in names {
-                let (ours, theirs) = (
-                    take(&mut left, &name, "left")?,
-                    take(&mut right, &name, "right")?,
-                );
-                let (left, right) = (Box::new(ours.clone()), Box::new(theirs.clone()));
+                let left_key = take_key(&mut left, &name, "left")?;
+                let right_key = take_key(&mut right, &name, "right")?;
                 conditions.push(Expr::BinaryOp {
-                    left,
+                    left: Box::new(left_key.clone()),
                     op: BinaryOperator::Eq,
-                    right,
+                    right: Box::new(right_key.clone()),
                 });
                 let value = match operator {
-                    Right(_) | RightOuter(_) | RightSemi(_) | RightAnti(_) => theirs,
-                    FullOuter(_) => call("coalesce", [ours, theirs]),
-                    _ => ours,
+                    Right(_) | RightOuter(_) | RightSemi(_) | RightAnti(_) => right_key,
+                    FullOuter(_) => call("coalesce", [left_key, right_key]),
+                    _ => left_key,
                 };
                 self.keys.insert(name.base().into());
-                keys.push(Listed::Column {
+                keys.push(StarEntry::Column {
                     name: name.base().into(),
                     value,
                 });
             }
-            let (left_width, keeps) = (keys.len() + left.len(), keys.len());
+            let key_count = keys.len();
+            let left_width = key_count + left.len();
             left = keys.into_iter().chain(left).chain(right).collect();
-            match constraint(operator) {
+
+            // An ON that was written out may use the keys of earlier joins. Any other is made here.
+            match join_constraint(operator) {
                 Some(JoinConstraint::On(on)) => {
-                    each_expr_of(on, &mut |expr| self.qualify(expr, &left))
+                    each_expr_in_scope(on, &mut |expr| self.qualify(expr, &left))
                 }
                 Some(JoinConstraint::None) | None => {}
-                Some(by_name) => *by_name = JoinConstraint::On(all(conditions)),
+                Some(by_name) => *by_name = JoinConstraint::On(conjunction(conditions)),
             }
+
+            // A semi join or an anti join returns the columns of only one side.
             match operator {
                 Semi(_) | LeftSemi(_) | Anti(_) | LeftAnti(_) => left.truncate(left_width),
-                RightSemi(_) | RightAnti(_) => drop(left.drain(keeps..left_width)),
+                RightSemi(_) | RightAnti(_) => drop(left.drain(key_count..left_width)),
                 _ => {}
             }
         }
@@ -266,43 +304,40 @@ impl Joins<'_> {
     }
 }
 
-fn common(left: &[Listed], right: &[Listed]) -> Result<Vec<Name>> {
-    if left
-        .iter()
-        .chain(right)
-        .any(|listed| listed.name().is_none())
-    {
+/// The keys of a `NATURAL` join: the names that both sides have, in the order of the left side.
+fn common_columns(left: &[StarEntry], right: &[StarEntry]) -> Result<Vec<Name>> {
+    if left.iter().chain(right).any(|entry| entry.name().is_none()) {
         return Err(Error::new(
             "NATURAL JOIN needs a lateral table's columns named, as in AS t(a, b)",
         ));
     }
     let names = left
         .iter()
-        .filter_map(Listed::name)
-        .filter(|&name| right.iter().any(|own| own.name() == Some(name)));
+        .filter_map(StarEntry::name)
+        .filter(|&name| right.iter().any(|other| other.name() == Some(name)));
     Ok(names.map(|name| Name::new([name])).collect())
 }
 
-fn take(listed: &mut Vec<Listed>, name: &Name, side: &str) -> Result<Expr> {
-    match only(listed, name.base())
-        .filter(|_| name.parts.len() == 1)
-        .map(|place| listed.remove(place))
-    {
-        Some(Listed::Column { value, .. }) => Ok(value),
+/// Removes the join key `name` from the columns of one side, and returns its expression.
+fn take_key(star_entries: &mut Vec<StarEntry>, name: &Name, side: &str) -> Result<Expr> {
+    let position = unique_position(star_entries, name.base()).filter(|_| name.parts.len() == 1);
+    match position.map(|index| star_entries.remove(index)) {
+        Some(StarEntry::Column { value, .. }) => Ok(value),
         _ => Err(name.error(format!(
             "the {side} side of the join must have exactly one column `{name}`"
         ))),
     }
 }
 
-fn all(conditions: Vec<Expr>) -> Expr {
+fn conjunction(conditions: Vec<Expr>) -> Expr {
     conditions
         .into_iter()
         .reduce(both)
         .unwrap_or_else(|| Expr::value(Value::Boolean(true)))
 }
 
-fn selected(name: &str, expr: Expr) -> SelectItem {
+/// A select item for `expr`, whose column is called `name`.
+fn select_item(name: &str, expr: Expr) -> SelectItem {
     match expr {
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) => SelectItem::UnnamedExpr(expr),
         _ => SelectItem::ExprWithAlias {
@@ -312,8 +347,10 @@ fn selected(name: &str, expr: Expr) -> SelectItem {
     }
 }
 
-/// Puts the columns in the place of each `*`.
-fn expand(select: &mut Select, listed: &[Listed]) -> Result<()> {
+/// Replaces each `*` of the select list with the columns, less those that `EXCEPT` or `EXCLUDE`
+/// names, and with those of `REPLACE` substituted.
+fn expand_wildcards(select: &mut Select, star_entries: &[StarEntry]) -> Result<()> {
+    // A query that is only `FROM t` selects everything.
     if select.projection.is_empty() {
         select
             .projection
@@ -331,56 +368,60 @@ fn expand(select: &mut Select, listed: &[Listed]) -> Result<()> {
             select.projection.push(item);
             continue;
         };
+
+        // Collect the columns to leave out, each of which must exist.
         let excluded = match options.opt_exclude {
             Some(ExcludeSelectItem::Single(name)) => vec![name],
             Some(ExcludeSelectItem::Multiple(names)) => names,
             None => Vec::new(),
         };
-        let excepted = options.opt_except.into_iter().flat_map(|own| {
-            [own.first_element]
+        let excepted = options.opt_except.into_iter().flat_map(|except| {
+            [except.first_element]
                 .into_iter()
-                .chain(own.additional_elements)
+                .chain(except.additional_elements)
         });
         let dropped = excepted
             .map(|name| ObjectName::from(vec![name]))
             .chain(excluded)
             .map(|name| Name::try_from(&name));
-        let (dropped, replaced) = (
-            dropped.collect::<Result<Vec<_>>>()?,
-            options.opt_replace.map(|own| own.items),
-        );
-        let is_meant = |name: &Name, listed: &Listed| match listed {
-            Listed::Column {
+        let dropped = dropped.collect::<Result<Vec<_>>>()?;
+        let refers_to = |name: &Name, entry: &StarEntry| match entry {
+            StarEntry::Column {
                 value: Expr::CompoundIdentifier(parts),
                 ..
             } => Vec::from_iter(parts.iter().map(|part| part.value.clone())).ends_with(&name.parts),
-            other => other.name().is_some_and(|own| name.parts == [own.as_str()]),
+            other => other
+                .name()
+                .is_some_and(|column| name.parts == [column.as_str()]),
         };
         if let Some(name) = dropped
             .iter()
-            .find(|name| !listed.iter().any(|listed| is_meant(name, listed)))
+            .find(|name| !star_entries.iter().any(|entry| refers_to(name, entry)))
         {
             return Err(name.error(format!("there is no column `{name}`")));
         }
-        let kept = listed
+
+        // Select the others, or what REPLACE gives for them.
+        let replaced = options.opt_replace.map(|replace| replace.items);
+        let kept = star_entries
             .iter()
-            .filter(|listed| !dropped.iter().any(|name| is_meant(name, listed)));
-        select.projection.extend(kept.map(|listed| {
-            match listed {
-                Listed::Column { name, value } => {
+            .filter(|entry| !dropped.iter().any(|name| refers_to(name, entry)));
+        select.projection.extend(kept.map(|entry| {
+            match entry {
+                StarEntry::Column { name, value } => {
                     match replaced
                         .iter()
                         .flatten()
-                        .find(|own| own.column_name.value == *name)
+                        .find(|replacement| replacement.column_name.value == *name)
                     {
-                        Some(own) => SelectItem::ExprWithAlias {
-                            expr: own.expr.clone(),
-                            alias: own.column_name.clone(),
+                        Some(replacement) => SelectItem::ExprWithAlias {
+                            expr: replacement.expr.clone(),
+                            alias: replacement.column_name.clone(),
                         },
-                        None => selected(name, value.clone()),
+                        None => select_item(name, value.clone()),
                     }
                 }
-                Listed::Table(name) => SelectItem::QualifiedWildcard(
+                StarEntry::Table(name) => SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(vec![name.clone()].into()),
                     WildcardAdditionalOptions::default(),
                 ),

@@ -1,9 +1,16 @@
 //! A long number that is cast to a decimal.
+//!
+//! ```text
+//! SELECT CAST(0.12345678901234567891 AS DECIMAL(38, 20))
+//! DataFusion: 0.12345678901234567168
+//! Tarn: 0.12345678901234567891
+//! ```
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, UnaryOperator, Value};
 
-/// A number that is cast to a decimal keeps all its digits, of which a float has room for 17.
-pub fn keep_digits(cast: &mut Expr) {
+/// Puts quotes around a long number that is cast to a decimal, so that it keeps all its digits.
+/// DataFusion would read it as a float first, which has room for only 17.
+pub fn quote_long_decimal(cast: &mut Expr) {
     let Expr::Cast {
         expr,
         data_type: DataType::Decimal(_) | DataType::Numeric(_) | DataType::Dec(_),
@@ -22,7 +29,9 @@ pub fn keep_digits(cast: &mut Expr) {
         &*expr
     };
     if let Expr::Value(literal) = &**unsigned
-        && matches!(&literal.value, Value::Number(digits, _) if digits.len() > 15 && !digits.contains(['e', 'E', '_']))
+        && let Value::Number(digits, _) = &literal.value
+        && digits.len() > 15
+        && !digits.contains(['e', 'E', '_'])
     {
         **expr = Expr::value(Value::SingleQuotedString(expr.to_string()));
     }

@@ -1,5 +1,40 @@
 //! Casts that DataFusion computes wrongly, or reasons about as if they kept every value and its
 //! order.
+//!
+//! DataFusion converts a float to a decimal by multiplying, so that 1.1 gains digits:
+//!
+//! ```text
+//! SELECT CAST(CAST(11e-1 AS DOUBLE) AS DECIMAL(38, 20))
+//! DataFusion: 1.10000000000000016384
+//! Tarn: 1.10000000000000000000
+//! ```
+//!
+//! It takes `CAST(x AS INT) = 7` to mean `x = 7`, even where the cast drops a fraction:
+//!
+//! ```text
+//! SELECT CAST(x AS INT) = 7 FROM (VALUES (CAST('7.5' AS DECIMAL(2, 1)))) AS t(x)
+//! DataFusion: false
+//! Tarn: true
+//! ```
+//!
+//! It does the same where the cast gives NULL:
+//!
+//! ```text
+//! SELECT TRY_CAST(x AS TINYINT) > 7 FROM (VALUES (1000)) AS t(x)
+//! DataFusion: true
+//! Tarn: NULL
+//! ```
+//!
+//! And it skips a file by the casts of its least and greatest value, even to a time of day:
+//!
+//! ```text
+//! COPY (SELECT to_timestamp_seconds(x) AS ts FROM (VALUES (0), (43200), (86400)) AS v(x))
+//! TO 'times_of_day.parquet';
+//! CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'times_of_day.parquet';
+//! SELECT count(*) FROM t WHERE CAST(ts AS TIME) = TIME '12:00:00'
+//! DataFusion: 0
+//! Tarn: 1
+//! ```
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
@@ -12,24 +47,23 @@ use datafusion::logical_expr::{
 };
 use tarn_common::convert::shortest_digits;
 
-/// Puts [`Narrow`] in the place of a cast that DataFusion gets wrong.
-///
-/// It makes a decimal of a float by multiplying, so that 1.1 gains digits. It takes
-/// `CAST(x AS INT) = 7` to mean `x = 7`, even where the cast drops a fraction or gives NULL. And it
-/// skips a file by the casts of its least and greatest value, even to a time of day.
-pub fn narrowed(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Replaces a cast that DataFusion gets wrong with a call of [`NarrowingCast`].
+pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })) =
         &expr
     else {
         return Ok(Transformed::no(expr));
     };
+
+    // The number of digits after the point, for the exact numeric types.
     let scale = |data_type: &DataType| match data_type {
         DataType::Decimal32(_, scale)
         | DataType::Decimal64(_, scale)
         | DataType::Decimal128(_, scale) => Some(*scale),
         other => other.is_integer().then_some(0),
     };
-    let (to, or_null) = (field.data_type(), matches!(expr, Expr::TryCast(_)));
+    let to = field.data_type();
+    let or_null = matches!(expr, Expr::TryCast(_));
     let is_narrow = value
         .get_type(schema)
         .is_ok_and(|from| match scale(&from).zip(scale(to)) {
@@ -40,23 +74,23 @@ pub fn narrowed(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 _ => from.is_floating() && to.is_decimal(),
             },
         });
-    Ok(match is_narrow {
-        true => {
-            Transformed::yes(Narrow::function(to.clone(), or_null).call(vec![(**value).clone()]))
-        }
-        false => Transformed::no(expr),
-    })
+    if !is_narrow {
+        return Ok(Transformed::no(expr));
+    }
+    let function = NarrowingCast::function(to.clone(), or_null);
+    Ok(Transformed::yes(function.call(vec![(**value).clone()])))
 }
 
+/// A cast in the form of a scalar function, which the optimizer cannot see through.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Narrow {
+pub struct NarrowingCast {
     pub to: DataType,
-    /// Whether a value that does not fit gives NULL, and no error.
+    /// Whether a value that does not fit gives NULL instead of an error, as in `TRY_CAST`.
     pub or_null: bool,
     signature: Signature,
 }
 
-impl Narrow {
+impl NarrowingCast {
     pub fn function(to: DataType, or_null: bool) -> ScalarUDF {
         Self {
             to,
@@ -67,7 +101,7 @@ impl Narrow {
     }
 }
 
-impl ScalarUDFImpl for Narrow {
+impl ScalarUDFImpl for NarrowingCast {
     fn name(&self) -> &str {
         "narrow"
     }
@@ -90,13 +124,13 @@ impl ScalarUDFImpl for Narrow {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (values, options) = (
-            call.args[0].to_array(call.number_rows)?,
-            CastOptions {
-                safe: self.or_null,
-                ..CastOptions::default()
-            },
-        );
+        let values = call.args[0].to_array(call.number_rows)?;
+        let options = CastOptions {
+            safe: self.or_null,
+            ..CastOptions::default()
+        };
+
+        // A float is converted by way of its shortest text, so that 1.1 stays 1.1.
         let converted: ArrayRef = match shortest_digits(&values) {
             Some(text) => cast_with_options(&text, &self.to, &options)?,
             None => cast_with_options(&values, &self.to, &options)?,

@@ -1,4 +1,20 @@
 //! `ORDER BY` an expression of the select list.
+//!
+//! DataFusion does not find the expression after `DISTINCT`:
+//!
+//! ```text
+//! SELECT DISTINCT x + 1 AS y FROM (VALUES (1), (1)) AS t(x) ORDER BY x + 1
+//! DataFusion: error: must appear in select list
+//! Tarn: 2
+//! ```
+//!
+//! Nor does it find an aggregate whose alias hides its argument:
+//!
+//! ```text
+//! SELECT sum(x) AS x FROM (VALUES (1, 2)) AS t(k, x) GROUP BY k ORDER BY sum(x)
+//! DataFusion: error: duplicate unqualified field name
+//! Tarn: 2
+//! ```
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, GroupByExpr, OrderByKind, Query, SelectItem, SetExpr,
@@ -6,9 +22,8 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::syntax::{each_expr, has_alias, number};
 
-/// Sorts by the position of an expression of the select list, where DataFusion would not find it:
-/// after `DISTINCT`, and in `SELECT sum(x) AS x ... ORDER BY sum(x)`. Names must be in lower case
-/// already.
+/// Replaces a sort key with its position in the select list, where DataFusion would not find it
+/// there. Names must be in lower case already.
 pub fn order_by_position(query: &mut Query) {
     let (SetExpr::Select(select), Some(order_by)) = (&*query.body, &mut query.order_by) else {
         return;
@@ -36,15 +51,12 @@ pub fn order_by_position(query: &mut Query) {
                     matches!(part, Expr::Identifier(name) if has_alias(select, &name.value))
             },
         );
-        let is_needed = match uses_alias {
-            true => is_grouped && matches!(key.expr, Expr::Function(_)),
-            false => select.distinct == Some(Distinct::Distinct),
+        let is_needed = if uses_alias {
+            is_grouped && matches!(key.expr, Expr::Function(_))
+        } else {
+            select.distinct == Some(Distinct::Distinct)
         };
-        if let Some(index) = items
-            .clone()
-            .position(|item| *item == key.expr)
-            .filter(|_| is_needed)
-        {
+        if is_needed && let Some(index) = items.clone().position(|item| *item == key.expr) {
             key.expr = number(index + 1);
         }
     }

@@ -1,5 +1,14 @@
-//! A recursive CTE keeps the types of its first branch, and DataFusion casts the second to them. So
-//! `n / 2` after a first branch of integers would lose its fraction.
+//! A recursive CTE whose second branch has values that the types of the first cannot hold.
+//!
+//! ```text
+//! WITH RECURSIVE t AS (SELECT 3 AS n UNION ALL SELECT n * 5e-1 FROM t WHERE n > 1)
+//! SELECT n FROM t ORDER BY n
+//! DataFusion: 1; 3
+//! Tarn: error: BIGINT cannot hold 1.5
+//! ```
+//!
+//! A recursive CTE keeps the types of its first branch, and DataFusion casts the second branch to
+//! them. So after a first branch of integers, 1.5 would silently become 1.
 
 use std::sync::Arc;
 
@@ -10,20 +19,22 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use tarn_common::convert::exactly_expr;
 
-/// Makes those casts fail on a value that they would cut short.
-pub fn lossless(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Makes the casts on the second branch of a recursive CTE fail on a value that they would
+/// truncate.
+pub fn check_recursive_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::RecursiveQuery(mut query) = plan else {
         return Ok(Transformed::no(plan));
     };
     if let LogicalPlan::Projection(projection) = query.recursive_term.as_ref() {
-        let (mut projection, names) = (projection.clone(), NamePreserver::new_for_projection());
+        let mut projection = projection.clone();
+        let names = NamePreserver::new_for_projection();
         for (expr, column) in projection
             .expr
             .iter_mut()
             .zip(query.static_term.schema().fields())
         {
-            if let Some(exact) = exact(expr, column, projection.input.schema())? {
-                *expr = names.save(expr).restore(exact);
+            if let Some(checked) = checked_cast(expr, column, projection.input.schema())? {
+                *expr = names.save(expr).restore(checked);
             }
         }
         query.recursive_term = Arc::new(LogicalPlan::Projection(projection));
@@ -31,13 +42,15 @@ pub fn lossless(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(LogicalPlan::RecursiveQuery(query)))
 }
 
-fn exact(expr: &Expr, column: &Field, input: &DFSchema) -> Result<Option<Expr>> {
+/// The replacement for `expr`, if it is a cast to `column` that can drop a fraction or a time of
+/// day.
+fn checked_cast(expr: &Expr, column: &Field, input: &DFSchema) -> Result<Option<Expr>> {
     let Expr::Cast(cast) = expr.clone().unalias() else {
         return Ok(None);
     };
-    let cuts = match (cast.expr.get_type(input)?, column.data_type()) {
+    let truncates = match (cast.expr.get_type(input)?, column.data_type()) {
         (DataType::Timestamp(..), DataType::Date32) => true,
         (from, to) => from.is_numeric() && !from.is_integer() && to.is_integer(),
     };
-    Ok(cuts.then(|| exactly_expr(*cast.expr, &column.clone().with_nullable(true))))
+    Ok(truncates.then(|| exactly_expr(*cast.expr, &column.clone().with_nullable(true))))
 }

@@ -1,22 +1,36 @@
 //! Two items of a select list that DataFusion gives one name.
+//!
+//! ```text
+//! SELECT x, CAST(x AS TEXT) FROM (VALUES (1)) AS t(x)
+//! DataFusion: error: Projections require unique expression names
+//! Tarn: 1, 1
+//! ```
+//!
+//! DataFusion refuses two columns of one name. It gives every subquery the same name, and a cast
+//! the name of its operand.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/4478>
 
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
 
-/// DataFusion refuses two columns of one name. It calls every subquery the same, and a cast what
-/// its operand is called. So in `SELECT 0, 0` the second gets a name of its own.
-pub fn name_repeats(items: &mut [SelectItem]) {
+/// Gives an alias to each select item whose name would repeat another's. The alias ends in the
+/// item's position, so in `SELECT 0, 0` the second column is `0_2`.
+pub fn alias_repeated_names(items: &mut [SelectItem]) {
     let aliases = items.iter().filter_map(|item| match item {
         SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
         _ => None,
     });
-    let (aliases, mut seen): (HashSet<_>, _) = (aliases.collect(), HashSet::new());
-    let plain = |text: &str| text.replace(['(', ')', '"'], "").to_lowercase();
-    for (item, place) in items.iter_mut().zip(1..) {
+    let aliases: HashSet<_> = aliases.collect();
+    let mut seen = HashSet::new();
+    let normalize = |text: &str| text.replace(['(', ')', '"'], "").to_lowercase();
+    for (item, position) in items.iter_mut().zip(1..) {
         let SelectItem::UnnamedExpr(expr) = item else {
             continue;
         };
+
+        // Work out the name that DataFusion would give the item, closely enough to find repeats.
         let mut named = &*expr;
         while let Expr::Cast { expr, .. } | Expr::Nested(expr) = named {
             named = expr;
@@ -25,7 +39,7 @@ pub fn name_repeats(items: &mut [SelectItem]) {
             Expr::Subquery(_) => "subquery".into(),
             Expr::Exists { .. } => "exists".into(),
             Expr::InSubquery { expr, .. } => format!("{expr} in").to_lowercase(),
-            other => plain(&other.to_string()),
+            other => normalize(&other.to_string()),
         };
         let column = if let Expr::CompoundIdentifier(parts) = named {
             parts.last()
@@ -33,7 +47,8 @@ pub fn name_repeats(items: &mut [SelectItem]) {
             None
         };
         let column = column.map(|column| column.value.to_lowercase());
-        // Or it goes by the name of its own column.
+
+        // A subquery may also be named after its own first column.
         let inner = if let Expr::Subquery(query) = named {
             query.body.as_select()
         } else {
@@ -41,13 +56,16 @@ pub fn name_repeats(items: &mut [SelectItem]) {
         };
         let inner = inner
             .and_then(|select| select.projection.first())
-            .map(|item| plain(&item.to_string()));
-        if !(seen.insert(text.clone()) & inner.is_none_or(|inner| seen.insert(inner)))
-            || column
-                .as_ref()
-                .is_some_and(|column| aliases.contains(column))
-        {
-            let alias = Ident::with_quote('"', format!("{}_{place}", column.unwrap_or(text)));
+            .map(|item| normalize(&item.to_string()));
+
+        // Record both names, even if the first is a repeat already.
+        let is_new = seen.insert(text.clone());
+        let is_inner_new = inner.is_none_or(|inner| seen.insert(inner));
+        let clashes_with_alias = column
+            .as_ref()
+            .is_some_and(|column| aliases.contains(column));
+        if !is_new || !is_inner_new || clashes_with_alias {
+            let alias = Ident::with_quote('"', format!("{}_{position}", column.unwrap_or(text)));
             *item = SelectItem::ExprWithAlias {
                 expr: expr.clone(),
                 alias,

@@ -1,50 +1,60 @@
 //! Float aggregates over a sliding frame, which keep no trace of the rows that have left it.
+//!
+//! ```text
+//! SELECT sum(x) OVER (ORDER BY i ROWS 1 PRECEDING)
+//! FROM (VALUES (1, 1e20), (2, 1e0), (3, 1e0)) AS t(i, x) ORDER BY i DESC LIMIT 1
+//! DataFusion: 0.0
+//! Tarn: 2.0
+//! ```
+//!
+//! DataFusion subtracts each value that leaves the frame, which does not undo the rounding that
+//! adding it caused. The accumulator here never subtracts.
 
 use std::fmt::Debug;
 
-use datafusion::arrow::array::Array;
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::datatypes::Float64Type;
-use datafusion::common::Result;
-use datafusion::common::ScalarValue;
-use datafusion::common::internal_err;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::Accumulator;
-use tarn_windows::FloatSum;
-use tarn_windows::Moments;
-use tarn_windows::State;
+use tarn_windows::{FloatSum, Moments, State};
 
-/// The accumulator for the aggregate that DataFusion calls `name`.
+/// The sliding accumulator for the aggregate that DataFusion calls `name`, if Tarn has one.
 pub fn sliding_accumulator(name: &str) -> Option<Box<dyn Accumulator>> {
     Some(match name {
-        "sum" => Frame::boxed(FloatSum, |sum, _| Some(sum.0)),
-        "avg" => Frame::boxed(FloatSum, |sum, count| Some(sum.0 / count as f64)),
-        "var" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(true)),
-        "var_pop" => Frame::boxed(Moments::of_float, |moments, _| moments.variance(false)),
-        "stddev" => Frame::boxed(Moments::of_float, |moments, _| {
+        "sum" => SlidingFrame::boxed(FloatSum, |sum, _| Some(sum.0)),
+        "avg" => SlidingFrame::boxed(FloatSum, |sum, count| Some(sum.0 / count as f64)),
+        "var" => SlidingFrame::boxed(Moments::of_float, |moments, _| moments.variance(true)),
+        "var_pop" => SlidingFrame::boxed(Moments::of_float, |moments, _| moments.variance(false)),
+        "stddev" => SlidingFrame::boxed(Moments::of_float, |moments, _| {
             moments.variance(true).map(f64::sqrt)
         }),
-        "stddev_pop" => Frame::boxed(Moments::of_float, |moments, _| {
+        "stddev_pop" => SlidingFrame::boxed(Moments::of_float, |moments, _| {
             moments.variance(false).map(f64::sqrt)
         }),
         _ => return None,
     })
 }
 
-/// A queue as two stacks. Values enter `newer`; when `older` runs out they all move there.
+/// The values of a sliding frame, in a queue made of two stacks.
+///
+/// Values enter `newer` and leave `older`. When `older` runs out, all of `newer` moves there. The
+/// frame's aggregate is the top of `older` merged with `newer_fold`.
 #[derive(Debug)]
-struct Frame<S> {
-    /// For each older value, the oldest last: the fold of it and the older ones that came after it.
+struct SlidingFrame<S> {
+    /// One state for each older value, with the oldest on top. Each aggregates its value and those
+    /// below it in the stack, which arrived later.
     older: Vec<S>,
     newer: Vec<f64>,
+    /// The aggregate of `newer`.
     newer_fold: S,
+    /// Makes the state of a single value.
     lift: fn(f64) -> S,
+    /// Computes the result from the frame's state and its number of values.
     finish: fn(S, usize) -> Option<f64>,
 }
 
-impl<S: State + Debug + Send + Sync + 'static> Frame<S> {
+impl<S: State + Debug + Send + Sync + 'static> SlidingFrame<S> {
     fn boxed(lift: fn(f64) -> S, finish: fn(S, usize) -> Option<f64>) -> Box<dyn Accumulator> {
         Box::new(Self {
             older: Vec::new(),
@@ -56,7 +66,7 @@ impl<S: State + Debug + Send + Sync + 'static> Frame<S> {
     }
 }
 
-impl<S: State + Debug + Send + Sync + 'static> Accumulator for Frame<S> {
+impl<S: State + Debug + Send + Sync + 'static> Accumulator for SlidingFrame<S> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for value in cast(&values[0], &DataType::Float64)?
             .as_primitive::<Float64Type>()
