@@ -1,21 +1,19 @@
-//! A subquery that runs once for each value that it refers to, in the logical plan.
+//! The logical node that runs a correlated subquery once for each outer value, and its planner.
+//!
+//! This is the fallback for a subquery that no join can compute.
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue};
-use datafusion::datasource::MemTable;
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, JoinType, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode,
-    UserDefinedLogicalNodeCore,
+    Expr, Extension, JoinType, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
@@ -24,33 +22,40 @@ use tarn_common::Shared;
 use super::extend::Extended;
 use super::operator::ApplyExec;
 use super::scope::outer_columns;
-use super::template::Template;
+use super::template::SubqueryTemplate;
 
-/// Joins `outer` with the rows that `subquery` has for each of its own.
+/// Joins each row of `outer` with the rows that `subquery` returns for it.
 pub fn apply(
     outer: &LogicalPlan,
     subquery: &LogicalPlan,
     kind: JoinType,
     names: &AliasGenerator,
 ) -> Result<Extended> {
-    let own = subquery.schema().fields().iter();
-    let own = own.map(|field| Field::new(names.next("#subquery"), field.data_type().clone(), true));
-    let own = DFSchema::try_from(Schema::new(Vec::from_iter(own)))?;
-    let place = |column| {
+    // The subquery's columns get unique names, and are nullable for the sake of a left join.
+    let fields = subquery
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| Field::new(names.next("#subquery"), field.data_type().clone(), true));
+    let subquery_schema = DFSchema::try_from(Schema::new(Vec::from_iter(fields)))?;
+
+    let with_index = |column| {
         outer
             .schema()
             .index_of_column(&column)
-            .map(|place| (column, place))
+            .map(|index| (column, index))
     };
-    let template = Template {
+    let template = SubqueryTemplate {
         plan: subquery.clone(),
         parameters: outer_columns(subquery)?
             .into_iter()
-            .map(place)
+            .map(with_index)
             .collect::<Result<_>>()?,
         keeps_unmatched: kind == JoinType::Left,
-        schema: Arc::new(outer.schema().join(&own)?),
+        schema: Arc::new(outer.schema().join(&subquery_schema)?),
     };
+
+    // The uncorrelated parts become further inputs, so that each is optimized and run only once.
     let mut inputs = vec![outer.clone()];
     template.map_constant_parts(|part| {
         inputs.push(part.clone());
@@ -62,13 +67,15 @@ pub fn apply(
     });
     Ok(Extended {
         rows: LogicalPlan::Extension(Extension { node }),
-        columns: own.iter().map(Expr::from).collect(),
+        columns: subquery_schema.iter().map(Expr::from).collect(),
     })
 }
 
+/// Runs a subquery for each row of its first input.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 struct ApplyNode {
-    template: Shared<Template>,
+    template: Shared<SubqueryTemplate>,
+    /// The outer rows, and then the template's uncorrelated parts.
     inputs: Vec<LogicalPlan>,
 }
 
@@ -101,6 +108,7 @@ impl UserDefinedLogicalNodeCore for ApplyNode {
     }
 }
 
+/// Plans an `ApplyNode` as an [`ApplyExec`].
 pub struct ApplyPlanner;
 
 #[async_trait]
@@ -121,7 +129,8 @@ impl ExtensionPlanner for ApplyPlanner {
         else {
             return Ok(None);
         };
-        // The outer rows are spread over the threads already.
+
+        // The outer rows are spread over the threads already, so each run needs only one.
         let mut state = SessionState::clone(state);
         state.config_mut().options_mut().execution.target_partitions = 1;
         Ok(Some(Arc::new(ApplyExec::new(

@@ -1,28 +1,33 @@
-//! A subquery that starts from one row, computed as further columns of the outer rows.
+//! Computes a subquery that starts from exactly one row as further columns of the outer rows.
+//!
+//! That row comes from a `SELECT` without `FROM`, or from an aggregate without `GROUP BY`.
 
-use super::flat::or_give_up;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, lit, when,
 };
 
-use super::flat::{Flat, inlined};
+use super::flat::{Decorrelated, inlined, or_give_up};
 use super::scope::after_join;
 use crate::columns::columns_of;
 
-/// Outer rows, each as often as a subquery has rows for it.
+/// The outer rows joined with a subquery.
 pub struct Extended {
+    /// Each outer row, once for each row that the subquery returns for it.
     pub rows: LogicalPlan,
-    /// The subquery's columns.
+    /// The subquery's columns, as expressions over `rows`.
     pub columns: Vec<Expr>,
 }
 
+/// Replays the nodes of `subquery` on top of `outer`. Returns `None` if the subquery does not start
+/// from one row, or has a node that cannot be replayed.
 pub fn extend(
     outer: &LogicalPlan,
     subquery: &LogicalPlan,
     names: &AliasGenerator,
 ) -> Result<Option<Extended>> {
+    // Descend to the node that produces the one row.
     let input = match (subquery, &subquery.inputs()[..]) {
         (LogicalPlan::EmptyRelation(empty), _) if empty.produce_one_row => {
             return Ok(Some(Extended {
@@ -30,8 +35,8 @@ pub fn extend(
                 columns: Vec::new(),
             }));
         }
-        (LogicalPlan::Aggregate(total), _) if total.group_expr.is_empty() => {
-            return with_totals(outer, total, names);
+        (LogicalPlan::Aggregate(aggregate), _) if aggregate.group_expr.is_empty() => {
+            return join_aggregate(outer, aggregate, names);
         }
         (_, [input]) => *input,
         _ => return Ok(None),
@@ -40,16 +45,15 @@ pub fn extend(
         mut rows,
         mut columns,
     } = or_give_up!(extend(outer, input, names)?);
-    let inline = |exprs: &[Expr]| {
-        let exprs = inlined(exprs, input.schema(), &columns)?;
+
+    // Apply this node to the extended rows, with its expressions rewritten over their columns.
+    let inline = |exprs: &[Expr]| -> Result<Option<Vec<Expr>>> {
+        let exprs = or_give_up!(inlined(exprs, input.schema(), &columns)?);
         exprs
-            .map(|exprs| {
-                exprs
-                    .into_iter()
-                    .map(after_join)
-                    .collect::<Result<Vec<_>>>()
-            })
-            .transpose()
+            .into_iter()
+            .map(after_join)
+            .collect::<Result<Vec<_>>>()
+            .map(Some)
     };
     match subquery {
         LogicalPlan::SubqueryAlias(_) => {}
@@ -59,7 +63,7 @@ pub fn extend(
                 or_give_up!(inline(std::slice::from_ref(&filter.predicate))?).swap_remove(0);
             rows = LogicalPlanBuilder::from(rows).filter(condition)?.build()?;
         }
-        // It goes by the names of its input's columns.
+        // An unnest refers to its input's columns by name, so those must not clash with outer ones.
         LogicalPlan::Unnest(unnest) if rows.schema().join(input.schema()).is_ok() => {
             let all = columns_of(&rows)
                 .into_iter()
@@ -81,14 +85,18 @@ pub fn as_columns_of(plan: &LogicalPlan, exprs: Vec<Expr>) -> impl Iterator<Item
     named.map(|(expr, (qualifier, field))| expr.alias_qualified(qualifier.cloned(), field.name()))
 }
 
-fn with_totals(
+/// Joins `outer` with an aggregate that has no `GROUP BY`, by grouping on the correlation keys.
+fn join_aggregate(
     outer: &LogicalPlan,
-    total: &Aggregate,
+    aggregate: &Aggregate,
     names: &AliasGenerator,
 ) -> Result<Option<Extended>> {
-    let flat = or_give_up!(or_give_up!(Flat::of(&total.input, names)?).aggregated(total)?);
-    // The join gives NULL to a row that sees nothing, and so does every aggregate but a count.
-    let of_nothing = |(call, column): (&Expr, &Expr)| match call.clone().unalias_nested().data {
+    let flat =
+        or_give_up!(or_give_up!(Decorrelated::of(&aggregate.input, names)?).aggregated(aggregate)?);
+
+    // The left join gives NULL to an outer row without a match. That is what every aggregate
+    // returns for no rows, except that a count must be 0.
+    let zero_if_count = |(call, column): (&Expr, &Expr)| match call.clone().unalias_nested().data {
         Expr::AggregateFunction(call)
             if ["count", "approx_distinct", "regr_count"].contains(&call.func.name()) =>
         {
@@ -97,11 +105,11 @@ fn with_totals(
         }
         _ => Ok(column.clone()),
     };
-    let columns = total
+    let columns = aggregate
         .aggr_expr
         .iter()
         .zip(&flat.columns)
-        .map(of_nothing)
+        .map(zero_if_count)
         .collect::<Result<_>>()?;
     Ok(Some(Extended {
         rows: flat.join(outer.clone(), JoinType::Left)?,

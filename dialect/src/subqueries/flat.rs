@@ -1,5 +1,5 @@
-//! A subquery taken apart into rows that are the same for every outer row, and what picks among
-//! them.
+//! Decorrelation: takes a subquery apart into uncorrelated rows and the conditions that tie them to
+//! an outer row, so that a join can compute it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use datafusion::logical_expr::{
 use super::scope::{after_join, is_subquery, outer_columns};
 use crate::columns::columns_of;
 
-/// Leaves the function with `Ok(None)`, which says that the shape is not one that a join can
-/// compute.
+/// Unwraps an `Option`, or else returns `Ok(None)`, which says that no join can compute a subquery
+/// of this shape.
 macro_rules! or_give_up {
     ($option:expr) => {
         match $option {
@@ -30,20 +30,23 @@ macro_rules! or_give_up {
 }
 pub(super) use or_give_up;
 
-/// Its expressions are over the columns of `rows`, and outer columns.
-pub struct Flat<'a> {
-    /// Its columns have names that no other part of the plan has.
+/// A decorrelated subquery. Its expressions may refer to the columns of `rows` and to outer
+/// columns.
+pub struct Decorrelated<'a> {
+    /// The uncorrelated rows. Their columns have names that no other part of the plan has.
     pub rows: LogicalPlan,
-    /// What the subquery's rows meet.
+    /// The correlated conditions, which select the rows that belong to an outer row.
     pub conditions: Vec<Expr>,
     /// The subquery's columns.
     pub columns: Vec<Expr>,
+    /// The subquery's `ORDER BY`, which matters only to a `LIMIT` above it.
     order: Vec<SortExpr>,
     names: &'a AliasGenerator,
 }
 
-/// `exprs`, which are written for `schema`, with `columns` in the place of its columns. `None` if
-/// one cannot move out of its subquery.
+/// Rewrites `exprs` with `columns` substituted for the columns of `schema`. Returns `None` if one
+/// of them cannot move out of its subquery, because it is volatile or holds a subquery or a
+/// grouping set.
 pub fn inlined<'a>(
     exprs: impl IntoIterator<Item = &'a Expr>,
     schema: &DFSchema,
@@ -70,7 +73,8 @@ pub fn inlined<'a>(
     exprs.into_iter().map(inline).collect()
 }
 
-/// `exprs` under new names, and the columns that they make.
+/// Gives each of `exprs` a unique alias. Returns the aliased expressions, and references to the
+/// columns that they make.
 pub fn named(exprs: Vec<Expr>, names: &AliasGenerator) -> (Vec<Expr>, Vec<Expr>) {
     let name = |expr: Expr| {
         let name = names.next("#subquery");
@@ -79,7 +83,8 @@ pub fn named(exprs: Vec<Expr>, names: &AliasGenerator) -> (Vec<Expr>, Vec<Expr>)
     exprs.into_iter().map(name).unzip()
 }
 
-impl<'a> Flat<'a> {
+impl<'a> Decorrelated<'a> {
+    /// Decorrelates `plan`, or returns `None` if no join can compute it.
     pub fn of(plan: &LogicalPlan, names: &'a AliasGenerator) -> Result<Option<Self>> {
         if outer_columns(plan)?.is_empty() {
             let (renamed, columns) = named(columns_of(plan), names);
@@ -94,6 +99,8 @@ impl<'a> Flat<'a> {
                 names,
             }));
         }
+
+        // Decorrelate the input, and then apply this node to the result.
         let input = match (plan, &plan.inputs()[..]) {
             (LogicalPlan::Filter(filter), _) => return Self::of_filter(filter, names),
             (_, [input]) => *input,
@@ -132,27 +139,31 @@ impl<'a> Flat<'a> {
         Ok(Some(flat))
     }
 
+    /// Decorrelates a filter, whose correlated terms become conditions.
     fn of_filter(filter: &Filter, names: &'a AliasGenerator) -> Result<Option<Self>> {
         let filtered = |rows: &LogicalPlan, term: Expr| {
             Filter::try_new(term, Arc::new(rows.clone())).map(LogicalPlan::Filter)
         };
-        // A term that refers to nothing outside stays where it is, so it may hold subqueries of its
-        // own.
-        let (mut staying, mut moving) = (Vec::new(), Vec::new());
+
+        // An uncorrelated term stays where it is, so it may hold subqueries of its own.
+        let mut uncorrelated = Vec::new();
+        let mut correlated = Vec::new();
         for term in split_conjunction(&filter.predicate) {
-            match outer_columns(&filtered(&filter.input, term.clone())?)?.is_empty() {
-                true => staying.push(term.clone()),
-                false => moving.push(term),
+            if outer_columns(&filtered(&filter.input, term.clone())?)?.is_empty() {
+                uncorrelated.push(term.clone());
+            } else {
+                correlated.push(term);
             }
         }
-        let input = conjunction(staying)
+        let input = conjunction(uncorrelated)
             .map(|terms| filtered(&filter.input, terms))
             .transpose()?;
         let mut flat = or_give_up!(Self::of(input.as_ref().unwrap_or(&filter.input), names)?);
-        for term in or_give_up!(inlined(moving, filter.input.schema(), &flat.columns)?) {
-            match term.contains_outer() {
-                true => flat.conditions.push(term),
-                false => flat.rows = filtered(&flat.rows, term)?,
+        for term in or_give_up!(inlined(correlated, filter.input.schema(), &flat.columns)?) {
+            if term.contains_outer() {
+                flat.conditions.push(term);
+            } else {
+                flat.rows = filtered(&flat.rows, term)?;
             }
         }
         Ok(Some(flat))
@@ -168,10 +179,12 @@ impl<'a> Flat<'a> {
         Ok(columns)
     }
 
-    /// Columns such that each outer row sees the rows with one value of them. `None` unless the
-    /// conditions on the rows are equalities.
+    /// Computes the correlation keys: columns such that each outer row matches the rows with one
+    /// value of them. Returns `None` unless every condition on the rows is an equality between an
+    /// inner expression and an outer one.
     fn keys(&mut self) -> Result<Option<Vec<Expr>>> {
-        let (mut keys, mut conditions) = (Vec::new(), std::mem::take(&mut self.conditions));
+        let mut keys = Vec::new();
+        let mut conditions = std::mem::take(&mut self.conditions);
         for condition in conditions
             .iter_mut()
             .filter(|condition| condition.any_column_refs())
@@ -179,6 +192,8 @@ impl<'a> Flat<'a> {
             let Expr::BinaryExpr(equality) = condition else {
                 return Ok(None);
             };
+
+            // Put the inner side on the left.
             if equality.left.contains_outer() {
                 std::mem::swap(&mut equality.left, &mut equality.right);
             }
@@ -193,24 +208,25 @@ impl<'a> Flat<'a> {
         Ok(Some(keys))
     }
 
-    /// With no `GROUP BY`, an outer row that sees no rows gets no total.
+    /// Applies `aggregate` separately for each value of the correlation keys. An outer row that
+    /// matches no rows gets no result, even without `GROUP BY`, so the caller must supply one.
     pub fn aggregated(self, aggregate: &Aggregate) -> Result<Option<Self>> {
         let inline = |exprs| inlined(exprs, aggregate.input.schema(), &self.columns);
-        let (groups, totals) = (
-            or_give_up!(inline(&aggregate.group_expr)?),
-            or_give_up!(inline(&aggregate.aggr_expr)?),
-        );
-        self.grouped(groups, totals)
+        let groups = or_give_up!(inline(&aggregate.group_expr)?);
+        let aggregates = or_give_up!(inline(&aggregate.aggr_expr)?);
+        self.grouped(groups, aggregates)
     }
 
-    fn grouped(mut self, groups: Vec<Expr>, totals: Vec<Expr>) -> Result<Option<Self>> {
-        if groups.iter().chain(&totals).any(Expr::contains_outer) {
+    /// Groups the rows by the correlation keys and `groups`, and computes `aggregates`.
+    fn grouped(mut self, groups: Vec<Expr>, aggregates: Vec<Expr>) -> Result<Option<Self>> {
+        if groups.iter().chain(&aggregates).any(Expr::contains_outer) {
             return Ok(None);
         }
-        let (keys, groups) = (or_give_up!(self.keys()?), self.compute(groups)?);
-        let (totals, columns) = named(totals, self.names);
+        let keys = or_give_up!(self.keys()?);
+        let groups = self.compute(groups)?;
+        let (aggregates, columns) = named(aggregates, self.names);
         let rows = LogicalPlanBuilder::from(self.rows)
-            .aggregate(keys.iter().chain(&groups).cloned(), totals)?
+            .aggregate(keys.iter().chain(&groups).cloned(), aggregates)?
             .build()?;
         Ok(Some(Self {
             rows,
@@ -220,6 +236,7 @@ impl<'a> Flat<'a> {
         }))
     }
 
+    /// Applies `limit` separately for each value of the correlation keys, by numbering the rows.
     fn limited(mut self, limit: &Limit) -> Result<Option<Self>> {
         let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
             (limit.get_skip_type()?, limit.get_fetch_type()?)
@@ -245,11 +262,12 @@ impl<'a> Flat<'a> {
         Ok(Some(Self { rows, ..self }))
     }
 
-    /// For a test of whether there is a row: only one of those that the conditions cannot tell
-    /// apart. A join goes through every pair that matches, even where one would do.
+    /// Keeps one of each set of rows that the conditions cannot tell apart, for `EXISTS`. A join
+    /// visits every pair that matches, even where one would do.
     pub fn without_repeats(self) -> Result<Self> {
         let used = BTreeSet::from_iter(self.conditions.iter().flat_map(Expr::column_refs));
-        // Not all of these can be grouped by.
+
+        // Not every nested type can be a grouping key.
         if used.iter().any(|&column| {
             self.rows
                 .schema()
@@ -259,12 +277,13 @@ impl<'a> Flat<'a> {
             return Ok(self);
         }
         let rows = LogicalPlanBuilder::from(self.rows);
-        let rows = match used.is_empty() {
-            true => rows.limit(0, Some(1)),
-            false => rows.aggregate(
+        let rows = if used.is_empty() {
+            rows.limit(0, Some(1))
+        } else {
+            rows.aggregate(
                 used.into_iter().cloned().map(Expr::Column),
                 Vec::<Expr>::new(),
-            ),
+            )
         };
         Ok(Self {
             rows: rows?.build()?,
@@ -274,7 +293,7 @@ impl<'a> Flat<'a> {
         })
     }
 
-    /// Joins `outer` with the rows that each of its own sees.
+    /// Joins `outer` with the rows, on the conditions.
     pub fn join(self, outer: LogicalPlan, kind: JoinType) -> Result<LogicalPlan> {
         let condition = after_join(conjunction(self.conditions).unwrap_or(lit(true)))?;
         LogicalPlanBuilder::from(outer)

@@ -1,14 +1,47 @@
 //! Subqueries inside expressions, and `LATERAL`.
 //!
-//! DataFusion's own rules for these lose NULLs and empty groups, and refuse many shapes. These come
-//! first and leave it only scalar subqueries that refer to nothing outside.
+//! DataFusion's own rules for these lose NULLs:
 //!
-//! 1. `place` moves each to a node that can take it, and `single` makes a scalar one give exactly
-//!    one row.
-//! 2. `rule` puts `IN`, `ANY` and `ALL` in terms of `EXISTS`, and gives each subquery's result to
-//!    the rows around it as a column.
-//! 3. `flat` and `extend` do that by a join, where the subquery's shape allows one.
-//! 4. `apply` does it for any other, by running the subquery for each value that it refers to.
+//! ```text
+//! SELECT x FROM (VALUES (2)) AS t(x)
+//! WHERE 3 NOT IN (SELECT y FROM (VALUES (2, NULL), (1, 1)) AS u(k, y) WHERE k = x)
+//! DataFusion: 2
+//! Tarn: (no rows)
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/25347>
+//!
+//! They lose the row that an aggregate returns for an empty input:
+//!
+//! ```text
+//! SELECT x FROM (VALUES (1)) AS t(x)
+//! WHERE EXISTS (SELECT count(*) FROM (VALUES (2)) AS u(y) WHERE y = x)
+//! DataFusion: (no rows)
+//! Tarn: 1
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24960>
+//!
+//! And they refuse many shapes:
+//!
+//! ```text
+//! SELECT (SELECT y FROM (VALUES (2), (3)) AS u(y) WHERE y > x ORDER BY y LIMIT 1)
+//! FROM (VALUES (1)) AS t(x)
+//! DataFusion: error: does not support logical expression ScalarSubquery
+//! Tarn: 2
+//! ```
+//!
+//! So Tarn's rules run first, and leave DataFusion only the uncorrelated scalar subqueries.
+//!
+//! 1. `place` moves each subquery to a node where it can be computed, and `single` makes a scalar
+//!    subquery return exactly one row.
+//! 2. `rule` rewrites `IN`, `ANY` and `ALL` in terms of `EXISTS`, and adds the result of each
+//!    subquery to the outer rows as a column.
+//! 3. `flat` and `extend` compute that column with a join, where the subquery's shape allows one.
+//! 4. `apply` handles any other shape, by running the subquery for each outer value. `template`
+//!    holds the plan that it runs, and `operator` runs it.
+//!
+//! `scope` finds and rewrites the references from a subquery to the outer query.
 
 mod apply;
 mod extend;
@@ -21,6 +54,6 @@ mod single;
 mod template;
 
 pub use self::apply::ApplyPlanner;
-pub use self::place::movable;
-pub use self::rule::Unnester;
-pub use self::single::single_rows;
+pub use self::place::relocate_subqueries;
+pub use self::rule::UnnestSubqueries;
+pub use self::single::enforce_single_row;

@@ -1,4 +1,4 @@
-//! A subquery that runs once for each value that it refers to, in the physical plan.
+//! The operator that runs a correlated subquery once for each outer value.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -27,18 +27,21 @@ use tarn_common::threads::cancelled;
 use tokio::sync::OnceCell;
 use tokio::sync::mpsc::Sender;
 
-use super::template::Template;
+use super::template::SubqueryTemplate;
 
-/// Results are remembered up to this size, for outer rows that repeat a value.
-const REMEMBERED_BYTES: usize = 8 << 20;
+/// The size past which a stream clears its cache of results. The cache serves outer rows that
+/// repeat a value.
+const CACHE_BYTES: usize = 8 << 20;
 
+/// Plans and runs the subquery for each outer row, and joins the row with the result.
 #[derive(Debug, Clone)]
 pub struct ApplyExec {
-    template: Arc<Template>,
+    template: Arc<SubqueryTemplate>,
     state: Arc<SessionState>,
     /// The outer rows, and then the template's constant parts.
     inputs: Vec<Arc<dyn ExecutionPlan>>,
-    /// The template over those parts, which all streams share.
+    /// The template over the computed rows of those parts, and the memory that the rows take. The
+    /// first stream to need it computes it for all.
     prepared: Arc<OnceCell<Result<(LogicalPlan, MemoryReservation), tarn_common::Error>>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -46,7 +49,7 @@ pub struct ApplyExec {
 
 impl ApplyExec {
     pub fn new(
-        template: Arc<Template>,
+        template: Arc<SubqueryTemplate>,
         state: Arc<SessionState>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Self {
@@ -66,14 +69,13 @@ impl ApplyExec {
         }
     }
 
+    /// Computes the uncorrelated parts, and puts their rows into the template.
     async fn prepare(
         &self,
         context: &Arc<TaskContext>,
     ) -> tarn_common::Result<(LogicalPlan, MemoryReservation)> {
-        let (memory, mut parts) = (
-            MemoryConsumer::new("subquery").register(context.memory_pool()),
-            Vec::new(),
-        );
+        let memory = MemoryConsumer::new("subquery").register(context.memory_pool());
+        let mut parts = Vec::new();
         for part in &self.inputs[1..] {
             parts.push(collect(Arc::clone(part), context, &memory).await?);
         }
@@ -81,6 +83,7 @@ impl ApplyExec {
     }
 }
 
+/// Runs `plan` to its end, and charges the batches to `memory`.
 async fn collect(
     plan: Arc<dyn ExecutionPlan>,
     context: &Arc<TaskContext>,
@@ -94,21 +97,25 @@ async fn collect(
 }
 
 /// The work on one stream of outer rows.
-struct Run {
+struct ApplyStream {
     exec: ApplyExec,
     context: Arc<TaskContext>,
-    remembered: HashMap<Vec<ScalarValue>, Vec<RecordBatch>>,
+    /// The subquery's result for each list of parameter values.
+    cache: HashMap<Vec<ScalarValue>, Vec<RecordBatch>>,
     memory: MemoryReservation,
     runs: Count,
     output: Sender<Result<RecordBatch>>,
 }
 
-impl Run {
+impl ApplyStream {
+    /// Joins one batch of outer rows with their results, and sends the output.
     async fn join(&mut self, outer: &RecordBatch) -> Result<()> {
-        let (mut rows, mut results) = (Vec::new(), Vec::new());
+        // `rows` has the index of the outer row for each row of `results`.
+        let mut rows = Vec::new();
+        let mut results = Vec::new();
         for row in 0..outer.num_rows() {
             let value =
-                |(_, place): &(_, usize)| ScalarValue::try_from_array(outer.column(*place), row);
+                |(_, index): &(_, usize)| ScalarValue::try_from_array(outer.column(*index), row);
             let values = self
                 .exec
                 .template
@@ -136,20 +143,24 @@ impl Run {
         }
     }
 
+    /// The subquery's rows for these parameter values, from the cache or from a new run.
     async fn results(
         &mut self,
         values: Vec<ScalarValue>,
         outer_width: usize,
     ) -> Result<Vec<RecordBatch>> {
-        if let Some(results) = self.remembered.get(&values) {
+        if let Some(results) = self.cache.get(&values) {
             return Ok(results.clone());
         }
-        if self.memory.size() > REMEMBERED_BYTES {
-            self.remembered.clear();
+        if self.memory.size() > CACHE_BYTES {
+            self.cache.clear();
             self.memory.free();
         }
-        // Planning never waits, and a cancellation needs a place to take effect.
+
+        // Planning never yields, so give a cancellation the chance to take effect.
         tokio::task::yield_now().await;
+
+        // Plan and run the subquery with the values as constants.
         let ApplyExec {
             template,
             state,
@@ -167,36 +178,33 @@ impl Run {
         let mut results = collect(plan, &self.context, &self.memory).await?;
         self.memory.try_grow(ScalarValue::size_of_vec(&values))?;
         self.runs.add(1);
+
+        // A left join keeps an outer row that has no match, with NULLs.
         if template.keeps_unmatched && results.iter().all(|result| result.num_rows() == 0) {
             let nulls = template.schema.fields()[outer_width..]
                 .iter()
-                .map(|own| ("", new_null_array(own.data_type(), 1)));
+                .map(|field| ("", new_null_array(field.data_type(), 1)));
             results.push(RecordBatch::try_from_iter(nulls)?);
         }
-        self.remembered.insert(values, results.clone());
+        self.cache.insert(values, results.clone());
         Ok(results)
     }
 
+    /// Sends one batch: the outer rows at the indices `rows`, beside the rows of `results`.
     async fn send(
         &self,
         outer: &RecordBatch,
         rows: Vec<u32>,
         results: &[RecordBatch],
     ) -> Result<()> {
-        let (schema, mut columns) = (
-            self.exec.schema(),
-            take_arrays(outer.columns(), &UInt32Array::from(rows), None)?,
-        );
-        for (place, field) in schema.fields()[columns.len()..].iter().enumerate() {
+        let schema = self.exec.schema();
+        let mut columns = take_arrays(outer.columns(), &UInt32Array::from(rows), None)?;
+        for (index, field) in schema.fields()[columns.len()..].iter().enumerate() {
             let parts = results
                 .iter()
-                .map(|result| cast(result.column(place), field.data_type()));
-            columns.push(concat(&Vec::from_iter(
-                parts
-                    .collect::<Result<Vec<ArrayRef>, _>>()?
-                    .iter()
-                    .map(AsRef::as_ref),
-            ))?);
+                .map(|result| cast(result.column(index), field.data_type()));
+            let parts = parts.collect::<Result<Vec<ArrayRef>, _>>()?;
+            columns.push(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?);
         }
         Ok(self
             .output
@@ -250,17 +258,17 @@ impl ExecutionPlan for ApplyExec {
     ) -> Result<SendableRecordBatchStream> {
         let mut outer = self.inputs[0].execute(stream, Arc::clone(&context))?;
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
-        let mut run = Run {
+        let mut worker = ApplyStream {
             exec: self.clone(),
             memory: MemoryConsumer::new("subquery").register(context.memory_pool()),
             context,
-            remembered: HashMap::new(),
+            cache: HashMap::new(),
             runs: MetricBuilder::new(&self.metrics).counter("runs", stream),
             output: output.tx(),
         };
         output.spawn(async move {
             while let Some(rows) = outer.try_next().await? {
-                run.join(&rows).await?;
+                worker.join(&rows).await?;
             }
             Ok(())
         });

@@ -1,4 +1,4 @@
-//! Where in a plan a subquery may stand.
+//! Moves subqueries to nodes where they can be computed.
 
 use std::sync::Arc;
 
@@ -8,12 +8,13 @@ use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan, LogicalPlanB
 use tarn_common::Error;
 
 use super::scope::has_subquery;
-use super::single::single_rows;
+use super::single::enforce_single_row;
 
-/// Moves the subqueries of one node to where they can be computed.
-pub fn movable(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Rewrites a node that cannot compute its subqueries where they stand. Also refuses an aggregate
+/// that takes only outer columns.
+pub fn relocate_subqueries(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &mut plan {
-        // Only above a join can a subquery refer to both sides.
+        // A subquery can refer to both sides of a join only from a filter above it.
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => {
             if let Some(condition) = join.filter.take_if(|condition| has_subquery(condition)) {
                 return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
@@ -22,7 +23,7 @@ pub fn movable(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 )?)));
             }
         }
-        // DataFusion computes VALUES while it plans.
+        // DataFusion evaluates VALUES at planning time, so each row becomes a SELECT of a union.
         LogicalPlan::Values(values) if values.values.iter().flatten().any(has_subquery) => {
             let select = |row: &Vec<Expr>| {
                 let columns = row
@@ -32,7 +33,7 @@ pub fn movable(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 LogicalPlanBuilder::empty(true)
                     .project(columns)?
                     .build()
-                    .and_then(single_rows)
+                    .and_then(enforce_single_row)
                     .map(|row| Arc::new(row.data))
             };
             let mut rows = values
@@ -45,9 +46,9 @@ pub fn movable(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 _ => LogicalPlan::Union(Union::try_new_with_loose_types(rows)?),
             }));
         }
-        // By the standard it would sum up the outer query's rows.
-        LogicalPlan::Aggregate(own)
-            if own
+        // By the standard, such a call would aggregate the rows of the outer query.
+        LogicalPlan::Aggregate(aggregate)
+            if aggregate
                 .aggr_expr
                 .iter()
                 .any(|call| call.contains_outer() && !call.any_column_refs()) =>

@@ -1,4 +1,4 @@
-//! The optimizer rule that takes subqueries out of a node.
+//! The optimizer rule that replaces the subqueries of a node with joins.
 
 use std::sync::Arc;
 
@@ -18,17 +18,18 @@ use tarn_common::Error;
 
 use super::apply::apply;
 use super::extend::{Extended, as_columns_of, extend};
-use super::flat::Flat;
+use super::flat::Decorrelated;
 use super::scope::{after_join, from_inside, has_subquery, is_lateral, is_subquery, outer_columns};
 use super::single::is_one_row;
 use crate::columns::columns_of;
-use crate::operations::settled;
+use crate::operations::rewrite_operation;
 
-/// It works from the top down, so a subquery's outer columns are always those of its node's inputs.
+/// Unnests subqueries. It works from the top down, so the outer columns of a subquery always belong
+/// to the inputs of the node that holds it.
 #[derive(Debug)]
-pub struct Unnester;
+pub struct UnnestSubqueries;
 
-impl OptimizerRule for Unnester {
+impl OptimizerRule for UnnestSubqueries {
     fn name(&self) -> &str {
         "unnest_subqueries"
     }
@@ -44,7 +45,7 @@ impl OptimizerRule for Unnester {
     ) -> Result<Transformed<LogicalPlan>> {
         let names = config.alias_generator();
         let found = plan.apply_expressions(|expr| {
-            Ok(if has_work(expr) {
+            Ok(if needs_unnesting(expr) {
                 TreeNodeRecursion::Stop
             } else {
                 TreeNodeRecursion::Continue
@@ -54,22 +55,26 @@ impl OptimizerRule for Unnester {
             LogicalPlan::Join(join)
                 if is_lateral(&join.right) || !outer_columns(&join.right)?.is_empty() =>
             {
-                lateral(join, names)?
+                unnest_lateral(join, names)?
             }
             plan if found != TreeNodeRecursion::Stop => return Ok(Transformed::no(plan)),
             LogicalPlan::Filter(filter) => {
-                filtered(&filter.predicate, Arc::unwrap_or_clone(filter.input), names)?
+                unnest_filter(&filter.predicate, Arc::unwrap_or_clone(filter.input), names)?
             }
-            plan => with_columns(plan, names)?,
+            plan => unnest_as_columns(plan, names)?,
         };
-        // The optimizer goes on with the inputs, and would pass over a new top.
+
+        // The optimizer continues with the inputs and would skip the new top node, which may have
+        // subqueries left.
         Ok(Transformed::yes(self.rewrite(rewritten, config)?.data))
     }
 }
 
-fn has_work(expr: &Expr) -> bool {
+/// Whether `expr` holds any subquery other than an uncorrelated scalar one, which DataFusion
+/// handles.
+fn needs_unnesting(expr: &Expr) -> bool {
     let found = expr.exists(|part| match part {
-        // DataFusion's list leaves out what only a nested subquery refers to.
+        // DataFusion's list leaves out the outer columns that only a nested subquery refers to.
         Expr::ScalarSubquery(scalar) => Ok(
             !scalar.outer_ref_columns.is_empty() || !outer_columns(&scalar.subquery)?.is_empty()
         ),
@@ -78,16 +83,26 @@ fn has_work(expr: &Expr) -> bool {
     matches!(found, Ok(true))
 }
 
-/// A condition that is only an `EXISTS` or an `IN` needs no column: a join can drop the other rows.
-fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Result<LogicalPlan> {
+/// Unnests the subqueries of a filter. A term that is only an `EXISTS` or an `IN` needs no column,
+/// because a semi join or an anti join can drop the other rows.
+fn unnest_filter(
+    predicate: &Expr,
+    input: LogicalPlan,
+    names: &AliasGenerator,
+) -> Result<LogicalPlan> {
     let filter = |rows, terms: Vec<&Expr>| match conjunction(terms.into_iter().cloned()) {
         Some(condition) => Filter::try_new(condition, Arc::new(rows)).map(LogicalPlan::Filter),
         None => Ok(rows),
     };
+
+    // Apply the terms without subqueries first, so that the joins see fewer rows.
     let (subqueries, plain): (Vec<_>, _) = split_conjunction(predicate)
         .into_iter()
-        .partition(|term| has_work(term));
-    let (mut rows, mut others) = (filter(input, plain)?, Vec::new());
+        .partition(|term| needs_unnesting(term));
+    let mut rows = filter(input, plain)?;
+
+    // Turn each term into a join if its shape allows, and leave the others to get columns.
+    let mut others = Vec::new();
     for term in subqueries {
         let test = match term {
             Expr::Exists(Exists { subquery, negated }) => {
@@ -105,17 +120,15 @@ fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Res
         };
         match test {
             Some((subquery, negated))
-                if let Some(flat) =
-                    Flat::of(&subquery, names)?.filter(|flat| !flat.conditions.is_empty()) =>
+                if let Some(flat) = Decorrelated::of(&subquery, names)?
+                    .filter(|flat| !flat.conditions.is_empty()) =>
             {
-                rows = flat.without_repeats()?.join(
-                    rows,
-                    if negated {
-                        JoinType::LeftAnti
-                    } else {
-                        JoinType::LeftSemi
-                    },
-                )?;
+                let kind = if negated {
+                    JoinType::LeftAnti
+                } else {
+                    JoinType::LeftSemi
+                };
+                rows = flat.without_repeats()?.join(rows, kind)?;
             }
             _ => others.push(term),
         }
@@ -123,11 +136,12 @@ fn filtered(predicate: &Expr, input: LogicalPlan, names: &AliasGenerator) -> Res
     if others.is_empty() {
         Ok(rows)
     } else {
-        with_columns(filter(rows, others)?, names)
+        unnest_as_columns(filter(rows, others)?, names)
     }
 }
 
-/// The rows of `subquery` for which `value operator column` is true.
+/// The rows of `subquery` for which `value operator column` is true, where `column` is its first.
+/// `value` is an expression over `outside`.
 fn matching(
     value: &Expr,
     operator: Operator,
@@ -140,7 +154,7 @@ fn matching(
         first_column(subquery),
     );
     Filter::try_new(
-        settled(condition, subquery.schema())?.data,
+        rewrite_operation(condition, subquery.schema())?.data,
         Arc::new(subquery.clone()),
     )
     .map(LogicalPlan::Filter)
@@ -150,15 +164,16 @@ fn first_column(plan: &LogicalPlan) -> Expr {
     Expr::from(plan.schema().qualified_field(0))
 }
 
-/// Gives the inputs of `plan` a column for each subquery of its expressions.
-fn with_columns(plan: LogicalPlan, names: &AliasGenerator) -> Result<LogicalPlan> {
-    let (columns, spellings) = (columns_of(&plan), NamePreserver::new(&plan));
-    let mut inputs = Inputs {
+/// Replaces each subquery in the expressions of `plan` with a column that is added to an input.
+fn unnest_as_columns(plan: LogicalPlan, names: &AliasGenerator) -> Result<LogicalPlan> {
+    let columns = columns_of(&plan);
+    let preserver = NamePreserver::new(&plan);
+    let mut inputs = NodeInputs {
         plans: plan.inputs().into_iter().cloned().collect(),
         names,
     };
     let plan = plan.map_expressions(|expr| {
-        let name = spellings.save(&expr);
+        let name = preserver.save(&expr);
         Ok(expr
             .transform_up(|expr| inputs.replace(expr).map(Transformed::yes))?
             .update_data(|expr| name.restore(expr)))
@@ -168,19 +183,23 @@ fn with_columns(plan: LogicalPlan, names: &AliasGenerator) -> Result<LogicalPlan
         .map_children(|_| Ok(Transformed::yes(inputs.plans.remove(0))))?
         .data
         .recompute_schema()?;
-    match plan.schema().fields().len() == columns.len() {
-        true => Ok(plan),
-        false => LogicalPlanBuilder::from(plan).project(columns)?.build(),
+
+    // A node that passes its input's columns on, such as a filter, must not show the added ones.
+    if plan.schema().fields().len() == columns.len() {
+        Ok(plan)
+    } else {
+        LogicalPlanBuilder::from(plan).project(columns)?.build()
     }
 }
 
-/// The inputs of a node, which gain columns.
-struct Inputs<'a> {
+/// The inputs of a node, which gain a column for each subquery that is replaced.
+struct NodeInputs<'a> {
     plans: Vec<LogicalPlan>,
     names: &'a AliasGenerator,
 }
 
-impl Inputs<'_> {
+impl NodeInputs<'_> {
+    /// If `expr` is a subquery, returns an expression over the inputs that has its value.
     fn replace(&mut self, expr: Expr) -> Result<Expr> {
         let (found, negated) = match expr {
             Expr::ScalarSubquery(scalar) => return self.value(&scalar.subquery),
@@ -199,6 +218,7 @@ impl Inputs<'_> {
                 quantifier,
             }) => match (quantifier, op.negate()) {
                 (SetQuantifier::Any, _) => (self.any(*expr, op, &subquery.subquery)?, false),
+                // `x < ALL (q)` is `NOT (x >= ANY (q))`.
                 (SetQuantifier::All, Some(opposite)) => {
                     (self.any(*expr, opposite, &subquery.subquery)?, true)
                 }
@@ -231,31 +251,42 @@ impl Inputs<'_> {
     fn value(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
         let names = self.names;
         let Some(outer) = self.outer(subquery)? else {
-            let (subquery, outer_ref_columns) = (Arc::new(subquery.clone()), Vec::new());
             return Ok(Expr::ScalarSubquery(Subquery {
-                subquery,
-                outer_ref_columns,
+                subquery: Arc::new(subquery.clone()),
+                outer_ref_columns: Vec::new(),
                 spans: Spans::new(),
             }));
         };
-        let Extended { rows, mut columns } = extend(outer, subquery, names)?
-            .map_or_else(|| apply(outer, subquery, JoinType::Left, names), Ok)?;
+        let Extended { rows, mut columns } = match extend(outer, subquery, names)? {
+            Some(extended) => extended,
+            None => apply(outer, subquery, JoinType::Left, names)?,
+        };
         *outer = rows;
         Ok(columns.swap_remove(0))
     }
 
+    /// An expression for `EXISTS (subquery)`.
     fn exists(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
         let names = self.names;
         if is_one_row(subquery) {
             return Ok(lit(true));
         }
-        let Some((outer, mut flat)) = self.outer(subquery)?.zip(Flat::of(subquery, names)?) else {
+
+        // A subquery that is uncorrelated, or that no join can compute, becomes a count of its
+        // first row.
+        let Some((outer, mut flat)) = self
+            .outer(subquery)?
+            .zip(Decorrelated::of(subquery, names)?)
+        else {
             let first = LogicalPlanBuilder::from(subquery.clone()).limit(0, Some(1))?;
             let counted = first
                 .aggregate(Vec::<Expr>::new(), [count(lit(1))])?
                 .build()?;
             return Ok(self.value(&counted)?.gt(lit(0_i64)).is_true());
         };
+
+        // A condition on outer columns alone is tested after the join. The others go into a mark
+        // join, which adds a column that says whether a row matched.
         let outside: Vec<_> = flat
             .conditions
             .extract_if(.., |condition| !condition.any_column_refs())
@@ -277,47 +308,58 @@ impl Inputs<'_> {
         })
     }
 
-    /// `value operator ANY (subquery)`: true if a row makes it so, else NULL if a row leaves it
-    /// open.
+    /// An expression for `value operator ANY (subquery)`. It is true if the comparison is true for
+    /// some row, else NULL if it is NULL for some row, and else false.
     fn any(&mut self, value: Expr, operator: Operator, subquery: &LogicalPlan) -> Result<Expr> {
         if is_one_row(subquery) {
             let comparison = binary_expr(value, operator, self.value(subquery)?);
-            return Ok(settled(comparison, &merge_schema(&Vec::from_iter(&self.plans)))?.data);
+            return Ok(
+                rewrite_operation(comparison, &merge_schema(&Vec::from_iter(&self.plans)))?.data,
+            );
         }
         let outside = merge_schema(&Vec::from_iter(&self.plans));
         let found = self.exists(&matching(&value, operator, subquery, &outside)?)?;
+
+        // A comparison is NULL if the subquery has a NULL, or if `value` is NULL and there is a
+        // row.
         let nulls = LogicalPlanBuilder::from(subquery.clone())
             .filter(first_column(subquery).is_null())?
             .build()?;
-        let open = self
+        let is_unknown = self
             .exists(&nulls)?
             .or(value.is_null().and(self.exists(subquery)?));
-        Ok(found.or(open.and(lit(ScalarValue::Boolean(None)))))
+        Ok(found.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
 }
 
-fn lateral(join: Join, names: &AliasGenerator) -> Result<LogicalPlan> {
-    let (outer, kind) = (Arc::unwrap_or_clone(join.left), join.join_type);
+/// Rewrites a lateral join as an ordinary join if its shape allows, and else with [`apply`].
+fn unnest_lateral(join: Join, names: &AliasGenerator) -> Result<LogicalPlan> {
+    let outer = Arc::unwrap_or_clone(join.left);
+    let kind = join.join_type;
     if !matches!(kind, JoinType::Inner | JoinType::Left) {
         return Err(Error::new("LATERAL takes an inner, a cross or a left join").into());
     }
-    let bare = Arc::unwrap_or_clone(join.right).transform_down(|plan| match plan {
-        LogicalPlan::Subquery(own) => Ok(Transformed::new(
-            Arc::unwrap_or_clone(own.subquery),
+
+    // Take off the node that marks the right side as lateral, and move the ON into the subquery.
+    let unmarked = Arc::unwrap_or_clone(join.right).transform_down(|plan| match plan {
+        LogicalPlan::Subquery(marker) => Ok(Transformed::new(
+            Arc::unwrap_or_clone(marker.subquery),
             true,
             TreeNodeRecursion::Stop,
         )),
         other => Ok(Transformed::no(other)),
     });
-    let mut subquery = bare?.data;
+    let mut subquery = unmarked?.data;
     if let Some(condition) = join.filter.filter(|condition| *condition != lit(true)) {
         subquery = LogicalPlan::Filter(Filter::try_new(
             from_inside(condition, outer.schema())?,
             Arc::new(subquery),
         )?);
     }
+
+    // Use the first method that fits: further columns, a join, or a run for each outer value.
     let is_inner = kind == JoinType::Inner;
-    let Extended { rows, columns } = match Flat::of(&subquery, names)? {
+    let Extended { rows, columns } = match Decorrelated::of(&subquery, names)? {
         _ if (is_inner || is_one_row(&subquery))
             && let Some(extended) = extend(&outer, &subquery, names)? =>
         {
@@ -335,7 +377,7 @@ fn lateral(join: Join, names: &AliasGenerator) -> Result<LogicalPlan> {
                 columns,
             }
         }
-        // Computed before the join, so that they are NULL for a row without a match.
+        // In a left join the columns are computed first, so that they are NULL without a match.
         Some(mut flat) if !flat.columns.iter().any(Expr::contains_outer) => {
             let columns = flat.compute(flat.columns.clone())?;
             Extended {

@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-/// Whether this is the right side of a join that refers to the left.
+/// Whether `plan` is marked as the lateral side of a join, which may refer to the left side.
 pub fn is_lateral(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
@@ -28,7 +28,7 @@ pub fn outer_columns(plan: &LogicalPlan) -> Result<Vec<Column>> {
     Ok(found)
 }
 
-/// `plan` with what `value` gives in the place of each of its [`outer_columns`].
+/// Replaces each of the [`outer_columns`] of `plan` with what `value` returns for it, if anything.
 pub fn substituted(
     plan: LogicalPlan,
     value: &mut dyn FnMut(&Column) -> Option<Expr>,
@@ -44,7 +44,10 @@ pub fn substituted(
         })
         .map(Transformed::yes)
     };
-    let (scope, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+
+    // Substitute in the node's subqueries, and then in its own expressions.
+    let scope = merge_schema(&plan.inputs());
+    let names = NamePreserver::new(&plan);
     let plan = plan
         .map_subqueries(|subquery| within(subquery, &scope, value))?
         .data
@@ -58,15 +61,19 @@ pub fn substituted(
             });
             Ok(replaced?.update_data(|expr| name.restore(expr)))
         })?;
+
+    // Substitute in the inputs. For a lateral input, the input to its left is the nearest query.
     let mut left = Arc::new(DFSchema::empty());
     let plan = plan.data.map_children(|input| {
-        let before = std::mem::replace(&mut left, Arc::clone(input.schema()));
+        let left_schema = std::mem::replace(&mut left, Arc::clone(input.schema()));
         if is_lateral(&input) {
-            within(input, &before, value)
+            within(input, &left_schema, value)
         } else {
             substituted(input, value).map(Transformed::yes)
         }
     })?;
+
+    // A subquery node lists its outer columns, some of which may be gone.
     Ok(match plan.data {
         LogicalPlan::Subquery(mut subquery) => {
             subquery.outer_ref_columns = subquery.subquery.all_out_ref_exprs();
@@ -76,7 +83,7 @@ pub fn substituted(
     })
 }
 
-/// `expr` for use inside a subquery, where the columns of `outside` are outer ones.
+/// Rewrites `expr` for use inside a subquery, where the columns of `outside` are outer references.
 pub fn from_inside(expr: Expr, outside: &DFSchema) -> Result<Expr> {
     let moved = expr.transform_up(|expr| match expr {
         Expr::Column(column) if let Some(index) = outside.maybe_index_of_column(&column) => {
@@ -90,7 +97,7 @@ pub fn from_inside(expr: Expr, outside: &DFSchema) -> Result<Expr> {
     Ok(moved?.data)
 }
 
-/// `expr` for use after a join, where outer columns are ordinary ones.
+/// Rewrites `expr` for use in or above a join, where outer references are ordinary columns.
 pub fn after_join(expr: Expr) -> Result<Expr> {
     let moved = expr.transform_up(|expr| match expr {
         Expr::OuterReferenceColumn(_, column) => Ok(Transformed::yes(Expr::Column(column))),

@@ -1,4 +1,4 @@
-//! A subquery that stands for a value: NULL for no row, and an error for several.
+//! Scalar subqueries, which give NULL for no row and an error for several.
 
 use std::sync::Arc;
 
@@ -25,8 +25,8 @@ pub fn is_one_row(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// Makes each scalar subquery of one node [`is_one_row`].
-pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Rewrites each scalar subquery of one node so that it satisfies [`is_one_row`].
+pub fn enforce_single_row(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.map_expressions(|expr| {
         expr.transform_up(|expr| match expr {
             Expr::ScalarSubquery(scalar)
@@ -42,22 +42,23 @@ pub fn single_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
+/// Aggregates `rows` to their first value and their count, which [`OnlyValue`] then checks.
 fn only_row(rows: &LogicalPlan) -> Result<LogicalPlan> {
     let (qualifier, field) = rows.schema().qualified_field(0);
-    let totals = [
+    let aggregates = [
         first_value(Expr::from((qualifier, field)), Vec::new()).alias("#first"),
         count(lit(1)).alias("#rows"),
     ];
     let only = ScalarUDF::from(OnlyValue(Signature::any(2, Volatility::Immutable)));
     LogicalPlanBuilder::from(rows.clone())
-        .aggregate(Vec::<Expr>::new(), totals)?
+        .aggregate(Vec::<Expr>::new(), aggregates)?
         .project([only
             .call(vec![ident("#first"), ident("#rows")])
             .alias(field.name())])?
         .build()
 }
 
-/// Takes a value and the number of rows that there were.
+/// `only_value(value, row_count)` returns the value, and fails if the count is above 1.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct OnlyValue(Signature);
 

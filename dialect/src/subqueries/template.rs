@@ -5,19 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::catalog::Session;
-use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue};
+use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{
-    Expr, Extension, JoinType, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNode,
-    UserDefinedLogicalNodeCore, lit,
-};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use tarn_common::Error;
 use tarn_common::batch::with_columns;
 
@@ -25,21 +16,21 @@ use super::extend::as_columns_of;
 use super::scope::{outer_columns, substituted};
 use crate::columns::columns_of;
 
-/// What runs for each outer row.
+/// The plan of a correlated subquery, whose outer columns are parameters.
 #[derive(Debug)]
-pub struct Template {
+pub struct SubqueryTemplate {
     pub plan: LogicalPlan,
-    /// The outer columns that it refers to, and their places in the outer rows.
+    /// The outer columns that the plan refers to, each with its index in the outer rows.
     pub parameters: Vec<(Column, usize)>,
-    /// Whether an outer row for which it has no rows stays, with NULLs.
+    /// Whether an outer row is kept, with NULLs, when the subquery returns no rows for it.
     pub keeps_unmatched: bool,
-    /// The outer columns, and then its own.
+    /// The outer columns, followed by the subquery's.
     pub schema: DFSchemaRef,
 }
 
-impl Template {
-    /// The largest parts that refer to nothing outside are computed once, as the node's further
-    /// inputs.
+impl SubqueryTemplate {
+    /// Returns the plan with `replace` applied to each largest part that refers to no outer column.
+    /// Such a part is computed once, as a further input of the node.
     pub fn map_constant_parts(
         &self,
         mut replace: impl FnMut(LogicalPlan) -> Result<LogicalPlan>,
@@ -50,7 +41,7 @@ impl Template {
                 true,
                 TreeNodeRecursion::Jump,
             )),
-            // What it reads of itself changes with each round.
+            // Its work table changes with each iteration, though it refers to no outer column.
             LogicalPlan::RecursiveQuery(_) => {
                 Ok(Transformed::new(plan, false, TreeNodeRecursion::Jump))
             }
@@ -59,17 +50,17 @@ impl Template {
         Ok(replaced?.data)
     }
 
-    /// Its plan, over the rows of its constant parts.
+    /// Returns the plan with each uncorrelated part replaced by a scan of its computed rows.
+    /// `parts` has those rows, in the order that [`Self::map_constant_parts`] visits them.
     pub fn over(&self, mut parts: impl Iterator<Item = Vec<RecordBatch>>) -> Result<LogicalPlan> {
         self.map_constant_parts(|part| {
             let batches = parts.next().unwrap_or_default();
             let fields = batches
                 .first()
                 .map_or(part.schema().fields(), |batch| batch.schema_ref().fields());
-            let fields = fields
-                .iter()
-                .enumerate()
-                .map(|(at, own)| Field::new(format!("#{at}"), own.data_type().clone(), true));
+            let fields = fields.iter().enumerate().map(|(index, field)| {
+                Field::new(format!("#{index}"), field.data_type().clone(), true)
+            });
             let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
             let renamed = batches.iter().map(|rows| {
                 with_columns(
@@ -82,6 +73,8 @@ impl Template {
                 Arc::clone(&schema),
                 vec![renamed.collect::<Result<_, Error>>()?],
             )?;
+
+            // Scan them under positional names, and then restore the names that the plan expects.
             let rows =
                 LogicalPlanBuilder::scan("#part", provider_as_source(Arc::new(table)), None)?;
             let columns = as_columns_of(&part, columns_of(rows.plan()));
@@ -89,16 +82,20 @@ impl Template {
         })
     }
 
-    /// A plan from [`Self::over`], with these values for the parameters.
+    /// Substitutes `values` for the parameters, in a plan that came from [`Self::over`].
     pub fn bound(&self, plan: LogicalPlan, values: &[ScalarValue]) -> Result<LogicalPlan> {
-        let place = |column: &Column| self.parameters.iter().position(|(own, _)| own == column);
+        let index_of = |column: &Column| {
+            self.parameters
+                .iter()
+                .position(|(parameter, _)| parameter == column)
+        };
         substituted(plan, &mut |column| {
-            place(column).map(|place| lit(values[place].clone()))
+            index_of(column).map(|index| lit(values[index].clone()))
         })
     }
 }
 
-impl fmt::Display for Template {
+impl fmt::Display for SubqueryTemplate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let names = Vec::from_iter(self.parameters.iter().map(|(column, _)| column.flat_name()));
         write!(f, "a subquery for each value of [{}]", names.join(", "))
