@@ -28,6 +28,7 @@ pub fn lower_time_zone(expr: &mut ast::Expr) {
     }
 }
 
+/// `at_time_zone(x, zone)` casts `x` to a timestamp in the zone, whose name must be a constant.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct AtTimeZone(Signature);
 
@@ -48,15 +49,11 @@ impl ScalarUDFImpl for AtTimeZone {
         let zone = call.scalar_arguments[1]
             .and_then(|zone| zone.try_as_str().flatten())
             .filter(|zone| zone.parse::<Tz>().is_ok());
-        let data_type = zone.map_or_else(
-            || self.return_type(&[]),
-            |zone| {
-                Ok(DataType::Timestamp(
-                    TimeUnit::Microsecond,
-                    Some(zone.into()),
-                ))
-            },
-        )?;
+        let data_type = match zone {
+            Some(zone) => DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
+            // This is the error for a zone that is not a constant, or not known.
+            None => self.return_type(&[])?,
+        };
         Ok(Arc::new(Field::new(self.name(), data_type, true)))
     }
 

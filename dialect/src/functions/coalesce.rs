@@ -11,7 +11,8 @@ use datafusion::logical_expr::{
 };
 use tarn_common::convert::decoded;
 
-/// Reads text beside a date or a timestamp as one. DataFusion's `nvl` would turn both into text.
+/// DataFusion's `coalesce` and the aliases for it. Text beside a date or a timestamp is read as
+/// that type, where DataFusion's `nvl` would turn both into text.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Coalesce(Arc<ScalarUDF>, [String; 2]);
 
@@ -29,14 +30,15 @@ impl ScalarUDFImpl for Coalesce {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        let time = types.iter().find(|own| own.is_temporal());
-        let read = |own| {
-            time.filter(|_| decoded(own).is_string())
-                .unwrap_or(own)
+        let temporal = types.iter().find(|data_type| data_type.is_temporal());
+        let coerced = |data_type| {
+            temporal
+                .filter(|_| decoded(data_type).is_string())
+                .unwrap_or(data_type)
                 .clone()
         };
         self.0
-            .coerce_types(&types.iter().map(read).collect::<Vec<_>>())
+            .coerce_types(&types.iter().map(coerced).collect::<Vec<_>>())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -64,7 +66,7 @@ impl ScalarUDFImpl for Coalesce {
     }
 }
 
-/// What takes the place of DataFusion's `coalesce` and `nvl`.
+/// The function that replaces DataFusion's `coalesce` and `nvl`.
 pub fn function() -> ScalarUDF {
     Coalesce(coalesce(), ["nvl".into(), "ifnull".into()]).into()
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::ScalarUDF;
 
 pub use self::at_time_zone::lower_time_zone;
-pub use self::size_limit::bounded;
+pub use self::size_limit::with_size_limit;
 
 /// Each function of the library. One that has the name or an alias of DataFusion's replaces it.
 pub fn all() -> [Arc<ScalarUDF>; 3] {

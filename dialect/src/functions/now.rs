@@ -10,6 +10,7 @@ use tarn_common::Error;
 
 use crate::semantics::UTC;
 
+/// The time at which the query started. The optimizer replaces each call with a constant.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Now {
     signature: Signature,
@@ -52,7 +53,7 @@ impl ScalarUDFImpl for Now {
     }
 }
 
-/// What takes the place of DataFusion's `now`.
+/// The function that replaces DataFusion's `now`.
 pub fn function() -> ScalarUDF {
     Now {
         signature: Signature::nullary(Volatility::Stable),

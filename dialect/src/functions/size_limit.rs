@@ -1,11 +1,13 @@
-//! Functions whose result is as large as an argument says. The memory limit does not see what a
-//! function allocates, so `repeat('x', 1e12)` would end the process and not only its query.
+//! A limit on the functions whose arguments decide the size of their result.
+//!
+//! The memory limit does not see what a function allocates, so `repeat('x', 1e12)` would end the
+//! process and not only its query.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType};
 use datafusion::common::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
@@ -16,8 +18,8 @@ use tarn_common::{Error, ErrorKind};
 /// The most that one call may return for one batch of rows.
 const MAX_BYTES: usize = 512 << 20;
 
-/// `function` with a check of its result's size, if it is one that needs it.
-pub fn bounded(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
+/// Wraps `function` in a check of its result's size, or returns `None` if it needs none.
+pub fn with_size_limit(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
     [
         "repeat",
         "lpad",
@@ -30,17 +32,19 @@ pub fn bounded(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "regexp_replace",
     ]
     .contains(&function.name())
-    .then(|| Arc::new(ScalarUDF::new_from_impl(Bounded(Arc::clone(function)))))
+    .then(|| Arc::new(ScalarUDF::new_from_impl(SizeLimited(Arc::clone(function)))))
 }
 
+/// A function that estimates the size of its result first, and fails if that is above the limit.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Bounded(Arc<ScalarUDF>);
+struct SizeLimited(Arc<ScalarUDF>);
 
+/// The values as floats, with dates, timestamps and intervals in nanoseconds. A month counts as 28
+/// days, so that the number of steps in a range is never underestimated.
 fn numbers(values: &ArrayRef) -> Result<Vec<f64>> {
     Ok(match values.data_type() {
         DataType::Interval(_) => {
-            let intervals =
-                values.as_primitive::<datafusion::arrow::datatypes::IntervalMonthDayNanoType>();
+            let intervals = values.as_primitive::<IntervalMonthDayNanoType>();
             let days = |months: i32, days: i32| f64::from(months) * 28.0 + f64::from(days);
             let nanos = intervals
                 .values()
@@ -71,7 +75,8 @@ fn lengths(texts: &ArrayRef) -> Result<Vec<f64>> {
     numbers(&datafusion::arrow::compute::kernels::length::length(texts)?)
 }
 
-impl Bounded {
+impl SizeLimited {
+    /// An estimate of the bytes that the function returns for these arguments.
     fn bytes(&self, arguments: &[ArrayRef]) -> Result<f64> {
         let products =
             |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| (a * b).max(0.0)).sum::<f64>();
@@ -83,8 +88,8 @@ impl Bounded {
         Ok(match (self.0.name(), arguments) {
             ("repeat", [text, count]) => products(lengths(text)?, numbers(count)?),
             ("replace" | "regexp_replace", [text, _, to, ..]) => {
-                // As if every byte were replaced. That is far too much for short replacements, so
-                // those get leeway.
+                // Assume that every byte is replaced. That is far too much for short replacements,
+                // so those get leeway.
                 let to = lengths(to)?
                     .into_iter()
                     .map(|to| if to > 1000.0 { to } else { to / 32.0 });
@@ -95,6 +100,7 @@ impl Bounded {
                 total(count)? * width(item)?.max(8) as f64
             }
             ("array_resize", [_, count]) | (_, [count]) => total(count)? * 8.0,
+            // A series has `(stop - start) / step` items of 8 bytes.
             (_, [start, stop, step @ ..]) => {
                 let spans = numbers(stop)?
                     .into_iter()
@@ -115,7 +121,7 @@ impl Bounded {
     }
 }
 
-impl ScalarUDFImpl for Bounded {
+impl ScalarUDFImpl for SizeLimited {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -145,8 +151,7 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // Arguments that cannot be measured, such as a NULL of no type, are the function's own to
-        // answer.
+        // Arguments that cannot be measured, such as an untyped NULL, are left to the function.
         if self
             .bytes(&ColumnarValue::values_to_arrays(&call.args)?)
             .is_ok_and(|bytes| bytes > MAX_BYTES as f64)

@@ -1,5 +1,6 @@
-//! DataFusion's sums, means and variances, without their two faults: an exact sum wraps around, and
-//! a sliding frame subtracts the floats that leave it, which leaves their rounding behind.
+//! Wraps DataFusion's sums, means and variances to correct two things: a sum of integers or
+//! decimals wraps around on overflow, and a sliding frame keeps the rounding errors of the floats
+//! that have left it.
 
 use std::sync::Arc;
 
@@ -18,16 +19,21 @@ use datafusion::logical_expr::{
 use super::overflow::overflow;
 use crate::workarounds::sliding_accumulator;
 
-/// What takes the place of one of DataFusion's aggregates.
-pub fn corrected(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
-    let is_stock = function.inner().downcast_ref::<Corrected>().is_none();
-    (is_stock && sliding_accumulator(function.name()).is_some())
-        .then(|| Arc::new(Corrected(Arc::clone(function)).into()))
+/// The replacement for one of DataFusion's aggregates, or `None` if it needs none.
+pub fn corrected_aggregate(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
+    let is_stock = function
+        .inner()
+        .downcast_ref::<CorrectedAggregate>()
+        .is_none();
+    if !is_stock || sliding_accumulator(function.name()).is_none() {
+        return None;
+    }
+    Some(Arc::new(CorrectedAggregate(Arc::clone(function)).into()))
 }
 
-/// Gives a type to a NULL that one of these aggregates takes. Their signatures let it through, and
-/// their accumulators fail on it.
-pub fn of_typed_nulls(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Casts an untyped NULL that is the argument of one of these aggregates. Their signatures let it
+/// through, but their accumulators fail on it.
+pub fn cast_null_argument(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (function, values) = match &mut expr {
         Expr::AggregateFunction(call) => (&call.func, &mut call.params.args),
         Expr::WindowFunction(call)
@@ -37,10 +43,13 @@ pub fn of_typed_nulls(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         }
         _ => return Ok(Transformed::no(expr)),
     };
-    let is_own = function.inner().downcast_ref::<Corrected>().is_some();
+    let is_corrected = function
+        .inner()
+        .downcast_ref::<CorrectedAggregate>()
+        .is_some();
     let Some(value) = values
         .first_mut()
-        .filter(|value| is_own && matches!(value.get_type(schema), Ok(DataType::Null)))
+        .filter(|value| is_corrected && matches!(value.get_type(schema), Ok(DataType::Null)))
     else {
         return Ok(Transformed::no(expr));
     };
@@ -51,11 +60,13 @@ pub fn of_typed_nulls(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
     Ok(Transformed::yes(expr))
 }
 
+/// One of DataFusion's aggregates, with Tarn's accumulators where they are needed.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Corrected(Arc<AggregateUDF>);
+struct CorrectedAggregate(Arc<AggregateUDF>);
 
-impl Corrected {
-    /// A field in which no sum that has `result` as its type can overflow.
+impl CorrectedAggregate {
+    /// The wider field that a sum of type `result` accumulates in, so that it cannot overflow on
+    /// the way. `None` if the aggregate needs none.
     fn wide(&self, result: &Field) -> Option<FieldRef> {
         let wide = match *result.data_type() {
             _ if self.name() != "sum" => return None,
@@ -63,7 +74,7 @@ impl Corrected {
             DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
                 DataType::Decimal128(38, scale)
             }
-            // With fewer digits, the result has ten more than its input.
+            // Below 38 digits the result already has ten more than its input, which is enough.
             DataType::Decimal128(38, scale) => DataType::Decimal256(76, scale),
             _ => return None,
         };
@@ -75,13 +86,14 @@ impl Corrected {
         &self,
         call: AccumulatorArgs,
         create: impl Fn(AccumulatorArgs) -> Result<A>,
-        widen: fn(Widened<A>) -> A,
+        widen: fn(WidenedSum<A>) -> A,
     ) -> Result<A> {
         let Some(field) = self.wide(&call.return_field) else {
             return create(call);
         };
-        let (wide, result) = (field.data_type().clone(), call.return_type().clone());
-        Ok(widen(Widened {
+        let wide = field.data_type().clone();
+        let result = call.return_type().clone();
+        Ok(widen(WidenedSum {
             sum: create(AccumulatorArgs {
                 return_field: field,
                 ..call
@@ -92,7 +104,7 @@ impl Corrected {
     }
 }
 
-impl AggregateUDFImpl for Corrected {
+impl AggregateUDFImpl for CorrectedAggregate {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -164,25 +176,26 @@ impl AggregateUDFImpl for Corrected {
     }
 }
 
-/// A sum that is kept in a wide type, and must fit its own only at the end.
+/// A sum that accumulates in the type `wide`, and must fit the type `result` only at the end.
 #[derive(Debug)]
-struct Widened<A> {
+struct WidenedSum<A> {
     sum: A,
     wide: DataType,
     result: DataType,
 }
 
-impl<A> Widened<A> {
+impl<A> WidenedSum<A> {
     fn widen(&self, values: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
-        Ok([strictly(&values[0], &self.wide)?])
+        Ok([cast_strictly(&values[0], &self.wide)?])
     }
 
     fn narrow(&self, sums: &ArrayRef) -> Result<ArrayRef> {
-        strictly(sums, &self.result).map_err(|_| overflow("sum", &self.result).into())
+        cast_strictly(sums, &self.result).map_err(|_| overflow("sum", &self.result).into())
     }
 }
 
-fn strictly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+/// Casts `values`, and fails on one that does not fit.
+fn cast_strictly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(
         values,
         data_type,
@@ -193,7 +206,7 @@ fn strictly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     )?)
 }
 
-impl Accumulator for Widened<Box<dyn Accumulator>> {
+impl Accumulator for WidenedSum<Box<dyn Accumulator>> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.sum.update_batch(&self.widen(values)?)
     }
@@ -224,7 +237,7 @@ impl Accumulator for Widened<Box<dyn Accumulator>> {
     }
 }
 
-impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
+impl GroupsAccumulator for WidenedSum<Box<dyn GroupsAccumulator>> {
     fn update_batch(
         &mut self,
         values: &[ArrayRef],

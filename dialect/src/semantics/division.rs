@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 use tarn_common::convert::decoded;
 use tarn_common::{Error, type_name};
 
+/// Plans `/` of two integers, and `DIV`, as calls of [`Divide`].
 #[derive(Debug)]
 pub struct Division;
 
@@ -48,6 +49,7 @@ fn is_integer(data_type: &DataType) -> bool {
     decoded(data_type).is_integer() || data_type.is_null()
 }
 
+/// Division that returns a `DOUBLE`, or for `DIV` a `BIGINT`. A zero divisor is an error.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Divide {
     /// Whether the fraction is dropped.
@@ -114,11 +116,10 @@ impl ScalarUDFImpl for Divide {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (left, right): (ArrayRef, ArrayRef) = (
-            call.args[0].to_array(call.number_rows)?,
-            call.args[1].to_array(call.number_rows)?,
-        );
-        // Floats would give an infinity, where the integers that they stand for give an error.
+        let left: ArrayRef = call.args[0].to_array(call.number_rows)?;
+        let right: ArrayRef = call.args[1].to_array(call.number_rows)?;
+
+        // Integers were coerced to floats, whose division by zero gives an infinity. It must fail.
         if right.data_type().is_floating() {
             let divisors = cast(&right, &DataType::Float64)?;
             let mut divisors = divisors.as_primitive::<Float64Type>().iter().enumerate();

@@ -8,10 +8,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::workarounds::constants_last;
+use crate::workarounds::move_constants_right;
 
-/// DataFusion's filter push-down, stopped at extension nodes for predicates without a column.
-/// No node can object to those, so `WHERE random() < 0.5` would change what a function sees.
+/// Wraps DataFusion's filter pushdown, and stops it above an extension node if a term of the filter
+/// has no column.
+///
+/// A node can block a term only by naming its columns. So `WHERE random() < 0.5` would be pushed
+/// into a table function's input, and change what the function sees.
 #[derive(Debug)]
 pub struct PushDownFilters(pub Arc<dyn OptimizerRule + Send + Sync>);
 
@@ -29,9 +32,11 @@ impl OptimizerRule for PushDownFilters {
         mut plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        let (mut below, mut columnless) = (&mut plan, false);
+        // DataFusion merges a chain of filters, so look at the whole chain and the node below it.
+        let mut below = &mut plan;
+        let mut columnless = false;
         while let LogicalPlan::Filter(filter) = below {
-            constants_last(&mut filter.predicate);
+            move_constants_right(&mut filter.predicate);
             columnless |= split_conjunction(&filter.predicate)
                 .iter()
                 .any(|term| !term.any_column_refs());

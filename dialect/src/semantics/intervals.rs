@@ -34,10 +34,12 @@ fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
 }
 
+/// Whether `function` is `min` or `max`.
 fn is_extreme(function: &str) -> bool {
     ["min", "max"].contains(&function)
 }
 
+/// An expression for the length of `interval` in nanoseconds.
 fn length(interval: &Expr, schema: &DFSchema) -> Expr {
     length_function().call(vec![match interval {
         // As an interval, the time between two timestamps would end at 292 years.
@@ -48,31 +50,34 @@ fn length(interval: &Expr, schema: &DFSchema) -> Expr {
     }])
 }
 
-/// Makes a comparison of intervals one of their lengths. The operands have been coerced.
-pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Makes an expression that compares or orders intervals use their lengths. The operands have been
+/// coerced.
+pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(both)
+        Expr::BinaryExpr(comparison)
             if matches!(
-                both.op,
+                comparison.op,
                 Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
             ) =>
         {
-            vec![&mut both.left, &mut both.right]
+            vec![&mut comparison.left, &mut comparison.right]
         }
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
         Expr::InList(list) => std::iter::once(&mut *list.expr)
             .chain(&mut list.list)
             .collect(),
+        // These become a CASE that picks the argument with the greatest or least length.
         Expr::ScalarFunction(call)
             if ["greatest", "least"].contains(&call.name())
-                && call.args.iter().all(|each| is_interval(each, schema)) =>
+                && call
+                    .args
+                    .iter()
+                    .all(|argument| is_interval(argument, schema)) =>
         {
-            let lengths = Vec::from_iter(call.args.iter().map(|each| length(each, schema)));
-            let (extreme, mut cases) = (
-                call.func.call(lengths.clone()),
-                lengths.into_iter().zip(&call.args),
-            );
+            let lengths = Vec::from_iter(call.args.iter().map(|argument| length(argument, schema)));
+            let extreme = call.func.call(lengths.clone());
+            let mut cases = lengths.into_iter().zip(&call.args);
             let Some((first, value)) = cases.next() else {
                 return Ok(Transformed::no(expr));
             };
@@ -82,7 +87,7 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
             }
             return chosen.end().map(Transformed::yes);
         }
-        // DataFusion's drops the fraction of a second.
+        // DataFusion's `date_part('epoch', duration)` drops the fraction of a second.
         Expr::ScalarFunction(call)
             if let ("date_part", [Expr::Literal(part, _), span]) =
                 (call.name(), &call.args[..])
@@ -96,12 +101,14 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
                 logical::cast(length(span, schema), DataType::Float64) / logical::lit(1e9),
             ));
         }
+        // `min` and `max` become the first value in order of length.
         Expr::AggregateFunction(call)
             if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) =>
         {
             let order = length(&call.params.args[0], schema).sort(call.func.name() == "min", false);
-            (call.func, call.params.order_by, call.params.distinct) =
-                (first_value_udaf(), vec![order], false);
+            call.func = first_value_udaf();
+            call.params.order_by = vec![order];
+            call.params.distinct = false;
             return Ok(Transformed::yes(expr));
         }
         Expr::WindowFunction(call)
@@ -122,17 +129,19 @@ pub fn by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
             .collect(),
         _ => Vec::new(),
     };
+
     let changed =
         !operands.is_empty() && operands.iter().all(|operand| is_interval(operand, schema));
-    operands
-        .into_iter()
-        .filter(|_| changed)
-        .for_each(|operand| *operand = length(operand, schema));
+    if changed {
+        for operand in operands {
+            *operand = length(operand, schema);
+        }
+    }
     Ok(Transformed::new_transformed(expr, changed))
 }
 
-/// The same for `ORDER BY`.
-pub fn sorted_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Makes a sort by intervals use their lengths.
+pub fn sort_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::Sort(sort) = &mut plan {
         let schema = sort.input.schema();
         for key in sort
@@ -147,13 +156,14 @@ pub fn sorted_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan
 }
 
 fn length_function() -> ScalarUDF {
-    Length(Signature::any(1, Volatility::Immutable)).into()
+    IntervalLength(Signature::any(1, Volatility::Immutable)).into()
 }
 
+/// The length of an interval or a duration in nanoseconds, as a decimal that cannot overflow.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Length(Signature);
+struct IntervalLength(Signature);
 
-impl ScalarUDFImpl for Length {
+impl ScalarUDFImpl for IntervalLength {
     fn name(&self) -> &str {
         "interval_nanoseconds"
     }
@@ -193,7 +203,7 @@ impl ScalarUDFImpl for Length {
     }
 }
 
-/// `n * INTERVAL 1 DAY`
+/// Plans the product of an interval and an integer, as in `n * INTERVAL 1 DAY`.
 #[derive(Debug)]
 pub struct ScaledIntervals;
 
@@ -205,7 +215,9 @@ impl ExprPlanner for ScaledIntervals {
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         let fits = |(interval, count): &(&Expr, &Expr)| {
             is_interval(interval, schema)
-                && count.get_type(schema).is_ok_and(|own| own.is_integer())
+                && count
+                    .get_type(schema)
+                    .is_ok_and(|data_type| data_type.is_integer())
         };
         let sides = [(&expr.left, &expr.right), (&expr.right, &expr.left)];
         let found = sides
@@ -222,6 +234,7 @@ impl ExprPlanner for ScaledIntervals {
     }
 }
 
+/// The function that multiplies the months, days and nanoseconds of an interval, each by itself.
 fn times_function() -> ScalarUDF {
     let times = |x: IntervalMonthDayNano, count: i64| {
         let part = |part: i32| i32::try_from(i64::from(part).checked_mul(count)?).ok();
@@ -237,10 +250,8 @@ fn times_function() -> ScalarUDF {
     };
     let run = move |values: &[ColumnarValue]| {
         let values = ColumnarValue::values_to_arrays(values)?;
-        let (intervals, counts) = (
-            values[0].as_primitive::<IntervalMonthDayNanoType>(),
-            values[1].as_primitive::<Int64Type>(),
-        );
+        let intervals = values[0].as_primitive::<IntervalMonthDayNanoType>();
+        let counts = values[1].as_primitive::<Int64Type>();
         let products: IntervalMonthDayNanoArray = try_binary(intervals, counts, times)?;
         Ok(ColumnarValue::Array(Arc::new(products) as ArrayRef))
     };

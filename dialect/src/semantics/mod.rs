@@ -1,4 +1,5 @@
-//! Where Tarn means something else than DataFusion on purpose. No upgrade makes these files go.
+//! The deliberate differences between Tarn's SQL and DataFusion's. Unlike the workarounds, these
+//! stay whatever DataFusion fixes.
 
 mod aggregates;
 mod dates;
@@ -12,14 +13,14 @@ mod row_wise;
 mod time;
 mod types;
 
-pub use self::aggregates::{corrected, of_typed_nulls};
+pub use self::aggregates::{cast_null_argument, corrected_aggregate};
 pub use self::dates::KeepHours;
 pub use self::decimals::DecimalLiterals;
 pub use self::division::{Divide, Division};
 pub use self::function_filters::PushDownFilters;
-pub use self::intervals::{ScaledIntervals, by_length, interval_functions, sorted_by_length};
+pub use self::intervals::{ScaledIntervals, compare_by_length, interval_functions, sort_by_length};
 pub use self::nested::FieldCase;
-pub use self::overflow::{Checked, checked};
+pub use self::overflow::{CheckedArithmetic, check_overflow};
 pub use self::row_wise::{changing_call, row_wise};
 pub use self::time::{UTC, declared_casts, from_seconds, in_microseconds, through_utc};
-pub use self::types::Types;
+pub use self::types::SqlTypes;

@@ -1,4 +1,4 @@
-//! The fields of a struct answer to any letter case, as columns do.
+//! The name of a struct's field matches in any letter case, as a column's does.
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
@@ -7,9 +7,11 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAcce
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
 use tarn_common::same_name;
 
+/// Resolves `s.name` and `s['name']` to the field's own spelling.
 #[derive(Debug)]
 pub struct FieldCase;
 
+/// The field of a struct that is called `name`. An exact match wins over one in another case.
 fn find<'a>(data_type: &'a DataType, name: &str) -> Option<&'a FieldRef> {
     let DataType::Struct(fields) = data_type else {
         return None;
@@ -42,10 +44,8 @@ impl ExprPlanner for FieldCase {
         qualifier: Option<&TableReference>,
         path: &[String],
     ) -> Result<PlannerResult<Vec<Expr>>> {
-        let (mut expr, mut data_type) = (
-            Expr::Column(Column::from((qualifier, column))),
-            column.data_type(),
-        );
+        let mut expr = Expr::Column(Column::from((qualifier, column)));
+        let mut data_type = column.data_type();
         for name in path {
             let field = find(data_type, name);
             expr = expr.field(field.map_or(name, |field| field.name()).as_str());

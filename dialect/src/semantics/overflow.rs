@@ -14,8 +14,9 @@ use datafusion::logical_expr::{
 };
 use tarn_common::{Error, type_name};
 
-/// Puts a checked call in the place of `+`, `-` or `*`. The operands have been coerced.
-pub fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Replaces `+`, `-` or `*` on integers or decimals with a call that fails on overflow. The
+/// operands have been coerced.
+pub fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_exact = |data_type: &DataType| data_type.is_integer() || data_type.is_decimal();
     let (operator, operands) = match &expr {
         Expr::BinaryExpr(BinaryExpr {
@@ -26,20 +27,23 @@ pub fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Expr::Negative(operand) => (Operator::Minus, vec![&**operand]),
         _ => return Ok(Transformed::no(expr)),
     };
-    if !operands
-        .iter()
-        .all(|operand| operand.get_type(schema).is_ok_and(|own| is_exact(&own)))
-    {
+    if !operands.iter().all(|operand| {
+        operand
+            .get_type(schema)
+            .is_ok_and(|data_type| is_exact(&data_type))
+    }) {
         return Ok(Transformed::no(expr));
     }
     let Some(result) = expr.get_type(schema).ok().filter(is_exact) else {
         return Ok(Transformed::no(expr));
     };
-    let function = Checked {
+    let function = CheckedArithmetic {
         operator,
         result,
         signature: Signature::any(operands.len(), Volatility::Immutable),
     };
+
+    // The checks above only borrowed the operands. Move them into the call.
     let operands = match expr {
         Expr::BinaryExpr(BinaryExpr { left, right, .. }) => vec![*left, *right],
         Expr::Negative(operand) => vec![*operand],
@@ -59,21 +63,22 @@ pub fn overflow(operation: impl std::fmt::Display, data_type: &DataType) -> Erro
     .with_help(["CAST the input to a wider type, such as DOUBLE"])
 }
 
+/// An arithmetic operator as a function that fails on overflow. With one operand, it negates.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Checked {
+pub struct CheckedArithmetic {
     pub operator: Operator,
     pub result: DataType,
     pub signature: Signature,
 }
 
-impl Checked {
+impl CheckedArithmetic {
     fn apply(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
         let result = match self.operator {
             Operator::Plus => numeric::add(left, right),
             Operator::Minus => numeric::sub(left, right),
             _ => numeric::mul(left, right),
         }?;
-        // 128 bits hold a little more than 38 digits.
+        // 128 bits hold a little more than 38 digits, so Arrow's own check is not enough.
         if let Some(decimals) = result.as_primitive_opt::<Decimal128Type>() {
             decimals
                 .validate_decimal_precision(decimals.precision())
@@ -83,7 +88,7 @@ impl Checked {
     }
 }
 
-impl ScalarUDFImpl for Checked {
+impl ScalarUDFImpl for CheckedArithmetic {
     fn name(&self) -> &str {
         match self.operator {
             Operator::Plus => "add",
@@ -92,7 +97,7 @@ impl ScalarUDFImpl for Checked {
         }
     }
 
-    /// That of the operation, since other nodes of the plan know its column by that name.
+    /// The name of the original operation, by which other nodes of the plan refer to its column.
     fn schema_name(&self, operands: &[Expr]) -> Result<String> {
         Ok(match operands {
             [left, right] => format!(

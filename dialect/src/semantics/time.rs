@@ -3,18 +3,20 @@
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::functions::math::round;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit, try_cast};
 
 use super::types::DECLARED;
 
 pub const UTC: &str = "UTC";
 
-/// Gives the casts written in a lone expression Tarn's meaning.
+/// Applies [`from_seconds`] throughout an expression that is evaluated outside a plan.
 pub fn declared_casts(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr.transform_up(|expr| from_seconds(expr, schema))?.data)
 }
 
-/// Coercion takes nanoseconds wherever a timestamp meets a date or text, which ends time in 2262.
+/// Changes a cast to nanoseconds that coercion added into a cast to microseconds. Coercion picks
+/// nanoseconds wherever a timestamp meets a date or text, and those end in the year 2262.
 pub fn in_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(match expr {
         Expr::Cast(Cast { expr, ref field })
@@ -34,7 +36,8 @@ pub fn in_microseconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr
     })
 }
 
-/// Coercion reads a value without a zone as a wall clock in the zone of the value that it meets.
+/// Makes a cast to a timestamp with a zone read a value without one as UTC. Coercion would read it
+/// as a local time in the zone of the other operand.
 pub fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(match expr {
         Expr::Cast(Cast { expr, ref field })
@@ -49,7 +52,7 @@ pub fn through_utc(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     })
 }
 
-/// A number that is cast to a `TIMESTAMP` counts seconds.
+/// Makes a number that the statement casts to `TIMESTAMP` count seconds since 1970.
 pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (Expr::Cast(Cast {
         expr: number,
@@ -67,6 +70,8 @@ pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
     } else {
         try_cast
     };
+
+    // An integer converts exactly. Any other number is rounded to whole microseconds.
     let instant = match (
         field.name().as_str(),
         field.data_type(),
@@ -84,10 +89,7 @@ pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             if from.is_numeric() =>
         {
             let micros = cast((**number).clone(), DataType::Float64) * lit(1e6);
-            convert(
-                datafusion::functions::math::round().call(vec![micros]),
-                DataType::Int64,
-            )
+            convert(round().call(vec![micros]), DataType::Int64)
         }
         _ => return Ok(Transformed::no(expr)),
     };

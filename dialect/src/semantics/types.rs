@@ -11,10 +11,11 @@ use tarn_common::data_type;
 /// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
 pub(super) const DECLARED: &str = "declared";
 
+/// Plans SQL type names as Tarn's types, and marks a timestamp as `DECLARED`.
 #[derive(Debug)]
-pub struct Types;
+pub struct SqlTypes;
 
-impl TypePlanner for Types {
+impl TypePlanner for SqlTypes {
     fn plan_type_field(&self, sql: &Sql) -> DfResult<Option<FieldRef>> {
         let name = |data_type: &DataType| {
             if matches!(data_type, DataType::Timestamp(..)) {
@@ -23,7 +24,9 @@ impl TypePlanner for Types {
                 ""
             }
         };
-        // DataFusion has a few more types, and the last word on those that neither knows.
+
+        // A type that Tarn does not know is left to DataFusion, which has a few more and reports
+        // the rest.
         Ok(data_type(sql)
             .ok()
             .map(|data_type| Arc::new(Field::new(name(&data_type), data_type, true))))
