@@ -12,18 +12,18 @@ use crate::syntax::{each_relation, replace_spans};
 /// Stored beside SQL text, so that no later `USE` or `TEMP` object changes what it means.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bindings {
-    /// By kind and name as written. `schema.*` has several targets.
+    /// The targets of each name, keyed by its kind and the name as written. `schema.*` has several.
     names: BTreeMap<String, Vec<Target>>,
-    /// What relative paths start from, if the text has any.
+    /// The directory that relative paths start from, if the text has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directory: Option<PathBuf>,
     /// Whether the text names a path.
     #[serde(default)]
     pub reads_files: bool,
-    /// Whether the text calls a table by a name that it has lost.
+    /// Whether an object that the text refers to has been renamed since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_renamed: bool,
-    /// The columns that each table had, by identity. The text sees those, in that order.
+    /// The columns that each table had, by the table's id. The text sees those, in that order.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<i64, Vec<String>>,
 }
@@ -51,7 +51,7 @@ impl Bindings {
             .map(Vec::as_slice)
     }
 
-    /// Follows the object `id` to its new full name.
+    /// Records that the object `id` has a new full name.
     pub fn rename(&mut self, id: i64, name: &Name) {
         for target in self
             .names
@@ -77,10 +77,13 @@ impl Bindings {
             .flat_map(|(_, targets)| targets)
     }
 
-    /// `text`, which parses to `query`, with its tables and functions named in full. For showing.
+    /// Returns `text`, which parses to `query`, with its tables and functions named in full. The
+    /// result is for display.
     pub fn qualify(&self, text: &str, query: &mut Query) -> String {
         let mut replacements = Vec::new();
-        // A column may be written after the name that a table had before it was renamed.
+
+        // The text may qualify a column with the old name of a renamed table. That name then has to
+        // stay, as an alias.
         let qualifies_columns = |name: &Name| {
             let text = text.to_lowercase().replace(['`', '"'], "");
             text.contains(&format!("{}.", name.base().to_lowercase()))

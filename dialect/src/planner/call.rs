@@ -24,7 +24,7 @@ pub struct Argument {
     pub name: Option<String>,
     /// What was passed.
     pub value: Value,
-    /// Where.
+    /// Where the argument stands in the statement.
     pub position: Option<Position>,
 }
 
@@ -51,6 +51,7 @@ pub struct TableArgument {
 }
 
 impl TableArgument {
+    /// The function sees the first `visible` columns of `plan`. The rest are computed keys.
     pub(crate) fn new(
         plan: LogicalPlan,
         visible: usize,
@@ -85,11 +86,11 @@ impl TableArgument {
         column_index(&self.schema, name)
     }
 
-    /// The columns that it is partitioned by, without the computed keys.
+    /// The columns that it is partitioned by, each once, without the computed keys.
     pub fn partition_columns(&self) -> Vec<usize> {
         let keys = self.partition_by.iter().enumerate();
-        keys.filter(|&(at, key)| {
-            *key < self.schema.fields().len() && !self.partition_by[..at].contains(key)
+        keys.filter(|&(index, key)| {
+            *key < self.schema.fields().len() && !self.partition_by[..index].contains(key)
         })
         .map(|(_, key)| *key)
         .collect()
@@ -100,5 +101,24 @@ impl TableArgument {
         Ok(LogicalPlanBuilder::from(Arc::clone(&self.plan))
             .select(0..self.schema.fields().len())?
             .build()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partition_columns_leave_out_repeats_and_computed_keys() {
+        use datafusion::logical_expr::lit;
+
+        let columns = [lit(1).alias("a"), lit(2).alias("b"), lit(3).alias("key")];
+        let plan = LogicalPlanBuilder::empty(true)
+            .project(columns)
+            .unwrap()
+            .build()
+            .unwrap();
+        let table = TableArgument::new(plan, 2, vec![1, 2, 0, 1], Vec::new());
+        assert_eq!(table.partition_columns(), [1, 0]);
     }
 }

@@ -22,7 +22,7 @@ use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use tarn_common::Error;
 
 use super::constant::constant;
-use crate::semantics::Types;
+use crate::semantics::SqlTypes;
 
 /// Plans the tables of a statement. A lone expression has none.
 pub trait TablePlanner: RelationPlanner {
@@ -30,6 +30,7 @@ pub trait TablePlanner: RelationPlanner {
     fn table_source(&self, name: &TableReference) -> Result<Arc<dyn TableSource>, Error>;
 }
 
+/// The `ContextProvider` that DataFusion's SQL planner works with.
 pub struct PlannerProvider<'a> {
     state: &'a SessionState,
     relations: Option<Arc<dyn TablePlanner>>,
@@ -38,12 +39,12 @@ pub struct PlannerProvider<'a> {
 
 impl<'a> PlannerProvider<'a> {
     pub fn new(state: &'a SessionState, relations: Option<Arc<dyn TablePlanner>>) -> Self {
-        let own = relations.iter().map(|relations| Arc::clone(relations) as _);
+        let table_planner = relations.iter().map(|relations| Arc::clone(relations) as _);
         let relation_planners = state
             .relation_planners()
             .iter()
             .cloned()
-            .chain(own)
+            .chain(table_planner)
             .collect();
         Self {
             state,
@@ -80,7 +81,9 @@ impl ContextProvider for PlannerProvider<'_> {
         let function = self.state.table_functions().get(&name.to_lowercase());
         let function = function
             .ok_or_else(|| Error::new(format!("table function {name} cannot be called here")))?;
-        // DataFusion's own functions, such as `generate_series`, take only nanoseconds.
+
+        // Evaluate the constant arguments. DataFusion's own table functions, such as
+        // `generate_series`, take timestamps only in nanoseconds.
         let evaluate = |argument: Expr| match constant(self.state, argument.clone()) {
             Ok(value) if let DataType::Timestamp(_, zone) = value.data_type() => Ok(lit(
                 value.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone))?
@@ -119,7 +122,7 @@ impl ContextProvider for PlannerProvider<'_> {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(Types))
+        Some(Arc::new(SqlTypes))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

@@ -1,4 +1,5 @@
-//! Queries that Tarn plans itself: those that join by name, and `EXCEPT ALL` and `INTERSECT ALL`.
+//! Queries that Tarn plans itself: those with `USING` or `NATURAL` joins, and `EXCEPT ALL` and
+//! `INTERSECT ALL`.
 //!
 //! DataFusion lets an extension plan only what follows `FROM`. So [`mark`] turns each such query
 //! into `SELECT * FROM (query)`, under an alias that nobody can type.
@@ -14,27 +15,32 @@ use tarn_common::Result;
 use tarn_common::threads::locked;
 
 use crate::syntax::{derived, number, query_of, select_all, table};
-use crate::workarounds::{joins_by_name, with_copies, write_out};
+use crate::workarounds::{has_using_join, plan_set_operation_all, rewrite_using_joins};
 
-/// Without quotes, a name cannot hold a space.
+/// The alias of a marked query. No statement can forge it, since an unquoted name has no spaces.
 const MARK: &str = "own plan";
+/// The prefix of a table name that stands for a plan in [`CustomPlans`], whose index follows.
 const PLANNED: &str = "planned table ";
 
+/// Wraps each part of `query` that needs a custom plan in a marked subquery.
 pub fn mark(query: &mut Query) -> Result<()> {
     let is_select = matches!(*query.body, SetExpr::Select(_));
-    if let Some(inner) = marked(&mut query.body)?.filter(|_| is_select) {
-        // These may name columns that are not selected.
+    if let Some(inner) = mark_body(&mut query.body)?
+        && is_select
+    {
+        // ORDER BY may name columns that are not selected, so it moves inside, and LIMIT with it.
         inner.order_by = query.order_by.take();
         inner.limit_clause = query.limit_clause.take();
     }
     Ok(())
 }
 
-/// Marks each part of `body` that needs it. If that is the whole, returns its new query.
-fn marked(body: &mut SetExpr) -> Result<Option<&mut Query>> {
-    let is_own = match body {
+/// Marks each part of `body` that needs a custom plan. If that is the whole of `body`, returns the
+/// subquery that it was moved to.
+fn mark_body(body: &mut SetExpr) -> Result<Option<&mut Query>> {
+    let needs_custom_plan = match body {
         SetExpr::Select(select) => {
-            select.into.is_none() && select.from.iter_mut().any(joins_by_name)
+            select.into.is_none() && select.from.iter_mut().any(has_using_join)
         }
         SetExpr::SetOperation {
             op,
@@ -42,76 +48,78 @@ fn marked(body: &mut SetExpr) -> Result<Option<&mut Query>> {
             left,
             right,
         } => {
-            marked(left)?;
-            marked(right)?;
+            mark_body(left)?;
+            mark_body(right)?;
             *op != SetOperator::Union && *set_quantifier == SetQuantifier::All
         }
         _ => false,
     };
-    if !is_own {
+    if !needs_custom_plan {
         return Ok(None);
     }
+
+    // Put `SELECT * FROM placeholder` in its place, and then the marked subquery in the FROM.
     let inner = std::mem::replace(body, *select_all(table(Vec::<Ident>::new().into()))?.body);
     let SetExpr::Select(outer) = body else {
         return Ok(None);
     };
     outer.from[0].relation = derived(query_of(inner), Some(Ident::new(MARK)));
-    Ok(
-        if let TableFactor::Derived { subquery, .. } = &mut outer.from[0].relation {
-            Some(subquery)
-        } else {
-            None
-        },
-    )
+    match &mut outer.from[0].relation {
+        TableFactor::Derived { subquery, .. } => Ok(Some(subquery)),
+        _ => Ok(None),
+    }
 }
 
-/// The tables of one statement that were planned to learn their columns.
+/// Plans the marked queries of one statement, and keeps the tables that were planned to learn their
+/// columns.
 #[derive(Debug, Default)]
-pub struct OwnPlans(Mutex<Vec<LogicalPlan>>);
+pub struct CustomPlans(Mutex<Vec<LogicalPlan>>);
 
-impl OwnPlans {
-    /// `None` for any other relation.
+impl CustomPlans {
+    /// Plans a marked query, or looks up a table that was planned before. Returns `None` for any
+    /// other relation.
     pub fn plan(
         &self,
         relation: &TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Option<LogicalPlan>> {
-        let bare = |name: &Ident| name.quote_style.is_none().then(|| name.value.clone());
+        let unquoted = |name: &Ident| name.quote_style.is_none().then(|| name.value.clone());
         match relation {
             TableFactor::Table { name, .. } => {
                 let name = name
                     .0
                     .first()
                     .and_then(|part| part.as_ident())
-                    .and_then(bare);
-                let place = name.and_then(|name| name.strip_prefix(PLANNED)?.parse::<usize>().ok());
-                Ok(place.and_then(|place| locked(&self.0).get(place).cloned()))
+                    .and_then(unquoted);
+                let index = name.and_then(|name| name.strip_prefix(PLANNED)?.parse::<usize>().ok());
+                Ok(index.and_then(|index| locked(&self.0).get(index).cloned()))
             }
             TableFactor::Derived {
                 subquery,
                 alias: Some(alias),
                 ..
-            } if bare(&alias.name).as_deref() == Some(MARK) => match (*subquery.body).clone() {
+            } if unquoted(&alias.name).as_deref() == Some(MARK) => match (*subquery.body).clone() {
                 SetExpr::SetOperation {
                     op, left, right, ..
                 } => {
                     let mut side =
                         |body: Box<SetExpr>| context.plan(derived(query_of(*body), None));
-                    with_copies(op, side(left)?, side(right)?)
+                    plan_set_operation_all(op, side(left)?, side(right)?)
                 }
-                _ => self.by_name((**subquery).clone(), context),
+                _ => self.plan_using_joins((**subquery).clone(), context),
             }
             .map(Some),
             _ => Ok(None),
         }
     }
 
-    fn by_name(
+    /// Plans a `SELECT` that has `USING` or `NATURAL` joins.
+    fn plan_using_joins(
         &self,
         mut query: Query,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<LogicalPlan> {
-        write_out(&mut query, &mut |factor| {
+        rewrite_using_joins(&mut query, &mut |factor| {
             let plan = context.plan(factor.clone())?;
             let mut planned = locked(&self.0);
             *factor = table(vec![Ident::new(format!("{PLANNED}{}", planned.len()))].into());
@@ -125,7 +133,8 @@ impl OwnPlans {
     }
 }
 
-/// DataFusion drops the `ORDER BY` of a subquery that has no `LIMIT` or `OFFSET`.
+/// Adds `OFFSET 0`, because DataFusion drops the `ORDER BY` of a subquery that has no `LIMIT` or
+/// `OFFSET`.
 fn keep_order(query: &mut Query) {
     if let LimitClause::LimitOffset { offset, .. } =
         query.limit_clause.get_or_insert(LimitClause::LimitOffset {

@@ -11,7 +11,8 @@ use super::constant::constant;
 use super::context::PlannerProvider;
 use super::fold;
 
-/// Plans an expression over the columns of a [`folded`] plan. It may not hold a subquery.
+/// Plans an expression over the columns of a [`folded`](super::folded) plan. It may not hold a
+/// subquery.
 pub fn plan_expr(state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
     fold::expr(&mut expr)?;
     Ok(PlannerProvider::new(state, None).planner().sql_to_expr(

@@ -15,17 +15,20 @@ use tarn_common::{Error, Result};
 use super::custom_plan;
 use crate::functions::lower_time_zone;
 use crate::syntax::{path, select_all, table_alias};
-use crate::workarounds::{self, constraint, is_by_name, joins_by_name};
+use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
 /// The spellings that a statement gives its column aliases, by folded name.
 #[derive(Debug, Default)]
 pub struct Aliases {
+    /// How each alias was first spelled.
     pub spellings: HashMap<String, String>,
-    /// Those of the form `name AS Name`, which DataFusion drops as redundant.
+    /// The aliases of the form `name AS Name`, which DataFusion drops as redundant.
     pub respelled: HashSet<String>,
+    /// How many tables have been given a generated alias.
     named_tables: usize,
 }
 
+/// Folds and rewrites `statement`, and returns the spellings of its aliases.
 pub fn statement(statement: &mut Statement) -> Result<Aliases> {
     let mut aliases = Aliases::default();
     match statement {
@@ -40,6 +43,7 @@ pub fn statement(statement: &mut Statement) -> Result<Aliases> {
     Ok(aliases)
 }
 
+/// Folds and rewrites a lone expression.
 pub fn expr(expr: &mut Expr) -> Result<()> {
     Aliases::default().visit(expr)
 }
@@ -61,7 +65,7 @@ impl Aliases {
         node.visit(self).break_value().map_or(Ok(()), Err)
     }
 
-    /// The outermost alias is met first, and its spelling stands.
+    /// Folds an alias and records its spelling. The outermost alias is met first, and wins.
     fn define(&mut self, alias: &mut Ident) {
         let spelling = alias.value.clone();
         fold(alias);
@@ -72,10 +76,9 @@ impl Aliases {
 
     fn table_alias(&mut self, alias: &mut TableAlias) {
         fold(&mut alias.name);
-        alias
-            .columns
-            .iter_mut()
-            .for_each(|column| self.define(&mut column.name));
+        for column in &mut alias.columns {
+            self.define(&mut column.name);
+        }
     }
 
     fn select_item(&mut self, item: &mut SelectItem) {
@@ -91,19 +94,20 @@ impl Aliases {
                     self.respelled.insert(alias.value.clone());
                 }
             }
-            SelectItem::Wildcard(options) => wildcard(options),
+            SelectItem::Wildcard(options) => fold_wildcard(options),
             SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,
             ) => {
                 fold_name(name);
-                wildcard(options);
+                fold_wildcard(options);
             }
             _ => {}
         }
     }
 
-    /// A join by name is written out with each column's table, so every table needs a name.
+    /// Gives an alias to each table that has no name. The rewrite of a `USING` join qualifies every
+    /// column with its table.
     fn name_tables(&mut self, from: &mut TableWithJoins) {
         use TableFactor::{Derived, Function, NestedJoin, UNNEST};
         for table in std::iter::once(&mut from.relation)
@@ -138,23 +142,25 @@ impl Aliases {
     }
 }
 
-fn fold_keys(from: &mut TableWithJoins) {
+/// Folds the column names in `USING` clauses.
+fn fold_using_keys(from: &mut TableWithJoins) {
     for join in &mut from.joins {
-        if let Some(JoinConstraint::Using(columns)) = constraint(&mut join.join_operator) {
+        if let Some(JoinConstraint::Using(columns)) = join_constraint(&mut join.join_operator) {
             columns.iter_mut().for_each(fold_name);
         }
     }
 }
 
-/// Makes `(a JOIN b USING (k)) AS t` a subquery, in which the join is written out.
+/// Makes `(a JOIN b USING (k)) AS t` a subquery, so that the join is rewritten inside it.
 fn as_subquery(factor: &mut TableFactor) -> Result<()> {
     if let TableFactor::NestedJoin {
         table_with_joins,
         alias: alias @ Some(_),
     } = factor
-        && joins_by_name(table_with_joins)
+        && has_using_join(table_with_joins)
     {
-        let (alias, subquery) = (alias.take(), select_all(factor.clone())?);
+        let alias = alias.take();
+        let subquery = select_all(factor.clone())?;
         *factor = TableFactor::Derived {
             lateral: false,
             subquery,
@@ -165,11 +171,13 @@ fn as_subquery(factor: &mut TableFactor) -> Result<()> {
     Ok(())
 }
 
+/// Turns an error into the signal that stops the walk.
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-fn wildcard(options: &mut WildcardAdditionalOptions) {
+/// Folds the column names in the `EXCEPT`, `EXCLUDE` and `REPLACE` of a `*`.
+fn fold_wildcard(options: &mut WildcardAdditionalOptions) {
     if let Some(except) = &mut options.opt_except {
         except
             .additional_elements
@@ -182,28 +190,28 @@ fn wildcard(options: &mut WildcardAdditionalOptions) {
         Some(ExcludeSelectItem::Multiple(names)) => names.iter_mut().for_each(fold_name),
         None => {}
     }
-    options
-        .opt_replace
-        .iter_mut()
-        .flat_map(|replace| &mut replace.items)
-        .for_each(|item| fold(&mut item.column_name));
+    if let Some(replace) = &mut options.opt_replace {
+        for item in &mut replace.items {
+            fold(&mut item.column_name);
+        }
+    }
 }
 
 impl VisitorMut for Aliases {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        query
-            .with
-            .iter_mut()
-            .flat_map(|with| &mut with.cte_tables)
-            .for_each(|cte| self.table_alias(&mut cte.alias));
+        if let Some(with) = &mut query.with {
+            for cte in &mut with.cte_tables {
+                self.table_alias(&mut cte.alias);
+            }
+        }
         for operator in &mut query.pipe_operators {
             match operator {
                 PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => {
                     exprs.iter_mut().for_each(|item| self.select_item(item));
                 }
-                PipeOperator::Join(join) if is_by_name(&mut join.join_operator.clone()) => {
+                PipeOperator::Join(join) if is_using_join(&mut join.join_operator.clone()) => {
                     return ControlFlow::Break(Error::new(
                         "a join after |> takes ON, not USING or NATURAL",
                     ));
@@ -223,17 +231,15 @@ impl VisitorMut for Aliases {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         workarounds::inline_windows(select);
-        workarounds::name_repeats(&mut select.projection);
-        select
-            .projection
-            .iter_mut()
-            .for_each(|item| self.select_item(item));
-        select.from.iter_mut().for_each(fold_keys);
-        if select.from.iter_mut().any(joins_by_name) {
-            select
-                .from
-                .iter_mut()
-                .for_each(|from| self.name_tables(from));
+        workarounds::alias_repeated_names(&mut select.projection);
+        for item in &mut select.projection {
+            self.select_item(item);
+        }
+        select.from.iter_mut().for_each(fold_using_keys);
+        if select.from.iter_mut().any(has_using_join) {
+            for from in &mut select.from {
+                self.name_tables(from);
+            }
         }
         ControlFlow::Continue(())
     }
@@ -245,7 +251,7 @@ impl VisitorMut for Aliases {
             Table { name, .. } if path(name).is_none() => fold_name(name),
             NestedJoin {
                 table_with_joins, ..
-            } => fold_keys(table_with_joins),
+            } => fold_using_keys(table_with_joins),
             _ => {}
         }
         if let Table { alias, .. }
@@ -253,8 +259,9 @@ impl VisitorMut for Aliases {
         | Function { alias, .. }
         | UNNEST { alias, .. }
         | NestedJoin { alias, .. } = factor
+            && let Some(alias) = alias
         {
-            alias.iter_mut().for_each(|alias| self.table_alias(alias));
+            self.table_alias(alias);
         }
         ControlFlow::Continue(())
     }
@@ -269,9 +276,9 @@ impl VisitorMut for Aliases {
                     .iter_mut()
                     .for_each(|parameter| fold(&mut parameter.name)),
             },
-            Expr::Interval(interval) => workarounds::quote_length(interval),
+            Expr::Interval(interval) => workarounds::quote_interval_length(interval),
             Expr::Array(_) => workarounds::array_as_call(expr),
-            Expr::Cast { .. } => workarounds::keep_digits(expr),
+            Expr::Cast { .. } => workarounds::quote_long_decimal(expr),
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
             _ => {}
         }

@@ -6,6 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
+use tarn_common::convert::exactly;
 use tarn_common::{Error, Name, Result};
 
 use super::call::Call;
@@ -30,11 +31,9 @@ impl AsOf {
             }
             _ => return Err(Error::new("expected VERSION AS OF or TIMESTAMP AS OF")),
         };
-        let value = tarn_common::convert::exactly(
-            &plan_constant(state, expr.clone())?.to_array()?,
-            &data_type,
-        );
-        match ScalarValue::try_from_array(&value.map_err(|error| error.within("AS OF"))?, 0)? {
+        let value = plan_constant(state, expr.clone())?.to_array()?;
+        let value = exactly(&value, &data_type).map_err(|error| error.within("AS OF"))?;
+        match ScalarValue::try_from_array(&value, 0)? {
             ScalarValue::UInt64(Some(version)) => Ok(Self::Version(version)),
             ScalarValue::TimestampMicrosecond(Some(time), _) => Ok(Self::Time(time)),
             _ => Err(Error::new("AS OF cannot be NULL")),

@@ -19,14 +19,15 @@ use tokio::sync::{mpsc, oneshot};
 use super::call::{Argument, Call, TableArgument, Value};
 use super::constant::constant;
 use super::context::TablePlanner;
-use super::custom_plan::OwnPlans;
+use super::custom_plan::CustomPlans;
 use super::fold::Aliases;
 use super::names::AsOf;
 use super::spelling::{folded, spellings};
 use crate::analyzer::analyzed;
-use crate::semantics::changing_call;
-use crate::syntax::{derived, path, table_argument};
+use crate::semantics::{changing_call, row_wise};
+use crate::syntax::{derived, path, table, table_argument};
 
+/// A question from the planning thread, for the method of `Names` that has the same name.
 pub enum Request {
     Table(Name),
     TableAt(Name, AsOf),
@@ -36,6 +37,7 @@ pub enum Request {
 
 type Requests = mpsc::UnboundedSender<(Request, oneshot::Sender<Result<LogicalPlan>>)>;
 
+/// Plans the relations of one statement, on the planning thread.
 #[derive(Debug)]
 pub struct Relations {
     state: Arc<SessionState>,
@@ -44,7 +46,7 @@ pub struct Relations {
     /// Set while DataFusion is asked whether a name is a CTE. It would look the name up as a table
     /// too, and that must not count as a use of the table.
     probing: AtomicBool,
-    own: OwnPlans,
+    custom_plans: CustomPlans,
 }
 
 impl Relations {
@@ -54,10 +56,11 @@ impl Relations {
             aliases,
             requests,
             probing: AtomicBool::new(false),
-            own: OwnPlans::default(),
+            custom_plans: CustomPlans::default(),
         }
     }
 
+    /// Sends `request` to the async side, and blocks until the answer comes.
     fn ask(&self, request: Request) -> Result<LogicalPlan> {
         let (reply, answer) = oneshot::channel();
         self.requests
@@ -66,16 +69,17 @@ impl Relations {
         answer.blocking_recv().map_err(|_| cancelled())?
     }
 
+    /// Plans `relation`, or returns `None` to leave it to DataFusion.
     fn plan(
         &self,
         relation: &TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Option<RelationPlanning>> {
-        if let Some(plan) = self.own.plan(relation, context)? {
-            return Ok(Some(RelationPlanning::Planned(Box::new(
-                PlannedRelation::new(plan, None),
-            ))));
+        if let Some(plan) = self.custom_plans.plan(relation, context)? {
+            return Ok(Some(planned_as(plan, None)));
         }
+
+        // Only a name or a call is planned here. Refuse the clauses that would go unheeded.
         let unsupported = |what: &str| Err(Error::new(format!("{what} is not supported")));
         let (written, arguments, alias) = match relation {
             TableFactor::Table {
@@ -108,6 +112,8 @@ impl Relations {
         } else {
             None
         };
+
+        // Decide what the name stands for: a version of a table, a call, a file, a CTE or a table.
         let mut changing = None;
         let request = match (arguments, path(written)) {
             (None, None) if let Some(version) = version => {
@@ -118,6 +124,7 @@ impl Relations {
                     "only a table of the catalog has versions to choose from",
                 ));
             }
+            // DataFusion plans its own table functions.
             (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => {
                 return Ok(None);
             }
@@ -133,13 +140,12 @@ impl Relations {
             }
             (None, Some(path)) => Request::File(path.into()),
             (None, None) => {
+                // A CTE hides a table, and only DataFusion knows which CTEs are in scope.
                 self.probing.store(true, Ordering::Relaxed);
-                let cte = context.plan(crate::syntax::table(written.clone()));
+                let cte = context.plan(table(written.clone()));
                 self.probing.store(false, Ordering::Relaxed);
                 if let Ok(cte) = cte {
-                    return Ok(Some(RelationPlanning::Planned(Box::new(
-                        PlannedRelation::new(cte, alias.clone()),
-                    ))));
+                    return Ok(Some(planned_as(cte, alias.clone())));
                 }
                 Request::Table(name.clone())
             }
@@ -151,13 +157,17 @@ impl Relations {
             _ => TableReference::bare(name.base()),
         };
         let mut plan = self.ask(request)?;
-        // The optimizer drops this again. Until then it shows that the rows depend on when they are
-        // read.
+
+        // An argument such as `now()` has become a constant. This filter is always true, and keeps
+        // the call in the plan to show that the rows depend on when they are read. The optimizer
+        // drops it.
         if let Some(call) = changing {
             plan = LogicalPlanBuilder::from(plan)
                 .filter(lit(true).or(call.is_null()))?
                 .build()?;
         }
+
+        // Qualify the columns with the name as written, unless an alias is going to replace it.
         let plan = match folded(plan)? {
             plan if alias.is_some() => plan,
             LogicalPlan::TableScan(scan)
@@ -167,13 +177,11 @@ impl Relations {
             }
             plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
         };
-        Ok(Some(RelationPlanning::Planned(Box::new(
-            PlannedRelation::new(plan, alias.clone()),
-        ))))
+        Ok(Some(planned_as(plan, alias.clone())))
     }
 
-    /// Leaves in `changing` a call that the argument makes, such as `now()`, whose value is not
-    /// always the same.
+    /// Evaluates one argument of a call. If `changing` is empty and the argument has a call whose
+    /// value varies, such as `now()`, that call is left there.
     fn argument(
         &self,
         argument: &FunctionArg,
@@ -219,6 +227,7 @@ impl Relations {
         })
     }
 
+    /// Plans `TABLE(query)` with its `PARTITION BY` and `ORDER BY`.
     fn table_argument(
         &self,
         query: &ast::Query,
@@ -244,22 +253,23 @@ impl Relations {
             .zip(names)
             .map(|(column, name)| Expr::Column(column).alias(name))
             .collect();
-        let mut key = |expr: &ast::Expr| match context.sql_to_expr(expr.clone(), rows.schema())? {
-            Expr::Column(column) => Ok::<_, Error>(rows.schema().index_of_column(&column)?),
-            computed => {
-                columns.push(computed.alias(format!("#key{}", columns.len() - visible)));
-                Ok(columns.len() - 1)
-            }
-        };
+        let mut key_index =
+            |expr: &ast::Expr| match context.sql_to_expr(expr.clone(), rows.schema())? {
+                Expr::Column(column) => Ok::<_, Error>(rows.schema().index_of_column(&column)?),
+                computed => {
+                    columns.push(computed.alias(format!("#key{}", columns.len() - visible)));
+                    Ok(columns.len() - 1)
+                }
+            };
         let partition_by = clauses
             .partition_by
             .iter()
-            .map(&mut key)
+            .map(&mut key_index)
             .collect::<Result<_>>()?;
         let order_by = clauses.order_by.iter().map(|item| {
             let descending = item.options.asc == Some(false);
             Ok((
-                key(&item.expr)?,
+                key_index(&item.expr)?,
                 SortOptions {
                     descending,
                     nulls_first: item.options.nulls_first.unwrap_or(descending),
@@ -267,9 +277,9 @@ impl Relations {
             ))
         });
         let order_by = order_by.collect::<Result<_>>()?;
-        columns.iter().try_for_each(|column| {
-            crate::semantics::row_wise(column, "a table argument's PARTITION BY or ORDER BY")
-        })?;
+        for column in &columns {
+            row_wise(column, "a table argument's PARTITION BY or ORDER BY")?;
+        }
         Ok(TableArgument::new(
             LogicalPlanBuilder::from(rows).project(columns)?.build()?,
             visible,
@@ -277,6 +287,10 @@ impl Relations {
             order_by,
         ))
     }
+}
+
+fn planned_as(plan: LogicalPlan, alias: Option<ast::TableAlias>) -> RelationPlanning {
+    RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias)))
 }
 
 impl RelationPlanner for Relations {

@@ -1,4 +1,5 @@
-//! Column names on the way into the planner, and on the way out.
+//! Folds column names to lower case on the way into the planner, and restores their spelling on the
+//! way out.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -43,9 +44,13 @@ pub fn renamed(plan: LogicalPlan, names: Vec<String>) -> Result<LogicalPlan> {
         .columns()
         .into_iter()
         .zip(names)
-        .map(|(column, name)| match column.relation.clone() {
-            _ if column.name == name => Expr::Column(column),
-            relation => Expr::Column(column).alias_qualified(relation, name),
+        .map(|(column, name)| {
+            if column.name == name {
+                Expr::Column(column)
+            } else {
+                let relation = column.relation.clone();
+                Expr::Column(column).alias_qualified(relation, name)
+            }
         });
     Ok(LogicalPlan::Projection(Projection::try_new(
         columns.collect(),
@@ -59,6 +64,7 @@ pub fn finish(
     aliases: &Aliases,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
+    // A statement that wraps a query has that query finished instead.
     let input = match &mut plan {
         LogicalPlan::Copy(copy) => &mut copy.input,
         LogicalPlan::Statement(Statement::Prepare(prepare)) => &mut prepare.input,
@@ -96,6 +102,8 @@ pub fn spellings(plan: &LogicalPlan, aliases: &Aliases) -> Vec<String> {
         .collect()
 }
 
+/// Traces column `index` of `plan` back to the alias or the table that defined it, and returns its
+/// spelling there.
 fn defined_as<'a>(plan: &'a LogicalPlan, index: usize, aliases: &'a Aliases) -> Option<&'a str> {
     let (qualifier, field) = plan.schema().qualified_field(index);
     let in_input = |input: &'a LogicalPlan, column: &Column| {
@@ -140,5 +148,7 @@ fn defined_as<'a>(plan: &'a LogicalPlan, index: usize, aliases: &'a Aliases) -> 
             .into_iter()
             .find_map(|input| in_input(input, &Column::from((qualifier, field)))),
     };
+
+    // A spelling may change the letter case of a name, and nothing else.
     spelling.filter(|spelling| spelling.to_lowercase() == *field.name())
 }
