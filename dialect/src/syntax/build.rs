@@ -20,18 +20,17 @@ pub fn select_all(relation: TableFactor) -> Result<Box<Query>, ParserError> {
 
 /// The table called `name`, as a relation.
 pub fn table(name: ObjectName) -> TableFactor {
-    let (with_hints, partitions, index_hints) = Default::default();
     TableFactor::Table {
         name,
         alias: None,
         args: None,
-        with_hints,
+        with_hints: Vec::new(),
         version: None,
         with_ordinality: false,
-        partitions,
+        partitions: Vec::new(),
         json_path: None,
         sample: None,
-        index_hints,
+        index_hints: Vec::new(),
     }
 }
 
@@ -96,12 +95,12 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     ))
 }
 
+/// A call of `name` with no `FILTER`, `OVER` or other clause.
 pub(super) fn function(name: Ident, args: FunctionArguments) -> Function {
-    let (name, parameters) = (ObjectName::from(vec![name]), FunctionArguments::None);
     Function {
-        name,
+        name: ObjectName::from(vec![name]),
         uses_odbc_syntax: false,
-        parameters,
+        parameters: FunctionArguments::None,
         args,
         filter: None,
         null_treatment: None,

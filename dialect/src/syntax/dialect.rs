@@ -1,4 +1,15 @@
 //! The generic dialect, with hooks for what Tarn adds inside expressions.
+//!
+//! It also corrects the precedence of `IS DISTINCT FROM`. The stock parser reads `a IS DISTINCT
+//! FROM b AND c` as a comparison of `a` with `b AND c`:
+//!
+//! ```text
+//! SELECT true IS DISTINCT FROM false AND false
+//! DataFusion: true
+//! Tarn: false
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/23692>
 
 use std::any::TypeId;
 use std::cell::RefCell;
@@ -13,6 +24,7 @@ use tarn_common::Error;
 use super::table_argument;
 use super::tokens::is_keyword;
 
+/// The dialect for one parse. It behaves as `GenericDialect`, except as noted on each method.
 #[derive(Debug, Default)]
 pub struct TarnDialect {
     /// The furthest error inside a table argument. After `name =>` the stock parser swallows it,
@@ -20,12 +32,13 @@ pub struct TarnDialect {
     pub swallowed: RefCell<Option<Error>>,
 }
 
+/// Implements each of these flags by asking `GenericDialect`.
 macro_rules! as_generic {
     ($($flag:ident)*) => { $(fn $flag(&self) -> bool { GenericDialect.$flag() })* };
 }
 
 impl Dialect for TarnDialect {
-    /// Much of the stock parser asks for the dialect's type and not for a flag.
+    /// Poses as `GenericDialect`, because much of the stock parser tests the type and not a flag.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
     }
@@ -66,6 +79,7 @@ impl Dialect for TarnDialect {
         }
     }
 
+    /// Parses `TABLE(...)`, `array(...)`, and the names that the stock parser takes for calls.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Token::Word(word) = &parser.peek_token_ref().token else {
             return None;
@@ -78,8 +92,8 @@ impl Dialect for TarnDialect {
         }
         match word.keyword {
             Keyword::TABLE => Some(table_argument::parse(parser).inspect_err(|error| {
-                let (error, mut furthest) =
-                    (Error::from(error.clone()), self.swallowed.borrow_mut());
+                let error = Error::from(error.clone());
+                let mut furthest = self.swallowed.borrow_mut();
                 if furthest
                     .as_ref()
                     .is_none_or(|other| other.position() < error.position())
@@ -99,13 +113,13 @@ impl Dialect for TarnDialect {
         }
     }
 
+    /// Parses `IS [NOT] DISTINCT FROM` with the right precedence, and `DIV`.
     fn parse_infix(
         &self,
         parser: &mut Parser,
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        // The stock parser would take `a IS DISTINCT FROM b AND c` to compare `a` with `b AND c`.
         let is_distinct = parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]);
         if is_distinct
             || parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM])
@@ -134,16 +148,39 @@ impl Dialect for TarnDialect {
     // Left off is the syntax that DataFusion's planner would refuse or, worse, ignore: PREWHERE,
     // CONNECT BY, SETTINGS, FORMAT, WITH FILL, and comments that hold SQL.
     as_generic! {
-        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_array_typedef_with_brackets
-        supports_bitwise_shift_operators supports_comma_separated_trim supports_comment_on supports_data_type_signed_suffix
-        supports_dictionary_syntax supports_empty_projections supports_explain_with_utility_options
-        supports_extract_comma_syntax supports_filter_during_aggregation supports_from_first_select supports_group_by_expr
-        supports_interval_options supports_left_associative_joins_without_parens supports_limit_comma
-        supports_named_fn_args_with_assignment_operator supports_nested_comments supports_parens_around_table_factor
-        supports_pipe_operator supports_projection_trailing_commas supports_select_wildcard_except
-        supports_select_wildcard_exclude supports_select_wildcard_ilike supports_select_wildcard_rename
-        supports_select_wildcard_replace supports_string_escape_constant supports_struct_literal
-        supports_unicode_string_literal supports_values_as_table_factor supports_window_clause_named_window_reference
+        allow_extract_custom
+        allow_extract_single_quotes
+        support_map_literal_syntax
+        supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators
+        supports_comma_separated_trim
+        supports_comment_on
+        supports_data_type_signed_suffix
+        supports_dictionary_syntax
+        supports_empty_projections
+        supports_explain_with_utility_options
+        supports_extract_comma_syntax
+        supports_filter_during_aggregation
+        supports_from_first_select
+        supports_group_by_expr
+        supports_interval_options
+        supports_left_associative_joins_without_parens
+        supports_limit_comma
+        supports_named_fn_args_with_assignment_operator
+        supports_nested_comments
+        supports_parens_around_table_factor
+        supports_pipe_operator
+        supports_projection_trailing_commas
+        supports_select_wildcard_except
+        supports_select_wildcard_exclude
+        supports_select_wildcard_ilike
+        supports_select_wildcard_rename
+        supports_select_wildcard_replace
+        supports_string_escape_constant
+        supports_struct_literal
+        supports_unicode_string_literal
+        supports_values_as_table_factor
+        supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
 }

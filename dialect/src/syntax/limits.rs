@@ -9,7 +9,7 @@ pub const MAX_STATEMENT_BYTES: usize = 64 << 20;
 /// The most operators, joins and set operations chained in one expression or query.
 pub const MAX_DEPTH: usize = 5000;
 
-/// One level of parentheses.
+/// The depth that has been counted inside one pair of parentheses or brackets.
 #[derive(Default)]
 struct Level {
     /// Joins and set operations so far; commas do not end their chain.
@@ -18,6 +18,7 @@ struct Level {
     operators: usize,
     /// The depth of the deepest parenthesis in the current list item.
     inner: usize,
+    /// The depth of the deepest earlier item of the list.
     deepest_item: usize,
 }
 
@@ -34,7 +35,8 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         AND, AT, BETWEEN, DIV, ELSE, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, MINUS, OR,
         SELECT, THEN, UNION, WHEN, XOR,
     };
-    let (mut outer, mut level) = (Vec::new(), Level::default());
+    let mut outer = Vec::new();
+    let mut level = Level::default();
     for token in tokens {
         let keyword = if let Token::Word(word) = &token.token {
             word.keyword
@@ -48,6 +50,7 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 level = outer.pop().unwrap_or_default();
                 level.inner = level.inner.max(inner);
             }
+            // These start a new expression, which is a sibling of the last and adds no depth.
             (Token::Comma, _) | (_, WHEN | THEN | ELSE | SELECT) => {
                 level = Level {
                     relations: level.relations,
@@ -68,6 +71,7 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 | Token::Period,
                 _,
             ) => {}
+            // Any other token counts as an operator, which errs on the safe side.
             _ => level.operators += 1,
         }
         if level.depth() > MAX_DEPTH {
@@ -87,7 +91,7 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
     const MAX_SETS: f64 = 4096.0;
     let mut sets = 1.0;
     for (index, token) in tokens.iter().enumerate() {
-        let opens = || {
+        let is_followed_by_paren = || {
             tokens[index + 1..]
                 .iter()
                 .find(|next| !matches!(next.token, Token::Whitespace(_)))
@@ -96,8 +100,11 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
         let Token::Word(word) = &token.token else {
             continue;
         };
+
+        // Counts the items between the parentheses that follow.
         let items = || {
-            let (mut depth, mut items) = (0, 1);
+            let mut depth = 0;
+            let mut items = 1;
             for token in tokens[index + 1..]
                 .iter()
                 .filter(|token| !matches!(token.token, Token::Whitespace(_)))
@@ -114,9 +121,11 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             items
         };
+
+        // The sets of the elements of one GROUP BY multiply.
         match word.keyword {
             Keyword::GROUP => sets = 1.0,
-            Keyword::CUBE | Keyword::ROLLUP | Keyword::SETS if !opens() => continue,
+            Keyword::CUBE | Keyword::ROLLUP | Keyword::SETS if !is_followed_by_paren() => continue,
             Keyword::CUBE => sets *= 2_f64.powi(items()),
             Keyword::ROLLUP => sets *= f64::from(items() + 1),
             Keyword::SETS => sets *= f64::from(items()),
@@ -130,4 +139,34 @@ pub fn check_grouping_sets(tokens: &[TokenWithSpan]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::sql::sqlparser::dialect::GenericDialect;
+    use datafusion::sql::sqlparser::tokenizer::Tokenizer;
+
+    use super::*;
+
+    fn tokens(text: &str) -> Vec<TokenWithSpan> {
+        Tokenizer::new(&GenericDialect, text)
+            .tokenize_with_location()
+            .unwrap()
+    }
+
+    #[test]
+    fn a_chain_adds_depth_and_a_list_does_not() {
+        let chain = |operators: usize| tokens(&format!("1{}", " + 1".repeat(operators)));
+        assert!(check_depth(&chain(MAX_DEPTH)).is_ok());
+        assert!(check_depth(&chain(MAX_DEPTH + 1)).is_err());
+        assert!(check_depth(&tokens(&"1 + 1, ".repeat(MAX_DEPTH + 1))).is_ok());
+    }
+
+    #[test]
+    fn grouping_sets_multiply_within_one_group_by() {
+        // Twelve columns make exactly the 4096 sets that are allowed.
+        let cube = "GROUP BY CUBE (a, b, c, d, e, f, g, h, i, j, k, l)";
+        assert!(check_grouping_sets(&tokens(&format!("{cube} {cube}"))).is_ok());
+        assert!(check_grouping_sets(&tokens(&format!("{cube}, ROLLUP (m)"))).is_err());
+    }
 }

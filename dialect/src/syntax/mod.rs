@@ -21,4 +21,4 @@ pub use self::parser::{Creation, Parser, Removal, parse, parse_expr, parse_query
 pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_relation};
-pub(crate) use self::walk::{each_expr_of, each_own_expr, has_alias, path};
+pub(crate) use self::walk::{each_expr_in_scope, each_select_expr, has_alias, path};

@@ -31,10 +31,10 @@ pub struct Parameters {
 }
 
 impl Literal {
+    /// The tokens of an expression that has this value.
     fn tokens(&self) -> Vec<Token> {
-        let (word, text) = (Token::make_keyword, |text: &str| {
-            Token::SingleQuotedString(text.into())
-        });
+        let word = Token::make_keyword;
+        let text = |text: &str| Token::SingleQuotedString(text.into());
         let number = |number: &dyn ToString| Token::Number(number.to_string(), false);
         let cast = |value: &str, to: &[Token]| {
             [
@@ -104,6 +104,8 @@ impl Parameters {
         self.positional.is_empty() && self.named.is_empty()
     }
 
+    /// Replaces each placeholder with the tokens of its value. Fails if a placeholder has no value,
+    /// or if a positional value is not used. With no values at all, it changes nothing.
     pub(super) fn bind(&self, tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         if self.is_empty() {
             return Ok(tokens);
@@ -111,25 +113,31 @@ impl Parameters {
         let named = |name: &str| {
             self.named
                 .iter()
-                .find(|(own, _)| own == name)
+                .find(|(key, _)| key == name)
                 .map(|(_, value)| value)
         };
-        let (mut bound, mut tokens) = (Vec::new(), tokens.into_iter().peekable());
+        let mut bound = Vec::new();
+        let mut tokens = tokens.into_iter().peekable();
         let mut used = vec![false; self.positional.len()];
-        let mut marks = 0..;
+        let mut question_marks = 0..;
         while let Some(TokenWithSpan { token, span }) = tokens.next() {
             let mut positional = |index: usize| {
-                used.get_mut(index)
-                    .map(|used| *used = true)
-                    .and(self.positional.get(index))
+                if let Some(is_used) = used.get_mut(index) {
+                    *is_used = true;
+                }
+                self.positional.get(index)
             };
             let value = match (&token, tokens.peek().map(|next| &next.token)) {
-                (Token::Question, _) => marks.next().and_then(positional),
-                (Token::Placeholder(mark), _) if mark == "?" => marks.next().and_then(positional),
+                (Token::Question, _) => question_marks.next().and_then(positional),
+                (Token::Placeholder(mark), _) if mark == "?" => {
+                    question_marks.next().and_then(positional)
+                }
                 (Token::Placeholder(mark), _) => match mark[1..].parse::<usize>() {
-                    Ok(place) => positional(place.wrapping_sub(1)),
+                    // `$0` wraps around to an index that has no value.
+                    Ok(number) => positional(number.wrapping_sub(1)),
                     Err(_) => named(&mark[1..]),
                 },
+                // A colon has other uses, so `:name` is a placeholder only if it has a value.
                 (Token::Colon, Some(Token::Word(word))) if let Some(value) = named(&word.value) => {
                     tokens.next();
                     Some(value)

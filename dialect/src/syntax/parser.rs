@@ -40,6 +40,8 @@ pub fn parse_with<T>(
             .with_help(["end lines with LF or CR LF"])
             .at(Position::of(comment.span)));
     }
+
+    // Check the limits on the tokens, before the parser builds a tree from them.
     let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
     check_grouping_sets(&tokens)?;
@@ -64,6 +66,9 @@ pub fn parse_with<T>(
             Err(parser.expected("the end of the statement"))
         }
     });
+
+    // An error without a position is at the end. One that the stock parser swallowed is the better
+    // one, if it is at least as far into the text.
     result.map_err(|error| {
         let error = error.at(end);
         let swallowed = dialect.swallowed.take().map(|other| other.at(end));
@@ -136,7 +141,11 @@ impl<'a> Parser<'a> {
     /// Whether these space-separated words stand `ahead` tokens from here, unquoted.
     pub fn sees(&self, ahead: usize, words: &str) -> bool {
         words.split(' ').enumerate().all(|(index, expected)| {
-            matches!(self.peek(ahead + index), Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+            matches!(
+                self.peek(ahead + index),
+                Token::Word(word)
+                    if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected)
+            )
         })
     }
 
@@ -161,7 +170,9 @@ impl<'a> Parser<'a> {
     pub fn take(&mut self, words: &str) -> bool {
         let seen = self.sees(0, words);
         if seen {
-            words.split(' ').for_each(|_| self.sql().advance_token());
+            for _ in words.split(' ') {
+                self.sql().advance_token();
+            }
         }
         seen
     }
@@ -194,9 +205,12 @@ impl<'a> Parser<'a> {
         if !(self.sees(0, "CREATE") && self.sees(ahead, kind)) {
             return Ok(None);
         }
-        (0..ahead).for_each(|_| self.sql().advance_token());
+        for _ in 0..ahead {
+            self.sql().advance_token();
+        }
         self.expect(kind)?;
-        let (position, if_absent) = (self.position(), self.take("IF NOT EXISTS"));
+        let position = self.position();
+        let if_absent = self.take("IF NOT EXISTS");
         if replace && if_absent {
             return Err(
                 Error::new("OR REPLACE and IF NOT EXISTS contradict each other").at(position),
@@ -302,9 +316,11 @@ impl<'a> Parser<'a> {
     pub fn snippet<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Snippet> {
         let start = self.position().unwrap_or(Position::START);
         read(self)?;
+
+        // The text ends with the last token that was consumed, not counting space and comments.
         let sql = self.sql();
-        let read = (0..sql.index()).rev().map(|index| sql.token_at(index));
-        let end = read
+        let consumed = (0..sql.index()).rev().map(|index| sql.token_at(index));
+        let end = consumed
             .filter(|token| !matches!(token.token, Token::Whitespace(_) | Token::EOF))
             .map(|token| Position::after(token.span))
             .next();

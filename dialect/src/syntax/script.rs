@@ -23,16 +23,22 @@ pub fn split(text: &str) -> Script {
         .tokenize_with_location_into_buf(&mut tokens)
         .is_ok();
     let mut cursor = Cursor::new(text);
-    let (mut script, mut start) = (Script::default(), None);
+    let mut script = Script::default();
+    // Where the current statement began, once it has a token.
+    let mut start = None;
     for token in &tokens {
         match (&token.token, Position::of(token.span)) {
             (Token::Whitespace(_), _) if !hides_lines(&token.token) => {}
-            (Token::SemiColon, Some(end)) => script
-                .statements
-                .extend(start.take().map(|start| cursor.snippet(start, Some(end)))),
+            (Token::SemiColon, Some(end)) => {
+                if let Some(start) = start.take() {
+                    script.statements.push(cursor.snippet(start, Some(end)));
+                }
+            }
             (_, position) => start = start.or(position),
         }
     }
+
+    // The rest is an unfinished statement, or else starts where the tokenizer gave up.
     let stopped = tokens
         .last()
         .map_or(Position::START, |token| Position::after(token.span));
@@ -42,10 +48,14 @@ pub fn split(text: &str) -> Script {
     script
 }
 
-/// Only a line feed ends a `--` comment, so in text whose lines end in a lone CR it would hide all
-/// that follows.
+/// Whether `token` is a `--` comment that runs on past a carriage return. Only a line feed ends
+/// such a comment, so in text whose lines end in a lone CR it would hide all that follows.
 pub(super) fn hides_lines(token: &Token) -> bool {
-    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
+    matches!(
+        token,
+        Token::Whitespace(Whitespace::SingleLineComment { comment, .. })
+            if comment.trim_end().contains('\r')
+    )
 }
 
 /// A key that is the same for texts that differ only in spacing, comments, the quoting of names
@@ -78,11 +88,9 @@ pub fn redacted(text: &str) -> String {
     let mut shown = String::new();
     for token in tokens {
         match token.token {
-            Token::Whitespace(_) => {
-                shown.extend((!shown.is_empty() && !shown.ends_with(' ')).then_some(' '))
-            }
-            // A value or a token may have been typed in double quotes or none, which makes it a
-            // name.
+            Token::Whitespace(_) if shown.is_empty() || shown.ends_with(' ') => {}
+            Token::Whitespace(_) => shown.push(' '),
+            // A value in double quotes reads as a name, and so does an access token without quotes.
             Token::Word(word)
                 if word.quote_style == Some('"') || word.value.starts_with("tarn_") =>
             {

@@ -15,7 +15,9 @@ pub struct Snippet {
 /// `text` with each span replaced. The spans must not overlap.
 pub fn replace_spans(text: &str, mut replacements: Vec<(Span, String)>) -> String {
     replacements.sort();
-    let (mut cursor, mut from, mut result) = (Cursor::new(text), Position::START, String::new());
+    let mut cursor = Cursor::new(text);
+    let mut from = Position::START;
+    let mut result = String::new();
     for (span, replacement) in replacements {
         result += &cursor.snippet(from, Position::of(span)).text;
         result += &replacement;
@@ -24,7 +26,7 @@ pub fn replace_spans(text: &str, mut replacements: Vec<(Span, String)>) -> Strin
     result + &cursor.snippet(from, None).text
 }
 
-/// Finds the bytes at positions. Quick as long as they are asked for in order.
+/// Converts lines and columns to byte offsets. It is quick as long as they are asked for in order.
 pub(super) struct Cursor<'a> {
     text: &'a str,
     position: Position,
@@ -50,6 +52,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Moves to `target`, and returns its byte offset.
     fn seek(&mut self, target: Position) -> usize {
         if target < self.position {
             *self = Self::new(self.text);
@@ -73,5 +76,18 @@ impl<'a> Cursor<'a> {
             self.offset += c.len_utf8();
         }
         self.offset
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_count_characters_and_a_cursor_can_go_back() {
+        let at = |line, column| Position { line, column };
+        let mut cursor = Cursor::new("éa\nbéc");
+        assert_eq!(cursor.snippet(at(2, 2), None).text, "éc");
+        assert_eq!(cursor.snippet(at(1, 2), Some(at(2, 2))).text, "a\nb");
     }
 }

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::build::{function, select_all};
 use super::tokens::is_keyword;
 
+/// The name of the window function that stands for a table argument.
 const MARK: &str = "TABLE";
 
 /// The query and clauses of `expr`, if it is a table argument.
@@ -26,6 +27,7 @@ pub fn parts(expr: &Expr) -> Option<(&Query, &WindowSpec)> {
     }
 }
 
+/// Parses `TABLE(name)` or `TABLE(query)`, and the clauses that follow it.
 pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     let span = parser.expect_keyword(Keyword::TABLE)?.span;
     parser.expect_token(&Token::LParen)?;
@@ -40,6 +42,8 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
                 Keyword::FROM,
             ],
         );
+
+    // `TABLE(t PARTITION BY k)` is a likely mistake, so look past the dotted name for a clause.
     let after_name = (1..)
         .step_by(2)
         .map(|ahead| parser.peek_nth_token_ref(ahead))
@@ -61,6 +65,7 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     };
     parser.expect_token(&Token::RParen)?;
 
+    // `DISTRIBUTE BY` and `SORT BY` are other spellings of `PARTITION BY` and `ORDER BY`.
     let mut clauses = WindowSpec {
         window_name: None,
         partition_by: vec![],
@@ -106,7 +111,7 @@ pub fn parse(parser: &mut Parser) -> Result<Expr, ParserError> {
     }))
 }
 
-/// `(a DESC, b)`, but not `(a + b) * 2`.
+/// Parses a list of sort keys such as `(a DESC, b)`. Fails on `(a + b) * 2`, which is one key.
 fn parse_order_list(parser: &mut Parser) -> Result<Vec<OrderByExpr>, ParserError> {
     parser.expect_token(&Token::LParen)?;
     let items = parser.parse_comma_separated(Parser::parse_order_by_expr)?;
@@ -117,7 +122,7 @@ fn parse_order_list(parser: &mut Parser) -> Result<Vec<OrderByExpr>, ParserError
     }
 }
 
-/// In `PARTITION BY a, b` the comma ends the argument, which is never what was meant.
+/// Refuses `PARTITION BY a, b`. The comma would end the argument, which is never what was meant.
 fn refuse_bare_column(
     parser: &Parser,
     clause: &str,
@@ -141,7 +146,8 @@ fn refuse_bare_column(
             .collect::<Vec<_>>()
             .join(", ");
         let message = format!(
-            "a comma ends the table argument; for several columns write {clause} ({items}, {column})"
+            "a comma ends the table argument; \
+             for several columns write {clause} ({items}, {column})"
         );
         return Err(ParserError::ParserError(format!(
             "{message}{}",

@@ -10,11 +10,14 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, ObjectName, Query, Select, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
+/// What a walk reports to its callback.
 enum Walk<'a> {
+    /// Every expression.
     Exprs(&'a mut dyn FnMut(&mut Expr)),
-    /// With the number of subqueries that the walk is inside, and the parameters of each such
-    /// lambda.
-    OwnExprs(&'a mut dyn FnMut(&mut Expr), usize, Vec<Vec<Ident>>),
+    /// The expressions outside subqueries, less the parameters of lambdas. The other fields are the
+    /// number of subqueries that the walk is inside, and the parameters of each enclosing lambda.
+    ExprsInScope(&'a mut dyn FnMut(&mut Expr), usize, Vec<Vec<Ident>>),
+    /// The name of every table and table function.
     Relations(&'a mut dyn FnMut(&ObjectName, bool)),
 }
 
@@ -23,17 +26,20 @@ impl VisitorMut for Walk<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
         match (self, &*expr) {
-            (Self::OwnExprs(.., lambdas), Expr::Lambda(_)) => drop(lambdas.pop()),
-            (Self::OwnExprs(.., lambdas), Expr::Identifier(name))
-                if lambdas.iter().flatten().any(|own| own.value == name.value) => {}
-            (Self::Exprs(found) | Self::OwnExprs(found, 0, _), _) => found(expr),
+            (Self::ExprsInScope(.., lambdas), Expr::Lambda(_)) => drop(lambdas.pop()),
+            (Self::ExprsInScope(.., lambdas), Expr::Identifier(name))
+                if lambdas
+                    .iter()
+                    .flatten()
+                    .any(|parameter| parameter.value == name.value) => {}
+            (Self::Exprs(found) | Self::ExprsInScope(found, 0, _), _) => found(expr),
             _ => {}
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        if let (Self::OwnExprs(.., lambdas), Expr::Lambda(lambda)) = (self, expr) {
+        if let (Self::ExprsInScope(.., lambdas), Expr::Lambda(lambda)) = (self, expr) {
             lambdas.push(
                 lambda
                     .params
@@ -46,14 +52,14 @@ impl VisitorMut for Walk<'_> {
     }
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::OwnExprs(_, depth, _) = self {
+        if let Self::ExprsInScope(_, depth, _) = self {
             *depth += 1;
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::OwnExprs(_, depth, _) = self {
+        if let Self::ExprsInScope(_, depth, _) = self {
             *depth -= 1;
         }
         ControlFlow::Continue(())
@@ -81,15 +87,14 @@ pub fn each_expr(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = expr.visit(&mut Walk::Exprs(found));
 }
 
-/// Like [`each_expr`], without those of subqueries or the parameters of lambdas.
-pub fn each_expr_of(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
-    let ControlFlow::Continue(()) = expr.visit(&mut Walk::OwnExprs(found, 0, Vec::new()));
+/// Like [`each_expr`], but skips subqueries and the parameters of lambdas.
+pub fn each_expr_in_scope(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
+    let ControlFlow::Continue(()) = expr.visit(&mut Walk::ExprsInScope(found, 0, Vec::new()));
 }
 
-/// Calls `found` with every expression of `select`, without those of subqueries or the parameters
-/// of lambdas.
-pub fn each_own_expr(select: &mut Select, found: &mut dyn FnMut(&mut Expr)) {
-    let ControlFlow::Continue(()) = select.visit(&mut Walk::OwnExprs(found, 0, Vec::new()));
+/// Like [`each_expr_in_scope`], for every expression of `select`.
+pub fn each_select_expr(select: &mut Select, found: &mut dyn FnMut(&mut Expr)) {
+    let ControlFlow::Continue(()) = select.visit(&mut Walk::ExprsInScope(found, 0, Vec::new()));
 }
 
 /// Calls `found` with the name of every table and table function in `query`, and whether an alias
