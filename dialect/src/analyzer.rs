@@ -1,5 +1,5 @@
-//! The analyzer rule that settles a plan's types, and puts Tarn's meanings in the place of
-//! DataFusion's.
+//! The analyzer rule that fixes the types of a plan, and applies Tarn's semantics and workarounds
+//! to its expressions.
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -11,58 +11,67 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use crate::operations::settled;
-use crate::subqueries::{movable, single_rows};
+use crate::operations::rewrite_operation;
+use crate::subqueries::{enforce_single_row, relocate_subqueries};
 use crate::{semantics, workarounds};
 
 /// DataFusion's type coercion, with corrections before and after it.
 #[derive(Debug)]
-pub struct Coercion;
+pub struct CorrectedCoercion;
 
-impl AnalyzerRule for Coercion {
+impl AnalyzerRule for CorrectedCoercion {
     fn name(&self) -> &str {
         "type_coercion"
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let coerce = |plan| TypeCoercion::new().analyze(plan, config);
+
+        // Some nodes and expressions must be rewritten before coercion sees them.
         let plan = plan
             .transform_up_with_subqueries(|plan| {
-                workarounds::lossless(plan)?
-                    .transform_data(movable)?
-                    .transform_data(single_rows)
+                workarounds::check_recursive_casts(plan)?
+                    .transform_data(relocate_subqueries)?
+                    .transform_data(enforce_single_row)
             })?
             .data;
-        let plan = rewrite(plan, |expr, _| workarounds::similar_to(expr))?.data;
-        let narrowed = rewrite(coerce(plan)?, semantics::in_microseconds)?;
-        // Coercing again brings nanoseconds back only where a value or a function has them.
-        let plan = if narrowed.transformed {
-            coerce(narrowed.data.transform_up_with_subqueries(retyped)?.data)?
+        let plan = rewrite(plan, |expr, _| workarounds::similar_to_as_regex(expr))?.data;
+
+        // Coerce, and turn the nanoseconds that coercion chose into microseconds. Coercing again
+        // brings nanoseconds back only where a value or a function has them.
+        let in_micros = rewrite(coerce(plan)?, semantics::in_microseconds)?;
+        let plan = if in_micros.transformed {
+            coerce(in_micros.data.transform_up_with_subqueries(retyped)?.data)?
         } else {
-            narrowed.data
+            in_micros.data
         };
-        let settle = |expr, schema: &DFSchema| {
+
+        // The remaining rewrites need the final types.
+        let rewrite_typed = |expr, schema: &DFSchema| {
             semantics::through_utc(expr, schema)?
                 .transform_data(|expr| semantics::from_seconds(expr, schema))?
-                .transform_data(|expr| semantics::of_typed_nulls(expr, schema))?
-                .transform_data(|expr| settled(expr, schema))
+                .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
+                .transform_data(|expr| rewrite_operation(expr, schema))
         };
-        Ok(rewrite(plan, settle)?
+        Ok(rewrite(plan, rewrite_typed)?
             .data
-            .transform_up_with_subqueries(semantics::sorted_by_length)?
+            .transform_up_with_subqueries(semantics::sort_by_length)?
             .data)
     }
 }
 
+/// Applies `rule` to every expression of `plan` and of its subqueries, from the leaves up. Each
+/// column keeps its name, by which the nodes above refer to it.
 fn rewrite(
     plan: LogicalPlan,
     rule: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
-        // The types of VALUES are settled before any rule runs.
+        // The types of VALUES are fixed before any rule runs, so no rewrite may change them.
         let keeps_types = matches!(plan, LogicalPlan::Values(_));
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-        let column = |expr: Expr| {
+        let schema = merge_schema(&plan.inputs());
+        let names = NamePreserver::new(&plan);
+        let rewrite_column = |expr: Expr| {
             let name = names.save(&expr);
             let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
             if keeps_types
@@ -76,15 +85,15 @@ fn rewrite(
         // Each member of a grouping set is a column with a name to keep.
         plan.map_expressions(|expr| {
             if let Expr::GroupingSet(_) = expr {
-                expr.map_children(column)
+                expr.map_children(rewrite_column)
             } else {
-                column(expr)
+                rewrite_column(expr)
             }
         })
     })
 }
 
-/// Gives a node the types that its expressions and inputs now have.
+/// Recomputes the schema of a node from the types of its expressions and inputs.
 fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(match plan {
         // A union would keep the types that it was given before.
@@ -95,7 +104,8 @@ fn retyped(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     }))
 }
 
-/// Settles a plan's types. Before this, a `UNION` has those of its first branch.
+/// Runs the analyzer, which makes the types of a plan final. Before this, a `UNION` has the types
+/// of its first branch.
 pub fn analyzed(state: &SessionState, plan: LogicalPlan) -> tarn_common::Result<LogicalPlan> {
     Ok(state
         .analyzer()

@@ -15,14 +15,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use tarn_common::{Error, ErrorKind, Result};
 
-use crate::analyzer::Coercion;
-use crate::functions::{self, bounded};
+use crate::analyzer::CorrectedCoercion;
+use crate::functions::{self, with_size_limit};
 use crate::semantics::{
-    DecimalLiterals, Division, FieldCase, KeepHours, PushDownFilters, ScaledIntervals, corrected,
-    interval_functions,
+    DecimalLiterals, Division, FieldCase, KeepHours, PushDownFilters, ScaledIntervals,
+    corrected_aggregate, interval_functions,
 };
-use crate::subqueries::{ApplyPlanner, Unnester};
-use crate::workarounds::{AroundNamesakes, STRUCT_FIELD_RULES, checked_date_bin};
+use crate::subqueries::{ApplyPlanner, UnnestSubqueries};
+use crate::workarounds::{STRUCT_FIELD_RULES, UnambiguousFilterPushdown, checked_date_bin};
 
 /// The planners of extension nodes.
 pub type Planners = Vec<Arc<dyn ExtensionPlanner + Send + Sync>>;
@@ -87,30 +87,34 @@ fn require_rules<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     Ok(())
 }
 
+/// Adds Tarn's functions, drops those of DataFusion's that they replace, and wraps those that need
+/// a check.
 fn install_functions(builder: &mut SessionStateBuilder) {
-    let mut own = Vec::from(functions::all());
-    own.extend(interval_functions());
-    own.push(checked_date_bin());
+    let mut added = Vec::from(functions::all());
+    added.extend(interval_functions());
+    added.push(checked_date_bin());
     let is_replaced = |name: &str| {
-        own.iter()
-            .any(|own| own.name() == name || own.aliases().iter().any(|alias| alias == name))
+        added.iter().any(|function| {
+            function.name() == name || function.aliases().iter().any(|alias| alias == name)
+        })
     };
 
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.retain(|function| !is_replaced(function.name()));
-    scalars.extend(own);
+    scalars.extend(added);
     for function in scalars {
-        *function = bounded(function).unwrap_or_else(|| Arc::clone(function));
+        *function = with_size_limit(function).unwrap_or_else(|| Arc::clone(function));
     }
     for function in builder.aggregate_functions().get_or_insert_default() {
-        *function = corrected(function).unwrap_or_else(|| Arc::clone(function));
+        *function = corrected_aggregate(function).unwrap_or_else(|| Arc::clone(function));
     }
 }
 
+/// Replaces, wraps or removes the analyzer and optimizer rules that Tarn corrects.
 fn patch_rules(builder: &mut SessionStateBuilder) {
     for rule in &mut builder.analyzer().get_or_insert_default().rules {
         if rule.name() == TYPE_COERCION {
-            *rule = Arc::new(Coercion);
+            *rule = Arc::new(CorrectedCoercion);
         }
     }
 
@@ -122,12 +126,12 @@ fn patch_rules(builder: &mut SessionStateBuilder) {
     {
         *rule = Arc::new(PushDownFilters(Arc::clone(rule)));
     }
-    // First, so that DataFusion's rules for subqueries find none that they would get wrong.
-    rules.insert(0, Arc::new(Unnester));
+    // This rule goes first, so that DataFusion's rules find no subquery that they would get wrong.
+    rules.insert(0, Arc::new(UnnestSubqueries));
 
     for rule in &mut builder.physical_optimizers().get_or_insert_default().rules {
         if PHYSICAL_FILTER_PUSHDOWN.contains(&rule.name()) {
-            *rule = Arc::new(AroundNamesakes(Arc::clone(rule)));
+            *rule = Arc::new(UnambiguousFilterPushdown(Arc::clone(rule)));
         }
     }
 }

@@ -6,8 +6,8 @@
 //!    tree, so the parser needs no fork.
 //! 2. [`planner`] runs DataFusion's planner, and asks a [`planner::Names`] for every table, file
 //!    and table function that the query names.
-//! 3. `analyzer` settles the types of the plan, and rewrites the operations that Tarn computes in
-//!    its own way.
+//! 3. `analyzer` fixes the types of the plan, and rewrites the operations that Tarn computes
+//!    differently from DataFusion.
 //! 4. `subqueries` turns subqueries into joins. DataFusion optimizes and runs the result.
 //!
 //! What differs from stock DataFusion is in one of three folders. `functions` is the function

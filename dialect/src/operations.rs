@@ -6,13 +6,14 @@ use datafusion::logical_expr::Expr;
 
 use crate::{semantics, workarounds};
 
-/// Gives one operation, whose operands have been coerced, Tarn's meaning.
-pub fn settled(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    workarounds::days_between(expr, schema)?
-        .transform_data(|expr| semantics::checked(expr, schema))?
-        .transform_data(|expr| workarounds::narrowed(expr, schema))?
-        .transform_data(|expr| workarounds::in_whole_units(expr, schema))?
-        .transform_data(|expr| semantics::by_length(expr, schema))?
-        .transform_data(|expr| workarounds::one_zero(expr, schema))?
-        .transform_data(workarounds::only_constants)
+/// Applies Tarn's semantics and workarounds to one operation, whose operands have been coerced. It
+/// does not descend into the operands.
+pub fn rewrite_operation(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    workarounds::subtract_dates_as_days(expr, schema)?
+        .transform_data(|expr| semantics::check_overflow(expr, schema))?
+        .transform_data(|expr| workarounds::replace_narrowing_cast(expr, schema))?
+        .transform_data(|expr| workarounds::round_timestamp_bounds(expr, schema))?
+        .transform_data(|expr| semantics::compare_by_length(expr, schema))?
+        .transform_data(|expr| workarounds::normalize_negative_zero(expr, schema))?
+        .transform_data(workarounds::guard_in_lists)
 }

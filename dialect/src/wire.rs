@@ -1,4 +1,7 @@
-//! The scalar functions that Tarn's planner makes, which no registry has under a name.
+//! The serialized form of the scalar functions that Tarn's planner creates.
+//!
+//! These functions carry parameters and are in no registry, so a plan that is sent to another
+//! process cannot refer to them by name.
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Operator, ScalarUDF, Signature, TypeSignature, Volatility};
@@ -6,19 +9,21 @@ use serde::{Deserialize, Serialize};
 use tarn_common::convert::Exactly;
 use tarn_common::wire::Columns;
 
-use crate::semantics::{Checked, Divide};
-use crate::workarounds::Narrow;
+use crate::semantics::{CheckedArithmetic, Divide};
+use crate::workarounds::NarrowingCast;
 
-/// One of Tarn's rules for arithmetic or conversion.
+/// One of Tarn's functions for arithmetic or conversion, in a form that can be serialized.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SentFunction(Rule);
+pub struct SentFunction(FunctionSpec);
 
+/// Which function it is, with its parameters.
 #[derive(Debug, Serialize, Deserialize)]
-enum Rule {
+enum FunctionSpec {
     Divide {
         whole: bool,
     },
     Checked {
+        /// An index into [`OPERATORS`].
         operator: usize,
         operands: usize,
         result: Columns,
@@ -34,66 +39,69 @@ enum Rule {
 
 const OPERATORS: [Operator; 3] = [Operator::Plus, Operator::Minus, Operator::Multiply];
 
+/// Wraps a data type as a single column, which can be serialized.
 fn typed(data_type: &DataType) -> Columns {
     Columns::of_fields(vec![Field::new("", data_type.clone(), true)])
 }
 
 impl SentFunction {
-    /// `None` for any other function.
+    /// Describes `function`, or returns `None` if it is not one of these.
     pub fn of(function: &ScalarUDF) -> Option<Self> {
         let function = function.inner();
         if let Some(divide) = function.downcast_ref::<Divide>() {
-            return Some(Self(Rule::Divide {
+            return Some(Self(FunctionSpec::Divide {
                 whole: divide.whole,
             }));
         }
         if let Some(exactly) = function.downcast_ref::<Exactly>() {
-            return Some(Self(Rule::Exactly {
+            return Some(Self(FunctionSpec::Exactly {
                 column: Columns::of_fields(vec![exactly.column.clone()]),
             }));
         }
-        if let Some(narrow) = function.downcast_ref::<Narrow>() {
-            return Some(Self(Rule::Narrow {
+        if let Some(narrow) = function.downcast_ref::<NarrowingCast>() {
+            return Some(Self(FunctionSpec::Narrow {
                 to: typed(&narrow.to),
                 or_null: narrow.or_null,
             }));
         }
-        let checked = function.downcast_ref::<Checked>()?;
+        let checked = function.downcast_ref::<CheckedArithmetic>()?;
         let TypeSignature::Any(operands) = checked.signature.type_signature else {
             return None;
         };
         let operator = OPERATORS
             .iter()
             .position(|&operator| operator == checked.operator)?;
-        Some(Self(Rule::Checked {
+        Some(Self(FunctionSpec::Checked {
             operator,
             operands,
             result: typed(&checked.result),
         }))
     }
 
-    /// The function again.
+    /// Creates the function that this describes.
     pub fn rebuild(self) -> ScalarUDF {
         let of_any = |operands| Signature::any(operands, Volatility::Immutable);
         match self.0 {
-            Rule::Divide { whole } => Divide::new(whole).into(),
-            Rule::Checked {
+            FunctionSpec::Divide { whole } => Divide::new(whole).into(),
+            FunctionSpec::Checked {
                 operator,
                 operands,
                 result,
             } => {
                 let result = result.fields()[0].data_type().clone();
-                Checked {
+                CheckedArithmetic {
                     operator: OPERATORS[operator],
                     result,
                     signature: of_any(operands),
                 }
                 .into()
             }
-            Rule::Narrow { to, or_null } => {
-                Narrow::function(to.fields()[0].data_type().clone(), or_null)
+            FunctionSpec::Narrow { to, or_null } => {
+                NarrowingCast::function(to.fields()[0].data_type().clone(), or_null)
             }
-            Rule::Exactly { column } => Exactly::function(Field::clone(&column.fields()[0])),
+            FunctionSpec::Exactly { column } => {
+                Exactly::function(Field::clone(&column.fields()[0]))
+            }
         }
     }
 }
