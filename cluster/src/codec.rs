@@ -13,9 +13,9 @@ use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tarn_common::wire::Columns;
-use tarn_dialect::SentFunction;
+use tarn_dialect::SerializedFunction;
 use tarn_engine::Engine;
-use tarn_feature_sql::{SentJoin, event_time_function};
+use tarn_feature_sql::{SerializedJoin, event_time_function};
 use tarn_udtf::SentCall;
 
 use crate::json::{from_json, write_json};
@@ -24,13 +24,13 @@ use crate::slot::{Inputs, Slot};
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
-    Join(SentJoin),
+    Join(SerializedJoin),
     Call(Box<SentCall>),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Function {
-    Rule(SentFunction),
+    Rule(SerializedFunction),
     EventTime,
     Route(Columns),
     /// DataFusion's of this name. The registry may have Tarn's in its place.
@@ -80,7 +80,7 @@ fn expressions(plan: &LogicalPlan) -> Result<Vec<Expr>> {
 
 impl LogicalExtensionCodec for PlanCodec {
     fn try_encode(&self, node: &Extension, bytes: &mut Vec<u8>) -> Result<()> {
-        match (SentJoin::of(node), SentCall::of(node)) {
+        match (SerializedJoin::of(node), SentCall::of(node)) {
             (Some(join), _) => write_json(&Operator::Join(join), bytes),
             (_, Some(call)) => write_json(&Operator::Call(Box::new(call?)), bytes),
             _ => not_impl_err!("sending {}", node.node.name()),
@@ -134,7 +134,7 @@ impl LogicalExtensionCodec for PlanCodec {
 
     /// Writes nothing for a function that the registry has.
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        let own = SentFunction::of(function)
+        let own = SerializedFunction::of(function)
             .map(Function::Rule)
             .or_else(|| {
                 function

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, Extension, Join, LogicalPlan, Unnest, Window,
 };
 use tarn_common::{Error, Name, Result};
-use tarn_feature_sql::SentJoin;
+use tarn_feature_sql::SerializedJoin;
 use tarn_tables::Divisible;
 use tarn_udtf::SentCall;
 
@@ -136,7 +136,7 @@ impl Cutter<'_> {
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Extension(node) if let Some(join) = SentJoin::of(node) => {
+            LogicalPlan::Extension(node) if let Some(join) = SerializedJoin::of(node) => {
                 self.point_in_time(join, node)
             }
             LogicalPlan::Extension(node) if let Some(call) = SentCall::of(node) => {
@@ -282,7 +282,7 @@ impl Cutter<'_> {
         })
     }
 
-    fn point_in_time(&self, join: SentJoin, node: &Extension) -> Result<Step> {
+    fn point_in_time(&self, join: SerializedJoin, node: &Extension) -> Result<Step> {
         let (labels, events) = (node.node.inputs()[0], node.node.inputs()[1]);
         let Some((label_keys, event_keys)) = join.keys() else {
             return self.step(&join.by_entity(labels.clone(), events)?);

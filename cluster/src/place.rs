@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::Name;
 use tarn_engine::Placement;
-use tarn_feature_sql::SentJoin;
+use tarn_feature_sql::SerializedJoin;
 use tarn_udtf::SentCall;
 
 use crate::cut::Cutter;
@@ -32,7 +32,7 @@ pub struct Cluster {
 }
 
 fn is_operator(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Extension(node) if SentJoin::of(node).is_some() || SentCall::of(node).is_some())
+    matches!(plan, LogicalPlan::Extension(node) if SerializedJoin::of(node).is_some() || SentCall::of(node).is_some())
 }
 
 impl Cluster {

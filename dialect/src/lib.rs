@@ -28,4 +28,4 @@ mod workarounds;
 
 pub use install::{Planners, check_patches, install};
 pub use semantics::{changing_call, row_wise};
-pub use wire::SentFunction;
+pub use wire::SerializedFunction;

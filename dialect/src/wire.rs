@@ -14,7 +14,7 @@ use crate::workarounds::NarrowingCast;
 
 /// One of Tarn's functions for arithmetic or conversion, in a form that can be serialized.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SentFunction(FunctionSpec);
+pub struct SerializedFunction(FunctionSpec);
 
 /// Which function it is, with its parameters.
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ fn typed(data_type: &DataType) -> Columns {
     Columns::of_fields(vec![Field::new("", data_type.clone(), true)])
 }
 
-impl SentFunction {
+impl SerializedFunction {
     /// Describes `function`, or returns `None` if it is not one of these.
     pub fn of(function: &ScalarUDF) -> Option<Self> {
         let function = function.inner();

@@ -45,7 +45,7 @@ mod warehouse;
 
 pub use api::{Batches, Engine, EngineBuilder, InputTypes, Lookup, Rows, Session};
 pub use datafusion::arrow;
-pub use execution::{Placement, Workplace};
+pub use execution::{Placement, WorkerResources};
 pub use jobs::Jobs;
 pub use statement::help;
 pub use tarn_common::limits::STACK_BYTES;

@@ -76,7 +76,7 @@ pub trait Host: Send + Sync {
     fn list_materializations(&self, schema: Option<&Name>) -> Result<Vec<Materialization>>;
 
     /// The materializations that store a feature.
-    fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>>;
+    fn materializations_of(&self, feature: &Feature) -> Result<Vec<Materialization>>;
 
     /// All that depends on an object, directly or not, oldest first. Offline tables are left out.
     fn dependants(&self, kind: ObjectKind, full_name: &Name) -> Result<Vec<ObjectRef>>;

@@ -54,7 +54,7 @@ use tarn_dialect::Planners;
 
 pub use self::define::{Detail, describe_features};
 pub use self::host::{Host, Lease, ObjectKind, OfflineRows, Versions, Writer};
-pub use self::join::{SentJoin, as_key, event_time_function};
+pub use self::join::{SerializedJoin, as_key, event_time_function};
 pub use self::materialize::{
     check_trigger, describe_materializations, follow, may_keep_following, run_if_due,
 };

@@ -8,7 +8,7 @@ use crate::host::Writer;
 
 /// A statement, or a few that belong together. `statements.rs` has the list of all.
 #[async_trait]
-pub trait Statement: Sized + Send + 'static {
+pub trait FeatureStatementKind: Sized + Send + 'static {
     /// Its topics of the REPL's help, which also give the keywords to complete.
     fn help() -> Vec<HelpTopic>;
 

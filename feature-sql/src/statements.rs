@@ -5,7 +5,7 @@ use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
 use crate::host::Writer;
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::{define, materialize, read};
 
 /// Every statement, in the order in which the help lists them.
@@ -21,13 +21,13 @@ const STATEMENTS: &[FeatureStatementEntry] = &[
     entry::<define::DropObjects>(),
 ];
 
-/// The help and the parser of one [`Statement`], with its type erased.
+/// The help and the parser of one [`FeatureStatementKind`], with its type erased.
 struct FeatureStatementEntry {
     help: fn() -> Vec<HelpTopic>,
     parse: fn(&mut Parser) -> Result<Option<FeatureStatement>>,
 }
 
-const fn entry<S: Statement>() -> FeatureStatementEntry {
+const fn entry<S: FeatureStatementKind>() -> FeatureStatementEntry {
     FeatureStatementEntry {
         help: S::help,
         parse: |parser| {

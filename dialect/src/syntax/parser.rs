@@ -90,7 +90,7 @@ pub fn parse_query(text: &str) -> Result<Box<Query>> {
 
 /// What a `CREATE` says beside the kind and the name of its object.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Creation {
+pub struct CreateOptions {
     /// `OR REPLACE`
     pub replace: bool,
     /// `TEMP` or `TEMPORARY`
@@ -101,7 +101,7 @@ pub struct Creation {
 
 /// What a `DROP` says beside the kind of its objects.
 #[derive(Debug, Clone)]
-pub struct Removal {
+pub struct DropOptions {
     /// What to drop.
     pub names: Vec<Name>,
     /// `IF EXISTS`
@@ -197,7 +197,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes `CREATE [OR REPLACE] [TEMP] kind [IF NOT EXISTS]`, if that is next.
-    pub fn create(&mut self, kind: &str) -> Result<Option<Creation>> {
+    pub fn create(&mut self, kind: &str) -> Result<Option<CreateOptions>> {
         let replace = self.sees(1, "OR REPLACE");
         let ahead = if replace { 3 } else { 1 };
         let temporary = self.sees(ahead, "TEMP") || self.sees(ahead, "TEMPORARY");
@@ -216,7 +216,7 @@ impl<'a> Parser<'a> {
                 Error::new("OR REPLACE and IF NOT EXISTS contradict each other").at(position),
             );
         }
-        Ok(Some(Creation {
+        Ok(Some(CreateOptions {
             replace,
             temporary,
             if_absent,
@@ -224,10 +224,10 @@ impl<'a> Parser<'a> {
     }
 
     /// What follows `DROP kind`: `[IF EXISTS] name, ... [CASCADE | RESTRICT]`.
-    pub fn removal(&mut self) -> Result<Removal> {
+    pub fn removal(&mut self) -> Result<DropOptions> {
         let if_present = self.take("IF EXISTS");
         let names = self.separated(Self::name)?;
-        Ok(Removal {
+        Ok(DropOptions {
             names,
             if_present,
             cascade: !self.take("RESTRICT") && self.take("CASCADE"),

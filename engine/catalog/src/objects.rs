@@ -195,7 +195,7 @@ impl Objects<'_> {
     }
 
     /// Changes an object's definition to one that means the same, so its revision stays.
-    pub fn respell(&self, id: Id, definition: &str) -> Result<(), Error> {
+    pub fn update_definition(&self, id: Id, definition: &str) -> Result<(), Error> {
         self.0.execute(
             "UPDATE objects SET definition = ? WHERE id = ?",
             params![definition, id],

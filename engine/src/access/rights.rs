@@ -9,7 +9,7 @@ use tarn_feature_sql::Materialization;
 
 use super::privilege::Privilege;
 use crate::warehouse::{
-    Context, TEMPORARY, User, conflict, definition, full_name, titled, to_feature,
+    Context, TEMPORARY, User, conflict, definition, full_name, kind_and_name, to_feature,
 };
 
 /// What one user may do, in one statement.
@@ -56,7 +56,7 @@ impl Rights<'_> {
                 .iter()
                 .any(|holder| self.holds(needed, holder))
             {
-                return Err(self.lacks(format_args!("{needed} on {}", titled(level))));
+                return Err(self.lacks(format_args!("{needed} on {}", kind_and_name(level))));
             }
         }
         Ok(())
@@ -75,7 +75,7 @@ impl Rights<'_> {
 
     /// Refuses a user who may not create an object of `kind` in `parent`. Replacing an object needs
     /// `MANAGE` on `replaced` instead.
-    pub fn require_place(&self, kind: Kind, parent: Id, replaced: Option<&Object>) -> Result<()> {
+    pub fn require_create(&self, kind: Kind, parent: Id, replaced: Option<&Object>) -> Result<()> {
         match (Privilege::to_create(kind), self.context.get(parent)?) {
             _ if parent == TEMPORARY => Ok(()),
             _ if let Some(replaced) = replaced => self.require(Privilege::Manage, replaced),

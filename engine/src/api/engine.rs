@@ -15,7 +15,7 @@ use tarn_udtf::{Functions, TableFunction};
 use super::lookup::Lookup;
 use super::session::Session;
 use crate::access::token;
-use crate::execution::{Placement, Workplace, default_memory_limit, default_state};
+use crate::execution::{Placement, WorkerResources, default_memory_limit, default_state};
 use crate::features::FollowerTasks;
 use crate::jobs::{Jobs, run_due_triggers};
 use crate::warehouse::{Clock, Connection, Feeds, SharedStores, Warehouse, catalog_error};
@@ -87,8 +87,8 @@ impl Engine {
 
     /// The engine's optimizer rules, functions and threads, for running a plan that was made
     /// elsewhere. No privileges are checked for a plan that runs on these.
-    pub fn workplace(&self) -> Workplace<'_> {
-        Workplace {
+    pub fn workplace(&self) -> WorkerResources<'_> {
+        WorkerResources {
             state: &self.0.defaults,
             functions: &self.0.functions,
             runtime: &self.0.handle,

@@ -17,16 +17,16 @@ use tarn_common::rows::json::{self, Members, Unknown};
 use tarn_common::rows::{decode_rows, scan_of};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Result, column_index, distinct_names};
-use tarn_dialect::syntax::{Creation, parse};
+use tarn_dialect::syntax::{CreateOptions, parse};
 use tarn_tables::{ColumnSpec, Files, Format, Location, TextOptions};
 use tracing::Instrument;
 
 use super::attempts::run_attempts;
 use super::statement_log::StatementLog;
 use crate::resolve::{Need, Resolver};
-use crate::statement::{self, Claim, Slot};
+use crate::statement::{self, Claim, NameSlot};
 use crate::warehouse::{
-    Connection, Context, Storage, TEMPORARY, Table, conflict, to_json, writable_delta,
+    Connection, Context, Storage, TEMPORARY, TableDefinition, conflict, to_json, writable_delta,
 };
 
 /// Rows to append or upload, in one of the supported formats.
@@ -168,15 +168,15 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let rows = scan_of(Arc::clone(&bare_schema), batches.collect::<Result<_, _>>()?)?;
 
     // Define the table as `CREATE OR REPLACE TEMP TABLE` would.
-    let creation = Creation {
+    let creation = CreateOptions {
         replace: true,
         temporary: true,
         if_absent: false,
     };
-    let Claim::Place(slot) = Slot::claim(&names, Kind::Table, &name, creation)? else {
+    let Claim::Granted(slot) = NameSlot::claim(&names, Kind::Table, &name, creation)? else {
         return Err(conflict());
     };
-    let definition = to_json(&Table {
+    let definition = to_json(&TableDefinition {
         storage: Storage::Uploaded,
         columns: Vec::new(),
     })?;

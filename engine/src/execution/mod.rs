@@ -8,8 +8,8 @@ mod stop;
 mod task;
 mod window_memory;
 
-pub use self::placement::{Placement, Workplace};
+pub use self::placement::{Placement, WorkerResources};
 pub use self::progress::Progress;
 pub use self::state::{default_memory_limit, default_state};
-pub use self::stop::Stop;
+pub use self::stop::StopSignal;
 pub use self::task::Task;

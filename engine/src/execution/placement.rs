@@ -1,5 +1,5 @@
 //! The hooks with which `tarn-cluster` moves a plan's work to other processes: [`Placement`] on the
-//! engine that sends the work, and [`Workplace`] on the engine that runs it.
+//! engine that sends the work, and [`WorkerResources`] on the engine that runs it.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub trait Placement: ExtensionPlanner + Debug + Send + Sync {
 
 /// What an engine runs plans with, for work that another engine has placed on it.
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Workplace<'a> {
+pub struct WorkerResources<'a> {
     pub state: &'a SessionState,
     pub functions: &'a Functions,
     pub runtime: &'a Handle,

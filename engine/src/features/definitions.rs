@@ -86,7 +86,7 @@ fn feature_change(names: &Resolver<'_>, feature: &Feature) -> Result<Change> {
     let old = names.context.feature(&feature.name)?;
     names
         .rights()
-        .require_place(Kind::Feature, parent, old.as_ref())
+        .require_create(Kind::Feature, parent, old.as_ref())
         .map_err(|error| error.at(feature.name.position))?;
     let checked = match &old {
         Some(old) => names.context.dependants(old)?,

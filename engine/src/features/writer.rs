@@ -14,7 +14,7 @@ use super::definitions::save_features;
 use super::offline::write_offline;
 use crate::resolve::{Need, Resolver, catalog_kind, known_object};
 use crate::warehouse::{
-    Abort, Reach, Storage, Table, catalog_error, check_tables_unchanged, conflict, definition,
+    Abort, DropScope, Storage, TableDefinition, catalog_error, check_tables_unchanged, conflict, definition,
     full_name, held_runs, remove_objects, to_json,
 };
 
@@ -43,9 +43,9 @@ impl Writer for CatalogWriter<'_> {
             .iter()
             .map(|name| known_object(context, kind, name))
             .collect::<Result<Vec<_>>>()?;
-        let reach = Reach {
+        let reach = DropScope {
             cascade,
-            ..Reach::default()
+            ..DropScope::default()
         };
         remove_objects(context, &named, reach)
     }
@@ -134,7 +134,7 @@ fn table_definition(table: &OfflineTable) -> Result<String> {
         folder: table.version.table.clone(),
         version: table.version.version,
     };
-    to_json(&Table {
+    to_json(&TableDefinition {
         storage,
         columns: Vec::new(),
     })

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use super::triggers::{TICK, watch_trigger};
-use crate::execution::Stop;
+use crate::execution::StopSignal;
 use crate::streams::run_stream;
 use crate::warehouse::{Folders, Warehouse, definition};
 
@@ -35,7 +35,7 @@ impl Jobs {
     /// Starts the supervisor on the engine's threads.
     pub(crate) fn start(warehouse: &Arc<Warehouse>) -> Self {
         let (stop, stopped) = watch::channel(false);
-        let supervisor = supervise(Arc::clone(warehouse), Stop(stopped));
+        let supervisor = supervise(Arc::clone(warehouse), StopSignal(stopped));
         let task = warehouse.handle.spawn(supervisor);
         Self { stop, task }
     }
@@ -55,7 +55,7 @@ impl Drop for Jobs {
 }
 
 /// Keeps a task running for each trigger and each stream in the catalog.
-async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
+async fn supervise(warehouse: Arc<Warehouse>, mut stop: StopSignal) {
     let mut tasks: HashMap<Id, (Kind, SpawnedTask<()>)> = HashMap::new();
     let mut seen_stamp = None;
     let mut has_failed = false;
@@ -96,7 +96,7 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: Stop) {
         }
 
         // Every job gets the same stop signal, so it is enough to wait for them.
-        if !stop.allows_after(TICK).await {
+        if !stop.sleep_unless_stopped(TICK).await {
             for (_, task) in tasks.into_values() {
                 task.await.or_log("run a job");
             }
@@ -130,7 +130,7 @@ fn start_job(
     warehouse: &Arc<Warehouse>,
     object: Object,
     permits: &Arc<Semaphore>,
-    stop: &Stop,
+    stop: &StopSignal,
 ) -> Option<SpawnedTask<()>> {
     if object.kind == Kind::Stream {
         return Some(SpawnedTask::spawn(run_stream(

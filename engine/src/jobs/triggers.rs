@@ -12,7 +12,7 @@ use tarn_feature_sql::{Materialization, run_if_due};
 use tarn_tables::{Delta, Location};
 use tokio::sync::Semaphore;
 
-use crate::execution::{Stop, Task};
+use crate::execution::{StopSignal, Task};
 use crate::features::{CatalogWriter, REMOTE_TICK};
 use crate::resolve::Resolver;
 use crate::warehouse::{Warehouse, definition, full_name, owners_context};
@@ -48,7 +48,7 @@ pub async fn watch_trigger(
     warehouse: Arc<Warehouse>,
     object: Object,
     permits: Arc<Semaphore>,
-    mut stop: Stop,
+    mut stop: StopSignal,
 ) {
     let id = object.id;
     let name = full_name(&object);
@@ -81,7 +81,7 @@ pub async fn watch_trigger(
             .flat_map(|idle| &idle.tables)
             .any(|table| matches!(table.location(), Location::Remote { .. }));
         let interval = if is_remote { REMOTE_TICK } else { TICK };
-        if !stop.allows_after(interval).await {
+        if !stop.sleep_unless_stopped(interval).await {
             return;
         }
     }

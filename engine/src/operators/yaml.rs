@@ -9,7 +9,7 @@ use tarn_common::{Error, Result, did_you_mean, same_name, type_name};
 use tarn_udtf::Signature;
 use tarn_udtf::function::Parameter;
 
-use crate::warehouse::{Function, Language};
+use crate::warehouse::{FunctionDefinition, Language};
 
 /// The version of the format, which a document names in its `schema` key.
 const SCHEMA: &str = "custom-operator-v0.1.0";
@@ -366,7 +366,7 @@ impl Property {
 
 /// The operator that a function's body holds, if it holds one. A Python function has the YAML in
 /// its docstring. Any other may also have it as its whole body.
-pub fn operator_of(function: &Function, signature: &Signature) -> Result<Option<Operator>> {
+pub fn operator_of(function: &FunctionDefinition, signature: &Signature) -> Result<Option<Operator>> {
     let body = function.body.as_deref();
     let text = if function.language == Language::Python {
         body.and_then(docstring)

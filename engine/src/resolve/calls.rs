@@ -16,10 +16,10 @@ use super::file_functions::{text_options, text_signatures};
 use super::relations::file_rows;
 use super::resolver::{Need, Resolver};
 use super::score_batch::{score_batch, score_batch_signature};
-use crate::warehouse::{Function, Language, definition, full_name, titled};
+use crate::warehouse::{FunctionDefinition, Language, definition, full_name, kind_and_name};
 
 /// A catalog function's parameters, with their defaults evaluated.
-pub fn signature_of(state: &SessionState, name: &Name, function: &Function) -> Result<Signature> {
+pub fn signature_of(state: &SessionState, name: &Name, function: &FunctionDefinition) -> Result<Signature> {
     let parameters = function.parameters.iter().map(|parameter| {
         // A table parameter has no data type.
         let data_type = if parameter.is_table() {
@@ -109,7 +109,7 @@ async fn call_built_in(names: &Resolver<'_>, call: Call) -> Result<LogicalPlan> 
 /// Plans a call of a catalog function. Arguments are matched to the handler's parameters by name,
 /// and so are the handler's columns to the declared ones.
 async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Result<LogicalPlan> {
-    let function: Function = definition(object)?;
+    let function: FunctionDefinition = definition(object)?;
     let signature = signature_of(&names.context.defaults, &full_name(object), &function)?;
     if function.language == Language::Python {
         let returns = function
@@ -140,7 +140,7 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
     {
         return Err(handler.error(format!(
             "{} needs the handler '{}', which this program has not registered",
-            titled(object),
+            kind_and_name(object),
             function.handler
         )));
     }
@@ -158,7 +158,7 @@ async fn call_stored(names: &Resolver<'_>, object: &Object, call: Call) -> Resul
     let columns = columns.collect::<Result<Vec<_>>>().map_err(|error| {
         error.within(format_args!(
             "the result of {} is not as declared",
-            titled(object)
+            kind_and_name(object)
         ))
     })?;
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)

@@ -8,7 +8,7 @@ use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::resolver::Resolver;
 use crate::access::Privilege;
-use crate::warehouse::{DROPPED_TABLES_STAY, Storage, Table};
+use crate::warehouse::{DROPPED_TABLE_RETENTION, Storage, TableDefinition};
 
 /// The dropped tables that have not expired and that the user may manage, the latest first.
 pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
@@ -16,7 +16,7 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
     let since = context
         .now
         .timestamp_micros()
-        .saturating_sub(DROPPED_TABLES_STAY);
+        .saturating_sub(DROPPED_TABLE_RETENTION);
     let manage_grant = (names.user.id, Privilege::Manage.as_str().to_owned());
     let mut found = Vec::new();
     for table in context.read(|objects| objects.dropped(since..i64::MAX))? {
@@ -44,7 +44,7 @@ pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
         Arc::new(times.with_timezone("UTC")) as ArrayRef
     };
     let table_type = |table: &Dropped| match serde_json::from_str(&table.definition) {
-        Ok(Table {
+        Ok(TableDefinition {
             storage: Storage::External(_),
             ..
         }) => "EXTERNAL".to_owned(),
@@ -60,7 +60,7 @@ pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
         ),
         ("type", text_column(tables, table_type)),
         ("dropped_at", dropped_at_plus(0)),
-        ("expires_at", dropped_at_plus(DROPPED_TABLES_STAY)),
+        ("expires_at", dropped_at_plus(DROPPED_TABLE_RETENTION)),
         (
             "schema",
             text_column(tables, |table| Name::new(&table.path[..2]).to_string()),

@@ -156,7 +156,7 @@ impl Host for Resolver<'_> {
             .collect()
     }
 
-    fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>> {
+    fn materializations_of(&self, feature: &Feature) -> Result<Vec<Materialization>> {
         let Some(object) = self.context.feature(&feature.name)? else {
             return Ok(Vec::new());
         };

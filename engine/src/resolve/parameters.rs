@@ -10,7 +10,7 @@ use tarn_udtf::function::Parameter;
 
 use super::calls::{built_in_signatures, signature_of};
 use super::resolver::Resolver;
-use crate::warehouse::{TEMPORARY, definition, full_name, titled};
+use crate::warehouse::{TEMPORARY, definition, full_name, kind_and_name};
 
 /// A function whose parameters are listed.
 struct ListedFunction {
@@ -37,7 +37,7 @@ pub fn parameters(
         });
         // One function that is damaged must not hide the others.
         if let Some(signature) =
-            signature.or_log(format_args!("list the parameters of {}", titled(&object)))
+            signature.or_log(format_args!("list the parameters of {}", kind_and_name(&object)))
         {
             let function_type = if object.parent == TEMPORARY {
                 "TEMP"

@@ -13,7 +13,7 @@ use super::calls::call_rows;
 use super::information_schema::information_schema;
 use super::relations::{file_rows, object_rows};
 use super::resolver::{Need, Resolver};
-use crate::warehouse::{full_name, titled, version_of, writable_delta};
+use crate::warehouse::{full_name, kind_and_name, version_of, writable_delta};
 
 #[async_trait]
 impl Names for Resolver<'_> {
@@ -53,7 +53,7 @@ impl Names for Resolver<'_> {
             .map_err(|error| match error.kind() {
                 ErrorKind::Invalid => name.error(format!(
                     "{} has no versions to choose from",
-                    titled(&object)
+                    kind_and_name(&object)
                 )),
                 _ => error,
             })?;

@@ -11,7 +11,7 @@ use super::resolver::Resolver;
 use crate::access::{behind_barrier, masked};
 use crate::streams::{messages, rejects};
 use crate::warehouse::{
-    Storage, Table, View, definition, full_name, open_delta, schema_of, titled,
+    Storage, TableDefinition, ViewDefinition, definition, full_name, open_delta, schema_of, kind_and_name,
 };
 
 /// Plans a scan of the files at `path`, which only the admin may do.
@@ -56,7 +56,7 @@ async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPla
         _ if let Some(rows) = names.context.uploaded(object.id) => return Ok(rows),
         _ => table_rows(names, &full_name(object), &definition(object)?).await,
     };
-    let plan = plan.map_err(|error| error.within(titled(object)))?;
+    let plan = plan.map_err(|error| error.within(kind_and_name(object)))?;
     Ok(locked(&names.context.plans)
         .entry(object.id)
         .or_insert(plan)
@@ -64,7 +64,7 @@ async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPla
 }
 
 /// Plans a scan of a table from its definition, which need not be in the catalog yet.
-pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Result<LogicalPlan> {
+pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &TableDefinition) -> Result<LogicalPlan> {
     if let Storage::External(files) = &table.storage
         && files.format != Some(Format::Delta)
     {
@@ -91,7 +91,7 @@ pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &Table) -> Res
 }
 
 /// Plans a view's query, and gives the result the view's column names.
-async fn view_rows(names: &Resolver<'_>, view: &View) -> Result<LogicalPlan> {
+async fn view_rows(names: &Resolver<'_>, view: &ViewDefinition) -> Result<LogicalPlan> {
     let rows = names
         .stored_query(parse_query(&view.query)?, &view.bindings)
         .await?;

@@ -26,7 +26,7 @@ pub enum Need {
     /// To alter or drop the object, or to grant privileges on it.
     Manage,
     /// Only to describe the object, which any user who can see it may do.
-    Sight,
+    Describe,
 }
 
 /// Resolves the names in one piece of SQL: the caller's statement, or a stored definition.
@@ -140,8 +140,8 @@ impl<'a> Resolver<'a> {
 
         // Check the privilege, and only then record the binding.
         let allowed = match need {
-            Need::Sight if self.rights().sees(&object) => Ok(()),
-            Need::Use | Need::Sight => self
+            Need::Describe if self.rights().sees(&object) => Ok(()),
+            Need::Use | Need::Describe => self
                 .rights()
                 .require(Privilege::to_use(object.kind), &object),
             Need::Modify => self.rights().require(Privilege::Modify, &object),

@@ -12,7 +12,7 @@ use tarn_feature_sql::{TableVersion, Versions};
 use tarn_tables::{CHANGE_FEED, Delta};
 
 use super::resolver::Resolver;
-use crate::warehouse::{View, definition};
+use crate::warehouse::{ViewDefinition, definition};
 
 /// The Delta table that `scan` reads.
 fn delta(scan: &TableScan) -> Result<Delta> {
@@ -35,7 +35,7 @@ impl Versions for Resolver<'_> {
                 .filter(|object| object.kind == Kind::View)
             {
                 views.push((view.id, view.revision));
-                views.extend(self.views_of(&definition::<View>(&view)?.bindings)?);
+                views.extend(self.views_of(&definition::<ViewDefinition>(&view)?.bindings)?);
             }
         }
         views.sort_unstable();

@@ -3,45 +3,45 @@
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Draft, Id, Kind, Object};
 use tarn_common::{Name, Outcome, Result};
-use tarn_dialect::syntax::Creation;
+use tarn_dialect::syntax::CreateOptions;
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
-use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, save, titled};
+use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, save, kind_and_name};
 
 /// The name that a new object is to have, and the object that has it so far.
-pub struct Slot {
+pub struct NameSlot {
     kind: Kind,
     pub parent: Id,
     pub name: Name,
     /// The object that is being replaced.
     pub old: Option<Object>,
-    creation: Creation,
+    creation: CreateOptions,
 }
 
-/// What [`Slot::claim`] finds.
+/// What [`NameSlot::claim`] finds.
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Claim {
     /// The object may be created, or replaced.
-    Place(Slot),
+    Granted(NameSlot),
     /// `IF NOT EXISTS` leaves nothing to do, and this is the statement's outcome.
     Exists(Outcome),
 }
 
-impl Slot {
+impl NameSlot {
     /// Resolves the name, and checks that the user may create or replace an object under it.
-    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: Creation) -> Result<Claim> {
+    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: CreateOptions) -> Result<Claim> {
         let parent = names.parent(kind, name, creation.temporary)?;
         let old = names.context.find(parent, kind, name.base())?;
         names
             .rights()
-            .require_place(kind, parent, old.as_ref().filter(|_| creation.replace))
+            .require_create(kind, parent, old.as_ref().filter(|_| creation.replace))
             .map_err(|error| error.at(name.position))?;
         match &old {
             Some(old) if creation.if_absent => {
                 return Ok(Claim::Exists(Outcome::Done(format!(
                     "{} exists already",
-                    titled(old)
+                    kind_and_name(old)
                 ))));
             }
             Some(old) if !creation.replace || old.kind != kind => {
@@ -50,7 +50,7 @@ impl Slot {
             Some(old) if old.part_of.is_some() => {
                 return Err(name.error(format!(
                     "{} belongs to a materialization or a stream, and is read-only",
-                    titled(old)
+                    kind_and_name(old)
                 )));
             }
             _ => {}
@@ -60,7 +60,7 @@ impl Slot {
         } else {
             names.qualified(kind, name)?
         };
-        Ok(Claim::Place(Self {
+        Ok(Claim::Granted(Self {
             kind,
             parent,
             name,
@@ -91,7 +91,7 @@ impl Slot {
                 "{} {} is stored, so it cannot refer to the TEMP {}",
                 self.kind,
                 self.name,
-                titled(&temporary)
+                kind_and_name(&temporary)
             );
             let help = match self.kind {
                 Kind::View => format!(
@@ -130,7 +130,7 @@ impl Slot {
         {
             return Err(self.name.error(format!(
                 "{} would depend on itself, which is a cycle",
-                titled(old)
+                kind_and_name(old)
             )));
         }
 
@@ -176,7 +176,7 @@ impl Slot {
             {
                 Ok(Outcome::Done(format!(
                     "{} exists already",
-                    titled(&existing)
+                    kind_and_name(&existing)
                 )))
             }
             Err(error) => Err(error.at(self.name.position)),

@@ -16,7 +16,7 @@ use tarn_tables::Redefinition;
 
 use crate::access::Privilege;
 use crate::resolve::{Resolver, features_named, object_rows};
-use crate::warehouse::{Context, Method, Model, definition, titled, to_feature};
+use crate::warehouse::{Context, Method, Model, definition, kind_and_name, to_feature};
 
 /// An object as it would be after a change.
 pub struct Proposal<'a> {
@@ -75,7 +75,7 @@ pub async fn check_dependants(
     };
     let mut message = format!(
         "{} cannot be {}, because {} would stop working",
-        titled(old),
+        kind_and_name(old),
         proposal.verb,
         names.rights().object_ref(first)
     );

@@ -18,7 +18,7 @@ use super::show_create::{create_statement, declared};
 use crate::resolve::{Need, Resolver, built_in_signatures, object_rows, signature_of};
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    Function, Storage, Table, definition, full_name, open_delta, table_location, titled,
+    FunctionDefinition, Storage, TableDefinition, definition, full_name, open_delta, table_location, kind_and_name,
 };
 
 pub enum Describe {
@@ -96,7 +96,7 @@ impl Statement for Describe {
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let (rows, declared) = match self {
             Self::Table(name) => {
-                let object = names.look_up(Kind::Table, &name, Need::Sight)?;
+                let object = names.look_up(Kind::Table, &name, Need::Describe)?;
                 match &object {
                     Some(object) => {
                         let rows = object_rows(names, object).await?;
@@ -109,7 +109,7 @@ impl Statement for Describe {
             Self::File(path) => (names.file(&path).await?, Vec::new()),
             Self::Query(query) => (names.query(query).await?, Vec::new()),
             Self::Detail(name) => {
-                return detail(names, &names.resolve(Kind::Table, &name, Need::Sight)?)
+                return detail(names, &names.resolve(Kind::Table, &name, Need::Describe)?)
                     .await
                     .map_err(|error| error.at(name.position));
             }
@@ -118,7 +118,7 @@ impl Statement for Describe {
                 return Outcome::rows([(
                     "definition",
                     single_text(
-                        create_statement(names, &names.resolve(kind, &name, Need::Sight)?).await?,
+                        create_statement(names, &names.resolve(kind, &name, Need::Describe)?).await?,
                     ),
                 )]);
             }
@@ -164,10 +164,10 @@ fn single_text(text: impl Into<Option<String>>) -> ArrayRef {
 /// `DESCRIBE DETAIL`: where and how a table is stored.
 pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
-        return Err(Error::new(format!("{} has no files", titled(object)))
+        return Err(Error::new(format!("{} has no files", kind_and_name(object)))
             .with_help(["SHOW CREATE VIEW shows its query"]));
     }
-    let table: Table = definition(object)?;
+    let table: TableDefinition = definition(object)?;
     let location = table_location(names.context, &table)?;
     let format = if let Storage::External(files) = &table.storage {
         files.format
@@ -221,9 +221,9 @@ fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
         .into_iter()
         .find(|signature| Name::new([&signature.name]) == *name);
     let (signature, function, comment) =
-        match (names.look_up(Kind::Function, name, Need::Sight)?, built_in) {
+        match (names.look_up(Kind::Function, name, Need::Describe)?, built_in) {
             (Some(object), _) => {
-                let function: Function = definition(&object)?;
+                let function: FunctionDefinition = definition(&object)?;
                 (
                     signature_of(&names.context.defaults, &full_name(&object), &function)?,
                     Some(function),

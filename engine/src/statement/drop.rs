@@ -7,17 +7,17 @@ use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Id, Kind, Object};
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result};
-use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
+use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
 
 use super::kind::Allowed;
 use super::schema::CONTAINERS;
 use crate::resolve::{Need, Resolver, dropped_tables};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Reach, full_name, remove_objects, titled};
+use crate::warehouse::{DropScope, full_name, remove_objects, kind_and_name};
 
 pub struct DropStatement {
     kind: Kind,
-    removal: Removal,
+    removal: DropOptions,
     /// `PURGE`: the files of tables are deleted at once, so `UNDROP` cannot bring them back.
     purges: bool,
 }
@@ -144,7 +144,7 @@ impl Statement for DropStatement {
         remove_objects(
             names.context,
             &named,
-            Reach {
+            DropScope {
                 cascade: removal.cascade,
                 purge: purges,
                 dropped_before: &purged,
@@ -152,7 +152,7 @@ impl Statement for DropStatement {
         )?;
 
         // A user who purges wants the data gone, so the status says if some of it is not.
-        if purges && let Err(error) = names.context.folders.delete_own(true).await {
+        if purges && let Err(error) = names.context.folders.delete_held(true).await {
             status = format!(
                 "{status}, but some files stay until a later try: {}",
                 error.message()
@@ -166,7 +166,7 @@ impl Statement for DropStatement {
 fn droppable(object: Object, kind: Kind, name: &Name) -> Result<Object> {
     let refuse = |why: &str, help: Option<String>| {
         Err(name
-            .error(format!("{} {why}", titled(&object)))
+            .error(format!("{} {why}", kind_and_name(&object)))
             .with_help(help))
     };
     match full_name(&object) {

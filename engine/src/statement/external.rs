@@ -4,19 +4,19 @@ use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Position, Result, column_index};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_tables::{ColumnSpec, Files, Format, TextOptions};
 
 use super::columns::parse_columns;
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use super::properties::key;
 use crate::resolve::{Resolver, table_rows};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, Table, refuse_managed_folder, to_json};
+use crate::warehouse::{Storage, TableDefinition, refuse_managed_folder, to_json};
 
 pub struct CreateExternal {
-    creation: Creation,
+    creation: CreateOptions,
     name: Name,
     columns: Vec<ColumnSpec>,
     comment: Option<String>,
@@ -119,8 +119,8 @@ impl Statement for CreateExternal {
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::Table, &self.name, self.creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
         let at_location = |error: Error| error.at(self.location.1);
@@ -131,7 +131,7 @@ impl Statement for CreateExternal {
         };
         refuse_managed_folder(names.context, &files.location)
             .map_err(|error| at_location(error.with_help(["create a view of the table"])))?;
-        let table = Table {
+        let table = TableDefinition {
             storage: Storage::External(files),
             columns: self.columns,
         };

@@ -7,22 +7,22 @@ use tarn_catalog::Kind;
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Name, Outcome, Position, Result, did_you_mean, same_name};
 use tarn_dialect::planner::Value;
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_udtf::Signature;
 
 use super::columns::parse_columns;
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use crate::operators::operator_of;
 use crate::resolve::{Resolver, signature_of};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Function, Language, to_json};
+use crate::warehouse::{FunctionDefinition, Language, to_json};
 
 pub struct CreateFunction {
-    creation: Creation,
+    creation: CreateOptions,
     name: Name,
     comment: Option<String>,
-    function: Function,
+    function: FunctionDefinition,
     /// The position of the handler's name in the statement.
     handler_at: Option<Position>,
 }
@@ -91,7 +91,7 @@ impl Statement for CreateFunction {
             creation,
             name,
             comment,
-            function: Function {
+            function: FunctionDefinition {
                 parameters,
                 returns,
                 language,
@@ -103,8 +103,8 @@ impl Statement for CreateFunction {
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let slot = match Slot::claim(names, Kind::Function, &self.name, self.creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::Function, &self.name, self.creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
         let signature = self.signature(names).map_err(|error| {

@@ -11,7 +11,7 @@ use super::users;
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{TEMPORARY, titled};
+use crate::warehouse::{TEMPORARY, kind_and_name};
 
 const PYTHON: &str = "LANGUAGE PYTHON";
 
@@ -109,7 +109,7 @@ impl Statement for GrantStatement {
         {
             return Err(Error::new(format!(
                 "{} belongs to a materialization or a stream, and takes no grant of its own",
-                titled(offline)
+                kind_and_name(offline)
             ))
             .with_help([
                 "grant READ FEATURE on its features and SELECT on their source, or SELECT on \
@@ -120,7 +120,7 @@ impl Statement for GrantStatement {
         // Check that each privilege applies. Grants on Python are stored on the root.
         let (id, title) = object
             .as_ref()
-            .map_or((ROOT, PYTHON.into()), |object| (object.id, titled(object)));
+            .map_or((ROOT, PYTHON.into()), |object| (object.id, kind_and_name(object)));
         let applies = |privilege: Privilege| {
             object
                 .as_ref()
@@ -182,7 +182,7 @@ impl Statement for GrantStatement {
                 {
                     let message = format!(
                         "{} would keep {privilege}, by ALL PRIVILEGES on {title}",
-                        titled(user)
+                        kind_and_name(user)
                     );
                     return Err(Error::new(message)
                         .with_help(["revoke ALL PRIVILEGES, and grant those that stay"])
@@ -213,7 +213,7 @@ pub fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Objec
     match names.resolve(*kind, name, need)? {
         object if object.parent == TEMPORARY => Err(name.error(format!(
             "{} is TEMP, and so its session's alone",
-            titled(&object)
+            kind_and_name(&object)
         ))),
         object => Ok(Some(object)),
     }
@@ -222,7 +222,7 @@ pub fn find(names: &Resolver, on: &Securable, need: Need) -> Result<Option<Objec
 /// Lists an object's owner, and then the grants that apply to it. Only a user who manages the
 /// object sees the rows of other users.
 fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
-    let object = find(names, on, Need::Sight)?;
+    let object = find(names, on, Need::Describe)?;
     let manages = object.as_ref().map_or(names.user.is_admin(), |object| {
         names.rights().require(Privilege::Manage, object).is_ok()
     });
@@ -235,7 +235,7 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
     };
     let mut next = object.clone();
     while let Some(holder) = next {
-        holders.push((holder.id, titled(&holder)));
+        holders.push((holder.id, kind_and_name(&holder)));
         next = names.context.get(holder.parent)?;
     }
 
@@ -258,7 +258,7 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
         rows.extend(level_rows);
     }
     if let Some(object) = object {
-        rows.insert(0, [object.owner.clone(), "OWNER".into(), titled(&object)]);
+        rows.insert(0, [object.owner.clone(), "OWNER".into(), kind_and_name(&object)]);
     }
     rows.retain(|[user, ..]| manages || *user == names.user.name);
     Outcome::rows(

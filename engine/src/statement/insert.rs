@@ -163,7 +163,7 @@ pub async fn rows_for(
         None => names.query(numbered(query)).await?,
     };
     check_width(rows.schema().fields().len(), given.len())?;
-    completed(names, rows, table, declared, &given)
+    with_defaults(names, rows, table, declared, &given)
 }
 
 /// The parsed `DEFAULT` of the column `field`, if it declares one.
@@ -178,7 +178,7 @@ pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::
 
 /// Widens `rows` to all the columns of the table. `given` has the table's index of each column of
 /// `rows`. The other columns get their defaults, or NULL.
-pub fn completed(
+pub fn with_defaults(
     names: &Resolver<'_>,
     rows: LogicalPlan,
     table: &SchemaRef,

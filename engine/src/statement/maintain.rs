@@ -17,7 +17,7 @@ use super::insert::append;
 use super::kind::Allowed;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, Table, definition, full_name, open_delta, writable_delta};
+use crate::warehouse::{Storage, TableDefinition, definition, full_name, open_delta, writable_delta};
 
 /// A table, and what to do with it.
 pub struct Maintain(Name, MaintenanceTask);
@@ -134,10 +134,10 @@ impl Statement for Maintain {
 
         // Users cannot write to an offline table or a stream, but may read its history and its
         // properties.
-        let delta = match (definition::<Table>(&object), need) {
+        let delta = match (definition::<TableDefinition>(&object), need) {
             (
                 Ok(
-                    table @ Table {
+                    table @ TableDefinition {
                         storage: Storage::Offline { .. } | Storage::Stream(_),
                         ..
                     },

@@ -42,6 +42,6 @@ mod undrop;
 mod users;
 mod view;
 
-pub use self::create::{Claim, Slot};
-pub use self::insert::{append, completed};
+pub use self::create::{Claim, NameSlot};
+pub use self::insert::{append, with_defaults};
 pub use self::list::{help, run};

@@ -14,14 +14,14 @@ use tarn_catalog::{Id, Kind, Object};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, Name, Outcome, Result, distinct_names, type_name};
 use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_feature_sql::{
     Detail, Feature, Host, OnlineLookup, find_all, parse_pattern, scoring_set, value_type,
 };
 use tarn_tables::Location;
 use tarn_udtf::{FitKMeans, MlflowModel, plan_call};
 
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use crate::access::Privilege;
 use crate::models::{MANIFEST, copy_folder, describe_endpoints, describe_models, unpack};
@@ -34,7 +34,7 @@ use crate::warehouse::{
 pub enum ModelStatement {
     Create {
         kind: Kind,
-        creation: Creation,
+        creation: CreateOptions,
         name: Name,
         comment: Option<String>,
         body: ModelBody,
@@ -182,7 +182,7 @@ impl Statement for ModelStatement {
         let (kind, creation, name, comment, body) = match self {
             Self::Show(kind, schema) => return describe(kind, &names.list(kind, schema.as_ref())?),
             Self::Describe(kind, name) => {
-                return describe(kind, &[names.resolve(kind, &name, Need::Sight)?]);
+                return describe(kind, &[names.resolve(kind, &name, Need::Describe)?]);
             }
             Self::Create {
                 kind,
@@ -192,8 +192,8 @@ impl Statement for ModelStatement {
                 body,
             } => (kind, creation, name, comment, body),
         };
-        let slot = match Slot::claim(names, kind, &name, creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, kind, &name, creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
         let defined = match body {
@@ -245,7 +245,7 @@ fn feature_ids<'a>(
 /// Defines an endpoint that serves `features`, or a version of a model that takes them.
 async fn endpoint(
     names: &Resolver<'_>,
-    slot: &Slot,
+    slot: &NameSlot,
     features: Vec<Feature>,
     model: Option<(&Object, usize)>,
 ) -> Result<NewDefinition> {
@@ -285,7 +285,7 @@ async fn endpoint(
 /// Trains or imports a version, and returns the model's definition with that version added.
 async fn model(
     names: &Resolver<'_>,
-    slot: &Slot,
+    slot: &NameSlot,
     patterns: &[Name],
     recipe: Recipe,
 ) -> Result<NewDefinition> {

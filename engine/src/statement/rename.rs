@@ -9,7 +9,7 @@ use tarn_feature_sql::Definition;
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
 use crate::warehouse::{
-    TEMPORARY, View, check_no_other_dependants, conflict, definition, full_name, titled, to_json,
+    TEMPORARY, ViewDefinition, check_no_other_dependants, conflict, definition, full_name, kind_and_name, to_json,
 };
 
 /// Renames `table`, perhaps into another schema, and returns the status line.
@@ -17,7 +17,7 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
     if table.kind != Kind::Table || table.parent == TEMPORARY || table.part_of.is_some() {
         return Err(Error::new(format!(
             "{} cannot be renamed: only a managed or external table can",
-            titled(table)
+            kind_and_name(table)
         )));
     }
 
@@ -33,7 +33,7 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
         .ok_or_else(conflict)?;
     names
         .rights()
-        .require_place(Kind::Table, schema.id, None)
+        .require_create(Kind::Table, schema.id, None)
         .map_err(|error| error.at(to.position))?;
     let new_name = full_name(&schema).child(to.base());
 
@@ -57,17 +57,17 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
         objects.rename(table, schema.id, to.base())?;
         for dependant in objects.dependants(table.id)? {
             if let Some(definition) = update(&dependant)? {
-                objects.respell(dependant.id, &definition)?;
+                objects.update_definition(dependant.id, &definition)?;
             }
         }
         Ok(())
     })?;
-    context.session.local().temporary.respell(|dependant| {
+    context.session.local().temporary.update_definition(|dependant| {
         update(dependant)
             .or_log("rename a table in a TEMP definition")
             .flatten()
     });
-    Ok(format!("renamed {} to {new_name}", titled(table)))
+    Ok(format!("renamed {} to {new_name}", kind_and_name(table)))
 }
 
 /// The definition of a view or a feature, with `table` under its new name. `None` for any other
@@ -75,7 +75,7 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
 fn updated_definition(dependant: &Object, table: &Object, name: &Name) -> Result<Option<String>> {
     match dependant.kind {
         Kind::View => {
-            let mut view: View = definition(dependant)?;
+            let mut view: ViewDefinition = definition(dependant)?;
             view.bindings.rename(table.id, name);
             to_json(&view).map(Some)
         }

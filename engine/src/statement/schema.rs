@@ -4,19 +4,19 @@ use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
 use tarn_common::{Name, Outcome, Result, same_name};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 
 use super::kind::Allowed;
 use crate::resolve::{INFORMATION_SCHEMA, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    Container, already_exists, full_name, refuse_managed_folder, titled, to_json,
+    SchemaDefinition, already_exists, full_name, refuse_managed_folder, kind_and_name, to_json,
 };
 
 pub enum SchemaStatement {
     Create {
         kind: Kind,
-        creation: Creation,
+        creation: CreateOptions,
         name: Name,
         comment: Option<String>,
         location: Option<String>,
@@ -102,7 +102,7 @@ impl Statement for SchemaStatement {
                     Some(path) => {
                         let location = names.locate(&path)?;
                         refuse_managed_folder(names.context, &location)?;
-                        to_json(&Container { location })?
+                        to_json(&SchemaDefinition { location })?
                     }
                     None => String::new(),
                 };
@@ -134,7 +134,7 @@ impl Statement for SchemaStatement {
 fn create(
     names: &Resolver,
     kind: Kind,
-    creation: Creation,
+    creation: CreateOptions,
     name: &Name,
     comment: Option<String>,
     definition: String,
@@ -151,12 +151,12 @@ fn create(
     );
     names
         .rights()
-        .require_place(kind, draft.parent, None)
+        .require_create(kind, draft.parent, None)
         .map_err(|error| error.at(name.position))?;
     let status =
         names.context.commit(
             |objects| match objects.find(draft.parent, kind, &draft.name)? {
-                Some(old) if creation.if_absent => Ok(format!("{} exists already", titled(&old))),
+                Some(old) if creation.if_absent => Ok(format!("{} exists already", kind_and_name(&old))),
                 Some(old) => Err(already_exists(&old).at(name.position).into()),
                 None => {
                     let created = objects.create(&draft)?;
@@ -173,7 +173,7 @@ fn create(
                             ..schema
                         })?;
                     }
-                    Ok(format!("created {}", titled(&created)))
+                    Ok(format!("created {}", kind_and_name(&created)))
                 }
             },
         );

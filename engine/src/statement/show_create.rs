@@ -10,13 +10,13 @@ use super::columns::to_sql;
 use crate::access::Privilege;
 use crate::resolve::{Resolver, object_rows};
 use crate::warehouse::{
-    Function, Storage, TEMPORARY, Table, View, definition, full_name, open_delta,
+    FunctionDefinition, Storage, TEMPORARY, TableDefinition, ViewDefinition, definition, full_name, open_delta,
 };
 
 /// The declared columns of a table, with their defaults and comments. Empty for a view, and for a
 /// table whose columns are inferred from its data.
 pub async fn declared(names: &Resolver<'_>, object: &Object) -> Result<Vec<ColumnSpec>> {
-    let Ok(table) = definition::<Table>(object) else {
+    let Ok(table) = definition::<TableDefinition>(object) else {
         return Ok(Vec::new());
     };
     if table.storage.is_users_delta() {
@@ -43,7 +43,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
     });
     Ok(match object.kind {
         Kind::View => {
-            let view: View = definition(object)?;
+            let view: ViewDefinition = definition(object)?;
             let columns = view
                 .columns
                 .iter()
@@ -56,7 +56,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
             format!("CREATE {temporary}VIEW {name} ({columns}){comment} AS {query}")
         }
         Kind::Function => {
-            let Function {
+            let FunctionDefinition {
                 parameters,
                 returns,
                 language,
@@ -83,7 +83,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
             )
         }
         _ => match definition(object)? {
-            Table {
+            TableDefinition {
                 storage: Storage::External(files),
                 columns,
             } => {
@@ -100,7 +100,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
                     files.options.to_sql()
                 )
             }
-            Table {
+            TableDefinition {
                 storage: Storage::Stream(stream),
                 columns,
             } => {

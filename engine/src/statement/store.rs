@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_online::OnlineStore;
 
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
@@ -15,7 +15,7 @@ use crate::warehouse::{Store, definition, to_json};
 
 pub enum StoreStatement {
     Create {
-        creation: Creation,
+        creation: CreateOptions,
         name: Name,
         store: Store,
         comment: Option<String>,
@@ -118,8 +118,8 @@ impl Statement for StoreStatement {
                 "an online store is not TEMP, and its URL starts with redis:// or rediss://",
             ));
         }
-        let slot = match Slot::claim(names, Kind::OnlineStore, &name, creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::OnlineStore, &name, creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
 

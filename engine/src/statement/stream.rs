@@ -7,17 +7,17 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use tarn_catalog::{Draft, Kind};
 use tarn_common::{Error, Name, Outcome, Result, same_name};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_tables::{ColumnSpec, Delta, Design, RETENTION, storable};
 
 use super::columns::parse_columns;
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use super::properties::pairs;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::streams::{POSITION, REJECT, check_settings, describe_streams};
-use crate::warehouse::{Storage, Stream, Table, to_json};
+use crate::warehouse::{Storage, StreamDefinition, TableDefinition, to_json};
 
 /// Options that Tarn sets, because keeping each message exactly once depends on them.
 const RESERVED: [&str; 4] = [
@@ -29,7 +29,7 @@ const RESERVED: [&str; 4] = [
 
 pub enum StreamStatement {
     Create {
-        creation: Creation,
+        creation: CreateOptions,
         name: Name,
         columns: Vec<ColumnSpec>,
         comment: Option<String>,
@@ -107,8 +107,8 @@ impl Statement for StreamStatement {
             } => (creation, name, columns, comment, options),
         };
         let context = names.context;
-        let slot = match Slot::claim(names, Kind::Stream, &name, creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::Stream, &name, creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
 
@@ -116,7 +116,7 @@ impl Statement for StreamStatement {
             .remove("topic")
             .ok_or_else(|| Error::new("a stream needs the option 'topic'"))?;
         check_options(&topic, &options)?;
-        let stream = Stream {
+        let stream = StreamDefinition {
             folder: context.new_folder(slot.parent)?,
             uid: uuid::Uuid::new_v4().simple().to_string(),
             topic,
@@ -142,7 +142,7 @@ impl Statement for StreamStatement {
         .await?;
 
         // Add the stream to the catalog, together with the table that shows its rejects.
-        let rejects = to_json(&Table {
+        let rejects = to_json(&TableDefinition {
             storage: Storage::Rejects {
                 folder: stream.folder.clone(),
             },
@@ -160,7 +160,7 @@ impl Statement for StreamStatement {
             Kind::Stream,
             name.base(),
             comment,
-            to_json(&Table {
+            to_json(&TableDefinition {
                 storage: Storage::Stream(stream),
                 columns,
             })?,

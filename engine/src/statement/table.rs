@@ -11,21 +11,21 @@ use tarn_catalog::{Kind, Object};
 use tarn_common::rows::scan_of;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, distinct_names, same_name};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
 
 use super::columns::{check_defaults, parse_columns};
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::insert::rows_for;
 use super::kind::Allowed;
 use super::properties::pairs;
 use super::redefine::redefine;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, Table, definition, table_location, to_json, writable_delta};
+use crate::warehouse::{Storage, TableDefinition, definition, table_location, to_json, writable_delta};
 
 pub struct CreateTable {
-    creation: Creation,
+    creation: CreateOptions,
     name: Name,
     columns: Vec<ColumnSpec>,
     comment: Option<String>,
@@ -121,8 +121,8 @@ impl Statement for CreateTable {
     /// processes create the same name, the catalog picks one of them.
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let context = names.context;
-        let slot = match Slot::claim(names, Kind::Table, &self.name, self.creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::Table, &self.name, self.creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
 
@@ -180,7 +180,7 @@ impl Statement for CreateTable {
         if let Some((old, table)) = replaced {
             // An external table's change feed stays off unless it is asked for: turning it on would
             // ask more of the other programs that write the table.
-            let is_external = matches!(definition::<Table>(old)?.storage, Storage::External(_));
+            let is_external = matches!(definition::<TableDefinition>(old)?.storage, Storage::External(_));
             if is_external
                 && !table.has_change_feed()
                 && !design
@@ -209,7 +209,7 @@ impl Statement for CreateTable {
         // Check the dependants against the new columns before any row is written.
         let folder = context.new_folder(slot.parent)?;
         let location = context.warehouse().table_folder(&folder);
-        let definition = to_json(&Table {
+        let definition = to_json(&TableDefinition {
             storage: Storage::Managed { folder },
             columns: Vec::new(),
         })?;
@@ -238,7 +238,7 @@ impl Statement for CreateTable {
 
 /// Whether `table` is a Delta table that is still there.
 async fn keeps_its_log(names: &Resolver<'_>, table: &Object) -> Result<bool> {
-    let table: Table = definition(table)?;
+    let table: TableDefinition = definition(table)?;
     Ok(table.storage.is_users_delta()
         && Delta::is_at(&table_location(names.context, &table)?).await?)
 }

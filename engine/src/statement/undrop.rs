@@ -8,7 +8,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use super::kind::Allowed;
 use crate::resolve::{Resolver, describe_dropped, dropped_tables};
 use crate::statement::kind::Statement;
-use crate::warehouse::{already_exists, titled};
+use crate::warehouse::{already_exists, kind_and_name};
 
 pub enum Undrop {
     /// The table that was last dropped under this name.
@@ -107,7 +107,7 @@ impl Statement for Undrop {
         })?;
         names
             .rights()
-            .require_place(Kind::Table, parent, None)
+            .require_create(Kind::Table, parent, None)
             .map_err(|error| error.at(position))?;
         let object = names.context.commit(|objects| {
             match objects.find(parent, Kind::Table, name.base())? {
@@ -118,6 +118,6 @@ impl Statement for Undrop {
                 None => Ok(objects.undrop(&table, parent)?),
             }
         })?;
-        Ok(Outcome::Done(format!("brought back {}", titled(&object))))
+        Ok(Outcome::Done(format!("brought back {}", kind_and_name(&object))))
     }
 }

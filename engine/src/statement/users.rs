@@ -4,18 +4,18 @@ use async_trait::async_trait;
 use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
+use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
 
 use super::kind::Allowed;
 use super::securable::parse_kind;
 use crate::access::token;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use crate::warehouse::{already_exists, conflict, no_user, titled};
+use crate::warehouse::{already_exists, conflict, no_user, kind_and_name};
 
 pub enum UserStatement {
     Create { name: Name, if_absent: bool },
-    Drop(Removal),
+    Drop(DropOptions),
     Show,
     CreateToken { user: Name, comment: Option<String> },
     DropToken(String),
@@ -128,7 +128,7 @@ impl Statement for UserStatement {
                     objects.get(owner.id)?.ok_or_else(conflict)?;
                     Ok(objects.set_owner(object.id, owner.name())?)
                 })?;
-                format!("{} now belongs to {}", titled(&object), titled(&owner))
+                format!("{} now belongs to {}", kind_and_name(&object), kind_and_name(&owner))
             }
         };
         Ok(Outcome::Done(status))
@@ -150,11 +150,11 @@ fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
     }
     names.context.commit(
         |objects| match objects.find(ROOT, Kind::User, name.base())? {
-            Some(old) if if_absent => Ok(format!("{} exists already", titled(&old))),
+            Some(old) if if_absent => Ok(format!("{} exists already", kind_and_name(&old))),
             Some(old) => Err(already_exists(&old).at(name.position).into()),
             None => Ok(format!(
                 "created {}",
-                titled(&objects.create(&Draft::new(ROOT, Kind::User, name.base()))?)
+                kind_and_name(&objects.create(&Draft::new(ROOT, Kind::User, name.base()))?)
             )),
         },
     )
@@ -162,7 +162,7 @@ fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
 
 /// Drops users. One who still owns an object is refused: ownership is recorded by name, so a later
 /// user of the same name would inherit it.
-fn drop_users(names: &Resolver, removal: &Removal) -> Result<String> {
+fn drop_users(names: &Resolver, removal: &DropOptions) -> Result<String> {
     let mut users = Vec::new();
     for name in &removal.names {
         match find(names, name) {
@@ -181,7 +181,7 @@ fn drop_users(names: &Resolver, removal: &Removal) -> Result<String> {
                 _ if user.name() == ADMIN => return Err(name.error("the admin stays").into()),
                 Some(object) => {
                     return Err(name
-                        .error(format!("{} owns {}", titled(user), titled(object)))
+                        .error(format!("{} owns {}", kind_and_name(user), kind_and_name(object)))
                         .with_help(["drop that, or write ALTER ... OWNER TO"])
                         .into());
                 }

@@ -5,16 +5,16 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, distinct_names};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse_query};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser, Snippet, parse_query};
 
-use super::create::{Claim, Slot};
+use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use crate::warehouse::{View, to_json};
+use crate::warehouse::{ViewDefinition, to_json};
 
 pub struct CreateView {
-    creation: Creation,
+    creation: CreateOptions,
     name: Name,
     columns: Option<Vec<Name>>,
     comment: Option<String>,
@@ -53,8 +53,8 @@ impl Statement for CreateView {
     }
 
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
-        let slot = match Slot::claim(names, Kind::View, &self.name, self.creation)? {
-            Claim::Place(slot) => slot,
+        let slot = match NameSlot::claim(names, Kind::View, &self.name, self.creation)? {
+            Claim::Granted(slot) => slot,
             Claim::Exists(outcome) => return Ok(outcome),
         };
 
@@ -86,7 +86,7 @@ impl Statement for CreateView {
         distinct_names(&columns).map_err(|error| error.at(self.name.position))?;
 
         let uses = bindings.targets().map(|target| target.id).collect();
-        let definition = to_json(&View {
+        let definition = to_json(&ViewDefinition {
             query: self.query.text,
             bindings,
             selected,

@@ -4,7 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use tarn_common::{Error, ErrorKind, Result};
 
-use crate::warehouse::{Stream, from_environment};
+use crate::warehouse::{StreamDefinition, from_environment};
 
 /// Settings that a stream's options may override. With the client's own defaults, a backlog or a
 /// reconnection stalls for seconds.
@@ -41,7 +41,7 @@ pub fn failed(error: KafkaError) -> Error {
 }
 
 /// Builds the client's settings, and checks that it accepts them, without connecting.
-pub fn settings(stream: &Stream) -> Result<ClientConfig> {
+pub fn settings(stream: &StreamDefinition) -> Result<ClientConfig> {
     let mut config = ClientConfig::new();
     for (key, value) in DEFAULTS {
         config.set(key, value);
@@ -59,6 +59,6 @@ pub fn settings(stream: &Stream) -> Result<ClientConfig> {
 }
 
 /// Refuses options that the client does not accept.
-pub fn check_settings(stream: &Stream) -> Result<()> {
+pub fn check_settings(stream: &StreamDefinition) -> Result<()> {
     settings(stream).map(drop)
 }

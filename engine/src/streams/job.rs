@@ -21,9 +21,9 @@ use super::layout::{LOST, MESSAGES, REJECTS};
 use super::position::PartitionPosition;
 use super::status::StreamStatus;
 use super::survey::{self, Extent};
-use crate::execution::Stop;
+use crate::execution::StopSignal;
 use crate::warehouse::{
-    Connection, Context, Feed, Storage, Stream, Table, Warehouse, definition, full_name,
+    Connection, Context, Feed, Storage, StreamDefinition, TableDefinition, Warehouse, definition, full_name,
 };
 
 /// How often the job checks on its reader, and on whether it should stop.
@@ -34,7 +34,7 @@ const COMMIT_BYTES: usize = 32 << 20;
 const VACUUM_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Runs the stream `object` whenever no other process does, until it is stopped or dropped.
-pub async fn run_stream(warehouse: Arc<Warehouse>, object: Object, stop: Stop) {
+pub async fn run_stream(warehouse: Arc<Warehouse>, object: Object, stop: StopSignal) {
     let name = full_name(&object);
     let ended = run(warehouse, object, stop)
         .instrument(tracing::info_span!("stream", %name))
@@ -43,8 +43,8 @@ pub async fn run_stream(warehouse: Arc<Warehouse>, object: Object, stop: Stop) {
 }
 
 /// Waits for the lease, and then makes one attempt after another.
-async fn run(warehouse: Arc<Warehouse>, object: Object, mut stop: Stop) -> Result<()> {
-    let Table {
+async fn run(warehouse: Arc<Warehouse>, object: Object, mut stop: StopSignal) -> Result<()> {
+    let TableDefinition {
         storage: Storage::Stream(stream),
         ..
     } = definition(&object)?
@@ -69,7 +69,7 @@ async fn run(warehouse: Arc<Warehouse>, object: Object, mut stop: Stop) -> Resul
         };
         match lease.flatten() {
             Some(lease) => break lease,
-            None if stop.allows_after(wait).await && !context.is_gone(&object) => {}
+            None if stop.sleep_unless_stopped(wait).await && !context.is_gone(&object) => {}
             None => return Ok(()),
         }
     };
@@ -116,7 +116,7 @@ async fn run(warehouse: Arc<Warehouse>, object: Object, mut stop: Stop) -> Resul
         } else {
             4 * TICK
         };
-        if !job.stop.allows_after(pause).await {
+        if !job.stop.sleep_unless_stopped(pause).await {
             tracing::info!("stream stopped");
             return Ok(());
         }
@@ -137,8 +137,8 @@ async fn run(warehouse: Arc<Warehouse>, object: Object, mut stop: Stop) -> Resul
 struct StreamJob {
     context: Context,
     object: Object,
-    stream: Stream,
-    stop: Stop,
+    stream: StreamDefinition,
+    stop: StopSignal,
     status_file: StatusFile,
     /// The error that ended the last attempt. The status shows it until a message has been
     /// committed, or none is left to read.
@@ -219,7 +219,7 @@ impl StreamJob {
         let mut was_in_trouble = false;
         loop {
             // The attempt ends, after one last commit, if the job is stopped or the reader returns.
-            let mut keep_running = self.stop.allows_after(TICK).await
+            let mut keep_running = self.stop.sleep_unless_stopped(TICK).await
                 && (&mut reading).now_or_never().transpose()?.is_none();
             if surveys.has_changed().unwrap_or(false) {
                 let survey = surveys.borrow_and_update().clone();

@@ -14,7 +14,7 @@ use super::client::{failed, settings};
 use super::decode::{Decoder, Message};
 use super::layout::{LOST, MESSAGES, REJECTS};
 use super::position::{Fingerprint, PartitionPosition};
-use crate::warehouse::{Feed, Stream};
+use crate::warehouse::{Feed, StreamDefinition};
 
 /// Reading pauses while this much waits for its commit.
 const MAX_WAITING_BYTES: usize = 128 << 20;
@@ -36,7 +36,7 @@ pub struct ReaderState {
 
 /// Reads a topic on a thread of its own, and pushes its messages to the feed as rows.
 pub struct TopicReader {
-    pub stream: Stream,
+    pub stream: StreamDefinition,
     pub decoder: Decoder,
     pub feed: Arc<Feed>,
     pub shared: Arc<Mutex<ReaderState>>,

@@ -13,7 +13,7 @@ use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::layout::{LOST, MESSAGES, REJECTS};
 use crate::access::{Privilege, Rights};
-use crate::warehouse::{Storage, Table, definition, open_delta};
+use crate::warehouse::{Storage, TableDefinition, definition, open_delta};
 
 /// A status file that is older than this was written by a process that has since frozen.
 const MAX_STATUS_AGE: Duration = Duration::from_secs(60);
@@ -50,7 +50,7 @@ fn read_status(path: &Path) -> Option<StreamStatus> {
 pub async fn describe_streams(rights: Rights<'_>, objects: &[Object]) -> Result<Outcome> {
     let mut rows = Vec::new();
     for object in objects.iter().filter(|object| object.kind == Kind::Stream) {
-        let table: Table = definition(object)?;
+        let table: TableDefinition = definition(object)?;
         let Storage::Stream(stream) = &table.storage else {
             continue;
         };

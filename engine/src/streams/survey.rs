@@ -12,7 +12,7 @@ use tarn_common::threads::locked;
 use tokio::sync::watch;
 
 use super::client::{failed, settings};
-use crate::warehouse::Stream;
+use crate::warehouse::StreamDefinition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long one request to the broker may take.
@@ -47,7 +47,7 @@ impl ConsumerContext for LastClientError {}
 
 /// Starts a thread that surveys the topic each second, until the receiver is dropped. It has a
 /// client of its own, so that its requests do not wait behind a fetch.
-pub fn start(stream: &Stream) -> Result<watch::Receiver<Survey>> {
+pub fn start(stream: &StreamDefinition) -> Result<watch::Receiver<Survey>> {
     let client: BaseConsumer<LastClientError> = settings(stream)?
         .create_with_context(LastClientError::default())
         .map_err(failed)?;

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use tarn_catalog::Object;
 use tarn_common::{Error, Result};
 
-use crate::execution::Stop;
-use crate::warehouse::{Stream, Warehouse, full_name};
+use crate::execution::StopSignal;
+use crate::warehouse::{StreamDefinition, Warehouse, full_name};
 
 /// Refuses every stream.
-pub fn check_settings(_: &Stream) -> Result<()> {
+pub fn check_settings(_: &StreamDefinition) -> Result<()> {
     Err(Error::new(
         "this program was built without Tarn's `kafka` feature",
     ))
 }
 
 /// Leaves the stream to another process.
-pub async fn run_stream(_: Arc<Warehouse>, stream: Object, _: Stop) {
+pub async fn run_stream(_: Arc<Warehouse>, stream: Object, _: StopSignal) {
     tracing::warn!(stream = %full_name(&stream), "not running a stream: this build has no Kafka client");
 }

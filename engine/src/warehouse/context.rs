@@ -18,7 +18,7 @@ use super::errors::{Abort, conflict, no_user};
 use super::folders::Folders;
 use super::instance::Warehouse;
 use super::session::{Connection, TEMPORARY};
-use super::stored::{Container, definition};
+use super::stored::{SchemaDefinition, definition};
 use super::user::User;
 
 /// One statement's snapshot of the warehouse. Each object and table is cached when it is first
@@ -97,7 +97,7 @@ impl Context {
         let name = Uuid::new_v4().simple().to_string();
         let folder = match self.get(schema)? {
             Some(schema) if !schema.definition.is_empty() => {
-                let container: Container = definition(&schema)?;
+                let container: SchemaDefinition = definition(&schema)?;
                 container.location.join(&name).to_string()
             }
             _ => name,

@@ -3,7 +3,7 @@
 use tarn_catalog::Object;
 use tarn_common::{Error, ErrorKind, Name};
 
-use super::stored::titled;
+use super::stored::kind_and_name;
 
 /// Converts an error of the catalog. Anything but a taken name or a conflict is a storage error.
 pub fn catalog_error(error: tarn_catalog::Error) -> Error {
@@ -15,7 +15,7 @@ pub fn catalog_error(error: tarn_catalog::Error) -> Error {
 }
 
 pub fn already_exists(object: &Object) -> Error {
-    Error::new(format!("{} already exists", titled(object)))
+    Error::new(format!("{} already exists", kind_and_name(object)))
 }
 
 /// The error for losing to a concurrent writer. A statement that returns it is retried.

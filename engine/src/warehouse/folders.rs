@@ -20,10 +20,10 @@ use uuid::Uuid;
 
 use super::errors::{Abort, catalog_error};
 use super::instance::{Warehouse, stored_under};
-use super::stored::{Storage, Table};
+use super::stored::{Storage, TableDefinition};
 
 /// How long a dropped table can be brought back, in microseconds.
-pub const DROPPED_TABLES_STAY: i64 = TimeDelta::days(7).num_seconds() * 1_000_000;
+pub const DROPPED_TABLE_RETENTION: i64 = TimeDelta::days(7).num_seconds() * 1_000_000;
 /// How long a folder that could not be deleted is left alone, in microseconds.
 const RETRY_AFTER: i64 = TimeDelta::hours(1).num_seconds() * 1_000_000;
 
@@ -46,7 +46,7 @@ pub struct Folders {
 /// The folder that a table's definition refers to, if Tarn deletes it with the table. It is `None`
 /// for the definition of anything but a table or a stream.
 pub fn managed_folder(warehouse: &Warehouse, definition: &str) -> Option<Location> {
-    match serde_json::from_str::<Table>(definition).ok()?.storage {
+    match serde_json::from_str::<TableDefinition>(definition).ok()?.storage {
         Storage::Managed { folder } | Storage::Offline { folder, .. } => {
             Some(warehouse.table_folder(&folder))
         }
@@ -178,7 +178,7 @@ impl Folders {
     async fn clean_up(&self, includes_remote: bool) {
         self.adopt(includes_remote)
             .or_log("look for folders to delete");
-        self.delete_own(includes_remote)
+        self.delete_held(includes_remote)
             .await
             .or_log("delete a folder that no table needs");
     }
@@ -205,7 +205,7 @@ impl Folders {
                     purged.extend(managed_folder(warehouse, &table.definition));
                 }
             }
-            let expired = objects.dropped(i64::MIN..now.saturating_sub(DROPPED_TABLES_STAY))?;
+            let expired = objects.dropped(i64::MIN..now.saturating_sub(DROPPED_TABLE_RETENTION))?;
             Ok::<_, CatalogError>((purged, expired, objects.loose_folders()?))
         };
         let (purged, expired, loose) = warehouse
@@ -247,7 +247,7 @@ impl Folders {
 
     /// Deletes the folders that the statement holds, and those in object stores only if
     /// `includes_remote` is set. A folder that cannot be deleted is tried again later.
-    pub async fn delete_own(&self, includes_remote: bool) -> Result<()> {
+    pub async fn delete_held(&self, includes_remote: bool) -> Result<()> {
         let Some(holder) = locked(&self.lease)
             .as_ref()
             .map(|(holder, _)| holder.clone())

@@ -30,14 +30,14 @@ pub use self::change::{Change, check_tables_unchanged, save};
 pub use self::context::{Context, levels, owners_context};
 pub use self::errors::{Abort, already_exists, catalog_error, conflict, no_user};
 pub use self::feeds::{Feed, Feeds};
-pub use self::folders::{DROPPED_TABLES_STAY, Folders};
+pub use self::folders::{DROPPED_TABLE_RETENTION, Folders};
 pub use self::guards::{RedefinitionGuard, check_no_other_dependants};
 pub use self::instance::{Clock, Followers, Warehouse};
-pub use self::removal::{Reach, remove_objects};
+pub use self::removal::{DropScope, remove_objects};
 pub use self::session::{Connection, TEMPORARY};
 pub use self::stored::{
-    Container, Function, Language, Storage, Stream, Table, View, definition, full_name, schema_of,
-    titled, to_feature, to_json,
+    SchemaDefinition, FunctionDefinition, Language, Storage, StreamDefinition, TableDefinition, ViewDefinition, definition, full_name, schema_of,
+    kind_and_name, to_feature, to_json,
 };
 pub use self::stored_models::{Endpoint, Method, Model, ModelVersion};
 #[cfg(feature = "kafka")]

@@ -15,12 +15,12 @@ use super::errors::{Abort, conflict};
 use super::folders::managed_folder;
 use super::guards::lock_path;
 use super::session::TEMPORARY;
-use super::stored::{Storage, Table, definition, titled};
+use super::stored::{Storage, TableDefinition, definition, kind_and_name};
 use super::stored_models::Model;
 
 /// What a `DROP` removes besides the objects that it names.
 #[derive(Default)]
-pub struct Reach<'a> {
+pub struct DropScope<'a> {
     /// Whether their dependants are removed. If not, the caller has checked that there are none, so
     /// finding one that is not named is a conflict.
     pub cascade: bool,
@@ -31,7 +31,7 @@ pub struct Reach<'a> {
 }
 
 /// Atomically removes the objects `named`, and all that is in them or depends on them.
-pub fn remove_objects(context: &Context, named: &[Object], reach: Reach) -> Result<()> {
+pub fn remove_objects(context: &Context, named: &[Object], reach: DropScope) -> Result<()> {
     // A statement may name an object twice.
     let mut ids = HashSet::new();
     let named: Vec<Object> = named
@@ -125,7 +125,7 @@ fn clean_up(context: &Context, dropped: &[Object]) {
         match object.kind {
             Kind::Table => remove_file_or_log(&lock_path(warehouse, object.id)),
             Kind::Stream
-                if let Ok(Table {
+                if let Ok(TableDefinition {
                     storage: Storage::Stream(stream),
                     ..
                 }) = definition(object) =>
@@ -147,7 +147,7 @@ fn clean_up(context: &Context, dropped: &[Object]) {
                     .and_then(|store| store.remove(&uid, &|_| true).map_err(store_error))
                     .or_log(format_args!(
                         "delete the online values of {}",
-                        titled(object)
+                        kind_and_name(object)
                     ));
                 delete_lock_files(&uid);
             }

@@ -30,7 +30,7 @@ pub struct TemporaryObjects {
 impl TemporaryObjects {
     /// Replaces each definition for which `respelled` returns a new one. The new one must mean the
     /// same, since the object's revision stays.
-    pub fn respell(&mut self, respelled: impl Fn(&Object) -> Option<String>) {
+    pub fn update_definition(&mut self, respelled: impl Fn(&Object) -> Option<String>) {
         for (object, _) in &mut self.objects {
             if let Some(definition) = respelled(object) {
                 object.definition = definition;

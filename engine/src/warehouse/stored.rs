@@ -17,13 +17,13 @@ use tarn_tables::{ColumnSpec, Files, Format, Location};
 /// The definition of a schema that keeps its tables outside the warehouse. Any other schema has an
 /// empty definition.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Container {
+pub struct SchemaDefinition {
     pub location: Location,
 }
 
 /// The definition of a table or a stream.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Table {
+pub struct TableDefinition {
     pub storage: Storage,
     /// The declared columns, which are empty where the data decides them. A managed table has its
     /// columns in its log, and any here are from warehouse format 1.
@@ -41,7 +41,7 @@ pub enum Storage {
     /// Files that Tarn does not own, and does not delete with the table.
     External(Files),
     /// The messages of a stream that fit its columns.
-    Stream(Stream),
+    Stream(StreamDefinition),
     /// The messages of a stream that do not fit. They are in the same Delta table as the others.
     Rejects { folder: String },
     /// Rows in the session's memory.
@@ -73,7 +73,7 @@ impl Storage {
 
 /// The definition of a view.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct View {
+pub struct ViewDefinition {
     pub query: String,
     pub bindings: Bindings,
     /// The query's columns when the view was created. The view keeps to them even if a `*` later
@@ -85,7 +85,7 @@ pub struct View {
 
 /// The definition of a table function that `CREATE FUNCTION` made.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Function {
+pub struct FunctionDefinition {
     pub parameters: Vec<ColumnSpec>,
     pub returns: Vec<ColumnSpec>,
     pub language: Language,
@@ -106,7 +106,7 @@ pub fn full_name(object: &Object) -> Name {
 }
 
 /// An object's kind and full name, as messages show it: `table main.default.t`.
-pub fn titled(object: &Object) -> String {
+pub fn kind_and_name(object: &Object) -> String {
     format!("{} {}", object.kind, full_name(object))
 }
 
@@ -115,7 +115,7 @@ pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
     serde_json::from_str(&object.definition).map_err(|error| {
         Error::of_kind(
             ErrorKind::Storage,
-            format!("the definition of {} is damaged: {error}", titled(object)),
+            format!("the definition of {} is damaged: {error}", kind_and_name(object)),
         )
     })
 }
@@ -128,7 +128,7 @@ pub fn to_json(definition: &impl Serialize) -> Result<String> {
 
 /// The Kafka source of a stream, and its folder. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Stream {
+pub struct StreamDefinition {
     pub folder: String,
     /// The unique id that names the stream's lease and its consumer group.
     pub uid: String,
@@ -138,7 +138,7 @@ pub struct Stream {
 }
 
 /// Writes the clauses of `CREATE STREAM` from `FROM` on.
-impl fmt::Display for Stream {
+impl fmt::Display for StreamDefinition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "FROM KAFKA OPTIONS ('topic' {}", quoted(&self.topic))?;
         for (key, value) in &self.options {

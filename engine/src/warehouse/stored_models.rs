@@ -5,7 +5,7 @@ use tarn_catalog::Object;
 use tarn_common::{Error, Name, Result};
 use tarn_udtf::KMeansModel;
 
-use super::stored::{definition, titled};
+use super::stored::{definition, kind_and_name};
 
 /// The definition of a model.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Model {
         found.ok_or_else(|| {
             Error::new(format!(
                 "{} has no version {}; its latest is {}",
-                titled(object),
+                kind_and_name(object),
                 number.unwrap_or(0),
                 versions.len()
             ))

@@ -10,7 +10,7 @@ use tarn_tables::{Commit, Delta, Location};
 use super::context::Context;
 use super::folders::managed_folder;
 use super::guards::WriteGuard;
-use super::stored::{Storage, Table, definition, titled};
+use super::stored::{Storage, TableDefinition, definition, kind_and_name};
 
 /// Opens the version of the table `object` that `at` asks for. `latest` is its latest version.
 pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Delta> {
@@ -18,7 +18,7 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
         AsOf::Version(version) if version > latest.version() => {
             let message = format!(
                 "{} has no version {version}; its latest is {}",
-                titled(object),
+                kind_and_name(object),
                 latest.version()
             );
             return Err(Error::new(message));
@@ -36,7 +36,7 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
                 .ok_or_else(|| {
                     Error::new(format!(
                         "the history of {} starts after that time",
-                        titled(object)
+                        kind_and_name(object)
                     ))
                 })?
                 .version
@@ -48,10 +48,10 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
     if earlier.is_err() && !latest.has_commit(version).await? {
         return Err(Error::new(format!(
             "version {version} of {} has expired from its log",
-            titled(object)
+            kind_and_name(object)
         )));
     }
-    earlier.map_err(|error| error.within(format_args!("version {version} of {}", titled(object))))
+    earlier.map_err(|error| error.within(format_args!("version {version} of {}", kind_and_name(object))))
 }
 
 /// Refuses a location inside the folder of a managed table, live or dropped. Other data there would
@@ -78,7 +78,7 @@ pub fn refuse_managed_folder(context: &Context, location: &Location) -> Result<(
 }
 
 /// Where a table's rows are.
-pub fn table_location(context: &Context, table: &Table) -> Result<Location> {
+pub fn table_location(context: &Context, table: &TableDefinition) -> Result<Location> {
     match &table.storage {
         Storage::Managed { folder }
         | Storage::Offline { folder, .. }
@@ -90,7 +90,7 @@ pub fn table_location(context: &Context, table: &Table) -> Result<Location> {
 }
 
 /// The Delta table behind `table`.
-pub async fn open_delta(context: &Context, table: &Table) -> Result<Delta> {
+pub async fn open_delta(context: &Context, table: &TableDefinition) -> Result<Delta> {
     match table.storage {
         Storage::Offline { version, .. } => {
             Delta::open(&table_location(context, table)?, Some(version)).await
@@ -109,18 +109,18 @@ pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta>
     let refuse = |why: &str| {
         Err(Error::new(format!(
             "{} is read-only: {why}",
-            titled(object)
+            kind_and_name(object)
         )))
     };
     if object.kind == Kind::View {
         return refuse("only a table has rows of its own");
     }
-    let table: Table = definition(object)?;
+    let table: TableDefinition = definition(object)?;
     match &table.storage {
         storage if storage.is_users_delta() => {
             let delta = open_delta(context, &table)
                 .await
-                .map_err(|error| error.within(titled(object)))?;
+                .map_err(|error| error.within(kind_and_name(object)))?;
             context.folders.watch(object);
             let guard = WriteGuard {
                 warehouse: Arc::clone(&context.session.warehouse),

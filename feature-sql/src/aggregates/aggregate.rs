@@ -11,7 +11,7 @@ use tarn_common::{Name, Result, did_you_mean, same_name};
 use tarn_dialect::syntax::Parser;
 
 use super::evaluator::Evaluator;
-use super::function::{AggregateCall, AggregateFunction, Parameter};
+use super::function::{AggregateCall, AggregateFunction, AggregateParameter};
 use super::functions::{self, FUNCTIONS};
 
 /// The most values that an array aggregate keeps.
@@ -21,14 +21,14 @@ const MAX_ITEMS: usize = 10_000;
 #[serde(into = "StoredAggregate", try_from = "StoredAggregate")]
 pub struct Aggregate {
     pub function: &'static dyn AggregateFunction,
-    pub parameter: Option<Parameter>,
+    pub parameter: Option<AggregateParameter>,
 }
 
 impl Aggregate {
     /// What `LATEST(x)` stands for.
     pub const LATEST: Self = Self {
         function: &functions::LAST,
-        parameter: Some(Parameter::Nulls {
+        parameter: Some(AggregateParameter::Nulls {
             ignore_nulls: false,
         }),
     };
@@ -81,7 +81,7 @@ impl Aggregate {
                 .ok_or(error)
         };
         match &mut self.parameter {
-            Some(Parameter::Count(count)) => {
+            Some(AggregateParameter::Count(count)) => {
                 let is_valid =
                     |count: &f64| count.fract() == 0.0 && (1.0..=MAX_ITEMS as f64).contains(count);
                 *count = number(
@@ -89,19 +89,19 @@ impl Aggregate {
                     is_valid,
                 )? as usize;
             }
-            Some(Parameter::Fraction(fraction)) => {
+            Some(AggregateParameter::Fraction(fraction)) => {
                 *fraction = number("a fraction from 0 to 1", |fraction| {
                     (0.0..=1.0).contains(fraction)
                 })?;
             }
-            Some(Parameter::Nulls { .. }) | None => {}
+            Some(AggregateParameter::Nulls { .. }) | None => {}
         }
         Ok(())
     }
 
     /// Reads `IGNORE NULLS` or `RESPECT NULLS`, where that is a choice.
     pub fn parse_null_treatment(&mut self, parser: &mut Parser) {
-        if let Some(Parameter::Nulls { ignore_nulls }) = &mut self.parameter
+        if let Some(AggregateParameter::Nulls { ignore_nulls }) = &mut self.parameter
             && !parser.take("RESPECT NULLS")
         {
             *ignore_nulls |= parser.take("IGNORE NULLS");
@@ -111,7 +111,7 @@ impl Aggregate {
     /// Whether an event whose input is NULL counts.
     pub fn keeps_nulls(self) -> bool {
         self.parameter
-            == Some(Parameter::Nulls {
+            == Some(AggregateParameter::Nulls {
                 ignore_nulls: false,
             })
     }
@@ -129,12 +129,12 @@ impl Aggregate {
     pub fn applied_to(self, input: impl fmt::Display) -> String {
         let name = self.name();
         match self.parameter {
-            Some(Parameter::Count(count)) => format!("{name}({input}, {count})"),
-            Some(Parameter::Fraction(fraction)) => format!("{name}({input}, {fraction})"),
-            Some(Parameter::Nulls { ignore_nulls: true }) => {
+            Some(AggregateParameter::Count(count)) => format!("{name}({input}, {count})"),
+            Some(AggregateParameter::Fraction(fraction)) => format!("{name}({input}, {fraction})"),
+            Some(AggregateParameter::Nulls { ignore_nulls: true }) => {
                 format!("{name}({input}) IGNORE NULLS")
             }
-            Some(Parameter::Nulls {
+            Some(AggregateParameter::Nulls {
                 ignore_nulls: false,
             })
             | None => format!("{name}({input})"),
@@ -159,7 +159,7 @@ impl fmt::Debug for Aggregate {
 #[serde(untagged)]
 enum StoredAggregate {
     Name(String),
-    WithParameter(BTreeMap<String, Parameter>),
+    WithParameter(BTreeMap<String, AggregateParameter>),
 }
 
 impl From<Aggregate> for StoredAggregate {
@@ -183,7 +183,7 @@ impl TryFrom<StoredAggregate> for Aggregate {
                 (name, Some(parameter))
             }
         };
-        let variant = |parameter: Option<Parameter>| parameter.as_ref().map(discriminant);
+        let variant = |parameter: Option<AggregateParameter>| parameter.as_ref().map(discriminant);
         FUNCTIONS
             .iter()
             .find(|function| {

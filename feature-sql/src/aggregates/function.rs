@@ -19,12 +19,12 @@ pub trait AggregateFunction: Sync {
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>>;
 
     /// The value of a window that holds no event.
-    fn of_nothing(&self, result: &DataType) -> Result<ScalarValue> {
+    fn empty_window_value(&self, result: &DataType) -> Result<ScalarValue> {
         Ok(ScalarValue::try_from(result)?)
     }
 
     /// What a call gives beside its input. Only the variant matters; the parser sets the value.
-    fn parameter(&self) -> Option<Parameter> {
+    fn parameter(&self) -> Option<AggregateParameter> {
         None
     }
 
@@ -49,7 +49,7 @@ pub trait AggregateFunction: Sync {
 /// What a call gives beside its input. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Parameter {
+pub enum AggregateParameter {
     /// `IGNORE NULLS` or `RESPECT NULLS`. Every aggregate without this parameter ignores NULLs.
     Nulls { ignore_nulls: bool },
     /// How many values to keep.
@@ -60,24 +60,24 @@ pub enum Parameter {
 
 /// One use of an aggregate function, with its types.
 pub struct AggregateCall<'a> {
-    pub parameter: Option<Parameter>,
+    pub parameter: Option<AggregateParameter>,
     /// `Null` for `*`.
     pub input: &'a DataType,
     pub result: &'a FieldRef,
 }
 
 impl AggregateCall<'_> {
-    /// The value of a [`Parameter::Count`].
+    /// The value of a [`AggregateParameter::Count`].
     pub fn count(&self) -> Result<usize> {
-        let Some(Parameter::Count(count)) = self.parameter else {
+        let Some(AggregateParameter::Count(count)) = self.parameter else {
             return Err(undeclared("count"));
         };
         Ok(count)
     }
 
-    /// The value of a [`Parameter::Fraction`].
+    /// The value of a [`AggregateParameter::Fraction`].
     pub fn fraction(&self) -> Result<f64> {
-        let Some(Parameter::Fraction(fraction)) = self.parameter else {
+        let Some(AggregateParameter::Fraction(fraction)) = self.parameter else {
             return Err(undeclared("fraction"));
         };
         Ok(fraction)

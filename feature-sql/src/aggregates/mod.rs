@@ -25,6 +25,6 @@ mod windows;
 pub use self::aggregate::Aggregate;
 pub use self::feature_state::{FeatureState, SHARDS};
 pub use self::fold::Events;
-pub use self::function::Parameter;
+pub use self::function::AggregateParameter;
 pub use self::ranked::sort_keys;
-pub use self::windows::{Input, Windows};
+pub use self::windows::{AggregateInput, Windows};

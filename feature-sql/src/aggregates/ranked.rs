@@ -84,7 +84,7 @@ pub enum End {
 
 /// Which values a [`TopN`] keeps.
 #[derive(Clone, Copy)]
-pub struct Selection {
+pub struct RankedSelection {
     pub end: End,
     /// How many at most; 1 or more.
     pub limit: u32,
@@ -92,7 +92,7 @@ pub struct Selection {
     pub is_distinct: bool,
 }
 
-impl Selection {
+impl RankedSelection {
     /// The one value at `end`.
     pub fn single(end: End) -> Self {
         Self {
@@ -118,12 +118,12 @@ impl Selection {
 #[derive(Clone)]
 pub struct TopN {
     values: Vec<RankedValue>,
-    selection: Selection,
+    selection: RankedSelection,
 }
 
 impl Summary for TopN {
     fn absorb(&mut self, other: &Self) {
-        let Selection {
+        let RankedSelection {
             end,
             limit,
             is_distinct,

@@ -12,9 +12,9 @@ use tarn_windows::{Micros, Timeline, Window};
 
 use super::aggregate::Aggregate;
 use super::fold::Events;
-use super::function::Parameter;
+use super::function::AggregateParameter;
 use super::functions::FUNCTIONS;
-use super::windows::{Input, Windows};
+use super::windows::{AggregateInput, Windows};
 
 /// Each function, with each of a few values for its parameter.
 fn aggregates() -> Vec<Aggregate> {
@@ -22,12 +22,12 @@ fn aggregates() -> Vec<Aggregate> {
     for &function in FUNCTIONS {
         let parameters = match function.parameter() {
             None => vec![None],
-            Some(Parameter::Nulls { .. }) => [true, false]
-                .map(|ignore_nulls| Some(Parameter::Nulls { ignore_nulls }))
+            Some(AggregateParameter::Nulls { .. }) => [true, false]
+                .map(|ignore_nulls| Some(AggregateParameter::Nulls { ignore_nulls }))
                 .into(),
-            Some(Parameter::Count(_)) => [1, 3].map(|count| Some(Parameter::Count(count))).into(),
-            Some(Parameter::Fraction(_)) => [0.0, 0.3, 1.0]
-                .map(|fraction| Some(Parameter::Fraction(fraction)))
+            Some(AggregateParameter::Count(_)) => [1, 3].map(|count| Some(AggregateParameter::Count(count))).into(),
+            Some(AggregateParameter::Fraction(_)) => [0.0, 0.3, 1.0]
+                .map(|fraction| Some(AggregateParameter::Fraction(fraction)))
                 .into(),
         };
         all.extend(parameters.into_iter().map(|parameter| Aggregate {
@@ -80,7 +80,7 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
     let label_times: Vec<Micros> = (0..70).step_by(7).collect();
     let (labels, _) = Timeline::new(&vec![0; label_times.len()], &label_times, 1);
     let (events, order) = Timeline::new(&vec![0; times.len()], times, 1);
-    let input = Input::new(Some(values), None, aggregate.keeps_nulls(), &order.into()).unwrap();
+    let input = AggregateInput::new(Some(values), None, aggregate.keeps_nulls(), &order.into()).unwrap();
     let spans = events.spans(&labels, &[window]).remove(0);
     let spans = input
         .subset
@@ -96,7 +96,7 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
     );
     let nothing = aggregate
         .function
-        .of_nothing(&result)
+        .empty_window_value(&result)
         .unwrap()
         .to_array()
         .unwrap();

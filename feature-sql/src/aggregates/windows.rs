@@ -18,7 +18,7 @@ use tarn_windows::{Classes, Picks, Span, Subset, float_rank};
 
 /// The values of the events that count, in the order of key and time. All aggregates and windows
 /// over one input share it, and with it whatever is derived from the values.
-pub struct Input {
+pub struct AggregateInput {
     pub values: ArrayRef,
     /// Which of the batch's events those are, if not all.
     pub subset: Option<Subset>,
@@ -27,7 +27,7 @@ pub struct Input {
     negative_zero: OnceCell<bool>,
 }
 
-impl Input {
+impl AggregateInput {
     /// `values` is `None` for `*`, and `passes` is the feature's filter. `order` has the row at
     /// each position.
     pub fn new(
@@ -147,14 +147,14 @@ fn cached<T>(cell: &OnceCell<T>, compute: impl FnOnce() -> Result<T>) -> Result<
 
 /// One input in one window of every label.
 pub struct Windows<'a> {
-    pub input: &'a Input,
+    pub input: &'a AggregateInput,
     /// For each label, the positions of `input` that are in its window.
     pub spans: &'a [Span],
     shared: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
 }
 
 impl<'a> Windows<'a> {
-    pub fn new(input: &'a Input, spans: &'a [Span]) -> Self {
+    pub fn new(input: &'a AggregateInput, spans: &'a [Span]) -> Self {
         Self {
             input,
             spans,

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
-use tarn_dialect::syntax::{Creation, HelpTopic, Parser, Snippet, parse, parse_expr};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser, Snippet, parse, parse_expr};
 
 use super::syntax::{DefinitionSyntax, FeatureItem, FromClause, SHAPE};
 use crate::aggregates::Aggregate;
 use crate::host::{Host, ObjectKind, Writer};
 use crate::plan::{SourcePlan, find_one, request_type, sibling_or_stored, type_of};
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{
     Definition, DefinitionKind, Feature, Source, Windowed, comma_separated, references,
 };
@@ -19,14 +19,14 @@ use crate::stored::{
 /// `CREATE FEATURE`, which has one item, or `CREATE FEATURES`, whose items share one source.
 #[derive(Debug)]
 pub struct CreateFeatures {
-    pub creation: Creation,
+    pub creation: CreateOptions,
     pub schema: Option<Name>,
     pub items: Vec<FeatureItem>,
     pub from: Option<FromClause>,
 }
 
 #[async_trait]
-impl Statement for CreateFeatures {
+impl FeatureStatementKind for CreateFeatures {
     fn help() -> Vec<HelpTopic> {
         vec![
             HelpTopic::new(

@@ -3,19 +3,19 @@
 use async_trait::async_trait;
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::{ErrorKind, Name, Outcome, Result};
-use tarn_dialect::syntax::{HelpTopic, Parser, Removal};
+use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
 
 use crate::host::{ObjectKind, Writer};
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 
 /// `DROP FEATURE` or `DROP MATERIALIZATION`, with one or more names.
 pub struct DropObjects {
     kind: ObjectKind,
-    removal: Removal,
+    removal: DropOptions,
 }
 
 #[async_trait]
-impl Statement for DropObjects {
+impl FeatureStatementKind for DropObjects {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "DROP FEATURE, DROP MATERIALIZATION",

@@ -7,7 +7,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use super::create::check_no_temp_references;
 use crate::host::{Host, Writer};
 use crate::plan::stored_feature;
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{DefinitionKind, Feature};
 
 /// `REGISTER FEATURE`, which stores a copy of a `TEMP` feature in a schema.
@@ -17,7 +17,7 @@ pub struct RegisterFeature {
 }
 
 #[async_trait]
-impl Statement for RegisterFeature {
+impl FeatureStatementKind for RegisterFeature {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "REGISTER FEATURE",

@@ -8,7 +8,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser, quoted};
 use super::describe::{Detail, describe_features, summary};
 use crate::host::{Host, Writer};
 use crate::plan::find_one;
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::Feature;
 
 /// `SHOW FEATURES`, `SHOW CREATE FEATURE` or `DESCRIBE FEATURE`.
@@ -19,7 +19,7 @@ pub enum ShowFeatures {
 }
 
 #[async_trait]
-impl Statement for ShowFeatures {
+impl FeatureStatementKind for ShowFeatures {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "SHOW FEATURES, DESCRIBE FEATURE",

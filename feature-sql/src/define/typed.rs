@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use tarn_common::{Name, Result, struct_column, text_column, texts_column};
 use tarn_dialect::syntax::parse_expr;
 
-use crate::aggregates::Parameter;
+use crate::aggregates::AggregateParameter;
 use crate::stored::{DefinitionKind, Duration, Feature, WindowSpec, Windowed};
 
 /// The columns `kind` to `request` of `information_schema.features`.
@@ -52,19 +52,19 @@ fn aggregates(windowed: &[Option<&Windowed>]) -> Result<ArrayRef> {
     };
     let counts: Int64Array = parameters()
         .map(|parameter| match parameter? {
-            Parameter::Count(count) => Some(count as i64),
+            AggregateParameter::Count(count) => Some(count as i64),
             _ => None,
         })
         .collect();
     let fractions: Float64Array = parameters()
         .map(|parameter| match parameter? {
-            Parameter::Fraction(fraction) => Some(fraction),
+            AggregateParameter::Fraction(fraction) => Some(fraction),
             _ => None,
         })
         .collect();
     let ignore_nulls: BooleanArray = parameters()
         .map(|parameter| match parameter? {
-            Parameter::Nulls { ignore_nulls } => Some(ignore_nulls),
+            AggregateParameter::Nulls { ignore_nulls } => Some(ignore_nulls),
             _ => None,
         })
         .collect();

@@ -4,15 +4,15 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::Group;
+use super::MeasureGroup;
 use super::group::index_or_push;
 use super::node::{PointInTimeNode, extension, join};
 
 /// A point-in-time join without its inputs.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SentJoin(Vec<Group>);
+pub struct SerializedJoin(Vec<MeasureGroup>);
 
-impl SentJoin {
+impl SerializedJoin {
     /// `None` for another kind of node.
     pub fn of(node: &Extension) -> Option<Self> {
         node.node
@@ -64,6 +64,6 @@ impl SentJoin {
     }
 }
 
-fn same_entity(a: &Group, b: &Group) -> bool {
+fn same_entity(a: &MeasureGroup, b: &MeasureGroup) -> bool {
     (&a.label_keys, &a.event_keys) == (&b.label_keys, &b.event_keys)
 }

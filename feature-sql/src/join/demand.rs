@@ -9,7 +9,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, lit};
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use tarn_windows::{Frame, Micros};
 
-use super::Group;
+use super::MeasureGroup;
 use super::buckets::Keyed;
 use super::keys::holding;
 
@@ -74,7 +74,7 @@ impl Demand {
     }
 
     /// The times that some window of `group` can hold.
-    pub fn frame(&self, group: &Group) -> Frame {
+    pub fn frame(&self, group: &MeasureGroup) -> Frame {
         span(group.measures.iter().map(|measure| Frame {
             start: measure.window.frame(self.earliest).start,
             end: measure.window.frame(self.latest).end,

@@ -11,7 +11,7 @@ use tarn_common::convert::comparable;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::{Micros, Timeline};
 
-use super::Group;
+use super::MeasureGroup;
 use super::measure::measure_all;
 
 /// Keys are numbered this many rows at a time, which keeps the numbers in the cache.
@@ -21,7 +21,7 @@ const STEP: usize = 8192;
 /// [`Keyed`](super::buckets::Keyed) has them. Returns the labels' original columns, with their rows
 /// in the order of key and time, and then the measures.
 pub fn evaluate(
-    group: &Group,
+    group: &MeasureGroup,
     labels: &RecordBatch,
     events: Option<RecordBatch>,
 ) -> Result<Vec<ArrayRef>> {
@@ -33,7 +33,7 @@ pub fn evaluate(
             Ok(measure
                 .aggregate
                 .function
-                .of_nothing(measure.field.data_type())?
+                .empty_window_value(measure.field.data_type())?
                 .to_array_of_size(labels.num_rows())?)
         });
         return labels.columns()[keys.end..]

@@ -23,7 +23,7 @@ pub fn index_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 /// The features of a source that share their entity, their time and their order. Numbers are
 /// indices of the join's inputs' columns.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
-pub struct Group {
+pub struct MeasureGroup {
     pub label_keys: Vec<usize>,
     pub label_time: usize,
     pub event_keys: Vec<usize>,
@@ -36,7 +36,7 @@ pub struct Group {
     pub measures: Vec<Measure>,
 }
 
-/// One feature of a [`Group`].
+/// One feature of a [`MeasureGroup`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Measure {
     pub aggregate: Aggregate,
@@ -53,7 +53,7 @@ pub struct Measure {
 /// What a join computes. The logical node and the operator share it.
 #[derive(Debug)]
 pub struct Join {
-    pub groups: Vec<Group>,
+    pub groups: Vec<MeasureGroup>,
     pub schema: DFSchemaRef,
     /// The groups as `EXPLAIN` shows them.
     pub description: String,

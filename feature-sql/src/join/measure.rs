@@ -7,7 +7,7 @@ use tarn_common::Result;
 use tarn_windows::{Timeline, Window};
 
 use super::Measure;
-use crate::aggregates::{Input, Windows};
+use crate::aggregates::{AggregateInput, Windows};
 
 /// A column for each measure, with a value for each position of `labels`. `order` has the row of
 /// `carried` at each position of `events`.
@@ -41,7 +41,7 @@ pub fn measure_all(
     let all_spans: HashMap<_, _> = windows.iter().zip(events.spans(labels, &windows)).collect();
     let mut columns = BTreeMap::new();
     for ((input, passes, keeps_nulls), windows) in by_input {
-        let input = Input::new(
+        let input = AggregateInput::new(
             input.map(|column| &carried[column]),
             passes.map(|column| &carried[column]),
             keeps_nulls,

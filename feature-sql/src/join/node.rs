@@ -15,12 +15,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use tarn_common::Shared;
 
-use super::Group;
+use super::MeasureGroup;
 use super::group::Join;
 use super::operator::PointInTimeExec;
 
 /// One row for each row of `labels`: its columns, then the measures of each group.
-pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Result<LogicalPlan> {
+pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<MeasureGroup>) -> Result<LogicalPlan> {
     extension(labels, events, groups).map(LogicalPlan::Extension)
 }
 
@@ -28,7 +28,7 @@ pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<Group>) -> Res
 pub fn extension(
     labels: LogicalPlan,
     events: LogicalPlan,
-    groups: Vec<Group>,
+    groups: Vec<MeasureGroup>,
 ) -> Result<Extension> {
     let label_fields = labels
         .schema()
@@ -43,7 +43,7 @@ pub fn extension(
                 .map(|measure| Arc::clone(&measure.field)),
         )
         .collect();
-    let describe = |group: &Group| {
+    let describe = |group: &MeasureGroup| {
         let name = |&column: &usize| labels.schema().field(column).name().as_str();
         let entity = group
             .label_keys

@@ -23,7 +23,7 @@ use tarn_windows::Frame;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 
-use super::Group;
+use super::MeasureGroup;
 use super::buckets::{BUCKETS, Buckets, Keyed, gather};
 use super::demand::{Demand, predicate, span};
 use super::evaluate::evaluate;
@@ -79,7 +79,7 @@ impl JoinRun {
         Ok(())
     }
 
-    fn groups(&self) -> &[Group] {
+    fn groups(&self) -> &[MeasureGroup] {
         &self.join.groups
     }
 
@@ -88,7 +88,7 @@ impl JoinRun {
     }
 
     /// Prepares label rows for the buckets of `group`, with their keys in the events' types.
-    fn keyed_labels(&self, group: &Group, columns: &[ArrayRef]) -> Result<Keyed> {
+    fn keyed_labels(&self, group: &MeasureGroup, columns: &[ArrayRef]) -> Result<Keyed> {
         let events = self.events.schema();
         let keys = group
             .label_keys

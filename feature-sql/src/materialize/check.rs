@@ -21,7 +21,7 @@ use crate::aggregates::Aggregate;
 use crate::host::{Host, Writer};
 use crate::plan::{SourcePlan, all_stored, column, find_materialization, streamed};
 use crate::read::SetReader;
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{
     DefinitionKind, Feature, Materialization, OfflineTable, OnlineSet, Windowed, WindowedFeatures,
     windowed_features,
@@ -39,7 +39,7 @@ type Difference = [Option<String>; 5];
 pub struct Check(Name);
 
 #[async_trait]
-impl Statement for Check {
+impl FeatureStatementKind for Check {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "CHECK MATERIALIZATION",

@@ -12,7 +12,7 @@ use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
 use super::trigger::check_watchable;
 use crate::host::{Host, Writer};
 use crate::plan::{Needs, find_all, parse_pattern, serving};
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{Feature, Materialization, Trigger, comma_separated};
 
 /// The most periods that an offline window may span. Each source row is in that many stored rows.
@@ -31,7 +31,7 @@ pub struct Materialize {
 }
 
 #[async_trait]
-impl Statement for Materialize {
+impl FeatureStatementKind for Materialize {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "MATERIALIZE",

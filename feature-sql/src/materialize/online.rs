@@ -193,7 +193,7 @@ pub async fn values(
                 Ok(windowed
                     .aggregate
                     .function
-                    .of_nothing(field.data_type())?
+                    .empty_window_value(field.data_type())?
                     .to_array()?)
             });
     let nothing = encode_rows(&nothing.collect::<Result<Vec<_>>>()?)?.remove(0);

@@ -6,7 +6,7 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 
 use crate::host::Writer;
 use crate::plan::{SourcePlan, all_stored, find_materialization, source_state};
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::windowed_features;
 
 /// `ALTER MATERIALIZATION`, which turns a trigger off or on.
@@ -17,7 +17,7 @@ pub struct Pause {
 }
 
 #[async_trait]
-impl Statement for Pause {
+impl FeatureStatementKind for Pause {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "ALTER MATERIALIZATION",

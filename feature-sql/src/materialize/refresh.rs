@@ -12,7 +12,7 @@ use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
 use super::trigger;
 use crate::host::Writer;
 use crate::plan::{all_stored, find_materialization};
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{Materialization, RunReport, Trigger};
 
 /// `REFRESH MATERIALIZATION`, which makes the next run.
@@ -24,7 +24,7 @@ pub struct Refresh {
 }
 
 #[async_trait]
-impl Statement for Refresh {
+impl FeatureStatementKind for Refresh {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "REFRESH MATERIALIZATION",

@@ -14,7 +14,7 @@ use tarn_windows::Micros;
 use crate::define::Detail;
 use crate::host::{Host, Writer};
 use crate::plan::find_materialization;
-use crate::statement::Statement;
+use crate::statement::FeatureStatementKind;
 use crate::stored::{Materialization, RunReport, comma_separated};
 
 /// `SHOW MATERIALIZATIONS [IN schema]` or `SHOW RUNS FOR name`.
@@ -24,7 +24,7 @@ pub enum ShowMaterializations {
 }
 
 #[async_trait]
-impl Statement for ShowMaterializations {
+impl FeatureStatementKind for ShowMaterializations {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(
             "SHOW MATERIALIZATIONS, SHOW RUNS",

@@ -251,7 +251,7 @@ impl Host for MemoryHost<'_> {
             .collect())
     }
 
-    fn storing(&self, feature: &Feature) -> Result<Vec<Materialization>> {
+    fn materializations_of(&self, feature: &Feature) -> Result<Vec<Materialization>> {
         let objects = self.objects();
         let all = objects
             .all

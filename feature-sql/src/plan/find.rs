@@ -78,7 +78,7 @@ pub fn find_materialization(host: &dyn Host, name: &Name) -> Result<Materializat
 /// The materialization that holds a feature online.
 pub fn serving(host: &dyn Host, feature: &Feature) -> Result<Option<Materialization>> {
     Ok(host
-        .storing(feature)?
+        .materializations_of(feature)?
         .into_iter()
         .find(Materialization::is_online))
 }

@@ -12,7 +12,7 @@ use tarn_common::{Error, Result, column_index, same_name, type_name};
 use super::execute::instant_type;
 use super::source::SourcePlan;
 use crate::host::Host;
-use crate::join::{Group, Measure, as_key, index_or_push, is_time, join};
+use crate::join::{MeasureGroup, Measure, as_key, index_or_push, is_time, join};
 use crate::stored::{Feature, Source, Windowed};
 
 /// Rows that have the features' entity and time columns under the same names.
@@ -73,7 +73,7 @@ pub async fn with_windows(
 pub fn events_of(
     plan: &SourcePlan,
     features: &[(&Feature, &Windowed)],
-) -> Result<(LogicalPlan, Vec<Group>)> {
+) -> Result<(LogicalPlan, Vec<MeasureGroup>)> {
     // Stand in for the labels with a schema of the entity columns and a time.
     let source = &features[0].1.source;
     let time = Field::new("#time", instant_type(), true);
@@ -100,7 +100,7 @@ struct EventScan<'a> {
     /// The distinct expressions that the join reads from each event.
     columns: Vec<Expr>,
     /// The groups so far, each with its `THEN BY` expression.
-    groups: Vec<(Group, Option<Expr>)>,
+    groups: Vec<(MeasureGroup, Option<Expr>)>,
 }
 
 impl<'a> EventScan<'a> {
@@ -139,7 +139,7 @@ impl<'a> EventScan<'a> {
 
         // Share a group with the features that have the same keys, time and `THEN BY`.
         let new_group = self.group(source, labels, time)?;
-        let same = |(group, group_then_by): &(Group, Option<Expr>)| {
+        let same = |(group, group_then_by): &(MeasureGroup, Option<Expr>)| {
             (
                 &group.event_keys,
                 group.event_time,
@@ -212,10 +212,10 @@ impl<'a> EventScan<'a> {
     }
 
     /// A group without measures, which pairs the source's entity and time columns with the labels'.
-    fn group(&mut self, source: &Source, labels: &Schema, time: Option<&str>) -> Result<Group> {
-        let mut group = Group {
+    fn group(&mut self, source: &Source, labels: &Schema, time: Option<&str>) -> Result<MeasureGroup> {
+        let mut group = MeasureGroup {
             event_time: index_or_push(&mut self.columns, self.plan.time(source)?.expr),
-            ..Group::default()
+            ..MeasureGroup::default()
         };
         for (path, key) in source.entity.iter().zip(self.plan.entity(source)?) {
             group
@@ -239,7 +239,7 @@ impl<'a> EventScan<'a> {
     }
 
     /// The plan of the events, and the groups that refer to its columns.
-    fn finish(self) -> Result<(LogicalPlan, Vec<Group>)> {
+    fn finish(self) -> Result<(LogicalPlan, Vec<MeasureGroup>)> {
         let mut events = LogicalPlanBuilder::from(self.plan.rows.clone());
         let mut distinct = Vec::new();
         for filter in self.filters {

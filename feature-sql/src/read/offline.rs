@@ -16,7 +16,7 @@ use tarn_windows::{Grid, Window};
 
 use crate::aggregates::Aggregate;
 use crate::host::Host;
-use crate::join::{Group, Measure, instants, join};
+use crate::join::{MeasureGroup, Measure, instants, join};
 use crate::plan::{
     Labels, SourcePlan, changed_rows, collected, column, key_column, source_state, with_windows,
 };
@@ -52,7 +52,7 @@ pub async fn with_stored_windows(
     let mut remaining = features.to_vec();
     let mut tried = Vec::new();
     for (feature, _) in features {
-        for run in host.storing(feature)? {
+        for run in host.materializations_of(feature)? {
             let Some(table) = run
                 .offline
                 .iter()
@@ -215,9 +215,9 @@ async fn from_table(
 
     // The events' columns are `window_end`, the entity columns, and then the features.
     let label_time = column_index(label_schema.as_arrow(), time.unwrap_or(source.time.base()))?;
-    let mut group = Group {
+    let mut group = MeasureGroup {
         label_time,
-        ..Group::default()
+        ..MeasureGroup::default()
     };
     let mut events = vec![find(WINDOW_END)?];
     for (path, key) in source.entity.iter().zip(plan.entity(source)?) {
@@ -243,7 +243,7 @@ async fn from_table(
             )));
         }
         let value = column(feature.column());
-        let nothing = windowed.aggregate.function.of_nothing(&data_type)?;
+        let nothing = windowed.aggregate.function.empty_window_value(&data_type)?;
 
         // An empty window has no stored row, so the join gives NULL even for a count.
         columns.push(if nothing.is_null() {

@@ -17,7 +17,7 @@ use tarn_common::threads::locked;
 use tarn_windows::Micros;
 
 use crate::aggregates::{Events, FeatureState, SHARDS, sort_keys};
-use crate::join::{Group, Measure, instants};
+use crate::join::{MeasureGroup, Measure, instants};
 use crate::stored::SourceState;
 
 /// Events stay this long after they have left their window, for reads that began a moment ago and
@@ -37,7 +37,7 @@ pub struct Contents {
     pub horizon: Micros,
     /// From rows of the source's table to events.
     pipeline: Pipeline,
-    groups: Vec<Group>,
+    groups: Vec<MeasureGroup>,
     features: Vec<StreamedFeature>,
     threads: usize,
 }
@@ -55,7 +55,7 @@ impl Contents {
     pub fn new(
         keys: Vec<FieldRef>,
         events: &SchemaRef,
-        groups: Vec<Group>,
+        groups: Vec<MeasureGroup>,
         pipeline: Pipeline,
         threads: usize,
     ) -> Result<Self> {
@@ -190,7 +190,7 @@ struct GroupEvents<'a> {
 }
 
 impl<'a> GroupEvents<'a> {
-    fn new(group: &Group, batch: &'a RecordBatch, keys: &'a [Vec<u8>]) -> Result<Self> {
+    fn new(group: &MeasureGroup, batch: &'a RecordBatch, keys: &'a [Vec<u8>]) -> Result<Self> {
         let times = instants(batch.column(group.event_time), true)?;
         let key_nulls = group
             .event_keys

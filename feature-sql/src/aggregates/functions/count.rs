@@ -27,7 +27,7 @@ impl AggregateFunction for Count {
         Ok(Box::new(Self))
     }
 
-    fn of_nothing(&self, _: &DataType) -> Result<ScalarValue> {
+    fn empty_window_value(&self, _: &DataType) -> Result<ScalarValue> {
         Ok(ScalarValue::Int64(Some(0)))
     }
 

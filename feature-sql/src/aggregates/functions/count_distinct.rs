@@ -29,7 +29,7 @@ impl AggregateFunction for CountDistinct {
         Ok(Box::new(Self))
     }
 
-    fn of_nothing(&self, _: &DataType) -> Result<ScalarValue> {
+    fn empty_window_value(&self, _: &DataType) -> Result<ScalarValue> {
         Ok(ScalarValue::Int64(Some(0)))
     }
 }

@@ -9,8 +9,8 @@ use tarn_common::Result;
 
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
-use crate::aggregates::function::{AggregateCall, AggregateFunction, Parameter};
-use crate::aggregates::ranked::{End, Selection, TopN, best_values, ranked_by};
+use crate::aggregates::function::{AggregateCall, AggregateFunction, AggregateParameter};
+use crate::aggregates::ranked::{End, RankedSelection, TopN, best_values, ranked_by};
 use crate::aggregates::windows::Windows;
 
 pub struct FirstOrLast {
@@ -44,8 +44,8 @@ impl AggregateFunction for FirstOrLast {
         }))
     }
 
-    fn parameter(&self) -> Option<Parameter> {
-        Some(Parameter::Nulls {
+    fn parameter(&self) -> Option<AggregateParameter> {
+        Some(AggregateParameter::Nulls {
             ignore_nulls: false,
         })
     }
@@ -64,7 +64,7 @@ impl Fold for FirstOrLastFold {
     type State = TopN;
 
     fn lift(&self, events: &Events) -> Result<Vec<TopN>> {
-        Ok(Selection::single(self.end).states(ranked_by(events.values, events.write_order)?))
+        Ok(RankedSelection::single(self.end).states(ranked_by(events.values, events.write_order)?))
     }
 
     fn finish(&self, states: Vec<Option<TopN>>) -> Result<ArrayRef> {

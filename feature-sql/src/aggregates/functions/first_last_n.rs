@@ -12,8 +12,8 @@ use tarn_windows::{Picks, Span};
 
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
-use crate::aggregates::function::{AggregateCall, AggregateFunction, Parameter};
-use crate::aggregates::ranked::{End, Selection, TopN, ranked_by, value_lists};
+use crate::aggregates::function::{AggregateCall, AggregateFunction, AggregateParameter};
+use crate::aggregates::ranked::{End, RankedSelection, TopN, ranked_by, value_lists};
 use crate::aggregates::windows::Windows;
 
 pub struct FirstOrLastN {
@@ -54,7 +54,7 @@ impl AggregateFunction for FirstOrLastN {
     }
 
     fn evaluator(&self, call: &AggregateCall) -> Result<Box<dyn Evaluator>> {
-        let selection = Selection {
+        let selection = RankedSelection {
             end: self.end,
             limit: call.count()? as u32,
             is_distinct: self.is_distinct,
@@ -65,7 +65,7 @@ impl AggregateFunction for FirstOrLastN {
         }))
     }
 
-    fn of_nothing(&self, result: &DataType) -> Result<ScalarValue> {
+    fn empty_window_value(&self, result: &DataType) -> Result<ScalarValue> {
         Ok(match result {
             DataType::List(item) => {
                 ScalarValue::List(ScalarValue::new_list_nullable(&[], item.data_type()))
@@ -74,8 +74,8 @@ impl AggregateFunction for FirstOrLastN {
         })
     }
 
-    fn parameter(&self) -> Option<Parameter> {
-        Some(Parameter::Count(1))
+    fn parameter(&self) -> Option<AggregateParameter> {
+        Some(AggregateParameter::Count(1))
     }
 
     fn depends_on_order(&self) -> bool {
@@ -84,7 +84,7 @@ impl AggregateFunction for FirstOrLastN {
 }
 
 struct FirstOrLastNFold {
-    selection: Selection,
+    selection: RankedSelection,
     result: FieldRef,
 }
 
@@ -108,7 +108,7 @@ impl Fold for FirstOrLastNFold {
     }
 
     fn over_windows(&self, windows: &Windows) -> Result<ArrayRef> {
-        let Selection {
+        let RankedSelection {
             end,
             limit,
             is_distinct,

@@ -10,7 +10,7 @@ use tarn_windows::{Greatest, TopRank, ranked_float, slide};
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
 use crate::aggregates::function::{AggregateCall, AggregateFunction, require_scalar};
-use crate::aggregates::ranked::{End, Selection, TopN, best_values, ranked_by_value};
+use crate::aggregates::ranked::{End, RankedSelection, TopN, best_values, ranked_by_value};
 use crate::aggregates::windows::Windows;
 
 pub struct Extreme {
@@ -54,7 +54,7 @@ impl Fold for ExtremeFold {
     type State = TopN;
 
     fn lift(&self, events: &Events) -> Result<Vec<TopN>> {
-        Ok(Selection::single(self.end).states(ranked_by_value(events)?))
+        Ok(RankedSelection::single(self.end).states(ranked_by_value(events)?))
     }
 
     fn finish(&self, states: Vec<Option<TopN>>) -> Result<ArrayRef> {

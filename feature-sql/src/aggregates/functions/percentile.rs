@@ -10,7 +10,7 @@ use tarn_windows::{nearest_rank, quantiles};
 
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
-use crate::aggregates::function::{AggregateCall, AggregateFunction, Parameter, require_scalar};
+use crate::aggregates::function::{AggregateCall, AggregateFunction, AggregateParameter, require_scalar};
 use crate::aggregates::ranked::{AllValues, to_array};
 use crate::aggregates::windows::Windows;
 
@@ -33,8 +33,8 @@ impl AggregateFunction for Percentile {
         }))
     }
 
-    fn parameter(&self) -> Option<Parameter> {
-        Some(Parameter::Fraction(0.5))
+    fn parameter(&self) -> Option<AggregateParameter> {
+        Some(AggregateParameter::Fraction(0.5))
     }
 }
 
