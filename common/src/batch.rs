@@ -18,7 +18,8 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(bytes).sum()
 }
 
-/// Lets go of the text that views share with rows that are not in the batch.
+/// Copies the bytes of string and binary views into buffers of their own, so that the batch does
+/// not keep alive the bytes of rows that are not in it.
 pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
     let columns = rows
         .columns()

@@ -62,7 +62,7 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (DataType::Dictionary(_, values), _) => exactly(&cast(array, values)?, to),
         _ if from.is_numeric() && to.is_numeric() => {
             let (converted, changed) = convert_number(array, to)?;
-            unchanged(array, converted, &changed)
+            require_unchanged(array, converted, &changed)
         }
         (_, Timestamp(TimeUnit::Microsecond, zone)) if is_time(from) || is_text(from) => {
             Ok(Arc::new(
@@ -75,8 +75,10 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (_, DataType::Date32) if is_time(from) || is_text(from) => {
             let instants = micros(array)?;
             let dates = strict_cast(&instants, to)?;
+
+            // A time that is not midnight does not survive the way back from a date.
             let changed = distinct(&micros(&dates)?, &instants)?;
-            unchanged(array, dates, &changed)
+            require_unchanged(array, dates, &changed)
         }
         (List(item) | LargeList(item) | FixedSizeList(item, _), List(to_item)) => {
             let lists = cast(array, &List(Arc::clone(item)))?;
@@ -89,7 +91,7 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             )?))
         }
         (Struct(fields), Struct(to_fields)) if fields.len() == to_fields.len() => {
-            // `struct(1, 2)` has no names of its own.
+            // `struct(1, 2)` has only the generated names c0, c1, ..., so it matches by position.
             let by_position = fields
                 .iter()
                 .enumerate()
@@ -148,22 +150,20 @@ pub fn micros(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(floored.with_timezone_opt(None::<&str>)))
 }
 
-/// Gives floats that are equal the same bits: -0.0 becomes 0.0, and every NaN the greatest one.
+/// Gives floats that are equal the same bits: -0.0 becomes 0.0, and every NaN becomes the one that
+/// sorts last. An array of another type is returned as it is.
 pub fn comparable(array: &ArrayRef) -> ArrayRef {
-    match (
-        array.as_primitive_opt::<Float64Type>(),
-        array.as_primitive_opt::<Float32Type>(),
-    ) {
-        (Some(floats), _) => Arc::new(
-            floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
-        ),
-        (_, Some(floats)) => Arc::new(
-            floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
-        ),
-        _ => Arc::clone(array),
+    // Adding zero turns -0.0 into 0.0.
+    if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
+        Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }))
+    } else if let Some(floats) = array.as_primitive_opt::<Float32Type>() {
+        Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }))
+    } else {
+        Arc::clone(array)
     }
 }
 
+/// A cast that fails on a value that it cannot convert, where Arrow's default gives NULL.
 fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(
         array,
@@ -185,8 +185,11 @@ fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanA
                 .clone(),
         )
     };
+
+    // Convert first. A value that is out of range becomes NULL, or an infinity for a float.
     let converted = match from {
-        // So that 1.1 does not arrive as 1.100000000000000089.
+        // A float goes through its shortest text, so that 1.1 does not become the decimal
+        // 1.100000000000000089.
         _ if to.is_decimal()
             && let Some(text) = shortest_digits(array) =>
         {
@@ -194,8 +197,11 @@ fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanA
         }
         _ => cast(array, to)?,
     };
+
+    // Marks the rows that had a value, and now are NULL or fail `same`.
     let differ = |after: &ArrayRef, same: fn(f64, f64) -> bool| {
-        let (before, after) = (floats(array)?, floats(after)?);
+        let before = floats(array)?;
+        let after = floats(after)?;
         Ok::<_, Error>(
             before
                 .iter()
@@ -205,37 +211,45 @@ fn convert_number(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanA
         )
     };
     let changed = match from {
+        // A fraction may round to the nearest float, but must not overflow.
         _ if to.is_floating() && !from.is_integer() => {
             differ(&converted, |a, b| a.is_finite() == b.is_finite())?
         }
         _ if from.is_floating() && to.is_integer() => differ(&converted, |a, b| a == b)?,
+        // A float that became a decimal must read back as the same float.
         _ if from.is_floating() => {
             differ(&cast(&cast(&converted, &DataType::Utf8)?, from)?, |a, b| {
                 a == b
             })?
         }
+
+        // Integers and decimals must survive the cast back.
         _ => distinct(&cast(&converted, from)?, array)?,
     };
     Ok((converted, changed))
 }
 
-fn unchanged(original: &ArrayRef, converted: ArrayRef, changed: &BooleanArray) -> Result<ArrayRef> {
+/// Returns `converted`, or an error that quotes the first row of `original` that `changed` marks.
+fn require_unchanged(
+    original: &ArrayRef,
+    converted: ArrayRef,
+    changed: &BooleanArray,
+) -> Result<ArrayRef> {
     let Some(row) = changed.values().set_indices().next() else {
         return Ok(converted);
     };
-    let (value, to) = (
-        array_value_to_string(original, row)?,
-        type_name(converted.data_type()),
-    );
+    let value = array_value_to_string(original, row)?;
+    let to = type_name(converted.data_type());
     Err(Error::new(format!("{to} cannot hold {value}")))
 }
 
+/// Converts each field with [`exactly`]. Fields are matched by name, unless `by_position` is set.
 fn convert_struct(array: &StructArray, to: &Fields, by_position: bool) -> Result<StructArray> {
     let columns = to.iter().enumerate().map(|(position, field)| {
         let named = array
             .fields()
             .iter()
-            .position(|own| same_name(own.name(), field.name()));
+            .position(|candidate| same_name(candidate.name(), field.name()));
         let index = if by_position { Some(position) } else { named };
         let index = index
             .ok_or_else(|| Error::new(format!("the struct has no field `{}`", field.name())))?;
@@ -249,7 +263,8 @@ fn convert_struct(array: &StructArray, to: &Fields, by_position: bool) -> Result
     )?)
 }
 
-/// [`exactly`] for a value of `column`, which errors name. It may also refuse NULL.
+/// Converts `array` for `column` with [`exactly`], and names the column in any error. Also refuses
+/// NULL if the column is NOT NULL.
 pub fn into_column(array: &ArrayRef, column: &Field) -> Result<ArrayRef> {
     if !column.is_nullable() && array.logical_null_count() > 0 {
         return Err(Error::new(format!(
@@ -326,5 +341,21 @@ pub fn shortest_digits(values: &ArrayRef) -> Option<StringArray> {
                 .collect(),
         ),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use datafusion::arrow::array::Float64Array;
+    use datafusion::arrow::datatypes::Int32Type;
+
+    #[test]
+    fn a_float_becomes_an_integer_only_if_it_is_whole() {
+        let floats: ArrayRef = Arc::new(Float64Array::from(vec![2.0, 2.5, 3e10]));
+        let converted = number_or_null(&floats, &DataType::Int32).unwrap();
+        let integers: Vec<Option<i32>> = converted.as_primitive::<Int32Type>().iter().collect();
+        assert_eq!(integers, [Some(2), None, None]);
     }
 }

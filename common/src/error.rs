@@ -1,4 +1,4 @@
-//! One error type for all of Tarn: a cause, a place and what to do next.
+//! One error type for all of Tarn: a cause, a position in the statement and what to do next.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -8,6 +8,7 @@ use datafusion::common::{DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::MAX_NESTING;
 use crate::position::Position;
 use crate::suggest::did_you_mean;
 
@@ -20,11 +21,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The statement or its data is at fault; change it.
     Invalid,
-    /// A name stands for nothing.
+    /// The named object does not exist.
     Missing,
     /// The user lacks a privilege, or is not known.
     Denied,
-    /// Another session got there first; run the statement again.
+    /// A concurrent session changed the same thing first; run the statement again.
     Conflict,
     /// The statement needs more memory than it may use.
     Resources,
@@ -38,6 +39,7 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
+/// The contents of an [`Error`], boxed so that a `Result` stays small.
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
@@ -68,26 +70,25 @@ impl Error {
         self
     }
 
-    /// Gives the error a place, unless it has a more exact one.
+    /// Sets the error's position, unless it already has one, which is then the more exact.
     pub fn at(mut self, position: impl Into<Option<Position>>) -> Self {
         self.0.position = self.0.position.or(position.into());
         self
     }
 
-    /// Adds a line of advice.
+    /// Appends lines of advice. An `Option` serves for one line or none.
     pub fn with_help<S: Into<String>>(mut self, help: impl IntoIterator<Item = S>) -> Self {
-        let lines: Vec<String> = self
-            .0
-            .help
-            .take()
-            .into_iter()
-            .chain(help.into_iter().map(Into::into))
-            .collect();
+        let mut lines: Vec<String> = Vec::new();
+        lines.extend(self.0.help.take());
+        for line in help {
+            lines.push(line.into());
+        }
         self.0.help = (!lines.is_empty()).then(|| lines.join("\n"));
         self
     }
 
-    /// Places an error from a piece of text in the text that has the piece at `origin`.
+    /// Translates the position of an error in a fragment of SQL to the enclosing text, in which the
+    /// fragment starts at `origin`. An error without a position gets `origin`.
     pub fn from_origin(mut self, origin: Position) -> Self {
         self.0.position = Some(
             self.0
@@ -97,7 +98,8 @@ impl Error {
         self
     }
 
-    /// Says what was being worked on, and forgets the place, which was inside that.
+    /// Prefixes the message with `subject`, the thing that was being worked on. Clears the
+    /// position, which was inside the subject and not in the statement.
     pub fn within(mut self, subject: impl fmt::Display) -> Self {
         self.0.message = format!("{subject}: {}", self.0.message);
         self.0.position = None;
@@ -114,7 +116,7 @@ impl Error {
         &self.0.message
     }
 
-    /// The place in the statement.
+    /// Where in the statement the error is.
     pub fn position(&self) -> Option<Position> {
         self.0.position
     }
@@ -124,17 +126,21 @@ impl Error {
         self.0.help.as_deref()
     }
 
+    /// The error for a task that panicked. Arrow panics when a column outgrows its 32-bit offsets,
+    /// which is a limit and not a fault.
     fn of_panic(text: &str) -> Self {
-        match text.contains("offset overflow") {
-            true => Self::of_kind(
+        if text.contains("offset overflow") {
+            Self::of_kind(
                 ErrorKind::Resources,
                 "a column of one batch of rows is past the limit of 2 GiB",
-            ),
-            false => Self::of_kind(ErrorKind::Internal, text),
+            )
+        } else {
+            Self::of_kind(ErrorKind::Internal, text)
         }
     }
 
-    /// Finds the most telling error in a chain of wrappers.
+    /// Finds the first error of Tarn or DataFusion in the chain of `error` and its sources. If
+    /// there is none, returns the text of `error` as an error of `kind`.
     pub fn from_source(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Self {
         let known = std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
             error
@@ -197,12 +203,13 @@ impl From<&DataFusionError> for Error {
                 Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
                     .with_help(["raise the memory limit (--memory-limit)"])
             }
-            // A filter that runs inside a scan.
+
+            // A filter that runs inside a Parquet scan reports its error only as debug text.
             E::ParquetError(_)
-                if let Some((_, own)) =
+                if let Some((_, cause)) =
                     error.message().split_once("filter predicate: External(") =>
             {
-                Self::new(own.strip_suffix(')').unwrap_or(own))
+                Self::new(cause.strip_suffix(')').unwrap_or(cause))
             }
             E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
                 Self::of_kind(ErrorKind::Storage, error.message())
@@ -239,6 +246,8 @@ impl From<&SchemaError> for Error {
             line: span.start.line,
             column: span.start.column,
         });
+
+        // Suggest a column, and also a table if the qualifier looks misspelled.
         no_column(
             &field.flat_name(),
             valid_fields.iter().map(|column| column.name.as_str()),
@@ -277,27 +286,33 @@ impl From<ParserError> for Error {
         let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
             return Self::new(format!(
                 "the statement nests deeper than the limit of {} levels",
-                crate::limits::MAX_NESTING
+                MAX_NESTING
             ));
         };
-        // The parser has the place only as the end of its message.
-        let placed = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((
-                message,
-                Position {
-                    line: line.parse().ok()?,
-                    column: column.parse().ok()?,
-                },
-            ))
-        });
-        let message = placed.map_or(text.as_str(), |(message, _)| message);
+
+        // The parser gives the position only as text, at the end of its message.
+        let located = text
+            .rsplit_once(" at Line: ")
+            .and_then(|(message, location)| {
+                let (line, column) = location.split_once(", Column: ")?;
+                Some((
+                    message,
+                    Position {
+                        line: line.parse().ok()?,
+                        column: column.parse().ok()?,
+                    },
+                ))
+            });
+        let message = located.map_or(text.as_str(), |(message, _)| message);
+
+        // Reword the message in the style of Tarn's own.
         let message = message.replacen("Expected: ", "expected ", 1).replacen(
             "found: EOF",
             "found the end",
             1,
         );
-        Self::new(message.replacen("found: ", "found ", 1)).at(placed.map(|(_, position)| position))
+        Self::new(message.replacen("found: ", "found ", 1))
+            .at(located.map(|(_, position)| position))
     }
 }
 

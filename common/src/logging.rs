@@ -5,6 +5,7 @@
 //! one.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -31,7 +32,7 @@ fn without_values(message: &str) -> String {
         let opens_quotes =
             character == '"' || (character == '\'' && !kept.ends_with(char::is_alphanumeric));
         if opens_quotes {
-            // To the last such quote, since the value may hold one itself.
+            // Skip to the last such quote, since the value may contain one itself.
             let rest: String = characters.collect();
             let after = rest.rsplit_once(character).map_or("", |(_, after)| after);
             return kept + "?" + &without_values(after);
@@ -45,7 +46,7 @@ fn without_values(message: &str) -> String {
     kept
 }
 
-/// For a failure that the caller can go on after.
+/// Logs a failure that the caller can continue after.
 pub trait OrLog<T> {
     /// The value, or else `None` and a warning that says what could not be done, as in "write a
     /// checkpoint".
@@ -63,7 +64,7 @@ impl<T, E: Into<Error>> OrLog<T> for Result<T, E> {
 }
 
 /// Deletes a file that may be gone already, and logs any other failure.
-pub fn remove_file_or_log(path: &std::path::Path) {
+pub fn remove_file_or_log(path: &Path) {
     match std::fs::remove_file(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
         removed => drop(removed.or_log(format_args!("delete {}", path.display()))),

@@ -22,7 +22,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// A name that no statement wrote.
+    /// A name without a position, for one that does not come from a statement's text.
     pub fn new<S: Into<String>>(parts: impl IntoIterator<Item = S>) -> Self {
         Self {
             parts: parts.into_iter().map(Into::into).collect(),
@@ -48,12 +48,12 @@ impl Name {
         }
     }
 
-    /// The same for all spellings of the name.
+    /// The name in lower case, which is the same for all its spellings and so can key a map.
     pub fn key(&self) -> String {
         self.to_string().to_lowercase()
     }
 
-    /// An error placed at this name.
+    /// An error at the position of this name.
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::new(message).at(self.position)
     }
@@ -94,11 +94,8 @@ impl fmt::Display for Name {
         for (index, part) in self.parts.iter().enumerate() {
             f.write_str(if index == 0 { "" } else { "." })?;
             let starts_well = part.starts_with(|c: char| c.is_alphabetic() || c == '_');
-            if starts_well
-                && part
-                    .chars()
-                    .all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
-            {
+            let is_word_character = |c: char| c.is_alphabetic() || c.is_ascii_digit() || c == '_';
+            if starts_well && part.chars().all(is_word_character) {
                 f.write_str(part)?;
             } else {
                 write!(f, "`{}`", part.replace('`', "``"))?;
@@ -108,7 +105,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// Whether two spellings are of one name.
+/// Whether two names are equal apart from letter case. Only names outside ASCII allocate.
 pub fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b)
         || (!(a.is_ascii() && b.is_ascii()) && a.to_lowercase() == b.to_lowercase())
@@ -130,14 +127,11 @@ pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
 /// Refuses a result that would have two columns of one name.
 pub fn distinct_names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Result<()> {
     let mut seen = HashSet::new();
-    match names
-        .into_iter()
-        .find(|name| !seen.insert(name.as_ref().to_lowercase()))
-    {
-        Some(name) => Err(
-            Error::new(format!("two columns are named `{}`", name.as_ref()))
-                .with_help(["rename or leave out one of them"]),
-        ),
-        None => Ok(()),
+    for name in names {
+        if !seen.insert(name.as_ref().to_lowercase()) {
+            let error = Error::new(format!("two columns are named `{}`", name.as_ref()));
+            return Err(error.with_help(["rename or leave out one of them"]));
+        }
     }
+    Ok(())
 }

@@ -12,11 +12,11 @@ use crate::Result;
 /// The result of a statement.
 #[derive(Debug)]
 pub enum Outcome {
-    /// It changed something, and this line says what.
+    /// The statement changed something, and this status line says what.
     Done(String),
-    /// It reports something.
+    /// The statement reports these rows, as `SHOW` does.
     Rows(RecordBatch),
-    /// It is a query, which has been planned and is yet to run.
+    /// The statement is a query, which has been planned and is yet to run.
     Query(Box<LogicalPlan>),
 }
 

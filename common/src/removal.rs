@@ -1,10 +1,11 @@
 //! The rules of `DROP`, which are the same for every kind of object and wherever objects are kept.
 
-use crate::wording::{counted, listed};
-use crate::{Error, ErrorKind, Name, Result, did_you_mean};
 use std::fmt;
 
-/// An object, as a message speaks of it.
+use crate::wording::{counted, listed};
+use crate::{Error, ErrorKind, Name, Result, did_you_mean};
+
+/// An object's kind and name, as a message shows them.
 #[derive(Debug, Clone)]
 pub struct ObjectRef {
     /// Its keyword in lower case, such as "table".
@@ -25,7 +26,8 @@ impl ObjectRef {
         }
     }
 
-    /// The error for this object not being there. `others` are the names that it may be a slip for.
+    /// The error that this object does not exist. `others` are the existing names, from which it
+    /// suggests one in case of a misspelling.
     pub fn missing<S: AsRef<str>>(&self, others: impl IntoIterator<Item = S>) -> Error {
         Error::of_kind(ErrorKind::Missing, format!("{self} does not exist"))
             .with_help(did_you_mean(self.name.base(), others))
@@ -50,15 +52,17 @@ impl fmt::Display for ObjectRef {
 /// An object that a `DROP` names.
 #[derive(Debug)]
 pub struct DropTarget {
-    /// The position of its name is that in the statement.
+    /// The object. Its name carries the position at which the statement names it.
     pub object: ObjectRef,
-    /// All that depends on it, directly or not. What is only a part of something else is left out.
+    /// Everything that depends on the object, directly or not. What is only a part of another
+    /// object is left out.
     pub dependants: Vec<ObjectRef>,
 }
 
 /// Refuses a `DROP` that would take a dependant with it, unless it has `CASCADE` or names the
 /// dependant too. Returns the status line for when it is done.
 pub fn check_drop(targets: &[DropTarget], cascade: bool) -> Result<String> {
+    // Start with the objects that the statement names, each once.
     let mut dropped: Vec<&ObjectRef> = Vec::new();
     for target in targets {
         if !dropped.iter().any(|other| other.is(&target.object)) {
@@ -67,6 +71,7 @@ pub fn check_drop(targets: &[DropTarget], cascade: bool) -> Result<String> {
     }
     let named = dropped.len();
 
+    // Add their other dependants, which only CASCADE allows.
     for DropTarget { object, dependants } in targets {
         let unnamed: Vec<&ObjectRef> = dependants
             .iter()
@@ -82,6 +87,7 @@ pub fn check_drop(targets: &[DropTarget], cascade: bool) -> Result<String> {
         dropped.extend(unnamed);
     }
 
+    // The status line lists the named objects, and counts the rest.
     let what = dropped[..named]
         .iter()
         .map(ToString::to_string)

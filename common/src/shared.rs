@@ -1,8 +1,11 @@
 //! A value that the copies of a plan node share.
 
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-/// Shares a value between copies of a plan node, which are equal when they share the same one.
+/// An `Arc` that compares and hashes by address. DataFusion needs plan nodes to be comparable, and
+/// this lets a node hold a value that is not.
 #[derive(Debug)]
 pub struct Shared<T>(pub Arc<T>);
 
@@ -21,13 +24,13 @@ impl<T> PartialEq for Shared<T> {
 impl<T> Eq for Shared<T> {}
 
 impl<T> PartialOrd for Shared<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Arc::as_ptr(&self.0).partial_cmp(&Arc::as_ptr(&other.0))
     }
 }
 
-impl<T> std::hash::Hash for Shared<T> {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+impl<T> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
     }
 }

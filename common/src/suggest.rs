@@ -1,6 +1,7 @@
 //! Suggestions for misspelled names.
 
-/// A suggestion of the candidate that `name` is most likely a slip for.
+/// A line of help that suggests the candidate closest to `name`, if one is close enough to be a
+/// misspelling: about one edit for every three characters.
 pub fn did_you_mean<S: AsRef<str>>(
     name: &str,
     candidates: impl IntoIterator<Item = S>,
@@ -17,4 +18,17 @@ pub fn did_you_mean<S: AsRef<str>>(
     close
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| format!("did you mean `{}`?", candidate.as_ref()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suggestion_is_close_but_not_the_same_name() {
+        let suggestion = did_you_mean("colums", ["k", "columns"]);
+        assert_eq!(suggestion.as_deref(), Some("did you mean `columns`?"));
+        assert_eq!(did_you_mean("COLUMNS", ["columns"]), None);
+        assert_eq!(did_you_mean("x", ["y"]), None);
+    }
 }

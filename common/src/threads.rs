@@ -63,6 +63,7 @@ where
     async { receiver.await.map_err(|_| cancelled())? }
 }
 
+/// Runs `work` and sends its result, with a panic turned into an error.
 fn deliver<T>(work: impl FnOnce() -> Result<T>, sender: oneshot::Sender<Result<T>>) {
     let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic
@@ -74,16 +75,18 @@ fn deliver<T>(work: impl FnOnce() -> Result<T>, sender: oneshot::Sender<Result<T
             format!("internal error: {}", text.unwrap_or("a panic")),
         ))
     });
-    // Nobody may be waiting any more.
+
+    // The send fails only if the caller has stopped waiting.
     let _ = sender.send(result);
 }
 
-/// Locks `mutex`, even if a thread has panicked with it. That panic has failed its own statement.
+/// Locks `mutex`, even if a thread panicked while holding it. That panic has already failed its own
+/// statement.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What work ends with when its reader has gone.
+/// The error that ends a computation whose result nobody is waiting for.
 pub fn cancelled() -> Error {
     Error::new("the query was cancelled")
 }

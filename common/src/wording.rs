@@ -1,6 +1,6 @@
 //! Counts and lists in messages.
 
-/// The first of `items` with commas between them, and how many more there are.
+/// Joins the first 20 of `items` with commas, and says how many more there are.
 pub fn listed(items: &[impl ToString]) -> String {
     const MOST: usize = 20;
     let shown = items

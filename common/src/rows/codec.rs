@@ -17,20 +17,23 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::{Error, ErrorKind, Result};
 
+/// The payload of one encoded value, or `None` for NULL.
 type Cell<'a> = Option<&'a [u8]>;
 
-/// The bytes of each row of `columns`, of which there is at least one.
+/// Encodes each row of `columns` as bytes. There must be at least one column.
 pub fn encode_rows(columns: &[ArrayRef]) -> Result<Vec<Vec<u8>>> {
     let mut rows = vec![Vec::new(); columns[0].len()];
-    columns
-        .iter()
-        .try_for_each(|column| append(column, &mut rows))?;
+    for column in columns {
+        append(column, &mut rows)?;
+    }
     Ok(rows)
 }
 
 /// Appends a cell with this payload, or NULL.
 pub fn push_cell(row: &mut Vec<u8>, payload: Option<&[u8]>) {
     let mut length = payload.map_or(0, |payload| payload.len() + 1);
+
+    // LEB128: seven bits to a byte, lowest first, with the top bit set on all but the last.
     while length >= 0x80 {
         row.push(length as u8 | 0x80);
         length >>= 7;
@@ -39,9 +42,11 @@ pub fn push_cell(row: &mut Vec<u8>, payload: Option<&[u8]>) {
     row.extend_from_slice(payload.unwrap_or_default());
 }
 
-/// Appends a cell to each row.
+/// Appends to each of `rows` the cell for its value in `column`.
 fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
     let nulls = column.logical_nulls();
+
+    // Writes the whole column, given a function that writes the payload of one row.
     let mut write = |payload: &mut dyn FnMut(usize, &mut Vec<u8>)| {
         let mut bytes = Vec::new();
         for (index, row) in rows.iter_mut().enumerate() {
@@ -64,10 +69,8 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
             write(&mut |row, bytes| bytes.extend(&fields[row]));
         }
         DataType::Map(..) => {
-            let (map, entries) = (
-                column.as_map(),
-                encode_rows(&[Arc::new(column.as_map().entries().clone())])?,
-            );
+            let map = column.as_map();
+            let entries = encode_rows(&[Arc::new(map.entries().clone())])?;
             write(&mut |row, bytes| {
                 bytes.extend(
                     entries[map.offsets()[row] as usize..map.offsets()[row + 1] as usize].concat(),
@@ -78,7 +81,8 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
             let lists = cast(column, &DataType::LargeList(Arc::clone(item)))?;
             let offsets = lists.as_list::<i64>().offsets();
             // A slice of a column still has the items of all its rows.
-            let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+            let first = offsets[0] as usize;
+            let last = offsets[lists.len()] as usize;
             let items = encode_rows(&[lists.as_list::<i64>().values().slice(first, last - first)])?;
             write(&mut |row, bytes| {
                 bytes.extend(
@@ -103,7 +107,7 @@ fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
     Ok(())
 }
 
-/// The `chosen` columns of rows that have these fields.
+/// Decodes the columns at the indices `chosen`, from rows that were encoded with `fields`.
 pub fn decode_rows<'a>(
     rows: impl Iterator<Item = &'a [u8]>,
     fields: &[FieldRef],
@@ -120,28 +124,37 @@ fn damaged() -> Error {
     Error::of_kind(ErrorKind::Storage, "a value in the online store is damaged")
 }
 
+/// Reads the cell at the start of `bytes`, and advances `bytes` past it.
 fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
-    let digits = bytes
+    // The LEB128 number ends at the first byte whose top bit is clear.
+    let length_bytes = bytes
         .iter()
         .take(8)
         .position(|byte| byte & 0x80 == 0)
         .ok_or_else(damaged)?
         + 1;
-    let length = bytes[..digits].iter().rev().fold(0_usize, |length, byte| {
-        length << 7 | usize::from(byte & 0x7f)
-    });
+    let length = bytes[..length_bytes]
+        .iter()
+        .rev()
+        .fold(0_usize, |length, byte| {
+            length << 7 | usize::from(byte & 0x7f)
+        });
+
+    // It is 0 for NULL, and otherwise one more than the length of the payload.
     let payload;
-    (payload, *bytes) = bytes[digits..]
+    (payload, *bytes) = bytes[length_bytes..]
         .split_at_checked(length.saturating_sub(1))
         .ok_or_else(damaged)?;
     Ok((length > 0).then_some(payload))
 }
 
+/// Splits `bytes` into all its cells, such as the items of a list.
 fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| take_cell(&mut bytes))).collect()
 }
 
-/// The cells of each of `width` columns. A missing row has NULL in all.
+/// Splits rows of `width` cells each into the cells of each column. A row that is `None`, as a NULL
+/// struct is, has NULL in every column.
 fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<Vec<Vec<Cell<'a>>>> {
     let mut columns = vec![Vec::new(); width];
     for row in rows {
@@ -160,10 +173,13 @@ fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<V
     Ok(columns)
 }
 
+/// Builds an array of `data_type` from the cells of one column.
 fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
     let nulls = column
         .contains(&None)
         .then(|| column.iter().map(Option::is_some).collect::<NullBuffer>());
+
+    // For a list or a map: the number of items in each row, and all the items as one array.
     let items = |item: &FieldRef| {
         let lists = column
             .iter()
@@ -220,6 +236,7 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
         }
         other => match other.primitive_width() {
             Some(width) => {
+                // Copy each payload into its slot. The slot of a NULL stays zero.
                 let mut values = MutableBuffer::from_len_zeroed(column.len() * width);
                 for (slot, bytes) in values
                     .chunks_exact_mut(width)
@@ -228,6 +245,8 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
                 {
                     slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?);
                 }
+
+                // Give the buffer the Arrow type that `other` stands for.
                 macro_rules! typed {
                     ($type:ty) => {
                         Arc::new(
@@ -241,4 +260,20 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
             None => cast(&column.iter().copied().collect::<BinaryArray>(), other)?,
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_tells_null_from_empty_and_takes_two_bytes_from_length_127() {
+        let mut row = Vec::new();
+        push_cell(&mut row, None);
+        push_cell(&mut row, Some("".as_bytes()));
+        push_cell(&mut row, Some([7_u8; 127].as_slice()));
+        assert_eq!(row[..4], [0, 1, 0x80, 1]);
+        assert_eq!(cells(&row).unwrap().len(), 3);
+        assert!(cells(&row[..row.len() - 1]).is_err());
+    }
 }

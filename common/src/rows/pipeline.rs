@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::TableReference;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 
@@ -20,20 +20,25 @@ pub fn scan_of(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<LogicalPl
     let scan = LogicalPlanBuilder::scan(TableReference::bare("rows"), table, None)?;
     let columns = scan.schema().columns().into_iter().map(|column| {
         let name = column.name.clone();
-        datafusion::logical_expr::Expr::Column(column).alias(name)
+        Expr::Column(column).alias(name)
     });
     Ok(scan.project(columns.collect::<Vec<_>>())?.build()?)
 }
 
-/// Filters and projections, without a planner or a runtime.
+/// A chain of filters and projections that runs without a planner or an async runtime.
 #[derive(Debug)]
-pub struct Pipeline(Vec<Step>);
+pub struct Pipeline(Vec<PipelineStep>);
 
+/// One step of a [`Pipeline`]. A schema is that of the step's output.
 #[derive(Debug)]
-enum Step {
+enum PipelineStep {
+    /// Keeps the columns at these indices.
     Select(Vec<usize>, SchemaRef),
+    /// Keeps the rows for which the condition is true.
     Filter(Arc<dyn PhysicalExpr>),
+    /// Computes one column from each expression.
     Project(Vec<Arc<dyn PhysicalExpr>>, SchemaRef),
+    /// Returns no rows, since the optimizer found that none can pass.
     Nothing(SchemaRef),
 }
 
@@ -41,7 +46,10 @@ impl Pipeline {
     /// Compiles `plan`. Batches take the place of its one scan, which must not apply filters
     /// itself.
     pub fn compile(state: &SessionState, plan: &LogicalPlan) -> Result<Self> {
-        let (optimized, mut steps) = (state.optimize(plan)?, Vec::new());
+        let optimized = state.optimize(plan)?;
+
+        // Walk from the root down to the scan, which meets the steps in reverse order.
+        let mut steps = Vec::new();
         let mut next = Some(&optimized);
         while let Some(plan) = next {
             let fields = plan
@@ -60,14 +68,16 @@ impl Pipeline {
             };
             match plan {
                 LogicalPlan::SubqueryAlias(_) => {}
-                LogicalPlan::Projection(_) => steps.push(Step::Project(exprs()?, schema)),
-                LogicalPlan::Filter(_) => steps.extend(exprs()?.into_iter().map(Step::Filter)),
+                LogicalPlan::Projection(_) => steps.push(PipelineStep::Project(exprs()?, schema)),
+                LogicalPlan::Filter(_) => {
+                    steps.extend(exprs()?.into_iter().map(PipelineStep::Filter))
+                }
                 LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => {
-                    steps.push(Step::Nothing(schema))
+                    steps.push(PipelineStep::Nothing(schema))
                 }
                 LogicalPlan::TableScan(scan) if scan.filters.is_empty() => {
                     let all = || (0..schema.fields().len()).collect();
-                    steps.push(Step::Select(
+                    steps.push(PipelineStep::Select(
                         scan.projection.clone().unwrap_or_else(all),
                         Arc::clone(&schema),
                     ));
@@ -80,14 +90,19 @@ impl Pipeline {
             }
         }
         steps.reverse();
-        // A look-up of one row spends its time on the steps themselves, and most only pick and
-        // rename.
-        if let [Step::Select(chosen, _), Step::Project(exprs, schema)] = &steps[..] {
+
+        // A look-up of one row spends its time on the overhead of each step, and most plans only
+        // select and rename columns. Fuse such a scan and projection into one step.
+        if let [
+            PipelineStep::Select(chosen, _),
+            PipelineStep::Project(exprs, schema),
+        ] = &steps[..]
+        {
             let picked = exprs
                 .iter()
                 .map(|expr| Some(chosen[expr.downcast_ref::<Column>()?.index()]));
             if let Some(picked) = picked.collect() {
-                steps = vec![Step::Select(picked, Arc::clone(schema))];
+                steps = vec![PipelineStep::Select(picked, Arc::clone(schema))];
             }
         }
         Ok(Self(steps))
@@ -100,16 +115,24 @@ impl Pipeline {
                 Ok(expr.evaluate(&rows)?.into_array(rows.num_rows())?)
             };
             let (columns, schema): (Result<Vec<ArrayRef>>, _) = match step {
-                Step::Nothing(schema) => return Ok(RecordBatch::new_empty(Arc::clone(schema))),
-                Step::Filter(condition) => {
+                PipelineStep::Nothing(schema) => {
+                    return Ok(RecordBatch::new_empty(Arc::clone(schema)));
+                }
+                PipelineStep::Filter(condition) => {
                     return Ok(filter_record_batch(
                         &rows,
                         evaluate(condition)?.as_boolean(),
                     )?);
                 }
-                Step::Select(chosen, schema) => (Ok(rows.project(chosen)?.into_parts().1), schema),
-                Step::Project(exprs, schema) => (exprs.iter().map(evaluate).collect(), schema),
+                PipelineStep::Select(chosen, schema) => {
+                    (Ok(rows.project(chosen)?.into_parts().1), schema)
+                }
+                PipelineStep::Project(exprs, schema) => {
+                    (exprs.iter().map(evaluate).collect(), schema)
+                }
             };
+
+            // Cast any column whose type differs from the one that the plan declared.
             let columns = columns?
                 .into_iter()
                 .zip(schema.fields())

@@ -20,17 +20,22 @@ use crate::Result;
 #[derive(Debug)]
 pub struct JsonRows {
     names: Vec<String>,
-    /// What goes before each column's value. Without, a row is the value of its one column.
+    /// What goes before each column's value, such as `,"name":`. If this is `None`, a row is
+    /// written as the bare value of its one column.
     keys: Option<Vec<Vec<u8>>>,
+    /// The number of rows written so far.
     rows: usize,
 }
 
 impl JsonRows {
-    /// For objects. A repeated name gets a number, since a reader would keep only one.
+    /// Writes each row as an object. A repeated column name gets a number, since a reader would
+    /// keep only one of the members.
     pub fn objects(schema: &Schema) -> Self {
-        let (mut names, mut keys) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut keys = Vec::new();
         let mut taken = HashSet::with_capacity(schema.fields().len());
         for field in schema.fields() {
+            // Take the first free one of `a`, `a_1`, `a_2`, ..., but not another column's name.
             let numbered = (1..)
                 .map(|number| format!("{}_{number}", field.name()))
                 .filter(|name| schema.index_of(name).is_err());
@@ -39,8 +44,12 @@ impl JsonRows {
             let name = spellings
                 .find(|name| taken.insert(name.clone()))
                 .unwrap_or_default();
+
+            // Encode the key once, for all rows.
             let mut key = Vec::with_capacity(name.len() + 4);
-            key.extend((!keys.is_empty()).then_some(b','));
+            if !keys.is_empty() {
+                key.push(b',');
+            }
             // Writing to memory cannot fail.
             let _ = serde_json::to_writer(&mut key, &*name);
             key.push(b':');
@@ -54,7 +63,7 @@ impl JsonRows {
         }
     }
 
-    /// For the bare values of one column.
+    /// Writes each row as the bare value of its one column.
     pub fn values() -> Self {
         Self {
             names: Vec::new(),
@@ -72,7 +81,7 @@ impl JsonRows {
     pub fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let options = EncoderOptions::default()
             .with_explicit_nulls(true)
-            .with_encoder_factory(Arc::new(Spellings));
+            .with_encoder_factory(Arc::new(JsonOverrides));
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let encoders = columns.map(|(field, column)| {
             Ok((
@@ -99,21 +108,23 @@ impl JsonRows {
     }
 }
 
-/// Where the contract differs from Arrow, which writes NaN as `null` and leaves the zone off a
-/// timestamp in UTC.
+/// The encoders for the types that Tarn writes differently from Arrow, which writes NaN as `null`
+/// and leaves the zone off a timestamp in UTC.
 #[derive(Debug)]
-struct Spellings;
+struct JsonOverrides;
 
-struct With<F>(F);
+/// A closure as an Arrow encoder.
+struct FnEncoder<F>(F);
 
-impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for FnEncoder<F> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         self.0(row, out);
     }
 }
 
+/// Writes floats in their shortest form, and NaN and the infinities as strings.
 fn floats<'a, F: ryu::Float + Into<f64>>(value: impl Fn(usize) -> F + 'a) -> Box<dyn Encoder + 'a> {
-    Box::new(With(move |row, out: &mut Vec<u8>| {
+    Box::new(FnEncoder(move |row, out: &mut Vec<u8>| {
         let value = value(row);
         match value.into() {
             f64::INFINITY => out.extend(b"\"Infinity\""),
@@ -124,7 +135,7 @@ fn floats<'a, F: ryu::Float + Into<f64>>(value: impl Fn(usize) -> F + 'a) -> Box
     }))
 }
 
-impl EncoderFactory for Spellings {
+impl EncoderFactory for JsonOverrides {
     fn make_default_encoder<'a>(
         &self,
         _: &'a FieldRef,
@@ -136,7 +147,7 @@ impl EncoderFactory for Spellings {
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Timestamp(_, None) => {
                 let text = ArrayFormatter::try_new(array, &OPTIONS)?;
-                Box::new(With(move |row, out: &mut Vec<u8>| {
+                Box::new(FnEncoder(move |row, out: &mut Vec<u8>| {
                     out.extend(format!("\"{}\"", text.value(row)).bytes())
                 }))
             }
