@@ -3,28 +3,32 @@
 use crate::slide::follow;
 use crate::timeline::Span;
 
+/// Stands for no class or no position. It is past the end of any vector that it indexes.
 const NONE: u32 = u32::MAX;
 
-/// Some positions for each span.
+/// The positions that a top-n aggregate selects from each span, laid out as Arrow lays out lists.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Picks {
-    /// Those of the first span, ascending, then those of the second, and so on.
+    /// The positions of the first span, ascending, then those of the second, and so on.
     pub positions: Vec<u32>,
-    /// How many each span has.
+    /// How many positions each span has.
     pub lengths: Vec<usize>,
 }
 
-/// The value at each position, as its place among the distinct values in ascending order.
+/// A dictionary encoding of the values on a timeline. Equal values form a class, and the classes
+/// are numbered from 0 in ascending order of their values.
 #[derive(Debug)]
 pub struct Classes {
+    /// The class of the value at each position.
     pub(crate) of: Vec<u32>,
-    /// A position of each class.
+    /// For each class, one position that holds its value.
     pub(crate) examples: Vec<u32>,
 }
 
 impl Classes {
-    /// Classes of the values that these ranks order.
+    /// Finds the classes, given for each position an integer that orders as its value does.
     pub fn new(ranks: &[i64]) -> Self {
+        // Sorting brings equal values together, and each run of them becomes a class.
         let mut sorted: Vec<(i64, u32)> = ranks.iter().copied().zip(0..).collect();
         sorted.sort_unstable_by_key(|&(rank, _)| rank);
         let mut classes = Self {
@@ -42,11 +46,11 @@ impl Classes {
 
     /// How many distinct values each span holds.
     pub fn count(&self, spans: &[Span]) -> Vec<i64> {
-        let (mut inside, mut distinct, mut counts) = (
-            vec![0_u32; self.examples.len()],
-            0,
-            Vec::with_capacity(spans.len()),
-        );
+        // Count each class's occurrences inside the span as it moves. The number of distinct values
+        // changes only when such a count reaches zero or leaves it.
+        let mut inside = vec![0_u32; self.examples.len()];
+        let mut distinct = 0;
+        let mut counts = Vec::with_capacity(spans.len());
         follow(spans, |_, leaving, entering| {
             for &class in &self.of[leaving] {
                 inside[class as usize] -= 1;
@@ -63,13 +67,15 @@ impl Classes {
 
     /// In each span, the last occurrences of its last `n` distinct values.
     pub fn last(&self, spans: &[Span], n: usize) -> Picks {
-        latest(self.examples.len(), |position| self.of[position], spans, n)
+        last_distinct(self.examples.len(), |position| self.of[position], spans, n)
     }
 
     /// In each span, the first occurrences of its first `n` distinct values: [`Self::last`] with
     /// time running backwards.
     pub fn first(&self, spans: &[Span], n: usize) -> Picks {
         let len = self.of.len() as u32;
+
+        // Mirror the timeline. The spans are reversed too, so that they still move forward.
         let mirrored: Vec<Span> = spans
             .iter()
             .rev()
@@ -78,58 +84,71 @@ impl Classes {
                 end: len - span.start,
             })
             .collect();
-        let mut picks = latest(
+        let mut top_n = last_distinct(
             self.examples.len(),
             |position| self.of[len as usize - 1 - position],
             &mirrored,
             n,
         );
-        picks.lengths.reverse();
-        picks.positions.reverse();
-        picks
+
+        // Mirror the answer back.
+        top_n.lengths.reverse();
+        top_n.positions.reverse();
+        top_n
             .positions
             .iter_mut()
             .for_each(|position| *position = len - 1 - *position);
-        picks
+        top_n
     }
 }
 
-/// Keeps the classes in a list by their latest occurrence, and reads each answer off its head.
-fn latest(classes: usize, class_at: impl Fn(usize) -> u32, spans: &[Span], n: usize) -> Picks {
+/// For each span, the last occurrences of its last `n` distinct values.
+///
+/// The classes are kept in a doubly linked list, as in an LRU cache: each event moves its class to
+/// the head. The answer for a span is then the first `n` entries of the list, less those whose
+/// latest occurrence is before the span. So an event that leaves needs no work.
+fn last_distinct(
+    classes: usize,
+    class_at: impl Fn(usize) -> u32,
+    spans: &[Span],
+    n: usize,
+) -> Picks {
+    /// A class's entry in the list: its latest position, and the classes next to it.
     #[derive(Clone, Copy)]
-    struct Link {
+    struct RecencyLink {
         position: u32,
         older: u32,
         newer: u32,
     }
     let mut links = vec![
-        Link {
+        RecencyLink {
             position: NONE,
             older: NONE,
             newer: NONE
         };
         classes
     ];
-    let (mut newest, mut picks) = (NONE, Picks::default());
+    let mut newest = NONE;
+    let mut top_n = Picks::default();
     follow(spans, |span, _, entering| {
         for position in entering {
             let class = class_at(position);
             if class != newest {
-                // NONE indexes nothing, so the ends of the list need no test of their own.
-                let Link { older, newer, .. } = links[class as usize];
-                links
-                    .get_mut(older as usize)
-                    .into_iter()
-                    .for_each(|link| link.newer = newer);
-                links
-                    .get_mut(newer as usize)
-                    .into_iter()
-                    .for_each(|link| link.older = older);
-                links
-                    .get_mut(newest as usize)
-                    .into_iter()
-                    .for_each(|link| link.newer = class);
-                links[class as usize] = Link {
+                // Unlink the class by joining its two neighbours. `get_mut(NONE)` finds nothing,
+                // which covers the ends of the list and a class that is not in it yet.
+                let RecencyLink { older, newer, .. } = links[class as usize];
+                if let Some(link) = links.get_mut(older as usize) {
+                    link.newer = newer;
+                }
+                if let Some(link) = links.get_mut(newer as usize) {
+                    link.older = older;
+                }
+
+                // Put it at the head.
+                if let Some(link) = links.get_mut(newest as usize) {
+                    link.newer = class;
+                }
+                links[class as usize] = RecencyLink {
                     position: NONE,
                     older: newest,
                     newer: NONE,
@@ -138,18 +157,20 @@ fn latest(classes: usize, class_at: impl Fn(usize) -> u32, spans: &[Span], n: us
             }
             links[class as usize].position = position as u32;
         }
+
+        // Read the answer from the head, newest first, and then turn it into ascending order.
         let by_age = std::iter::successors(links.get(newest as usize), |link| {
             links.get(link.older as usize)
         });
-        let first = picks.positions.len();
-        picks.positions.extend(
+        let first = top_n.positions.len();
+        top_n.positions.extend(
             by_age
                 .map(|link| link.position)
                 .take_while(|&position| position >= span.start)
                 .take(n),
         );
-        picks.positions[first..].reverse();
-        picks.lengths.push(picks.positions.len() - first);
+        top_n.positions[first..].reverse();
+        top_n.lengths.push(top_n.positions.len() - first);
     });
-    picks
+    top_n
 }

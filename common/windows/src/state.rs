@@ -27,6 +27,7 @@ impl State for FloatSum {
 pub struct ExactSum {
     /// The total, less `wraps` times 2^128.
     low: i128,
+    /// How often the sum has wrapped upward, less how often downward.
     wraps: i64,
 }
 
@@ -57,6 +58,8 @@ impl State for ExactSum {
     #[inline]
     fn merge(self, later: Self) -> Self {
         let (low, wrapped) = self.low.overflowing_add(later.low);
+
+        // An addition can only wrap in the direction of the term's sign.
         let wrap = if wrapped {
             later.low.signum() as i64
         } else {
@@ -76,8 +79,11 @@ impl State for ExactSum {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Moments {
     count: f64,
+    /// The first value.
     origin: f64,
+    /// The mean, less `origin`.
     mean: f64,
+    /// The sum of the squared deviations from the mean.
     squares: f64,
 }
 
@@ -93,7 +99,7 @@ impl Moments {
         }
     }
 
-    /// The one value `x`, with the digits that a float has no room for.
+    /// The one value `x`. The low digits that a float has no room for are kept in the offset.
     #[inline]
     pub fn of_integer(x: i128) -> Self {
         let origin = x as f64;
@@ -126,10 +132,11 @@ impl State for Moments {
             return if self.count == 0.0 { later } else { self };
         }
         let count = self.count + later.count;
-        let (gap, share) = (
-            (later.origin - self.origin) + (later.mean - self.mean),
-            later.count / count,
-        );
+
+        // `gap` is the distance between the two means. The joint mean moves across it by the later
+        // part's share of the count, and the gap itself adds to the squared deviations.
+        let gap = (later.origin - self.origin) + (later.mean - self.mean);
+        let share = later.count / count;
         let squares = self.squares + later.squares + gap * gap * (self.count * share);
         Self {
             count,
@@ -172,8 +179,8 @@ impl State for Greatest {
     }
 }
 
-/// The greatest rank alone. It is quicker than [`Greatest`], for types that can be read back from
-/// one.
+/// The greatest rank, without its position. It is quicker than [`Greatest`], and serves the types
+/// whose value can be recovered from its rank.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TopRank(pub i64);
 
@@ -186,7 +193,7 @@ impl State for TopRank {
     }
 }
 
-/// The float of a [`float_rank`].
+/// The inverse of [`float_rank`].
 #[inline]
 pub fn ranked_float(rank: i64) -> f64 {
     if rank == i64::MAX {
@@ -203,6 +210,8 @@ pub fn float_rank(x: f64) -> i64 {
     if x.is_nan() {
         i64::MAX
     } else {
+        // The bits of a positive float already order as it does. Those of a negative one order
+        // backwards, so all but its sign bit are flipped.
         bits ^ ((bits >> 63) & i64::MAX)
     }
 }

@@ -1,4 +1,4 @@
-//! The events that count for one input.
+//! The events that count for one aggregate's input, such as those that are not NULL.
 
 use crate::timeline::Span;
 
@@ -25,6 +25,7 @@ impl Subset {
 
     /// The members inside each of `spans`, in the subset's numbering.
     pub fn narrow(&self, spans: &[Span]) -> Vec<Span> {
+        // A position's number in the subset is the number of members before it.
         spans
             .iter()
             .map(|span| Span {

@@ -35,7 +35,7 @@ pub struct Window {
     pub duration: Option<Micros>,
     /// Where the window may end; `None` is anywhere, a rolling window.
     pub grid: Option<Grid>,
-    /// How long an event stays unseen.
+    /// How long after its own time an event becomes visible.
     pub delay: Micros,
 }
 

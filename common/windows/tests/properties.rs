@@ -41,7 +41,8 @@ fn labels() -> impl Strategy<Value = Vec<(u32, i64)>> {
 }
 
 fn floats() -> impl Strategy<Value = f64> {
-    prop_oneof![60 => (-99..99).prop_map(f64::from), 1 => prop::sample::select(vec![1e20, f64::INFINITY, f64::NAN, -f64::NAN])]
+    let extremes = vec![1e20, f64::INFINITY, f64::NAN, -f64::NAN];
+    prop_oneof![60 => (-99..99).prop_map(f64::from), 1 => prop::sample::select(extremes)]
 }
 
 /// The values in each label's window, found the slow way.
@@ -96,19 +97,33 @@ fn fast<T: Copy>(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn windows_together_find_what_each_does_alone(events in labels(), labels in labels(), mut windows in prop::collection::vec(windows(), 1..5)) {
-        let (events, labels) = (timeline(events).0, timeline(labels).0);
+    fn windows_together_find_what_each_does_alone(
+        events in labels(),
+        labels in labels(),
+        mut windows in prop::collection::vec(windows(), 1..5)
+    ) {
+        let events = timeline(events).0;
+        let labels = timeline(labels).0;
         // This one ends as the one before it does.
         windows.insert(1, Window { duration: Some(7), ..windows[0] });
-        let alone: Vec<_> = windows.iter().flat_map(|&window| events.spans(&labels, &[window])).collect();
+        let alone: Vec<_> =
+            windows.iter().flat_map(|&window| events.spans(&labels, &[window])).collect();
         prop_assert_eq!(events.spans(&labels, &windows), alone);
     }
 
     #[test]
-    fn floats_match_the_slow_way(events in events(floats()), labels in labels(), window in windows()) {
+    fn floats_match_the_slow_way(
+        events in events(floats()),
+        labels in labels(),
+        window in windows()
+    ) {
         let (values, spans, labels) = fast(&events, &labels, window);
         let sums = slide(&spans, &values, |_, &x| FloatSum(x));
         let greatest = slide(&spans, &values, |at, &x| Greatest::new(at, float_rank(x)));
@@ -116,7 +131,8 @@ proptest! {
         let tops = slide(&spans, &values, |_, &x| TopRank(float_rank(x)));
         for (label, mut inside) in slow(&events, &labels, window).into_iter().enumerate() {
             prop_assert_eq!(spans[label].len() as usize, inside.len());
-            let (sum, size): (f64, f64) = (inside.iter().sum(), inside.iter().map(|x| x.abs()).sum());
+            let sum: f64 = inside.iter().sum();
+            let size: f64 = inside.iter().map(|x| x.abs()).sum();
             let same = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan());
             prop_assert!(same(sums[label].0, sum) || (sums[label].0 - sum).abs() <= 1e-12 * size);
             inside.sort_by(|a, b| a.partial_cmp(b).unwrap_or(a.is_nan().cmp(&b.is_nan())));
@@ -129,7 +145,11 @@ proptest! {
     }
 
     #[test]
-    fn integers_match_the_slow_way(events in events(prop_oneof![any::<i64>(), Just(i64::MIN)]), labels in labels(), window in windows()) {
+    fn integers_match_the_slow_way(
+        events in events(prop_oneof![any::<i64>(), Just(i64::MIN)]),
+        labels in labels(),
+        window in windows()
+    ) {
         let (values, spans, labels) = fast(&events, &labels, window);
         let sums = slide(&spans, &values, |_, &x| ExactSum::new(x.into()));
         let greatest = slide(&spans, &values, |at, &x| Greatest::new(at, x));
@@ -141,12 +161,17 @@ proptest! {
 
     #[test]
     fn ties_are_the_rows_that_share_key_and_time(rows in labels()) {
-        let (keys, times): (Vec<_>, Vec<_>) = rows.iter().map(|&(key, time)| (key, time / 20)).unzip();
+        let (keys, times): (Vec<_>, Vec<_>) =
+            rows.iter().map(|&(key, time)| (key, time / 20)).unzip();
         let (timeline, order) = Timeline::new(&keys, &times, KEYS as usize);
         let ties = timeline.ties();
-        let at = |position: usize| (keys[order[position] as usize], times[order[position] as usize]);
+        let at = |position: usize| {
+            let row = order[position] as usize;
+            (keys[row], times[row])
+        };
         for position in 1..order.len() {
-            let tied = ties.iter().any(|tie| tie.contains(&(position - 1)) && tie.contains(&position));
+            let tied =
+                ties.iter().any(|tie| tie.contains(&(position - 1)) && tie.contains(&position));
             prop_assert!(at(position - 1) <= at(position));
             prop_assert_eq!(tied, at(position - 1) == at(position));
         }
@@ -182,13 +207,16 @@ fn a_tree_folds_what_a_list_would() {
         (seed >> 33).cast_signed() % limit
     };
     for lateness in [1, 50, 20_000] {
-        let (mut tree, mut list) = (tarn_windows::Tree::<u64>::default(), Vec::new());
+        let mut tree = tarn_windows::Tree::<u64>::default();
+        let mut list = Vec::new();
         for now in 0..6000 {
-            let (time, weight) = (now - below(lateness), below(1000).cast_unsigned());
+            let time = now - below(lateness);
+            let weight = below(1000).cast_unsigned();
             tree.insert(time, weight);
             list.push((time, weight));
             if below(500) == 0 {
-                let (cutoff, mut drained) = (now - below(3000), 0);
+                let cutoff = now - below(3000);
+                let mut drained = 0;
                 tree.drain_before(cutoff, &mut |weight| drained += weight);
                 assert_eq!(
                     drained,
