@@ -1,4 +1,4 @@
-//! Why there are no clusters.
+//! The kernel's error type.
 
 /// Why there is no clustering.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

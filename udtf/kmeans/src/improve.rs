@@ -9,12 +9,13 @@ use crate::simd::Centres;
 
 /// A round of [`move_centres`] that gains less than this share of the error counts as a failure.
 const WORTHWHILE: f64 = 1e-4;
+/// The most steps of 2-means with which a cluster's split is tried.
 const SPLIT_STEPS: usize = 3;
 
 /// Moves centres from where they are least missed to where they help most.
 ///
-/// A round splits `count` clusters, lets all centres settle, and removes the `count`
-/// least useful (Fritzke's "breathing" k-means). Each failed round lowers `count`.
+/// A round splits `count` clusters, lets all centres settle, and removes the `count` least useful
+/// (Fritzke's "breathing" k-means). Each failed round lowers `count`, and the search ends at zero.
 pub fn move_centres<T: Real>(
     points: &Points<T>,
     mut best: Fit,
@@ -26,12 +27,15 @@ pub fn move_centres<T: Real>(
     let mut count = count.min(k).min(points.len().saturating_sub(k));
     let mut current = best.clone();
     while count > 0 {
+        // Breathe in, to k + count centres, and out, back to k. The centres settle after each.
         let grown = lloyd(points, split_best(points, &current, count, random), limits)?;
         current = lloyd(
             points,
             without_least_useful(points, &grown.centres, count),
             limits,
         )?;
+
+        // The next round goes on from this result even if it is worse, but the best is kept.
         if current.error >= best.error * (1.0 - WORTHWHILE) {
             count -= 1;
         }
@@ -42,19 +46,22 @@ pub fn move_centres<T: Real>(
     Ok(best)
 }
 
-/// The centres, with the `count` clusters that gain most from it cut in two.
+/// Returns the centres with `count` of them split in two: those whose clusters gain most from it.
 ///
-/// Each cluster is tried with a few steps of 2-means. Its error alone would not tell: in many
-/// dimensions that mostly reflects its size.
+/// The gain of each cluster is estimated with a few steps of 2-means. Its error alone would be a
+/// poor guide, since in many dimensions that mostly reflects its size.
 fn split_best<T: Real>(
     points: &Points<T>,
     fit: &Fit,
     count: usize,
     random: &mut Random,
 ) -> Vec<f64> {
-    let (dims, k) = (points.dims, fit.centres.len() / points.dims);
+    let dims = points.dims;
+    let k = fit.centres.len() / points.dims;
     let centre = |cluster: usize| &fit.centres[cluster * dims..][..dims];
-    // Each cluster's error so far, and one of its points drawn by its share of that.
+
+    // Draw one point of each cluster, with a chance in proportion to its error. This is reservoir
+    // sampling: `drawn` has the cluster's error so far, and the point that is drawn so far.
     let mut drawn = vec![(0.0, 0); k];
     for (row, &label) in fit.labels.iter().enumerate() {
         let error = points.weights[row] * points.distance(row, centre(label as usize));
@@ -64,8 +71,9 @@ fn split_best<T: Real>(
             *point = row;
         }
     }
-    // The halves start a small step to either side. In many dimensions, a centre on the point
-    // itself would win that point alone.
+
+    // The two halves start a small step to either side of the centre, on the line to that point. In
+    // many dimensions, a centre on the point itself would win that point alone.
     let step = |cluster: usize, size: f64| {
         points
             .centre(drawn[cluster].1)
@@ -75,7 +83,11 @@ fn split_best<T: Real>(
     let mut halves: Vec<f64> = (0..k)
         .flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02)))
         .collect();
-    let (mut weights, mut sides) = (Vec::new(), Vec::new());
+
+    // Run 2-means inside all clusters at once. The halves of cluster c are 2c and 2c + 1, and each
+    // point chooses only between the halves of its own cluster.
+    let mut weights = Vec::new();
+    let mut sides = Vec::new();
     for _ in 0..SPLIT_STEPS {
         let side = |row: usize| {
             let first = 2 * fit.labels[row];
@@ -95,15 +107,20 @@ fn split_best<T: Real>(
         weights = totals.weights;
     }
 
+    // A split into weights w0 and w1 whose means are d apart lowers the error by d² w0 w1 / (w0 +
+    // w1).
     let gains = halves
         .chunks_exact(2 * dims)
         .zip(weights.chunks_exact(2))
         .map(|(pair, weights)| {
             let gain = squared_distance(&pair[..dims], &pair[dims..]) * weights[0] * weights[1]
                 / (weights[0] + weights[1]);
-            // Blurred, so that a round that failed is not simply repeated.
+
+            // Add noise, so that a round that failed is not simply repeated.
             (gain * (1.0 + random.unit()), pair)
         });
+
+    // The best `count` clusters contribute both their halves, and the others their centre.
     let mut gains: Vec<_> = gains.enumerate().collect();
     gains.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
     gains
@@ -118,36 +135,41 @@ fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(x, y)| (x - y) * (x - y)).sum()
 }
 
-/// The centres less the `count` whose points lose least by going to their runner-up.
+/// Returns the centres without the `count` least useful ones. A centre's utility is how much the
+/// error would grow if its points went to their second nearest centre.
 fn without_least_useful<T: Real>(points: &Points<T>, centres: &[f64], count: usize) -> Vec<f64> {
     let rows: Vec<&[f64]> = centres.chunks_exact(points.dims).collect();
     let laid_out = Centres::new(centres, points.dims);
+
+    // Sum each centre's utility by chunk, then over the chunks, and sort the least useful first.
     let parts = each_chunk(chunk_ranges(points.len()), |chunk| {
-        let mut uses = vec![0.0; rows.len()];
+        let mut utilities = vec![0.0; rows.len()];
         laid_out.nearest(points, chunk, |row, nearest| {
-            uses[nearest.centre as usize] +=
+            utilities[nearest.centre as usize] +=
                 points.weights[row] * (nearest.second.to_f64() - nearest.best.to_f64());
         });
-        uses
+        utilities
     });
-    let mut by_use: Vec<(f64, usize)> = (0..rows.len())
-        .map(|c| (parts.iter().map(|uses| uses[c]).sum(), c))
+    let mut by_utility: Vec<(f64, usize)> = (0..rows.len())
+        .map(|c| (parts.iter().map(|utilities| utilities[c]).sum(), c))
         .collect();
-    by_use.sort_by(|a, b| a.0.total_cmp(&b.0));
+    by_utility.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-    // Two close centres each look useless beside the other, so a removed one's neighbour stays.
-    let (mut removed, mut kept) = (Vec::new(), Vec::new());
-    for (_, centre) in by_use {
+    // Remove centres in that order. Two close centres each look useless beside the other, so the
+    // nearest neighbour of a removed centre is protected.
+    let mut removed = Vec::new();
+    let mut protected = Vec::new();
+    for (_, centre) in by_utility {
         if removed.len() == count {
             break;
         }
-        if kept.contains(&centre) {
+        if protected.contains(&centre) {
             continue;
         }
         removed.push(centre);
         let distance = |other: usize| squared_distance(rows[centre], rows[other]);
         let others = (0..rows.len()).filter(|other| !removed.contains(other));
-        kept.extend(
+        protected.extend(
             others
                 .map(|other| (distance(other), other))
                 .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -161,34 +183,48 @@ fn without_least_useful<T: Real>(points: &Points<T>, centres: &[f64], count: usi
         .collect()
 }
 
-/// Moves single points wherever that lowers the error once both centres have followed (Hartigan's
-/// rule). Lloyd's algorithm ignores a point's pull on its own centre, which matters in small
-/// clusters.
+/// Moves single points to another cluster wherever that lowers the error once both centres have
+/// followed (Hartigan's rule). Lloyd's algorithm ignores a point's pull on its own centre, which
+/// matters in small clusters.
+///
+/// For a point of weight w at squared distance d from a cluster of weight W, leaving the cluster
+/// saves w d W / (W - w), and joining it costs w d W / (W + w). The point moves if the cost is less
+/// than the saving.
 pub fn move_points<T: Real>(points: &Points<T>, fit: Fit, limits: Limits) -> Result<Fit, Error> {
     let Fit {
         mut centres,
         mut labels,
         ..
     } = fit;
-    let (dims, k) = (points.dims, centres.len() / points.dims);
+    let dims = points.dims;
+    let k = centres.len() / points.dims;
     let mut totals = Totals::of(points, &labels, k);
     let mut distances = Vec::new();
     for _ in 0..limits.iterations {
         if (limits.stop)() {
             return Err(Error::Stopped);
         }
+
+        // One pass over all points, which are measured against every centre 256 at a time.
         let mut moved = false;
         let laid_out = Centres::new(&centres, dims);
         for start in (0..points.len()).step_by(256) {
             laid_out.distances(points, start..points.len().min(start + 256), &mut distances);
             for (row, distances) in (start..).zip(distances.chunks_exact(laid_out.width())) {
-                let (from, weight) = (labels[row] as usize, points.weights[row]);
+                let from = labels[row] as usize;
+                let weight = points.weights[row];
+                // A cluster's last point stays.
                 if totals.sizes[from] == 1 {
                     continue;
                 }
+
+                // The saving is understated a little, so that rounding alone moves no point.
                 let leaving = totals.weights[from] / (totals.weights[from] - weight) * (1.0 - 1e-9);
                 let saving = distances[from].to_f64() * leaving;
-                // The distances are those of the pass's start; they only shortlist.
+
+                // Find a cluster that costs less to join, with the division multiplied out.
+                // `distances` are to the centres as they were when the pass began, so they only
+                // make a shortlist, which the current centres must confirm.
                 let target = (0..k).find(|&to| {
                     let size = totals.weights[to];
                     distances[to].to_f64() * size < saving * (size + weight)
@@ -210,6 +246,8 @@ pub fn move_points<T: Real>(points: &Points<T>, fit: Fit, limits: Limits) -> Res
         if !moved {
             break;
         }
+
+        // Sum afresh, to shed the rounding errors of the transfers.
         totals = Totals::of(points, &labels, k);
         totals.move_centres(&mut centres);
     }

@@ -9,7 +9,7 @@
 //!    move the centres that Lloyd's algorithm left stuck, and carries the best up to all rows.
 //! 4. `numbering` orders the clusters by their centroids.
 //!
-//! All distances come from `simd`. Work runs on the current rayon pool.
+//! All searches for the nearest centre go through `simd`. Work runs on the current rayon pool.
 //!
 //! ```
 //! let age = [25.0, 61.0, 23.0, 60.0];
@@ -41,14 +41,18 @@ pub use quality::{SILHOUETTE_ROWS, Space, Summary};
 pub use error::Error;
 pub use options::Options;
 use options::Stop;
-use rows::Rows;
+use rows::DistinctRows;
 
 /// Inputs of up to this many numbers gain nothing from single precision.
 const ALWAYS_DOUBLE: usize = 4096;
 
 /// Returns each row's cluster. Clusters are numbered from 0 in the order of their centroids.
+///
+/// `stop` is called between steps, and the work ends with [`Error::Stopped`] once it returns true.
 pub fn cluster(columns: &[&[f64]], options: &Options, stop: Stop) -> Result<Vec<u32>, Error> {
     label_rows(columns, options, |rows, k| {
+        // Single precision is quicker, so try it first. The search gives no labels if it was too
+        // coarse for this data.
         if rows.len() * columns.len() > ALWAYS_DOUBLE
             && let Some(labels) = search::search(&rows.points::<f32>(), k, options, stop)?
         {
@@ -69,20 +73,24 @@ pub fn cluster_with<E: From<Error>>(
 ) -> Result<Vec<u32>, E> {
     label_rows(columns, options, |rows, k| {
         let points = rows.points::<f64>();
+
+        // The other implementation takes no weights, so repeat each point as often as it occurs.
         let mut matrix = Vec::new();
-        let mut firsts = Vec::with_capacity(points.len());
+        let mut first_copies = Vec::with_capacity(points.len());
         for (index, &copies) in points.weights.iter().enumerate() {
-            firsts.push(matrix.len() / points.dims);
+            first_copies.push(matrix.len() / points.dims);
             (0..copies as usize).for_each(|_| matrix.extend_from_slice(points.row(index)));
         }
         let labels = fit(matrix, k)?;
+
+        // Each point takes the label of its first copy.
         let label = |&row: &usize| {
             labels
                 .get(row)
                 .copied()
                 .filter(|&label| (label as usize) < k)
         };
-        firsts
+        first_copies
             .iter()
             .map(|row| label(row).ok_or(Error::Shape.into()))
             .collect()
@@ -94,13 +102,17 @@ pub fn working_bytes(rows: usize, columns: usize) -> usize {
     rows.saturating_mul(16 * columns + 56)
 }
 
+/// Does what surrounds any search: merges equal rows, has `search` label the distinct ones, and
+/// gives the labels back to the input rows in their final numbering.
 fn label_rows<E: From<Error>>(
     columns: &[&[f64]],
     options: &Options,
-    search: impl FnOnce(&Rows, usize) -> Result<Vec<u32>, E>,
+    search: impl FnOnce(&DistinctRows, usize) -> Result<Vec<u32>, E>,
 ) -> Result<Vec<u32>, E> {
-    let rows = Rows::new(columns, options.standardize)?;
+    let rows = DistinctRows::new(columns, options.standardize)?;
     let k = options.k.max(1).min(rows.len());
+
+    // With a cluster for each distinct row, or one for all, there is nothing to search for.
     let distinct_labels = match k {
         _ if k == rows.len() => (0..k as u32).collect(),
         1 => vec![0; rows.len()],

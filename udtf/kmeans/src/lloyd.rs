@@ -9,24 +9,27 @@ use crate::real::Real;
 /// A clustering of some points.
 #[derive(Clone)]
 pub struct Fit {
-    /// Row-major; each is the mean of its cluster.
+    /// The centres, row-major. Each is the mean of its cluster.
     pub centres: Vec<f64>,
+    /// The cluster of each point.
     pub labels: Vec<u32>,
     /// The weighted sum of squared distances to the centres.
     pub error: f64,
 }
 
-/// When a run ends.
+/// The conditions that end a run of Lloyd's algorithm.
 #[derive(Clone, Copy)]
 pub struct Limits<'a> {
+    /// The most iterations.
     pub iterations: usize,
-    /// An iteration that lowers the error by less than this share of it is the last. Measured
-    /// against the error and not the variance, which a few outliers inflate without bound.
+    /// An iteration that lowers the error by less than this share of it is the last. It is a share
+    /// of the error and not of the variance, which a few outliers inflate without bound.
     pub tolerance: f64,
     pub stop: Stop<'a>,
 }
 
-/// Refines `centres` until they settle. No cluster of the result is empty.
+/// Refines `centres` until they settle, by turns moving each centre to the mean of its points and
+/// each point to its nearest centre. No cluster of the result is empty.
 pub fn lloyd<T: Real>(
     points: &Points<T>,
     mut centres: Vec<f64>,
@@ -34,7 +37,9 @@ pub fn lloyd<T: Real>(
 ) -> Result<Fit, Error> {
     let k = centres.len() / points.dims;
     let mut labels = vec![0; points.len()];
-    // The error is an upper bound, made exact before it ends the run.
+
+    // Label every point. The error only falls from here, so `error` stays an upper bound without
+    // being recomputed in each iteration.
     let (mut margins, mut error) = Margins::measure(points, &centres, &mut labels);
     let mut totals = Totals::of(points, &labels, k);
 
@@ -46,6 +51,8 @@ pub fn lloyd<T: Real>(
             fill_empty_clusters(points, &centres, &mut labels, &mut margins, totals.sizes);
             totals = Totals::of(points, &labels, k);
         }
+
+        // Move the centres. A move of d to the mean of a weight w lowers the error by d² w.
         let shifts = totals.move_centres(&mut centres);
         let gain: f64 = shifts
             .iter()
@@ -55,6 +62,8 @@ pub fn lloyd<T: Real>(
         if iteration >= limits.iterations {
             break;
         }
+
+        // If the gain is small against the bound, check it against the exact error before stopping.
         if gain <= limits.tolerance * error {
             error = total_error(points, &centres, &labels);
             if gain <= limits.tolerance * error {
@@ -65,11 +74,13 @@ pub fn lloyd<T: Real>(
                 });
             }
         }
+
+        // Move the points, and bring the totals up to date.
         let moves = margins.reassign(points, &centres, &shifts, &mut labels);
         match moves.iter().map(Vec::len).sum::<usize>() {
             0 => break,
-            // Double precision is for data of very mixed scale, where subtracting a point from a
-            // sum would not restore it.
+            // Sum afresh if many points moved, and always in double precision. That is used for
+            // data of very mixed scale, where subtracting a point from a sum would not restore it.
             count if T::RESOLUTION == 0.0 || count > points.len() / 8 => {
                 totals = Totals::of(points, &labels, k)
             }
@@ -86,6 +97,7 @@ pub fn lloyd<T: Real>(
     })
 }
 
+/// The weighted sum of the squared distances from the points to their own centres.
 pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32]) -> f64 {
     let error = |row: usize| {
         points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..])
@@ -97,7 +109,8 @@ pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32])
     .sum()
 }
 
-/// Gives each empty cluster the worst-served point that another cluster can spare.
+/// Gives each empty cluster the point of the greatest error among those that are not alone in their
+/// cluster.
 fn fill_empty_clusters<T: Real>(
     points: &Points<T>,
     centres: &[f64],
@@ -118,26 +131,30 @@ fn fill_empty_clusters<T: Real>(
             sizes[labels[row] as usize] -= 1;
             sizes[cluster] = 1;
             labels[row] = cluster as u32;
-            margins.doubt(row);
+            margins.invalidate(row);
         }
     }
 }
 
 /// Each cluster's weighted sum, weight and number of points.
 pub struct Totals {
+    /// For each cluster, the weighted sum of each coordinate; row-major.
     sums: Vec<f64>,
     pub weights: Vec<f64>,
     pub sizes: Vec<usize>,
 }
 
 impl Totals {
+    /// Sums the points of each of `k` clusters.
     pub fn of<T: Real>(points: &Points<T>, labels: &[u32], k: usize) -> Self {
         let empty = || Self {
             sums: vec![0.0; k * points.dims],
             weights: vec![0.0; k],
             sizes: vec![0; k],
         };
-        // Longer pieces for many clusters, so that the partial totals stay smaller than the points.
+
+        // Sum pieces of the points in parallel. The pieces are longer for many clusters, so that
+        // the partial totals stay smaller than the points.
         let piece = CHUNK.max(16 * k);
         let parts = each_chunk(labels.chunks(piece).enumerate(), |(number, labels)| {
             let mut part = empty();
@@ -147,6 +164,8 @@ impl Totals {
             }
             part
         });
+
+        // Add the partial totals up in order, so that the thread count cannot change the rounding.
         let merged = parts.into_iter().reduce(|mut all, part| {
             all.sums
                 .iter_mut()
@@ -165,6 +184,8 @@ impl Totals {
         merged.unwrap_or_else(empty)
     }
 
+    /// Adds a point to a cluster's sum and weight, but not to its size. A negative weight removes
+    /// it.
     #[inline(always)]
     fn add<T: Real>(&mut self, point: &[T], weight: f64, cluster: usize) {
         self.weights[cluster] += weight;
@@ -182,6 +203,7 @@ impl Totals {
         );
     }
 
+    /// Moves the point at `row` from one cluster to another.
     pub fn transfer<T: Real>(&mut self, points: &Points<T>, row: usize, from: usize, to: usize) {
         self.add(points.row(row), -points.weights[row], from);
         self.add(points.row(row), points.weights[row], to);
@@ -203,6 +225,7 @@ impl Totals {
         shift.sqrt()
     }
 
+    /// Sets every centre to the mean of its cluster, and returns how far each moved.
     pub fn move_centres(&self, centres: &mut [f64]) -> Vec<f64> {
         let dims = centres.len() / self.sizes.len();
         centres

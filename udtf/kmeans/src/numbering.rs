@@ -8,6 +8,8 @@ pub fn number_by_centroid(columns: &[&[f64]], labels: &mut [u32]) {
     let Some(k) = labels.iter().max().map(|&last| last as usize + 1) else {
         return;
     };
+
+    // List the clusters in use, each with the coordinates of its centroid that are known so far.
     let mut used = vec![false; k];
     labels.iter().for_each(|&label| used[label as usize] = true);
     let mut order: Vec<(Vec<f64>, usize)> = (0..k)
@@ -27,6 +29,7 @@ pub fn number_by_centroid(columns: &[&[f64]], labels: &mut [u32]) {
         }
     }
 
+    // A cluster's new number is its place in that order.
     let mut numbers = vec![0; k];
     for (number, (_, cluster)) in order.iter().enumerate() {
         numbers[*cluster] = number as u32;

@@ -3,7 +3,8 @@
 /// What to look for, and how hard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Options {
-    /// The number of clusters; at least 1, and at most the number of distinct rows, is used.
+    /// The number of clusters. It is raised to 1, or lowered to the number of distinct rows, if it
+    /// is outside those limits.
     pub k: usize,
     /// Whether each column is first divided by its standard deviation.
     pub standardize: bool,
@@ -28,5 +29,6 @@ impl Options {
     }
 }
 
-/// Asked between steps; the work ends with [`Error::Stopped`] once it answers true.
+/// A cancellation check, called between steps. The work ends with
+/// [`Error::Stopped`](crate::Error::Stopped) once it returns true.
 pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);

@@ -1,12 +1,17 @@
-//! Weighted points, row-major.
+//! Weighted points, and the helpers that work through them in parallel chunks.
+
+use std::ops::Range;
 
 use crate::real::Real;
 
 /// The rows of one parallel task. Fixed, so that sums are added in one order at any thread count.
 pub const CHUNK: usize = 8192;
 
+/// The points to cluster, in the precision `T`.
 pub struct Points<T> {
+    /// The number of coordinates of a point.
     pub dims: usize,
+    /// The coordinates, row-major.
     pub values: Vec<T>,
     /// How many input rows each point stands for.
     pub weights: Vec<f64>,
@@ -22,7 +27,7 @@ impl<T: Real> Points<T> {
         &self.values[index * self.dims..][..self.dims]
     }
 
-    /// The point at `index`, as a centre.
+    /// The coordinates of the point at `index` in double precision, as centres have them.
     pub fn centre(&self, index: usize) -> impl Iterator<Item = f64> + '_ {
         self.row(index).iter().map(|x| x.to_f64())
     }
@@ -41,10 +46,13 @@ impl<T: Real> Points<T> {
         }
     }
 
-    /// The squared distance from the point at `index` to `centre`, in double precision.
+    /// The squared distance from the point at `index` to `centre`, in double precision. Only the
+    /// first `dims` numbers of `centre` are read.
     #[inline(always)]
     pub fn distance(&self, index: usize, centre: &[f64]) -> f64 {
         let square = |(x, c): (&T, &f64)| (x.to_f64() - c) * (x.to_f64() - c);
+
+        // Split the coordinates into groups of eight and a rest. A short point is all rest.
         let (row, row_rest) = self.row(index).as_chunks::<8>();
         let (centre, centre_rest) = centre[..self.dims].as_chunks::<8>();
         let rest = unrolled(
@@ -72,7 +80,8 @@ impl<T: Real> Points<T> {
     }
 }
 
-/// `work(len)`, compiled once for each small `len`. A loop over so few numbers is mostly overhead.
+/// Calls `work(len)`, with a copy of `work` compiled for each small `len`, so that its loops
+/// unroll. A loop over so few numbers is otherwise mostly overhead.
 #[inline(always)]
 pub fn unrolled<R>(len: usize, mut work: impl FnMut(usize) -> R) -> R {
     match len {
@@ -109,7 +118,7 @@ pub fn each_chunk<C: Send, R: Send>(
 }
 
 /// `0..len` in pieces of [`CHUNK`].
-pub fn chunk_ranges(len: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> {
+pub fn chunk_ranges(len: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
     (0..len)
         .step_by(CHUNK)
         .map(move |start| start..len.min(start + CHUNK))

@@ -5,12 +5,12 @@ use rayon::prelude::*;
 use crate::Error;
 use crate::mean::group_means;
 use crate::random::{Random, mix};
-use crate::rows::Rows;
+use crate::rows::DistinctRows;
 
 /// The most rows that a silhouette is computed on. Its cost grows with their square.
 pub const SILHOUETTE_ROWS: usize = 5000;
 
-/// One cluster.
+/// The size, error and centroid of one cluster.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Summary {
     /// Its number of rows.
@@ -34,7 +34,7 @@ pub struct Space<'a> {
 impl<'a> Space<'a> {
     /// The columns as they are, or each divided by its standard deviation.
     pub fn new(columns: &'a [&'a [f64]], standardize: bool) -> Result<Self, Error> {
-        let rows = Rows::new(columns, standardize)?;
+        let rows = DistinctRows::new(columns, standardize)?;
         Ok(Self {
             columns,
             scales: rows.scales(),
@@ -63,6 +63,7 @@ impl<'a> Space<'a> {
         self.order.iter().flat_map(|&row| self.point(row)).collect()
     }
 
+    /// The scaled coordinates of one input row.
     fn point(&self, row: usize) -> impl Iterator<Item = f64> {
         self.columns
             .iter()
@@ -70,6 +71,7 @@ impl<'a> Space<'a> {
             .map(move |(column, scale)| column[row] * scale)
     }
 
+    /// The squared distance, after scaling, between two points in the columns' own units.
     fn squared_distance(&self, a: impl Iterator<Item = f64>, b: &[f64]) -> f64 {
         a.zip(b)
             .zip(&self.scales)
@@ -77,7 +79,8 @@ impl<'a> Space<'a> {
             .sum()
     }
 
-    /// Each cluster, and the mean distance of its rows from its centroid.
+    /// Each cluster's summary and its spread, which is the mean distance of its rows from its
+    /// centroid.
     fn clusters(&self, labels: &[u32]) -> Vec<(Summary, f64)> {
         let k = labels.iter().max().map_or(0, |&last| last as usize + 1);
         let means: Vec<Vec<f64>> = self
@@ -98,17 +101,17 @@ impl<'a> Space<'a> {
                 )
             })
             .collect();
+
+        // Sum in the order of the values, so that the input's order cannot change the rounding.
         for &row in &self.order {
             let (cluster, spread) = &mut clusters[labels[row] as usize];
             let error = self.squared_distance(
                 self.columns.iter().map(|column| column[row]),
                 &cluster.centroid,
             );
-            (cluster.size, cluster.error, *spread) = (
-                cluster.size + 1,
-                cluster.error + error,
-                *spread + error.sqrt(),
-            );
+            cluster.size += 1;
+            cluster.error += error;
+            *spread += error.sqrt();
         }
         clusters
             .iter_mut()
@@ -127,11 +130,14 @@ impl<'a> Space<'a> {
     /// The Davies-Bouldin index, lower for better clusters; `None` for fewer than two.
     pub fn davies_bouldin(&self, labels: &[u32]) -> Option<f64> {
         let clusters = self.clusters(labels);
-        let worst = clusters.iter().map(|(own, spread)| {
-            let apart = clusters.iter().map(|(other, theirs)| {
+
+        // For each cluster, find the other that it is least well separated from: the one with the
+        // greatest ratio of their summed spreads to the distance between their centroids.
+        let worst = clusters.iter().map(|(cluster, spread)| {
+            let apart = clusters.iter().map(|(other, other_spread)| {
                 (
-                    spread + theirs,
-                    self.squared_distance(own.centroid.iter().copied(), &other.centroid),
+                    spread + other_spread,
+                    self.squared_distance(cluster.centroid.iter().copied(), &other.centroid),
                 )
             });
             apart
@@ -145,10 +151,11 @@ impl<'a> Space<'a> {
     /// The mean silhouette, from -1 to 1, of at most [`SILHOUETTE_ROWS`] rows that `seed` picks;
     /// `None` if they are all in one cluster.
     pub fn silhouette(&self, labels: &[u32], seed: u64) -> Option<f64> {
+        // Shuffle the rows by a seeded hash of their position, and take the first as the sample.
         let salt = Random::new(seed, 0).unit().to_bits();
         let mut drawn: Vec<(u64, usize)> = (0..)
             .zip(&self.order)
-            .map(|(place, &row)| (mix(place ^ salt), row))
+            .map(|(position, &row)| (mix(position ^ salt), row))
             .collect();
         drawn.par_sort_unstable();
         let sample: Vec<(usize, Vec<f64>)> = drawn
@@ -164,20 +171,20 @@ impl<'a> Space<'a> {
         let mut sizes = vec![0.0; sample.iter().map(|(label, _)| label + 1).max()?];
         sample.iter().for_each(|(label, _)| sizes[*label] += 1.0);
 
-        let scores = sample.par_iter().map(|(own, point)| {
+        // A row's score compares its mean distance to the rest of its own cluster (`inside`) with
+        // its mean distance to the nearest other cluster (`outside`).
+        let scores = sample.par_iter().map(|(own_label, point)| {
             let mut sums = vec![0.0; sizes.len()];
             sample.iter().for_each(|(label, other)| {
                 sums[*label] += self.squared_distance(point.iter().copied(), other).sqrt()
             });
-            let others = (0..sizes.len()).filter(|label| label != own && sizes[*label] > 0.0);
-            let (inside, outside) = (
-                sums[*own] / (sizes[*own] - 1.0),
-                others
-                    .map(|label| sums[label] / sizes[label])
-                    .reduce(f64::min)?,
-            );
+            let others = (0..sizes.len()).filter(|label| label != own_label && sizes[*label] > 0.0);
+            let inside = sums[*own_label] / (sizes[*own_label] - 1.0);
+            let outside = others
+                .map(|label| sums[label] / sizes[label])
+                .reduce(f64::min)?;
             // A cluster of one has no inside to compare, and scores 0.
-            Some(if sizes[*own] > 1.0 {
+            Some(if sizes[*own_label] > 1.0 {
                 (outside - inside) / inside.max(outside)
             } else {
                 0.0

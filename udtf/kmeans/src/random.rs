@@ -1,5 +1,6 @@
 //! SplitMix64, kept here so that no dependency's upgrade changes a seeded result.
 
+/// A seeded generator of random numbers.
 pub struct Random(u64);
 
 impl Random {

@@ -10,16 +10,20 @@ pub trait Real:
 {
     /// Coordinates are scaled to about `2^RANGE`, so that sums of their squares stay finite.
     const RANGE: i32;
-    /// The least error, as a share of the points' squared norms, that this precision resolves.
+    /// The least error, as a share of the points' squared norms, that this precision resolves. It
+    /// is 0 for double precision, which has nothing finer to fall back on.
     const RESOLUTION: f64;
     const INFINITY: Self;
+    /// A SIMD register of these numbers. Each number in it is called a lane.
     type Vector<S: Simd>: Copy;
 
     fn from_f64(x: f64) -> Self;
     fn to_f64(self) -> f64;
     fn sqrt(self) -> Self;
+    /// Views numbers as whole vectors, leaving out any that are left over.
     fn vectors<S: Simd>(values: &[Self]) -> &[Self::Vector<S>];
     fn vectors_mut<S: Simd>(values: &mut [Self]) -> &mut [Self::Vector<S>];
+    /// A vector with `x` in every lane.
     fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
     /// `sum + (a - b)²`
     fn add_square<S: Simd>(
@@ -37,12 +41,16 @@ pub trait Real:
         b: Self::Vector<S>,
         pair: [Self::Vector<S>; 2],
     ) -> Self::Vector<S>;
+    /// The least of the lanes of `a`.
     fn least<S: Simd>(simd: S, a: Self::Vector<S>) -> Self;
 }
 
+/// Implements [`Real`] for a float type, given its constants and the names of pulp's operations on
+/// it.
 macro_rules! real {
-    ($t:ty, $range:expr, $resolution:expr, $vector:ident, $view:ident, $view_mut:ident, $splat:ident, $sub:ident,
-     $mul_add:ident, $min:ident, $max:ident, $equal:ident, $select:ident, $least:ident) => {
+    ($t:ty, $range:expr, $resolution:expr, $vector:ident, $view:ident, $view_mut:ident,
+     $splat:ident, $sub:ident, $mul_add:ident, $min:ident, $max:ident, $equal:ident,
+     $select:ident, $least:ident) => {
         impl Real for $t {
             const RANGE: i32 = $range;
             const RESOLUTION: f64 = $resolution;

@@ -12,27 +12,35 @@ use crate::real::Real;
 
 /// How many rows a column's origin is the median of.
 const MEDIAN_OF: usize = 255;
-/// Rows transposed at a time, so that the rows being written stay in the first-level cache.
+/// How many rows are transposed at a time, so that the rows being written stay in the first-level
+/// cache.
 const TILE: usize = 64;
 
-pub struct Rows<'a> {
+/// The input's rows, with equal ones grouped together.
+pub struct DistinctRows<'a> {
     columns: &'a [&'a [f64]],
     standardize: bool,
-    /// Every input row: half a hash in the high bits, its index in the low. Equal rows adjoin.
+    /// An entry for every input row: 32 bits of its hash in the high half, and its index in the low
+    /// half. Equal rows are adjacent.
     order: Vec<u64>,
     /// Where each distinct row starts in `order`, and then the end.
     starts: Vec<u32>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> DistinctRows<'a> {
+    /// Groups the rows of `columns`, after checking their shape and that all values are finite.
     pub fn new(columns: &'a [&'a [f64]], standardize: bool) -> Result<Self, Error> {
         let len = columns.first().ok_or(Error::Shape)?.len();
         if u32::try_from(len).is_err() || columns.iter().any(|column| column.len() != len) {
             return Err(Error::Shape);
         }
+
+        // Sort by hash, which brings equal rows together and shuffles the rest.
         let mut order = hashed(columns, len)?;
         sort_hashes(&mut order, 63);
 
+        // Different rows may share a hash. So sort each run of one hash by value, column by column,
+        // and start a distinct row wherever the values change.
         let compare = |a: &u64, b: &u64| {
             let mut orderings = columns
                 .iter()
@@ -78,6 +86,7 @@ impl<'a> Rows<'a> {
     pub fn scales(&self) -> Vec<f64> {
         let scale = |column: &&[f64]| {
             if self.standardize && self.len() > 0 {
+                // An axis scales offsets, which are halved, and the caller scales whole values.
                 self.axis(column).scale / 2.0
             } else {
                 1.0
@@ -101,6 +110,9 @@ impl<'a> Rows<'a> {
     /// safely.
     pub fn points<T: Real>(&self) -> Points<T> {
         let dims = self.columns.len();
+
+        // Find each column's origin and scale, and then one power of two for all columns that
+        // brings the largest coordinate into range.
         let axes: Vec<Axis> = each_chunk(self.columns.iter(), |column| self.axis(column));
         let scale = scale_to(
             axes.iter()
@@ -125,6 +137,8 @@ impl<'a> Rows<'a> {
                 }
             },
         );
+
+        // Copy one input row for each distinct row, in hash order.
         let mut values = vec![T::default(); self.len() * dims];
         each_chunk(
             values.chunks_mut(CHUNK * dims).enumerate(),
@@ -143,6 +157,8 @@ impl<'a> Rows<'a> {
             },
         );
         drop(by_input);
+
+        // A point's weight is the number of input rows that equal it.
         let weights = self
             .starts
             .par_windows(2)
@@ -156,18 +172,23 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// The index of one input row that equals the given distinct row.
     fn input_row(&self, distinct: usize) -> usize {
         index(self.order[self.starts[distinct] as usize])
     }
 
-    /// The origin is a median and not the minimum, which one far outlier would drag away from
-    /// all other rows, taking their precision with it.
+    /// Works out how to shift and scale one column.
+    ///
+    /// The origin is a median and not the minimum, which one far outlier would drag away from all
+    /// other rows, taking their precision with it.
     fn axis(&self, column: &[f64]) -> Axis {
-        let mut some: Vec<f64> = (0..self.len().min(MEDIAN_OF))
+        // The rows are in hash order, so the first are a uniform sample. Adding zero turns -0.0
+        // into 0.0.
+        let mut sample: Vec<f64> = (0..self.len().min(MEDIAN_OF))
             .map(|row| column[self.input_row(row)] + 0.0)
             .collect();
-        let middle = some.len() / 2;
-        let origin = *some.select_nth_unstable_by(middle, f64::total_cmp).1;
+        let middle = sample.len() / 2;
+        let origin = *sample.select_nth_unstable_by(middle, f64::total_cmp).1;
         // Magnitudes order as their bits do, and an integer maximum vectorizes.
         let reach = f64::from_bits(
             column
@@ -183,6 +204,8 @@ impl<'a> Rows<'a> {
                 scale: 1.0,
             };
         }
+
+        // Bring the offsets to about 1 before taking their deviation, so that no square overflows.
         let unit = scale_to(reach, 0);
         let scaled = column.iter().map(|&x| offset(x, origin) * unit);
         let centre = mean(scaled.clone());
@@ -195,6 +218,7 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// How a column becomes a coordinate: its [`offset`] from `origin`, times `scale`.
 struct Axis {
     origin: f64,
     /// The largest [`offset`] from the origin.
@@ -202,20 +226,23 @@ struct Axis {
     scale: f64,
 }
 
-/// Half the difference, which cannot overflow.
+/// Half the difference between `x` and `origin`. Unlike the whole, it cannot overflow.
 fn offset(x: f64, origin: f64) -> f64 {
     x * 0.5 - origin * 0.5
 }
 
+/// The input row's index in an entry of [`DistinctRows::order`].
 fn index(row: u64) -> usize {
     row as u32 as usize
 }
 
-/// The entries of [`Rows::order`], unsorted. Checks on the way that all values are finite.
+/// The entries of [`DistinctRows::order`], unsorted. Checks on the way that all values are finite.
 fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
     let mut rows = vec![0_u64; len];
     let not_finite = each_chunk(rows.chunks_mut(CHUNK).enumerate(), |(chunk, hashes)| {
         let first = chunk * CHUNK;
+
+        // Fold one column at a time into the hashes of the chunk's rows.
         for (number, column) in columns.iter().enumerate() {
             let mut finite = true;
             for (hash, x) in hashes.iter_mut().zip(&column[first..]) {
@@ -234,6 +261,8 @@ fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
         }
         None
     });
+
+    // Each chunk reports its first column with a value that is not finite. Blame the first of all.
     not_finite
         .into_iter()
         .flatten()
@@ -241,12 +270,14 @@ fn hashed(columns: &[&[f64]], len: usize) -> Result<Vec<u64>, Error> {
         .map_or(Ok(rows), |column| Err(Error::NotFinite(column)))
 }
 
-/// Sorts numbers that agree above `bit`. Hashes split evenly at each bit, so no pivot has to be
-/// found.
+/// Sorts numbers that agree in all bits above `bit`, by a parallel radix sort. Hashes split evenly
+/// at each bit, so no pivot has to be found.
 fn sort_hashes(hashes: &mut [u64], bit: u32) {
     if hashes.len() <= CHUNK || bit < 32 {
         return hashes.sort_unstable();
     }
+
+    // Move the numbers whose bit is 0 to the front, without a branch.
     let mut low = 0;
     for at in 0..hashes.len() {
         let is_low = hashes[at] >> bit & 1 == 0;

@@ -1,4 +1,7 @@
-//! Where the effort goes: many tries on few points, few tries on many.
+//! The plan of the search: many tries on few points, then few tries on many.
+//!
+//! A try is one candidate clustering. Each stage refines the tries, ranks them by error, and passes
+//! the best on.
 
 use std::ops::RangeInclusive;
 
@@ -14,13 +17,16 @@ use crate::sample::Sampler;
 use crate::seed::{TRIALS, seed};
 use crate::{Error, Options};
 
-/// Tolerances while comparing tries, and for the one that is returned.
+/// The tolerance of Lloyd's algorithm while tries are being compared.
 const ROUGH: f64 = 1e-4;
+/// The tolerance for the last comparison on a sample.
 const CLOSE: f64 = 1e-5;
+/// The tolerance for the tries of which one is returned.
 const FINAL: f64 = 1e-6;
-/// A try that is further behind on the larger sample will not catch up on all points.
+/// A try whose error on the larger sample is more than this share above the best will not catch up
+/// on all points.
 const SAMPLE_NOISE: f64 = 1e-3;
-/// How many restarts must agree for the search to be called easy.
+/// If this many restarts all reach the same optimum, no extra ones are run.
 const UNANIMOUS: usize = 10;
 
 /// Labels the points with `k` clusters, `1 < k < points.len()`; or `None` if `T` is too coarse for
@@ -31,13 +37,15 @@ pub fn search<T: Real>(
     options: &Options,
     stop: Stop,
 ) -> Result<Option<Vec<u32>>, Error> {
-    let search = Search { k, options, stop };
-    let small = 4096.max(64 * k);
-    let best = if points.len() <= 2 * small {
-        search.whole(points)?
+    let search = StagedSearch { k, options, stop };
+    let sample_size = 4096.max(64 * k);
+    let best = if points.len() <= 2 * sample_size {
+        search.on_all_points(points)?
     } else {
-        search.sampled(points, small)?
+        search.on_samples(points, sample_size)?
     };
+
+    // An error that is no larger than the rounding errors says nothing about the clustering.
     let resolved =
         T::RESOLUTION == 0.0 || best.error >= T::RESOLUTION * squared_norms(points, &best);
     Ok(resolved.then_some(best.labels))
@@ -48,23 +56,26 @@ fn squared_norms<T: Real>(points: &Points<T>, fit: &Fit) -> f64 {
     total_error(points, &vec![0.0; fit.centres.len()], &fit.labels)
 }
 
-struct Search<'a> {
+/// What all stages of one search share.
+struct StagedSearch<'a> {
     k: usize,
     options: &'a Options,
     stop: Stop<'a>,
 }
 
-impl Search<'_> {
-    /// Every try sees every point.
-    fn whole<T: Real>(&self, points: &Points<T>) -> Result<Fit, Error> {
-        // Two or three centres have few ways to get stuck.
+impl StagedSearch<'_> {
+    /// The search for a small input, in which every try sees every point.
+    fn on_all_points<T: Real>(&self, points: &Points<T>) -> Result<Fit, Error> {
+        // Run the restarts. Two or three centres have few ways to get stuck, and need fewer.
         let restarts = self.affordable(
             points,
             40,
             0..=(8 * self.k + 16).min(3 * self.k * self.k - 3),
         );
         let tries = self.restarts(points, restarts, (restarts / 4).clamp(2, 16))?;
-        first(self.each(tries, |fit, random| {
+
+        // Improve the best of them by moving centres, settling, and then moving single points.
+        best_of(self.refine_each(tries, |fit, random| {
             let fit = move_centres(points, fit, 5.min(self.k - 1), random, self.limits(ROUGH))?;
             move_points(
                 points,
@@ -74,9 +85,11 @@ impl Search<'_> {
         })?)
     }
 
-    /// The tries start on a sample of `size` points. Fewer go on to a larger one, and fewer still
-    /// to all points.
-    fn sampled<T: Real>(&self, points: &Points<T>, size: usize) -> Result<Fit, Error> {
+    /// The search for a large input. The tries start on a sample of `size` points. Fewer go on to a
+    /// larger sample, and fewer still to all points.
+    fn on_samples<T: Real>(&self, points: &Points<T>, size: usize) -> Result<Fit, Error> {
+        // Draw both samples. If the larger would be half of the points or more, all stand in for
+        // it.
         let mut random = Random::new(self.options.seed, u64::MAX);
         let sampler = Sampler::new(points, self.k, &mut random, self.stop)?;
         let starts = [random.unit(), random.unit()];
@@ -87,32 +100,41 @@ impl Search<'_> {
         let medium = medium.as_ref().unwrap_or(points);
         drop(sampler);
 
+        // Restart and move centres on the small sample, then rank the tries on the larger one.
         let tries = self.restarts(
             &small,
             self.affordable(&small, 30, 0..=30),
             self.affordable(medium, 80, 2..=8),
         )?;
-        let mut tries = self.each(tries, |fit, random| {
+        let mut tries = self.refine_each(tries, |fit, random| {
             let fit = move_centres(&small, fit, 3, random, self.limits(ROUGH))?;
             lloyd(medium, fit.centres, self.limits(ROUGH))
         })?;
+
+        // Move the centres of the best few again, now on the larger sample.
         tries.truncate(self.affordable(points, 200, 2..=4));
-        let mut tries = self.each(tries, |fit, random| {
+        let mut tries = self.refine_each(tries, |fit, random| {
             let fit = move_centres(medium, fit, 3, random, self.limits(ROUGH))?;
             lloyd(medium, fit.centres, self.limits(CLOSE))
         })?;
+
+        // Only the tries that are within the sample's noise of the best go on to all points.
         tries.truncate(self.affordable(points, 250, 1..=4));
         let least = tries.first().map_or(0.0, |best| best.error);
         tries.retain(|fit| fit.error <= least * (1.0 + SAMPLE_NOISE));
-        // These are one optimum, at which their runs stopped a little apart.
+
+        // Tries this close are one optimum, at which their runs stopped a little apart.
         tries.dedup_by(|later, earlier| later.error <= earlier.error * (1.0 + ROUGH));
-        first(self.each(tries, |fit, _| {
+        best_of(self.refine_each(tries, |fit, _| {
             lloyd(points, fit.centres, self.limits(FINAL))
         })?)
     }
 
-    /// How many tries on `points` a budget pays for. It is in millions of roughly the operations
-    /// of one pass, and never in time, which would make results depend on the machine's load.
+    /// How many tries on `points` the `budget` pays for, kept within `range`.
+    ///
+    /// A try is charged roughly the operations of one pass over the points, and the budget is in
+    /// millions of them. It is never in time, which would make results depend on the machine's
+    /// load.
     fn affordable<T: Real>(
         &self,
         points: &Points<T>,
@@ -123,8 +145,8 @@ impl Search<'_> {
         (budget * 1_000_000 / pass).clamp(*range.start(), *range.end())
     }
 
-    /// The best `keep` different results of the restarts asked for, and of extra ones up to
-    /// `count`.
+    /// Runs the restarts that the options ask for, and extra ones up to `count` in all. Returns the
+    /// best `keep` distinct results.
     fn restarts<T: Real>(
         &self,
         points: &Points<T>,
@@ -134,7 +156,8 @@ impl Search<'_> {
         let asked = self.options.restarts.max(1);
         let count = count.max(asked);
         let mut best = Vec::new();
-        // In waves, so that memory does not grow with the number of restarts.
+
+        // Run them in waves of 64, so that memory does not grow with the number of restarts.
         let mut next = 0..asked.min(64);
         while !next.is_empty() {
             let wave = next.clone().into_par_iter().map(|restart| {
@@ -153,7 +176,8 @@ impl Search<'_> {
             });
             best.extend(wave.collect::<Result<Vec<_>, _>>()?);
             best = ranked(best);
-            // Where all have come to the same place, extra restarts are not worth their time.
+
+            // If all have reached the same optimum, extra restarts are not worth their time.
             if best.len() == 1 && next.end >= asked.max(UNANIMOUS) {
                 break;
             }
@@ -163,8 +187,9 @@ impl Search<'_> {
         Ok(best)
     }
 
-    /// Works on each try in parallel, and ranks the results.
-    fn each(
+    /// Runs `work` on each try in parallel, each with a random stream of its own, and ranks the
+    /// results.
+    fn refine_each(
         &self,
         tries: Vec<Fit>,
         work: impl Fn(Fit, &mut Random) -> Result<Fit, Error> + Sync,
@@ -185,11 +210,11 @@ impl Search<'_> {
     }
 }
 
-fn first(ranked: Vec<Fit>) -> Result<Fit, Error> {
+fn best_of(ranked: Vec<Fit>) -> Result<Fit, Error> {
     ranked.into_iter().next().ok_or(Error::Shape)
 }
 
-/// Best first, without repeats.
+/// Sorts fits by error, least first, and keeps one of any whose errors differ only by rounding.
 fn ranked(mut fits: Vec<Fit>) -> Vec<Fit> {
     fits.sort_by(|a, b| a.error.total_cmp(&b.error));
     fits.dedup_by(|later, earlier| later.error <= earlier.error * (1.0 + 1e-9));

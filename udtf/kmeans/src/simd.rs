@@ -1,11 +1,19 @@
 //! Squared distances from points to centres, on the widest vectors that the CPU has.
 //!
-//! A vector holds one coordinate of several centres, and eight points are measured against it at
-//! once. Points therefore stay row-major, and any subset of them can be measured. In few dimensions
-//! most of the time would go to finding a vector's least lane, so there the lanes hold points.
+//! A vector is a SIMD register, and a lane is one number in it. There are two layouts:
+//!
+//! In many dimensions, a vector holds one coordinate of several centres, and eight points are
+//! measured against it at once. Points therefore stay row-major, and any subset of them can be
+//! measured. See `FindNearest`.
+//!
+//! In few dimensions, most of that time would go to finding a vector's least lane. So there the
+//! points are transposed in blocks, and a vector holds one coordinate of several points. See
+//! `Across`.
 //!
 //! Differences are squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the
 //! origin.
+
+use std::ops::Range;
 
 use pulp::{Arch, Simd, WithSimd};
 
@@ -14,10 +22,11 @@ use crate::real::Real;
 
 /// Points measured at once: enough independent sums to hide the latency of a multiply-add.
 const TILE: usize = 8;
-/// The most dimensions in which it pays to turn points so that they lie across the lanes.
+/// The most dimensions in which it pays to transpose points so that each lane holds one.
 const FEW_DIMS: usize = 16;
-/// Points turned at once, and how many vectors of them are measured together.
+/// How many points are transposed at once.
 const BLOCK: usize = 64;
+/// How many vectors of transposed points are measured together.
 const ABREAST: usize = 2;
 
 /// A point's nearest centre, and its squared distances to that one and to the runner-up.
@@ -35,7 +44,8 @@ pub struct Centres<T> {
     values: Vec<T>,
     /// Each lane's centre number, as a float so that it moves through the same vector operations.
     numbers: Vec<T>,
-    /// Row-major and without spares, if they have [`FEW_DIMS`].
+    /// The centres again, row-major and without spares. Empty if they have more than [`FEW_DIMS`]
+    /// dimensions.
     rows: Vec<T>,
 }
 
@@ -46,6 +56,9 @@ impl<T: Real> Centres<T> {
         let lanes = arch.dispatch(VectorBytes) / size_of::<T>();
         let width = (centres.len() / dims).next_multiple_of(lanes);
         let mut values = vec![T::INFINITY; width * dims];
+
+        // Centre n goes to lane n % lanes of group n / lanes. A group has one vector for each
+        // coordinate, so the coordinates of one centre lie `lanes` apart.
         for (number, centre) in centres.chunks_exact(dims).enumerate() {
             let first = number / lanes * lanes * dims + number % lanes;
             values[first..]
@@ -96,7 +109,7 @@ impl<T: Real> Centres<T> {
     }
 
     /// Fills `out` with [`Self::width`] squared distances for each of `rows`.
-    pub fn distances(&self, points: &Points<T>, rows: std::ops::Range<usize>, out: &mut Vec<T>) {
+    pub fn distances(&self, points: &Points<T>, rows: Range<usize>, out: &mut Vec<T>) {
         out.resize(rows.len() * self.width(), T::default());
         self.arch.dispatch(MeasureAll {
             centres: self,
@@ -107,6 +120,7 @@ impl<T: Real> Centres<T> {
     }
 }
 
+/// Asks pulp how many bytes a vector has on this CPU.
 struct VectorBytes;
 
 impl WithSimd for VectorBytes {
@@ -118,7 +132,7 @@ impl WithSimd for VectorBytes {
     }
 }
 
-/// The next rows and how many of them are real; a short tile repeats row 0.
+/// The next [`TILE`] rows, and how many of them are real. A short tile is padded with row 0.
 #[inline(always)]
 fn next_tile(rows: &mut impl Iterator<Item = usize>) -> ([usize; TILE], usize) {
     let mut tile = [0; TILE];
@@ -130,6 +144,8 @@ fn next_tile(rows: &mut impl Iterator<Item = usize>) -> ([usize; TILE], usize) {
     (tile, len)
 }
 
+/// The squared distances from each point of `tile` to one group of centres, a centre to a lane.
+/// `centres` has the group's vector for each coordinate.
 #[inline(always)]
 fn measure<T: Real, S: Simd>(
     simd: S,
@@ -150,6 +166,7 @@ fn measure<T: Real, S: Simd>(
     sums
 }
 
+/// The search of [`Centres::nearest`], with a centre in each lane.
 struct FindNearest<'a, T, R, F> {
     centres: &'a Centres<T>,
     points: &'a Points<T>,
@@ -169,8 +186,9 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
         let numbers = T::vectors::<S>(&self.centres.numbers);
         while let (tile, len @ 1..) = next_tile(&mut self.rows) {
             // Each lane keeps the best two of the centres that pass through it.
-            let (mut best, mut second, mut number) =
-                ([infinity; TILE], [infinity; TILE], [infinity; TILE]);
+            let mut best = [infinity; TILE];
+            let mut second = [infinity; TILE];
+            let mut number = [infinity; TILE];
             for (centres, &numbers) in vectors.clone().zip(numbers) {
                 let distances = measure(simd, self.points, &tile, centres);
                 for i in 0..TILE {
@@ -182,12 +200,18 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
                     );
                 }
             }
+
+            // Then reduce each point's lanes to one answer.
             for i in 0..len.min(TILE) {
                 let least = T::least(simd, best[i]);
+
+                // Of the lanes that have the least distance, the lowest centre number wins.
                 let centre = T::least(
                     simd,
                     T::if_equal(simd, best[i], T::splat(simd, least), [number[i], infinity]),
                 );
+
+                // The runner-up is the second of the winner's lane, or the best of another lane.
                 let next = T::least(
                     simd,
                     T::if_equal(
@@ -210,7 +234,7 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
     }
 }
 
-/// The same search, with a point in each lane. It gives the same numbers.
+/// The same search, with a point in each lane. It gives the same results.
 struct Across<Search>(Search);
 
 impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
@@ -226,9 +250,12 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
             mut rows,
             mut found,
         } = self.0;
-        let (mut indices, mut columns) = ([0; BLOCK], [[T::default(); BLOCK]; FEW_DIMS]);
+        let mut indices = [0; BLOCK];
+        let mut columns = [[T::default(); BLOCK]; FEW_DIMS];
         let mut results = [[T::default(); BLOCK]; 3];
         loop {
+            // Transpose the next block of points into one column for each coordinate, and measure
+            // it.
             let mut len = 0;
             unrolled(
                 points.dims,
@@ -245,6 +272,8 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
                     nearest_across(simd, &columns[..dims], len, &centres.rows, &mut results);
                 },
             );
+
+            // Report the block's results. A block that is not full was the last.
             let [number, best, second] = &results;
             for i in 0..len.min(BLOCK) {
                 found(
@@ -263,7 +292,8 @@ impl<T: Real, R: Iterator<Item = usize>, F: FnMut(usize, Nearest<T>)> WithSimd
     }
 }
 
-/// For the first `len` points of `columns`: the nearest centre's number, its distance and the next.
+/// Fills `results` for the first `len` points of `columns` with three rows: the number of the
+/// nearest centre, the squared distance to it, and that to the runner-up.
 #[inline(always)]
 fn nearest_across<T: Real, S: Simd>(
     simd: S,
@@ -272,12 +302,17 @@ fn nearest_across<T: Real, S: Simd>(
     centres: &[T],
     results: &mut [[T; BLOCK]; 3],
 ) {
-    let (zero, infinity) = (T::splat(simd, T::default()), T::splat(simd, T::INFINITY));
+    let zero = T::splat(simd, T::default());
+    let infinity = T::splat(simd, T::INFINITY);
+
+    // Take the points `ABREAST` vectors at a time, and run every centre past them.
     for first in (0..len.div_ceil(size_of::<T::Vector<S>>() / size_of::<T>())).step_by(ABREAST) {
-        let (mut number, mut best, mut second) =
-            ([zero; ABREAST], [infinity; ABREAST], [infinity; ABREAST]);
-        for (own, centre) in (0_u32..).zip(centres.chunks_exact(columns.len())) {
-            let (own, mut distances) = (T::splat(simd, T::from_f64(own.into())), [zero; ABREAST]);
+        let mut number = [zero; ABREAST];
+        let mut best = [infinity; ABREAST];
+        let mut second = [infinity; ABREAST];
+        for (index, centre) in (0_u32..).zip(centres.chunks_exact(columns.len())) {
+            let candidate = T::splat(simd, T::from_f64(index.into()));
+            let mut distances = [zero; ABREAST];
             for (column, &c) in columns.iter().zip(centre) {
                 for (sum, &x) in distances
                     .iter_mut()
@@ -290,7 +325,7 @@ fn nearest_across<T: Real, S: Simd>(
                 keep_best::<T, S>(
                     simd,
                     [&mut number[i], &mut best[i], &mut second[i]],
-                    own,
+                    candidate,
                     distances[i],
                 );
             }
@@ -301,24 +336,26 @@ fn nearest_across<T: Real, S: Simd>(
     }
 }
 
-/// In each lane, lets the centre `own` compete with the best two so far.
+/// In each lane, lets the centre numbered `candidate`, at `distance`, compete with the best two so
+/// far. On a tie the earlier centre stays.
 #[inline(always)]
 fn keep_best<T: Real, S: Simd>(
     simd: S,
     [number, best, second]: [&mut T::Vector<S>; 3],
-    own: T::Vector<S>,
+    candidate: T::Vector<S>,
     distance: T::Vector<S>,
 ) {
     let lower = T::min(simd, *best, distance);
     *second = T::min(simd, *second, T::max(simd, *best, distance));
-    *number = T::if_equal(simd, lower, *best, [*number, own]);
+    *number = T::if_equal(simd, lower, *best, [*number, candidate]);
     *best = lower;
 }
 
+/// The work of [`Centres::distances`].
 struct MeasureAll<'a, T> {
     centres: &'a Centres<T>,
     points: &'a Points<T>,
-    rows: std::ops::Range<usize>,
+    rows: Range<usize>,
     out: &'a mut [T],
 }
 

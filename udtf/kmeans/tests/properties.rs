@@ -132,12 +132,16 @@ proptest! {
         prop_assert_eq!(centroids.len(), k.clamp(1, distinct));
         prop_assert!(centroids.is_sorted_by(|a, b| a < b), "{centroids:?}");
         for (row, &label) in rows.iter().zip(&labels) {
-            prop_assert!(centroids.iter().all(|other| distance(row, &centroids[label as usize]) <= distance(row, other) + 1e-9));
+            let assigned = distance(row, &centroids[label as usize]);
+            prop_assert!(centroids.iter().all(|other| assigned <= distance(row, other) + 1e-9));
         }
     }
 
     #[test]
-    fn an_offset_or_a_standardized_unit_changes_no_error(rows in grid_rows(2..8), standardize: bool) {
+    fn an_offset_or_a_standardized_unit_changes_no_error(
+        rows in grid_rows(2..8),
+        standardize: bool
+    ) {
         let options = Options { standardize, ..Options::new(2) };
         let unit = if standardize { 1024.0 } else { 1.0 };
         let mut moved = rows.clone();
@@ -146,7 +150,10 @@ proptest! {
             let column: Rows = rows.iter().map(|row| vec![row[dim]]).collect();
             if standardize { error(&column, &vec![0; rows.len()]).sqrt().max(1e-9) } else { 1.0 }
         };
-        let scaled: Rows = rows.iter().map(|row| row.iter().enumerate().map(|(dim, x)| x / deviation(dim)).collect()).collect();
+        let scaled: Rows = rows
+            .iter()
+            .map(|row| row.iter().enumerate().map(|(dim, x)| x / deviation(dim)).collect())
+            .collect();
         prop_assert!(error(&scaled, &run(&moved, &options)) <= brute_force(&scaled, 2) + 1e-6);
     }
 }
@@ -155,16 +162,27 @@ proptest! {
     #![proptest_config(seeded(8))]
 
     #[test]
-    fn sampling_matches_lloyd_from_the_true_centres(centres in centres(), count in 9_000..90_000_usize, seed: u64) {
+    fn sampling_matches_lloyd_from_the_true_centres(
+        centres in centres(),
+        count in 9_000..90_000_usize,
+        seed: u64
+    ) {
         let rows = around(&centres, count, seed);
         let labels = run(&rows, &Options::new(centres.len()));
         prop_assert!(error(&rows, &labels) <= 1.001 * plain_lloyd(&rows, centres));
     }
 
     #[test]
-    fn row_order_and_threads_change_nothing(centres in centres(), count in 50..40_000_usize, standardize: bool) {
+    fn row_order_and_threads_change_nothing(
+        centres in centres(),
+        count in 50..40_000_usize,
+        standardize: bool
+    ) {
         let options = Options { standardize, ..Options::new(centres.len() + 1) };
-        let on = |threads, rows: &Rows| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| run(rows, &options));
+        let on = |threads, rows: &Rows| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| run(rows, &options))
+        };
         let mut rows = around(&centres, count, 7);
         let mut forward = on(1, &rows);
         rows.reverse();
