@@ -19,7 +19,8 @@
 //! # #[tokio::main] async fn main() -> tarn_udtf::Result<()> {
 //! let state = tarn_udtf::install(SessionStateBuilder::new_with_default_features(), vec![]);
 //! let context = SessionContext::new_with_state(state.build());
-//! let query = "SELECT * FROM k_means(TABLE(VALUES (1), (2), (9)), columns => array('column1'), k => 2)";
+//! let query = "SELECT * FROM k_means(TABLE(VALUES (1), (2), (9)), \
+//!              columns => array('column1'), k => 2)";
 //! assert_eq!(Functions::built_in().sql(&context, query).await?.count().await?, 3);
 //! # Ok(()) }
 //! ```

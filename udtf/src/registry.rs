@@ -23,7 +23,7 @@ use crate::function::{Binding, Origin, Signature, TableFunction, plan_binding};
 pub struct Functions(BTreeMap<String, Arc<dyn TableFunction>>);
 
 impl Functions {
-    /// Tarn's own: the clustering functions.
+    /// Tarn's built-in functions, which are the clustering functions.
     pub fn built_in() -> Self {
         Self(BTreeMap::new())
             .with(KMeans)
@@ -47,7 +47,7 @@ impl Functions {
         self.0.get(&name.key()).map(|function| &**function)
     }
 
-    /// Each function, by name.
+    /// Every function, in the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = &dyn TableFunction> {
         self.0.values().map(|function| &**function)
     }
@@ -67,7 +67,7 @@ impl Functions {
         Ok(context.execute_logical_plan(plan).await?)
     }
 
-    /// The signature of each, by name.
+    /// The signature of every function, in the order of their names.
     pub fn signatures(&self) -> impl Iterator<Item = Signature> {
         self.iter().map(TableFunction::signature)
     }
@@ -77,15 +77,15 @@ impl Functions {
 pub fn plan_call(call: Call, function: &dyn TableFunction) -> Result<LogicalPlan> {
     let arguments = function.signature().bind(call)?;
     let made_by = Some((origin_of(function), arguments.clone()));
-    plan_binding(
-        Binding {
-            made_by,
-            ..function.bind(&arguments)?
-        },
-        &arguments,
-    )
+    let binding = Binding {
+        made_by,
+        ..function.bind(&arguments)?
+    };
+    plan_binding(binding, &arguments)
 }
 
+/// Tells where a function comes from by its Rust type, since a registered one may have the name of
+/// a built-in one.
 fn origin_of(function: &dyn TableFunction) -> Origin {
     let function: &dyn Any = function;
     if let Some(python) = function.downcast_ref::<PythonFunction>() {
@@ -96,7 +96,7 @@ fn origin_of(function: &dyn TableFunction) -> Origin {
     }
     let is_built_in = Functions::built_in()
         .iter()
-        .any(|own| (own as &dyn Any).type_id() == function.type_id());
+        .any(|built_in| (built_in as &dyn Any).type_id() == function.type_id());
     if is_built_in {
         Origin::BuiltIn
     } else {
@@ -104,7 +104,7 @@ fn origin_of(function: &dyn TableFunction) -> Origin {
     }
 }
 
-/// The tables of a `SessionContext`, and some functions.
+/// Resolves a query's names to the tables of a `SessionContext` and to these functions.
 #[expect(missing_docs, reason = "the names say it")]
 pub struct ContextNames<'a> {
     pub context: &'a SessionContext,

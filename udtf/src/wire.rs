@@ -18,41 +18,49 @@ use crate::function::{
 };
 use crate::registry::Functions;
 
-/// Each column with whether it descends, and whether its NULLs come first.
-type Order = Vec<(usize, bool, bool)>;
+/// An `ORDER BY` that serde can carry: each column with whether it descends, and whether its NULLs
+/// come first.
+type SentOrder = Vec<(usize, bool, bool)>;
 
-/// A call with `PARTITION BY`, without its input.
+/// A call with `PARTITION BY`, without its input, in the form that is sent to an executor.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SentCall {
     function: String,
     origin: Origin,
-    /// One row, with a column for each parameter. That of the table holds nothing.
+    /// One row, with a column for each parameter. The column of the table parameter is NULL.
     arguments: Columns,
+    /// The index of the table parameter.
     table_at: usize,
+    /// The columns of the table argument, without rows.
     table: Columns,
-    /// The clauses of the table argument, as the function sees them.
-    clauses: (Vec<usize>, Order),
-    /// The same for the input, which has only the columns in use.
-    layout: (Vec<usize>, Vec<usize>, Order),
+    /// The `PARTITION BY` and `ORDER BY` of the table argument, as the function sees them.
+    clauses: (Vec<usize>, SentOrder),
+    /// The visible, `PARTITION BY` and `ORDER BY` columns of the node's input, which has only the
+    /// columns in use.
+    layout: (Vec<usize>, Vec<usize>, SentOrder),
+    /// The columns of the result, without rows.
     returns: Columns,
 }
 
-fn flat(order: &[(usize, SortOptions)]) -> Order {
+fn encode_order(order: &[(usize, SortOptions)]) -> SentOrder {
     order
         .iter()
         .map(|&(column, options)| (column, options.descending, options.nulls_first))
         .collect()
 }
 
-fn sorted(order: Order) -> Vec<(usize, SortOptions)> {
+fn decode_order(order: SentOrder) -> Vec<(usize, SortOptions)> {
     order
         .into_iter()
-        .map(|(column, descending, first)| (column, SortOptions::new(descending, first)))
+        .map(|(column, descending, nulls_first)| {
+            (column, SortOptions::new(descending, nulls_first))
+        })
         .collect()
 }
 
 impl SentCall {
-    /// `None` for another kind of node. An error says why the call cannot be spread.
+    /// The call in `node`, or `None` for another kind of node. An error says why the call cannot be
+    /// distributed.
     pub fn of(node: &Extension) -> Option<Result<Self>> {
         node.node
             .as_any()
@@ -61,15 +69,12 @@ impl SentCall {
     }
 
     fn of_call(call: &BoundCall) -> Result<Self> {
-        let (
-            BoundCall {
-                function,
-                binding,
-                layout,
-                ..
-            },
-            mut table_at,
-        ) = (call, 0);
+        let BoundCall {
+            function,
+            binding,
+            layout,
+            ..
+        } = call;
         let Some((origin, arguments)) = binding
             .made_by
             .as_ref()
@@ -79,6 +84,9 @@ impl SentCall {
                 "the call of {function} has one partition"
             )));
         };
+
+        // The constants become one row, with a NULL in the table's position.
+        let mut table_at = 0;
         let mut values = Vec::new();
         for (index, argument) in arguments.arguments.iter().enumerate() {
             let value = match &argument.value {
@@ -97,27 +105,28 @@ impl SentCall {
             arguments: Columns::of_arrays(values, 1)?,
             table_at,
             table: Columns::of_fields(table.schema().fields().clone()),
-            clauses: (table.partition_by.clone(), flat(&table.order_by)),
+            clauses: (table.partition_by.clone(), encode_order(&table.order_by)),
             layout: (
                 layout.visible.clone(),
                 layout.partition_by.clone(),
-                flat(&layout.order_by),
+                encode_order(&layout.order_by),
             ),
             returns: Columns::of_fields(binding.schema.fields().clone()),
         })
     }
 
-    /// The input's columns that make a partition.
+    /// The `PARTITION BY` columns, as indices into the node's input.
     pub fn keys(&self) -> &[usize] {
         &self.layout.1
     }
 
-    /// The function's name, if it is the program's own and so may be missing from another.
+    /// The function's name, if the embedding program registered it, so that another process may
+    /// lack it.
     pub fn registered_name(&self) -> Option<&str> {
         matches!(self.origin, Origin::Registered).then_some(&self.function)
     }
 
-    /// The node again, over `input`.
+    /// Binds the function again in this process, and returns its node over `input`.
     pub fn rebuild(self, input: LogicalPlan, functions: &Functions) -> Result<Extension> {
         let arguments = self.arguments()?;
         let binding = match &self.origin {
@@ -152,18 +161,20 @@ impl SentCall {
         let layout = Layout {
             visible,
             partition_by,
-            order_by: sorted(order_by),
+            order_by: decode_order(order_by),
             ..Layout::default()
         };
         TableFunctionNode::extension(self.function, binding, layout, input)
     }
 
+    /// The arguments as the function's `bind` takes them. The table has its columns and clauses,
+    /// but an empty plan.
     fn arguments(&self) -> Result<Arguments> {
         let table = TableArgument {
             plan: Arc::new(LogicalPlanBuilder::empty(false).build()?),
             schema: self.table.0.schema(),
             partition_by: self.clauses.0.clone(),
-            order_by: sorted(self.clauses.1.clone()),
+            order_by: decode_order(self.clauses.1.clone()),
         };
         let arguments = self
             .arguments
@@ -171,12 +182,13 @@ impl SentCall {
             .iter()
             .enumerate()
             .map(|(index, field)| {
-                let value = match index == self.table_at {
-                    true => Value::Table(table.clone()),
-                    false => Value::Scalar(ScalarValue::try_from_array(
+                let value = if index == self.table_at {
+                    Value::Table(table.clone())
+                } else {
+                    Value::Scalar(ScalarValue::try_from_array(
                         self.arguments.0.column(index),
                         0,
-                    )?),
+                    )?)
                 };
                 Ok(Argument {
                     name: Some(field.name().clone()),
@@ -200,6 +212,7 @@ impl SentCall {
         })
     }
 
+    /// The Python function, with a signature rebuilt from the arguments that were sent.
     fn python(&self, handler: &str, code: &str) -> PythonFunction {
         let parameters = self
             .arguments

@@ -8,7 +8,7 @@ use linfa::DatasetBase;
 use linfa::traits::{Fit, Transformer};
 use linfa_nn::KdTree;
 use linfa_nn::distance::{Distance, L2Dist};
-use ndarray::{ArrayView, Dimension};
+use ndarray::{Array2, ArrayView, ArrayView1, Dimension};
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
 use tarn_common::threads::cancelled;
@@ -28,16 +28,14 @@ const TOLERANCE: f64 = 1e-4;
 /// Puts values that follow [`Space::order`] in the order of the input.
 fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut ordered = vec![T::default(); space.order().len()];
-    space
-        .order()
-        .iter()
-        .zip(values)
-        .for_each(|(&row, value)| ordered[row] = value);
+    for (&row, value) in space.order().iter().zip(values) {
+        ordered[row] = value;
+    }
     ordered
 }
 
-/// linfa cannot be told to stop. So once a call is cancelled no two points are near, which leaves
-/// it nothing to do.
+/// The Euclidean distance, with a way to cancel. linfa cannot be told to stop, so once the call is
+/// cancelled every distance is infinite, which leaves linfa nothing to do.
 #[derive(Clone)]
 struct Euclidean<'a>(&'a Partition);
 
@@ -63,14 +61,15 @@ impl Distance<f64> for Euclidean<'_> {
     }
 }
 
+/// The `dbscan` table function. A row that is noise gets a NULL `cluster_id`.
 pub struct Dbscan;
 
 impl TableFunction for Dbscan {
     fn signature(&self) -> Signature {
-        let own = labelling::signature("dbscan")
+        let leading = labelling::signature("dbscan")
             .optional("eps", DataType::Float64, 0.5)
             .optional("min_points", DataType::Int32, 5);
-        with_selection_parameters(own.optional("standardize", DataType::Boolean, false))
+        with_selection_parameters(leading.optional("standardize", DataType::Boolean, false))
     }
 
     fn operator(&self) -> Option<&str> {
@@ -83,57 +82,59 @@ impl TableFunction for Dbscan {
             .filter(|eps| eps.is_finite() && *eps > 0.0);
         let eps =
             eps.ok_or_else(|| arguments.invalid("eps", Error::new("expected a distance above 0")))?;
-        let (min_points, standardize) = (
-            arguments.count("min_points", i32::MAX.into())?,
-            arguments.flag("standardize")?,
-        );
+        let min_points = arguments.count("min_points", i32::MAX.into())?;
+        let standardize = arguments.flag("standardize")?;
         labelling::bind(arguments, None, move |numbers, partition| {
             let columns = numbers.slices();
             let space = Space::new(&columns, standardize).map_err(kernel_error)?;
             let rows = space.order().len();
-            let found = match rows {
-                _ if rows < min_points.max(2) => vec![None; rows],
-                _ => {
-                    let found = linfa_clustering::Dbscan::params_with(
-                        min_points.max(2),
-                        Euclidean(partition),
-                        KdTree,
-                    )
-                    .tolerance(eps)
-                    .transform(&matrix(space.matrix(), columns.len())?);
-                    found
-                        .map_err(|error| Error::new(format!("dbscan: {error}")))?
-                        .to_vec()
-                }
+
+            // Cluster the rows in the order of their values. Too few for one cluster are all noise.
+            let found = if rows < min_points.max(2) {
+                vec![None; rows]
+            } else {
+                let found = linfa_clustering::Dbscan::params_with(
+                    min_points.max(2),
+                    Euclidean(partition),
+                    KdTree,
+                )
+                .tolerance(eps)
+                .transform(&matrix(space.matrix(), columns.len())?);
+                found
+                    .map_err(|error| Error::new(format!("dbscan: {error}")))?
+                    .to_vec()
             };
             if partition.is_cancelled() {
                 return Err(cancelled());
             }
-            // linfa wants two points for a cluster; with one allowed, each row that it calls noise
-            // is one.
+
+            // linfa needs two points for a cluster. If one is enough, each row that it calls noise
+            // becomes a cluster of its own.
             let mut unused = found.iter().flatten().max().map_or(0, |last| last + 1)..;
             let found = by_input(
                 &space,
-                found.into_iter().map(|label| {
-                    label.or_else(|| (min_points == 1).then(|| unused.next()).flatten())
+                found.into_iter().map(|label| match label {
+                    None if min_points == 1 => unused.next(),
+                    _ => label,
                 }),
             );
 
-            let members = |column: &&[f64]| {
+            // Renumber the clusters by their centroids, leaving out the noise.
+            let without_noise = |column: &&[f64]| {
                 column
                     .iter()
                     .zip(&found)
                     .filter_map(|(&x, label)| label.map(|_| x))
                     .collect::<Vec<_>>()
             };
-            let (members, mut labels): (Vec<_>, Vec<u32>) = (
-                columns.iter().map(members).collect(),
-                found.iter().flatten().map(|&label| label as u32).collect(),
-            );
+            let members: Vec<_> = columns.iter().map(without_noise).collect();
+            let mut labels: Vec<u32> = found.iter().flatten().map(|&label| label as u32).collect();
             number_by_centroid(
                 &members.iter().map(Vec::as_slice).collect::<Vec<_>>(),
                 &mut labels,
             );
+
+            // Put the noise back in, as NULLs.
             let mut labels = labels.into_iter().map(u32::cast_signed);
             Ok(vec![Arc::new(
                 found
@@ -145,14 +146,15 @@ impl TableFunction for Dbscan {
     }
 }
 
+/// The `gaussian_mixture` table function: each row's most likely cluster, and its probability.
 pub struct GaussianMixture;
 
 impl TableFunction for GaussianMixture {
     fn signature(&self) -> Signature {
-        let own = labelling::signature("gaussian_mixture")
+        let leading = labelling::signature("gaussian_mixture")
             .optional("k", DataType::Int32, 3)
             .optional("standardize", DataType::Boolean, false);
-        with_selection_parameters(own.optional("seed", DataType::Int64, 42))
+        with_selection_parameters(leading.optional("seed", DataType::Int64, 42))
     }
 
     fn operator(&self) -> Option<&str> {
@@ -160,11 +162,9 @@ impl TableFunction for GaussianMixture {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (k, standardize, seed) = (
-            arguments.integer("k")?.max(1) as usize,
-            arguments.flag("standardize")?,
-            arguments.integer("seed")?,
-        );
+        let k = arguments.integer("k")?.max(1) as usize;
+        let standardize = arguments.flag("standardize")?;
+        let seed = arguments.integer("seed")?;
         labelling::bind(
             arguments,
             Some(Field::new("probability", DataType::Float64, true)),
@@ -192,8 +192,9 @@ impl TableFunction for GaussianMixture {
 }
 
 /// Each row's most likely component, and its probability.
-fn mixture(mut points: ndarray::Array2<f64>, k: usize, seed: u64) -> Result<Vec<(u32, f64)>> {
-    // linfa multiplies before it subtracts, which a large offset would not survive.
+fn mixture(mut points: Array2<f64>, k: usize, seed: u64) -> Result<Vec<(u32, f64)>> {
+    // Move the points near the origin. linfa multiplies before it subtracts, which loses all
+    // precision on data with a large offset.
     let first = points.row(0).to_owned();
     points -= &first;
     let model = linfa_clustering::GaussianMixtureModel::params_with_rng(
@@ -207,7 +208,7 @@ fn mixture(mut points: ndarray::Array2<f64>, k: usize, seed: u64) -> Result<Vec<
         Error::new(format!("gaussian_mixture found no fit: {error}"))
             .with_help(["try standardize => true, a smaller k, or fewer columns"])
     })?;
-    let likeliest = |row: ndarray::ArrayView1<f64>| {
+    let likeliest = |row: ArrayView1<f64>| {
         (0..)
             .zip(row.iter().copied())
             .max_by(|a, b| a.1.total_cmp(&b.1))

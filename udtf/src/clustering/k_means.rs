@@ -1,4 +1,4 @@
-//! `k_means`, and the search that its relatives share.
+//! `k_means`, and the search that it shares with the other k-means functions.
 
 use datafusion::arrow::datatypes::DataType;
 use linfa::DatasetBase;
@@ -16,11 +16,12 @@ use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 /// The most restarts that a call may ask for.
 const MAX_RESTARTS: i64 = 100_000;
 
+/// The `k_means` table function.
 pub struct KMeans;
 
 impl TableFunction for KMeans {
     fn signature(&self) -> Signature {
-        Search::parameters(labelling::signature("k_means").optional("k", DataType::Int32, 3))
+        KMeansSearch::parameters(labelling::signature("k_means").optional("k", DataType::Int32, 3))
     }
 
     fn operator(&self) -> Option<&str> {
@@ -28,7 +29,8 @@ impl TableFunction for KMeans {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (search, k) = (Search::new(arguments)?, arguments.integer("k")?);
+        let search = KMeansSearch::new(arguments)?;
+        let k = arguments.integer("k")?;
         labelling::bind(arguments, None, move |numbers, partition| {
             Ok(vec![cluster_ids(
                 search.labels(&numbers.slices(), k, partition)?.into_iter(),
@@ -37,13 +39,15 @@ impl TableFunction for KMeans {
     }
 }
 
-/// The arguments that follow k.
-pub struct Search {
+/// How to search for clusters, from the arguments that follow k.
+pub struct KMeansSearch {
+    /// The kernel's options. Their `k` is a placeholder, which [`Self::labels`] replaces.
     pub options: Options,
     with_linfa: bool,
 }
 
-impl Search {
+impl KMeansSearch {
+    /// Adds the search's parameters to `signature`.
     pub fn parameters(signature: Signature) -> Signature {
         with_selection_parameters(signature.optional("standardize", DataType::Boolean, false))
             .optional("n_init", DataType::Int32, 10)
@@ -76,7 +80,7 @@ impl Search {
         })
     }
 
-    /// Runs on the current rayon pool.
+    /// The cluster of each row. Runs on the current rayon pool.
     pub fn labels(&self, columns: &[&[f64]], k: i64, partition: &Partition) -> Result<Vec<u32>> {
         let options = Options {
             k: k.max(1) as usize,
@@ -93,6 +97,7 @@ impl Search {
         labels.map_err(|KernelError(error)| error)
     }
 
+    /// Clusters row-major `values` with linfa's k-means in place of Tarn's.
     fn linfa(&self, mut values: Vec<f64>, dims: usize, k: usize) -> Result<Vec<u32>> {
         // linfa's tolerance is a distance, so the points are given a typical size of 1.
         let size = (values.iter().map(|x| x * x).sum::<f64>() / values.len() as f64).sqrt();
@@ -111,7 +116,8 @@ impl Search {
     }
 }
 
-/// What the kernel ends with, be the cause its own or linfa's.
+/// An error of either the kernel or linfa. `cluster_with` needs a type that converts from the
+/// kernel's error, which [`Error`] does not.
 struct KernelError(Error);
 
 impl From<tarn_kmeans::Error> for KernelError {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, Int32Array, UInt32Array};
 use datafusion::arrow::compute::{can_cast_types, cast, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
@@ -19,8 +19,9 @@ pub fn signature(name: &str) -> Signature {
         .required("columns", DataType::new_list(DataType::Utf8, true))
 }
 
-/// Returns each row, or its id, with a `cluster_id` and the `extra` columns. `label` gives those
-/// for the rows that take part, on the session's threads.
+/// Binds a function that returns each row, or only its partition keys and id, with a `cluster_id`
+/// and the `extra` column. `label` computes those for the rows that are not skipped, and runs on
+/// the session's threads.
 pub fn bind(
     arguments: &Arguments,
     extra: Option<Field>,
@@ -33,6 +34,8 @@ pub fn bind(
     let id = id
         .transpose()
         .map_err(|error| arguments.invalid("id_column", error))?;
+
+    // Declare the result: the columns that pass through, the id as text, and the labels.
     let passed = match id {
         Some(_) => table.partition_columns(),
         None => (0..table.schema().fields().len()).collect(),
@@ -50,12 +53,10 @@ pub fn bind(
         }
         columns.push(Field::new("id", DataType::Utf8, true));
     }
-    columns.extend(
-        [Field::new("cluster_id", DataType::Int32, true)]
-            .into_iter()
-            .chain(extra),
-    );
+    columns.push(Field::new("cluster_id", DataType::Int32, true));
+    columns.extend(extra);
 
+    // Read the coordinates first, as `Selection::read` expects, and the id last.
     let selection = Selection::new(arguments)?;
     let reads = selection
         .columns
@@ -67,18 +68,19 @@ pub fn bind(
     let run = move |partition: &mut Partition| {
         let (batches, numbers) = selection.read(partition)?;
         let mut labels = partition.in_parallel(|| label(&numbers, partition))?;
+
+        // Spread the labels over all rows, with NULL for those that were skipped.
         if let Some(kept) = &numbers.kept {
-            let mut places = 0..;
-            labels = take_arrays(
-                &labels,
-                &kept
-                    .iter()
-                    .map(|kept| kept.then(|| places.next()).flatten())
-                    .collect::<UInt32Array>(),
-                None,
-            )?;
+            let mut positions = 0..;
+            let indices: UInt32Array = kept
+                .iter()
+                .map(|is_kept| if is_kept { positions.next() } else { None })
+                .collect();
+            labels = take_arrays(&labels, &indices, None)?;
         }
         drop(numbers);
+
+        // Return each input batch with its slice of the labels.
         let mut first = 0;
         for batch in batches {
             let mut columns: Vec<ArrayRef> = batch.columns().to_vec();
@@ -100,7 +102,5 @@ pub fn bind(
 
 /// Labels as a `cluster_id` column.
 pub fn cluster_ids(labels: impl Iterator<Item = u32>) -> ArrayRef {
-    Arc::new(datafusion::arrow::array::Int32Array::from_iter_values(
-        labels.map(u32::cast_signed),
-    ))
+    Arc::new(Int32Array::from_iter_values(labels.map(u32::cast_signed)))
 }

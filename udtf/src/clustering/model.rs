@@ -1,4 +1,4 @@
-//! A clustering that is kept, to place rows that it has not seen.
+//! A k-means clustering that is stored, to assign new rows to its clusters.
 
 use std::sync::Arc;
 
@@ -10,16 +10,18 @@ use tarn_common::{Error, Result};
 use tarn_kmeans::Space;
 
 use super::KMeansCentroids;
-use super::k_means::Search;
+use super::k_means::KMeansSearch;
 use super::numbers::{Nulls, Selection, kernel_error, only_numbers};
 use crate::{Arguments, Binding, Signature, TableFunction};
 
 /// Centroids, and how rows are compared with them. Its JSON is part of the warehouse format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KMeansModel {
-    /// In the columns' own units.
+    /// The centroids, in the columns' own units.
     centroids: Vec<Vec<f64>>,
+    /// What each column is multiplied by before distances are taken.
     scales: Vec<f64>,
+    /// Each column's mean in the training data, which stands in for NULL under `Nulls::Mean`.
     means: Vec<f64>,
     nulls: Nulls,
 }
@@ -36,20 +38,22 @@ impl TableFunction for FitKMeans {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (search, k, selection) = (
-            Search::new(arguments)?,
-            arguments.integer("k")?,
-            Selection::new(arguments)?,
-        );
+        let search = KMeansSearch::new(arguments)?;
+        let k = arguments.integer("k")?;
+        let selection = Selection::new(arguments)?;
         let reads = selection.columns.clone();
         let binding = Binding::new(
             [Field::new("model", DataType::Utf8, false)],
             move |partition| {
                 let (_, numbers) = selection.read(partition)?;
                 let columns = numbers.slices();
+
+                // If every row was skipped for a NULL, there is no model.
                 if columns[0].is_empty() {
                     return Ok(());
                 }
+
+                // Add back what was subtracted from each column when it was read.
                 let in_units = |point: Vec<f64>| {
                     point
                         .iter()
@@ -91,7 +95,8 @@ impl KMeansModel {
         self.centroids.len()
     }
 
-    /// The nearest centroid of each row, as an `INT`. The columns are those that it was fitted to.
+    /// The number of each row's nearest centroid, as an `INT`. `rows` has the columns that the
+    /// model was fitted to, in the same order.
     pub fn predict(&self, rows: &RecordBatch) -> Result<ArrayRef> {
         only_numbers(rows.schema_ref().fields().iter().map(AsRef::as_ref))?;
         let columns = rows
@@ -103,6 +108,8 @@ impl KMeansModel {
             .iter()
             .map(|column| column.as_primitive::<Float64Type>().iter())
             .collect();
+
+        // Each row takes the next value of every column. A skipped NULL makes its result NULL.
         let nearest = (0..rows.num_rows()).map(|_| {
             let values = columns
                 .iter_mut()
@@ -131,6 +138,7 @@ impl KMeansModel {
         Ok(Arc::new(nearest.collect::<Result<Int32Array>>()?))
     }
 
+    /// The number of the centroid that is nearest to `point`.
     fn nearest(&self, point: &[f64]) -> Option<i32> {
         let distance = |centroid: &Vec<f64>| -> f64 {
             point

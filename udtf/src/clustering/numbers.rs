@@ -4,6 +4,7 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type};
+use ndarray::Array2;
 use rayon::prelude::*;
 use tarn_common::convert::decoded;
 use tarn_common::{Error, Result, type_name};
@@ -29,12 +30,12 @@ pub struct Selection {
     pub nulls: Nulls,
 }
 
-/// The rows of a partition that take part.
+/// The coordinates of the rows of a partition that are clustered, by column.
 pub struct Numbers {
     columns: Vec<Vec<f64>>,
     /// What has been subtracted from each column.
     pub origins: Vec<f64>,
-    /// Which rows those are, if not all.
+    /// Which of the partition's rows these are, or `None` if no row was skipped.
     pub kept: Option<NullBuffer>,
 }
 
@@ -44,16 +45,17 @@ impl Numbers {
     }
 }
 
-/// One column, what has been subtracted from it, and which of its rows to keep.
-type Column = (Vec<f64>, f64, Option<NullBuffer>);
+/// One column's values, what has been subtracted from them, and which rows to keep if not all.
+type NumericColumn = (Vec<f64>, f64, Option<NullBuffer>);
 
+/// Adds the `nulls` parameter, which [`Selection`] reads.
 pub fn with_selection_parameters(signature: Signature) -> Signature {
     signature.optional("nulls", DataType::Utf8, "zero")
 }
 
 /// Row-major values as linfa takes them.
-pub fn matrix(values: Vec<f64>, dims: usize) -> Result<ndarray::Array2<f64>> {
-    ndarray::Array2::from_shape_vec((values.len() / dims, dims), values)
+pub fn matrix(values: Vec<f64>, dims: usize) -> Result<Array2<f64>> {
+    Array2::from_shape_vec((values.len() / dims, dims), values)
         .map_err(|error| Error::new(error.to_string()))
 }
 
@@ -94,14 +96,12 @@ impl Selection {
         })
     }
 
-    /// Reads the whole partition, and reserves the memory to cluster it. The batches that it
-    /// returns have the other columns.
+    /// Reads the whole partition, and reserves the memory to cluster it. Returns the batches
+    /// without the selected columns, and those columns as numbers.
     pub fn read(&self, partition: &mut Partition) -> Result<(Vec<RecordBatch>, Numbers)> {
         let batches = partition.collect_batches()?;
-        let (rows, dims) = (
-            batches.iter().map(RecordBatch::num_rows).sum(),
-            self.columns.len(),
-        );
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let dims = self.columns.len();
         partition
             .reserve(rows * dims * size_of::<f64>() + tarn_kmeans::working_bytes(rows, dims))?;
         let numbers = partition
@@ -114,10 +114,13 @@ impl Selection {
         ))
     }
 
+    /// Converts the selected columns in parallel, and drops the rows that any of them skips.
     fn numbers(&self, batches: &[RecordBatch]) -> Result<Numbers> {
         let read = (0..self.columns.len())
             .into_par_iter()
             .map(|index| self.column(batches, index));
+
+        // Collect all results first, so that the error is that of the first column at fault.
         let (mut columns, origins, validity): (Vec<_>, Vec<_>, Vec<_>) = read
             .collect::<Vec<_>>()
             .into_iter()
@@ -137,9 +140,12 @@ impl Selection {
         })
     }
 
-    fn column(&self, batches: &[RecordBatch], index: usize) -> Result<Column> {
+    /// Converts the selected column at `index` to floats, and applies the rule for NULLs.
+    fn column(&self, batches: &[RecordBatch], index: usize) -> Result<NumericColumn> {
         let name = &self.names[index];
         let arrays = || batches.iter().map(|batch| batch.column(index));
+
+        // Cast to floats, with 0 for each NULL for now.
         let mut values = Vec::with_capacity(arrays().map(|array| array.len()).sum());
         let mut missing = Vec::new();
         for array in arrays() {
@@ -153,13 +159,15 @@ impl Selection {
             );
         }
         missing.iter().for_each(|&row| values[row] = 0.0);
-        if let Some(odd) = values.iter().find(|x| !x.is_finite()) {
+        if let Some(value) = values.iter().find(|x| !x.is_finite()) {
             return Err(Error::new(format!(
-                "column `{name}` holds {odd}, which cannot be clustered"
+                "column `{name}` holds {value}, which cannot be clustered"
             )));
         }
 
-        // Past 2^53 a float cannot tell neighbouring integers apart, as in epoch nanoseconds.
+        // Past 2^53 a float cannot tell neighbouring integers apart, as in epoch nanoseconds. So
+        // subtract the median from such a column first, exactly, unless it has NULLs that count as
+        // 0.
         let mut origin = 0;
         let has_zeros = self.nulls == Nulls::Zero && !missing.is_empty();
         if !has_zeros
@@ -182,6 +190,7 @@ impl Selection {
                 .collect();
         }
 
+        // Skip, fill or refuse the NULLs, unless 0 is what they count as.
         if missing.is_empty() || self.nulls == Nulls::Zero {
             return Ok((values, origin as f64, None));
         }

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use tarn_common::{Error, Result};
 use tarn_kmeans::Space;
 
-use super::k_means::Search;
+use super::k_means::KMeansSearch;
 use super::labelling::cluster_ids;
 use super::numbers::{Numbers, Selection, kernel_error};
 use super::operator;
@@ -17,14 +17,15 @@ use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 /// The most values of k in one call.
 const MAX_K_VALUES: usize = 1000;
 
+/// The parameters that both functions start with.
 fn signature(name: &str) -> Signature {
     Signature::new(name)
         .table("input_data")
         .required("columns", DataType::new_list(DataType::Utf8, true))
 }
 
-/// Returns the partition's keys, and then `columns`, which `summarize` gives on the session's
-/// threads.
+/// Binds a function that returns the partition's keys and then `columns`. `summarize` computes
+/// those, and runs on the session's threads.
 fn bind(
     arguments: &Arguments,
     selection: Selection,
@@ -42,6 +43,8 @@ fn bind(
     let run = move |partition: &mut Partition| {
         let (batches, numbers) = selection.read(partition)?;
         let summary = partition.in_parallel(|| summarize(&numbers, partition))?;
+
+        // Repeat the keys of the partition's first row for each row of the summary.
         let keys = take_arrays(
             batches[0].columns(),
             &UInt32Array::from_value(0, summary[0].len()),
@@ -56,11 +59,12 @@ fn floats(values: impl Iterator<Item = Option<f64>>) -> ArrayRef {
     Arc::new(values.collect::<Float64Array>())
 }
 
+/// The `k_means_centroids` table function: each cluster's size, error and centroid.
 pub struct KMeansCentroids;
 
 impl TableFunction for KMeansCentroids {
     fn signature(&self) -> Signature {
-        Search::parameters(signature("k_means_centroids").optional("k", DataType::Int32, 3))
+        KMeansSearch::parameters(signature("k_means_centroids").optional("k", DataType::Int32, 3))
     }
 
     fn operator(&self) -> Option<&str> {
@@ -68,17 +72,15 @@ impl TableFunction for KMeansCentroids {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let (search, k, selection) = (
-            Search::new(arguments)?,
-            arguments.integer("k")?,
-            Selection::new(arguments)?,
-        );
-        let own = [
+        let search = KMeansSearch::new(arguments)?;
+        let k = arguments.integer("k")?;
+        let selection = Selection::new(arguments)?;
+        let statistics = [
             ("cluster_id", DataType::Int32),
             ("size", DataType::Int64),
             ("sse", DataType::Float64),
         ];
-        let columns = own.into_iter().chain(
+        let columns = statistics.into_iter().chain(
             selection
                 .names
                 .iter()
@@ -95,11 +97,13 @@ impl TableFunction for KMeansCentroids {
             let sizes = Arc::new(Int64Array::from_iter_values(
                 clusters.iter().map(|cluster| cluster.size as i64),
             ));
-            let own = [
+            let statistics = [
                 cluster_ids(0..clusters.len() as u32),
                 sizes,
                 floats(clusters.iter().map(|cluster| Some(cluster.error))),
             ];
+
+            // Add back what was subtracted from each column when it was read.
             let centroids = numbers.origins.iter().enumerate().map(|(dim, origin)| {
                 floats(
                     clusters
@@ -107,16 +111,17 @@ impl TableFunction for KMeansCentroids {
                         .map(|cluster| Some(origin + cluster.centroid[dim])),
                 )
             });
-            Ok(own.into_iter().chain(centroids).collect())
+            Ok(statistics.into_iter().chain(centroids).collect())
         })
     }
 }
 
+/// The `k_means_scores` table function: three measures of the clustering for each k.
 pub struct KMeansScores;
 
 impl TableFunction for KMeansScores {
     fn signature(&self) -> Signature {
-        Search::parameters(
+        KMeansSearch::parameters(
             signature("k_means_scores")
                 .required("k_values", DataType::new_list(DataType::Int32, true)),
         )
@@ -140,7 +145,7 @@ impl TableFunction for KMeansScores {
                 )),
             ));
         }
-        let search = Search::new(arguments)?;
+        let search = KMeansSearch::new(arguments)?;
         let columns = ["sse", "silhouette", "davies_bouldin"]
             .map(|name| Field::new(name, DataType::Float64, true));
         let columns = [Field::new("k", DataType::Int32, true)]
@@ -169,6 +174,8 @@ impl TableFunction for KMeansScores {
                     ])
                 });
                 let scores = scores.collect::<Result<Vec<_>>>()?;
+
+                // Turn the row of scores for each k into columns.
                 let k: ArrayRef = Arc::new(Int32Array::from(k_values.clone()));
                 Ok([k]
                     .into_iter()

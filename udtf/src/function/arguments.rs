@@ -1,4 +1,4 @@
-//! What a call passes.
+//! The arguments of a call, as a table function reads them.
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
@@ -22,13 +22,13 @@ impl Arguments {
 
     /// The table argument.
     pub fn table(&self) -> Result<&TableArgument> {
-        let table = self.arguments.iter().find_map(|argument| {
-            if let Value::Table(table) = &argument.value {
-                Some(table)
-            } else {
-                None
-            }
-        });
+        let table = self
+            .arguments
+            .iter()
+            .find_map(|argument| match &argument.value {
+                Value::Table(table) => Some(table),
+                Value::Scalar(_) => None,
+            });
         table.ok_or_else(|| {
             Error::of_kind(
                 ErrorKind::Internal,
@@ -55,7 +55,8 @@ impl Arguments {
 
     /// A `STRING` that is not NULL.
     pub fn text(&self, name: &str) -> Result<&str> {
-        self.optional_text(name)?.ok_or_else(|| self.is_null(name))
+        self.optional_text(name)?
+            .ok_or_else(|| self.null_error(name))
     }
 
     /// An `ARRAY<STRING>` without NULLs in it. NULL itself is the empty array.
@@ -78,7 +79,8 @@ impl Arguments {
 
     /// An integer that is not NULL.
     pub fn integer(&self, name: &str) -> Result<i64> {
-        i64::try_from(self.scalar(name)?.cast_to(&DataType::Int64)?).map_err(|_| self.is_null(name))
+        i64::try_from(self.scalar(name)?.cast_to(&DataType::Int64)?)
+            .map_err(|_| self.null_error(name))
     }
 
     /// An integer from 1 to `most`.
@@ -94,7 +96,7 @@ impl Arguments {
 
     /// A `BOOLEAN` that is not NULL.
     pub fn flag(&self, name: &str) -> Result<bool> {
-        bool::try_from(self.scalar(name)?.clone()).map_err(|_| self.is_null(name))
+        bool::try_from(self.scalar(name)?.clone()).map_err(|_| self.null_error(name))
     }
 
     /// Blames `error` on the argument called `name`.
@@ -112,7 +114,7 @@ impl Arguments {
         }
     }
 
-    fn is_null(&self, name: &str) -> Error {
+    fn null_error(&self, name: &str) -> Error {
         self.invalid(name, Error::new("it cannot be NULL"))
     }
 

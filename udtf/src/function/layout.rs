@@ -10,17 +10,18 @@ use tarn_dialect::planner::TableArgument;
 /// What the columns of a call's input are for, by index.
 #[derive(Debug, Default)]
 pub struct Layout {
-    /// Those that the function sees.
+    /// The columns that the function sees, in the order that it asked for.
     pub visible: Vec<usize>,
     pub partition_by: Vec<usize>,
     /// The order is kept here because DataFusion drops a sort below a relation.
     pub order_by: Vec<(usize, SortOptions)>,
+    /// The two clauses as `EXPLAIN` shows them after the function's name.
     pub description: String,
 }
 
 impl Layout {
-    /// The table argument cut down to the columns in use, which DataFusion would not do below an
-    /// extension node.
+    /// Returns the plan of the table argument cut down to the columns in use, and the layout of
+    /// that plan. DataFusion would not prune columns below an extension node.
     pub fn of(table: &TableArgument, reads: Option<&[usize]>) -> Result<(LogicalPlan, Self)> {
         let width = table.schema().fields().len();
         let reads = reads.map_or_else(|| (0..width).collect(), <[_]>::to_vec);
@@ -30,6 +31,8 @@ impl Layout {
                 "the function reads a column that its table does not have",
             ));
         }
+
+        // Keep the columns that are read, partitioned by or sorted by, in the table's order.
         let sorted_by = table.order_by.iter().map(|(column, _)| column);
         let mut used: Vec<usize> = reads
             .iter()
@@ -39,20 +42,21 @@ impl Layout {
             .collect();
         used.sort_unstable();
         used.dedup();
-        let place = |column: &usize| used.partition_point(|other| other < column);
+        let pruned_index = |column: &usize| used.partition_point(|other| other < column);
 
+        // Restate the clauses in terms of the columns that are kept.
         let name = |column: &usize| table.plan.schema().field(*column).name().clone();
         let order = table
             .order_by
             .iter()
             .map(|(column, options)| format!("{} {options}", name(column)));
         let layout = Self {
-            visible: reads.iter().map(place).collect(),
-            partition_by: table.partition_by.iter().map(place).collect(),
+            visible: reads.iter().map(pruned_index).collect(),
+            partition_by: table.partition_by.iter().map(pruned_index).collect(),
             order_by: table
                 .order_by
                 .iter()
-                .map(|(column, options)| (place(column), *options))
+                .map(|(column, options)| (pruned_index(column), *options))
                 .collect(),
             description: format!(
                 ", partition_by=[{}], order_by=[{}]",

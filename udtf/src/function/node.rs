@@ -20,6 +20,7 @@ use super::operator::TableFunctionExec;
 use super::partition::BoundCall;
 use super::{Arguments, Binding};
 
+/// The logical node of a table function's call.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct TableFunctionNode {
     pub call: Shared<BoundCall>,
@@ -27,6 +28,7 @@ pub struct TableFunctionNode {
 }
 
 impl TableFunctionNode {
+    /// The node that runs `binding` on `input`, whose columns `layout` describes.
     pub fn extension(
         function: String,
         binding: Binding,
@@ -75,6 +77,7 @@ impl UserDefinedLogicalNodeCore for TableFunctionNode {
     }
 }
 
+/// Turns a [`TableFunctionNode`] into its operator.
 pub struct CallPlanner;
 
 #[async_trait]
@@ -105,7 +108,7 @@ pub fn plan_binding(binding: Binding, arguments: &Arguments) -> Result<LogicalPl
         .map_err(|error| error.within(format_args!("the result of {}", arguments.function)))?;
     let (input, layout) = match arguments.table() {
         Ok(table) => Layout::of(table, binding.reads.as_deref())?,
-        // One row of no columns is one partition.
+        // A function without a table runs once, on one row of no columns.
         Err(_) => (LogicalPlanBuilder::empty(true).build()?, Layout::default()),
     };
     TableFunctionNode::extension(arguments.function.clone(), binding, layout, input)

@@ -26,7 +26,8 @@ use tokio::sync::mpsc;
 
 use super::partition::{BoundCall, Partition};
 
-/// Has DataFusion bring each partition's rows together and in order, and runs the function on them.
+/// Runs a table function once for each partition of its input. It requires its input hashed and
+/// sorted by the keys, so that DataFusion brings each partition's rows together and in order.
 #[derive(Debug)]
 pub struct TableFunctionExec {
     call: Arc<BoundCall>,
@@ -128,7 +129,9 @@ impl ExecutionPlan for TableFunctionExec {
         let mut input = self.input.execute(stream, Arc::clone(&context))?;
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
         let (feed, batches) = mpsc::channel(2);
-        // The end is sent too, so that the function cannot take a cancelled input for a whole one.
+
+        // One task feeds the input to the function's thread. It sends the end too, so that the
+        // function cannot mistake a cancelled input for a complete one.
         output.spawn(async move {
             loop {
                 let batch = input.next().await.transpose();
@@ -139,6 +142,7 @@ impl ExecutionPlan for TableFunctionExec {
             }
         });
 
+        // Another waits for that thread, which runs the function on one partition after another.
         let metrics = BaselineMetrics::new(&self.metrics, stream);
         let partitions = MetricBuilder::new(&self.metrics).counter("partitions", stream);
         let call = Arc::clone(&self.call);

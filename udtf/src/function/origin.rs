@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 /// Where a function's code comes from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Origin {
+    /// One of Tarn's own functions, which every process has.
     BuiltIn,
-    /// The program's own Rust.
+    /// A Rust function that the embedding program registered, and that another process must too.
     Registered,
-    Python {
-        handler: String,
-        code: String,
-    },
+    /// A Python class, whose code travels with the call.
+    Python { handler: String, code: String },
 }

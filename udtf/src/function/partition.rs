@@ -25,20 +25,25 @@ use super::{Arguments, Origin};
 /// Results smaller than this many rows are gathered before they are passed on.
 const SMALL_BATCH: usize = 1024;
 
-/// One partition of a table argument, which has at least one row, and the way out for results.
+/// A table function's view of one partition of its table argument, which has at least one row. The
+/// function reads the rows from it, and emits its results to it.
 pub struct Partition {
     call: Arc<BoundCall>,
     context: Arc<TaskContext>,
     /// `None` once the input has ended.
     input: Option<Receiver<DfResult<Option<RecordBatch>>>>,
-    /// Rows that have arrived, each run marked with whether it starts a partition.
+    /// The rows that have arrived, cut into runs of one key. A run is marked true while it starts a
+    /// partition that has not been entered yet.
     runs: VecDeque<(RecordBatch, bool)>,
+    /// The key of the last row received, to tell whether the next batch continues its partition.
     last_key: Option<Vec<ScalarValue>>,
     output: Sender<DfResult<RecordBatch>>,
+    /// Results that have been emitted and not yet passed on.
     gathered: Vec<RecordBatch>,
     gathered_rows: usize,
     memory: MemoryReservation,
     metrics: BaselineMetrics,
+    /// How long the current partition has waited for its input or for the reader.
     waited: Duration,
 }
 
@@ -46,6 +51,8 @@ impl Partition {
     /// The next rows, in the order that the call asked for; `None` after the last.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.receive()?;
+
+        // A run that starts the next partition stays in the queue.
         Ok(self
             .runs
             .pop_front_if(|(_, starts)| !*starts)
@@ -71,8 +78,8 @@ impl Partition {
         Ok(concat_batches(first.schema_ref(), &batches)?)
     }
 
-    /// Returns rows: one array for each column of the [`Binding`]. Waits while the
-    /// reader is behind.
+    /// Outputs rows, given as one array for each column of the [`Binding`]. Blocks while the reader
+    /// is behind.
     pub fn emit(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let batch = RecordBatch::try_new(Arc::clone(&self.call.binding.schema), columns).map_err(
             |error| {
@@ -97,12 +104,14 @@ impl Partition {
     /// Counts `bytes` against the memory limit until the partition is done.
     pub fn reserve(&mut self, bytes: usize) -> Result<()> {
         self.memory.try_grow(bytes).map_err(|_| {
-            let (function, needed) = (&self.call.function, human_readable_size(self.memory.size() + bytes));
-            Error::of_kind(
-                ErrorKind::Resources,
-                format!("{function} needs at least {needed} for one partition, which is past the memory limit"),
-            )
-            .with_help(["raise the limit (--memory-limit), or pass fewer rows or columns"])
+            let function = &self.call.function;
+            let needed = human_readable_size(self.memory.size() + bytes);
+            let message = format!(
+                "{function} needs at least {needed} for one partition, \
+                 which is past the memory limit"
+            );
+            Error::of_kind(ErrorKind::Resources, message)
+                .with_help(["raise the limit (--memory-limit), or pass fewer rows or columns"])
         })
     }
 
@@ -124,31 +133,30 @@ impl Partition {
         metrics: BaselineMetrics,
     ) -> Self {
         let memory = MemoryConsumer::new(&call.function).register(context.memory_pool());
-        let (runs, gathered, waited) = Default::default();
         Self {
             call,
             context,
             input: Some(input),
-            runs,
+            runs: VecDeque::new(),
             last_key: None,
             output,
-            gathered,
+            gathered: Vec::new(),
             gathered_rows: 0,
             memory,
             metrics,
-            waited,
+            waited: Duration::ZERO,
         }
     }
 
-    /// Skips what is left of this partition, and says whether there is another.
+    /// Skips what is left of this partition and enters the next. Returns false if there is none.
     pub(super) fn advance(&mut self) -> Result<bool> {
         self.memory.free();
         while self.next_batch()?.is_some() {}
-        Ok(self
-            .runs
-            .front_mut()
-            .map(|(_, starts)| *starts = false)
-            .is_some())
+        let Some((_, starts_partition)) = self.runs.front_mut() else {
+            return Ok(false);
+        };
+        *starts_partition = false;
+        Ok(true)
     }
 
     /// Runs `work`, and records the time that it did not spend waiting.
@@ -162,6 +170,7 @@ impl Partition {
         result
     }
 
+    /// Passes the gathered results on, in batches of at most the session's batch size.
     pub(super) fn flush(&mut self) -> Result<()> {
         let batch = concat_batches(
             &self.call.binding.schema,
@@ -169,7 +178,8 @@ impl Partition {
         )?;
         self.metrics
             .record_output(std::mem::take(&mut self.gathered_rows));
-        let (began, size) = (Instant::now(), self.context.session_config().batch_size());
+        let began = Instant::now();
+        let size = self.context.session_config().batch_size();
         for start in (0..batch.num_rows()).step_by(size) {
             self.output
                 .blocking_send(Ok(batch.slice(start, size.min(batch.num_rows() - start))))
@@ -196,7 +206,7 @@ impl Partition {
         Ok(())
     }
 
-    /// Cuts a batch where its keys change.
+    /// Cuts a batch into runs where its keys change, and queues them.
     fn cut(&mut self, batch: &RecordBatch) -> Result<()> {
         let keys: Vec<ArrayRef> = self
             .call
@@ -210,6 +220,8 @@ impl Partition {
         } else {
             partition(&keys)?.ranges()
         };
+
+        // Every run starts a partition, except a first one that continues the previous batch's key.
         let continues = self.last_key == Some(get_row_at_idx(&keys, 0)?);
         self.last_key = Some(get_row_at_idx(&keys, batch.num_rows() - 1)?);
         let visible = batch.project(&self.call.layout.visible)?;
@@ -223,13 +235,15 @@ impl Partition {
     }
 }
 
-type Run = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
+/// The code that a call runs on each partition.
+type PartitionFn = Box<dyn Fn(&mut Partition) -> Result<()> + Send + Sync>;
 
 /// One call of a [`TableFunction`](crate::TableFunction): the columns that it returns, and the code
 /// that makes the rows.
 pub struct Binding {
     pub(crate) schema: SchemaRef,
-    pub(crate) run: Run,
+    pub(crate) run: PartitionFn,
+    /// The columns of the table argument that the function reads, or `None` for all.
     pub(crate) reads: Option<Vec<usize>>,
     /// What another process needs to make the same binding.
     pub(crate) made_by: Option<(Origin, Arguments)>,
@@ -251,7 +265,7 @@ impl Binding {
         }
     }
 
-    /// Has the partitions hold only these columns of the table argument, in this order. The others
+    /// Restricts the partitions to these columns of the table argument, in this order. The others
     /// are never read from disk.
     pub fn reading(self, columns: Vec<usize>) -> Self {
         Self {
@@ -261,14 +275,15 @@ impl Binding {
     }
 }
 
-impl std::fmt::Debug for Binding {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Debug for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Binding")
             .field("schema", &self.schema)
             .finish_non_exhaustive()
     }
 }
 
+/// Everything that the logical node and the operator of one call share.
 #[derive(Debug)]
 pub struct BoundCall {
     pub function: String,

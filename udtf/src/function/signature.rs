@@ -13,16 +13,16 @@ use super::arguments::Arguments;
 /// The name and parameters of a table function.
 #[derive(Debug, Clone)]
 pub struct Signature {
-    /// What it is called.
+    /// The function's name.
     pub name: String,
-    /// In the order of positional arguments.
+    /// The parameters, in the order of positional arguments.
     pub parameters: Vec<Parameter>,
 }
 
 /// One parameter of a [`Signature`].
 #[derive(Debug, Clone)]
 pub struct Parameter {
-    /// What it is called.
+    /// The parameter's name.
     pub name: String,
     /// The type of a constant, or `None` for a table.
     pub data_type: Option<DataType>,
@@ -76,7 +76,11 @@ impl Signature {
     /// Gives every parameter its value, of its declared type.
     pub fn bind(&self, call: Call) -> Result<Arguments> {
         let function = &self.name;
+
+        // Every error shows the signature as its help.
         let refuse = |error: Error, at| Err(error.with_help([self.to_string()]).at(at));
+
+        // Match each argument to a parameter, by position until the first one that has a name.
         let mut given: Vec<Option<Argument>> = vec![None; self.parameters.len()];
         let mut named = false;
         for (position, argument) in call.arguments.into_iter().enumerate() {
@@ -131,6 +135,7 @@ impl Signature {
             given[index] = Some(argument);
         }
 
+        // Fill in the defaults, and convert each value to its parameter's type.
         let mut arguments = Vec::new();
         for (parameter, given) in self.parameters.iter().zip(given) {
             let (value, position) = match (given, &parameter.default) {
@@ -182,7 +187,7 @@ impl Parameter {
         })
     }
 
-    /// Converts `value` to the declared type, if that keeps it as it is.
+    /// Converts `value` to the declared type, or fails if that would change it.
     pub fn accept(&self, value: Value) -> Result<Value> {
         match (&self.data_type, value) {
             (None, table @ Value::Table(_)) => Ok(table),

@@ -1,30 +1,31 @@
-//! MLflow models, which a Python process loads once and then asks batch after batch.
+//! MLflow models, which a Python process loads once and then applies to batch after batch.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
 use tarn_common::threads::locked;
 use tarn_common::{Error, Result};
 
 use super::portable_batch;
-use super::process::{Process, Reader};
+use super::process::{AnswerReceiver, Process};
 
 /// A folder that `mlflow.pyfunc` can load, and the process that has loaded it.
 pub struct MlflowModel {
     folder: PathBuf,
-    /// Callers take turns: a model may be too large to load twice.
+    /// The one process, which callers use one at a time: a model may be too large to load twice.
     process: Mutex<Option<Process>>,
 }
 
+/// Receives the column of predictions for one batch.
 struct Prediction<'a> {
     is_cancelled: &'a dyn Fn() -> bool,
     values: Option<ArrayRef>,
 }
 
-impl Reader for Prediction<'_> {
+impl AnswerReceiver for Prediction<'_> {
     fn is_cancelled(&self) -> bool {
         (self.is_cancelled)()
     }
@@ -44,16 +45,20 @@ impl MlflowModel {
         }
     }
 
-    /// A prediction for each row. With no rows it checks the columns, and tells the type. Blocks.
+    /// A prediction for each row. With no rows, it only checks the columns and returns an empty
+    /// array of the result's type. Blocks.
     pub fn predict(&self, rows: &RecordBatch, is_cancelled: &dyn Fn() -> bool) -> Result<ArrayRef> {
         let mut idle = locked(&self.process);
         let mut prediction = Prediction {
             is_cancelled,
             values: None,
         };
-        let mut process = idle
-            .take()
-            .map_or_else(|| self.start(&mut prediction), Ok)?;
+
+        // The process is taken out of its slot, so that a failure below drops and kills it.
+        let mut process = match idle.take() {
+            Some(process) => process,
+            None => self.start(&mut prediction)?,
+        };
         let names = rows
             .schema_ref()
             .fields()
@@ -64,13 +69,12 @@ impl MlflowModel {
             b'R',
             Some(&portable_batch(columns, rows.num_rows(), HashMap::new())?),
         )?;
-        let answer = process
-            .answer(&mut prediction)
-            .map(|_| prediction.values.take())?;
+        process.answer(&mut prediction)?;
+        let answer = prediction.values.take();
         // A model that refuses some rows stays loaded, and sends its reason in their place.
         *idle = Some(process);
         match answer {
-            Some(values) if let Some(reason) = reason(&values) => Err(Error::new(reason)),
+            Some(values) if let Some(reason) = failure_reason(&values) => Err(Error::new(reason)),
             Some(values) if values.len() == rows.num_rows() => Ok(values),
             _ => Err(Error::new(
                 "the model did not give one prediction for each row",
@@ -78,6 +82,7 @@ impl MlflowModel {
         }
     }
 
+    /// Starts a process with the handler in `mlflow_model.py`, whose one argument is the folder.
     fn start(&self, reader: &mut Prediction) -> Result<Process> {
         let setup = [
             ("name", "mlflow"),
@@ -100,12 +105,13 @@ impl MlflowModel {
             b'S',
             Some(&RecordBatch::new_empty(Arc::new(Schema::empty()))),
         )?;
-        process.answer(reader).map(|_| process)
+        process.answer(reader)?;
+        Ok(process)
     }
 }
 
-/// No prediction is a `LargeUtf8`.
-fn reason(values: &ArrayRef) -> Option<String> {
-    use datafusion::arrow::array::AsArray;
+/// The message that the handler sends in place of predictions when it fails. Its type tells it
+/// apart, since no prediction is a `LargeUtf8`.
+fn failure_reason(values: &ArrayRef) -> Option<String> {
     Some(values.as_string_opt::<i64>()?.iter().next()??.into())
 }

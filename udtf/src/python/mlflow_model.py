@@ -1,4 +1,7 @@
-"""The handler that `worker.py` runs for an MLflow model: a batch of features in, a prediction for each row out."""
+"""The handler that `worker.py` runs for an MLflow model.
+
+It takes a batch of features, and returns a prediction for each row.
+"""
 
 import contextlib
 import logging
@@ -33,7 +36,8 @@ class Model:
         """Unused: the worker hands whole batches to `__batch__`."""
 
     def load(self, folder: str) -> None:
-        # The worker's environment is scrubbed, so a user's own refusal would not arrive.
+        # Always opt out: the worker's environment is scrubbed, so a user's own opt-out would not
+        # arrive.
         os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
         try:
             import mlflow.pyfunc
@@ -82,4 +86,5 @@ class Model:
                 self.load(folder)
             return self.predict(batch)
         except Exception as error:
+            # Tarn takes a large_string column for a failure, and keeps the process and its model.
             return pa.array([f"the MLflow model failed: {error}"], pa.large_string())

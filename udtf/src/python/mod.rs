@@ -14,7 +14,7 @@ use tarn_common::threads::locked;
 use tarn_common::{Result, type_name};
 
 pub use self::mlflow::MlflowModel;
-use self::process::{Answer, Process, Reader};
+use self::process::{Answer, AnswerReceiver, Process};
 use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// A Python class as a table function.
@@ -39,6 +39,8 @@ impl TableFunction for PythonFunction {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
+        // Python gets the constants as one row. The code, and the position of the table among the
+        // parameters, go in that row's metadata.
         let constants = self
             .signature
             .parameters
@@ -63,12 +65,12 @@ impl TableFunction for PythonFunction {
         .map(|(key, value)| (key.to_owned(), value.clone()));
         let setup = setup
             .into_iter()
-            .chain(table_at.map(|place| ("table_at".into(), place.to_string())))
+            .chain(table_at.map(|position| ("table_at".into(), position.to_string())))
             .collect();
 
-        // Python rounds to a FLOAT without a word, so those come back as doubles and are checked
-        // here.
-        let returned = self.returns.iter().map(|field| {
+        // Python silently rounds a value to fit a FLOAT, so those columns come back as doubles and
+        // are checked here. Each column also carries its SQL type, for the worker's messages.
+        let result_fields = self.returns.iter().map(|field| {
             let data_type = if *field.data_type() == DataType::Float32 {
                 DataType::Float64
             } else {
@@ -79,9 +81,11 @@ impl TableFunction for PythonFunction {
                 type_name(field.data_type()),
             )]))
         });
-        let call = Call {
+        let call = PythonCall {
             arguments: portable_batch(values.collect::<Result<Vec<_>>>()?, 1, setup)?,
-            returned: RecordBatch::new_empty(Arc::new(Schema::new(returned.collect::<Vec<_>>()))),
+            result_schema: RecordBatch::new_empty(Arc::new(Schema::new(
+                result_fields.collect::<Vec<_>>(),
+            ))),
             returns: self.returns.clone(),
             idle: Mutex::default(),
         };
@@ -93,21 +97,25 @@ impl TableFunction for PythonFunction {
     }
 }
 
-struct Call {
+/// One call of a [`PythonFunction`], and the processes that it has started.
+struct PythonCall {
+    /// The constant arguments as one row, with the code in its metadata.
     arguments: RecordBatch,
-    /// No rows, with the columns as Python sends them.
-    returned: RecordBatch,
+    /// A batch of no rows, with the result's columns as Python sends them.
+    result_schema: RecordBatch,
+    /// The result's columns as they were declared.
     returns: Vec<Field>,
-    /// Processes between two partitions.
+    /// The processes that have finished one partition and can take another.
     idle: Mutex<Vec<Process>>,
 }
 
-struct Results<'a> {
+/// Converts the rows that Python returns to their declared types, and emits them.
+struct ResultEmitter<'a> {
     partition: &'a mut Partition,
     returns: &'a [Field],
 }
 
-impl Reader for Results<'_> {
+impl AnswerReceiver for ResultEmitter<'_> {
     fn is_cancelled(&self) -> bool {
         self.partition.is_cancelled()
     }
@@ -122,24 +130,29 @@ impl Reader for Results<'_> {
     }
 }
 
-impl Call {
-    /// After an error the process is dropped, which kills it.
+impl PythonCall {
+    /// Runs the handler on one partition. After an error the process is dropped, which kills it.
     fn run(&self, partition: &mut Partition) -> Result<()> {
-        let results = &mut Results {
+        let results = &mut ResultEmitter {
             partition,
             returns: &self.returns,
         };
         let idle = || locked(&self.idle);
+
+        // Reuse an idle process, or start one and send it the arguments and the result's schema.
         let reused = idle().pop();
         let mut process = match reused {
             Some(process) => process,
             None => {
                 let mut process = Process::start()?;
                 process.send(b'A', Some(&self.arguments))?;
-                process.send(b'S', Some(&self.returned))?;
-                process.answer(results).map(|_| process)?
+                process.send(b'S', Some(&self.result_schema))?;
+                process.answer(results)?;
+                process
             }
         };
+
+        // Send the rows a batch at a time, until they end or the handler skips the rest.
         while let Some(rows) = results.partition.next_batch()? {
             let columns = rows
                 .schema_ref()
@@ -159,6 +172,8 @@ impl Call {
                 break;
             }
         }
+
+        // End the partition, which lets the handler return its last rows.
         process.send(b'E', None)?;
         process.answer(results)?;
         idle().push(process);
@@ -183,12 +198,15 @@ fn portable(data_type: &DataType) -> DataType {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             DataType::List(field(item))
         }
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|own| field(own)).collect()),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|member| field(member)).collect())
+        }
         DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
         other => other.clone(),
     }
 }
 
+/// A batch of these columns, each converted to its [`portable`] type.
 fn portable_batch(
     columns: Vec<(&str, ArrayRef)>,
     rows: usize,

@@ -12,14 +12,16 @@ use datafusion::arrow::ipc::writer::StreamWriter;
 use tarn_common::threads::cancelled;
 use tarn_common::{Error, Result};
 
-/// `python -c` looks for modules in the current folder first, where anyone may have left one.
+/// The worker's code, after a line that takes the current folder off the module path. `python -c`
+/// looks for modules there first, where anyone may have left one.
 const PROGRAM: &str = concat!(
     "import sys; sys.path[:] = filter(None, sys.path)\n",
     include_str!("worker.py")
 );
 
-/// What Python needs to start and to find its packages. Tarn's own environment may hold secrets.
-const KEPT: [&str; 14] = [
+/// The environment variables that Python needs to start and to find its packages. No others are
+/// passed on, since Tarn's own environment may hold secrets.
+const KEPT_VARIABLES: [&str; 14] = [
     "PATH",
     "HOME",
     "LANG",
@@ -36,30 +38,36 @@ const KEPT: [&str; 14] = [
     "OMP_NUM_THREADS",
 ];
 
-/// How often a wait for Python looks whether the query has been cancelled.
-const PATIENCE: Duration = Duration::from_millis(25);
+/// How often a wait for Python checks whether the query has been cancelled.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// How Python ends its answer to a frame.
 #[derive(PartialEq)]
 pub enum Answer {
+    /// The frame has been handled.
     Done,
+    /// The handler wants no more rows of this partition.
     SkipRest,
 }
 
-/// Whoever waits for an answer.
-pub trait Reader {
+/// The caller's side of a wait for Python's answer.
+pub trait AnswerReceiver {
+    /// Whether to stop waiting.
     fn is_cancelled(&self) -> bool;
+    /// Receives a batch of the answer's rows.
     fn take(&mut self, rows: RecordBatch) -> Result<()>;
 }
 
-/// Killed when it is dropped.
+/// A Python process that runs `worker.py`. It is killed when this is dropped.
 pub struct Process {
     child: Child,
     input: ChildStdin,
+    /// The tag and the payload of each frame that the process writes.
     frames: Receiver<(u8, Vec<u8>)>,
 }
 
 impl Process {
+    /// Starts the Python that `TARN_PYTHON` names, or else `python3`.
     pub fn start() -> Result<Self> {
         let python = std::env::var_os("TARN_PYTHON")
             .filter(|python| !python.is_empty())
@@ -67,7 +75,7 @@ impl Process {
         let mut command = Command::new(&python);
         let kept = std::env::vars_os().filter(|(name, _)| {
             name.to_str()
-                .is_some_and(|name| KEPT.contains(&name) || name.starts_with("OPENBLAS_"))
+                .is_some_and(|name| KEPT_VARIABLES.contains(&name) || name.starts_with("OPENBLAS_"))
         });
         command
             .args(["-c", PROGRAM])
@@ -81,9 +89,10 @@ impl Process {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
 
-        // On Linux the process ends with the thread that started it, so that is the one that reads
-        // from it.
-        let ((started, child), (sender, frames)) = (sync_channel(1), sync_channel(1));
+        // On Linux the process is killed when the thread that started it ends. So the thread that
+        // reads its output starts it, and hands the child back.
+        let (started, child) = sync_channel(1);
+        let (sender, frames) = sync_channel(1);
         std::thread::Builder::new()
             .name("tarn-python".into())
             .spawn(move || {
@@ -95,9 +104,15 @@ impl Process {
                     while read_frame(&mut output).is_ok_and(|frame| sender.send(frame).is_ok()) {}
                 }
             })?;
-        let mut child = child.recv().map_err(io::Error::other).flatten().map_err(|error| {
-            Error::new(format!("LANGUAGE PYTHON needs Python, and {} cannot be started: {error}", python.display()))
-                .with_help(["install Python 3.10 or later with pyarrow, or set TARN_PYTHON to such a Python"])
+        let spawned = child.recv().map_err(io::Error::other).flatten();
+        let mut child = spawned.map_err(|error| {
+            let message = format!(
+                "LANGUAGE PYTHON needs Python, and {} cannot be started: {error}",
+                python.display()
+            );
+            let help = "install Python 3.10 or later with pyarrow, \
+                        or set TARN_PYTHON to such a Python";
+            Error::new(message).with_help([help])
         })?;
         let input = child.stdin.take().ok_or_else(cancelled)?;
         Ok(Self {
@@ -109,6 +124,7 @@ impl Process {
 
     /// Sends a frame. If the process has gone, the wait for its answer tells why.
     pub fn send(&mut self, tag: u8, rows: Option<&RecordBatch>) -> Result<()> {
+        // The header is the tag and 8 bytes of length, which are filled in after the rows.
         let mut frame = vec![tag, 0, 0, 0, 0, 0, 0, 0, 0];
         if let Some(rows) = rows {
             let mut stream = StreamWriter::try_new(&mut frame, rows.schema_ref())?;
@@ -116,24 +132,29 @@ impl Process {
         }
         let length = frame.len() as u64 - 9;
         frame[1..9].copy_from_slice(&length.to_le_bytes());
+
+        // A write fails if the process has gone, which `answer` then reports with its cause.
         let _ = self.input.write_all(&frame);
         Ok(())
     }
 
     /// Waits for the answer to the last frame, and hands `reader` the rows that come with it.
-    pub fn answer(&mut self, reader: &mut impl Reader) -> Result<Answer> {
+    pub fn answer(&mut self, reader: &mut impl AnswerReceiver) -> Result<Answer> {
         loop {
-            match self.frames.recv_timeout(PATIENCE) {
+            match self.frames.recv_timeout(POLL_INTERVAL) {
                 _ if reader.is_cancelled() => return Err(cancelled()),
                 Ok((b'K', _)) => return Ok(Answer::Done),
                 Ok((b'X', _)) => return Ok(Answer::SkipRest),
                 Ok((b'O', bytes)) => StreamReader::try_new(bytes.as_slice(), None)?
                     .try_for_each(|rows| reader.take(rows?))?,
                 Ok((b'F', message)) => return Err(Error::new(String::from_utf8_lossy(&message))),
-                // A process that the handler started may keep the pipe open.
+                // On a timeout, check that the process is alive. The pipe alone would not show its
+                // end, since a process that the handler started may keep that open.
                 Err(RecvTimeoutError::Timeout) if self.child.try_wait()?.is_none() => {}
+
+                // The process has ended, but its last message may still be on its way.
                 Err(RecvTimeoutError::Timeout)
-                    if let Ok((b'F', message)) = self.frames.recv_timeout(PATIENCE) =>
+                    if let Ok((b'F', message)) = self.frames.recv_timeout(POLL_INTERVAL) =>
                 {
                     return Err(Error::new(String::from_utf8_lossy(&message)));
                 }
@@ -142,8 +163,11 @@ impl Process {
         }
     }
 
+    /// The error for a process that has stopped answering, with its exit status.
     fn ended(&mut self) -> Error {
-        std::thread::sleep(PATIENCE);
+        // Give it a moment to exit by itself, so that the status is its own. The kill is for one
+        // that has not, and the wait below reports any failure.
+        std::thread::sleep(POLL_INTERVAL);
         let _ = self.child.kill();
         let status = self
             .child
@@ -161,15 +185,18 @@ impl Drop for Process {
     }
 }
 
+/// Reads one frame, and returns its tag and its payload.
 fn read_frame(output: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
     let mut header = [0; 9];
     output.read_exact(&mut header)?;
     let [tag, length @ ..] = header;
-    // Such as the greeting of a program that is not Python.
+
+    // An unknown tag is other output, such as the greeting of a program that is not Python.
     if !b"KXOF".contains(&tag) {
         return Err(io::ErrorKind::InvalidData.into());
     }
-    let (length, mut payload) = (u64::from_le_bytes(length), Vec::new());
+    let length = u64::from_le_bytes(length);
+    let mut payload = Vec::new();
     if output.take(length).read_to_end(&mut payload)? as u64 == length {
         Ok((tag, payload))
     } else {

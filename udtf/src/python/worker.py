@@ -34,6 +34,7 @@ from typing import Any, BinaryIO
 HEADER = struct.Struct("<cQ")
 BATCH_ROWS = 8192
 
+# pyarrow, which `main` imports so that it can report its absence to Tarn.
 pa: Any = None
 
 
@@ -54,6 +55,7 @@ class Row(tuple[Any, ...]):
         return "Row(" + ", ".join(f"{name}={value!r}" for name, value in self.asDict().items()) + ")"
 
 
+# Turns every Row inside a value into a dict.
 def plain(value: Any) -> Any:
     if isinstance(value, Row):
         return value.asDict(recursive=True)
@@ -64,37 +66,37 @@ def plain(value: Any) -> Any:
 
 @functools.cache
 def row_class(names: tuple[str, ...]) -> type[Row]:
-    """Names match in any letter case, as they do in SQL."""
-    exact = {name: place for place, name in enumerate(names)}
-    places = {name.lower(): place for name, place in exact.items()} | exact
+    """The Row class for these columns. Names match in any letter case, as they do in SQL."""
+    exact = {name: index for index, name in enumerate(names)}
+    indices = {name.lower(): index for name, index in exact.items()} | exact
     at = tuple.__getitem__
     # Reading an attribute is the quickest way into a tuple whose `__getitem__` has been replaced.
-    keys: dict[Any, int] = {**places, **{place: place for place in range(len(names))}}
-    slots = {key: sys.intern(f"__at{place}") for key, place in keys.items()}
+    keys: dict[Any, int] = {**indices, **{index: index for index in range(len(names))}}
+    slots = {key: sys.intern(f"__at{index}") for key, index in keys.items()}
 
     def item(self: Row, key: Any) -> Any:
         try:
             return getattr(self, slots[key])
         except (KeyError, TypeError):
-            if isinstance(key, str) and key.lower() not in places:
+            if isinstance(key, str) and key.lower() not in indices:
                 raise
-        return at(self, places[key.lower()] if isinstance(key, str) else key)
+        return at(self, indices[key.lower()] if isinstance(key, str) else key)
 
     def attribute(self: Row, name: str) -> Any:
-        if name.lower() not in places:
+        if name.lower() not in indices:
             raise AttributeError(f"the row has no column {name!r}; it has {', '.join(names)}")
-        return at(self, places[name.lower()])
+        return at(self, indices[name.lower()])
 
     def contains(self: Row, name: Any) -> bool:
-        return isinstance(name, str) and name.lower() in places
+        return isinstance(name, str) and name.lower() in indices
 
     members: dict[str, Any] = {"__slots__": (), "__fields__": tuple(names)}
     members |= {"__getitem__": item, "__getattr__": attribute, "__contains__": contains}
     # A named tuple's getters work on any tuple, and are far quicker than `__getattr__`. With them, a column
     # called `count` or `index` also comes before the tuple's method of that name.
-    getters = vars(collections.namedtuple("getters", [f"at{place}" for place in range(len(names))]))
-    members |= {name: getters[f"at{place}"] for name, place in places.items() if name[:2] != "__" and name != "asDict"}
-    members |= {slots[key]: getters[f"at{place}"] for key, place in keys.items()}
+    getters = vars(collections.namedtuple("getters", [f"at{index}" for index in range(len(names))]))
+    members |= {name: getters[f"at{index}"] for name, index in indices.items() if name[:2] != "__" and name != "asDict"}
+    members |= {slots[key]: getters[f"at{index}"] for key, index in keys.items()}
     return type("Row", (Row,), members)
 
 
@@ -117,6 +119,7 @@ def adapter(kind: Any) -> Callable[[Any], Any] | None:
     return None
 
 
+# A column as a list of the values that the handler sees.
 def to_values(column: Any) -> list[Any]:
     code: Any = {"int64": "q", "int32": "i", "double": "d", "float": "f"}.get(str(column.type))
     if code and len(column) and not column.null_count:
@@ -132,9 +135,10 @@ def misfit(values: Sequence[Any], kind: Any) -> Any:
     """A value that pyarrow would take by changing it, such as 1.5 for an integer; else None."""
     test = pa.types
     refused: tuple[type, ...] = ()
+    # First the values themselves.
     if test.is_integer(kind):
-        whole = (value for value in values if isinstance(value, (float, decimal.Decimal)) and value % 1 != 0)
-        return next(whole, None) if set(map(type, values)) - {int, type(None)} else None
+        fractional = (value for value in values if isinstance(value, (float, decimal.Decimal)) and value % 1 != 0)
+        return next(fractional, None) if set(map(type, values)) - {int, type(None)} else None
     if test.is_temporal(kind):
         refused = (int, float, datetime.datetime) if test.is_date(kind) else (int, float)
     elif test.is_string(kind):
@@ -144,20 +148,22 @@ def misfit(values: Sequence[Any], kind: Any) -> Any:
     if any(issubclass(found, refused) for found in set(map(type, values))):
         return next(value for value in values if isinstance(value, refused))
 
+    # Then what they contain, for a list, a map or a struct.
     present = [value for value in values if value is not None] if test.is_nested(kind) else []
     if test.is_list(kind):
         return misfit([item for value in present for item in value], kind.value_type)
     if test.is_map(kind):
         pairs = [pair for value in present for pair in (value.items() if isinstance(value, dict) else value)]
         return misfit(pairs, pa.struct([kind.key_field, kind.item_field]))
-    for place, field in enumerate(kind if test.is_struct(kind) else ()):
-        members = [value.get(field.name) if isinstance(value, dict) else value[place] for value in present]
+    for index, field in enumerate(kind if test.is_struct(kind) else ()):
+        members = [value.get(field.name) if isinstance(value, dict) else value[index] for value in present]
         found = misfit(members, field.type)
         if found is not None:
             return found
     return None
 
 
+# The handler's values as an array of the field's type; a Fault if one does not fit.
 def to_column(values: Sequence[Any], field: Any) -> Any:
     try:
         odd = misfit(values, field.type)
@@ -170,6 +176,7 @@ def to_column(values: Sequence[Any], field: Any) -> Any:
     raise Fault(f"the handler returned a wrong value for column {column}: {why}")
 
 
+# The protocol's state: the two pipes, the handler, and the result rows that are yet to be sent.
 class Worker:
     def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
         self.source, self.sink = source, sink
@@ -188,6 +195,7 @@ class Worker:
         tag, length = HEADER.unpack(header)
         return None if tag == b"E" else pa.ipc.open_stream(self.source.read(length))
 
+    # Reads the A and S frames, and runs the function's code to define its class.
     def load(self) -> None:
         arguments = self.receive().read_next_batch()
         self.schema = self.receive().schema
@@ -205,10 +213,12 @@ class Worker:
         self.handler: Any = getattr(module, setup["handler"], None)
         if not inspect.isclass(self.handler) or not hasattr(self.handler, "eval"):
             raise Fault(f"the code has no class {setup['handler']} with a method eval")
+        # Keep the garbage collector off what is loaded, and run it seldom.
         gc.freeze()
         gc.set_threshold(100_000)
         self.send(b"K")
 
+    # Sends the gathered rows as one batch.
     def flush(self) -> None:
         rows = self.results[:]
         self.results.clear()
@@ -225,6 +235,7 @@ class Worker:
             writer.write_batch(batch)
         self.send(b"O", stream.getvalue())
 
+    # A row that the handler returned, as a tuple with a value for each column.
     def shaped(self, row: Any) -> tuple[Any, ...]:
         names = self.names
         if isinstance(row, (tuple, list)) and len(row) == len(names):
@@ -246,6 +257,7 @@ class Worker:
                     if len(results) >= BATCH_ROWS:
                         self.flush()
 
+    # Calls `method` for each row of the batch, or once if the function has no table.
     def evaluate(self, method: Callable[..., Any], batch: Any) -> Iterator[Any]:
         before, after = self.before, self.after
         if not self.has_table:
@@ -255,8 +267,10 @@ class Worker:
         # Not `map`, which would take a StopIteration from the handler for the end of the rows.
         return (method(*before, row, *after) for row in rows) if before or after else (method(row) for row in rows)
 
+    # Runs a new instance of the handler on one partition, whose first rows `reader` has.
     def partition(self, reader: Any) -> None:
         instance = self.handler()
+        # An MLflow model takes whole batches, and its one partition lasts as long as the process.
         while hasattr(instance, "__batch__"):
             self.send_rows(pa.record_batch([instance.__batch__(*self.before, reader.read_next_batch())], ["result"]))
             self.send(b"K")
