@@ -9,26 +9,31 @@ use rusqlite::{Connection, ErrorCode, MAIN_DB, OptionalExtension, TransactionBeh
 
 use crate::{Entry, Error, Found, OnlineStore, Set};
 
+/// The version of the tables' layout, which the file keeps as its `user_version`.
 const FORMAT_VERSION: i32 = 1;
 /// How long a writer waits for another, which may be writing millions of entities.
-const PATIENCE: Duration = Duration::from_secs(600);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS sets (
-        id INTEGER PRIMARY KEY, owner TEXT NOT NULL, token TEXT NOT NULL, state BLOB NOT NULL, UNIQUE (owner, token));
+        id INTEGER PRIMARY KEY, owner TEXT NOT NULL, token TEXT NOT NULL, state BLOB NOT NULL, \
+        UNIQUE (owner, token));
     CREATE TABLE IF NOT EXISTS entries (
-        set_id INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, PRIMARY KEY (set_id, key)) WITHOUT ROWID;";
+        set_id INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL, \
+        PRIMARY KEY (set_id, key)) WITHOUT ROWID;";
 
 /// An [`OnlineStore`] in a file that several processes may share, or in memory.
 #[derive(Debug)]
-pub struct EmbeddedStore(Place);
+pub struct EmbeddedStore(Backing);
 
+/// Where the database is kept.
 #[derive(Debug)]
-enum Place {
+enum Backing {
     /// Each call takes its own connection, so that reads do not wait for a write.
     File {
         path: PathBuf,
-        /// Each with the file as it last saw it, which may have been deleted or cut short since.
+        /// The pooled connections, each with the state of the file when it was last used. The file
+        /// may have been deleted or truncated since.
         idle: Mutex<Vec<(Connection, FileState)>>,
     },
     Memory(Mutex<Connection>),
@@ -37,38 +42,41 @@ enum Place {
 impl EmbeddedStore {
     /// The store in the file at `path`, which the first write creates.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self(Place::File {
+        Self(Backing::File {
             path: path.into(),
             idle: Mutex::default(),
         })
     }
 
-    /// A store that ends with this value.
+    /// A store in memory, whose contents are lost when it is dropped.
     pub fn in_memory() -> Result<Self, Error> {
         let connection = Connection::open_in_memory()?;
         connection.execute_batch(TABLES)?;
-        Ok(Self(Place::Memory(Mutex::new(connection))))
+        Ok(Self(Backing::Memory(Mutex::new(connection))))
     }
 
-    /// Only `creating` makes the file where there is none.
-    fn with<T>(
+    /// Runs `work` on a connection. If there is no file, this creates it when `create` is set, and
+    /// otherwise fails with [`Error::Missing`].
+    fn with_connection<T>(
         &self,
-        creating: bool,
+        create: bool,
         work: impl FnOnce(&mut Connection) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let (path, idle) = match &self.0 {
-            Place::Memory(connection) => {
+            Backing::Memory(connection) => {
                 return work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner));
             }
-            Place::File { path, idle } => (path, idle),
+            Backing::File { path, idle } => (path, idle),
         };
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+
+        // Take a pooled connection, and close any whose file has been replaced or truncated.
         let file = FileState::of(path);
         let reused = std::iter::from_fn(|| idle().pop())
-            .find(|(_, seen)| file.is_some_and(|file| file.follows(*seen)));
+            .find(|(_, seen)| file.is_some_and(|file| file.is_continuation_of(*seen)));
         let (mut connection, file) = match (reused, file) {
             (Some((connection, _)), Some(file)) => (connection, file),
-            (_, None) if !creating => return Err(Error::Missing),
+            (_, None) if !create => return Err(Error::Missing),
             _ => (
                 prepare(Connection::open(path)?)?,
                 FileState::of(path).unwrap_or_default(),
@@ -80,6 +88,7 @@ impl EmbeddedStore {
     }
 }
 
+/// Enough about the database file to notice that it has been replaced or truncated.
 #[derive(Debug, Clone, Copy, Default)]
 struct FileState {
     inode: u64,
@@ -100,15 +109,17 @@ impl FileState {
         })
     }
 
-    /// The store never shrinks its file, and reading a mapped page past the end would kill the
-    /// process.
-    fn follows(self, earlier: Self) -> bool {
+    /// Whether this is still the file that was seen `earlier`. The store never shrinks its file, so
+    /// a shorter one was truncated from outside, and reading a mapped page past its end would kill
+    /// the process.
+    fn is_continuation_of(self, earlier: Self) -> bool {
         self.inode == earlier.inode && self.bytes >= earlier.bytes
     }
 }
 
+/// Configures a new connection, checks the file's format, and creates the tables of a new file.
 fn prepare(connection: Connection) -> Result<Connection, Error> {
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     // Look-ups hit pages at random, and a mapped page costs no system call and no copy.
     connection.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA cache_size = -32000; PRAGMA mmap_size = 1073741824;",
@@ -118,11 +129,12 @@ fn prepare(connection: Connection) -> Result<Connection, Error> {
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         FORMAT_VERSION => {}
         0 => {
-            // SQLite does not wait for the lock that this change takes.
+            // The file is new. SQLite's busy timeout does not cover the lock that the change to WAL
+            // takes, so retry here.
             let began = Instant::now();
             while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
                 if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
-                    || began.elapsed() > PATIENCE
+                    || began.elapsed() > BUSY_TIMEOUT
                 {
                     return Err(error.into());
                 }
@@ -137,8 +149,8 @@ fn prepare(connection: Connection) -> Result<Connection, Error> {
     Ok(connection)
 }
 
-/// The number and the state of a set.
-fn find(connection: &Connection, set: &Set) -> Result<Option<(i64, Vec<u8>)>, Error> {
+/// The id and the state of a set, if it exists.
+fn find_set(connection: &Connection, set: &Set) -> Result<Option<(i64, Vec<u8>)>, Error> {
     let mut select =
         connection.prepare_cached("SELECT id, state FROM sets WHERE owner = ? AND token = ?")?;
     Ok(select
@@ -148,22 +160,28 @@ fn find(connection: &Connection, set: &Set) -> Result<Option<(i64, Vec<u8>)>, Er
         .optional()?)
 }
 
-/// Clears the write-ahead log of what has been removed, unless another connection is using it just
-/// now.
-fn empty_journal(connection: &Connection) -> Result<(), Error> {
+/// Truncates the write-ahead log, which still holds the bytes of removed keys. Gives up quickly if
+/// another connection is using the log.
+fn truncate_wal(connection: &Connection) -> Result<(), Error> {
     connection.busy_timeout(Duration::from_millis(20))?;
-    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-    Ok(connection.busy_timeout(PATIENCE)?)
+    if let Err(error) = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        && error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
+    {
+        tracing::warn!(%error, "could not truncate the online store's write-ahead log");
+    }
+    Ok(connection.busy_timeout(BUSY_TIMEOUT)?)
 }
 
-/// Closing a file ends the locks that the process has on it, so this is only for one that goes if
-/// it opens.
+/// Whether the operating system lets this process write the file.
+///
+/// Closing a file releases all the locks that the process has on it. So call this only for a file
+/// that will be deleted if the answer is yes.
 fn is_writable(path: &str) -> bool {
     File::options().append(true).open(path).is_ok()
 }
 
-/// Reads the whole file.
-fn check(connection: &Connection) -> Result<(), Error> {
+/// Reads the whole file, and fails with [`Error::Damaged`] unless it is sound.
+fn check_integrity(connection: &Connection) -> Result<(), Error> {
     let verdict: String =
         connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     let has_tables = [
@@ -172,10 +190,12 @@ fn check(connection: &Connection) -> Result<(), Error> {
     ]
     .iter()
     .all(|select| connection.prepare(select).is_ok());
-    // SQLite takes a header that names an unknown way of writing for that of a file which it may
-    // only read.
-    let is_frozen = connection.is_readonly(MAIN_DB)? && connection.path().is_some_and(is_writable);
-    if verdict == "ok" && has_tables && !is_frozen {
+
+    // If the header's write version is damaged, SQLite opens the file read-only and reports no
+    // error.
+    let is_wrongly_read_only =
+        connection.is_readonly(MAIN_DB)? && connection.path().is_some_and(is_writable);
+    if verdict == "ok" && has_tables && !is_wrongly_read_only {
         Ok(())
     } else {
         Err(Error::Damaged)
@@ -184,9 +204,9 @@ fn check(connection: &Connection) -> Result<(), Error> {
 
 impl OnlineStore for EmbeddedStore {
     fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error> {
-        self.with(false, |connection| {
-            // While this statement has a row to give, its read transaction lasts, at less cost than
-            // BEGIN.
+        self.with_connection(false, |connection| {
+            // The read transaction lasts while this statement is unfinished. So the state and the
+            // values come from one snapshot, at less cost than with BEGIN.
             let mut find = connection
                 .prepare_cached("SELECT id, state FROM sets WHERE owner = ? AND token = ?")?;
             let mut sets = find.query([&set.owner, &set.token])?;
@@ -212,31 +232,47 @@ impl OnlineStore for EmbeddedStore {
         next: &[u8],
         entries: &[Entry],
     ) -> Result<(), Error> {
-        self.with(expected.is_none(), |connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            if find(&transaction, set)?.as_ref().map(|(_, state)| state.as_slice()) != expected {
+        self.with_connection(expected.is_none(), |connection| {
+            // Take the write lock first, so that the state cannot change after it is compared.
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let current = find_set(&transaction, set)?;
+            if current.as_ref().map(|(_, state)| state.as_slice()) != expected {
                 return Err(Error::Diverged);
             }
+
             let id: i64 = transaction.query_row(
-                "INSERT INTO sets (owner, token, state) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET state = ?3 RETURNING id",
+                "INSERT INTO sets (owner, token, state) VALUES (?1, ?2, ?3) \
+                 ON CONFLICT DO UPDATE SET state = ?3 RETURNING id",
                 params![set.owner, set.token, next],
                 |row| row.get(0),
             )?;
-            let mut insert = transaction.prepare("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)")?;
-            let mut delete = transaction.prepare("DELETE FROM entries WHERE set_id = ? AND key = ?")?;
+            let mut insert =
+                transaction.prepare("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)")?;
+            let mut delete =
+                transaction.prepare("DELETE FROM entries WHERE set_id = ? AND key = ?")?;
             for (key, value) in entries {
-                if value.is_empty() { delete.execute(params![id, key]) } else { insert.execute(params![id, key, value]) }?;
+                if value.is_empty() {
+                    delete.execute(params![id, key])?;
+                } else {
+                    insert.execute(params![id, key, value])?;
+                }
             }
             drop((insert, delete));
             transaction.commit()?;
-            if entries.iter().any(|(_, value)| value.is_empty()) { empty_journal(connection) } else { Ok(()) }
+
+            if entries.iter().any(|(_, value)| value.is_empty()) {
+                truncate_wal(connection)
+            } else {
+                Ok(())
+            }
         })
     }
 
     fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error> {
-        self.with(false, |connection| {
+        self.with_connection(false, |connection| {
             let transaction = connection.transaction()?;
-            let (id, _) = find(&transaction, set)?.ok_or(Error::Missing)?;
+            let (id, _) = find_set(&transaction, set)?.ok_or(Error::Missing)?;
             let mut select =
                 transaction.prepare("SELECT key, value FROM entries WHERE set_id = ?")?;
             let mut rows = select.query([id])?;
@@ -251,7 +287,7 @@ impl OnlineStore for EmbeddedStore {
     }
 
     fn reset_if_damaged(&self) -> Result<bool, Error> {
-        let Place::File { path, idle } = &self.0 else {
+        let Backing::File { path, idle } = &self.0 else {
             return Ok(false);
         };
         if !path.exists() {
@@ -260,15 +296,17 @@ impl OnlineStore for EmbeddedStore {
         // Without the lock, one process could delete the file that another has just made afresh.
         let lock = File::create(path.with_extension("lock"))?;
         lock.lock()?;
-        // What these have cached could hide the damage.
+
+        // Close the pooled connections, whose cached pages could hide the damage.
         idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        match self.with(false, |connection| check(connection)) {
+        match self.with_connection(false, |connection| check_integrity(connection)) {
             Err(Error::Damaged) => {}
             Ok(()) | Err(Error::Missing) => return Ok(false),
             Err(error) => return Err(error),
         }
         idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        // The journal goes first, or it would be applied to the next file of this name.
+
+        // Delete the write-ahead log first, or it would be applied to the next file of this name.
         for suffix in ["-wal", "-shm", ""] {
             let mut file = path.clone().into_os_string();
             file.push(suffix);
@@ -283,7 +321,7 @@ impl OnlineStore for EmbeddedStore {
     }
 
     fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error> {
-        let removed = self.with(false, |connection| {
+        let removed = self.with_connection(false, |connection| {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let owned: Vec<(i64, String)> = transaction
@@ -303,9 +341,11 @@ impl OnlineStore for EmbeddedStore {
             if unused.is_empty() {
                 Ok(())
             } else {
-                empty_journal(connection)
+                truncate_wal(connection)
             }
         });
+
+        // Without a file there is nothing to remove.
         if matches!(removed, Err(Error::Missing)) {
             Ok(())
         } else {
@@ -454,11 +494,11 @@ mod tests {
             )
             .unwrap();
         let mut bytes = fs::read(&path).unwrap();
-        let place = bytes
+        let offset = bytes
             .windows(9)
             .position(|window| window == b"the value")
             .unwrap();
-        bytes[place] ^= 1;
+        bytes[offset] ^= 1;
         fs::write(&path, bytes).unwrap();
         assert!(matches!(
             run(1).verify(&EmbeddedStore::at(&path)),
@@ -468,16 +508,16 @@ mod tests {
 
     #[test]
     fn a_file_with_a_damaged_header_is_started_afresh() {
-        // The places of the way of writing, and of the schema's format.
-        for place in [18, 47] {
+        // The offsets in the header of the write version, and of the schema format.
+        for offset in [18, 47] {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("online.db");
             run(1).write(&EmbeddedStore::at(&path), vec![]).unwrap();
             let mut bytes = fs::read(&path).unwrap();
-            bytes[place] = 9;
+            bytes[offset] = 9;
             fs::write(&path, bytes).unwrap();
             let store = EmbeddedStore::at(&path);
-            assert!(store.reset_if_damaged().unwrap(), "byte {place}");
+            assert!(store.reset_if_damaged().unwrap(), "byte {offset}");
             run(1).write(&store, vec![]).unwrap();
             assert!(!store.reset_if_damaged().unwrap());
         }

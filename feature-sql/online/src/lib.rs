@@ -1,8 +1,9 @@
 //! Online stores: the current feature values of each entity, by key.
 //!
-//! An [`OnlineStore`] holds [`Set`]s of opaque keys and values, and can write one on condition that
-//! it is in a known state. `snapshot` builds on that alone: a [`Snapshot`] is a set as one run left
-//! it, and becomes visible when a catalog row names it. So every store behaves alike.
+//! An [`OnlineStore`] holds [`Set`]s of opaque keys and values, and can write to a set by
+//! compare-and-swap on the set's state. Versioning is built on that alone, so every store behaves
+//! alike: a [`Snapshot`] is a set as one run of a materialization left it, and it becomes visible
+//! when a catalog row names it.
 
 mod embedded;
 #[cfg(feature = "redis")]
@@ -14,12 +15,12 @@ pub use self::embedded::EmbeddedStore;
 pub use self::redis::RedisStore;
 pub use self::snapshot::Snapshot;
 
-/// Names some keys that are kept, and lost, together.
+/// The name of a collection of keys that a store keeps, or loses, as a whole.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Set {
     /// The materialization that wrote it.
     pub owner: String,
-    /// Tells it from the owner's other sets.
+    /// Distinguishes the set from the owner's other sets.
     pub token: String,
 }
 
@@ -44,7 +45,7 @@ pub enum Error {
     /// Later runs have replaced the values.
     #[error("later refreshes have replaced these values; read them again")]
     Superseded,
-    /// The set is not in the state that a write builds on.
+    /// The set is not in the state that a write expected.
     #[error("the online store is not as the last run left it")]
     Diverged,
     /// The store's bytes are not those that were written.
@@ -58,7 +59,7 @@ pub enum Error {
     Storage(Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// Somewhere to keep sets. Each call blocks.
+/// A key-value store that keeps [`Set`]s. Each call blocks.
 pub trait OnlineStore: Send + Sync {
     /// Looks up `keys`, none of which is empty.
     fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error>;
@@ -84,6 +85,6 @@ pub trait OnlineStore: Send + Sync {
         Ok(false)
     }
 
-    /// Whether a call waits for the network. Such a store is written in smaller steps.
+    /// Whether a call waits for the network. Such a store is written in smaller batches.
     fn is_remote(&self) -> bool;
 }

@@ -3,6 +3,7 @@
 //! A set is one hash, `tarn:<owner>:<token>`, with its state under the empty field. Redis evicts
 //! and expires whole keys, so a set is never partly lost. `tarn:<owner>` lists the owner's tokens.
 
+use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::{Entry, Error, Found, OnlineStore, Set};
 
 /// How long connecting, sending, or waiting for an answer may take.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// The field of a hash that holds the set's state. No key is empty.
 const STATE: &[u8] = b"";
 
 /// An [`OnlineStore`] on a server. It is as durable as the server is set to be.
@@ -23,28 +25,35 @@ pub struct RedisStore {
 impl RedisStore {
     /// The store at a `redis://` or `rediss://` URL. It connects when it is first used.
     pub fn at(url: &str, password: Option<&str>) -> Result<Self, Error> {
-        // Two providers are linked in, so rustls will not choose. The program may have chosen
-        // already.
+        // Two crypto providers are linked in, so rustls will not choose one itself. This fails only
+        // if the program has already chosen, which is fine.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let address = url.into_connection_info()?;
-        // Each command of the handshake may take the whole timeout.
-        let login = address.redis_settings().clone().set_skip_set_lib_name();
-        let address = address.set_redis_settings(
-            password
-                .into_iter()
-                .fold(login, |login, password| login.set_password(password)),
-        );
+
+        // Keep the handshake short, since each of its commands may take the whole timeout.
+        let mut login = address.redis_settings().clone().set_skip_set_lib_name();
+        if let Some(password) = password {
+            login = login.set_password(password);
+        }
+        let address = address.set_redis_settings(login);
         Ok(Self {
             client: Client::open(address)?,
             idle: Mutex::default(),
         })
     }
 
-    /// `work` must be safe to repeat: a connection that was idle may turn out to be closed.
-    fn with<T>(&self, work: impl Fn(&mut Connection) -> Result<T, RedisError>) -> Result<T, Error> {
+    /// Runs `work` on a connection, which returns to the pool only if `work` succeeds.
+    ///
+    /// `work` must be safe to repeat, because a pooled connection may turn out to be closed.
+    fn with_connection<T>(
+        &self,
+        work: impl Fn(&mut Connection) -> Result<T, RedisError>,
+    ) -> Result<T, Error> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let attempt =
             |mut connection: Connection| work(&mut connection).inspect(|_| idle().push(connection));
+
+        // Try a pooled connection. After any failure but a timeout, try once more on a new one.
         let reused = idle().pop();
         let result = match reused.map(attempt) {
             Some(Err(error)) if !error.is_timeout() => None,
@@ -67,18 +76,20 @@ impl RedisStore {
     }
 }
 
-fn hash(owner: &str, token: &str) -> String {
+/// The Redis key of the hash that holds a set.
+fn hash_key(owner: &str, token: &str) -> String {
     format!("tarn:{owner}:{token}")
 }
 
 impl OnlineStore for RedisStore {
     fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error> {
         let mut command = cmd("HMGET");
-        command.arg(hash(&set.owner, &set.token)).arg(STATE);
-        keys.iter()
-            .fold(&mut command, |command, key| command.arg(*key));
+        command.arg(hash_key(&set.owner, &set.token)).arg(STATE);
+        for key in keys {
+            command.arg(*key);
+        }
         let mut values = self
-            .with(|connection| command.query::<Vec<Option<Vec<u8>>>>(connection))?
+            .with_connection(|connection| command.query::<Vec<Option<Vec<u8>>>>(connection))?
             .into_iter();
         Ok(Found {
             state: values.next().flatten().ok_or(Error::Missing)?,
@@ -93,7 +104,10 @@ impl OnlineStore for RedisStore {
         next: &[u8],
         entries: &[Entry],
     ) -> Result<(), Error> {
-        let (hash, mut write) = (hash(&set.owner, &set.token), pipe());
+        // Build one MULTI transaction that lists the set under its owner, writes the state and the
+        // values, and deletes the removed keys.
+        let hash = hash_key(&set.owner, &set.token);
+        let mut write = pipe();
         write
             .atomic()
             .cmd("SADD")
@@ -107,38 +121,41 @@ impl OnlineStore for RedisStore {
         }
         if !removed.is_empty() {
             write.cmd("HDEL").arg(&hash);
-            removed
-                .iter()
-                .fold(&mut write, |write, (key, _)| write.arg(key.as_slice()));
+            for (key, _) in removed {
+                write.arg(key.as_slice());
+            }
         }
-        let written = self.with(|connection| {
+
+        // Compare and swap: the transaction answers nil if a concurrent writer has changed the hash
+        // since WATCH.
+        let written = self.with_connection(|connection| {
             cmd("WATCH").arg(&hash).exec(connection)?;
-            if cmd("HGET")
-                .arg(&hash)
-                .arg(STATE)
-                .query::<Option<Vec<u8>>>(connection)?
-                .as_deref()
-                != expected
-            {
+            let state: Option<Vec<u8>> = cmd("HGET").arg(&hash).arg(STATE).query(connection)?;
+            if state.as_deref() != expected {
                 return cmd("UNWATCH").exec(connection).map(|()| false);
             }
             Ok(write.query::<Option<Vec<i64>>>(connection)?.is_some())
         });
-        written?.then_some(()).ok_or(Error::Diverged)
+        if written? {
+            Ok(())
+        } else {
+            Err(Error::Diverged)
+        }
     }
 
     fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error> {
-        // The server may give an entry twice.
-        let (mut entries, mut cursor) = (std::collections::HashMap::new(), 0_u64);
+        // HSCAN may return an entry twice, so gather them all before visiting any.
+        let mut entries = HashMap::new();
+        let mut cursor = 0_u64;
         loop {
             let mut command = cmd("HSCAN");
             command
-                .arg(hash(&set.owner, &set.token))
+                .arg(hash_key(&set.owner, &set.token))
                 .arg(cursor)
                 .arg("COUNT")
                 .arg(5000);
             let found: Vec<Entry>;
-            (cursor, found) = self.with(|connection| command.query(connection))?;
+            (cursor, found) = self.with_connection(|connection| command.query(connection))?;
             entries.extend(found);
             if cursor == 0 {
                 entries.remove(STATE).ok_or(Error::Missing)?;
@@ -150,7 +167,7 @@ impl OnlineStore for RedisStore {
 
     fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error> {
         let list = format!("tarn:{owner}");
-        self.with(|connection| {
+        self.with_connection(|connection| {
             let tokens: Vec<String> = cmd("SMEMBERS").arg(&list).query(connection)?;
             tokens
                 .iter()
@@ -158,7 +175,7 @@ impl OnlineStore for RedisStore {
                 .try_for_each(|token| {
                     pipe()
                         .cmd("UNLINK")
-                        .arg(hash(owner, token))
+                        .arg(hash_key(owner, token))
                         .cmd("SREM")
                         .arg(&list)
                         .arg(token)

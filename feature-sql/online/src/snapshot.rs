@@ -1,11 +1,12 @@
-//! The runs of a set. A key holds a version for each recent run that changed it, so a run writes
-//! only what differs, while readers of the run before go on undisturbed.
+//! Multi-version storage of a set. A key holds a version for each recent run that changed it, so a
+//! run writes only what differs, while readers of the previous run go on undisturbed.
 //!
-//! All numbers are little-endian. A value is versions, newest first: the run (4 bytes), one more
-//! than the length of its bytes or 0 for none (4), and the bytes.
+//! A stored value is a sequence of versions, newest first. A version is the run (4 bytes), one more
+//! than the length of its bytes or 0 for a tombstone (4 bytes), and the bytes. All numbers are
+//! little-endian.
 //!
-//! A key whose newest version is none has been removed. It stays while an earlier run may be read,
-//! and is on a list until then.
+//! A key whose newest version is a tombstone has been removed. It stays while an earlier run may be
+//! read, and is on a list of removed keys until [`Snapshot::prune`] deletes it.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
@@ -13,31 +14,34 @@ use std::hash::{BuildHasher, RandomState};
 use crate::{Entry, Error, OnlineStore, Set};
 
 const FORMAT_VERSION: u64 = 2;
-/// Holds the list of removed keys, each in the form of a version. No entity has this key.
+/// The key whose value is the list of removed keys, each encoded as a version. No entity has this
+/// key.
 const REMOVED: &[u8] = &[0xfd];
 
 /// A set as one run left it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
-    /// Where its values are.
+    /// The set that holds the values.
     pub set: Set,
-    /// The owner's run.
+    /// The number of the owner's run.
     pub run: u32,
 }
 
-/// The state of a set: its format version and these, 8 bytes each.
+/// The state of a set, on which writes compare and swap. It is stored as the format version and
+/// then these fields, 8 bytes each.
 #[derive(Clone, Copy)]
-struct State {
+struct SetState {
     /// The first and the last run that can be read.
     oldest: u64,
     newest: u64,
     /// The sum of [`checksum`] over its entries. Format 1 has none, and no list of removed keys.
     checksum: Option<u64>,
-    /// Not 0 while a run is half written. It is random, so a writer notices any other.
+    /// A random writer id while a run is half written, and otherwise 0. It makes concurrent writers
+    /// notice each other.
     writer: u64,
 }
 
-impl State {
+impl SetState {
     fn bytes(self) -> Vec<u8> {
         [
             FORMAT_VERSION,
@@ -50,14 +54,15 @@ impl State {
         .concat()
     }
 
+    /// Decodes a state of format 1 or 2.
     fn of(bytes: &[u8]) -> Result<Self, Error> {
-        match bytes
+        let words: Vec<u64> = bytes
             .as_chunks()
             .0
             .iter()
             .map(|word| u64::from_le_bytes(*word))
-            .collect::<Vec<_>>()[..]
-        {
+            .collect();
+        match words[..] {
             [1, oldest, newest, _, _, writer] => Ok(Self {
                 oldest,
                 newest,
@@ -70,12 +75,14 @@ impl State {
                 checksum: Some(sum),
                 writer,
             }),
+            // A small number is taken for a later format, and any other for damage.
             [other @ 3..=0xffff, ..] => Err(Error::Format(other as i32)),
             _ => Err(Error::Damaged),
         }
     }
 
-    /// Notes that the value of `key` changes. An empty one is none.
+    /// Updates the checksum for a change of the stored value of `key` from `old` to `new`. An empty
+    /// value stands for an absent key.
     fn record(&mut self, key: &[u8], old: &[u8], new: &[u8]) {
         self.checksum = self.checksum.map(|sum| {
             sum.wrapping_sub(checksum(key, old))
@@ -84,6 +91,7 @@ impl State {
     }
 }
 
+/// The CRC of one entry, or 0 for an absent one.
 fn checksum(key: &[u8], value: &[u8]) -> u64 {
     if value.is_empty() {
         return 0;
@@ -94,10 +102,13 @@ fn checksum(key: &[u8], value: &[u8]) -> u64 {
     hasher.finalize().into()
 }
 
+/// A run, and the value that it wrote or `None` for a tombstone.
 type Version<'a> = (u32, Option<&'a [u8]>);
 
+/// Decodes the versions of a stored value, newest first.
 fn versions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Version<'_>, Error>> {
     std::iter::from_fn(move || {
+        // Taking the bytes ends the iteration after a version that is damaged.
         let rest = Some(std::mem::take(&mut bytes)).filter(|rest| !rest.is_empty())?;
         let version = rest.split_first_chunk().and_then(|(run, rest)| {
             let (length, rest) = rest
@@ -111,7 +122,8 @@ fn versions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Version<'_>, Error>
     })
 }
 
-fn push(bytes: &mut Vec<u8>, (run, value): Version) {
+/// Appends one encoded version.
+fn push_version(bytes: &mut Vec<u8>, (run, value): Version) {
     bytes.extend(run.to_le_bytes());
     bytes.extend(
         value
@@ -121,7 +133,7 @@ fn push(bytes: &mut Vec<u8>, (run, value): Version) {
     bytes.extend(value.unwrap_or_default());
 }
 
-/// The run that removed the key of this value, if it is removed.
+/// The run that removed a key, if the newest version in its stored value is a tombstone.
 fn removed_in(bytes: &[u8]) -> Option<u32> {
     if let Some(Ok((run, None))) = versions(bytes).next() {
         Some(run)
@@ -130,20 +142,22 @@ fn removed_in(bytes: &[u8]) -> Option<u32> {
     }
 }
 
-fn keys_in(list: &[u8]) -> Result<BTreeSet<Vec<u8>>, Error> {
+fn decode_key_list(list: &[u8]) -> Result<BTreeSet<Vec<u8>>, Error> {
     versions(list)
         .map(|version| Ok(version?.1.unwrap_or_default().to_vec()))
         .collect()
 }
 
-fn list_of(keys: &BTreeSet<Vec<u8>>) -> Vec<u8> {
+fn encode_key_list(keys: &BTreeSet<Vec<u8>>) -> Vec<u8> {
     let mut list = Vec::new();
-    keys.iter().for_each(|key| push(&mut list, (0, Some(key))));
+    for key in keys {
+        push_version(&mut list, (0, Some(key)));
+    }
     list
 }
 
-/// How many entries go into one call.
-fn step(store: &dyn OnlineStore) -> usize {
+/// How many entries go into one call to the store.
+fn batch_size(store: &dyn OnlineStore) -> usize {
     if store.is_remote() { 2000 } else { 200_000 }
 }
 
@@ -151,21 +165,25 @@ impl Snapshot {
     /// Writes the first run of a new set. Keys are distinct.
     pub fn write(&self, store: &dyn OnlineStore, mut entries: Vec<Entry>) -> Result<(), Error> {
         let run = self.run.into();
-        let mut after = State {
+        let mut after = SetState {
             oldest: run,
             newest: run,
             checksum: Some(0),
             writer: 0,
         };
+
+        // Turn each value into a stored value of one version.
         for (key, value) in &mut entries {
             let plain = std::mem::replace(value, Vec::with_capacity(value.len() + 8));
-            push(value, (self.run, Some(&plain)));
+            push_version(value, (self.run, Some(&plain)));
             after.record(key, &[], value);
         }
-        self.put_all(store, None, State { newest: 0, ..after }, after, entries)
+
+        // Until the last batch is written, no run can be read.
+        self.put_all(store, None, SetState { newest: 0, ..after }, after, entries)
     }
 
-    /// Writes this run as the one before it with `changes`, in which `None` removes a key. Runs
+    /// Writes this run as the previous one plus `changes`, in which `None` removes a key. Runs
     /// before `oldest` cannot be read afterwards. Returns the number of keys whose value differs.
     pub fn amend(
         &self,
@@ -173,80 +191,91 @@ impl Snapshot {
         changes: &[(Vec<u8>, Option<Vec<u8>>)],
         oldest: u32,
     ) -> Result<usize, Error> {
+        // The set must hold exactly the previous run, with no write in progress.
         let (before, list) = self.state_and_list(store)?;
-        let mut during = State::of(&before)?;
+        let mut during = SetState::of(&before)?;
         if during.writer != 0 || during.newest + 1 != u64::from(self.run) {
             return Err(Error::Diverged);
         }
+
+        // `during` is the state while the batches are written, in which the previous run must stay
+        // readable. `after` is the state that publishes this run.
         during.oldest = u64::from(oldest).min(during.newest).max(during.oldest);
-        let mut after = State {
+        let mut after = SetState {
             newest: self.run.into(),
             ..during
         };
-        let mut removed = keys_in(&list)?;
+        let mut removed = decode_key_list(&list)?;
+
+        // A set of format 1 gets its checksum and its list of removed keys from a full scan.
         if after.checksum.is_none() {
             after.checksum = Some(0);
             store.scan(&self.set, &mut |key, value| {
                 after.record(key, &[], value);
-                removed.extend(removed_in(value).map(|_| key.to_vec()));
+                if removed_in(value).is_some() {
+                    removed.insert(key.to_vec());
+                }
             })?;
         }
 
+        // Put a new version in front of each value that really changes.
         let mut entries = Vec::new();
-        for changes in changes.chunks(step(store)) {
-            let found = store.get(
-                &self.set,
-                &changes
-                    .iter()
-                    .map(|(key, _)| key.as_slice())
-                    .collect::<Vec<_>>(),
-            )?;
+        for changes in changes.chunks(batch_size(store)) {
+            let keys: Vec<&[u8]> = changes.iter().map(|(key, _)| key.as_slice()).collect();
+            let found = store.get(&self.set, &keys)?;
             for ((key, value), old_bytes) in changes.iter().zip(found.values) {
                 let old_bytes = old_bytes.unwrap_or_default();
                 let old = versions(&old_bytes).collect::<Result<Vec<_>, _>>()?;
                 if old.first().and_then(|(_, value)| *value) != value.as_deref() {
+                    // Keep the versions after the oldest readable run, and the one that it sees.
                     let needed = old
                         .iter()
                         .take_while(|(run, _)| u64::from(*run) > during.oldest)
                         .count()
                         + 1;
                     let mut bytes = Vec::new();
-                    push(&mut bytes, (self.run, value.as_deref()));
-                    old.into_iter()
-                        .take(needed)
-                        .for_each(|version| push(&mut bytes, version));
+                    push_version(&mut bytes, (self.run, value.as_deref()));
+                    for version in old.into_iter().take(needed) {
+                        push_version(&mut bytes, version);
+                    }
                     after.record(key, &old_bytes, &bytes);
-                    removed.extend(value.is_none().then(|| key.clone()));
+                    if value.is_none() {
+                        removed.insert(key.clone());
+                    }
                     entries.push((key.clone(), bytes));
                 }
             }
         }
         let count = entries.len();
-        let next_list = list_of(&removed);
+
+        // The list of removed keys is written with the rest, if it has changed.
+        let next_list = encode_key_list(&removed);
         if next_list != list {
             after.record(REMOVED, &list, &next_list);
             entries.push((REMOVED.into(), next_list));
         }
-        self.put_all(store, Some(before), during, after, entries)
-            .map(|()| count)
+        self.put_all(store, Some(before), during, after, entries)?;
+        Ok(count)
     }
 
     /// Deletes the keys that no run from `oldest` on has. This must be the newest run.
     pub fn prune(&self, store: &dyn OnlineStore, oldest: u32) -> Result<(), Error> {
         let (mut stored, list) = self.state_and_list(store)?;
-        let mut state = State::of(&stored)?;
+        let mut state = SetState::of(&stored)?;
         if state.writer != 0 || state.newest != u64::from(self.run) {
             return Err(Error::Diverged);
         }
         state.oldest = state.oldest.max(oldest.into());
 
-        // Each step leaves a whole set, so one that is cut short is finished by the next call.
-        let mut put = |state: State, entries: &[Entry]| {
+        // Each write leaves a consistent set, so the next call finishes a prune that is cut short.
+        let mut put = |state: SetState, entries: &[Entry]| {
             let expected = std::mem::replace(&mut stored, state.bytes());
             store.put(&self.set, Some(&expected), &stored, entries)
         };
+
+        // Delete each listed key whose tombstone every readable run sees. The others keep waiting.
         let mut waiting = BTreeSet::new();
-        for keys in Vec::from_iter(keys_in(&list)?).chunks(step(store)) {
+        for keys in Vec::from_iter(decode_key_list(&list)?).chunks(batch_size(store)) {
             let found = store.get(
                 &self.set,
                 &keys.iter().map(Vec::as_slice).collect::<Vec<_>>(),
@@ -259,8 +288,10 @@ impl Snapshot {
                         state.record(key, &bytes, &[]);
                         deletions.push((key.clone(), Vec::new()));
                     }
-                    Some(_) => drop(waiting.insert(key.clone())),
-                    // It has come back.
+                    Some(_) => {
+                        waiting.insert(key.clone());
+                    }
+                    // The key has been written again since its removal, or is already deleted.
                     None => {}
                 }
             }
@@ -268,7 +299,9 @@ impl Snapshot {
                 put(state, &deletions)?;
             }
         }
-        let next_list = list_of(&waiting);
+
+        // Only the waiting keys stay on the list.
+        let next_list = encode_key_list(&waiting);
         if next_list == list {
             return Ok(());
         }
@@ -279,7 +312,7 @@ impl Snapshot {
     /// Reads the whole set, and fails unless its bytes are those that were written. Nothing may
     /// write it meanwhile.
     pub fn verify(&self, store: &dyn OnlineStore) -> Result<(), Error> {
-        let state = State::of(&store.get(&self.set, &[])?.state)?;
+        let state = SetState::of(&store.get(&self.set, &[])?.state)?;
         if state.writer != 0 {
             return Err(Error::Diverged);
         }
@@ -294,6 +327,7 @@ impl Snapshot {
         }
     }
 
+    /// The set's encoded state and its encoded list of removed keys, read at one instant.
     fn state_and_list(&self, store: &dyn OnlineStore) -> Result<(Vec<u8>, Vec<u8>), Error> {
         let mut found = store.get(&self.set, &[REMOVED])?;
         Ok((
@@ -302,24 +336,27 @@ impl Snapshot {
         ))
     }
 
+    /// Writes `entries` in batches, if the set's state is `expected`. Every batch but the last
+    /// leaves the state `during`, marked with this writer's id. The last leaves `after`, which
+    /// publishes the run.
     fn put_all(
         &self,
         store: &dyn OnlineStore,
         mut expected: Option<Vec<u8>>,
-        during: State,
-        after: State,
+        during: SetState,
+        after: SetState,
         mut entries: Vec<Entry>,
     ) -> Result<(), Error> {
         // In key order every insert lands on the page of the one before.
         entries.sort_unstable();
-        let during = State {
+        let during = SetState {
             writer: RandomState::new().hash_one(std::process::id()) | 1,
             ..during
         }
         .bytes();
-        let mut steps = entries.chunks(step(store));
-        let last = steps.next_back().unwrap_or_default();
-        for entries in steps {
+        let mut batches = entries.chunks(batch_size(store));
+        let last = batches.next_back().unwrap_or_default();
+        for entries in batches {
             store.put(
                 &self.set,
                 expected.replace(during.clone()).as_deref(),
@@ -330,25 +367,29 @@ impl Snapshot {
         store.put(&self.set, expected.as_deref(), &after.bytes(), last)
     }
 
-    /// The value of each key.
+    /// The value of each key as of this run.
     pub fn read(
         &self,
         store: &dyn OnlineStore,
         keys: &[&[u8]],
     ) -> Result<Vec<Option<Vec<u8>>>, Error> {
         let found = store.get(&self.set, keys)?;
-        match (State::of(&found.state)?, u64::from(self.run)) {
-            (state, run) if run < state.oldest => Err(Error::Superseded),
-            (state, run) if run > state.newest => Err(Error::Missing),
-            _ => found
-                .values
-                .iter()
-                .map(|bytes| self.value(bytes.as_deref().unwrap_or_default()))
-                .collect(),
+        let state = SetState::of(&found.state)?;
+        let run = u64::from(self.run);
+        if run < state.oldest {
+            return Err(Error::Superseded);
         }
+        if run > state.newest {
+            return Err(Error::Missing);
+        }
+        found
+            .values
+            .iter()
+            .map(|bytes| self.value(bytes.as_deref().unwrap_or_default()))
+            .collect()
     }
 
-    /// Every entry. One that is damaged has no bytes.
+    /// Every entry as of this run. An entry that is damaged has an empty value.
     pub fn scan(&self, store: &dyn OnlineStore) -> Result<Vec<Entry>, Error> {
         let mut entries = Vec::new();
         store.scan(&self.set, &mut |key, bytes| {
@@ -360,10 +401,15 @@ impl Snapshot {
                 );
             }
         })?;
-        self.read(store, &[]).map(|_| entries)
+
+        // A read of no keys checks that this run is still one that the set holds.
+        self.read(store, &[])?;
+        Ok(entries)
     }
 
+    /// What this run sees in a stored value: the newest version that is not from a later run.
     fn value(&self, bytes: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        // The search also stops at a damaged version, so that its error is returned.
         let current =
             versions(bytes).find(|version| !version.as_ref().is_ok_and(|(run, _)| *run > self.run));
         Ok(current
