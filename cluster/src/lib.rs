@@ -28,6 +28,7 @@ mod cut;
 mod executor;
 mod failure;
 mod job;
+mod json;
 mod network;
 mod node;
 mod operator;
@@ -39,7 +40,6 @@ mod service;
 mod slot;
 mod step;
 mod task;
-mod json;
 
 pub use executor::Executor;
 pub use network::{Listen, Reach};

@@ -83,7 +83,7 @@ pub fn texts_column<'a, T, S: Into<Option<Vec<String>>>>(
     texts: impl Fn(&'a T) -> S,
 ) -> Result<ArrayRef> {
     let lists: Vec<Option<Vec<String>>> = items.iter().map(|item| texts(item).into()).collect();
-    let all = StringArray::from_iter_values(lists.iter().flatten().flatten());
+    let all: StringArray = lists.iter().flatten().flatten().map(Some).collect();
     list_column(
         lists.iter().map(|list| list.as_ref().map(Vec::len)),
         Arc::new(all),

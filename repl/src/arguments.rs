@@ -148,7 +148,8 @@ impl Arguments {
             Engine::builder().warehouse(&self.warehouse)
         };
         let builder = builder.slow_statement(self.slow_statement);
-        let builder = self.threads
+        let builder = self
+            .threads
             .into_iter()
             .fold(builder, |builder, threads| builder.threads(threads.into()));
         self.memory_limit
@@ -158,7 +159,10 @@ impl Arguments {
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or_else(|| "expected a number of seconds, such as 0.5".into())
 }
 
@@ -181,4 +185,3 @@ fn size(text: &str) -> Result<usize, String> {
         .map(|bytes| bytes as usize)
         .ok_or_else(|| "expected a size of at least 1M, such as 512M or 2G".into())
 }
-

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator, strict_column_validator};
+use sqllogictest::{
+    AsyncDB, DBOutput, DefaultColumnType, Runner, default_normalizer, default_validator,
+    strict_column_validator,
+};
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::{DataType, Schema};
 use tarn_engine::{Engine, EngineBuilder, Error, Session};
@@ -131,8 +134,15 @@ impl AsyncDB for Connection {
 }
 
 /// A query's result as a golden file has it.
-pub fn output(schema: &Schema, batches: &[RecordBatch]) -> Result<DBOutput<DefaultColumnType>, Error> {
-    let types = schema.fields().iter().map(|field| column_type(field.data_type())).collect();
+pub fn output(
+    schema: &Schema,
+    batches: &[RecordBatch],
+) -> Result<DBOutput<DefaultColumnType>, Error> {
+    let types = schema
+        .fields()
+        .iter()
+        .map(|field| column_type(field.data_type()))
+        .collect();
     let mut rows = Vec::new();
     for batch in batches {
         rows.extend(cells(batch)?.into_iter().flat_map(lines));

@@ -7,17 +7,17 @@
 mod arguments;
 pub mod golden;
 mod interactive;
+mod logs;
 #[cfg(feature = "cluster")]
 mod nodes;
 mod output;
+mod plot;
 mod progress;
 mod report;
 mod script;
 mod serve;
 mod shell;
 mod stop;
-mod plot;
-mod logs;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

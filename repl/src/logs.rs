@@ -9,10 +9,23 @@ use tracing_subscriber::{Layer, fmt};
 #[derive(clap::Args)]
 pub struct LogOptions {
     /// What to log to standard error [default: info for a server or a cluster, and else off]
-    #[arg(long, global = true, value_enum, value_name = "LEVEL", env = "TARN_LOG_LEVEL")]
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        value_name = "LEVEL",
+        env = "TARN_LOG_LEVEL"
+    )]
     log_level: Option<LogLevel>,
     /// How to write each line of the log
-    #[arg(long, global = true, value_enum, value_name = "FORMAT", env = "TARN_LOG_FORMAT", default_value_t)]
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        value_name = "FORMAT",
+        env = "TARN_LOG_FORMAT",
+        default_value_t
+    )]
     pub log_format: LogFormat,
 }
 
@@ -42,17 +55,30 @@ impl LogOptions {
         };
 
         // A log that cannot be written, as to a closed pipe, must not stop the work.
-        let lines = fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_target(false).log_internal_errors(false);
+        let lines = fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_ansi(false)
+            .with_target(false)
+            .log_internal_errors(false);
         let lines = match self.log_format {
             LogFormat::Text => lines.boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            LogFormat::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
 
         // Only Tarn's own crates are heard: its libraries may log rows. Spans pass at any level,
         // so that a warning still says which statement it is about.
         let own_crates = Targets::new().with_target("tarn", level.max(LevelFilter::INFO));
-        let by_level = tracing_subscriber::filter::filter_fn(move |metadata| metadata.is_span() || *metadata.level() <= level);
-        let subscriber = tracing_subscriber::registry().with(lines).with(own_crates).with(by_level);
+        let by_level = tracing_subscriber::filter::filter_fn(move |metadata| {
+            metadata.is_span() || *metadata.level() <= level
+        });
+        let subscriber = tracing_subscriber::registry()
+            .with(lines)
+            .with(own_crates)
+            .with(by_level);
         tracing::subscriber::set_global_default(subscriber).map_err(std::io::Error::other)
     }
 }

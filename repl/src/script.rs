@@ -1,7 +1,7 @@
 //! Scripts: each statement runs as soon as it has been read, and the first error ends them.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, self};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};

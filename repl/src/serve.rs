@@ -35,7 +35,12 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, engine: Engine, session: &Session, log_format: LogFormat) -> Result<(), Stop> {
+    pub async fn run(
+        self,
+        engine: Engine,
+        session: &Session,
+        log_format: LogFormat,
+    ) -> Result<(), Stop> {
         let (tls, statement_timeout) = (
             self.tls_cert.zip(self.tls_key),
             Duration::from_secs(self.statement_timeout.into()),
@@ -64,7 +69,8 @@ impl Serve {
             to_stderr(&format!("Tarn is listening on {url}"));
         }
         if is_plain && !server.address()?.ip().is_loopback() {
-            let warning = "without --tls-cert and --tls-key, tokens and rows cross the network unencrypted";
+            let warning =
+                "without --tls-cert and --tls-key, tokens and rows cross the network unencrypted";
             match log_format {
                 LogFormat::Text => to_stderr(&format!("warning: {warning}")),
                 LogFormat::Json => tracing::warn!("{warning}"),
@@ -96,4 +102,3 @@ impl Serve {
         }
     }
 }
-

@@ -1,13 +1,13 @@
 //! Runs one statement and prints what comes of it.
 
-use std::io::{BufWriter, self};
+use std::io::{self, BufWriter};
 use std::time::Instant;
 
 use futures::TryStreamExt;
 use futures::future::LocalBoxFuture;
 use tarn_engine::{Batches, Error, Session, Snippet};
 
-use crate::output::{Format, Screen, self};
+use crate::output::{self, Format, Screen};
 use crate::plot::Sample;
 use crate::progress::watch;
 use crate::report;

@@ -1,6 +1,6 @@
 //! Why a run of statements ends early.
 
-use std::io::{BufWriter, IsTerminal, self};
+use std::io::{self, BufWriter, IsTerminal};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

@@ -6,9 +6,9 @@ use axum::response::IntoResponse;
 use axum::response::Response;
 use serde_json::Value;
 use serde_json::json;
+use tarn_common::logging::loggable;
 use tarn_engine::Error;
 use tarn_engine::ErrorKind;
-use tarn_common::logging::loggable;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -89,5 +89,3 @@ impl IntoResponse for Failure {
         (self.status, challenge, axum::Json(self.to_json())).into_response()
     }
 }
-
-

@@ -5,10 +5,10 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
-use tarn_common::rows::json::{RawValue, self as checked};
+use tarn_common::rows::json::{self as checked, RawValue};
 
 use crate::blocking;
-use crate::body::{Path, self};
+use crate::body::{self, Path};
 use crate::caller::Caller;
 use crate::failure::Failure;
 

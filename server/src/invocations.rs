@@ -9,14 +9,14 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tarn_common::rows::decode_rows;
-use tarn_common::rows::json::{Members, RawValue, Unknown, self};
+use tarn_common::rows::json::{self, Members, RawValue, Unknown};
 use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
 use tarn_engine::{Error, JsonRows, Lookup, Result, Session};
 
 use crate::app::State;
 use crate::blocking;
-use crate::body::{Path, self};
+use crate::body::{self, Path};
 use crate::caller::Caller;
 use crate::failure::Failure;
 

@@ -4,25 +4,25 @@
 //! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no
 //! query or refresh stands between a key and its features.
 
-mod sign_in;
+mod app;
+mod blocking;
 mod body;
+mod caller;
 mod failure;
 mod flows;
 mod invocations;
+mod lookups;
 mod metrics;
+mod open_sessions;
 mod page;
+mod page_files;
+mod request_counts;
 mod results;
 mod rows;
 mod sessions;
+mod sign_in;
 mod sql;
-mod app;
-mod blocking;
 mod tokens;
-mod open_sessions;
-mod lookups;
-mod request_counts;
-mod page_files;
-mod caller;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -36,10 +36,10 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Engine, Error, Result, Session};
 
+use self::failure::Failure;
 use crate::app::{App, State};
 use crate::blocking::blocking;
 use crate::caller::Caller;
-use self::failure::Failure;
 
 /// How long requests and jobs that have begun may take after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(30);
@@ -184,9 +184,13 @@ impl Server {
     /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have
     /// begun finish.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), url = self.url()?, "server started");
-let Self { app, listener, tls } = self;
-let handle = axum_server::Handle::new();
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            url = self.url()?,
+            "server started"
+        );
+        let Self { app, listener, tls } = self;
+        let handle = axum_server::Handle::new();
         let (server, service) = (
             axum_server::from_tcp(listener)?.handle(handle.clone()),
             routes(&app).into_make_service(),
@@ -213,14 +217,13 @@ let handle = axum_server::Handle::new();
             };
             tokio::select! { () = stop => {}, () = tidying => {} }
             tracing::info!("server stopping");
-handle.graceful_shutdown(Some(DRAIN));
+            handle.graceful_shutdown(Some(DRAIN));
             // A job that is cut off loses nothing.
             if tokio::time::timeout(DRAIN, jobs.stop()).await.is_err() {
-tracing::warn!("cancelled the jobs that were still running");
-}
+                tracing::warn!("cancelled the jobs that were still running");
+            }
             Ok(())
         };
         Ok(tokio::try_join!(serving, stopping).map(drop)?)
     }
 }
-

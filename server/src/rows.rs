@@ -10,7 +10,7 @@ use tarn_engine::arrow::ipc::root_as_message;
 
 use crate::app::State;
 use crate::blocking;
-use crate::body::{Path, self};
+use crate::body::{self, Path};
 use crate::caller::Caller;
 use crate::failure::Failure;
 

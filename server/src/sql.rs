@@ -4,7 +4,7 @@ use axum::extract::Request;
 use axum::http::header;
 use axum::response::Response;
 use serde::Deserialize;
-use tarn_common::rows::json::{Members, RawValue, self};
+use tarn_common::rows::json::{self, Members, RawValue};
 use tarn_engine::{Literal, Parameters};
 use tokio::time::Instant;
 

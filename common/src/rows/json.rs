@@ -242,6 +242,10 @@ fn scaled(text: &str, scale: i8) -> Option<i128> {
         .ok()
         .filter(|_| !fraction.starts_with(['+', '-']))?;
 
+    if digits == 0 {
+        return exponent.parse::<i16>().ok().map(|_| 0);
+    }
+
     // Then move the point by the exponent and the scale. Only zeros may be divided away.
     let shift = i64::from(exponent.parse::<i16>().ok()?) + i64::from(scale) - fraction.len() as i64;
     let power = 10_i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;

@@ -8,7 +8,7 @@ const NONE: u32 = u32::MAX;
 
 /// The positions that a top-n aggregate selects from each span, laid out as Arrow lays out lists.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Picks {
+pub struct TopNPositions {
     /// The positions of the first span, ascending, then those of the second, and so on.
     pub positions: Vec<u32>,
     /// How many positions each span has.
@@ -18,14 +18,14 @@ pub struct Picks {
 /// A dictionary encoding of the values on a timeline. Equal values form a class, and the classes
 /// are numbered from 0 in ascending order of their values.
 #[derive(Debug)]
-pub struct Classes {
+pub struct ValueClasses {
     /// The class of the value at each position.
     pub(crate) of: Vec<u32>,
     /// For each class, one position that holds its value.
     pub(crate) examples: Vec<u32>,
 }
 
-impl Classes {
+impl ValueClasses {
     /// Finds the classes, given for each position an integer that orders as its value does.
     pub fn new(ranks: &[i64]) -> Self {
         // Sorting brings equal values together, and each run of them becomes a class.
@@ -66,13 +66,13 @@ impl Classes {
     }
 
     /// In each span, the last occurrences of its last `n` distinct values.
-    pub fn last(&self, spans: &[Span], n: usize) -> Picks {
+    pub fn last(&self, spans: &[Span], n: usize) -> TopNPositions {
         last_distinct(self.examples.len(), |position| self.of[position], spans, n)
     }
 
     /// In each span, the first occurrences of its first `n` distinct values: [`Self::last`] with
     /// time running backwards.
-    pub fn first(&self, spans: &[Span], n: usize) -> Picks {
+    pub fn first(&self, spans: &[Span], n: usize) -> TopNPositions {
         let len = self.of.len() as u32;
 
         // Mirror the timeline. The spans are reversed too, so that they still move forward.
@@ -112,7 +112,7 @@ fn last_distinct(
     class_at: impl Fn(usize) -> u32,
     spans: &[Span],
     n: usize,
-) -> Picks {
+) -> TopNPositions {
     /// A class's entry in the list: its latest position, and the classes next to it.
     #[derive(Clone, Copy)]
     struct RecencyLink {
@@ -129,7 +129,7 @@ fn last_distinct(
         classes
     ];
     let mut newest = NONE;
-    let mut top_n = Picks::default();
+    let mut top_n = TopNPositions::default();
     follow(spans, |span, _, entering| {
         for position in entering {
             let class = class_at(position);

@@ -6,7 +6,7 @@
 //!    spans only ever move forward.
 //! 3. A [`Subset`] narrows the spans to the events that count, such as those that are not NULL.
 //! 4. [`slide`] folds a [`State`] over the spans, merging each event at most twice. Distinct values
-//!    ([`Classes`]) and [`quantiles`] have no small state, and follow events in and out instead.
+//!    ([`ValueClasses`]) and [`quantiles`] have no small state, and follow events in and out instead.
 //!
 //! After sorting, the cost is linear in events plus labels (times their logarithm for
 //! quantiles), however they are spread over keys.
@@ -32,7 +32,7 @@ mod timeline;
 mod tree;
 mod window;
 
-pub use distinct::{Classes, Picks};
+pub use distinct::{TopNPositions, ValueClasses};
 pub use quantile::{nearest_rank, quantiles};
 pub use slide::slide;
 pub use state::{ExactSum, FloatSum, Greatest, Moments, State, TopRank, float_rank, ranked_float};

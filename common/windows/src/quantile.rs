@@ -1,6 +1,6 @@
 //! Exact quantiles of spans that move forward.
 
-use crate::distinct::Classes;
+use crate::distinct::ValueClasses;
 use crate::slide::follow;
 use crate::timeline::Span;
 
@@ -21,7 +21,7 @@ pub fn nearest_rank(fraction: f64, count: u32) -> u32 {
 ///
 /// The values inside the span are counted in a shallow tree. That is cheap to update and dearer to
 /// search, which suits the usual case of many more events than spans.
-pub fn quantiles(classes: &Classes, spans: &[Span], fraction: f64) -> Vec<Option<u32>> {
+pub fn quantiles(classes: &ValueClasses, spans: &[Span], fraction: f64) -> Vec<Option<u32>> {
     // Level 0 has a count for each class. Each level above has one for every 32 of the level below.
     let depth = (classes.examples.len().max(2).ilog2() as usize + 1).div_ceil(BITS);
     let mut levels: Vec<Vec<u32>> = (0..depth)

@@ -17,7 +17,9 @@ pub(crate) use self::build::{derived, number, query_of};
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use self::parameters::{Literal, Parameters};
-pub use self::parser::{CreateOptions, Parser, DropOptions, parse, parse_expr, parse_query, parse_with};
+pub use self::parser::{
+    CreateOptions, DropOptions, Parser, parse, parse_expr, parse_query, parse_with,
+};
 pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_relation};

@@ -108,6 +108,24 @@ pub struct DropOptions {
     pub if_present: bool,
     /// `CASCADE`
     pub cascade: bool,
+    /// `DROP TEMP`, which never drops a stored object.
+    pub only_temporary: bool,
+}
+
+impl DropOptions {
+    /// Whether to drop the `kind` of object that `name` has led to. `DROP TEMP` treats a stored one
+    /// as missing.
+    pub fn admits(&self, kind: &str, name: &Name, is_temporary: bool) -> Result<bool> {
+        if is_temporary || !self.only_temporary {
+            return Ok(true);
+        }
+        if self.if_present {
+            return Ok(false);
+        }
+        Err(name
+            .error(format!("{kind} {name} is not TEMP"))
+            .with_help(["leave out TEMP to drop it"]))
+    }
 }
 
 /// DataFusion's parser, and the means to read words that are not its keywords. Such words are
@@ -231,6 +249,7 @@ impl<'a> Parser<'a> {
             names,
             if_present,
             cascade: !self.take("RESTRICT") && self.take("CASCADE"),
+            only_temporary: false,
         })
     }
 

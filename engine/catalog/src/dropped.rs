@@ -2,6 +2,7 @@
 
 use rusqlite::{Row, params};
 
+use crate::grants::add_grant;
 use crate::{ADMIN, Draft, Error, Grant, Id, Kind, Object, Objects};
 
 /// A table that has been dropped.
@@ -88,8 +89,8 @@ pub fn dropped_grants(objects: &Objects, table: &Dropped) -> Result<Vec<(Id, Str
 /// Brings a dropped table back into the schema `parent`, with the grants of the users who still
 /// exist.
 pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, Error> {
-    let grants = objects.dropped_grants(table)?;
-    objects.forget_dropped(table)?;
+    let grants = dropped_grants(objects, table)?;
+    forget_dropped(objects, table)?;
     let Dropped {
         owner,
         comment,
@@ -106,11 +107,14 @@ pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, 
     })?;
     for (user, privilege) in grants {
         if objects.get(user)?.is_some() {
-            objects.grant(&Grant {
-                user,
-                object: object.id,
-                privilege,
-            })?;
+            add_grant(
+                objects,
+                &Grant {
+                    user,
+                    object: object.id,
+                    privilege,
+                },
+            )?;
         }
     }
     Ok(object)
@@ -118,7 +122,8 @@ pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, 
 
 /// Removes the copy of a dropped table, provided that nothing else has.
 pub fn forget_dropped(objects: &Objects, table: &Dropped) -> Result<(), Error> {
-    objects.0
+    objects
+        .0
         .execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;
     match objects
         .0
@@ -131,10 +136,8 @@ pub fn forget_dropped(objects: &Objects, table: &Dropped) -> Result<(), Error> {
 
 /// Whether any object, dropped or not, has this very definition.
 pub fn has_definition(objects: &Objects, definition: &str) -> Result<bool, Error> {
-    let is_dropped = objects
-        .dropped(i64::MIN..i64::MAX)?
+    let is_dropped = list_dropped(objects, i64::MIN..i64::MAX)?
         .iter()
         .any(|table| table.definition == definition);
     Ok(is_dropped || !objects.select("o.definition = ?", [definition])?.is_empty())
 }
-

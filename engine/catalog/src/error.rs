@@ -30,4 +30,3 @@ impl From<std::io::Error> for Error {
         Self::Storage(Box::new(error))
     }
 }
-

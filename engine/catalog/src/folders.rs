@@ -47,9 +47,15 @@ pub fn add_loose_folder(objects: &Objects, location: &str, holder: &str) -> Resu
 }
 
 /// Gives a folder to another holder, unless it has changed hands or is no longer loose.
-pub fn take_over_folder(objects: &Objects, folder: &LooseFolder, holder: &str) -> Result<(), Error> {
-    let update = "UPDATE loose_folders SET holder = ?, retry_at = NULL WHERE location = ? AND holder = ?";
-    objects.0
+pub fn take_over_folder(
+    objects: &Objects,
+    folder: &LooseFolder,
+    holder: &str,
+) -> Result<(), Error> {
+    let update =
+        "UPDATE loose_folders SET holder = ?, retry_at = NULL WHERE location = ? AND holder = ?";
+    objects
+        .0
         .execute(update, [holder, &folder.location, &folder.holder])?;
     Ok(())
 }
@@ -74,4 +80,3 @@ pub fn remove_loose_folder(objects: &Objects, location: &str, holder: &str) -> R
         _ => Ok(()),
     }
 }
-

@@ -66,4 +66,3 @@ pub fn set_owner(objects: &Objects, id: Id, owner: &str) -> Result<(), Error> {
     )?;
     Ok(())
 }
-

@@ -23,10 +23,15 @@ mod object;
 mod objects;
 mod runs;
 
-pub use dropped::{Dropped, dropped_grants, forget_dropped, has_definition, keep_dropped, list_dropped, undrop};
+pub use dropped::{
+    Dropped, dropped_grants, forget_dropped, has_definition, keep_dropped, list_dropped, undrop,
+};
 pub use error::Error;
 pub use file::Catalog;
-pub use folders::{LooseFolder, add_loose_folder, loose_folders, postpone_folder, remove_loose_folder, take_over_folder};
+pub use folders::{
+    LooseFolder, add_loose_folder, loose_folders, postpone_folder, remove_loose_folder,
+    take_over_folder,
+};
 pub use grants::{Grant, add_grant, grants_of, owned_by, revoke_grant, set_owner};
 pub use object::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Draft, Id, Kind, Link, Object, ROOT};
 pub use objects::Objects;

@@ -23,12 +23,11 @@ pub fn add_run(objects: &Objects, object: Id, report: &str) -> Result<(), Error>
 
 /// At most `limit` reports, the latest first.
 pub fn run_reports(objects: &Objects, object: Id, limit: u32) -> Result<Vec<String>, Error> {
-    let mut select = objects.0.prepare_cached(
-        "SELECT report FROM runs WHERE object = ? ORDER BY number DESC LIMIT ?",
-    )?;
+    let mut select = objects
+        .0
+        .prepare_cached("SELECT report FROM runs WHERE object = ? ORDER BY number DESC LIMIT ?")?;
     let reports = select
         .query_map(params![object, limit], |row| row.get(0))?
         .collect::<Result<_, _>>()?;
     Ok(reports)
 }
-

@@ -233,7 +233,7 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
             .iter()
             .map(|field| column_index(&columns, field.name()))
             .collect::<Result<Vec<_>>>()?;
-        let part = statement::completed(
+        let part = statement::with_defaults(
             &names,
             scan_of(schema, batches)?,
             &columns,

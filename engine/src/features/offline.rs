@@ -4,6 +4,7 @@ use tarn_catalog::Kind;
 use tarn_common::logging::OrLog;
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_feature_sql::{OfflineRows, TableVersion};
+use tarn_tables::delta::{check_files, create_table, overwrite_where, tidy, vacuum};
 use tarn_tables::{Ages, CHANGE_FEED, Delta, Design, RETENTION};
 
 use crate::resolve::Resolver;
@@ -41,7 +42,7 @@ pub async fn write_offline(
         .map(|(key, value)| (key.into(), value.into()));
     let design = Design::plain(Delta::schema_for(&plan)?, properties.into());
     let folder = names.context.warehouse().table_folder(&table);
-    Delta::create(
+    create_table(
         &folder,
         &design,
         &names.user.name,
@@ -91,8 +92,7 @@ async fn rewrite_offline(
         Some(table) => table.by(&names.user.name),
     };
     if is_incremental {
-        table
-            .check_files()
+        check_files(&table)
             .await
             .map_err(|error| error.within("the offline table"))?;
     }
@@ -100,19 +100,16 @@ async fn rewrite_offline(
     let Some(plan) = &rows.rows else {
         return Ok(Some(table.version()));
     };
-    let version = table
-        .overwrite_where(state, plan, rows.replacing.clone(), ages)
-        .await?;
+    let version = overwrite_where(&table, state, plan, rows.replacing.clone(), ages).await?;
     let table = table.advanced(Some(version)).await?;
 
     // The previous version is kept, since it stays current until the run commits. A failed vacuum
     // costs only space.
-    table
-        .vacuum(None, Some(previous.version), false)
+    vacuum(&table, None, Some(previous.version), false)
         .await
         .or_log("vacuum an offline table");
     if is_incremental {
-        table.tidy(state).await.map(Some)
+        tidy(&table, state).await.map(Some)
     } else {
         Ok(Some(version))
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tarn_catalog::{Draft, Kind, Link, Object, Objects};
+use tarn_catalog::{Draft, Kind, Link, Object, Objects, add_run};
 use tarn_common::{Name, Result};
 use tarn_feature_sql::{
     Feature, Host, Lease, Materialization, ObjectKind, OfflineRows, OfflineTable, RunReport,
@@ -14,8 +14,8 @@ use super::definitions::save_features;
 use super::offline::write_offline;
 use crate::resolve::{Need, Resolver, catalog_kind, known_object};
 use crate::warehouse::{
-    Abort, DropScope, Storage, TableDefinition, catalog_error, check_tables_unchanged, conflict, definition,
-    full_name, held_runs, remove_objects, to_json,
+    Abort, DropScope, Storage, TableDefinition, catalog_error, check_tables_unchanged, conflict,
+    definition, full_name, held_runs, remove_objects, to_json,
 };
 
 /// The [`Writer`] that `tarn-feature-sql` changes the warehouse through. It has the rights of the
@@ -108,7 +108,7 @@ impl Writer for CatalogWriter<'_> {
             .context
             .warehouse()
             .catalog
-            .write(|objects| objects.add_run(id, &report))
+            .write(|objects| add_run(objects, id, &report))
             .map_err(catalog_error)
     }
 }
@@ -184,7 +184,7 @@ fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> 
                 ..table
             })?;
         }
-        Ok(objects.add_run(id, report)?)
+        Ok(add_run(objects, id, report)?)
     })
 }
 
@@ -217,7 +217,7 @@ fn commit_later_run(names: &Resolver, next: &Materialization, report: &str) -> R
                 context.folders.release(objects, &folder)?;
             }
         }
-        Ok(objects.add_run(object.id, report)?)
+        Ok(add_run(objects, object.id, report)?)
     })
 }
 

@@ -366,7 +366,10 @@ impl Property {
 
 /// The operator that a function's body holds, if it holds one. A Python function has the YAML in
 /// its docstring. Any other may also have it as its whole body.
-pub fn operator_of(function: &FunctionDefinition, signature: &Signature) -> Result<Option<Operator>> {
+pub fn operator_of(
+    function: &FunctionDefinition,
+    signature: &Signature,
+) -> Result<Option<Operator>> {
     let body = function.body.as_deref();
     let text = if function.language == Language::Python {
         body.and_then(docstring)

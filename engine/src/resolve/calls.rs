@@ -19,7 +19,11 @@ use super::score_batch::{score_batch, score_batch_signature};
 use crate::warehouse::{FunctionDefinition, Language, definition, full_name, kind_and_name};
 
 /// A catalog function's parameters, with their defaults evaluated.
-pub fn signature_of(state: &SessionState, name: &Name, function: &FunctionDefinition) -> Result<Signature> {
+pub fn signature_of(
+    state: &SessionState,
+    name: &Name,
+    function: &FunctionDefinition,
+) -> Result<Signature> {
     let parameters = function.parameters.iter().map(|parameter| {
         // A table parameter has no data type.
         let data_type = if parameter.is_table() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
-use tarn_catalog::Dropped;
+use tarn_catalog::{Dropped, dropped_grants, list_dropped};
 use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::resolver::Resolver;
@@ -19,11 +19,11 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
         .saturating_sub(DROPPED_TABLE_RETENTION);
     let manage_grant = (names.user.id, Privilege::Manage.as_str().to_owned());
     let mut found = Vec::new();
-    for table in context.read(|objects| objects.dropped(since..i64::MAX))? {
+    for table in context.read(|objects| list_dropped(objects, since..i64::MAX))? {
         let may_manage = names.user.is_admin()
             || table.owner == names.user.name
             || context
-                .read(|objects| objects.dropped_grants(&table))?
+                .read(|objects| dropped_grants(objects, &table))?
                 .contains(&manage_grant)
             || context
                 .get(table.parent)?

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
-use tarn_catalog::{Kind, Object};
+use tarn_catalog::{Kind, Object, run_reports};
 use tarn_common::removal::ObjectRef;
 use tarn_common::{ErrorKind, Name, Result};
 use tarn_dialect::planner::Bindings;
@@ -17,6 +17,7 @@ use tarn_feature_sql::{
 };
 use tarn_online::OnlineStore;
 use tarn_tables::Delta;
+use tarn_tables::delta::{check_files, scan_table, was_changed_by_others};
 
 use super::resolver::{Need, Resolver};
 use crate::access::Privilege;
@@ -165,7 +166,7 @@ impl Host for Resolver<'_> {
             .read(|objects| objects.direct_dependants(object.id, Kind::Materialization))?;
         dependants
             .into_iter()
-            .map(|object| definition(&self.context.pinned(object)))
+            .map(|object| definition(&self.context.pinned(object)?))
             .collect()
     }
 
@@ -199,19 +200,19 @@ impl Host for Resolver<'_> {
         let mut delta = Delta::open(&folder, Some(version)).await?;
         if as_found {
             let latest = delta.clone().advanced(None).await?;
-            if latest.was_changed_by_others(version).await? {
+            if was_changed_by_others(&latest, version).await? {
                 delta = latest;
             }
         }
-        delta.check_files().await?;
-        delta.scan(&table.name.to_string()).await
+        check_files(&delta).await?;
+        scan_table(&delta, &table.name.to_string()).await
     }
 
     fn runs(&self, name: &Name, limit: u32) -> Result<Vec<RunReport>> {
         let object = known_object(self.context, ObjectKind::Materialization, name)?;
         let reports = self
             .context
-            .read(|objects| objects.runs(object.id, limit))?;
+            .read(|objects| run_reports(objects, object.id, limit))?;
 
         // A report is stored as JSON, so it is decoded as if it were the object's definition.
         let reports = reports.into_iter().map(|report| {

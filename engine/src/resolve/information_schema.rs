@@ -19,7 +19,9 @@ use super::resolver::Resolver;
 use crate::access::Privilege;
 use crate::models::{describe_endpoints, describe_models};
 use crate::streams::describe_streams;
-use crate::warehouse::{Storage, TEMPORARY, TableDefinition, ViewDefinition, definition, to_feature};
+use crate::warehouse::{
+    Storage, TEMPORARY, TableDefinition, ViewDefinition, definition, to_feature,
+};
 
 /// The name of the schema, which every catalog has without storing it.
 pub const INFORMATION_SCHEMA: &str = "information_schema";
@@ -139,7 +141,8 @@ pub async fn information_schema(names: &Resolver<'_>, name: &Name) -> Result<Opt
             // Only a user who manages a view sees its query.
             let query = |object: &Object| {
                 names.rights().require(Privilege::Manage, object).ok()?;
-                let view: ViewDefinition = definition(object).or_log("read the definition of a view")?;
+                let view: ViewDefinition =
+                    definition(object).or_log("read the definition of a view")?;
                 Some(match parse_query(&view.query) {
                     Ok(mut query) if view.bindings.has_renamed => {
                         view.bindings.qualify(&view.query, &mut query)

@@ -36,9 +36,10 @@ pub fn parameters(
             signature_of(&names.context.defaults, &full_name(&object), &function)
         });
         // One function that is damaged must not hide the others.
-        if let Some(signature) =
-            signature.or_log(format_args!("list the parameters of {}", kind_and_name(&object)))
-        {
+        if let Some(signature) = signature.or_log(format_args!(
+            "list the parameters of {}",
+            kind_and_name(&object)
+        )) {
             let function_type = if object.parent == TEMPORARY {
                 "TEMP"
             } else {

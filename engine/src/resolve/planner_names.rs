@@ -8,6 +8,7 @@ use tarn_common::threads::locked;
 use tarn_common::{ErrorKind, Name, Result, column_index};
 use tarn_dialect::planner::{AsOf, Call, Names};
 use tarn_tables::TextOptions;
+use tarn_tables::delta::scan_table;
 
 use super::calls::call_rows;
 use super::information_schema::information_schema;
@@ -60,7 +61,7 @@ impl Names for Resolver<'_> {
         let earlier = version_of(&object, &latest, at)
             .await
             .map_err(|error| error.at(name.position))?;
-        earlier.scan(&full_name(&object).to_string()).await
+        scan_table(&earlier, &full_name(&object).to_string()).await
     }
 
     async fn file(&self, path: &str) -> Result<LogicalPlan> {

@@ -5,13 +5,15 @@ use tarn_catalog::{Kind, Object};
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result, column_index, same_name};
 use tarn_dialect::syntax::parse_query;
+use tarn_tables::delta::scan_table;
 use tarn_tables::{Files, Format, TextOptions};
 
 use super::resolver::Resolver;
 use crate::access::{behind_barrier, masked};
 use crate::streams::{messages, rejects};
 use crate::warehouse::{
-    Storage, TableDefinition, ViewDefinition, definition, full_name, open_delta, schema_of, kind_and_name,
+    Storage, TableDefinition, ViewDefinition, definition, full_name, kind_and_name, open_delta,
+    schema_of,
 };
 
 /// Plans a scan of the files at `path`, which only the admin may do.
@@ -64,7 +66,11 @@ async fn owners_rows(names: &Resolver<'_>, object: &Object) -> Result<LogicalPla
 }
 
 /// Plans a scan of a table from its definition, which need not be in the catalog yet.
-pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &TableDefinition) -> Result<LogicalPlan> {
+pub async fn table_rows(
+    names: &Resolver<'_>,
+    name: &Name,
+    table: &TableDefinition,
+) -> Result<LogicalPlan> {
     if let Storage::External(files) = &table.storage
         && files.format != Some(Format::Delta)
     {
@@ -79,10 +85,7 @@ pub async fn table_rows(names: &Resolver<'_>, name: &Name, table: &TableDefiniti
     }
 
     // Every other table is a Delta table. A stream and its rejects are two parts of the same one.
-    let rows = open_delta(names.context, table)
-        .await?
-        .scan(&name.to_string())
-        .await?;
+    let rows = scan_table(&open_delta(names.context, table).await?, &name.to_string()).await?;
     match table.storage {
         Storage::Stream(_) => messages(rows),
         Storage::Rejects { .. } => rejects(rows),

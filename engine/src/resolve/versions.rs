@@ -9,6 +9,7 @@ use tarn_common::logging::OrLog;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::Bindings;
 use tarn_feature_sql::{TableVersion, Versions};
+use tarn_tables::delta::{changes_since, scan_table, table_behind};
 use tarn_tables::{CHANGE_FEED, Delta};
 
 use super::resolver::Resolver;
@@ -16,7 +17,7 @@ use crate::warehouse::{ViewDefinition, definition};
 
 /// The Delta table that `scan` reads.
 fn delta(scan: &TableScan) -> Result<Delta> {
-    Delta::behind(scan).ok_or_else(|| {
+    table_behind(scan).ok_or_else(|| {
         Error::new(format!(
             "{} is neither a Delta table nor a stream",
             scan.table_name
@@ -44,7 +45,7 @@ impl Versions for Resolver<'_> {
     }
 
     fn version_of(&self, scan: &TableScan) -> Option<TableVersion> {
-        Delta::behind(scan).map(|delta| TableVersion {
+        table_behind(scan).map(|delta| TableVersion {
             table: delta.id(),
             version: delta.version(),
         })
@@ -54,22 +55,21 @@ impl Versions for Resolver<'_> {
     /// data file is never rewritten under the same name.
     fn contents_of(&self, scan: &TableScan) -> Option<u64> {
         let hash = |path: &String| u64::from_le_bytes(Sha256::digest(path).as_chunks().0[0]);
-        let delta = Delta::behind(scan)?;
+        let delta = table_behind(scan)?;
         let paths = delta.paths().or_log("list the data files of a table")?;
         Some(paths.iter().map(hash).fold(0, u64::wrapping_add))
     }
 
     async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
-        delta(scan)?
-            .changes_since(&self.context.defaults, since)
-            .await
+        changes_since(&delta(scan)?, &self.context.defaults, since).await
     }
 
     async fn scan_at(&self, scan: &TableScan, version: u64) -> Result<LogicalPlan> {
-        Delta::open(delta(scan)?.location(), Some(version))
-            .await?
-            .scan(scan.table_name.table())
-            .await
+        scan_table(
+            &Delta::open(delta(scan)?.location(), Some(version)).await?,
+            scan.table_name.table(),
+        )
+        .await
     }
 
     fn check_streams(&self, scan: &TableScan) -> Result<()> {

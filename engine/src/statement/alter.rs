@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_tables::delta::{alteration, with_properties, without_properties};
 use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
 
 use super::columns::{
@@ -193,21 +194,23 @@ impl AlterTable {
         let (change, verb) = match &self.clause {
             AlterClause::Rename(to) => return rename_table(names, &object, to).await,
             AlterClause::Set(properties) => (
-                writable_delta(names.context, &object)
-                    .await?
-                    .with_properties(properties)?,
+                with_properties(&writable_delta(names.context, &object).await?, properties)?,
                 "set the properties of",
             ),
             AlterClause::Unset { keys, if_present } => (
-                writable_delta(names.context, &object)
-                    .await?
-                    .without_properties(keys, *if_present)?,
+                without_properties(
+                    &writable_delta(names.context, &object).await?,
+                    keys,
+                    *if_present,
+                )?,
                 "unset the properties of",
             ),
             AlterClause::Columns(alteration) => {
-                let Some(change) = writable_delta(names.context, &object)
-                    .await?
-                    .alteration(state, alteration)?
+                let Some(change) = alteration(
+                    &writable_delta(names.context, &object).await?,
+                    state,
+                    alteration,
+                )?
                 else {
                     return Ok(format!("{name} is like that already"));
                 };

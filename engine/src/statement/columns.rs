@@ -4,19 +4,12 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use tarn_common::Error;
-use tarn_common::Name;
-use tarn_common::Result;
-use tarn_common::convert::check_fits;
-use tarn_common::convert::into_column;
-use tarn_common::data_type;
-use tarn_common::distinct_names;
-use tarn_dialect::planner::plan_constant;
-use tarn_dialect::planner::plan_expr;
-use tarn_dialect::syntax::Parser;
-use tarn_dialect::syntax::parse_expr;
-use tarn_dialect::syntax::quoted;
+use tarn_common::convert::{check_fits, into_column};
+use tarn_common::{Error, Name, Result, data_type, distinct_names};
+use tarn_dialect::planner::{plan_constant, plan_expr};
+use tarn_dialect::syntax::{Parser, parse_expr, quoted};
 use tarn_tables::ColumnSpec;
+use tarn_tables::delta::check_lengths;
 
 /// Reads `(name type [NOT NULL] [DEFAULT expr] [COMMENT 'text'], ...)`. A parameter's type may be
 /// `TABLE`.
@@ -108,7 +101,7 @@ pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()
 
             // The value of a constant is checked. Of any other default, only the type can be.
             match plan_constant(state, expr.clone()) {
-                Ok(value) => column.check_lengths(&into_column(&value.to_array()?, &field)?),
+                Ok(value) => check_lengths(&column, &into_column(&value.to_array()?, &field)?),
                 Err(_) => check_fits(
                     &plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?,
                     &field,

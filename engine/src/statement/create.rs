@@ -7,7 +7,7 @@ use tarn_dialect::syntax::CreateOptions;
 
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
-use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, save, kind_and_name};
+use crate::warehouse::{Change, TEMPORARY, already_exists, full_name, kind_and_name, save};
 
 /// The name that a new object is to have, and the object that has it so far.
 pub struct NameSlot {
@@ -30,7 +30,12 @@ pub enum Claim {
 
 impl NameSlot {
     /// Resolves the name, and checks that the user may create or replace an object under it.
-    pub fn claim(names: &Resolver, kind: Kind, name: &Name, creation: CreateOptions) -> Result<Claim> {
+    pub fn claim(
+        names: &Resolver,
+        kind: Kind,
+        name: &Name,
+        creation: CreateOptions,
+    ) -> Result<Claim> {
         let parent = names.parent(kind, name, creation.temporary)?;
         let old = names.context.find(parent, kind, name.base())?;
         names

@@ -18,7 +18,8 @@ use super::show_create::{create_statement, declared};
 use crate::resolve::{Need, Resolver, built_in_signatures, object_rows, signature_of};
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    FunctionDefinition, Storage, TableDefinition, definition, full_name, open_delta, table_location, kind_and_name,
+    FunctionDefinition, Storage, TableDefinition, definition, full_name, kind_and_name, open_delta,
+    table_location,
 };
 
 pub enum Describe {
@@ -118,7 +119,8 @@ impl Statement for Describe {
                 return Outcome::rows([(
                     "definition",
                     single_text(
-                        create_statement(names, &names.resolve(kind, &name, Need::Describe)?).await?,
+                        create_statement(names, &names.resolve(kind, &name, Need::Describe)?)
+                            .await?,
                     ),
                 )]);
             }
@@ -164,8 +166,10 @@ fn single_text(text: impl Into<Option<String>>) -> ArrayRef {
 /// `DESCRIBE DETAIL`: where and how a table is stored.
 pub async fn detail(names: &Resolver<'_>, object: &Object) -> Result<Outcome> {
     if object.kind == Kind::View {
-        return Err(Error::new(format!("{} has no files", kind_and_name(object)))
-            .with_help(["SHOW CREATE VIEW shows its query"]));
+        return Err(
+            Error::new(format!("{} has no files", kind_and_name(object)))
+                .with_help(["SHOW CREATE VIEW shows its query"]),
+        );
     }
     let table: TableDefinition = definition(object)?;
     let location = table_location(names.context, &table)?;
@@ -220,19 +224,21 @@ fn function(names: &Resolver, name: &Name) -> Result<Outcome> {
     let built_in = built_in_signatures(names)
         .into_iter()
         .find(|signature| Name::new([&signature.name]) == *name);
-    let (signature, function, comment) =
-        match (names.look_up(Kind::Function, name, Need::Describe)?, built_in) {
-            (Some(object), _) => {
-                let function: FunctionDefinition = definition(&object)?;
-                (
-                    signature_of(&names.context.defaults, &full_name(&object), &function)?,
-                    Some(function),
-                    object.comment,
-                )
-            }
-            (None, Some(signature)) => (signature, None, None),
-            (None, None) => return Err(names.missing(Kind::Function, name)),
-        };
+    let (signature, function, comment) = match (
+        names.look_up(Kind::Function, name, Need::Describe)?,
+        built_in,
+    ) {
+        (Some(object), _) => {
+            let function: FunctionDefinition = definition(&object)?;
+            (
+                signature_of(&names.context.defaults, &full_name(&object), &function)?,
+                Some(function),
+                object.comment,
+            )
+        }
+        (None, Some(signature)) => (signature, None, None),
+        (None, None) => return Err(names.missing(Kind::Function, name)),
+    };
     Outcome::rows([
         ("signature", single_text(signature.to_string())),
         (

@@ -7,13 +7,13 @@ use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Id, Kind, Object};
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result};
-use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
+use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser};
 
 use super::kind::Allowed;
 use super::schema::CONTAINERS;
 use crate::resolve::{Need, Resolver, dropped_tables};
 use crate::statement::kind::Statement;
-use crate::warehouse::{DropScope, full_name, remove_objects, kind_and_name};
+use crate::warehouse::{DropScope, TEMPORARY, full_name, kind_and_name, remove_objects};
 
 pub struct DropStatement {
     kind: Kind,
@@ -42,7 +42,10 @@ impl Statement for DropStatement {
         if !parser.take("DROP") {
             return Ok(None);
         }
-        let _ = parser.take("TEMP") || parser.take("TEMPORARY") || parser.take("EXTERNAL");
+        let only_temporary = parser.take("TEMP") || parser.take("TEMPORARY");
+        if !only_temporary {
+            parser.take("EXTERNAL");
+        }
         let mut kinds = CONTAINERS.into_iter().chain(
             [
                 Kind::Table,
@@ -61,7 +64,10 @@ impl Statement for DropStatement {
                      MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN",
             ));
         };
-        let mut removal = parser.removal()?;
+        let mut removal = DropOptions {
+            only_temporary,
+            ..parser.removal()?
+        };
         let purges =
             matches!(kind, Kind::Catalog | Kind::Schema | Kind::Table) && parser.take("PURGE");
         removal.cascade |= purges && parser.take("CASCADE");
@@ -78,7 +84,7 @@ impl Statement for DropStatement {
             removal,
             purges,
         } = self;
-        let recoverable = if purges {
+        let recoverable = if purges && !removal.only_temporary {
             dropped_tables(names)?
         } else {
             Vec::new()
@@ -102,6 +108,9 @@ impl Statement for DropStatement {
                 purged_ids.extend(under_name.map(|table| table.id));
                 continue;
             };
+            if !removal.admits(kind.as_str(), name, object.parent == TEMPORARY)? {
+                continue;
+            }
             let object = droppable(object, kind, name)?;
             if purges {
                 let inside: HashSet<Id> = names

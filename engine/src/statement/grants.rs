@@ -1,7 +1,7 @@
 //! `GRANT`, `REVOKE` and `SHOW GRANTS`.
 
 use async_trait::async_trait;
-use tarn_catalog::{Grant, Id, Kind, Object, ROOT};
+use tarn_catalog::{Grant, Id, Kind, Object, ROOT, add_grant, grants_of, revoke_grant};
 use tarn_common::{Error, Name, Outcome, Position, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
@@ -118,9 +118,9 @@ impl Statement for GrantStatement {
         }
 
         // Check that each privilege applies. Grants on Python are stored on the root.
-        let (id, title) = object
-            .as_ref()
-            .map_or((ROOT, PYTHON.into()), |object| (object.id, kind_and_name(object)));
+        let (id, title) = object.as_ref().map_or((ROOT, PYTHON.into()), |object| {
+            (object.id, kind_and_name(object))
+        });
         let applies = |privilege: Privilege| {
             object
                 .as_ref()
@@ -178,7 +178,7 @@ impl Statement for GrantStatement {
                 if !grants
                     && !revokes_all
                     && *privilege != Privilege::Manage
-                    && objects.grants(id)?.contains(&all)
+                    && grants_of(objects, id)?.contains(&all)
                 {
                     let message = format!(
                         "{} would keep {privilege}, by ALL PRIVILEGES on {title}",
@@ -189,9 +189,9 @@ impl Statement for GrantStatement {
                         .into());
                 }
                 if grants {
-                    objects.grant(&grant)?
+                    add_grant(objects, &grant)?
                 } else {
-                    changed |= objects.revoke(&grant)?
+                    changed |= revoke_grant(objects, &grant)?
                 }
             }
             Ok(Outcome::Done(match (grants, changed) {
@@ -242,7 +242,7 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
     let mut rows: Vec<[String; 3]> = Vec::new();
     for (id, title) in holders {
         let mut level_rows: Vec<[String; 3]> = Vec::new();
-        for grant in names.context.read(|objects| objects.grants(id))? {
+        for grant in names.context.read(|objects| grants_of(objects, id))? {
             let reaches = object.as_ref().is_none_or(|object| {
                 Privilege::all().any(|privilege| {
                     privilege.as_str() == grant.privilege && privilege.applies_to(object.kind)
@@ -258,7 +258,10 @@ fn show(names: &Resolver, on: &Securable) -> Result<Outcome> {
         rows.extend(level_rows);
     }
     if let Some(object) = object {
-        rows.insert(0, [object.owner.clone(), "OWNER".into(), kind_and_name(&object)]);
+        rows.insert(
+            0,
+            [object.owner.clone(), "OWNER".into(), kind_and_name(&object)],
+        );
     }
     rows.retain(|[user, ..]| manages || *user == names.user.name);
     Outcome::rows(

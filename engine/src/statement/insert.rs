@@ -21,6 +21,7 @@ use tarn_common::{
 };
 use tarn_dialect::planner::{analyzed, plan_constant, plan_expr};
 use tarn_dialect::syntax::{HelpTopic, Parser, parse_expr};
+use tarn_tables::delta::{table_behind, write_rows};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
 use super::kind::Allowed;
@@ -110,7 +111,7 @@ pub async fn append(
     } else {
         Write::Append
     };
-    delta.write(&names.context.state, rows, write).await
+    write_rows(&delta, &names.context.state, rows, write).await
 }
 
 /// Whether `rows` depend on the table `object`. Either the statement has planned the table, perhaps
@@ -121,8 +122,7 @@ pub fn reads_table(
     delta: &Delta,
     rows: &LogicalPlan,
 ) -> Result<bool> {
-    let is_same =
-        |scan: &TableScan| Delta::behind(scan).is_some_and(|read| read.id() == delta.id());
+    let is_same = |scan: &TableScan| table_behind(scan).is_some_and(|read| read.id() == delta.id());
     Ok(locked(&names.context.plans).contains_key(&object.id)
         || tarn_feature_sql::scans(rows)?.iter().any(is_same))
 }

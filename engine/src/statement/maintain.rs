@@ -11,13 +11,16 @@ use tarn_common::rows::scan_of;
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_tables::delta::{optimize, read_history, vacuum};
 use tarn_tables::{Commit, Delta};
 
 use super::insert::append;
 use super::kind::Allowed;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, TableDefinition, definition, full_name, open_delta, writable_delta};
+use crate::warehouse::{
+    Storage, TableDefinition, definition, full_name, open_delta, writable_delta,
+};
 
 /// A table, and what to do with it.
 pub struct Maintain(Name, MaintenanceTask);
@@ -163,17 +166,17 @@ impl Statement for Maintain {
             } => {
                 return Outcome::rows([(
                     "path",
-                    text_column(&delta.vacuum(retention, None, true).await?, Clone::clone),
+                    text_column(&vacuum(&delta, retention, None, true).await?, Clone::clone),
                 )]);
             }
             MaintenanceTask::Vacuum { retention, .. } => {
                 format!(
                     "deleted {} of {name}",
-                    files(delta.vacuum(retention, None, false).await?.len())
+                    files(vacuum(&delta, retention, None, false).await?.len())
                 )
             }
             MaintenanceTask::Optimize => {
-                let (old, new) = delta.optimize(&names.context.state).await?;
+                let (old, new) = optimize(&delta, &names.context.state).await?;
                 format!("merged {} of {name} into {new}", files(old))
             }
             MaintenanceTask::Truncate => {
@@ -187,9 +190,10 @@ impl Statement for Maintain {
 
 /// The latest `limit` commits of a table, the newest first.
 async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
-    let mut commits = delta
-        .history(|commit| delta.version() - commit.version + 1 >= limit as u64)
-        .await?;
+    let mut commits = read_history(&delta, |commit| {
+        delta.version() - commit.version + 1 >= limit as u64
+    })
+    .await?;
     commits.truncate(limit);
     let text =
         |text: fn(&Commit) -> &Option<String>| text_column(&commits, |commit| text(commit).clone());

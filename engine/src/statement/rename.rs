@@ -9,7 +9,8 @@ use tarn_feature_sql::Definition;
 use super::dependants::{Proposal, ProposedRows, check_dependants};
 use crate::resolve::Resolver;
 use crate::warehouse::{
-    TEMPORARY, ViewDefinition, check_no_other_dependants, conflict, definition, full_name, kind_and_name, to_json,
+    TEMPORARY, ViewDefinition, check_no_other_dependants, conflict, definition, full_name,
+    kind_and_name, to_json,
 };
 
 /// Renames `table`, perhaps into another schema, and returns the status line.
@@ -62,11 +63,15 @@ pub async fn rename_table(names: &Resolver<'_>, table: &Object, to: &Name) -> Re
         }
         Ok(())
     })?;
-    context.session.local().temporary.update_definition(|dependant| {
-        update(dependant)
-            .or_log("rename a table in a TEMP definition")
-            .flatten()
-    });
+    context
+        .session
+        .local()
+        .temporary
+        .update_definition(|dependant| {
+            update(dependant)
+                .or_log("rename a table in a TEMP definition")
+                .flatten()
+        });
     Ok(format!("renamed {} to {new_name}", kind_and_name(table)))
 }
 

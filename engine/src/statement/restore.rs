@@ -6,6 +6,7 @@ use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::planner::AsOf;
 use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_tables::delta::restoration;
 
 use super::kind::Allowed;
 use super::redefine::redefine;
@@ -64,7 +65,7 @@ impl Statement for Restore {
             }
             let earlier = version_of(&object, &latest, at).await?;
             let version = earlier.version();
-            let change = latest.restoration(earlier)?;
+            let change = restoration(&latest, earlier)?;
 
             // Restoring rows takes MODIFY. Restoring columns or properties takes MANAGE, like
             // ALTER.

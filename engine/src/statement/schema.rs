@@ -10,7 +10,7 @@ use super::kind::Allowed;
 use crate::resolve::{INFORMATION_SCHEMA, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    SchemaDefinition, already_exists, full_name, refuse_managed_folder, kind_and_name, to_json,
+    SchemaDefinition, already_exists, full_name, kind_and_name, refuse_managed_folder, to_json,
 };
 
 pub enum SchemaStatement {
@@ -156,7 +156,9 @@ fn create(
     let status =
         names.context.commit(
             |objects| match objects.find(draft.parent, kind, &draft.name)? {
-                Some(old) if creation.if_absent => Ok(format!("{} exists already", kind_and_name(&old))),
+                Some(old) if creation.if_absent => {
+                    Ok(format!("{} exists already", kind_and_name(&old)))
+                }
                 Some(old) => Err(already_exists(&old).at(name.position).into()),
                 None => {
                     let created = objects.create(&draft)?;

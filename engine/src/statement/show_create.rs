@@ -10,7 +10,8 @@ use super::columns::to_sql;
 use crate::access::Privilege;
 use crate::resolve::{Resolver, object_rows};
 use crate::warehouse::{
-    FunctionDefinition, Storage, TEMPORARY, TableDefinition, ViewDefinition, definition, full_name, open_delta,
+    FunctionDefinition, Storage, TEMPORARY, TableDefinition, ViewDefinition, definition, full_name,
+    open_delta,
 };
 
 /// The declared columns of a table, with their defaults and comments. Empty for a view, and for a

@@ -8,7 +8,8 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use tarn_catalog::{Draft, Kind};
 use tarn_common::{Error, Name, Outcome, Result, same_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
-use tarn_tables::{ColumnSpec, Delta, Design, RETENTION, storable};
+use tarn_tables::delta::create_table;
+use tarn_tables::{ColumnSpec, Design, RETENTION, storable};
 
 use super::columns::parse_columns;
 use super::create::{Claim, NameSlot};
@@ -131,7 +132,7 @@ impl Statement for StreamStatement {
             .into();
         let design = Design::plain(Arc::new(schema(&columns)?), properties);
         let folder = context.warehouse().table_folder(&stream.folder);
-        Delta::create(
+        create_table(
             &folder,
             &design,
             &names.user.name,

@@ -12,6 +12,7 @@ use tarn_common::rows::scan_of;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, distinct_names, same_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
+use tarn_tables::delta::{create_table, replacement};
 use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
 
 use super::columns::{check_defaults, parse_columns};
@@ -22,7 +23,9 @@ use super::properties::pairs;
 use super::redefine::redefine;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use crate::warehouse::{Storage, TableDefinition, definition, table_location, to_json, writable_delta};
+use crate::warehouse::{
+    Storage, TableDefinition, definition, table_location, to_json, writable_delta,
+};
 
 pub struct CreateTable {
     creation: CreateOptions,
@@ -180,7 +183,10 @@ impl Statement for CreateTable {
         if let Some((old, table)) = replaced {
             // An external table's change feed stays off unless it is asked for: turning it on would
             // ask more of the other programs that write the table.
-            let is_external = matches!(definition::<TableDefinition>(old)?.storage, Storage::External(_));
+            let is_external = matches!(
+                definition::<TableDefinition>(old)?.storage,
+                Storage::External(_)
+            );
             if is_external
                 && !table.has_change_feed()
                 && !design
@@ -193,7 +199,7 @@ impl Statement for CreateTable {
             let count = redefine(
                 names,
                 old,
-                table.replacement(&design, rows)?,
+                replacement(&table, &design, rows)?,
                 "replaced",
                 &design.comment,
             )
@@ -223,7 +229,7 @@ impl Statement for CreateTable {
                 Some(empty),
             )
             .await?;
-        let count = Delta::create(
+        let count = create_table(
             &location,
             &design,
             &names.user.name,

@@ -1,7 +1,7 @@
 //! `UNDROP TABLE` and `SHOW TABLES DROPPED`
 
 use async_trait::async_trait;
-use tarn_catalog::Kind;
+use tarn_catalog::{Kind, undrop};
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
@@ -115,9 +115,12 @@ impl Statement for Undrop {
                     .with_help(["rename or drop that first"])
                     .at(position)
                     .into()),
-                None => Ok(objects.undrop(&table, parent)?),
+                None => Ok(undrop(objects, &table, parent)?),
             }
         })?;
-        Ok(Outcome::Done(format!("brought back {}", kind_and_name(&object))))
+        Ok(Outcome::Done(format!(
+            "brought back {}",
+            kind_and_name(&object)
+        )))
     }
 }

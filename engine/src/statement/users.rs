@@ -1,17 +1,17 @@
 //! Users, their tokens and what they own. Only the admin may run these statements.
 
 use async_trait::async_trait;
-use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT};
+use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT, owned_by, set_owner};
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
+use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser};
 
 use super::kind::Allowed;
 use super::securable::parse_kind;
 use crate::access::token;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
-use crate::warehouse::{already_exists, conflict, no_user, kind_and_name};
+use crate::warehouse::{already_exists, conflict, kind_and_name, no_user};
 
 pub enum UserStatement {
     Create { name: Name, if_absent: bool },
@@ -126,9 +126,13 @@ impl Statement for UserStatement {
                 let owner = find(names, &owner)?;
                 context.commit(|objects| {
                     objects.get(owner.id)?.ok_or_else(conflict)?;
-                    Ok(objects.set_owner(object.id, owner.name())?)
+                    Ok(set_owner(objects, object.id, owner.name())?)
                 })?;
-                format!("{} now belongs to {}", kind_and_name(&object), kind_and_name(&owner))
+                format!(
+                    "{} now belongs to {}",
+                    kind_and_name(&object),
+                    kind_and_name(&owner)
+                )
             }
         };
         Ok(Outcome::Done(status))
@@ -165,15 +169,14 @@ fn create(names: &Resolver, name: &Name, if_absent: bool) -> Result<String> {
 fn drop_users(names: &Resolver, removal: &DropOptions) -> Result<String> {
     let mut users = Vec::new();
     for name in &removal.names {
-        match find(names, name) {
-            Ok(user) => users.push((user, name)),
-            Err(_) if removal.if_present => {}
-            Err(error) => return Err(error),
+        let is_absent = names.context.find(ROOT, Kind::User, name.base())?.is_none();
+        if !(is_absent && removal.if_present) {
+            users.push((find(names, name)?, name));
         }
     }
     names.context.commit(|objects| {
         for (user, name) in &users {
-            let owned = objects.owned_by(user.name())?;
+            let owned = owned_by(objects, user.name())?;
             match owned
                 .iter()
                 .find(|object| !matches!(object.kind, Kind::Token | Kind::Flow))
@@ -181,7 +184,11 @@ fn drop_users(names: &Resolver, removal: &DropOptions) -> Result<String> {
                 _ if user.name() == ADMIN => return Err(name.error("the admin stays").into()),
                 Some(object) => {
                     return Err(name
-                        .error(format!("{} owns {}", kind_and_name(user), kind_and_name(object)))
+                        .error(format!(
+                            "{} owns {}",
+                            kind_and_name(user),
+                            kind_and_name(object)
+                        ))
                         .with_help(["drop that, or write ALTER ... OWNER TO"])
                         .into());
                 }

@@ -13,6 +13,7 @@ use tarn_common::logging::{OrLog, loggable, remove_file_or_log};
 use tarn_common::threads::{locked, on_thread};
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_tables::Delta;
+use tarn_tables::delta::{append_counted, tidy, vacuum};
 use tracing::Instrument;
 
 use super::decode::Decoder;
@@ -23,7 +24,8 @@ use super::status::StreamStatus;
 use super::survey::{self, Extent};
 use crate::execution::StopSignal;
 use crate::warehouse::{
-    Connection, Context, Feed, Storage, StreamDefinition, TableDefinition, Warehouse, definition, full_name,
+    Connection, Context, Feed, Storage, StreamDefinition, TableDefinition, Warehouse, definition,
+    full_name,
 };
 
 /// How often the job checks on its reader, and on whether it should stop.
@@ -290,7 +292,7 @@ impl StreamJob {
                 }
                 if let Some((rows, counters)) = feed.begin_commit() {
                     last_commit = Instant::now();
-                    let version = table.append_counted(&rows, &counters).await?;
+                    let version = append_counted(&table, &rows, &counters).await?;
                     feed.committed(rows.len(), version);
                     self.failure.take_if(|_| !rows.is_empty());
                     table = table.advanced(Some(version)).await?;
@@ -318,13 +320,11 @@ impl StreamJob {
                 *last_vacuum = Instant::now();
             }
             let upkeep = async move {
-                table
-                    .tidy(&state)
+                tidy(&table, &state)
                     .await
                     .or_log("merge the small files of the stream");
                 if is_vacuum_due {
-                    table
-                        .vacuum(None, None, false)
+                    vacuum(&table, None, None, false)
                         .await
                         .or_log("vacuum the table of the stream");
                 }

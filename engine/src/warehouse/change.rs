@@ -1,6 +1,6 @@
 //! Creates and replaces objects: in the catalog, or in the session if they are `TEMP`.
 
-use tarn_catalog::{Draft, Kind, Link, Object, Objects};
+use tarn_catalog::{Draft, Kind, Link, Object, Objects, keep_dropped};
 use tarn_common::threads::locked;
 use tarn_common::{Result, same_name};
 
@@ -66,7 +66,7 @@ pub fn save(context: &Context, change: &Change) -> Result<()> {
             if let Some(old) = &change.old
                 && managed_folder(context.warehouse(), &old.definition).is_some()
             {
-                objects.keep_dropped(old, context.now.timestamp_micros())?;
+                keep_dropped(objects, old, context.now.timestamp_micros())?;
             }
             change.apply(objects)
         });

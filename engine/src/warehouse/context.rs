@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects, ROOT};
+use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects, ROOT, grants_of};
 use tarn_common::logging::OrLog;
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result, same_name};
@@ -157,7 +157,7 @@ impl Context {
     /// Returns `object` as this statement first saw it, and adds it to the snapshot if it is new.
     /// An object and its parts are added together, so that a materialization and its tables are
     /// from the same run.
-    pub fn pinned(&self, object: Object) -> Object {
+    pub fn pinned(&self, object: Object) -> Result<Object> {
         let is_new = !locked(&self.objects).contains_key(&object.id);
         let whole = match object.part_of {
             None if object.kind == Kind::Materialization => Some(object.id),
@@ -167,21 +167,18 @@ impl Context {
         // Read the whole and its parts in one transaction.
         let mut family: Vec<Object> = Vec::new();
         if is_new && let Some(whole) = whole {
-            let members = self.read(|objects| {
+            family = self.read(|objects| {
                 let mut members = objects.parts(whole)?;
                 members.extend(objects.get(whole)?);
                 Ok(members)
-            });
-            family = members
-                .or_log("read an object together with its parts")
-                .unwrap_or_default();
+            })?;
         }
 
         let mut pinned = locked(&self.objects);
         for member in family {
             pinned.entry(member.id).or_insert(member);
         }
-        pinned.entry(object.id).or_insert(object).clone()
+        Ok(pinned.entry(object.id).or_insert(object).clone())
     }
 
     /// The session's `TEMP` objects for which `matches` is true.
@@ -207,7 +204,7 @@ impl Context {
         } else {
             self.read(|objects| objects.get(id))?
         };
-        Ok(found.map(|object| self.pinned(object)))
+        found.map(|object| self.pinned(object)).transpose()
     }
 
     /// The object in `parent` that has this name in the namespace of `kind`.
@@ -220,7 +217,7 @@ impl Context {
                 .pop(),
             _ => self.read(|objects| objects.find(parent, kind, name))?,
         };
-        Ok(found.map(|object| self.pinned(object)))
+        found.map(|object| self.pinned(object)).transpose()
     }
 
     /// The objects in `parent` of the namespace of `kind`, sorted by name.
@@ -230,10 +227,10 @@ impl Context {
             _ => self.read(|objects| objects.list(parent, kind))?,
         };
         found.sort_by_cached_key(|object| object.name().to_lowercase());
-        Ok(found
+        found
             .into_iter()
             .map(|object| self.pinned(object))
-            .collect())
+            .collect()
     }
 
     /// Everything that cannot exist without `object`, this session's `TEMP` objects included.
@@ -319,7 +316,7 @@ impl Context {
             let Some(user) = objects.find(ROOT, Kind::User, name)? else {
                 return Ok(None);
             };
-            let grants = objects.grants(user.id)?;
+            let grants = grants_of(objects, user.id)?;
             Ok(Some((user, grants)))
         })?;
         let (user, grants) = found.ok_or_else(|| no_user(name))?;
@@ -400,6 +397,6 @@ pub fn owners_context(warehouse: &Arc<Warehouse>, id: Id) -> Result<Option<(Cont
         return Ok(None);
     };
     let context = Context::new(Connection::open(warehouse, &object.owner)?);
-    let object = context.pinned(object);
+    let object = context.pinned(object)?;
     Ok(Some((context, object)))
 }

@@ -11,7 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use chrono::TimeDelta;
-use tarn_catalog::{Dropped, Error as CatalogError, LooseFolder, Object, Objects};
+use tarn_catalog::{
+    Dropped, Error as CatalogError, LooseFolder, Object, Objects, add_loose_folder, forget_dropped,
+    has_definition, list_dropped, loose_folders, postpone_folder, remove_loose_folder,
+    take_over_folder,
+};
 use tarn_common::logging::{OrLog, remove_file_or_log};
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind, Result};
@@ -46,7 +50,10 @@ pub struct Folders {
 /// The folder that a table's definition refers to, if Tarn deletes it with the table. It is `None`
 /// for the definition of anything but a table or a stream.
 pub fn managed_folder(warehouse: &Warehouse, definition: &str) -> Option<Location> {
-    match serde_json::from_str::<TableDefinition>(definition).ok()?.storage {
+    match serde_json::from_str::<TableDefinition>(definition)
+        .ok()?
+        .storage
+    {
         Storage::Managed { folder } | Storage::Offline { folder, .. } => {
             Some(warehouse.table_folder(&folder))
         }
@@ -111,12 +118,16 @@ impl Folders {
     /// Schedules a folder for deletion when the statement ends, provided that this transaction
     /// commits.
     pub fn release(&self, objects: &Objects, folder: &Location) -> Result<(), Abort> {
-        Ok(objects.add_loose_folder(&self.recorded(folder), &self.holder()?)?)
+        Ok(add_loose_folder(
+            objects,
+            &self.recorded(folder),
+            &self.holder()?,
+        )?)
     }
 
     /// Removes a dropped table's record in this transaction, and releases its folder.
     pub fn purge(&self, objects: &Objects, table: &Dropped) -> Result<(), Abort> {
-        objects.forget_dropped(table)?;
+        forget_dropped(objects, table)?;
         match managed_folder(&self.warehouse, &table.definition) {
             Some(folder) => self.release(objects, &folder),
             None => Ok(()),
@@ -136,7 +147,7 @@ impl Folders {
         let result = self.warehouse.catalog.write(|objects| {
             let output = work(objects)?;
             for location in &claimed {
-                objects.remove_loose_folder(location, &self.holder()?)?;
+                remove_loose_folder(objects, location, &self.holder()?)?;
             }
             Ok::<_, Abort>(output)
         });
@@ -201,12 +212,16 @@ impl Folders {
         let find_garbage = |objects: &Objects| {
             let mut purged = Vec::new();
             for table in &targets {
-                if objects.get(table.id)?.is_none() && !objects.has_definition(&table.definition)? {
+                if objects.get(table.id)?.is_none() && !has_definition(objects, &table.definition)?
+                {
                     purged.extend(managed_folder(warehouse, &table.definition));
                 }
             }
-            let expired = objects.dropped(i64::MIN..now.saturating_sub(DROPPED_TABLE_RETENTION))?;
-            Ok::<_, CatalogError>((purged, expired, objects.loose_folders()?))
+            let expired = list_dropped(
+                objects,
+                i64::MIN..now.saturating_sub(DROPPED_TABLE_RETENTION),
+            )?;
+            Ok::<_, CatalogError>((purged, expired, loose_folders(objects)?))
         };
         let (purged, expired, loose) = warehouse
             .catalog
@@ -239,7 +254,7 @@ impl Folders {
                 self.purge(objects, table)?;
             }
             for folder in &abandoned {
-                objects.take_over_folder(folder, &self.holder()?)?;
+                take_over_folder(objects, folder, &self.holder()?)?;
             }
             Ok(())
         })
@@ -255,7 +270,7 @@ impl Folders {
             return Ok(());
         };
 
-        let loose = self.warehouse.read(|objects| objects.loose_folders())?;
+        let loose = self.warehouse.read(|objects| loose_folders(objects))?;
         let mut outcomes = Vec::new();
         for folder in loose
             .into_iter()
@@ -276,8 +291,8 @@ impl Folders {
         self.write(|objects| {
             for (location, outcome) in &outcomes {
                 match outcome {
-                    Ok(()) => objects.remove_loose_folder(location, &holder)?,
-                    Err(_) => objects.postpone_folder(location, retry_at)?,
+                    Ok(()) => remove_loose_folder(objects, location, &holder)?,
+                    Err(_) => postpone_folder(objects, location, retry_at)?,
                 }
             }
             Ok(())

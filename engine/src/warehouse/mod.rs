@@ -36,8 +36,8 @@ pub use self::instance::{Clock, Followers, Warehouse};
 pub use self::removal::{DropScope, remove_objects};
 pub use self::session::{Connection, TEMPORARY};
 pub use self::stored::{
-    SchemaDefinition, FunctionDefinition, Language, Storage, StreamDefinition, TableDefinition, ViewDefinition, definition, full_name, schema_of,
-    kind_and_name, to_feature, to_json,
+    FunctionDefinition, Language, SchemaDefinition, Storage, StreamDefinition, TableDefinition,
+    ViewDefinition, definition, full_name, kind_and_name, schema_of, to_feature, to_json,
 };
 pub use self::stored_models::{Endpoint, Method, Model, ModelVersion};
 #[cfg(feature = "kafka")]

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use tarn_catalog::{Dropped, Kind, Object, Objects};
+use tarn_catalog::{Dropped, Kind, Object, Objects, keep_dropped};
 use tarn_common::Result;
 use tarn_common::logging::{OrLog, remove_file_or_log};
 use tarn_feature_sql::{Materialization, store_error};
@@ -166,7 +166,11 @@ fn release_files(
 ) -> Result<(), Abort> {
     let folders: Vec<Location> = match object.kind {
         Kind::Table if object.part_of.is_none() && !purges => {
-            return Ok(objects.keep_dropped(object, context.now.timestamp_micros())?);
+            return Ok(keep_dropped(
+                objects,
+                object,
+                context.now.timestamp_micros(),
+            )?);
         }
         Kind::Table | Kind::Stream => {
             Vec::from_iter(managed_folder(context.warehouse(), &object.definition))

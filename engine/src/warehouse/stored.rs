@@ -115,7 +115,10 @@ pub fn definition<T: DeserializeOwned>(object: &Object) -> Result<T> {
     serde_json::from_str(&object.definition).map_err(|error| {
         Error::of_kind(
             ErrorKind::Storage,
-            format!("the definition of {} is damaged: {error}", kind_and_name(object)),
+            format!(
+                "the definition of {} is damaged: {error}",
+                kind_and_name(object)
+            ),
         )
     })
 }

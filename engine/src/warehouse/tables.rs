@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tarn_catalog::{Kind, Object};
+use tarn_catalog::{Kind, Object, list_dropped};
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::AsOf;
+use tarn_tables::delta::read_history;
 use tarn_tables::{Commit, Delta, Location};
 
 use super::context::Context;
@@ -27,8 +28,7 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
         AsOf::Time(time) => {
             // Commits are timed in milliseconds, and `time` is in microseconds.
             let is_at_or_before = |commit: &Commit| commit.time <= time.div_euclid(1000);
-            let commit = latest
-                .history(is_at_or_before)
+            let commit = read_history(&latest, is_at_or_before)
                 .await?
                 .pop()
                 .filter(is_at_or_before);
@@ -51,7 +51,12 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
             kind_and_name(object)
         )));
     }
-    earlier.map_err(|error| error.within(format_args!("version {version} of {}", kind_and_name(object))))
+    earlier.map_err(|error| {
+        error.within(format_args!(
+            "version {version} of {}",
+            kind_and_name(object)
+        ))
+    })
 }
 
 /// Refuses a location inside the folder of a managed table, live or dropped. Other data there would
@@ -60,7 +65,7 @@ pub fn refuse_managed_folder(context: &Context, location: &Location) -> Result<(
     let (live, dropped) = context.read(|objects| {
         Ok((
             objects.all(Kind::Table)?,
-            objects.dropped(i64::MIN..i64::MAX)?,
+            list_dropped(objects, i64::MIN..i64::MAX)?,
         ))
     })?;
     let definitions = live

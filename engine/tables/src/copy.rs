@@ -10,7 +10,10 @@ use datafusion::arrow::datatypes::{DataType, Field, Float64Type, UInt64Type};
 use datafusion::execution::SessionState;
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::dml::CopyTo;
-use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf, lit};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast, create_udf,
+    lit,
+};
 use datafusion::physical_plan::collect;
 use tarn_common::{Error, Result, column_index, distinct_names};
 

@@ -1,6 +1,6 @@
 //! Local folders that survive a power cut.
 
-use std::fs::{File, self};
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::path::{Path as LocalPath, PathBuf};
@@ -9,7 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart};
+use datafusion::object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
+};
 use futures::stream::BoxStream;
 
 /// The absolute path that a user's path or `file:` URL means, starting from `directory`.

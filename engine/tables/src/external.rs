@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tarn_common::convert::{check_fits, exactly_expr, is_text};
 use tarn_common::{Error, Name, Result, column_index};
 
+use crate::delta::table_provider;
 use crate::files::{Format, Listing, ParquetTable};
 use crate::floats::NanSafe;
 use crate::text::{TextOptions, TextTable};
@@ -87,7 +88,7 @@ impl Files {
             None | Some(Format::Delta)
                 if self.format.is_some() || Delta::is_at(&self.location).await? =>
             {
-                return Delta::open(&self.location, None).await?.provider().await;
+                return table_provider(&Delta::open(&self.location, None).await?).await;
             }
             Some(format) if Delta::is_at(&self.location).await? => {
                 return Err(Error::new(format!(
@@ -111,4 +112,3 @@ impl Files {
         })
     }
 }
-

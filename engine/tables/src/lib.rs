@@ -12,6 +12,8 @@
 mod barrier;
 mod copy;
 pub mod delta;
+mod disk;
+mod external;
 mod files;
 mod floats;
 mod location;
@@ -20,11 +22,13 @@ mod share;
 mod staged;
 mod store;
 mod text;
-mod external;
-mod disk;
 
 pub use copy::copy_to;
-pub use delta::{Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail, Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write, delta_planner, storable};
+pub use delta::{
+    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail,
+    Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write,
+    delta_planner, storable,
+};
 pub use disk::{create_folder, locate, sync_folder};
 pub use external::Files;
 pub use files::{Format, extensions};

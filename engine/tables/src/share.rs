@@ -8,7 +8,8 @@ use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 use tarn_common::{Error, ErrorKind, Result};
 
-use crate::files::{ParquetShare, ParquetTable};
+use crate::delta::provider_of_files;
+use crate::files::{ParquetShare, ParquetTable, parquet_bytes, parquet_shares};
 use crate::floats::NanSafe;
 use crate::{Delta, Location};
 
@@ -41,9 +42,9 @@ impl Divisible {
     /// `None` for anything but Parquet files and whole versions of Delta tables.
     pub fn of(table: &dyn TableProvider) -> Option<Self> {
         let (table, delta) = match table.downcast_ref::<NanSafe<Delta>>() {
-Some(whole) => (&whole.table, &Some(whole.origin.clone())),
-None => (&table.downcast_ref::<NanSafe>()?.table, &None),
-};
+            Some(whole) => (&whole.table, &Some(whole.origin.clone())),
+            None => (&table.downcast_ref::<NanSafe>()?.table, &None),
+        };
         let parquet = || {
             table
                 .downcast_ref()
@@ -61,7 +62,7 @@ None => (&table.downcast_ref::<NanSafe>()?.table, &None),
     /// The size of its files.
     pub fn bytes(&self) -> Result<u64> {
         Ok(match &self.0 {
-            Whole::Parquet(table) => table.bytes(),
+            Whole::Parquet(table) => parquet_bytes(table),
             Whole::Delta(delta) => delta.detail()?.bytes.cast_unsigned(),
         })
     }
@@ -70,8 +71,7 @@ None => (&table.downcast_ref::<NanSafe>()?.table, &None),
     pub fn shares(&self, most: usize) -> Result<Vec<Share>> {
         let delta = match &self.0 {
             Whole::Parquet(table) => {
-                return Ok(table
-                    .shares(most)?
+                return Ok(parquet_shares(table, most)?
                     .into_iter()
                     .map(Kind::Parquet)
                     .map(Share)
@@ -124,7 +124,7 @@ impl Share {
                     delta.files()?,
                 );
                 files.retain(|file| paths.contains(&file.path));
-                delta.of_files(Some(&files), false).await?
+                provider_of_files(&delta, Some(&files), false).await?
             }
         };
         Ok(Arc::new(NanSafe { table, origin: () }))

@@ -1,8 +1,8 @@
 //! A local file that is on the disk before it gets its name: a Delta commit must never be seen half
 //! there.
 
-use std::fs::{File, self};
-use std::io::{Seek, SeekFrom, Write, self};
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;

@@ -25,7 +25,9 @@ fn aggregates() -> Vec<Aggregate> {
             Some(AggregateParameter::Nulls { .. }) => [true, false]
                 .map(|ignore_nulls| Some(AggregateParameter::Nulls { ignore_nulls }))
                 .into(),
-            Some(AggregateParameter::Count(_)) => [1, 3].map(|count| Some(AggregateParameter::Count(count))).into(),
+            Some(AggregateParameter::Count(_)) => [1, 3]
+                .map(|count| Some(AggregateParameter::Count(count)))
+                .into(),
             Some(AggregateParameter::Fraction(_)) => [0.0, 0.3, 1.0]
                 .map(|fraction| Some(AggregateParameter::Fraction(fraction)))
                 .into(),
@@ -80,7 +82,8 @@ fn check(aggregate: Aggregate, values: &ArrayRef, times: &[Micros], window: Wind
     let label_times: Vec<Micros> = (0..70).step_by(7).collect();
     let (labels, _) = Timeline::new(&vec![0; label_times.len()], &label_times, 1);
     let (events, order) = Timeline::new(&vec![0; times.len()], times, 1);
-    let input = AggregateInput::new(Some(values), None, aggregate.keeps_nulls(), &order.into()).unwrap();
+    let input =
+        AggregateInput::new(Some(values), None, aggregate.keeps_nulls(), &order.into()).unwrap();
     let spans = events.spans(&labels, &[window]).remove(0);
     let spans = input
         .subset

@@ -14,7 +14,7 @@ use datafusion::arrow::compute::{cast, filter, take};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
 use datafusion::arrow::row::{RowConverter, SortField};
 use tarn_common::{Error, Result};
-use tarn_windows::{Classes, Picks, Span, Subset, float_rank};
+use tarn_windows::{Span, Subset, TopNPositions, ValueClasses, float_rank};
 
 /// The values of the events that count, in the order of key and time. All aggregates and windows
 /// over one input share it, and with it whatever is derived from the values.
@@ -23,7 +23,7 @@ pub struct AggregateInput {
     /// Which of the batch's events those are, if not all.
     pub subset: Option<Subset>,
     ranks: OnceCell<ScalarBuffer<i64>>,
-    classes: OnceCell<Classes>,
+    classes: OnceCell<ValueClasses>,
     negative_zero: OnceCell<bool>,
 }
 
@@ -85,8 +85,8 @@ impl AggregateInput {
     }
 
     /// The values grouped by equality.
-    pub fn classes(&self) -> Result<&Classes> {
-        cached(&self.classes, || Ok(Classes::new(self.ranks()?)))
+    pub fn classes(&self) -> Result<&ValueClasses> {
+        cached(&self.classes, || Ok(ValueClasses::new(self.ranks()?)))
     }
 
     /// Whether it is a `DOUBLE` with a -0.0, which its rank does not tell from 0.0.
@@ -200,7 +200,7 @@ impl<'a> Windows<'a> {
     }
 
     /// For each window an array, of the type `result`, with the values at some positions.
-    pub fn arrays_at(&self, selected: Picks, result: &DataType) -> Result<ArrayRef> {
+    pub fn arrays_at(&self, selected: TopNPositions, result: &DataType) -> Result<ArrayRef> {
         let (DataType::List(item), Ok(_)) = (result, i32::try_from(selected.positions.len()))
         else {
             return Err(Error::new(

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::{ErrorKind, Name, Outcome, Result};
-use tarn_dialect::syntax::{HelpTopic, Parser, DropOptions};
+use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser};
 
 use crate::host::{ObjectKind, Writer};
 use crate::statement::FeatureStatementKind;
@@ -25,9 +25,8 @@ impl FeatureStatementKind for DropObjects {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let kind = if parser.take("DROP FEATURE")
-            || parser.take("DROP FEATURES")
-            || parser.take("DROP TEMP FEATURE")
+        let only_temporary = parser.take("DROP TEMP FEATURE");
+        let kind = if only_temporary || parser.take("DROP FEATURE") || parser.take("DROP FEATURES")
         {
             ObjectKind::Feature
         } else if parser.take("DROP MATERIALIZATION") {
@@ -37,7 +36,10 @@ impl FeatureStatementKind for DropObjects {
         };
         Ok(Some(Self {
             kind,
-            removal: parser.removal()?,
+            removal: DropOptions {
+                only_temporary,
+                ..parser.removal()?
+            },
         }))
     }
 
@@ -52,6 +54,10 @@ impl FeatureStatementKind for DropObjects {
                     ..found?
                 },
             };
+            let is_temporary = full_name.qualifier().is_empty();
+            if !removal.admits(kind.as_str(), name, is_temporary)? {
+                continue;
+            }
             let dependants = writer.host().dependants(kind, &full_name)?;
             targets.push(DropTarget {
                 object: ObjectRef::new(kind.as_str(), full_name),

@@ -20,6 +20,6 @@ mod run;
 mod scatter;
 
 pub use self::codec::SerializedJoin;
-pub use self::group::{MeasureGroup, Measure, index_or_push};
+pub use self::group::{Measure, MeasureGroup, index_or_push};
 pub use self::keys::{as_key, event_time, event_time_function, holding, instants, is_time};
 pub use self::node::{JoinPlanner, join};

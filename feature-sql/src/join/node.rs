@@ -20,7 +20,11 @@ use super::group::Join;
 use super::operator::PointInTimeExec;
 
 /// One row for each row of `labels`: its columns, then the measures of each group.
-pub fn join(labels: LogicalPlan, events: LogicalPlan, groups: Vec<MeasureGroup>) -> Result<LogicalPlan> {
+pub fn join(
+    labels: LogicalPlan,
+    events: LogicalPlan,
+    groups: Vec<MeasureGroup>,
+) -> Result<LogicalPlan> {
     extension(labels, events, groups).map(LogicalPlan::Extension)
 }
 

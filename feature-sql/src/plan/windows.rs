@@ -12,7 +12,7 @@ use tarn_common::{Error, Result, column_index, same_name, type_name};
 use super::execute::instant_type;
 use super::source::SourcePlan;
 use crate::host::Host;
-use crate::join::{MeasureGroup, Measure, as_key, index_or_push, is_time, join};
+use crate::join::{Measure, MeasureGroup, as_key, index_or_push, is_time, join};
 use crate::stored::{Feature, Source, Windowed};
 
 /// Rows that have the features' entity and time columns under the same names.
@@ -212,7 +212,12 @@ impl<'a> EventScan<'a> {
     }
 
     /// A group without measures, which pairs the source's entity and time columns with the labels'.
-    fn group(&mut self, source: &Source, labels: &Schema, time: Option<&str>) -> Result<MeasureGroup> {
+    fn group(
+        &mut self,
+        source: &Source,
+        labels: &Schema,
+        time: Option<&str>,
+    ) -> Result<MeasureGroup> {
         let mut group = MeasureGroup {
             event_time: index_or_push(&mut self.columns, self.plan.time(source)?.expr),
             ..MeasureGroup::default()

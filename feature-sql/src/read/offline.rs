@@ -16,7 +16,7 @@ use tarn_windows::{Grid, Window};
 
 use crate::aggregates::Aggregate;
 use crate::host::Host;
-use crate::join::{MeasureGroup, Measure, instants, join};
+use crate::join::{Measure, MeasureGroup, instants, join};
 use crate::plan::{
     Labels, SourcePlan, changed_rows, collected, column, key_column, source_state, with_windows,
 };

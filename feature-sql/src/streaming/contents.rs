@@ -17,7 +17,7 @@ use tarn_common::threads::locked;
 use tarn_windows::Micros;
 
 use crate::aggregates::{Events, FeatureState, SHARDS, sort_keys};
-use crate::join::{MeasureGroup, Measure, instants};
+use crate::join::{Measure, MeasureGroup, instants};
 use crate::stored::SourceState;
 
 /// Events stay this long after they have left their window, for reads that began a moment ago and

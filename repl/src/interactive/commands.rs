@@ -9,12 +9,12 @@ use rustyline::history::FileHistory;
 use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::{Position, Snippet, did_you_mean};
 
+use super::help;
 use crate::output::Format;
 use crate::report;
-use crate::script::{Input, self};
+use crate::script::{self, Input};
 use crate::shell::Shell;
 use crate::stop::Stop;
-use super::help;
 
 fn refusal(why: impl std::fmt::Display) -> Stop {
     Stop::Failed(format!("error: {why}"))

@@ -112,10 +112,19 @@ fn column(session: &Session, statement: &str, index: usize) -> Vec<String> {
     column_with(session, statement, Parameters::default(), index)
 }
 
-fn column_with(session: &Session, statement: &str, parameters: Parameters, index: usize) -> Vec<String> {
+fn column_with(
+    session: &Session,
+    statement: &str,
+    parameters: Parameters,
+    index: usize,
+) -> Vec<String> {
     // The editor blocks the runtime's thread, so nothing here may yield to it.
     let batches = futures::executor::block_on(tokio::task::unconstrained(async {
-        session.sql_with(statement, parameters).await?.collect().await
+        session
+            .sql_with(statement, parameters)
+            .await?
+            .collect()
+            .await
     }));
     let rows = batches.iter().flatten().flat_map(cells).flatten();
     rows.filter_map(|row| row.into_iter().nth(index)?).collect()
@@ -177,9 +186,20 @@ fn parameters(session: &Session, function: &str) -> Vec<String> {
     let typed = unquoted(function);
     let current = unquoted(&session.current_schema());
     let left_out = 3_usize.saturating_sub(typed.split('.').count());
-    let full_name = current.split('.').take(left_out).chain([&*typed]).collect::<Vec<_>>().join(".");
+    let full_name = current
+        .split('.')
+        .take(left_out)
+        .chain([&*typed])
+        .collect::<Vec<_>>()
+        .join(".");
 
-    let values = Parameters { positional: vec![Literal::Text(full_name), Literal::Text(typed)], named: Vec::new() };
+    let values = Parameters {
+        positional: vec![Literal::Text(full_name), Literal::Text(typed)],
+        named: Vec::new(),
+    };
     let names = column_with(session, QUERY, values, 0);
-    names.into_iter().map(|name| format!("{} => ", Name::new([name]))).collect()
+    names
+        .into_iter()
+        .map(|name| format!("{} => ", Name::new([name])))
+        .collect()
 }

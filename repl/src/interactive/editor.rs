@@ -7,10 +7,10 @@ use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use tarn_engine::{Session, split};
 
-use crate::output::printable;
 use super::commands::is_quit;
 use super::complete;
 use super::words::{Class, pieces};
+use crate::output::printable;
 
 /// Longer input is not coloured, since that is done again at each key.
 const MOST_COLOURED: usize = 1 << 14;

@@ -31,9 +31,16 @@ pub fn statement(words: &str) -> Result<String, String> {
         .join(" ")
         .to_uppercase();
     if words.is_empty() {
-        return Ok(topics.iter().map(|topic| format!("\\h {}\n", topic.heading)).collect());
+        return Ok(topics
+            .iter()
+            .map(|topic| format!("\\h {}\n", topic.heading))
+            .collect());
     }
-    let found: String = topics.iter().filter(|topic| topic.heading.to_uppercase().contains(&words)).map(text_of).collect();
+    let found: String = topics
+        .iter()
+        .filter(|topic| topic.heading.to_uppercase().contains(&words))
+        .map(text_of)
+        .collect();
     if found.is_empty() {
         Err(format!(
             "there is no help on {words}\n  help: \\h lists the topics"
@@ -44,5 +51,9 @@ pub fn statement(words: &str) -> Result<String, String> {
 }
 
 fn text_of(topic: &HelpTopic) -> String {
-    format!("{}\nExample:\n  {}\n\n", topic.syntax.join("\n"), topic.example.join("\n  "))
+    format!(
+        "{}\nExample:\n  {}\n\n",
+        topic.syntax.join("\n"),
+        topic.example.join("\n  ")
+    )
 }

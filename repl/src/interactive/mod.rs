@@ -13,12 +13,12 @@ use rustyline::history::FileHistory;
 use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::split;
 
+use self::commands::{has_colour, is_quit};
+use self::editor::Lines;
 use crate::output::{Screen, printable};
 use crate::report;
 use crate::shell::Shell;
 use crate::stop::{Interrupts, Stop};
-use self::commands::{has_colour, is_quit};
-use self::editor::Lines;
 
 const HISTORY_LINES: usize = 10_000;
 const SHOWN_ROWS: usize = 40;

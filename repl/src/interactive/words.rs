@@ -1,7 +1,7 @@
 //! A rough reading of SQL that is still being typed, for colours and completion.
 
-use std::ops::Range;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::LazyLock;
 use tarn_engine::HelpTopic;
 
@@ -15,7 +15,10 @@ const QUERY_KEYWORDS: &str = "ALL AND ASC BETWEEN BIGINT BOOLEAN CASE CAST CROSS
 static KEYWORDS: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
     let topics = tarn_engine::help();
     let of_statements = topics.iter().flat_map(HelpTopic::keywords);
-    of_statements.chain(QUERY_KEYWORDS.split_whitespace()).map(String::from).collect()
+    of_statements
+        .chain(QUERY_KEYWORDS.split_whitespace())
+        .map(String::from)
+        .collect()
 });
 
 pub fn keywords() -> impl Iterator<Item = &'static str> {
@@ -83,7 +86,18 @@ mod tests {
 
     #[test]
     fn the_words_of_every_statement_are_keywords() {
-        for word in ["select", "Materialize", "VACUUM", "MERGE", "TRUNCATE", "ENDPOINT", "PAUSE", "UNDROP", "MANAGE", "WEEKS"] {
+        for word in [
+            "select",
+            "Materialize",
+            "VACUUM",
+            "MERGE",
+            "TRUNCATE",
+            "ENDPOINT",
+            "PAUSE",
+            "UNDROP",
+            "MANAGE",
+            "WEEKS",
+        ] {
             assert_eq!(pieces(word), [(Class::Keyword, 0..word.len())], "{word}");
         }
         assert_eq!(pieces("name"), [(Class::Name, 0..4)]);

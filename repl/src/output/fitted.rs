@@ -1,7 +1,7 @@
 //! The REPL's table: fitted to the terminal, with types, and with only the ends of a long result.
 
 use std::collections::VecDeque;
-use std::io::{Write, self};
+use std::io::{self, Write};
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Width};
 use tarn_engine::arrow::array::RecordBatch;

@@ -1,6 +1,6 @@
 //! JSON: a result is one line, an array of objects.
 
-use std::io::{Write, self};
+use std::io::{self, Write};
 
 use tarn_engine::JsonRows;
 use tarn_engine::arrow::array::RecordBatch;

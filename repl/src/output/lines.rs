@@ -1,6 +1,6 @@
 //! CSV and Markdown: a line for the header and one for each row.
 
-use std::io::{Write, self};
+use std::io::{self, Write};
 
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::Schema;

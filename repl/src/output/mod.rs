@@ -3,20 +3,20 @@
 mod fitted;
 mod json;
 mod lines;
-mod table;
 mod printer;
+mod table;
 mod text;
 
 use std::borrow::Cow;
-use std::io::{IsTerminal, Write, self};
+use std::io::{self, IsTerminal, Write};
 
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::SchemaRef;
 use tarn_engine::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 pub use self::fitted::Screen;
-pub use self::text::{cells, printable};
 use self::printer::Printer;
+pub use self::text::{cells, printable};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -1,7 +1,7 @@
 //! What every format implements.
 
 use std::borrow::Cow;
-use std::io::{IsTerminal, Write, self};
+use std::io::{self, IsTerminal, Write};
 
 use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::SchemaRef;

@@ -1,6 +1,6 @@
 //! A table with borders, for people.
 
-use std::io::{Write, self};
+use std::io::{self, Write};
 
 use comfy_table::CellAlignment;
 use tarn_engine::arrow::array::RecordBatch;

@@ -228,7 +228,11 @@ fn every_example_in_the_help_runs() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
     assert!(terminal.enter("\\h materialize").contains("Example:"));
-    let examples: Vec<&str> = tarn_engine::help().iter().flat_map(|topic| topic.example).copied().collect();
+    let examples: Vec<&str> = tarn_engine::help()
+        .iter()
+        .flat_map(|topic| topic.example)
+        .copied()
+        .collect();
     let script = examples.join("\n");
     std::fs::write(folder.path().join("examples.sql"), script).unwrap();
     let printed = terminal.enter("\\i examples.sql");

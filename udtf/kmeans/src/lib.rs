@@ -36,10 +36,10 @@ mod simd;
 
 pub use mean::mean;
 pub use numbering::number_by_centroid;
-pub use quality::{SILHOUETTE_ROWS, Space, Summary};
+pub use quality::{ClusterSummary, SILHOUETTE_ROWS, Space};
 
 pub use error::Error;
-pub use options::Options;
+pub use options::KMeansOptions;
 use options::Stop;
 use rows::DistinctRows;
 
@@ -49,7 +49,7 @@ const ALWAYS_DOUBLE: usize = 4096;
 /// Returns each row's cluster. Clusters are numbered from 0 in the order of their centroids.
 ///
 /// `stop` is called between steps, and the work ends with [`Error::Stopped`] once it returns true.
-pub fn cluster(columns: &[&[f64]], options: &Options, stop: Stop) -> Result<Vec<u32>, Error> {
+pub fn cluster(columns: &[&[f64]], options: &KMeansOptions, stop: Stop) -> Result<Vec<u32>, Error> {
     label_rows(columns, options, |rows, k| {
         // Single precision is quicker, so try it first. The search gives no labels if it was too
         // coarse for this data.
@@ -68,7 +68,7 @@ pub fn cluster(columns: &[&[f64]], options: &Options, stop: Stop) -> Result<Vec<
 /// values) and k, and returns a label below k for each row.
 pub fn cluster_with<E: From<Error>>(
     columns: &[&[f64]],
-    options: &Options,
+    options: &KMeansOptions,
     fit: impl FnOnce(Vec<f64>, usize) -> Result<Vec<u32>, E>,
 ) -> Result<Vec<u32>, E> {
     label_rows(columns, options, |rows, k| {
@@ -106,7 +106,7 @@ pub fn working_bytes(rows: usize, columns: usize) -> usize {
 /// gives the labels back to the input rows in their final numbering.
 fn label_rows<E: From<Error>>(
     columns: &[&[f64]],
-    options: &Options,
+    options: &KMeansOptions,
     search: impl FnOnce(&DistinctRows, usize) -> Result<Vec<u32>, E>,
 ) -> Result<Vec<u32>, E> {
     let rows = DistinctRows::new(columns, options.standardize)?;

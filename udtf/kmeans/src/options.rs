@@ -2,7 +2,7 @@
 
 /// What to look for, and how hard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Options {
+pub struct KMeansOptions {
     /// The number of clusters. It is raised to 1, or lowered to the number of distinct rows, if it
     /// is outside those limits.
     pub k: usize,
@@ -16,7 +16,7 @@ pub struct Options {
     pub seed: u64,
 }
 
-impl Options {
+impl KMeansOptions {
     /// `k` clusters, with ten restarts of at most 300 iterations.
     pub fn new(k: usize) -> Self {
         Self {

@@ -12,7 +12,7 @@ pub const SILHOUETTE_ROWS: usize = 5000;
 
 /// The size, error and centroid of one cluster.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Summary {
+pub struct ClusterSummary {
     /// Its number of rows.
     pub size: usize,
     /// Their squared distances to the centroid, summed, in the space that was clustered.
@@ -81,7 +81,7 @@ impl<'a> Space<'a> {
 
     /// Each cluster's summary and its spread, which is the mean distance of its rows from its
     /// centroid.
-    fn clusters(&self, labels: &[u32]) -> Vec<(Summary, f64)> {
+    fn clusters(&self, labels: &[u32]) -> Vec<(ClusterSummary, f64)> {
         let k = labels.iter().max().map_or(0, |&last| last as usize + 1);
         let means: Vec<Vec<f64>> = self
             .columns
@@ -92,7 +92,7 @@ impl<'a> Space<'a> {
         let mut clusters: Vec<_> = (0..k)
             .map(|cluster| {
                 (
-                    Summary {
+                    ClusterSummary {
                         size: 0,
                         error: 0.0,
                         centroid: centroid(cluster),
@@ -120,7 +120,7 @@ impl<'a> Space<'a> {
     }
 
     /// The clusters of `labels`, by number.
-    pub fn summaries(&self, labels: &[u32]) -> Vec<Summary> {
+    pub fn summaries(&self, labels: &[u32]) -> Vec<ClusterSummary> {
         self.clusters(labels)
             .into_iter()
             .map(|(summary, _)| summary)

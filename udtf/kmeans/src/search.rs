@@ -15,7 +15,7 @@ use crate::random::Random;
 use crate::real::Real;
 use crate::sample::Sampler;
 use crate::seed::{TRIALS, seed};
-use crate::{Error, Options};
+use crate::{Error, KMeansOptions};
 
 /// The tolerance of Lloyd's algorithm while tries are being compared.
 const ROUGH: f64 = 1e-4;
@@ -34,7 +34,7 @@ const UNANIMOUS: usize = 10;
 pub fn search<T: Real>(
     points: &Points<T>,
     k: usize,
-    options: &Options,
+    options: &KMeansOptions,
     stop: Stop,
 ) -> Result<Option<Vec<u32>>, Error> {
     let search = StagedSearch { k, options, stop };
@@ -59,7 +59,7 @@ fn squared_norms<T: Real>(points: &Points<T>, fit: &Fit) -> f64 {
 /// What all stages of one search share.
 struct StagedSearch<'a> {
     k: usize,
-    options: &'a Options,
+    options: &'a KMeansOptions,
     stop: Stop<'a>,
 }
 

@@ -3,11 +3,11 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tarn_kmeans::{Error, Options, cluster};
+use tarn_kmeans::{Error, KMeansOptions, cluster};
 
 type Rows = Vec<Vec<f64>>;
 
-fn run(rows: &Rows, options: &Options) -> Vec<u32> {
+fn run(rows: &Rows, options: &KMeansOptions) -> Vec<u32> {
     let columns: Rows = (0..rows[0].len())
         .map(|dim| rows.iter().map(|row| row[dim]).collect())
         .collect();
@@ -120,13 +120,13 @@ proptest! {
 
     #[test]
     fn tiny_inputs_get_the_best_partition(rows in grid_rows(1..8), k in 1..4_u32) {
-        let labels = run(&rows, &Options::new(k as usize));
+        let labels = run(&rows, &KMeansOptions::new(k as usize));
         prop_assert!(error(&rows, &labels) <= brute_force(&rows, k) + 1e-9);
     }
 
     #[test]
     fn rows_go_to_the_nearest_of_k_ordered_centroids(rows in grid_rows(1..120), k in 0..20_usize) {
-        let labels = run(&rows, &Options::new(k));
+        let labels = run(&rows, &KMeansOptions::new(k));
         let centroids = centroids(&rows, &labels);
         let distinct = (0..rows.len()).filter(|&row| !rows[..row].contains(&rows[row])).count();
         prop_assert_eq!(centroids.len(), k.clamp(1, distinct));
@@ -142,7 +142,7 @@ proptest! {
         rows in grid_rows(2..8),
         standardize: bool
     ) {
-        let options = Options { standardize, ..Options::new(2) };
+        let options = KMeansOptions { standardize, ..KMeansOptions::new(2) };
         let unit = if standardize { 1024.0 } else { 1.0 };
         let mut moved = rows.clone();
         moved.iter_mut().for_each(|row| row[0] = row[0] * unit + 1.7e12);
@@ -168,7 +168,7 @@ proptest! {
         seed: u64
     ) {
         let rows = around(&centres, count, seed);
-        let labels = run(&rows, &Options::new(centres.len()));
+        let labels = run(&rows, &KMeansOptions::new(centres.len()));
         prop_assert!(error(&rows, &labels) <= 1.001 * plain_lloyd(&rows, centres));
     }
 
@@ -178,7 +178,7 @@ proptest! {
         count in 50..40_000_usize,
         standardize: bool
     ) {
-        let options = Options { standardize, ..Options::new(centres.len() + 1) };
+        let options = KMeansOptions { standardize, ..KMeansOptions::new(centres.len() + 1) };
         let on = |threads, rows: &Rows| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| run(rows, &options))
@@ -195,7 +195,7 @@ proptest! {
 fn far_outliers_of_every_scale_get_clusters_and_cost_the_rest_nothing() {
     let mut rows = around(&vec![vec![0.0, 0.0], vec![3.0, 0.0]], 100_000, 1);
     rows.extend([vec![-1e18, 0.0], vec![1e3, 0.0], vec![1e9, 0.0]]);
-    let labels = run(&rows, &Options::new(5));
+    let labels = run(&rows, &KMeansOptions::new(5));
     assert_eq!(labels[100_000..], [0, 3, 4]);
     assert!(labels[..100_000].chunks(2).all(|pair| pair == [1, 2]));
 }
@@ -204,13 +204,13 @@ fn far_outliers_of_every_scale_get_clusters_and_cost_the_rest_nothing() {
 fn the_largest_and_smallest_numbers_cluster() {
     for unit in [1e308, 1e-300] {
         let rows = [-1.0, 1.0, -0.9, 0.9].map(|x| vec![x * unit]).to_vec();
-        assert_eq!(run(&rows, &Options::new(2)), [0, 1, 0, 1]);
+        assert_eq!(run(&rows, &KMeansOptions::new(2)), [0, 1, 0, 1]);
     }
 }
 
 #[test]
 fn bad_input_and_a_stop_are_errors() {
-    let options = Options::new(2);
+    let options = KMeansOptions::new(2);
     assert_eq!(
         cluster(&[&[1.0], &[f64::NAN]], &options, &|| false),
         Err(Error::NotFinite(1))

@@ -6,7 +6,7 @@ use linfa::traits::{Fit, Predict};
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
 use tarn_common::{Error, Result};
-use tarn_kmeans::Options;
+use tarn_kmeans::KMeansOptions;
 
 use super::labelling::{self, cluster_ids};
 use super::numbers::{kernel_error, matrix, with_selection_parameters};
@@ -42,7 +42,7 @@ impl TableFunction for KMeans {
 /// How to search for clusters, from the arguments that follow k.
 pub struct KMeansSearch {
     /// The kernel's options. Their `k` is a placeholder, which [`Self::labels`] replaces.
-    pub options: Options,
+    pub options: KMeansOptions,
     with_linfa: bool,
 }
 
@@ -57,7 +57,7 @@ impl KMeansSearch {
     }
 
     pub fn new(arguments: &Arguments) -> Result<Self> {
-        let options = Options {
+        let options = KMeansOptions {
             k: 1,
             standardize: arguments.flag("standardize")?,
             restarts: arguments.count("n_init", MAX_RESTARTS)?,
@@ -82,7 +82,7 @@ impl KMeansSearch {
 
     /// The cluster of each row. Runs on the current rayon pool.
     pub fn labels(&self, columns: &[&[f64]], k: i64, partition: &Partition) -> Result<Vec<u32>> {
-        let options = Options {
+        let options = KMeansOptions {
             k: k.max(1) as usize,
             ..self.options
         };

@@ -12,6 +12,7 @@ use tarn_common::rows::scan_of;
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, column_index};
 use tarn_dialect::syntax::{HelpTopic, Parser, select_all};
+use tarn_tables::delta::{edit_rows, editable_rows};
 use tarn_tables::{Clause, Edit};
 
 use super::clause::{EditNames, SOURCE, TargetColumns, aliased, plan_clause};
@@ -104,7 +105,7 @@ impl Statement for EditRows {
 
         let mut edit_names = EditNames {
             names,
-            target: delta.editable_rows().await?,
+            target: editable_rows(&delta).await?,
             source: None,
         };
         let memory =
@@ -141,9 +142,14 @@ impl Statement for EditRows {
         {
             reads_other_rows |= reads_table(names, &object, &delta, rows)?;
         }
-        let edited = delta
-            .edit(&context.state, self.keyword, &clauses, reads_other_rows)
-            .await?;
+        let edited = edit_rows(
+            &delta,
+            &context.state,
+            self.keyword,
+            &clauses,
+            reads_other_rows,
+        )
+        .await?;
 
         let name = full_name(&object);
         let rows = |count| counted(count, "row");

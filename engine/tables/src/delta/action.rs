@@ -17,10 +17,10 @@ use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
-use crate::remote::store_error;
 use super::json::through_json;
 use super::properties::Properties;
 use super::protocol::Protocol;
+use crate::remote::store_error;
 
 /// How the `engineInfo` of Tarn's commits starts.
 pub const ENGINE: &str = "Tarn/";
@@ -213,12 +213,12 @@ impl Entry {
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub id: String,
-    name: Option<String>,
-    description: Option<String>,
-    format: Value,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub format: Value,
     pub schema_string: String,
     pub partition_columns: Vec<String>,
-    created_time: Option<i64>,
+    pub created_time: Option<i64>,
     #[serde(default)]
     pub configuration: Properties,
 }

@@ -100,8 +100,7 @@ pub fn alteration(
         Alteration::Drop { paths, if_present } => {
             for path in paths {
                 if !*if_present || locate(&mut row, &path.parts).is_ok() {
-                    remove(&mut row, path, partitions)
-                        .map_err(|error| error.at(path.position))?;
+                    remove(&mut row, path, partitions).map_err(|error| error.at(path.position))?;
                     after
                         .metadata
                         .configuration

@@ -16,12 +16,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use object_store::ObjectMeta;
 use tarn_common::{Error, Result};
 
-use crate::files::ParquetTable;
-use crate::floats::NanSafe;
 use super::Delta;
 use super::action::{Action, DataFile};
 use super::edit::CHANGE_TYPE;
-use super::scan::scan;
+use super::scan::{scan, scan_files};
+use crate::files::ParquetTable;
+use crate::floats::NanSafe;
 
 /// Each comparison opens two versions.
 const MAX_COMPARISONS: usize = 50;
@@ -37,8 +37,7 @@ pub async fn changes_since(
     if version > delta.version() {
         return Err(Error::new("the table is at an earlier version than before"));
     }
-    let (mut appended, mut feed, mut others) =
-        (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
+    let (mut appended, mut feed, mut others) = (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
     for version in version + 1..=delta.version() {
         let entry = delta.entry(version).await?;
         let (entry, _) = entry.ok_or_else(|| {
@@ -86,17 +85,27 @@ pub async fn changes_since(
 
     let (mut added, mut removed) = (Vec::new(), Vec::new());
     if !appended.is_empty() {
-        added.push(delta.read_directly(state, &appended, &[])?);
+        added.push(read_directly(&delta, state, &appended, &[])?);
     }
     if !feed.is_empty() {
-        added.push(delta.read_directly(state, &feed, &["insert", "update_postimage"])?);
-        removed.push(delta.read_directly(state, &feed, &["delete", "update_preimage"])?);
+        added.push(read_directly(
+            &delta,
+            state,
+            &feed,
+            &["insert", "update_postimage"],
+        )?);
+        removed.push(read_directly(
+            &delta,
+            state,
+            &feed,
+            &["delete", "update_preimage"],
+        )?);
     }
     for (before, after) in others {
         let before = Delta::open(&delta.location, Some(before)).await?;
         let after = before.clone().advanced(Some(after)).await?;
-        added.extend(after.rows_not_in(&before).await?);
-        removed.extend(before.rows_not_in(&after).await?);
+        added.extend(rows_not_in(&after, &before).await?);
+        removed.extend(rows_not_in(&before, &after).await?);
     }
     Ok([added, removed])
 }
@@ -108,7 +117,7 @@ async fn rows_not_in(delta: &Delta, other: &Delta) -> Result<Option<LogicalPlan>
     if files.is_empty() {
         Ok(None)
     } else {
-        delta.scan_files(Some(&files), false).await.map(Some)
+        scan_files(&delta, Some(&files), false).await.map(Some)
     }
 }
 
@@ -158,12 +167,10 @@ fn read_directly(
         LogicalPlanBuilder::from(scan("changes", Arc::new(NanSafe { table, origin: () }))?);
     if !changes.is_empty() {
         rows = rows.filter(
-            column(CHANGE_TYPE)
-                .in_list(changes.iter().map(|&change| lit(change)).collect(), false),
+            column(CHANGE_TYPE).in_list(changes.iter().map(|&change| lit(change)).collect(), false),
         )?;
     }
     Ok(rows
         .project(schema.fields().iter().map(|field| column(field.name())))?
         .build()?)
 }
-

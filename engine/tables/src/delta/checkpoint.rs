@@ -9,13 +9,13 @@ use deltalake::checkpoints::cleanup_expired_logs_for;
 use object_store::ObjectStoreExt;
 use tarn_common::Result;
 
-use crate::remote::store_error;
 use super::Delta;
 use super::action::Metadata;
 use super::errors::failed;
 use super::json::through_json;
 use super::properties::{FOREVER, Properties, RETENTION};
 use super::protocol::{CHECKPOINT_PROTECTION, Protocol};
+use crate::remote::store_error;
 
 /// Spark's checksum of the file that names the latest checkpoint, on a local disk.
 const POINTER_CHECKSUM: &str = "_delta_log/._last_checkpoint.crc";
@@ -83,4 +83,3 @@ pub(super) async fn write_checkpoint(delta: &Delta, version: u64) -> Result<()> 
     }
     Ok(())
 }
-

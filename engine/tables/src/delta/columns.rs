@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql, self};
+use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, DataType as Sql};
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -210,7 +210,7 @@ impl Type {
     pub fn declared(text: &str) -> Result<Self> {
         let sql = parse_type(text)?;
         let mut declared = Self::from_arrow(&data_type(&sql)?)?;
-        lengths::take_from_sql(&mut declared, &sql);
+        take_from_sql(&mut declared, &sql);
         Ok(declared)
     }
 

@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use tarn_common::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
-use crate::Location;
-use crate::remote::store_error;
 use super::Delta;
 use super::action::{Action, Counter, DataFile, ENGINE, Entry};
+use super::checkpoint::write_checkpoint;
 use super::definition::Definition;
 use super::guard::Guard;
+use crate::Location;
+use crate::remote::store_error;
 
 /// No write is taken to run for longer than this.
 pub const LONGEST_WRITE: TimeDelta = TimeDelta::days(1);
@@ -95,9 +96,9 @@ fn can_follow(own: &Entry, winner: &Entry, reads: Reads) -> bool {
 /// Commits after this version and any concurrent commits that it can follow, and returns the
 /// new version. If it fails, the table has not changed, unless the error says that it may have.
 pub(super) async fn commit_transaction(delta: &Delta, transaction: Transaction) -> Result<u64> {
-    let result = delta.try_commit(&transaction).await;
+    let result = try_commit(&delta, &transaction).await;
     if let Err(error) = &result {
-        delta.abandon(&transaction, error).await;
+        abandon(&delta, &transaction, error).await;
     }
     result
 }
@@ -109,15 +110,15 @@ pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Resu
         delta.definition.properties().check_removable()?;
     }
     delta.location.check_exclusive_writes().await?;
-    delta.check_log_reaches_back().await?;
+    check_log_reaches_back(&delta).await?;
     if let Some(guard) = &delta.guard {
         guard.allow_commit().await?;
     }
 
-    let own = delta.entry_for(transaction);
+    let own = entry_for(&delta, transaction);
     let bytes = own.to_bytes()?;
     let mut version = delta.table.version().map_or(0, |version| version + 1);
-    while let Some(winner) = delta.put_entry(version, &bytes).await? {
+    while let Some(winner) = put_entry(&delta, version, &bytes).await? {
         if !can_follow(&own, &Entry::parse(version, &winner)?, transaction.reads) {
             return Err(conflict());
         }
@@ -125,7 +126,7 @@ pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Resu
     }
     // The commit stands without a checkpoint, which only makes the table quicker to open.
     if (version + 1).is_multiple_of(delta.definition.properties().checkpoint_interval()) {
-        let _ = delta.checkpoint(version).await;
+        let _ = write_checkpoint(&delta, version).await;
     }
     Ok(version)
 }
@@ -195,7 +196,11 @@ fn entry_for(delta: &Delta, transaction: &Transaction) -> Entry {
 /// Where entries expire quickly, the next version may have been written and deleted again since
 /// this one was read. Its name would be free, and no reader would look there.
 async fn check_log_reaches_back(delta: &Delta) -> Result<()> {
-    let retention = delta.definition.properties().log_retention().unwrap_or(None);
+    let retention = delta
+        .definition
+        .properties()
+        .log_retention()
+        .unwrap_or(None);
     let Some(version) = delta
         .table
         .version()
@@ -252,4 +257,3 @@ async fn put_entry(delta: &Delta, version: u64, bytes: &Bytes) -> Result<Option<
         }
     }
 }
-

@@ -11,8 +11,10 @@ use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 use super::action::Metadata;
 use super::columns::{Column, ColumnSpec, Type};
 use super::json::through_json;
-use super::properties::{APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties};
-use super::protocol::{Protocol, self};
+use super::properties::{
+    APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties,
+};
+use super::protocol::{self, Protocol};
 use super::schema_string::{from_schema_string, to_schema_string};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -23,9 +23,10 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::DataFile;
-use super::commit::{Reads, Transaction};
+use super::commit::{Reads, Transaction, commit_transaction};
 use super::rules::Rules;
-use super::stage::{Layout, Stager, run};
+use super::scan::scan_files;
+use super::stage::{Layout, Stager, layout_of, run};
 
 pub const FEED_FOLDER: &str = "_change_data";
 pub const CHANGE_TYPE: &str = "_change_type";
@@ -118,7 +119,7 @@ async fn record(feed: &mut Option<Stager>, columns: &[ArrayRef], change: &str) -
 
 /// The table's columns and then [`FILE_COLUMN`].
 pub async fn editable_rows(delta: &Delta) -> Result<LogicalPlan> {
-    delta.scan_files(None, true).await
+    scan_files(&delta, None, true).await
 }
 
 /// The files that these values of [`FILE_COLUMN`] stand for.
@@ -147,7 +148,7 @@ pub async fn edit_rows(
     clauses: &[Clause],
     reads_table: bool,
 ) -> Result<Edited> {
-    let layout = delta.layout()?;
+    let layout = layout_of(&delta)?;
     let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
     // Rows that are only copied met the rules when they were written.
     let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
@@ -166,8 +167,8 @@ pub async fn edit_rows(
         values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
     }
     let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
-    let mut feed = (rewrites && delta.definition.properties().has_change_feed()?)
-        .then(|| feed.stager(None));
+    let mut feed =
+        (rewrites && delta.definition.properties().has_change_feed()?).then(|| feed.stager(None));
     let mut data = layout.stager(None);
     let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
     let mut claims = Claims {
@@ -191,10 +192,9 @@ pub async fn edit_rows(
         let mut batches = run(state, &clause.rows).await?;
         while let Some(batch) = batches.try_next().await? {
             *count += batch.num_rows() as u64;
-            let (old, new) =
-                batch
-                    .columns()
-                    .split_at(if before.is_some() { width + 1 } else { 0 });
+            let (old, new) = batch
+                .columns()
+                .split_at(if before.is_some() { width + 1 } else { 0 });
             if let Some(change) = before {
                 claims.add(&layout, old)?;
                 record(&mut feed, &old[..width], change).await?;
@@ -207,12 +207,11 @@ pub async fn edit_rows(
         }
     }
 
-    let touched = delta.files_named(&claims.files)?;
+    let touched = files_named(&delta, &claims.files)?;
     if !touched.is_empty() {
-        let mut batches = run(state, &delta.scan_files(Some(&touched), true).await?).await?;
+        let mut batches = run(state, &scan_files(&delta, Some(&touched), true).await?).await?;
         while let Some(batch) = batches.try_next().await? {
-            let kept =
-                filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
+            let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
             data.write(&kept.columns()[..width]).await?;
         }
     }
@@ -255,5 +254,7 @@ pub async fn edit_rows(
         feed: feed.into_iter().map(in_feed_folder).collect(),
         ..Transaction::default()
     };
-    delta.commit(transaction).await.map(|_| edited)
+    commit_transaction(&delta, transaction)
+        .await
+        .map(|_| edited)
 }

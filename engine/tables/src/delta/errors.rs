@@ -34,10 +34,16 @@ pub fn failed(error: impl Into<DeltaTableError>) -> Error {
 
 /// Whether a file of the log is not valid JSON.
 pub fn is_bad_json(error: &DeltaTableError) -> bool {
-    let DeltaTableError::KernelError(error) = error else { return false };
+    let DeltaTableError::KernelError(error) = error else {
+        return false;
+    };
     let mut error = error;
     while let delta_kernel::Error::Backtraced { source, .. } = error {
         error = source;
     }
-    matches!(error, delta_kernel::Error::Arrow(ArrowError::JsonError(_)) | delta_kernel::Error::MalformedJson(_))
+    matches!(
+        error,
+        delta_kernel::Error::Arrow(ArrowError::JsonError(_))
+            | delta_kernel::Error::MalformedJson(_)
+    )
 }

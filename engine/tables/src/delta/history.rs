@@ -34,7 +34,10 @@ fn shown(object: &Value) -> Option<String> {
 }
 
 /// The commits that the log still has, from this one back, until `is_enough` says so of one.
-pub async fn read_history(delta: &Delta, mut is_enough: impl FnMut(&Commit) -> bool) -> Result<Vec<Commit>> {
+pub async fn read_history(
+    delta: &Delta,
+    mut is_enough: impl FnMut(&Commit) -> bool,
+) -> Result<Vec<Commit>> {
     let mut commits = Vec::new();
     for version in (0..=delta.version()).rev() {
         let Some((entry, time)) = delta.entry(version).await? else {
@@ -70,4 +73,3 @@ pub async fn was_changed_by_others(delta: &Delta, version: u64) -> Result<bool> 
     }
     Ok(false)
 }
-

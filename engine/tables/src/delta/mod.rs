@@ -52,11 +52,15 @@ pub use self::history::{Commit, read_history, was_changed_by_others};
 pub use self::lengths::check_lengths;
 pub use self::optimize::{optimize, tidy};
 pub use self::properties::{CHANGE_FEED, RETENTION};
-pub use self::redefine::{Redefinition, replacement, restoration, with_properties, without_properties};
-pub use self::scan::{FILE_COLUMN, scan_table, table_behind, table_provider};
+pub use self::redefine::{
+    Redefinition, replacement, restoration, with_properties, without_properties,
+};
 pub(crate) use self::scan::provider_of_files;
+pub use self::scan::{FILE_COLUMN, scan_table, table_behind, table_provider};
 pub use self::stage::Ages;
 pub use self::table::{Delta, Detail};
 pub use self::types::storable;
 pub use self::vacuum::{check_files, vacuum};
-pub use self::write::{Write, append_counted, create_table, delta_planner, overwrite_where, write_rows};
+pub use self::write::{
+    Write, append_counted, create_table, delta_planner, overwrite_where, write_rows,
+};

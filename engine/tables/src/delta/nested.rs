@@ -15,9 +15,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use tarn_common::convert::exactly;
 use tarn_common::Error;
 use tarn_common::Result;
+use tarn_common::convert::exactly;
 use tarn_common::same_name;
 
 /// A struct's fields, a list's items, or a map's keys and values.

@@ -8,8 +8,9 @@ use tarn_common::Result;
 
 use super::Delta;
 use super::action::DataFile;
-use super::commit::{Reads, Transaction};
-use super::stage::run;
+use super::commit::{Reads, Transaction, commit_transaction};
+use super::scan::scan_files;
+use super::stage::{layout_of, run};
 
 /// [`Delta::tidy`] merges this many files of about one size, each of them smaller than that.
 const TIDY_FILES: usize = 16;
@@ -42,7 +43,7 @@ pub async fn optimize(delta: &Delta, state: &SessionState) -> Result<(usize, usi
     let bins = bins
         .filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some())
         .collect();
-    delta.merge_files(state, bins, target)
+    merge_files(&delta, state, bins, target)
         .await
         .map(|(_, counts)| counts)
 }
@@ -65,7 +66,7 @@ pub async fn tidy(delta: &Delta, state: &SessionState) -> Result<u64> {
         .into_values()
         .filter(|files| files.len() >= TIDY_FILES)
         .collect();
-    delta.merge_files(state, bins, TIDY_BYTES)
+    merge_files(&delta, state, bins, TIDY_BYTES)
         .await
         .map(|(version, _)| version)
 }
@@ -76,10 +77,10 @@ async fn merge_files(
     bins: Vec<Vec<DataFile>>,
     target_size: i64,
 ) -> Result<(u64, (usize, usize))> {
-    let layout = delta.layout()?;
+    let layout = layout_of(&delta)?;
     let mut written = Vec::new();
     for bin in &bins {
-        let mut batches = run(state, &delta.scan_files(Some(bin), false).await?).await?;
+        let mut batches = run(state, &scan_files(&delta, Some(bin), false).await?).await?;
         let mut stager = layout.stager(None);
         while let Some(batch) = batches.try_next().await? {
             stager.write(batch.columns()).await?;
@@ -104,6 +105,5 @@ async fn merge_files(
         only_moves_rows: true,
         ..Transaction::default()
     };
-    Ok((delta.commit(transaction).await?, counts))
+    Ok((commit_transaction(&delta, transaction).await?, counts))
 }
-

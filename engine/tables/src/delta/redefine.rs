@@ -14,11 +14,15 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::{DataFile, FileKey};
-use super::commit::{LONGEST_WRITE, Reads, Transaction, conflict};
+use super::commit::{
+    LONGEST_WRITE, Reads, Transaction, abandon, commit_transaction, conflict, try_commit,
+};
 use super::definition::{Definition, Design};
 use super::guard::Guard;
 use super::properties::{MAX_COLUMN_ID, PROTECTED_BEFORE};
-use super::stage::run;
+use super::scan::scan_files;
+use super::stage::{run, stage_existing, stage_new};
+use super::vacuum::check_present;
 
 /// How often a rewrite takes in the files that were appended meanwhile, before it gives way.
 const MAX_CATCH_UPS: usize = 50;
@@ -47,7 +51,11 @@ pub(super) enum Rows {
 }
 
 /// `CREATE OR REPLACE TABLE`, with `rows` matched to the design's columns by position.
-pub fn replacement(delta: &Delta, design: &Design, rows: Option<LogicalPlan>) -> Result<Redefinition> {
+pub fn replacement(
+    delta: &Delta,
+    design: &Design,
+    rows: Option<LogicalPlan>,
+) -> Result<Redefinition> {
     delta.definition.properties().check_removable()?;
     Ok(Redefinition {
         table: delta.clone(),
@@ -93,7 +101,10 @@ pub fn restoration(delta: &Delta, earlier: Delta) -> Result<Redefinition> {
 }
 
 /// `ALTER TABLE ... SET TBLPROPERTIES`
-pub fn with_properties(delta: &Delta, properties: &BTreeMap<String, String>) -> Result<Redefinition> {
+pub fn with_properties(
+    delta: &Delta,
+    properties: &BTreeMap<String, String>,
+) -> Result<Redefinition> {
     let mut after = Definition::clone(&delta.definition);
     after.metadata.configuration.set(properties)?;
     let parameters = vec![("properties", serde_json::json!(properties).to_string())];
@@ -108,7 +119,11 @@ pub fn with_properties(delta: &Delta, properties: &BTreeMap<String, String>) -> 
 }
 
 /// `ALTER TABLE ... UNSET TBLPROPERTIES`
-pub fn without_properties(delta: &Delta, keys: &[String], if_present: bool) -> Result<Redefinition> {
+pub fn without_properties(
+    delta: &Delta,
+    keys: &[String],
+    if_present: bool,
+) -> Result<Redefinition> {
     let mut after = Definition::clone(&delta.definition);
     keys.iter()
         .try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
@@ -171,19 +186,19 @@ impl Redefinition {
             }
             Rows::Replaced(rows) => {
                 if let Some(rows) = rows {
-                    (transaction.written, count) = preview.stage_new(state, &rows, None).await?;
+                    (transaction.written, count) = stage_new(&preview, state, &rows, None).await?;
                 }
                 transaction.removed = table.files()?;
                 transaction.metrics = vec![("numOutputRows", count)];
             }
             Rows::Restored(earlier) => restore(&table, &earlier, state, &mut transaction).await?,
         }
-        table.commit(transaction).await.map(|_| count)
+        commit_transaction(&table, transaction).await.map(|_| count)
     }
 }
 
 async fn check_no_nulls(table: &Delta, state: &SessionState, column: &str) -> Result<()> {
-    let nulls = LogicalPlanBuilder::from(table.scan_files(None, false).await?)
+    let nulls = LogicalPlanBuilder::from(scan_files(&table, None, false).await?)
         .filter(ident(column).is_null())?;
     let mut batches = run(state, &nulls.limit(0, Some(1))?.build()?).await?;
     while let Some(batch) = batches.try_next().await? {
@@ -219,14 +234,14 @@ async fn rewrite(
             }
             files.retain(|file| !copied.contains(&file.key()));
             if !files.is_empty() {
-                let rows = table.scan_files(Some(&files), false).await?;
+                let rows = scan_files(&table, Some(&files), false).await?;
                 transaction
                     .written
-                    .extend(preview.stage_existing(state, &rows, None).await?);
+                    .extend(stage_existing(&preview, state, &rows, None).await?);
                 transaction.removed.extend(files);
             }
             transaction.metrics = vec![("numRewrittenFiles", transaction.removed.len() as u64)];
-            match table.try_commit(&transaction).await {
+            match try_commit(&table, &transaction).await {
                 Err(error) if error.kind() == ErrorKind::Conflict && !table.is_latest().await => {
                     table = table.clone().advanced(None).await?;
                 }
@@ -237,7 +252,7 @@ async fn rewrite(
     };
     let result = result.await;
     if let Err(error) = &result {
-        table.abandon(&transaction, error).await;
+        abandon(&table, &transaction, error).await;
     }
     result
 }
@@ -266,7 +281,7 @@ async fn restore(
     if missing.is_empty() {
         return Ok(());
     }
-    earlier.check_present(&missing).await.map_err(|error| {
+    check_present(&earlier, &missing).await.map_err(|error| {
         error
             .within(format_args!(
                 "version {} cannot be restored",
@@ -293,13 +308,13 @@ async fn restore(
     if superseded.is_some_and(|time| time > safe_since) {
         transaction.reinstated = missing;
     } else {
-        transaction.written = earlier
-            .stage_existing(
-                state,
-                &earlier.scan_files(Some(&missing), false).await?,
-                None,
-            )
-            .await?;
+        transaction.written = stage_existing(
+            &earlier,
+            state,
+            &scan_files(&earlier, Some(&missing), false).await?,
+            None,
+        )
+        .await?;
     }
     Ok(())
 }

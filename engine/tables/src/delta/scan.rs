@@ -20,14 +20,14 @@ use object_store::path::Path;
 use serde_json::Value;
 use tarn_common::{Error, Result};
 
-use crate::floats::NanSafe;
-use crate::remote::store_error;
 use super::Delta;
 use super::action::DataFile;
 use super::errors::failed;
 use super::json::through_json;
 use super::nested::Matching;
 use super::provider::Repaired;
+use crate::floats::NanSafe;
+use crate::remote::store_error;
 
 /// The table that `scan` reads, if it is one from [`Delta::provider`].
 pub fn table_behind(scan: &TableScan) -> Option<Delta> {
@@ -40,17 +40,20 @@ pub async fn table_provider(delta: &Delta) -> Result<Arc<dyn TableProvider>> {
     let table = if delta.is_preview {
         Arc::new(EmptyTable::new(delta.schema()?))
     } else {
-        delta.of_files(None, false).await?
+        provider_of_files(&delta, None, false).await?
     };
     Ok(Arc::new(NanSafe {
         table,
-        origin: Delta { guard: None, ..delta.clone() },
+        origin: Delta {
+            guard: None,
+            ..delta.clone()
+        },
     }))
 }
 
 /// The rows of this version, under `name`.
 pub async fn scan_table(delta: &Delta, name: &str) -> Result<LogicalPlan> {
-    scan(name, delta.provider().await?)
+    scan(name, table_provider(&delta).await?)
 }
 
 /// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
@@ -62,7 +65,7 @@ pub(super) async fn scan_files(
     scan(
         "files",
         Arc::new(NanSafe {
-            table: delta.of_files(files, tagged).await?,
+            table: provider_of_files(&delta, files, tagged).await?,
             origin: (),
         }),
     )
@@ -73,7 +76,7 @@ pub(crate) async fn provider_of_files(
     files: Option<&[DataFile]>,
     tagged: bool,
 ) -> Result<Arc<dyn TableProvider>> {
-    let mut builder = delta.provider_builder().await?;
+    let mut builder = provider_builder(&delta).await?;
     if let Some(files) = files {
         let table = delta.table.table_url();
         let folder = Path::from_url_path(table.path()).map_err(store_error)?;

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tarn_common::Result;
 
-use crate::remote::store_error;
 use super::columns::{Column, Type};
 use super::lengths;
+use crate::remote::store_error;
 
 pub fn from_schema_string(text: &str) -> Result<Vec<Column>> {
     let Type::Struct { mut fields } = serde_json::from_str(text).map_err(store_error)? else {

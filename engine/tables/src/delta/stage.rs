@@ -11,7 +11,9 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
 use datafusion::parquet::schema::types::ColumnPath;
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use delta_kernel::table_properties::DataSkippingNumIndexedCols;
@@ -113,7 +115,7 @@ pub(super) async fn stage_new(
     rows: &LogicalPlan,
     ages: Option<Ages>,
 ) -> Result<(Vec<DataFile>, u64)> {
-    let layout = delta.layout()?;
+    let layout = layout_of(&delta)?;
     let rules = Rules::compile(state, &delta.definition)?;
     let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
     columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
@@ -138,7 +140,10 @@ pub(super) async fn stage_existing(
             Matching::PlacesIfAsMany,
         )
     });
-    Ok(delta.layout()?.stage(state, rows, ages, prepare).await?.0)
+    Ok(layout_of(&delta)?
+        .stage(state, rows, ages, prepare)
+        .await?
+        .0)
 }
 
 impl Layout {

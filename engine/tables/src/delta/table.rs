@@ -17,14 +17,15 @@ use object_store::prefix::PrefixStore;
 use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result, distinct_names, same_name};
 
-use crate::Location;
-use crate::files::DELTA_LOG;
-use crate::remote::store_error;
 use super::action::{DataFile, Entry};
 use super::columns::{COMMENT, Column, ColumnSpec, DEFAULT, GENERATED};
 use super::definition::Definition;
 use super::errors::{failed, is_bad_json};
 use super::guard::Guard;
+use super::types::storable;
+use crate::Location;
+use crate::files::DELTA_LOG;
+use crate::remote::store_error;
 
 /// The note on columns whose defaults and comments are in the log, in a table that once had them in
 /// the catalog.
@@ -388,4 +389,3 @@ async fn damaged_commit(table: &DeltaTable) -> Option<Error> {
     }
     None
 }
-

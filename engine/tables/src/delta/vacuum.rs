@@ -11,16 +11,16 @@ use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
-use crate::Location;
-use crate::files::DELTA_LOG;
-use crate::remote::store_error;
-use crate::staged::remove_abandoned;
 use super::Delta;
 use super::action::{Action, DataFile};
 use super::commit::LONGEST_WRITE;
 use super::edit::FEED_FOLDER;
 use super::errors::failed;
 use super::properties::RETENTION;
+use crate::Location;
+use crate::files::DELTA_LOG;
+use crate::remote::store_error;
+use crate::staged::remove_abandoned;
 
 /// How many requests are in flight at once.
 const CONCURRENT_REQUESTS: usize = 16;
@@ -85,7 +85,7 @@ pub async fn vacuum(
     let listed = store.list(None).try_collect().await.map_err(store_error)?;
     let latest = delta.clone().advanced(None).await?;
     latest.definition.protocol.check_writable()?;
-    let cutoff = now - latest.retention(retention)?;
+    let cutoff = now - checked_retention(&latest, retention)?;
 
     let mut needed = FileSet::new(delta.table.table_url());
     latest
@@ -99,19 +99,18 @@ pub async fn vacuum(
             .iter()
             .try_for_each(|file| needed.add(file))?;
     }
-    let mut files = latest.own_files(listed);
+    let mut files = own_files(&latest, listed);
     files.retain(|file| !needed.has(file));
-    let paths = latest.expired(files, cutoff, now - LONGEST_WRITE).await?;
+    let paths = expired_files(&latest, files, cutoff, now - LONGEST_WRITE).await?;
 
     if !dry_run {
         if let Location::Local(folder) = delta.location.clone() {
             // This fails if a writer finishes a file just then, and the next VACUUM goes on.
-            let _ =
-                on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?))
-                    .await;
+            let _ = on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?))
+                .await;
         }
-        let deletions = store
-            .delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
+        let deletions =
+            store.delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
         // Another VACUUM may have been quicker.
         let deletions = deletions.filter(|result| {
             std::future::ready(!matches!(result, Err(object_store::Error::NotFound { .. })))
@@ -152,7 +151,8 @@ fn own_files(delta: &Delta, mut files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
         .collect();
     let is_partition = |part: &str| {
         let column = part.split_once('=').map(|(column, _)| column);
-        delta.definition
+        delta
+            .definition
             .metadata
             .partition_columns
             .iter()
@@ -162,8 +162,7 @@ fn own_files(delta: &Delta, mut files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
         |part: &str| part.starts_with(['_', '.']) && part != FEED_FOLDER && !is_partition(part);
     files.retain(|file| {
         let path = file.location.as_ref();
-        !path.split('/').any(is_hidden)
-            && !inner_tables.iter().any(|table| path.starts_with(table))
+        !path.split('/').any(is_hidden) && !inner_tables.iter().any(|table| path.starts_with(table))
     });
     files
 }
@@ -196,8 +195,7 @@ async fn expired_files(
             committed.add(&file)
         }?;
     }
-    let mut files: Vec<ObjectMeta> =
-        files.into_iter().filter(|file| !needed.has(file)).collect();
+    let mut files: Vec<ObjectMeta> = files.into_iter().filter(|file| !needed.has(file)).collect();
     files.retain(|file| committed.has(file) || file.last_modified <= cutoff);
 
     // Only commits name deletion vectors and change data, and removals that a checkpoint has
@@ -210,16 +208,16 @@ async fn expired_files(
     } else {
         cutoff
     };
-    let versions = (0..=delta.version()).rev().take_while(|_| !files.is_empty());
+    let versions = (0..=delta.version())
+        .rev()
+        .take_while(|_| !files.is_empty());
     let mut entries = futures::stream::iter(versions)
         .map(|version| delta.entry(version))
         .buffered(CONCURRENT_REQUESTS);
     while let Some(Some((entry, time))) = entries.try_next().await? {
         for action in &entry.0 {
             match action {
-                Action::Remove(file)
-                    if is_retained(file.deletion_timestamp.unwrap_or(time)) =>
-                {
+                Action::Remove(file) if is_retained(file.deletion_timestamp.unwrap_or(time)) => {
                     needed.add(file)?
                 }
                 Action::Cdc(file) if is_retained(time) => needed.add(file)?,
@@ -240,7 +238,7 @@ async fn expired_files(
 
 /// Fails unless every data file of this version is there, at the size that the log gives.
 pub async fn check_files(delta: &Delta) -> Result<()> {
-    delta.check_present(&delta.files()?).await
+    check_present(&delta, &delta.files()?).await
 }
 
 pub(super) async fn check_present(delta: &Delta, files: &[DataFile]) -> Result<()> {
@@ -274,4 +272,3 @@ pub(super) async fn check_present(delta: &Delta, files: &[DataFile]) -> Result<(
         .try_collect()
         .await
 }
-

@@ -17,15 +17,15 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::prefix::PrefixStore;
 use tarn_common::Result;
 
-use crate::Location;
 use super::Delta;
 use super::action::Counter;
-use super::commit::{Reads, Transaction};
+use super::commit::{Reads, Transaction, commit_transaction};
 use super::definition::{Definition, Design};
-use super::edit::note_files;
-use super::scan::FILE_COLUMN;
-use super::stage::{Ages, run};
+use super::edit::{files_named, note_files};
+use super::scan::{FILE_COLUMN, scan_files};
+use super::stage::{Ages, layout_of, run, stage_existing, stage_new};
 use super::table::table_at;
+use crate::Location;
 
 /// What a write does with the rows that are there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub async fn create_table(
     let definition = Definition::for_new_table(design)?;
     let table = Delta::new(table_at(folder)?, folder, definition.clone()).by(user);
     let (written, count) = match rows {
-        Some(rows) => table.stage_new(state, rows, ages).await?,
+        Some(rows) => stage_new(&table, state, rows, ages).await?,
         None => (Vec::new(), 0),
     };
     let transaction = Transaction {
@@ -66,7 +66,7 @@ pub async fn create_table(
         written,
         ..Transaction::default()
     };
-    table.commit(transaction).await.map(|_| count)
+    commit_transaction(&table, transaction).await.map(|_| count)
 }
 
 /// Commits `rows`, matched to the columns by position, and returns their number. A value that
@@ -78,7 +78,7 @@ pub async fn write_rows(
     write: Write,
 ) -> Result<u64> {
     let overwrites = write == Write::Overwrite;
-    let (written, count) = delta.stage_new(state, &rows, None).await?;
+    let (written, count) = stage_new(&delta, state, &rows, None).await?;
     let transaction = Transaction {
         operation: "WRITE",
         parameters: mode(if overwrites { "Overwrite" } else { "Append" }),
@@ -96,7 +96,7 @@ pub async fn write_rows(
         written,
         ..Transaction::default()
     };
-    delta.commit(transaction).await.map(|_| count)
+    commit_transaction(&delta, transaction).await.map(|_| count)
 }
 
 /// Adds `batches` and sets `counters` in one commit, which fails if a concurrent one has set
@@ -106,7 +106,7 @@ pub async fn append_counted(
     batches: &[RecordBatch],
     counters: &[(String, i64)],
 ) -> Result<u64> {
-    let mut stager = delta.layout()?.stager(None);
+    let mut stager = layout_of(&delta)?.stager(None);
     for batch in batches {
         stager.write(batch.columns()).await?;
     }
@@ -127,7 +127,7 @@ pub async fn append_counted(
             .collect(),
         ..Transaction::default()
     };
-    delta.commit(transaction).await
+    commit_transaction(&delta, transaction).await
 }
 
 /// Puts `rows` in the place of those that meet `condition`, or of all, and returns the new
@@ -139,10 +139,10 @@ pub async fn overwrite_where(
     condition: Option<Expr>,
     ages: Ages,
 ) -> Result<u64> {
-    let (mut written, count) = delta.stage_new(state, rows, Some(ages)).await?;
+    let (mut written, count) = stage_new(&delta, state, rows, Some(ages)).await?;
     let mut removed = delta.files()?;
     if let Some(condition) = condition {
-        let touched = LogicalPlanBuilder::from(delta.scan_files(None, true).await?)
+        let touched = LogicalPlanBuilder::from(scan_files(&delta, None, true).await?)
             .filter(condition.clone())?;
         let touched = touched
             .project([Expr::Column(Column::from_name(FILE_COLUMN))])?
@@ -153,14 +153,11 @@ pub async fn overwrite_where(
         while let Some(batch) = batches.try_next().await? {
             note_files(batch.column(0), &mut names)?;
         }
-        removed = delta.files_named(&names)?;
+        removed = files_named(&delta, &names)?;
         if !removed.is_empty() {
-            let kept = LogicalPlanBuilder::from(delta.scan_files(Some(&removed), false).await?)
+            let kept = LogicalPlanBuilder::from(scan_files(&delta, Some(&removed), false).await?)
                 .filter(!condition)?;
-            written.extend(
-                delta.stage_existing(state, &kept.build()?, Some(ages))
-                    .await?,
-            );
+            written.extend(stage_existing(&delta, state, &kept.build()?, Some(ages)).await?);
         }
     }
     let transaction = Transaction {
@@ -171,7 +168,7 @@ pub async fn overwrite_where(
         written,
         ..Transaction::default()
     };
-    delta.commit(transaction).await
+    commit_transaction(&delta, transaction).await
 }
 
 /// The planner for the operators that Delta's writes use. A session that writes must have it.

@@ -13,9 +13,9 @@ use tarn_common::batch::with_columns;
 use tarn_common::wire::Columns;
 use tarn_common::{Error, ErrorKind, Result};
 
+use super::ParquetTable;
 use crate::Location;
 use crate::remote::store_error;
-use super::ParquetTable;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ParquetShare {
@@ -51,7 +51,7 @@ pub fn parquet_shares(parquet: &ParquetTable, most: usize) -> Result<Vec<Parquet
         .repartition_file_groups(&whole)
         .unwrap_or(whole)
         .iter()
-        .map(|group| parquet.share(group.files()))
+        .map(|group| parquet_share(&parquet, group.files()))
         .collect()
 }
 

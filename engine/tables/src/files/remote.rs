@@ -1,6 +1,6 @@
 //! Data files in an object store.
 
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};

@@ -6,8 +6,8 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tarn_common::{Error, Result};
 
-use crate::files::DataFile;
 use super::options::TextOptions;
+use crate::files::DataFile;
 
 pub struct Chunk {
     pub text: String,

@@ -6,11 +6,11 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tarn_common::{Error, Result};
 
-use crate::files::DataFile;
 use super::chunk::{Chunk, count_lines, decoded, to_chunk};
 use super::dialect::Dialect;
 use super::options::TextOptions;
 use super::{csv, json};
+use crate::files::DataFile;
 
 /// Small enough that a chunk and its cells stay in the cache.
 const CHUNK_BYTES: usize = 256 << 10;

@@ -7,13 +7,13 @@ use std::io::Read;
 use csv_nose::{Quote, SampleSize, Sniffer};
 use tarn_common::{Error, Result, same_name};
 
-use crate::files::DataFile;
 use super::cells::looks_like_value;
 use super::chunk::{Chunk, decoded, to_chunk};
-use super::csv::{is_blank, self};
+use super::csv::{self, is_blank};
 use super::dialect::Dialect;
 use super::options::TextOptions;
 use super::shape::Column;
+use crate::files::DataFile;
 
 const SAMPLE_BYTES: u64 = 1 << 20;
 const SAMPLE_ROWS: usize = 100;
@@ -86,7 +86,7 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
         total_row: options.total_row,
         ..Dialect::default()
     };
-    let lines = dialect.lines(&sample, start)?;
+    let lines = sample_lines(&dialect, &sample, start)?;
     let Some(first) = lines.get(if options.skip.is_some() {
         0
     } else {
@@ -133,7 +133,11 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
 
 /// The first records that hold something. A fault after the first is left for the reading to
 /// report.
-fn sample_lines<'a>(dialect: &Dialect, sample: &'a Chunk, mut offset: usize) -> Result<Vec<Line<'a>>> {
+fn sample_lines<'a>(
+    dialect: &Dialect,
+    sample: &'a Chunk,
+    mut offset: usize,
+) -> Result<Vec<Line<'a>>> {
     let mut lines = Vec::new();
     while offset < sample.text.len() && lines.len() < SAMPLE_ROWS {
         let mut cells = Vec::new();

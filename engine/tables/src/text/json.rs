@@ -73,8 +73,15 @@ pub fn records(chunk: &Chunk) -> Result<Vec<(usize, Json<'_>)>> {
             _ => {
                 line += count_lines(&bytes[counted..offset(&lexer)]);
                 counted = offset(&lexer);
-                let record = if next == b'{' { value(next, &mut lexer, 0) } else { Err(Fault::Expected("a JSON object")) };
-                records.push((line, record.map_err(|fault| fault.at(chunk, offset(&lexer)))?));
+                let record = if next == b'{' {
+                    value(next, &mut lexer, 0)
+                } else {
+                    Err(Fault::Expected("a JSON object"))
+                };
+                records.push((
+                    line,
+                    record.map_err(|fault| fault.at(chunk, offset(&lexer)))?,
+                ));
             }
         }
     }
@@ -90,7 +97,9 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Json<
         b'"' => string(next, lexer).map(Json::Text),
         b'[' => {
             let mut items = Vec::new();
-            let read = lexer.discarded().seq(b']', peek, |next, lexer| value(next, lexer, depth + 1).map(|item| items.push(item)));
+            let read = lexer.discarded().seq(b']', peek, |next, lexer| {
+                value(next, lexer, depth + 1).map(|item| items.push(item))
+            });
             read.map_err(|fault| fault.or_expected("a comma or ]"))?;
             Ok(Json::Array(items))
         }
@@ -113,7 +122,12 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Json<
 /// The next byte that is neither space nor a comma after the last item, which people leave there.
 fn peek(lexer: &mut SliceLexer) -> Option<u8> {
     let next = lexer.ws_peek()?;
-    if next == b',' && matches!(lexer.as_slice()[1..].trim_ascii_start().first(), Some(b']' | b'}')) {
+    if next == b','
+        && matches!(
+            lexer.as_slice()[1..].trim_ascii_start().first(),
+            Some(b']' | b'}')
+        )
+    {
         return lexer.discarded().ws_peek();
     }
     Some(next)
@@ -135,10 +149,14 @@ fn string<'a>(next: u8, lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Faul
 fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<Json<'a>, Fault> {
     let start = lexer.as_slice();
     let mut word: &[u8] = &[];
-    lexer.write_until(&mut word, |byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte));
+    lexer.write_until(&mut word, |byte| {
+        !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte)
+    });
     match std::str::from_utf8(word) {
         Ok("null") => Ok(Json::Null),
-        Ok(word) if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => Ok(Json::Bare(word)),
+        Ok(word) if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
+            Ok(Json::Bare(word))
+        }
         _ => {
             *lexer = SliceLexer::new(start);
             Err(Fault::Expected("a JSON value"))
@@ -163,7 +181,11 @@ impl From<Expect> for Fault {
 
 impl Fault {
     fn or_expected(self, expected: &'static str) -> Self {
-        if matches!(self, Self::Unclosed) { Self::Expected(expected) } else { self }
+        if matches!(self, Self::Unclosed) {
+            Self::Expected(expected)
+        } else {
+            self
+        }
     }
 
     fn at(self, chunk: &Chunk, offset: usize) -> Error {
@@ -188,8 +210,14 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<String, String> {
-        let chunk = Chunk { text: text.into(), first_line: 1, is_last: true };
-        records(&chunk).map(|records| format!("{records:?}")).map_err(|error| error.message().into())
+        let chunk = Chunk {
+            text: text.into(),
+            first_line: 1,
+            is_last: true,
+        };
+        records(&chunk)
+            .map(|records| format!("{records:?}"))
+            .map_err(|error| error.message().into())
     }
 
     #[test]
@@ -202,15 +230,30 @@ mod tests {
 
     #[test]
     fn a_comma_after_the_last_item_changes_nothing() {
-        assert_eq!(read(r#"[{"a": [1, ], "b": "\u00e9",},]"#), read(r#"{"a": [1], "b": "é"}"#));
+        assert_eq!(
+            read(r#"[{"a": [1, ], "b": "\u00e9",},]"#),
+            read(r#"{"a": [1], "b": "é"}"#)
+        );
         assert!(read(r#"{"a": [1,,]}"#).is_err());
     }
 
     #[test]
     fn an_error_names_its_line_and_what_is_there() {
-        assert_eq!(read("{}\n{\"a\" 1}").unwrap_err(), "line 2: expected a colon, found `1}`");
-        assert_eq!(read("{\"a\": 1 2}").unwrap_err(), "line 1: expected a comma or }, found `2}`");
-        assert_eq!(read("{\"a\": oops}").unwrap_err(), "line 1: expected a JSON value, found `oops}`");
-        assert_eq!(read("{\"a\": \"x}\n").unwrap_err(), "line 1: a quote is never closed");
+        assert_eq!(
+            read("{}\n{\"a\" 1}").unwrap_err(),
+            "line 2: expected a colon, found `1}`"
+        );
+        assert_eq!(
+            read("{\"a\": 1 2}").unwrap_err(),
+            "line 1: expected a comma or }, found `2}`"
+        );
+        assert_eq!(
+            read("{\"a\": oops}").unwrap_err(),
+            "line 1: expected a JSON value, found `oops}`"
+        );
+        assert_eq!(
+            read("{\"a\": \"x}\n").unwrap_err(),
+            "line 1: a quote is never closed"
+        );
     }
 }

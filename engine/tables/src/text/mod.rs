@@ -4,9 +4,12 @@
 //! to `evidence`, which rules out the readings that do not fit; the second converts. So no value is
 //! lost to a guess from a sample, and where two readings are left the user is asked.
 
+mod cells;
+mod chunk;
 mod chunks;
 mod csv;
 mod dates;
+mod detect;
 mod dialect;
 mod evidence;
 mod json;
@@ -14,9 +17,6 @@ mod numbers;
 mod options;
 mod reading;
 mod shape;
-mod chunk;
-mod cells;
-mod detect;
 
 use std::sync::Arc;
 
@@ -35,14 +35,15 @@ use tarn_common::convert::is_text;
 use tarn_common::threads::on_pool;
 use tarn_common::{Error, Result, same_name};
 
-pub use self::options::TextOptions;
-use crate::Format;
-use crate::files::{DataFile, Listing};
 use self::chunk::Chunk;
 use self::chunks::Chunks;
+use self::detect::{check_header, detect_dialect};
 use self::dialect::Dialect;
 use self::evidence::Place;
+pub use self::options::TextOptions;
 use self::shape::{Column, Columns};
+use crate::Format;
+use crate::files::{DataFile, Listing};
 
 /// One file. It is JSON unless it has a dialect.
 #[derive(Debug)]
@@ -153,7 +154,7 @@ impl TextTable {
             if listing.format == Format::Csv {
                 let (data, options) = (file.file.clone(), options.clone());
                 let dialect =
-                    tokio::task::spawn_blocking(move || Dialect::of(&data, &options)).await?;
+                    tokio::task::spawn_blocking(move || detect_dialect(&data, &options)).await?;
                 let Some(dialect) = dialect.map_err(|error| file.blame(error))? else {
                     continue;
                 };
@@ -193,7 +194,7 @@ impl TextTable {
         for file in &files {
             file.dialect
                 .iter()
-                .try_for_each(|dialect| dialect.check_header(&columns, options))
+                .try_for_each(|dialect| check_header(&dialect, &columns, options))
                 .map_err(|error| file.blame(error))?;
         }
         columns.retain(|column| {

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
 use tarn_common::Result;
 use tarn_common::convert::comparable;
-use tarn_windows::{Picks, Span};
+use tarn_windows::{Span, TopNPositions};
 
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
@@ -129,8 +129,8 @@ impl Fold for FirstOrLastNFold {
 }
 
 /// The positions in `part` of each span.
-fn consecutive(spans: &[Span], part: impl Fn(&Span) -> std::ops::Range<u32>) -> Picks {
-    Picks {
+fn consecutive(spans: &[Span], part: impl Fn(&Span) -> std::ops::Range<u32>) -> TopNPositions {
+    TopNPositions {
         positions: spans.iter().flat_map(&part).collect(),
         lengths: spans.iter().map(|span| part(span).len()).collect(),
     }

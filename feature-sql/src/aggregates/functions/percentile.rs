@@ -10,7 +10,9 @@ use tarn_windows::{nearest_rank, quantiles};
 
 use crate::aggregates::evaluator::Evaluator;
 use crate::aggregates::fold::{Events, Fold};
-use crate::aggregates::function::{AggregateCall, AggregateFunction, AggregateParameter, require_scalar};
+use crate::aggregates::function::{
+    AggregateCall, AggregateFunction, AggregateParameter, require_scalar,
+};
 use crate::aggregates::ranked::{AllValues, to_array};
 use crate::aggregates::windows::Windows;
 
