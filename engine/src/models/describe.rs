@@ -8,7 +8,7 @@ use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_feature_sql::Detail;
 
-use super::files::model_uuid;
+use super::kinds::open_model;
 use crate::warehouse::{Endpoint, Method, Model, ModelVersion, Warehouse, definition};
 
 fn comma_separated(names: &[Name]) -> String {
@@ -49,10 +49,7 @@ pub fn describe_models(
         }
     }
 
-    let method = |version: &ModelVersion| match &version.method {
-        Method::KMeans(model) => format!("k_means(k => {})", model.k()),
-        Method::Mlflow { .. } => "mlflow".into(),
-    };
+    let model = |row: &VersionRow| open_model(warehouse, &row.version.method);
     let mut columns = vec![
         (
             "name",
@@ -64,7 +61,7 @@ pub fn describe_models(
                 rows.iter().map(|row| row.number),
             )),
         ),
-        ("method", text_column(&rows, |row| method(&row.version))),
+        ("method", text_column(&rows, |row| model(row).describe())),
         (
             "features",
             text_column(&rows, |row| comma_separated(&row.version.features)),
@@ -81,15 +78,9 @@ pub fn describe_models(
     ];
 
     if detail == Detail::Extended {
-        let uuid = |version: &ModelVersion| match &version.method {
-            Method::Mlflow { folder } => {
-                model_uuid(&warehouse.model_folder(folder)).or_log("read an MLmodel file")?
-            }
-            Method::KMeans(_) => None,
-        };
         columns.push((
             "mlflow_model_uuid",
-            text_column(&rows, |row| uuid(&row.version)),
+            text_column(&rows, |row| model(row).mlflow_uuid()),
         ));
     }
     Outcome::rows(columns)

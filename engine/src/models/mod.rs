@@ -6,8 +6,11 @@
 
 mod describe;
 mod files;
+mod kind;
+mod kinds;
 mod predictor;
 
 pub use self::describe::{describe_endpoints, describe_models};
 pub use self::files::{MANIFEST, copy_folder, unpack};
+pub use self::kinds::open_model;
 pub use self::predictor::{PREDICTION, PREDICTION_TIMEOUT, Predictor};

@@ -193,25 +193,23 @@ impl AlterTable {
         // A rename changes only the catalog. Every other clause is a commit to the table's log.
         let (change, verb) = match &self.clause {
             AlterClause::Rename(to) => return rename_table(names, &object, to).await,
-            AlterClause::Set(properties) => (
-                with_properties(&writable_delta(names.context, &object).await?, properties)?,
-                "set the properties of",
-            ),
-            AlterClause::Unset { keys, if_present } => (
-                without_properties(
-                    &writable_delta(names.context, &object).await?,
-                    keys,
-                    *if_present,
-                )?,
-                "unset the properties of",
-            ),
-            AlterClause::Columns(alteration) => {
-                let Some(change) = alteration(
-                    &writable_delta(names.context, &object).await?,
-                    state,
-                    alteration,
-                )?
-                else {
+            AlterClause::Set(properties) => {
+                let delta = writable_delta(names.context, &object).await?;
+                (
+                    with_properties(&delta, properties)?,
+                    "set the properties of",
+                )
+            }
+            AlterClause::Unset { keys, if_present } => {
+                let delta = writable_delta(names.context, &object).await?;
+                (
+                    without_properties(&delta, keys, *if_present)?,
+                    "unset the properties of",
+                )
+            }
+            AlterClause::Columns(changes) => {
+                let delta = writable_delta(names.context, &object).await?;
+                let Some(change) = alteration(&delta, state, changes)? else {
                     return Ok(format!("{name} is like that already"));
                 };
                 check_defaults(state, &change.preview().declared()?)?;

@@ -15,6 +15,7 @@ use tarn_feature_sql::{Materialization, SourceUse, check_trigger, scans, value_t
 use tarn_tables::Redefinition;
 
 use crate::access::Privilege;
+use crate::models::open_model;
 use crate::resolve::{Resolver, features_named, object_rows};
 use crate::warehouse::{Context, Method, Model, definition, kind_and_name, to_feature};
 
@@ -315,19 +316,12 @@ async fn check_feature_types(
     model: &Object,
 ) -> Result<()> {
     for version in definition::<Model>(model)?.versions {
+        let model = open_model(after.context.warehouse(), &version.method);
         for feature in features_named(after, &version.features)? {
             let old_type = value_type(before, &feature).await;
             let new_type = value_type(after, &feature).await?;
             let Ok(old_type) = old_type else { continue };
-            let fits = match version.method {
-                Method::KMeans(_) => new_type.is_numeric(),
-                // MLflow converts numbers to the types of the model's signature, which fails for a
-                // fraction where it expects an integer.
-                Method::Mlflow { .. } => {
-                    new_type.is_integer() && old_type.is_numeric()
-                        || new_type.is_numeric() && old_type.is_numeric() && !old_type.is_integer()
-                }
-            };
+            let fits = model.takes_changed_type(&old_type, &new_type);
             let old_type = type_name(&old_type);
             let new_type = type_name(&new_type);
             if old_type != new_type && !fits {

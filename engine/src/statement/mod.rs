@@ -22,6 +22,7 @@ mod kind;
 mod list;
 mod maintain;
 mod model;
+mod model_recipe;
 mod operators;
 mod prepare;
 mod properties;
