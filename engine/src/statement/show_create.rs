@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::FieldRef;
 use tarn_catalog::{Kind, Object};
 use tarn_common::{Name, Result, type_name};
 use tarn_dialect::syntax::{parse_query, quoted};
-use tarn_tables::{CHANGE_FEED, ColumnSpec, Detail, Format};
+use tarn_tables::{CHANGE_FEED, ColumnSpec, Format, TableDetail};
 
 use super::columns::to_sql;
 use crate::access::Privilege;
@@ -146,7 +146,7 @@ pub async fn create_statement(names: &Resolver<'_>, object: &Object) -> Result<S
 }
 
 /// The `PARTITIONED BY` and `TBLPROPERTIES` clauses of a managed table, where it needs them.
-fn design(mut detail: Detail) -> String {
+fn design(mut detail: TableDetail) -> String {
     // The change feed is on by default, so the property is shown only when it is off.
     let has_feed = detail
         .properties

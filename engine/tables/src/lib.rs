@@ -25,7 +25,7 @@ mod text;
 
 pub use copy::copy_to;
 pub use delta::{
-    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, Detail,
+    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, TableDetail,
     Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write,
     delta_planner, storable,
 };

@@ -28,7 +28,7 @@ pub const ENGINE: &str = "Tarn/";
 /// A file as an `add`, a `remove` or a `cdc` action names it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct DataFile {
+pub struct LogFile {
     /// A URI, which is relative to the table's folder unless another program wrote it.
     pub path: String,
     pub partition_values: Option<BTreeMap<String, Option<String>>>,
@@ -52,12 +52,13 @@ pub struct DataFile {
 /// Tells apart the files of a table: one path with two deletion vectors is two files.
 pub type FileKey = (String, Option<(String, Option<i32>)>);
 
-impl DataFile {
-    /// A file that delta-rs has just written.
+impl LogFile {
+    /// Describes a file that delta-rs has just written.
     pub fn written(file: &Add) -> Result<Self> {
         through_json(file)
     }
 
+    /// The file's size, or 0 if the log does not give it.
     pub fn bytes(&self) -> i64 {
         self.size.unwrap_or(0)
     }
@@ -70,17 +71,17 @@ impl DataFile {
         (self.path.clone(), vector)
     }
 
-    /// Whether its path is a whole URI, or starts at the root of the store.
+    /// Whether the path is a whole URI, or starts at the root of the store.
     pub fn is_absolute(&self) -> bool {
         self.path.starts_with('/') || Url::parse(&self.path).is_ok()
     }
 
-    /// Where it is in the store of the table at `table`.
+    /// The file's path in the object store, for the table whose folder is `table`.
     pub fn location(&self, table: &Url) -> Result<Path> {
         location_of(&table.join(&self.path).map_err(store_error)?)
     }
 
-    /// Where its deletion vector is, if that is in a file.
+    /// The path of the file's deletion vector, unless it has none or the vector is inline.
     pub fn vector_location(&self, table: &Url) -> Result<Option<Path>> {
         use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as Vector;
         let Some(vector) = self.deletion_vector.clone() else {
@@ -92,7 +93,7 @@ impl DataFile {
         url.as_ref().map(location_of).transpose()
     }
 
-    /// The action that removes it at `now`, in milliseconds.
+    /// The action that removes this file at `now`, in milliseconds since 1970.
     pub fn removal(&self, data_change: bool, now: i64) -> Action {
         Action::Remove(Self {
             data_change,
@@ -117,6 +118,7 @@ pub struct Counter {
     pub version: i64,
 }
 
+/// One line of a log entry.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
@@ -125,18 +127,19 @@ pub enum Action {
     Protocol(Protocol),
     #[serde(rename = "metaData")]
     Metadata(Box<Metadata>),
-    Add(DataFile),
-    Remove(DataFile),
-    Cdc(DataFile),
+    Add(LogFile),
+    Remove(LogFile),
+    Cdc(LogFile),
     Txn(Counter),
 }
 
 /// The actions of one commit.
 #[derive(Debug)]
-pub struct Entry(pub Vec<Action>);
+pub struct LogEntry(pub Vec<Action>);
 
-impl Entry {
-    /// Leaves out the kinds of action that Tarn has no use for, as the protocol has readers do.
+impl LogEntry {
+    /// Parses the entry of `version`. Kinds of action that Tarn has no use for are skipped, as the
+    /// protocol tells readers to do.
     pub fn parse(version: u64, bytes: &[u8]) -> Result<Self> {
         const KNOWN: [&str; 7] = [
             "commitInfo",
@@ -169,6 +172,7 @@ impl Entry {
         Ok(Self(actions))
     }
 
+    /// The entry as the log stores it: one line of JSON for each action.
     pub fn to_bytes(&self) -> Result<Bytes> {
         let mut bytes = Vec::new();
         for action in &self.0 {
@@ -178,7 +182,7 @@ impl Entry {
         Ok(bytes.into())
     }
 
-    /// A member of its `commitInfo`.
+    /// The member `key` of the entry's `commitInfo`.
     pub fn info(&self, key: &str) -> Option<&Value> {
         self.0.iter().find_map(|action| {
             if let Action::CommitInfo(info) = action {
@@ -189,12 +193,14 @@ impl Entry {
         })
     }
 
+    /// Whether Tarn wrote this commit.
     pub fn is_tarns(&self) -> bool {
         self.info("engineInfo")
             .and_then(Value::as_str)
             .is_some_and(|engine| engine.starts_with(ENGINE))
     }
 
+    /// Whether the commit adds or removes rows. Moving rows between files does not count.
     pub fn changes_rows(&self) -> bool {
         self.0.iter().any(
             |action| matches!(action, Action::Add(file) | Action::Remove(file) if file.data_change),

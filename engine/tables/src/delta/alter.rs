@@ -5,9 +5,9 @@ use datafusion::execution::SessionState;
 use tarn_common::{Error, Name, Result, did_you_mean, same_name};
 
 use super::Delta;
-use super::columns::{COMMENT, Column, ColumnSpec, DEFAULT, GENERATED, Type};
-use super::definition::Definition;
-use super::redefine::{Redefinition, Rows};
+use super::columns::{COMMENT, ColumnSpec, DEFAULT, GENERATED, LogColumn, Type};
+use super::definition::DeltaDefinition;
+use super::redefine::{Redefinition, RowHandling};
 use super::rules::Rules;
 
 /// A change to a table's columns. A path leads through structs by their fields, through arrays by
@@ -61,39 +61,43 @@ pub enum ColumnChange {
     Nullable(bool),
 }
 
-/// Plans `alteration`. `None` if there is nothing to do.
+/// Plans `alteration` of the table `delta`. Returns `None` if it would change nothing.
 pub fn alteration(
     delta: &Delta,
     state: &SessionState,
     alteration: &Alteration,
 ) -> Result<Option<Redefinition>> {
-    let mut after = Definition::clone(&delta.definition);
+    let mut after = DeltaDefinition::clone(&delta.definition);
+
+    // Treat the row as a struct, so that columns and nested fields are changed alike.
     let before = Type::Struct {
         fields: delta.columns()?,
     };
     let mut row = before.clone();
-    // Data files know a column by its name, unless column mapping gives it another for good.
+
+    // Data files know a column by its name, so dropping or renaming one rewrites them, unless
+    // column mapping gives each column a permanent physical name.
     let renaming = if after.maps_columns() {
-        Rows::Kept
+        RowHandling::Kept
     } else {
-        Rows::Rewritten
+        RowHandling::Rewritten
     };
     let partitions = &mut after.metadata.partition_columns;
 
     let (operation, rows) = match alteration {
         Alteration::Add { columns, if_absent } => {
-            columns
-                .iter()
-                .try_for_each(|column| add(&mut row, column, *if_absent))?;
+            for column in columns {
+                add(&mut row, column, *if_absent)?;
+            }
             let is_in_map = columns
                 .iter()
                 .any(|column| is_in_map(&before, &column.path.parts));
             (
                 "ADD COLUMNS",
                 if is_in_map {
-                    Rows::Rewritten
+                    RowHandling::Rewritten
                 } else {
-                    Rows::Kept
+                    RowHandling::Kept
                 },
             )
         }
@@ -110,7 +114,11 @@ pub fn alteration(
             let is_in_map = paths.iter().any(|path| is_in_map(&before, &path.parts));
             (
                 "DROP COLUMNS",
-                if is_in_map { Rows::Rewritten } else { renaming },
+                if is_in_map {
+                    RowHandling::Rewritten
+                } else {
+                    renaming
+                },
             )
         }
         Alteration::Rename { path, to } => {
@@ -126,10 +134,15 @@ pub fn alteration(
             apply(&mut row, path, change).map_err(|error| error.at(path.position))?,
         ),
     };
-    let (true, Type::Struct { fields }) = (row != before, row) else {
+    if row == before {
+        return Ok(None);
+    }
+    let Type::Struct { fields } = row else {
         return Ok(None);
     };
     let after = after.with_columns(delta.declared_in_log(fields))?;
+
+    // A partition column must still have a type that a table can be partitioned by.
     if let Alteration::Change {
         path,
         change: ColumnChange::Type(_),
@@ -142,6 +155,8 @@ pub fn alteration(
     {
         after.check_partitions()?;
     }
+
+    // Constraints and generated columns must still compile against the new columns.
     if let Alteration::Drop { .. }
     | Alteration::Rename { .. }
     | Alteration::Change {
@@ -162,6 +177,7 @@ pub fn alteration(
 }
 
 impl Alteration {
+    /// The affected columns, as the table's history shows them.
     fn paths(&self) -> Vec<String> {
         match self {
             Self::Add { columns, .. } => columns
@@ -184,20 +200,20 @@ fn is_in_map(parent: &Type, path: &[String]) -> bool {
     matches!(parent, Type::Map { .. })
         || parent
             .position(first)
-            .is_some_and(|place| is_in_map(parent.parts()[place].1, rest))
+            .is_some_and(|index| is_in_map(parent.parts()[index].1, rest))
 }
 
 /// The type at the end of `path`, which starts inside `row`.
 fn locate<'a>(row: &'a mut Type, path: &[String]) -> Result<&'a mut Type> {
     let mut found = row;
     for depth in 0..path.len() {
-        let place = position(found, &path[..=depth])?;
-        found = found.parts_mut().swap_remove(place);
+        let index = position(found, &path[..=depth])?;
+        found = found.parts_mut().swap_remove(index);
     }
     Ok(found)
 }
 
-/// The place in `parent` of the last part of `path`.
+/// The index, among the parts of `parent`, of the last name in `path`.
 fn position(parent: &Type, path: &[String]) -> Result<usize> {
     let path = Name::new(path);
     parent.position(path.base()).ok_or_else(|| {
@@ -209,7 +225,7 @@ fn position(parent: &Type, path: &[String]) -> Result<usize> {
 }
 
 /// The fields of the struct that `path` ends in.
-fn siblings<'a>(row: &'a mut Type, path: &Name) -> Result<&'a mut Vec<Column>> {
+fn siblings<'a>(row: &'a mut Type, path: &Name) -> Result<&'a mut Vec<LogColumn>> {
     match locate(row, path.qualifier())? {
         Type::Struct { fields } => Ok(fields),
         other => Err(Error::new(format!(
@@ -221,10 +237,10 @@ fn siblings<'a>(row: &'a mut Type, path: &Name) -> Result<&'a mut Vec<Column>> {
     }
 }
 
-/// [`siblings`], and the place of `path` among them.
-fn field<'a>(row: &'a mut Type, path: &Name) -> Result<(&'a mut Vec<Column>, usize)> {
-    let place = position(locate(row, path.qualifier())?, &path.parts)?;
-    Ok((siblings(row, path)?, place))
+/// The [`siblings`] of `path`, and its index among them.
+fn field<'a>(row: &'a mut Type, path: &Name) -> Result<(&'a mut Vec<LogColumn>, usize)> {
+    let index = position(locate(row, path.qualifier())?, &path.parts)?;
+    Ok((siblings(row, path)?, index))
 }
 
 fn add(row: &mut Type, new: &NewColumn, if_absent: bool) -> Result<()> {
@@ -233,16 +249,13 @@ fn add(row: &mut Type, new: &NewColumn, if_absent: bool) -> Result<()> {
         spec,
         placing,
     } = new;
-    let place = match placing {
+    let index = match placing {
         Placing::First => Some(0),
         Placing::After(sibling) => {
             let sibling_path = Name::new(path.qualifier().iter().chain(&sibling.parts));
-            Some(
-                field(row, &sibling_path)
-                    .map_err(|error| error.at(sibling.position))?
-                    .1
-                    + 1,
-            )
+            let (_, sibling_index) =
+                field(row, &sibling_path).map_err(|error| error.at(sibling.position))?;
+            Some(sibling_index + 1)
         }
         Placing::Last => None,
     };
@@ -259,25 +272,30 @@ fn add(row: &mut Type, new: &NewColumn, if_absent: bool) -> Result<()> {
     }
     if spec.not_null || spec.default.is_some() {
         let help = format!(
-            "add it first, fill it with UPDATE, then write ALTER COLUMN {path} SET DEFAULT or SET NOT NULL"
+            "add it first, fill it with UPDATE, then write ALTER COLUMN {path} SET DEFAULT \
+             or SET NOT NULL"
         );
-        let message = "a new column is NULL in the rows that are there, so it takes neither DEFAULT nor NOT NULL";
+        let message = "a new column is NULL in the rows that are there, so it takes neither \
+                       DEFAULT nor NOT NULL";
         return Err(path.error(message).with_help([help]));
     }
-    fields.insert(place.unwrap_or(fields.len()), Column::declared(spec)?);
+    fields.insert(index.unwrap_or(fields.len()), LogColumn::declared(spec)?);
     Ok(())
 }
 
 fn remove(row: &mut Type, path: &Name, partitions: &[String]) -> Result<()> {
-    let (fields, place) = field(row, path)?;
+    let (fields, index) = field(row, path)?;
     let is_nested = path.parts.len() > 1;
-    if !is_nested && partitions.contains(&fields[place].name) {
+    if !is_nested && partitions.contains(&fields[index].name) {
         return Err(Error::new(format!(
             "column `{path}` cannot be dropped: the table is partitioned by it"
         ))
         .with_help(["CREATE OR REPLACE TABLE can partition it otherwise"]));
     }
-    if fields.len() <= 1 + if is_nested { 0 } else { partitions.len() } {
+
+    // Partition columns are not stored in data files, which need at least one other column.
+    let unstored = if is_nested { 0 } else { partitions.len() };
+    if fields.len() <= 1 + unstored {
         let whole = if is_nested {
             "its struct"
         } else {
@@ -287,20 +305,21 @@ fn remove(row: &mut Type, path: &Name, partitions: &[String]) -> Result<()> {
             "column `{path}` cannot be dropped: it is the last one in {whole}"
         )));
     }
-    fields.remove(place);
+    fields.remove(index);
     Ok(())
 }
 
+/// Renames the column or field at `path`, and its entry in `partitions` if it has one.
 fn rename(row: &mut Type, path: &Name, to: &Name, partitions: &mut [String]) -> Result<()> {
-    let (fields, place) = field(row, path)?;
+    let (fields, index) = field(row, path)?;
     if fields
         .iter()
         .enumerate()
-        .any(|(other, field)| other != place && same_name(&field.name, to.base()))
+        .any(|(other, field)| other != index && same_name(&field.name, to.base()))
     {
         return Err(to.error(format!("column `{to}` already exists")));
     }
-    let old = std::mem::replace(&mut fields[place].name, to.base().into());
+    let old = std::mem::replace(&mut fields[index].name, to.base().into());
     if let Some(partition) = partitions
         .iter_mut()
         .find(|name| path.parts.len() == 1 && **name == old)
@@ -310,13 +329,16 @@ fn rename(row: &mut Type, path: &Name, to: &Name, partitions: &mut [String]) -> 
     Ok(())
 }
 
-fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
-    let column = |row| field(row, path).map(|(fields, place)| &mut fields[place]);
+/// Applies `change` to the column or field at `path`, and returns what the rows need.
+fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<RowHandling> {
+    let column = |row| field(row, path).map(|(fields, index)| &mut fields[index]);
     match change {
         ColumnChange::Type(text) => {
-            let (own, wider) = (locate(row, &path.parts)?, Type::declared(text)?);
-            let (stored, shown) = (own.to_arrow()?, own.to_sql()?);
-            if !widen(own, &wider)? {
+            let current = locate(row, &path.parts)?;
+            let wider = Type::declared(text)?;
+            let stored = current.to_arrow()?;
+            let shown = current.to_sql()?;
+            if !widen(current, &wider)? {
                 let message = format!(
                     "the type of `{path}` is {shown}, and {} is not wider",
                     wider.to_sql()?
@@ -325,10 +347,10 @@ fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
                     .with_help(["CREATE OR REPLACE TABLE ... AS can convert it with a CAST"]));
             }
             // A longer VARCHAR is stored as the shorter one was.
-            return Ok(if own.to_arrow()? == stored {
-                Rows::Kept
+            return Ok(if current.to_arrow()? == stored {
+                RowHandling::Kept
             } else {
-                Rows::Rewritten
+                RowHandling::Rewritten
             });
         }
         ColumnChange::Comment(comment) => column(row)?.set_note(COMMENT, Some(comment)),
@@ -350,20 +372,20 @@ fn apply(row: &mut Type, path: &Name, change: &ColumnChange) -> Result<Rows> {
         ColumnChange::Nullable(false) => {
             let column = column(row)?;
             column.nullable = false;
-            return Ok(Rows::KeptUnlessNull(column.name.clone()));
+            return Ok(RowHandling::KeptUnlessNull(column.name.clone()));
         }
     }
-    Ok(Rows::Kept)
+    Ok(RowHandling::Kept)
 }
 
-/// Gives `own` the types of `wider`, and returns whether those hold all its values. Its fields keep
-/// their notes.
-fn widen(own: &mut Type, wider: &Type) -> Result<bool> {
-    let holds_all = match (&*own, wider) {
-        (Type::Text(own), Type::Text(wider)) => own.characters <= wider.characters,
+/// Gives `current` the types of `wider`, and returns whether those hold all its values. The fields
+/// of `current` keep their notes.
+fn widen(current: &mut Type, wider: &Type) -> Result<bool> {
+    let holds_all = match (&*current, wider) {
+        (Type::Text(current), Type::Text(wider)) => current.characters <= wider.characters,
         (Type::Text(_), Type::Primitive(_)) => wider.to_arrow()? == DataType::Utf8,
         (Type::Primitive(_), Type::Primitive(_)) => {
-            is_widening(&own.to_arrow()?, &wider.to_arrow()?)
+            is_widening(&current.to_arrow()?, &wider.to_arrow()?)
         }
         _ => {
             let names = |data_type: &Type| {
@@ -374,15 +396,15 @@ fn widen(own: &mut Type, wider: &Type) -> Result<bool> {
                         .map(|(name, _)| name.to_lowercase()),
                 )
             };
-            let mut holds_all = std::mem::discriminant(own) == std::mem::discriminant(wider)
-                && names(own) == names(wider);
-            for (part, (_, wider)) in own.parts_mut().into_iter().zip(wider.parts()) {
+            let mut holds_all = std::mem::discriminant(current) == std::mem::discriminant(wider)
+                && names(current) == names(wider);
+            for (part, (_, wider)) in current.parts_mut().into_iter().zip(wider.parts()) {
                 holds_all = holds_all && widen(part, wider)?;
             }
             return Ok(holds_all);
         }
     };
-    *own = wider.clone();
+    *current = wider.clone();
     Ok(holds_all)
 }
 

@@ -1,8 +1,9 @@
 //! The rows that came and went between two versions.
 //!
-//! Tarn's own commits are read from the files that they name: their change data, or what they
-//! added. For any other, the versions before and after it are compared file by file. That also
-//! gives the rows that were only copied, as gone and come again, but it trusts no writer's feed.
+//! Tarn's commits are read from the files that they name: their change data, or the files that they
+//! added. For any other commit, the versions before and after it are compared file by file. Rows
+//! that were only copied then show as both removed and added, but no other writer's feed is
+//! trusted.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,18 +18,18 @@ use object_store::ObjectMeta;
 use tarn_common::{Error, Result};
 
 use super::Delta;
-use super::action::{Action, DataFile};
+use super::action::{Action, LogFile};
 use super::edit::CHANGE_TYPE;
 use super::scan::{scan, scan_files};
 use crate::files::ParquetTable;
 use crate::floats::NanSafe;
 
-/// Each comparison opens two versions.
+/// The most ranges of versions to compare file by file. Each comparison opens two versions.
 const MAX_COMPARISONS: usize = 50;
 
-/// The rows that were added since `version`, and those that were removed. Each plan has the
-/// table's columns. An error says why they cannot be known; one that needs a vacuumed file
-/// fails when it runs.
+/// Plans for the rows that were added to `delta` since `version`, and for those that were removed.
+/// Each plan has the table's columns. An error says why the changes cannot be known. A plan that
+/// needs a vacuumed file fails when it runs.
 pub async fn changes_since(
     delta: &Delta,
     state: &SessionState,
@@ -37,7 +38,11 @@ pub async fn changes_since(
     if version > delta.version() {
         return Err(Error::new("the table is at an earlier version than before"));
     }
-    let (mut appended, mut feed, mut others) = (Vec::new(), Vec::new(), Vec::<(u64, u64)>::new());
+
+    // Sort the commits into appended files, change data files, and ranges of versions to compare.
+    let mut appended = Vec::new();
+    let mut feed = Vec::new();
+    let mut ranges: Vec<(u64, u64)> = Vec::new();
     for version in version + 1..=delta.version() {
         let entry = delta.entry(version).await?;
         let (entry, _) = entry.ok_or_else(|| {
@@ -53,21 +58,17 @@ pub async fn changes_since(
             continue;
         }
         let has = |test: fn(&Action) -> bool| entry.0.iter().any(test);
-        let (has_feed, removes) = (
-            has(|action| matches!(action, Action::Cdc(_))),
-            has(|action| matches!(action, Action::Remove(_))),
-        );
-        // A restored file may be another program's, with a deletion vector or in another
-        // folder.
-        let is_plain = entry.is_tarns()
-            && !delta.definition.maps_columns()
-            && !has(
-                |action| matches!(action, Action::Add(file) if file.deletion_vector.is_some() || file.is_absolute()),
-            );
+        let has_feed = has(|action| matches!(action, Action::Cdc(_)));
+        let removes = has(|action| matches!(action, Action::Remove(_)));
+
+        // A restored file may be another program's, with a deletion vector or in another folder.
+        let is_plain =
+            entry.is_tarns() && !delta.definition.maps_columns() && !has(adds_foreign_file);
         if !is_plain || (removes && !has_feed) {
-            match others.last_mut().filter(|(_, last)| last + 1 == version) {
+            // Consecutive commits share one comparison.
+            match ranges.last_mut().filter(|(_, last)| last + 1 == version) {
                 Some((_, last)) => *last = version,
-                None => others.push((version - 1, version)),
+                None => ranges.push((version - 1, version)),
             }
             continue;
         }
@@ -79,29 +80,30 @@ pub async fn changes_since(
             }
         }
     }
-    if others.len() > MAX_COMPARISONS {
+    if ranges.len() > MAX_COMPARISONS {
         return Err(Error::new("the table was rewritten too often to follow"));
     }
 
-    let (mut added, mut removed) = (Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut removed = Vec::new();
     if !appended.is_empty() {
-        added.push(read_directly(&delta, state, &appended, &[])?);
+        added.push(read_directly(delta, state, &appended, &[])?);
     }
     if !feed.is_empty() {
         added.push(read_directly(
-            &delta,
+            delta,
             state,
             &feed,
             &["insert", "update_postimage"],
         )?);
         removed.push(read_directly(
-            &delta,
+            delta,
             state,
             &feed,
             &["delete", "update_preimage"],
         )?);
     }
-    for (before, after) in others {
+    for (before, after) in ranges {
         let before = Delta::open(&delta.location, Some(before)).await?;
         let after = before.clone().advanced(Some(after)).await?;
         added.extend(rows_not_in(&after, &before).await?);
@@ -110,32 +112,43 @@ pub async fn changes_since(
     Ok([added, removed])
 }
 
+/// Whether `action` adds a file with a deletion vector or an absolute path.
+fn adds_foreign_file(action: &Action) -> bool {
+    matches!(action, Action::Add(file) if file.deletion_vector.is_some() || file.is_absolute())
+}
+
+/// The rows in the files that `delta` has and `other` lacks, or `None` if there is no such file.
 async fn rows_not_in(delta: &Delta, other: &Delta) -> Result<Option<LogicalPlan>> {
-    let theirs: HashSet<_> = other.files()?.iter().map(DataFile::key).collect();
+    let other_keys: HashSet<_> = other.files()?.iter().map(LogFile::key).collect();
     let mut files = delta.files()?;
-    files.retain(|file| !theirs.contains(&file.key()));
+    files.retain(|file| !other_keys.contains(&file.key()));
     if files.is_empty() {
         Ok(None)
     } else {
-        scan_files(&delta, Some(&files), false).await.map(Some)
+        scan_files(delta, Some(&files), false).await.map(Some)
     }
 }
 
-/// The rows of files that Tarn wrote; of change data, those of the given kinds.
+/// Reads files that Tarn wrote as plain Parquet. If `changes` is not empty, the files are change
+/// data, and only the rows with those change types are kept.
 fn read_directly(
     delta: &Delta,
     state: &SessionState,
-    files: &[DataFile],
+    files: &[LogFile],
     changes: &[&str],
 ) -> Result<LogicalPlan> {
     let schema = delta.schema()?;
     let partition_columns = &delta.definition.metadata.partition_columns;
-    let (partitions, mut own): (Vec<Field>, Vec<Field>) = schema
+    let (partitions, mut stored): (Vec<Field>, Vec<Field>) = schema
         .fields()
         .iter()
         .map(|field| Field::clone(field))
         .partition(|field| partition_columns.contains(field.name()));
-    own.extend((!changes.is_empty()).then(|| Field::new(CHANGE_TYPE, DataType::Utf8, true)));
+    if !changes.is_empty() {
+        stored.push(Field::new(CHANGE_TYPE, DataType::Utf8, true));
+    }
+
+    // Partition values come from the log, where an empty string means NULL.
     let files = files.iter().map(|file| {
         let location = file.location(delta.table.table_url())?;
         let size = file.bytes().cast_unsigned();
@@ -157,7 +170,7 @@ fn read_directly(
             .with_partition_values(values.collect::<Result<_, _>>()?))
     });
     let files = files.collect::<Result<_>>()?;
-    let columns = TableSchema::builder(Arc::new(Schema::new(own)))
+    let columns = TableSchema::builder(Arc::new(Schema::new(stored)))
         .with_table_partition_cols(partitions)
         .build();
     let table = Arc::new(ParquetTable::of(state, &delta.location, columns, files)?);

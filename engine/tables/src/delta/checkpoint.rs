@@ -8,6 +8,7 @@ use delta_kernel::table_configuration::TableConfiguration;
 use deltalake::checkpoints::cleanup_expired_logs_for;
 use object_store::ObjectStoreExt;
 use tarn_common::Result;
+use tarn_common::logging::OrLog;
 
 use super::Delta;
 use super::action::Metadata;
@@ -15,11 +16,13 @@ use super::errors::failed;
 use super::json::through_json;
 use super::properties::{FOREVER, Properties, RETENTION};
 use super::protocol::{CHECKPOINT_PROTECTION, Protocol};
+use crate::Location;
 use crate::remote::store_error;
 
 /// Spark's checksum of the file that names the latest checkpoint, on a local disk.
 const POINTER_CHECKSUM: &str = "_delta_log/._last_checkpoint.crc";
 
+/// Writes a checkpoint of the table at `version`, then deletes the log entries that have expired.
 pub(super) async fn write_checkpoint(delta: &Delta, version: u64) -> Result<()> {
     let log = delta.table.log_store();
     let engine = log.engine(None);
@@ -31,7 +34,7 @@ pub(super) async fn write_checkpoint(delta: &Delta, version: u64) -> Result<()> 
             .map_err(failed)?;
         let protocol = snapshot.table_configuration().protocol().clone();
         let metadata: Metadata = through_json(snapshot.table_configuration().metadata())?;
-        let facts: (Protocol, Properties) =
+        let settings: (Protocol, Properties) =
             (through_json(&protocol)?, metadata.configuration.clone());
 
         // A checkpoint leaves out the files that were removed before the retention period, and
@@ -55,23 +58,30 @@ pub(super) async fn write_checkpoint(delta: &Delta, version: u64) -> Result<()> 
         let snapshot = Arc::new(Snapshot::new(snapshot.log_segment().clone(), configuration));
         snapshot
             .checkpoint(&*engine, None)
-            .map(|_| facts)
+            .map(|_| settings)
             .map_err(failed)
     };
     let (protocol, properties) = tokio::task::spawn_blocking(write)
         .await
         .map_err(store_error)??;
-    if let crate::Location::Local(_) = delta.location {
-        // It is out of date now, and is absent unless Spark wrote the checkpoint before.
-        let _ = delta
+
+    // Spark's checksum is stale after this write. It is absent unless Spark wrote the previous
+    // checkpoint.
+    if let Location::Local(_) = delta.location {
+        let deleted = delta
             .table
             .object_store()
             .delete(&POINTER_CHECKSUM.into())
             .await;
+        if !matches!(deleted, Err(object_store::Error::NotFound { .. })) {
+            deleted
+                .map_err(store_error)
+                .or_log("delete the checksum of the checkpoint pointer");
+        }
     }
 
-    // Protected checkpoints may only go all at once, by a writer that knows every feature
-    // before them.
+    // Protected checkpoints may only be deleted all at once, by a writer that knows every feature
+    // before them, so the log of such a table is left alone.
     if let Some(retention) = properties
         .log_retention()?
         .filter(|_| !protocol.has(CHECKPOINT_PROTECTION))

@@ -1,4 +1,6 @@
 //! A table's columns as the log has them: a tree of types, with notes on each field.
+//!
+//! A note is an entry in the `metadata` of a field, such as its comment or its default.
 
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use super::length::Length;
 use super::{lengths, storable};
 
 pub const COMMENT: &str = "comment";
-/// Delta's own key for a default takes a writer feature that delta-rs lacks.
+/// The note that holds a default. Delta's key for it needs a writer feature that delta-rs lacks.
 pub const DEFAULT: &str = "tarn.default";
 pub const GENERATED: &str = "delta.generationExpression";
 pub const INVARIANTS: &str = "delta.invariants";
@@ -58,9 +60,9 @@ fn parse_type(text: &str) -> Result<ast::DataType> {
     parse(text, |parser| Ok(parser.sql().parse_data_type()?))
 }
 
-/// A column, or a field of a struct.
+/// A column, or a field of a struct, as the log's schema describes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Column {
+pub struct LogColumn {
     pub name: String,
     #[serde(rename = "type")]
     pub data_type: Type,
@@ -69,6 +71,7 @@ pub struct Column {
     pub metadata: Map<String, Value>,
 }
 
+/// A data type, as the log's schema spells it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(
     tag = "type",
@@ -77,7 +80,7 @@ pub struct Column {
 )]
 pub enum Type {
     Struct {
-        fields: Vec<Column>,
+        fields: Vec<LogColumn>,
     },
     Array {
         element_type: Box<Type>,
@@ -103,7 +106,7 @@ pub enum Naming {
     Physical,
 }
 
-impl Column {
+impl LogColumn {
     pub fn from_arrow(field: &Field) -> Result<Self> {
         let data_type = Type::from_arrow(field.data_type())?;
         Ok(Self {
@@ -114,6 +117,7 @@ impl Column {
         })
     }
 
+    /// The column that a statement declares, with its default and comment as notes.
     pub fn declared(spec: &ColumnSpec) -> Result<Self> {
         let data_type = Type::declared(&spec.data_type)
             .map_err(|error| error.within(format_args!("column `{}`", spec.name)))?;
@@ -138,10 +142,12 @@ impl Column {
         })
     }
 
+    /// The text under `key` in the column's metadata.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.metadata.get(key)?.as_str()
     }
 
+    /// Sets the note `key`, or removes it if `text` is `None`.
     pub fn set_note(&mut self, key: &str, text: Option<&str>) {
         match text {
             Some(text) => self.metadata.insert(key.into(), text.into()),
@@ -149,7 +155,7 @@ impl Column {
         };
     }
 
-    /// The field in which writers give its values. One that the table can compute may be left NULL.
+    /// The field in which writers give the column's values. A generated column may be left NULL.
     pub fn input_field(&self) -> Result<Field> {
         let data_type = storable(&self.data_type.to_arrow()?)?;
         Ok(Field::new(
@@ -159,7 +165,7 @@ impl Column {
         ))
     }
 
-    /// Its field in data files.
+    /// The column's field in data files.
     pub fn stored_field(&self, naming: Naming) -> Result<Field> {
         let field = Field::new(&self.name, self.data_type.stored(naming)?, self.nullable);
         let (Some(name), Some(id), Naming::Physical) =
@@ -172,17 +178,17 @@ impl Column {
             .with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())].into()))
     }
 
-    /// The greatest id that column mapping has given it or a field inside it.
+    /// The greatest id that column mapping has given this column or a field inside it.
     pub fn greatest_id(&self) -> u64 {
-        let own = self.metadata.get(ID).and_then(Value::as_u64).unwrap_or(0);
+        let column_id = self.metadata.get(ID).and_then(Value::as_u64).unwrap_or(0);
         self.data_type
             .fields()
             .into_iter()
             .map(Self::greatest_id)
-            .fold(own, u64::max)
+            .fold(column_id, u64::max)
     }
 
-    /// Gives it and the fields inside it an id and a name for data files, where they have none.
+    /// Gives this column and its fields an id and a physical name, where they have none.
     pub fn assign_physical_names(&mut self, last_id: &mut u64) {
         if !self.metadata.contains_key(ID) {
             *last_id += 1;
@@ -217,7 +223,7 @@ impl Type {
     pub fn to_sql(&self) -> Result<String> {
         Ok(match self {
             Self::Struct { fields } => {
-                let field = |field: &Column| {
+                let field = |field: &LogColumn| {
                     Ok(format!(
                         "{} {}",
                         Name::new([&field.name]),
@@ -248,6 +254,7 @@ impl Type {
         self.stored(Naming::Logical)
     }
 
+    /// The Arrow type, with its fields named as `naming` says.
     fn stored(&self, naming: Naming) -> Result<DataType> {
         let field = |name: &str, data_type: &Self, nullable: bool| {
             Ok::<_, Error>(Arc::new(Field::new(
@@ -292,7 +299,7 @@ impl Type {
         })
     }
 
-    /// The types directly inside it, each under the name that a path gives it.
+    /// The types directly inside this one, each under the name that a path gives it.
     pub fn parts(&self) -> Vec<(&str, &Self)> {
         match self {
             Self::Struct { fields } => fields
@@ -326,11 +333,11 @@ impl Type {
         }
     }
 
-    /// The place among [`Self::parts`] of the one called `name`.
+    /// The index among [`Self::parts`] of the one called `name`.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.parts()
             .iter()
-            .position(|(own, _)| same_name(own, name))
+            .position(|(part_name, _)| same_name(part_name, name))
     }
 
     /// Whether it, or a type anywhere inside it, passes `test`.
@@ -338,8 +345,8 @@ impl Type {
         test(self) || self.parts().iter().any(|(_, part)| part.any(test))
     }
 
-    /// The fields of the outermost structs that it is or holds.
-    pub fn fields(&self) -> Vec<&Column> {
+    /// The fields of the outermost structs in this type, looking through arrays and maps.
+    pub fn fields(&self) -> Vec<&LogColumn> {
         match self {
             Self::Struct { fields } => fields.iter().collect(),
             other => other
@@ -350,7 +357,7 @@ impl Type {
         }
     }
 
-    pub fn fields_mut(&mut self) -> Vec<&mut Column> {
+    pub fn fields_mut(&mut self) -> Vec<&mut LogColumn> {
         match self {
             Self::Struct { fields } => fields.iter_mut().collect(),
             other => other
@@ -362,8 +369,8 @@ impl Type {
     }
 }
 
-/// Puts the lengths that `sql` declares into its type. Tarn pads no text, so its own `CHAR(n)` is a
-/// `VARCHAR(n)`.
+/// Copies the text lengths that `sql` declares into `data_type`. Tarn pads no text, so a `CHAR(n)`
+/// that it declares is a `VARCHAR(n)`.
 pub fn take_from_sql(data_type: &mut Type, sql: &Sql) {
     let parts: Vec<&Sql> = match sql {
         Sql::Char(Some(CharacterLength::IntegerLength { length, .. }))

@@ -8,31 +8,32 @@ use chrono::{TimeDelta, Utc};
 use deltalake::logstore::commit_uri_from_version;
 use object_store::{ObjectStoreExt, PutMode};
 use serde_json::{Value, json};
+use tarn_common::logging::OrLog;
 use tarn_common::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::Delta;
-use super::action::{Action, Counter, DataFile, ENGINE, Entry};
+use super::action::{Action, Counter, ENGINE, LogEntry, LogFile};
 use super::checkpoint::write_checkpoint;
-use super::definition::Definition;
+use super::definition::DeltaDefinition;
 use super::guard::Guard;
 use crate::Location;
 use crate::remote::store_error;
 
-/// No write is taken to run for longer than this.
+/// The longest that any write is assumed to run.
 pub const LONGEST_WRITE: TimeDelta = TimeDelta::days(1);
 /// How often a commit is sent again after a store has said that another is in flight.
 const MAX_RESENDS: u32 = 8;
 
-/// What a commit's changes were worked out from, which decides the concurrent commits that it can
-/// follow.
+/// How much of the table a transaction read. This decides which concurrent commits it can follow
+/// without a conflict.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Reads {
-    /// No row of the table: it follows any that leaves its files alone.
+pub enum ReadScope {
+    /// No row. It can follow any commit that leaves its files alone.
     Nothing,
-    /// Each row on its own: it follows those that only add rows blindly, as if it had come first.
+    /// Each row independently. It can follow blind appends, as if it had come first.
     Rows,
-    /// The table as a whole.
+    /// The table as a whole. It can follow only commits that change no rows.
     #[default]
     Everything,
 }
@@ -40,25 +41,28 @@ pub enum Reads {
 /// The changes of one commit.
 #[derive(Default)]
 pub struct Transaction {
-    /// What the history calls it. Conditions and values stay out of the parameters, where they
-    /// would outlive the rows that they name.
+    /// The commit's name in the history.
     pub operation: &'static str,
+    /// Shown in the history. Conditions and values stay out, since they would outlive the rows that
+    /// they name.
     pub parameters: Vec<(&'static str, String)>,
     pub metrics: Vec<(&'static str, u64)>,
-    pub reads: Reads,
-    pub definition: Option<Definition>,
-    pub removed: Vec<DataFile>,
-    /// Data files that were written for it, and go if it is refused.
-    pub written: Vec<DataFile>,
-    /// The same for its change data feed.
-    pub feed: Vec<DataFile>,
-    /// Files of an earlier version.
-    pub reinstated: Vec<DataFile>,
+    pub reads: ReadScope,
+    /// The table's new definition, if the commit sets one.
+    pub definition: Option<DeltaDefinition>,
+    pub removed: Vec<LogFile>,
+    /// Data files that were written for this commit. They are deleted if it is refused.
+    pub written: Vec<LogFile>,
+    /// Change data files that were written for this commit, and are deleted likewise.
+    pub feed: Vec<LogFile>,
+    /// Files of an earlier version that are added back. They are never deleted on failure.
+    pub reinstated: Vec<LogFile>,
     /// Set if the added files hold just the rows of the removed ones.
     pub only_moves_rows: bool,
     pub counters: Vec<Counter>,
 }
 
+/// The error for a commit that lost to a concurrent writer.
 pub fn conflict() -> Error {
     Error::of_kind(
         ErrorKind::Conflict,
@@ -66,9 +70,9 @@ pub fn conflict() -> Error {
     )
 }
 
-/// The files that a commit removes and the counters that it sets. Other writers may spell a path
-/// otherwise.
-fn claims(entry: &Entry) -> impl Iterator<Item = String> {
+/// The paths that a commit removes and the counters that it sets. Paths are decoded, since other
+/// writers may escape them differently.
+fn claims(entry: &LogEntry) -> impl Iterator<Item = String> {
     entry.0.iter().filter_map(|action| match action {
         Action::Remove(file) => Some(
             percent_encoding::percent_decode_str(&file.path)
@@ -80,59 +84,68 @@ fn claims(entry: &Entry) -> impl Iterator<Item = String> {
     })
 }
 
-/// Whether `own` is still right after `winner`, which took the version that it was meant for.
-fn can_follow(own: &Entry, winner: &Entry, reads: Reads) -> bool {
+/// Whether `pending` is still valid after `winner`, which took the version that it was meant for.
+fn can_follow(pending: &LogEntry, winner: &LogEntry, reads: ReadScope) -> bool {
     let claimed: HashSet<String> = claims(winner).collect();
     let rows_are_safe = match reads {
-        Reads::Nothing => true,
-        Reads::Rows if winner.info("isBlindAppend") == Some(&Value::Bool(true)) => true,
+        ReadScope::Nothing => true,
+        ReadScope::Rows if winner.info("isBlindAppend") == Some(&Value::Bool(true)) => true,
         _ => !winner.changes_rows(),
     };
     rows_are_safe
         && !winner.changes_definition()
-        && !claims(own).any(|claim| claimed.contains(&claim))
+        && !claims(pending).any(|claim| claimed.contains(&claim))
 }
 
-/// Commits after this version and any concurrent commits that it can follow, and returns the
-/// new version. If it fails, the table has not changed, unless the error says that it may have.
+/// Commits `transaction` after the version `delta` and any concurrent commits that it can follow.
+/// Returns the new version. On failure the table is unchanged, unless the error says that it may
+/// have changed.
 pub(super) async fn commit_transaction(delta: &Delta, transaction: Transaction) -> Result<u64> {
-    let result = try_commit(&delta, &transaction).await;
+    let result = try_commit(delta, &transaction).await;
     if let Err(error) = &result {
-        abandon(&delta, &transaction, error).await;
+        abandon(delta, &transaction, error).await;
     }
     result
 }
 
-/// Like [`Delta::commit`], but the files stay for another try.
+/// Like [`commit_transaction`], but a failure keeps the written files for another try.
 pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Result<u64> {
     delta.definition.protocol.check_writable()?;
     if !transaction.removed.is_empty() && !transaction.only_moves_rows {
         delta.definition.properties().check_removable()?;
     }
     delta.location.check_exclusive_writes().await?;
-    check_log_reaches_back(&delta).await?;
+    check_log_reaches_back(delta).await?;
     if let Some(guard) = &delta.guard {
         guard.allow_commit().await?;
     }
 
-    let own = entry_for(&delta, transaction);
-    let bytes = own.to_bytes()?;
+    // Take the first free version, checking for a conflict with each commit that got in first.
+    let pending = entry_for(delta, transaction);
+    let bytes = pending.to_bytes()?;
     let mut version = delta.table.version().map_or(0, |version| version + 1);
-    while let Some(winner) = put_entry(&delta, version, &bytes).await? {
-        if !can_follow(&own, &Entry::parse(version, &winner)?, transaction.reads) {
+    while let Some(winner) = put_entry(delta, version, &bytes).await? {
+        if !can_follow(
+            &pending,
+            &LogEntry::parse(version, &winner)?,
+            transaction.reads,
+        ) {
             return Err(conflict());
         }
         version += 1;
     }
+
     // The commit stands without a checkpoint, which only makes the table quicker to open.
     if (version + 1).is_multiple_of(delta.definition.properties().checkpoint_interval()) {
-        let _ = write_checkpoint(&delta, version).await;
+        write_checkpoint(delta, version)
+            .await
+            .or_log("write a checkpoint");
     }
     Ok(version)
 }
 
-/// Deletes the files of a commit that failed with `error`. One that stays takes space until a
-/// `VACUUM`.
+/// Deletes the files of a commit that failed with `error`. A file that is left behind takes space
+/// until a `VACUUM`.
 pub(super) async fn abandon(delta: &Delta, transaction: &Transaction, error: &Error) {
     // After a failure of the store, the log may name them all the same.
     if error.kind() == ErrorKind::Storage {
@@ -141,15 +154,20 @@ pub(super) async fn abandon(delta: &Delta, transaction: &Transaction, error: &Er
     let store = delta.table.log_store().root_object_store(None);
     for file in transaction.written.iter().chain(&transaction.feed) {
         if let Ok(path) = file.location(delta.table.table_url()) {
-            let _ = store.delete(&path).await;
+            store
+                .delete(&path)
+                .await
+                .map_err(store_error)
+                .or_log("delete a file of a failed commit");
         }
     }
 }
 
-fn entry_for(delta: &Delta, transaction: &Transaction) -> Entry {
+/// Builds the log entry that applies `transaction` to the version `delta`.
+fn entry_for(delta: &Delta, transaction: &Transaction) -> LogEntry {
     let now = Utc::now().timestamp_millis();
     let data_change = !transaction.only_moves_rows;
-    let is_blind_append = transaction.reads == Reads::Nothing
+    let is_blind_append = transaction.reads == ReadScope::Nothing
         && transaction.removed.is_empty()
         && transaction.definition.is_none();
     let mut info = json!({
@@ -164,12 +182,12 @@ fn entry_for(delta: &Delta, transaction: &Transaction) -> Entry {
         // Tells this commit from any other with the same changes.
         "txnId": Uuid::new_v4().to_string(),
     });
-    info.as_object_mut()
-        .into_iter()
-        .for_each(|members| members.retain(|_, value| !value.is_null()));
+    if let Some(members) = info.as_object_mut() {
+        members.retain(|_, value| !value.is_null());
+    }
 
     let mut actions = vec![Action::CommitInfo(info)];
-    if let Some(Definition { protocol, metadata }) = transaction.definition.clone() {
+    if let Some(DeltaDefinition { protocol, metadata }) = transaction.definition.clone() {
         if delta.table.version().is_none() || protocol != delta.definition.protocol {
             actions.push(Action::Protocol(protocol));
         }
@@ -183,29 +201,27 @@ fn entry_for(delta: &Delta, transaction: &Transaction) -> Entry {
     );
     let added = transaction.written.iter().chain(&transaction.reinstated);
     actions.extend(added.map(|file| {
-        Action::Add(DataFile {
+        Action::Add(LogFile {
             data_change,
             ..file.clone()
         })
     }));
     actions.extend(transaction.feed.iter().cloned().map(Action::Cdc));
     actions.extend(transaction.counters.iter().cloned().map(Action::Txn));
-    Entry(actions)
+    LogEntry(actions)
 }
 
-/// Where entries expire quickly, the next version may have been written and deleted again since
-/// this one was read. Its name would be free, and no reader would look there.
+/// Reports a conflict if the entry of the version `delta` has left the log. Where entries expire
+/// quickly, the next version may have been written and deleted since `delta` was read. Its name
+/// would be free, but no reader would look there.
 async fn check_log_reaches_back(delta: &Delta) -> Result<()> {
     let retention = delta
         .definition
         .properties()
         .log_retention()
         .unwrap_or(None);
-    let Some(version) = delta
-        .table
-        .version()
-        .filter(|_| retention.is_some_and(|age| age < LONGEST_WRITE))
-    else {
+    let expires_quickly = retention.is_some_and(|age| age < LONGEST_WRITE);
+    let Some(version) = delta.table.version().filter(|_| expires_quickly) else {
         return Ok(());
     };
     match delta
@@ -233,6 +249,8 @@ async fn put_entry(delta: &Delta, version: u64, bytes: &Bytes) -> Result<Option<
         else {
             return Ok(None);
         };
+
+        // The write reported a failure. Read the entry back to learn what happened.
         let is_taken = matches!(error, object_store::Error::AlreadyExists { .. });
         match delta.table.log_store().read_commit_entry(version).await {
             // A store may have taken the commit and lost its answer; its client then finds the

@@ -1,4 +1,4 @@
-//! A store that takes a failed write for done, and tells of it later.
+//! An object store that reports a failed write as a success, and keeps the error for later.
 //!
 //! When a file cannot be finished, delta-rs aborts an upload that has ended, which panics. It
 //! catches that, but the panic has been printed by then, and the cause comes back as one of parsing
@@ -17,6 +17,7 @@ use object_store::{
 
 use crate::remote::store_error;
 
+/// Wraps a store, and records its first failed write instead of returning the error.
 #[derive(Debug, Clone)]
 pub struct Deferred {
     store: Arc<dyn ObjectStore>,
@@ -31,13 +32,14 @@ impl Deferred {
         }
     }
 
-    /// The first failure so far. No file may be committed before this has been asked.
+    /// Returns the first failure so far, if any. Call this before committing any file.
     pub fn check(&self) -> tarn_common::Result<()> {
         self.failure.get().map_or(Ok(()), |failure| {
             Err(store_error(failure).within("cannot write a data file"))
         })
     }
 
+    /// Records the error of `result`, if it is the first, and reports success either way.
     fn defer(&self, result: Result<PutResult>) -> Result<PutResult> {
         result.or_else(|error| {
             self.failure.get_or_init(|| error.to_string());
@@ -71,10 +73,10 @@ impl ObjectStore for Deferred {
         location: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(Upload(
-            self.store.put_multipart_opts(location, options).await?,
-            self.clone(),
-        )))
+        Ok(Box::new(DeferredUpload {
+            upload: self.store.put_multipart_opts(location, options).await?,
+            store: self.clone(),
+        }))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
@@ -101,13 +103,18 @@ impl ObjectStore for Deferred {
     }
 }
 
+/// A multipart upload whose failures `store` records. After one, completing it aborts it.
 #[derive(Debug)]
-struct Upload(Box<dyn MultipartUpload>, Deferred);
+struct DeferredUpload {
+    upload: Box<dyn MultipartUpload>,
+    store: Deferred,
+}
 
 #[async_trait]
-impl MultipartUpload for Upload {
+impl MultipartUpload for DeferredUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
-        let (part, store) = (self.0.put_part(data), self.1.clone());
+        let part = self.upload.put_part(data);
+        let store = self.store.clone();
         Box::pin(async move {
             store
                 .defer(part.await.map(|()| PutResult {
@@ -123,15 +130,15 @@ impl MultipartUpload for Upload {
             e_tag: None,
             version: None,
         };
-        let result = if self.1.check().is_ok() {
-            self.0.complete().await
+        let result = if self.store.check().is_ok() {
+            self.upload.complete().await
         } else {
-            self.0.abort().await.map(|()| aborted)
+            self.upload.abort().await.map(|()| aborted)
         };
-        self.1.defer(result)
+        self.store.defer(result)
     }
 
     async fn abort(&mut self) -> Result<()> {
-        self.0.abort().await
+        self.upload.abort().await
     }
 }

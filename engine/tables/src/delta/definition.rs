@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 
 use super::action::Metadata;
-use super::columns::{Column, ColumnSpec, Type};
+use super::columns::{ColumnSpec, LogColumn, Type};
 use super::json::through_json;
 use super::properties::{
     APPEND_ONLY, CHANGE_FEED, MAPPING_MODE, MAX_COLUMN_ID, Properties, checked_properties,
@@ -17,17 +17,18 @@ use super::properties::{
 use super::protocol::{self, Protocol};
 use super::schema_string::{from_schema_string, to_schema_string};
 
+/// The protocol and metadata of one version of a table.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Definition {
+pub struct DeltaDefinition {
     pub protocol: Protocol,
     pub metadata: Metadata,
 }
 
-/// What a new table, or the replacement of one, is to be.
+/// The columns and properties asked for in a new table, or in the replacement of one.
 #[derive(Debug, Clone)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Design {
-    /// Of [`storable`](super::storable) types.
+    /// The columns, which have [`storable`](super::storable) types.
     pub schema: SchemaRef,
     /// The same columns with their lengths, defaults and comments, if a statement listed them.
     pub declared: Vec<ColumnSpec>,
@@ -49,15 +50,15 @@ impl Design {
         }
     }
 
-    pub(super) fn columns(&self) -> Result<Vec<Column>> {
+    pub(super) fn columns(&self) -> Result<Vec<LogColumn>> {
         if self.declared.is_empty() {
             self.schema
                 .fields()
                 .iter()
-                .map(|field| Column::from_arrow(field))
+                .map(|field| LogColumn::from_arrow(field))
                 .collect()
         } else {
-            self.declared.iter().map(Column::declared).collect()
+            self.declared.iter().map(LogColumn::declared).collect()
         }
     }
 
@@ -75,7 +76,7 @@ impl Design {
     }
 }
 
-impl Definition {
+impl DeltaDefinition {
     pub fn of(snapshot: &DeltaTableState) -> Result<Self> {
         Ok(Self {
             protocol: through_json(snapshot.protocol())?,
@@ -103,8 +104,9 @@ impl Definition {
         .replaced(design, columns)
     }
 
-    /// The same table, made over to `design`, whose `columns` these are.
-    pub fn replaced(&self, design: &Design, columns: Vec<Column>) -> Result<Self> {
+    /// The definition after `CREATE OR REPLACE TABLE` with `design`, whose columns are `columns`.
+    /// The table keeps its id.
+    pub fn replaced(&self, design: &Design, columns: Vec<LogColumn>) -> Result<Self> {
         let mut properties = checked_properties(&design.properties)?;
         properties
             .entry(CHANGE_FEED.into())
@@ -131,9 +133,9 @@ impl Definition {
                 .is_ok_and(|mode| mode.is_some())
     }
 
-    /// The same as delta-rs has to be told it. That refuses `vacuumProtocolCheck`, which asks
-    /// nothing of readers, and reads every column as NULL unless the mode of column mapping is in
-    /// lower case.
+    /// This definition in the form that delta-rs needs. delta-rs refuses `vacuumProtocolCheck`,
+    /// which asks nothing of readers, and reads every column as NULL unless the mode of column
+    /// mapping is in lower case.
     pub fn respelled_for_reading(&self) -> Result<Self> {
         let mut respelled = Self {
             protocol: self.protocol.without(protocol::VACUUM_PROTOCOL_CHECK),
@@ -149,14 +151,18 @@ impl Definition {
         Ok(respelled)
     }
 
-    pub fn columns(&self) -> Result<Vec<Column>> {
+    pub fn columns(&self) -> Result<Vec<LogColumn>> {
         from_schema_string(&self.metadata.schema_string)
     }
 
-    /// With other columns. Under column mapping, those that are new get an id that none has had.
-    pub fn with_columns(mut self, mut columns: Vec<Column>) -> Result<Self> {
+    /// Replaces the columns. Under column mapping, each new one gets an id that was never used.
+    pub fn with_columns(mut self, mut columns: Vec<LogColumn>) -> Result<Self> {
         if self.maps_columns() {
-            let in_use = columns.iter().map(Column::greatest_id).max().unwrap_or(0);
+            let in_use = columns
+                .iter()
+                .map(LogColumn::greatest_id)
+                .max()
+                .unwrap_or(0);
             let mut last_id = self.properties().max_column_id().max(in_use);
             columns
                 .iter_mut()
@@ -199,6 +205,7 @@ impl Definition {
         Ok(self)
     }
 
+    /// Refuses a partition column of an unsupported type, and a table with no other column.
     pub fn check_partitions(&self) -> Result<()> {
         let columns = self.columns()?;
         let partitions = &self.metadata.partition_columns;
@@ -228,14 +235,14 @@ impl Definition {
         Ok(())
     }
 
-    /// Whether the data files of the two are read alike.
+    /// Whether `other` has the same columns and partitioning, so that data files are read alike.
     pub fn has_layout_of(&self, other: &Metadata) -> bool {
         self.metadata.schema_string == other.schema_string
             && self.metadata.partition_columns == other.partition_columns
     }
 }
 
-fn has_zoneless_timestamps(columns: &[Column]) -> bool {
+fn has_zoneless_timestamps(columns: &[LogColumn]) -> bool {
     let is_zoneless =
         |data_type: &Type| matches!(data_type, Type::Primitive(name) if name == "timestamp_ntz");
     columns
@@ -243,23 +250,21 @@ fn has_zoneless_timestamps(columns: &[Column]) -> bool {
         .any(|column| column.data_type.any(&is_zoneless))
 }
 
-/// Refuses the columns whose names the change data feed needs for its own.
-fn check_feed_names(columns: &[Column]) -> Result<()> {
+/// Refuses a column whose name the change data feed reserves.
+fn check_feed_names(columns: &[LogColumn]) -> Result<()> {
     let is_reserved = |name: &str| {
         ["_change_type", "_commit_version", "_commit_timestamp"]
             .iter()
-            .any(|own| same_name(own, name))
+            .any(|reserved| same_name(reserved, name))
     };
-    columns
-        .iter()
-        .find(|column| is_reserved(&column.name))
-        .map_or(Ok(()), |column| {
-            Err(Error::new(format!(
-                "the change data feed needs the column name `{}` for itself",
-                column.name
-            ))
-            .with_help([format!(
-                "rename the column, or write TBLPROPERTIES ('{CHANGE_FEED}' = 'false')"
-            )]))
-        })
+    let Some(column) = columns.iter().find(|column| is_reserved(&column.name)) else {
+        return Ok(());
+    };
+    Err(Error::new(format!(
+        "the change data feed needs the column name `{}` for itself",
+        column.name
+    ))
+    .with_help([format!(
+        "rename the column, or write TBLPROPERTIES ('{CHANGE_FEED}' = 'false')"
+    )]))
 }

@@ -22,13 +22,15 @@ use tarn_common::rows::encode_rows;
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
-use super::action::DataFile;
-use super::commit::{Reads, Transaction, commit_transaction};
+use super::action::LogFile;
+use super::commit::{ReadScope, Transaction, commit_transaction};
 use super::rules::Rules;
 use super::scan::scan_files;
-use super::stage::{Layout, Stager, layout_of, run};
+use super::stage::{Stager, WriteLayout, layout_of, run};
 
+/// The subfolder of a table that holds its change data files.
 pub const FEED_FOLDER: &str = "_change_data";
+/// The column of a change data file that says what happened to the row.
 pub const CHANGE_TYPE: &str = "_change_type";
 
 /// What becomes of some rows.
@@ -45,8 +47,8 @@ pub enum Edit {
 pub struct Clause {
     /// What becomes of them.
     pub edit: Edit,
-    /// Unless they are inserted, all columns of [`Delta::editable_rows`]; then, unless they are
-    /// deleted, a new value for each of the table's.
+    /// The old row, with all columns of [`editable_rows`], followed by a new value for each of the
+    /// table's columns. An insert has no old row, and a delete has no new values.
     pub rows: LogicalPlan,
 }
 
@@ -59,7 +61,7 @@ pub struct Edited {
     pub deleted: u64,
 }
 
-/// How often each old row is claimed, by 128 bits of hash under secret keys.
+/// How often the clauses change each old row. A row is known by 128 bits of hash under secret keys.
 struct Claims {
     counts: HashMap<[u64; 2], u32>,
     keys: [RandomState; 2],
@@ -68,8 +70,8 @@ struct Claims {
 }
 
 impl Claims {
-    /// `columns` are the table's and then the file.
-    fn hashes(&self, layout: &Layout, columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
+    /// Hashes each row. `columns` are the table's columns followed by the row's file.
+    fn hashes(&self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
         let rows =
             encode_rows(&[&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())?;
         Ok(rows
@@ -78,7 +80,8 @@ impl Claims {
             .collect())
     }
 
-    fn add(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<()> {
+    /// Counts one claim on each row, and records the files that the rows are in.
+    fn add(&mut self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<()> {
         self.hashes(layout, columns)?
             .into_iter()
             .for_each(|hash| *self.counts.entry(hash).or_default() += 1);
@@ -86,8 +89,8 @@ impl Claims {
         note_files(&columns[columns.len() - 1], &mut self.files)
     }
 
-    /// Settles one claim of each row that has any, and marks the others.
-    fn unclaimed(&mut self, layout: &Layout, columns: &[ArrayRef]) -> Result<BooleanArray> {
+    /// Uses up one claim of each row that has any. Returns true for the other rows, which stay.
+    fn unclaimed(&mut self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<BooleanArray> {
         let settled = self.hashes(layout, columns)?.into_iter().map(|hash| {
             Some(
                 self.counts
@@ -101,8 +104,10 @@ impl Claims {
     }
 }
 
+/// Adds the file names in `column` to `names`.
 pub fn note_files(column: &ArrayRef, names: &mut HashSet<String>) -> Result<()> {
-    let (column, mut last) = (cast(column, &DataType::Utf8View)?, "");
+    let column = cast(column, &DataType::Utf8View)?;
+    let mut last = "";
     for name in column.as_string_view().iter().flatten() {
         if std::mem::replace(&mut last, name) != name {
             names.insert(name.into());
@@ -111,19 +116,20 @@ pub fn note_files(column: &ArrayRef, names: &mut HashSet<String>) -> Result<()> 
     Ok(())
 }
 
+/// Writes rows to the change data feed, if there is one, with the change type `change`.
 async fn record(feed: &mut Option<Stager>, columns: &[ArrayRef], change: &str) -> Result<()> {
     let Some(feed) = feed else { return Ok(()) };
     let change = Arc::new(StringArray::new_repeated(change, columns[0].len()));
     feed.write(&[columns, &[change]].concat()).await
 }
 
-/// The table's columns and then [`FILE_COLUMN`].
+/// Scans `delta`, giving its columns followed by [`FILE_COLUMN`](super::FILE_COLUMN).
 pub async fn editable_rows(delta: &Delta) -> Result<LogicalPlan> {
-    scan_files(&delta, None, true).await
+    scan_files(delta, None, true).await
 }
 
-/// The files that these values of [`FILE_COLUMN`] stand for.
-pub(super) fn files_named(delta: &Delta, names: &HashSet<String>) -> Result<Vec<DataFile>> {
+/// The files of `delta` that these values of [`FILE_COLUMN`](super::FILE_COLUMN) stand for.
+pub(super) fn files_named(delta: &Delta, names: &HashSet<String>) -> Result<Vec<LogFile>> {
     let table = delta.table.table_url();
     let path = |name: &String| Path::from_url_path(table.join(name).ok()?.path()).ok();
     let paths: HashSet<Path> = names.iter().filter_map(path).collect();
@@ -139,8 +145,9 @@ pub(super) fn files_named(delta: &Delta, names: &HashSet<String>) -> Result<Vec<
     }
 }
 
-/// Makes the changes of all `clauses` in one commit, as `statement`. `reads_table` says that
-/// they depend on other rows of the table than those that they change.
+/// Applies all `clauses` to `delta` in one commit, which the history calls `statement`.
+/// `reads_table` says that the clauses depend on rows of the table other than those that they
+/// change.
 pub async fn edit_rows(
     delta: &Delta,
     state: &SessionState,
@@ -148,13 +155,15 @@ pub async fn edit_rows(
     clauses: &[Clause],
     reads_table: bool,
 ) -> Result<Edited> {
-    let layout = layout_of(&delta)?;
+    let layout = layout_of(delta)?;
     let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
     // Rows that are only copied met the rules when they were written.
     let writes_values = clauses.iter().any(|clause| clause.edit != Edit::Delete);
     let rules = writes_values
         .then(|| Rules::compile(state, &delta.definition))
         .transpose()?;
+
+    // Check the types of the new values, which are the last columns of a clause.
     let width = layout.given.fields().len();
     for clause in clauses.iter().filter(|clause| clause.edit != Edit::Delete) {
         let mut values = clause
@@ -166,6 +175,8 @@ pub async fn edit_rows(
             .zip(layout.given.fields().iter().rev());
         values.try_for_each(|(value, column)| check_fits(value.data_type(), column))?;
     }
+
+    // A commit that only inserts needs no change data: its added files say it all.
     let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
     let mut feed =
         (rewrites && delta.definition.properties().has_change_feed()?).then(|| feed.stager(None));
@@ -179,6 +190,7 @@ pub async fn edit_rows(
     };
     let mut edited = Edited::default();
 
+    // Run each clause: claim its old rows, and write its new ones.
     for clause in clauses {
         let (count, before, after) = match clause.edit {
             Edit::Insert => (&mut edited.inserted, None, Some("insert")),
@@ -207,14 +219,17 @@ pub async fn edit_rows(
         }
     }
 
-    let touched = files_named(&delta, &claims.files)?;
+    // Copy the files that have claimed rows, without those rows.
+    let touched = files_named(delta, &claims.files)?;
     if !touched.is_empty() {
-        let mut batches = run(state, &scan_files(&delta, Some(&touched), true).await?).await?;
+        let mut batches = run(state, &scan_files(delta, Some(&touched), true).await?).await?;
         while let Some(batch) = batches.try_next().await? {
             let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
             data.write(&kept.columns()[..width]).await?;
         }
     }
+
+    // A claim that is left over means that a row was matched more than once.
     if claims.counts.values().any(|&count| count > 0) {
         return Err(Error::new(format!(
             "{statement} would change one row of the table for several rows of its source"
@@ -231,11 +246,11 @@ pub async fn edit_rows(
     } else {
         Vec::new()
     };
-    let in_feed_folder = |file: DataFile| DataFile {
+    let in_feed_folder = |file: LogFile| LogFile {
         path: format!("{FEED_FOLDER}/{}", file.path),
         partition_values: file.partition_values,
         size: file.size,
-        ..DataFile::default()
+        ..LogFile::default()
     };
     let transaction = Transaction {
         operation: statement,
@@ -245,16 +260,14 @@ pub async fn edit_rows(
             ("numDeletedRows", edited.deleted),
         ],
         reads: if reads_table {
-            Reads::Everything
+            ReadScope::Everything
         } else {
-            Reads::Rows
+            ReadScope::Rows
         },
         removed: touched,
         written,
         feed: feed.into_iter().map(in_feed_folder).collect(),
         ..Transaction::default()
     };
-    commit_transaction(&delta, transaction)
-        .await
-        .map(|_| edited)
+    commit_transaction(delta, transaction).await.map(|_| edited)
 }

@@ -16,6 +16,8 @@ use futures::StreamExt;
 use object_store::prefix::PrefixStore;
 use tarn_common::{Error, ErrorKind};
 
+/// Converts an error of delta-rs. Failures of the store or of I/O are `Storage`, the rest
+/// `Invalid`.
 pub fn failed(error: impl Into<DeltaTableError>) -> Error {
     let error = error.into();
     let is_storage = matches!(

@@ -23,7 +23,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::nested::{Matching, reshaped};
 use crate::barrier::BarrierExec;
 
-/// `scan`, with the fields of each file matched to the table's.
+/// Rewrites `scan` so that the fields of each file are matched to the table's by `matching`.
 pub fn matching_fields(
     scan: Arc<dyn ExecutionPlan>,
     matching: Matching,
@@ -41,7 +41,7 @@ pub fn matching_fields(
         };
         config.expr_adapter_factory = config
             .expr_adapter_factory
-            .map(|own| Arc::new(Factory { own, matching }) as _);
+            .map(|inner| Arc::new(Factory { inner, matching }) as _);
         Ok(Transformed::yes(
             DataSourceExec::from_data_source(config) as _
         ))
@@ -51,10 +51,11 @@ pub fn matching_fields(
     Ok(BarrierExec::over(adapted.data, DataType::is_nested))
 }
 
+/// Creates an [`Adapter`] for each file that a scan opens.
 #[derive(Debug)]
 struct Factory {
-    /// delta-rs's.
-    own: Arc<dyn PhysicalExprAdapterFactory>,
+    /// The factory that delta-rs installed.
+    inner: Arc<dyn PhysicalExprAdapterFactory>,
     matching: Matching,
 }
 
@@ -67,26 +68,26 @@ impl PhysicalExprAdapterFactory for Factory {
         };
         let mut fields: Vec<FieldRef> = file.fields().iter().map(unmatched).collect();
         let mut evolved = vec![None; fields.len()];
-        for (place, wanted) in self
+        for (index, wanted) in self
             .matching
             .places(file.fields(), table.fields())
             .into_iter()
             .zip(table.fields())
         {
-            let Some(place) = place else { continue };
-            let own = file.field(place);
+            let Some(index) = index else { continue };
+            let stored = file.field(index);
             if self
                 .matching
-                .finds_same_fields(own.data_type(), wanted.data_type())
+                .finds_same_fields(stored.data_type(), wanted.data_type())
             {
-                fields[place] = Arc::new(own.clone().with_name(wanted.name()));
+                fields[index] = Arc::new(stored.clone().with_name(wanted.name()));
             } else {
-                fields[place] = Arc::clone(wanted);
-                evolved[place] = Some(Arc::clone(wanted));
+                fields[index] = Arc::clone(wanted);
+                evolved[index] = Some(Arc::clone(wanted));
             }
         }
         let pretended = Arc::new(Schema::new(fields));
-        let inner = self.own.create(table, Arc::clone(&pretended))?;
+        let inner = self.inner.create(table, Arc::clone(&pretended))?;
         Ok(Arc::new(Adapter {
             inner,
             pretended,
@@ -97,6 +98,7 @@ impl PhysicalExprAdapterFactory for Factory {
     }
 }
 
+/// Rewrites expressions over the table's columns into expressions over those of one file.
 #[derive(Debug)]
 struct Adapter {
     inner: Arc<dyn PhysicalExprAdapter>,
@@ -114,12 +116,12 @@ impl PhysicalExprAdapter for Adapter {
             let found = expr
                 .downcast_ref::<Column>()
                 .and_then(|column| self.pretended.fields().find(column.name()));
-            let Some((place, _)) = found else {
+            let Some((index, _)) = found else {
                 return Ok(Transformed::no(expr));
             };
             let column: Arc<dyn PhysicalExpr> =
-                Arc::new(Column::new(self.file.field(place).name(), place));
-            let Some(field) = &self.evolved[place] else {
+                Arc::new(Column::new(self.file.field(index).name(), index));
+            let Some(field) = &self.evolved[index] else {
                 return Ok(Transformed::yes(column));
             };
             let signature = Signature::any(1, Volatility::Immutable);
@@ -142,6 +144,7 @@ impl PhysicalExprAdapter for Adapter {
     }
 }
 
+/// The scalar function that reshapes a file's nested column into the table's type.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Evolve {
     to: DataType,

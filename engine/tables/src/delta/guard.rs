@@ -12,9 +12,9 @@ use serde_json::Value;
 use tarn_common::Result;
 use uuid::Uuid;
 
-/// Has the last word before a commit, when all its files are written.
+/// A last check before a commit, made when all its files are written.
 #[async_trait]
 pub trait Guard: fmt::Debug + Send + Sync {
-    /// An error stops the commit. It may be asked more than once.
+    /// Returns an error to stop the commit. One commit may call this more than once.
     async fn allow_commit(&self) -> Result<()>;
 }

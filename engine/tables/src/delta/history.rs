@@ -8,7 +8,7 @@ use tarn_common::Result;
 
 use super::Delta;
 
-/// A commit, as the log tells of it.
+/// One commit in a table's history.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Commit {
@@ -24,8 +24,8 @@ pub struct Commit {
     pub engine: Option<String>,
 }
 
-/// A JSON object with its members in order. Those that repeat a new table's whole definition, or
-/// its path, are left out.
+/// Formats a JSON object with its members sorted. Members that repeat a new table's whole
+/// definition, or its path, are left out.
 fn shown(object: &Value) -> Option<String> {
     let mut members = object.as_object()?.clone();
     members.retain(|key, _| !["metadata", "protocol", "location"].contains(&key.as_str()));
@@ -33,7 +33,8 @@ fn shown(object: &Value) -> Option<String> {
     Some(Value::Object(members).to_string())
 }
 
-/// The commits that the log still has, from this one back, until `is_enough` says so of one.
+/// The commits that the log still has, newest first, from the version `delta` back to the first one
+/// for which `is_enough` returns true.
 pub async fn read_history(
     delta: &Delta,
     mut is_enough: impl FnMut(&Commit) -> bool,
@@ -60,7 +61,8 @@ pub async fn read_history(
     Ok(commits)
 }
 
-/// Whether another program has changed rows since `version`.
+/// Whether another program changed rows after `version`, up to the version `delta`. A commit that
+/// has left the log counts as such a change.
 pub async fn was_changed_by_others(delta: &Delta, version: u64) -> Result<bool> {
     for later in version + 1..=delta.version() {
         if delta

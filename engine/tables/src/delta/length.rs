@@ -25,6 +25,7 @@ impl fmt::Display for Length {
 }
 
 impl Length {
+    /// Parses `char(n)` or `varchar(n)`, in lower case.
     pub fn parse(text: &str) -> Option<Self> {
         let (kind, characters) = text.strip_suffix(')')?.split_once('(')?;
         let characters = characters.parse().ok()?;
@@ -32,5 +33,23 @@ impl Length {
             characters,
             is_fixed: kind == "char",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_char_and_varchar_have_a_length() {
+        assert_eq!(
+            Length::parse("char(3)"),
+            Some(Length {
+                characters: 3,
+                is_fixed: true
+            })
+        );
+        assert_eq!(Length::parse("decimal(3)"), None);
+        assert_eq!(Length::parse("varchar"), None);
     }
 }

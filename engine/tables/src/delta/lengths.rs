@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataTyp
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Result};
 
-use super::columns::{Column, ColumnSpec, Type};
+use super::columns::{ColumnSpec, LogColumn, Type};
 use super::length::Length;
 use super::nested::{parts_of, without_hidden_values};
 
@@ -16,7 +16,8 @@ fn has_lengths(data_type: &Type) -> bool {
     data_type.any(&|part| matches!(part, Type::Text(_)))
 }
 
-/// Refuses a text in `values`, which have the Arrow type of `data_type`, that is too long.
+/// Refuses any text in `values` that is longer than `data_type` allows. `values` must have the
+/// Arrow type of `data_type`.
 pub fn check(values: &ArrayRef, data_type: &Type) -> Result<()> {
     match data_type {
         Type::Text(length) => {
@@ -55,7 +56,7 @@ pub fn check_lengths(column: &ColumnSpec, values: &ArrayRef) -> Result<()> {
 }
 
 /// Moves the lengths from the notes on a column and its fields into its type.
-pub fn take_from_note(column: &mut Column) -> Result<()> {
+pub fn take_from_note(column: &mut LogColumn) -> Result<()> {
     column
         .data_type
         .fields_mut()
@@ -84,6 +85,8 @@ fn read_note<'a>(data_type: &mut Type, text: &'a str) -> Option<&'a str> {
         .iter()
         .map(|(name, _)| format!("{name}:"))
         .collect();
+
+    // A type without parts is one word, perhaps with arguments, as in `decimal(10,2)`.
     if names.is_empty() {
         let word = text.find(['(', ',', '>']).unwrap_or(text.len());
         let end = if text[word..].starts_with('(') {
@@ -96,6 +99,8 @@ fn read_note<'a>(data_type: &mut Type, text: &'a str) -> Option<&'a str> {
         }
         return Some(&text[end..]);
     }
+
+    // A nested type lists its parts between `<` and `>`.
     let is_struct = matches!(data_type, Type::Struct { .. });
     let (_, mut rest) = text.split_once('<')?;
     for (part, name) in data_type.parts_mut().into_iter().zip(names) {
@@ -111,7 +116,7 @@ fn read_note<'a>(data_type: &mut Type, text: &'a str) -> Option<&'a str> {
 }
 
 /// Moves the lengths from a column's type into a note on it.
-pub fn move_to_note(column: &mut Column) {
+pub fn move_to_note(column: &mut LogColumn) {
     fn erase(data_type: &mut Type) {
         match data_type {
             Type::Text(_) => *data_type = Type::Primitive("string".into()),
@@ -124,6 +129,7 @@ pub fn move_to_note(column: &mut Column) {
     }
 }
 
+/// Spells `data_type` as Spark does in the note.
 fn spelling(data_type: &Type) -> String {
     match data_type {
         Type::Struct { fields } => {

@@ -1,7 +1,8 @@
 //! Delta tables.
 //!
-//! delta-rs reads them, and writes their Parquet files and checkpoints. The log is Tarn's own,
-//! since delta-rs misreads what Spark writes there: `action`, `protocol` and `properties` say how.
+//! delta-rs reads them, and writes their Parquet files and checkpoints. Tarn reads and writes
+//! the log itself, since delta-rs misreads what Spark writes there: `action`, `protocol` and
+//! `properties` say how.
 //!
 //! A [`Delta`] is one version of a table, and the functions of this module read or change it.
 //!
@@ -58,7 +59,7 @@ pub use self::redefine::{
 pub(crate) use self::scan::provider_of_files;
 pub use self::scan::{FILE_COLUMN, scan_table, table_behind, table_provider};
 pub use self::stage::Ages;
-pub use self::table::{Delta, Detail};
+pub use self::table::{Delta, TableDetail};
 pub use self::types::storable;
 pub use self::vacuum::{check_files, vacuum};
 pub use self::write::{

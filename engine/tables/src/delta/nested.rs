@@ -40,7 +40,7 @@ fn fields_of(data_type: &DataType) -> Fields {
     }
 }
 
-/// An array of the type `to` that has the NULLs and the lengths of `array`, and other parts.
+/// Builds an array of the type `to` from `parts`, with the NULLs and the offsets of `array`.
 fn with_parts(array: &ArrayRef, to: &DataType, mut parts: Vec<ArrayRef>) -> Result<ArrayRef> {
     let nulls = array.nulls().cloned();
     Ok(match (array.data_type(), to) {
@@ -83,29 +83,38 @@ pub enum Matching {
     Names,
     /// By Parquet's field ids, or by name in a file that has none.
     Ids,
-    /// For one change to a table: a field may be renamed, or else some come or go.
+    /// By position if both have as many fields, or else by name. This fits a single change to a
+    /// table, which either renames a field or adds or drops some.
     PlacesIfAsMany,
 }
 
 impl Matching {
-    /// The place in `own` of each of `wanted`.
-    pub fn places(self, own: &Fields, wanted: &Fields) -> Vec<Option<usize>> {
+    /// For each field of `wanted`, the index of its match in `actual`.
+    pub fn places(self, actual: &Fields, wanted: &Fields) -> Vec<Option<usize>> {
         fn id(field: &FieldRef) -> Option<&String> {
             field.metadata().get(PARQUET_FIELD_ID_META_KEY)
         }
-        let has_ids = own.iter().any(|field| id(field).is_some());
-        let place_of = |(place, field): (usize, &FieldRef)| match self {
-            Self::PlacesIfAsMany if own.len() == wanted.len() => Some(place),
+        let has_ids = actual.iter().any(|field| id(field).is_some());
+        let place_of = |(index, field): (usize, &FieldRef)| match self {
+            Self::PlacesIfAsMany if actual.len() == wanted.len() => Some(index),
             Self::Ids if has_ids && id(field).is_some() => {
-                own.iter().position(|own| id(own) == id(field))
+                actual.iter().position(|actual| id(actual) == id(field))
             }
             // Most files have the table's columns in the table's order.
-            _ if own.get(place).is_some_and(|own| own.name() == field.name()) => Some(place),
+            _ if actual
+                .get(index)
+                .is_some_and(|actual| actual.name() == field.name()) =>
+            {
+                Some(index)
+            }
             _ => {
-                let exact = own.iter().position(|own| own.name() == field.name());
+                let exact = actual
+                    .iter()
+                    .position(|actual| actual.name() == field.name());
                 exact.or_else(|| {
-                    own.iter()
-                        .position(|own| same_name(own.name(), field.name()))
+                    actual
+                        .iter()
+                        .position(|actual| same_name(actual.name(), field.name()))
                 })
             }
         };
@@ -114,32 +123,35 @@ impl Matching {
 
     /// Whether the structs in the two types have the same fields, under the same names and in the
     /// same places.
-    pub fn finds_same_fields(self, own: &DataType, wanted: &DataType) -> bool {
-        let is_struct = matches!(own, DataType::Struct(_));
-        let (own, wanted) = (fields_of(own), fields_of(wanted));
-        let places = self.places(&own, &wanted);
-        own.len() == wanted.len()
-            && own
+    pub fn finds_same_fields(self, actual: &DataType, wanted: &DataType) -> bool {
+        let is_struct = matches!(actual, DataType::Struct(_));
+        let actual = fields_of(actual);
+        let wanted = fields_of(wanted);
+        let places = self.places(&actual, &wanted);
+        actual.len() == wanted.len()
+            && actual
                 .iter()
                 .zip(&wanted)
                 .enumerate()
-                .all(|(place, (own, wanted))| {
-                    let is_paired =
-                        !is_struct || (places[place] == Some(place) && own.name() == wanted.name());
-                    is_paired && self.finds_same_fields(own.data_type(), wanted.data_type())
+                .all(|(index, (actual, wanted))| {
+                    let is_paired = !is_struct
+                        || (places[index] == Some(index) && actual.name() == wanted.name());
+                    is_paired && self.finds_same_fields(actual.data_type(), wanted.data_type())
                 })
     }
 }
 
-/// The same values in the type `to`, whose fields may be wider. One that `array` lacks is NULL.
+/// Converts `array` to the type `to`, whose fields may be wider. A field that `array` lacks is
+/// NULL.
 pub fn reshaped(array: &ArrayRef, to: &DataType, matching: Matching) -> Result<ArrayRef> {
-    let (own, wanted) = (fields_of(array.data_type()), fields_of(to));
-    if array.data_type() == to || own.is_empty() {
+    let actual = fields_of(array.data_type());
+    let wanted = fields_of(to);
+    if array.data_type() == to || actual.is_empty() {
         return exactly(array, to);
     }
     let parts = parts_of(array);
     let parts = match to {
-        DataType::Struct(_) => reshaped_columns(&parts, &own, &wanted, matching)?,
+        DataType::Struct(_) => reshaped_columns(&parts, &actual, &wanted, matching)?,
         _ => parts
             .iter()
             .zip(&wanted)
@@ -152,16 +164,16 @@ pub fn reshaped(array: &ArrayRef, to: &DataType, matching: Matching) -> Result<A
 /// [`reshaped`] for each of the fields `wanted`.
 pub fn reshaped_columns(
     columns: &[ArrayRef],
-    own: &Fields,
+    actual: &Fields,
     wanted: &Fields,
     matching: Matching,
 ) -> Result<Vec<ArrayRef>> {
-    let reshape = |(place, field): (Option<usize>, &FieldRef)| match place {
-        Some(place) => reshaped(&columns[place], field.data_type(), matching),
+    let reshape = |(index, field): (Option<usize>, &FieldRef)| match index {
+        Some(index) => reshaped(&columns[index], field.data_type(), matching),
         None => Ok(new_null_array(field.data_type(), columns[0].len())),
     };
     matching
-        .places(own, wanted)
+        .places(actual, wanted)
         .into_iter()
         .zip(wanted)
         .map(reshape)

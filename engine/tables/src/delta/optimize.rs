@@ -7,25 +7,29 @@ use futures::TryStreamExt;
 use tarn_common::Result;
 
 use super::Delta;
-use super::action::DataFile;
-use super::commit::{Reads, Transaction, commit_transaction};
+use super::action::LogFile;
+use super::commit::{ReadScope, Transaction, commit_transaction};
 use super::scan::scan_files;
 use super::stage::{layout_of, run};
 
-/// [`Delta::tidy`] merges this many files of about one size, each of them smaller than that.
+/// [`tidy`] merges files of about one size once there are this many.
 const TIDY_FILES: usize = 16;
+/// [`tidy`] leaves files of this size or more alone.
 const TIDY_BYTES: i64 = 8 << 20;
 
-/// Merges the small files of each partition. Returns how many files went, and how many came.
+/// Merges the small files of each partition of `delta`. Returns the numbers of files removed and
+/// added.
 pub async fn optimize(delta: &Delta, state: &SessionState) -> Result<(usize, usize)> {
     let target = delta
         .definition
         .properties()
         .target_file_size()
         .cast_signed();
+
+    // Pack each partition's files, oldest first, into the first bin that has room.
     let mut files = delta.files()?;
     files.sort_by_key(|file| file.modification_time);
-    let mut partitions: BTreeMap<_, Vec<(i64, Vec<DataFile>)>> = BTreeMap::new();
+    let mut partitions: BTreeMap<_, Vec<(i64, Vec<LogFile>)>> = BTreeMap::new();
     for file in files {
         let bins = partitions.entry(file.partition_values.clone()).or_default();
         match bins
@@ -39,19 +43,22 @@ pub async fn optimize(delta: &Delta, state: &SessionState) -> Result<(usize, usi
             None => bins.push((file.bytes(), vec![file])),
         }
     }
+
+    // A file that is alone in its bin is rewritten only to apply its deletion vector.
     let bins = partitions.into_values().flatten().map(|(_, bin)| bin);
     let bins = bins
         .filter(|bin| bin.len() > 1 || bin[0].deletion_vector.is_some())
         .collect();
-    merge_files(&delta, state, bins, target)
+    merge_files(delta, state, bins, target)
         .await
         .map(|(_, counts)| counts)
 }
 
-/// Keeps a table that is written often from piling up files, and returns its version. Only
-/// files of about one size are merged, so each row is copied a few times at most.
+/// Keeps a table that is written often from piling up files, and returns the table's version
+/// afterwards. Only files of about one size are merged, so each row is copied a few times at most.
 pub async fn tidy(delta: &Delta, state: &SessionState) -> Result<u64> {
-    let mut classes: BTreeMap<u32, Vec<DataFile>> = BTreeMap::new();
+    // Group small files by size: under 32 KiB, and then in steps of a factor of eight.
+    let mut classes: BTreeMap<u32, Vec<LogFile>> = BTreeMap::new();
     for file in delta
         .files()?
         .into_iter()
@@ -66,21 +73,23 @@ pub async fn tidy(delta: &Delta, state: &SessionState) -> Result<u64> {
         .into_values()
         .filter(|files| files.len() >= TIDY_FILES)
         .collect();
-    merge_files(&delta, state, bins, TIDY_BYTES)
+    merge_files(delta, state, bins, TIDY_BYTES)
         .await
         .map(|(version, _)| version)
 }
 
+/// Rewrites the files of each bin together, in one commit. Returns the table's version afterwards,
+/// and the numbers of files removed and added. `target_size` only goes into the history.
 async fn merge_files(
     delta: &Delta,
     state: &SessionState,
-    bins: Vec<Vec<DataFile>>,
+    bins: Vec<Vec<LogFile>>,
     target_size: i64,
 ) -> Result<(u64, (usize, usize))> {
-    let layout = layout_of(&delta)?;
+    let layout = layout_of(delta)?;
     let mut written = Vec::new();
     for bin in &bins {
-        let mut batches = run(state, &scan_files(&delta, Some(bin), false).await?).await?;
+        let mut batches = run(state, &scan_files(delta, Some(bin), false).await?).await?;
         let mut stager = layout.stager(None);
         while let Some(batch) = batches.try_next().await? {
             stager.write(batch.columns()).await?;
@@ -99,11 +108,11 @@ async fn merge_files(
             ("numRemovedFiles", counts.0 as u64),
             ("numAddedFiles", counts.1 as u64),
         ],
-        reads: Reads::Nothing,
+        reads: ReadScope::Nothing,
         removed,
         written,
         only_moves_rows: true,
         ..Transaction::default()
     };
-    Ok((commit_transaction(&delta, transaction).await?, counts))
+    Ok((commit_transaction(delta, transaction).await?, counts))
 }

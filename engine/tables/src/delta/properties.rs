@@ -1,4 +1,4 @@
-//! Table properties. One of Delta's that Tarn would not act on is refused, and never only stored.
+//! Table properties. Setting a Delta property that Tarn would not act on is refused.
 //!
 //! Those that other programs have set are read as Spark reads them. delta-rs takes its default for
 //! `True` or `30 days`, and reads `interval 1 day 12 hours` as one day.
@@ -27,6 +27,7 @@ const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const FILE_SIZE: &str = "delta.targetFileSize";
 
+/// The Delta properties that a user may set.
 const HONOURED: [&str; 7] = [
     APPEND_ONLY,
     CHECKPOINT_INTERVAL,
@@ -37,7 +38,7 @@ const HONOURED: [&str; 7] = [
     FILE_SIZE,
 ];
 
-/// Any longer time counts as this, which can still be taken from the present.
+/// The cap on durations. It is short enough to subtract from the current time without overflow.
 pub const FOREVER: TimeDelta = TimeDelta::days(365_000);
 
 /// The properties of one version of a table.
@@ -45,11 +46,12 @@ pub const FOREVER: TimeDelta = TimeDelta::days(365_000);
 pub struct Properties(pub BTreeMap<String, String>);
 
 impl Properties {
+    /// The trimmed value of `key`. An exact match wins over one in another letter case.
     fn get(&self, key: &str) -> Option<&str> {
         let in_other_case = || {
             self.0
                 .iter()
-                .find(|(own, _)| own.eq_ignore_ascii_case(key))
+                .find(|(name, _)| name.eq_ignore_ascii_case(key))
                 .map(|(_, value)| value)
         };
         self.0
@@ -58,7 +60,8 @@ impl Properties {
             .map(|value| value.trim())
     }
 
-    /// A value that is not understood is an error, so that no default can stand in for it.
+    /// Parses the value of `key`. A value that is not understood is an error, so that no default
+    /// silently stands in for it.
     fn parsed<T>(&self, key: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
         let Some(value) = self.get(key) else {
             return Ok(None);
@@ -75,7 +78,8 @@ impl Properties {
         self.parsed(key, |value| value.parse().ok())
     }
 
-    /// For settings that only tune, where a default loses nothing.
+    /// The positive number under `key`, or else `default`. This is for settings that only tune,
+    /// where a default loses nothing.
     fn number_or(&self, key: &str, default: u64) -> u64 {
         self.get(key)
             .and_then(|value| value.parse().ok())
@@ -130,15 +134,16 @@ impl Properties {
         Ok(mode.filter(|mode| *mode != "none"))
     }
 
-    /// Renames or drops the column at `path` in the list of those that have statistics, which Spark
-    /// holds to the schema.
+    /// Renames the column at `path` in the list of columns that have statistics, or drops it if
+    /// `new_name` is `None`. Spark checks that list against the schema.
     pub fn follow_column(&mut self, path: &[String], new_name: Option<&str>) {
         let Some(list) = self.0.get_mut("delta.dataSkippingStatsColumns") else {
             return;
         };
         let follow = |entry: &str| {
             let mut parts: Vec<String> = entry.trim().split('.').map(String::from).collect();
-            let is_same = |(part, own): (&String, &String)| same_name(part.trim_matches('`'), own);
+            let is_same =
+                |(part, name): (&String, &String)| same_name(part.trim_matches('`'), name);
             if parts.len() < path.len() || !parts.iter().zip(path).all(is_same) {
                 return Some(entry.to_string());
             }
@@ -167,8 +172,8 @@ impl Properties {
         })
     }
 
-    /// Those that are about the table's log and its earlier versions, and not about its present
-    /// rows.
+    /// The properties that `CREATE OR REPLACE TABLE` keeps: those about the table's log and earlier
+    /// versions, and not about its present rows.
     pub fn that_outlive_a_replacement(&self) -> impl Iterator<Item = (String, String)> {
         let keys = [
             MAPPING_MODE,
@@ -182,22 +187,22 @@ impl Properties {
 
     pub fn set(&mut self, properties: &BTreeMap<String, String>) -> Result<()> {
         for (key, value) in checked_properties(properties)? {
-            self.0.retain(|own, _| !is_same_key(own, &key));
+            self.0.retain(|name, _| !is_same_key(name, &key));
             self.0.insert(key, value);
         }
         Ok(())
     }
 
     pub fn unset(&mut self, key: &str, if_present: bool) -> Result<()> {
-        match self.0.keys().find(|own| is_same_key(own, key)).cloned() {
-            Some(own)
-                if is_deltas(&own) && !HONOURED.iter().any(|known| same_name(known, &own)) =>
+        match self.0.keys().find(|name| is_same_key(name, key)).cloned() {
+            Some(name)
+                if is_deltas(&name) && !HONOURED.iter().any(|known| same_name(known, &name)) =>
             {
                 return Err(Error::new(format!(
-                    "Tarn cannot change the Delta property {own}"
+                    "Tarn cannot change the Delta property {name}"
                 )));
             }
-            Some(own) => drop(self.0.remove(&own)),
+            Some(name) => drop(self.0.remove(&name)),
             None if if_present => {}
             None => return Err(Error::new(format!("the table has no property {key}"))),
         }
@@ -214,8 +219,8 @@ fn is_same_key(a: &str, b: &str) -> bool {
     a == b || (is_deltas(a) && same_name(a, b))
 }
 
-/// `[interval] n unit [n unit ...]`, in lower case. Months and years have no fixed length, and
-/// Delta takes neither.
+/// Parses `[interval] n unit [n unit ...]`, in lower case. Months and years have no fixed length,
+/// and Delta takes neither.
 fn interval(text: &str) -> Option<TimeDelta> {
     let words: Vec<&str> = text
         .strip_prefix("interval")
@@ -249,8 +254,8 @@ fn interval(text: &str) -> Option<TimeDelta> {
     ))
 }
 
-/// delta-rs reads only `interval`, a whole number and one unit. `text` keeps its own unit if it has
-/// just that.
+/// Spells `duration` as `interval`, a whole number and one unit, which is all that delta-rs reads.
+/// If `text`, the user's spelling, is already a whole number of one unit, that unit is kept.
 fn in_one_unit(text: &str, duration: TimeDelta) -> String {
     if let [number, unit] = Vec::from_iter(
         text.strip_prefix("interval")
@@ -275,7 +280,8 @@ fn in_one_unit(text: &str, duration: TimeDelta) -> String {
     format!("interval {} {unit}", millis / length)
 }
 
-/// The properties in a spelling that Spark and delta-rs both read, if Tarn honours them.
+/// Respells `properties` so that Spark and delta-rs both read them. Refuses a Delta property that
+/// Tarn does not honour, and an invalid value.
 pub fn checked_properties(
     properties: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>> {
@@ -309,4 +315,31 @@ pub fn checked_properties(
         Ok((known.to_owned(), value))
     };
     properties.iter().map(checked).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interval_adds_up_its_units_and_takes_no_months() {
+        assert_eq!(
+            interval("interval 1 day 12 hours"),
+            Some(TimeDelta::hours(36))
+        );
+        assert_eq!(interval("1 month"), None);
+        assert_eq!(interval("interval"), None);
+    }
+
+    #[test]
+    fn a_mixed_interval_is_respelled_in_the_largest_unit_that_divides_it() {
+        assert_eq!(
+            in_one_unit("1 day 12 hours", TimeDelta::hours(36)),
+            "interval 36 hours"
+        );
+        assert_eq!(
+            in_one_unit("2 weeks", TimeDelta::days(14)),
+            "interval 2 weeks"
+        );
+    }
 }

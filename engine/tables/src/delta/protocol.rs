@@ -48,6 +48,7 @@ const FOR_WRITERS: [&str; 6] = [
     INVARIANTS,
 ];
 
+/// The `protocol` action: the versions and features that readers and writers must support.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Protocol {
@@ -60,7 +61,7 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    /// That of a new table. Whatever its properties, it can turn its change data feed on later.
+    /// The protocol of a new table. It always allows the change data feed to be turned on later.
     pub fn for_new_table(has_zoneless_timestamps: bool) -> Self {
         if has_zoneless_timestamps {
             Self::listing(&[TIMESTAMP_NTZ, APPEND_ONLY, INVARIANTS, CHANGE_DATA_FEED])
@@ -74,6 +75,7 @@ impl Protocol {
         }
     }
 
+    /// A protocol that lists `features` by name.
     fn listing(features: &[&str]) -> Self {
         let all: Vec<String> = features.iter().map(|&feature| feature.into()).collect();
         let read: Vec<String> = all
@@ -89,7 +91,7 @@ impl Protocol {
         }
     }
 
-    /// All its features, since those of readers bind writers too.
+    /// All features, listed or implied. The writer features include those of readers.
     pub fn features(&self) -> Vec<&str> {
         match &self.writer_features {
             Some(listed) => listed.iter().map(String::as_str).collect(),
@@ -120,7 +122,7 @@ impl Protocol {
         let since = |feature: &&str| {
             let found = IMPLIED
                 .into_iter()
-                .find(|(own, _)| own == feature && FOR_WRITERS.contains(own));
+                .find(|(name, _)| name == feature && FOR_WRITERS.contains(name));
             found.map(|(_, since)| since)
         };
         let versions: Option<Vec<u32>> = missing.iter().map(since).collect();
@@ -136,6 +138,7 @@ impl Protocol {
         }
     }
 
+    /// This protocol with `feature` taken off its lists.
     pub fn without(&self, feature: &str) -> Self {
         let mut protocol = self.clone();
         for features in protocol
@@ -143,7 +146,7 @@ impl Protocol {
             .iter_mut()
             .chain(&mut protocol.writer_features)
         {
-            features.retain(|own| own != feature);
+            features.retain(|name| name != feature);
         }
         protocol
     }
@@ -176,6 +179,7 @@ fn check_version(role: &str, needed: u32, known: u32) -> Result<()> {
     Ok(())
 }
 
+/// Fails, naming the unsupported `features`, unless there are none.
 fn refuse(features: Vec<&str>) -> Result<()> {
     if features.is_empty() {
         return Ok(());
@@ -184,4 +188,25 @@ fn refuse(features: Vec<&str>) -> Result<()> {
         "the table uses a Delta feature that Tarn cannot honour: {}",
         features.join(", ")
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_protocol_keeps_its_implied_features_when_it_starts_to_list_them() {
+        let raised = Protocol::for_new_table(false).with(&[TIMESTAMP_NTZ]);
+        assert_eq!(raised.min_reader_version, 3);
+        assert_eq!(raised.min_writer_version, 7);
+        assert!(raised.has(TIMESTAMP_NTZ));
+        assert!(raised.has(CHANGE_DATA_FEED));
+    }
+
+    #[test]
+    fn an_unknown_writer_feature_stops_writes_but_not_reads() {
+        let protocol = Protocol::listing(&["rowTracking"]);
+        assert!(protocol.check_readable().is_ok());
+        assert!(protocol.check_writable().is_err());
+    }
 }

@@ -19,6 +19,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use super::evolution::matching_fields;
 use super::nested::Matching;
 
+/// Wraps a provider of delta-rs to drop column notes and to match the fields of each file.
 #[derive(Debug)]
 pub struct Repaired {
     table: Arc<dyn TableProvider>,
@@ -36,6 +37,7 @@ impl Repaired {
     }
 }
 
+/// `schema` without the metadata of its columns.
 fn bare(schema: &Schema) -> Schema {
     let fields = schema
         .fields()
@@ -76,9 +78,9 @@ impl TableProvider for Repaired {
         if schema == *scan.schema() {
             return Ok(scan);
         }
-        let columns = schema.fields().iter().enumerate().map(|(place, field)| {
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| {
             (
-                Arc::new(Column::new(field.name(), place)) as Arc<dyn PhysicalExpr>,
+                Arc::new(Column::new(field.name(), index)) as Arc<dyn PhysicalExpr>,
                 field.name().clone(),
             )
         });

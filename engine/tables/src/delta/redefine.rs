@@ -13,11 +13,11 @@ use futures::TryStreamExt;
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
-use super::action::{DataFile, FileKey};
+use super::action::{FileKey, LogFile};
 use super::commit::{
-    LONGEST_WRITE, Reads, Transaction, abandon, commit_transaction, conflict, try_commit,
+    LONGEST_WRITE, ReadScope, Transaction, abandon, commit_transaction, conflict, try_commit,
 };
-use super::definition::{Definition, Design};
+use super::definition::{DeltaDefinition, Design};
 use super::guard::Guard;
 use super::properties::{MAX_COLUMN_ID, PROTECTED_BEFORE};
 use super::scan::scan_files;
@@ -27,17 +27,17 @@ use super::vacuum::check_present;
 /// How often a rewrite takes in the files that were appended meanwhile, before it gives way.
 const MAX_CATCH_UPS: usize = 50;
 
-/// A change that has not been made.
+/// A change to a table's definition that is planned, and not yet committed.
 pub struct Redefinition {
     pub(super) table: Delta,
-    pub(super) after: Definition,
+    pub(super) after: DeltaDefinition,
     pub(super) operation: &'static str,
     pub(super) parameters: Vec<(&'static str, String)>,
-    pub(super) rows: Rows,
+    pub(super) rows: RowHandling,
 }
 
 /// What becomes of a table's rows.
-pub(super) enum Rows {
+pub(super) enum RowHandling {
     /// Their files stay.
     Kept,
     /// Their files stay, if none has a NULL in this column.
@@ -50,7 +50,8 @@ pub(super) enum Rows {
     Restored(Box<Delta>),
 }
 
-/// `CREATE OR REPLACE TABLE`, with `rows` matched to the design's columns by position.
+/// Plans `CREATE OR REPLACE TABLE` on `delta`. `rows` are matched to the design's columns by
+/// position.
 pub fn replacement(
     delta: &Delta,
     design: &Design,
@@ -68,14 +69,14 @@ pub fn replacement(
             "REPLACE TABLE"
         },
         parameters: Vec::new(),
-        rows: Rows::Replaced(rows.map(Box::new)),
+        rows: RowHandling::Replaced(rows.map(Box::new)),
     })
 }
 
-/// `RESTORE TABLE`: the rows, columns and properties of `earlier`, another version of this
-/// table.
+/// Plans `RESTORE TABLE`: `delta` gets back the rows, columns and properties of `earlier`, another
+/// version of the same table.
 pub fn restoration(delta: &Delta, earlier: Delta) -> Result<Redefinition> {
-    let mut after = Definition::clone(&earlier.definition);
+    let mut after = DeltaDefinition::clone(&earlier.definition);
     // A protocol never goes back, and no column's id is given out twice.
     after.protocol = delta
         .definition
@@ -96,16 +97,16 @@ pub fn restoration(delta: &Delta, earlier: Delta) -> Result<Redefinition> {
         after,
         operation: "RESTORE",
         parameters: vec![("version", earlier.version().to_string())],
-        rows: Rows::Restored(Box::new(earlier)),
+        rows: RowHandling::Restored(Box::new(earlier)),
     })
 }
 
-/// `ALTER TABLE ... SET TBLPROPERTIES`
+/// Plans `ALTER TABLE ... SET TBLPROPERTIES` on `delta`.
 pub fn with_properties(
     delta: &Delta,
     properties: &BTreeMap<String, String>,
 ) -> Result<Redefinition> {
-    let mut after = Definition::clone(&delta.definition);
+    let mut after = DeltaDefinition::clone(&delta.definition);
     after.metadata.configuration.set(properties)?;
     let parameters = vec![("properties", serde_json::json!(properties).to_string())];
     let operation = "SET TBLPROPERTIES";
@@ -114,17 +115,17 @@ pub fn with_properties(
         after: after.settled()?,
         operation,
         parameters,
-        rows: Rows::Kept,
+        rows: RowHandling::Kept,
     })
 }
 
-/// `ALTER TABLE ... UNSET TBLPROPERTIES`
+/// Plans `ALTER TABLE ... UNSET TBLPROPERTIES` on `delta`.
 pub fn without_properties(
     delta: &Delta,
     keys: &[String],
     if_present: bool,
 ) -> Result<Redefinition> {
-    let mut after = Definition::clone(&delta.definition);
+    let mut after = DeltaDefinition::clone(&delta.definition);
     keys.iter()
         .try_for_each(|key| after.metadata.configuration.unset(key, if_present))?;
     let parameters = vec![("properties", serde_json::json!(keys).to_string())];
@@ -133,7 +134,7 @@ pub fn without_properties(
         after,
         operation: "UNSET TBLPROPERTIES",
         parameters,
-        rows: Rows::Kept,
+        rows: RowHandling::Kept,
     })
 }
 
@@ -152,14 +153,17 @@ impl Redefinition {
         }
     }
 
-    /// Whether it changes more than rows.
+    /// Whether the table's protocol, columns or properties change, and not only its rows.
     pub fn changes_definition(&self) -> bool {
         self.after != *self.table.definition
     }
 
     /// Whether the table's rows stay, in whatever shape.
     pub fn keeps_rows(&self) -> bool {
-        !matches!(self.rows, Rows::Replaced(_) | Rows::Restored(_))
+        !matches!(
+            self.rows,
+            RowHandling::Replaced(_) | RowHandling::Restored(_)
+        )
     }
 
     /// Makes the change in one commit, if `guard` allows it. Returns the number of rows that a
@@ -170,35 +174,38 @@ impl Redefinition {
         let mut transaction = Transaction {
             operation: self.operation,
             parameters: self.parameters.clone(),
-            // A replacement always has one, so that it stops concurrent appends.
-            definition: (self.changes_definition() || !matches!(self.rows, Rows::Restored(_)))
-                .then_some(self.after),
+            // A replacement always commits a definition, so that concurrent appends conflict.
+            definition: (self.changes_definition()
+                || !matches!(self.rows, RowHandling::Restored(_)))
+            .then_some(self.after),
             ..Transaction::default()
         };
         let mut count = 0;
         match self.rows {
-            Rows::Kept => transaction.reads = Reads::Nothing,
-            Rows::KeptUnlessNull(column) => check_no_nulls(&table, state, &column).await?,
-            Rows::Rewritten => {
+            RowHandling::Kept => transaction.reads = ReadScope::Nothing,
+            RowHandling::KeptUnlessNull(column) => check_no_nulls(&table, state, &column).await?,
+            RowHandling::Rewritten => {
                 return rewrite(table, &preview, state, transaction)
                     .await
                     .map(|()| 0);
             }
-            Rows::Replaced(rows) => {
+            RowHandling::Replaced(rows) => {
                 if let Some(rows) = rows {
                     (transaction.written, count) = stage_new(&preview, state, &rows, None).await?;
                 }
                 transaction.removed = table.files()?;
                 transaction.metrics = vec![("numOutputRows", count)];
             }
-            Rows::Restored(earlier) => restore(&table, &earlier, state, &mut transaction).await?,
+            RowHandling::Restored(earlier) => {
+                restore(&table, &earlier, state, &mut transaction).await?
+            }
         }
         commit_transaction(&table, transaction).await.map(|_| count)
     }
 }
 
 async fn check_no_nulls(table: &Delta, state: &SessionState, column: &str) -> Result<()> {
-    let nulls = LogicalPlanBuilder::from(scan_files(&table, None, false).await?)
+    let nulls = LogicalPlanBuilder::from(scan_files(table, None, false).await?)
         .filter(ident(column).is_null())?;
     let mut batches = run(state, &nulls.limit(0, Some(1))?.build()?).await?;
     while let Some(batch) = batches.try_next().await? {
@@ -211,8 +218,8 @@ async fn check_no_nulls(table: &Delta, state: &SessionState, column: &str) -> Re
     Ok(())
 }
 
-fn keys_of(files: &[DataFile]) -> HashSet<FileKey> {
-    files.iter().map(DataFile::key).collect()
+fn keys_of(files: &[LogFile]) -> HashSet<FileKey> {
+    files.iter().map(LogFile::key).collect()
 }
 
 /// Copies every file into the columns of `preview`, and commits. On a table that is appended to all
@@ -227,6 +234,8 @@ async fn rewrite(
     let definition = Arc::clone(&table.definition);
     let result = async {
         for _ in 0..MAX_CATCH_UPS {
+            // The copies are useless if a concurrent commit redefined the table, or removed a file
+            // that was copied.
             let copied = keys_of(&transaction.removed);
             let mut files = table.files()?;
             if table.definition != definition || !copied.is_subset(&keys_of(&files)) {
@@ -237,7 +246,7 @@ async fn rewrite(
                 let rows = scan_files(&table, Some(&files), false).await?;
                 transaction
                     .written
-                    .extend(stage_existing(&preview, state, &rows, None).await?);
+                    .extend(stage_existing(preview, state, &rows, None).await?);
                 transaction.removed.extend(files);
             }
             transaction.metrics = vec![("numRewrittenFiles", transaction.removed.len() as u64)];
@@ -257,20 +266,23 @@ async fn rewrite(
     result
 }
 
-/// Has `transaction` remove the files that `earlier` lacks, and bring back those that only it has.
+/// Makes `transaction` remove the files that `earlier` lacks, and bring back those that only
+/// `earlier` has.
 async fn restore(
     table: &Delta,
     earlier: &Delta,
     state: &SessionState,
     transaction: &mut Transaction,
 ) -> Result<()> {
-    let (present, wanted) = (table.files()?, earlier.files()?);
-    let (present_keys, wanted_keys) = (keys_of(&present), keys_of(&wanted));
+    let present = table.files()?;
+    let wanted = earlier.files()?;
+    let present_keys = keys_of(&present);
+    let wanted_keys = keys_of(&wanted);
     transaction.removed = present
         .into_iter()
         .filter(|file| !wanted_keys.contains(&file.key()))
         .collect();
-    let missing: Vec<DataFile> = wanted
+    let missing: Vec<LogFile> = wanted
         .into_iter()
         .filter(|file| !present_keys.contains(&file.key()))
         .collect();
@@ -281,7 +293,7 @@ async fn restore(
     if missing.is_empty() {
         return Ok(());
     }
-    check_present(&earlier, &missing).await.map_err(|error| {
+    check_present(earlier, &missing).await.map_err(|error| {
         error
             .within(format_args!(
                 "version {} cannot be restored",
@@ -309,9 +321,9 @@ async fn restore(
         transaction.reinstated = missing;
     } else {
         transaction.written = stage_existing(
-            &earlier,
+            earlier,
             state,
-            &scan_files(&earlier, Some(&missing), false).await?,
+            &scan_files(earlier, Some(&missing), false).await?,
             None,
         )
         .await?;

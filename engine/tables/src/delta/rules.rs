@@ -14,22 +14,24 @@ use tarn_common::rows::{Pipeline, scan_of};
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::{analyzed, folded, plan_expr};
 
-use super::columns::{Column, GENERATED, INVARIANTS};
-use super::definition::Definition;
+use super::columns::{GENERATED, INVARIANTS, LogColumn};
+use super::definition::DeltaDefinition;
 use super::{lengths, spark_numbers, spark_sql};
 
+/// A table's rules, compiled to run on batches of new rows.
 pub struct Rules {
-    columns: Vec<Column>,
+    columns: Vec<LogColumn>,
     /// The columns as rules see them: all may be NULL.
     schema: SchemaRef,
-    /// By the place of the column that each computes.
+    /// The rule of each generated column, with the column's index.
     generated: Vec<(usize, Rule)>,
+    /// `CHECK` constraints and invariants.
     conditions: Vec<Rule>,
 }
 
 /// An expression over a row.
 struct Rule {
-    /// How messages speak of it.
+    /// The rule's name in error messages.
     title: String,
     pipeline: Pipeline,
 }
@@ -74,9 +76,9 @@ impl Rule {
 }
 
 impl Rules {
-    /// Fails, naming the rule, unless each can be applied to the table's columns as Spark would
-    /// apply it.
-    pub fn compile(state: &SessionState, definition: &Definition) -> Result<Self> {
+    /// Compiles the rules of `definition`. Fails, naming the rule, if one cannot be applied to the
+    /// table's columns as Spark would apply it.
+    pub fn compile(state: &SessionState, definition: &DeltaDefinition) -> Result<Self> {
         let columns = definition.columns()?;
         let fields = columns
             .iter()
@@ -84,10 +86,10 @@ impl Rules {
         let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
 
         let mut generated = Vec::new();
-        for (place, column) in columns.iter().enumerate() {
+        for (index, column) in columns.iter().enumerate() {
             if let Some(text) = column.note(GENERATED) {
                 let title = format!("the generated column `{}`", column.name);
-                generated.push((place, Rule::compile(state, &schema, title, text)?));
+                generated.push((index, Rule::compile(state, &schema, title, text)?));
             }
         }
         let mut conditions = Vec::new();
@@ -99,7 +101,9 @@ impl Rules {
                 text,
             )?);
         }
-        let mut fields: Vec<&Column> = columns.iter().collect();
+
+        // An invariant is a note on a column, or on a field at any depth.
+        let mut fields: Vec<&LogColumn> = columns.iter().collect();
         while let Some(field) = fields.pop() {
             fields.extend(field.data_type.fields());
             if let Some(note) = field.note(INVARIANTS) {
@@ -118,9 +122,10 @@ impl Rules {
         })
     }
 
-    /// The columns of new rows as they are stored. A generated column that is NULL gets its value.
+    /// Checks the columns of new rows against the rules, and returns them as they are to be stored.
+    /// A generated column that is NULL gets its value.
     pub fn apply(&self, values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        let check_length = |values: &ArrayRef, column: &Column| {
+        let check_length = |values: &ArrayRef, column: &LogColumn| {
             lengths::check(values, &column.data_type)
                 .map_err(|error| error.within(format_args!("column `{}`", column.name)))
         };
@@ -136,12 +141,14 @@ impl Rules {
         // No generated column may refer to another, so they can all be computed from the given
         // ones.
         let given = RecordBatch::try_new(Arc::clone(&self.schema), values.clone())?;
-        for (place, rule) in &self.generated {
-            let (column, data_type) =
-                (&self.columns[*place], self.schema.field(*place).data_type());
+        for (index, rule) in &self.generated {
+            let column = &self.columns[*index];
+            let data_type = self.schema.field(*index).data_type();
             let computed = rule.evaluate(&given, data_type)?;
             check_length(&computed, column)?;
-            let stated = given.column(*place);
+
+            // A value that the writer gave must equal the computed one.
+            let stated = given.column(*index);
             if stated.null_count() < stated.len() {
                 let differs = distinct(&comparable(stated), &comparable(&computed))?;
                 if and(&differs, &is_not_null(stated)?)?.true_count() > 0 {
@@ -150,7 +157,7 @@ impl Rules {
                         .with_help(["leave the column out, and it is computed"]));
                 }
             }
-            values[*place] = into_column(
+            values[*index] = into_column(
                 &computed,
                 &Field::new(&column.name, data_type.clone(), column.nullable),
             )?;

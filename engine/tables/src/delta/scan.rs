@@ -21,7 +21,7 @@ use serde_json::Value;
 use tarn_common::{Error, Result};
 
 use super::Delta;
-use super::action::DataFile;
+use super::action::LogFile;
 use super::errors::failed;
 use super::json::through_json;
 use super::nested::Matching;
@@ -29,18 +29,18 @@ use super::provider::Repaired;
 use crate::floats::NanSafe;
 use crate::remote::store_error;
 
-/// The table that `scan` reads, if it is one from [`Delta::provider`].
+/// The table that `scan` reads, if its source came from [`table_provider`].
 pub fn table_behind(scan: &TableScan) -> Option<Delta> {
     let provider = source_as_provider(&scan.source).ok()?;
     Some(provider.downcast_ref::<NanSafe<Delta>>()?.origin.clone())
 }
 
-/// This version, to read.
+/// A provider that reads the version `delta`. That of a preview has no rows.
 pub async fn table_provider(delta: &Delta) -> Result<Arc<dyn TableProvider>> {
     let table = if delta.is_preview {
         Arc::new(EmptyTable::new(delta.schema()?))
     } else {
-        provider_of_files(&delta, None, false).await?
+        provider_of_files(delta, None, false).await?
     };
     Ok(Arc::new(NanSafe {
         table,
@@ -51,32 +51,34 @@ pub async fn table_provider(delta: &Delta) -> Result<Arc<dyn TableProvider>> {
     }))
 }
 
-/// The rows of this version, under `name`.
+/// A plan that scans the version `delta` under the table name `name`.
 pub async fn scan_table(delta: &Delta, name: &str) -> Result<LogicalPlan> {
-    scan(name, table_provider(&delta).await?)
+    scan(name, table_provider(delta).await?)
 }
 
-/// The rows of some of its files, or else of all, and then [`FILE_COLUMN`] if `tagged`.
+/// A plan that scans the given `files` of `delta`, or else all of them. If `tagged`,
+/// [`FILE_COLUMN`] follows the table's columns.
 pub(super) async fn scan_files(
     delta: &Delta,
-    files: Option<&[DataFile]>,
+    files: Option<&[LogFile]>,
     tagged: bool,
 ) -> Result<LogicalPlan> {
     scan(
         "files",
         Arc::new(NanSafe {
-            table: provider_of_files(&delta, files, tagged).await?,
+            table: provider_of_files(delta, files, tagged).await?,
             origin: (),
         }),
     )
 }
 
+/// The provider behind [`scan_files`], without the [`NanSafe`] wrapper.
 pub(crate) async fn provider_of_files(
     delta: &Delta,
-    files: Option<&[DataFile]>,
+    files: Option<&[LogFile]>,
     tagged: bool,
 ) -> Result<Arc<dyn TableProvider>> {
-    let mut builder = provider_builder(&delta).await?;
+    let mut builder = provider_builder(delta).await?;
     if let Some(files) = files {
         let table = delta.table.table_url();
         let folder = Path::from_url_path(table.path()).map_err(store_error)?;
@@ -106,6 +108,7 @@ pub(crate) async fn provider_of_files(
     ))
 }
 
+/// Starts a provider for `delta`, with its definition respelled where delta-rs needs that.
 async fn provider_builder(delta: &Delta) -> Result<TableProviderBuilder> {
     let respelled = delta.definition.respelled_for_reading()?;
     if respelled == *delta.definition {

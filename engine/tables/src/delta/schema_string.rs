@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tarn_common::Result;
 
-use super::columns::{Column, Type};
+use super::columns::{LogColumn, Type};
 use super::lengths;
 use crate::remote::store_error;
 
-pub fn from_schema_string(text: &str) -> Result<Vec<Column>> {
+/// Parses a `schemaString`, moving text lengths from the columns' notes into their types.
+pub fn from_schema_string(text: &str) -> Result<Vec<LogColumn>> {
     let Type::Struct { mut fields } = serde_json::from_str(text).map_err(store_error)? else {
         return Err(store_error("the table's schema is not a struct"));
     };
@@ -22,7 +23,8 @@ pub fn from_schema_string(text: &str) -> Result<Vec<Column>> {
     Ok(fields)
 }
 
-pub fn to_schema_string(mut fields: Vec<Column>) -> Result<String> {
+/// Writes a `schemaString`, moving text lengths from the columns' types into notes.
+pub fn to_schema_string(mut fields: Vec<LogColumn>) -> Result<String> {
     fields.iter_mut().for_each(lengths::move_to_note);
     serde_json::to_string(&Type::Struct { fields }).map_err(store_error)
 }

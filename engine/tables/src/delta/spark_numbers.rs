@@ -12,8 +12,9 @@ use tarn_common::{Result, type_name};
 
 use super::spark_sql::unsupported;
 
-/// The fewest places that Spark gives a quotient, and the most digits.
+/// The fewest decimal places that Spark gives a quotient.
 const QUOTIENT_PLACES: i8 = 6;
+/// The most digits that a decimal has in Spark.
 const MAX_DIGITS: i8 = 38;
 
 /// An operand that Spark takes for a decimal or an integer.
@@ -72,7 +73,7 @@ impl Exact {
     }
 }
 
-/// `expr`, computing with decimals where Spark would, and rounding their quotients as it does.
+/// Rewrites `expr` to compute with decimals where Spark would, and to round quotients as it does.
 pub fn with_spark_decimals(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let rewritten = expr.transform_up(|expr| {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr else {
@@ -98,6 +99,7 @@ pub fn with_spark_decimals(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(rewritten.data)
 }
 
+/// Divides, with the precision and scale that Spark gives the result.
 fn quotient(dividend: Exact, divisor: Exact) -> Expr {
     let whole_digits = dividend.digits - dividend.places + divisor.places;
     let places = (dividend.places + divisor.digits + 1).max(QUOTIENT_PLACES);
@@ -123,7 +125,8 @@ pub fn check_casts(plan: &LogicalPlan) -> Result<()> {
     plan.apply_expressions(|expr| {
         expr.apply(|part| {
             if let Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) = part {
-                let (from, to) = (expr.get_type(input)?, part.get_type(input)?);
+                let from = expr.get_type(input)?;
+                let to = part.get_type(input)?;
                 let is_spelled = is_text(&to) && (from.is_floating() || is_time(&from));
                 if is_spelled
                     || (is_time(&from) && to.is_numeric())

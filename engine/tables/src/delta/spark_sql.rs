@@ -21,9 +21,9 @@ use tarn_common::Result;
 use tarn_dialect::syntax::each_expr;
 use tarn_dialect::syntax::parse_expr;
 
-/// These mean the same in both, with any number of arguments.
-const ALIKE: &str = "abs coalesce concat_ws exp greatest ifnull isnan least lower md5 nullif nvl pow power \
-    round sqrt upper";
+/// Functions that mean the same in Spark and in Tarn, with any number of arguments.
+const ALIKE: &str = "abs coalesce concat_ws exp greatest ifnull isnan least lower md5 nullif nvl \
+    pow power round sqrt upper";
 
 /// The names of a function, its number of arguments, and Tarn's expression for it.
 const TRANSLATED: &[(&str, usize, &str)] = &[
@@ -90,7 +90,7 @@ pub fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::new(format!("Tarn cannot compute {what} as Spark does"))
 }
 
-/// Spark's expression in Tarn's dialect.
+/// Parses an expression in Spark's SQL, and translates it into Tarn's dialect.
 pub fn translate(text: &str) -> Result<Expr> {
     // Spark has strings in double quotes too, and escapes with backslashes.
     let tokens = Tokenizer::new(&SparkSqlDialect, text)
@@ -118,13 +118,17 @@ pub fn translate(text: &str) -> Result<Expr> {
     failure.map_or(Ok(expr), Err)
 }
 
+/// Resolves the backslash escapes of a Spark string, and refuses those that Tarn does not know.
 fn unescaped(text: &str) -> Result<String> {
-    let (mut result, mut characters) = (String::new(), text.chars());
+    let mut result = String::new();
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
-        match (
-            character,
-            (character == '\\').then(|| characters.next()).flatten(),
-        ) {
+        let escaped = if character == '\\' {
+            characters.next()
+        } else {
+            None
+        };
+        match (character, escaped) {
             ('\\', Some('n')) => result.push('\n'),
             ('\\', Some('r')) => result.push('\r'),
             ('\\', Some('t')) => result.push('\t'),
@@ -283,9 +287,10 @@ fn translate_call(call: &Function) -> Result<Option<Expr>> {
     translation.map(Some)
 }
 
+/// Translates a call by its template in [`TRANSLATED`].
 fn translated(name: &str, arguments: &[&Expr]) -> Result<Expr> {
     let fits = |(names, count, _): &&(&str, usize, &str)| {
-        *count == arguments.len() && names.split(' ').any(|own| own == name)
+        *count == arguments.len() && names.split(' ').any(|alias| alias == name)
     };
     let (.., template) = TRANSLATED
         .iter()
@@ -315,7 +320,7 @@ fn fill(template: &str, arguments: &[&Expr]) -> Result<Expr> {
     Ok(Expr::Nested(Box::new(expr)))
 }
 
-/// A string constant, in Tarn's terms.
+/// Translates a string literal with `convert`. Any other expression is refused.
 fn constant(expr: &Expr, convert: fn(&str) -> Option<String>) -> Result<Expr> {
     let text = if let Expr::Value(value) = expr {
         value.value.clone().into_string()
@@ -352,7 +357,10 @@ fn rust_regex(pattern: &str) -> Option<String> {
     {
         return None;
     }
-    let (mut regex, mut characters, mut open_classes) = (String::new(), pattern.chars(), 0);
+
+    let mut regex = String::new();
+    let mut characters = pattern.chars();
+    let mut open_classes = 0;
     while let Some(character) = characters.next() {
         open_classes +=
             i32::from(character == '[') - i32::from(character == ']' && open_classes > 0);
@@ -394,4 +402,21 @@ fn strftime(pattern: &str) -> Option<String> {
         Some(field.into())
     });
     runs.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_pattern_with_an_unknown_field_is_refused() {
+        assert_eq!(strftime("yyyy-MM-dd").as_deref(), Some("%Y-%m-%d"));
+        assert_eq!(strftime("yyyy-MMM"), None);
+    }
+
+    #[test]
+    fn java_character_classes_stay_ascii() {
+        assert_eq!(rust_regex(r"\d[.]").as_deref(), Some("[[:digit:]][.]"));
+        assert_eq!(rust_regex("(?s)a"), None);
+    }
 }

@@ -24,7 +24,7 @@ use tarn_common::convert::{check_fits, into_column};
 use tarn_common::{Error, Result, column_index};
 
 use super::Delta;
-use super::action::DataFile;
+use super::action::LogFile;
 use super::columns::Naming;
 use super::deferred::Deferred;
 use super::errors::failed;
@@ -33,12 +33,12 @@ use super::rules::Rules;
 
 /// How the files of a table are written.
 #[derive(Clone)]
-pub struct Layout {
+pub struct WriteLayout {
     store: Arc<dyn ObjectStore>,
     /// The columns as rows are given, and as they are stored. Only NOT NULLs and names differ.
     pub given: SchemaRef,
     stored: SchemaRef,
-    /// By their stored names.
+    /// The stored names of the partition columns.
     partition_columns: Vec<String>,
     file_bytes: u64,
 }
@@ -46,7 +46,7 @@ pub struct Layout {
 /// Keeps rows of about one age together, so that replacing recent ones rewrites little.
 #[derive(Debug, Clone, Copy)]
 pub struct Ages {
-    /// A timestamp column without NULLs.
+    /// The index of a timestamp column without NULLs.
     pub column: usize,
     /// The latest of its values.
     pub newest: i64,
@@ -54,18 +54,20 @@ pub struct Ages {
     pub step: i64,
 }
 
-/// Files that are being written.
+/// Writes batches into new data files.
 pub struct Stager {
-    layout: Layout,
+    layout: WriteLayout,
     store: Deferred,
     ages: Option<Ages>,
+    /// One writer for each class of age.
     writers: BTreeMap<u32, DeltaWriter>,
     pub rows: u64,
 }
 
 /// Turns a batch into the columns of a table.
-type Prepare = Arc<dyn Fn(&Layout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
+type Prepare = Arc<dyn Fn(&WriteLayout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
 
+/// Executes `plan` as a single stream.
 pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
     Ok(execute_stream(
         state.create_physical_plan(plan).await?,
@@ -73,8 +75,8 @@ pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRec
     )?)
 }
 
-/// Fails for a table that Tarn cannot write to.
-pub(super) fn layout_of(delta: &Delta) -> Result<Layout> {
+/// How to write the files of `delta`. Fails for a table that Tarn cannot write to.
+pub(super) fn layout_of(delta: &Delta) -> Result<WriteLayout> {
     delta.definition.protocol.check_writable()?;
     let properties = delta.definition.properties();
     let naming = if delta.definition.maps_columns() {
@@ -98,7 +100,7 @@ pub(super) fn layout_of(delta: &Delta) -> Result<Layout> {
         ))),
         field => Ok(field.name().clone()),
     });
-    Ok(Layout {
+    Ok(WriteLayout {
         store: delta.table.object_store(),
         partition_columns: partitions.collect::<Result<_>>()?,
         given,
@@ -107,15 +109,15 @@ pub(super) fn layout_of(delta: &Delta) -> Result<Layout> {
     })
 }
 
-/// Writes new `rows`, matched to the columns by position and held to the table's rules. Returns
-/// the files and the number of rows.
+/// Writes new `rows` into files for `delta`. They are matched to its columns by position and
+/// checked against its rules. Returns the files and the number of rows.
 pub(super) async fn stage_new(
     delta: &Delta,
     state: &SessionState,
     rows: &LogicalPlan,
     ages: Option<Ages>,
-) -> Result<(Vec<DataFile>, u64)> {
-    let layout = layout_of(&delta)?;
+) -> Result<(Vec<LogFile>, u64)> {
+    let layout = layout_of(delta)?;
     let rules = Rules::compile(state, &delta.definition)?;
     let mut columns = rows.schema().fields().iter().zip(layout.given.fields());
     columns.try_for_each(|(given, column)| check_fits(given.data_type(), column))?;
@@ -124,14 +126,14 @@ pub(super) async fn stage_new(
     layout.stage(state, rows, ages, prepare).await
 }
 
-/// Writes `rows` that the table holds already, perhaps under other names, in narrower types or
-/// with more columns.
+/// Writes `rows` that the table holds already into new files for `delta`, without checking its
+/// rules. The rows may have other column names, narrower types or more columns.
 pub(super) async fn stage_existing(
     delta: &Delta,
     state: &SessionState,
     rows: &LogicalPlan,
     ages: Option<Ages>,
-) -> Result<Vec<DataFile>> {
+) -> Result<Vec<LogFile>> {
     let prepare: Prepare = Arc::new(|layout, batch| {
         reshaped_columns(
             batch.columns(),
@@ -140,13 +142,10 @@ pub(super) async fn stage_existing(
             Matching::PlacesIfAsMany,
         )
     });
-    Ok(layout_of(&delta)?
-        .stage(state, rows, ages, prepare)
-        .await?
-        .0)
+    Ok(layout_of(delta)?.stage(state, rows, ages, prepare).await?.0)
 }
 
-impl Layout {
+impl WriteLayout {
     /// The layout of files in a subfolder that have one more column.
     pub fn extended(&self, folder: &str, column: &Field) -> Self {
         let extend = |schema: &Schema| {
@@ -185,13 +184,14 @@ impl Layout {
         }
     }
 
+    /// Writes each partition of `rows` in its own task. Returns the files and the number of rows.
     async fn stage(
         &self,
         state: &SessionState,
         rows: &LogicalPlan,
         ages: Option<Ages>,
         prepare: Prepare,
-    ) -> Result<(Vec<DataFile>, u64)> {
+    ) -> Result<(Vec<LogFile>, u64)> {
         let streams =
             execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
         let tasks = streams.into_iter().map(|mut batches| {
@@ -223,7 +223,8 @@ impl Layout {
     fn writer(&self, store: &Deferred) -> DeltaWriter {
         let properties = Some(writer_properties(&self.stored));
         let indexed = DataSkippingNumIndexedCols::NumColumns(32);
-        let (schema, partitions) = (Arc::clone(&self.stored), self.partition_columns.clone());
+        let schema = Arc::clone(&self.stored);
+        let partitions = self.partition_columns.clone();
         let config = WriterConfig::new(
             schema,
             partitions,
@@ -238,6 +239,7 @@ impl Layout {
 }
 
 impl Stager {
+    /// Converts one batch of the table's columns to their stored form, and writes it.
     pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let layout = &self.layout;
         let fields = layout.given.fields().iter().zip(layout.stored.fields());
@@ -279,18 +281,19 @@ impl Stager {
         self.store.check()
     }
 
-    pub async fn close(self) -> Result<Vec<DataFile>> {
+    /// Finishes the files, and returns them for a commit to name.
+    pub async fn close(self) -> Result<Vec<LogFile>> {
         let mut files = Vec::new();
         for writer in self.writers.into_values() {
             files.extend(writer.close().await.map_err(failed)?);
         }
         self.store.check()?;
-        files.iter().map(DataFile::written).collect()
+        files.iter().map(LogFile::written).collect()
     }
 }
 
 impl Ages {
-    /// Each class of age is four times as long as the one before.
+    /// Splits `batch` by class of age. Each class spans four times as long as the one before.
     fn split(self, batch: &RecordBatch) -> Result<Vec<(u32, RecordBatch)>> {
         let mut classes = vec![Vec::new(); 32];
         for (time, row) in batch

@@ -17,9 +17,9 @@ use object_store::prefix::PrefixStore;
 use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result, distinct_names, same_name};
 
-use super::action::{DataFile, Entry};
-use super::columns::{COMMENT, Column, ColumnSpec, DEFAULT, GENERATED};
-use super::definition::Definition;
+use super::action::{LogEntry, LogFile};
+use super::columns::{COMMENT, ColumnSpec, DEFAULT, GENERATED, LogColumn};
+use super::definition::DeltaDefinition;
 use super::errors::{failed, is_bad_json};
 use super::guard::Guard;
 use super::types::storable;
@@ -36,12 +36,12 @@ const DECLARED_IN_LOG: &str = "tarn.declared";
 pub struct Delta {
     pub(super) table: DeltaTable,
     pub(super) location: Location,
-    pub(super) definition: Arc<Definition>,
+    pub(super) definition: Arc<DeltaDefinition>,
     /// Set if `definition` is one that has not been committed. Such a table has no rows to read.
     pub(super) is_preview: bool,
     /// See [`Self::declared_as`].
     pub(super) catalog_columns: Arc<[ColumnSpec]>,
-    /// Whom its commits name.
+    /// The user that commits record.
     pub(super) user: Option<String>,
     pub(super) guard: Option<Arc<dyn Guard>>,
 }
@@ -49,7 +49,7 @@ pub struct Delta {
 /// Facts about a version of a table.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Detail {
+pub struct TableDetail {
     pub id: String,
     pub version: u64,
     pub files: usize,
@@ -58,11 +58,14 @@ pub struct Detail {
     pub properties: BTreeMap<String, String>,
 }
 
-/// The place of a table, with no version loaded.
+/// A delta-rs handle on the table in `folder`, with no version loaded.
 pub fn table_at(folder: &Location) -> Result<DeltaTable> {
     let unusable = || Error::new(format!("cannot keep a Delta table at {folder}"));
     // Delta's reader decodes the path once more than its writer does.
-    let is_escape = |three: &[u8]| matches!(three, [b'%', a, b] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    let is_escape = |three: &[u8]| match three {
+        [b'%', a, b] => a.is_ascii_hexdigit() && b.is_ascii_hexdigit(),
+        _ => false,
+    };
     if folder.to_string().as_bytes().windows(3).any(is_escape) {
         return Err(
             unusable().with_help(["its path cannot have a % before two hexadecimal digits"])
@@ -95,7 +98,7 @@ impl Delta {
             .is_some())
     }
 
-    pub(super) fn new(table: DeltaTable, folder: &Location, definition: Definition) -> Self {
+    pub(super) fn new(table: DeltaTable, folder: &Location, definition: DeltaDefinition) -> Self {
         Self {
             table,
             location: folder.clone(),
@@ -126,7 +129,7 @@ impl Delta {
         Ok(self)
     }
 
-    /// Has the commits of this value name `user`.
+    /// Records `user` as the author of commits that are made through this value.
     pub fn by(self, user: &str) -> Self {
         Self {
             user: Some(user.into()),
@@ -134,7 +137,7 @@ impl Delta {
         }
     }
 
-    /// Has the commits of this value ask `guard` first.
+    /// Makes commits through this value ask `guard` first.
     pub fn guarded(self, guard: impl Guard + 'static) -> Self {
         Self {
             guard: Some(Arc::new(guard)),
@@ -155,22 +158,23 @@ impl Delta {
         self.table.snapshot().map_err(failed)
     }
 
-    /// Where it is.
+    /// The table's folder.
     pub fn location(&self) -> &Location {
         &self.location
     }
 
-    /// Its version.
+    /// The number of this version.
     pub fn version(&self) -> u64 {
         self.table.version().unwrap_or(0)
     }
 
-    /// What tells it from any other table, also from an earlier one in the same folder.
+    /// The table's unique id, which differs even from that of an earlier table in the same folder.
     pub fn id(&self) -> String {
         self.definition.metadata.id.clone()
     }
 
-    pub(super) fn columns(&self) -> Result<Vec<Column>> {
+    /// The columns, with the defaults and comments of [`Self::declared_as`] where those apply.
+    pub(super) fn columns(&self) -> Result<Vec<LogColumn>> {
         let mut columns = self.definition.columns()?;
         if columns
             .iter()
@@ -194,7 +198,7 @@ impl Delta {
     }
 
     /// `columns`, marked so that those of [`Self::declared_as`] do not override them.
-    pub(super) fn declared_in_log(&self, mut columns: Vec<Column>) -> Vec<Column> {
+    pub(super) fn declared_in_log(&self, mut columns: Vec<LogColumn>) -> Vec<LogColumn> {
         if self
             .catalog_columns
             .iter()
@@ -209,7 +213,7 @@ impl Delta {
 
     /// Its columns, as `CREATE TABLE` would declare them.
     pub fn declared(&self) -> Result<Vec<ColumnSpec>> {
-        self.columns()?.iter().map(Column::to_spec).collect()
+        self.columns()?.iter().map(LogColumn::to_spec).collect()
     }
 
     /// The names of the columns that the table computes. A write gives NULL for them.
@@ -228,7 +232,7 @@ impl Delta {
             .definition
             .columns()?
             .iter()
-            .map(Column::input_field)
+            .map(LogColumn::input_field)
             .collect::<Result<Vec<_>>>()?;
         Ok(Arc::new(Schema::new(fields)))
     }
@@ -252,7 +256,8 @@ impl Delta {
             .unwrap_or(false)
     }
 
-    pub(crate) fn files(&self) -> Result<Vec<DataFile>> {
+    /// The data files of this version.
+    pub(crate) fn files(&self) -> Result<Vec<LogFile>> {
         // Only these batches have the paths as the log spells them. They list the files in the same
         // order.
         let snapshot = self.snapshot()?;
@@ -264,7 +269,7 @@ impl Delta {
             .log_data()
             .into_iter()
             .zip(paths)
-            .map(|(file, path)| DataFile {
+            .map(|(file, path)| LogFile {
                 path: path.into(),
                 partition_values: Some(file.partition_values_map().into_iter().collect()),
                 size: Some(file.size()),
@@ -272,7 +277,7 @@ impl Delta {
                 modification_time: Some(file.modification_time()),
                 stats: file.stats(),
                 deletion_vector: file.deletion_vector_descriptor(),
-                ..DataFile::default()
+                ..LogFile::default()
             });
         Ok(files.collect())
     }
@@ -301,14 +306,14 @@ impl Delta {
     }
 
     /// Facts about this version.
-    pub fn detail(&self) -> Result<Detail> {
+    pub fn detail(&self) -> Result<TableDetail> {
         let sizes: Vec<i64> = self
             .snapshot()?
             .log_data()
             .iter()
             .map(|file| file.size())
             .collect();
-        Ok(Detail {
+        Ok(TableDetail {
             id: self.id(),
             version: self.version(),
             files: sizes.len(),
@@ -319,7 +324,7 @@ impl Delta {
     }
 
     /// The commit of `version` and its time in milliseconds, unless it has left the log.
-    pub(super) async fn entry(&self, version: u64) -> Result<Option<(Entry, i64)>> {
+    pub(super) async fn entry(&self, version: u64) -> Result<Option<(LogEntry, i64)>> {
         let file = match self
             .table
             .object_store()
@@ -330,7 +335,7 @@ impl Delta {
             file => file.map_err(store_error)?,
         };
         let written = file.meta.last_modified.timestamp_millis();
-        let entry = Entry::parse(version, &file.bytes().await.map_err(store_error)?)?;
+        let entry = LogEntry::parse(version, &file.bytes().await.map_err(store_error)?)?;
         let time = ["inCommitTimestamp", "timestamp"]
             .into_iter()
             .find_map(|key| entry.info(key)?.as_i64());
@@ -349,7 +354,7 @@ impl Delta {
 }
 
 /// Brings `table` to `version`, or else to its latest, if Tarn can read that.
-async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<Definition> {
+async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<DeltaDefinition> {
     if let Err(error) = table.update_incremental(version).await {
         // The kernel has no type for this error, and its message is a page of its own structures.
         if error.to_string().contains("found gap") {
@@ -366,7 +371,7 @@ async fn load(table: &mut DeltaTable, version: Option<u64>) -> Result<Definition
         };
         return Err(damage.unwrap_or_else(|| failed(error)));
     }
-    let definition = Definition::of(table.snapshot().map_err(failed)?)?;
+    let definition = DeltaDefinition::of(table.snapshot().map_err(failed)?)?;
     definition.protocol.check_readable().map(|()| definition)
 }
 
@@ -379,7 +384,7 @@ async fn damaged_commit(table: &DeltaTable) -> Option<Error> {
             .location
             .filename()
             .and_then(|name| name.strip_suffix(".json")?.parse().ok())
-            && let Err(error) = Entry::parse(
+            && let Err(error) = LogEntry::parse(
                 version,
                 &store.get(&file.location).await.ok()?.bytes().await.ok()?,
             )

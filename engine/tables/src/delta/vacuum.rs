@@ -7,12 +7,13 @@ use deltalake::kernel::Add;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
+use tarn_common::logging::OrLog;
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Result};
 use url::Url;
 
 use super::Delta;
-use super::action::{Action, DataFile};
+use super::action::{Action, LogFile};
 use super::commit::LONGEST_WRITE;
 use super::edit::FEED_FOLDER;
 use super::errors::failed;
@@ -45,7 +46,7 @@ impl<'a> FileSet<'a> {
     }
 
     /// Adds a data file and its deletion vector.
-    fn add(&mut self, file: &DataFile) -> Result<()> {
+    fn add(&mut self, file: &LogFile) -> Result<()> {
         let folder = Path::from_url_path(self.table.path()).map_err(store_error)?;
         for path in [
             Some(file.location(self.table)?),
@@ -71,8 +72,9 @@ impl<'a> FileSet<'a> {
     }
 }
 
-/// Deletes the files that no version has needed for `retention`, nor the version `kept`, and
-/// returns their paths. A retention shorter than the table's own is refused.
+/// Deletes the table's files that no version has needed for `retention`, and returns their paths.
+/// The files of the version `kept` stay in any case. A retention shorter than the table's is
+/// refused. A `dry_run` deletes nothing.
 pub async fn vacuum(
     delta: &Delta,
     retention: Option<TimeDelta>,
@@ -87,6 +89,7 @@ pub async fn vacuum(
     latest.definition.protocol.check_writable()?;
     let cutoff = now - checked_retention(&latest, retention)?;
 
+    // The files of the latest version, and of `kept`, are needed whatever their age.
     let mut needed = FileSet::new(delta.table.table_url());
     latest
         .files()?
@@ -99,15 +102,16 @@ pub async fn vacuum(
             .iter()
             .try_for_each(|file| needed.add(file))?;
     }
-    let mut files = own_files(&latest, listed);
+    let mut files = visible_files(&latest, listed);
     files.retain(|file| !needed.has(file));
     let paths = expired_files(&latest, files, cutoff, now - LONGEST_WRITE).await?;
 
     if !dry_run {
         if let Location::Local(folder) = delta.location.clone() {
             // This fails if a writer finishes a file just then, and the next VACUUM goes on.
-            let _ = on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?))
-                .await;
+            on_thread(move || Ok(remove_abandoned(&folder, (now - LONGEST_WRITE).into())?))
+                .await
+                .or_log("delete abandoned uploads");
         }
         let deletions =
             store.delete_stream(futures::stream::iter(paths.clone().into_iter().map(Ok)).boxed());
@@ -123,22 +127,25 @@ pub async fn vacuum(
     Ok(paths.into_iter().map(String::from).collect())
 }
 
+/// The retention that was `asked` for, or else the table's. A shorter one is refused.
 fn checked_retention(delta: &Delta, asked: Option<TimeDelta>) -> Result<TimeDelta> {
     let least = delta.definition.properties().file_retention()?;
     if asked.is_some_and(|asked| asked < least) {
         return Err(Error::new(format!(
-            "the table keeps its files for {} hours, since running queries and earlier versions may need them",
+            "the table keeps its files for {} hours, since running queries and earlier versions \
+             may need them",
             least.num_hours()
         ))
         .with_help([format!(
-            "to keep less, write ALTER TABLE ... SET TBLPROPERTIES ('{RETENTION}' = 'interval 1 hour')"
+            "to keep less, write ALTER TABLE ... SET TBLPROPERTIES \
+             ('{RETENTION}' = 'interval 1 hour')"
         )]));
     }
     Ok(asked.unwrap_or(least))
 }
 
 /// Leaves out hidden files, such as the log's, and those of a table that is in a subfolder.
-fn own_files(delta: &Delta, mut files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
+fn visible_files(delta: &Delta, mut files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
     let inner_log = format!("/{DELTA_LOG}/");
     let inner_tables: HashSet<String> = files
         .iter()
@@ -156,7 +163,7 @@ fn own_files(delta: &Delta, mut files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
             .metadata
             .partition_columns
             .iter()
-            .any(|own| Some(own.as_str()) == column)
+            .any(|name| Some(name.as_str()) == column)
     };
     let is_hidden =
         |part: &str| part.starts_with(['_', '.']) && part != FEED_FOLDER && !is_partition(part);
@@ -185,15 +192,15 @@ async fn expired_files(
     while let Some(tombstone) = tombstones.try_next().await.map_err(failed)? {
         let is_needed = tombstone.deletion_timestamp().is_none_or(is_retained);
         // delta-rs has decoded the path.
-        let file = DataFile::written(&Add {
+        let file = LogFile::written(&Add {
             path: tombstone.path().into(),
             ..Add::default()
         })?;
         if is_needed {
-            needed.add(&file)
+            needed.add(&file)?;
         } else {
-            committed.add(&file)
-        }?;
+            committed.add(&file)?;
+        }
     }
     let mut files: Vec<ObjectMeta> = files.into_iter().filter(|file| !needed.has(file)).collect();
     files.retain(|file| committed.has(file) || file.last_modified <= cutoff);
@@ -225,8 +232,9 @@ async fn expired_files(
                 _ => {}
             }
         }
-        // Commits are not quite in the order of their times: each is stamped before it waits
-        // its turn.
+
+        // Commits are not quite in the order of their times: each is stamped before it competes for
+        // a version.
         if time < (horizon - TimeDelta::minutes(10)).timestamp_millis() {
             break;
         }
@@ -236,12 +244,13 @@ async fn expired_files(
     Ok(files.into_iter().map(|file| file.location).collect())
 }
 
-/// Fails unless every data file of this version is there, at the size that the log gives.
+/// Fails unless every data file of the version `delta` exists, at the size that the log gives.
 pub async fn check_files(delta: &Delta) -> Result<()> {
-    check_present(&delta, &delta.files()?).await
+    check_present(delta, &delta.files()?).await
 }
 
-pub(super) async fn check_present(delta: &Delta, files: &[DataFile]) -> Result<()> {
+/// Like [`check_files`], for the given `files` of `delta` and their deletion vectors.
+pub(super) async fn check_present(delta: &Delta, files: &[LogFile]) -> Result<()> {
     let mut sizes = HashMap::new();
     for file in files {
         sizes.insert(file.location(delta.table.table_url())?, file.size);

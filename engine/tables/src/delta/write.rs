@@ -19,8 +19,8 @@ use tarn_common::Result;
 
 use super::Delta;
 use super::action::Counter;
-use super::commit::{Reads, Transaction, commit_transaction};
-use super::definition::{Definition, Design};
+use super::commit::{ReadScope, Transaction, commit_transaction};
+use super::definition::{DeltaDefinition, Design};
 use super::edit::{files_named, note_files};
 use super::scan::{FILE_COLUMN, scan_files};
 use super::stage::{Ages, layout_of, run, stage_existing, stage_new};
@@ -32,7 +32,7 @@ use crate::Location;
 pub enum Write {
     /// Keeps them.
     Append,
-    /// Keeps them, and has worked the new ones out from them.
+    /// Keeps them, but the new rows were computed from them, so a concurrent change conflicts.
     Extend,
     /// Removes them.
     Overwrite,
@@ -52,7 +52,7 @@ pub async fn create_table(
     rows: Option<&LogicalPlan>,
     ages: Option<Ages>,
 ) -> Result<u64> {
-    let definition = Definition::for_new_table(design)?;
+    let definition = DeltaDefinition::for_new_table(design)?;
     let table = Delta::new(table_at(folder)?, folder, definition.clone()).by(user);
     let (written, count) = match rows {
         Some(rows) => stage_new(&table, state, rows, ages).await?,
@@ -69,8 +69,8 @@ pub async fn create_table(
     commit_transaction(&table, transaction).await.map(|_| count)
 }
 
-/// Commits `rows`, matched to the columns by position, and returns their number. A value that
-/// its column cannot hold fails the write.
+/// Commits `rows` to `delta`, matched to its columns by position, and returns their number. A value
+/// that its column cannot hold fails the write.
 pub async fn write_rows(
     delta: &Delta,
     state: &SessionState,
@@ -78,15 +78,15 @@ pub async fn write_rows(
     write: Write,
 ) -> Result<u64> {
     let overwrites = write == Write::Overwrite;
-    let (written, count) = stage_new(&delta, state, &rows, None).await?;
+    let (written, count) = stage_new(delta, state, &rows, None).await?;
     let transaction = Transaction {
         operation: "WRITE",
         parameters: mode(if overwrites { "Overwrite" } else { "Append" }),
         metrics: vec![("numOutputRows", count)],
         reads: if write == Write::Append {
-            Reads::Nothing
+            ReadScope::Nothing
         } else {
-            Reads::Everything
+            ReadScope::Everything
         },
         removed: if overwrites {
             delta.files()?
@@ -96,17 +96,17 @@ pub async fn write_rows(
         written,
         ..Transaction::default()
     };
-    commit_transaction(&delta, transaction).await.map(|_| count)
+    commit_transaction(delta, transaction).await.map(|_| count)
 }
 
-/// Adds `batches` and sets `counters` in one commit, which fails if a concurrent one has set
-/// any of them.
+/// Appends `batches` to `delta` and sets `counters` in one commit, and returns the new version.
+/// Fails if a concurrent commit has set any of the counters.
 pub async fn append_counted(
     delta: &Delta,
     batches: &[RecordBatch],
     counters: &[(String, i64)],
 ) -> Result<u64> {
-    let mut stager = layout_of(&delta)?.stager(None);
+    let mut stager = layout_of(delta)?.stager(None);
     for batch in batches {
         stager.write(batch.columns()).await?;
     }
@@ -118,7 +118,7 @@ pub async fn append_counted(
             ("epochId", delta.version().to_string()),
         ],
         metrics: vec![("numOutputRows", stager.rows)],
-        reads: Reads::Nothing,
+        reads: ReadScope::Nothing,
         written: stager.close().await?,
         counters: counters
             .iter()
@@ -127,11 +127,11 @@ pub async fn append_counted(
             .collect(),
         ..Transaction::default()
     };
-    commit_transaction(&delta, transaction).await
+    commit_transaction(delta, transaction).await
 }
 
-/// Puts `rows` in the place of those that meet `condition`, or of all, and returns the new
-/// version. The table must keep no change data feed, and the condition is never NULL.
+/// Replaces the rows of `delta` that meet `condition`, or else all, with `rows`. Returns the new
+/// version. The table must keep no change data feed, and the condition must never be NULL.
 pub async fn overwrite_where(
     delta: &Delta,
     state: &SessionState,
@@ -139,10 +139,11 @@ pub async fn overwrite_where(
     condition: Option<Expr>,
     ages: Ages,
 ) -> Result<u64> {
-    let (mut written, count) = stage_new(&delta, state, rows, Some(ages)).await?;
+    let (mut written, count) = stage_new(delta, state, rows, Some(ages)).await?;
     let mut removed = delta.files()?;
     if let Some(condition) = condition {
-        let touched = LogicalPlanBuilder::from(scan_files(&delta, None, true).await?)
+        // Find the files that have a matching row.
+        let touched = LogicalPlanBuilder::from(scan_files(delta, None, true).await?)
             .filter(condition.clone())?;
         let touched = touched
             .project([Expr::Column(Column::from_name(FILE_COLUMN))])?
@@ -153,11 +154,13 @@ pub async fn overwrite_where(
         while let Some(batch) = batches.try_next().await? {
             note_files(batch.column(0), &mut names)?;
         }
-        removed = files_named(&delta, &names)?;
+
+        // Remove only those files, and copy their other rows into new ones.
+        removed = files_named(delta, &names)?;
         if !removed.is_empty() {
-            let kept = LogicalPlanBuilder::from(scan_files(&delta, Some(&removed), false).await?)
+            let kept = LogicalPlanBuilder::from(scan_files(delta, Some(&removed), false).await?)
                 .filter(!condition)?;
-            written.extend(stage_existing(&delta, state, &kept.build()?, Some(ages)).await?);
+            written.extend(stage_existing(delta, state, &kept.build()?, Some(ages)).await?);
         }
     }
     let transaction = Transaction {
@@ -168,7 +171,7 @@ pub async fn overwrite_where(
         written,
         ..Transaction::default()
     };
-    commit_transaction(&delta, transaction).await
+    commit_transaction(delta, transaction).await
 }
 
 /// The planner for the operators that Delta's writes use. A session that writes must have it.
