@@ -1,30 +1,32 @@
-//! Objects that have been dropped, and can still be brought back.
+//! Tables that have been dropped, and can still be brought back.
+
+use std::ops::Range;
 
 use rusqlite::{Row, params};
 
 use crate::grants::add_grant;
-use crate::{ADMIN, Draft, Error, Grant, Id, Kind, Object, Objects};
+use crate::{ADMIN, Draft, Error, Grant, Id, Kind, Object, Objects, ROOT};
 
 /// A table that has been dropped.
 #[derive(Debug, Clone)]
 pub struct Dropped {
-    /// Tells it from other dropped tables. It is not the identity that the table had.
+    /// Identifies this entry among the dropped tables. It is not the id that the table had.
     pub id: i64,
     /// The schema that it was in, which may be gone too.
     pub parent: Id,
     /// The full name that it had.
     pub path: Vec<String>,
-    /// The admin, if its own owner has been dropped.
+    /// The user who owned it, or the admin if that user has been dropped.
     pub owner: String,
     /// Its creator's description.
     pub comment: Option<String>,
-    /// What it meant.
+    /// The definition that it had.
     pub definition: String,
-    /// In microseconds since 1970.
+    /// When it was dropped, in microseconds since 1970.
     pub dropped_at: i64,
 }
 
-fn dropped(row: &Row) -> rusqlite::Result<Dropped> {
+fn dropped_from_row(row: &Row) -> rusqlite::Result<Dropped> {
     Ok(Dropped {
         id: row.get(0)?,
         parent: row.get(1)?,
@@ -43,9 +45,10 @@ pub fn keep_dropped(objects: &Objects, table: &Object, now: i64) -> Result<(), E
     let [catalog, schema, name] = &table.path[..] else {
         return Ok(());
     };
-    // A later user of the owner's name is someone else.
+
+    // Store the owner's id, since a later user of the same name is someone else.
     let owner = objects
-        .find(crate::ROOT, Kind::User, &table.owner)?
+        .find(ROOT, Kind::User, &table.owner)?
         .map(|user| user.id);
     objects.0.execute(
         "INSERT INTO dropped (parent, catalog, schema, name, owner, comment, definition, dropped_at)
@@ -59,18 +62,19 @@ pub fn keep_dropped(objects: &Objects, table: &Object, now: i64) -> Result<(), E
     Ok(())
 }
 
-/// The tables that were dropped at one of these `times`, the latest first.
-pub fn list_dropped(objects: &Objects, times: std::ops::Range<i64>) -> Result<Vec<Dropped>, Error> {
+/// The tables that were dropped within `times`, in microseconds since 1970, the latest first.
+pub fn list_dropped(objects: &Objects, times: Range<i64>) -> Result<Vec<Dropped>, Error> {
     if objects.is_format_1()? {
         return Ok(Vec::new());
     }
     let mut select = objects.0.prepare_cached(
-        "SELECT d.id, d.parent, catalog, schema, d.name, user.name, d.comment, d.definition, dropped_at
+        "SELECT d.id, d.parent, catalog, schema, d.name, user.name, d.comment, \
+         d.definition, dropped_at
          FROM dropped d LEFT JOIN objects user ON user.id = d.owner
          WHERE dropped_at >= ? AND dropped_at < ? ORDER BY dropped_at DESC, d.id DESC",
     )?;
     let tables = select
-        .query_map([times.start, times.end], dropped)?
+        .query_map([times.start, times.end], dropped_from_row)?
         .collect::<Result<_, _>>()?;
     Ok(tables)
 }
@@ -120,7 +124,7 @@ pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, 
     Ok(object)
 }
 
-/// Removes the copy of a dropped table, provided that nothing else has.
+/// Removes the copy of a dropped table. It is a conflict if the copy is already gone.
 pub fn forget_dropped(objects: &Objects, table: &Dropped) -> Result<(), Error> {
     objects
         .0

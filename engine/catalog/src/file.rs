@@ -35,8 +35,8 @@ const ADDED_IN_FORMAT_2: &str = "
         location TEXT PRIMARY KEY,
         holder TEXT NOT NULL,
         retry_at INTEGER) WITHOUT ROWID;";
-/// How long a transaction waits for another process's.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a transaction waits for another process to finish its transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A catalog file. It is created at the first write; until then it reads as a new one would.
 #[derive(Debug)]
@@ -44,7 +44,8 @@ pub struct Catalog {
     path: PathBuf,
     /// Each transaction takes its own connection, so that reads do not wait for a write.
     idle: Mutex<Vec<Connection>>,
-    /// A connection that never writes, and so hears of every commit.
+    /// A connection that never writes. SQLite's `data_version` changes only with the commits of
+    /// other connections, so this one sees them all.
     watcher: Mutex<Option<Connection>>,
 }
 
@@ -78,7 +79,7 @@ impl Catalog {
         self.transaction(TransactionBehavior::Deferred, work)?
     }
 
-    /// Runs `work` alone among all writers. If it succeeds, its changes are on disk.
+    /// Runs `work` while holding the write lock. If it succeeds, its changes are on disk.
     pub fn write<T, E: From<Error>>(
         &self,
         work: impl FnOnce(&Objects) -> Result<T, E>,
@@ -89,21 +90,24 @@ impl Catalog {
         self.transaction(TransactionBehavior::Immediate, work)?
     }
 
+    /// Runs `work` in a transaction, which commits only if `work` succeeds. The outer error is a
+    /// failure of the transaction itself, and the inner one is what `work` returned.
     fn transaction<T, E>(
         &self,
         behavior: TransactionBehavior,
         work: impl FnOnce(&Objects) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        let (idle, exists) = (
-            || self.idle.lock().unwrap_or_else(PoisonError::into_inner),
-            self.path.try_exists()?,
-        );
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let exists = self.path.try_exists()?;
+
+        // A file that does not exist yet reads as a new catalog, which is built in memory.
         let reused = idle().pop();
         let mut connection = match reused {
             _ if !exists => initialize(Connection::open_in_memory()?)?,
             Some(connection) => connection,
             None => connect(&self.path)?,
         };
+
         let transaction = connection.transaction_with_behavior(behavior)?;
         // A catalog of format 1 is read as it is, and migrated together with its first change.
         if matches!(behavior, TransactionBehavior::Immediate)
@@ -111,12 +115,16 @@ impl Catalog {
         {
             migrate(&transaction)?;
         }
+
         let result = work(&Objects(&transaction));
         if result.is_ok() {
-            transaction.commit()
-        } else {
-            transaction.rollback().or(Ok(()))
-        }?;
+            transaction.commit()?;
+        } else if let Err(error) = transaction.rollback() {
+            // The caller needs the error of `work` more than this one.
+            tracing::warn!(%error, "could not roll back a catalog transaction");
+        }
+
+        // Only connections to the file are reused. If the file is gone, the idle ones are stale.
         if exists {
             idle().push(connection)
         } else {
@@ -126,9 +134,10 @@ impl Catalog {
     }
 }
 
+/// Opens an existing catalog file, and refuses a format that this version cannot read.
 fn connect(path: &Path) -> Result<Connection, Error> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         1 | FORMAT_VERSION => Ok(connection),
@@ -139,11 +148,13 @@ fn connect(path: &Path) -> Result<Connection, Error> {
     }
 }
 
+/// Upgrades a catalog from format 1 to format 2.
 fn migrate(connection: &Connection) -> Result<(), Error> {
     connection.execute_batch(ADDED_IN_FORMAT_2)?;
     Ok(connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
 }
 
+/// Fills an empty database with the tables, the admin, and the default catalog and schema.
 fn initialize(connection: Connection) -> Result<Connection, Error> {
     connection.execute_batch(TABLES)?;
     migrate(&connection)?;
@@ -159,11 +170,15 @@ fn create(path: &Path) -> Result<(), Error> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
+
+    // Several processes may get here at once. The first to take the lock creates the file.
     let lock = File::create(path.with_extension("lock"))?;
     lock.lock()?;
     if path.try_exists()? {
         return Ok(());
     }
+
+    // The staged file needs no journal: it is synced once, before it gets its name.
     let staged = path.with_extension("new");
     File::create(&staged)?;
     let connection = Connection::open(&staged)?;
@@ -173,7 +188,9 @@ fn create(path: &Path) -> Result<(), Error> {
     drop(connection);
     File::options().write(true).open(&staged)?.sync_all()?;
     fs::rename(&staged, &path)?;
-    // Only Unix can sync a folder. One that cannot be opened was not created here.
+
+    // Make the rename durable, and the folder's entry in its parent too. Only Unix can sync a
+    // folder. A folder that cannot be opened was not created here.
     for folder in folder
         .ancestors()
         .filter(|_| cfg!(unix))

@@ -1,8 +1,8 @@
 //! The folders that no object names: those that are being written, and those that are to be
 //! deleted.
 //!
-//! Each has a holder, who will either make it an object's or delete it. What a holder is, and how
-//! to tell that one has ended, is not the catalog's to know.
+//! Each such folder has a holder, who will either attach it to an object or delete it. This crate
+//! stores the holder as text. The caller decides what it means, and whether a holder has ended.
 
 use rusqlite::params;
 
@@ -13,7 +13,7 @@ use crate::{Error, Objects};
 pub struct LooseFolder {
     /// Where it is.
     pub location: String,
-    /// Who answers for it.
+    /// Who is responsible for attaching or deleting it.
     pub holder: String,
     /// After a failure to delete it, when to try again, in microseconds since 1970.
     pub retry_at: Option<i64>,
@@ -46,7 +46,8 @@ pub fn add_loose_folder(objects: &Objects, location: &str, holder: &str) -> Resu
     Ok(())
 }
 
-/// Gives a folder to another holder, unless it has changed hands or is no longer loose.
+/// Gives a folder to `holder`. Does nothing if its holder has changed since `folder` was read, or
+/// if it is not loose any more.
 pub fn take_over_folder(
     objects: &Objects,
     folder: &LooseFolder,
@@ -69,8 +70,8 @@ pub fn postpone_folder(objects: &Objects, location: &str, retry_at: i64) -> Resu
     Ok(())
 }
 
-/// Forgets a folder that an object now names, or that is gone. It is a conflict if `holder` has
-/// lost it.
+/// Forgets a folder that has been attached to an object or deleted. It is a conflict if `holder`
+/// does not hold it.
 pub fn remove_loose_folder(objects: &Objects, location: &str, holder: &str) -> Result<(), Error> {
     match objects.0.execute(
         "DELETE FROM loose_folders WHERE location = ? AND holder = ?",

@@ -1,24 +1,27 @@
-//! Who has been granted what. What a privilege allows is not the catalog's to say.
+//! The privileges that users hold, and who owns each object.
+//!
+//! This crate only stores privileges. The engine decides what each one allows.
 
 use rusqlite::params;
 
-use crate::{Error, Id, Object, Objects};
+use crate::{Error, Id, Object, Objects, ROOT};
 
 /// A privilege that a user has on an object.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Grant {
     /// The user.
     pub user: Id,
-    /// The object; [`ROOT`](crate::ROOT) for a privilege on none.
+    /// The object; [`ROOT`] for a privilege that is not on any object.
     pub object: Id,
     /// The privilege, as SQL writes it.
     pub privilege: String,
 }
 
-/// Adds a grant, unless it is there. It goes when its user or its object does.
+/// Adds a grant, unless it exists already. It is removed with its user or its object. If either is
+/// already gone, that is a conflict.
 pub fn add_grant(objects: &Objects, grant: &Grant) -> Result<(), Error> {
     if objects.get(grant.user)?.is_none()
-        || (grant.object != crate::ROOT && objects.get(grant.object)?.is_none())
+        || (grant.object != ROOT && objects.get(grant.object)?.is_none())
     {
         return Err(Error::Conflict);
     }
@@ -32,13 +35,13 @@ pub fn add_grant(objects: &Objects, grant: &Grant) -> Result<(), Error> {
 /// Removes a grant, and says whether it was there.
 pub fn revoke_grant(objects: &Objects, grant: &Grant) -> Result<bool, Error> {
     let delete = "DELETE FROM grants WHERE user = ? AND object = ? AND privilege = ?";
-    Ok(objects
+    let deleted = objects
         .0
-        .execute(delete, params![grant.user, grant.object, grant.privilege])?
-        > 0)
+        .execute(delete, params![grant.user, grant.object, grant.privilege])?;
+    Ok(deleted > 0)
 }
 
-/// The grants to a user, or those on an object.
+/// The grants to `id` if it is a user, and the grants on `id` as an object.
 pub fn grants_of(objects: &Objects, id: Id) -> Result<Vec<Grant>, Error> {
     let mut select = objects.0.prepare_cached(
         "SELECT user, object, privilege FROM grants WHERE user = ?1 OR object = ?1",

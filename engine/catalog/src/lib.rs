@@ -1,8 +1,8 @@
 //! The durable catalog of Tarn: named objects and what they depend on, in one SQLite file that
 //! several processes may share.
 //!
-//! The catalog keeps names unique and dependencies whole. What an object means is its
-//! `definition`, which is opaque here.
+//! The catalog keeps names unique, and never lets an object outlive what it depends on. What an
+//! object means is in its `definition`, which this crate does not interpret.
 //!
 //! ```
 //! use tarn_catalog::{Catalog, Draft, Kind, ROOT};

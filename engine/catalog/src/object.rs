@@ -67,7 +67,8 @@ impl Kind {
         }
     }
 
-    /// The kind whose names this kind's must differ from. Tables, views and streams share theirs.
+    /// The namespace that names of this kind must be unique in. Tables, views and streams share
+    /// one; every other kind is its own namespace.
     pub fn namespace(self) -> Self {
         if matches!(self, Self::View | Self::Stream) {
             Self::Table
@@ -100,9 +101,9 @@ pub struct Object {
     pub owner: String,
     /// Its creator's description.
     pub comment: Option<String>,
-    /// What it means.
+    /// What the object means, as text that this crate does not interpret.
     pub definition: String,
-    /// The object that it was made by and is dropped with.
+    /// The object that created this one. Dropping that object drops this one too.
     pub part_of: Option<Id>,
 }
 
@@ -151,7 +152,8 @@ pub struct Draft {
 impl Draft {
     /// An object of the admin's, with an empty definition and no dependencies.
     pub fn new(parent: Id, kind: Kind, name: impl Into<String>) -> Self {
-        let (name, owner) = (name.into(), ADMIN.into());
+        let name = name.into();
+        let owner = ADMIN.into();
         Self {
             parent,
             kind,
@@ -173,3 +175,25 @@ pub const DEFAULT_CATALOG: &str = "main";
 
 /// The schema that a session starts in.
 pub const DEFAULT_SCHEMA: &str = "default";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_views_and_streams_share_the_namespace_of_tables() {
+        for kind in Kind::ALL {
+            let expected = match kind {
+                Kind::View | Kind::Stream => Kind::Table,
+                other => other,
+            };
+            assert_eq!(kind.namespace(), expected);
+        }
+    }
+
+    #[test]
+    fn each_kind_is_stored_under_a_different_name() {
+        let names = std::collections::HashSet::from(Kind::ALL.map(Kind::as_str));
+        assert_eq!(names.len(), Kind::ALL.len());
+    }
+}

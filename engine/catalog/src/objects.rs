@@ -40,8 +40,10 @@ pub(crate) const TABLES: &str = "
         report TEXT NOT NULL,
         PRIMARY KEY (object, number)) WITHOUT ROWID;";
 
+/// The start of every query for objects. The joins supply the outer parts of each object's name.
 const SELECT: &str = "
-    SELECT o.id, o.revision, o.parent, o.kind, grandparent.name, parent.name, o.name, o.owner, o.comment, o.definition, o.part_of
+    SELECT o.id, o.revision, o.parent, o.kind, grandparent.name, parent.name, o.name, o.owner, \
+     o.comment, o.definition, o.part_of
     FROM objects o
     LEFT JOIN objects parent ON parent.id = o.parent
     LEFT JOIN objects grandparent ON grandparent.id = parent.parent";
@@ -84,9 +86,10 @@ impl Objects<'_> {
         self.select("o.part_of = ? ORDER BY o.id", [id])
     }
 
-    /// The objects of this kind that are linked to `id` themselves, oldest first.
+    /// The objects of this kind that depend directly on `id`, oldest first.
     pub fn direct_dependants(&self, id: Id, kind: Kind) -> Result<Vec<Object>, Error> {
-        let linked = "o.id IN (SELECT dependant FROM links WHERE dependency = ?) AND o.kind = ? ORDER BY o.id";
+        let linked = "o.id IN (SELECT dependant FROM links WHERE dependency = ?) AND o.kind = ? \
+                      ORDER BY o.id";
         self.select(linked, params![id, kind.as_str()])
     }
 
@@ -132,7 +135,8 @@ impl Objects<'_> {
             dependencies,
         } = draft;
         self.0.execute(
-            "INSERT INTO objects (parent, namespace, folded_name, kind, name, owner, comment, definition, part_of)
+            "INSERT INTO objects (parent, namespace, folded_name, kind, name, owner, comment, \
+             definition, part_of)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 parent,
@@ -164,9 +168,11 @@ impl Objects<'_> {
         self.link(old.id, &draft.dependencies)
     }
 
-    /// Changes only the definition of `old`, provided that nothing else has since it was read.
+    /// Changes only the definition of `old`, and gives it a new revision. It is a conflict if the
+    /// object's revision has changed since it was read.
     pub fn redefine(&self, old: &Object, definition: &str) -> Result<(), Error> {
-        let update = "UPDATE objects SET definition = ?, revision = revision + 1 WHERE id = ? AND revision = ?";
+        let update = "UPDATE objects SET definition = ?, revision = revision + 1 \
+         WHERE id = ? AND revision = ?";
         match self
             .0
             .execute(update, params![definition, old.id, old.revision])?
@@ -222,21 +228,23 @@ impl Objects<'_> {
 
     /// Removes `object` and its [`dependants`](Self::dependants).
     pub fn remove(&self, object: &Object) -> Result<(), Error> {
-        for doomed in self.dependants(object.id)?.iter().chain([object]) {
+        for removed in self.dependants(object.id)?.iter().chain([object]) {
             self.0
-                .execute("DELETE FROM links WHERE dependant = ?", [doomed.id])?;
+                .execute("DELETE FROM links WHERE dependant = ?", [removed.id])?;
             self.0.execute(
                 "DELETE FROM grants WHERE user = ?1 OR object = ?1",
-                [doomed.id],
+                [removed.id],
             )?;
             self.0
-                .execute("DELETE FROM runs WHERE object = ?", [doomed.id])?;
+                .execute("DELETE FROM runs WHERE object = ?", [removed.id])?;
             self.0
-                .execute("DELETE FROM objects WHERE id = ?", [doomed.id])?;
+                .execute("DELETE FROM objects WHERE id = ?", [removed.id])?;
         }
         Ok(())
     }
 
+    /// Records what `dependant` depends on. It is a conflict if a dependency has changed since it
+    /// was read, or if an exclusive link to it is wanted and already taken.
     fn link(&self, dependant: Id, dependencies: &[Link]) -> Result<(), Error> {
         for link in dependencies {
             let unchanged = self
@@ -253,15 +261,16 @@ impl Objects<'_> {
         Ok(())
     }
 
-    /// Such a catalog has neither dropped tables nor loose folders.
+    /// Whether the file is still in format 1, which has neither dropped tables nor loose folders.
     pub(crate) fn is_format_1(&self) -> Result<bool, Error> {
-        Ok(self
+        let version: i32 = self
             .0
             .prepare_cached("PRAGMA user_version")?
-            .query_row([], |row| row.get::<_, i32>(0))?
-            == 1)
+            .query_row([], |row| row.get(0))?;
+        Ok(version == 1)
     }
 
+    /// The objects that meet `condition`, which is SQL in which `o` stands for the object.
     pub(crate) fn select(
         &self,
         condition: &str,
@@ -271,13 +280,14 @@ impl Objects<'_> {
             .0
             .prepare_cached(&format!("{SELECT} WHERE {condition}"))?;
         let objects = statement
-            .query_map(values, object)?
+            .query_map(values, object_from_row)?
             .collect::<Result<_, _>>()?;
         Ok(objects)
     }
 }
 
-fn object(row: &Row) -> rusqlite::Result<Object> {
+/// Decodes a row of [`SELECT`].
+fn object_from_row(row: &Row) -> rusqlite::Result<Object> {
     let stored: String = row.get(3)?;
     let kind = Kind::ALL.into_iter().find(|kind| kind.as_str() == stored);
     let path: [Option<String>; 3] = [row.get(4)?, row.get(5)?, row.get(6)?];

@@ -1,13 +1,14 @@
-//! The reports of an object's latest runs. What a report says is not the catalog's to know.
+//! The reports of an object's latest runs. This crate does not interpret a report's text.
 
 use rusqlite::params;
 
 use crate::{Error, Id, Objects};
 
 /// The most reports that an object keeps.
-const KEPT: i64 = 1000;
+const MAX_REPORTS: i64 = 1000;
 
-/// Adds a report, unless the object is gone.
+/// Adds a report to `object`, and deletes its oldest reports beyond the limit. Does nothing if the
+/// object has been dropped.
 pub fn add_run(objects: &Objects, object: Id, report: &str) -> Result<(), Error> {
     let next = "(SELECT coalesce(max(number), 0) + 1 FROM runs WHERE object = ?1)";
     objects.0.execute(
@@ -16,7 +17,7 @@ pub fn add_run(objects: &Objects, object: Id, report: &str) -> Result<(), Error>
     )?;
     objects.0.execute(
         &format!("DELETE FROM runs WHERE object = ?1 AND number < {next} - ?2"),
-        [object, KEPT],
+        [object, MAX_REPORTS],
     )?;
     Ok(())
 }
