@@ -1,13 +1,11 @@
 //! Tests on the text of one cell.
 
-use std::path::Path;
-
 use super::dates::Stamp;
 use super::evidence::POINTS;
 use super::numbers::number;
 
-/// Words for a missing value. They count only in a column that is otherwise not text: NA is also
-/// Namibia.
+/// Whether `cell` is empty or a word for a missing value. Such words count only in a column that is
+/// otherwise not text, since NA is also Namibia.
 pub fn is_missing(cell: &str) -> bool {
     cell.is_empty()
         || (cell.len() <= 4
@@ -19,7 +17,7 @@ pub fn is_missing(cell: &str) -> bool {
             .any(|word| cell.eq_ignore_ascii_case(word)))
 }
 
-/// `str::trim`, which is slow to find that there is nothing to do.
+/// Does what `str::trim` does, but is faster when there is nothing to trim.
 #[inline]
 pub fn trimmed(cell: &str) -> &str {
     let is_solid = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
@@ -36,6 +34,7 @@ pub fn boolean(cell: &str) -> Option<bool> {
         .find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
 }
 
+/// Whether `cell` is a number or a date, and so is unlikely to be a column's name.
 pub fn looks_like_value(cell: &str) -> bool {
     cell.contains(|c: char| c.is_ascii_digit())
         && (POINTS

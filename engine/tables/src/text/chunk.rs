@@ -1,6 +1,6 @@
 //! A piece of a text file that holds whole records.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -9,6 +9,7 @@ use tarn_common::{Error, Result};
 use super::options::TextOptions;
 use crate::files::DataFile;
 
+/// Whole records of a file, as UTF-8.
 pub struct Chunk {
     pub text: String,
     /// The line of the file that it starts on.
@@ -27,7 +28,7 @@ impl Chunk {
     }
 }
 
-/// The line ends in `bytes`, which are CR only in files that have no LF.
+/// Counts the line ends in `bytes`. A CR counts only if there is no LF.
 pub fn count_lines(bytes: &[u8]) -> usize {
     match memchr::memchr_iter(b'\n', bytes).count() {
         0 => memchr::memchr_iter(b'\r', bytes).count(),
@@ -35,7 +36,8 @@ pub fn count_lines(bytes: &[u8]) -> usize {
     }
 }
 
-/// The file's content as UTF-8, if it is in the encoding that its mark or the options name.
+/// The file's content, decoded to UTF-8 from the encoding that its byte order mark or the options
+/// name. Otherwise the bytes pass through unchecked.
 pub fn decoded(file: &DataFile, options: &TextOptions) -> Result<impl Read + Send + use<>> {
     let encoding = options
         .encoding

@@ -2,8 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use tarn_common::{Error, Result};
 
 use super::chunk::{Chunk, count_lines, decoded, to_chunk};
@@ -16,13 +14,14 @@ use crate::files::DataFile;
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
+/// Reads a file one [`Chunk`] at a time.
 pub struct Chunks {
     /// `None` after the end.
     reader: Option<Box<dyn BufRead + Send>>,
     dialect: Option<Dialect>,
     unread: Vec<u8>,
     line: usize,
-    /// Of JSON: the arrays around the records that are open.
+    /// For JSON, how many arrays around the records are open.
     open_arrays: isize,
 }
 
@@ -54,6 +53,8 @@ impl Chunks {
                     Ok(None)
                 };
             };
+
+            // Read on until there is a whole record. The buffer doubles while a long one lasts.
             let wanted = CHUNK_BYTES.max(self.unread.len());
             self.unread.reserve(wanted);
             reader.take(wanted as u64).read_to_end(&mut self.unread)?;
@@ -72,13 +73,17 @@ impl Chunks {
             if self.unread.len() > MAX_RECORD_BYTES {
                 let limit = MAX_RECORD_BYTES >> 20;
                 return Err(Error::new(format!(
-                    "line {}: the record is past the limit of {limit} MiB; a quote may not be closed",
+                    "line {}: the record is past the limit of {limit} MiB; \
+                     a quote may not be closed",
                     self.line
                 )));
             }
         };
+
+        // Keep the incomplete record at the end for the next chunk.
         let rest = self.unread.split_off(end);
-        let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
+        let bytes = std::mem::replace(&mut self.unread, rest);
+        let first_line = self.line;
         self.line += count_lines(&bytes);
         Ok(Some(Chunk {
             is_last: self.reader.is_none(),

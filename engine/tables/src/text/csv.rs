@@ -14,7 +14,8 @@ fn ends_cell(byte: u8, delimiter: u8) -> bool {
     byte == delimiter || byte == b'\n' || byte == b'\r'
 }
 
-/// Looks at eight bytes at a time. Cells are too short for `memchr` to earn its call.
+/// The length of the unquoted cell at the start of `bytes`. It looks at eight bytes at a time,
+/// since cells are too short for a call of `memchr` to pay.
 #[inline]
 fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -59,6 +60,9 @@ pub fn whole_records(bytes: &[u8], dialect: &Dialect) -> usize {
         end = memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())])
             .map_or(end, |offset| from + offset + 1);
         let Some(quote) = quote else { return end };
+
+        // A quote opens quoted text only at the start of a cell. Skip such text, whose line breaks
+        // end no record.
         let before = bytes[..quote]
             .iter()
             .rfind(|&&byte| byte != b' ' || dialect.delimiter == b' ');
@@ -93,9 +97,8 @@ pub fn record<'a>(
     loop {
         let start = after_spaces(offset);
         if bytes.get(start) == Some(&dialect.quote) {
-            let advice = [
-                "a quote inside quoted text is written twice; if quotes are plain text here, pass quote => ''",
-            ];
+            let advice = ["a quote inside quoted text is written twice; \
+                 if quotes are plain text here, pass quote => ''"];
             let (closing, doubled) =
                 closing_quote(bytes, start + 1, dialect.quote).ok_or_else(|| {
                     chunk
@@ -184,12 +187,15 @@ impl<'a> Records<'a> {
             cells.resize(first + width, Cow::Borrowed(""));
             offsets.push(offset);
         }
+
+        // The file's last row may be a total, which only the user can confirm.
         if let Some(&last) = offsets.last().filter(|_| chunk.is_last) {
             let row = cells.len() - width;
             if dialect.total_row.is_none() && is_total(&cells[row..]) {
-                return Err(chunk.error(last, "the last row could be a total or a row of data").with_help([
-                    "read_csv('file', total_row => true) leaves it out, and total_row => false keeps it",
-                ]));
+                return Err(chunk
+                    .error(last, "the last row could be a total or a row of data")
+                    .with_help(["read_csv('file', total_row => true) leaves it out, \
+                     and total_row => false keeps it"]));
             }
             if dialect.total_row == Some(true) {
                 cells.truncate(row);
@@ -230,13 +236,16 @@ fn is_total(row: &[Cow<str>]) -> bool {
     filled.len() > 1 && is_word(filled[0]) && filled[1..].iter().all(|cell| looks_like_value(cell))
 }
 
+/// The error for a row that has `found` cells in a file of `width` columns.
 fn ragged(chunk: &Chunk, offset: usize, found: usize, width: usize) -> Error {
     let advice = match found < width {
         true => {
-            "remove the line if it is a note; if rows leave out their last values, pass null_padding => true"
+            "remove the line if it is a note; if rows leave out their last values, \
+             pass null_padding => true"
         }
         false => {
-            "a value that holds the delimiter needs quotes; delimiter and skip say how the file is laid out"
+            "a value that holds the delimiter needs quotes; \
+             delimiter and skip say how the file is laid out"
         }
     };
     chunk

@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime};
 
-const DAY: i64 = 86_400_000_000;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -20,13 +20,13 @@ const MONTHS: [&str; 12] = [
 
 /// How to take three numbers of which the first is not a four-digit year.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum DateOrder {
     Dmy,
     Mdy,
     Ymd,
 }
 
-pub const ORDERS: [Order; 3] = [Order::Dmy, Order::Mdy, Order::Ymd];
+pub const ORDERS: [DateOrder; 3] = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
 
 /// A cell that is a date, perhaps with a time.
 #[derive(Debug, Clone, Copy)]
@@ -39,8 +39,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn micros(&self, order: Order) -> Option<i64> {
-        Some(i64::from(self.days[order as usize]?) * DAY + self.time.unwrap_or(0))
+    pub fn micros(&self, order: DateOrder) -> Option<i64> {
+        Some(i64::from(self.days[order as usize]?) * MICROS_PER_DAY + self.time.unwrap_or(0))
     }
 
     /// Reads `cell` in `format`, which may leave a usual time of day for the rest.
@@ -52,7 +52,12 @@ impl Stamp {
         {
             return Some(Self {
                 days: [Some(moment.date().to_epoch_days()); 3],
-                time: Some(moment.and_utc().timestamp_micros().rem_euclid(DAY)),
+                time: Some(
+                    moment
+                        .and_utc()
+                        .timestamp_micros()
+                        .rem_euclid(MICROS_PER_DAY),
+                ),
                 has_zone,
             });
         }
@@ -121,6 +126,7 @@ impl Stamp {
 /// A number and how many digits it was written with.
 type Digits = (u32, usize);
 
+/// The day since 1970, if the date exists. A two-digit year is taken to be from 1969 to 2068.
 fn day(year: Digits, month: Digits, day: Digits) -> Option<i32> {
     let year = match year {
         (year, 4) => year,
@@ -133,6 +139,7 @@ fn day(year: Digits, month: Digits, day: Digits) -> Option<i32> {
         .map(|date| date.to_epoch_days())
 }
 
+/// The part of a cell that has not been read yet.
 struct Scanner<'a>(&'a [u8]);
 
 impl Scanner<'_> {
@@ -180,6 +187,7 @@ impl Scanner<'_> {
             .map(|(month, _)| (month, 2))
     }
 
+    /// Reads a date, and returns its day since 1970 in each of [`ORDERS`].
     fn date(&mut self) -> Option<[Option<i32>; 3]> {
         if let Some(month) = self.month_name() {
             let of_month = self.one_of(b" -").and_then(|_| self.digits())?;
@@ -250,6 +258,7 @@ impl Scanner<'_> {
             self.word(" ");
         }
 
+        // A zone is a name for UTC, an offset, or both.
         let is_utc = self.word("Z") || self.word("UTC") || self.word("GMT");
         let offset = match self.one_of(b"+-") {
             Some(sign) => {
@@ -279,5 +288,16 @@ impl Scanner<'_> {
             time: Some(micros),
             has_zone: is_utc || offset.is_some(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_two_digit_year_is_from_1969_to_2068() {
+        assert_eq!(day((69, 2), (12, 2), (31, 2)), Some(-1));
+        assert_eq!(day((68, 2), (1, 1), (1, 1)), day((2068, 4), (1, 1), (1, 1)));
     }
 }

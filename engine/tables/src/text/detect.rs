@@ -1,7 +1,7 @@
 //! How a CSV file is laid out: its delimiter, and which line is its header.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use csv_nose::{Quote, SampleSize, Sniffer};
@@ -12,7 +12,7 @@ use super::chunk::{Chunk, decoded, to_chunk};
 use super::csv::{self, is_blank};
 use super::dialect::Dialect;
 use super::options::TextOptions;
-use super::shape::Column;
+use super::shape::TextColumn;
 use crate::files::DataFile;
 
 const SAMPLE_BYTES: u64 = 1 << 20;
@@ -39,7 +39,7 @@ impl Line<'_> {
     }
 }
 
-/// `None` for a file that holds nothing.
+/// Works out a CSV file's dialect from its first MiB. Returns `None` if the file holds nothing.
 pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<Dialect>> {
     let mut bytes = Vec::new();
     if decoded(file, options)?
@@ -52,13 +52,16 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
         bytes.truncate(whole + 1);
     }
     let sample = to_chunk(bytes, 1)?;
+
+    // Pass over the lines that the user said to skip.
     let mut start = sample
         .text
         .split_inclusive('\n')
         .take(options.skip.unwrap_or(0))
         .map(str::len)
         .sum::<usize>();
-    // Excel's way of naming the delimiter.
+
+    // Excel names the delimiter in a first line such as `sep=;`.
     let hint = sample.text[start..]
         .split(['\r', '\n'])
         .next()
@@ -87,14 +90,18 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
         ..Dialect::default()
     };
     let lines = sample_lines(&dialect, &sample, start)?;
-    let Some(first) = lines.get(if options.skip.is_some() {
+
+    // Find the header or the first row, below any title.
+    let first_index = if options.skip.is_some() {
         0
     } else {
         title_lines(&lines)
-    }) else {
+    };
+    let Some(first) = lines.get(first_index) else {
         return Ok(None);
     };
 
+    // Columns at the end that are blank in every sampled line do not count.
     let below = lines
         .iter()
         .filter(|line| line.span.start > first.span.start);
@@ -145,20 +152,24 @@ fn sample_lines<'a>(
             Err(_) if !lines.is_empty() => break,
             end => end?,
         };
-        lines.extend(
-            Some(Line {
-                cells,
-                span: offset..end,
-            })
-            .filter(|line| line.filled() > 0),
-        );
+        let line = Line {
+            cells,
+            span: offset..end,
+        };
+        if line.filled() > 0 {
+            lines.push(line);
+        }
         offset = end;
     }
     Ok(lines)
 }
 
 /// Refuses a header that could just as well be the first row.
-pub fn check_header(dialect: &Dialect, columns: &[Column], options: &TextOptions) -> Result<()> {
+pub fn check_header(
+    dialect: &Dialect,
+    columns: &[TextColumn],
+    options: &TextOptions,
+) -> Result<()> {
     let typed = dialect
         .names
         .iter()
@@ -181,6 +192,7 @@ pub fn check_header(dialect: &Dialect, columns: &[Column], options: &TextOptions
     Ok(())
 }
 
+/// Guesses the delimiter. The sniffer is asked only if several candidates occur in the text.
 fn sniff(text: &str) -> u8 {
     let sample = &text.as_bytes()[..text.len().min(1 << 16)];
     let mut present = DELIMITERS
@@ -206,10 +218,11 @@ fn sniff(text: &str) -> u8 {
 /// How many lines stand above the header. They are narrower than the table, and the header is the
 /// first line that is as wide and holds no number or date.
 fn title_lines(lines: &[Line]) -> usize {
+    // The table's width comes from the lines that have the most common number of cells.
     let mut counts: HashMap<usize, usize> = HashMap::new();
-    lines
-        .iter()
-        .for_each(|line| *counts.entry(line.cells.len()).or_default() += 1);
+    for line in lines {
+        *counts.entry(line.cells.len()).or_default() += 1;
+    }
     let usual = counts
         .into_iter()
         .max_by_key(|&(width, count)| (count, width))
@@ -248,9 +261,11 @@ fn title_lines(lines: &[Line]) -> usize {
     }
 }
 
+/// Makes column names of a header's cells. A blank one becomes `column_N`, and a repeated one gets
+/// a number.
 fn distinct_names<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
-    let mut taken = std::collections::HashSet::new();
+    let mut taken = HashSet::new();
     for (index, cell) in cells.enumerate() {
         let name =
             cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
@@ -267,4 +282,15 @@ fn distinct_names<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
         );
     }
     names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blank_and_repeated_names_are_numbered() {
+        let names = distinct_names(["id", " ", "ID"].into_iter());
+        assert_eq!(names, ["id", "column_2", "ID_1"]);
+    }
 }

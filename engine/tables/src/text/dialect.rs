@@ -1,17 +1,13 @@
 //! How one CSV file is written.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::io::Read;
-
-use csv_nose::{Quote, SampleSize, Sniffer};
-
+/// The layout of a CSV file, as it was detected or given in the options.
 #[derive(Debug, Clone, Default)]
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: u8,
     /// Whether spaces around cells are only for looks.
     pub padded: bool,
+    /// Whether a row may leave out its last values.
     pub null_padding: bool,
     /// Whether the last row is a total, if the user has said.
     pub total_row: Option<bool>,

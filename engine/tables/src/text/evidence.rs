@@ -6,25 +6,28 @@ use tarn_common::{Error, Result};
 use tarn_dialect::syntax::quoted;
 
 use super::cells::{boolean, is_missing, trimmed};
-use super::dates::{ORDERS, Order, Stamp};
+use super::dates::{DateOrder, ORDERS, Stamp};
 use super::numbers::{Number, number};
 use super::options::TextOptions;
 use super::reading::Reading;
 
+/// The possible decimal separators.
 pub const POINTS: [u8; 2] = *b".,";
+/// Each pair of indices into [`ORDERS`].
 const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
 
 /// The file that values are in, and what the user said of it.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct CellSource<'a> {
     pub file: &'a Path,
     pub options: &'a TextOptions,
 }
 
-/// What the files as a whole say, for a column that does not settle its own reading.
+/// What the files as a whole suggest, for a column whose values fit more than one reading.
 pub struct Habits {
-    /// The function that takes options for them.
+    /// The table function that reads the files, which an error suggests calling with an option.
     pub function: &'static str,
+    /// Whether any of the files is delimited by semicolons.
     pub semicolons: bool,
     /// The decimal separator of all the columns that settle theirs.
     pub point: Option<u8>,
@@ -38,17 +41,21 @@ struct Doubt {
     cell: String,
 }
 
-/// Each flag is set by some value, so that evidence merges by OR.
+/// Which readings a column's values have ruled out. A flag is set as soon as one value calls for
+/// it, so the evidence of two chunks merges by OR.
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
     any: bool,
     not_boolean: bool,
-    /// By [`POINTS`]: no number; a fraction; an integer that a float would round.
+    /// For each of [`POINTS`], whether some value is not a number.
     not_number: [bool; 2],
+    /// For each of [`POINTS`], whether some value is a float.
     fraction: [bool; 2],
+    /// For each of [`POINTS`], whether some value is an integer that a float would round.
     long: [bool; 2],
-    /// By [`ORDERS`], and by [`PAIRS`] of them.
+    /// For each of [`ORDERS`], whether some value is not a date.
     not_date: [bool; 3],
+    /// For each of [`PAIRS`], whether the two orders read some value differently.
     orders_differ: [bool; 3],
     /// With a `date_format`: whether any value fits it.
     in_format: bool,
@@ -59,22 +66,22 @@ pub struct Evidence {
 
 impl Evidence {
     /// Takes in a CSV cell. `line` is asked only for one that is in doubt.
-    pub fn see(&mut self, cell: &str, place: Place, line: impl FnOnce() -> usize) {
+    pub fn see(&mut self, cell: &str, source: CellSource, line: impl FnOnce() -> usize) {
         if self.is_text() || self.is_nothing_new(cell) {
             return;
         }
         let cell = trimmed(cell);
-        if is_missing(cell) || place.options.null_values.iter().any(|null| null == cell) {
+        if is_missing(cell) || source.options.null_values.iter().any(|null| null == cell) {
             return;
         }
         self.any = true;
         self.not_boolean = self.not_boolean || boolean(cell).is_none();
         // Both run, since each rules readings out.
-        if (self.see_number(cell, place.options) | self.see_date(cell, place.options))
+        if (self.see_number(cell, source.options) | self.see_date(cell, source.options))
             && self.doubt.is_none()
         {
             self.doubt = Some(Doubt {
-                file: place.file.display().to_string(),
+                file: source.file.display().to_string(),
                 line: line(),
                 cell: cell.into(),
             });
@@ -103,17 +110,17 @@ impl Evidence {
     }
 
     /// Takes in a JSON string, which may be a date but is never a number.
-    pub fn see_quoted(&mut self, text: &str, place: Place, line: usize) {
+    pub fn see_quoted(&mut self, text: &str, source: CellSource, line: usize) {
         if !is_missing(text.trim()) {
             (self.not_boolean, self.not_number) = (true, [true; 2]);
-            self.see(text, place, || line);
+            self.see(text, source, || line);
         }
     }
 
     /// Takes in a JSON number or boolean.
-    pub fn see_bare(&mut self, word: &str, place: Place) {
+    pub fn see_bare(&mut self, word: &str, source: CellSource) {
         (self.not_number[1], self.not_date) = (true, [true; 3]);
-        self.see(word, place, || 0);
+        self.see(word, source, || 0);
     }
 
     /// Returns whether the readings that are left disagree on `cell`.
@@ -138,6 +145,7 @@ impl Evidence {
         matches!(readings, [Some(a), Some(b)] if a != b && !a.to_f64().is_nan())
     }
 
+    /// Returns whether the date orders that are left disagree on `cell`.
     fn see_date(&mut self, cell: &str, options: &TextOptions) -> bool {
         if self.not_date == [true; 3] {
             return false;
@@ -173,10 +181,11 @@ impl Evidence {
     }
 
     pub fn merge(&mut self, other: Self) {
-        fn or<const N: usize>(own: &mut [bool; N], other: [bool; N]) {
-            own.iter_mut()
+        fn or<const N: usize>(flags: &mut [bool; N], other: [bool; N]) {
+            flags
+                .iter_mut()
                 .zip(other)
-                .for_each(|(own, other)| *own |= other);
+                .for_each(|(flag, other)| *flag |= other);
         }
         or(&mut self.not_number, other.not_number);
         or(&mut self.fraction, other.fraction);
@@ -200,7 +209,7 @@ impl Evidence {
         self.in_format
     }
 
-    /// The one reading that fits every value.
+    /// The one reading that fits every value. If two fit and differ, the error asks the user.
     pub fn reading(&self, column: &str, habits: &Habits) -> Result<Reading> {
         let ask = |what: &str, choices: &[String]| {
             let Doubt { file, line, cell } = self.doubt.clone().unwrap_or(Doubt {
@@ -216,13 +225,14 @@ impl Evidence {
             ))
             .with_help(["write one of".into()].into_iter().chain(calls))
         };
-        if !self.any || !self.not_boolean {
-            return Ok(if self.any {
-                Reading::Boolean
-            } else {
-                Reading::Text
-            });
+        if !self.any {
+            return Ok(Reading::Text);
         }
+        if !self.not_boolean {
+            return Ok(Reading::Boolean);
+        }
+
+        // Numbers come before dates. Floats stay text if one of the integers would be rounded.
         if self.not_number != [true; 2] {
             let point = match (
                 self.settled_point()
@@ -248,7 +258,9 @@ impl Evidence {
                 (true, true) => Reading::Text,
             });
         }
-        let orders: Vec<Order> = ORDERS
+
+        // Dates are ambiguous if two orders fit every value and disagree on one.
+        let orders: Vec<DateOrder> = ORDERS
             .into_iter()
             .filter(|&order| !self.not_date[order as usize])
             .collect();
@@ -275,7 +287,7 @@ impl Evidence {
 }
 
 /// The format that reads the date at the start of `cell` in this order.
-fn date_format(cell: &str, order: Order) -> String {
+fn date_format(cell: &str, order: DateOrder) -> String {
     let separator = cell
         .chars()
         .find(|c| !c.is_ascii_digit())
@@ -291,9 +303,9 @@ fn date_format(cell: &str, order: Order) -> String {
         "%y"
     };
     match order {
-        Order::Dmy => ["%d", "%m", year],
-        Order::Mdy => ["%m", "%d", year],
-        Order::Ymd => [year, "%m", "%d"],
+        DateOrder::Dmy => ["%d", "%m", year],
+        DateOrder::Mdy => ["%m", "%d", year],
+        DateOrder::Ymd => [year, "%m", "%d"],
     }
     .join(&separator)
 }

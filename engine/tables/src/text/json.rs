@@ -1,7 +1,7 @@
 //! Cuts JSON into records: objects on lines, one after another, or in one array.
 //!
-//! hifijson reads the syntax. It leaves numbers as they were written, and lets a file have `NaN` and
-//! `Infinity`, as Python writes them.
+//! hifijson reads the syntax. It leaves numbers as they were written, and lets a file have `NaN`
+//! and `Infinity`, as Python writes them.
 
 use std::borrow::Cow;
 
@@ -14,14 +14,15 @@ use super::chunk::{Chunk, count_lines};
 
 const MAX_DEPTH: usize = 64;
 
+/// A parsed value, which borrows its text from the chunk where it can.
 #[derive(Debug)]
-pub enum Json<'a> {
+pub enum JsonValue<'a> {
     Null,
     /// A number, `true` or `false`.
     Bare(&'a str),
     Text(Cow<'a, str>),
-    Array(Vec<Json<'a>>),
-    Object(Vec<(Cow<'a, str>, Json<'a>)>),
+    Array(Vec<JsonValue<'a>>),
+    Object(Vec<(Cow<'a, str>, JsonValue<'a>)>),
 }
 
 /// Where the string whose content starts at `from` has its closing quote.
@@ -57,7 +58,7 @@ pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
 }
 
 /// The objects of a chunk, each with its line.
-pub fn records(chunk: &Chunk) -> Result<Vec<(usize, Json<'_>)>> {
+pub fn records(chunk: &Chunk) -> Result<Vec<(usize, JsonValue<'_>)>> {
     let bytes = chunk.text.as_bytes();
     let mut lexer = SliceLexer::new(bytes);
     let offset = |lexer: &SliceLexer| bytes.len() - lexer.as_slice().len();
@@ -89,19 +90,19 @@ pub fn records(chunk: &Chunk) -> Result<Vec<(usize, Json<'_>)>> {
 }
 
 /// The value that starts with the byte `next`.
-fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Json<'a>, Fault> {
+fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonValue<'a>, Fault> {
     if depth > MAX_DEPTH {
         return Err(Fault::TooDeep);
     }
     match next {
-        b'"' => string(next, lexer).map(Json::Text),
+        b'"' => string(next, lexer).map(JsonValue::Text),
         b'[' => {
             let mut items = Vec::new();
             let read = lexer.discarded().seq(b']', peek, |next, lexer| {
                 value(next, lexer, depth + 1).map(|item| items.push(item))
             });
             read.map_err(|fault| fault.or_expected("a comma or ]"))?;
-            Ok(Json::Array(items))
+            Ok(JsonValue::Array(items))
         }
         b'{' => {
             let mut members = Vec::new();
@@ -113,7 +114,7 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Json<
                 Ok(())
             });
             read.map_err(|fault: Fault| fault.or_expected("a comma or }"))?;
-            Ok(Json::Object(members))
+            Ok(JsonValue::Object(members))
         }
         _ => bare_word(lexer),
     }
@@ -146,16 +147,16 @@ fn string<'a>(next: u8, lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Faul
 }
 
 /// `null`, `true`, `false`, or anything that reads as a float.
-fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<Json<'a>, Fault> {
+fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<JsonValue<'a>, Fault> {
     let start = lexer.as_slice();
     let mut word: &[u8] = &[];
     lexer.write_until(&mut word, |byte| {
         !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte)
     });
     match std::str::from_utf8(word) {
-        Ok("null") => Ok(Json::Null),
+        Ok("null") => Ok(JsonValue::Null),
         Ok(word) if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
-            Ok(Json::Bare(word))
+            Ok(JsonValue::Bare(word))
         }
         _ => {
             *lexer = SliceLexer::new(start);
@@ -167,7 +168,8 @@ fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<Json<'a>, Fault> {
 /// Why the text where the lexer stands is not JSON.
 enum Fault {
     Expected(&'static str),
-    /// An array or an object does not go on as it must. Whoever reads it knows which it is.
+    /// An array or an object does not go on as it must. The caller knows which of the two it is,
+    /// and says so with `or_expected`.
     Unclosed,
     Text(hifijson::str::Error),
     TooDeep,
@@ -196,8 +198,14 @@ impl Fault {
         let message = match self {
             Self::Expected(expected) => format!("expected {expected}, found {found}"),
             Self::Unclosed => format!("expected a closing bracket, found {found}"),
-            Self::Text(_) if closing_quote(chunk.text.as_bytes(), offset + 1).is_none() => "a quote is never closed".into(),
-            Self::Text(hifijson::str::Error::Control) => "the text has a tab or a line break that is not escaped, or a quote that is not closed".into(),
+            Self::Text(_) if closing_quote(chunk.text.as_bytes(), offset + 1).is_none() => {
+                "a quote is never closed".into()
+            }
+            Self::Text(hifijson::str::Error::Control) => {
+                "the text has a tab or a line break that is not escaped, \
+             or a quote that is not closed"
+                    .into()
+            }
             Self::Text(_) => "the text has a bad escape, or a quote that is not closed".into(),
             Self::TooDeep => format!("the JSON nests past the limit of {MAX_DEPTH} levels"),
         };

@@ -39,9 +39,9 @@ use self::chunk::Chunk;
 use self::chunks::Chunks;
 use self::detect::{check_header, detect_dialect};
 use self::dialect::Dialect;
-use self::evidence::Place;
+use self::evidence::CellSource;
 pub use self::options::TextOptions;
-use self::shape::{Column, Columns};
+use self::shape::{SeenColumns, TextColumn};
 use crate::Format;
 use crate::files::{DataFile, Listing};
 
@@ -54,7 +54,8 @@ struct TextFile {
 }
 
 impl TextFile {
-    fn blame(&self, error: Error) -> Error {
+    /// Adds this file's path to an error.
+    fn name_file_in(&self, error: Error) -> Error {
         error.within(self.file.path.display())
     }
 
@@ -67,10 +68,10 @@ impl TextFile {
     where
         W: Fn(&Self, &Chunk) -> Result<T> + Clone + Send + 'static,
     {
-        let (file, ahead) = (
-            Arc::clone(&self),
-            2 * context.session_config().target_partitions(),
-        );
+        let file = Arc::clone(&self);
+        let ahead = 2 * context.session_config().target_partitions();
+
+        // Reading blocks, so each chunk is read on a blocking thread, one after another.
         let chunks = stream::try_unfold(None, move |open: Option<Chunks>| {
             let file = Arc::clone(&file);
             let next = tokio::task::spawn_blocking(move || {
@@ -82,32 +83,37 @@ impl TextFile {
             });
             async { next.await? }
         });
+
+        // The chunks are parsed on the pool, up to `ahead` of them at once.
         let file = Arc::clone(&self);
         let started = chunks.map_ok(move |chunk| {
-            let (file, work) = (Arc::clone(&file), work.clone());
+            let file = Arc::clone(&file);
+            let work = work.clone();
             on_pool(&context, move || work(&file, &chunk))
         });
         started
             .try_buffered(ahead)
-            .map_err(move |error| self.blame(error))
+            .map_err(move |error| self.name_file_in(error))
     }
 
-    fn examine(&self, chunk: &Chunk) -> Result<Columns> {
-        let place = Place {
+    /// The first pass: gathers evidence on the types of a chunk's columns.
+    fn examine(&self, chunk: &Chunk) -> Result<SeenColumns> {
+        let source = CellSource {
             file: &self.file.path,
             options: &self.options,
         };
         match &self.dialect {
-            Some(dialect) => Ok(Columns::of_csv(
+            Some(dialect) => Ok(SeenColumns::of_csv(
                 &csv::Records::of(chunk, dialect)?,
                 dialect,
-                place,
+                source,
             )),
-            None => Columns::of_json(&json::records(chunk)?, place),
+            None => SeenColumns::of_json(&json::records(chunk)?, source),
         }
     }
 
-    fn convert(&self, chunk: &Chunk, columns: &[&Column]) -> Result<(usize, Vec<ArrayRef>)> {
+    /// The second pass: returns a chunk's number of rows, and an array for each of `columns`.
+    fn convert(&self, chunk: &Chunk, columns: &[&TextColumn]) -> Result<(usize, Vec<ArrayRef>)> {
         if let Some(dialect) = &self.dialect {
             let records = csv::Records::of(chunk, dialect)?;
             let arrays = columns
@@ -131,7 +137,7 @@ impl TextFile {
 #[derive(Debug, Clone)]
 pub struct TextTable {
     files: Vec<Arc<TextFile>>,
-    columns: Arc<Vec<Column>>,
+    columns: Arc<Vec<TextColumn>>,
     /// The columns, and then those of the partition folders.
     schema: SchemaRef,
 }
@@ -144,7 +150,9 @@ impl TextTable {
         options: &TextOptions,
         declared: Option<&Schema>,
     ) -> Result<Self> {
-        let (mut files, mut found) = (Vec::new(), Columns::default());
+        // Gather evidence from every value of every file. An empty CSV file is left out.
+        let mut files = Vec::new();
+        let mut found = SeenColumns::default();
         for file in listing.files {
             let mut file = TextFile {
                 file,
@@ -152,24 +160,28 @@ impl TextTable {
                 options: options.clone(),
             };
             if listing.format == Format::Csv {
-                let (data, options) = (file.file.clone(), options.clone());
+                let data = file.file.clone();
+                let options = options.clone();
                 let dialect =
                     tokio::task::spawn_blocking(move || detect_dialect(&data, &options)).await?;
-                let Some(dialect) = dialect.map_err(|error| file.blame(error))? else {
+                let Some(dialect) = dialect.map_err(|error| file.name_file_in(error))? else {
                     continue;
                 };
-                found.merge(Columns::named(&dialect.names))?;
+                found.merge(SeenColumns::named(&dialect.names))?;
                 file.dialect = Some(dialect);
             }
             let file = Arc::new(file);
             let mut parts =
                 std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
             while let Some(part) = parts.try_next().await? {
-                found.merge(part).map_err(|error| file.blame(error))?;
+                found
+                    .merge(part)
+                    .map_err(|error| file.name_file_in(error))?;
             }
             files.push(file);
         }
 
+        // Decide each column's type.
         let stays_text = |position: usize, name: &str| {
             let fields = declared.map_or(&[][..], |declared| declared.fields());
             let field = fields
@@ -191,12 +203,16 @@ impl TextTable {
                 .is_some_and(|dialect| dialect.delimiter == b';')
         });
         let mut columns = found.settle(options, listing.format, semicolons, stays_text)?;
+
+        // Only the types can show that a header might be a row of data.
         for file in &files {
-            file.dialect
-                .iter()
-                .try_for_each(|dialect| check_header(&dialect, &columns, options))
-                .map_err(|error| file.blame(error))?;
+            if let Some(dialect) = &file.dialect {
+                check_header(dialect, &columns, options)
+                    .map_err(|error| file.name_file_in(error))?;
+            }
         }
+
+        // A partition folder takes precedence over a column of the same name in the files.
         columns.retain(|column| {
             listing
                 .partition_columns
@@ -208,7 +224,7 @@ impl TextTable {
         }
         let fields: Vec<Field> = columns
             .iter()
-            .map(Column::field)
+            .map(TextColumn::field)
             .chain(listing.partition_columns)
             .collect();
         Ok(Self {
@@ -256,6 +272,7 @@ impl TableProvider for TextTable {
     }
 }
 
+/// The single partition of a scan. It reads the files in order, and each one's chunks in parallel.
 #[derive(Debug, Clone)]
 struct TextScan {
     table: TextTable,
@@ -265,12 +282,12 @@ struct TextScan {
 
 impl TextScan {
     fn batch(&self, file: &TextFile, chunk: &Chunk) -> Result<RecordBatch> {
-        let own: Vec<&Column> = self
+        let file_columns: Vec<&TextColumn> = self
             .projection
             .iter()
             .filter_map(|&index| self.table.columns.get(index))
             .collect();
-        let (rows, arrays) = file.convert(chunk, &own)?;
+        let (rows, arrays) = file.convert(chunk, &file_columns)?;
         let mut arrays = arrays.into_iter();
         let columns = self.projection.iter().filter_map(|index| {
             match index.checked_sub(self.table.columns.len()) {

@@ -18,7 +18,8 @@ impl Number {
 /// Reads `cell` with `point` before its fraction, and the other of `.` and `,`, a space or an
 /// apostrophe between its thousands.
 ///
-/// What a number would not keep is no number: leading zeros, a phone's `+`, too many digits.
+/// Returns `None` if a number would lose part of the text: leading zeros, the `+` of a phone
+/// number, or digits past its precision.
 pub fn number(cell: &str, point: u8) -> Option<Number> {
     if let [b'1'..=b'9', ..] = cell.as_bytes()
         && let Ok(integer) = cell.parse()
@@ -71,7 +72,8 @@ fn float(text: &str, whole_digits: usize) -> Option<Number> {
         .map(Number::Float)
 }
 
-/// Rewrites a number with separators, or a typographic minus, the plain way.
+/// Parses a number that has separators or a typographic minus, by rewriting it the plain way.
+/// `leading` is the number of digits that `unsigned` starts with.
 fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Option<Number> {
     let (whole, fraction) = unsigned
         .split_once(char::from(point))
@@ -106,5 +108,23 @@ fn respelled(negative: bool, unsigned: &str, leading: usize, point: u8) -> Optio
             &format!("{plain}.{fraction}"),
             plain.len() - usize::from(negative),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_decimal_separator_decides_what_a_comma_means() {
+        assert_eq!(number("1,250", b'.'), Some(Number::Integer(1250)));
+        assert_eq!(number("1,250", b','), Some(Number::Float(1.25)));
+    }
+
+    #[test]
+    fn codes_and_phone_numbers_are_not_numbers() {
+        for cell in ["007", "+4712345678", "(212)", "555 123 456"] {
+            assert_eq!(number(cell, b'.'), None, "{cell}");
+        }
     }
 }

@@ -34,7 +34,7 @@ fn table() -> [(&'static str, bool, DataType); 12] {
 pub struct TextOptions {
     pub(super) header: Option<bool>,
     pub(super) delimiter: Option<u8>,
-    /// 0 is none.
+    /// The byte 0 means that nothing is quoted.
     pub(super) quote: Option<u8>,
     pub(super) skip: Option<usize>,
     pub(super) null_padding: bool,
@@ -147,7 +147,7 @@ impl TextOptions {
             }
             "text_columns" => self.text_columns.push(value.into()),
             "all_text" => self.all_text = flag()?,
-            // Always handled, and told by the file's name.
+            // Line breaks in values are always read, and a file's name gives its compression.
             "newlines_in_values" | "compression" => {}
             other => {
                 let names = table().map(|(name, ..)| name);

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use tarn_common::{Error, Result};
 
 use super::cells::{boolean, is_missing, trimmed};
-use super::dates::{Order, Stamp};
+use super::dates::{DateOrder, Stamp};
 use super::numbers::{Number, number};
 use super::options::TextOptions;
 
@@ -19,12 +19,12 @@ use super::options::TextOptions;
 pub enum Reading {
     Text,
     Boolean,
-    /// With this decimal separator.
+    /// The byte is the decimal separator, as it is for `Float`.
     Integer(u8),
     Float(u8),
-    Date(Order),
-    /// And whether any value has a zone.
-    Timestamp(Order, bool),
+    Date(DateOrder),
+    /// The flag says whether any value has a time zone.
+    Timestamp(DateOrder, bool),
 }
 
 impl Reading {
@@ -83,6 +83,8 @@ impl Reading {
     }
 }
 
+/// Parses each cell. A missing value becomes `None`. Any other cell must parse, since the first
+/// pass saw that it does.
 fn values<'a, T>(
     cells: impl ExactSizeIterator<Item = Option<&'a str>>,
     parse: impl Fn(&str) -> Option<T>,

@@ -9,28 +9,28 @@ use tarn_common::{Error, Result, same_name};
 
 use super::csv::Records;
 use super::dialect::Dialect;
-use super::evidence::{Evidence, Habits, Place};
-use super::json::Json;
+use super::evidence::{CellSource, Evidence, Habits};
+use super::json::JsonValue;
 use super::options::TextOptions;
 use super::reading::Reading;
 use crate::Format;
 
-/// The most distinct keys of JSON objects at one place.
+/// The most distinct keys of JSON objects at one path in the records.
 const MAX_KEYS: usize = 10_000;
 
-/// What has been seen at one place of the records.
+/// The values that have been seen in one column, struct field or array.
 #[derive(Debug, Default)]
-enum Seen {
+enum SeenValues {
     #[default]
     Nothing,
     Scalars(Evidence),
-    Arrays(Box<Seen>),
-    Objects(Columns),
+    Arrays(Box<SeenValues>),
+    Objects(SeenColumns),
 }
 
 /// What has been seen under each name, in the order that the names first came.
 #[derive(Debug, Default)]
-pub struct Columns(Vec<(String, Seen)>);
+pub struct SeenColumns(Vec<(String, SeenValues)>);
 
 fn mixed(name: &str) -> Error {
     Error::new(format!(
@@ -38,24 +38,32 @@ fn mixed(name: &str) -> Error {
     ))
 }
 
-impl Seen {
-    fn see(&mut self, name: &str, value: &Json, place: Place, line: usize) -> Result<()> {
+impl SeenValues {
+    fn see(
+        &mut self,
+        name: &str,
+        value: &JsonValue,
+        source: CellSource,
+        line: usize,
+    ) -> Result<()> {
         if matches!(self, Self::Nothing) {
             *self = match value {
-                Json::Null => Self::Nothing,
-                Json::Bare(_) | Json::Text(_) => Self::Scalars(Evidence::default()),
-                Json::Array(_) => Self::Arrays(Box::default()),
-                Json::Object(_) => Self::Objects(Columns::default()),
+                JsonValue::Null => Self::Nothing,
+                JsonValue::Bare(_) | JsonValue::Text(_) => Self::Scalars(Evidence::default()),
+                JsonValue::Array(_) => Self::Arrays(Box::default()),
+                JsonValue::Object(_) => Self::Objects(SeenColumns::default()),
             };
         }
         match (self, value) {
-            (_, Json::Null) => {}
-            (Self::Scalars(evidence), Json::Bare(word)) => evidence.see_bare(word, place),
-            (Self::Scalars(evidence), Json::Text(text)) => evidence.see_quoted(text, place, line),
-            (Self::Arrays(seen), Json::Array(items)) => items
+            (_, JsonValue::Null) => {}
+            (Self::Scalars(evidence), JsonValue::Bare(word)) => evidence.see_bare(word, source),
+            (Self::Scalars(evidence), JsonValue::Text(text)) => {
+                evidence.see_quoted(text, source, line)
+            }
+            (Self::Arrays(seen), JsonValue::Array(items)) => items
                 .iter()
-                .try_for_each(|item| seen.see(name, item, place, line))?,
-            (Self::Objects(columns), Json::Object(_)) => columns.see(value, place, line)?,
+                .try_for_each(|item| seen.see(name, item, source, line))?,
+            (Self::Objects(columns), JsonValue::Object(_)) => columns.see(value, source, line)?,
             _ => return Err(mixed(name)),
         }
         Ok(())
@@ -64,10 +72,10 @@ impl Seen {
     fn merge(&mut self, name: &str, other: Self) -> Result<()> {
         match (self, other) {
             (_, Self::Nothing) => {}
-            (own @ Self::Nothing, other) => *own = other,
-            (Self::Scalars(own), Self::Scalars(other)) => own.merge(other),
-            (Self::Arrays(own), Self::Arrays(other)) => own.merge(name, *other)?,
-            (Self::Objects(own), Self::Objects(other)) => own.merge(other)?,
+            (known @ Self::Nothing, other) => *known = other,
+            (Self::Scalars(known), Self::Scalars(other)) => known.merge(other),
+            (Self::Arrays(known), Self::Arrays(other)) => known.merge(name, *other)?,
+            (Self::Objects(known), Self::Objects(other)) => known.merge(other)?,
             _ => return Err(mixed(name)),
         }
         Ok(())
@@ -91,7 +99,7 @@ impl Seen {
                     .0
                     .iter()
                     .map(|(name, seen)| {
-                        Ok(Column {
+                        Ok(TextColumn {
                             name: name.clone(),
                             shape: seen.settle(name, habits, as_text)?,
                         })
@@ -103,46 +111,46 @@ impl Seen {
     }
 }
 
-impl Columns {
+impl SeenColumns {
     pub fn named(names: &[String]) -> Self {
         Self(
             names
                 .iter()
-                .map(|name| (name.clone(), Seen::Nothing))
+                .map(|name| (name.clone(), SeenValues::Nothing))
                 .collect(),
         )
     }
 
-    pub fn of_csv(records: &Records, dialect: &Dialect, place: Place) -> Self {
+    pub fn of_csv(records: &Records, dialect: &Dialect, source: CellSource) -> Self {
         let columns = dialect.names.iter().enumerate().map(|(index, name)| {
             let mut evidence = Evidence::default();
             records
                 .column(index)
                 .zip(&records.offsets)
                 .for_each(|(cell, &offset)| {
-                    evidence.see(cell, place, || records.chunk.line_at(offset))
+                    evidence.see(cell, source, || records.chunk.line_at(offset))
                 });
-            (name.clone(), Seen::Scalars(evidence))
+            (name.clone(), SeenValues::Scalars(evidence))
         });
         Self(columns.collect())
     }
 
-    pub fn of_json(records: &[(usize, Json)], place: Place) -> Result<Self> {
+    pub fn of_json(records: &[(usize, JsonValue)], source: CellSource) -> Result<Self> {
         let mut columns = Self::default();
         records.iter().try_for_each(|(line, record)| {
             columns
-                .see(record, place, *line)
+                .see(record, source, *line)
                 .map_err(|error| error.within(format_args!("line {line}")))
         })?;
         Ok(columns)
     }
 
-    /// The index of `name`, which is added if it is new. It is usually `likely`.
+    /// The index of `name`, which is added if it is new. The index `likely` is tried first.
     fn entry(&mut self, name: &str, likely: usize) -> Result<usize> {
         let matches = |index: &usize| {
             self.0
                 .get(*index)
-                .is_some_and(|(own, _)| same_name(own, name))
+                .is_some_and(|(known, _)| same_name(known, name))
         };
         if let Some(index) = std::iter::once(likely).chain(0..self.0.len()).find(matches) {
             return Ok(index);
@@ -152,18 +160,18 @@ impl Columns {
                 "there are more columns than the limit of {MAX_KEYS}"
             )));
         }
-        self.0.push((name.into(), Seen::Nothing));
+        self.0.push((name.into(), SeenValues::Nothing));
         Ok(self.0.len() - 1)
     }
 
-    fn see(&mut self, object: &Json, place: Place, line: usize) -> Result<()> {
-        let Json::Object(members) = object else {
+    fn see(&mut self, object: &JsonValue, source: CellSource, line: usize) -> Result<()> {
+        let JsonValue::Object(members) = object else {
             return Ok(());
         };
         let mut indices: Vec<usize> = Vec::with_capacity(members.len());
         for (key, value) in members {
             let index = self.entry(key.trim(), indices.last().map_or(0, |last| last + 1))?;
-            self.0[index].1.see(key, value, place, line)?;
+            self.0[index].1.see(key, value, source, line)?;
             indices.push(index);
         }
         indices.sort_unstable();
@@ -193,14 +201,15 @@ impl Columns {
             .any(|(name, _)| fields.iter().any(|field| same_name(field.name(), name)))
     }
 
-    /// Decides each column's type. `stays_text` is asked with its position and name.
+    /// Decides each column's type. `stays_text` gets a column's position and name, and says whether
+    /// to leave it as text. `semicolons` says whether any file is delimited by them.
     pub fn settle(
         &self,
         options: &TextOptions,
         format: Format,
         semicolons: bool,
         stays_text: impl Fn(usize, &str) -> bool,
-    ) -> Result<Vec<Column>> {
+    ) -> Result<Vec<TextColumn>> {
         let any = |test: &dyn Fn(&Evidence) -> bool| self.0.iter().any(|(_, seen)| seen.any(&test));
         if let Some(format) = options
             .date_format
@@ -220,6 +229,8 @@ impl Columns {
                 "text_columns names `{unknown}`, which the file does not have"
             )));
         }
+
+        // If the columns that settle their decimal separator agree, the others can follow them.
         let point =
             match b".,".map(|point| any(&|evidence| evidence.settled_point() == Some(point))) {
                 [true, false] => Some(b'.'),
@@ -236,7 +247,7 @@ impl Columns {
             point,
         };
         let columns = self.0.iter().enumerate().map(|(position, (name, seen))| {
-            Ok(Column {
+            Ok(TextColumn {
                 name: name.clone(),
                 shape: seen.settle(name, &habits, stays_text(position, name))?,
             })
@@ -245,25 +256,28 @@ impl Columns {
     }
 }
 
+/// A column, or a field of a struct, whose type has been decided.
 #[derive(Debug)]
-pub struct Column {
+pub struct TextColumn {
     pub name: String,
     shape: Shape,
 }
 
+/// The type of a column, and how to read the scalars in it.
 #[derive(Debug)]
 enum Shape {
     Scalar(Reading),
     List(Box<Shape>),
-    Struct(Vec<Column>),
+    Struct(Vec<TextColumn>),
 }
 
-impl Column {
+impl TextColumn {
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.shape.data_type(), true)
     }
 
-    /// Whether `cell` could be one of its values; `None` if it is text, which could hold anything.
+    /// Whether `cell` could be one of this column's values. `None` for a nested column, and for
+    /// text, which could hold anything.
     pub fn could_hold(&self, cell: &str, options: &TextOptions) -> Option<bool> {
         match self.shape {
             Shape::Scalar(Reading::Text) => None,
@@ -300,9 +314,13 @@ impl Column {
         }
     }
 
-    pub fn of_json(&self, objects: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
+    pub fn of_json(
+        &self,
+        objects: &[Option<&JsonValue>],
+        options: &TextOptions,
+    ) -> Result<ArrayRef> {
         let values = objects.iter().map(|object| match object {
-            Some(Json::Object(members)) => members
+            Some(JsonValue::Object(members)) => members
                 .iter()
                 .find(|(key, _)| same_name(key.trim(), &self.name))
                 .map(|(_, value)| value),
@@ -317,32 +335,34 @@ impl Shape {
         match self {
             Self::Scalar(reading) => reading.data_type(),
             Self::List(item) => DataType::new_list(item.data_type(), true),
-            Self::Struct(columns) => DataType::Struct(columns.iter().map(Column::field).collect()),
+            Self::Struct(columns) => {
+                DataType::Struct(columns.iter().map(TextColumn::field).collect())
+            }
         }
     }
 
-    fn of_json(&self, values: &[Option<&Json>], options: &TextOptions) -> Result<ArrayRef> {
+    fn of_json(&self, values: &[Option<&JsonValue>], options: &TextOptions) -> Result<ArrayRef> {
         let present = || {
             Some(
                 values
                     .iter()
-                    .map(|value| !matches!(value, None | Some(Json::Null)))
+                    .map(|value| !matches!(value, None | Some(JsonValue::Null)))
                     .collect::<NullBuffer>(),
             )
         };
         match self {
             Self::Scalar(reading) => {
                 let cells = values.iter().map(|value| match value {
-                    Some(Json::Bare(word)) => Some(*word),
-                    Some(Json::Text(text)) => Some(&**text),
-                    Some(Json::Object(_)) => Some("{}"),
+                    Some(JsonValue::Bare(word)) => Some(*word),
+                    Some(JsonValue::Text(text)) => Some(&**text),
+                    Some(JsonValue::Object(_)) => Some("{}"),
                     _ => None,
                 });
                 reading.read(cells, options)
             }
             Self::List(item) => {
                 let lists = values.iter().map(|value| {
-                    if let Some(Json::Array(items)) = value {
+                    if let Some(JsonValue::Array(items)) = value {
                         items.as_slice()
                     } else {
                         &[]
@@ -366,7 +386,7 @@ impl Shape {
                     .map(|column| column.of_json(values, options))
                     .collect::<Result<_>>()?;
                 Ok(Arc::new(StructArray::try_new(
-                    columns.iter().map(Column::field).collect(),
+                    columns.iter().map(TextColumn::field).collect(),
                     arrays,
                     present(),
                 )?))
