@@ -10,12 +10,13 @@ use datafusion::datasource::file_format::file_compression_type::FileCompressionT
 use tarn_common::{Error, Result};
 
 use super::Format;
-use super::remote::{self, Object};
+use super::remote::{self, RemoteObject};
 use crate::Location;
 
 /// What a partition folder has in place of a NULL.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
+/// The folder that holds a Delta table's log.
 pub const DELTA_LOG: &str = "_delta_log";
 
 /// Guards against links that lead in a circle.
@@ -30,11 +31,12 @@ pub struct Listing {
     pub partition_columns: Vec<Field>,
 }
 
+/// One file of a [`Listing`].
 #[derive(Debug, Clone)]
 pub struct DataFile {
     pub path: PathBuf,
     /// Set unless it is on this machine; then `path` is its URL.
-    pub object: Option<Object>,
+    pub object: Option<RemoteObject>,
     pub compression: FileCompressionType,
     /// One for each of [`Listing::partition_columns`].
     pub partition_values: Vec<ScalarValue>,
@@ -52,7 +54,8 @@ impl DataFile {
 
 /// The files at a local path, and whether it is a folder.
 fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
-    let (shown, mut paths) = (location.display(), Vec::new());
+    let shown = location.display();
+    let mut paths = Vec::new();
     if location.is_dir() {
         walk(location, 0, &mut paths).map_err(|error| error.within(&shown))?;
     } else if location.is_file() {
@@ -72,12 +75,15 @@ fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
 }
 
 impl Listing {
-    pub async fn of(shown: &Location, format: Option<Format>) -> Result<Self> {
-        let (location, mut objects) = (&shown.to_path(), BTreeMap::new());
-        let (mut paths, is_folder) = match shown {
+    /// Lists the file, folder or pattern `source`. Without a `format`, the extensions decide it.
+    pub async fn of(source: &Location, format: Option<Format>) -> Result<Self> {
+        // Find every file that is not hidden.
+        let location = &source.to_path();
+        let mut objects = BTreeMap::new();
+        let (mut paths, is_folder) = match source {
             Location::Local(path) => local_paths(path)?,
             Location::Remote { bucket, .. } => {
-                let (found, is_folder) = remote::objects(shown).await?;
+                let (found, is_folder) = remote::objects(source).await?;
                 for object in found {
                     let path = PathBuf::from(format!("{bucket}{}", object.meta.location));
                     let inside = path
@@ -100,13 +106,15 @@ impl Listing {
             }
         };
         if paths.is_empty() && !is_folder {
-            return Err(Error::new(format!("there is no file or folder {shown}")));
+            return Err(Error::new(format!("there is no file or folder {source}")));
         }
         paths.sort();
 
-        let named: BTreeSet<Format> = paths.iter().filter_map(|path| describe(path).0).collect();
+        // Choose the format, and keep only a folder's files of that format.
+        let named_formats: BTreeSet<Format> =
+            paths.iter().filter_map(|path| describe(path).0).collect();
         let is_text = |path: &Path| has_extension(path, "txt");
-        let format = match (format, Vec::from_iter(&named).as_slice()) {
+        let format = match (format, Vec::from_iter(&named_formats).as_slice()) {
             (Some(format), _) | (None, &[&format]) => format,
             (None, []) if paths.iter().any(|path| is_text(path)) => Format::Csv,
             (None, found) => {
@@ -115,25 +123,30 @@ impl Listing {
                 } else {
                     "it holds files of several formats"
                 };
-                return Err(Error::new(format!("cannot tell how to read {shown}: {why}"))
-                    .with_help(["use read_csv or read_json, a pattern such as 'folder/*.csv', or CREATE EXTERNAL TABLE ... STORED AS"]));
+                return Err(
+                    Error::new(format!("cannot tell how to read {source}: {why}")).with_help([
+                        "use read_csv or read_json, a pattern such as 'folder/*.csv', \
+                     or CREATE EXTERNAL TABLE ... STORED AS",
+                    ]),
+                );
             }
         };
         if is_folder {
             // Beside files that name their format, a `.txt` or a bare name is a note and not data.
             let unnamed = |path: &Path| {
-                !named.contains(&format)
+                !named_formats.contains(&format)
                     && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
             };
             paths.retain(|path| describe(path).0 == Some(format) || unnamed(path));
         }
         if paths.is_empty() {
             return Err(Error::new(format!(
-                "there is no {} file in {shown}",
+                "there is no {} file in {source}",
                 format.as_str()
             )));
         }
 
+        // Derive the partition columns from the folders, and give each file its values.
         let pairs: Vec<_> = paths
             .iter()
             .map(|path| partition_pairs(path.strip_prefix(location).ok().and_then(Path::parent)))
@@ -170,7 +183,8 @@ impl Listing {
     }
 }
 
-/// Markers such as `_SUCCESS`, and what editors and office programs leave behind.
+/// Whether `path` is a marker such as `_SUCCESS`, or something that an editor or an office program
+/// left behind.
 fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with('.')
@@ -185,6 +199,7 @@ fn nested_table(folder: &Path) -> Error {
     ))
 }
 
+/// Appends the files under `folder` to `paths`. A Delta table among them is an error.
 fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(Error::new(format!(
@@ -207,7 +222,7 @@ fn walk(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) -> Result<()> {
 
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension()
-        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
+        .is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
 /// A file's extension in lower case, and the name of the compression that a further one stands for.
@@ -249,6 +264,7 @@ fn describe(path: &Path) -> (Option<Format>, FileCompressionType) {
     )
 }
 
+/// The column and the value of each folder named `column=value`, with percent escapes decoded.
 fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
     let pair = |folder: &std::ffi::OsStr| {
         // The form decoder reads + as a space, and & and = as separators; a folder's name does not.
@@ -267,7 +283,8 @@ fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
     folders.into_iter().flatten().filter_map(pair).collect()
 }
 
-/// A type only if every value is written just as that type writes it.
+/// The type of a partition column. It is an integer or a date only if every value is written
+/// exactly as that type prints it, so `007` stays text.
 fn partition_type<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> DataType {
     if values.clone().all(|value| {
         value
@@ -283,5 +300,23 @@ fn partition_type<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> Data
         DataType::Date32
     } else {
         DataType::Utf8
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_with_leading_zeros_stays_text() {
+        assert_eq!(partition_type(["7", "-1"].into_iter()), DataType::Int64);
+        assert_eq!(partition_type(["7", "007"].into_iter()), DataType::Utf8);
+        assert_eq!(partition_type(["2024-01-31"].into_iter()), DataType::Date32);
+    }
+
+    #[test]
+    fn a_plus_in_a_partition_folder_is_not_a_space() {
+        let pairs = partition_pairs(Some(Path::new("plain/k=a+b%20c")));
+        assert_eq!(pairs, [("k".to_owned(), Some("a+b c".to_owned()))]);
     }
 }

@@ -25,6 +25,7 @@ use tarn_common::{Error, Result, same_name, type_name};
 use super::{DataFile, Listing};
 use crate::Location;
 
+/// A table whose rows are those of some Parquet files, or of byte ranges of them.
 #[derive(Debug, Clone)]
 pub struct ParquetTable {
     pub(super) location: Location,
@@ -36,17 +37,15 @@ pub struct ParquetTable {
 }
 
 impl ParquetTable {
-    /// Files in the store of `location` whose columns are known.
+    /// A table of `files`, which are in the store of `location` and whose schema is already known.
     pub fn of(
         state: &SessionState,
         location: &Location,
         schema: TableSchema,
         files: Vec<PartitionedFile>,
     ) -> Result<Self> {
-        let (store, format) = (
-            location.register(state.runtime_env())?,
-            Arc::new(format(state)),
-        );
+        let store = location.register(state.runtime_env())?;
+        let format = Arc::new(format(state));
         Ok(Self {
             location: location.clone(),
             store,
@@ -57,8 +56,10 @@ impl ParquetTable {
         })
     }
 
+    /// Reads the footer of every listed file, and merges their columns into one schema.
     pub async fn open(state: &SessionState, location: &Location, listing: Listing) -> Result<Self> {
-        let (store, format) = (location.register(state.runtime_env())?, format(state));
+        let store = location.register(state.runtime_env())?;
+        let format = format(state);
         let footers = listing
             .files
             .iter()
@@ -68,11 +69,10 @@ impl ParquetTable {
 
         let mut fields: Vec<Field> = Vec::new();
         for ((_, schema, _), file) in footers.iter().zip(&listing.files) {
-            schema
-                .fields()
-                .iter()
-                .try_for_each(|field| merge(&mut fields, field, schema))
-                .map_err(|error| error.within(file.path.display()))?;
+            for field in schema.fields() {
+                merge(&mut fields, field, schema)
+                    .map_err(|error| error.within(file.path.display()))?;
+            }
         }
         // Some writers keep a partition's column in its files as well.
         fields.retain(|field| {
@@ -140,17 +140,20 @@ async fn footer(
 }
 
 /// Adds a file's column to those of the files before it.
-fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
-    // Keys that count one file's values, as those of pandas do, would overflow when files meet.
+fn merge(fields: &mut Vec<Field>, field: &Field, file_schema: &Schema) -> Result<()> {
+    // Widen narrow dictionary keys. Pandas sizes them for one file's values, so they would overflow
+    // when files are combined.
     let field = &match field.data_type() {
         DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => field
             .clone()
             .with_data_type(DataType::Dictionary(DataType::Int32.into(), values.clone())),
         _ => field.clone(),
     };
+
+    // A new name adds a column, unless it is only another spelling of a known one.
     let Some(known) = fields.iter_mut().find(|known| known.name() == field.name()) else {
         if let Some(other) = fields.iter().find(|known| {
-            same_name(known.name(), field.name()) && own.index_of(known.name()).is_err()
+            same_name(known.name(), field.name()) && file_schema.index_of(known.name()).is_err()
         }) {
             return Err(Error::new(format!(
                 "its column `{}` is spelled `{}` in another file",
@@ -161,7 +164,10 @@ fn merge(fields: &mut Vec<Field>, field: &Field, own: &Schema) -> Result<()> {
         fields.push(Field::new(field.name(), field.data_type().clone(), true));
         return Ok(());
     };
-    let (a, b) = (known.data_type(), field.data_type());
+
+    // A known column takes the common type of the two, if they are of the same family.
+    let a = known.data_type();
+    let b = field.data_type();
     let alike = a.is_null()
         || b.is_null()
         || type_name(a) == type_name(b)

@@ -17,44 +17,49 @@ use super::ParquetTable;
 use crate::Location;
 use crate::remote::store_error;
 
+/// A part of a [`ParquetTable`], in a form that can be sent to another process.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ParquetShare {
     location: Location,
     columns: Columns,
-    files: Vec<File>,
+    files: Vec<FileRange>,
     /// A row for each file.
     partition_values: Columns,
 }
 
+/// A byte range of one file, and what a reader needs to check that it has the same file.
 #[derive(Debug, Serialize, Deserialize)]
-struct File {
+struct FileRange {
     path: String,
     size: u64,
     /// Microseconds since 1970; 0 for a file of a Delta table, which never changes.
     modified: i64,
-    /// What a bucket tells its versions apart by.
+    /// The ETag, which tells the versions of an object apart.
     tag: Option<String>,
-    /// The row groups that start here are read.
+    /// The row groups that start in this byte range are read.
     range: (u64, u64),
 }
 
+/// The total size of the table's files.
 pub fn parquet_bytes(parquet: &ParquetTable) -> u64 {
     parquet.files.iter().map(|file| file.object_meta.size).sum()
 }
 
-pub fn parquet_shares(parquet: &ParquetTable, most: usize) -> Result<Vec<ParquetShare>> {
+/// Cuts the table into at most `max_shares` shares of about equal size.
+pub fn parquet_shares(parquet: &ParquetTable, max_shares: usize) -> Result<Vec<ParquetShare>> {
     let whole = vec![FileGroup::new(parquet.files.clone())];
     let cutter = FileGroupPartitioner::new()
-        .with_target_partitions(most)
+        .with_target_partitions(max_shares)
         .with_repartition_file_min_size(0);
     cutter
         .repartition_file_groups(&whole)
         .unwrap_or(whole)
         .iter()
-        .map(|group| parquet_share(&parquet, group.files()))
+        .map(|group| parquet_share(parquet, group.files()))
         .collect()
 }
 
+/// The share of `parquet` that reads `files`.
 fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<ParquetShare> {
     let partition_columns = Columns::of_fields(parquet.schema.table_partition_cols().clone())
         .0
@@ -67,7 +72,7 @@ fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<Pa
         )
     });
     let values = values.collect::<Result<_, _>>()?;
-    let describe = |file: &PartitionedFile| File {
+    let describe = |file: &PartitionedFile| FileRange {
         path: file.object_meta.location.to_string(),
         size: file.object_meta.size,
         modified: file.object_meta.last_modified.timestamp_micros(),
@@ -83,8 +88,10 @@ fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<Pa
 }
 
 impl ParquetShare {
+    /// Opens the share as a table. Fails if a file differs from the one that the sender saw.
     pub async fn open(self, state: &SessionState) -> Result<ParquetTable> {
-        let ((store, _), mut files) = (self.location.open()?, Vec::new());
+        let (store, _) = self.location.open()?;
+        let mut files = Vec::new();
         for (row, file) in self.files.iter().enumerate() {
             let object = file.object()?;
             // The file may have been replaced, or its folder not be the shared one.
@@ -119,7 +126,7 @@ impl ParquetShare {
     }
 }
 
-/// Some stores quote it in one answer and not in another.
+/// An object's ETag without quotes. Some stores quote it in one response and not in another.
 fn tag_of(object: &ObjectMeta) -> Option<String> {
     object
         .e_tag
@@ -127,7 +134,7 @@ fn tag_of(object: &ObjectMeta) -> Option<String> {
         .map(|tag| tag.trim_matches('"').into())
 }
 
-impl File {
+impl FileRange {
     fn object(&self) -> Result<ObjectMeta> {
         Ok(ObjectMeta {
             location: Path::parse(&self.path).map_err(store_error)?,

@@ -16,16 +16,16 @@ use crate::remote::store_error;
 
 /// An object, as it was when it was listed.
 #[derive(Debug, Clone)]
-pub struct Object {
+pub struct RemoteObject {
     store: Arc<dyn ObjectStore>,
     pub meta: ObjectMeta,
 }
 
 /// The one object at `location`, or those under it, or those that match it as a pattern. The flag
 /// says whether it is a folder.
-pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
+pub async fn objects(location: &Location) -> Result<(Vec<RemoteObject>, bool)> {
     let (store, path) = location.open()?;
-    let object = |meta| Object {
+    let object = |meta| RemoteObject {
         store: Arc::clone(&store),
         meta,
     };
@@ -45,7 +45,10 @@ pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
             Err(error) => return Err(store_error(error)),
         }
     }
-    let (mut found, key) = (list(&path).await?, path.as_ref());
+
+    // The path is a folder, unless nothing is under it and it is a valid pattern.
+    let mut found = list(&path).await?;
+    let key = path.as_ref();
     let (Some(wildcard), Ok(pattern), true) = (
         key.find(['*', '?', '[']),
         glob::Pattern::new(key),
@@ -54,9 +57,10 @@ pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
         found.retain(|object| object.meta.size > 0);
         return Ok((found, true));
     };
-    found =
-        list(&Path::parse(&key[..key[..wildcard].rfind('/').unwrap_or(0)]).map_err(store_error)?)
-            .await?;
+
+    // List the deepest folder before the first wildcard, and match the pattern against that.
+    let folder = &key[..key[..wildcard].rfind('/').unwrap_or(0)];
+    found = list(&Path::parse(folder).map_err(store_error)?).await?;
     let options = glob::MatchOptions {
         require_literal_separator: true,
         ..glob::MatchOptions::new()
@@ -67,20 +71,18 @@ pub async fn objects(location: &Location) -> Result<(Vec<Object>, bool)> {
     Ok((found, false))
 }
 
-impl Object {
-    /// Its bytes, for a blocking thread of the runtime. An object that was replaced since is an
-    /// error.
+impl RemoteObject {
+    /// Opens the object for reading on a blocking thread of the runtime. It is an error if the
+    /// object has been replaced since it was listed.
     pub fn reader(&self) -> io::Result<impl Read + Send + use<>> {
-        let (runtime, options) = (
-            Handle::current(),
-            GetOptions::new().with_if_match(self.meta.e_tag.clone()),
-        );
+        let runtime = Handle::current();
+        let options = GetOptions::new().with_if_match(self.meta.e_tag.clone());
         let parts = runtime
             .block_on(self.store.get_opts(&self.meta.location, options))?
             .into_stream()
             .fuse()
             .boxed();
-        Ok(Download {
+        Ok(BlockingReader {
             runtime,
             parts,
             unread: Bytes::new(),
@@ -88,13 +90,14 @@ impl Object {
     }
 }
 
-struct Download {
+/// Adapts an object's asynchronous body to `Read`.
+struct BlockingReader {
     runtime: Handle,
     parts: BoxStream<'static, object_store::Result<Bytes>>,
     unread: Bytes,
 }
 
-impl Read for Download {
+impl Read for BlockingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.unread.is_empty()
             && let Some(part) = self.runtime.block_on(self.parts.next())
