@@ -18,7 +18,8 @@ use datafusion::physical_plan::filter_pushdown::{
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-/// Passes rows up, and only the filters that mention no barred column down.
+/// Passes a scan's rows through unchanged. A filter is pushed down into the scan only if it
+/// mentions no column of a barred type.
 #[derive(Debug)]
 pub struct BarrierExec {
     is_barred: fn(&DataType) -> bool,
@@ -27,6 +28,7 @@ pub struct BarrierExec {
 }
 
 impl BarrierExec {
+    /// Puts a barrier over `scan`, or returns `scan` itself if none of its columns is barred.
     pub fn over(
         scan: Arc<dyn ExecutionPlan>,
         is_barred: fn(&DataType) -> bool,
@@ -39,6 +41,8 @@ impl BarrierExec {
         {
             return scan;
         }
+
+        // Forget the orderings and constants that the scan claims.
         let properties = Arc::new(
             PlanProperties::clone(scan.properties())
                 .with_eq_properties(EquivalenceProperties::new(scan.schema())),
@@ -50,7 +54,7 @@ impl BarrierExec {
         })
     }
 
-    fn other_columns(&self) -> HashSet<usize> {
+    fn unbarred_columns(&self) -> HashSet<usize> {
         self.schema()
             .fields()
             .iter()
@@ -119,7 +123,7 @@ impl ExecutionPlan for BarrierExec {
         Ok(FilterDescription::new().with_child(
             ChildFilterDescription::from_child_with_allowed_indices(
                 &filters,
-                self.other_columns(),
+                self.unbarred_columns(),
                 &self.scan,
             )?,
         ))
@@ -134,14 +138,12 @@ impl ExecutionPlan for BarrierExec {
         inputs: &[Arc<Statistics>],
         _: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let (mut statistics, trusted) = (Statistics::clone(&inputs[0]), self.other_columns());
-        for (_, column) in statistics
-            .column_statistics
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, _)| !trusted.contains(index))
-        {
-            *column = ColumnStatistics::new_unknown();
+        let mut statistics = Statistics::clone(&inputs[0]);
+        let trusted = self.unbarred_columns();
+        for (index, column) in statistics.column_statistics.iter_mut().enumerate() {
+            if !trusted.contains(&index) {
+                *column = ColumnStatistics::new_unknown();
+            }
         }
         Ok(Arc::new(statistics))
     }

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
     lit,
 };
 use datafusion::physical_plan::collect;
+use tarn_common::logging::OrLog;
 use tarn_common::{Error, Result, column_index, distinct_names};
 
 use crate::Location;
@@ -34,7 +35,10 @@ pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> R
         )
         .with_help(["name a file, or write CREATE TABLE in a schema that has a LOCATION"]));
     }
-    let ((store, path), staging) = (target.open()?, tempfile::tempdir()?);
+
+    // Write the file to a temporary folder, and upload it once it is complete.
+    let (store, path) = target.open()?;
+    let staging = tempfile::tempdir()?;
     let staged = staging.path().canonicalize()?.join("rows");
     let count = copy_to_disk(state, copy, &staged).await?;
     let mut upload = object_store::buffered::BufWriter::new(store, path);
@@ -43,19 +47,23 @@ pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> R
     Ok(count)
 }
 
+/// Writes the rows into a hidden folder beside `target`, and then renames them into place.
 async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> Result<u64> {
     let is_folder =
         copy.output_url.ends_with('/') || !copy.partition_by.is_empty() || target.is_dir();
-    if target.exists()
-        && !(if is_folder {
+    let is_replaceable = || {
+        if is_folder {
             fs::read_dir(target).is_ok_and(|mut entries| entries.next().is_none())
         } else {
             target.is_file()
-        })
-    {
+        }
+    };
+    if target.exists() && !is_replaceable() {
         return Err(Error::new(format!("{} is in the way", target.display()))
             .with_help(["COPY replaces a file, and fills only a new or empty folder"]));
     }
+
+    // Spell the partition columns as the query does.
     let schema = Arc::clone(copy.input.schema());
     distinct_names(schema.fields().iter().map(|field| field.name()))?;
     for column in &mut copy.partition_by {
@@ -64,13 +72,16 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
             .name()
             .clone();
     }
-    // DataFusion would file a NULL key under 0, false or '', and refuses the name meant for it.
-    let null = uuid::Uuid::new_v4().simple().to_string();
+
+    // DataFusion would put a NULL partition key under 0, false or '', and refuses Hive's name for
+    // NULL. So NULL is written as a random stand-in, whose folders are renamed at the end.
+    let null_stand_in = uuid::Uuid::new_v4().simple().to_string();
     let is_json = copy.file_type.get_ext() == "json";
     let columns = schema.iter().map(|(qualifier, field)| {
         match (Expr::from((qualifier, field)), field.data_type()) {
             (column, _) if copy.partition_by.contains(field.name()) => {
-                coalesce(vec![cast(column, DataType::Utf8), lit(&null)]).alias(field.name())
+                coalesce(vec![cast(column, DataType::Utf8), lit(&null_stand_in)])
+                    .alias(field.name())
             }
             (column, data_type)
                 if is_json && (data_type.is_floating() || data_type.is_nested()) =>
@@ -89,6 +100,7 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
             .build()?,
     );
 
+    // Point the plan at the staging folder.
     let folder = folder_of(target);
     let cannot_write = |error: std::io::Error| {
         Error::from(error).within(format_args!("cannot write {}", target.display()))
@@ -107,13 +119,14 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
     copy.options
         .insert("single_file_output".into(), (!is_folder).to_string());
 
+    // Run the plan, and move its output into place.
     let state = with_parquet_defaults(state, &copy);
     let counts = collect(
         state.create_physical_plan(&LogicalPlan::Copy(copy)).await?,
         state.task_ctx(),
     )
     .await?;
-    name_null_partitions(&staged, &null)
+    name_null_partitions(&staged, &null_stand_in)
         .and_then(|()| fs::rename(&staged, target))
         .and_then(|()| sync_folder(folder))
         .map_err(cannot_write)?;
@@ -164,11 +177,13 @@ fn only_finite(field: &Field) -> ScalarUDF {
         field.name()
     ))
     .with_help(["write Parquet or CSV, or CAST the column to STRING"]);
-    let check = move |values: &[ColumnarValue]| match is_finite(
-        &ColumnarValue::values_to_arrays(values)?[0].to_data(),
-    ) {
-        true => Ok(values[0].clone()),
-        false => Err(refusal.clone().into()),
+    let check = move |values: &[ColumnarValue]| {
+        let column = ColumnarValue::values_to_arrays(values)?[0].to_data();
+        if is_finite(&column) {
+            Ok(values[0].clone())
+        } else {
+            Err(refusal.clone().into())
+        }
     };
     create_udf(
         "only_finite",
@@ -179,7 +194,8 @@ fn only_finite(field: &Field) -> ScalarUDF {
     )
 }
 
-/// Dictionaries for text only. For numbers they rarely pay, and trying takes most of the time.
+/// Turns Parquet's dictionary encoding off for primitive columns, unless the statement has a
+/// dictionary option. For numbers it rarely pays, and trying it takes most of the time.
 fn with_parquet_defaults(state: &SessionState, copy: &CopyTo) -> SessionState {
     let mut state = state.clone();
     if !copy.options.keys().any(|key| key.contains("dictionary")) {
@@ -214,6 +230,8 @@ struct Staging(PathBuf);
 impl Drop for Staging {
     fn drop(&mut self) {
         // Readers of the folder skip hidden names, so one that stays does no harm.
-        let _ = fs::remove_dir_all(&self.0);
+        if self.0.exists() {
+            fs::remove_dir_all(&self.0).or_log("delete the staging folder of a COPY");
+        }
     }
 }

@@ -1,20 +1,8 @@
-//! Local folders that survive a power cut.
+//! Local paths: resolving what a user wrote, and creating folders that survive a power cut.
 
 use std::fs::{self, File};
 use std::io;
-use std::ops::Range;
 use std::path::{Path as LocalPath, PathBuf};
-use std::sync::Arc;
-
-use bytes::Bytes;
-use datafusion::object_store::local::LocalFileSystem;
-use datafusion::object_store::path::Path;
-use datafusion::object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
-    UploadPart,
-};
-use futures::stream::BoxStream;
 
 /// The absolute path that a user's path or `file:` URL means, starting from `directory`.
 pub fn locate(path: &str, directory: &LocalPath) -> tarn_common::Result<PathBuf> {
@@ -37,7 +25,9 @@ pub fn locate(path: &str, directory: &LocalPath) -> tarn_common::Result<PathBuf>
         (_, Some((rest, home))) => home.join(rest),
         _ => directory.join(path),
     };
-    // An object store's paths have no `..`, and the part of this one that exists may hold links.
+
+    // Canonicalize the longest part of the path that exists. That resolves its symbolic links, and
+    // its `..`, which an object store's paths cannot have.
     let existing = path.ancestors().find_map(|ancestor| {
         Some((
             ancestor.canonicalize().ok()?,

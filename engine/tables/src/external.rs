@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
@@ -22,7 +23,7 @@ use crate::{Delta, Location};
 pub struct Files {
     /// A file, a folder or a pattern.
     pub location: Location,
-    /// `None` goes by the files' names.
+    /// `None` means that the format is inferred from the files' names.
     pub format: Option<Format>,
     /// For CSV and JSON.
     #[serde(default)]
@@ -30,7 +31,8 @@ pub struct Files {
 }
 
 impl Files {
-    /// Their rows, under `name`. With `declared` columns, only those, in their types.
+    /// Plans a scan of the files as a table called `name`. If columns are `declared`, the plan has
+    /// only those, converted to their declared types.
     pub async fn scan(
         &self,
         state: &Arc<SessionState>,
@@ -39,7 +41,7 @@ impl Files {
     ) -> Result<LogicalPlan> {
         let provider = self.provider(state, declared).await?;
         let rows = LogicalPlanBuilder::scan(
-            datafusion::common::TableReference::bare(name.parts.join(".")),
+            TableReference::bare(name.parts.join(".")),
             provider_as_source(provider),
             None,
         )?;
@@ -48,27 +50,27 @@ impl Files {
         };
 
         let found = Arc::clone(rows.schema());
-        let named: Vec<_> = declared
+        let indices: Vec<_> = declared
             .fields()
             .iter()
             .map(|field| column_index(found.as_arrow(), field.name()))
             .collect();
-        // Declared names that the file does not have at all are names for its columns, in order.
-        let by_position = named.iter().all(Result::is_err) && found.fields().len() == named.len();
-        let columns = named.into_iter().zip(declared.fields()).enumerate().map(
+
+        // If the files have none of the declared names, and as many columns, match by position.
+        let by_position =
+            indices.iter().all(Result::is_err) && found.fields().len() == indices.len();
+        let columns = indices.into_iter().zip(declared.fields()).enumerate().map(
             |(position, (index, field))| {
                 let index = if by_position {
                     position
                 } else {
                     index.map_err(|error| error.within(&self.location))?
                 };
-                let (value, own) = (
-                    Expr::from(found.qualified_field(index)),
-                    found.field(index).data_type(),
-                );
-                let value = match check_fits(own, field) {
+                let value = Expr::from(found.qualified_field(index));
+                let found_type = found.field(index).data_type();
+                let value = match check_fits(found_type, field) {
                     Ok(()) => value,
-                    Err(_) if is_text(own) => cast(value, field.data_type().clone()),
+                    Err(_) if is_text(found_type) => cast(value, field.data_type().clone()),
                     Err(error) => return Err(error),
                 };
                 Ok(exactly_expr(value, field).alias(field.name()))
@@ -79,6 +81,7 @@ impl Files {
             .build()?)
     }
 
+    /// Opens the files with the reader for their format.
     async fn provider(
         &self,
         state: &Arc<SessionState>,
@@ -93,7 +96,7 @@ impl Files {
             Some(format) if Delta::is_at(&self.location).await? => {
                 return Err(Error::new(format!(
                     "{} is a Delta table, whose {} files include deleted rows",
-                    &self.location,
+                    self.location,
                     format.as_str()
                 ))
                 .with_help(["read it as DELTA"]));

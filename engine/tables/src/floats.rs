@@ -25,7 +25,8 @@ fn holds_floats(data_type: &DataType) -> bool {
 #[derive(Debug)]
 pub struct NanSafe<Origin = ()> {
     pub table: Arc<dyn TableProvider>,
-    /// What the table is, for whoever finds it in a plan: a whole version of a Delta table has its `Delta`.
+    /// Identifies the table to code that finds it in a plan. For a whole version of a Delta table,
+    /// this is its `Delta`.
     pub origin: Origin,
 }
 

@@ -47,6 +47,7 @@ impl Location {
             .unwrap_or_else(|| Self::Local(text.into()))
     }
 
+    /// Parses the URL of an object store. Returns `None` if `text` has no such scheme.
     fn remote(text: &str) -> Result<Option<Self>> {
         let Some((scheme, rest)) = text
             .split_once("://")
@@ -81,7 +82,7 @@ impl Location {
         }
     }
 
-    /// Something inside this folder.
+    /// The location of `name` inside this folder.
     pub fn join(&self, name: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(name)),
@@ -101,6 +102,7 @@ impl Location {
         }
     }
 
+    /// This location as a URL that ends in a slash.
     pub(crate) fn folder_url(&self) -> Option<Url> {
         match self {
             Self::Local(path) => Url::from_directory_path(path).ok(),
@@ -129,7 +131,7 @@ impl Location {
         }
     }
 
-    /// The name under which scans find its store.
+    /// Registers this location's store with `runtime`, and returns the URL that scans find it by.
     pub(crate) fn register(&self, runtime: &RuntimeEnv) -> Result<ObjectStoreUrl> {
         let Self::Remote { bucket, .. } = self else {
             return Ok(ObjectStoreUrl::local_filesystem());
@@ -188,5 +190,18 @@ impl Serialize for Location {
 impl<'de> Deserialize<'de> for Location {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(|text| Self::stored(&text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_key_has_no_slash_at_either_end() {
+        let folder = Location::stored("s3://bucket/sales/");
+        assert_eq!(folder.join("a.csv").to_string(), "s3://bucket/sales/a.csv");
+        let root = Location::stored("s3://bucket");
+        assert_eq!(root.join("a.csv").to_string(), "s3://bucket/a.csv");
     }
 }

@@ -1,18 +1,18 @@
-//! Clients of S3, Google Cloud Storage and Azure, which bear slow links and refuse unsafe servers.
+//! Clients of S3, Google Cloud Storage and Azure, with support for slow networks.
+//!
+//! A broken download is resumed, a large upload gets more time, and a server without conditional
+//! writes is refused for commits.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path as LocalPath, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fmt};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
@@ -22,7 +22,7 @@ use object_store::{
     MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions,
     PutOptions, PutPayload, PutResult, Result, RetryConfig,
 };
-use serde::{Deserialize, Serialize};
+use tarn_common::logging::OrLog;
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind};
 use tokio::sync::OnceCell;
@@ -44,7 +44,8 @@ pub struct Bucket {
     has_exclusive_writes: OnceCell<()>,
 }
 
-/// One client for each bucket, so that statements share connections and credentials.
+/// The client of the bucket at `url`. It is cached, so that statements share connections and
+/// credentials.
 pub fn connect(url: &Url) -> tarn_common::Result<Arc<Bucket>> {
     static BUCKETS: Mutex<BTreeMap<Url, Arc<Bucket>>> = Mutex::new(BTreeMap::new());
     let mut buckets = locked(&BUCKETS);
@@ -60,6 +61,7 @@ pub fn connect(url: &Url) -> tarn_common::Result<Arc<Bucket>> {
     Ok(bucket)
 }
 
+/// Builds a client from the environment. `timeout` replaces the default limit on each request.
 fn client(url: &Url, timeout: Option<&str>) -> tarn_common::Result<Arc<dyn ObjectStore>> {
     // The stock setting tries for three minutes before it reports a store that is down.
     let retry = RetryConfig {
@@ -100,26 +102,33 @@ fn client(url: &Url, timeout: Option<&str>) -> tarn_common::Result<Arc<dyn Objec
     })
 }
 
-/// The client reads no profiles, and would act with the machine's role instead. Keys in the
-/// environment come before a profile in AWS's own tools too.
+/// Fails if the environment names an AWS profile and holds no keys. The client reads no profiles,
+/// and would act with the machine's role instead. Keys in the environment come before a profile in
+/// AWS's own tools too.
 fn refuse_aws_profile() -> tarn_common::Result<()> {
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
-    match ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"].into_iter().find(|name| is_set(name)) {
-        Some(name) if !is_set("AWS_ACCESS_KEY_ID") => {
-            Err(Error::new(format!("{name} is set, and Tarn reads no AWS profiles")).with_help([
-                "put the profile's keys in the environment: eval \"$(aws configure export-credentials --format env)\""
-                    .into(),
-                format!("or unset {name}, to use the machine's role"),
-            ]))
-        }
+    match ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]
+        .into_iter()
+        .find(|name| is_set(name))
+    {
+        Some(name) if !is_set("AWS_ACCESS_KEY_ID") => Err(Error::new(format!(
+            "{name} is set, and Tarn reads no AWS profiles"
+        ))
+        .with_help([
+            "put the profile's keys in the environment: eval \"$(aws configure \
+                 export-credentials --format env)\""
+                .into(),
+            format!("or unset {name}, to use the machine's role"),
+        ])),
         _ => Ok(()),
     }
 }
 
 impl Bucket {
-    /// Of two commits, the one that creates the log's next file wins. A server that ignores the
-    /// condition would let the second overwrite the first. This tries it once, in a `folder` that
-    /// the caller may write to.
+    /// Checks that the server refuses to create a file that exists. Of two concurrent commits, the
+    /// one that creates the log's next file wins, so a server that ignores the condition would let
+    /// the second overwrite the first. The probe file goes in `folder`, which the caller must be
+    /// able to write to. A success is remembered.
     pub async fn check_exclusive_writes(&self, folder: &Path) -> tarn_common::Result<()> {
         let probe = async || {
             let path = folder
@@ -133,16 +142,22 @@ impl Bucket {
                 .client
                 .put_opts(&path, "second".into(), PutMode::Create.into())
                 .await;
-            // One that stays is hidden, and takes a few bytes.
-            let _ = self.client.delete(&path).await;
+            // A probe file that stays behind is hidden, and takes only a few bytes.
+            self.client
+                .delete(&path)
+                .await
+                .map_err(store_error)
+                .or_log("delete the probe file");
             match second {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
                 Err(error) => Err(store_error(error).within("cannot write with If-None-Match")),
                 Ok(_) => Err(Error::of_kind(
                     ErrorKind::Invalid,
-                    "the object store ignores If-None-Match, so two writers could overwrite each other's commits",
+                    "the object store ignores If-None-Match, so two writers \
+                     could overwrite each other's commits",
                 )
-                .with_help(["Tarn only reads from such a server; a later version of it may have conditional writes"])),
+                .with_help(["Tarn only reads from such a server; \
+                 a later version of it may have conditional writes"])),
             }
         };
         self.has_exclusive_writes
@@ -152,18 +167,20 @@ impl Bucket {
     }
 }
 
-/// The body of an object, which is requested again from where it broke off for as long as that
-/// brings more.
-struct Download {
+/// The body of an object. When a request breaks off, the rest is requested again, for as long as
+/// each request brings some bytes.
+struct ResumableDownload {
     client: Arc<dyn ObjectStore>,
     object: ObjectMeta,
+    /// The bytes that have not arrived yet.
     missing: Range<u64>,
     body: BoxStream<'static, Result<Bytes>>,
     /// Whether the present request has brought any bytes.
     has_advanced: bool,
 }
 
-impl Download {
+impl ResumableDownload {
+    /// The next bytes of the body, and the state to continue from. `None` at the end.
     async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
         while let Some(part) = self.body.next().await {
             match part {
@@ -173,7 +190,7 @@ impl Download {
                     return Ok(Some((bytes, self)));
                 }
                 Err(_) if self.missing.is_empty() => break,
-                // Only the tag can tell that the rest is of the same object.
+                // Without an ETag, the rest could come from another version of the object.
                 Err(_) if self.has_advanced && self.object.e_tag.is_some() => {
                     let rest = GetOptions::new()
                         .with_range(Some(self.missing.clone()))
@@ -215,15 +232,16 @@ impl ObjectStore for Bucket {
                 attributes,
             });
         };
-        let download = Download {
+        let download = ResumableDownload {
             client: Arc::clone(&self.client),
             object: meta.clone(),
             missing: range.clone(),
             body,
             has_advanced: false,
         };
-        let payload =
-            GetResultPayload::Stream(futures::stream::try_unfold(download, Download::next).boxed());
+        let payload = GetResultPayload::Stream(
+            futures::stream::try_unfold(download, ResumableDownload::next).boxed(),
+        );
         Ok(GetResult {
             payload,
             meta,
@@ -284,6 +302,7 @@ impl ObjectStore for Bucket {
     }
 }
 
+/// Turns an object store's failure into an error of the storage kind.
 pub(crate) fn store_error(error: impl fmt::Display) -> Error {
     Error::of_kind(ErrorKind::Storage, error.to_string())
 }

@@ -1,6 +1,7 @@
 //! A table's files in shares, each of which another process can read on its own.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -13,15 +14,17 @@ use crate::files::{ParquetShare, ParquetTable, parquet_bytes, parquet_shares};
 use crate::floats::NanSafe;
 use crate::{Delta, Location};
 
-/// Some rows of a Parquet or Delta table. It holds no keys: a reader uses its own.
+/// Some rows of a Parquet or Delta table. It holds no credentials: a reader uses its own.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Share(Kind);
+pub struct Share(ShareKind);
 
+/// What a reader needs to find the rows of a [`Share`].
 #[derive(Debug, Serialize, Deserialize)]
-enum Kind {
+enum ShareKind {
     Parquet(ParquetShare),
     Delta {
         location: Location,
+        /// The table's id, which detects another table at the same location.
         id: String,
         version: u64,
         paths: Vec<String>,
@@ -30,10 +33,11 @@ enum Kind {
 
 /// A table that can be cut into [`Share`]s.
 #[derive(Debug, Clone)]
-pub struct Divisible(Whole);
+pub struct Divisible(WholeTable);
 
+/// The table behind a [`Divisible`].
 #[derive(Debug, Clone)]
-enum Whole {
+enum WholeTable {
     Parquet(Box<ParquetTable>),
     Delta(Box<Delta>),
 }
@@ -41,56 +45,51 @@ enum Whole {
 impl Divisible {
     /// `None` for anything but Parquet files and whole versions of Delta tables.
     pub fn of(table: &dyn TableProvider) -> Option<Self> {
-        let (table, delta) = match table.downcast_ref::<NanSafe<Delta>>() {
-            Some(whole) => (&whole.table, &Some(whole.origin.clone())),
-            None => (&table.downcast_ref::<NanSafe>()?.table, &None),
-        };
-        let parquet = || {
-            table
-                .downcast_ref()
-                .cloned()
-                .map(Box::new)
-                .map(Whole::Parquet)
-        };
-        delta
-            .clone()
-            .map(|delta| Whole::Delta(Box::new(delta)))
-            .or_else(parquet)
-            .map(Self)
+        if let Some(whole) = table.downcast_ref::<NanSafe<Delta>>() {
+            return Some(Self(WholeTable::Delta(Box::new(whole.origin.clone()))));
+        }
+        let inner = &table.downcast_ref::<NanSafe>()?.table;
+        let parquet = inner.downcast_ref::<ParquetTable>()?;
+        Some(Self(WholeTable::Parquet(Box::new(parquet.clone()))))
     }
 
     /// The size of its files.
     pub fn bytes(&self) -> Result<u64> {
         Ok(match &self.0 {
-            Whole::Parquet(table) => parquet_bytes(table),
-            Whole::Delta(delta) => delta.detail()?.bytes.cast_unsigned(),
+            WholeTable::Parquet(table) => parquet_bytes(table),
+            WholeTable::Delta(delta) => delta.detail()?.bytes.cast_unsigned(),
         })
     }
 
-    /// From one to `most` shares of about one size. A Delta table is cut only between its files.
-    pub fn shares(&self, most: usize) -> Result<Vec<Share>> {
+    /// Cuts the table into at least one and at most `max_shares` shares of about equal size. A
+    /// Delta table is cut only between its files.
+    pub fn shares(&self, max_shares: usize) -> Result<Vec<Share>> {
         let delta = match &self.0 {
-            Whole::Parquet(table) => {
-                return Ok(parquet_shares(table, most)?
+            WholeTable::Parquet(table) => {
+                return Ok(parquet_shares(table, max_shares)?
                     .into_iter()
-                    .map(Kind::Parquet)
+                    .map(ShareKind::Parquet)
                     .map(Share)
                     .collect());
             }
-            Whole::Delta(delta) => delta,
+            WholeTable::Delta(delta) => delta,
         };
+
+        // Take the files from the largest down, and put each in the bin with the fewest bytes.
         let mut files = delta.files()?;
         files.sort_by_key(|file| Reverse(file.bytes()));
-        let mut bins = vec![(0, Vec::new()); most.min(files.len()).max(1)];
+        let mut bins = vec![(0, Vec::new()); max_shares.min(files.len()).max(1)];
         for file in files {
             if let Some((bytes, paths)) = bins.iter_mut().min_by_key(|(bytes, _)| *bytes) {
                 *bytes += file.bytes();
                 paths.push(file.path);
             }
         }
-        let (location, id, version) = (delta.location(), delta.id(), delta.version());
+        let location = delta.location();
+        let id = delta.id();
+        let version = delta.version();
         let share = |(_, paths)| {
-            Share(Kind::Delta {
+            Share(ShareKind::Delta {
                 location: location.clone(),
                 id: id.clone(),
                 version,
@@ -105,8 +104,8 @@ impl Share {
     /// Its rows, read by the same rules as the whole table's.
     pub async fn open(self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
         let table = match self.0 {
-            Kind::Parquet(share) => Arc::new(share.open(state).await?),
-            Kind::Delta {
+            ShareKind::Parquet(share) => Arc::new(share.open(state).await?),
+            ShareKind::Delta {
                 location,
                 id,
                 version,
@@ -119,10 +118,8 @@ impl Share {
                         format!("{location} holds another table"),
                     ));
                 }
-                let (paths, mut files) = (
-                    std::collections::HashSet::<_>::from_iter(paths),
-                    delta.files()?,
-                );
+                let paths = HashSet::<_>::from_iter(paths);
+                let mut files = delta.files()?;
                 files.retain(|file| paths.contains(&file.path));
                 provider_of_files(&delta, Some(&files), false).await?
             }

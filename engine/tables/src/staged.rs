@@ -1,5 +1,5 @@
-//! A local file that is on the disk before it gets its name: a Delta commit must never be seen half
-//! there.
+//! A local file that is written and synced under a temporary name, and then given its real one, so
+//! that no reader sees half of a Delta commit.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -8,15 +8,17 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use datafusion::object_store::{PutMode, PutPayload};
+use tarn_common::logging::remove_file_or_log;
 use tarn_common::threads::locked;
 
 use crate::disk::{create_folder, folder_of, sync_folder};
 
-/// Listings of a store leave out names that end in # and digits.
+/// Starts a temporary name. Digits follow, since listings of a store leave out names that end in
+/// `#` and digits.
 const PREFIX: &str = ".staged#";
 
-/// Deletes the files under `folder` that killed writers have left, and that were last written
-/// `before` then.
+/// Deletes the staged files that killed writers have left under `folder`, if they were last written
+/// earlier than `before`.
 pub fn remove_abandoned(folder: &Path, before: SystemTime) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -31,14 +33,15 @@ pub fn remove_abandoned(folder: &Path, before: SystemTime) -> io::Result<()> {
     Ok(())
 }
 
-/// It goes when it is dropped, unless it has been published.
+/// A file under a temporary name. It is deleted on drop, unless it has been published.
 #[derive(Debug)]
 pub struct Staged {
+    /// The path that the file gets when it is published.
     pub target: PathBuf,
     path: PathBuf,
     file: File,
-    /// Writers take turns, since they share the file's position.
-    turn: Mutex<()>,
+    /// Serializes writers, since they share the file's position.
+    write_lock: Mutex<()>,
 }
 
 impl Staged {
@@ -49,12 +52,13 @@ impl Staged {
             target: target.into(),
             file: File::create_new(&path)?,
             path,
-            turn: Mutex::default(),
+            write_lock: Mutex::default(),
         })
     }
 
     pub fn write(&self, offset: u64, payload: &PutPayload) -> io::Result<()> {
-        let (_turn, mut file) = (locked(&self.turn), &self.file);
+        let _guard = locked(&self.write_lock);
+        let mut file = &self.file;
         file.seek(SeekFrom::Start(offset))?;
         payload.iter().try_for_each(|bytes| file.write_all(bytes))
     }
@@ -63,6 +67,8 @@ impl Staged {
         self.file.sync_all()
     }
 
+    /// Gives the file its real name, durably. `PutMode::Create` makes a hard link, which fails if
+    /// the name is taken.
     pub fn publish(&self, mode: PutMode) -> io::Result<()> {
         self.sync()?;
         match mode {
@@ -74,9 +80,10 @@ impl Staged {
         sync_folder(folder_of(&self.target))
     }
 
+    /// Removes the temporary name.
     pub fn discard(&self) {
         // It is gone already after a rename.
-        let _ = fs::remove_file(&self.path);
+        remove_file_or_log(&self.path);
     }
 }
 

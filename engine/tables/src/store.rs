@@ -75,6 +75,7 @@ async fn on_disk<T: Send + 'static>(
         })
 }
 
+/// Makes a file's content and its name durable.
 fn sync_file(path: &LocalPath) -> io::Result<()> {
     File::options().write(true).open(path)?.sync_all()?;
     sync_folder(folder_of(path))
@@ -106,7 +107,7 @@ impl ObjectStore for SyncedStore {
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         let file = on_disk(self.0.path_to_filesystem(location)?, Staged::create).await?;
-        Ok(Box::new(Upload {
+        Ok(Box::new(StagedUpload {
             file: Arc::new(file),
             length: 0,
         }))
@@ -152,18 +153,21 @@ impl ObjectStore for SyncedStore {
     }
 }
 
+/// A multipart upload to the local disk. Its parts go into one staged file.
 #[derive(Debug)]
-struct Upload {
+struct StagedUpload {
     file: Arc<Staged>,
+    /// The bytes of all parts so far, which is the offset of the next part.
     length: u64,
 }
 
 #[async_trait]
-impl MultipartUpload for Upload {
+impl MultipartUpload for StagedUpload {
     /// Each part is synced while the next ones are made, which leaves little to wait for at the
     /// end.
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
-        let (file, offset) = (Arc::clone(&self.file), self.length);
+        let file = Arc::clone(&self.file);
+        let offset = self.length;
         self.length += data.content_length() as u64;
         Box::pin(on_disk(file.target.clone(), move |_| {
             file.write(offset, &data).and_then(|()| file.sync())
