@@ -1,4 +1,4 @@
-//! Ends a task's steps with the task. When Ballista cancels one, it leaves its writers running.
+//! Stops a task's steps when the task is cancelled, since Ballista leaves its writers running.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,18 +18,18 @@ use tokio::sync::watch;
 
 use crate::connections::Connections;
 
-/// In a task's settings. Its sender goes when the task does.
-struct Wanted(watch::Receiver<()>);
+/// An extension of a task's settings. Its sender is dropped when the task ends or is cancelled.
+struct CancelSignal(watch::Receiver<()>);
 
 /// Waits until the task that `context` belongs to has been cancelled.
-pub async fn unwanted(context: &TaskContext) {
-    match context.session_config().get_extension::<Wanted>() {
-        Some(wanted) => drop(wanted.0.clone().changed().await),
+pub async fn task_cancelled(context: &TaskContext) {
+    match context.session_config().get_extension::<CancelSignal>() {
+        Some(signal) => drop(signal.0.clone().changed().await),
         None => std::future::pending().await,
     }
 }
 
-/// Ballista's way to run a task, with [`unwanted`].
+/// Ballista's default execution engine, with tasks that support [`task_cancelled`].
 pub struct Cancellable(DefaultExecutionEngine);
 
 impl Cancellable {
@@ -51,33 +51,35 @@ impl ExecutionEngine for Cancellable {
         folder: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        Ok(Arc::new(Task(self.0.create_query_stage_exec(
+        Ok(Arc::new(CancellableTask(self.0.create_query_stage_exec(
             job, stage, task, partitions, plan, folder, config,
         )?)))
     }
 }
 
+/// A Ballista task that tells its steps when it is dropped.
 #[derive(Debug)]
-struct Task(Arc<dyn QueryStageExecutor>);
+struct CancellableTask(Arc<dyn QueryStageExecutor>);
 
-impl fmt::Display for Task {
+impl fmt::Display for CancellableTask {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(&self.0, f)
     }
 }
 
 #[async_trait]
-impl QueryStageExecutor for Task {
+impl QueryStageExecutor for CancellableTask {
     async fn execute_query_stage(
         &self,
         task: usize,
         context: Arc<TaskContext>,
     ) -> Result<Vec<ShuffleWritePartition>> {
-        let (_until_dropped, wanted) = watch::channel(());
+        // Ballista cancels a task by dropping this future, which closes the channel.
+        let (_until_dropped, signal) = watch::channel(());
         let config = context
             .session_config()
             .clone()
-            .with_extension(Arc::new(Wanted(wanted)));
+            .with_extension(Arc::new(CancelSignal(signal)));
         let context = TaskContext::default()
             .with_session_config(config)
             .with_runtime(context.runtime_env());

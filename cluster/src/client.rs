@@ -22,7 +22,7 @@ use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::connections::Connections;
-use crate::failure::{trouble, unpacked};
+use crate::failure::{cluster_fault, unpacked};
 use crate::network::{HEARTBEAT, MAX_MESSAGE, SILENCE, SchedulerUrl};
 
 /// How often a job is run before a fault of the cluster becomes the statement's error. One dead
@@ -31,40 +31,44 @@ const ATTEMPTS: usize = 5;
 /// How many partitions are fetched at once.
 const FETCHES: usize = 4;
 
+/// The caller's connection to a scheduler.
 pub struct Client {
     url: SchedulerUrl,
     scheduler: SchedulerGrpcClient<Channel>,
 }
 
-enum Failure {
+/// Why one attempt to run a job failed.
+enum AttemptError {
     /// Another run would end the same way.
     Final(Error),
+    /// The cluster is at fault, so another attempt may succeed.
     OfCluster(Error),
 }
 
-impl<E: Into<Error>> From<E> for Failure {
+impl<E: Into<Error>> From<E> for AttemptError {
     fn from(error: E) -> Self {
         Self::Final(error.into())
     }
 }
 
-fn failed(report: &str) -> Failure {
+/// Classifies a failure that Ballista reports. It is final if a step packed an error into it.
+fn classify(report: &str) -> AttemptError {
     unpacked(report).map_or_else(
-        || Failure::OfCluster(Error::of_kind(ErrorKind::Storage, report)),
-        Failure::Final,
+        || AttemptError::OfCluster(Error::of_kind(ErrorKind::Storage, report)),
+        AttemptError::Final,
     )
 }
 
 impl Client {
     pub async fn connect(url: &SchedulerUrl) -> Result<Self> {
-        let endpoint = Endpoint::new(url.to_string()).map_err(trouble)?;
+        let endpoint = Endpoint::new(url.to_string()).map_err(cluster_fault)?;
         let channel = endpoint
             .connect_timeout(SILENCE)
             .http2_keep_alive_interval(SILENCE)
             .connect()
             .await;
         let channel = channel.map_err(|error| {
-            trouble(error)
+            cluster_fault(error)
                 .within(format_args!("cannot reach the scheduler at {url}"))
                 .with_help(["`tarn scheduler` starts one"])
         })?;
@@ -75,7 +79,8 @@ impl Client {
         })
     }
 
-    /// The rows of `job`. All are fetched before the first is passed on, so they come from one run.
+    /// Runs `job` and returns its rows. All are fetched before the first is passed on, so that they
+    /// come from a single attempt.
     pub async fn run(
         mut self,
         job: Vec<u8>,
@@ -91,34 +96,42 @@ impl Client {
                 // The job and its rows last as long as these updates are open.
                 let mut updates = self.submit(job.clone()).await?;
                 let partitions = result_of(&mut updates).await?;
+
+                // Count the executors that hold a part of the result, for the metrics.
                 let executors: HashSet<_> = partitions
                     .iter()
-                    .flat_map(|own| &own.executor_meta)
-                    .map(|own| &own.id)
+                    .flat_map(|location| &location.executor_meta)
+                    .map(|executor| &executor.id)
                     .collect();
                 let executors = executors.len();
+
+                // Fetch the whole result.
                 let connections = Connections::default();
                 let batches = stream::iter(partitions)
-                    .map(|own| Box::pin(fetch(own, &connections)))
+                    .map(|location| Box::pin(fetch(location, &connections)))
                     .flatten_unordered(FETCHES);
-                let rows = kept(batches, schema, context, metrics).await?;
+                let rows = buffer_all(batches, schema, context, metrics).await?;
                 count("executors").add(executors);
                 Ok(rows)
             };
             match attempt.await {
                 Ok(rows) => return Ok(rows),
-                Err(Failure::OfCluster(_)) if attempts.value() < ATTEMPTS => {
+                Err(AttemptError::OfCluster(_)) if attempts.value() < ATTEMPTS => {
                     tokio::time::sleep(HEARTBEAT / 2).await
                 }
-                Err(Failure::OfCluster(error)) => {
+                Err(AttemptError::OfCluster(error)) => {
                     return Err(error.within(format_args!("the cluster at {}", self.url)));
                 }
-                Err(Failure::Final(error)) => return Err(error),
+                Err(AttemptError::Final(error)) => return Err(error),
             }
         }
     }
 
-    async fn submit(&mut self, job: Vec<u8>) -> Result<Streaming<GetJobStatusResult>, Failure> {
+    /// Starts `job`, and returns the stream of its status updates.
+    async fn submit(
+        &mut self,
+        job: Vec<u8>,
+    ) -> Result<Streaming<GetJobStatusResult>, AttemptError> {
         let request = ExecuteQueryParams {
             query: Some(Query::PhysicalPlan(job)),
             ..ExecuteQueryParams::default()
@@ -127,7 +140,7 @@ impl Client {
             .scheduler
             .execute_query_push(request)
             .await
-            .map_err(|status| failed(status.message()))?
+            .map_err(|status| classify(status.message()))?
             .into_inner())
     }
 }
@@ -135,32 +148,33 @@ impl Client {
 /// Where the partitions of a job's result are, once it has ended.
 async fn result_of(
     updates: &mut Streaming<GetJobStatusResult>,
-) -> Result<Vec<PartitionLocation>, Failure> {
+) -> Result<Vec<PartitionLocation>, AttemptError> {
     while let Some(update) = updates
         .message()
         .await
-        .map_err(|status| failed(status.message()))?
+        .map_err(|status| classify(status.message()))?
     {
         match update.status.and_then(|job| job.status) {
             Some(Status::Successful(job)) => return Ok(job.partition_location),
-            Some(Status::Failed(job)) => return Err(failed(&job.error)),
+            Some(Status::Failed(job)) => return Err(classify(&job.error)),
             _ => {}
         }
     }
-    Err(failed("the scheduler dropped the job"))
+    Err(classify("the scheduler dropped the job"))
 }
 
+/// Streams one partition of a job's result from the executor that holds it.
 fn fetch(
     partition: PartitionLocation,
     connections: &Connections,
-) -> impl Stream<Item = Result<RecordBatch, Failure>> {
+) -> impl Stream<Item = Result<RecordBatch, AttemptError>> {
     let open = async move {
         let layout = partition.layout();
         let (Some(executor), Some(id)) = (partition.executor_meta, partition.partition_id) else {
-            return Err(failed("the scheduler does not know where the result is"));
+            return Err(classify("the scheduler does not know where the result is"));
         };
         let lost = |error: String| {
-            failed(&format!(
+            classify(&format!(
                 "cannot fetch the result from an executor: {error}"
             ))
         };
@@ -178,13 +192,14 @@ fn fetch(
     stream::once(open).try_flatten()
 }
 
-/// All of `batches`: in up to a quarter of the memory, and past that on disk.
-async fn kept(
-    batches: impl Stream<Item = Result<RecordBatch, Failure>>,
+/// Reads all of `batches`, and returns a stream that replays them. They are held in up to a quarter
+/// of the memory limit, and spilled to disk past that.
+async fn buffer_all(
+    batches: impl Stream<Item = Result<RecordBatch, AttemptError>>,
     schema: &SchemaRef,
     context: &TaskContext,
     metrics: &ExecutionPlanMetricsSet,
-) -> Result<SendableRecordBatchStream, Failure> {
+) -> Result<SendableRecordBatchStream, AttemptError> {
     let memory = MemoryConsumer::new("rows from the cluster").register(context.memory_pool());
     let room = memory_limit(context) / 4;
     let disk = SpillManager::new(
@@ -192,7 +207,11 @@ async fn kept(
         SpillMetrics::new(metrics, 0),
         Arc::clone(schema),
     );
-    let (mut batches, mut held, mut files) = (std::pin::pin!(batches), Vec::new(), Vec::new());
+
+    // Whenever the batches in memory outgrow their room, spill them all to a new file.
+    let mut batches = std::pin::pin!(batches);
+    let mut held = Vec::new();
+    let mut files = Vec::new();
     while let Some(batch) = batches.try_next().await? {
         let bytes = get_record_batch_memory_size(&batch);
         held.push(batch);
@@ -204,6 +223,8 @@ async fn kept(
             memory.free();
         }
     }
+
+    // The closure owns the reservation, so that the memory stays counted as long as the stream.
     let held = stream::iter(held).map(move |batch| {
         let _counted = &memory;
         Ok(batch)

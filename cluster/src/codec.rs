@@ -1,4 +1,5 @@
-//! A step's plan as bytes. DataFusion writes its own nodes, and this the parts that are Tarn's.
+//! Serializes a step's logical plan. DataFusion encodes its own nodes, and this codec encodes
+//! Tarn's operators, functions and input slots.
 
 use std::sync::{Arc, LazyLock};
 
@@ -24,25 +25,28 @@ use tarn_udtf::SentCall;
 
 use crate::json::{from_json, write_json};
 use crate::route::Route;
-use crate::slot::{Inputs, Slot};
+use crate::slot::{InputSlot, TaskInputs};
 
+/// One of Tarn's plan nodes, as it is sent.
 #[derive(Serialize, Deserialize)]
-enum Operator {
+enum EncodedOperator {
     Join(SerializedJoin),
     Call(Box<SentCall>),
 }
 
+/// A scalar function that cannot be looked up by name at the other end, as it is sent.
 #[derive(Serialize, Deserialize)]
-enum Function {
+enum EncodedFunction {
     Rule(SerializedFunction),
     EventTime,
     Route(Columns),
-    /// DataFusion's of this name. The registry may have Tarn's in its place.
+    /// DataFusion's built-in function of this name. The registry may have Tarn's in its place.
     Stock,
 }
 
-/// A task's has the engine whose functions it calls, and what fills the slots.
-pub struct PlanCodec(pub Option<(Engine, Arc<Inputs>)>);
+/// The codec of steps. In a task, it holds the engine whose functions the step calls and the inputs
+/// that fill its slots. On the caller, it holds `None`.
+pub struct PlanCodec(pub Option<(Engine, Arc<TaskInputs>)>);
 
 impl std::fmt::Debug for PlanCodec {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -59,20 +63,26 @@ impl PlanCodec {
         logical_plan_from_bytes_with_extension_codec(bytes, context, self)
     }
 
-    /// Whether every expression of `plan` comes back from bytes as it is. A function travels as its
-    /// name, under which the other end may know another.
+    /// Whether every expression of `plan` is the same after encoding and decoding. A function is
+    /// sent by name, and the other end may know a different function by that name.
     pub fn survives(plan: &LogicalPlan, context: &TaskContext) -> bool {
         let decoded = Self::encode(plan).and_then(|bytes| Self(None).decode(&bytes, context));
-        matches!((expressions(plan), decoded.and_then(|plan| expressions(&plan))), (Ok(sent), Ok(got)) if sent == got)
+        let received = decoded.and_then(|plan| expressions(&plan));
+        match (expressions(plan), received) {
+            (Ok(sent), Ok(received)) => sent == received,
+            _ => false,
+        }
     }
 }
 
+/// DataFusion's built-in scalar function called `name`.
 fn stock(name: &str) -> Option<&'static Arc<ScalarUDF>> {
     static ALL: LazyLock<Vec<Arc<ScalarUDF>>> =
         LazyLock::new(SessionStateDefaults::default_scalar_functions);
     ALL.iter().find(|function| function.name() == name)
 }
 
+/// The expressions of every node of `plan`.
 fn expressions(plan: &LogicalPlan) -> Result<Vec<Expr>> {
     let mut all = Vec::new();
     plan.apply(|node| {
@@ -85,8 +95,8 @@ fn expressions(plan: &LogicalPlan) -> Result<Vec<Expr>> {
 impl LogicalExtensionCodec for PlanCodec {
     fn try_encode(&self, node: &Extension, bytes: &mut Vec<u8>) -> Result<()> {
         match (SerializedJoin::of(node), SentCall::of(node)) {
-            (Some(join), _) => write_json(&Operator::Join(join), bytes),
-            (_, Some(call)) => write_json(&Operator::Call(Box::new(call?)), bytes),
+            (Some(join), _) => write_json(&EncodedOperator::Join(join), bytes),
+            (_, Some(call)) => write_json(&EncodedOperator::Call(Box::new(call?)), bytes),
             _ => not_impl_err!("sending {}", node.node.name()),
         }
     }
@@ -98,13 +108,13 @@ impl LogicalExtensionCodec for PlanCodec {
         _: &TaskContext,
     ) -> Result<Extension> {
         match (from_json(bytes)?, inputs, &self.0) {
-            (Operator::Join(join), [labels, events], _) => {
+            (EncodedOperator::Join(join), [labels, events], _) => {
                 join.rebuild(labels.clone(), events.clone())
             }
-            (Operator::Call(call), [input], Some((engine, _))) => {
+            (EncodedOperator::Call(call), [input], Some((engine, _))) => {
                 Ok(call.rebuild(input.clone(), engine.workplace().functions)?)
             }
-            (Operator::Call(call), [input], None) => Ok(call.outline(input.clone())?),
+            (EncodedOperator::Call(call), [input], None) => Ok(call.outline(input.clone())?),
             _ => not_impl_err!("an operator with {} inputs", inputs.len()),
         }
     }
@@ -116,7 +126,7 @@ impl LogicalExtensionCodec for PlanCodec {
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
         let slot = table
-            .downcast_ref::<Slot>()
+            .downcast_ref::<InputSlot>()
             .ok_or_else(|| not_impl_datafusion_err!("sending {name}"))?;
         write_json(&slot.reads, bytes)
     }
@@ -129,7 +139,7 @@ impl LogicalExtensionCodec for PlanCodec {
         _: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
         let inputs = self.0.as_ref().map(|(_, inputs)| Arc::clone(inputs));
-        Ok(Arc::new(Slot {
+        Ok(Arc::new(InputSlot {
             reads: from_json(bytes)?,
             schema,
             inputs,
@@ -138,33 +148,30 @@ impl LogicalExtensionCodec for PlanCodec {
 
     /// Writes nothing for a function that the registry has.
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
-        let own = SerializedFunction::of(function)
-            .map(Function::Rule)
-            .or_else(|| {
-                function
-                    .inner()
-                    .downcast_ref::<Route>()
-                    .map(|route| Function::Route(route.types()))
-            })
-            .or_else(|| (*function == event_time_function()).then_some(Function::EventTime))
-            .or_else(|| {
-                stock(function.name())
-                    .is_some_and(|stock| **stock == *function)
-                    .then_some(Function::Stock)
-            });
-        own.map_or(Ok(()), |own| write_json(&own, bytes))
+        let encoded = if let Some(rule) = SerializedFunction::of(function) {
+            EncodedFunction::Rule(rule)
+        } else if let Some(route) = function.inner().downcast_ref::<Route>() {
+            EncodedFunction::Route(route.types())
+        } else if *function == event_time_function() {
+            EncodedFunction::EventTime
+        } else if stock(function.name()).is_some_and(|stock| **stock == *function) {
+            EncodedFunction::Stock
+        } else {
+            return Ok(());
+        };
+        write_json(&encoded, bytes)
     }
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         Ok(Arc::new(match from_json(bytes)? {
-            Function::Rule(rule) => rule.rebuild(),
-            Function::EventTime => event_time_function(),
-            Function::Stock => {
+            EncodedFunction::Rule(rule) => rule.rebuild(),
+            EncodedFunction::EventTime => event_time_function(),
+            EncodedFunction::Stock => {
                 return stock(name)
                     .cloned()
                     .ok_or_else(|| not_impl_datafusion_err!("{name}"));
             }
-            Function::Route(types) => {
+            EncodedFunction::Route(types) => {
                 Route::function(types.fields().iter().map(|field| field.data_type()))
             }
         }))

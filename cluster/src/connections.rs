@@ -15,29 +15,36 @@ use tokio::sync::Mutex;
 
 use crate::network::MAX_MESSAGE;
 
-/// What HTTP/2 may have in flight, for a connection and for one file.
-const WINDOWS: (u32, u32) = (64 << 20, 16 << 20);
+/// How many bytes HTTP/2 may have in flight on one connection.
+const CONNECTION_WINDOW: u32 = 64 << 20;
+/// How many bytes HTTP/2 may have in flight for one file.
+const STREAM_WINDOW: u32 = 16 << 20;
+const IO_RETRIES: u8 = 2;
+const IO_RETRY_WAIT_MS: u64 = 100;
 
-/// A connection that breaks is made again at its next use.
+/// A pool of connections by host and port. One that breaks reconnects at its next use.
 #[derive(Default)]
 pub struct Connections(Mutex<HashMap<(String, u16), BallistaClient>>);
 
 impl Connections {
+    /// The connection to the executor at `host` and `port`, opened at its first use.
     pub async fn to(&self, host: &str, port: u16) -> Result<BallistaClient> {
         let key = (host.to_owned(), port);
         if let Some(client) = self.0.lock().await.get(&key) {
             return Ok(client.clone());
         }
+
+        // Connect without holding the lock. If two tasks race, both use the first to be stored.
         let client = BallistaClient::try_new(
             host,
             port,
             MAX_MESSAGE,
             false,
             None,
-            2,
-            100,
-            WINDOWS.0,
-            WINDOWS.1,
+            IO_RETRIES,
+            IO_RETRY_WAIT_MS,
+            CONNECTION_WINDOW,
+            STREAM_WINDOW,
         )
         .await?;
         Ok(self.0.lock().await.entry(key).or_insert(client).clone())

@@ -1,4 +1,5 @@
-//! Cuts a plan into steps. An error here is no failure: it is why the plan stays with the caller.
+//! Cuts a plan into steps. An error here does not fail the statement: it is the reason why the plan
+//! runs locally, which `EXPLAIN` shows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,18 +18,21 @@ use tarn_tables::Divisible;
 use tarn_udtf::SentCall;
 
 use crate::codec::PlanCodec;
-use crate::step::{Input, Step, at, numbered, positional, renumbered, slot};
+use crate::step::{Step, StepInput, at, numbered, positional, renumbered, slot};
 
-/// Protocol buffers nest 100 deep, and a step takes four of those levels.
+/// The longest chain of steps. Protocol buffers nest at most 100 deep, and a step takes four of
+/// those levels.
 const MAX_DEPTH: usize = 20;
 
+/// Turns a logical plan into a tree of steps.
 pub struct Cutter<'a> {
-    /// The program's own table functions that executors have too.
+    /// The table functions of the embedding program that executors have registered too.
     pub shared: &'a BTreeSet<String>,
     pub context: Arc<TaskContext>,
 }
 
-fn stays(reason: impl Into<String>) -> Result<Step> {
+/// Says that a plan must run locally, and why.
+fn runs_locally(reason: impl Into<String>) -> Result<Step> {
     Err(Error::new(reason))
 }
 
@@ -51,12 +55,13 @@ fn types_of(exprs: &[Expr], step: &Step) -> Result<Vec<DataType>> {
 
 /// The step after a shuffle of `step` by `keys`.
 fn regrouped(step: Step, keys: Vec<Expr>) -> Result<Step> {
-    let (fields, types) = (step.plan.schema().fields().clone(), types_of(&keys, &step)?);
+    let fields = step.plan.schema().fields().clone();
+    let types = types_of(&keys, &step)?;
     Step::reading(step.shuffled(keys, &types)?, &fields)
 }
 
-/// The step that combines two others, after a shuffle of both by keys of the types that `right`'s
-/// have.
+/// The step that combines two others, after both are shuffled by their keys. Both sides' keys are
+/// compared as the types of the right side's.
 fn paired(
     (left, left_keys): (Step, Vec<Expr>),
     (right, right_keys): (Step, Vec<Expr>),
@@ -78,29 +83,32 @@ fn paired(
 }
 
 impl Cutter<'_> {
-    /// The last step of `plan`.
+    /// Cuts `plan` into steps, and returns the last, which holds the others as its inputs.
     pub fn step(&self, plan: &LogicalPlan) -> Result<Step> {
         // A task may run twice, and must put each row in the same partition both times.
         if plan.expressions().iter().any(Expr::is_volatile) {
-            return stays("it calls a function whose result varies, such as random()");
+            return runs_locally("it calls a function whose result varies, such as random()");
         }
         if plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop {
-            return stays("it has a subquery inside an expression");
+            return runs_locally("it has a subquery inside an expression");
         }
-        let step = self.unchecked(plan)?;
+
+        // The step must return the same types as the plan, and decode to the same expressions.
+        let step = self.unchecked_step(plan)?;
         let types = |plan: &LogicalPlan| {
             Vec::from_iter(plan.schema().fields().iter().map(|f| f.data_type().clone()))
         };
         if types(&step.plan) != types(plan) || !PlanCodec::survives(&step.plan, &self.context) {
-            return stays("it has an expression that cannot be sent");
+            return runs_locally("it has an expression that cannot be sent");
         }
         if step.depth() > MAX_DEPTH {
-            return stays(format!("a job has at most {MAX_DEPTH} steps in a row"));
+            return runs_locally(format!("a job has at most {MAX_DEPTH} steps in a row"));
         }
         Ok(step)
     }
 
-    fn unchecked(&self, plan: &LogicalPlan) -> Result<Step> {
+    /// Cuts `plan` according to its kind of node, without the checks of [`Self::step`].
+    fn unchecked_step(&self, plan: &LogicalPlan) -> Result<Step> {
         match plan {
             LogicalPlan::TableScan(scan) => {
                 match source_as_provider(&scan.source)
@@ -108,7 +116,7 @@ impl Cutter<'_> {
                     .and_then(|table| Divisible::of(&*table))
                 {
                     Some(files) => Step::scanning(scan, files),
-                    None => stays(format!(
+                    None => runs_locally(format!(
                         "{} is not a Parquet or Delta table",
                         scan.table_name
                     )),
@@ -130,7 +138,7 @@ impl Cutter<'_> {
             }
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::Union(union) => Step::reading(
-                Input::Union(self.some_of(&plan.inputs())?),
+                StepInput::Union(self.steps_or_sent(&plan.inputs())?),
                 union.schema.fields(),
             ),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
@@ -143,35 +151,40 @@ impl Cutter<'_> {
                 self.call(&call?, node)
             }
             LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
-                stays("its rows are constants")
+                runs_locally("its rows are constants")
             }
             LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => {
-                stays("ORDER BY and LIMIT need all rows in one place")
+                runs_locally("ORDER BY and LIMIT need all rows in one place")
             }
-            _ => stays("it is not an operation that can be spread"),
+            _ => runs_locally("it is not an operation that can be spread"),
         }
     }
 
     /// The step of `plan`, or else one that takes its rows from the caller.
     fn step_or_sent(plan: &LogicalPlan, step: Result<Step>) -> Result<Step> {
         step.or_else(|reason| {
-            Step::reading(Input::Sent(plan.clone(), reason), plan.schema().fields())
+            Step::reading(
+                StepInput::Sent(plan.clone(), reason),
+                plan.schema().fields(),
+            )
         })
     }
 
-    /// A step for each of `plans`, as long as executors can compute one of them.
-    fn some_of(&self, plans: &[&LogicalPlan]) -> Result<Vec<Step>> {
+    /// A step for each of `plans`. The caller sends the rows of those that executors cannot
+    /// compute. Fails if that is all of them.
+    fn steps_or_sent(&self, plans: &[&LogicalPlan]) -> Result<Vec<Step>> {
         let steps: Vec<_> = plans.iter().map(|plan| self.step(plan)).collect();
-        match steps.iter().all(Result::is_err) {
-            true => steps.into_iter().collect(),
-            false => plans
-                .iter()
-                .zip(steps)
-                .map(|(plan, step)| Self::step_or_sent(plan, step))
-                .collect(),
+        if steps.iter().all(Result::is_err) {
+            return steps.into_iter().collect();
         }
+        plans
+            .iter()
+            .zip(steps)
+            .map(|(plan, step)| Self::step_or_sent(plan, step))
+            .collect()
     }
 
+    /// Unnests without a shuffle, once the columns that the node names are renamed by position.
     fn unnest(&self, unnest: &Unnest) -> Result<Step> {
         let renamed = |column: &Column| {
             let renamed = positional(&Expr::Column(column.clone()), unnest.input.schema())?;
@@ -196,24 +209,25 @@ impl Cutter<'_> {
         })
     }
 
+    /// Shuffles by the grouping keys, and then aggregates each partition.
     fn aggregate(&self, aggregate: &Aggregate) -> Result<Step> {
-        let (mut step, schema) = (self.step(&aggregate.input)?, aggregate.input.schema());
-        let (mut keys, values) = (
-            all_positional(&aggregate.group_expr, schema)?,
-            all_positional(&aggregate.aggr_expr, schema)?,
-        );
+        let mut step = self.step(&aggregate.input)?;
+        let schema = aggregate.input.schema();
+        let mut keys = all_positional(&aggregate.group_expr, schema)?;
+        let values = all_positional(&aggregate.aggr_expr, schema)?;
         if keys.is_empty() || keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
-            return stays("a total needs all rows in one place");
+            return runs_locally("a total needs all rows in one place");
         }
+
+        // The outputs are numbered after the input's columns, so that their names do not clash.
         let grouped = |step: Step, keys: Vec<Expr>| {
             let first = step.width();
-            let (values, keys) = (
-                numbered(values.clone(), first + keys.len()),
-                numbered(keys, first),
-            );
+            let values = numbered(values.clone(), first + keys.len());
+            let keys = numbered(keys, first);
             step.then(|rows| renumbered(rows.aggregate(keys, values)?.build()?, 0))
         };
-        // Repeated rows are dropped before the shuffle as well as after it.
+
+        // Without aggregates this is a DISTINCT, so duplicates are dropped before the shuffle too.
         if values.is_empty() {
             step = grouped(step, keys)?;
             keys = (0..step.width()).map(at).collect();
@@ -221,11 +235,10 @@ impl Cutter<'_> {
         grouped(regrouped(step, keys.clone())?, keys)
     }
 
+    /// Shuffles by the PARTITION BY keys that all of the node's window functions share.
     fn window(&self, window: &Window) -> Result<Step> {
-        let (step, calls) = (
-            self.step(&window.input)?,
-            all_positional(&window.window_expr, window.input.schema())?,
-        );
+        let step = self.step(&window.input)?;
+        let calls = all_positional(&window.window_expr, window.input.schema())?;
         let keys_of = |call: &Expr| match call {
             Expr::WindowFunction(call) => call.params.partition_by.clone(),
             _ => Vec::new(),
@@ -233,26 +246,33 @@ impl Cutter<'_> {
         let mut keys = calls.first().map(keys_of).unwrap_or_default();
         keys.retain(|key| calls.iter().all(|call| keys_of(call).contains(key)));
         if keys.is_empty() {
-            return stays("a window function without PARTITION BY needs all rows in one place");
+            return runs_locally(
+                "a window function without PARTITION BY needs all rows in one place",
+            );
         }
         let calls = numbered(calls, step.width());
         regrouped(step, keys)?.then(|rows| Ok(rows.window(calls)?.build()?))
     }
 
+    /// Shuffles both sides by their equality keys, and then joins each pair of partitions.
     fn join(&self, join: &Join) -> Result<Step> {
-        let Ok([left, right]) = <[Step; 2]>::try_from(self.some_of(&[&join.left, &join.right])?)
+        let Ok([left, right]) =
+            <[Step; 2]>::try_from(self.steps_or_sent(&[&join.left, &join.right])?)
         else {
-            return stays("a join has two inputs");
+            return runs_locally("a join has two inputs");
         };
         let left_keys = all_positional(join.on.iter().map(|(key, _)| key), join.left.schema())?;
         let right_keys = all_positional(join.on.iter().map(|(_, key)| key), join.right.schema())?;
         if join.null_aware {
-            return stays("NOT IN needs all rows in one place");
+            return runs_locally("NOT IN needs all rows in one place");
         }
         if join.on.is_empty() || types_of(&left_keys, &left)? != types_of(&right_keys, &right)? {
-            return stays("only a join on equal keys can be spread");
+            return runs_locally("only a join on equal keys can be spread");
         }
-        let (both, width) = (join.left.schema().join(join.right.schema())?, left.width());
+
+        // In the join itself, the right side's columns are numbered after the left side's.
+        let both = join.left.schema().join(join.right.schema())?;
+        let width = left.width();
         let on = left_keys
             .iter()
             .cloned()
@@ -264,11 +284,10 @@ impl Cutter<'_> {
             .map(|filter| positional(filter, &both))
             .transpose()?;
         paired((left, left_keys), (right, right_keys), |left, right| {
-            let (left, right) = (
-                Arc::new(renumbered(left, 0)?),
-                Arc::new(renumbered(right, width)?),
-            );
-            let (kind, nulls) = (join.join_type, join.null_equality);
+            let left = Arc::new(renumbered(left, 0)?);
+            let right = Arc::new(renumbered(right, width)?);
+            let kind = join.join_type;
+            let nulls = join.null_equality;
             Ok(LogicalPlan::Join(Join::try_new(
                 left,
                 right,
@@ -282,8 +301,11 @@ impl Cutter<'_> {
         })
     }
 
+    /// Shuffles labels and events by entity key, and then joins each pair of partitions. The caller
+    /// may send the labels, but executors must be able to compute the events.
     fn point_in_time(&self, join: SerializedJoin, node: &Extension) -> Result<Step> {
-        let (labels, events) = (node.node.inputs()[0], node.node.inputs()[1]);
+        let labels = node.node.inputs()[0];
+        let events = node.node.inputs()[1];
         let Some((label_keys, event_keys)) = join.keys() else {
             return self.step(&join.by_entity(labels.clone(), events)?);
         };
@@ -298,12 +320,14 @@ impl Cutter<'_> {
         })
     }
 
+    /// Shuffles a table function's input by its partition keys, and then calls it on each
+    /// partition.
     fn call(&self, call: &SentCall, node: &Extension) -> Result<Step> {
         if let Some(name) = call
             .registered_name()
             .filter(|name| !self.shared.contains(&Name::new([*name]).key()))
         {
-            return stays(format!(
+            return runs_locally(format!(
                 "executors are not known to have the function {name}"
             ));
         }
@@ -313,7 +337,8 @@ impl Cutter<'_> {
             call.keys().iter().copied().map(at).collect(),
         )?
         .then(|rows| {
-            // The function sees the columns' names. A qualifier each keeps equal names apart.
+            // Restore the columns' names, which the function sees. Each gets a qualifier of its
+            // own, so that equal names are not ambiguous.
             let named = input.schema().fields().iter().enumerate();
             let rows = rows.project(
                 named.map(|(i, field)| at(i).alias_qualified(Some(format!("t{i}")), field.name())),

@@ -10,18 +10,19 @@ use tarn_engine::Engine;
 
 use crate::Listen;
 use crate::cancel::Cancellable;
-use crate::failure::trouble;
+use crate::failure::cluster_fault;
 use crate::network::{HEARTBEAT, MAX_MESSAGE, SchedulerUrl, ballista_config};
 use crate::task::TaskCodec;
 
-/// A node that does the work.
+/// A node that runs the tasks that a scheduler gives it.
 #[derive(Debug)]
 pub struct Executor {
     /// The URL of the scheduler to join.
     pub scheduler: String,
-    /// It takes this port for rows and the next for tasks, or with port 0 any two.
+    /// Where to listen. The executor serves rows on this port and takes tasks on the next. With
+    /// port 0, it uses any two free ports.
     pub listen: Listen,
-    /// The host by which the others reach it, if not that of `listen`.
+    /// The host by which other nodes reach this one, if not that of `listen`.
     pub advertise: Option<String>,
 }
 
@@ -30,7 +31,8 @@ impl Executor {
     /// until SIGTERM or Ctrl-C. The engine's warehouse is not used. Calls `joined` once the
     /// scheduler has answered.
     pub async fn run(self, engine: Engine, joined: impl FnOnce()) -> Result<()> {
-        let (scheduler, address) = (SchedulerUrl::parse(&self.scheduler)?, self.listen.0);
+        let scheduler = SchedulerUrl::parse(&self.scheduler)?;
+        let address = self.listen.0;
         let host = if address.is_ipv6() {
             format!("[{}]", address.ip())
         } else {
@@ -42,6 +44,7 @@ impl Executor {
                     .with_help(["--advertise names the host by which they reach this one"]),
             );
         }
+
         // Ballista deletes all that is in its folder, so it gets a new one, which other users
         // cannot read.
         let mut folder = tempfile::Builder::new();
@@ -49,7 +52,8 @@ impl Executor {
         folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = folder.prefix("tarn-shuffle-").tempdir()?;
 
-        let ([port, grpc_port], state) = (self.ports()?, engine.workplace().state);
+        let [port, grpc_port] = self.ports()?;
+        let state = engine.workplace().state;
         let runtime = Arc::clone(state.runtime_env());
         let config = ExecutorProcessConfig {
             external_host: Some(self.advertise.unwrap_or_else(|| host.clone())),
@@ -74,6 +78,8 @@ impl Executor {
             override_physical_codec: Some(Arc::new(TaskCodec::new(Some(engine.clone())))),
             ..ExecutorProcessConfig::default()
         };
+
+        // Call `joined` as soon as Ballista reports that it is ready.
         let health = config.health.clone();
         let announce = async {
             while !health.is_ready() {
@@ -84,15 +90,19 @@ impl Executor {
         };
         tokio::select! {
             ended = start_executor_process(Arc::new(config)) => {
-                ended.map_err(|error| trouble(error).within(format_args!("cannot work for {scheduler}")))
+                ended.map_err(|error| {
+                    cluster_fault(error).within(format_args!("cannot work for {scheduler}"))
+                })
             }
             never = announce => never,
         }
     }
 
-    /// Two ports that are free now. Ballista binds them itself, and tells nobody which it got.
+    /// Two ports that are free at the moment. Ballista binds its ports itself, and does not report
+    /// which it got for port 0.
     fn ports(&self) -> Result<[u16; 2]> {
-        let (address, first) = (self.listen.0, self.listen.bind()?);
+        let address = self.listen.0;
+        let first = self.listen.bind()?;
         let next = if address.port() == 0 {
             0
         } else {

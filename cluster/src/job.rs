@@ -17,8 +17,8 @@ use tarn_tables::Divisible;
 
 use crate::codec::PlanCodec;
 use crate::json::write_json;
-use crate::step::{Input, Step, by_position};
-use crate::task::{Order, StepExec, TaskCodec, conformed};
+use crate::step::{Step, StepInput, by_position};
+use crate::task::{StepExec, StepSpec, TaskCodec, conformed};
 
 /// A partition gets about this much of the files that the job reads.
 const PARTITION_BYTES: u64 = 256 << 20;
@@ -27,27 +27,35 @@ const MIN_PARTITIONS: usize = 8;
 /// The scheduler keeps an entry for each pair of partitions of a shuffle.
 const MAX_PARTITIONS: usize = 1024;
 
+/// A tree of steps, with what is needed to run it.
 #[derive(Debug)]
 pub struct Job {
+    /// The step that returns the result.
     pub last: Step,
+    /// How many partitions each shuffle has.
     pub partitions: usize,
+    /// The caller's DataFusion settings that differ from the defaults.
     settings: Vec<(String, String)>,
 }
 
 impl Job {
     pub fn new(last: Step, options: &ConfigOptions) -> Result<Self> {
+        // Choose the number of partitions from the size of the files and the caller's threads.
         let files = last
             .all_inputs()
             .into_iter()
             .filter_map(|input| match input {
-                Input::Files(files) => Some(files.bytes()),
+                StepInput::Files(files) => Some(files.bytes()),
                 _ => None,
             });
         let for_size = (files.sum::<Result<u64>>()? / PARTITION_BYTES) as usize;
         let partitions = for_size
             .max(options.execution.target_partitions)
             .clamp(MIN_PARTITIONS, MAX_PARTITIONS);
-        let (mut settings, defaults) = (options.entries(), ConfigOptions::default().entries());
+
+        // Send only the settings that differ from DataFusion's defaults.
+        let mut settings = options.entries();
+        let defaults = ConfigOptions::default().entries();
         settings.retain(|entry| entry.key.starts_with("datafusion.") && !defaults.contains(entry));
         let settings = settings
             .into_iter()
@@ -65,13 +73,14 @@ impl Job {
         self.last.schema()
     }
 
-    /// Its plan as bytes. `sent` has the rows of each [`Input::Sent`], in the order of
+    /// Its plan as bytes. `sent` has the rows of each [`StepInput::Sent`], in the order of
     /// [`Step::all_inputs`].
     pub fn encode(&self, sent: Vec<Vec<RecordBatch>>) -> Result<Vec<u8>> {
         let plan = self.step(&self.last, &mut sent.into_iter())?;
         Ok(physical_plan_to_bytes_with_extension_codec(plan, &TaskCodec::new(None))?.into())
     }
 
+    /// The physical plan of `step` and of all that it reads.
     fn step(
         &self,
         step: &Step,
@@ -83,41 +92,43 @@ impl Job {
             .map(|input| self.input(input, sent))
             .collect::<Result<_>>()?;
         let returns = Columns(RecordBatch::new_empty(step.schema()));
-        let order = Order {
+        let spec = StepSpec {
             plan: PlanCodec::encode(&step.plan)?,
             returns,
             settings: self.settings.clone(),
         };
-        Ok(Arc::new(StepExec::new(Arc::new(order), inputs, None)))
+        Ok(Arc::new(StepExec::new(Arc::new(spec), inputs, None)))
     }
 
+    /// The physical plan that produces one input of a step.
     fn input(
         &self,
-        input: &Input,
+        input: &StepInput,
         sent: &mut impl Iterator<Item = Vec<RecordBatch>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(match input {
-            Input::Files(files) => self.tickets(files)?,
-            Input::Sent(plan, _) => {
-                let (schema, batches) = (
-                    by_position(plan.schema().fields()),
-                    sent.next().unwrap_or_default(),
-                );
+            StepInput::Files(files) => self.tickets(files)?,
+            StepInput::Sent(plan, _) => {
+                let schema = by_position(plan.schema().fields());
+                let batches = sent.next().unwrap_or_default();
+
+                // Deal the batches out to the partitions in turn.
                 let mut partitions = vec![Vec::new(); batches.len().clamp(1, MIN_PARTITIONS)];
                 for (batch, partition) in batches.iter().zip((0..partitions.len()).cycle()) {
                     partitions[partition].push(conformed(batch, Arc::clone(&schema))?);
                 }
                 MemorySourceConfig::try_new_exec(&partitions, schema, None)?
             }
-            Input::Shuffled(step) => {
-                let (rows, route) = (self.step(step, sent)?, step.width() - 1);
+            StepInput::Shuffled(step) => {
+                let rows = self.step(step, sent)?;
+                let route = step.width() - 1;
                 let route = Arc::new(Column::new(rows.schema().field(route).name(), route));
                 Arc::new(RepartitionExec::try_new(
                     rows,
                     Partitioning::Hash(vec![route], self.partitions),
                 )?)
             }
-            Input::Union(steps) => UnionExec::try_new(
+            StepInput::Union(steps) => UnionExec::try_new(
                 steps
                     .iter()
                     .map(|step| self.step(step, sent))
@@ -126,7 +137,7 @@ impl Job {
         })
     }
 
-    /// A partition for each share of the files, whose one row describes it.
+    /// A partition for each share of the files. Its one row, the ticket, describes the share.
     fn tickets(&self, files: &Divisible) -> Result<Arc<dyn ExecutionPlan>> {
         let mut tickets = Vec::new();
         for share in files.shares(self.partitions)? {

@@ -12,6 +12,7 @@ use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+/// Appends `value` to `bytes`.
 pub fn write_json(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
     serde_json::to_writer(bytes, value).map_err(|error| DataFusionError::External(error.into()))
 }

@@ -15,8 +15,9 @@ use url::Url;
 /// The largest job, and so the largest message.
 pub const MAX_MESSAGE: usize = 1 << 30;
 
-/// Executors report this often, and one that has been silent for [`SILENCE`] is taken for dead.
+/// How often an executor reports to the scheduler.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How long a node may be silent before it is taken for dead.
 pub const SILENCE: Duration = Duration::from_secs(10);
 
 /// Who may connect to a node. A node asks for no password, and runs whatever it is sent.
@@ -33,7 +34,8 @@ pub enum Reach {
 pub struct Listen(pub(crate) SocketAddr);
 
 impl Listen {
-    /// `address` is `HOST:PORT`, where port 0 is any that is free.
+    /// Resolves `address` and checks it against `reach`. It is `HOST:PORT`, where port 0 is any
+    /// that is free.
     pub async fn on(address: &str, reach: Reach) -> Result<Self> {
         let found = tokio::net::lookup_host(address)
             .await
@@ -66,6 +68,7 @@ pub struct SchedulerUrl {
 }
 
 impl SchedulerUrl {
+    /// Accepts only `http://HOST:PORT`: no path, query or credentials. The port defaults to 80.
     pub fn parse(text: &str) -> Result<Self> {
         let is_plain = |url: &Url| {
             url.scheme() == "http" && url.as_str() == url.origin().ascii_serialization() + "/"
@@ -96,4 +99,28 @@ pub fn ballista_config() -> SessionConfig {
     default_config_producer()
         .set_usize(BALLISTA_CLIENT_GRPC_MAX_MESSAGE_SIZE, MAX_MESSAGE)
         .set_usize(BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, 200)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scheduler_url_is_only_a_host_and_a_port() {
+        let url = SchedulerUrl::parse("http://127.0.0.1:50050/").unwrap();
+        assert_eq!(url.to_string(), "http://127.0.0.1:50050");
+        for text in [
+            "https://localhost:1",
+            "http://localhost:1/path",
+            "localhost:1",
+        ] {
+            assert!(SchedulerUrl::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_refused_url_is_not_quoted() {
+        let error = SchedulerUrl::parse("http://ann:hunter2@localhost:1").unwrap_err();
+        assert!(!error.message().contains("hunter2"));
+    }
 }

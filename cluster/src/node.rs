@@ -1,4 +1,4 @@
-//! Where work runs, in the caller's logical plan.
+//! The logical plan node that marks where an operator runs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,15 +16,16 @@ use tarn_common::{Error, Shared};
 
 use crate::operator::Remote;
 
+/// Whether an operator runs on the cluster or on the caller.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
-pub enum Place {
-    /// The node's inputs are the rows that the job is sent.
+pub enum RunsOn {
+    /// On the cluster. The node's inputs are the rows that the caller sends with the job.
     Remote(Shared<Remote>),
-    /// The node's one input stays with the caller, for this reason.
+    /// On the caller, for this reason. The node's one input is the plan that runs there.
     Local(String),
 }
 
-impl Place {
+impl RunsOn {
     pub fn remote(remote: Remote, sent: Vec<LogicalPlan>) -> LogicalPlan {
         Self::Remote(Shared(Arc::new(remote))).over(sent)
     }
@@ -33,6 +34,7 @@ impl Place {
         Self::Local(reason.message().into()).over(vec![plan])
     }
 
+    /// A plan node with this placement and these inputs.
     pub fn over(self, inputs: Vec<LogicalPlan>) -> LogicalPlan {
         LogicalPlan::Extension(Extension {
             node: Arc::new(PlaceNode {
@@ -43,15 +45,16 @@ impl Place {
     }
 }
 
+/// The node that `EXPLAIN` shows as `Cluster` or `Local`.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct PlaceNode {
-    pub place: Place,
+    pub place: RunsOn,
     pub inputs: Vec<LogicalPlan>,
 }
 
 impl UserDefinedLogicalNodeCore for PlaceNode {
     fn name(&self) -> &str {
-        if let Place::Remote(_) = self.place {
+        if let RunsOn::Remote(_) = self.place {
             "Cluster"
         } else {
             "Local"
@@ -63,7 +66,7 @@ impl UserDefinedLogicalNodeCore for PlaceNode {
     }
 
     fn schema(&self) -> &DFSchemaRef {
-        if let Place::Remote(remote) = &self.place {
+        if let RunsOn::Remote(remote) = &self.place {
             remote.0.plan.schema()
         } else {
             self.inputs[0].schema()
@@ -76,8 +79,8 @@ impl UserDefinedLogicalNodeCore for PlaceNode {
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.place {
-            Place::Remote(_) => f.write_str("Cluster"),
-            Place::Local(reason) => write!(f, "Local: {reason}"),
+            RunsOn::Remote(_) => f.write_str("Cluster"),
+            RunsOn::Local(reason) => write!(f, "Local: {reason}"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Where work runs, in the caller's physical plan.
+//! The caller's physical operators: one runs a job on the cluster, and one marks local work.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -29,7 +29,7 @@ use tarn_engine::Placement;
 use crate::client::Client;
 use crate::job::Job;
 use crate::network::{MAX_MESSAGE, SchedulerUrl};
-use crate::step::Input;
+use crate::step::StepInput;
 use crate::task::conformed;
 
 /// The most that the caller sends of rows that it has computed.
@@ -57,7 +57,8 @@ impl ClusterExec {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        let (state, properties) = (Arc::new(state), Arc::new(properties));
+        let state = Arc::new(state);
+        let properties = Arc::new(properties);
         Self {
             remote,
             inputs,
@@ -67,13 +68,13 @@ impl ClusterExec {
         }
     }
 
+    /// Runs the job on the cluster, or its plan locally if the job is too large to send.
     async fn run(self, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new("rows for the cluster").register(context.memory_pool());
-        let job = self
-            .rows_to_send(&context, &memory)
-            .await?
-            .map(|sent| self.remote.job.encode(sent))
-            .transpose()?;
+        let job = match self.rows_to_send(&context, &memory).await? {
+            Some(sent) => Some(self.remote.job.encode(sent)?),
+            None => None,
+        };
         match job.filter(|job| job.len() < MAX_MESSAGE / 2) {
             Some(job) => {
                 let client = Client::connect(&self.remote.scheduler).await?;
@@ -86,6 +87,8 @@ impl ClusterExec {
                 MetricBuilder::new(&self.metrics)
                     .global_counter("ran_locally")
                     .add(1);
+
+                // Plan the operator again, with placement switched off.
                 let mut state = SessionState::clone(&self.state);
                 state.config_mut().set_extension(Arc::new(AllLocal));
                 execute_stream(
@@ -99,23 +102,24 @@ impl ClusterExec {
         }
     }
 
-    /// The rows of each input, unless they are too many.
+    /// The rows of each input, or `None` if they exceed the limit on sent rows or the memory.
     async fn rows_to_send(
         &self,
         context: &Arc<TaskContext>,
         memory: &MemoryReservation,
     ) -> Result<Option<Vec<Vec<RecordBatch>>>> {
-        let (mut all, mut bytes) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut bytes = 0;
         for input in &self.inputs {
-            let (mut batches, mut rows) = (
-                execute_stream(Arc::clone(input), Arc::clone(context))?,
-                Vec::new(),
-            );
+            let mut batches = execute_stream(Arc::clone(input), Arc::clone(context))?;
+            let mut rows = Vec::new();
             while let Some(batch) = batches.try_next().await? {
                 let batch = compacted(&batch)?;
                 let size = batch_bytes(&batch);
                 bytes += size;
-                // The job is a second copy, and the message a third.
+
+                // Reserve three times the size: the encoded job is a second copy, and the gRPC
+                // message a third.
                 if bytes > MAX_SENT_BYTES || memory.try_grow(3 * size).is_err() {
                     return Ok(None);
                 }
@@ -126,13 +130,15 @@ impl ClusterExec {
         Ok(Some(all))
     }
 
-    /// The operators and tables that executors work on.
+    /// Names the operators and tables that executors work on, for `EXPLAIN`.
     fn work(&self) -> Result<Vec<String>> {
-        let (inputs, mut work) = (self.remote.job.last.all_inputs(), Vec::new());
+        let inputs = self.remote.job.last.all_inputs();
+        let mut work = Vec::new();
         self.remote.plan.apply(|node| {
+            // Skip the subtrees whose rows the caller computes.
             if inputs
                 .iter()
-                .any(|input| matches!(input, Input::Sent(rows, _) if rows == node))
+                .any(|input| matches!(input, StepInput::Sent(rows, _) if rows == node))
             {
                 return Ok(TreeNodeRecursion::Jump);
             }
@@ -151,10 +157,8 @@ impl ClusterExec {
 
 impl DisplayAs for ClusterExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Remote { scheduler, job, .. }, work) = (
-            &*self.remote,
-            self.work().map_err(|_| fmt::Error)?.join("; "),
-        );
+        let Remote { scheduler, job, .. } = &*self.remote;
+        let work = self.work().map_err(|_| fmt::Error)?.join("; ");
         match format {
             DisplayFormatType::TreeRender => {
                 write!(f, "scheduler={scheduler}\npartitions={}", job.partitions)
@@ -208,10 +212,8 @@ impl ExecutionPlan for ClusterExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (schema, rows) = (
-            self.schema(),
-            MetricBuilder::new(&self.metrics).output_rows(partition),
-        );
+        let schema = self.schema();
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let batches = self
             .clone()
             .run(context)
@@ -231,7 +233,7 @@ impl ExecutionPlan for ClusterExec {
     }
 }
 
-/// Passes rows on. It is there for `EXPLAIN`, to say why the caller computes them.
+/// Passes rows on unchanged. It exists so that `EXPLAIN` can say why the caller computes them.
 #[derive(Debug)]
 pub struct LocalExec {
     pub reason: String,
@@ -305,5 +307,5 @@ pub struct Remote {
     pub plan: LogicalPlan,
 }
 
-/// A session with this among its settings' extensions places nothing.
+/// An extension of a session's settings that keeps all of its work off the cluster.
 pub struct AllLocal;

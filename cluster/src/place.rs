@@ -22,19 +22,24 @@ use tarn_udtf::SentCall;
 use crate::cut::Cutter;
 use crate::job::Job;
 use crate::network::SchedulerUrl;
-use crate::node::{Place, PlaceNode};
+use crate::node::{PlaceNode, RunsOn};
 use crate::operator::{AllLocal, ClusterExec, LocalExec, Remote};
-use crate::step::Input;
+use crate::step::StepInput;
 
 /// A scheduler to send work to. Pass it to `EngineBuilder::placement`.
 #[derive(Debug, Clone)]
 pub struct Cluster {
     scheduler: SchedulerUrl,
+    /// The embedding program's table functions that executors have too.
     shared: BTreeSet<String>,
 }
 
+/// Whether `plan` is a point-in-time join or a table function call, which may go to the cluster.
 fn is_operator(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Extension(node) if SerializedJoin::of(node).is_some() || SentCall::of(node).is_some())
+    let LogicalPlan::Extension(node) = plan else {
+        return false;
+    };
+    SerializedJoin::of(node).is_some() || SentCall::of(node).is_some()
 }
 
 impl Cluster {
@@ -47,46 +52,48 @@ impl Cluster {
         })
     }
 
-    /// Says that the engine of every [`Executor`](crate::Executor) has registered this function of
-    /// the program's own. Calls of its others run locally.
+    /// Declares that the engine of every [`Executor`](crate::Executor) has registered this custom
+    /// table function. Calls of undeclared custom functions run locally.
     #[must_use]
     pub fn with_function(mut self, name: &str) -> Self {
         self.shared.insert(Name::new([name]).key());
         self
     }
 
-    fn operator(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-        let last = match (Cutter {
+    /// Places one operator: on the cluster if it can be cut into steps, and otherwise locally.
+    fn place_operator(&self, plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+        let cutter = Cutter {
             shared: &self.shared,
             context: session.task_ctx(),
-        })
-        .step(&plan)
-        {
+        };
+        let last = match cutter.step(&plan) {
             Ok(last) => last,
             Err(reason) => {
+                // The operators below a local one may still go to the cluster.
                 let plan = plan
                     .map_children(|input| self.place(input, session).map(Transformed::yes))?
                     .data;
-                return Ok(Place::local(plan, &reason));
+                return Ok(RunsOn::local(plan, &reason));
             }
         };
-        let sent = last
-            .all_inputs()
-            .into_iter()
-            .filter_map(|input| match input {
-                // An operator that stays says why by itself.
-                Input::Sent(rows, _) if is_operator(rows) => {
-                    Some(self.place(rows.clone(), session))
-                }
-                Input::Sent(rows, reason) => Some(
-                    self.place(rows.clone(), session)
-                        .map(|rows| Place::local(rows, reason)),
-                ),
-                _ => None,
-            });
-        let sent = sent.collect::<Result<_>>()?;
+
+        // Place the plans whose rows the caller sends, since they may hold operators too.
+        let mut sent = Vec::new();
+        for input in last.all_inputs() {
+            let StepInput::Sent(rows, reason) = input else {
+                continue;
+            };
+            let placed = self.place(rows.clone(), session)?;
+            // A local operator already carries its own reason.
+            if is_operator(rows) {
+                sent.push(placed);
+            } else {
+                sent.push(RunsOn::local(placed, reason));
+            }
+        }
+
         let job = Job::new(last, session.config_options())?;
-        Ok(Place::remote(
+        Ok(RunsOn::remote(
             Remote {
                 scheduler: self.scheduler.clone(),
                 job,
@@ -102,13 +109,13 @@ impl Placement for Cluster {
         if session.config().get_extension::<AllLocal>().is_some() {
             return Ok(plan);
         }
-        let placed = plan.transform_down_with_subqueries(|plan| match is_operator(&plan) {
-            true => Ok(Transformed::new(
-                self.operator(plan, session)?,
-                true,
-                TreeNodeRecursion::Jump,
-            )),
-            false => Ok(Transformed::no(plan)),
+        let placed = plan.transform_down_with_subqueries(|plan| {
+            if !is_operator(&plan) {
+                return Ok(Transformed::no(plan));
+            }
+            // Placing an operator also places all that is below it.
+            let placed = self.place_operator(plan, session)?;
+            Ok(Transformed::new(placed, true, TreeNodeRecursion::Jump))
         });
         Ok(placed?.data)
     }
@@ -125,29 +132,24 @@ impl ExtensionPlanner for Cluster {
         session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        Ok(
-            match node
-                .as_any()
-                .downcast_ref::<PlaceNode>()
-                .map(|node| &node.place)
-            {
-                None => None,
-                Some(Place::Local(reason)) => Some(Arc::new(LocalExec {
-                    reason: reason.clone(),
-                    input: Arc::clone(&inputs[0]),
-                })),
-                Some(Place::Remote(remote)) => {
-                    let state = session.as_any().downcast_ref::<SessionState>();
-                    let state = state.ok_or_else(|| {
-                        internal_datafusion_err!("a cluster needs a SessionState")
-                    })?;
-                    Some(Arc::new(ClusterExec::new(
-                        Arc::clone(&remote.0),
-                        inputs.to_vec(),
-                        state.clone(),
-                    )))
-                }
-            },
-        )
+        let Some(node) = node.as_any().downcast_ref::<PlaceNode>() else {
+            return Ok(None);
+        };
+        Ok(match &node.place {
+            RunsOn::Local(reason) => Some(Arc::new(LocalExec {
+                reason: reason.clone(),
+                input: Arc::clone(&inputs[0]),
+            })),
+            RunsOn::Remote(remote) => {
+                let state = session.as_any().downcast_ref::<SessionState>();
+                let state = state
+                    .ok_or_else(|| internal_datafusion_err!("a cluster needs a SessionState"))?;
+                Some(Arc::new(ClusterExec::new(
+                    Arc::clone(&remote.0),
+                    inputs.to_vec(),
+                    state.clone(),
+                )))
+            }
+        })
     }
 }

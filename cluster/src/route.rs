@@ -1,5 +1,5 @@
-//! The number by which a row is shuffled. Rows whose keys Tarn takes for equal get the same one,
-//! whatever their types.
+//! The route: the number by which a row is shuffled. Rows whose keys are equal to Tarn get the same
+//! route, whatever the keys' types.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use tarn_common::convert::decoded;
 use tarn_common::wire::Columns;
 use tarn_feature_sql::as_key;
 
-/// A function of the key's columns. Its two bytes tell all partitions apart, and add little to a
-/// row.
+/// The scalar function that hashes a key's columns to a route. Two bytes are enough to tell all
+/// partitions apart, and add little to a row.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     /// What each column is compared as.
@@ -24,6 +24,7 @@ pub struct Route {
 }
 
 impl Route {
+    /// The function for keys that are compared as `types`.
     pub fn function<'a>(types: impl IntoIterator<Item = &'a DataType>) -> ScalarUDF {
         let types: Vec<_> = types.into_iter().map(decoded).cloned().collect();
         Self {
@@ -33,11 +34,12 @@ impl Route {
         .into()
     }
 
+    /// The keys' types, in a form that can be serialized.
     pub fn types(&self) -> Columns {
         Columns::of_fields(Vec::from_iter(
             self.types
                 .iter()
-                .map(|own| Field::new("", own.clone(), true)),
+                .map(|data_type| Field::new("", data_type.clone(), true)),
         ))
     }
 }
@@ -60,7 +62,10 @@ impl ScalarUDFImpl for Route {
             .args
             .iter()
             .zip(&self.types)
-            .map(|(key, own)| Ok(as_key(&key.to_array(call.number_rows)?, own)?));
+            .map(|(key, data_type)| Ok(as_key(&key.to_array(call.number_rows)?, data_type)?));
+
+        // The seed differs from that of the join's buckets. Otherwise the rows of a partition would
+        // fill only some of them.
         let mut hashes = vec![0; call.number_rows];
         // Seeded apart from the join's buckets, or a partition would fill only some of them.
         create_hashes(

@@ -1,7 +1,7 @@
 //! The scheduler's jobs. Each lasts as long as its caller's connection, and fails with any
 //! executor.
 //!
-//! Ballista 55 would mend a job that loses an executor. But it keeps the output of tasks that it
+//! Ballista 55 would retry a job that loses an executor. But it keeps the output of tasks that it
 //! then runs again, so rows come twice, and it never frees their threads. So the job is cancelled
 //! before Ballista hears of the loss, and its caller starts it anew.
 
@@ -29,20 +29,21 @@ use tonic::{Request, Status};
 
 type Result<T, E = BallistaError> = std::result::Result<T, E>;
 
+/// Ballista's scheduler.
 pub type Ballista = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
-/// The way to a job's caller, who is told how it ended.
-pub type Caller = mpsc::UnboundedSender<Result<JobStatus, Status>>;
+/// The channel that tells a job's caller how the job ended. It closes when the caller disconnects.
+pub type StatusSender = mpsc::UnboundedSender<Result<JobStatus, Status>>;
 
-/// Ballista's list of executors, with the jobs that a loss has to end.
-pub struct Running {
+/// Wraps Ballista's list of executors, to cancel the running jobs when an executor is lost.
+pub struct RunningJobs {
     executors: Arc<dyn ClusterState>,
-    /// Set once it has been made with this list.
+    /// The scheduler. It is set late, because it is built from this list.
     pub ballista: OnceLock<Ballista>,
-    jobs: Mutex<HashMap<JobId, Caller>>,
+    jobs: Mutex<HashMap<JobId, StatusSender>>,
 }
 
-impl Running {
+impl RunningJobs {
     pub fn new(executors: Arc<dyn ClusterState>) -> Self {
         Self {
             executors,
@@ -51,20 +52,18 @@ impl Running {
         }
     }
 
+    /// Submits a job, and follows it in the background. Fails at once if there is no executor.
     pub async fn start(
         self: Arc<Self>,
         plan: Arc<dyn ExecutionPlan>,
         session: Arc<SessionContext>,
-        caller: Caller,
+        caller: StatusSender,
     ) -> Result<(), Status> {
         let mut jobs = self.jobs.lock().await;
-        let ballista = self
-            .ballista
-            .get()
-            .filter(|_| !self.executor_heartbeats().is_empty());
-        let ballista = ballista
-            .ok_or_else(|| Status::unavailable("it has no executor"))?
-            .clone();
+        let ballista = match self.ballista.get() {
+            Some(ballista) if !self.executor_heartbeats().is_empty() => ballista.clone(),
+            _ => return Err(Status::unavailable("it has no executor")),
+        };
         let (subscriber, updates) = mpsc::channel(16);
         let job = ballista
             .submit_physical_plan("", session, plan, Some(subscriber))
@@ -75,12 +74,13 @@ impl Running {
         Ok(())
     }
 
+    /// Reports the job's end to its caller, and deletes its data when the caller disconnects.
     async fn follow(
         self: Arc<Self>,
         ballista: Ballista,
         job: JobId,
         mut updates: mpsc::Receiver<JobStatus>,
-        caller: Caller,
+        caller: StatusSender,
     ) {
         let end = async {
             while let Some(update) = updates.recv().await {
@@ -93,36 +93,42 @@ impl Running {
             }
             Err(Status::internal("the scheduler dropped the job"))
         };
-        // A job that is still being planned does not hear the first time.
+
+        // Cancel the job if the caller disconnects first. A job that is still being planned misses
+        // the cancellation, so repeat it until the job ends.
         let cancel = async {
             caller.closed().await;
             loop {
-                let _ = ballista.cancel_job(job.clone()).await;
+                if let Err(error) = ballista.cancel_job(job.clone()).await {
+                    tracing::warn!(%error, "could not cancel a job");
+                }
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
         let end = tokio::select! { end = end => end, never = cancel => never };
         self.jobs.lock().await.remove(&job);
+        // This fails only if the caller has disconnected.
         let _ = caller.send(end);
+
+        // The caller stays connected until it has fetched the rows.
         caller.closed().await;
-        let _ = ballista
-            .clean_job_data(Request::new(CleanJobDataParams {
-                job_id: job.into(),
-                ..Default::default()
-            }))
-            .await;
+        let request = Request::new(CleanJobDataParams {
+            job_id: job.into(),
+            ..Default::default()
+        });
+        if let Err(error) = ballista.clean_job_data(request).await {
+            tracing::warn!(%error, "could not delete the data of a job");
+        }
     }
 }
 
 #[async_trait]
-impl ClusterState for Running {
+impl ClusterState for RunningJobs {
     async fn remove_executor(&self, executor: &str) -> Result<()> {
-        // Held to the end, so that no new job is given the executor.
+        // The lock is held to the end, so that no new job is given the executor.
         let jobs = self.jobs.lock().await;
-        if let Some(ballista) = self
-            .ballista
-            .get()
-            .filter(|_| self.get_executor_heartbeat(executor).is_some())
+        if let Some(ballista) = self.ballista.get()
+            && self.get_executor_heartbeat(executor).is_some()
         {
             for (job, caller) in jobs.iter() {
                 let _ = caller.send(Err(Status::aborted("it has lost an executor")));

@@ -12,9 +12,9 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 use crate::Listen;
-use crate::failure::trouble;
+use crate::failure::cluster_fault;
 use crate::network::{MAX_MESSAGE, SILENCE, ballista_config};
-use crate::running::Running;
+use crate::running::RunningJobs;
 use crate::service::Service;
 use crate::task::TaskCodec;
 
@@ -23,14 +23,14 @@ use crate::task::TaskCodec;
 pub struct Scheduler(TcpListener);
 
 impl Scheduler {
-    /// Takes the address. Connections wait until [`Self::run`].
+    /// Binds the address. Connections wait until [`Self::run`].
     pub fn bind(listen: Listen) -> Result<Self> {
         let listener = listen.bind()?;
         listener.set_nonblocking(true)?;
         Ok(Self(TcpListener::from_std(listener)?))
     }
 
-    /// What callers and executors connect to.
+    /// The URL that callers and executors connect to.
     pub fn url(&self) -> Result<String> {
         Ok(format!("http://{}", self.0.local_addr()?))
     }
@@ -42,7 +42,8 @@ impl Scheduler {
             external_host: address.ip().to_string(),
             bind_port: address.port(),
             task_distribution: TaskDistributionPolicy::RoundRobin,
-            // The rows go when their caller does, however long it takes to fetch them.
+            // No timer: a job's rows are deleted when its caller disconnects, however long it takes
+            // to fetch them.
             finished_job_data_clean_up_interval_seconds: 0,
             finished_job_state_clean_up_interval_seconds: 60,
             grpc_server_max_decoding_message_size: MAX_MESSAGE as u32,
@@ -55,26 +56,29 @@ impl Scheduler {
             override_physical_codec: Some(Arc::new(TaskCodec::new(None))),
             ..SchedulerConfig::default()
         };
+
+        // Wrap Ballista's list of executors, so that losing one cancels the running jobs.
         let cluster = BallistaCluster::new_from_config(&config)
             .await
-            .map_err(trouble)?;
-        let running = Arc::new(Running::new(cluster.cluster_state()));
+            .map_err(cluster_fault)?;
+        let running = Arc::new(RunningJobs::new(cluster.cluster_state()));
         let cluster = BallistaCluster::new(Arc::clone(&running) as _, cluster.job_state());
         let ballista = create_scheduler(cluster, Arc::new(config))
             .await
-            .map_err(trouble)?;
+            .map_err(cluster_fault)?;
         running.ballista.get_or_init(|| ballista.clone());
         let service = SchedulerGrpcServer::new(Service { ballista, running })
             .max_decoding_message_size(MAX_MESSAGE)
             .max_encoding_message_size(MAX_MESSAGE);
-        // Ballista's own server also takes HTTP/1, by which a web page could reach a node on
-        // loopback.
+
+        // Serve only HTTP/2. Ballista's own server also takes HTTP/1, by which a web page could
+        // reach a node on loopback.
         let connections = TcpIncoming::from(self.0)
             .with_nodelay(Some(true))
             .with_keepalive(Some(SILENCE));
         Server::builder()
             .serve_with_incoming(service, connections)
             .await
-            .map_err(trouble)
+            .map_err(cluster_fault)
     }
 }

@@ -1,4 +1,4 @@
-//! What the scheduler answers: Ballista's service, except that a job is started through `running`.
+//! The scheduler's gRPC service. It is Ballista's, except that jobs start through `running`.
 
 use std::sync::Arc;
 
@@ -14,17 +14,19 @@ use tokio::sync::mpsc;
 use tonic::{Request, Response, Status};
 
 use crate::network::ballista_config;
-use crate::running::{Ballista, Running};
+use crate::running::{Ballista, RunningJobs};
 use crate::task::TaskCodec;
 
 type Updates = BoxStream<'static, Result<proto::GetJobStatusResult, Status>>;
 
+/// The handler of the scheduler's gRPC requests.
 pub struct Service {
     pub ballista: Ballista,
-    pub running: Arc<Running>,
+    pub running: Arc<RunningJobs>,
 }
 
 impl Service {
+    /// Decodes and starts a job, and returns the stream that reports its end.
     async fn submit(&self, job: proto::ExecuteQueryParams) -> Result<Updates, Status> {
         let Some(Query::PhysicalPlan(plan)) = job.query else {
             return Err(Status::invalid_argument(
@@ -52,7 +54,7 @@ impl Service {
     }
 }
 
-/// The service, with these methods as Ballista has them.
+/// Implements the service, and forwards the listed methods to Ballista unchanged.
 macro_rules! passing_on {
     ($($method:ident($request:ident) -> $response:ident;)*) => {
         #[async_trait]
@@ -66,7 +68,10 @@ macro_rules! passing_on {
                 self.submit(request.into_inner()).await.map(Response::new)
             }
 
-            $(async fn $method(&self, request: Request<proto::$request>) -> Result<Response<proto::$response>, Status> {
+            $(async fn $method(
+                &self,
+                request: Request<proto::$request>,
+            ) -> Result<Response<proto::$response>, Status> {
                 SchedulerGrpc::$method(&self.ballista, request).await
             })*
         }

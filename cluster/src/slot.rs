@@ -21,30 +21,29 @@ use crate::json::from_json;
 
 /// Where a slot's rows come from.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum Reads {
+pub enum SlotSource {
     /// The task's input with this number.
     Rows(usize),
-    /// The files that the one row of its one input names. Ballista can divide rows in memory
-    /// between tasks, but no scan that it does not know.
+    /// The share of a table's files that is described by the one row of the task's only input.
+    /// Ballista can divide rows in memory between tasks, but not a scan that it does not know.
     Share,
 }
 
 /// One partition of a step's inputs.
 #[derive(Debug)]
-pub struct Inputs {
+pub struct TaskInputs {
     pub plans: Vec<Arc<dyn ExecutionPlan>>,
     pub partition: usize,
     pub context: Arc<TaskContext>,
-    /// The first error of an input, which is the cluster's or another step's, and not this step's.
+    /// The first error of an input. The cluster or an earlier step is at fault, and not this step.
     pub failure: OnceLock<String>,
 }
 
-impl Inputs {
+impl TaskInputs {
+    /// Streams the input with this number, and records its first error in `failure`.
     fn read(self: &Arc<Self>, input: usize) -> impl Stream<Item = Result<RecordBatch>> + use<> {
-        let (inputs, batches) = (
-            Arc::clone(self),
-            self.plans[input].execute(self.partition, Arc::clone(&self.context)),
-        );
+        let inputs = Arc::clone(self);
+        let batches = self.plans[input].execute(self.partition, Arc::clone(&self.context));
         stream::once(future::ready(batches))
             .try_flatten()
             .map_err(move |error| {
@@ -54,16 +53,18 @@ impl Inputs {
     }
 }
 
+/// A placeholder table in a step's plan, which stands for one of the step's inputs.
 #[derive(Debug, Clone)]
-pub struct Slot {
-    pub reads: Reads,
+pub struct InputSlot {
+    pub reads: SlotSource,
     pub schema: SchemaRef,
-    /// Only a task has them.
-    pub inputs: Option<Arc<Inputs>>,
+    /// The task's inputs, or `None` outside a task.
+    pub inputs: Option<Arc<TaskInputs>>,
 }
 
-impl Slot {
-    pub fn empty(reads: Reads, schema: SchemaRef) -> Self {
+impl InputSlot {
+    /// A slot that no task has filled yet, as the caller plans it.
+    pub fn empty(reads: SlotSource, schema: SchemaRef) -> Self {
         Self {
             reads,
             schema,
@@ -73,7 +74,7 @@ impl Slot {
 }
 
 #[async_trait]
-impl TableProvider for Slot {
+impl TableProvider for InputSlot {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
@@ -91,8 +92,8 @@ impl TableProvider for Slot {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let outside = || internal_datafusion_err!("a step ran outside a task");
         let inputs = self.inputs.as_ref().ok_or_else(outside)?;
-        if let Reads::Rows(input) = self.reads {
-            let rows = Arc::new(Rows {
+        if let SlotSource::Rows(input) = self.reads {
+            let rows = Arc::new(InputPartition {
                 inputs: Arc::clone(inputs),
                 input,
                 schema: self.schema(),
@@ -106,6 +107,8 @@ impl TableProvider for Slot {
                 limit,
             )?));
         }
+
+        // Otherwise the input is one row that says which files to scan.
         let ticket = std::pin::pin!(inputs.read(0))
             .try_next()
             .await?
@@ -121,21 +124,23 @@ impl TableProvider for Slot {
             .await;
         let table = table.map_err(|error| {
             error.within("an executor cannot read a table").with_help([
-                "executors need each folder at the same path as the caller, and their own keys for a bucket",
+                "executors need each folder at the same path as the caller, \
+                 and their own keys for a bucket",
             ])
         })?;
         table.scan(session, projection, filters, limit).await
     }
 }
 
+/// The rows of one of a task's inputs, as a stream that DataFusion can scan.
 #[derive(Debug)]
-struct Rows {
-    inputs: Arc<Inputs>,
+struct InputPartition {
+    inputs: Arc<TaskInputs>,
     input: usize,
     schema: SchemaRef,
 }
 
-impl PartitionStream for Rows {
+impl PartitionStream for InputPartition {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -144,7 +149,8 @@ impl PartitionStream for Rows {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = Arc::clone(&self.schema);
         let batches = self.inputs.read(self.input).map(move |batch| {
-            let (batch, width) = (batch?, schema.fields().len());
+            let batch = batch?;
+            let width = schema.fields().len();
             Ok(with_columns(
                 Arc::clone(&schema),
                 batch.columns()[..width].to_vec(),

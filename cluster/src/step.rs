@@ -1,7 +1,7 @@
 //! A step: a logical plan that a task runs on its own part of each input.
 //!
-//! Its columns go by position. DataFusion's serialized plans lose qualifiers that hold a dot, as a
-//! file's name does, so the caller's names stay behind.
+//! A step's columns are named by position, and the caller's names are not sent. DataFusion's
+//! serialized plans lose qualifiers that hold a dot, as a file's name does.
 
 use std::sync::Arc;
 
@@ -15,23 +15,26 @@ use tarn_common::{Error, Result};
 use tarn_tables::Divisible;
 
 use crate::route::Route;
-use crate::slot::{Reads, Slot};
+use crate::slot::{InputSlot, SlotSource};
 
+/// A logical plan whose result is correct for any one partition of its inputs.
 #[derive(Debug)]
 pub struct Step {
-    /// Its leaves are [`Slot`]s, and its columns are named by [`at`].
+    /// Its leaves are [`InputSlot`]s, and its columns are named by [`at`].
     pub plan: LogicalPlan,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<StepInput>,
 }
 
-/// What fills a [`Slot`].
+/// What fills a [`InputSlot`].
 #[derive(Debug)]
-pub enum Input {
+pub enum StepInput {
+    /// A table's files, of which each task scans a share.
     Files(Divisible),
     /// Rows that the caller computes and sends, and why they are not computed by executors.
     Sent(LogicalPlan, Error),
     /// Rows shuffled by their last column, which is their [`Route`].
     Shuffled(Step),
+    /// The partitions of all of these steps.
     Union(Vec<Step>),
 }
 
@@ -40,21 +43,21 @@ pub fn at(index: usize) -> Expr {
     Expr::Column(Column::from_name(name(index)))
 }
 
-/// Not one that a lambda's parameter would have.
+/// The name of the column at `index`. It cannot clash with a lambda's parameter.
 fn name(index: usize) -> String {
     format!("#{index}")
 }
 
-/// Columns of these types, as they travel between steps.
+/// The schema in which `fields` travel between steps: named by position, and all nullable.
 pub fn by_position(fields: &Fields) -> SchemaRef {
     let fields = fields
         .iter()
         .enumerate()
-        .map(|(index, own)| Field::new(name(index), own.data_type().clone(), true));
+        .map(|(index, field)| Field::new(name(index), field.data_type().clone(), true));
     Arc::new(Schema::new(fields.collect::<Fields>()))
 }
 
-/// `expr`, which is written for the columns of `schema`, for those of a step.
+/// Rewrites `expr` to refer to the columns of `schema` by position.
 pub fn positional(expr: &Expr, schema: &DFSchema) -> Result<Expr> {
     let renamed = expr
         .clone()
@@ -84,7 +87,7 @@ pub fn renumbered(plan: LogicalPlan, first: usize) -> Result<LogicalPlan> {
 
 /// The rows of a step's input number `input`.
 pub fn slot(input: usize, fields: &Fields) -> Result<LogicalPlan> {
-    let slot = Slot::empty(Reads::Rows(input), by_position(fields));
+    let slot = InputSlot::empty(SlotSource::Rows(input), by_position(fields));
     Ok(LogicalPlanBuilder::scan(
         format!("input{input}"),
         provider_as_source(Arc::new(slot)),
@@ -94,8 +97,12 @@ pub fn slot(input: usize, fields: &Fields) -> Result<LogicalPlan> {
 }
 
 impl Step {
+    /// A step that does `scan` on its share of `files`.
     pub fn scanning(scan: &TableScan, files: Divisible) -> Result<Self> {
-        let source = provider_as_source(Arc::new(Slot::empty(Reads::Share, scan.source.schema())));
+        let source = provider_as_source(Arc::new(InputSlot::empty(
+            SlotSource::Share,
+            scan.source.schema(),
+        )));
         let filters = unnormalize_cols(scan.filters.iter().cloned());
         let plan = LogicalPlanBuilder::scan_with_filters(
             "files",
@@ -105,7 +112,7 @@ impl Step {
         )?;
         Ok(Self {
             plan: renumbered(plan.build()?, 0)?,
-            inputs: vec![Input::Files(files)],
+            inputs: vec![StepInput::Files(files)],
         })
     }
 
@@ -115,7 +122,7 @@ impl Step {
     }
 
     /// A step that passes on the rows of `input`.
-    pub fn reading(input: Input, fields: &Fields) -> Result<Self> {
+    pub fn reading(input: StepInput, fields: &Fields) -> Result<Self> {
         Ok(Self {
             plan: slot(0, fields)?,
             inputs: vec![input],
@@ -133,32 +140,35 @@ impl Step {
         })
     }
 
-    /// Its rows, with all those in one partition whose `keys` are equal as values of `types`.
-    pub fn shuffled(self, keys: Vec<Expr>, types: &[DataType]) -> Result<Input> {
+    /// Shuffles the step's rows, so that those whose `keys` are equal as values of `types` end up
+    /// in the same partition.
+    pub fn shuffled(self, keys: Vec<Expr>, types: &[DataType]) -> Result<StepInput> {
         let columns = (0..self.width())
             .map(at)
             .chain([Route::function(types).call(keys)]);
         self.then(|plan| Ok(plan.project(numbered(columns, 0))?.build()?))
-            .map(Input::Shuffled)
+            .map(StepInput::Shuffled)
     }
 
+    /// How many columns the step returns.
     pub fn width(&self) -> usize {
         self.plan.schema().fields().len()
     }
 
-    /// How many steps lie on the longest way from a table to its end.
+    /// The length of the longest chain of steps that ends with this one.
     pub fn depth(&self) -> usize {
         1 + self
             .inputs
             .iter()
-            .flat_map(Input::steps)
+            .flat_map(StepInput::steps)
             .map(Self::depth)
             .max()
             .unwrap_or(0)
     }
 
-    /// The inputs of it and of the steps before it, in the order in which a job takes them.
-    pub fn all_inputs(&self) -> Vec<&Input> {
+    /// The inputs of this step and of all the steps before it, depth first. A job takes them in the
+    /// same order.
+    pub fn all_inputs(&self) -> Vec<&StepInput> {
         self.inputs
             .iter()
             .flat_map(|input| {
@@ -170,12 +180,27 @@ impl Step {
     }
 }
 
-impl Input {
+impl StepInput {
+    /// The steps that produce this input.
     fn steps(&self) -> &[Step] {
         match self {
             Self::Files(_) | Self::Sent(..) => &[],
             Self::Shuffled(step) => std::slice::from_ref(step),
             Self::Union(steps) => steps,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_travel_by_position_and_are_nullable() {
+        let fields = Fields::from(vec![Field::new("a.b", DataType::Int64, false)]);
+        assert_eq!(
+            by_position(&fields).field(0),
+            &Field::new("#0", DataType::Int64, true)
+        );
     }
 }

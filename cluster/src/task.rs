@@ -32,38 +32,39 @@ use tarn_common::wire::Columns;
 use tarn_engine::Engine;
 use tokio::sync::mpsc::Sender;
 
-use crate::cancel::unwanted;
+use crate::cancel::task_cancelled;
 use crate::codec::PlanCodec;
 use crate::failure::packed;
 use crate::json::{from_json, write_json};
-use crate::slot::Inputs;
+use crate::slot::TaskInputs;
 
-/// What a step's bytes start with, and none of Ballista's. Its version follows.
+/// The prefix that tells an encoded step from Ballista's own nodes. Tarn's version follows it.
 const MARK: &[u8] = b"\0tarn ";
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\n");
 
 /// All that an executor needs to know of a step.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct StepSpec {
+    /// The logical plan, encoded by [`PlanCodec`].
     pub plan: Vec<u8>,
     pub returns: Columns,
-    /// The caller's, where they are not DataFusion's defaults.
+    /// The caller's settings that differ from DataFusion's defaults.
     pub settings: Vec<(String, String)>,
 }
 
-/// Partition n of its result comes from partition n of each input.
+/// The operator that runs a step. Partition n of its result comes from partition n of each input.
 #[derive(Clone)]
 pub struct StepExec {
-    order: Arc<Order>,
+    spec: Arc<StepSpec>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
-    /// Only an executor has one.
+    /// The engine that runs the step. It is `None` on the caller and on the scheduler.
     engine: Option<Engine>,
     properties: Arc<PlanProperties>,
 }
 
 impl StepExec {
     pub fn new(
-        order: Arc<Order>,
+        spec: Arc<StepSpec>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
         engine: Option<Engine>,
     ) -> Self {
@@ -71,36 +72,38 @@ impl StepExec {
             .first()
             .map_or(0, |input| input.output_partitioning().partition_count());
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(order.returns.0.schema()),
+            EquivalenceProperties::new(spec.returns.0.schema()),
             Partitioning::UnknownPartitioning(partitions),
             EmissionType::Final,
             Boundedness::Bounded,
         );
         Self {
-            order,
+            spec,
             inputs,
             engine,
             properties: Arc::new(properties),
         }
     }
 
+    /// Plans and runs the step on one partition of its inputs, and sends its rows to `output`.
     async fn run(
         &self,
         engine: &Engine,
-        inputs: Arc<Inputs>,
+        inputs: Arc<TaskInputs>,
         output: Sender<Result<RecordBatch>>,
     ) -> Result<(), Error> {
         let mut state = engine.workplace().state.clone();
         let options = state.config_mut().options_mut();
-        self.order
-            .settings
-            .iter()
-            .try_for_each(|(name, value)| options.set(name, value))?;
+        for (name, value) in &self.spec.settings {
+            options.set(name, value)?;
+        }
         // The executor's threads each have a partition of their own.
         options.execution.target_partitions = 1;
-        let plan = PlanCodec(Some((engine.clone(), inputs)))
-            .decode(&self.order.plan, &state.task_ctx())?;
-        // The caller has analyzed and optimized it, and Tarn's rules must not apply twice.
+
+        // Go straight to physical planning. The caller has analyzed and optimized the plan, and
+        // Tarn's rules must not apply twice.
+        let plan =
+            PlanCodec(Some((engine.clone(), inputs))).decode(&self.spec.plan, &state.task_ctx())?;
         let plan = state
             .query_planner()
             .create_physical_plan(&plan, &state)
@@ -157,7 +160,7 @@ impl ExecutionPlan for StepExec {
         inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self::new(
-            Arc::clone(&self.order),
+            Arc::clone(&self.spec),
             inputs,
             self.engine.clone(),
         )))
@@ -172,31 +175,28 @@ impl ExecutionPlan for StepExec {
             .engine
             .clone()
             .ok_or_else(|| internal_datafusion_err!("a step ran outside an executor"))?;
-        let inputs = Arc::new(Inputs {
+        let inputs = Arc::new(TaskInputs {
             plans: self.inputs.clone(),
             partition,
             context,
             failure: OnceLock::new(),
         });
         let mut output = RecordBatchReceiverStream::builder(self.schema(), 2);
-        let (step, sender, runtime) = (
-            self.clone(),
-            output.tx(),
-            engine.workplace().runtime.clone(),
-        );
-        // Ballista's threads have too little stack for a planner.
+        let step = self.clone();
+        let sender = output.tx();
+        let runtime = engine.workplace().runtime.clone();
+
+        // Run on the engine's threads, since Ballista's have too little stack for a planner.
         let run = async move {
             let ended = tokio::select! {
                 ended = step.run(&engine, Arc::clone(&inputs), sender) => ended,
-                () = unwanted(&inputs.context) => Err(cancelled()),
+                () = task_cancelled(&inputs.context) => Err(cancelled()),
             };
-            ended.map_err(|error| {
-                // As text, since Ballista would try to mend a lost shuffle: see `running`.
-                inputs
-                    .failure
-                    .get()
-                    .cloned()
-                    .map_or_else(|| packed(&error), DataFusionError::Execution)
+            // An input's error goes back as plain text. If Ballista recognized a lost shuffle, it
+            // would try to recompute it: see `running`.
+            ended.map_err(|error| match inputs.failure.get() {
+                Some(failure) => DataFusionError::Execution(failure.clone()),
+                None => packed(&error),
             })
         };
         output.spawn_on(run, &runtime);
@@ -237,7 +237,7 @@ impl PhysicalExtensionCodec for TaskCodec {
             return self.ballista.try_encode(node, bytes, converter);
         };
         bytes.extend([MARK, VERSION.as_bytes()].concat());
-        write_json(&*step.order, bytes)
+        write_json(&*step.spec, bytes)
     }
 
     fn try_decode(
@@ -247,10 +247,10 @@ impl PhysicalExtensionCodec for TaskCodec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(own) = bytes.strip_prefix(MARK) else {
+        let Some(versioned) = bytes.strip_prefix(MARK) else {
             return self.ballista.try_decode(bytes, inputs, context, converter);
         };
-        let order = own.strip_prefix(VERSION.as_bytes()).ok_or_else(|| {
+        let spec = versioned.strip_prefix(VERSION.as_bytes()).ok_or_else(|| {
             let message = format!(
                 "a node runs Tarn {}, and the caller another version",
                 VERSION.trim()
@@ -258,14 +258,14 @@ impl PhysicalExtensionCodec for TaskCodec {
             packed(&Error::new(message))
         })?;
         Ok(Arc::new(StepExec::new(
-            Arc::new(from_json(order)?),
+            Arc::new(from_json(spec)?),
             inputs.to_vec(),
             self.engine.clone(),
         )))
     }
 }
 
-/// `batch` under `schema`, whose types may differ in the names and nullability of nested fields.
+/// Casts `batch` to `schema`, whose types may differ in the names and nullability of nested fields.
 pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
     let columns = batch
         .columns()
