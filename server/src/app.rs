@@ -17,6 +17,7 @@ use crate::page_files::Page;
 use crate::request_counts::Metrics;
 use crate::tokens::Tokens;
 
+/// The engine, and all that the server keeps between requests.
 pub struct App {
     pub engine: Engine,
     pub statement_timeout: Duration,
@@ -27,4 +28,5 @@ pub struct App {
     pub page: Page,
 }
 
-pub type State = axum::extract::State<Arc<App>>;
+/// The extractor that gives a handler the [`App`].
+pub type AppState = axum::extract::State<Arc<App>>;

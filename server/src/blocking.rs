@@ -11,7 +11,7 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Error, Result};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::failure::Failure;
 
 /// Runs `work` where it may block.

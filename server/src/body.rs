@@ -1,4 +1,4 @@
-//! What a request brings: the names in its path, and its body up to a limit.
+//! Reads a request: the names in its path, and its body up to a limit.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use tokio::time::timeout;
 
 use crate::failure::Failure;
 
-/// Of a statement, an invocation or a flow.
+/// The largest body of a statement, an invocation or a flow.
 const MAX_TEXT_BYTES: usize = 16 << 20;
-/// Of the rows of an append or an upload.
+/// The largest body of an append or an upload.
 pub const MAX_ROWS_BYTES: usize = 512 << 20;
 
 /// How long a client may pause in the middle of a body.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Like axum's own, with a refusal in JSON.
+/// Extracts a path's parameters as axum's `Path` does, but rejects a request with a JSON error.
 pub struct Path<T>(pub T);
 
 impl<T: serde::de::DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
@@ -31,22 +31,26 @@ impl<T: serde::de::DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> 
     }
 }
 
+/// Reads the whole body, unless its declared or actual length is past `limit` bytes.
 pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
     let length = request
         .headers()
         .get(header::CONTENT_LENGTH)
         .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    let waits = request.headers().contains_key(header::EXPECT);
-    let (mut parts, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    let awaits_continue = request.headers().contains_key(header::EXPECT);
+    let mut parts = request.into_body().into_data_stream();
+    let mut bytes = Vec::new();
     while length.unwrap_or(0).max(bytes.len()) <= limit {
-        match timeout(PATIENCE, parts.next()).await {
+        match timeout(READ_TIMEOUT, parts.next()).await {
             Ok(None) => return Ok(bytes),
             Ok(Some(Ok(part))) => bytes.extend_from_slice(&part),
             _ => return Err(Failure::invalid("the body broke off")),
         }
     }
-    // Many clients do not read an answer before they have sent everything.
-    if !waits {
+
+    // The body is too large. Many clients do not read a response before they have sent everything,
+    // so discard what they send for up to a second.
+    if !awaits_continue {
         let _ = timeout(
             Duration::from_secs(1),
             parts
@@ -61,6 +65,7 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
     ))
 }
 
+/// Reads the body as UTF-8 text, without a byte order mark.
 pub async fn text(request: Request) -> Result<String, Failure> {
     let text = String::from_utf8(read(request, MAX_TEXT_BYTES).await?)
         .map_err(|_| Failure::invalid("the body is not UTF-8 text"))?;

@@ -13,17 +13,18 @@ use tarn_common::threads::locked;
 use tarn_engine::{ErrorKind, Session};
 use uuid::Uuid;
 
-use crate::app::{App, State};
+use crate::app::{App, AppState};
 use crate::failure::Failure;
 
 /// A request's user.
 pub struct Caller {
-    /// Shared with other requests, so statements need a [`Session::fresh`] one.
+    /// The user's session. Other requests share it, so statements need a [`Session::fresh`] one.
     pub session: Session,
-    /// Of the catalog, when the request came.
+    /// The catalog's stamp when the request came.
     pub stamp: i64,
 }
 
+/// The token in the `Authorization: Bearer` header.
 pub fn bearer(headers: &HeaderMap) -> Result<&str, Failure> {
     let given = headers
         .get(header::AUTHORIZATION)
@@ -40,8 +41,12 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Failure> {
 }
 
 impl Caller {
+    /// Authenticates a request by its bearer token.
     pub fn of(app: &App, headers: &HeaderMap) -> Result<Self, Failure> {
-        let (token, stamp) = (bearer(headers)?, app.engine.stamp()?);
+        let token = bearer(headers)?;
+        let stamp = app.engine.stamp()?;
+
+        // A token that was checked stays valid until the catalog changes.
         if let (checked_at, known) = &*locked(&app.tokens.checked)
             && let Some(session) = known.get(token).filter(|_| *checked_at == stamp)
         {
@@ -50,13 +55,17 @@ impl Caller {
                 stamp,
             });
         }
-        let own = locked(&app.tokens.own).get(token).cloned();
-        let session = own
+
+        // Try the tokens that this server issued, and then the catalog's.
+        let issued = locked(&app.tokens.issued).get(token).cloned();
+        let session = issued
             .map_or_else(|| app.engine.authenticate(token), Ok)
             .map_err(|error| match error.kind() {
                 ErrorKind::Denied => Failure::new(StatusCode::UNAUTHORIZED, error.message()),
                 _ => error.into(),
             })?;
+
+        // Cache the session, and forget those that were checked under another stamp.
         let mut checked = locked(&app.tokens.checked);
         if checked.0 != stamp {
             *checked = (stamp, HashMap::new());
@@ -71,5 +80,23 @@ impl FromRequestParts<Arc<App>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
         Self::of(app, &parts.headers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn authorization(value: &str) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::AUTHORIZATION, value.parse().unwrap());
+        headers
+    }
+
+    #[test]
+    fn only_the_bearer_scheme_gives_a_token_in_any_case() {
+        assert_eq!(bearer(&authorization("bEARER  abc")).unwrap(), "abc");
+        let failure = bearer(&authorization("Basic abc")).unwrap_err();
+        assert_eq!(failure.status, StatusCode::UNAUTHORIZED);
     }
 }

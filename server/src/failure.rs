@@ -1,4 +1,4 @@
-//! Errors as answers.
+//! Errors as HTTP responses.
 
 use axum::http::StatusCode;
 use axum::http::header;
@@ -10,6 +10,7 @@ use tarn_common::logging::loggable;
 use tarn_engine::Error;
 use tarn_engine::ErrorKind;
 
+/// An error, with the HTTP status that it is answered with.
 #[derive(Debug)]
 pub struct Failure {
     pub status: StatusCode,
@@ -34,22 +35,20 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// For an error of a statement. A name in it that stands for nothing is the body's fault, not
-    /// the URL's.
+    /// Converts a statement's error. A missing object is a 400 and not a 404, since the body names
+    /// it and not the URL.
     pub fn of_statement(error: Error) -> Self {
-        let failure = Self::from(error);
-        Self {
-            status: if failure.status == StatusCode::NOT_FOUND {
-                StatusCode::BAD_REQUEST
-            } else {
-                failure.status
-            },
-            ..failure
+        let mut failure = Self::from(error);
+        if failure.status == StatusCode::NOT_FOUND {
+            failure.status = StatusCode::BAD_REQUEST;
         }
+        failure
     }
 
+    /// The body of the response.
     pub fn to_json(&self) -> Value {
-        let (error, position) = (&self.error, self.error.position());
+        let error = &self.error;
+        let position = self.error.position();
         json!({
             "message": error.message(),
             "kind": format!("{:?}", error.kind()).to_lowercase(),
@@ -77,15 +76,36 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        // A client's own mistakes are its to log, but an operator wants to know of tries without a valid token.
+        // A client's mistakes are not logged, except that an operator wants to know of requests
+        // without a valid token.
         let status = self.status.as_u16();
         if self.status.is_server_error() {
-            tracing::warn!(status, kind = ?self.error.kind(), error = loggable(&self.error), "request failed");
+            tracing::warn!(
+                status,
+                kind = ?self.error.kind(),
+                error = loggable(&self.error),
+                "request failed"
+            );
         } else if self.status == StatusCode::UNAUTHORIZED {
             tracing::info!(status, "request refused, since it has no valid token");
         }
         let challenge = (self.status == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (self.status, challenge, axum::Json(self.to_json())).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_object_is_a_404_unless_a_statement_names_it() {
+        let missing = || Error::of_kind(ErrorKind::Missing, "there is no table t");
+        assert_eq!(Failure::from(missing()).status, StatusCode::NOT_FOUND);
+        assert_eq!(
+            Failure::of_statement(missing()).status,
+            StatusCode::BAD_REQUEST
+        );
     }
 }

@@ -12,10 +12,12 @@ use crate::body::{self, Path};
 use crate::caller::Caller;
 use crate::failure::Failure;
 
+/// `GET /flows`
 pub async fn list(caller: Caller) -> Result<Json<Value>, Failure> {
     blocking(move || Ok(Json(json!({"flows": caller.session.flows()?})))).await
 }
 
+/// `GET /flows/{name}`
 pub async fn read(caller: Caller, Path(name): Path<String>) -> Result<impl IntoResponse, Failure> {
     blocking(move || {
         Ok((
@@ -26,6 +28,7 @@ pub async fn read(caller: Caller, Path(name): Path<String>) -> Result<impl IntoR
     .await
 }
 
+/// `PUT /flows/{name}`: stores the body, which may be any valid JSON.
 pub async fn save(
     caller: Caller,
     Path(name): Path<String>,
@@ -33,20 +36,18 @@ pub async fn save(
 ) -> Result<Json<Value>, Failure> {
     let text = body::text(request).await?;
     blocking(move || {
-        Ok(caller
-            .session
-            .save_flow(&name, Some(checked::parse::<&RawValue>(&text)?.get()))
-            .map(|()| Json(json!({})))?)
+        let document = checked::parse::<&RawValue>(&text)?;
+        caller.session.save_flow(&name, Some(document.get()))?;
+        Ok(Json(json!({})))
     })
     .await
 }
 
+/// `DELETE /flows/{name}`
 pub async fn remove(caller: Caller, Path(name): Path<String>) -> Result<Json<Value>, Failure> {
     blocking(move || {
-        Ok(caller
-            .session
-            .save_flow(&name, None)
-            .map(|()| Json(json!({})))?)
+        caller.session.save_flow(&name, None)?;
+        Ok(Json(json!({})))
     })
     .await
 }

@@ -12,18 +12,19 @@ use tarn_common::rows::decode_rows;
 use tarn_common::rows::json::{self, Members, RawValue, Unknown};
 use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
-use tarn_engine::{Error, JsonRows, Lookup, Result, Session};
+use tarn_engine::{Error, JsonRows, Lookup, Result};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::blocking;
 use crate::body::{self, Path};
 use crate::caller::Caller;
 use crate::failure::Failure;
 
 const MAX_RECORDS: usize = 10_000;
-/// A longer body is worked on where it holds up no other request.
+/// A longer body is handled on a blocking thread, where it holds up no other request.
 const QUICK_BYTES: usize = 4096;
 
+/// The body of a request. It must have exactly one of the two fields.
 #[derive(Deserialize)]
 struct Invocation<'a> {
     #[serde(borrow)]
@@ -32,6 +33,7 @@ struct Invocation<'a> {
     dataframe_split: Option<Split<'a>>,
 }
 
+/// Records as arrays of values, with the columns' names given once.
 #[derive(Deserialize)]
 struct Split<'a> {
     columns: Vec<String>,
@@ -39,30 +41,34 @@ struct Split<'a> {
     data: Vec<&'a RawValue>,
 }
 
+/// Answers a small request to a prepared look-up on this thread, and any other on a blocking one.
 pub async fn invoke(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Response, Failure> {
-    let (text, key) = (
-        body::text(request).await?,
-        (caller.session.user().to_owned(), name.to_lowercase()),
-    );
+    let text = body::text(request).await?;
+    let key = (caller.session.user().to_owned(), name.to_lowercase());
     let out = match app.lookups.find(&key, &caller.session) {
         Some(lookup) if text.len() <= QUICK_BYTES && lookup.is_quick(caller.stamp) => {
             answer(&lookup, caller.stamp, &text)
         }
-        known => {
-            let lookup = move |app: State, session: &Session| {
-                known.map_or_else(|| app.lookups.prepare(key, session), Ok)
-            };
-            blocking(move || answer(&*lookup(app, &caller.session)?, caller.stamp, &text)).await
+        cached => {
+            blocking(move || {
+                let lookup = match cached {
+                    Some(lookup) => lookup,
+                    None => app.lookups.prepare(key, &caller.session)?,
+                };
+                answer(&lookup, caller.stamp, &text)
+            })
+            .await
         }
     };
     Ok(([(header::CONTENT_TYPE, "application/json")], out?).into_response())
 }
 
+/// Looks up the records in the body `text`, and returns the body of the response.
 fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
     let invocation: Invocation = json::parse(text)?;
     let (rows, columns) = match (&invocation.dataframe_records, &invocation.dataframe_split) {
@@ -80,6 +86,8 @@ fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
             format!("{} records are past the limit of {MAX_RECORDS}", rows.len()),
         ));
     }
+
+    // Parse the records. The first one decides which of the endpoint's inputs are given.
     let records = rows.iter().zip(1..).map(|(row, number)| {
         record(row, columns).map_err(|error| error.within(format_args!("record {number}")))
     });
@@ -111,6 +119,7 @@ fn answer(lookup: &Lookup, stamp: i64, text: &str) -> Result<Vec<u8>, Failure> {
     Ok(out)
 }
 
+/// Parses one record: an object, or with `columns` an array that has a value for each.
 fn record<'a>(row: &'a RawValue, columns: Option<&'a Vec<String>>) -> Result<Members<'a>> {
     let Some(columns) = columns else {
         return json::parse(row.get());
@@ -127,34 +136,16 @@ fn record<'a>(row: &'a RawValue, columns: Option<&'a Vec<String>>) -> Result<Mem
     }
 }
 
-/// The records' `fields`, which are those of the first. Taking one that another lacks for NULL
-/// would answer for an unknown key, or replace a feature.
+/// Builds a batch of `fields`, which are those of the first record. Every record must have the same
+/// ones: taking a missing one for NULL would answer for an unknown key, or replace a feature.
 fn batch(
     records: &[Members],
     fields: Fields,
     field_for: &dyn Fn(&str) -> Option<FieldRef>,
 ) -> Result<RecordBatch> {
     let encode = |record: &Members, is_first: bool| {
-        let own: Vec<FieldRef> = record
-            .0
-            .iter()
-            .filter(|_| !is_first)
-            .filter_map(|(name, _)| field_for(name))
-            .collect();
-        if let Some(lacking) = fields
-            .iter()
-            .find(|field| !is_first && !own.contains(field))
-        {
-            return Err(Error::new(format!(
-                "it lacks `{}`, which record 1 has",
-                lacking.name()
-            )));
-        }
-        if let Some(extra) = own.iter().find(|field| fields.find(field.name()).is_none()) {
-            return Err(Error::new(format!(
-                "it has `{}`, which record 1 lacks",
-                extra.name()
-            )));
+        if !is_first {
+            check_same_fields(record, &fields, field_for)?;
         }
         let mut row = Vec::new();
         record
@@ -175,4 +166,33 @@ fn batch(
         columns,
         &options,
     )?)
+}
+
+/// Fails unless `record` gives exactly `fields`, which are those of the first record.
+fn check_same_fields(
+    record: &Members,
+    fields: &Fields,
+    field_for: &dyn Fn(&str) -> Option<FieldRef>,
+) -> Result<()> {
+    let given: Vec<FieldRef> = record
+        .0
+        .iter()
+        .filter_map(|(name, _)| field_for(name))
+        .collect();
+    if let Some(lacking) = fields.iter().find(|field| !given.contains(field)) {
+        return Err(Error::new(format!(
+            "it lacks `{}`, which record 1 has",
+            lacking.name()
+        )));
+    }
+    if let Some(extra) = given
+        .iter()
+        .find(|field| fields.find(field.name()).is_none())
+    {
+        return Err(Error::new(format!(
+            "it has `{}`, which record 1 lacks",
+            extra.name()
+        )));
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
 //! Tarn over HTTP: SQL, endpoints, appends, and the Designer's page.
 //!
-//! A request finds its user in `caller`. `sql` and `rows` then hand work to the engine's threads, and
-//! only wait for it; `invocations` answers on the server's own, from a prepared look-up. So no
-//! query or refresh stands between a key and its features.
+//! `caller` authenticates each request. `sql` and `rows` then hand work to the engine's threads,
+//! and only wait for it. `invocations` answers on the server's threads, from a prepared look-up, so
+//! that a look-up never waits behind a query or a refresh.
 
 mod app;
 mod blocking;
@@ -37,7 +37,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Engine, Error, Result, Session};
 
 use self::failure::Failure;
-use crate::app::{App, State};
+use crate::app::{App, AppState};
 use crate::blocking::blocking;
 use crate::caller::Caller;
 
@@ -64,6 +64,7 @@ pub struct Server {
     tls: Option<RustlsConfig>,
 }
 
+/// Every route of the server. A handler that takes a [`Caller`] requires a token.
 fn routes(app: &Arc<App>) -> Router {
     let document = (
         [(header::CONTENT_TYPE, "application/json")],
@@ -111,12 +112,12 @@ fn routes(app: &Arc<App>) -> Router {
 }
 
 impl Server {
-    /// Reads the certificate and the page, and takes the port.
+    /// Reads the certificate and the Designer's files, and binds the port.
     pub async fn bind(engine: Engine, options: Options) -> Result<Self> {
         let mut tls = None;
         if let Some((certificate, key)) = &options.tls {
-            // Two providers are linked in, so rustls will not choose. The program may have chosen
-            // already.
+            // Two crypto providers are linked in, so rustls will not choose one. This fails only if
+            // the program has already installed one, which is then used.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             let config = RustlsConfig::from_pem_file(certificate, key).await;
             tls = Some(config.map_err(|error| {
@@ -129,14 +130,13 @@ impl Server {
         let listener = listener.map_err(|error| {
             Error::from(error).within(format_args!("cannot listen on {}", options.listen))
         })?;
-        let (tokens, sessions, lookups, metrics) = Default::default();
         let app = App {
             engine,
             statement_timeout: options.statement_timeout,
-            tokens,
-            sessions,
-            lookups,
-            metrics,
+            tokens: Default::default(),
+            sessions: Default::default(),
+            lookups: Default::default(),
+            metrics: Default::default(),
             page,
         };
         Ok(Self {
@@ -146,12 +146,12 @@ impl Server {
         })
     }
 
-    /// The address that it has.
+    /// The address that the server is bound to.
     pub fn address(&self) -> Result<SocketAddr> {
         Ok(self.listener.local_addr()?)
     }
 
-    /// Its URL, without a path.
+    /// The server's URL, without a path.
     pub fn url(&self) -> Result<String> {
         Ok(format!(
             "{}://{}",
@@ -160,25 +160,20 @@ impl Server {
         ))
     }
 
-    /// A token for the user of `session` that is stored nowhere, and ends with this server.
+    /// Issues a token for the user of `session`. It is stored nowhere, and ends with this server.
     pub fn own_token(&self, session: &Session) -> String {
         self.app.tokens.issue(session)
     }
 
     /// A link that signs the Designer in as the user of `session`, once and within ten minutes.
-    /// `None` if it has no page.
+    /// `None` if the server has no page.
     pub fn sign_in_link(&self, session: &Session) -> Result<Option<String>> {
-        self.app
-            .page
-            .exists()
-            .then(|| {
-                Ok(format!(
-                    "{}/#code={}",
-                    self.url()?,
-                    self.app.tokens.invite(session)
-                ))
-            })
-            .transpose()
+        if !self.app.page.exists() {
+            return Ok(None);
+        }
+        let url = self.url()?;
+        let code = self.app.tokens.invite(session);
+        Ok(Some(format!("{url}/#code={code}")))
     }
 
     /// Answers requests and runs the warehouse's jobs until `stop`, and then lets those that have
@@ -191,10 +186,8 @@ impl Server {
         );
         let Self { app, listener, tls } = self;
         let handle = axum_server::Handle::new();
-        let (server, service) = (
-            axum_server::from_tcp(listener)?.handle(handle.clone()),
-            routes(&app).into_make_service(),
-        );
+        let server = axum_server::from_tcp(listener)?.handle(handle.clone());
+        let service = routes(&app).into_make_service();
         let jobs = app.engine.start_jobs();
         let serving = async {
             match tls {
@@ -207,6 +200,8 @@ impl Server {
                 None => server.acceptor(NoDelayAcceptor).serve(service).await,
             }
         };
+
+        // Expire idle sessions and look-ups until `stop`, and then drain requests and jobs.
         let stopping = async {
             let tidying = async {
                 loop {

@@ -13,36 +13,42 @@ use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
 use tarn_engine::{Lookup, Result, Session};
 
-use crate::app::State;
+use crate::app::AppState;
 
-/// A look-up may hold a Python process.
+/// How long an unused look-up is cached. It may hold a Python process.
 const IDLE_LIFE: Duration = Duration::from_secs(3600);
 
-/// By user and endpoint. Each checks its user's rights again whenever the catalog changes.
+/// Prepared look-ups by user and endpoint. Each checks its user's rights again whenever the catalog
+/// changes.
 #[derive(Default)]
-pub struct Lookups(Mutex<HashMap<(String, String), Kept>>);
+pub struct Lookups(Mutex<HashMap<(String, String), CachedLookup>>);
 
-pub struct Kept {
+/// A look-up, with the session that it was prepared for and the time of its last use.
+pub struct CachedLookup {
     pub session: Session,
     pub lookup: Arc<Lookup>,
     pub used: Instant,
 }
 
 impl Lookups {
+    /// The cached look-up for `key`, if it was prepared for the user of `session`.
     pub fn find(&self, key: &(String, String), session: &Session) -> Option<Arc<Lookup>> {
         let mut all = locked(&self.0);
-        let kept = all
+        let cached = all
             .get_mut(key)
-            .filter(|kept| kept.session.has_user_of(session))?;
-        kept.used = Instant::now();
-        Some(Arc::clone(&kept.lookup))
+            .filter(|cached| cached.session.has_user_of(session))?;
+        cached.used = Instant::now();
+        Some(Arc::clone(&cached.lookup))
     }
 
+    /// Prepares the look-up of the endpoint in `key`, and caches it.
     pub fn prepare(&self, key: (String, String), session: &Session) -> Result<Arc<Lookup>> {
         let lookup = Arc::new(session.fresh().endpoint(&key.1)?);
+
+        // The binding keeps a replaced look-up from being dropped under the lock.
         let _old = locked(&self.0).insert(
             key,
-            Kept {
+            CachedLookup {
                 session: session.clone(),
                 lookup: Arc::clone(&lookup),
                 used: Instant::now(),
@@ -51,9 +57,10 @@ impl Lookups {
         Ok(lookup)
     }
 
+    /// Drops the idle look-ups, after releasing the lock.
     pub fn expire(&self) {
         let _idle: Vec<_> = locked(&self.0)
-            .extract_if(|_, kept| kept.used.elapsed() > IDLE_LIFE)
+            .extract_if(|_, cached| cached.used.elapsed() > IDLE_LIFE)
             .collect();
     }
 }

@@ -12,16 +12,18 @@ use tarn_common::threads::locked;
 use tarn_engine::arrow::util::display::array_value_to_string;
 use tarn_engine::{Error, Result, Session};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::caller::Caller;
 use crate::failure::Failure;
 use crate::request_counts::BOUNDS;
 
-/// The first column labels a row. Each other is a gauge of its name.
+/// The subject and the query of each group of gauges. A query's first column labels the row, and
+/// each other column is a gauge of that name.
 const GAUGES: [(&str, &str); 2] = [
     (
         "stream",
-        "SELECT `schema` || '.' || name, CAST(state = 'running' AS INT) AS running, messages, rejects, lost, `lag`
+        "SELECT `schema` || '.' || name, CAST(state = 'running' AS INT) AS running, \
+         messages, rejects, lost, `lag`
          FROM information_schema.streams",
     ),
     (
@@ -32,54 +34,51 @@ const GAUGES: [(&str, &str); 2] = [
     ),
 ];
 
-pub async fn count(app: State, request: Request, next: Next) -> Response {
-    let (began, route) = (
-        Instant::now(),
-        request
-            .extensions()
-            .get::<MatchedPath>()
-            .map_or("other", MatchedPath::as_str)
-            .to_owned(),
-    );
+/// The middleware that counts and times every request.
+pub async fn count(app: AppState, request: Request, next: Next) -> Response {
+    let began = Instant::now();
+    let route = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map_or("other", MatchedPath::as_str)
+        .to_owned();
     let response = next.run(request).await;
-    let (seconds, mut routes) = (began.elapsed().as_secs_f64(), locked(&app.metrics.0));
+    let seconds = began.elapsed().as_secs_f64();
+    let mut routes = locked(&app.metrics.0);
     let route = routes.entry(route).or_default();
     *route
         .statuses
         .entry(response.status().as_u16())
         .or_default() += 1;
-    route
-        .buckets
-        .iter_mut()
-        .zip(BOUNDS)
-        .for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+    for (count, bound) in route.buckets.iter_mut().zip(BOUNDS) {
+        *count += u64::from(seconds <= bound);
+    }
     route.seconds += seconds;
     response
 }
 
-pub async fn show(app: State, caller: Caller) -> Result<impl IntoResponse, Failure> {
-    let (routes, mut lines) = (
-        locked(&app.metrics.0).clone(),
-        vec!["# TYPE tarn_requests_total counter".to_owned()],
-    );
-    for (route, own) in &routes {
-        lines.extend(own.statuses.iter().map(|(status, count)| {
+/// Reports the requests so far, and the state of streams and materializations.
+pub async fn show(app: AppState, caller: Caller) -> Result<impl IntoResponse, Failure> {
+    let routes = locked(&app.metrics.0).clone();
+    let mut lines = vec!["# TYPE tarn_requests_total counter".to_owned()];
+    for (route, counts) in &routes {
+        lines.extend(counts.statuses.iter().map(|(status, count)| {
             format!(r#"tarn_requests_total{{route="{route}",status="{status}"}} {count}"#)
         }));
     }
     lines.push("# TYPE tarn_request_seconds histogram".into());
-    for (route, own) in &routes {
+    for (route, counts) in &routes {
         let bounds = BOUNDS.map(|bound| bound.to_string().replace("inf", "+Inf"));
-        lines.extend(bounds.iter().zip(own.buckets).map(|(bound, count)| {
+        lines.extend(bounds.iter().zip(counts.buckets).map(|(bound, count)| {
             format!(r#"tarn_request_seconds_bucket{{route="{route}",le="{bound}"}} {count}"#)
         }));
         lines.push(format!(
             r#"tarn_request_seconds_sum{{route="{route}"}} {}"#,
-            own.seconds
+            counts.seconds
         ));
         lines.push(format!(
             r#"tarn_request_seconds_count{{route="{route}"}} {}"#,
-            own.buckets[BOUNDS.len() - 1]
+            counts.buckets[BOUNDS.len() - 1]
         ));
     }
     for (subject, query) in GAUGES {
@@ -94,10 +93,12 @@ pub async fn show(app: State, caller: Caller) -> Result<impl IntoResponse, Failu
     ))
 }
 
-/// Of the objects that the caller may know of.
+/// The lines of one group of gauges, for the objects that the session's user may see.
 async fn gauges(session: &Session, subject: &str, query: &str) -> Result<Vec<String>> {
     let batches = session.sql(query).await?;
-    let (schema, batches, mut lines) = (batches.schema(), batches.collect().await?, Vec::new());
+    let schema = batches.schema();
+    let batches = batches.collect().await?;
+    let mut lines = Vec::new();
     for (index, field) in schema.fields().iter().enumerate().skip(1) {
         let gauge = format!("tarn_{subject}_{}", field.name());
         lines.push(format!("# TYPE {gauge} gauge"));
@@ -112,12 +113,9 @@ async fn gauges(session: &Session, subject: &str, query: &str) -> Result<Vec<Str
                 .replace('\\', r"\\")
                 .replace('"', r#"\""#)
                 .replace('\n', r"\n");
-            lines.extend(
-                batch
-                    .column(index)
-                    .is_valid(row)
-                    .then_some(format!(r#"{gauge}{{{subject}="{name}"}} {}"#, text(index)?)),
-            );
+            if batch.column(index).is_valid(row) {
+                lines.push(format!(r#"{gauge}{{{subject}="{name}"}} {}"#, text(index)?));
+            }
         }
     }
     Ok(lines)

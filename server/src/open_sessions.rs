@@ -11,25 +11,29 @@ use tarn_common::threads::locked;
 use tarn_engine::Session;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::caller::Caller;
 use crate::failure::Failure;
 
+/// How long an unused session is kept.
 const IDLE_LIFE: Duration = Duration::from_secs(12 * 3600);
 
-/// For one user. A further one ends that user's longest idle.
+/// The most sessions of one user. Opening another closes the one that has been idle longest.
 pub const MAX_SESSIONS: usize = 64;
 
 /// The statements, appends and uploads of one user that run at a time. Others wait.
 const MAX_RUNNING: usize = 8;
 
+/// How long a request waits for a permit before it is refused.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
+/// The open sessions, and each user's permits to run statements.
 #[derive(Default)]
 pub struct Sessions {
-    /// Each with the time of its last use.
+    /// The sessions by id, each with the time of its last use.
     pub kept: Mutex<HashMap<String, (Session, Instant)>>,
-    pub turns: Mutex<HashMap<String, Arc<Semaphore>>>,
+    /// A semaphore for each user, by name.
+    pub permits: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Sessions {
@@ -52,14 +56,14 @@ impl Sessions {
         Ok(session.clone())
     }
 
-    /// Waits until the caller may run something more.
-    pub async fn turn(&self, caller: &Caller) -> Result<OwnedSemaphorePermit, Failure> {
-        let turns = Arc::clone(
-            locked(&self.turns)
+    /// Waits for a permit to run one more statement, append or upload as the caller.
+    pub async fn permit(&self, caller: &Caller) -> Result<OwnedSemaphorePermit, Failure> {
+        let permits = Arc::clone(
+            locked(&self.permits)
                 .entry(caller.session.user().into())
                 .or_insert_with(|| Arc::new(Semaphore::new(MAX_RUNNING))),
         );
-        tokio::time::timeout(MAX_WAIT, turns.acquire_owned())
+        tokio::time::timeout(MAX_WAIT, permits.acquire_owned())
             .await
             .ok()
             .and_then(Result::ok)
@@ -71,6 +75,7 @@ impl Sessions {
             })
     }
 
+    /// Closes the sessions that have been idle too long.
     pub fn expire(&self) {
         locked(&self.kept).retain(|_, (_, used)| used.elapsed() < IDLE_LIFE);
     }

@@ -1,4 +1,4 @@
-//! The Designer's files, which are the only ones that take no token.
+//! Serves the Designer's files, which need no token.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,17 +9,20 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use tarn_engine::Result;
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::caller::Caller;
 use crate::failure::Failure;
 use crate::page_files::INDEX;
 
-const ABSENT: &str = "This Tarn was built without the Designer. To build and start it with the page, run server/web/start in Tarn's source folder; that needs Node.js.\n";
-/// Nothing is loaded from elsewhere, and no script runs but the page's own.
-const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
+/// What is served in place of the index when there is no Designer.
+const ABSENT: &str = "This Tarn was built without the Designer. To build and start it \
+    with the page, run server/web/start in Tarn's source folder; that needs Node.js.\n";
+/// The content security policy: nothing is loaded from elsewhere, and only the page's scripts run.
+const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; \
+    img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Any path that is no route.
-pub async fn file(app: State, request: Request) -> Result<Response, Failure> {
+/// Handles every path that is not a route.
+pub async fn file(app: AppState, request: Request) -> Result<Response, Failure> {
     let name = request
         .uri()
         .path()
@@ -35,6 +38,7 @@ pub async fn file(app: State, request: Request) -> Result<Response, Failure> {
         Some(bytes) => (bytes.clone(), name.rsplit('.').next()),
         None if name == INDEX && !app.page.exists() => (ABSENT.into(), None),
         None => {
+            // Only an authenticated user learns that a route does not exist.
             Caller::of(&app, request.headers())?;
             return Err(Failure::new(
                 StatusCode::NOT_FOUND,

@@ -9,17 +9,18 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use tarn_engine::{Error, Result};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::page::file;
 
 const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 pub const INDEX: &str = "index.html";
 
-/// By name; a built page has no subfolders.
-pub struct Page(HashMap<String, Bytes>);
+/// The contents of the Designer's files, by name. A built page has no subfolders.
+pub struct Page(pub HashMap<String, Bytes>);
 
 impl Page {
+    /// Reads the files in `folder`, which must have an index, or else takes the embedded ones.
     pub fn of(folder: Option<&Path>) -> Result<Self> {
         let Some(folder) = folder else {
             return Ok(Self(
@@ -47,6 +48,7 @@ impl Page {
         })
     }
 
+    /// Whether there is a Designer to serve.
     pub fn exists(&self) -> bool {
         self.0.contains_key(INDEX)
     }

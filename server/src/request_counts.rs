@@ -8,7 +8,7 @@ use axum::extract::{MatchedPath, Request};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::app::State;
+use crate::app::AppState;
 
 /// The upper bounds of the buckets, in seconds.
 pub const BOUNDS: [f64; 11] = [
@@ -25,13 +25,17 @@ pub const BOUNDS: [f64; 11] = [
     f64::INFINITY,
 ];
 
-/// By route, as it is declared. So no name or id of a request shows.
+/// The metrics of each route, keyed by its pattern, so that no name or id from a request shows.
 #[derive(Default)]
-pub struct Metrics(pub Mutex<BTreeMap<String, Route>>);
+pub struct Metrics(pub Mutex<BTreeMap<String, RouteMetrics>>);
 
+/// The counts and times of the requests to one route.
 #[derive(Default, Clone)]
-pub struct Route {
+pub struct RouteMetrics {
+    /// How many responses had each status.
     pub statuses: BTreeMap<u16, u64>,
+    /// How many requests took at most each of [`BOUNDS`].
     pub buckets: [u64; BOUNDS.len()],
+    /// The total time of the requests.
     pub seconds: f64,
 }

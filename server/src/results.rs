@@ -1,4 +1,4 @@
-//! A statement's rows as an answer: JSON whole, or Arrow as it comes.
+//! A statement's rows as a response: buffered as JSON, or streamed as Arrow.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::{TryStreamExt, stream};
 use serde_json::json;
-use tarn_engine::arrow::array::RecordBatch;
+use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::compute::cast;
 use tarn_engine::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use tarn_engine::arrow::ipc::writer::StreamWriter;
@@ -20,10 +20,12 @@ use tokio::time::{Instant, timeout_at};
 use crate::blocking;
 use crate::failure::Failure;
 
+/// The media type of an Arrow IPC stream.
 pub const ARROW: &str = "application/vnd.apache.arrow.stream";
 /// A JSON answer is held until it is whole, so that an error can still be its status.
 const MAX_JSON_BYTES: usize = 128 << 20;
 
+/// Waits for `work`, and cancels it with an error at `deadline`.
 pub async fn in_time<T>(
     deadline: Instant,
     work: impl Future<Output = Result<T>>,
@@ -39,21 +41,25 @@ pub async fn in_time<T>(
         .map_err(Failure::of_statement)
 }
 
-pub struct Results {
+/// The rows of a running statement, within the request's limits on time and rows.
+pub struct ResultStream {
     pub batches: Batches,
     pub deadline: Instant,
     pub rows_left: usize,
     /// Whether there were more rows than were asked for.
-    pub is_cut: bool,
-    pub _turn: OwnedSemaphorePermit,
+    pub is_truncated: bool,
+    /// The user's permit, which is held until the last row has been read.
+    pub _permit: OwnedSemaphorePermit,
 }
 
-impl Results {
+impl ResultStream {
+    /// The next batch, cut to the limit on rows.
     async fn next(&mut self) -> Result<Option<RecordBatch>, Failure> {
-        if self.is_cut {
+        if self.is_truncated {
             return Ok(None);
         }
-        // A timeout is not looked at while batches are always ready.
+
+        // Tokio does not check a timeout while batches are always ready, so check it here.
         if Instant::now() > self.deadline {
             return in_time(self.deadline, std::future::pending()).await;
         }
@@ -61,10 +67,12 @@ impl Results {
             return Ok(None);
         };
         let rows = batch.num_rows().min(self.rows_left);
-        (self.rows_left, self.is_cut) = (self.rows_left - rows, rows < batch.num_rows());
+        self.rows_left -= rows;
+        self.is_truncated = rows < batch.num_rows();
         Ok(Some(batch.slice(0, rows)))
     }
 
+    /// Responds with one JSON object that has the columns and all the rows.
     pub async fn into_json(mut self) -> Result<Response, Failure> {
         let schema = self.batches.schema();
         let mut rows = JsonRows::objects(&schema);
@@ -78,34 +86,34 @@ impl Results {
             json!(columns.collect::<Vec<_>>())
         )
         .into_bytes();
+
+        // Encode each batch on a blocking thread, which hands the encoder and the buffer back.
         while let Some(batch) = self.next().await? {
             (rows, out) =
                 blocking(move || Ok(rows.write(&batch, &mut out).map(|()| (rows, out))?)).await?;
             if out.len() > MAX_JSON_BYTES {
                 let message = format!(
-                    "the result is past the limit of {} MiB of JSON; ask for {ARROW}, or for fewer rows",
+                    "the result is past the limit of {} MiB of JSON; \
+                     ask for {ARROW}, or for fewer rows",
                     MAX_JSON_BYTES >> 20
                 );
                 return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
             }
         }
+
         out.push(b']');
-        self.batches
-            .status()
-            .iter()
-            .for_each(|status| out.extend(format!(r#","status":{}"#, json!(status)).bytes()));
-        out.extend(
-            if self.is_cut {
-                r#","truncated":true}"#
-            } else {
-                "}"
-            }
-            .bytes(),
-        );
+        if let Some(status) = self.batches.status() {
+            out.extend(format!(r#","status":{}"#, json!(status)).bytes());
+        }
+        if self.is_truncated {
+            out.extend(br#","truncated":true"#);
+        }
+        out.push(b'}');
         Ok(([(header::CONTENT_TYPE, "application/json")], out).into_response())
     }
 
-    /// The first batch is waited for, since most errors come with it.
+    /// Responds with an Arrow stream. It waits for the first batch before it sends the status,
+    /// since most errors come with that batch.
     pub async fn into_arrow(mut self) -> Result<Response, Failure> {
         let status: HashMap<_, _> = self
             .batches
@@ -122,10 +130,11 @@ impl Results {
                 .collect::<Vec<_>>(),
             status,
         ));
-        let (first, writer) = (
-            self.next().await?,
-            StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?,
-        );
+        let first = self.next().await?;
+        let writer = StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?;
+
+        // Each part of the body is one batch, the end of the stream, or an error. The state is
+        // `None` after the last two.
         let parts = stream::unfold(Some((self, writer, Some(first))), move |state| {
             let schema = Arc::clone(&schema);
             async move {
@@ -151,14 +160,15 @@ impl Results {
     }
 }
 
-type Writer = StreamWriter<Vec<u8>>;
+type ArrowStreamWriter = StreamWriter<Vec<u8>>;
 
-/// The bytes of a batch or else of the end, and the writer unless that was the end.
+/// Encodes a batch, or with `None` the end of the stream. Returns the writer too, unless the stream
+/// has ended.
 fn encode(
-    mut writer: Writer,
+    mut writer: ArrowStreamWriter,
     schema: &SchemaRef,
     batch: Option<RecordBatch>,
-) -> Result<(Vec<u8>, Option<Writer>)> {
+) -> Result<(Vec<u8>, Option<ArrowStreamWriter>)> {
     let Some(batch) = batch else {
         return Ok((writer.into_inner()?, None));
     };
@@ -167,8 +177,7 @@ fn encode(
         .iter()
         .zip(schema.fields())
         .map(|(column, field)| cast(column, field.data_type()));
-    let options =
-        tarn_engine::arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     writer.write(&RecordBatch::try_new_with_options(
         Arc::clone(schema),
         columns.collect::<Result<_, _>>()?,
@@ -188,7 +197,8 @@ fn broken_off(failure: &Failure) -> Vec<u8> {
     .concat()
 }
 
-/// Many Arrow programs cannot work with string views.
+/// Replaces views and dictionaries in `field` with plain types, since many Arrow programs cannot
+/// work with string views.
 fn plain(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Utf8View => DataType::Utf8,

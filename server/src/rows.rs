@@ -8,7 +8,7 @@ use tarn_engine::Rows;
 use tarn_engine::arrow::ipc::reader::StreamReader;
 use tarn_engine::arrow::ipc::root_as_message;
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::blocking;
 use crate::body::{self, Path};
 use crate::caller::Caller;
@@ -16,34 +16,32 @@ use crate::failure::Failure;
 
 /// `POST /tables/{name}/rows`
 pub async fn append(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Json<Value>, Failure> {
-    let _turn = app.sessions.turn(&caller).await?;
-    Ok(Json(
-        json!({"rows": caller.session.fresh().append(&name, read(request).await?).await?}),
-    ))
+    let _permit = app.sessions.permit(&caller).await?;
+    let session = caller.session.fresh();
+    let appended = session.append(&name, read(request).await?).await?;
+    Ok(Json(json!({"rows": appended})))
 }
 
 /// `PUT /sessions/{id}/tables/{name}`
 pub async fn upload(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path((id, name)): Path<(String, String)>,
     request: Request,
 ) -> Result<Json<Value>, Failure> {
-    let (_turn, session) = (
-        app.sessions.turn(&caller).await?,
-        app.sessions.find(&caller, Some(&id))?,
-    );
-    Ok(Json(
-        json!({"rows": session.upload(&name, read(request).await?).await?}),
-    ))
+    let _permit = app.sessions.permit(&caller).await?;
+    let session = app.sessions.find(&caller, Some(&id))?;
+    let uploaded = session.upload(&name, read(request).await?).await?;
+    Ok(Json(json!({"rows": uploaded})))
 }
 
-/// Any type of content but these three is JSON Lines, so that `curl -d` works as it is.
+/// Reads the body as Arrow, Parquet or CSV, according to its content type. Any other type is taken
+/// for JSON Lines, so that `curl -d` works as it is.
 async fn read(request: Request) -> Result<Rows, Failure> {
     let kind = request
         .headers()
@@ -60,6 +58,7 @@ async fn read(request: Request) -> Result<Rows, Failure> {
     }
 }
 
+/// Decodes an Arrow stream that may be damaged.
 fn arrow(bytes: &[u8]) -> Result<Rows, Failure> {
     check_sizes(bytes).ok_or_else(|| {
         Failure::invalid("the body is not a whole Arrow stream without compression")
@@ -72,15 +71,19 @@ fn arrow(bytes: &[u8]) -> Result<Rows, Failure> {
             ))
         })
     };
-    // The decoder trusts some of what a message says of itself.
+
+    // The decoder trusts some of a message's metadata, and panics if that is wrong.
     let decoded = std::panic::catch_unwind(decode)
         .map_err(|_| Failure::invalid("the Arrow stream is damaged"))?;
     decoded.map_err(|error| Failure::invalid(format!("the Arrow stream cannot be read: {error}")))
 }
 
-/// The decoder allocates whatever a message claims, and a compressed one can claim anything.
+/// Returns `None` unless every message of the stream is whole, uncompressed and of a plausible
+/// size. The decoder allocates whatever a message claims, and a compressed one can claim anything.
 fn check_sizes(mut bytes: &[u8]) -> Option<()> {
     while !bytes.is_empty() {
+        // A message is a marker, the length of its metadata, the metadata and a body. Empty
+        // metadata ends the stream.
         let (length, rest) = bytes.strip_prefix(&[0xff; 4])?.split_first_chunk()?;
         let (metadata, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         if metadata.is_empty() {
@@ -90,7 +93,8 @@ fn check_sizes(mut bytes: &[u8]) -> Option<()> {
         let batch = message
             .header_as_record_batch()
             .or_else(|| message.header_as_dictionary_batch()?.data());
-        // Rows of no columns, or of NULLs alone, take no bytes.
+
+        // Limit the count of rows too, since rows of no columns, or of NULLs alone, take no bytes.
         if batch.is_some_and(|batch| {
             batch.compression().is_some() || batch.length() / 8 > message.bodyLength().max(1 << 20)
         }) {
@@ -99,4 +103,20 @@ fn check_sizes(mut bytes: &[u8]) -> Option<()> {
         bytes = rest.get(usize::try_from(message.bodyLength()).ok()?..)?;
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_may_follow_the_end_of_an_arrow_stream() {
+        assert!(check_sizes(&[0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0]).is_some());
+        assert!(check_sizes(&[0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0, 1]).is_none());
+    }
+
+    #[test]
+    fn an_arrow_message_may_not_claim_more_bytes_than_there_are() {
+        assert!(check_sizes(&[0xff, 0xff, 0xff, 0xff, 16, 0, 0, 0, 1, 2]).is_none());
+    }
 }

@@ -1,4 +1,4 @@
-//! Sessions that last between requests, and each user's share of the server.
+//! `/sessions`: opens and closes the sessions that last between requests.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tarn_common::threads::locked;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::body::Path;
 use crate::caller::Caller;
 use crate::failure::Failure;
@@ -18,24 +18,30 @@ use crate::open_sessions::MAX_SESSIONS;
 use crate::tokens::secret;
 
 /// `POST /sessions`
-pub async fn open(app: State, caller: Caller) -> Json<Value> {
-    let (mut kept, id) = (locked(&app.sessions.kept), secret());
-    let own = || {
+pub async fn open(app: AppState, caller: Caller) -> Json<Value> {
+    let mut kept = locked(&app.sessions.kept);
+    let id = secret();
+
+    // A user who is at the limit loses the session that has been idle longest.
+    let of_user = || {
         kept.iter()
             .filter(|(_, (session, _))| session.has_user_of(&caller.session))
     };
-    let oldest = own()
+    let oldest = of_user()
         .min_by_key(|(_, (_, used))| *used)
-        .filter(|_| own().count() >= MAX_SESSIONS)
+        .filter(|_| of_user().count() >= MAX_SESSIONS)
         .map(|(id, _)| id.clone());
-    oldest.and_then(|oldest| kept.remove(&oldest));
+    if let Some(oldest) = oldest {
+        kept.remove(&oldest);
+    }
+
     kept.insert(id.clone(), (caller.session.fresh(), Instant::now()));
     Json(json!({"id": id, "user": caller.session.user()}))
 }
 
 /// `DELETE /sessions/{id}`
 pub async fn close(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {

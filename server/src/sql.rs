@@ -8,18 +8,19 @@ use tarn_common::rows::json::{self, Members, RawValue};
 use tarn_engine::{Literal, Parameters};
 use tokio::time::Instant;
 
-use crate::app::State;
+use crate::app::AppState;
 use crate::caller::Caller;
 use crate::failure::Failure;
-use crate::results::{ARROW, Results, in_time};
+use crate::results::{ARROW, ResultStream, in_time};
 use crate::{blocking, body};
 
-/// Of arrays in a parameter.
+/// How deep arrays may nest in a parameter.
 const MAX_NESTING: usize = 16;
 
+/// The body of a request. `expecting` is what a client is told when its JSON is not an object.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Statement {
+#[serde(deny_unknown_fields, expecting = "struct Statement")]
+struct SqlRequest {
     sql: String,
     parameters: Option<Box<RawValue>>,
     session: Option<String>,
@@ -37,6 +38,7 @@ enum Typed {
     Binary(String),
 }
 
+/// Converts a JSON value, which is inside `depth` arrays, to a parameter's value.
 fn literal(value: &RawValue, depth: usize) -> Result<Literal, Failure> {
     let text = value.get();
     let refuse = || Failure::invalid(format!("{text:.60} cannot be a parameter"));
@@ -62,18 +64,21 @@ fn literal(value: &RawValue, depth: usize) -> Result<Literal, Failure> {
                 Literal::Binary(bytes.collect::<Option<_>>().ok_or_else(refuse)?)
             }
         },
+        // An array that is nested too deep also lands here, and is refused.
         _ if text.contains(['[', '.', 'e', 'E']) => Literal::Double(
             text.parse()
                 .ok()
                 .filter(|x: &f64| x.is_finite())
                 .ok_or_else(refuse)?,
         ),
+        // An integer that does not fit in 64 bits becomes a decimal.
         _ => text
             .parse()
             .map_or_else(|_| Literal::Decimal(text.into()), Literal::Integer),
     })
 }
 
+/// Converts a JSON object to named parameters, or an array to positional ones.
 fn parameters(given: Option<&RawValue>) -> Result<Parameters, Failure> {
     let mut parameters = Parameters::default();
     match given.map(RawValue::get) {
@@ -95,30 +100,29 @@ fn parameters(given: Option<&RawValue>) -> Result<Parameters, Failure> {
     Ok(parameters)
 }
 
-/// A client that goes away drops this future or its answer's body, and with it the statement.
-pub async fn run(app: State, caller: Caller, request: Request) -> Result<Response, Failure> {
+/// Runs one statement. A client that disconnects drops this future or the response's body, which
+/// cancels the statement.
+pub async fn run(app: AppState, caller: Caller, request: Request) -> Result<Response, Failure> {
     let wants_arrow = request
         .headers()
         .get(header::ACCEPT)
         .is_some_and(|accept| accept.to_str().is_ok_and(|accept| accept.contains(ARROW)));
-    let (turn, text) = (
-        app.sessions.turn(&caller).await?,
-        body::text(request).await?,
-    );
+    let permit = app.sessions.permit(&caller).await?;
+    let text = body::text(request).await?;
     let (statement, parameters) = blocking(move || {
-        let statement: Statement = json::parse(&text)?;
+        let statement: SqlRequest = json::parse(&text)?;
         parameters(statement.parameters.as_deref()).map(|parameters| (statement, parameters))
     })
     .await?;
     let session = app.sessions.find(&caller, statement.session.as_deref())?;
     let deadline = Instant::now() + app.statement_timeout;
     let batches = in_time(deadline, session.sql_with(&statement.sql, parameters)).await?;
-    let results = Results {
+    let results = ResultStream {
         batches,
         deadline,
         rows_left: statement.max_rows.unwrap_or(usize::MAX),
-        is_cut: false,
-        _turn: turn,
+        is_truncated: false,
+        _permit: permit,
     };
     if wants_arrow {
         results.into_arrow().await

@@ -13,14 +13,16 @@ use tarn_common::threads::locked;
 use tarn_engine::Session;
 use uuid::Uuid;
 
-use crate::app::State;
+use crate::app::AppState;
 
+/// The sessions behind tokens and sign-in codes.
 #[derive(Default)]
 pub struct Tokens {
-    /// Those that were valid when the catalog had this stamp.
+    /// A stamp of the catalog, and the tokens that were valid at that stamp.
     pub checked: Mutex<(i64, HashMap<String, Session>)>,
-    /// Those that this server made up.
-    pub own: Mutex<HashMap<String, Session>>,
+    /// The tokens that this server issued, which the catalog does not have.
+    pub issued: Mutex<HashMap<String, Session>>,
+    /// The unused codes of sign-in links, each with the time when it was made.
     pub invitations: Mutex<HashMap<String, (Session, Instant)>>,
 }
 
@@ -30,12 +32,14 @@ pub fn secret() -> String {
 }
 
 impl Tokens {
+    /// Makes a token for the user of `session`, which lasts as long as the server.
     pub fn issue(&self, session: &Session) -> String {
         let token = format!("tarn_{}", secret());
-        locked(&self.own).insert(token.clone(), session.fresh());
+        locked(&self.issued).insert(token.clone(), session.fresh());
         token
     }
 
+    /// Makes the code of a sign-in link for the user of `session`.
     pub fn invite(&self, session: &Session) -> String {
         let code = secret();
         locked(&self.invitations).insert(code.clone(), (session.fresh(), Instant::now()));
