@@ -7,8 +7,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tarn_engine::{Engine, EngineBuilder};
 
 use crate::logs::{LogLevel, LogOptions};
-use crate::output::Format;
-use crate::script::Input;
+use crate::output::OutputFormat;
+use crate::script::ScriptSource;
 use crate::serve::Serve;
 
 /// SQL with table functions and point-in-time features.
@@ -17,7 +17,7 @@ use crate::serve::Serve;
 /// input.
 #[derive(Parser)]
 #[command(name = "tarn", version)]
-pub struct Arguments {
+pub struct CommandLine {
     /// Run these statements; may be repeated and mixed with -f
     #[arg(
         short = 'c',
@@ -43,12 +43,17 @@ pub struct Arguments {
     temp: bool,
     /// How results are printed
     #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
+    pub format: OutputFormat,
     /// Act as this user
     #[arg(long, global = true, value_name = "NAME", default_value = "admin")]
     pub user: String,
     /// Threads to work on [default: all cores]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(
+        long,
+        global = true,
+        value_name = "N",
+        value_parser = clap::value_parser!(u16).range(1..=1024)
+    )]
     threads: Option<u16>,
     /// Memory for queries, such as 2G [default: 70% of what the process may use]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
@@ -73,10 +78,10 @@ pub enum Command {
     Serve(Serve),
     /// Hand out the work of callers that name it with --cluster
     #[cfg(feature = "cluster")]
-    Scheduler(crate::nodes::Scheduler),
+    Scheduler(crate::nodes::SchedulerCommand),
     /// Do a scheduler's work
     #[cfg(feature = "cluster")]
-    Executor(crate::nodes::Executor),
+    Executor(crate::nodes::ExecutorCommand),
     /// Check sqllogictest files, each in a throwaway warehouse
     Test {
         /// Rewrite the files with the results that they give now
@@ -88,10 +93,10 @@ pub enum Command {
     },
 }
 
-impl Arguments {
+impl CommandLine {
     /// The arguments, and the inputs in the order in which they were given. Wrong usage exits with
     /// 2.
-    pub fn from_command_line() -> (Self, Vec<Input>) {
+    pub fn from_command_line() -> (Self, Vec<ScriptSource>) {
         let matches = Self::command().get_matches();
         let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         // $TARN_WAREHOUSE gives way to --temp, but --warehouse contradicts it.
@@ -105,26 +110,29 @@ impl Arguments {
                 )
                 .exit();
         }
-        let places = |name: &str| matches.indices_of(name).into_iter().flatten();
+
+        // Interleave the values of -c and -f by their positions on the command line.
+        let positions = |name: &str| matches.indices_of(name).into_iter().flatten();
         let file = |path: &PathBuf| {
             if path.as_os_str() == "-" {
-                Input::Stdin
+                ScriptSource::Stdin
             } else {
-                Input::File(path.clone())
+                ScriptSource::File(path.clone())
             }
         };
-        let mut inputs: Vec<_> = places("sql")
-            .zip(arguments.sql.iter().cloned().map(Input::Text))
+        let mut inputs: Vec<_> = positions("sql")
+            .zip(arguments.sql.iter().cloned().map(ScriptSource::Text))
             .collect();
-        inputs.extend(places("files").zip(arguments.files.iter().map(file)));
-        inputs.sort_by_key(|(place, _)| *place);
+        inputs.extend(positions("files").zip(arguments.files.iter().map(file)));
+        inputs.sort_by_key(|(position, _)| *position);
         (
             arguments,
             inputs.into_iter().map(|(_, input)| input).collect(),
         )
     }
 
-    /// What is logged unless the user says otherwise. Where a person or a program reads the errors, nothing is.
+    /// The log level unless the user gives one. It is off where a person or a program reads the
+    /// errors themselves.
     pub fn default_log_level(&self) -> LogLevel {
         match &self.command {
             None | Some(Command::Test { .. }) => LogLevel::Off,
@@ -133,6 +141,7 @@ impl Arguments {
         }
     }
 
+    /// The engine that the options describe, with the cluster if one is given.
     pub fn engine(&self) -> EngineBuilder {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.cluster {
@@ -141,20 +150,21 @@ impl Arguments {
         self.local_engine()
     }
 
+    /// The engine that the options describe, without a cluster.
     pub fn local_engine(&self) -> EngineBuilder {
         let builder = if self.temp {
             Engine::builder().temporary()
         } else {
             Engine::builder().warehouse(&self.warehouse)
         };
-        let builder = builder.slow_statement(self.slow_statement);
-        let builder = self
-            .threads
-            .into_iter()
-            .fold(builder, |builder, threads| builder.threads(threads.into()));
-        self.memory_limit
-            .into_iter()
-            .fold(builder, EngineBuilder::memory_limit)
+        let mut builder = builder.slow_statement(self.slow_statement);
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads.into());
+        }
+        if let Some(bytes) = self.memory_limit {
+            builder = builder.memory_limit(bytes);
+        }
+        builder
     }
 }
 
@@ -166,7 +176,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
     seconds.ok_or_else(|| "expected a number of seconds, such as 0.5".into())
 }
 
-/// `512M`, `1.5GB` or `2GiB`, in powers of 1024.
+/// Parses a size such as `512M`, `1.5GB` or `2GiB`. All units are powers of 1024.
 fn size(text: &str) -> Result<usize, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = ["", "K", "M", "G", "T"].iter().position(|prefix| {
@@ -184,4 +194,23 @@ fn size(text: &str) -> Result<usize, String> {
         .filter(|bytes| (1e6..1e18).contains(bytes))
         .map(|bytes| bytes as usize)
         .ok_or_else(|| "expected a size of at least 1M, such as 512M or 2G".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_unit_of_size_is_a_power_of_1024() {
+        assert_eq!(size("512M"), Ok(512 << 20));
+        assert_eq!(size("1.5gb"), Ok(3 << 29));
+        assert_eq!(size("2 GiB"), Ok(2 << 30));
+    }
+
+    #[test]
+    fn a_size_needs_a_known_unit_and_about_a_megabyte() {
+        for text in ["512", "900K", "-1G", "2X", "G"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
 }

@@ -13,7 +13,7 @@ use tarn_engine::{Engine, EngineBuilder, Error, Session};
 
 use crate::output::{cells, printable};
 use crate::report::to_stderr;
-use crate::stop::Stop;
+use crate::stop::EarlyExit;
 
 /// The `.slt` files at `path`, in the order of their names.
 pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -40,13 +40,13 @@ pub async fn run_file(
     update: bool,
     builder: impl Fn() -> EngineBuilder,
 ) -> Result<(), String> {
-    // The parser panics on a file that it cannot read.
+    // Read the file here first, since sqllogictest panics on one that it cannot read.
     let text = std::fs::read_to_string(path)
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
     let mut runner = Runner::new(|| async {
         let engine = builder().warehouse(folder.path()).open().await?;
-        Ok(Connection {
+        Ok(GoldenConnection {
             session: engine.session("admin")?,
             engine,
         })
@@ -70,16 +70,19 @@ pub async fn run_file(
         .map_err(|error| error.display(false).to_string())
 }
 
+/// Runs every `.slt` file at `paths`, and reports each failure and then the totals.
 pub(crate) async fn run_all(
     paths: &[PathBuf],
     update: bool,
     builder: impl Fn() -> EngineBuilder,
-) -> Result<(), Stop> {
-    let (mut passed, mut failed) = (0, 0);
+) -> Result<(), EarlyExit> {
+    let mut passed = 0;
+    let mut failed = 0;
     for path in paths {
-        for file in files(path).map_err(|error| {
-            Stop::Failed(format!("error: cannot read {}: {error}", path.display()))
-        })? {
+        let found = files(path).map_err(|error| {
+            EarlyExit::Failed(format!("error: cannot read {}: {error}", path.display()))
+        })?;
+        for file in found {
             match run_file(&file, update, &builder).await {
                 Ok(()) => passed += 1,
                 Err(report) => {
@@ -94,22 +97,25 @@ pub(crate) async fn run_all(
         if update { "updated" } else { "passed" }
     );
     match (passed, failed) {
-        (0, 0) => Err(Stop::Failed("error: there is no .slt file there".into())),
+        (0, 0) => Err(EarlyExit::Failed(
+            "error: there is no .slt file there".into(),
+        )),
         (_, 0) => {
             to_stderr(&summary);
             Ok(())
         }
-        _ => Err(Stop::Failed(summary)),
+        _ => Err(EarlyExit::Failed(summary)),
     }
 }
 
-struct Connection {
+/// One `connection` of a golden file.
+struct GoldenConnection {
     engine: Engine,
     session: Session,
 }
 
 #[async_trait]
-impl AsyncDB for Connection {
+impl AsyncDB for GoldenConnection {
     type Error = Error;
     type ColumnType = DefaultColumnType;
 
@@ -158,7 +164,8 @@ fn column_type(data_type: &DataType) -> DefaultColumnType {
     }
 }
 
-/// A row as the file has it. Text of several lines in the last column, as in a plan, goes on below.
+/// The lines of a golden file for one row. If the last column holds several lines of text, as a
+/// plan does, they follow the row, each after a `|`.
 fn lines(mut row: Vec<Option<String>>) -> Vec<Vec<String>> {
     let last = row
         .pop_if(|last| last.as_ref().is_some_and(|text| text.contains('\n')))

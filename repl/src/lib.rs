@@ -22,24 +22,26 @@ mod stop;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command};
+use arguments::{Command, CommandLine};
 use shell::Shell;
 
-use crate::script::Input;
-use crate::stop::Stop;
+use crate::script::ScriptSource;
+use crate::stop::{EarlyExit, Interrupts};
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
-    let (arguments, inputs) = Arguments::from_command_line();
-    // Arrow can only say by a panic that a column is past 2 GiB. The engine makes that the
-    // statement's error.
+    let (arguments, inputs) = CommandLine::from_command_line();
+
+    // Arrow can only report a column past 2 GiB by a panic. The engine makes that the statement's
+    // error, so do not print it here too.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if panic.payload_as_str() != Some("offset overflow") {
             report_panic(panic);
         }
     }));
-    // The engine has threads of its own, so only what listens needs more than this one.
+
+    // The engine has threads of its own, so only the commands that listen need more than this one.
     let runtime = match arguments.command {
         None | Some(Command::Test { .. }) => tokio::runtime::Builder::new_current_thread(),
         Some(_) => tokio::runtime::Builder::new_multi_thread(),
@@ -49,19 +51,20 @@ pub fn main() -> ExitCode {
     .enable_all()
     .build();
     match runtime
-        .map_err(Stop::from)
+        .map_err(EarlyExit::from)
         .and_then(|runtime| runtime.block_on(run(arguments, inputs)))
     {
-        Ok(()) | Err(Stop::OutputClosed) => ExitCode::SUCCESS,
-        Err(Stop::Interrupted) => ExitCode::from(130),
-        Err(Stop::Failed(report)) => {
+        Ok(()) | Err(EarlyExit::OutputClosed) => ExitCode::SUCCESS,
+        Err(EarlyExit::Interrupted) => ExitCode::from(130),
+        Err(EarlyExit::Failed(report)) => {
             report::to_stderr(&report);
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
+/// Runs the subcommand, the scripts or the REPL. `tarn serve` runs its scripts before it listens.
+async fn run(arguments: CommandLine, inputs: Vec<ScriptSource>) -> Result<(), EarlyExit> {
     arguments.logs.start(arguments.default_log_level())?;
     match &arguments.command {
         Some(Command::Test { update, paths }) => {
@@ -75,16 +78,20 @@ async fn run(arguments: Arguments, inputs: Vec<Input>) -> Result<(), Stop> {
     }
     let engine = arguments.engine().open().await?;
     let session = engine.session(&arguments.user)?;
-    let (mut shell, mut interrupts) = Shell::new(session.clone(), arguments.format);
+    let mut shell = Shell::new(session.clone(), arguments.format);
+    let mut interrupts = Interrupts::new();
     if inputs.is_empty() && arguments.command.is_none() && std::io::stdin().is_terminal() {
         let _jobs = engine.start_jobs();
         return interactive::run(&mut shell, &mut interrupts).await;
     }
-    for input in if inputs.is_empty() && arguments.command.is_none() {
-        vec![Input::Stdin]
+
+    // With nothing else to do, run the script on standard input.
+    let inputs = if inputs.is_empty() && arguments.command.is_none() {
+        vec![ScriptSource::Stdin]
     } else {
         inputs
-    } {
+    };
+    for input in inputs {
         interrupts.or(script::run(&mut shell, &input)).await??;
     }
     if let Some(Command::Serve(serve)) = arguments.command {

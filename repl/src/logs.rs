@@ -45,7 +45,8 @@ pub enum LogFormat {
 }
 
 impl LogOptions {
-    /// Starts logging for the rest of the process, at the level that was asked for or else at `default`.
+    /// Starts logging for the rest of the process, at the level that was asked for or else at
+    /// `default`.
     pub fn start(&self, default: LogLevel) -> std::io::Result<()> {
         let level = match self.log_level.unwrap_or(default) {
             LogLevel::Off => return Ok(()),

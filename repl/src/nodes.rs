@@ -4,10 +4,10 @@ use tarn_cluster::{Listen, Reach};
 use tarn_engine::EngineBuilder;
 
 use crate::report::to_stderr;
-use crate::stop::{Stop, signal};
+use crate::stop::{EarlyExit, signal};
 
 #[derive(clap::Args)]
-pub struct Scheduler {
+pub struct SchedulerCommand {
     /// Where to listen; port 0 is any that is free
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50050")]
     listen: String,
@@ -16,7 +16,7 @@ pub struct Scheduler {
 }
 
 #[derive(clap::Args)]
-pub struct Executor {
+pub struct ExecutorCommand {
     /// The scheduler to work for
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:50050")]
     scheduler: String,
@@ -47,8 +47,9 @@ impl Network {
     }
 }
 
-impl Scheduler {
-    pub async fn run(&self) -> Result<(), Stop> {
+impl SchedulerCommand {
+    /// Runs a scheduler until SIGTERM or Ctrl-C.
+    pub async fn run(&self) -> Result<(), EarlyExit> {
         let scheduler =
             tarn_cluster::Scheduler::bind(Listen::on(&self.listen, self.network.reach()).await?)?;
         let stop = signal()?;
@@ -63,8 +64,9 @@ impl Scheduler {
     }
 }
 
-impl Executor {
-    pub async fn run(&self, engine: EngineBuilder) -> Result<(), Stop> {
+impl ExecutorCommand {
+    /// Runs an executor, with a throwaway warehouse, until SIGTERM or Ctrl-C.
+    pub async fn run(&self, engine: EngineBuilder) -> Result<(), EarlyExit> {
         let listen = Listen::on(&self.listen, self.network.reach()).await?;
         let executor = tarn_cluster::Executor {
             scheduler: self.scheduler.clone(),

@@ -1,4 +1,4 @@
-//! `\plot`: two columns of the last result as a scatter.
+//! `\plot`: two columns of the last result as a scatter plot.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -15,7 +15,7 @@ use crate::output::printable;
 const MOST_ROWS: usize = 20_000;
 const HEIGHT: usize = 22;
 const MAX_WIDTH: usize = 100;
-/// Each group has its own mark too, so that a plot can be read without colour.
+/// Each group has its survives mark too, so that a plot can be read without colour.
 const MARKS: [(char, u8); 12] = [
     ('o', 31),
     ('x', 32),
@@ -31,17 +31,19 @@ const MARKS: [(char, u8); 12] = [
     ('w', 96),
 ];
 
-/// The rows of a result, or of a long one about a half, a quarter and so on. A hash picks them,
-/// since a fixed step could fall in with a pattern in the rows.
+/// A sample of a result's rows, which is halved whenever it grows too large. A hash of the row
+/// number chooses the rows, since a fixed stride could coincide with a pattern in them.
 #[derive(Default)]
 pub struct Sample {
-    /// With the number of halvings that each row survives.
+    /// The sampled rows, and for each the number of halvings that it survives.
     batches: Vec<(RecordBatch, Vec<u32>)>,
+    /// How many rows the result has had so far.
     seen: usize,
     halvings: u32,
 }
 
 impl Sample {
+    /// Samples the next batch of the result.
     pub fn add(&mut self, batch: &RecordBatch) {
         let lives = |row: usize| {
             BuildHasherDefault::<DefaultHasher>::default()
@@ -57,30 +59,31 @@ impl Sample {
         self.seen += batch.num_rows();
         while self.seen >> self.halvings > MOST_ROWS {
             self.halvings += 1;
-            std::mem::take(&mut self.batches)
-                .into_iter()
-                .for_each(|(batch, lives)| self.keep(&batch, lives));
+            for (batch, lives) in std::mem::take(&mut self.batches) {
+                self.keep(&batch, lives);
+            }
         }
     }
 
+    /// Keeps the rows of `batch` that survive the halvings so far.
     fn keep(&mut self, batch: &RecordBatch, mut lives: Vec<u32>) {
         let kept = filter_record_batch(
             batch,
             &lives
                 .iter()
-                .map(|&own| Some(own >= self.halvings))
+                .map(|&survives| Some(survives >= self.halvings))
                 .collect(),
         );
-        lives.retain(|&own| own >= self.halvings);
-        self.batches.extend(
-            kept.ok()
-                .filter(|_| !lives.is_empty())
-                .map(|kept| (kept, lives)),
-        );
+        lives.retain(|&survives| survives >= self.halvings);
+        if let Ok(kept) = kept
+            && !lives.is_empty()
+        {
+            self.batches.push((kept, lives));
+        }
     }
 
-    /// The columns for x, y and colour. Unless named: the first two numbers that are no ids, and
-    /// `cluster_id`.
+    /// The indexes of the columns for x, y and colour. By default, those are the first two numeric
+    /// columns that are not ids, and `cluster_id` if there is one.
     fn choose(&self, names: &str) -> Result<Vec<usize>, String> {
         let schema = self
             .batches
@@ -111,11 +114,11 @@ impl Sample {
                 "\\plot takes two columns of numbers, and may take a third for the colour".into(),
             );
         }
-        chosen.extend(
-            column_index(&schema, "cluster_id")
-                .ok()
-                .filter(|_| chosen.len() == 2),
-        );
+        if chosen.len() == 2
+            && let Ok(cluster_id) = column_index(&schema, "cluster_id")
+        {
+            chosen.push(cluster_id);
+        }
         Ok(chosen)
     }
 
@@ -146,9 +149,11 @@ impl Sample {
         groups
     }
 
+    /// Draws the columns in `names` for a terminal of `width` columns.
     pub fn plot(&self, names: &str, width: u16, coloured: bool) -> Result<String, String> {
         let chosen = self.choose(names)?;
-        let (groups, schema) = (self.groups(&chosen), self.batches[0].0.schema());
+        let groups = self.groups(&chosen);
+        let schema = self.batches[0].0.schema();
         let name = |axis: usize| printable(schema.field(chosen[axis]).name());
         let bounds = |axis: usize| {
             groups
@@ -157,9 +162,11 @@ impl Sample {
                 .map(|point| (point[axis], point[axis]))
                 .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
         };
-        let (across, up) = bounds(0).zip(bounds(1)).ok_or("no row has both numbers")?;
+        let (x_range, y_range) = bounds(0).zip(bounds(1)).ok_or("no row has both numbers")?;
         let width = usize::from(width).saturating_sub(14).clamp(20, MAX_WIDTH);
-        let place = |value: f64, (low, high): (f64, f64), cells: usize| {
+
+        // Scale a value to a cell. The halves keep the differences from overflowing.
+        let cell_of = |value: f64, (low, high): (f64, f64), cells: usize| {
             ((value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0) * (cells - 1) as f64).round()
                 as usize
         };
@@ -168,22 +175,24 @@ impl Sample {
         let mut grid = vec![vec![(0, 0); width]; HEIGHT];
         for (group, points) in groups.values().enumerate() {
             let mut counts: BTreeMap<_, usize> = BTreeMap::new();
-            points.iter().for_each(|[x, y]| {
-                *counts
-                    .entry((place(*y, up, HEIGHT), place(*x, across, width)))
-                    .or_default() += 1
-            });
-            counts.into_iter().for_each(|((row, column), count)| {
-                grid[row][column] = grid[row][column].max((count, group))
-            });
+            for [x, y] in points {
+                let row = cell_of(*y, y_range, HEIGHT);
+                let column = cell_of(*x, x_range, width);
+                *counts.entry((row, column)).or_default() += 1;
+            }
+            for ((row, column), count) in counts {
+                grid[row][column] = grid[row][column].max((count, group));
+            }
         }
+
+        // Draw the grid from the top down, with the y axis on its left and the x axis below.
         let mark = |group: usize| match MARKS[group % MARKS.len()] {
             (mark, colour) if coloured => format!("\x1b[{colour}m{mark}\x1b[0m"),
             (mark, _) => mark.into(),
         };
         let mut lines = vec![format!("{:>11}", name(1))];
         for (row, cells) in grid.iter().enumerate().rev() {
-            let tick = [(0, up.0), (HEIGHT - 1, up.1)]
+            let tick = [(0, y_range.0), (HEIGHT - 1, y_range.1)]
                 .into_iter()
                 .find(|(at, _)| *at == row)
                 .map_or(String::new(), |(_, value)| short(value));
@@ -197,11 +206,13 @@ impl Sample {
         lines.push(format!(
             "{:13}{:<10}{:^middle$}{:>10}",
             "",
-            short(across.0),
+            short(x_range.0),
             name(0),
-            short(across.1),
+            short(x_range.1),
             middle = width - 20
         ));
+
+        // Add the legend, and the sampling rate if rows were left out.
         if chosen.len() == 3 {
             let label = |text: &str| {
                 if text.is_empty() {
@@ -226,10 +237,13 @@ impl Sample {
                 }
             ));
         }
-        lines.extend(
-            (self.halvings > 0)
-                .then(|| format!("one in {} of {} rows", 1_usize << self.halvings, self.seen)),
-        );
+        if self.halvings > 0 {
+            lines.push(format!(
+                "one in {} of {} rows",
+                1_usize << self.halvings,
+                self.seen
+            ));
+        }
         Ok(lines.join("\n"))
     }
 }

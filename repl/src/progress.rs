@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use tarn_engine::Session;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a statement runs before the bar appears.
+const DELAY: Duration = Duration::from_secs(1);
+/// How often the bar is drawn again.
 const FRAME: Duration = Duration::from_millis(100);
 const WIDTH: usize = 30;
 
@@ -31,8 +33,9 @@ pub async fn watch<T>(session: &Session, began: Instant, work: impl Future<Outpu
     }
 }
 
+/// Draws the bar until the future is dropped.
 async fn draw(session: &Session, began: Instant) -> Infallible {
-    tokio::time::sleep(PATIENCE.saturating_sub(began.elapsed())).await;
+    tokio::time::sleep(DELAY.saturating_sub(began.elapsed())).await;
     let _drawn = Drawn;
     loop {
         let elapsed = began.elapsed();

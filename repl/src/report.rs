@@ -16,11 +16,13 @@ pub fn to_stderr(lines: &str) {
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
 }
 
+/// Formats an error that has no position in a statement: its message and its help.
 pub fn unplaced(error: &Error) -> String {
     format!("error: {}{}", error.message(), help(error))
 }
 
-/// The cause, the place in `source`, the line with a caret under that place, and advice.
+/// Formats a statement's error: the message, the position in `source`, the line with a caret under
+/// that position, and the help.
 pub fn placed(error: &Error, statement: &Snippet, source: &str) -> String {
     let Position { line, column } = error
         .position()
@@ -34,15 +36,13 @@ pub fn placed(error: &Error, statement: &Snippet, source: &str) -> String {
             .chars()
             .map(|c| if c == '\t' { ' ' } else { c })
             .collect();
+
+        // Cut a long line down to the part around the caret.
         let caret = (at.column as usize - 1).min(text.len());
-        let (start, end) = (
-            caret.saturating_sub(CONTEXT),
-            text.len().min(caret + CONTEXT),
-        );
-        let (before, after) = (
-            if start > 0 { "..." } else { "" },
-            if end < text.len() { "..." } else { "" },
-        );
+        let start = caret.saturating_sub(CONTEXT);
+        let end = text.len().min(caret + CONTEXT);
+        let before = if start > 0 { "..." } else { "" };
+        let after = if end < text.len() { "..." } else { "" };
         let shown: String = text[start..end].iter().collect();
         Some(format!(
             "\n   | {before}{shown}{after}\n   | {:>1$}",

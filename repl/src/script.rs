@@ -10,28 +10,29 @@ use tarn_engine::{MAX_STATEMENT_BYTES, Position, Snippet, split};
 use tokio::sync::mpsc;
 
 use crate::shell::Shell;
-use crate::stop::Stop;
+use crate::stop::EarlyExit;
 
-pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
+/// Runs the statements of `input` in order.
+pub async fn run(shell: &mut Shell, input: &ScriptSource) -> Result<(), EarlyExit> {
     let (source, bytes): (String, io::Result<Box<dyn Read + Send>>) = match input {
-        Input::Text(text) => (
+        ScriptSource::Text(text) => (
             "<command>".into(),
             Ok(Box::new(io::Cursor::new(text.clone()))),
         ),
-        Input::File(path) => (
+        ScriptSource::File(path) => (
             path.display().to_string(),
             File::open(path).map(|file| Box::new(file) as _),
         ),
-        Input::Stdin => ("<stdin>".into(), Ok(Box::new(io::stdin()))),
+        ScriptSource::Stdin => ("<stdin>".into(), Ok(Box::new(io::stdin()))),
     };
     let unreadable =
-        |error: io::Error| Stop::Failed(format!("error: cannot read {source}: {error}"));
+        |error: io::Error| EarlyExit::Failed(format!("error: cannot read {source}: {error}"));
     let text = DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .utf8_passthru(true)
         .build(bytes.map_err(unreadable)?);
 
-    // On a thread, so that Ctrl-C is seen while a pipe is silent.
+    // Read on another thread, so that Ctrl-C is seen while a pipe is silent.
     let (sender, mut statements) = mpsc::channel(16);
     std::thread::spawn(move || {
         let read = read_statements(BufReader::new(text), |statement| {
@@ -45,20 +46,19 @@ pub async fn run(shell: &mut Shell, input: &Input) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Passes on each statement until `found` answers false.
+/// Reads `text` line by line, and passes each whole statement to `found` until that returns false.
 fn read_statements(
     mut text: impl BufRead,
     mut found: impl FnMut(Snippet) -> bool,
 ) -> io::Result<()> {
-    let (mut pending, mut line) = (
-        Snippet {
-            text: String::new(),
-            origin: Position::START,
-        },
-        1,
-    );
-    // A long statement with many semicolons inside its strings is not cut again at each.
-    let mut cut_at = 0;
+    let mut pending = Snippet {
+        text: String::new(),
+        origin: Position::START,
+    };
+    let mut line = 1;
+    // The length that `pending` must reach before it is split again. This keeps a long statement
+    // with many semicolons inside its strings from being split anew at each.
+    let mut split_at = 0;
     loop {
         let invalid =
             |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("line {line}: {why}"));
@@ -73,12 +73,15 @@ fn read_statements(
                 error
             }
         })? == 0;
+
+        // Split off the whole statements when a line ends in a semicolon, or no more can be read.
         let is_too_long = pending.text.len() > MAX_STATEMENT_BYTES;
         if at_end
             || is_too_long
-            || (pending.text.trim_end().ends_with(';') && pending.text.len() >= cut_at)
+            || (pending.text.trim_end().ends_with(';') && pending.text.len() >= split_at)
         {
-            let (script, origin) = (split(&pending.text), pending.origin);
+            let script = split(&pending.text);
+            let origin = pending.origin;
             let placed = |statement: Snippet| Snippet {
                 origin: statement.origin.from_origin(origin),
                 ..statement
@@ -93,9 +96,14 @@ fn read_statements(
                 return Ok(());
             }
             if at_end {
-                script.rest.map(placed).map(found);
+                // The last statement needs no semicolon.
+                if let Some(rest) = script.rest {
+                    found(placed(rest));
+                }
                 return Ok(());
             }
+
+            // Carry the unfinished statement over to the next line.
             pending = script.rest.map_or(
                 Snippet {
                     text: String::new(),
@@ -106,7 +114,7 @@ fn read_statements(
                 },
                 placed,
             );
-            cut_at = if pending.text.len() > 1 << 16 {
+            split_at = if pending.text.len() > 1 << 16 {
                 2 * pending.text.len()
             } else {
                 0
@@ -117,7 +125,7 @@ fn read_statements(
 }
 
 /// Where statements come from.
-pub enum Input {
+pub enum ScriptSource {
     Text(String),
     File(PathBuf),
     Stdin,

@@ -1,6 +1,6 @@
 //! `tarn serve`
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tarn_server::{Options, Server};
 
 use crate::logs::LogFormat;
 use crate::report::to_stderr;
-use crate::stop::{Stop, signal};
+use crate::stop::{EarlyExit, signal};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -23,7 +23,12 @@ pub struct Serve {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// How long one statement may run
-    #[arg(long, value_name = "SECONDS", default_value_t = 900, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = 900,
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
     statement_timeout: u32,
     /// For a program that starts its own server: print the URL and a token as JSON, and end with
     /// standard input
@@ -35,16 +40,15 @@ pub struct Serve {
 }
 
 impl Serve {
+    /// Serves until a signal, or with `--private` until standard input closes.
     pub async fn run(
         self,
         engine: Engine,
         session: &Session,
         log_format: LogFormat,
-    ) -> Result<(), Stop> {
-        let (tls, statement_timeout) = (
-            self.tls_cert.zip(self.tls_key),
-            Duration::from_secs(self.statement_timeout.into()),
-        );
+    ) -> Result<(), EarlyExit> {
+        let tls = self.tls_cert.zip(self.tls_key);
+        let statement_timeout = Duration::from_secs(self.statement_timeout.into());
         let is_plain = tls.is_none();
         let server = Server::bind(
             engine,
@@ -56,11 +60,14 @@ impl Serve {
             },
         )
         .await?;
-        let (url, first_signal, (closed, input_closed)) =
-            (server.url()?, signal()?, tokio::sync::oneshot::channel());
+        let url = server.url()?;
+        let first_signal = signal()?;
+        let (closed, input_closed) = tokio::sync::oneshot::channel();
+
+        // Say where the server listens.
         if self.private {
             let greeting = serde_json::json!({"url": url, "token": server.own_token(session)});
-            std::io::Write::write_all(&mut std::io::stdout(), format!("{greeting}\n").as_bytes())?;
+            std::io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
             std::thread::spawn(move || {
                 closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
             });
@@ -76,16 +83,18 @@ impl Serve {
                 LogFormat::Json => tracing::warn!("{warning}"),
             }
         }
-        // Never into a log: the link is as good as a token.
+
+        // Print the link only to a terminal, never into a log: it is as good as a token.
         if std::io::stderr().is_terminal() && !self.private {
             to_stderr(
-                "Requests need a token. To make one, run this on the same warehouse: tarn -c 'CREATE TOKEN FOR admin'",
+                "Requests need a token. To make one, run this on the same warehouse: \
+                 tarn -c 'CREATE TOKEN FOR admin'",
             );
-            server.sign_in_link(session)?.iter().for_each(|link| {
+            if let Some(link) = server.sign_in_link(session)? {
                 to_stderr(&format!(
                     "The Designer, by a link that signs in once: {link}"
-                ))
-            });
+                ));
+            }
         }
 
         let (stop, stopped) = tokio::sync::oneshot::channel();
@@ -94,7 +103,7 @@ impl Serve {
             drop(stop);
             // A second signal does not wait for the drain.
             signal()?.await;
-            Err(Stop::Interrupted)
+            Err(EarlyExit::Interrupted)
         };
         tokio::select! {
             served = server.run(async { drop::<Result<(), _>>(stopped.await) }) => Ok(served?),

@@ -7,42 +7,39 @@ use futures::TryStreamExt;
 use futures::future::LocalBoxFuture;
 use tarn_engine::{Batches, Error, Session, Snippet};
 
-use crate::output::{self, Format, Screen};
+use crate::output::{self, OutputFormat, Screen};
 use crate::plot::Sample;
 use crate::progress::watch;
 use crate::report;
-use crate::stop::{Interrupts, Stop};
+use crate::stop::EarlyExit;
 
+/// A session, and the settings by which its results are printed.
 pub struct Shell {
     pub session: Session,
-    pub format: Format,
+    pub format: OutputFormat,
     /// Set in the REPL only.
     pub screen: Option<Screen>,
+    /// Whether to print how long each statement took.
     pub timing: bool,
-    /// The REPL's last result.
+    /// A sample of the REPL's last result, for `\plot`.
     pub last: Sample,
 }
 
 impl Shell {
-    /// A shell, and what interrupts it.
-    pub fn new(session: Session, format: Format) -> (Self, Interrupts) {
-        (
-            Self {
-                session,
-                format,
-                screen: None,
-                timing: false,
-                last: Sample::default(),
-            },
-            Interrupts::new(),
-        )
+    pub fn new(session: Session, format: OutputFormat) -> Self {
+        Self {
+            session,
+            format,
+            screen: None,
+            timing: false,
+            last: Sample::default(),
+        }
     }
 
     /// Runs `statement`, which is from the input called `source`.
-    pub async fn run(&mut self, statement: &Snippet, source: &str) -> Result<(), Stop> {
-        let (began, failed) = (Instant::now(), |error: Error| {
-            Stop::Failed(report::placed(&error, statement, source))
-        });
+    pub async fn run(&mut self, statement: &Snippet, source: &str) -> Result<(), EarlyExit> {
+        let began = Instant::now();
+        let failed = |error: Error| EarlyExit::Failed(report::placed(&error, statement, source));
         let batches = watch(&self.session, began, self.session.sql(&statement.text))
             .await
             .map_err(failed)?;
@@ -56,12 +53,13 @@ impl Shell {
         Ok(())
     }
 
+    /// Prints a query's rows as they come. `failed` turns an error of the query into a report.
     async fn print(
         &mut self,
         mut batches: Batches,
         began: Instant,
-        failed: impl Fn(Error) -> Stop,
-    ) -> Result<(), Stop> {
+        failed: impl Fn(Error) -> EarlyExit,
+    ) -> Result<(), EarlyExit> {
         // A query that fails at once prints nothing, not even a header.
         let mut batch = watch(&self.session, began, batches.try_next())
             .await
@@ -76,15 +74,17 @@ impl Shell {
         let take_all = async {
             while let Some(rows) = batch {
                 printer.rows(&rows)?;
-                self.screen.inspect(|_| sample.add(&rows));
+                if self.screen.is_some() {
+                    sample.add(&rows);
+                }
                 // Lets Ctrl-C in when the query is always ahead of the printing.
                 tokio::task::yield_now().await;
                 batch = batches.try_next().await.map_err(&failed)?;
             }
-            Ok::<_, Stop>(())
+            Ok::<_, EarlyExit>(())
         };
         // Only a table holds its rows back until the end; the bar would be drawn across the others.
-        if self.format == Format::Table {
+        if self.format == OutputFormat::Table {
             watch(&self.session, began, take_all).await
         } else {
             take_all.await

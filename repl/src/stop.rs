@@ -1,4 +1,4 @@
-//! Why a run of statements ends early.
+//! Ending early: the reasons for it, and the signals that ask for it.
 
 use std::io::{self, BufWriter, IsTerminal};
 use std::path::PathBuf;
@@ -11,16 +11,16 @@ use tarn_engine::Error;
 use crate::report;
 
 /// Why a run of statements ends early.
-pub enum Stop {
-    /// With this report for the user.
+pub enum EarlyExit {
+    /// Something failed, and this is the report for the user.
     Failed(String),
-    /// By Ctrl-C.
+    /// The user pressed Ctrl-C.
     Interrupted,
     /// Nobody reads the output any more, as after `| head`.
     OutputClosed,
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for EarlyExit {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::BrokenPipe {
             Self::OutputClosed
@@ -30,13 +30,14 @@ impl From<io::Error> for Stop {
     }
 }
 
-impl From<Error> for Stop {
+impl From<Error> for EarlyExit {
     fn from(error: Error) -> Self {
         Self::Failed(report::unplaced(&error))
     }
 }
 
-/// Ctrl-C. It listens without a gap, since one that came between two listeners would be lost.
+/// A listener for Ctrl-C. One serves all statements, since a Ctrl-C between two listeners would be
+/// lost.
 pub struct Interrupts(LocalBoxFuture<'static, io::Result<()>>);
 
 impl Interrupts {
@@ -46,18 +47,19 @@ impl Interrupts {
     }
 
     /// Waits for `work`, unless Ctrl-C comes first.
-    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
+    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Result<T, EarlyExit> {
         let signal = tokio::select! {
             biased;
             signal = &mut self.0 => signal,
             done = work => return Ok(done),
         };
         self.0 = Box::pin(tokio::signal::ctrl_c());
-        Err(signal.map_or_else(Stop::from, |()| Stop::Interrupted))
+        Err(signal.map_or_else(EarlyExit::from, |()| EarlyExit::Interrupted))
     }
 }
 
-/// Ends at the first SIGTERM or Ctrl-C. It listens from the moment that it is made.
+/// A future that completes at the first SIGTERM or Ctrl-C. It listens from the moment that it is
+/// made.
 pub fn signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut signals = {

@@ -10,18 +10,18 @@ use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::{Position, Snippet, did_you_mean};
 
 use super::help;
-use crate::output::Format;
+use crate::output::OutputFormat;
 use crate::report;
-use crate::script::{self, Input};
+use crate::script::{self, ScriptSource};
 use crate::shell::Shell;
-use crate::stop::Stop;
+use crate::stop::EarlyExit;
 
-fn refusal(why: impl std::fmt::Display) -> Stop {
-    Stop::Failed(format!("error: {why}"))
+fn refusal(why: impl std::fmt::Display) -> EarlyExit {
+    EarlyExit::Failed(format!("error: {why}"))
 }
 
 /// Sets `flag` as `argument` says, or else flips it.
-fn switch(flag: &mut bool, argument: &str, what: &str) -> Result<(), Stop> {
+fn switch(flag: &mut bool, argument: &str, what: &str) -> Result<(), EarlyExit> {
     *flag = match argument.to_lowercase().as_str() {
         "" => !*flag,
         "on" => true,
@@ -33,7 +33,7 @@ fn switch(flag: &mut bool, argument: &str, what: &str) -> Result<(), Stop> {
 }
 
 /// Runs what follows a backslash.
-pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
+pub async fn run(shell: &mut Shell, line: &str) -> Result<(), EarlyExit> {
     let line = line.trim_end_matches(';');
     let (command, argument) = line
         .split_once(char::is_whitespace)
@@ -42,6 +42,8 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
     let Some(screen) = &mut shell.screen else {
         return Ok(());
     };
+
+    // A command either stands for a statement, which runs below, or returns here.
     let text = match (command, argument) {
         ("d", "") => "SHOW TABLES".into(),
         ("d", table) => format!("DESCRIBE {table}"),
@@ -62,13 +64,17 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
             return Ok(());
         }
         ("format", name) => {
-            shell.format = Format::from_str(name, true)
+            shell.format = OutputFormat::from_str(name, true)
                 .map_err(|_| refusal("\\format takes table, csv, json or markdown"))?;
             return Ok(());
         }
         ("i", "") => return Err(refusal("\\i takes the path of a script")),
         ("i", path) => {
-            return script::run(shell, &Input::File(path.trim_matches(['\'', '"']).into())).await;
+            return script::run(
+                shell,
+                &ScriptSource::File(path.trim_matches(['\'', '"']).into()),
+            )
+            .await;
         }
         ("plot", columns) => {
             return print(
@@ -99,6 +105,7 @@ pub async fn run(shell: &mut Shell, line: &str) -> Result<(), Stop> {
         .await
 }
 
+/// Whether `input` asks to leave the REPL.
 pub fn is_quit(input: &str) -> bool {
     ["\\q", "quit", "exit"].iter().any(|word| {
         input
@@ -108,6 +115,7 @@ pub fn is_quit(input: &str) -> bool {
     })
 }
 
+/// Whether to use colour, which a non-empty `NO_COLOR` turns off.
 pub fn has_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }

@@ -1,5 +1,5 @@
-//! What Tab offers. Names are asked of the session each time, so they are current and the user's
-//! own.
+//! Tab completion. Names come from the session each time, so they are current, and only those that
+//! the user may see.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +11,9 @@ use super::words::{Class, keywords, pieces};
 use crate::output::cells;
 use tarn_engine::{Literal, Parameters};
 
-/// Where the word at `cursor` starts, and all that could take its place.
+/// Where the word at `cursor` starts, and its possible completions in order.
 pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<String>) {
+    // Find the word that is being typed: a name, or the inside of an open string.
     let before = pieces(&input[..cursor]);
     let (class, start) = match before.last() {
         Some((Class::Text, text)) if text.len() == 1 || !input[..cursor].ends_with('\'') => {
@@ -21,13 +22,13 @@ pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<
         Some((Class::Keyword | Class::Name, word)) => (Class::Name, word.start),
         _ => (Class::Name, cursor),
     };
-    let (typed, earlier) = (
-        &input[start..cursor],
-        input[..start]
-            .trim_end_matches(['\'', ' ', '\n'])
-            .to_uppercase(),
-    );
+    let typed = &input[start..cursor];
+    let earlier = input[..start]
+        .trim_end_matches(['\'', ' ', '\n'])
+        .to_uppercase();
     let follows = |words: &[&str]| words.iter().any(|word| earlier.ends_with(word));
+
+    // A qualified word is completed from the objects of that schema.
     let qualifier = typed.rfind('.').map_or("", |dot| &typed[..=dot]);
     let scope = qualifier
         .strip_suffix('.')
@@ -41,6 +42,8 @@ pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<
             .collect()
     };
 
+    // What precedes the word decides what it can be: a command, a path, a feature or column in a
+    // string, a table, or anything.
     let all = match class {
         _ if earlier == "\\" => help::commands().map(String::from).collect(),
         _ if follows(&["\\I"])
@@ -84,9 +87,9 @@ pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<
             ]);
             let starts_as_typed =
                 |name: &String| name.to_lowercase().starts_with(&typed.to_lowercase());
-            // The statement's own names hide the many built-in functions.
-            let own: Vec<String> = columns.chain(parameters).filter(starts_as_typed).collect();
-            let functions = if own.is_empty() {
+            // Offer the many built-in functions only if no column or parameter matches.
+            let in_scope: Vec<String> = columns.chain(parameters).filter(starts_as_typed).collect();
+            let functions = if in_scope.is_empty() {
                 session.function_names()
             } else {
                 Vec::new()
@@ -94,7 +97,7 @@ pub fn candidates(session: &Session, input: &str, cursor: usize) -> (usize, Vec<
             keywords
                 .chain(objects)
                 .chain(functions)
-                .chain(own)
+                .chain(in_scope)
                 .collect()
         }
     };
@@ -112,6 +115,7 @@ fn column(session: &Session, statement: &str, index: usize) -> Vec<String> {
     column_with(session, statement, Parameters::default(), index)
 }
 
+/// Like [`column()`], for a statement with parameters.
 fn column_with(
     session: &Session,
     statement: &str,
@@ -130,7 +134,8 @@ fn column_with(
     rows.filter_map(|row| row.into_iter().nth(index)?).collect()
 }
 
-/// The columns of the tables and files that `input` reads, but for a name that starts at `typed`.
+/// The columns of the tables and files that `input` reads. The name that starts at the offset
+/// `typed` is skipped, since it is unfinished.
 fn columns(session: &Session, input: &str, typed: usize) -> Vec<String> {
     let words: Vec<_> = pieces(input)
         .into_iter()
@@ -174,7 +179,8 @@ fn parameters(session: &Session, function: &str) -> Vec<String> {
     // each hides the next.
     const QUERY: &str = "
         WITH found AS (
-            SELECT *, CASE function_type WHEN 'TEMP' THEN 1 WHEN 'CATALOG' THEN 2 ELSE 3 END AS place
+            SELECT *, CASE function_type WHEN 'TEMP' THEN 1 WHEN 'CATALOG' THEN 2 ELSE 3 END \
+                AS place
             FROM information_schema.parameters
             WHERE coalesce(
                 lower(function_catalog || '.' || function_schema || '.' || function_name) = $1,

@@ -1,4 +1,4 @@
-//! What the line editor asks: whether the input is whole, its colours, and what Tab offers.
+//! The line editor's hooks: whether the input is whole, its colours, and its completions.
 
 use std::borrow::Cow;
 
@@ -15,9 +15,10 @@ use crate::output::printable;
 /// Longer input is not coloured, since that is done again at each key.
 const MOST_COLOURED: usize = 1 << 14;
 
-pub struct Lines(pub Session);
+/// The hooks, with the session that completion takes names from.
+pub struct EditorHelper(pub Session);
 
-impl Validator for Lines {
+impl Validator for EditorHelper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let input = context.input();
         let is_whole =
@@ -30,7 +31,7 @@ impl Validator for Lines {
     }
 }
 
-impl Completer for Lines {
+impl Completer for EditorHelper {
     type Candidate = Pair;
 
     fn complete(
@@ -40,6 +41,8 @@ impl Completer for Lines {
         _: &rustyline::Context,
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let (start, mut found) = complete::candidates(&self.0, input, cursor);
+
+        // Leave out names with control characters, which the terminal would obey.
         found.retain(|candidate| printable(candidate) == *candidate);
         Ok((
             start,
@@ -54,7 +57,7 @@ impl Completer for Lines {
     }
 }
 
-impl Highlighter for Lines {
+impl Highlighter for EditorHelper {
     fn highlight<'l>(&self, input: &'l str, _: usize) -> Cow<'l, str> {
         if input.len() > MOST_COLOURED {
             return input.into();
@@ -77,8 +80,8 @@ impl Highlighter for Lines {
     }
 }
 
-impl rustyline::hint::Hinter for Lines {
+impl rustyline::hint::Hinter for EditorHelper {
     type Hint = String;
 }
 
-impl rustyline::Helper for Lines {}
+impl rustyline::Helper for EditorHelper {}

@@ -16,13 +16,14 @@ pub const COMMANDS: &str = r"\d [table]             list the tables and views, o
 \q                     leave
 Tab completes. Ctrl-C cancels a statement, and Ctrl-R searches the history.";
 
+/// The names of the backslash commands, without the backslash.
 pub fn commands<'a>() -> impl Iterator<Item = &'a str> {
     COMMANDS
         .lines()
         .filter_map(|line| line.strip_prefix('\\')?.split(' ').next())
 }
 
-/// The topics whose heading holds `words`, or with none the headings.
+/// The help on each topic whose heading contains `words`. Without words, lists the headings.
 pub fn statement(words: &str) -> Result<String, String> {
     let topics = tarn_engine::help();
     let words = words

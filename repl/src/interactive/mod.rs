@@ -14,11 +14,11 @@ use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::split;
 
 use self::commands::{has_colour, is_quit};
-use self::editor::Lines;
+use self::editor::EditorHelper;
 use crate::output::{Screen, printable};
 use crate::report;
 use crate::shell::Shell;
-use crate::stop::{Interrupts, Stop};
+use crate::stop::{EarlyExit, Interrupts};
 
 const HISTORY_LINES: usize = 10_000;
 const SHOWN_ROWS: usize = 40;
@@ -48,7 +48,8 @@ fn holds_secret(input: &str) -> bool {
             .any(|(_, rest)| rest.contains(['\'', '"']))
 }
 
-async fn enter(shell: &mut Shell, input: &str) -> Result<(), Stop> {
+/// Runs what the user entered: a backslash command, or statements.
+async fn enter(shell: &mut Shell, input: &str) -> Result<(), EarlyExit> {
     if let Some(command) = input.trim().strip_prefix('\\') {
         return commands::run(shell, command).await;
     }
@@ -58,8 +59,9 @@ async fn enter(shell: &mut Shell, input: &str) -> Result<(), Stop> {
     Ok(())
 }
 
-pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), Stop> {
-    let broken = |error: ReadlineError| Stop::Failed(format!("error: the terminal: {error}"));
+/// Reads and runs input until the user leaves.
+pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), EarlyExit> {
+    let broken = |error: ReadlineError| EarlyExit::Failed(format!("error: the terminal: {error}"));
     let config = Config::builder()
         .completion_type(CompletionType::List)
         .color_mode(if has_colour() {
@@ -71,11 +73,17 @@ pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), S
         .max_history_size(HISTORY_LINES)
         .map_err(broken)?
         .build();
-    let mut editor: Editor<Lines, FileHistory> = Editor::with_config(config).map_err(broken)?;
-    editor.set_helper(Some(Lines(shell.session.clone())));
+    let mut editor: Editor<EditorHelper, FileHistory> =
+        Editor::with_config(config).map_err(broken)?;
+    editor.set_helper(Some(EditorHelper(shell.session.clone())));
     // The REPL works without a history file, as in a home that cannot be written.
     let history = history_file();
-    let _ = history.as_ref().map(|file| editor.load_history(file));
+    // There is no file yet at the first start.
+    if let Some(file) = &history
+        && let Err(error) = editor.load_history(file)
+    {
+        tracing::debug!(%error, "could not load the history");
+    }
     report::to_stderr(&format!(
         "Tarn {}. End a statement with a semicolon. \\? is help, and Ctrl-D leaves.",
         env!("CARGO_PKG_VERSION")
@@ -89,11 +97,21 @@ pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), S
                 Ok(_) | Err(ReadlineError::Eof) => return Ok(()),
                 Err(error) => return Err(broken(error)),
             };
+
+        // Remember the input, unless that would put a secret on disk.
         if !holds_secret(&input) {
-            let _ = editor
-                .add_history_entry(&input)
-                .map(|_| history.as_ref().map(|file| editor.append_history(file)));
+            let mut saved = editor.add_history_entry(&input).map(drop);
+            if saved.is_ok()
+                && let Some(file) = &history
+            {
+                saved = editor.append_history(file);
+            }
+            if let Err(error) = saved {
+                tracing::warn!(%error, "could not save the history");
+            }
         }
+
+        // The terminal may have been resized since the last input.
         let width = editor.dimensions().map_or(u16::MAX, |(columns, _)| columns);
         shell
             .screen
@@ -105,9 +123,23 @@ pub async fn run(shell: &mut Shell, interrupts: &mut Interrupts) -> Result<(), S
             .width = width;
         match interrupts.or(enter(shell, &input)).await.flatten() {
             Ok(()) => {}
-            Err(Stop::Failed(report)) => report::to_stderr(&report),
-            Err(Stop::Interrupted) => report::to_stderr("\ncancelled"),
-            Err(Stop::OutputClosed) => return Ok(()),
+            Err(EarlyExit::Failed(report)) => report::to_stderr(&report),
+            Err(EarlyExit::Interrupted) => report::to_stderr("\ncancelled"),
+            Err(EarlyExit::OutputClosed) => return Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_and_passwords_stay_out_of_the_history() {
+        assert!(holds_secret("SELECT 'tarn_0123456789ab'"));
+        assert!(holds_secret("SELECT 'redis://ann:pw@localhost/0'"));
+        assert!(holds_secret("OPTIONS (PASSWORD 'pw')"));
+        assert!(!holds_secret("CREATE TOKEN FOR admin"));
+        assert!(!holds_secret("SELECT 's3://bucket/a@b'"));
     }
 }

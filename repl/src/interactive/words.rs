@@ -25,10 +25,11 @@ pub fn keywords() -> impl Iterator<Item = &'static str> {
     KEYWORDS.iter().map(String::as_str)
 }
 
+/// What kind of piece of SQL a span is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Keyword,
-    /// With its dots and its quotes.
+    /// A name, with its dots and its quotes.
     Name,
     Number,
     Text,
@@ -39,7 +40,8 @@ pub enum Class {
 
 /// Cuts all of `sql` into pieces. One that is left open runs to the end.
 pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
     while let Some(first) = sql[start..].chars().next() {
         let rest = &sql[start..];
         let through = |open: usize, close: &str| {
@@ -53,6 +55,7 @@ pub fn pieces(sql: &str) -> Vec<(Class, Range<usize>)> {
             _ if rest.starts_with("--") => (Class::Comment, through(2, "\n")),
             _ if rest.starts_with("/*") => (Class::Comment, through(2, "*/")),
             _ if first.is_alphanumeric() || matches!(first, '_' | '"' | '`') => {
+                // A word ends at the first character outside quotes that a name cannot have.
                 let mut quote = None;
                 let ends = |c: char| {
                     let is_inside = quote.is_some() || matches!(c, '"' | '`');

@@ -30,7 +30,8 @@ pub struct Screen {
 
 type Row = Vec<Option<String>>;
 
-pub struct Fitted<W> {
+/// Prints the REPL's table. It keeps only the first and the last rows, and counts all.
+pub struct FittedPrinter<W> {
     out: W,
     screen: Screen,
     schema: SchemaRef,
@@ -39,7 +40,7 @@ pub struct Fitted<W> {
     count: usize,
 }
 
-impl<W: Write> Fitted<W> {
+impl<W: Write> FittedPrinter<W> {
     pub fn new(schema: SchemaRef, screen: Screen, out: W) -> Self {
         Self {
             out,
@@ -55,9 +56,11 @@ impl<W: Write> Fitted<W> {
         self.count - self.first.len() - self.last.len()
     }
 
-    /// Returns how many columns fit.
+    /// Prints the rows as a table of the columns that fit, and returns how many those are.
     fn grid(&mut self) -> io::Result<usize> {
         let fields = self.schema.fields();
+
+        // Lay out the header, the first rows, a row of dots for those left out, and the last rows.
         let header = fields.iter().map(|field| {
             format!(
                 "{}\n{}",
@@ -72,15 +75,20 @@ impl<W: Write> Fitted<W> {
             .chain(self.first.iter().chain(&gap).chain(&self.last).map(texts))
             .collect();
 
+        // Count the columns that fit at their narrowest. At least one is shown.
         let widths = framed(fields, &lines).column_max_content_widths();
         let least = widths.iter().map(|&width| width.min(NARROWEST) + FRAME);
         let mut room = self.screen.width.saturating_sub(1);
-        let fitting = least
-            .clone()
-            .take_while(|&width| room.checked_sub(width).map(|left| room = left).is_some())
-            .count()
-            .max(1)
-            .min(fields.len());
+        let mut fitting: usize = 0;
+        for width in least.clone() {
+            if width > room {
+                break;
+            }
+            room -= width;
+            fitting += 1;
+        }
+        let fitting = fitting.max(1).min(fields.len());
+
         let mut table = framed(&fields[..fitting], &lines);
         table
             .set_width(self.screen.width)
@@ -88,13 +96,15 @@ impl<W: Write> Fitted<W> {
         for (column, least) in table.column_iter_mut().zip(least) {
             column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(least - 1)));
         }
-        // A plan is a few cells of many lines.
+
+        // Cut tall cells, except in a result of a few rows, which may be a plan.
         for row in table.row_iter_mut().filter(|_| self.count > 3) {
             row.max_height(CELL_LINES);
         }
         writeln!(self.out, "{table}").map(|()| fitting)
     }
 
+    /// Prints the rows in expanded form, with a line for each value.
     fn records(&mut self) -> io::Result<()> {
         let names: Vec<_> = self
             .schema
@@ -125,9 +135,10 @@ impl<W: Write> Fitted<W> {
     }
 }
 
-impl<W: Write> Printer for Fitted<W> {
+impl<W: Write> Printer for FittedPrinter<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let (rows, half) = (batch.num_rows(), self.screen.max_rows / 2);
+        let rows = batch.num_rows();
+        let half = self.screen.max_rows / 2;
         let first = rows.min(self.screen.max_rows - half - self.first.len());
         let last = half.min(rows - first);
         self.first.extend(cells(&batch.slice(0, first))?);

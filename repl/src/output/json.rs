@@ -8,13 +8,14 @@ use tarn_engine::arrow::datatypes::Schema;
 
 use super::printer::Printer;
 
-pub struct Json<W> {
+/// Prints rows as they come. The opening bracket waits for the first batch.
+pub struct JsonPrinter<W> {
     out: W,
     rows: JsonRows,
     unwritten: Vec<u8>,
 }
 
-impl<W: Write> Json<W> {
+impl<W: Write> JsonPrinter<W> {
     pub fn new(schema: &Schema, out: W) -> Self {
         Self {
             out,
@@ -24,7 +25,7 @@ impl<W: Write> Json<W> {
     }
 }
 
-impl<W: Write> Printer for Json<W> {
+impl<W: Write> Printer for JsonPrinter<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
         self.rows
             .write(batch, &mut self.unwritten)

@@ -8,10 +8,12 @@ use tarn_engine::arrow::datatypes::Schema;
 use super::printer::Printer;
 use super::{cells, printable};
 
-pub struct Lines<W> {
+/// Prints CSV or Markdown, which differ only in their separators and their escaping.
+pub struct LinePrinter<W> {
     out: W,
     /// What stands before, between and after the cells.
     frame: [&'static str; 3],
+    /// Formats one value, or NULL.
     cell: fn(Option<&str>) -> String,
 }
 
@@ -42,7 +44,8 @@ fn markdown_cell(cell: Option<&str>) -> String {
     lines.collect::<Vec<String>>().join("<br>")
 }
 
-impl<W: Write> Lines<W> {
+impl<W: Write> LinePrinter<W> {
+    /// Starts a CSV result. On a terminal, control characters are escaped too.
     pub fn csv(schema: &Schema, out: W, on_terminal: bool) -> io::Result<Self> {
         let cell = if on_terminal {
             |cell: Option<&str>| printable(&csv_cell(cell)).into_owned()
@@ -57,6 +60,7 @@ impl<W: Write> Lines<W> {
         .with_header(schema)
     }
 
+    /// Starts a Markdown table, with numbers aligned to the right.
     pub fn markdown(schema: &Schema, out: W) -> io::Result<Self> {
         let mut lines = Self {
             out,
@@ -94,7 +98,7 @@ impl<W: Write> Lines<W> {
     }
 }
 
-impl<W: Write> Printer for Lines<W> {
+impl<W: Write> Printer for LinePrinter<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
         cells(batch)?
             .iter()
@@ -107,5 +111,22 @@ impl<W: Write> Printer for Lines<W> {
             writeln!(self.out)?;
         }
         self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_tells_null_from_empty_text_and_doubles_quotes() {
+        assert_eq!(csv_cell(None), "");
+        assert_eq!(csv_cell(Some("")), "\"\"");
+        assert_eq!(csv_cell(Some("a\"b")), "\"a\"\"b\"");
+    }
+
+    #[test]
+    fn a_markdown_cell_cannot_end_its_cell_or_its_row() {
+        assert_eq!(markdown_cell(Some("a|b\n<i>")), "a\\|b<br>\\<i>");
     }
 }

@@ -19,7 +19,7 @@ use self::printer::Printer;
 pub use self::text::{cells, printable};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     #[default]
     Table,
     Csv,
@@ -27,19 +27,24 @@ pub enum Format {
     Markdown,
 }
 
+/// The printer of one result. A table is fitted to `screen`, if there is one.
 pub fn printer(
-    format: Format,
+    format: OutputFormat,
     screen: Option<Screen>,
     schema: SchemaRef,
     out: impl Write + 'static,
 ) -> io::Result<Box<dyn Printer>> {
     Ok(match format {
-        Format::Table if let Some(screen) = screen => {
-            Box::new(fitted::Fitted::new(schema, screen, out))
+        OutputFormat::Table if let Some(screen) = screen => {
+            Box::new(fitted::FittedPrinter::new(schema, screen, out))
         }
-        Format::Table => Box::new(table::Table::new(schema, out)),
-        Format::Csv => Box::new(lines::Lines::csv(&schema, out, io::stdout().is_terminal())?),
-        Format::Markdown => Box::new(lines::Lines::markdown(&schema, out)?),
-        Format::Json => Box::new(json::Json::new(&schema, out)),
+        OutputFormat::Table => Box::new(table::TablePrinter::new(schema, out)),
+        OutputFormat::Csv => Box::new(lines::LinePrinter::csv(
+            &schema,
+            out,
+            io::stdout().is_terminal(),
+        )?),
+        OutputFormat::Markdown => Box::new(lines::LinePrinter::markdown(&schema, out)?),
+        OutputFormat::Json => Box::new(json::JsonPrinter::new(&schema, out)),
     })
 }

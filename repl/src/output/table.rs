@@ -12,13 +12,14 @@ use super::{cells, printable};
 /// Lines between the columns and under the header, and none between the rows.
 const BORDERS: &str = "││──├─┼┤│    ┬┴┌┐└┘";
 
-pub struct Table<W> {
+/// Prints a whole result as a table. It holds all rows until the end, to size the columns.
+pub struct TablePrinter<W> {
     out: W,
     schema: SchemaRef,
     rows: Vec<Vec<Option<String>>>,
 }
 
-impl<W: Write> Table<W> {
+impl<W: Write> TablePrinter<W> {
     pub fn new(schema: SchemaRef, out: W) -> Self {
         Self {
             out,
@@ -28,7 +29,7 @@ impl<W: Write> Table<W> {
     }
 }
 
-/// Line breaks stay, so that plans and definitions can be read.
+/// A value as a table shows it. Line breaks stay, so that plans and definitions can be read.
 pub fn shown(cell: Option<&str>) -> String {
     cell.unwrap_or("NULL")
         .trim_end_matches('\n')
@@ -38,7 +39,8 @@ pub fn shown(cell: Option<&str>) -> String {
         .join("\n")
 }
 
-/// A table of `fields`, from a header and rows that start with their cells.
+/// A table with a column for each of `fields`. The first of `lines` is the header, and cells past
+/// the last field are left out.
 pub fn framed(fields: &[FieldRef], lines: &[Vec<String>]) -> comfy_table::Table {
     let mut table = comfy_table::Table::new();
     table
@@ -55,7 +57,7 @@ pub fn framed(fields: &[FieldRef], lines: &[Vec<String>]) -> comfy_table::Table 
     table
 }
 
-impl<W: Write> Printer for Table<W> {
+impl<W: Write> Printer for TablePrinter<W> {
     fn rows(&mut self, batch: &RecordBatch) -> io::Result<()> {
         cells(batch).map(|rows| self.rows.extend(rows))
     }

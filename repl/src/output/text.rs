@@ -17,18 +17,16 @@ pub fn cells(batch: &RecordBatch) -> io::Result<Vec<Vec<Option<String>>>> {
         .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
     let mut rows = vec![Vec::with_capacity(batch.num_columns()); batch.num_rows()];
     for column in batch.columns() {
-        let (formatter, nulls) = (
-            ArrayFormatter::try_new(column, &OPTIONS).map_err(io::Error::other)?,
-            column.logical_nulls(),
-        );
+        let formatter = ArrayFormatter::try_new(column, &OPTIONS).map_err(io::Error::other)?;
+        let nulls = column.logical_nulls();
         for (index, row) in rows.iter_mut().enumerate() {
             let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(index));
-            row.push(
-                (!is_null)
-                    .then(|| formatter.value(index).try_to_string())
-                    .transpose()
-                    .map_err(io::Error::other)?,
-            );
+            if is_null {
+                row.push(None);
+            } else {
+                let text = formatter.value(index).try_to_string();
+                row.push(Some(text.map_err(io::Error::other)?));
+            }
         }
     }
     Ok(rows)
