@@ -6,18 +6,15 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{
-    DataFusionError, Result, TableReference, not_impl_datafusion_err, not_impl_err,
-};
+use datafusion::common::{Result, TableReference, not_impl_datafusion_err, not_impl_err};
 use datafusion::execution::{SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, ScalarUDF};
 use datafusion_proto::bytes::{
     logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,
 };
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_dialect::SerializedFunction;
 use tarn_engine::Engine;
 use tarn_feature_sql::{SerializedJoin, event_time_function};
@@ -39,7 +36,7 @@ enum EncodedOperator {
 enum EncodedFunction {
     Rule(SerializedFunction),
     EventTime,
-    Route(Columns),
+    Route(SerializedColumns),
     /// DataFusion's built-in function of this name. The registry may have Tarn's in its place.
     Stock,
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 use tarn_common::{Error, Name, Result};
 use tarn_feature_sql::SerializedJoin;
-use tarn_tables::Divisible;
+use tarn_tables::DivisibleTable;
 use tarn_udtf::SentCall;
 
 use crate::codec::PlanCodec;
@@ -113,7 +113,7 @@ impl Cutter<'_> {
             LogicalPlan::TableScan(scan) => {
                 match source_as_provider(&scan.source)
                     .ok()
-                    .and_then(|table| Divisible::of(&*table))
+                    .and_then(|table| DivisibleTable::of(&*table))
                 {
                     Some(files) => Step::scanning(scan, files),
                     None => runs_locally(format!(

@@ -12,8 +12,8 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use tarn_common::Result;
-use tarn_common::wire::Columns;
-use tarn_tables::Divisible;
+use tarn_common::wire::SerializedColumns;
+use tarn_tables::DivisibleTable;
 
 use crate::codec::PlanCodec;
 use crate::json::write_json;
@@ -91,7 +91,7 @@ impl Job {
             .iter()
             .map(|input| self.input(input, sent))
             .collect::<Result<_>>()?;
-        let returns = Columns(RecordBatch::new_empty(step.schema()));
+        let returns = SerializedColumns(RecordBatch::new_empty(step.schema()));
         let spec = StepSpec {
             plan: PlanCodec::encode(&step.plan)?,
             returns,
@@ -138,7 +138,7 @@ impl Job {
     }
 
     /// A partition for each share of the files. Its one row, the ticket, describes the share.
-    fn tickets(&self, files: &Divisible) -> Result<Arc<dyn ExecutionPlan>> {
+    fn tickets(&self, files: &DivisibleTable) -> Result<Arc<dyn ExecutionPlan>> {
         let mut tickets = Vec::new();
         for share in files.shares(self.partitions)? {
             let mut bytes = Vec::new();

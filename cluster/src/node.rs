@@ -3,15 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::{DFSchemaRef, Result};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
-};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use tarn_common::{Error, Shared};
 
 use crate::operator::Remote;

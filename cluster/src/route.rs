@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use tarn_common::convert::decoded;
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_feature_sql::as_key;
 
 /// The scalar function that hashes a key's columns to a route. Two bytes are enough to tell all
@@ -35,8 +35,8 @@ impl Route {
     }
 
     /// The keys' types, in a form that can be serialized.
-    pub fn types(&self) -> Columns {
-        Columns::of_fields(Vec::from_iter(
+    pub fn types(&self) -> SerializedColumns {
+        SerializedColumns::of_fields(Vec::from_iter(
             self.types
                 .iter()
                 .map(|data_type| Field::new("", data_type.clone(), true)),

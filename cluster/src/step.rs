@@ -12,7 +12,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use tarn_common::{Error, Result};
-use tarn_tables::Divisible;
+use tarn_tables::DivisibleTable;
 
 use crate::route::Route;
 use crate::slot::{InputSlot, SlotSource};
@@ -29,7 +29,7 @@ pub struct Step {
 #[derive(Debug)]
 pub enum StepInput {
     /// A table's files, of which each task scans a share.
-    Files(Divisible),
+    Files(DivisibleTable),
     /// Rows that the caller computes and sends, and why they are not computed by executors.
     Sent(LogicalPlan, Error),
     /// Rows shuffled by their last column, which is their [`Route`].
@@ -98,7 +98,7 @@ pub fn slot(input: usize, fields: &Fields) -> Result<LogicalPlan> {
 
 impl Step {
     /// A step that does `scan` on its share of `files`.
-    pub fn scanning(scan: &TableScan, files: Divisible) -> Result<Self> {
+    pub fn scanning(scan: &TableScan, files: DivisibleTable) -> Result<Self> {
         let source = provider_as_source(Arc::new(InputSlot::empty(
             SlotSource::Share,
             scan.source.schema(),

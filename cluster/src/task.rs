@@ -4,20 +4,15 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
-use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
-use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, execute_stream,
@@ -28,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use tarn_common::Error;
 use tarn_common::batch::{compacted, with_columns};
 use tarn_common::threads::cancelled;
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_engine::Engine;
 use tokio::sync::mpsc::Sender;
 
@@ -47,7 +42,7 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\n");
 pub struct StepSpec {
     /// The logical plan, encoded by [`PlanCodec`].
     pub plan: Vec<u8>,
-    pub returns: Columns,
+    pub returns: SerializedColumns,
     /// The caller's settings that differ from DataFusion's defaults.
     pub settings: Vec<(String, String)>,
 }
@@ -273,5 +268,5 @@ pub fn conformed(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> 
         .zip(schema.fields())
         .map(|(column, field)| cast(column, field.data_type()));
     let columns = columns.collect::<Result<_, _>>()?;
-    with_columns(schema, columns, batch.num_rows())
+    Ok(with_columns(schema, columns, batch.num_rows())?)
 }

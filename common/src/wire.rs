@@ -16,9 +16,9 @@ use crate::batch::with_columns;
 
 /// Arrow columns, or only their fields, inside a serde message.
 #[derive(Debug, Clone)]
-pub struct Columns(pub RecordBatch);
+pub struct SerializedColumns(pub RecordBatch);
 
-impl Columns {
+impl SerializedColumns {
     /// Fields without rows.
     pub fn of_fields(fields: impl Into<Fields>) -> Self {
         Self(RecordBatch::new_empty(Arc::new(Schema::new(fields))))
@@ -48,13 +48,13 @@ impl Columns {
     }
 }
 
-impl Serialize for Columns {
+impl Serialize for SerializedColumns {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(&self.to_bytes().map_err(ser::Error::custom)?)
     }
 }
 
-impl<'de> Deserialize<'de> for Columns {
+impl<'de> Deserialize<'de> for SerializedColumns {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = Vec::<u8>::deserialize(deserializer)?;
         let batch = StreamReader::try_new(&bytes[..], None)

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Operator, ScalarUDF, Signature, TypeSignature, Volatility};
 use serde::{Deserialize, Serialize};
 use tarn_common::convert::Exactly;
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 
 use crate::semantics::{CheckedArithmetic, Divide};
 use crate::workarounds::NarrowingCast;
@@ -26,13 +26,13 @@ enum FunctionSpec {
         /// An index into [`OPERATORS`].
         operator: usize,
         operands: usize,
-        result: Columns,
+        result: SerializedColumns,
     },
     Exactly {
-        column: Columns,
+        column: SerializedColumns,
     },
     Narrow {
-        to: Columns,
+        to: SerializedColumns,
         or_null: bool,
     },
 }
@@ -40,8 +40,8 @@ enum FunctionSpec {
 const OPERATORS: [Operator; 3] = [Operator::Plus, Operator::Minus, Operator::Multiply];
 
 /// Wraps a data type as a single column, which can be serialized.
-fn typed(data_type: &DataType) -> Columns {
-    Columns::of_fields(vec![Field::new("", data_type.clone(), true)])
+fn typed(data_type: &DataType) -> SerializedColumns {
+    SerializedColumns::of_fields(vec![Field::new("", data_type.clone(), true)])
 }
 
 impl SerializedFunction {
@@ -55,7 +55,7 @@ impl SerializedFunction {
         }
         if let Some(exactly) = function.downcast_ref::<Exactly>() {
             return Some(Self(FunctionSpec::Exactly {
-                column: Columns::of_fields(vec![exactly.column.clone()]),
+                column: SerializedColumns::of_fields(vec![exactly.column.clone()]),
             }));
         }
         if let Some(narrow) = function.downcast_ref::<NarrowingCast>() {

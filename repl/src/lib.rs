@@ -65,7 +65,7 @@ pub fn main() -> ExitCode {
 
 /// Runs the subcommand, the scripts or the REPL. `tarn serve` runs its scripts before it listens.
 async fn run(arguments: CommandLine, inputs: Vec<ScriptSource>) -> Result<(), EarlyExit> {
-    arguments.logs.start(arguments.default_log_level())?;
+    let _log = arguments.logs.start(arguments.default_log_level())?;
     match &arguments.command {
         Some(Command::Test { update, paths }) => {
             return golden::run_all(paths, *update, || arguments.engine()).await;

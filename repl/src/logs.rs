@@ -2,9 +2,12 @@
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, fmt};
+
+const MAX_WAITING_LINES: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct LogOptions {
@@ -47,17 +50,22 @@ pub enum LogFormat {
 impl LogOptions {
     /// Starts logging for the rest of the process, at the level that was asked for or else at
     /// `default`.
-    pub fn start(&self, default: LogLevel) -> std::io::Result<()> {
+    /// Dropping the guard writes the lines that are still waiting.
+    pub fn start(&self, default: LogLevel) -> std::io::Result<Option<WorkerGuard>> {
         let level = match self.log_level.unwrap_or(default) {
-            LogLevel::Off => return Ok(()),
+            LogLevel::Off => return Ok(None),
             LogLevel::Warn => LevelFilter::WARN,
             LogLevel::Info => LevelFilter::INFO,
             LogLevel::Debug => LevelFilter::DEBUG,
         };
 
-        // A log that cannot be written, as to a closed pipe, must not stop the work.
+        // A log that cannot be written must not stop the work: the program that started this one may
+        // never read the pipe. So another thread writes, and lines are dropped when it falls behind.
+        let (writer, guard) = NonBlockingBuilder::default()
+            .buffered_lines_limit(MAX_WAITING_LINES)
+            .finish(std::io::stderr());
         let lines = fmt::layer()
-            .with_writer(std::io::stderr)
+            .with_writer(writer)
             .with_ansi(false)
             .with_target(false)
             .log_internal_errors(false);
@@ -80,6 +88,7 @@ impl LogOptions {
             .with(lines)
             .with(own_crates)
             .with(by_level);
-        tracing::subscriber::set_global_default(subscriber).map_err(std::io::Error::other)
+        tracing::subscriber::set_global_default(subscriber).map_err(std::io::Error::other)?;
+        Ok(Some(guard))
     }
 }

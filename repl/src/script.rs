@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tarn_engine::{MAX_STATEMENT_BYTES, Position, Snippet, split};
 use tokio::sync::mpsc;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tarn_engine::{Engine, Session};
-use tarn_server::{Options, Server};
+use tarn_server::{Server, ServerOptions};
 
 use crate::logs::LogFormat;
 use crate::report::to_stderr;
@@ -52,7 +52,7 @@ impl Serve {
         let is_plain = tls.is_none();
         let server = Server::bind(
             engine,
-            Options {
+            ServerOptions {
                 listen: self.listen,
                 tls,
                 statement_timeout,
@@ -66,7 +66,7 @@ impl Serve {
 
         // Say where the server listens.
         if self.private {
-            let greeting = serde_json::json!({"url": url, "token": server.own_token(session)});
+            let greeting = serde_json::json!({"url": url, "token": server.issue_token(session)});
             std::io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
             std::thread::spawn(move || {
                 closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))

@@ -4,7 +4,6 @@ use std::io::{self, BufWriter};
 use std::time::Instant;
 
 use futures::TryStreamExt;
-use futures::future::LocalBoxFuture;
 use tarn_engine::{Batches, Error, Session, Snippet};
 
 use crate::output::{self, OutputFormat, Screen};

@@ -1,10 +1,7 @@
 //! Ending early: the reasons for it, and the signals that ask for it.
 
-use std::io::{self, BufWriter, IsTerminal};
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::io;
 
-use futures::TryStreamExt;
 use futures::future::LocalBoxFuture;
 use tarn_engine::Error;
 

@@ -1,19 +1,15 @@
 //! The user whom a request comes from.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
-use serde_json::Value;
 use tarn_common::threads::locked;
 use tarn_engine::{ErrorKind, Session};
-use uuid::Uuid;
 
-use crate::app::{App, AppState};
+use crate::app::App;
 use crate::failure::Failure;
 
 /// A request's user.

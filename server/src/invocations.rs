@@ -1,8 +1,6 @@
 //! `POST /serving-endpoints/{name}/invocations`
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::{StatusCode, header};

@@ -26,7 +26,7 @@ mod tokens;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -37,16 +37,17 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Engine, Error, Result, Session};
 
 use self::failure::Failure;
-use crate::app::{App, AppState};
+use crate::app::App;
 use crate::blocking::blocking;
 use crate::caller::Caller;
+use crate::page_files::Page;
 
 /// How long requests and jobs that have begun may take after the signal to stop.
 const DRAIN: Duration = Duration::from_secs(30);
 
 /// The settings of a [`Server`].
 #[derive(Debug, Clone)]
-pub struct Options {
+pub struct ServerOptions {
     /// Where to listen. Port 0 is any that is free.
     pub listen: String,
     /// PEM files with a certificate chain and its key.
@@ -113,7 +114,7 @@ fn routes(app: &Arc<App>) -> Router {
 
 impl Server {
     /// Reads the certificate and the Designer's files, and binds the port.
-    pub async fn bind(engine: Engine, options: Options) -> Result<Self> {
+    pub async fn bind(engine: Engine, options: ServerOptions) -> Result<Self> {
         let mut tls = None;
         if let Some((certificate, key)) = &options.tls {
             // Two crypto providers are linked in, so rustls will not choose one. This fails only if
@@ -161,7 +162,7 @@ impl Server {
     }
 
     /// Issues a token for the user of `session`. It is stored nowhere, and ends with this server.
-    pub fn own_token(&self, session: &Session) -> String {
+    pub fn issue_token(&self, session: &Session) -> String {
         self.app.tokens.issue(session)
     }
 

@@ -4,16 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::extract::Request;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
 use tarn_common::threads::locked;
-use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
-use tarn_engine::arrow::datatypes::{FieldRef, Fields, Schema};
 use tarn_engine::{Lookup, Result, Session};
-
-use crate::app::AppState;
 
 /// How long an unused look-up is cached. It may hold a Python process.
 const IDLE_LIFE: Duration = Duration::from_secs(3600);

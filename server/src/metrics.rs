@@ -1,7 +1,5 @@
 //! `GET /metrics`, in Prometheus' text format.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request};

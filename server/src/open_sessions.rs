@@ -4,14 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::http::StatusCode;
-use serde_json::Value;
 use tarn_common::threads::locked;
 use tarn_engine::Session;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::app::AppState;
 use crate::caller::Caller;
 use crate::failure::Failure;
 

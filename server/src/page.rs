@@ -1,12 +1,8 @@
 //! Serves the Designer's files, which need no token.
 
-use std::collections::HashMap;
-use std::path::Path;
-
 use axum::extract::Request;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use tarn_engine::Result;
 
 use crate::app::AppState;

@@ -3,14 +3,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use axum::extract::Request;
-use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use tarn_engine::{Error, Result};
-
-use crate::app::AppState;
-use crate::page::file;
 
 const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
 

@@ -2,13 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::time::Instant;
-
-use axum::extract::{MatchedPath, Request};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-
-use crate::app::AppState;
 
 /// The upper bounds of the buckets, in seconds.
 pub const BOUNDS: [f64; 11] = [

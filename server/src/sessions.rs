@@ -1,14 +1,10 @@
 //! `/sessions`: opens and closes the sessions that last between requests.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Json;
-use axum::http::StatusCode;
 use serde_json::{Value, json};
 use tarn_common::threads::locked;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::app::AppState;
 use crate::body::Path;

@@ -1,16 +1,11 @@
 //! `POST /sign-in`
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Json;
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 use tarn_common::threads::locked;
-use uuid::Uuid;
 
 use crate::app::AppState;
 use crate::caller::bearer;

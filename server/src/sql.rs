@@ -57,6 +57,9 @@ fn literal(value: &RawValue, depth: usize) -> Result<Literal, Failure> {
             Typed::Decimal(value) => Literal::Decimal(value),
             Typed::Date(value) => Literal::Date(value),
             Typed::Timestamp(value) => Literal::Timestamp(value),
+            Typed::Binary(hex) if !hex.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+                return Err(refuse());
+            }
             Typed::Binary(hex) => {
                 let bytes = (0..hex.len())
                     .step_by(2)

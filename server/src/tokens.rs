@@ -1,19 +1,12 @@
 //! The tokens that the server knows without asking the catalog.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::time::Instant;
 
-use axum::Json;
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
-use serde_json::Value;
 use tarn_common::threads::locked;
 use tarn_engine::Session;
 use uuid::Uuid;
-
-use crate::app::AppState;
 
 /// The sessions behind tokens and sign-in codes.
 #[derive(Default)]

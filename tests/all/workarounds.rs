@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::error::DataFusionError;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use libtest_mimic::{Failed, Trial};
 
@@ -111,7 +112,7 @@ async fn on_tarn(sql: &str) -> String {
         for statement in sql.split(';') {
             last = session.sql(statement).await?.collect().await?;
         }
-        tarn_engine::Result::Ok(last)
+        Ok::<_, tarn_engine::Error>(last)
     };
     shown(result.await)
 }
@@ -124,7 +125,7 @@ async fn on_datafusion(sql: String) -> String {
         for statement in sql.split(';') {
             last = context.sql(statement).await?.collect().await?;
         }
-        datafusion::error::Result::Ok(last)
+        Ok::<_, DataFusionError>(last)
     };
     // Some of the faults are panics, which a task turns into an error.
     match tokio::spawn(result).await {

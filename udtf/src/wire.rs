@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Extension, LogicalPlan, LogicalPlanBuilder};
 use serde::{Deserialize, Serialize};
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_dialect::planner::{Argument, TableArgument, Value};
 
@@ -28,18 +28,18 @@ pub struct SentCall {
     function: String,
     origin: Origin,
     /// One row, with a column for each parameter. The column of the table parameter is NULL.
-    arguments: Columns,
+    arguments: SerializedColumns,
     /// The index of the table parameter.
     table_at: usize,
     /// The columns of the table argument, without rows.
-    table: Columns,
+    table: SerializedColumns,
     /// The `PARTITION BY` and `ORDER BY` of the table argument, as the function sees them.
     clauses: (Vec<usize>, SentOrder),
     /// The visible, `PARTITION BY` and `ORDER BY` columns of the node's input, which has only the
     /// columns in use.
     layout: (Vec<usize>, Vec<usize>, SentOrder),
     /// The columns of the result, without rows.
-    returns: Columns,
+    returns: SerializedColumns,
 }
 
 fn encode_order(order: &[(usize, SortOptions)]) -> SentOrder {
@@ -102,16 +102,16 @@ impl SentCall {
         Ok(Self {
             function: function.clone(),
             origin: origin.clone(),
-            arguments: Columns::of_arrays(values, 1)?,
+            arguments: SerializedColumns::of_arrays(values, 1)?,
             table_at,
-            table: Columns::of_fields(table.schema().fields().clone()),
+            table: SerializedColumns::of_fields(table.schema().fields().clone()),
             clauses: (table.partition_by.clone(), encode_order(&table.order_by)),
             layout: (
                 layout.visible.clone(),
                 layout.partition_by.clone(),
                 encode_order(&layout.order_by),
             ),
-            returns: Columns::of_fields(binding.schema.fields().clone()),
+            returns: SerializedColumns::of_fields(binding.schema.fields().clone()),
         })
     }
 

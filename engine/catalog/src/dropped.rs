@@ -9,7 +9,7 @@ use crate::{ADMIN, Draft, Error, Grant, Id, Kind, Object, Objects, ROOT};
 
 /// A table that has been dropped.
 #[derive(Debug, Clone)]
-pub struct Dropped {
+pub struct DroppedTable {
     /// Identifies this entry among the dropped tables. It is not the id that the table had.
     pub id: i64,
     /// The schema that it was in, which may be gone too.
@@ -26,8 +26,8 @@ pub struct Dropped {
     pub dropped_at: i64,
 }
 
-fn dropped_from_row(row: &Row) -> rusqlite::Result<Dropped> {
-    Ok(Dropped {
+fn dropped_from_row(row: &Row) -> rusqlite::Result<DroppedTable> {
+    Ok(DroppedTable {
         id: row.get(0)?,
         parent: row.get(1)?,
         path: vec![row.get(2)?, row.get(3)?, row.get(4)?],
@@ -63,7 +63,7 @@ pub fn keep_dropped(objects: &Objects, table: &Object, now: i64) -> Result<(), E
 }
 
 /// The tables that were dropped within `times`, in microseconds since 1970, the latest first.
-pub fn list_dropped(objects: &Objects, times: Range<i64>) -> Result<Vec<Dropped>, Error> {
+pub fn list_dropped(objects: &Objects, times: Range<i64>) -> Result<Vec<DroppedTable>, Error> {
     if objects.is_format_1()? {
         return Ok(Vec::new());
     }
@@ -80,7 +80,7 @@ pub fn list_dropped(objects: &Objects, times: Range<i64>) -> Result<Vec<Dropped>
 }
 
 /// The user and the privilege of each grant that a dropped table had.
-pub fn dropped_grants(objects: &Objects, table: &Dropped) -> Result<Vec<(Id, String)>, Error> {
+pub fn dropped_grants(objects: &Objects, table: &DroppedTable) -> Result<Vec<(Id, String)>, Error> {
     let mut select = objects
         .0
         .prepare_cached("SELECT user, privilege FROM dropped_grants WHERE dropped = ?")?;
@@ -92,10 +92,10 @@ pub fn dropped_grants(objects: &Objects, table: &Dropped) -> Result<Vec<(Id, Str
 
 /// Brings a dropped table back into the schema `parent`, with the grants of the users who still
 /// exist.
-pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, Error> {
+pub fn undrop(objects: &Objects, table: &DroppedTable, parent: Id) -> Result<Object, Error> {
     let grants = dropped_grants(objects, table)?;
     forget_dropped(objects, table)?;
-    let Dropped {
+    let DroppedTable {
         owner,
         comment,
         definition,
@@ -125,7 +125,7 @@ pub fn undrop(objects: &Objects, table: &Dropped, parent: Id) -> Result<Object, 
 }
 
 /// Removes the copy of a dropped table. It is a conflict if the copy is already gone.
-pub fn forget_dropped(objects: &Objects, table: &Dropped) -> Result<(), Error> {
+pub fn forget_dropped(objects: &Objects, table: &DroppedTable) -> Result<(), Error> {
     objects
         .0
         .execute("DELETE FROM dropped_grants WHERE dropped = ?", [table.id])?;

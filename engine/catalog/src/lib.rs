@@ -24,7 +24,8 @@ mod objects;
 mod runs;
 
 pub use dropped::{
-    Dropped, dropped_grants, forget_dropped, has_definition, keep_dropped, list_dropped, undrop,
+    DroppedTable, dropped_grants, forget_dropped, has_definition, keep_dropped, list_dropped,
+    undrop,
 };
 pub use error::Error;
 pub use file::Catalog;
@@ -33,6 +34,8 @@ pub use folders::{
     take_over_folder,
 };
 pub use grants::{Grant, add_grant, grants_of, owned_by, revoke_grant, set_owner};
-pub use object::{ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Draft, Id, Kind, Link, Object, ROOT};
+pub use object::{
+    ADMIN, DEFAULT_CATALOG, DEFAULT_SCHEMA, Dependency, Draft, Id, Kind, Object, ROOT,
+};
 pub use objects::Objects;
 pub use runs::{add_run, run_reports};

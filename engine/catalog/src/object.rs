@@ -116,7 +116,7 @@ impl Object {
 
 /// A dependency on an object, at the revision that the dependant was checked against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Link {
+pub struct Dependency {
     /// The object depended on.
     pub id: Id,
     /// If the object has another revision when the link is made, that is a conflict.
@@ -125,7 +125,7 @@ pub struct Link {
     pub exclusive: bool,
 }
 
-impl From<&Object> for Link {
+impl From<&Object> for Dependency {
     fn from(object: &Object) -> Self {
         Self {
             id: object.id,
@@ -146,7 +146,7 @@ pub struct Draft {
     pub comment: Option<String>,
     pub definition: String,
     pub part_of: Option<Id>,
-    pub dependencies: Vec<Link>,
+    pub dependencies: Vec<Dependency>,
 }
 
 impl Draft {

@@ -4,7 +4,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Params, Row, params};
 
 use crate::Error;
-use crate::object::{Draft, Id, Kind, Link, Object, ROOT};
+use crate::object::{Dependency, Draft, Id, Kind, Object, ROOT};
 
 /// The tables of format 1.
 pub(crate) const TABLES: &str = "
@@ -245,7 +245,7 @@ impl Objects<'_> {
 
     /// Records what `dependant` depends on. It is a conflict if a dependency has changed since it
     /// was read, or if an exclusive link to it is wanted and already taken.
-    fn link(&self, dependant: Id, dependencies: &[Link]) -> Result<(), Error> {
+    fn link(&self, dependant: Id, dependencies: &[Dependency]) -> Result<(), Error> {
         for link in dependencies {
             let unchanged = self
                 .get(link.id)?

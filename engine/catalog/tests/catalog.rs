@@ -1,9 +1,9 @@
 //! What the catalog promises to sessions that share a file.
 #![cfg(test)]
 
-use tarn_catalog::{Catalog, Draft, Error, Kind, Link, Object, ROOT};
+use tarn_catalog::{Catalog, Dependency, Draft, Error, Kind, Object, ROOT};
 
-fn create(catalog: &Catalog, name: &str, dependencies: Vec<Link>) -> Result<Object, Error> {
+fn create(catalog: &Catalog, name: &str, dependencies: Vec<Dependency>) -> Result<Object, Error> {
     catalog.write(|objects| {
         objects.create(&Draft {
             dependencies,
@@ -57,9 +57,9 @@ fn a_stale_or_contested_link_is_a_conflict_and_changes_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let catalog = Catalog::at(folder.path().join("catalog.db"));
     let base = create(&catalog, "base", vec![]).unwrap();
-    let exclusive = Link {
+    let exclusive = Dependency {
         exclusive: true,
-        ..Link::from(&base)
+        ..Dependency::from(&base)
     };
     create(&catalog, "first", vec![exclusive]).unwrap();
     assert!(matches!(
@@ -71,7 +71,7 @@ fn a_stale_or_contested_link_is_a_conflict_and_changes_nothing() {
         .write(|objects| objects.redefine(&base, "new"))
         .unwrap();
     assert!(matches!(
-        create(&catalog, "stale", vec![Link::from(&base)]),
+        create(&catalog, "stale", vec![Dependency::from(&base)]),
         Err(Error::Conflict)
     ));
     assert!(matches!(

@@ -1,6 +1,6 @@
 //! Saves the features of one `CREATE FEATURES`, with their links to what they use.
 
-use tarn_catalog::{Kind, Link, Object};
+use tarn_catalog::{Dependency, Kind, Object};
 use tarn_common::{Name, Result};
 use tarn_feature_sql::{Feature, ObjectKind};
 
@@ -28,7 +28,7 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
         for (feature, mut change) in features.iter().zip(changes) {
             for input in feature.definition.inputs() {
                 if let Some(object) = context.feature(input)? {
-                    change.draft.dependencies.push(Link::from(&object));
+                    change.draft.dependencies.push(Dependency::from(&object));
                 }
             }
             save(context, &change)?;
@@ -56,7 +56,10 @@ pub fn save_features(names: &Resolver, features: &[Feature]) -> Result<()> {
                     DerivedFrom::Stored(object) => Some(object),
                     DerivedFrom::Sibling(index) => saved.get(*index),
                 };
-                change.draft.dependencies.extend(object.map(Link::from));
+                change
+                    .draft
+                    .dependencies
+                    .extend(object.map(Dependency::from));
             }
 
             // A feature that this statement has just saved is not a concurrent dependant.

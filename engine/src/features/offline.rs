@@ -5,7 +5,7 @@ use tarn_common::logging::OrLog;
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_feature_sql::{OfflineRows, TableVersion};
 use tarn_tables::delta::{check_files, create_table, overwrite_where, tidy, vacuum};
-use tarn_tables::{Ages, CHANGE_FEED, Delta, Design, RETENTION};
+use tarn_tables::{Ages, CHANGE_FEED, Delta, RETENTION, TableDesign};
 
 use crate::resolve::Resolver;
 
@@ -40,7 +40,7 @@ pub async fn write_offline(
         .new_folder(names.parent(Kind::Materialization, owner, false)?)?;
     let properties = [(CHANGE_FEED, "false"), (RETENTION, "interval 1 hour")]
         .map(|(key, value)| (key.into(), value.into()));
-    let design = Design::plain(Delta::schema_for(&plan)?, properties.into());
+    let design = TableDesign::plain(Delta::schema_for(&plan)?, properties.into());
     let folder = names.context.warehouse().table_folder(&table);
     create_table(
         &folder,

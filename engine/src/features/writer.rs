@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tarn_catalog::{Draft, Kind, Link, Object, Objects, add_run};
+use tarn_catalog::{Dependency, Draft, Kind, Object, Objects, add_run};
 use tarn_common::{Name, Result};
 use tarn_feature_sql::{
     Feature, Host, Lease, Materialization, ObjectKind, OfflineRows, OfflineTable, RunReport,
@@ -157,14 +157,14 @@ fn commit_first_run(names: &Resolver, first: &Materialization, report: &str) -> 
     for name in &first.features {
         // The catalog allows one exclusive link to a feature, so it is online in one place at most.
         let feature = known_object(context, ObjectKind::Feature, name)?;
-        draft.dependencies.push(Link {
+        draft.dependencies.push(Dependency {
             exclusive: first.is_online(),
-            ..Link::from(&feature)
+            ..Dependency::from(&feature)
         });
     }
     draft
         .dependencies
-        .extend(shared_store(names, first)?.as_ref().map(Link::from));
+        .extend(shared_store(names, first)?.as_ref().map(Dependency::from));
 
     context.commit(|objects| {
         if first.trigger.is_some() {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
 use tarn_catalog::Object;
-use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_feature_sql::Detail;
 
 use super::kinds::open_model;
-use crate::warehouse::{Endpoint, Method, Model, ModelVersion, Warehouse, definition};
+use crate::warehouse::{Endpoint, Model, ModelVersion, Warehouse, definition};
 
 fn comma_separated(names: &[Name]) -> String {
     names

@@ -7,7 +7,6 @@ use datafusion::arrow::datatypes::DataType;
 use tarn_common::convert::exactly;
 use tarn_common::{Result, data_type};
 use tarn_dialect::syntax::parse;
-use tarn_udtf::{KMeansModel, MlflowModel};
 
 use super::kind::ModelKind;
 use super::kinds::open_model;

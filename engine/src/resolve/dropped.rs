@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
-use tarn_catalog::{Dropped, dropped_grants, list_dropped};
+use tarn_catalog::{DroppedTable, dropped_grants, list_dropped};
 use tarn_common::{Name, Outcome, Result, text_column};
 
 use super::resolver::Resolver;
@@ -11,7 +11,7 @@ use crate::access::Privilege;
 use crate::warehouse::{DROPPED_TABLE_RETENTION, Storage, TableDefinition};
 
 /// The dropped tables that have not expired and that the user may manage, the latest first.
-pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
+pub fn dropped_tables(names: &Resolver) -> Result<Vec<DroppedTable>> {
     let context = names.context;
     let since = context
         .now
@@ -36,14 +36,14 @@ pub fn dropped_tables(names: &Resolver) -> Result<Vec<Dropped>> {
 }
 
 /// The rows of `SHOW TABLES DROPPED` and of `information_schema.dropped_tables`.
-pub fn describe_dropped(tables: &[Dropped]) -> Result<Outcome> {
+pub fn describe_dropped(tables: &[DroppedTable]) -> Result<Outcome> {
     let dropped_at_plus = |offset: i64| {
         let times = TimestampMicrosecondArray::from_iter_values(
             tables.iter().map(|table| table.dropped_at + offset),
         );
         Arc::new(times.with_timezone("UTC")) as ArrayRef
     };
-    let table_type = |table: &Dropped| match serde_json::from_str(&table.definition) {
+    let table_type = |table: &DroppedTable| match serde_json::from_str(&table.definition) {
         Ok(TableDefinition {
             storage: Storage::External(_),
             ..

@@ -8,7 +8,7 @@ use tarn_catalog::Kind;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_tables::delta::{alteration, with_properties, without_properties};
-use tarn_tables::{Alteration, ColumnChange, NewColumn, Placing};
+use tarn_tables::{Alteration, ColumnChange, ColumnPosition, NewColumn};
 
 use super::columns::{
     check_defaults, parse_column_after_name, parse_default, parse_type, refuse_constraint,
@@ -56,11 +56,11 @@ fn new_column(parser: &mut Parser) -> Result<NewColumn> {
     let path = parser.name()?;
     let spec = parse_column_after_name(parser, path.base(), false)?;
     let placing = if parser.take("FIRST") {
-        Placing::First
+        ColumnPosition::First
     } else if parser.take("AFTER") {
-        Placing::After(parser.identifier()?)
+        ColumnPosition::After(parser.identifier()?)
     } else {
-        Placing::Last
+        ColumnPosition::Last
     };
     Ok(NewColumn {
         path,

@@ -17,7 +17,7 @@ use tarn_tables::Redefinition;
 use crate::access::Privilege;
 use crate::models::open_model;
 use crate::resolve::{Resolver, features_named, object_rows};
-use crate::warehouse::{Context, Method, Model, definition, kind_and_name, to_feature};
+use crate::warehouse::{Context, Model, definition, kind_and_name, to_feature};
 
 /// An object as it would be after a change.
 pub struct Proposal<'a> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, Dropped, Id, Kind, Object};
+use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, DroppedTable, Id, Kind, Object};
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result};
@@ -140,7 +140,7 @@ impl Statement for DropStatement {
             });
             named.push(object);
         }
-        let purged: Vec<Dropped> = recoverable
+        let purged: Vec<DroppedTable> = recoverable
             .into_iter()
             .filter(|table| purged_ids.contains(&table.id))
             .collect();

@@ -1,36 +1,19 @@
 //! Creating and listing models and endpoints.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::collect;
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{Id, Kind, Object};
-use tarn_common::threads::on_thread;
-use tarn_common::{Error, Name, Outcome, Result, distinct_names, type_name};
-use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
+use tarn_common::{Name, Outcome, Result, distinct_names, type_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
-use tarn_feature_sql::{
-    Detail, Feature, Host, OnlineLookup, find_all, parse_pattern, scoring_set, value_type,
-};
-use tarn_tables::Location;
-use tarn_udtf::{FitKMeans, MlflowModel, plan_call};
+use tarn_feature_sql::{Detail, Feature, Host, OnlineLookup, find_all, parse_pattern};
 
 use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
 use super::model_recipe::Recipe;
 use crate::access::Privilege;
-use crate::models::{MANIFEST, copy_folder, describe_endpoints, describe_models, unpack};
-use crate::resolve::{Need, Resolver, call_on, features_named};
+use crate::models::{describe_endpoints, describe_models};
+use crate::resolve::{Need, Resolver, features_named};
 use crate::statement::kind::Statement;
-use crate::warehouse::{
-    Endpoint, Method, Model, ModelVersion, conflict, definition, full_name, to_json,
-};
+use crate::warehouse::{Endpoint, Model, ModelVersion, conflict, definition, full_name, to_json};
 
 pub enum ModelStatement {
     Create {

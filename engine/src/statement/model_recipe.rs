@@ -13,7 +13,7 @@ use tarn_common::threads::on_thread;
 use tarn_common::{Error, Name, Result};
 use tarn_dialect::planner::{Argument, Names, Value, plan_constant};
 use tarn_dialect::syntax::Parser;
-use tarn_feature_sql::{Feature, Host, scoring_set, value_type};
+use tarn_feature_sql::{Feature, scoring_set, value_type};
 use tarn_tables::Location;
 use tarn_udtf::{FitKMeans, MlflowModel, plan_call};
 

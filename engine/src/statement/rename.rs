@@ -86,7 +86,7 @@ fn updated_definition(dependant: &Object, table: &Object, name: &Name) -> Result
         }
         Kind::Feature => {
             let mut feature: Definition = definition(dependant)?;
-            for bindings in feature.bindings_mut() {
+            if let Some(bindings) = feature.bindings_mut() {
                 bindings.rename(table.id, name);
             }
             to_json(&feature).map(Some)

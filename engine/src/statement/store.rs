@@ -5,7 +5,6 @@ use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
-use tarn_online::OnlineStore;
 
 use super::create::{Claim, NameSlot};
 use super::kind::Allowed;
@@ -109,14 +108,11 @@ impl Statement for StoreStatement {
                     .with_help(["leave it out of the URL, and write PASSWORD 'env:NAME'"]),
             );
         }
-        if !["redis://", "rediss://", "env:"]
-            .iter()
-            .any(|start| store.url.starts_with(start))
-            || creation.temporary
-        {
-            return Err(Error::new(
-                "an online store is not TEMP, and its URL starts with redis:// or rediss://",
-            ));
+        if !store.has_known_scheme() || creation.temporary {
+            let schemes = Store::known_schemes();
+            return Err(Error::new(format!(
+                "an online store is not TEMP, and its URL starts with {schemes}"
+            )));
         }
         let slot = match NameSlot::claim(names, Kind::OnlineStore, &name, creation)? {
             Claim::Granted(slot) => slot,

@@ -9,7 +9,7 @@ use tarn_catalog::{Draft, Kind};
 use tarn_common::{Error, Name, Outcome, Result, same_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_tables::delta::create_table;
-use tarn_tables::{ColumnSpec, Design, RETENTION, storable};
+use tarn_tables::{ColumnSpec, RETENTION, TableDesign, storable};
 
 use super::columns::parse_columns;
 use super::create::{Claim, NameSlot};
@@ -130,7 +130,7 @@ impl Statement for StreamStatement {
         let properties = [RETENTION, "delta.logRetentionDuration"]
             .map(|key| (key.into(), "interval 1 hour".into()))
             .into();
-        let design = Design::plain(Arc::new(schema(&columns)?), properties);
+        let design = TableDesign::plain(Arc::new(schema(&columns)?), properties);
         let folder = context.warehouse().table_folder(&stream.folder);
         create_table(
             &folder,

@@ -13,7 +13,7 @@ use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, distinct_names, same_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
 use tarn_tables::delta::{create_table, replacement};
-use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, Design, storable};
+use tarn_tables::{CHANGE_FEED, ColumnSpec, Delta, TableDesign, storable};
 
 use super::columns::{check_defaults, parse_columns};
 use super::create::{Claim, NameSlot};
@@ -172,7 +172,7 @@ impl Statement for CreateTable {
             comment,
             ..
         } = self;
-        let mut design = Design {
+        let mut design = TableDesign {
             schema,
             declared: columns,
             partition_columns,

@@ -1,6 +1,6 @@
 //! Creates and replaces objects: in the catalog, or in the session if they are `TEMP`.
 
-use tarn_catalog::{Draft, Kind, Link, Object, Objects, keep_dropped};
+use tarn_catalog::{Dependency, Draft, Kind, Object, Objects, keep_dropped};
 use tarn_common::threads::locked;
 use tarn_common::{Result, same_name};
 
@@ -40,7 +40,7 @@ pub fn check_tables_unchanged(context: &Context, objects: &Objects) -> Result<()
     let tables: Vec<_> = locked(&context.objects)
         .values()
         .filter(is_alterable)
-        .map(Link::from)
+        .map(Dependency::from)
         .collect();
 
     for table in tables {

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex};
 use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use tarn_catalog::{Draft, Id, Kind, Link, Object, Objects, ROOT, grants_of};
-use tarn_common::logging::OrLog;
+use tarn_catalog::{Dependency, Draft, Id, Kind, Object, Objects, ROOT, grants_of};
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result, same_name};
 use tarn_online::OnlineStore;
@@ -286,11 +285,11 @@ impl Context {
     }
 
     /// Links to objects, at the revisions that this statement read.
-    pub fn links(&self, ids: impl IntoIterator<Item = Id>) -> Result<Vec<Link>> {
+    pub fn links(&self, ids: impl IntoIterator<Item = Id>) -> Result<Vec<Dependency>> {
         ids.into_iter()
             .map(|id| {
                 self.get(id)?
-                    .map(|object| Link::from(&object))
+                    .map(|object| Dependency::from(&object))
                     .ok_or_else(conflict)
             })
             .collect()

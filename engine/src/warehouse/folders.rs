@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex};
 
 use chrono::TimeDelta;
 use tarn_catalog::{
-    Dropped, Error as CatalogError, LooseFolder, Object, Objects, add_loose_folder, forget_dropped,
-    has_definition, list_dropped, loose_folders, postpone_folder, remove_loose_folder,
-    take_over_folder,
+    DroppedTable, Error as CatalogError, LooseFolder, Object, Objects, add_loose_folder,
+    forget_dropped, has_definition, list_dropped, loose_folders, postpone_folder,
+    remove_loose_folder, take_over_folder,
 };
 use tarn_common::logging::{OrLog, remove_file_or_log};
 use tarn_common::threads::locked;
@@ -126,7 +126,7 @@ impl Folders {
     }
 
     /// Removes a dropped table's record in this transaction, and releases its folder.
-    pub fn purge(&self, objects: &Objects, table: &Dropped) -> Result<(), Abort> {
+    pub fn purge(&self, objects: &Objects, table: &DroppedTable) -> Result<(), Abort> {
         forget_dropped(objects, table)?;
         match managed_folder(&self.warehouse, &table.definition) {
             Some(folder) => self.release(objects, &folder),

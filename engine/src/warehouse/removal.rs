@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use tarn_catalog::{Dropped, Kind, Object, Objects, keep_dropped};
+use tarn_catalog::{DroppedTable, Kind, Object, Objects, keep_dropped};
 use tarn_common::Result;
 use tarn_common::logging::{OrLog, remove_file_or_log};
 use tarn_feature_sql::{Materialization, store_error};
@@ -27,7 +27,7 @@ pub struct DropScope<'a> {
     /// Whether the files of their tables are deleted. Otherwise they are kept for `UNDROP`.
     pub purge: bool,
     /// Tables that were dropped earlier, and are to be purged.
-    pub dropped_before: &'a [Dropped],
+    pub dropped_before: &'a [DroppedTable],
 }
 
 /// Atomically removes the objects `named`, and all that is in them or depends on them.

@@ -22,7 +22,6 @@ pub struct Store {
 
 /// Resolves a setting: `env:NAME` stands for that environment variable, and any other text for
 /// itself.
-#[cfg(any(feature = "kafka", feature = "redis"))]
 pub fn from_environment(value: &str) -> Result<String> {
     let Some(name) = value.strip_prefix("env:") else {
         return Ok(value.into());
@@ -31,20 +30,65 @@ pub fn from_environment(value: &str) -> Result<String> {
         .map_err(|_| Error::new(format!("the environment variable {name} is not set")))
 }
 
+/// A kind of shared store.
+struct StoreKind {
+    /// How its URLs start.
+    schemes: &'static [&'static str],
+    /// Makes a client from a URL and a password.
+    connect: fn(&str, Option<&str>) -> Result<Arc<dyn OnlineStore>>,
+}
+
+/// A URL from the environment that has none of these schemes goes to the first kind, whose client
+/// knows further ones.
+const STORE_KINDS: &[StoreKind] = &[StoreKind {
+    schemes: &["redis://", "rediss://"],
+    connect: connect_to_redis,
+}];
+
+impl StoreKind {
+    fn of(url: &str) -> Option<&'static Self> {
+        STORE_KINDS
+            .iter()
+            .find(|kind| kind.schemes.iter().any(|scheme| url.starts_with(scheme)))
+    }
+}
+
 impl Store {
-    #[cfg(feature = "redis")]
-    pub fn connect(&self) -> Result<tarn_online::RedisStore> {
-        let password = self.password.as_deref().map(from_environment).transpose()?;
-        tarn_online::RedisStore::at(&from_environment(&self.url)?, password.as_deref())
-            .map_err(|error| Error::new(error.to_string()))
+    /// The URL schemes of all kinds, as in "redis:// or rediss://".
+    pub fn known_schemes() -> String {
+        let schemes: Vec<_> = STORE_KINDS
+            .iter()
+            .flat_map(|kind| kind.schemes)
+            .copied()
+            .collect();
+        schemes.join(" or ")
     }
 
-    #[cfg(not(feature = "redis"))]
-    pub fn connect(&self) -> Result<tarn_online::EmbeddedStore> {
-        Err(Error::new(
-            "this program was built without Tarn's `redis` feature",
-        ))
+    /// Whether its URL has a known scheme, or comes from the environment.
+    pub fn has_known_scheme(&self) -> bool {
+        self.url.starts_with("env:") || StoreKind::of(&self.url).is_some()
     }
+
+    pub fn connect(&self) -> Result<Arc<dyn OnlineStore>> {
+        let password = self.password.as_deref().map(from_environment).transpose()?;
+        let url = from_environment(&self.url)?;
+        let kind = StoreKind::of(&url).unwrap_or(&STORE_KINDS[0]);
+        (kind.connect)(&url, password.as_deref())
+    }
+}
+
+#[cfg(feature = "redis")]
+fn connect_to_redis(url: &str, password: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
+    let store = tarn_online::RedisStore::at(url, password)
+        .map_err(|error| Error::new(error.to_string()))?;
+    Ok(Arc::new(store))
+}
+
+#[cfg(not(feature = "redis"))]
+fn connect_to_redis(_: &str, _: Option<&str>) -> Result<Arc<dyn OnlineStore>> {
+    Err(Error::new(
+        "this program was built without Tarn's `redis` feature",
+    ))
 }
 
 /// The clients of the stores that this process has used, by each store's id and revision.
@@ -58,7 +102,7 @@ impl SharedStores {
             Entry::Occupied(entry) => Arc::clone(entry.get()),
             Entry::Vacant(entry) => {
                 let client = definition::<Store>(object)?.connect()?;
-                Arc::clone(entry.insert(Arc::new(client)))
+                Arc::clone(entry.insert(client))
             }
         })
     }

@@ -25,14 +25,14 @@ mod text;
 
 pub use copy::copy_to;
 pub use delta::{
-    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnSpec, Commit, Delta, Design, TableDetail,
-    Edit, Edited, FILE_COLUMN, Guard, NewColumn, Placing, RETENTION, Redefinition, Write,
-    delta_planner, storable,
+    Ages, Alteration, CHANGE_FEED, Clause, ColumnChange, ColumnPosition, ColumnSpec, Commit, Delta,
+    Edit, EditCounts, FILE_COLUMN, Guard, NewColumn, RETENTION, Redefinition, TableDesign,
+    TableDetail, Write, delta_planner, storable,
 };
 pub use disk::{create_folder, locate, sync_folder};
 pub use external::Files;
 pub use files::{Format, extensions};
 pub use location::Location;
-pub use share::{Divisible, Share};
+pub use share::{DivisibleTable, Share};
 pub use store::SyncedStore;
 pub use text::TextOptions;

@@ -33,16 +33,16 @@ enum ShareKind {
 
 /// A table that can be cut into [`Share`]s.
 #[derive(Debug, Clone)]
-pub struct Divisible(WholeTable);
+pub struct DivisibleTable(WholeTable);
 
-/// The table behind a [`Divisible`].
+/// The table behind a [`DivisibleTable`].
 #[derive(Debug, Clone)]
 enum WholeTable {
     Parquet(Box<ParquetTable>),
     Delta(Box<Delta>),
 }
 
-impl Divisible {
+impl DivisibleTable {
     /// `None` for anything but Parquet files and whole versions of Delta tables.
     pub fn of(table: &dyn TableProvider) -> Option<Self> {
         if let Some(whole) = table.downcast_ref::<NanSafe<Delta>>() {

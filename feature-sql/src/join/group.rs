@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::DFSchemaRef;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_common::{Error, Result};
 use tarn_windows::{Grid, Micros, Window};
 
@@ -79,11 +79,13 @@ fn read_grid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Grid>,
 }
 
 fn write_field<S: Serializer>(field: &FieldRef, serializer: S) -> Result<S::Ok, S::Error> {
-    Columns::of_fields(vec![Arc::clone(field)]).serialize(serializer)
+    SerializedColumns::of_fields(vec![Arc::clone(field)]).serialize(serializer)
 }
 
 fn read_field<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FieldRef, D::Error> {
-    Ok(Arc::clone(&Columns::deserialize(deserializer)?.fields()[0]))
+    Ok(Arc::clone(
+        &SerializedColumns::deserialize(deserializer)?.fields()[0],
+    ))
 }
 
 impl Measure {

@@ -1,12 +1,8 @@
 //! The backslash commands.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use clap::ValueEnum;
-use rustyline::error::ReadlineError;
-use rustyline::history::FileHistory;
-use rustyline::{ColorMode, CompletionType, Config, Editor};
 use tarn_engine::{Position, Snippet, did_you_mean};
 
 use super::help;

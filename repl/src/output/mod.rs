@@ -7,12 +7,9 @@ mod printer;
 mod table;
 mod text;
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
-use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::arrow::datatypes::SchemaRef;
-use tarn_engine::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 pub use self::fitted::Screen;
 use self::printer::Printer;

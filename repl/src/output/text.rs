@@ -1,13 +1,10 @@
 //! Values as text that is safe to show.
 
 use std::borrow::Cow;
-use std::io::{self, IsTerminal, Write};
+use std::io;
 
 use tarn_engine::arrow::array::RecordBatch;
-use tarn_engine::arrow::datatypes::SchemaRef;
 use tarn_engine::arrow::util::display::{ArrayFormatter, FormatOptions};
-
-use super::printer::Printer;
 
 /// The rows of `batch` as text, with `None` for NULL.
 pub fn cells(batch: &RecordBatch) -> io::Result<Vec<Vec<Option<String>>>> {

@@ -119,6 +119,7 @@ def test_typed_parameters(server, kind, text, value):
         (7, "JSON"),
         ([{"type": "UUID", "value": ""}], "UUID"),
         ([{"type": "BINARY", "value": "f"}], "cannot be a parameter"),
+        ([{"type": "BINARY", "value": "+f"}], "cannot be a parameter"),
         ([{"type": "DATE", "value": "soon"}], "soon"),
         ([{"type": "DECIMAL", "value": "1) + (2"}], "1) + (2"),
         (json.loads("[" * 40 + "]" * 40), "cannot be a parameter"),

@@ -7,11 +7,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use deltalake::kernel::{Add, DeletionVectorDescriptor};
-use deltalake::table::state::DeltaTableState;
 use object_store::path::Path;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result};

@@ -39,13 +39,13 @@ pub enum Alteration {
 pub struct NewColumn {
     pub path: Name,
     pub spec: ColumnSpec,
-    pub placing: Placing,
+    pub placing: ColumnPosition,
 }
 
 /// Where a new column goes among its siblings.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
-pub enum Placing {
+pub enum ColumnPosition {
     First,
     After(Name),
     Last,
@@ -250,14 +250,14 @@ fn add(row: &mut Type, new: &NewColumn, if_absent: bool) -> Result<()> {
         placing,
     } = new;
     let index = match placing {
-        Placing::First => Some(0),
-        Placing::After(sibling) => {
+        ColumnPosition::First => Some(0),
+        ColumnPosition::After(sibling) => {
             let sibling_path = Name::new(path.qualifier().iter().chain(&sibling.parts));
             let (_, sibling_index) =
                 field(row, &sibling_path).map_err(|error| error.at(sibling.position))?;
             Some(sibling_index + 1)
         }
-        Placing::Last => None,
+        ColumnPosition::Last => None,
     };
     let fields = siblings(row, path).map_err(|error| error.at(path.position))?;
     if fields

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, DataType as Sql};
@@ -16,7 +15,7 @@ use tarn_dialect::syntax::parse;
 
 use super::json::through_json;
 use super::length::Length;
-use super::{lengths, storable};
+use super::storable;
 
 pub const COMMENT: &str = "comment";
 /// The note that holds a default. Delta's key for it needs a writer feature that delta-rs lacks.

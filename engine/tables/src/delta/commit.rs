@@ -16,7 +16,6 @@ use super::Delta;
 use super::action::{Action, Counter, ENGINE, LogEntry, LogFile};
 use super::checkpoint::write_checkpoint;
 use super::definition::DeltaDefinition;
-use super::guard::Guard;
 use crate::Location;
 use crate::remote::store_error;
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use deltalake::table::state::DeltaTableState;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tarn_common::{Error, Result, distinct_names, same_name, type_name};
 
 use super::action::Metadata;
@@ -27,7 +26,7 @@ pub struct DeltaDefinition {
 /// The columns and properties asked for in a new table, or in the replacement of one.
 #[derive(Debug, Clone)]
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Design {
+pub struct TableDesign {
     /// The columns, which have [`storable`](super::storable) types.
     pub schema: SchemaRef,
     /// The same columns with their lengths, defaults and comments, if a statement listed them.
@@ -38,7 +37,7 @@ pub struct Design {
     pub comment: Option<String>,
 }
 
-impl Design {
+impl TableDesign {
     /// A table that is not partitioned, and has only names and types for its columns.
     pub fn plain(schema: SchemaRef, properties: BTreeMap<String, String>) -> Self {
         Self {
@@ -84,7 +83,7 @@ impl DeltaDefinition {
         })
     }
 
-    pub fn for_new_table(design: &Design) -> Result<Self> {
+    pub fn for_new_table(design: &TableDesign) -> Result<Self> {
         let columns = design.columns()?;
         let blank = Metadata {
             id: uuid::Uuid::new_v4().to_string(),
@@ -106,7 +105,7 @@ impl DeltaDefinition {
 
     /// The definition after `CREATE OR REPLACE TABLE` with `design`, whose columns are `columns`.
     /// The table keeps its id.
-    pub fn replaced(&self, design: &Design, columns: Vec<LogColumn>) -> Result<Self> {
+    pub fn replaced(&self, design: &TableDesign, columns: Vec<LogColumn>) -> Result<Self> {
         let mut properties = checked_properties(&design.properties)?;
         properties
             .entry(CHANGE_FEED.into())

@@ -55,7 +55,7 @@ pub struct Clause {
 /// How many rows a statement changed.
 #[derive(Debug, Default)]
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Edited {
+pub struct EditCounts {
     pub inserted: u64,
     pub updated: u64,
     pub deleted: u64,
@@ -154,7 +154,7 @@ pub async fn edit_rows(
     statement: &'static str,
     clauses: &[Clause],
     reads_table: bool,
-) -> Result<Edited> {
+) -> Result<EditCounts> {
     let layout = layout_of(delta)?;
     let rewrites = clauses.iter().any(|clause| clause.edit != Edit::Insert);
     // Rows that are only copied met the rules when they were written.
@@ -188,7 +188,7 @@ pub async fn edit_rows(
         files: HashSet::new(),
         memory,
     };
-    let mut edited = Edited::default();
+    let mut edited = EditCounts::default();
 
     // Run each clause: claim its old rows, and write its new ones.
     for clause in clauses {

@@ -1,19 +1,7 @@
 //! delta-rs' errors as Tarn's.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_planner::ExtensionPlanner;
-use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
-use deltalake::logstore::StorageConfig;
-use deltalake::table::state::DeltaTableState;
-use deltalake::{DeltaTable, DeltaTableError};
-use futures::StreamExt;
-use object_store::prefix::PrefixStore;
+use deltalake::DeltaTableError;
 use tarn_common::{Error, ErrorKind};
 
 /// Converts an error of delta-rs. Failures of the store or of I/O are `Storage`, the rest

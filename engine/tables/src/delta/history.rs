@@ -1,8 +1,5 @@
 //! Reading a table's commits.
 
-use deltalake::DeltaTable;
-use futures::TryStreamExt;
-use object_store::ObjectStoreExt;
 use serde_json::Value;
 use tarn_common::Result;
 

@@ -1,15 +1,8 @@
 //! Conversions between types that have the same JSON.
 
-use std::collections::{BTreeMap, HashMap};
-
-use bytes::Bytes;
-use deltalake::kernel::{Add, DeletionVectorDescriptor};
-use object_store::path::Path;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tarn_common::Result;
-use url::Url;
 
 use crate::remote::store_error;
 

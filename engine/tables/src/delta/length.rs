@@ -2,9 +2,6 @@
 
 use std::fmt;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
-
 /// The most characters that a text may have.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Length {

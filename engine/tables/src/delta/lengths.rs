@@ -2,7 +2,6 @@
 //! note on the column, as in `array<varchar(3)>`.
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Result};
 

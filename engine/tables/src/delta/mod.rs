@@ -43,11 +43,11 @@ mod types;
 mod vacuum;
 mod write;
 
-pub use self::alter::{Alteration, ColumnChange, NewColumn, Placing, alteration};
+pub use self::alter::{Alteration, ColumnChange, ColumnPosition, NewColumn, alteration};
 pub use self::changes::changes_since;
 pub use self::columns::ColumnSpec;
-pub use self::definition::Design;
-pub use self::edit::{Clause, Edit, Edited, edit_rows, editable_rows};
+pub use self::definition::TableDesign;
+pub use self::edit::{Clause, Edit, EditCounts, edit_rows, editable_rows};
 pub use self::guard::Guard;
 pub use self::history::{Commit, read_history, was_changed_by_others};
 pub use self::lengths::check_lengths;

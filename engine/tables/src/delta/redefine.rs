@@ -17,7 +17,7 @@ use super::action::{FileKey, LogFile};
 use super::commit::{
     LONGEST_WRITE, ReadScope, Transaction, abandon, commit_transaction, conflict, try_commit,
 };
-use super::definition::{DeltaDefinition, Design};
+use super::definition::{DeltaDefinition, TableDesign};
 use super::guard::Guard;
 use super::properties::{MAX_COLUMN_ID, PROTECTED_BEFORE};
 use super::scan::scan_files;
@@ -54,7 +54,7 @@ pub(super) enum RowHandling {
 /// position.
 pub fn replacement(
     delta: &Delta,
-    design: &Design,
+    design: &TableDesign,
     rows: Option<LogicalPlan>,
 ) -> Result<Redefinition> {
     delta.definition.properties().check_removable()?;

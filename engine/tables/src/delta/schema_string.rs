@@ -1,13 +1,5 @@
 //! A table's columns as the JSON in its log.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql};
-use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 use tarn_common::Result;
 
 use super::columns::{LogColumn, Type};

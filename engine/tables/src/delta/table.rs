@@ -6,15 +6,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_planner::ExtensionPlanner;
-use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
+use deltalake::DeltaTable;
 use deltalake::logstore::{StorageConfig, commit_uri_from_version, default_logstore};
 use deltalake::table::state::DeltaTableState;
-use deltalake::{DeltaTable, DeltaTableError};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use object_store::prefix::PrefixStore;
-use serde_json::Value;
 use tarn_common::{Error, ErrorKind, Result, distinct_names, same_name};
 
 use super::action::{LogEntry, LogFile};

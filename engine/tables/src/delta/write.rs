@@ -1,26 +1,21 @@
 //! Creating a table, and adding or replacing its rows.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Column;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_planner::ExtensionPlanner;
 use deltalake::delta_datafusion::planner::DeltaExtensionPlanner;
-use deltalake::logstore::StorageConfig;
-use deltalake::table::state::DeltaTableState;
-use deltalake::{DeltaTable, DeltaTableError};
-use futures::{StreamExt, TryStreamExt};
-use object_store::prefix::PrefixStore;
+use futures::TryStreamExt;
 use tarn_common::Result;
 
 use super::Delta;
 use super::action::Counter;
 use super::commit::{ReadScope, Transaction, commit_transaction};
-use super::definition::{DeltaDefinition, Design};
+use super::definition::{DeltaDefinition, TableDesign};
 use super::edit::{files_named, note_files};
 use super::scan::{FILE_COLUMN, scan_files};
 use super::stage::{Ages, layout_of, run, stage_existing, stage_new};
@@ -46,7 +41,7 @@ fn mode(name: &str) -> Vec<(&'static str, String)> {
 /// number.
 pub async fn create_table(
     folder: &Location,
-    design: &Design,
+    design: &TableDesign,
     user: &str,
     state: &SessionState,
     rows: Option<&LogicalPlan>,

@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use tarn_common::batch::with_columns;
-use tarn_common::wire::Columns;
+use tarn_common::wire::SerializedColumns;
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::ParquetTable;
@@ -21,10 +21,10 @@ use crate::remote::store_error;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ParquetShare {
     location: Location,
-    columns: Columns,
+    columns: SerializedColumns,
     files: Vec<FileRange>,
     /// A row for each file.
-    partition_values: Columns,
+    partition_values: SerializedColumns,
 }
 
 /// A byte range of one file, and what a reader needs to check that it has the same file.
@@ -61,9 +61,10 @@ pub fn parquet_shares(parquet: &ParquetTable, max_shares: usize) -> Result<Vec<P
 
 /// The share of `parquet` that reads `files`.
 fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<ParquetShare> {
-    let partition_columns = Columns::of_fields(parquet.schema.table_partition_cols().clone())
-        .0
-        .schema();
+    let partition_columns =
+        SerializedColumns::of_fields(parquet.schema.table_partition_cols().clone())
+            .0
+            .schema();
     let values = (0..partition_columns.fields().len()).map(|column| {
         ScalarValue::iter_to_array(
             files
@@ -81,9 +82,9 @@ fn parquet_share(parquet: &ParquetTable, files: &[PartitionedFile]) -> Result<Pa
     };
     Ok(ParquetShare {
         location: parquet.location.clone(),
-        columns: Columns::of_fields(parquet.schema.file_schema().fields().clone()),
+        columns: SerializedColumns::of_fields(parquet.schema.file_schema().fields().clone()),
         files: files.iter().map(describe).collect(),
-        partition_values: Columns(with_columns(partition_columns, values, files.len())?),
+        partition_values: SerializedColumns(with_columns(partition_columns, values, files.len())?),
     })
 }
 

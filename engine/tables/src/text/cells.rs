@@ -1,8 +1,7 @@
 //! Tests on the text of one cell.
 
 use super::dates::Stamp;
-use super::evidence::POINTS;
-use super::numbers::number;
+use super::numbers::{POINTS, number};
 
 /// Whether `cell` is empty or a word for a missing value. Such words count only in a column that is
 /// otherwise not text, since NA is also Namibia.

@@ -7,12 +7,10 @@ use tarn_dialect::syntax::quoted;
 
 use super::cells::{boolean, is_missing, trimmed};
 use super::dates::{DateOrder, ORDERS, Stamp};
-use super::numbers::{Number, number};
+use super::numbers::{Number, POINTS, number};
 use super::options::TextOptions;
 use super::reading::Reading;
 
-/// The possible decimal separators.
-pub const POINTS: [u8; 2] = *b".,";
 /// Each pair of indices into [`ORDERS`].
 const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
 

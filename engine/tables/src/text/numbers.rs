@@ -128,3 +128,6 @@ mod tests {
         }
     }
 }
+
+/// The possible decimal separators.
+pub const POINTS: [u8; 2] = *b".,";
