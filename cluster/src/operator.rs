@@ -213,7 +213,7 @@ impl ExecutionPlan for ClusterExec {
             .try_flatten_stream()
             .and_then(move |batch| {
                 rows.add(batch.num_rows());
-                std::future::ready(conformed(&batch, Arc::clone(&schema)).map_err(Into::into))
+                std::future::ready(conformed(&batch, Arc::clone(&schema)))
             });
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),

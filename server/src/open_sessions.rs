@@ -9,7 +9,6 @@ use tarn_common::threads::locked;
 use tarn_engine::Session;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::caller::Caller;
 use crate::failure::Failure;
 
 /// How long an unused session is kept.
@@ -35,14 +34,14 @@ pub struct Sessions {
 
 impl Sessions {
     /// The caller's session with this id, or without one a new session.
-    pub fn find(&self, caller: &Caller, id: Option<&str>) -> Result<Session, Failure> {
+    pub fn find(&self, caller: &Session, id: Option<&str>) -> Result<Session, Failure> {
         let Some(id) = id else {
-            return Ok(caller.session.fresh());
+            return Ok(caller.fresh());
         };
         let mut kept = locked(&self.kept);
         let found = kept
             .get_mut(id)
-            .filter(|(session, _)| session.has_user_of(&caller.session));
+            .filter(|(session, _)| session.has_user_of(caller));
         let (session, used) = found.ok_or_else(|| {
             Failure::new(
                 StatusCode::NOT_FOUND,
@@ -54,10 +53,10 @@ impl Sessions {
     }
 
     /// Waits for a permit to run one more statement, append or upload as the caller.
-    pub async fn permit(&self, caller: &Caller) -> Result<OwnedSemaphorePermit, Failure> {
+    pub async fn permit(&self, caller: &Session) -> Result<OwnedSemaphorePermit, Failure> {
         let permits = Arc::clone(
             locked(&self.permits)
-                .entry(caller.session.user().into())
+                .entry(caller.user().into())
                 .or_insert_with(|| Arc::new(Semaphore::new(MAX_RUNNING))),
         );
         tokio::time::timeout(MAX_WAIT, permits.acquire_owned())

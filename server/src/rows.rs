@@ -21,7 +21,7 @@ pub async fn append(
     Path(name): Path<String>,
     request: Request,
 ) -> Result<Json<Value>, Failure> {
-    let _permit = app.sessions.permit(&caller).await?;
+    let _permit = app.sessions.permit(&caller.session).await?;
     let session = caller.session.fresh();
     let appended = session.append(&name, read(request).await?).await?;
     Ok(Json(json!({"rows": appended})))
@@ -34,8 +34,8 @@ pub async fn upload(
     Path((id, name)): Path<(String, String)>,
     request: Request,
 ) -> Result<Json<Value>, Failure> {
-    let _permit = app.sessions.permit(&caller).await?;
-    let session = app.sessions.find(&caller, Some(&id))?;
+    let _permit = app.sessions.permit(&caller.session).await?;
+    let session = app.sessions.find(&caller.session, Some(&id))?;
     let uploaded = session.upload(&name, read(request).await?).await?;
     Ok(Json(json!({"rows": uploaded})))
 }

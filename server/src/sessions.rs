@@ -41,7 +41,7 @@ pub async fn close(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    app.sessions.find(&caller, Some(&id))?;
+    app.sessions.find(&caller.session, Some(&id))?;
     locked(&app.sessions.kept).remove(&id);
     Ok(Json(json!({})))
 }

@@ -110,14 +110,16 @@ pub async fn run(app: AppState, caller: Caller, request: Request) -> Result<Resp
         .headers()
         .get(header::ACCEPT)
         .is_some_and(|accept| accept.to_str().is_ok_and(|accept| accept.contains(ARROW)));
-    let permit = app.sessions.permit(&caller).await?;
+    let permit = app.sessions.permit(&caller.session).await?;
     let text = body::text(request).await?;
     let (statement, parameters) = blocking(move || {
         let statement: SqlRequest = json::parse(&text)?;
         parameters(statement.parameters.as_deref()).map(|parameters| (statement, parameters))
     })
     .await?;
-    let session = app.sessions.find(&caller, statement.session.as_deref())?;
+    let session = app
+        .sessions
+        .find(&caller.session, statement.session.as_deref())?;
     let deadline = Instant::now() + app.statement_timeout;
     let batches = in_time(deadline, session.sql_with(&statement.sql, parameters)).await?;
     let results = ResultStream {

@@ -101,7 +101,7 @@ pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()
 
             // The value of a constant is checked. Of any other default, only the type can be.
             match plan_constant(state, expr.clone()) {
-                Ok(value) => check_lengths(&column, &into_column(&value.to_array()?, &field)?),
+                Ok(value) => check_lengths(column, &into_column(&value.to_array()?, &field)?),
                 Err(_) => check_fits(
                     &plan_expr(state, expr, &DFSchema::empty())?.get_type(&DFSchema::empty())?,
                     &field,

@@ -20,7 +20,6 @@ pub struct NameSlot {
 }
 
 /// What [`NameSlot::claim`] finds.
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Claim {
     /// The object may be created, or replaced.
     Granted(NameSlot),

@@ -111,7 +111,7 @@ pub async fn append(
     } else {
         Write::Append
     };
-    write_rows(&delta, &names.context.state, rows, write).await
+    write_rows(delta, &names.context.state, rows, write).await
 }
 
 /// Whether `rows` depend on the table `object`. Either the statement has planned the table, perhaps

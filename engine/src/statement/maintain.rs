@@ -190,7 +190,7 @@ impl Statement for Maintain {
 
 /// The latest `limit` commits of a table, the newest first.
 async fn history(delta: &Delta, limit: usize) -> Result<Outcome> {
-    let mut commits = read_history(&delta, |commit| {
+    let mut commits = read_history(delta, |commit| {
         delta.version() - commit.version + 1 >= limit as u64
     })
     .await?;

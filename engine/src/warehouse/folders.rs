@@ -270,7 +270,7 @@ impl Folders {
             return Ok(());
         };
 
-        let loose = self.warehouse.read(|objects| loose_folders(objects))?;
+        let loose = self.warehouse.read(loose_folders)?;
         let mut outcomes = Vec::new();
         for folder in loose
             .into_iter()

@@ -34,9 +34,10 @@ pub fn from_environment(value: &str) -> Result<String> {
 struct StoreKind {
     /// How its URLs start.
     schemes: &'static [&'static str],
-    /// Makes a client from a URL and a password.
-    connect: fn(&str, Option<&str>) -> Result<Arc<dyn OnlineStore>>,
+    connect: Connect,
 }
+
+type Connect = fn(url: &str, password: Option<&str>) -> Result<Arc<dyn OnlineStore>>;
 
 /// A URL from the environment that has none of these schemes goes to the first kind, whose client
 /// knows further ones.

@@ -28,7 +28,7 @@ pub async fn version_of(object: &Object, latest: &Delta, at: AsOf) -> Result<Del
         AsOf::Time(time) => {
             // Commits are timed in milliseconds, and `time` is in microseconds.
             let is_at_or_before = |commit: &Commit| commit.time <= time.div_euclid(1000);
-            let commit = read_history(&latest, is_at_or_before)
+            let commit = read_history(latest, is_at_or_before)
                 .await?
                 .pop()
                 .filter(is_at_or_before);

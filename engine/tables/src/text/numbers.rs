@@ -1,5 +1,8 @@
 //! Numbers as people write them.
 
+/// The possible decimal separators.
+pub const POINTS: [u8; 2] = *b".,";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
     Integer(i64),
@@ -128,6 +131,3 @@ mod tests {
         }
     }
 }
-
-/// The possible decimal separators.
-pub const POINTS: [u8; 2] = *b".,";
