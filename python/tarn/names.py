@@ -4,10 +4,6 @@ import re
 from collections.abc import Iterable
 
 _PART = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
-
-SHOWN_NAME = r"(?:`(?:[^`]|``)+`|\w+)(?:\.(?:`(?:[^`]|``)+`|\w+))*"
-"""Matches a dotted name as Tarn's own reports write it."""
-
 _TYPE_TOKEN = re.compile(r"`(?:[^`]|``)+`|\w+|[<>(),:]|\s+")
 
 
@@ -60,6 +56,6 @@ def join_name(parts: Iterable[str]) -> str:
     return ".".join(quote_identifier(part) if {".", "`"} & set(part) else part for part in parts)
 
 
-def shown_names(text: str | None) -> tuple[str, ...]:
-    """The names in a report's comma-separated list."""
-    return tuple(join_name(split_name(name)) for name in re.findall(SHOWN_NAME, text or ""))
+def normalize_name(name: str) -> str:
+    """A dotted name as the client reports it, with backticks only where `split_name` needs them."""
+    return join_name(split_name(name))

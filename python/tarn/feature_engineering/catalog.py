@@ -9,7 +9,7 @@ from typing import Any
 
 from ..connection import Connection
 from ..errors import Error
-from ..names import join_name, quote_identifier, quote_name, quote_text
+from ..names import join_name, quote_identifier, quote_name, quote_text, split_name
 from .described import to_feature
 from .entities import Feature
 
@@ -44,6 +44,12 @@ def reference(feature: Feature | str) -> str:
     if isinstance(feature, Feature):
         return quote_name(feature.full_name)
     return quote_name(feature[:-2]) + ".*" if feature.endswith(".*") else quote_name(feature)
+
+
+def name_of(row: Mapping[str, Any]) -> str:
+    """The full name of the object in a row that has a `schema` and a `name`. A TEMP object has no schema."""
+    qualifier = split_name(row["schema"]) if row["schema"] else []
+    return join_name([*qualifier, row["name"]])
 
 
 def listed(features: Features) -> list[Feature | str]:
@@ -108,31 +114,30 @@ class Catalog:
         copies = dict(zip(homes, self.register(homes), strict=True)) if homes else {}
         return [copies.get(feature, feature) if isinstance(feature, Feature) else feature for feature in features]
 
-    def get(self, full_name: str) -> Feature:
-        return self._features(self.describe(full_name))[0]
+    def describe(self, feature: Feature | str) -> dict[str, Any]:
+        """Its row of `information_schema.features`. Querying that table would plan the source of every feature."""
+        return self.connection.sql(f"DESCRIBE FEATURE EXTENDED {reference(feature)}").to_pylist()[0]
 
-    def describe(self, feature: Feature | str) -> list[dict[str, Any]]:
-        return self.connection.sql(f"DESCRIBE FEATURE {reference(feature)}").to_pylist()
+    def get(self, full_name: str) -> Feature:
+        return to_feature(self.describe(full_name), self._stream_names())
 
     def all(self, catalog_name: str | None, schema_name: str | None) -> list[Feature]:
+        """The features of a schema, without the session's TEMP ones."""
         rows = self.connection.sql(f"SHOW FEATURES{scope(catalog_name, schema_name)}")
-        return self._features([row for row in rows if row["schema"] is not None])
+        names = [quote_name(name_of(row)) for row in rows if row["schema"] is not None]
+        streams = self._stream_names()
+        return [to_feature(self.describe(name), streams) for name in names]
 
-    def _features(self, rows: list[dict[str, Any]]) -> list[Feature]:
-        tables = "SELECT table_catalog, table_schema, table_name FROM information_schema.tables WHERE table_type = ?"
-        streams = {join_name(row.values()).lower() for row in self.connection.sql(tables, ["STREAM"])}
-
-        def statement(row: dict[str, Any]) -> str:
-            name = ".".join(filter(None, [row["schema"], quote_identifier(row["name"])]))
-            return str(self.connection.sql(f"SHOW CREATE FEATURE {name}").to_pylist()[0]["definition"])
-
-        return [to_feature(row, statement(row), streams) for row in rows]
+    def _stream_names(self) -> set[str]:
+        """Full names, in lower case."""
+        query = "SELECT table_catalog, table_schema, table_name FROM information_schema.tables WHERE table_type = ?"
+        return {join_name(row.values()).lower() for row in self.connection.sql(query, ["STREAM"])}
 
     def delete(self, full_name: str, cascade: bool) -> None:
-        feature = self.describe(full_name)[0]
+        deleted = name_of(self.describe(full_name)).lower()
         self.connection.sql(f"DROP FEATURE {quote_name(full_name)}{' CASCADE' if cascade else ''}")
-        deleted = quote_name(".".join(filter(None, [feature["schema"], quote_identifier(feature["name"])]))).lower()
+        # Forget where its local copies were registered, or `stored` would register them again.
         with self._session.lock:
             for local, home in list(self._session.homes.items()):
-                if quote_identifier(*home, local.name).lower() == deleted:
+                if join_name([*home, local.name]).lower() == deleted:
                     del self._session.homes[local]

@@ -125,7 +125,7 @@ class FeatureEngineeringClient:
             return materializations.in_schema(self.connection, catalog_name, schema_name)
         if catalog_name is not None or schema_name is not None:
             raise ValueError("give a schema or a feature_name, not both")
-        names = materializations.holders(self._catalog.describe(feature_name)[0])
+        names = materializations.holders(self._catalog.describe(feature_name))
         return [materializations.find(self.connection, name) for name in names]
 
     def delete_materialization(self, full_name: str, *, cascade: bool = False) -> None:

@@ -9,15 +9,15 @@ from typing import Any, Self
 
 from ..connection import Connection
 from ..errors import DeniedError, MissingError
-from ..names import SHOWN_NAME, join_name, quote_identifier, quote_name, shown_names, split_name
-from .catalog import Catalog, Features, reference, scope
+from ..names import join_name, normalize_name, quote_identifier, quote_name, split_name
+from .catalog import Catalog, Features, name_of, reference, scope
 from .entities import Feature, OfflineStoreConfig, OnlineStoreConfig
 from .entities.stores import Trigger
 
 
 @dataclass(frozen=True)
 class Materialization:
-    """A row of SHOW MATERIALIZATIONS."""
+    """A row of `information_schema.materializations`."""
 
     full_name: str
     features: tuple[str, ...]
@@ -32,29 +32,44 @@ class Materialization:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Self:
-        name = join_name([*split_name(row["schema"]), row["name"]])
-        features, tables = shown_names(row["features"]), shown_names(row["offline_tables"])
-        return cls(name, features, tables, row["online"], row["store"], row["trigger"], row["paused"], row["as_of"])
+        return cls(
+            full_name=name_of(row),
+            features=tuple(join_name(split_name(name)[-1:]) for name in row["feature_names"]),
+            offline_tables=tuple(normalize_name(name) for name in row["offline_table_names"]),
+            is_online=row["online"],
+            online_store_name=row["store"],
+            trigger=row["trigger"],
+            paused=row["paused"],
+            as_of=row["as_of"],
+        )
+
+
+def _list(connection: Connection, in_clause: str) -> list[Materialization]:
+    # SHOW resolves the schema's name in this session, and fails if there is no such schema.
+    shown = connection.sql(f"SHOW MATERIALIZATIONS{in_clause}").to_pylist()
+    if not shown:
+        return []
+    query = "SELECT * FROM information_schema.materializations WHERE `schema` = ? ORDER BY lower(name)"
+    return [Materialization.of(row) for row in connection.sql(query, [shown[0]["schema"]])]
 
 
 def in_schema(connection: Connection, catalog_name: str | None, schema_name: str | None) -> list[Materialization]:
-    return [
-        Materialization.of(row) for row in connection.sql(f"SHOW MATERIALIZATIONS{scope(catalog_name, schema_name)}")
-    ]
+    return _list(connection, scope(catalog_name, schema_name))
 
 
 def find(connection: Connection, full_name: str) -> Materialization:
     *qualifier, name = split_name(full_name)
-    for row in connection.sql("SHOW MATERIALIZATIONS" + (f" IN {quote_identifier(*qualifier)}" if qualifier else "")):
-        if row["name"].lower() == name.lower():
-            return Materialization.of(row)
+    for materialization in _list(connection, f" IN {quote_identifier(*qualifier)}" if qualifier else ""):
+        if split_name(materialization.full_name)[-1].lower() == name.lower():
+            return materialization
     raise MissingError(f"materialization {full_name} does not exist")
 
 
 def holders(row: Mapping[str, Any]) -> list[str]:
-    """The materializations among the dependants in a row of DESCRIBE FEATURE."""
-    dependants = re.findall(rf"(?:^|, )(\w+) ({SHOWN_NAME})", row["dependants"] or "")
-    return [join_name(split_name(name)) for kind, name in dependants if kind == "materialization"]
+    """The full names of the materializations that use a feature, given its row of `information_schema.features`."""
+    # An object that the user may not see has no name.
+    used_by = [each for each in row["used_by"] if each["name"] is not None]
+    return [normalize_name(each["name"]) for each in used_by if each["kind"] == "materialization"]
 
 
 def _as_of(time: datetime | None) -> tuple[str, list[datetime]]:
@@ -74,16 +89,19 @@ def _shared_store(connection: Connection, config: OnlineStoreConfig | None) -> s
     """
     if config is None or not config.online_store_name:
         return None
+    # SHOW ONLINE STORES would leave out a store that the user may not use.
+    (warehouse,) = connection.sql("SELECT has_online_stores FROM information_schema.warehouse")
+    if not warehouse["has_online_stores"]:
+        return None
+
+    # Look the name up, so that the error for a mistyped one can say how to get the embedded store.
     try:
-        # SHOW ONLINE STORES would leave out a store that the user may not use.
         connection.sql(f"SHOW GRANTS ON ONLINE STORE {quote_identifier(config.online_store_name)}")
     except MissingError as error:
-        # The engine adds help if the warehouse has any store, even one that this user cannot see.
-        if not error.help and len(connection.sql("SHOW ONLINE STORES")) == 0:
-            return None
         advice = [error.help, "for the embedded store, leave out online_store_name"]
         raise MissingError(error.message, "; ".join(filter(None, advice))) from None
     except DeniedError:
+        # The store exists. MATERIALIZE checks whether the user may use it.
         pass
     return config.online_store_name
 
@@ -93,11 +111,11 @@ def _holds_just(catalog: Catalog, known: Materialization, features: list[Feature
     for feature in features:
         if isinstance(feature, str) and feature.endswith(".*"):
             members = catalog.connection.sql(f"SHOW FEATURES IN {quote_name(feature[:-2])}")
-            rows += [catalog.describe(f"{row['schema']}.{quote_identifier(row['name'])}")[0] for row in members]
+            rows += [catalog.describe(quote_name(name_of(member))) for member in members]
         else:
-            rows += catalog.describe(feature)
+            rows.append(catalog.describe(feature))
     # Request and derived features are never stored.
-    stored = {(row["schema"], row["name"]): holders(row) for row in rows if row["source"] is not None}
+    stored = {name_of(row): holders(row) for row in rows if row["kind"] == "aggregate"}
     return len(stored) == len(known.features) and all(known.full_name in names for names in stored.values())
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..names import SHOWN_NAME, join_name, quote_name, split_name
+from ..names import quote_name, split_name
 from ..result import optional
-from .catalog import Catalog, reference
+from .catalog import Catalog, name_of, reference
 from .training_set import TrainingSet
 
 TAG = "tarn.model."
@@ -79,10 +79,12 @@ def log(
         files = _files(Path(mlflow.artifacts.download_artifacts(info.model_uri, dst_path=folder)))
     with connection.temporary(files) as table:
         head = f"CREATE OR REPLACE MODEL {quote_name(name)}"
-        done = connection.sql(f"{head} FEATURES ({', '.join(map(reference, features))}) USING mlflow(TABLE({table}))")
+        connection.sql(f"{head} FEATURES ({', '.join(map(reference, features))}) USING mlflow(TABLE({table}))")
 
-    ((full_name, version),) = re.findall(rf" model ({SHOWN_NAME}) with version (\d+)\Z", done.status or "")
-    logged = LoggedModel(join_name(split_name(full_name)), int(version), info)
+    # Find the new version by its MLflow id. The latest version may be another client's by now.
+    query = "SELECT * FROM information_schema.models WHERE mlflow_model_uuid = ? ORDER BY version"
+    row = connection.sql(query, [info.model_uuid]).to_pylist()[-1]
+    logged = LoggedModel(name_of(row), row["version"], info)
     if info.run_id:
         mlflow.MlflowClient().set_tag(info.run_id, TAG + artifact_path, logged.model_uri)
     return logged

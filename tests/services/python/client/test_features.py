@@ -233,3 +233,24 @@ def test_an_interrupted_call_drops_its_own_features_only(client, monkeypatch, ha
         patch.setattr(client.connection, "sql", interrupted)
         client.compute_features([of_orders(e.ColumnSelection("amount"), "x")])
     assert client.get_feature("x") == stored
+
+
+def test_an_input_that_looks_like_a_clause_comes_back_whole(client):
+    text = e.Expression("concat(state, ', 3) OVER TUMBLING (1 DAY) THEN BY x')")
+    functions = [
+        e.AggregationFunction(e.LastN(text, 2), WEEK),
+        e.AggregationFunction(e.Count(e.Expression("1")), WEEK),
+        e.AggregationFunction(e.ApproxPercentile("amount", 0), WEEK),
+        e.AggregationFunction(e.Last("amount", ignore_nulls=True), e.RollingWindow(None)),
+        e.AggregationFunction(e.Last("amount"), e.RollingWindow(None, delay=HOUR)),
+        e.ColumnSelection(text),
+    ]
+    stored = [client.register_feature(of_orders(each, f"f{place}"), **SHOP) for place, each in enumerate(functions)]
+    assert client.list_features(**SHOP) == stored
+
+
+def test_a_temp_feature_can_be_fetched_but_is_not_listed(client):
+    local = of_orders(TOTAL, "extended")
+    client.connection.sql(f"CREATE TEMP FEATURE extended AS {local.to_sql()}")
+    assert client.get_feature("extended") == local
+    assert client.list_features() == []

@@ -131,3 +131,24 @@ def test_so_it_is_for_a_user_who_may_see_no_store(redis, client):
         FeatureEngineeringClient(limited).materialize_features([state], online_config=mistyped)
     assert "hidden" not in str(caught.value)
     assert client.list_materializations(**SHOP) == []
+
+
+def test_a_feature_name_with_a_comma_stays_one_name(client):
+    feature = client.register_feature(of_orders(STATE.function, "state, at last"), **SHOP)
+    for _ in range(2):
+        stored = client.materialize_features([feature], online_config=ONLINE)
+        assert (stored.full_name, stored.features) == ("main.shop.serving", ("state, at last",))
+
+
+def test_a_user_lists_only_the_materializations_that_they_may_see(client):
+    daily = client.register_feature(DAILY, **SHOP)
+    shown = client.materialize_features([daily], offline_config=OFFLINE)
+    client.materialize_features([daily], online_config=ONLINE)
+    client.connection.sql("CREATE USER ann")
+    client.connection.sql("GRANT READ FEATURE ON FEATURE shop.daily TO ann")
+    client.connection.sql("GRANT MANAGE ON MATERIALIZATION shop.history TO ann")
+    with tarn.connect("warehouse", user="ann") as connection:
+        limited = FeatureEngineeringClient(connection)
+        assert limited.list_materializations(feature_name="shop.daily") == [shown]
+        assert limited.list_materializations(**SHOP) == [shown]
+        assert limited.get_feature("shop.daily") == daily

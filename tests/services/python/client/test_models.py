@@ -89,3 +89,21 @@ def test_a_python_model_brings_its_local_features_along(client, mlflow):
     assert [feature.name for feature in client.list_features(**SHOP)] == ["total"]
     scored = client.score_batch("shop.size", {"customer": KEYS["customer"], "now": KEYS["at"]}, timeseries_column="now")
     assert by_customer(scored, "prediction") == {"ann": "large", "bob": "small"}
+
+
+def test_a_model_gets_its_own_version_when_another_is_added_right_after(client, mlflow, monkeypatch):
+    client.register_feature(TOTAL, **SHOP)
+    run = client.connection.sql
+
+    def with_another_version(statement, parameters=None):
+        result = run(statement, parameters)
+        if statement.startswith("CREATE OR REPLACE MODEL"):
+            run(
+                "CREATE OR REPLACE MODEL spend FEATURES (shop.total) USING k_means(k => 2) AS SELECT * FROM shop.orders"
+            )
+        return result
+
+    monkeypatch.setattr(client.connection, "sql", with_another_version)
+    with mlflow.start_run():
+        assert log_multiple(client, mlflow, 2).model_uri == "models:/main.default.spend/1"
+    assert len(client.list_models()) == 2
