@@ -11,7 +11,7 @@ import { Outcomes, type Place } from "./Outcomes";
 import { useScript } from "./useScript";
 import { append, clearError, createEditor, markError, moveTo } from "./view";
 
-const NO_WORDS = { columns: [], functions: [] };
+const NO_WORDS = { columns: [], functions: [], parameters: [] };
 const MODIFIER = /Mac|iPad/.test(navigator.userAgent) ? "⌘" : "Ctrl";
 
 /** `handed` is SQL from another page, to be added to the editor. */

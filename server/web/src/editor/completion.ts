@@ -1,9 +1,8 @@
 /** Completion of the catalog's names. */
 
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
-import { fullName, type Feature, type Table } from "../api/catalog";
+import { fullName, loadParameters, parametersOf, type Feature, type ParameterRow, type Table } from "../api/catalog";
 import type { Client } from "../api/client";
-import { parametersOf } from "../flow/fields";
 import { identifier, parseName, sameName, type Name } from "../sql/text";
 import { isBare, keywords } from "./language";
 
@@ -12,6 +11,7 @@ export interface Vocabulary {
   features: Feature[];
   columns: Record<"table_name" | "column_name" | "data_type", string>[];
   functions: Record<"name" | "signature", string>[];
+  parameters: ParameterRow[];
 }
 
 const COMMON_FUNCTIONS =
@@ -20,11 +20,12 @@ const COMMON_FUNCTIONS =
 
 export async function loadWords(client: Client, signal: AbortSignal) {
   const sql = "SELECT table_name, column_name, data_type FROM information_schema.columns";
-  const [columns, functions] = await Promise.all([
+  const [columns, functions, parameters] = await Promise.all([
     client.sql<Vocabulary["columns"][number]>(sql, { signal }),
     client.sql<Vocabulary["functions"][number]>("SHOW FUNCTIONS", { signal }),
+    loadParameters(client, signal),
   ]);
-  return { columns: columns.rows, functions: functions.rows };
+  return { columns: columns.rows, functions: functions.rows, parameters };
 }
 
 const typed = (name: Name) => name.map((part) => (isBare(part) ? part : identifier(part))).join(".");
@@ -54,7 +55,7 @@ export function suggestions(words: Vocabulary, script: string, qualifier: Name):
       ...words.tables.map(({ name, type }) => named(local(name), type.includes("VIEW") ? "view" : "table", 1)),
       ...words.functions.map(({ name, signature }) => ({ ...named([name], "table function"), info: signature })),
       ...called
-        .flatMap(({ signature }) => parametersOf(signature))
+        .flatMap(({ name }) => parametersOf([name], words.parameters))
         .map(({ name, type }) => ({ label: `${name} =>`, apply: `${name} => `, detail: type, boost: 1 })),
       ...COMMON_FUNCTIONS.map((label) => ({ label, detail: "function" })),
       ...keywords.map((label) => ({ label, boost: -1 })),

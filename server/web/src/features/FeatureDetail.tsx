@@ -15,7 +15,12 @@ interface Props {
 
 export function FeatureDetail({ feature, all, onChoose }: Props) {
   const statement = useQuery<{ definition: string }>(`SHOW CREATE FEATURE ${fullName(feature)}`);
-  const facts = { Type: feature.data_type, Entity: feature.entity, Time: feature.timeseries, Filter: feature.filter };
+  const facts = {
+    Type: feature.data_type,
+    Entity: feature.entity_columns.join(", "),
+    Time: feature.timeseries,
+    Filter: feature.filter,
+  };
   return (
     <article className="feature" aria-label={feature.name}>
       <header>

@@ -1,6 +1,6 @@
 import { shortName, type Feature } from "../api/catalog";
-import { parseList, parseName } from "../sql/text";
-import { dependantsOf, featureNamed, inputsOf, leavesOf, requestOf } from "./lookup";
+import { parseName } from "../sql/text";
+import { featureNamed, inputsOf, leavesOf, requestOf } from "./lookup";
 
 interface Card {
   title: string;
@@ -11,9 +11,9 @@ interface Card {
 /** A card for each table that `leaves` read, with the columns that they use, and for each request. */
 function origins(leaves: Feature[]): Card[] {
   const tables = new Map<string, Set<string>>();
-  for (const leaf of leaves.filter(({ source }) => source !== null)) {
-    for (const table of parseList(leaf.depends_on)) {
-      tables.set(table, new Set([...(tables.get(table) ?? []), ...parseList(leaf.source_columns)]));
+  for (const leaf of leaves.filter(({ kind }) => kind === "aggregate")) {
+    for (const table of leaf.uses) {
+      tables.set(table, new Set([...(tables.get(table) ?? []), ...(leaf.input_columns ?? [])]));
     }
   }
   return [
@@ -32,11 +32,11 @@ export function Lineage({
   onChoose: (to: Feature) => void;
 }) {
   const inputs = inputsOf(feature, all).map((input) => ({ title: input.name, note: input.definition, feature: input }));
-  const users = dependantsOf(feature).map(({ kind, name }) => ({
-    title: shortName(parseName(name)),
-    note: kind,
-    feature: kind === "feature" ? featureNamed(all, name) : undefined,
-  }));
+  const users = feature.used_by.map(({ kind, name }): Card => {
+    if (name === null) return { title: `another user's ${kind}`, note: "" };
+    const target = kind === "feature" ? featureNamed(all, name) : undefined;
+    return { title: shortName(parseName(name)), note: kind, feature: target };
+  });
   const stages: [string, Card[]][] = [
     ["Sources", origins(leavesOf(feature, all))],
     ["Computed from", inputs],

@@ -14,7 +14,7 @@ export function LookupForm({ feature, all }: { feature: Feature; all: Feature[] 
   const { client } = useWorkspace();
   const leaves = useMemo(() => leavesOf(feature, all), [feature, all]);
   const keys = useLoad(useCallback((signal: AbortSignal) => keysOf(leaves, client, signal), [leaves, client]));
-  const sourced = leaves.filter(({ source }) => source !== null);
+  const sourced = leaves.filter(({ kind }) => kind === "aggregate");
   const isOnline = sourced.length > 0 && sourced.every(({ online_in }) => online_in !== null);
 
   const [values, setValues] = useState(new Map<string, string>());

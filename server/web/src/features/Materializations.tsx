@@ -5,7 +5,6 @@ import { Grid } from "../controls/Grid";
 import { Loaded } from "../controls/states";
 import { useQuery } from "../output/useQuery";
 import { parseName, sameName, written } from "../sql/text";
-import { dependantsOf } from "./lookup";
 
 const LISTED_RUNS = 20;
 
@@ -86,9 +85,9 @@ function Card({ of }: { of: Materialization }) {
 /** A derived feature is as fresh as the stored ones that it is computed from. */
 export function Materializations({ feature, leaves }: { feature: Feature; leaves: Feature[] }) {
   const all = useQuery<Materialization>("SELECT * FROM information_schema.materializations");
-  const holders = [feature, ...leaves].flatMap(dependantsOf).filter(({ kind }) => kind === "materialization");
+  const holders = [feature, ...leaves].flatMap((each) => each.used_by).filter(({ kind }) => kind === "materialization");
   const holds = (each: Materialization) =>
-    holders.some(({ name }) => sameName(written(parseName(name)), fullName(each)));
+    holders.some(({ name }) => name !== null && sameName(written(parseName(name)), fullName(each)));
   return (
     <Loaded from={all} keep>
       {({ rows }) => {

@@ -2,14 +2,14 @@
 
 import { fullName, type Feature } from "../api/catalog";
 import type { Client, Column } from "../api/client";
-import { array, identifier, parseList, parseName, sameName, string, written } from "../sql/text";
+import { array, identifier, parseName, sameName, string, written } from "../sql/text";
 
 export const featureNamed = (all: Feature[], name: string) =>
   all.find((each) => sameName(fullName(each), written(parseName(name))));
 
 /** The features that a derived one reads directly. */
 export const inputsOf = (feature: Feature, all: Feature[]) =>
-  feature.source === null ? parseList(feature.depends_on).flatMap((name) => featureNamed(all, name) ?? []) : [];
+  feature.kind === "derived" ? feature.uses.flatMap((name) => featureNamed(all, name) ?? []) : [];
 
 /** The features with a source or a request that `feature` comes down to. */
 export function leavesOf(feature: Feature, all: Feature[]): Feature[] {
@@ -19,19 +19,19 @@ export function leavesOf(feature: Feature, all: Feature[]): Feature[] {
 }
 
 /** The column that a REQUEST feature takes. */
-export function requestOf({ definition, data_type }: Feature): Column | undefined {
-  const name = /^REQUEST \(((?:`[^`]*`)+|\S+) /.exec(definition)?.[1];
-  return name === undefined ? undefined : { name: parseName(name).join("."), type: data_type ?? "STRING" };
-}
+export const requestOf = ({ request, data_type }: Feature): Column | undefined =>
+  request ? { name: request.name, type: data_type ?? "STRING" } : undefined;
 
 /** The columns that a look-up has to be given. */
 export async function keysOf(leaves: Feature[], client: Client, signal: AbortSignal): Promise<Column[]> {
-  const own = async (leaf: Feature) => {
-    if (leaf.source === null) return requestOf(leaf) ?? [];
+  const keysOfLeaf = async (leaf: Feature) => {
+    if (leaf.kind !== "aggregate") return requestOf(leaf) ?? [];
+    // The result of compute_features starts with the entity's columns, which gives their types.
     const columns = await client.describe(`SELECT * FROM compute_features(array(${string(fullName(leaf))}))`, signal);
-    return columns.slice(0, parseList(leaf.entity).length);
+    return columns.slice(0, leaf.entity_columns.length);
   };
-  const all = (await Promise.all(leaves.map(own))).flat();
+  const all = (await Promise.all(leaves.map(keysOfLeaf))).flat();
+  // Features may share a key, which is asked for once.
   return all.filter((column, index) => all.findIndex(({ name }) => sameName(name, column.name)) === index);
 }
 
@@ -43,10 +43,3 @@ export function lookupSql(feature: string, keys: (Column & { value: string })[],
   items.push(`${time.trim() ? `CAST(${string(time.trim())} AS TIMESTAMP)` : "now()"} AS _as_of`);
   return `SELECT * FROM training_set(TABLE(SELECT ${items.join(", ")}), ${features}, timeseries_column => '_as_of')`;
 }
-
-/** What uses a feature, such as `{ kind: "view", name: "main.default.v" }`. */
-export const dependantsOf = (feature: Feature) =>
-  parseList(feature.dependants).map((text) => {
-    const [, kind = "", name = text] = /^([a-z ]+) (\S+\..*)$/is.exec(text) ?? [];
-    return { kind: kind.toLowerCase(), name };
-  });

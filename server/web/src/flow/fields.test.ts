@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { fieldsOf, literalOf, parametersOf, problemOf, type Value, type Values } from "./fields";
+import { fieldsOf, literalOf, problemOf, type Value, type Values } from "./fields";
 
 function check(property: object, type: string, value?: Value) {
   const [field] = fieldsOf({ properties: { f: property } }, [{ name: "f", type, optional: true }]);
@@ -7,18 +7,6 @@ function check(property: object, type: string, value?: Value) {
   const values: Values = value === undefined ? {} : { f: value };
   return problemOf(field, values, [{ name: "Age", type: "INT" }]) ?? literalOf(field, values);
 }
-
-test("a signature's commas may be in types and in defaults", () => {
-  const signature =
-    "main.`a(b`.f(s STRING DEFAULT 'it's, (', rows TABLE, d DECIMAL(10, 2), ks ARRAY<INT> DEFAULT [1, 2])";
-  expect(parametersOf(signature)).toEqual([
-    { name: "s", type: "STRING", optional: true },
-    { name: "rows", type: "TABLE", optional: false },
-    { name: "d", type: "DECIMAL(10, 2)", optional: false },
-    { name: "ks", type: "ARRAY<INT>", optional: true },
-  ]);
-  expect(parametersOf("f()")).toEqual([]);
-});
 
 test("numbers keep to their bounds and their parameter's type", () => {
   const k = { type: "number", default: 3, minimum: 1, maximum: 100 };

@@ -47,22 +47,6 @@ export interface Parameter {
   optional: boolean;
 }
 
-/** From a signature such as `f(rows TABLE, k INT DEFAULT 3)`. */
-export function parametersOf(signature: string): Parameter[] {
-  const list = signature.replace(/^(`[^`]*`|[^`(])*\(/, "").replace(/\)$/, "");
-  const parameters = [""];
-  let depth = 0;
-  for (const [token] of list.matchAll(/'.*?'(?=, |$)|./gs)) {
-    if ("(<[".includes(token)) depth += 1;
-    if (")>]".includes(token)) depth -= 1;
-    parameters.push(token === "," && depth === 0 ? "" : `${parameters.pop() ?? ""}${token}`);
-  }
-  return parameters.flatMap((text) => {
-    const [, name, type, fallback] = /^(.+?) ([A-Z]{3,}.*?)( DEFAULT .*)?$/s.exec(text.trim()) ?? [];
-    return name && type ? [{ name, type, optional: fallback !== undefined }] : [];
-  });
-}
-
 // The server checks only the keys that it knows, so the rest may hold anything.
 const record = (value: unknown) => (typeof value === "object" && value ? (value as Record<string, unknown>) : {});
 const list = (value: unknown) => (Array.isArray(value) ? (value as unknown[]) : undefined);

@@ -2,12 +2,18 @@ import { expect, test } from "vitest";
 import { compile, type Input } from "./compile";
 import { fromDocument, toDocument } from "./document";
 import { reduce, type Draft } from "./draft";
-import { fieldsOf, parametersOf } from "./fields";
+import { fieldsOf } from "./fields";
 import { connect, remove, type Condition, type Flow, type Settings } from "./flow";
 import { planFlow, ready } from "./plan";
 import type { Library } from "./steps";
 
-const parameters = parametersOf("f(note STRING, rows TABLE, k INT, loud BOOLEAN, seed INT DEFAULT 1)");
+const parameters = [
+  { name: "note", type: "STRING", optional: false },
+  { name: "rows", type: "TABLE", optional: false },
+  { name: "k", type: "INT", optional: false },
+  { name: "loud", type: "BOOLEAN", optional: false },
+  { name: "seed", type: "INT", optional: true },
+];
 const properties = {
   note: { type: "string" },
   k: { type: "integer" },
@@ -67,7 +73,7 @@ test("select renames, but not to a name that is taken", () => {
   expect(() => select("ID")).toThrow("Two columns");
 });
 
-test("a join merges its keys and tells other namesakes apart", () => {
+test("a join merges its keys and renames other columns that both sides have", () => {
   const right = input("q", { id: "INT", born: "DATE", born_right: "INT" });
   expect(sqlOf({ kind: "join", how: "FULL", keys: [{ left: "id", right: "id" }] }, people, right)).toBe(
     'SELECT coalesce(l."id", r."id") AS "id", l."na""me", l."born", r."born" AS "born_right_right", r."born_right"' +

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { offsetOf, statements } from "./script";
-import { identifier, number, parseList, parseName, qualified, string, written } from "./text";
+import { identifier, number, parseName, qualified, string, written } from "./text";
 
 test("quotes are doubled, and a backslash is left alone", () => {
   expect(identifier('a"b')).toBe('"a""b"');
@@ -16,7 +16,6 @@ test("a name survives being written and read", () => {
     expect(parseName(written(name))).toEqual(name);
     expect(parseName(qualified(name))).toEqual(name);
   }
-  expect(parseList("a.b, `c, d`.e")).toEqual(["a.b", "`c, d`.e"]);
 });
 
 test("a number keeps its digits, and nothing else passes for one", () => {

@@ -29,26 +29,22 @@ export const array = (items: readonly string[]) => `array(${items.join(", ")})`;
 
 export const sameName = (a: string, b: string) => a.toLowerCase() === b.toLowerCase();
 
-/** Cuts at each `separator` that is not in quotes. */
-function cut(text: string, separator: string): string[] {
-  const pieces: string[] = [];
-  let piece = "";
-  for (const [token] of text.matchAll(/`[^`]*`|"[^"]*"|./gs)) {
-    if (token === separator) pieces.push(piece);
-    piece = token === separator ? "" : piece + token;
-  }
-  return [...pieces, piece].map((each) => each.trim());
-}
-
+/** The parts of a dotted name, without their quotes. */
 export function parseName(text: string): string[] {
-  return cut(text, ".").map((part) => {
-    const quote = /^(["`]).*\1$/s.exec(part)?.[1];
-    return quote ? part.slice(1, -1).replaceAll(quote + quote, quote) : part;
-  });
+  // Split at each dot that is not in quotes.
+  const parts: string[] = [];
+  let current = "";
+  for (const [token] of text.matchAll(/`[^`]*`|"[^"]*"|./gs)) {
+    if (token === ".") parts.push(current);
+    current = token === "." ? "" : current + token;
+  }
+  return [...parts, current].map((part) => unquoted(part.trim()));
 }
 
-/** The items of a list with commas, as Tarn's reports have them. */
-export const parseList = (text: string | null) => (text ? cut(text, ",") : []);
+function unquoted(part: string): string {
+  const quote = /^(["`]).*\1$/s.exec(part)?.[1];
+  return quote ? part.slice(1, -1).replaceAll(quote + quote, quote) : part;
+}
 
 export const isNumericType = (type: string) => /^((TINY|SMALL|BIG)?INT|FLOAT|DOUBLE|DECIMAL)\b/.test(type);
 
