@@ -23,11 +23,11 @@ from .transport import CONNECT_SECONDS, Transport
 Place = str | os.PathLike[str]
 
 JSON = {"Content-Type": "application/json"}
-FAREWELL_SECONDS = 5
+CLOSE_SECONDS = 5
 
 
 def locate(warehouse_or_url: Place | None) -> tuple[str, bool]:
-    """The URL or the absolute path that it stands for, and whether it is a URL."""
+    """Returns the server's URL or the warehouse's absolute path, and whether it is a URL."""
     if warehouse_or_url is None:
         warehouse_or_url = os.environ.get("TARN_WAREHOUSE") or "tarn-warehouse"
     if isinstance(warehouse_or_url, str) and "://" in warehouse_or_url:
@@ -62,6 +62,7 @@ def connect(
         if not (token := (token or os.environ.get("TARN_TOKEN", "")).strip()):
             raise ValueError("a URL needs token= or TARN_TOKEN; CREATE TOKEN FOR user makes one")
         return Connection(Transport(place, token, ca_file))
+
     if token is not None or ca_file is not None:
         raise ValueError("token and ca_file are for a URL, which starts with http:// or https://")
     server = LocalServer([f"--warehouse={place}", *options])
@@ -72,11 +73,13 @@ def connect(
         raise
 
 
-class _Link:
-    """What has to be ended, apart from the connection so that it can be ended after that is collected."""
+class _Resources:
+    """A connection's session, sockets and server. A separate object, so that a finalizer can close them."""
 
     def __init__(self, transport: Transport, server: LocalServer | None):
-        self.transport, self.server, self.process = transport, server, os.getpid()
+        self.transport = transport
+        self.server = server
+        self.process = os.getpid()
         self.open_session()
 
     def json(self, method: str, path: str, **options: Any) -> Any:
@@ -90,16 +93,18 @@ class _Link:
     def open_session(self) -> None:
         match self.json("POST", "/sessions", timeout=CONNECT_SECONDS):
             case {"id": str(session), "user": str(user)}:
-                self.session, self.user = session, user
+                self.session = session
+                self.user = user
             case _:
                 raise ServerError(f"{self.transport.url} does not answer as Tarn does")
 
     def close(self) -> None:
         # A forked child leaves the session and the server to its parent.
         is_owner = self.process == os.getpid()
+        # A private server is stopped below, which ends its sessions.
         if is_owner and not self.server:
             with contextlib.suppress(Error):
-                self.json("DELETE", f"/sessions/{self.session}", timeout=FAREWELL_SECONDS)
+                self.json("DELETE", f"/sessions/{self.session}", timeout=CLOSE_SECONDS)
         self.transport.close()
         if is_owner and self.server:
             self.server.stop()
@@ -109,21 +114,22 @@ class Connection:
     """One SQL session, so `USE`, `SET` and `TEMP` objects last from call to call. Threads may share it."""
 
     def __init__(self, transport: Transport, server: LocalServer | None = None):
-        self._link = _Link(transport, server)
-        self._close = weakref.finalize(self, self._link.close)
+        self._resources = _Resources(transport, server)
+        self._close = weakref.finalize(self, self._resources.close)
 
     @property
     def url(self) -> str:
-        return self._link.transport.url
+        return self._resources.transport.url
 
     @property
     def user(self) -> str:
-        return self._link.user
+        return self._resources.user
 
     @property
     def closed(self) -> bool:
         """Whether it was closed, or its own server has ended."""
-        server = self._link.server if self._link.process == os.getpid() else None
+        # A forked child cannot poll its parent's server.
+        server = self._resources.server if self._resources.process == os.getpid() else None
         return not self._close.alive or (server is not None and not server.is_running)
 
     def close(self) -> None:
@@ -141,35 +147,38 @@ class Connection:
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[str]:
+        """Yields the session's id. If the server has ended that session, opens another and raises SessionError."""
         if not self._close.alive:
             raise SessionError("the connection is closed")
-        session = self._link.session
+        session = self._resources.session
         try:
             yield session
         except MissingError as error:
             if not error.message.startswith("there is no such session"):
                 raise
-            # Not tried again: without its USE, the statement might mean other tables.
-            if self._link.session == session:
-                self._link.open_session()
+            # The statement is not retried: without the old session's USE, it might refer to other tables.
+            # Another thread may have opened a new session already.
+            if self._resources.session == session:
+                self._resources.open_session()
             raise SessionError(
                 "the server has ended the session, and with it USE, SET and TEMP objects",
                 "the connection has a new session, so run the statement again",
             ) from None
 
     def _run(self, statement: str, parameters: Parameters | None) -> Iterator[Any]:
+        """Yields the result's schema, and then each batch. Closing the generator cancels the statement."""
         with self._session() as session:
             request: dict[str, object] = {"sql": statement, "session": session}
             if parameters is not None:
                 request["parameters"] = encode_parameters(parameters)
             body = json.dumps(request, ensure_ascii=False).encode()
-            with self._link.transport.request("POST", "/sql", body, {**JSON, "Accept": ARROW}) as response:
+            with self._resources.transport.request("POST", "/sql", body, {**JSON, "Accept": ARROW}) as response:
                 yield from decode_stream(response)
 
     def sql(self, statement: str, parameters: Parameters | None = None) -> Result:
         """Runs one statement to its end. A list of `parameters` fills `?` and `$1`, and a dict fills `:name`."""
         parts: Any = self._run(statement, parameters)
-        # Closed at once, since the traceback of a Ctrl-C would keep the statement running.
+        # Close it explicitly: after Ctrl-C the traceback would keep the generator, and so the statement, alive.
         with contextlib.closing(parts):
             schema, *batches = parts
         return Result(pa.Table.from_batches(batches, schema))
@@ -186,11 +195,11 @@ class Connection:
         return self.sql(f"SELECT * FROM {quote_name(name)}")
 
     def upload(self, name: str, frame: Frame) -> None:
-        """Makes `frame` a `TEMP` table, in the place of any other of that name."""
+        """Makes `frame` a `TEMP` table, replacing any other of that name."""
         body = encode_table(to_table(frame))
         with self._session() as session:
             path = f"/sessions/{session}/tables/{quote(quote_name(name), safe='')}"
-            self._link.json("PUT", path, body=body, headers={"Content-Type": ARROW})
+            self._resources.json("PUT", path, body=body, headers={"Content-Type": ARROW})
 
     @contextlib.contextmanager
     def temporary(self, frame: Frame) -> Iterator[str]:
@@ -231,7 +240,7 @@ class Connection:
         return self._alter(table, f"DROP COLUMN {quote_name(column)}")
 
     def widen_column(self, table: str, column: str, data_type: str) -> Result:
-        """Gives a column a SQL type that holds every value of its present one."""
+        """Changes a column to a wider SQL type, which holds every value of the current type."""
         return self._alter(table, f"ALTER COLUMN {quote_name(column)} TYPE {checked_type(data_type)}")
 
     def rename_table(self, name: str, new_name: str) -> Result:
@@ -255,7 +264,7 @@ class Connection:
         return self.sql(f"DROP TABLE {target}{' CASCADE' if cascade else ''}{' PURGE' if purge else ''}")
 
     def undrop_table(self, name: str | None = None, *, id: int | None = None) -> Result:
-        """Brings back the table that was last dropped under `name`, or the one with an `id` of the dropped tables."""
+        """Brings back the table last dropped under `name`, or the one with an `id` in `list_dropped_tables`."""
         if name is not None and id is None:
             return self.sql(f"UNDROP TABLE {quote_name(name)}")
         if id is not None and name is None:
@@ -267,10 +276,11 @@ class Connection:
         return self.sql("SHOW TABLES DROPPED" + ("" if schema is None else f" IN {quote_name(schema)}"))
 
     def invoke(self, endpoint: str, records: Frame) -> list[Any]:
-        """Asks an endpoint, and returns for each record a prediction, or a dict of features."""
+        """Calls an endpoint, and returns a prediction or a dict of features for each record."""
+        # A list of rows is sent as it is, and anything else is converted through Arrow.
         is_rows = isinstance(records, list | tuple) and all(isinstance(row, Mapping) for row in records)
         body = json.dumps({"dataframe_records": encode_cell(records if is_rows else to_table(records).to_pylist())})
         with self._session():
             path = f"/serving-endpoints/{quote(quote_name(endpoint), safe='')}/invocations"
-            answer = self._link.json("POST", path, body=body.encode(), headers=JSON)
+            answer = self._resources.json("POST", path, body=body.encode(), headers=JSON)
         return list(answer["predictions"] if "predictions" in answer else answer["outputs"])

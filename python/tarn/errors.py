@@ -1,4 +1,4 @@
-"""Errors, in kinds that are chosen by what the caller does next."""
+"""Errors, with a class for each way in which a caller might respond."""
 
 import json
 
@@ -8,7 +8,10 @@ class Error(Exception):
 
     def __init__(self, message: str, help: str | None = None, line: int | None = None, column: int | None = None):
         super().__init__(message, help, line, column)
-        self.message, self.help, self.line, self.column = message, help, line, column
+        self.message = message
+        self.help = help
+        self.line = line
+        self.column = column
 
     def __str__(self) -> str:
         return self.message + (f"\nhelp: {self.help}" if self.help else "")
@@ -19,7 +22,7 @@ class InvalidError(Error):
 
 
 class MissingError(Error):
-    """A name stands for nothing."""
+    """The named object does not exist."""
 
 
 class DeniedError(Error):
@@ -27,11 +30,11 @@ class DeniedError(Error):
 
 
 class ConflictError(Error):
-    """Another session got there first; run the statement again."""
+    """A concurrent change conflicted with the statement; run the statement again."""
 
 
 class ResourcesError(Error):
-    """The work is past a limit of the server, such as its memory."""
+    """The statement exceeded a limit of the server, such as its memory."""
 
 
 class StorageError(Error):

@@ -14,6 +14,7 @@ BATCH_ROWS = 65_536
 """The server spreads an upload over its threads batch by batch."""
 
 ERROR_MARK = b"\ntarn-error:"
+"""Precedes the JSON of an error that happens after the server has started to send rows."""
 
 
 class ArrowStream(Protocol):
@@ -25,11 +26,13 @@ Frame = ArrowStream | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def to_table(frame: Any) -> pa.Table:
-    # Whoever holds one of their frames has imported them.
-    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    # Neither is imported here: a caller who passes one of their frames has imported it already.
+    pandas = sys.modules.get("pandas")
+    polars = sys.modules.get("polars")
     if isinstance(frame, pa.Table):
         return frame
     if pandas and isinstance(frame, pandas.DataFrame):
+        # Named index levels become columns, and the others are dropped.
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         return pa.Table.from_pandas(frame.reset_index(named) if named else frame, preserve_index=False)
     if polars and isinstance(frame, polars.DataFrame | polars.LazyFrame):
@@ -39,6 +42,7 @@ def to_table(frame: Any) -> pa.Table:
     if isinstance(frame, Mapping):
         return pa.table(dict(frame))
     if isinstance(frame, list | tuple) and frame and all(isinstance(row, Mapping) for row in frame):
+        # Rows may have different keys. The columns are all of them, in order of first appearance.
         names = dict.fromkeys(name for row in frame for name in row)
         return pa.table({name: [row.get(name) for row in frame] for name in names})
     raise TypeError(
@@ -59,14 +63,17 @@ class _Body:
     closed = False
 
     def __init__(self, response: HTTPResponse):
-        self.response, self.last = response, memoryview(b"")
+        self.response = response
+        # Kept so that `decode_stream` can look for an error in it.
+        self.last = memoryview(b"")
 
     def read(self, size: int) -> memoryview:
-        part, filled = memoryview(pa.allocate_buffer(size)).cast("B"), 0
+        part = memoryview(pa.allocate_buffer(size)).cast("B")
+        filled = 0
         while filled < size:
             count = self.response.readinto(part[filled:])
             if not count:
-                # Arrow would take an end between two batches for the end of the rows.
+                # Without this, Arrow would mistake a cut between two batches for the end of the result.
                 raise ServerError("the server broke off in the middle of a result")
             filled += count
         self.last = part
@@ -85,4 +92,5 @@ def decode_stream(response: HTTPResponse) -> Iterator[Any]:
         if body.last[: len(ERROR_MARK)] == ERROR_MARK and (error := from_json(bytes(body.last[len(ERROR_MARK) :]))):
             raise error from None
         raise ServerError(f"the result cannot be read: {cause}") from cause
+    # Read to the end of the response, so that its socket can be reused.
     response.read()

@@ -1,4 +1,4 @@
-"""Names and texts on their way into SQL, and out of what Tarn shows."""
+"""Quoting names and strings for SQL, and splitting dotted names."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ def quote_text(text: str) -> str:
 
 
 def quote_identifier(*parts: str) -> str:
-    """The name with these parts, each of which stands for itself, dots and backticks included."""
+    """Quotes each part literally, including any dots and backticks in it, and joins the parts with dots."""
     for part in parts:
         if not isinstance(part, str) or not part:
             raise ValueError(f"{part!r} is not a name")
@@ -26,7 +26,7 @@ def quote_name(name: str) -> str:
 
 
 def checked_type(text: str) -> str:
-    """A SQL type, such as `DECIMAL(8, 2)`. A type cannot be quoted, so text that could say more is refused."""
+    """A SQL type, such as `DECIMAL(8, 2)`. A type cannot be quoted, so text that could inject SQL is refused."""
     tokens = _TYPE_TOKEN.findall(text)
     is_type = bool(text.strip()) and "".join(tokens) == text
     depth = 0
@@ -35,7 +35,7 @@ def checked_type(text: str) -> str:
             depth += 1
         elif token in (">", ")"):
             depth -= 1
-        # Either would end the type, and start on something else.
+        # An unmatched closing bracket or a top-level comma would end the type and start other SQL.
         if depth < 0 or (depth == 0 and token == ","):
             is_type = False
     if not is_type or depth != 0:
@@ -46,6 +46,7 @@ def checked_type(text: str) -> str:
 def split_name(name: str) -> list[str]:
     """The parts of a dotted name, without their backticks."""
     found = list(_PART.finditer(name))
+    # The parts must make up the whole name, with exactly one dot between them.
     if not found or ".".join(part[0] for part in found) != name:
         raise ValueError(f"{name!r} is not a name; put a part that has a dot or a backtick in backticks")
     return [part[2] or part[1].replace("``", "`") for part in found]

@@ -26,18 +26,19 @@ def _plain(value: Any) -> Any:
         return value.as_py()
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return value.to_pylist()
+    # pandas' missing values, recognized without importing pandas.
     if type(value).__name__ in ("NaTType", "NAType"):
         return None
     if hasattr(value, "to_list"):
         return value.to_list()
     if hasattr(value, "tolist"):
         # NumPy would give nanoseconds as an integer.
-        is_fine = str(getattr(value, "dtype", "")) == "datetime64[ns]"
-        return (value.astype("datetime64[us]") if is_fine else value).tolist()
+        has_nanoseconds = str(getattr(value, "dtype", "")) == "datetime64[ns]"
+        return (value.astype("datetime64[us]") if has_nanoseconds else value).tolist()
     return value
 
 
-def _instant(value: datetime.datetime) -> str:
+def _utc_text(value: datetime.datetime) -> str:
     """A time without a zone counts as UTC, as it does in SQL."""
     if value.utcoffset() is not None:
         value = value.astimezone(datetime.UTC)
@@ -45,6 +46,7 @@ def _instant(value: datetime.datetime) -> str:
 
 
 def _parameter(value: Any) -> object:
+    """A value that JSON cannot carry exactly is sent as text, with its SQL type."""
     match value := _plain(value):
         case None | bool() | str():
             return value
@@ -55,7 +57,7 @@ def _parameter(value: Any) -> object:
         case decimal.Decimal() if value.is_finite():
             return {"type": "DECIMAL", "value": f"{value:f}"}
         case datetime.datetime():
-            return {"type": "TIMESTAMP", "value": _instant(value)}
+            return {"type": "TIMESTAMP", "value": _utc_text(value)}
         case datetime.date():
             return {"type": "DATE", "value": value.isoformat()}
         case bytes() | bytearray():
@@ -73,7 +75,7 @@ def encode_cell(value: Any) -> object:
         case decimal.Decimal():
             return f"{value:f}"
         case datetime.datetime():
-            return _instant(value)
+            return _utc_text(value)
         case datetime.date():
             return value.isoformat()
         case bytes() | bytearray():

@@ -17,17 +17,18 @@ SHOWN_CHARACTERS = 60
 
 
 def optional(package: str) -> Any:
-    """Imports a package that only the extra of its name installs."""
+    """Imports an optional dependency, or says how to install it."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as cause:
+        # The package is installed, but something that it imports is not.
         if cause.name != package:
             raise
         raise ImportError(f"this needs {package}: pip install {package}", name=package) from None
 
 
 def _printable(text: str) -> str:
-    """On one line, and without anything that a terminal would act on."""
+    """Shortens a text, and escapes its line breaks and other control characters."""
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[: SHOWN_CHARACTERS + 1])
     return text if len(text) <= SHOWN_CHARACTERS else text[: SHOWN_CHARACTERS - 3] + "..."
 
@@ -43,7 +44,10 @@ def _cell(value: pa.Scalar) -> str:
 
 
 class Result:
-    """All rows of a statement, held as Arrow. `status` is what one without rows reports, such as `created table t`."""
+    """All rows of a statement, held as Arrow.
+
+    `status` is the message of a statement that returns no rows, such as `created table t`.
+    """
 
     def __init__(self, table: pa.Table):
         status = (table.schema.metadata or {}).get(b"status")
@@ -116,7 +120,8 @@ class Result:
         columns = []
         for (name, *cells), kind in zip(self._cells(max_rows), self.schema.types, strict=True):
             is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-            width, align = max(map(len, [name, *cells])), str.rjust if is_number else str.ljust
+            width = max(map(len, [name, *cells]))
+            align = str.rjust if is_number else str.ljust
             columns.append([align(text, width) for text in (name, "-" * width, *cells)])
         return "\n".join([*("  ".join(row).rstrip() for row in zip(*columns, strict=True)), self._footer(max_rows)])
 

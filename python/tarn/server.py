@@ -16,7 +16,7 @@ from typing import IO
 from .errors import ServerError
 
 STATEMENT_SECONDS = 365 * 24 * 3600
-"""The server's usual limit protects other users. Here there are none, and there is Ctrl-C."""
+"""In effect no timeout: a private server has no other users to protect, and Ctrl-C cancels a statement."""
 
 STOP_SECONDS = 40
 """Longer than the server gives its jobs to finish."""
@@ -57,14 +57,14 @@ class LocalServer:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env={**os.environ, "TARN_PYTHON": os.environ.get("TARN_PYTHON") or sys.executable},
-                # Out of reach of the terminal's Ctrl-C, which is for the running statement alone.
+                # Its own process group, so that Ctrl-C cancels the running statement and does not kill the server.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as cause:
             raise ServerError(f"cannot start {command[0]}: {cause.strerror}") from cause
         try:
-            self.url, self.token = self._greeting()
+            self.url, self.token = self._read_address()
         except BaseException:
             with self._process:
                 self._process.kill()
@@ -73,16 +73,17 @@ class LocalServer:
         self._forwarder.start()
         _started.add(self)
 
-    def _greeting(self) -> tuple[str, str]:
+    def _read_address(self) -> tuple[str, str]:
+        """Reads the URL and the token, which the server prints as a line of JSON once it listens."""
         assert self._process.stdout and self._process.stderr
         with self._process.stdout as output:
             line = output.readline()
         if not line:
-            complaint = self._process.stderr.read().decode(errors="replace").strip().removeprefix("error: ")
-            raise ServerError(f"the server did not start: {complaint or f'exit status {self._process.wait()}'}")
+            message = self._process.stderr.read().decode(errors="replace").strip().removeprefix("error: ")
+            raise ServerError(f"the server did not start: {message or f'exit status {self._process.wait()}'}")
         try:
-            greeting = json.loads(line)
-            return greeting["url"], greeting["token"]
+            address = json.loads(line)
+            return address["url"], address["token"]
         except (ValueError, KeyError, TypeError):
             raise ServerError(f"{find_binary()} is not Tarn's program") from None
 
@@ -91,10 +92,12 @@ class LocalServer:
         return self._process.poll() is None
 
     def release(self) -> None:
+        """Closes this process's end of the server's standard input. The server exits once no process holds it."""
         assert self._process.stdin
         self._process.stdin.close()
 
     def stop(self) -> None:
+        """Lets the server finish its jobs, and kills it if that takes too long."""
         self.release()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -16,10 +16,11 @@ from .errors import ServerError, from_json
 
 CONNECT_SECONDS = 30
 IDLE_SECONDS = 5
-"""A request cannot be sent twice, so it never goes over a socket that a gateway may have forgotten."""
+"""How long an idle socket is reused. A gateway may silently drop an older one, and a request cannot be retried."""
 
 
 def _proxy_for(url: SplitResult) -> SplitResult | None:
+    """The proxy that the environment sets for a URL. A server on this machine is never reached through one."""
     host = url.hostname or ""
     with contextlib.suppress(ValueError):
         if ipaddress.ip_address(host).is_loopback:
@@ -48,28 +49,38 @@ class Transport:
             raise ValueError("a server's URL is http[s]://host[:port][/path]; give the token as token=")
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the token has characters that no token has")
-        self.url, self._proxy = self._parts.geturl(), _proxy_for(self._parts)
+        self.url = self._parts.geturl()
+        self._proxy = _proxy_for(self._parts)
         self._tls = ssl.create_default_context(cafile=ca_file) if self._parts.scheme == "https" else None
-        self._prefix, self._headers = self._parts.path, {"Authorization": f"Bearer {token}"}
+        self._prefix = self._parts.path
+        self._headers = {"Authorization": f"Bearer {token}"}
+
         self._proxy_headers = {}
         if self._proxy and self._proxy.username:
             login = f"{unquote(self._proxy.username)}:{unquote(self._proxy.password or '')}"
             self._proxy_headers["Proxy-Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
+        # Over plain HTTP, each request gives the proxy the whole URL and the login. HTTPS uses a tunnel instead.
         if self._proxy and not self._tls:
-            self._prefix, self._headers = self.url, self._headers | self._proxy_headers
+            self._prefix = self.url
+            self._headers |= self._proxy_headers
+
+        # Each idle socket, with the id of the process that used it and the time when it became idle.
         self._idle: list[tuple[http.client.HTTPConnection, int, float]] = []
 
     def _open(self) -> http.client.HTTPConnection:
-        host, port = self._parts.hostname or "", self._parts.port or (443 if self._tls else 80)
-        first = (self._proxy.hostname or "", self._proxy.port or 80) if self._proxy else (host, port)
+        host = self._parts.hostname or ""
+        port = self._parts.port or (443 if self._tls else 80)
+        first_hop = (self._proxy.hostname or "", self._proxy.port or 80) if self._proxy else (host, port)
         if self._tls is None:
-            return http.client.HTTPConnection(*first, timeout=CONNECT_SECONDS)
-        socket = http.client.HTTPSConnection(*first, timeout=CONNECT_SECONDS, context=self._tls)
+            return http.client.HTTPConnection(*first_hop, timeout=CONNECT_SECONDS)
+        socket = http.client.HTTPSConnection(*first_hop, timeout=CONNECT_SECONDS, context=self._tls)
         if self._proxy:
             socket.set_tunnel(host, port, self._proxy_headers)
         return socket
 
-    def _take(self) -> http.client.HTTPConnection:
+    def _checkout(self) -> http.client.HTTPConnection:
+        """An idle socket that is still usable, or else a new one."""
+        # `pop` is atomic, so threads need no lock. It raises IndexError when no socket is left.
         with contextlib.suppress(IndexError):
             while True:
                 socket, process, since = self._idle.pop()
@@ -87,8 +98,10 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        """The answer, if it is a success. To leave before its end, as Ctrl-C does, cancels the work on the server."""
-        socket, response, is_done = self._take(), None, False
+        """Yields the response, or raises its error. Leaving before its end, as on Ctrl-C, cancels the server's work."""
+        socket = self._checkout()
+        response = None
+        is_reusable = False
         try:
             if socket.sock is None:
                 socket.connect()
@@ -98,14 +111,14 @@ class Transport:
                 socket.request(method, self._prefix + path, body, {**self._headers, **(headers or {})})
             response = socket.getresponse()
             if response.status != http.client.OK:
-                foreign = ServerError(f"{self.url} answered {response.status} {response.reason}, and not as Tarn does")
-                raise from_json(response.read()) or foreign
+                not_tarn = ServerError(f"{self.url} answered {response.status} {response.reason}, and not as Tarn does")
+                raise from_json(response.read()) or not_tarn
             yield response
-            is_done = response.isclosed() and socket.sock is not None
+            is_reusable = response.isclosed() and socket.sock is not None
         except (OSError, http.client.HTTPException) as cause:
             raise ServerError(f"no answer from {self.url}: {cause}") from cause
         finally:
-            if is_done:
+            if is_reusable:
                 self._idle.append((socket, os.getpid(), time.monotonic()))
             else:
                 # The response holds the socket open too.

@@ -1,4 +1,4 @@
-"""The features of one connection: those in the catalog, and local ones on their way to the engine."""
+"""The features of one connection: those in the catalog, and local ones that exist only in Python."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from .described import to_feature
 from .entities import Feature
 
 Features = Sequence[Feature | str]
-"""A text is a stored feature's name, or `schema.*` for all in a schema."""
+"""A string is a stored feature's name, or `schema.*` for all in a schema."""
 
 
 @dataclasses.dataclass
@@ -22,7 +22,7 @@ class _Session:
     """What the clients of one connection share."""
 
     lock: threading.RLock = dataclasses.field(default_factory=threading.RLock)
-    """Held while local features are TEMP ones, since two of them may have one name."""
+    """Held while local features exist as TEMP features, since two threads may use the same name."""
 
     homes: dict[Feature, tuple[str, str]] = dataclasses.field(default_factory=dict)
     """The catalog and schema in which each local feature was last registered."""
@@ -32,7 +32,7 @@ _sessions: weakref.WeakKeyDictionary[Connection, _Session] = weakref.WeakKeyDict
 
 
 def scope(catalog_name: str | None, schema_name: str | None) -> str:
-    """The end of a SHOW statement."""
+    """The IN clause of a SHOW statement, which is empty for the session's schema."""
     if schema_name is None and catalog_name is not None:
         raise ValueError("catalog_name needs a schema_name")
     parts = [part for part in (catalog_name, schema_name) if part is not None]
@@ -40,7 +40,7 @@ def scope(catalog_name: str | None, schema_name: str | None) -> str:
 
 
 def reference(feature: Feature | str) -> str:
-    """Its name as SQL."""
+    """A feature's name, or a `schema.*` pattern, as SQL."""
     if isinstance(feature, Feature):
         return quote_name(feature.full_name)
     return quote_name(feature[:-2]) + ".*" if feature.endswith(".*") else quote_name(feature)
@@ -53,6 +53,7 @@ def name_of(row: Mapping[str, Any]) -> str:
 
 
 def listed(features: Features) -> list[Feature | str]:
+    """Checks a `features` argument, and removes its duplicates."""
     if isinstance(features, str | Feature):
         raise TypeError("features is a list; write [feature] for one")
     if not (unique := list(dict.fromkeys(features))):
@@ -62,18 +63,23 @@ def listed(features: Features) -> list[Feature | str]:
 
 class Catalog:
     def __init__(self, connection: Connection):
-        self.connection, self._session = connection, _sessions.setdefault(connection, _Session())
+        self.connection = connection
+        self._session = _sessions.setdefault(connection, _Session())
 
     @contextlib.contextmanager
     def readable(self, features: Features) -> Iterator[list[str]]:
-        """Their names as SQL. The local ones are TEMP features for that long, so they hide no stored one later."""
-        features, created = listed(features), []
+        """Yields the features' names as SQL.
+
+        Local features are created as TEMP ones, and dropped after the block so that they hide no stored feature.
+        """
+        features = listed(features)
+        created = []
         local = [feature for feature in features if isinstance(feature, Feature) and not feature.is_registered]
         with self._session.lock if local else contextlib.nullcontext():
             try:
                 for feature in local:
                     comment = "" if feature.description is None else f" COMMENT {quote_text(feature.description)}"
-                    # Noted first, since one that Ctrl-C interrupts may have been created.
+                    # Record the name first: if Ctrl-C interrupts the statement, it may still have run.
                     created.append(reference(feature))
                     try:
                         self.connection.sql(f"CREATE TEMP FEATURE {created[-1]}{comment} AS {feature.to_sql()}")
@@ -87,7 +93,7 @@ class Catalog:
                         self._drop_temporary(created)
 
     def _drop_temporary(self, names: list[str]) -> None:
-        """Only those that exist: the name of one that does not would mean a stored feature."""
+        """Drops only those that exist, since the name of a missing one could resolve to a stored feature."""
         rows = self.connection.sql("SHOW FEATURES")
         temporary = {quote_identifier(row["name"]) for row in rows if row["schema"] is None}
         if present := [name for name in names if name in temporary]:
@@ -95,6 +101,7 @@ class Catalog:
 
     def register(self, homes: Mapping[Feature, tuple[str, str]]) -> list[Feature]:
         """Stores each in its catalog and schema, in order, so that one may be derived from those before it."""
+        # REGISTER FEATURE stores a TEMP feature, so each is made local first.
         local = {dataclasses.replace(each, catalog_name=None, schema_name=None): home for each, home in homes.items()}
         with self.readable(list(local)):
             for feature, home in local.items():
@@ -103,14 +110,15 @@ class Catalog:
         return [dataclasses.replace(each, catalog_name=home[0], schema_name=home[1]) for each, home in local.items()]
 
     def stored(self, features: Features, otherwise: tuple[str, str] | None = None) -> list[Feature | str]:
-        """The features with each local one replaced by its registered copy, which `otherwise` is the home of."""
-        features, homes = listed(features), {}
+        """Replaces each local feature by its registered copy. One that has none is registered in `otherwise`."""
+        features = listed(features)
+        homes = {}
         for feature in features:
             if isinstance(feature, Feature) and not feature.is_registered:
                 if not (home := self._session.homes.get(feature, otherwise)):
                     raise ValueError(f"feature {feature.name} is local; call register_feature first")
                 homes[feature] = home
-        # Registering again changes nothing, and fails if the name has come to mean something else.
+        # Registering again changes nothing, but fails if the name now has another definition.
         copies = dict(zip(homes, self.register(homes), strict=True)) if homes else {}
         return [copies.get(feature, feature) if isinstance(feature, Feature) else feature for feature in features]
 

@@ -24,7 +24,7 @@ _sharing = threading.Lock()
 
 
 def _shared_connection(warehouse_or_url: Place | None) -> Connection:
-    """Lasts as long as the process, so that triggers go on running after the client is forgotten."""
+    """Lasts as long as the process, so that triggers keep running after the client is garbage collected."""
     place, _ = locate(warehouse_or_url)
     with _sharing:
         if place not in _shared or _shared[place].closed:
@@ -72,7 +72,7 @@ class FeatureEngineeringClient:
         return self._catalog.get(full_name)
 
     def list_features(self, *, catalog_name: str | None = None, schema_name: str | None = None) -> list[Feature]:
-        """Those of a schema, by default the session's."""
+        """The features of a schema, by default the session's."""
         return self._catalog.all(catalog_name, schema_name)
 
     def delete_feature(self, full_name: str, *, cascade: bool = False) -> None:
@@ -120,7 +120,7 @@ class FeatureEngineeringClient:
     def list_materializations(
         self, *, catalog_name: str | None = None, schema_name: str | None = None, feature_name: str | None = None
     ) -> list[Materialization]:
-        """Those of a schema, by default the session's, or else those that hold a feature."""
+        """The materializations of a schema, by default the session's, or those that hold `feature_name`."""
         if feature_name is None:
             return materializations.in_schema(self.connection, catalog_name, schema_name)
         if catalog_name is not None or schema_name is not None:
@@ -177,7 +177,7 @@ class FeatureEngineeringClient:
     def create_endpoint(
         self, name: str, *, model_uri: str | None = None, features: Features | None = None, replace: bool = False
     ) -> None:
-        """Serves a model's predictions, or features, from the online stores. `Connection.invoke` asks it."""
+        """Serves a model's predictions, or features, from the online stores. `Connection.invoke` calls it."""
         if model_uri is not None and features is None:
             model, version = models.resolve(model_uri)
             served = f"MODEL {model}" + ("" if version is None else f" VERSION {version}")

@@ -28,7 +28,7 @@ class Materialization:
     trigger: str | None
     paused: bool
     as_of: datetime | None
-    """The time that the values stand for; None while they stream."""
+    """The time as of which the values were computed; None for a streaming materialization."""
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Self:
@@ -73,6 +73,7 @@ def holders(row: Mapping[str, Any]) -> list[str]:
 
 
 def _as_of(time: datetime | None) -> tuple[str, list[datetime]]:
+    """The AS OF clause, and its parameters."""
     return ("", []) if time is None else (" AS OF ?", [time])
 
 
@@ -106,7 +107,8 @@ def _shared_store(connection: Connection, config: OnlineStoreConfig | None) -> s
     return config.online_store_name
 
 
-def _holds_just(catalog: Catalog, known: Materialization, features: list[Feature | str]) -> bool:
+def _holds_exactly(catalog: Catalog, known: Materialization, features: list[Feature | str]) -> bool:
+    """Whether a materialization stores these features and no others."""
     rows = []
     for feature in features:
         if isinstance(feature, str) and feature.endswith(".*"):
@@ -130,21 +132,27 @@ def materialize(
     # The offline tables are named after the materialization, and the online store has no tables.
     if not (config := offline or online):
         raise ValueError("give an offline_config, an online_config or both")
-    connection, stored = catalog.connection, catalog.stored(features)
-    store, when, prefix = _shared_store(connection, online), trigger and trigger.to_sql(), config.table_name_prefix
+    connection = catalog.connection
+    stored = catalog.stored(features)
+    store = _shared_store(connection, online)
+    trigger_sql = trigger and trigger.to_sql()
+    prefix = config.table_name_prefix
 
+    # Reuse the materialization of an earlier, identical call, so that a notebook can run twice.
     existing = in_schema(connection, config.catalog_name, config.schema_name)
     taken = {split_name(known.full_name)[-1].lower(): known for known in existing}
     for name, known in taken.items():
-        is_alike = (
+        has_same_settings = (
             re.fullmatch(rf"{re.escape(prefix.lower())}(_\d+)?", name)
-            and (bool(known.offline_tables), known.is_online, known.trigger) == (bool(offline), bool(online), when)
+            and (bool(known.offline_tables), known.is_online, known.trigger)
+            == (bool(offline), bool(online), trigger_sql)
             and (known.online_store_name or "").lower() == (store or "").lower()
         )
-        # So that a notebook can run twice.
-        if is_alike and _holds_just(catalog, known, stored):
+        if has_same_settings and _holds_exactly(catalog, known, stored):
+            # A streaming materialization has no `as_of`, and needs no refresh.
             return known if known.as_of is None else refresh(connection, known.full_name, False, as_of)
 
+    # Otherwise create one, under the first free name of prefix, prefix_2, prefix_3 and so on.
     names = itertools.chain([prefix], (f"{prefix}_{number}" for number in itertools.count(2)))
     name = join_name([config.catalog_name, config.schema_name, next(n for n in names if n.lower() not in taken)])
     clause, parameters = _as_of(as_of)
@@ -153,7 +161,7 @@ def materialize(
         offline and "OFFLINE",
         online and "ONLINE",
         store and f"STORE {quote_identifier(store)}",
-        when and f"TRIGGER {when}",
+        trigger_sql and f"TRIGGER {trigger_sql}",
     ]
     connection.sql(" ".join(word for word in words if isinstance(word, str)) + clause, parameters)
     return find(connection, name)

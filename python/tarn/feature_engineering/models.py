@@ -15,7 +15,7 @@ from .catalog import Catalog, name_of, reference
 from .training_set import TrainingSet
 
 TAG = "tarn.model."
-"""Followed by an artifact path, the tag of a run that holds the model's URI in Tarn."""
+"""The prefix of a run's tag `tarn.model.<artifact path>`, whose value is the model's URI in Tarn."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class LoggedModel:
 
 def resolve(model_uri: str) -> tuple[str, int | None]:
     """A model's name as SQL, and its version unless that is the latest."""
+    # `log` has tagged the run with the model's `models:/` URI.
     if run := re.fullmatch(r"runs:/([^/]+)/(.+)", model_uri):
         tags = optional("mlflow").MlflowClient().get_run(run[1]).data.tags
         if TAG + run[2] not in tags:
@@ -45,6 +46,7 @@ def resolve(model_uri: str) -> tuple[str, int | None]:
 
 
 def _files(folder: Path) -> pa.Table:
+    """A row for each file, as `USING mlflow(TABLE(...))` takes them."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return pa.table(
         {
@@ -63,17 +65,21 @@ def log(
     name: str,
     options: dict[str, Any],
 ) -> LoggedModel:
-    mlflow, connection = optional("mlflow"), catalog.connection
+    mlflow = optional("mlflow")
+    connection = catalog.connection
+
+    # A model refers to stored features. If its name is a full one, local features are registered in its schema.
     parts = split_name(name)
     features = catalog.stored(training_set.features, otherwise=(parts[0], parts[1]) if len(parts) == 3 else None)
 
     if flavor.__name__ == "mlflow.sklearn" and "skops_trusted_types" not in options:
-        # MLflow's own default, skops, refuses every tree model. To Tarn a model is trusted code in any format.
+        # MLflow's own default, skops, refuses every tree model. Tarn trusts a model as code, whatever its format.
         options = {"serialization_format": "cloudpickle", **options}
     if flavor.__name__ == "mlflow.pyfunc":
         info = flavor.log_model(python_model=model, name=artifact_path, **options)
     else:
         info = flavor.log_model(model, name=artifact_path, **options)
+
     # The files go over the connection, so the server needs no access to MLflow's store.
     with tempfile.TemporaryDirectory() as folder:
         files = _files(Path(mlflow.artifacts.download_artifacts(info.model_uri, dst_path=folder)))

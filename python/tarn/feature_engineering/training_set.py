@@ -13,11 +13,12 @@ from ..result import Result
 from .catalog import Catalog, Features, listed
 
 Rows = Frame | str
-"""A text is the name of a table or a view, whose rows then stay on the server."""
+"""A string is the name of a table or a view, whose rows then stay on the server."""
 
 
 @contextlib.contextmanager
 def table_argument(connection: Connection, rows: Rows) -> Iterator[str]:
+    """Yields the rows as a `TABLE(...)` argument. A frame is uploaded for the duration of the block."""
     if isinstance(rows, str):
         yield f"TABLE({quote_name(rows)})"
     else:
@@ -43,9 +44,14 @@ class TrainingSet:
         exclude_columns: Sequence[str] | None,
         timeseries_column: str | None,
     ):
-        self._catalog, self._labels = catalog, df if isinstance(df, str) else to_table(df)
-        self.features, self.label, self.timeseries_column = listed(features), label, timeseries_column
+        self._catalog = catalog
+        self._labels = df if isinstance(df, str) else to_table(df)
+        self.features = listed(features)
+        self.label = label
+        self.timeseries_column = timeseries_column
         self.exclude_columns = [exclude_columns] if isinstance(exclude_columns, str) else list(exclude_columns or ())
+
+        # Run the query without rows, to report mistakes now and to get the schema.
         empty = self._labels if isinstance(self._labels, str) else self._labels.slice(0, 0)
         self.schema: pa.Schema = self._read(empty, " LIMIT 0").schema
 

@@ -43,6 +43,7 @@ class Feature:
             raise TypeError(f"function is an AggregationFunction, a ColumnSelection or an Expression, not {function!r}")
         if (catalog_name is None) != (schema_name is None):
             raise ValueError("catalog_name and schema_name go together")
+        # The class is frozen, so its fields cannot be assigned.
         vars(self).update(
             source=source,
             function=function,
@@ -53,7 +54,7 @@ class Feature:
             catalog_name=catalog_name,
             schema_name=schema_name,
         )
-        # What cannot be written as SQL is refused here, where the mistake was made.
+        # Writing the SQL checks the definition, so that a mistake is reported where it was made.
         self.to_sql()
         if name is None:
             name = source.field(self._request_column()).name if isinstance(source, RequestSource) else function.label()
@@ -67,7 +68,7 @@ class Feature:
 
     @property
     def full_name(self) -> str:
-        """`catalog.schema.name`; of a local feature, its name alone."""
+        """`catalog.schema.name`; for a local feature, just its name."""
         return join_name(part for part in (self.catalog_name, self.schema_name, self.name) if part is not None)
 
     def _request_column(self) -> str:

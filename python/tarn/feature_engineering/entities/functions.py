@@ -10,12 +10,12 @@ from .windows import Window
 
 @dataclass(frozen=True)
 class Expression:
-    """SQL, where a column's name would stand. As a feature's whole `function` it is over other features."""
+    """A SQL expression in place of a column. As a feature's whole `function`, it refers to other features."""
 
     sql: str
 
     def to_sql(self) -> str:
-        # The line break ends a comment.
+        # The line break ends any `--` comment in the SQL.
         return f"{self.sql}\n"
 
     def label(self) -> None:
@@ -46,7 +46,7 @@ class Aggregate:
 
 @dataclass(frozen=True)
 class Count(Aggregate):
-    """Of the values that are not NULL; without an input, of the rows."""
+    """Counts the values that are not NULL, or without an input the rows."""
 
     function = "count"
     input: str | Expression = "*"
@@ -106,42 +106,42 @@ class ApproxPercentile(Aggregate):
 
 
 @dataclass(frozen=True)
-class _End(Aggregate):
+class _FirstOrLast(Aggregate):
     ignore_nulls: bool = False
 
     def to_sql(self) -> str:
         return super().to_sql() + (" IGNORE NULLS" if self.ignore_nulls else "")
 
 
-class First(_End):
+class First(_FirstOrLast):
     function = "first"
 
 
-class Last(_End):
+class Last(_FirstOrLast):
     function = "last"
 
 
 @dataclass(frozen=True)
-class _Several(Aggregate):
+class _FirstOrLastN(Aggregate):
     n: int
 
     def to_sql(self) -> str:
         return f"{self.function}({_input(self.input)}, {operator.index(self.n)})"
 
 
-class FirstN(_Several):
+class FirstN(_FirstOrLastN):
     function = "first_n"
 
 
-class LastN(_Several):
+class LastN(_FirstOrLastN):
     function = "last_n"
 
 
-class FirstDistinct(_Several):
+class FirstDistinct(_FirstOrLastN):
     function = "first_distinct"
 
 
-class LastDistinct(_Several):
+class LastDistinct(_FirstOrLastN):
     function = "last_distinct"
 
 

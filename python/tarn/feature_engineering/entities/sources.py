@@ -9,15 +9,17 @@ from ...names import join_name, quote_identifier, quote_name, split_name
 
 
 def _where(condition: str | None) -> str:
-    """Every piece of the user's SQL is followed by a line break, which ends a comment."""
+    # Each clause starts on a new line, in case the user's SQL before it ends in a `--` comment.
     return f"\nWHERE {condition}" if condition else ""
 
 
 def _rows(table: str, condition: str | None, transformation: str | None) -> str:
+    """What follows FROM in a feature's definition."""
     if not transformation:
         return table + _where(condition)
     if re.match(r"\s*(SELECT|WITH)\s", transformation, re.IGNORECASE):
         return QuerySource(transformation, condition).to_sql()
+    # `described` recognizes exactly this text when it reads the feature back.
     return f"(SELECT {transformation}\nFROM {table}{_where(condition)}\n)"
 
 

@@ -14,6 +14,7 @@ UNITS = {
 
 
 def _in_units(duration: timedelta) -> tuple[int, str, str]:
+    """The count, keyword and suffix of a duration in the largest unit that divides it."""
     if not isinstance(duration, timedelta):
         raise TypeError(f"a duration is a datetime.timedelta, not {duration!r}")
     for keyword, (suffix, length) in UNITS.items():
@@ -54,7 +55,7 @@ class RollingWindow:
 
 @dataclass(frozen=True)
 class TumblingWindow:
-    """The last whole one of windows that do not overlap, counted from `offset` after the Unix epoch."""
+    """The latest complete window. Windows do not overlap, and are aligned to `offset` after the Unix epoch."""
 
     window_duration: timedelta
     delay: timedelta | None = None
@@ -69,7 +70,7 @@ class TumblingWindow:
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """The last whole one of windows that end every `slide_duration`, counted from `offset` after the Unix epoch."""
+    """The latest complete window. One ends every `slide_duration`, aligned to `offset` after the Unix epoch."""
 
     window_duration: timedelta
     slide_duration: timedelta
