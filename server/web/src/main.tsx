@@ -8,9 +8,9 @@ import "./styles/features.css";
 
 import { createRoot } from "react-dom/client";
 import { App } from "./shell/App";
-import { arrive } from "./shell/credentials";
+import { signInOnLoad } from "./shell/credentials";
 import { restoreTheme } from "./shell/theme";
 
 restoreTheme();
 const root = document.getElementById("root");
-if (root) createRoot(root).render(<App arrival={arrive()} />);
+if (root) createRoot(root).render(<App initialSignIn={signInOnLoad()} />);

@@ -55,7 +55,7 @@ export interface ParameterRow {
 export const fullName = (object: { schema: string; name: string }) =>
   written([...parseName(object.schema), object.name]);
 
-/** Without the default schema, where most things are. */
+/** A name for display, without the default catalog and schema. */
 export const shortName = (name: Name) =>
   (name.length === 3 && name[0] === "main" ? name.slice(name[1] === "default" ? 2 : 1) : name).join(".");
 

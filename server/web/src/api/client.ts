@@ -14,7 +14,7 @@ export interface Result<R = Row> {
   truncated?: boolean;
 }
 
-interface Refusal {
+interface ErrorBody {
   message?: string;
   help?: string | null;
   line?: number | null;
@@ -26,9 +26,9 @@ export class ApiError extends Error {
   readonly position?: { line: number; column: number };
 
   constructor(
-    /** Of HTTP, or 0 if there was no answer. */
+    /** The HTTP status, or 0 if there was no answer. */
     readonly status: number,
-    { message, help, line, column }: Refusal,
+    { message, help, line, column }: ErrorBody,
   ) {
     super(message ?? `The server answered with status ${status}.`);
     this.help = help ?? "";
@@ -39,7 +39,7 @@ export class ApiError extends Error {
 export const asError = (thrown: unknown) => (thrown instanceof Error ? thrown : new Error(String(thrown)));
 
 /** A BIGINT or DECIMAL with more digits than a double holds is kept as its text. */
-function exactly(_key: string, value: unknown, context?: { source?: string }): unknown {
+function keepPrecision(_key: string, value: unknown, context?: { source?: string }): unknown {
   const source = context?.source;
   const isLong = typeof value === "number" && source !== undefined && /^-?[\d.]{16,}$/.test(source);
   return isLong && String(value) !== source ? source : value;
@@ -61,9 +61,9 @@ async function request<T>(token: string, method: string, path: string, { json, f
     signal?.throwIfAborted();
     throw new ApiError(0, { message: "The server does not answer.", help: "Is `tarn serve` still running?" });
   }
-  if (response.ok) return JSON.parse(text, exactly) as T;
+  if (response.ok) return JSON.parse(text, keepPrecision) as T;
   const isJson = response.headers.get("Content-Type")?.includes("json");
-  throw new ApiError(response.status, isJson ? (JSON.parse(text) as Refusal) : {});
+  throw new ApiError(response.status, isJson ? (JSON.parse(text) as ErrorBody) : {});
 }
 
 export interface Credentials {
@@ -71,6 +71,7 @@ export interface Credentials {
   user: string;
 }
 
+/** Exchanges the code in a sign-in link for a token. */
 export const redeem = (code: string) => request<Credentials>(code, "POST", "sign-in");
 
 /** Finds out whose token it is. */
@@ -91,23 +92,23 @@ export interface SqlOptions {
 }
 
 export class Client {
-  private readonly described = new Map<string, Column[]>();
+  private readonly columnsByQuery = new Map<string, Column[]>();
 
   constructor(
     private readonly token: string,
-    private readonly onRefused: (error: ApiError) => void,
+    private readonly onUnauthorized: (error: ApiError) => void,
   ) {}
 
-  /** The same user's, with nothing remembered. */
+  /** A client for the same user, with an empty cache. */
   renewed() {
-    return new Client(this.token, this.onRefused);
+    return new Client(this.token, this.onUnauthorized);
   }
 
   private async call<T>(method: string, path: string, call?: Call): Promise<T> {
     try {
       return await request<T>(this.token, method, path, call);
     } catch (error) {
-      if (error instanceof ApiError && error.status === 401) this.onRefused(error);
+      if (error instanceof ApiError && error.status === 401) this.onUnauthorized(error);
       throw error;
     }
   }
@@ -118,11 +119,11 @@ export class Client {
 
   /** The columns of a query, which is planned and not run. */
   async describe(query: string, signal?: AbortSignal): Promise<Column[]> {
-    const known = this.described.get(query);
+    const known = this.columnsByQuery.get(query);
     if (known) return known;
     const { rows } = await this.sql<{ column_name: string; data_type: string }>(`DESCRIBE ${query}`, { signal });
     const columns = rows.map((row) => ({ name: row.column_name, type: row.data_type }));
-    this.described.set(query, columns);
+    this.columnsByQuery.set(query, columns);
     return columns;
   }
 
@@ -130,7 +131,7 @@ export class Client {
     return (await this.call<{ id: string }>("POST", "sessions")).id;
   }
 
-  /** One that cannot be closed expires by itself. */
+  /** Ignores a failure, since the session then expires by itself. */
   closeSession(id: string) {
     this.call("DELETE", `sessions/${id}`).catch(() => undefined);
   }

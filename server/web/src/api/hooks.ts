@@ -4,14 +4,14 @@ import { useEffect, useRef, useState } from "react";
 import { asError } from "./client";
 
 export interface Loading<T> {
-  /** Until a new answer is there, the last one. */
+  /** The latest value. It stays while the next one is loading. */
   value?: T;
   error?: Error;
   pending: boolean;
   retry: () => void;
 }
 
-/** Runs `load` whenever it is another function, and aborts the run before. */
+/** Runs `load` after `delay` ms whenever its identity changes, and aborts the previous run. */
 export function useLoad<T>(load: (signal: AbortSignal) => Promise<T>, delay = 0): Loading<T> {
   const [attempt, setAttempt] = useState(0);
   const [done, setDone] = useState<{ load: unknown; attempt: number; value?: T; error?: Error }>();
@@ -31,11 +31,12 @@ export function useLoad<T>(load: (signal: AbortSignal) => Promise<T>, delay = 0)
       controller.abort();
     };
   }, [load, attempt, delay]);
+  // Derived and not stored, so that it is true from the first render with a new `load`.
   const pending = done?.load !== load || done.attempt !== attempt;
   return { value: done?.value, error: pending ? undefined : done.error, pending, retry: () => setAttempt(attempt + 1) };
 }
 
-/** Work that the user starts. It is aborted by the next start, and when its component goes. */
+/** Work that the user starts. It is aborted by the next start, and when its component unmounts. */
 export function useAction() {
   const [state, setState] = useState<{ pending: boolean; error?: Error }>({ pending: false });
   const running = useRef<AbortController>(null);

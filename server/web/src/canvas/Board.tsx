@@ -39,8 +39,10 @@ export function Board(props: Props) {
   const [selectedEdge, selectEdge] = useState<string>();
 
   const nodes = flow.map((step): StepNodeType => {
-    const [{ id, position, settings }, plan] = [step, plans?.get(step.id)];
-    const [title, note] = [titleOf(settings, library), noteOf(step, library, plan)];
+    const { id, position, settings } = step;
+    const plan = plans?.get(id);
+    const title = titleOf(settings, library);
+    const note = noteOf(step, library, plan);
     const data = { icon: settings.kind, title, note, state: plan?.state ?? "", ports: portsOf(settings, library) };
     const selected = id === selectedId;
     return {
@@ -63,6 +65,7 @@ export function Board(props: Props) {
     }),
   );
 
+  // Fit the flow into view if the selected step is out of sight, or any step when none is selected.
   const revealAll = useEffectEvent(() => {
     const box = board.current?.getBoundingClientRect();
     const isInSight = ({ position: { x, y } }: Step) => {
@@ -90,6 +93,7 @@ export function Board(props: Props) {
     const focused = (target as Element).closest(".react-flow__node, .react-flow__edge")?.getAttribute("data-id");
     if (key === "Enter" && focused === selectedId) focusInspector();
     if (key !== "Delete" && key !== "Backspace") return;
+    // Delete what has the focus, or else what is selected.
     const id = focused ?? selectedEdge ?? selectedId;
     const edge = edges.find((each) => each.id === id);
     if (edge) onEdit((old) => connect(old, null, edge.target, Number(edge.targetHandle)));

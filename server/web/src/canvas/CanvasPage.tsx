@@ -12,7 +12,7 @@ import { FlowBar } from "./FlowBar";
 import { Inspector } from "./Inspector";
 import { Palette } from "./Palette";
 
-/** So that typing a value does not ask the server at every key. */
+/** Milliseconds to wait before planning, so that typing does not send a request for every key. */
 const TYPING_PAUSE = 200;
 
 export function CanvasPage({ isShown, onEditSql }: { isShown: boolean; onEditSql: (sql: string) => void }) {
@@ -27,9 +27,10 @@ export function CanvasPage({ isShown, onEditSql }: { isShown: boolean; onEditSql
     () => ({ operators: operators.value ?? [], features: features.value ?? [] }),
     [operators.value, features.value],
   );
-  // As text, and without positions: moving a step changes no plan.
+  // A string without the positions, so that moving a step does not plan the flow again.
   const logic = JSON.stringify(flow.map((step) => ({ ...step, position: { x: 0, y: 0 } })));
   const isLibraryLoading = operators.pending || features.pending;
+  // While the library loads, planning stays pending on a promise that never settles.
   const planning = useLoad(
     useCallback(
       async (signal: AbortSignal) =>
@@ -45,9 +46,10 @@ export function CanvasPage({ isShown, onEditSql }: { isShown: boolean; onEditSql
   const configure = (id: string, settings: Settings, gesture?: string) =>
     edit((old) => change(old, id, { settings }), gesture);
 
-  /** A step that is not dropped at a place follows the selected one, and reads it. */
+  /** Without a drop position, the new step is placed after the selected one and connected to it. */
   const add = (settings: Settings, at?: Position) => {
-    const [id, ports] = [nextId(flow), portsOf(settings, library)];
+    const id = nextId(flow);
+    const ports = portsOf(settings, library);
     const after = at || ports.length === 0 ? undefined : selected;
     const inputs = ports.map((_, port) => (port === 0 && after ? after.id : null));
     edit((old) => [...old, { id, settings, inputs, position: at ?? placeFor(old, after) }]);
@@ -62,7 +64,7 @@ export function CanvasPage({ isShown, onEditSql }: { isShown: boolean; onEditSql
         <FlowBar
           draft={draft}
           dispatch={dispatch}
-          hasKeys={isShown}
+          hasShortcuts={isShown}
           onOpened={() => {
             select(null);
             setOpenings(openings + 1);

@@ -12,15 +12,16 @@ interface Props {
   draft: Draft;
   dispatch: Dispatch<Action>;
   /** Whether keyboard shortcuts are meant for the canvas. */
-  hasKeys: boolean;
+  hasShortcuts: boolean;
   onOpened: () => void;
 }
 
-export function FlowBar({ draft, dispatch, hasKeys, onOpened }: Props) {
+export function FlowBar({ draft, dispatch, hasShortcuts, onOpened }: Props) {
   const { client } = useWorkspace();
   const [dialog, setDialog] = useState<"new" | "open" | "save">();
   const saving = useAction();
-  const [{ name, flow }, unsaved] = [draft, isUnsaved(draft)];
+  const { name, flow } = draft;
+  const unsaved = isUnsaved(draft);
 
   const open = (as: string | null, opened: Flow) => {
     dispatch({ type: "open", name: as, flow: opened });
@@ -33,8 +34,10 @@ export function FlowBar({ draft, dispatch, hasKeys, onOpened }: Props) {
   const save = () => (name === null ? setDialog("save") : saving.start(() => saveAs(name)));
 
   const onKeyDown = useEffectEvent((event: KeyboardEvent) => {
-    const [key, target] = [event.key.toLowerCase(), event.target as Element];
-    if (!hasKeys || !(event.ctrlKey || event.metaKey) || target.closest("dialog")) return;
+    const key = event.key.toLowerCase();
+    const target = event.target as Element;
+    if (!hasShortcuts || !(event.ctrlKey || event.metaKey) || target.closest("dialog")) return;
+    // In a text field, Ctrl+Z is left to the field's own undo.
     const isTyping = target.matches("textarea, input:is([type=text], [type=search], [type=number])");
     if (key === "s") save();
     else if (key === "z" && !isTyping) dispatch({ type: event.shiftKey ? "redo" : "undo" });

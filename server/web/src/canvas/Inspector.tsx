@@ -46,6 +46,7 @@ export function Inspector({ flow, library, plans, step, onEdit, onConfigure, onP
   const [columns, rightColumns] = step.inputs.map((input) => ready(plans, input)?.columns);
   const onChange = (changed: Settings) => onConfigure(id, changed);
 
+  // The steps that can be an input. Those that share a title are told apart by id.
   const titles = flow.map((each) => titleOf(each.settings, library));
   const sources = flow.flatMap((each, index) => {
     const title = titles[index] ?? "";

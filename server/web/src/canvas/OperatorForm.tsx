@@ -5,7 +5,7 @@ import { itemsOf, problemOf, REQUIRED, valueOf, type Field, type Value, type Val
 
 interface Props {
   values: Values;
-  /** Of the input, once that is connected and ready. */
+  /** The input's columns, once it is connected and ready. */
   columns?: Column[];
 }
 
@@ -15,7 +15,7 @@ function Widget({ field, values, columns, onChange, ...control }: FieldProps & {
   const value = valueOf(field, values);
   const text = Array.isArray(value) ? value.join("\n") : String(value ?? "");
   const choices = field.choices === "columns" ? columnChoices(columns) : (field.choices ?? []);
-  const waits = field.choices === "columns" && !columns;
+  const needsInput = field.choices === "columns" && !columns;
   const { minimum: min, maximum: max, rows = 3 } = field.limits;
   const step = field.limits.step ?? (field.type === "integer" ? 1 : "any");
   const typed = { ...control, value: text, placeholder: field.placeholder };
@@ -35,10 +35,19 @@ function Widget({ field, values, columns, onChange, ...control }: FieldProps & {
     case "number":
       return <Text {...typed} type="number" min={min} max={max} step={step} onChange={onChange} />;
     case "slider": {
-      const fine = step === "any" ? Number((((max ?? 100) - (min ?? 0)) / 100).toPrecision(12)) : step;
+      // By default a hundredth of the range, rounded to hide floating-point error.
+      const sliderStep = step === "any" ? Number((((max ?? 100) - (min ?? 0)) / 100).toPrecision(12)) : step;
       return (
         <div className="slider">
-          <Text {...control} type="range" min={min} max={max} step={fine} value={text || min} onChange={onChange} />
+          <Text
+            {...control}
+            type="range"
+            min={min}
+            max={max}
+            step={sliderStep}
+            value={text || min}
+            onChange={onChange}
+          />
           <Text
             type="number"
             aria-label={`${field.title}, as a number`}
@@ -50,12 +59,12 @@ function Widget({ field, values, columns, onChange, ...control }: FieldProps & {
       );
     }
     case "select": {
-      const unset = waits ? "Connect an input first" : field.required ? "Choose…" : "None";
+      const unset = needsInput ? "Connect an input first" : field.required ? "Choose…" : "None";
       const none = field.default === undefined || text === "" ? unset : undefined;
       return <Select {...control} choices={choices} none={none} value={text} onChange={onChange} />;
     }
     case "multi-select": {
-      const empty = waits ? "Connect an input to see its columns." : "There is nothing to choose from.";
+      const empty = needsInput ? "Connect an input to see its columns." : "There is nothing to choose from.";
       return (
         <Checklist
           label={field.title}
@@ -92,7 +101,8 @@ function Widget({ field, values, columns, onChange, ...control }: FieldProps & {
 }
 
 function FormField(props: FieldProps) {
-  const [id, { field, values, columns }] = [useId(), props];
+  const id = useId();
+  const { field, values, columns } = props;
   const problem = problemOf(field, values, columns);
   // An empty field is not a mistake yet.
   const mistake = problem === REQUIRED ? undefined : problem;

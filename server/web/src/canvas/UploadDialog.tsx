@@ -22,7 +22,9 @@ export function UploadDialog({ onUploaded, onClose }: { onUploaded: (name: Name)
   const run = async (signal: AbortSignal) => {
     if (!file?.size) throw new Error("The file is empty.");
     if (file.size > MAX_MEBIBYTES * 2 ** 20) throw new Error(`An upload is limited to ${MAX_MEBIBYTES} MiB.`);
+    // A Parquet file starts with these magic bytes.
     const type = (await file.slice(0, 4).text()) === "PAR1" ? "application/vnd.apache.parquet" : "text/csv";
+    // An upload is a TEMP table, so it needs a session, in which it is copied to a stored table.
     const session = await client.openSession();
     try {
       await client.upload(session, "uploaded", { body: file, type }, signal);
@@ -35,6 +37,7 @@ export function UploadDialog({ onUploaded, onClose }: { onUploaded: (name: Name)
   };
 
   const choose = (chosen?: File) => {
+    // Suggest the file's name, unless the user has typed another.
     if (target.name === suggestedName(file) || !target.name) setTarget({ ...target, name: suggestedName(chosen) });
     setFile(chosen);
   };

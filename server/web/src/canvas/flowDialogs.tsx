@@ -46,8 +46,10 @@ interface OpenProps {
 
 export function OpenDialog({ isUnsaved, onOpen, onDeleted, onClose }: OpenProps) {
   const { client } = useWorkspace();
-  const [names, work] = [useFlowNames(), useAction()];
-  const [doomed, setDoomed] = useState<string>();
+  const names = useFlowNames();
+  const work = useAction();
+  // The flow whose deletion waits for confirmation.
+  const [toDelete, setToDelete] = useState<string>();
   const open = (name: string) =>
     work.start(async (signal) => {
       const flow = fromDocument(await client.flow(name));
@@ -75,12 +77,12 @@ export function OpenDialog({ isUnsaved, onOpen, onDeleted, onClose }: OpenProps)
                   <button type="button" className="quiet grow" onClick={() => open(name)}>
                     {name}
                   </button>
-                  {name === doomed ? (
+                  {name === toDelete ? (
                     <button type="button" className="danger" autoFocus onClick={() => remove(name)}>
                       Delete for good
                     </button>
                   ) : (
-                    <IconButton icon="trash" label={`Delete ${name}`} onClick={() => setDoomed(name)} />
+                    <IconButton icon="trash" label={`Delete ${name}`} onClick={() => setToDelete(name)} />
                   )}
                 </li>
               ))}

@@ -20,6 +20,7 @@ interface RepeatedProps<T> {
   children: (item: T, set: (changes: Partial<T>) => void) => ReactNode;
 }
 
+/** A list of sub-forms, with buttons to add and remove them. */
 function Repeated<T>({ noun, items, blank, onChange, children }: RepeatedProps<T>) {
   return (
     <>
@@ -141,7 +142,7 @@ export function SelectForm({ settings, columns, onChange }: Props<"select">) {
 }
 
 export function JoinForm({ settings, columns, rightColumns, onChange }: Props<"join"> & { rightColumns?: Column[] }) {
-  const namesake = (left: string) => rightColumns?.find(({ name }) => sameName(name, left))?.name ?? "";
+  const sameOnRight = (left: string) => rightColumns?.find(({ name }) => sameName(name, left))?.name ?? "";
   return (
     <>
       <Labelled label="Rows to keep">
@@ -167,7 +168,7 @@ export function JoinForm({ settings, columns, rightColumns, onChange }: Props<"j
               none="Left column…"
               choices={columnChoices(columns)}
               value={left}
-              onChange={(to) => set({ left: to, right: right || namesake(to) })}
+              onChange={(to) => set({ left: to, right: right || sameOnRight(to) })}
             />
             <span className="hint">equals</span>
             <Select

@@ -13,7 +13,8 @@ interface Props {
 /** A modal form. The browser keeps the focus in it, and gives it back. */
 export function Dialog({ title, action, onClose, children }: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
-  const [id, work] = [useId(), useAction()];
+  const id = useId();
+  const work = useAction();
   useEffect(() => dialog.current?.showModal(), []);
   return (
     <dialog ref={dialog} aria-labelledby={id} onClose={onClose}>

@@ -1,12 +1,13 @@
 import { useRef, useState, type ReactNode } from "react";
 
-const [LEAST, MOST] = [15, 85];
+const MIN_PERCENT = 15;
+const MAX_PERCENT = 85;
 
 /** Two panes, one above the other, with a divider that the pointer or the arrow keys move. */
 export function Split({ top, bottom, start }: { top: ReactNode; bottom: ReactNode; start: number }) {
   const [percent, setPercent] = useState(start);
   const whole = useRef<HTMLDivElement>(null);
-  const moveTo = (to: number) => setPercent(Math.max(LEAST, Math.min(MOST, to)));
+  const moveTo = (to: number) => setPercent(Math.max(MIN_PERCENT, Math.min(MAX_PERCENT, to)));
   return (
     <div
       ref={whole}
@@ -19,8 +20,8 @@ export function Split({ top, bottom, start }: { top: ReactNode; bottom: ReactNod
         tabIndex={0}
         aria-label="Height of the upper pane"
         aria-valuenow={Math.round(percent)}
-        aria-valuemin={LEAST}
-        aria-valuemax={MOST}
+        aria-valuemin={MIN_PERCENT}
+        aria-valuemax={MAX_PERCENT}
         onKeyDown={({ key }) => moveTo(percent + (key === "ArrowDown" ? 5 : key === "ArrowUp" ? -5 : 0))}
         onPointerDown={(event) => {
           event.preventDefault();

@@ -5,6 +5,7 @@ import type { Choice } from "../flow/fields";
 export const columnChoices = (columns: Column[] = []): Choice[] =>
   columns.map(({ name, type }) => ({ value: name, label: name, note: type }));
 
+/** Choices from an object that maps each value to its label. */
 export const tableChoices = (table: Record<string, string>): Choice[] =>
   Object.entries(table).map(([value, label]) => ({ value, label }));
 

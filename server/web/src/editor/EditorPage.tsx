@@ -7,20 +7,20 @@ import { useWorkspace } from "../api/workspace";
 import { Split } from "../controls/Split";
 import { offsetOf, statements, type Statement } from "../sql/script";
 import { complete, loadWords } from "./completion";
-import { Outcomes, type Place } from "./Outcomes";
+import { Outcomes, type ErrorPosition } from "./Outcomes";
 import { useScript } from "./useScript";
 import { append, clearError, createEditor, markError, moveTo } from "./view";
 
 const NO_WORDS = { columns: [], functions: [], parameters: [] };
 const MODIFIER = /Mac|iPad/.test(navigator.userAgent) ? "⌘" : "Ctrl";
 
-/** `handed` is SQL from another page, to be added to the editor. */
-export function EditorPage({ isShown, handed }: { isShown: boolean; handed?: { sql: string } }) {
+/** `incoming` is SQL from another page, to be added to the editor. */
+export function EditorPage({ isShown, incoming }: { isShown: boolean; incoming?: { sql: string } }) {
   const { client, user, tables, features } = useWorkspace();
   const host = useRef<HTMLDivElement>(null);
   const editor = useRef<EditorView>(null);
   const script = useScript();
-  const [place, setPlace] = useState<Place>();
+  const [errorPosition, setErrorPosition] = useState<ErrorPosition>();
   const words = useLoad(
     useCallback(async (signal: AbortSignal) => (isShown ? loadWords(client, signal) : NO_WORDS), [client, isShown]),
   );
@@ -31,10 +31,12 @@ export function EditorPage({ isShown, handed }: { isShown: boolean; handed?: { s
     const { doc, selection } = view.state;
     const { from, to } = selection.main.empty ? { from: 0, to: doc.length } : selection.main;
     const onFailure = (statement: Statement, error: Error) => {
+      // The server's position is within the statement, and the statement's is within the selection.
       const position = error instanceof ApiError ? error.position : undefined;
       const at = from + statement.from + (position ? offsetOf(statement.text, position.line, position.column) : 0);
       const line = doc.lineAt(at);
-      setPlace({ at, line: line.number, column: Array.from(doc.sliceString(line.from, at)).length + 1 });
+      setErrorPosition({ at, line: line.number, column: Array.from(doc.sliceString(line.from, at)).length + 1 });
+      // The offset is stale if the user has typed since.
       if (view.state.doc === doc) markError(view, at, error.message);
     };
     clearError(view);
@@ -59,8 +61,8 @@ export function EditorPage({ isShown, handed }: { isShown: boolean; handed?: { s
     return () => view.destroy();
   }, [user]);
   useEffect(() => {
-    if (handed && editor.current) append(editor.current, handed.sql);
-  }, [handed]);
+    if (incoming && editor.current) append(editor.current, incoming.sql);
+  }, [incoming]);
   useEffect(() => {
     if (isShown) editor.current?.focus();
   }, [isShown]);
@@ -85,7 +87,7 @@ export function EditorPage({ isShown, handed }: { isShown: boolean; handed?: { s
           <Outcomes
             outcomes={script.outcomes}
             isRunning={script.isRunning}
-            place={place}
+            errorPosition={errorPosition}
             onGo={(at) => {
               if (editor.current) moveTo(editor.current, at);
             }}

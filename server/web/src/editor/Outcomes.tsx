@@ -3,8 +3,8 @@ import { Grid } from "../controls/Grid";
 import { Busy, Empty, Failure } from "../controls/states";
 import type { Outcome } from "./useScript";
 
-/** Of an error in the editor. */
-export interface Place {
+/** Where an error is in the editor. `at` is its offset in the document. */
+export interface ErrorPosition {
   at: number;
   line: number;
   column: number;
@@ -13,12 +13,12 @@ export interface Place {
 interface Props {
   outcomes: Outcome[];
   isRunning: boolean;
-  place?: Place;
+  errorPosition?: ErrorPosition;
   onGo: (at: number) => void;
 }
 
 /** What each statement of the last run gave. */
-export function Outcomes({ outcomes, isRunning, place, onGo }: Props) {
+export function Outcomes({ outcomes, isRunning, errorPosition, onGo }: Props) {
   const [chosen, choose] = useState<Outcome>();
   const shown = outcomes.find((outcome) => outcome === chosen) ?? (isRunning ? undefined : outcomes.at(-1));
 
@@ -40,9 +40,9 @@ export function Outcomes({ outcomes, isRunning, place, onGo }: Props) {
     }
     return (
       <Failure error={shown.error}>
-        {place && (
-          <button onClick={() => onGo(place.at)}>
-            Line {place.line}, column {place.column}
+        {errorPosition && (
+          <button onClick={() => onGo(errorPosition.at)}>
+            Line {errorPosition.line}, column {errorPosition.column}
           </button>
         )}
       </Failure>

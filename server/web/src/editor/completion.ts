@@ -28,6 +28,7 @@ export async function loadWords(client: Client, signal: AbortSignal) {
   return { columns: columns.rows, functions: functions.rows, parameters };
 }
 
+/** A name with quotes only where it needs them. */
 const typed = (name: Name) => name.map((part) => (isBare(part) ? part : identifier(part))).join(".");
 
 /** A name as it is typed in the default schema. */
@@ -61,13 +62,14 @@ export function suggestions(words: Vocabulary, script: string, qualifier: Name):
       ...keywords.map((label) => ({ label, boost: -1 })),
     ];
   }
+  // After a catalog come its schemas, after a schema its tables, and after a table its columns.
   const children = words.tables.flatMap(({ name }) => {
     const at = name.slice(0, -1).findIndex((part) => sameName(part, last));
     return at < 0 ? [] : [named(name.slice(at + 1, at + 2), at === 0 ? "schema" : "table")];
   });
-  const own = columnsOf((table) => sameName(table, last));
+  const tableColumns = columnsOf((table) => sameName(table, last));
   // Anything else is taken for an alias.
-  return children.length + own.length > 0 ? [...children, ...own] : columnsOf(mentions);
+  return children.length + tableColumns.length > 0 ? [...children, ...tableColumns] : columnsOf(mentions);
 }
 
 export function complete(words: Vocabulary, context: CompletionContext): CompletionResult | null {
@@ -87,6 +89,7 @@ export function complete(words: Vocabulary, context: CompletionContext): Complet
       [...features, ...columns].map((each) => ({ ...each, apply: String(each.apply).replaceAll("'", "''") })),
     );
   }
+  // The dotted name before the word, such as `main.sales.`.
   const qualifier = /((?:(?:[\p{L}_][\p{L}\d_]*|"[^"]*"|`[^`]*`)\.)+)$/u.exec(before)?.[1];
   if (!qualifier && !word.text && !context.explicit) return null;
   return result(suggestions(words, script, qualifier ? parseName(qualifier.slice(0, -1)) : []));

@@ -5,13 +5,14 @@ import { useWorkspace } from "../api/workspace";
 import type { Statement } from "../sql/script";
 
 const MAX_ROWS = 1000;
+/** Statements that cannot change the catalog, so that it need not be reloaded. */
 const READS = /^(\(|(SELECT|WITH|VALUES|FROM|SHOW|DESCRIBE|DESC|EXPLAIN)\b)/i;
 
 export type Outcome = { statement: Statement; seconds: number } & (
   { state: "done"; result: Result } | { state: "failed"; error: Error } | { state: "cancelled" }
 );
 
-/** Runs statements in turn, up to the first error, in a session that lasts so that `USE` and `TEMP` objects do. */
+/** Runs statements in order, up to the first error. All runs share a session, so `USE` and `TEMP` objects last. */
 export function useScript() {
   const { client, refresh } = useWorkspace();
   const session = useRef<string>(undefined);
@@ -28,7 +29,8 @@ export function useScript() {
     } catch (error) {
       if (signal.aborted) return { ...timed(), state: "cancelled" };
       if (error instanceof ApiError && error.status === 404) {
-        // Not retried: without its USE and its TEMP objects the statement could mean something else.
+        // The session has ended. The statement is not retried: without its USE and its TEMP objects
+        // it could mean something else.
         session.current = undefined;
         const help = "The next run starts a new session, without the TEMP objects and settings of this one.";
         return { ...timed(), state: "failed", error: new ApiError(404, { message: error.message, help }) };

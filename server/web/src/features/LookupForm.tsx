@@ -8,21 +8,21 @@ import { Labelled, Select, tableChoices, Text } from "../controls/inputs";
 import { Busy, Failure, Loaded } from "../controls/states";
 import { keysOf, leavesOf, lookupSql } from "./lookup";
 
-const PLACES = tableChoices({ online: "The online store", source: "The source" });
+const READ_FROM = tableChoices({ online: "The online store", source: "The source" });
 
 export function LookupForm({ feature, all }: { feature: Feature; all: Feature[] }) {
   const { client } = useWorkspace();
   const leaves = useMemo(() => leavesOf(feature, all), [feature, all]);
   const keys = useLoad(useCallback((signal: AbortSignal) => keysOf(leaves, client, signal), [leaves, client]));
-  const sourced = leaves.filter(({ kind }) => kind === "aggregate");
-  const isOnline = sourced.length > 0 && sourced.every(({ online_in }) => online_in !== null);
+  const aggregates = leaves.filter(({ kind }) => kind === "aggregate");
+  const isOnline = aggregates.length > 0 && aggregates.every(({ online_in }) => online_in !== null);
 
   const [values, setValues] = useState(new Map<string, string>());
-  const [place, setPlace] = useState("online");
+  const [readFrom, setReadFrom] = useState("online");
   const [time, setTime] = useState("");
   const [result, setResult] = useState<Result>();
   const work = useAction();
-  const readsOnline = isOnline && place === "online";
+  const readsOnline = isOnline && readFrom === "online";
 
   const lookUp = (columns: Column[]) =>
     work.start(async (signal) => {
@@ -57,7 +57,7 @@ export function LookupForm({ feature, all }: { feature: Feature; all: Feature[] 
             ))}
             {isOnline && (
               <Labelled label="Read from">
-                {(id) => <Select id={id} choices={PLACES} value={place} onChange={setPlace} />}
+                {(id) => <Select id={id} choices={READ_FROM} value={readFrom} onChange={setReadFrom} />}
               </Labelled>
             )}
             {!readsOnline && (

@@ -91,10 +91,10 @@ export function Materializations({ feature, leaves }: { feature: Feature; leaves
   return (
     <Loaded from={all} keep>
       {({ rows }) => {
-        const own = rows.filter(holds);
-        if (own.length === 0)
+        const holding = rows.filter(holds);
+        if (holding.length === 0)
           return <p className="hint">None that you may see. Without one, values are computed on each read.</p>;
-        return own.map((each) => <Card key={fullName(each)} of={each} />);
+        return holding.map((each) => <Card key={fullName(each)} of={each} />);
       }}
     </Loaded>
   );

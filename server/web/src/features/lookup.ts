@@ -11,9 +11,10 @@ export const featureNamed = (all: Feature[], name: string) =>
 export const inputsOf = (feature: Feature, all: Feature[]) =>
   feature.kind === "derived" ? feature.uses.flatMap((name) => featureNamed(all, name) ?? []) : [];
 
-/** The features with a source or a request that `feature` comes down to. */
+/** The aggregate and request features that `feature` is computed from, or itself if it is one. */
 export function leavesOf(feature: Feature, all: Feature[]): Feature[] {
   const reached = new Set([feature]);
+  // The loop also visits what it adds to the set.
   for (const each of reached) inputsOf(each, all).forEach((input) => reached.add(input));
   return [...reached].filter((each) => inputsOf(each, all).length === 0);
 }
@@ -35,7 +36,7 @@ export async function keysOf(leaves: Feature[], client: Client, signal: AbortSig
   return all.filter((column, index) => all.findIndex(({ name }) => sameName(name, column.name)) === index);
 }
 
-/** From the online store if `time` is null, and else from the source, where an empty time is the present. */
+/** Reads the online store if `time` is null. Otherwise reads the source as of `time`, or now if that is empty. */
 export function lookupSql(feature: string, keys: (Column & { value: string })[], time: string | null): string {
   const items = keys.map(({ name, type, value }) => `CAST(${string(value)} AS ${type}) AS ${identifier(name)}`);
   const features = array([string(feature)]);

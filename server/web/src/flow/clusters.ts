@@ -9,7 +9,7 @@ import { operatorOf, type Library } from "./steps";
 export const SAMPLE_POINTS = 2000;
 
 export interface Scatter {
-  /** The numeric columns, those that were clustered by first. */
+  /** The numeric columns, starting with those that the clustering used. */
   axes: string[];
   /** Gives `cluster`, its full `size`, a `label`, and `v0`, `v1` and so on for the axes. */
   sql: string;
@@ -44,7 +44,9 @@ function originOf(flow: Flow, id: string, plans: Plans, library: Library): Origi
   );
   const input = ready(plans, step?.inputs[0]);
   if (step?.settings.kind !== "operator" || !input) return undefined;
-  const [fields, { values }] = [operatorOf(step.settings, library)?.fields ?? [], step.settings];
+  const fields = operatorOf(step.settings, library)?.fields ?? [];
+  const { values } = step.settings;
+  // The columns chosen in the field of this name, or else in the first column field of the same shape.
   const chosen = (name: string, isArray: boolean) => {
     const candidates = fields.filter((field) => field.choices === "columns" && field.isArray === isArray);
     const field = candidates.find((each) => sameName(each.name, name)) ?? candidates[0];
@@ -62,17 +64,17 @@ function scatter(plan: Ready, origin?: Origin): Scatter {
   const numeric = ({ columns }: Ready) =>
     columns.filter(({ name, type }) => isNumericType(type) && isAxis(name)).map(({ name }) => name);
 
-  // An operator that returns just ids gets its input's columns back by them.
-  const lost = origin && has(plan, "id") ? numeric(origin.input).filter((name) => !has(plan, name)) : [];
-  const key = lost.length > 0 && origin?.idColumn !== undefined ? identifier(origin.idColumn) : undefined;
+  // If the operator returns only ids, join its input on them to get the dropped columns back.
+  const dropped = origin && has(plan, "id") ? numeric(origin.input).filter((name) => !has(plan, name)) : [];
+  const key = dropped.length > 0 && origin?.idColumn !== undefined ? identifier(origin.idColumn) : undefined;
   const isUsed = (name: string) => origin?.columns.some((column) => sameName(column, name)) ?? false;
-  const axes = [...numeric(plan), ...(key ? lost : [])].sort((a, b) => Number(isUsed(b)) - Number(isUsed(a)));
+  const axes = [...numeric(plan), ...(key ? dropped : [])].sort((a, b) => Number(isUsed(b)) - Number(isUsed(a)));
 
   const labelColumn = has(plan, "id") ? "id" : plan.columns.find(({ type }) => type === "STRING")?.name;
   const label = labelColumn === undefined ? "NULL" : `r.${identifier(labelColumn)}`;
   const values = axes.map((name, index) => `, ${has(plan, name) ? "r" : "i"}.${identifier(name)} AS v${index}`);
   // Grouped, so that an id that occurs twice does not inflate the sizes.
-  const restored = lost.map((name) => `avg(${identifier(name)}) AS ${identifier(name)}`).join(", ");
+  const restored = dropped.map((name) => `avg(${identifier(name)}) AS ${identifier(name)}`).join(", ");
   const inputs =
     key && origin
       ? ` LEFT JOIN (SELECT CAST(${key} AS STRING) AS _tarn_id, ${restored} FROM ${origin.input.alias} GROUP BY 1) AS i` +
@@ -90,16 +92,19 @@ SELECT * FROM counted WHERE place % ((total + ${SAMPLE_POINTS - 1}) DIV ${SAMPLE
   return { axes, sql };
 }
 
+/** The query that scores other values of k, if the operator has a k. */
 function elbow({ step, input, fields, values, columns }: Origin): Elbow | undefined {
   const field = fields.find(({ name }) => /^(k|n(um)?_clusters)$/i.test(name));
   if (!field || columns.length === 0) return undefined;
   const k = Number(itemsOf(field, values)[0]);
+  // Try 1 to 10 and the neighbours of the current k, as far as the field's limits allow.
   const candidates = new Set([...Array.from({ length: 10 }, (_, index) => index + 1), k - 1, k, k + 1]);
   const allowed = [...candidates].filter((each) => each >= 1 && !problemOf(field, { [field.name]: String(each) }));
+  // Pass on the settings that k_means_scores also takes.
   const shared = Object.entries({ standardize: "boolean", nulls: "string", seed: "integer" }).flatMap(
     ([name, type]) => {
-      const own = fields.find((each) => sameName(each.name, name) && each.type === type);
-      const literal = own && literalOf(own, values);
+      const declared = fields.find((each) => sameName(each.name, name) && each.type === type);
+      const literal = declared && literalOf(declared, values);
       return literal === undefined ? [] : [`, ${name} => ${literal}`];
     },
   );

@@ -62,23 +62,31 @@ function select({ columns }: SettingsOf<"select">, input: Input): string {
   return `SELECT ${items.join(", ")} FROM ${input.alias}`;
 }
 
-/** Keys of one name become one column. Other names that both sides have get a suffix on the right. */
+/** Two keys of the same name become one column. Any other name that both sides have gets `_right` on the right. */
 function join({ how, keys }: SettingsOf<"join">, left: Input, right: Input): string {
   if (keys.length === 0) throw new Incomplete("Add a pair of columns");
+
+  // Build the condition of each pair of keys.
   const pairs = keys.map((key) => {
-    const [l, r] = [columnOf(left, key.left), columnOf(right, key.right)];
-    // An operator's `id` is text whatever it was made from, and other text need not be a number.
+    const l = columnOf(left, key.left);
+    const r = columnOf(right, key.right);
+    // Compare a number and a string as strings: an operator's `id` is always one, and not every string is a number.
     const isMixed = (l.type === "STRING") !== (r.type === "STRING") && [l, r].some(({ type }) => isNumericType(type));
     const side = (alias: string, { name, type }: Column) =>
       isMixed && type !== "STRING" ? `CAST(${alias}.${identifier(name)} AS STRING)` : `${alias}.${identifier(name)}`;
     return { l, r, equality: `${side("l", l)} = ${side("r", r)}`, isShared: !isMixed && sameName(l.name, r.name) };
   });
+
+  // Select the left columns. A merged key comes from the right in a row that has no left side.
   const shared = pairs.filter((pair) => pair.isShared);
   const items = left.columns.map((column) => {
-    const [name, other] = [identifier(column.name), shared.find(({ l }) => l === column)?.r];
+    const name = identifier(column.name);
+    const other = shared.find(({ l }) => l === column)?.r;
     const mayBeAbsent = other && (how === "RIGHT" || how === "FULL");
     return mayBeAbsent ? `coalesce(l.${name}, r.${identifier(other.name)}) AS ${name}` : `l.${name}`;
   });
+
+  // Select the other right columns, and rename those whose names are taken.
   const taken = [...left.columns, ...right.columns].map(({ name }) => name);
   for (const { name } of right.columns.filter((column) => !shared.some(({ r }) => r === column))) {
     let alias = name;
@@ -111,7 +119,10 @@ function call(operator: Operator, values: Values, input?: Input): string {
   return `SELECT * FROM ${written(parseName(operator.function))}(${list})`;
 }
 
-/** Lines after the first are indented for a WITH clause here, since indenting later would change strings. */
+/**
+ * A step's query. Its lines are already indented for a WITH clause, since indenting the finished text would change
+ * multi-line string literals.
+ */
 export function compile(settings: Settings, inputs: (Input | undefined)[], library: Library): string {
   const ports = portsOf(settings, library);
   const input = (port: number) => {

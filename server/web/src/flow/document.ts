@@ -43,12 +43,13 @@ export const toDocument = (flow: Flow) => ({ format: FORMAT, steps: flow });
 export function fromDocument(document: unknown): Flow {
   if (isRecord(document) && document.format === FORMAT && listOf(isStep)(document.steps)) {
     const flow = document.steps as Flow;
-    const isSound = flow.every(
+    // Ids must be unique, and each input must be an existing step and make no cycle.
+    const isValid = flow.every(
       (step) =>
         find(flow, step.id) === step &&
         step.inputs.every((input) => input === null || (find(flow, input) && canConnect(flow, input, step.id))),
     );
-    if (isSound) return flow;
+    if (isValid) return flow;
   }
   throw new Error("This document is not a flow that the Designer can read.");
 }

@@ -8,12 +8,12 @@ const MAX_UNDO = 200;
 
 export interface Draft {
   flow: Flow;
-  /** What it was last saved or opened as. */
+  /** The name under which it was last saved or opened. */
   name: string | null;
   saved: Flow;
   past: Flow[];
   future: Flow[];
-  /** Edits in a row with the same gesture are undone together. */
+  /** Consecutive edits with the same gesture, such as one drag, are undone together. `pause` ends a gesture. */
   gesture?: string;
 }
 
@@ -29,7 +29,8 @@ export function reduce(draft: Draft, action: Action): Draft {
   const paused = { ...draft, gesture: undefined };
   switch (action.type) {
     case "edit": {
-      const [edited, { gesture }] = [action.edit(flow), action];
+      const edited = action.edit(flow);
+      const { gesture } = action;
       const continues = gesture !== undefined && gesture === draft.gesture;
       if (edited === flow) return draft;
       return {

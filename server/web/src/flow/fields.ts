@@ -3,7 +3,7 @@
 import type { Column } from "../api/client";
 import { array, isIntegerType, isNumber, number, sameName, string } from "../sql/text";
 
-/** A number is held as the text that was typed. */
+/** A field's value. A number is kept as the text that was typed. */
 export type Value = string | boolean | string[];
 export type Values = Record<string, Value>;
 
@@ -18,9 +18,9 @@ export interface Field {
   title: string;
   description?: string;
   placeholder?: string;
-  /** One of the YAML's, or `list` for an array that has no choices. */
+  /** A widget that the YAML can name, or `list` for an array that has no choices. */
   widget: string;
-  /** Of the value, or of an array's items. */
+  /** The JSON Schema type of the value, or of an array's items. */
   type: string;
   isArray: boolean;
   required: boolean;
@@ -60,15 +60,18 @@ function choice(option: unknown): Choice {
 export function fieldsOf(config: unknown, parameters: Parameter[]): Field[] {
   return Object.entries(record(record(config).properties)).map(([name, described]) => {
     const property = record(described);
-    const [ui, isArray] = [record(property["x-ui"]), property.type === "array"];
-    const [item, source] = [isArray ? record(property.items) : property, record(ui.optionsSource)];
+    const ui = record(property["x-ui"]);
+    const isArray = property.type === "array";
+    const item = isArray ? record(property.items) : property;
+    const source = record(ui.optionsSource);
     const choices = source.type === "inputColumns" ? "columns" : list(source.values ?? item.enum)?.map(choice);
 
-    // The parameter knows better than `number`, or than an array that does not describe its items.
+    // The parameter's SQL type narrows `number` to integer, and gives the type where the schema has none.
     const declared = parameters.find((each) => sameName(each.name, name))?.type.replace(/^ARRAY<(.*)>$/, "$1") ?? "";
     const implied = /^(FLOAT|DOUBLE|DECIMAL)/.test(declared) ? "number" : declared === "BOOLEAN" ? "boolean" : "string";
     const type = isIntegerType(declared) ? "integer" : (text(item.type) ?? implied);
 
+    // The widget for a single value, unless the YAML names one.
     const single = choices ? "select" : type === "boolean" ? "checkbox" : type === "string" ? "input" : "number";
     const limits = { ...Object.fromEntries(LIMITS.map((key) => [key, property[key] ?? item[key]])), ...ui };
     const fallback = property.default;
@@ -88,7 +91,7 @@ export function fieldsOf(config: unknown, parameters: Parameter[]): Field[] {
   });
 }
 
-/** What the form shows: what was set, or else the default. A box that must be set starts unticked. */
+/** What the form shows: what was set, or else the default. A required checkbox starts unticked. */
 export function valueOf(field: Field, values: Values): Value | undefined {
   if (Object.hasOwn(values, field.name)) return values[field.name];
   if (field.default !== undefined) return field.default;
@@ -96,7 +99,7 @@ export function valueOf(field: Field, values: Values): Value | undefined {
   return undefined;
 }
 
-/** One item for a value that is no array, and none for one that is not set. */
+/** The value as a list: one item if it is not an array, and none if it is not set. */
 export function itemsOf(field: Field, values: Values): string[] {
   const value = valueOf(field, values) ?? [];
   return (Array.isArray(value) ? value : [String(value)]).filter((item) => item !== "");
@@ -128,16 +131,17 @@ function itemProblem({ type, choices, limits }: Field, item: string, columns?: C
 
 export const REQUIRED = "Required";
 
-/** `columns` are the input's, if they are known. */
+/** Why the field's value is invalid, if it is. `columns` are the input's, if they are known. */
 export function problemOf(field: Field, values: Values, columns?: Column[]): string | undefined {
-  const [items, { minItems = 0, maxItems = Infinity }] = [itemsOf(field, values), field.limits];
+  const items = itemsOf(field, values);
+  const { minItems = 0, maxItems = Infinity } = field.limits;
   if (items.length === 0) return field.required ? REQUIRED : undefined;
   if (items.length < minItems) return `Needs at least ${minItems} items`;
   if (items.length > maxItems) return `Takes at most ${maxItems} items`;
   return items.map((item) => itemProblem(field, item, columns)).find(Boolean);
 }
 
-/** `undefined` if the field is not set. */
+/** The field's value as a SQL literal, or `undefined` if it is not set. */
 export function literalOf(field: Field, values: Values): string | undefined {
   const literals = itemsOf(field, values).map((item) => {
     if (field.type === "boolean") return String(item === "true");

@@ -112,7 +112,7 @@ test("a step that the server refuses has failed", async () => {
   expect((await planFlow(chain, library, () => Promise.reject(error))).get("1")).toEqual({ state: "failed", error });
 });
 
-test("no connection makes a circle, or outlives its step", () => {
+test("no connection makes a cycle, or outlives its step", () => {
   expect(connect(chain, "4", "3", 0)).toBe(chain);
   expect(connect(chain, "3", "3", 0)).toBe(chain);
   expect(remove(chain, "1")[0]?.inputs).toEqual([null]);

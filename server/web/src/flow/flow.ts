@@ -1,4 +1,4 @@
-/** A flow: steps, each of which names the steps that it reads. Every change makes a new one. */
+/** A flow: steps, each of which names the steps that it reads. Flows are immutable. */
 
 import type { Name } from "../sql/text";
 import type { Values } from "./fields";
@@ -65,7 +65,8 @@ export const nextId = (flow: Flow) => String(Math.max(0, ...flow.map((step) => N
 
 /** A step and all that it reads, each after its own inputs. */
 export function lineage(flow: Flow, id: string): Step[] {
-  const [seen, ordered] = [new Set<Step>(), [] as Step[]];
+  const seen = new Set<Step>();
+  const ordered: Step[] = [];
   const visit = (step: Step | undefined) => {
     if (!step || seen.has(step)) return;
     seen.add(step);
@@ -76,7 +77,7 @@ export function lineage(flow: Flow, id: string): Step[] {
   return ordered;
 }
 
-/** Not if it would make a circle. */
+/** False if the connection would make a cycle. */
 export const canConnect = (flow: Flow, source: string, target: string) =>
   lineage(flow, source).every((step) => step.id !== target);
 
@@ -92,7 +93,7 @@ export const remove = (flow: Flow, id: string): Flow =>
     .filter((step) => step.id !== id)
     .map((step) => ({ ...step, inputs: step.inputs.map((input) => (input === id ? null : input)) }));
 
-/** A free place: to the right of `after`, or else in the first column. */
+/** A free position for a new step: to the right of `after`, or else in the first column. */
 export function placeFor(flow: Flow, after?: Step): Position {
   const { width, height } = STEP_SIZE;
   const place = after ? { x: after.position.x + width + 52, y: after.position.y } : { x: 40, y: 40 };

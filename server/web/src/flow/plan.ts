@@ -27,7 +27,8 @@ export async function planFlow(
   library: Library,
   describe: (query: string) => Promise<Column[]>,
 ): Promise<Plans> {
-  const [plans, queries] = [new Map<string, Plan>(), new Map<Step, string>()];
+  const plans = new Map<string, Plan>();
+  const queries = new Map<Step, string>();
   const planStep = async (step: Step): Promise<Plan> => {
     if (step.inputs.some((input) => input !== null && !ready(plans, input))) {
       throw new Incomplete("Waiting for an earlier step");
@@ -35,10 +36,12 @@ export async function planFlow(
     const inputs = step.inputs.map((input) => ready(plans, input));
     queries.set(step, compile(step.settings, inputs, library));
     const parts = lineage(flow, step.id).map((each) => `  ${aliasOf(each)} AS (\n    ${queries.get(each) ?? ""}\n  )`);
-    const [alias, prelude] = [aliasOf(step), `WITH\n${parts.join(",\n")}`];
+    const alias = aliasOf(step);
+    const prelude = `WITH\n${parts.join(",\n")}`;
     const sql = `${prelude}\nSELECT * FROM ${alias}`;
     return { state: "ready", alias, prelude, sql, columns: await describe(sql) };
   };
+  // Plan each step once, after its inputs.
   for (const step of new Set(flow.flatMap(({ id }) => lineage(flow, id)))) {
     const unready = (error: unknown): Plan =>
       error instanceof Incomplete

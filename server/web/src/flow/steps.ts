@@ -43,7 +43,7 @@ function trainingSet(features: Feature[]): Operator {
   };
 }
 
-/** The table function that a step calls, if it calls one and the user still may. */
+/** The table function that a step calls, if it calls one that the user may still use. */
 export function operatorOf(settings: Settings, library: Library): Operator | undefined {
   if (settings.kind === "training_set") return trainingSet(library.features);
   return library.operators.find((each) => settings.kind === "operator" && each.function === settings.function);
@@ -66,7 +66,7 @@ export function titleOf(settings: Settings, library: Library): string {
 
 export const isUnary = (comparison: string) => comparison.startsWith("IS ");
 
-/** A line on what a step that is ready does. */
+/** A one-line summary of a ready step, which has `columns` columns. */
 export function summaryOf(settings: Settings, library: Library, columns: number): string {
   const width = `${columns} ${columns === 1 ? "column" : "columns"}`;
   switch (settings.kind) {

@@ -20,6 +20,6 @@ export function Chart({ label, options }: { label: string; options: Plot.PlotOpt
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
 
-/** For an axis over `values`: short, except that a year stays a year. */
+/** The tick format for an axis over `values`. It is compact only from 10,000 up, so that years stay readable. */
 export const ticksFor = (values: number[]) => (tick: number) =>
   values.some((value) => Math.abs(value) >= 10_000) ? compact.format(tick) : String(tick);

@@ -27,8 +27,9 @@ type Member = Row & { cluster: unknown; label: string | null; size: number; tota
 
 const titleOf = (cluster: unknown) => (cluster === null ? "No cluster" : `Cluster ${cellText(cluster)}`);
 
-/** By title, in order. A numbered cluster has the same colour whichever others there are. */
+/** Each cluster's size and colour, by title. A numbered cluster's colour depends only on its number. */
 function clustersOf(members: Member[]) {
+  // The sample always has the first row of each cluster.
   const firsts = members.filter(({ place }) => place === 0);
   return new Map(
     firsts.map(({ cluster, size }, index) => {
@@ -110,7 +111,8 @@ export function Clusters({ scatter: { axes, sql } }: { scatter: Scatter }) {
   const [chosen, setChosen] = useState<{ x?: string; y?: string }>({});
   const pick = (wanted: string | undefined, index: number) =>
     axes.find((axis) => axis === wanted) ?? axes[index] ?? axes[0];
-  const [x, y] = [pick(chosen.x, 0), pick(chosen.y, 1)];
+  const x = pick(chosen.x, 0);
+  const y = pick(chosen.y, 1);
   const choices = axes.map((value) => ({ value, label: value }));
   return (
     <div className="clusters">

@@ -40,7 +40,8 @@ export function Output({ flow, library, plans, step, isPlanning, onReplan, onCon
   const [wanted, setWanted] = useState<Tab>("Rows");
   const [saving, setSaving] = useState<string>();
   const [saved, setSaved] = useState<{ sql: string; message: string }>();
-  const [plan, sql] = [step && plans?.get(step.id), ready(plans, step?.id)?.sql];
+  const plan = step && plans?.get(step.id);
+  const sql = ready(plans, step?.id)?.sql;
   // Charts are built from the settings and the plans together, so they wait until the two agree.
   const [charted, setCharted] = useState<{ id?: string; plans?: Plans; charts?: ReturnType<typeof chartsOf> }>({});
   if (!isPlanning && (charted.plans !== plans || charted.id !== step?.id)) {

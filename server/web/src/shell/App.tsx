@@ -1,12 +1,12 @@
 import { Component, useEffect, useMemo, useState, type ReactNode } from "react";
 import { asError, Client } from "../api/client";
 import { Busy, Failure } from "../controls/states";
-import { remember, type Standing } from "./credentials";
+import { remember, type SignInState } from "./credentials";
 import { Shell } from "./Shell";
 import { SignIn } from "./SignIn";
 
 /** Shows a fault of the page itself, which would otherwise leave it blank. */
-class Guard extends Component<{ children: ReactNode }, { error?: Error }> {
+class ErrorBoundary extends Component<{ children: ReactNode }, { error?: Error }> {
   override state: { error?: Error } = {};
 
   static getDerivedStateFromError = (error: unknown) => ({ error: asError(error) });
@@ -21,25 +21,25 @@ class Guard extends Component<{ children: ReactNode }, { error?: Error }> {
   }
 }
 
-export function App({ arrival }: { arrival: Promise<Standing> }) {
-  const [standing, setStanding] = useState<Standing>();
-  useEffect(() => void arrival.then(setStanding), [arrival]);
-  const credentials = standing?.credentials;
+export function App({ initialSignIn }: { initialSignIn: Promise<SignInState> }) {
+  const [signInState, setSignInState] = useState<SignInState>();
+  useEffect(() => void initialSignIn.then(setSignInState), [initialSignIn]);
+  const credentials = signInState?.credentials;
   const client = useMemo(
-    () => credentials && new Client(credentials.token, (error) => setStanding({ credentials: remember(), error })),
+    () => credentials && new Client(credentials.token, (error) => setSignInState({ credentials: remember(), error })),
     [credentials],
   );
-  if (!standing) return <Busy label="Signing in…" />;
+  if (!signInState) return <Busy label="Signing in…" />;
   if (!credentials || !client) {
-    return <SignIn error={standing.error} onSignIn={(given) => setStanding({ credentials: remember(given) })} />;
+    return <SignIn error={signInState.error} onSignIn={(given) => setSignInState({ credentials: remember(given) })} />;
   }
   const signOut = () => {
     sessionStorage.clear();
-    setStanding({});
+    setSignInState({});
   };
   return (
-    <Guard>
+    <ErrorBoundary>
       <Shell client={client} user={credentials.user} onSignOut={signOut} />
-    </Guard>
+    </ErrorBoundary>
   );
 }

@@ -18,9 +18,9 @@ function onNavigation(notify: () => void) {
 export function Shell({ client, user, onSignOut }: { client: Client; user: string; onSignOut: () => void }) {
   const workspace = useNewWorkspace(client, user);
   const page = useSyncExternalStore(onNavigation, () => (location.hash in PAGES ? location.hash : "#canvas"));
-  const [handed, setHanded] = useState<{ sql: string }>();
+  const [incoming, setIncoming] = useState<{ sql: string }>();
   const edit = (sql: string) => {
-    setHanded({ sql });
+    setIncoming({ sql });
     location.hash = "#sql";
   };
   return (
@@ -43,14 +43,14 @@ export function Shell({ client, user, onSignOut }: { client: Client; user: strin
           Sign out
         </button>
       </header>
-      {/* These two stay mounted, so that an undo history or a running statement outlasts a look elsewhere. */}
+      {/* These two stay mounted, so that an undo history or a running statement survives a change of page. */}
       <main hidden={page !== "#canvas"}>
         <ReactFlowProvider>
           <CanvasPage isShown={page === "#canvas"} onEditSql={edit} />
         </ReactFlowProvider>
       </main>
       <main hidden={page !== "#sql"}>
-        <EditorPage isShown={page === "#sql"} handed={handed} />
+        <EditorPage isShown={page === "#sql"} incoming={incoming} />
       </main>
       {page === "#features" && (
         <main>

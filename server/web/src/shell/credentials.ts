@@ -4,12 +4,13 @@ import { asError, redeem, type Credentials } from "../api/client";
 
 const KEY = "tarn.credentials";
 
-export interface Standing {
+export interface SignInState {
   credentials?: Credentials;
-  /** Why there are none. */
+  /** Why signing in failed. */
   error?: Error;
 }
 
+/** Keeps the credentials for this tab. Without an argument, forgets them. */
 export function remember(credentials?: Credentials): Credentials | undefined {
   if (credentials) sessionStorage.setItem(KEY, JSON.stringify(credentials));
   else sessionStorage.removeItem(KEY);
@@ -18,8 +19,8 @@ export function remember(credentials?: Credentials): Credentials | undefined {
 
 const linkCode = () => new URLSearchParams(location.hash.slice(1)).get("code");
 
-/** Signs in by the link that opened the page, or else as before a reload. */
-export async function arrive(): Promise<Standing> {
+/** Signs in by the link that opened the page, or else with the credentials kept from before a reload. */
+export async function signInOnLoad(): Promise<SignInState> {
   // A link that is pasted into an open tab changes only the fragment.
   addEventListener("hashchange", () => {
     if (linkCode()) location.reload();
@@ -27,6 +28,7 @@ export async function arrive(): Promise<Standing> {
   const code = linkCode();
   const credentials = (JSON.parse(sessionStorage.getItem(KEY) ?? "null") as Credentials | null) ?? undefined;
   if (!code) return { credentials };
+  // Keep the code out of the address bar and the browser's history.
   history.replaceState(null, "", location.pathname);
   try {
     return { credentials: remember(await redeem(code)) };

@@ -1,4 +1,4 @@
-/** Scripts: the server takes one statement at a time. */
+/** Splits a script into statements, since the server takes one at a time. */
 
 export interface Statement {
   text: string;
@@ -6,6 +6,7 @@ export interface Statement {
   from: number;
 }
 
+/** Comments, strings, quoted names and dollar-quoted bodies are single tokens, since they may hold a semicolon. */
 const TOKEN = new RegExp(
   [
     /--[^\n]*/,
@@ -23,7 +24,7 @@ const TOKEN = new RegExp(
   "gsu",
 );
 
-/** Block comments nest. */
+/** The offset after the block comment that starts at `from`. Block comments nest. */
 function endOfComment(script: string, from: number): number {
   let depth = 0;
   for (const mark of script.slice(from).matchAll(/\/\*|\*\//g)) {
@@ -33,7 +34,7 @@ function endOfComment(script: string, from: number): number {
   return script.length;
 }
 
-/** Without their semicolons, or the comments around them. */
+/** The statements of a script, without their semicolons and the comments around them. */
 export function statements(script: string): Statement[] {
   const spans: { from: number; to: number }[] = [];
   const tokens = new RegExp(TOKEN);
@@ -44,7 +45,10 @@ export function statements(script: string): Statement[] {
     } else if (token[0] === ";") {
       open = undefined;
     } else if (!token[0].startsWith("--")) {
-      if (!open) spans.push((open = { from: token.index, to: 0 }));
+      if (!open) {
+        open = { from: token.index, to: 0 };
+        spans.push(open);
+      }
       open.to = tokens.lastIndex;
     }
   }

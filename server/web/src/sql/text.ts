@@ -1,4 +1,4 @@
-/** Users' text on its way into SQL, and names on their way out of it. */
+/** Quoting names and values for SQL, and splitting dotted names. */
 
 /** The parts of a name, such as catalog, schema and table. */
 export type Name = readonly string[];
