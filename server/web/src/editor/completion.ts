@@ -1,9 +1,8 @@
 /** Completion of the catalog's names. */
 
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
-import { fullName, type Feature, type Table } from "../api/catalog";
+import { fullName, loadParameters, parametersOf, type Feature, type ParameterRow, type Table } from "../api/catalog";
 import type { Client } from "../api/client";
-import { parametersOf } from "../flow/fields";
 import { identifier, parseName, sameName, type Name } from "../sql/text";
 import { isBare, keywords } from "./language";
 
@@ -12,6 +11,7 @@ export interface Vocabulary {
   features: Feature[];
   columns: Record<"table_name" | "column_name" | "data_type", string>[];
   functions: Record<"name" | "signature", string>[];
+  parameters: ParameterRow[];
 }
 
 const COMMON_FUNCTIONS =
@@ -20,13 +20,15 @@ const COMMON_FUNCTIONS =
 
 export async function loadWords(client: Client, signal: AbortSignal) {
   const sql = "SELECT table_name, column_name, data_type FROM information_schema.columns";
-  const [columns, functions] = await Promise.all([
+  const [columns, functions, parameters] = await Promise.all([
     client.sql<Vocabulary["columns"][number]>(sql, { signal }),
     client.sql<Vocabulary["functions"][number]>("SHOW FUNCTIONS", { signal }),
+    loadParameters(client, signal),
   ]);
-  return { columns: columns.rows, functions: functions.rows };
+  return { columns: columns.rows, functions: functions.rows, parameters };
 }
 
+/** A name with quotes only where it needs them. */
 const typed = (name: Name) => name.map((part) => (isBare(part) ? part : identifier(part))).join(".");
 
 /** A name as it is typed in the default schema. */
@@ -54,19 +56,20 @@ export function suggestions(words: Vocabulary, script: string, qualifier: Name):
       ...words.tables.map(({ name, type }) => named(local(name), type.includes("VIEW") ? "view" : "table", 1)),
       ...words.functions.map(({ name, signature }) => ({ ...named([name], "table function"), info: signature })),
       ...called
-        .flatMap(({ signature }) => parametersOf(signature))
+        .flatMap(({ name }) => parametersOf([name], words.parameters))
         .map(({ name, type }) => ({ label: `${name} =>`, apply: `${name} => `, detail: type, boost: 1 })),
       ...COMMON_FUNCTIONS.map((label) => ({ label, detail: "function" })),
       ...keywords.map((label) => ({ label, boost: -1 })),
     ];
   }
+  // After a catalog come its schemas, after a schema its tables, and after a table its columns.
   const children = words.tables.flatMap(({ name }) => {
     const at = name.slice(0, -1).findIndex((part) => sameName(part, last));
     return at < 0 ? [] : [named(name.slice(at + 1, at + 2), at === 0 ? "schema" : "table")];
   });
-  const own = columnsOf((table) => sameName(table, last));
+  const tableColumns = columnsOf((table) => sameName(table, last));
   // Anything else is taken for an alias.
-  return children.length + own.length > 0 ? [...children, ...own] : columnsOf(mentions);
+  return children.length + tableColumns.length > 0 ? [...children, ...tableColumns] : columnsOf(mentions);
 }
 
 export function complete(words: Vocabulary, context: CompletionContext): CompletionResult | null {
@@ -86,6 +89,7 @@ export function complete(words: Vocabulary, context: CompletionContext): Complet
       [...features, ...columns].map((each) => ({ ...each, apply: String(each.apply).replaceAll("'", "''") })),
     );
   }
+  // The dotted name before the word, such as `main.sales.`.
   const qualifier = /((?:(?:[\p{L}_][\p{L}\d_]*|"[^"]*"|`[^`]*`)\.)+)$/u.exec(before)?.[1];
   if (!qualifier && !word.text && !context.explicit) return null;
   return result(suggestions(words, script, qualifier ? parseName(qualifier.slice(0, -1)) : []));

@@ -5,7 +5,6 @@ import { Grid } from "../controls/Grid";
 import { Loaded } from "../controls/states";
 import { useQuery } from "../output/useQuery";
 import { parseName, sameName, written } from "../sql/text";
-import { dependantsOf } from "./lookup";
 
 const LISTED_RUNS = 20;
 
@@ -86,16 +85,16 @@ function Card({ of }: { of: Materialization }) {
 /** A derived feature is as fresh as the stored ones that it is computed from. */
 export function Materializations({ feature, leaves }: { feature: Feature; leaves: Feature[] }) {
   const all = useQuery<Materialization>("SELECT * FROM information_schema.materializations");
-  const holders = [feature, ...leaves].flatMap(dependantsOf).filter(({ kind }) => kind === "materialization");
+  const holders = [feature, ...leaves].flatMap((each) => each.used_by).filter(({ kind }) => kind === "materialization");
   const holds = (each: Materialization) =>
-    holders.some(({ name }) => sameName(written(parseName(name)), fullName(each)));
+    holders.some(({ name }) => name !== null && sameName(written(parseName(name)), fullName(each)));
   return (
     <Loaded from={all} keep>
       {({ rows }) => {
-        const own = rows.filter(holds);
-        if (own.length === 0)
+        const holding = rows.filter(holds);
+        if (holding.length === 0)
           return <p className="hint">None that you may see. Without one, values are computed on each read.</p>;
-        return own.map((each) => <Card key={fullName(each)} of={each} />);
+        return holding.map((each) => <Card key={fullName(each)} of={each} />);
       }}
     </Loaded>
   );
