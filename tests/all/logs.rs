@@ -45,7 +45,8 @@ async fn a_subscriber_hears_statements_and_runs_but_no_values() {
     script(
         &session,
         "CREATE TABLE logged AS SELECT 'confidential' AS who, DATE '2024-01-01' AS day;
-         CREATE FEATURE logged_n AS count(*) OVER ROLLING (7 DAYS) FROM logged ENTITY (who) TIMESERIES day;
+         CREATE FEATURE logged_n AS count(*) OVER ROLLING (7 DAYS)
+             FROM logged ENTITY (who) TIMESERIES day;
          MATERIALIZE FEATURES (logged_n) INTO logged_store ONLINE",
     )
     .await;

@@ -17,5 +17,6 @@ pub fn check_settings(_: &StreamDefinition) -> Result<()> {
 
 /// Leaves the stream to another process.
 pub async fn run_stream(_: Arc<Warehouse>, stream: Object, _: StopSignal) {
-    tracing::warn!(stream = %full_name(&stream), "not running a stream: this build has no Kafka client");
+    let stream = full_name(&stream);
+    tracing::warn!(%stream, "not running a stream: this build has no Kafka client");
 }

@@ -54,7 +54,8 @@ fn closing_quote(bytes: &[u8], mut from: usize, quote: u8) -> Option<(usize, boo
 pub fn whole_records(bytes: &[u8], dialect: &Dialect) -> usize {
     // A CR at the very end may be half of a CRLF.
     let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
-    let (mut from, mut end) = (0, 0);
+    let mut from = 0;
+    let mut end = 0;
     loop {
         let quote = memchr(dialect.quote, &bytes[from..]).map(|offset| from + offset);
         end = memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())])
@@ -83,11 +84,9 @@ pub fn record<'a>(
     dialect: &Dialect,
     cells: &mut Vec<Cow<'a, str>>,
 ) -> Result<usize> {
-    let (text, bytes, delimiter) = (
-        chunk.text.as_str(),
-        chunk.text.as_bytes(),
-        dialect.delimiter,
-    );
+    let text = chunk.text.as_str();
+    let bytes = chunk.text.as_bytes();
+    let delimiter = dialect.delimiter;
     let after_spaces = |from: usize| {
         from + bytes[from..]
             .iter()
@@ -116,7 +115,8 @@ pub fn record<'a>(
                 );
                 return Err(chunk.error(start, message).with_help(advice));
             }
-            let (inner, quote) = (&text[start + 1..closing], &text[start..=start]);
+            let inner = &text[start + 1..closing];
+            let quote = &text[start..=start];
             cells.push(if doubled {
                 inner.replace(&quote.repeat(2), quote).into()
             } else {
@@ -158,10 +158,13 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn of(chunk: &'a Chunk, dialect: &Dialect) -> Result<Self> {
-        let (width, mut next) = (dialect.names.len(), 0);
-        let (mut cells, mut offsets) = (Vec::with_capacity(chunk.text.len() / 6), Vec::new());
+        let width = dialect.names.len();
+        let mut next = 0;
+        let mut cells = Vec::with_capacity(chunk.text.len() / 6);
+        let mut offsets = Vec::new();
         while next < chunk.text.len() {
-            let (offset, first) = (next, cells.len());
+            let offset = next;
+            let first = cells.len();
             next = record(chunk, offset, dialect, &mut cells)?;
             let row = &cells[first..];
             // Files that were joined end to end repeat their header.

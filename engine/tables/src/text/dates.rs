@@ -200,7 +200,8 @@ impl Scanner<'_> {
                 ); 3],
             );
         }
-        let (a, separator) = (self.digits()?, self.one_of(b"-/. ")?);
+        let a = self.digits()?;
+        let separator = self.one_of(b"-/. ")?;
         let named = self.month_name();
         let b = named.or_else(|| self.digits().filter(|_| separator != b' '))?;
         let c = self.one_of(&[separator]).and_then(|_| self.digits())?;

@@ -39,7 +39,9 @@ fn closing_quote(bytes: &[u8], mut from: usize) -> Option<usize> {
 /// The length of the whole records at the start of `bytes`. Counts the arrays that open and close
 /// around them.
 pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
-    let (mut at, mut depth, mut end) = (0, 0_usize, 0);
+    let mut at = 0;
+    let mut depth = 0_usize;
+    let mut end = 0;
     while let Some(&byte) = bytes.get(at) {
         match (byte, depth) {
             (b'"', _) => at = closing_quote(bytes, at + 1).unwrap_or(bytes.len()),
