@@ -59,8 +59,9 @@ impl LogOptions {
             LogLevel::Debug => LevelFilter::DEBUG,
         };
 
-        // A log that cannot be written must not stop the work: the program that started this one may
-        // never read the pipe. So another thread writes, and lines are dropped when it falls behind.
+        // A log that cannot be written must not stop the work: the program that started this one
+        // may never read the pipe. So another thread writes, and lines are dropped when it falls
+        // behind.
         let (writer, guard) = NonBlockingBuilder::default()
             .buffered_lines_limit(MAX_WAITING_LINES)
             .finish(std::io::stderr());

@@ -6,7 +6,8 @@
 //!    spans only ever move forward.
 //! 3. A [`Subset`] narrows the spans to the events that count, such as those that are not NULL.
 //! 4. [`slide`] folds a [`State`] over the spans, merging each event at most twice. Distinct values
-//!    ([`ValueClasses`]) and [`quantiles`] have no small state, and follow events in and out instead.
+//!    ([`ValueClasses`]) and [`quantiles`] have no small state, and follow events in and out
+//!    instead.
 //!
 //! After sorting, the cost is linear in events plus labels (times their logarithm for
 //! quantiles), however they are spread over keys.
