@@ -17,24 +17,30 @@ const STRIDE: usize = 611_953;
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // Define four aggregates over each of three windows, and materialize them online.
     let features = [1, 7, 30].into_iter().flat_map(|days| {
-        ["sum", "count", "avg", "max"]
-            .map(|how| format!("{how}(amount) OVER ROLLING ({days} DAYS) AS {how}_{days}d"))
+        ["sum", "count", "avg", "max"].map(|aggregate| {
+            format!("{aggregate}(amount) OVER ROLLING ({days} DAYS) AS {aggregate}_{days}d")
+        })
     });
     let features = features.collect::<Vec<_>>().join(", ");
     let engine = Engine::builder().temporary().open().await?;
     let session = engine.session("admin")?;
     for statement in [
         format!(
-            "CREATE TABLE purchases AS SELECT 'user_' || value AS id, TIMESTAMP '2024-01-31 12:00:00' AS ts,
+            "CREATE TABLE purchases AS SELECT 'user_' || value AS id, \
+             TIMESTAMP '2024-01-31 12:00:00' AS ts,
              CAST(value AS DOUBLE) AS amount FROM range({ENTITIES})"
         ),
         format!("CREATE FEATURES ({features}) FROM purchases ENTITY (id) TIMESERIES ts"),
-        "MATERIALIZE FEATURES (default.*) INTO latest ONLINE AS OF TIMESTAMP '2024-02-01 00:00:00'".to_owned(),
+        "MATERIALIZE FEATURES (default.*) INTO latest ONLINE \
+         AS OF TIMESTAMP '2024-02-01 00:00:00'"
+            .to_owned(),
     ] {
         session.sql(&statement).await?;
     }
 
+    // Time each read alone, without the building of its key, and check what it returns.
     let lookup = engine.lookup("admin", &["default.*"])?;
     let mut times = Vec::with_capacity(READS);
     for number in (0..READS).map(|read| read * STRIDE % ENTITIES) {
@@ -48,6 +54,7 @@ async fn main() -> Result<()> {
             number as f64
         );
     }
+
     times.sort();
     println!(
         "p50 {:.1?}, p99 {:.1?}",

@@ -9,13 +9,14 @@ const SETUP: &str = "
         (1, TIMESTAMP '2024-03-01 09:00:00', 20.0),
         (1, TIMESTAMP '2024-03-05 18:30:00', 35.5),
         (2, TIMESTAMP '2024-03-06 12:00:00', 12.0) AS v(customer, paid_at, amount);
-    CREATE FEATURE spend_7d AS sum(amount) OVER ROLLING (7 DAYS) FROM purchases ENTITY (customer) TIMESERIES paid_at;
+    CREATE FEATURE spend_7d AS sum(amount) OVER ROLLING (7 DAYS) FROM purchases \
+        ENTITY (customer) TIMESERIES paid_at;
     MATERIALIZE FEATURES (spend_7d) INTO spending ONLINE AS OF DATE '2024-03-07';";
 
 /// Defines a feature, and looks it up from several tasks at once.
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    // `.warehouse("folder")` would keep it all.
+    // A temporary warehouse is deleted with the engine. `.warehouse("folder")` would keep it.
     let engine = Engine::builder().temporary().open().await?;
     let session = engine.session("admin")?;
     for statement in tarn_engine::split(SETUP).statements {
@@ -29,6 +30,7 @@ pub async fn main() -> Result<()> {
     Ok(())
 }
 
+/// Prints one customer's online feature, in a new session.
 async fn look_up(engine: Engine, customer: i64) -> Result<()> {
     let query = format!(
         "SELECT * FROM online_features(TABLE(SELECT {customer} AS customer), array('spend_7d'))"
