@@ -8,12 +8,14 @@ use std::process::{Command, Stdio};
 #[cfg(unix)]
 mod terminal;
 
-struct Ran {
+/// The exit code, standard output and standard error of one run of the program.
+struct RunOutput {
     code: Option<i32>,
     out: String,
     err: String,
 }
 
+/// Prepares to run the program in `folder`, in a time zone other than UTC.
 fn command(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tarn"));
     command
@@ -23,7 +25,8 @@ fn command(folder: &Path) -> Command {
     command
 }
 
-fn tarn(folder: &Path, arguments: &[&str], input: &[u8]) -> Ran {
+/// Runs the program to its end, with `input` on its standard input.
+fn tarn(folder: &Path, arguments: &[&str], input: &[u8]) -> RunOutput {
     let mut child = command(folder)
         .args(arguments)
         .stdin(Stdio::piped())
@@ -33,7 +36,7 @@ fn tarn(folder: &Path, arguments: &[&str], input: &[u8]) -> Ran {
         .unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     let output = child.wait_with_output().unwrap();
-    Ran {
+    RunOutput {
         code: output.status.code(),
         out: String::from_utf8(output.stdout).unwrap(),
         err: String::from_utf8(output.stderr).unwrap(),
@@ -43,13 +46,19 @@ fn tarn(folder: &Path, arguments: &[&str], input: &[u8]) -> Ran {
 #[test]
 fn the_four_formats() {
     let folder = tempfile::tempdir().unwrap();
-    let query = r#"SELECT * FROM VALUES (1, 'a,"b"|<', TIMESTAMP '2024-01-02 03:04:05.5', CAST('-inf' AS DOUBLE)), (NULL, chr(27), NULL, 0.5) AS v(N, s, t, f)"#;
+    let query = concat!(
+        r#"SELECT * FROM VALUES (1, 'a,"b"|<', TIMESTAMP '2024-01-02 03:04:05.5', "#,
+        "CAST('-inf' AS DOUBLE)), (NULL, chr(27), NULL, 0.5) AS v(N, s, t, f)",
+    );
     let printed = |format| tarn(folder.path(), &["--format", format, "-c", query], b"").out;
     assert_eq!(
         printed("csv"),
         "N,s,t,f\n1,\"a,\"\"b\"\"|<\",2024-01-02 03:04:05.500,-inf\n,\u{1b},,0.5\n"
     );
-    let objects = r#"[{"N":1,"s":"a,\"b\"|<","t":"2024-01-02T03:04:05.500Z","f":"-Infinity"},{"N":null,"s":"\u001b","t":null,"f":0.5}]"#;
+    let objects = concat!(
+        r#"[{"N":1,"s":"a,\"b\"|<","t":"2024-01-02T03:04:05.500Z","f":"-Infinity"},"#,
+        r#"{"N":null,"s":"\u001b","t":null,"f":0.5}]"#,
+    );
     assert_eq!(printed("json"), format!("{objects}\n"));
     let markdown = [
         "| N | s | t | f |",

@@ -13,14 +13,17 @@ use nix::unistd::Pid;
 
 const PROMPT: &str = "main.default> ";
 
+/// A running REPL, and our end of its pseudo-terminal.
 struct Terminal {
     child: Child,
     keyboard: File,
     screen: Receiver<Vec<u8>>,
+    /// Output that has arrived, and that `until` has not returned yet.
     unread: String,
 }
 
 impl Terminal {
+    /// Starts the REPL in `folder`, and waits for its first prompt.
     fn open(folder: &Path, colour: bool) -> Self {
         let pty = openpty(
             &Winsize {
@@ -32,28 +35,32 @@ impl Terminal {
             None,
         )
         .unwrap();
-        let side = || pty.slave.try_clone().unwrap();
+        let slave = || pty.slave.try_clone().unwrap();
         let mut command = super::command(folder);
         command
             .env("TERM", "xterm")
             .env("TARN_HISTORY", folder.join("history"))
             .env("NO_COLOR", if colour { "" } else { "1" });
         let child = command
-            .stdin(side())
-            .stdout(side())
-            .stderr(side())
+            .stdin(slave())
+            .stdout(slave())
+            .stderr(slave())
             .spawn()
             .unwrap();
-        let (keyboard, (sender, screen)) = (File::from(pty.master), channel());
+
+        // A thread forwards the output to a channel, so that a test can wait with a timeout.
+        let keyboard = File::from(pty.master);
+        let (sender, screen) = channel();
         let mut reader = keyboard.try_clone().unwrap();
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
-            while reader
-                .read(&mut buffer)
-                .is_ok_and(|length| length > 0 && sender.send(buffer[..length].to_vec()).is_ok())
-            {
+            while let Ok(length) = reader.read(&mut buffer) {
+                if length == 0 || sender.send(buffer[..length].to_vec()).is_err() {
+                    break;
+                }
             }
         });
+
         let mut terminal = Self {
             child,
             keyboard,
@@ -64,7 +71,7 @@ impl Terminal {
         terminal
     }
 
-    /// What appears up to and including `text`.
+    /// Waits for `text` to appear, and returns the unread output up to and including it.
     fn until(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
             let mut bytes = Vec::new();
@@ -96,6 +103,7 @@ impl Terminal {
         printed
     }
 
+    /// Presses Ctrl-D, and checks that the program exits with success.
     fn leave(mut self) {
         self.press("\x04");
         assert!(self.child.wait().unwrap().success());
@@ -133,7 +141,10 @@ fn statements_span_lines_survive_errors_and_are_remembered() {
 fn ctrl_c_cancels_the_query_or_the_input_and_not_the_program() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
-    terminal.press("CREATE TEMP VIEW kept AS SELECT 41 + 1; SELECT max(value % 7) FROM range(1000000000000000);\r");
+    terminal.press(
+        "CREATE TEMP VIEW kept AS SELECT 41 + 1; SELECT max(value % 7) \
+         FROM range(1000000000000000);\r",
+    );
     terminal.until("created view kept");
     kill(
         Pid::from_raw(terminal.child.id().cast_signed()),
@@ -153,13 +164,17 @@ fn ctrl_c_cancels_the_query_or_the_input_and_not_the_program() {
 fn tab_completes_keywords_tables_columns_functions_arguments_and_features() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::open(folder.path(), false);
-    terminal.enter("CREATE TABLE purchases AS SELECT 1 AS buyer, 41 AS quantity, TIMESTAMP '2024-01-01' AS ts;");
+    terminal.enter(
+        "CREATE TABLE purchases AS SELECT 1 AS buyer, 41 AS quantity, \
+         TIMESTAMP '2024-01-01' AS ts;",
+    );
     terminal.enter(
         "CREATE FEATURE bought AS LATEST(quantity) FROM purchases ENTITY (buyer) TIMESERIES ts;",
     );
     for typed in [
         "sele\t * FROM purc\t WHERE quan\t = greates\t(41, 0);",
-        "SELECT * FROM k_means(TABLE(main.default.pu\t), columns => array('qua\t'), standardi\ttrue);",
+        "SELECT * FROM k_means(TABLE(main.default.pu\t), columns => array('qua\t'), \
+         standardi\ttrue);",
         "SELECT * FROM compute_f\t(array('bou\t'), '2025-01-01');",
     ] {
         let printed = terminal.enter(typed);
@@ -247,7 +262,10 @@ fn clusters_are_plotted_in_colour_unless_that_is_turned_off() {
     for colour in [true, false] {
         let folder = tempfile::tempdir().unwrap();
         let mut terminal = Terminal::open(folder.path(), colour);
-        terminal.press("SELECT * FROM k_means(TABLE(SELECT value % 2 AS x, value % 2 AS y FROM range(50000)), columns => array('x'));\r");
+        terminal.press(
+            "SELECT * FROM k_means(TABLE(SELECT value % 2 AS x, value % 2 AS y \
+             FROM range(50000)), columns => array('x'));\r",
+        );
         assert_eq!(
             terminal.until("50000 rows").contains("\x1b[1;34mSELECT"),
             colour
