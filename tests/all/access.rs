@@ -1,5 +1,5 @@
-//! The matrix of statement by privilege: each statement runs with its grants, and not without any
-//! one.
+//! Which privileges each statement needs: it runs with all of its grants, and is refused if any
+//! one of them is missing.
 
 use tarn_engine::{Engine, ErrorKind, Session};
 
@@ -11,19 +11,23 @@ crate::trials! {
     a_token_opens_its_users_session_until_either_is_dropped,
 }
 
+/// Creates the user `ada`, and the objects that the statements under test refer to.
 const OBJECTS: &str = "
     CREATE USER ada; CREATE CATALOG c; CREATE SCHEMA c.s; USE c.s;
     CREATE TABLE t AS SELECT 1 AS id, 2.5 AS x, TIMESTAMP '2024-01-01' AS ts;
     CREATE VIEW v AS SELECT id, ts FROM t;
-    CREATE FUNCTION f (input_data TABLE, columns ARRAY<STRING>) RETURNS TABLE (cluster_id INT) LANGUAGE RUST HANDLER 'k_means';
-    CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS a, LATEST(x) AS b) FROM t ENTITY (id) TIMESERIES ts;
+    CREATE FUNCTION f (input_data TABLE, columns ARRAY<STRING>) RETURNS TABLE (cluster_id INT) \
+        LANGUAGE RUST HANDLER 'k_means';
+    CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS a, LATEST(x) AS b) FROM t \
+        ENTITY (id) TIMESERIES ts;
     CREATE FEATURE d AS a + 1;
     MATERIALIZE FEATURES (a) INTO m OFFLINE ONLINE;
     CREATE MODEL k FEATURES (a) USING k_means() AS SELECT * FROM t;
     CREATE ENDPOINT p FOR MODEL k;
     CREATE FEATURE g AS max(x) OVER TUMBLING (1 DAY) FROM t ENTITY (id) TIMESERIES ts;
     MATERIALIZE FEATURES (g) INTO timed OFFLINE TRIGGER ON TABLE UPDATE;
-    CREATE STREAM q (value INT) FROM KAFKA OPTIONS ('topic' 'q', 'bootstrap.servers' '127.0.0.1:1') FORMAT JSON;
+    CREATE STREAM q (value INT) FROM KAFKA OPTIONS ('topic' 'q', \
+        'bootstrap.servers' '127.0.0.1:1') FORMAT JSON;
     CREATE VIEW spare AS SELECT 1 AS one";
 
 const SELECT: &str = "SELECT ON TABLE c.s.t";
@@ -31,8 +35,8 @@ const READ: &str = "READ FEATURE ON FEATURE c.s.a";
 const MODIFY: &str = "MODIFY ON TABLE c.s.t";
 const CREATE: &str = "CREATE TABLE ON SCHEMA c.s";
 
-/// Each also takes `USE CATALOG` and `USE SCHEMA`. `LABELS` stands for a table argument of
-/// constants.
+/// Each statement, with the grants that it needs besides `USE CATALOG` and `USE SCHEMA`. The
+/// statements run in order in one session. `LABELS` stands for a table argument of constants.
 const MATRIX: &[(&str, &[&str])] = &[
     ("USE c.s", &[]),
     ("SHOW TABLES IN c.s", &[]),
@@ -67,7 +71,8 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("UPDATE c.s.t SET x = 3", &[MODIFY, SELECT]),
     ("DELETE FROM c.s.t WHERE id = 2", &[MODIFY, SELECT]),
     (
-        "MERGE INTO c.s.t USING c.s.v ON t.id = v.id WHEN NOT MATCHED THEN INSERT (id) VALUES (v.id)",
+        "MERGE INTO c.s.t USING c.s.v ON t.id = v.id WHEN NOT MATCHED THEN INSERT (id) VALUES \
+         (v.id)",
         &[MODIFY, SELECT, "SELECT ON VIEW c.s.v"],
     ),
     ("OPTIMIZE c.s.t", &[MODIFY]),
@@ -192,7 +197,8 @@ const MATRIX: &[(&str, &[&str])] = &[
         &["CREATE FEATURE ON SCHEMA c.s"],
     ),
     (
-        "CREATE FUNCTION c.s.g () RETURNS TABLE (n INT) LANGUAGE PYTHON HANDLER 'G' AS 'class G: pass'",
+        "CREATE FUNCTION c.s.g () RETURNS TABLE (n INT) \
+         LANGUAGE PYTHON HANDLER 'G' AS 'class G: pass'",
         &["CREATE FUNCTION ON SCHEMA c.s", "USAGE ON LANGUAGE PYTHON"],
     ),
     (
@@ -214,6 +220,7 @@ const MATRIX: &[(&str, &[&str])] = &[
     ("DROP MATERIALIZATION c.s.m", &["MANAGE ON CATALOG c"]),
 ];
 
+/// Returns a new engine that holds `OBJECTS`, and the admin's session.
 async fn warehouse() -> (Engine, Session) {
     let engine = Engine::builder().temporary().open().await.unwrap();
     let admin = engine.session("admin").unwrap();
@@ -226,16 +233,18 @@ async fn warehouse() -> (Engine, Session) {
 async fn each_statement_takes_exactly_its_privileges() {
     let (engine, admin) = warehouse().await;
     let ada = engine.session("ada").unwrap();
-    for (statement, own) in MATRIX {
+    for (statement, specific_grants) in MATRIX {
         let statement = statement.replace("LABELS", "TABLE(SELECT 1 AS id, now() AS ts)");
         let grants = [
             &["USE CATALOG ON CATALOG c", "USE SCHEMA ON SCHEMA c.s"],
-            *own,
+            *specific_grants,
         ]
         .concat();
         for grant in &grants {
             rows(&admin, &format!("GRANT {grant} TO ada")).await;
         }
+
+        // Without any one of its grants, the statement is refused.
         for grant in &grants {
             rows(&admin, &format!("REVOKE {grant} FROM ada")).await;
             let refusal = error(&ada, &statement).await;
@@ -244,16 +253,20 @@ async fn each_statement_takes_exactly_its_privileges() {
                 ErrorKind::Denied,
                 "{statement} without {grant}: {refusal}"
             );
-            // With no privilege at all on an object, the one to use it is named.
-            let named = grant.split(" ON ").next().unwrap();
+            // The refusal names the missing privilege. `SHOW CREATE` is the exception: a user with
+            // no privilege on an object is told of the one that is needed to use it.
+            let privilege = grant.split(" ON ").next().unwrap();
             assert!(
-                refusal.message().contains(named) || statement.starts_with("SHOW CREATE"),
+                refusal.message().contains(privilege) || statement.starts_with("SHOW CREATE"),
                 "{statement}: {refusal}"
             );
             rows(&admin, &format!("GRANT {grant} TO ada")).await;
         }
+
+        // With all of them, it runs.
         rows(&ada, &statement).await;
-        // A dropped object takes its grants along.
+
+        // Revoke the grants for the next statement. Those on a dropped object are gone already.
         let dropped = |grant: &str| {
             statement
                 .strip_prefix("DROP ")
@@ -272,7 +285,8 @@ async fn some_statements_are_the_admins_alone() {
     for statement in [
         "SELECT * FROM 'examples/data/flights.csv'",
         "SELECT * FROM read_csv('examples/data/flights.csv')",
-        "SELECT * FROM k_means(TABLE(SELECT * FROM 'examples/data/flights.csv'), columns => array('x'))",
+        "SELECT * FROM k_means(TABLE(SELECT * FROM 'examples/data/flights.csv'), \
+         columns => array('x'))",
         "DESCRIBE 'examples/data/flights.csv'",
         "CREATE VIEW c.s.w AS SELECT * FROM 'examples/data/flights.csv'",
         "CREATE EXTERNAL TABLE c.s.e STORED AS CSV LOCATION 'examples/data/flights.csv'",
@@ -280,7 +294,8 @@ async fn some_statements_are_the_admins_alone() {
         "SET datafusion.execution.target_partitions = 1000",
         "CREATE SCHEMA c.placed LOCATION 'folder'",
         "CREATE ONLINE STORE shared URL 'redis://127.0.0.1:1'",
-        "CREATE STREAM c.s.r (value INT) FROM KAFKA OPTIONS ('topic' 'r', 'bootstrap.servers' '127.0.0.1:1') FORMAT JSON",
+        "CREATE STREAM c.s.r (value INT) FROM KAFKA OPTIONS ('topic' 'r', \
+         'bootstrap.servers' '127.0.0.1:1') FORMAT JSON",
         "CREATE CATALOG d",
         "CREATE USER bob",
         "DROP USER admin",
@@ -301,7 +316,8 @@ async fn some_statements_are_the_admins_alone() {
 async fn a_token_opens_its_users_session_until_either_is_dropped() {
     let (engine, admin) = warehouse().await;
     let token = async || rows(&admin, "CREATE TOKEN FOR ada").await.concat().concat();
-    let (first, second) = (token().await, token().await);
+    let first = token().await;
+    let second = token().await;
     let ada = engine.authenticate(&first).unwrap();
     assert_eq!(ada.user(), "ada");
     assert!(!rows(&admin, "SHOW TOKENS").await.concat().contains(&first));

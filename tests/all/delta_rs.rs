@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use datafusion::prelude::{col, ident, lit};
+use datafusion::prelude::{SessionContext, col, ident, lit};
 use deltalake::table::config::TablePropertiesExt;
 use deltalake::{DeltaTable, ensure_table_uri};
 use serde_json::{Value, json};
@@ -25,10 +25,15 @@ crate::trials! {
     a_gap_in_the_log_is_an_error,
 }
 
-/// Gives the session a table `t` with the ids 1 and 2, whose one commit has been through `edit`.
+/// Creates a table `t` with the ids 1 and 2, and returns its folder. `edit` rewrites each action of
+/// the table's one commit, to imitate what Spark writes.
 async fn spark_table(session: &Session, edit: impl Fn(&mut Value)) -> String {
-    script(session, "CREATE TABLE t PARTITIONED BY (city) AS SELECT * FROM VALUES (1, 'x'), (2, 'x') AS v(id, city)")
-        .await;
+    script(
+        session,
+        "CREATE TABLE t PARTITIONED BY (city) AS SELECT * FROM VALUES (1, 'x'), (2, 'x') \
+         AS v(id, city)",
+    )
+    .await;
     let folder = rows(session, "DESCRIBE DETAIL t").await[0][2].clone();
     let commit = Path::new(&folder).join("_delta_log/00000000000000000000.json");
     let text = std::fs::read_to_string(&commit).unwrap();
@@ -41,18 +46,17 @@ async fn spark_table(session: &Session, edit: impl Fn(&mut Value)) -> String {
     folder
 }
 
+/// Opens a table with delta-rs alone.
 async fn open(folder: &str) -> DeltaTable {
     deltalake::open_table(ensure_table_uri(folder).unwrap())
         .await
         .unwrap()
 }
 
-/// The number of values that delta-rs reads in a column.
+/// The number of values other than NULL that delta-rs reads in a column.
 async fn count_values(folder: &str, column: &str) -> usize {
     let table = open(folder).await.table_provider().await.unwrap();
-    let rows = datafusion::prelude::SessionContext::new()
-        .read_table(table)
-        .unwrap();
+    let rows = SessionContext::new().read_table(table).unwrap();
     rows.filter(ident(column).is_not_null())
         .unwrap()
         .count()
@@ -72,6 +76,7 @@ fn replace_in_log(folder: &str, from: &str, to: &str) {
     }
 }
 
+/// The ids that Tarn reads in `t`, in order and separated by spaces.
 async fn ids(session: &Session) -> String {
     rows(session, "SELECT id FROM t ORDER BY id")
         .await
@@ -94,6 +99,8 @@ async fn its_delete_misses_a_path_as_spark_spells_it() {
         std::fs::rename(format!("{folder}/city=x"), format!("{folder}/São Paulo")).unwrap();
         folder
     };
+
+    // delta-rs adds the rewritten file, but fails to remove the original.
     let theirs = session().await;
     open(&in_sao_paulo(&theirs).await)
         .await
@@ -113,7 +120,10 @@ async fn it_takes_defaults_for_properties_as_spark_spells_them() {
     let session = session().await;
     let folder = spark_table(&session, |action| {
         if let Some(properties) = action.pointer_mut("/metaData/configuration") {
-            *properties = json!({"delta.appendOnly": "True", "delta.deletedFileRetentionDuration": "30 days 12 hours"});
+            *properties = json!({
+                "delta.appendOnly": "True",
+                "delta.deletedFileRetentionDuration": "30 days 12 hours",
+            });
         }
     });
     let table = open(&folder.await).await;
@@ -177,11 +187,14 @@ async fn it_reads_nulls_if_the_mapping_mode_has_a_capital() {
         if let Some(protocol) = action.get_mut("protocol") {
             *protocol = json!({"minReaderVersion": 2, "minWriterVersion": 5});
         }
-        // As after Spark has turned mapping on, and renamed a column.
+        // The metadata is what Spark leaves after it turns mapping on and renames a column.
         if let Some(metadata) = action.get_mut("metaData") {
             let column = |name: &str, physical: &str, data_type: &str, id: u32| {
-                let notes = json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": physical});
-                json!({"name": name, "type": data_type, "nullable": true, "metadata": notes})
+                let mapping = json!({
+                    "delta.columnMapping.id": id,
+                    "delta.columnMapping.physicalName": physical,
+                });
+                json!({"name": name, "type": data_type, "nullable": true, "metadata": mapping})
             };
             let fields = [
                 column("n", "id", "long", 1),
@@ -227,8 +240,11 @@ async fn it_reads_nulls_for_a_column_in_other_letter_case() {
 async fn it_reads_nulls_for_a_column_that_is_known_by_its_field_id() {
     let session = session().await;
     let column = |name: &str, data_type: Value, id: u32| {
-        let notes = json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": format!("before-{id}")});
-        json!({"name": name, "type": data_type, "nullable": true, "metadata": notes})
+        let mapping = json!({
+            "delta.columnMapping.id": id,
+            "delta.columnMapping.physicalName": format!("before-{id}"),
+        });
+        json!({"name": name, "type": data_type, "nullable": true, "metadata": mapping})
     };
     let inner = json!({"type": "struct", "fields": [column("x", json!("long"), 4)]});
     let fields = [
@@ -306,8 +322,12 @@ async fn a_rename_follows_the_columns_with_statistics_whatever_the_partitions() 
         }
     });
     replace_in_log(&folder.await, r#"\"string\""#, r#"\"double\""#);
-    script(&session, "ALTER TABLE t ADD COLUMN more INT; ALTER TABLE t RENAME id TO n; ALTER TABLE t DROP COLUMN more")
-        .await;
+    script(
+        &session,
+        "ALTER TABLE t ADD COLUMN more INT; ALTER TABLE t RENAME id TO n; \
+         ALTER TABLE t DROP COLUMN more",
+    )
+    .await;
     assert_eq!(
         rows(&session, "SHOW TBLPROPERTIES t").await,
         [["delta.dataSkippingStatsColumns", "`n`"]]

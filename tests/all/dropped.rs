@@ -1,9 +1,12 @@
-//! What becomes of a dropped table's files as time passes, and of readers that have begun.
+//! What becomes of a dropped table's files as time passes, and of queries that are still running
+//! when their data changes.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
+use tarn_engine::arrow::array::RecordBatch;
 use tarn_engine::{Batches, Session};
 
 use crate::{error, rows, script, session, with_clock};
@@ -42,7 +45,8 @@ async fn a_dropped_table_stays_for_seven_days() {
 }
 
 async fn nothing_else_is_kept_in_a_folder_that_goes_with_a_table() {
-    let (session, lake) = (session().await, tempfile::tempdir().unwrap());
+    let session = session().await;
+    let lake = tempfile::tempdir().unwrap();
     let create = format!(
         "CREATE SCHEMA s LOCATION '{}'; CREATE TABLE s.t AS SELECT 1 AS x",
         lake.path().display()
@@ -73,18 +77,14 @@ async fn vacuum_deletes_a_half_written_file_once_it_is_a_day_old() {
     script(&session, "VACUUM t").await;
     assert!(path.exists());
 
-    file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(25 * 3600))
+    file.set_modified(SystemTime::now() - Duration::from_secs(25 * 3600))
         .unwrap();
     script(&session, "VACUUM t").await;
     assert!(!path.exists());
 }
 
-/// Starts `query`, runs `change` once the first rows have come, and returns all the rows' batches.
-async fn read_across(
-    session: &Session,
-    query: &str,
-    change: &str,
-) -> Vec<tarn_engine::arrow::array::RecordBatch> {
+/// Starts `query`, runs `change` after the first batch, and returns all of the query's batches.
+async fn read_across(session: &Session, query: &str, change: &str) -> Vec<RecordBatch> {
     let mut batches: Batches = session.sql(query).await.unwrap();
     let first = batches.try_next().await.unwrap().unwrap();
     script(session, change).await;
@@ -95,7 +95,8 @@ async fn a_query_that_has_begun_finishes_whatever_happens_to_its_table() {
     let session = session().await;
     script(
         &session,
-        "CREATE TABLE t PARTITIONED BY (p) AS SELECT value AS id, 0 AS x, value % 40 AS p FROM range(400)",
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT value AS id, 0 AS x, value % 40 AS p \
+         FROM range(400)",
     )
     .await;
     for change in [

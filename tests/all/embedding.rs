@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::future::join_all;
+use tarn_engine::arrow::array::new_null_array;
 use tarn_engine::arrow::datatypes::{DataType, Field};
 use tarn_engine::{
     Arguments, Binding, Engine, ErrorKind, Position, Result, Signature, TableFunction,
@@ -33,6 +34,8 @@ async fn many_tasks_and_engines_share_a_warehouse() {
             .unwrap()
     };
     let engines = [open().await, open().await];
+
+    // Every task inserts a row, and exactly one wins the race to create `once`.
     let tasks = (0..8).map(|number| {
         let session = engines[number % 2].session("admin").unwrap();
         tokio::spawn(async move {
@@ -44,20 +47,12 @@ async fn many_tasks_and_engines_share_a_warehouse() {
                 .is_ok()
         })
     });
+    let outcomes = join_all(tasks).await.into_iter().map(|task| task.unwrap());
+    assert_eq!(outcomes.filter(|created| *created).count(), 1);
+
+    let reader = open().await.session("admin").unwrap();
     assert_eq!(
-        join_all(tasks)
-            .await
-            .into_iter()
-            .filter(|created| *created.as_ref().unwrap())
-            .count(),
-        1
-    );
-    assert_eq!(
-        rows(
-            &open().await.session("admin").unwrap(),
-            "SELECT count(*), sum(n) FROM t"
-        )
-        .await,
+        rows(&reader, "SELECT count(*), sum(n) FROM t").await,
         [["8", "28"]]
     );
     assert_eq!(
@@ -90,8 +85,12 @@ async fn reading_creates_no_warehouse_and_a_failure_leaves_no_files() {
 
     let folders = || warehouse.join("tables").read_dir().unwrap().count();
     rows(&session, "CREATE TABLE t AS SELECT 1 AS x").await;
-    error(&session, "CREATE OR REPLACE TABLE t (x BIGINT NOT NULL) AS SELECT nullif(value, 20000) FROM range(30000)")
-        .await;
+    error(
+        &session,
+        "CREATE OR REPLACE TABLE t (x BIGINT NOT NULL) AS SELECT nullif(value, 20000) \
+         FROM range(30000)",
+    )
+    .await;
     rows(
         &session,
         "CREATE OR REPLACE TABLE t AS SELECT x + 1 AS x FROM t",
@@ -107,6 +106,8 @@ async fn reading_creates_no_warehouse_and_a_failure_leaves_no_files() {
 
 async fn dropping_the_batches_stops_a_function() {
     static STOPPED: AtomicBool = AtomicBool::new(false);
+
+    /// Emits rows until `emit` fails, and then records whether it was cancelled.
     struct Forever;
     impl TableFunction for Forever {
         fn signature(&self) -> Signature {
@@ -117,7 +118,7 @@ async fn dropping_the_batches_stops_a_function() {
             Ok(Binding::new(
                 [Field::new("nothing", DataType::Null, true)],
                 |partition| {
-                    let nothing = tarn_engine::arrow::array::new_null_array(&DataType::Null, 5000);
+                    let nothing = new_null_array(&DataType::Null, 5000);
                     while partition.emit(vec![nothing.clone()]).is_ok() {}
                     STOPPED.store(partition.is_cancelled(), Ordering::SeqCst);
                     Ok(())
@@ -125,6 +126,7 @@ async fn dropping_the_batches_stops_a_function() {
             ))
         }
     }
+
     let session = Engine::builder()
         .temporary()
         .function(Forever)
@@ -133,6 +135,8 @@ async fn dropping_the_batches_stops_a_function() {
         .unwrap()
         .session("admin")
         .unwrap();
+
+    // Read one batch, and drop the stream.
     session
         .sql("SELECT * FROM forever()")
         .await
@@ -168,7 +172,10 @@ async fn a_cancelled_dbscan_gives_its_thread_back() {
     tokio::time::timeout(Duration::from_secs(3), rows(&session, &endless))
         .await
         .unwrap_err();
-    let next = "SELECT count(cluster_id) FROM k_means(TABLE(SELECT * FROM range(9)), columns => array('value'), k => 2)";
+
+    // The engine has one thread, so this query can finish only if dbscan has stopped.
+    let next = "SELECT count(cluster_id) FROM k_means(TABLE(SELECT * FROM range(9)), \
+                columns => array('value'), k => 2)";
     let counted = tokio::time::timeout(Duration::from_secs(120), rows(&session, next)).await;
     assert_eq!(counted.expect("dbscan runs on"), [["9"]]);
 }
@@ -181,7 +188,8 @@ async fn errors_have_a_kind_and_a_place() {
         ("SELECT * FROM t,\n nope", 2, 2),
         ("CREATE VIEW v AS SELECT nope FROM t", 1, 25),
         (
-            "CREATE FEATURE f AS\n sum(k + nope) OVER ROLLING (1 DAY) FROM t ENTITY (k) TIMESERIES ts",
+            "CREATE FEATURE f AS\n sum(k + nope) OVER ROLLING (1 DAY) FROM t \
+             ENTITY (k) TIMESERIES ts",
             2,
             10,
         ),
@@ -226,7 +234,12 @@ async fn a_wiped_online_store_is_an_error_that_a_refresh_mends() {
         .unwrap()
         .session("admin")
         .unwrap();
-    rows(&session, "CREATE FEATURE f AS LATEST(x) FROM (SELECT 1 AS k, DATE '2024-01-01' AS day, 7 AS x) ENTITY (k) TIMESERIES day").await;
+    rows(
+        &session,
+        "CREATE FEATURE f AS LATEST(x) FROM (SELECT 1 AS k, DATE '2024-01-01' AS day, 7 AS x) \
+         ENTITY (k) TIMESERIES day",
+    )
+    .await;
     rows(&session, "MATERIALIZE FEATURES (f) INTO m ONLINE").await;
     std::fs::remove_file(folder.path().join("online.db")).unwrap();
 
@@ -246,14 +259,17 @@ async fn training_set_spills_and_k_means_says_what_it_needs() {
         .unwrap()
         .session("admin")
         .unwrap();
-    let events = "SELECT concat('a rather long key ', value % 5000) AS k, CAST(value AS TIMESTAMP) AS ts, value AS x FROM range(300000)";
+    let events = "SELECT concat('a rather long key ', value % 5000) AS k, \
+                  CAST(value AS TIMESTAMP) AS ts, value AS x FROM range(300000)";
     rows(&session, &format!("CREATE VIEW e AS {events}")).await;
     rows(
         &session,
-        "CREATE FEATURES (count(*) OVER ROLLING (UNBOUNDED) AS n, LATEST(x) AS before) FROM e ENTITY (k) TIMESERIES ts",
+        "CREATE FEATURES (count(*) OVER ROLLING (UNBOUNDED) AS n, LATEST(x) AS before) FROM e \
+         ENTITY (k) TIMESERIES ts",
     )
     .await;
-    let check = "SELECT count(*), count(*) FILTER (WHERE n = x DIV 5000 AND coalesce(before, x - 5000) = x - 5000) FROM training_set(TABLE(e), array('n', 'before'))";
+    let check = "SELECT count(*), count(*) FILTER (WHERE n = x DIV 5000 AND coalesce(before, \
+                 x - 5000) = x - 5000) FROM training_set(TABLE(e), array('n', 'before'))";
     assert_eq!(rows(&session, check).await, [["300000", "300000"]]);
     let plan = &rows(&session, &format!("EXPLAIN ANALYZE {check}")).await[0][1];
     assert!(

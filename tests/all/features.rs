@@ -1,9 +1,11 @@
-//! Holds every aggregate over every kind of window to a slow reading of the rules, through SQL.
+//! Compares every aggregate over every kind of window, through SQL, with a slow and obvious
+//! implementation of the rules.
 
 use std::cmp::Ordering;
 
 use proptest::prelude::*;
 use tarn_engine::Session;
+use tokio::runtime::Handle;
 
 use crate::{rows, script, seeded, session, with_clock};
 
@@ -38,10 +40,12 @@ pub const AGGREGATES: [&str; 20] = [
 /// A key, a time in seconds and a value, each of which may be NULL.
 type Event = (Option<i64>, Option<i64>, Option<f64>);
 
+/// A feature's window, with all lengths in seconds.
 #[derive(Debug, Clone, Copy)]
 struct Window {
+    /// `None` for an unbounded window.
     duration: Option<i64>,
-    /// The period and the offset.
+    /// The period and the offset of the boundaries, or `None` for a rolling window.
     grid: Option<(i64, i64)>,
     delay: i64,
 }
@@ -63,7 +67,9 @@ impl Window {
         format!("{shape} DELAY {} SECONDS", self.delay)
     }
 
+    /// Whether an event at `time` is inside the window as of `t`.
     fn holds(self, t: i64, time: i64) -> bool {
+        // The window ends at the last boundary at or before the delayed time.
         let end = (i64::MIN..=t - self.delay)
             .rev()
             .find(|end| {
@@ -75,6 +81,7 @@ impl Window {
     }
 }
 
+/// Generates one window of each kind: unbounded, rolling, tumbling and sliding.
 fn windows() -> impl Strategy<Value = [Window; 4]> {
     (1..9_i64, 1..25_i64, 0..8_i64, 0..4_i64).prop_map(|(period, more, offset, delay)| {
         let grid = Some((period, offset % period));
@@ -92,9 +99,14 @@ fn windows() -> impl Strategy<Value = [Window; 4]> {
     })
 }
 
+/// Generates events whose values are mostly small, sometimes large and close, and rarely extreme.
 fn events() -> impl Strategy<Value = Vec<Event>> {
-    let odd = prop::sample::select(vec![f64::NAN, f64::INFINITY, 1e20, -1e100]);
-    let value = prop_oneof![20 => (-4..5).prop_map(f64::from), 8 => (0..9).prop_map(|x| 1e12 + f64::from(x) / 8.0), 1 => odd];
+    let extreme = prop::sample::select(vec![f64::NAN, f64::INFINITY, 1e20, -1e100]);
+    let value = prop_oneof![
+        20 => (-4..5).prop_map(f64::from),
+        8 => (0..9).prop_map(|x| 1e12 + f64::from(x) / 8.0),
+        1 => extreme,
+    ];
     let mostly = |range| prop::option::weighted(0.95, range);
     prop::collection::vec(
         (
@@ -106,34 +118,39 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
     )
 }
 
+/// Orders numbers with NaN last, and equal to itself.
 fn ascending(a: &f64, b: &f64) -> Ordering {
     a.partial_cmp(b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
 }
 
-/// The first occurrences.
+/// Keeps the first occurrence of each value.
 fn distinct(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    values.fold(Vec::new(), |seen, x| {
-        if seen.iter().any(|y| ascending(&x, y).is_eq()) {
-            seen
-        } else {
-            [seen, vec![x]].concat()
+    let mut seen: Vec<f64> = Vec::new();
+    for x in values {
+        if !seen.iter().any(|y| ascending(&x, y).is_eq()) {
+            seen.push(x);
         }
-    })
+    }
+    seen
 }
 
-/// The numbers of the result: none for NULL, several for an array.
+/// Computes an aggregate the slow way. Returns no number for NULL, and several for an array.
 fn slow(aggregate: &str, window: &[Option<f64>]) -> Vec<f64> {
     let values: Vec<f64> = window.iter().flatten().copied().collect();
-    let (n, mut sorted) = (values.len() as f64, values.clone());
+    let n = values.len() as f64;
+    let mut sorted = values.clone();
     sorted.sort_by(ascending);
     let sum = (n > 0.0).then(|| values.iter().sum::<f64>());
-    // Half the mean squared difference of all pairs, which no large mean disturbs.
+
+    // The variance is half the mean squared difference of all pairs, which a large mean does not
+    // disturb.
     let pairs: f64 = values
         .iter()
         .flat_map(|a| values.iter().map(move |b| (a - b) * (a - b)))
         .sum();
-    let variance = |less: f64| (n > less).then(|| pairs / (2.0 * n * (n - less)));
+    let variance = |correction: f64| (n > correction).then(|| pairs / (2.0 * n * (n - correction)));
     let last_three = |values: Vec<f64>| values[values.len().saturating_sub(3)..].to_vec();
+
     let one = match aggregate {
         "count(*)" => Some(window.len() as f64),
         "count(x)" => Some(n),
@@ -163,6 +180,7 @@ fn slow(aggregate: &str, window: &[Option<f64>]) -> Vec<f64> {
             );
         }
         "approx_count_distinct(x)" => Some(distinct(values.into_iter()).len() as f64),
+        // `approx_percentile(x, 0.3)`, by nearest rank.
         _ => (1..=sorted.len())
             .find(|rank| 10 * rank >= 3 * sorted.len())
             .map(|rank| sorted[rank - 1]),
@@ -170,9 +188,10 @@ fn slow(aggregate: &str, window: &[Option<f64>]) -> Vec<f64> {
     one.into_iter().collect()
 }
 
-/// Checks a row of `k`, a time in seconds, and the features.
+/// Checks a row against the slow way. Its cells are `k`, a time in seconds, and the features.
 fn check(row: &[String], events: &[Event], features: &[(&str, Window)]) {
-    let (key, t) = (row[0].parse::<i64>().ok(), row[1].parse::<i64>().ok());
+    let key = row[0].parse::<i64>().ok();
+    let t = row[1].parse::<i64>().ok();
     for ((aggregate, window), cell) in features.iter().zip(&row[2..]) {
         let is_inside = |event: &&Event| {
             key.is_some()
@@ -191,6 +210,8 @@ fn check(row: &[String], events: &[Event], features: &[(&str, Window)]) {
             .filter(|part| !part.is_empty())
             .map(|part| part.parse().unwrap())
             .collect();
+
+        // Sums and variances may differ by rounding. A sum's error grows with its terms.
         let size: f64 = if ["sum(x)", "avg(x)"].contains(aggregate) {
             inside.iter().flatten().map(|x| x.abs()).sum()
         } else {
@@ -208,7 +229,7 @@ fn check(row: &[String], events: &[Event], features: &[(&str, Window)]) {
     }
 }
 
-/// A query of the events.
+/// Builds a query that returns the events as the columns `k`, `ts` and `x`.
 fn select(events: &[Event]) -> String {
     let sql = |value: Option<String>| value.map_or("NULL".into(), |value| format!("'{value}'"));
     let values = events.iter().map(|(k, t, x)| {
@@ -262,6 +283,7 @@ async fn define(
     features
 }
 
+/// Sorts events by time and then by value, with NULL first.
 fn in_order(events: &[Event]) -> Vec<Event> {
     let mut events = events.to_vec();
     events.sort_by(|a, b| {
@@ -272,16 +294,24 @@ fn in_order(events: &[Event]) -> Vec<Event> {
     events
 }
 
+/// Checks a training set with one label for each event, and then the online values at second 7.
 async fn check_case(session: &Session, events: Vec<Event>, windows: [Window; 4]) {
-    let (features, events) = (define(session, &events, &windows).await, in_order(&events));
+    let features = define(session, &events, &windows).await;
+    let events = in_order(&events);
+
     let labels = "SELECT k, CAST(ts AS BIGINT) DIV 1000000 AS t, ts FROM e";
     let found = rows(
         session,
-        &format!("SELECT * FROM training_set(TABLE({labels}), array('default.*'), exclude_columns => array('ts'))"),
+        &format!(
+            "SELECT * FROM training_set(TABLE({labels}), array('default.*'), \
+             exclude_columns => array('ts'))"
+        ),
     )
     .await;
     assert_eq!(found.len(), events.len());
-    found.iter().for_each(|row| check(row, &events, &features));
+    for row in &found {
+        check(row, &events, &features);
+    }
 
     rows(
         session,
@@ -290,15 +320,19 @@ async fn check_case(session: &Session, events: Vec<Event>, windows: [Window; 4])
     .await;
     let found = rows(
         session,
-        "SELECT * FROM online_features(TABLE(SELECT value AS k, 7 AS t FROM range(4)), array('default.*'))",
+        "SELECT * FROM online_features(TABLE(SELECT value AS k, 7 AS t FROM range(4)), \
+         array('default.*'))",
     )
     .await;
     assert_eq!(found.len(), 4);
-    found.iter().for_each(|row| check(row, &events, &features));
+    for row in &found {
+        check(row, &events, &features);
+    }
 }
 
 async fn every_aggregate_matches_the_slow_way_in_training_sets_and_online() {
-    let (session, runtime) = (session().await, tokio::runtime::Handle::current());
+    let session = session().await;
+    let runtime = Handle::current();
     tokio::task::block_in_place(|| {
         let checked = seeded(8).run(&(events(), windows()), |(events, windows)| {
             runtime.block_on(check_case(&session, events, windows));
@@ -308,13 +342,12 @@ async fn every_aggregate_matches_the_slow_way_in_training_sets_and_online() {
     });
 }
 
-/// The events come in four commits, in no order of time, while the clock moves.
+/// Checks a streaming materialization and `training_set` while the clock moves. The events arrive
+/// in four commits, in no order of time.
 async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
     let (engine, clock) = with_clock(0).await;
-    let (session, mut parts) = (
-        engine.session("admin").unwrap(),
-        events.chunks(events.len().div_ceil(4)),
-    );
+    let session = engine.session("admin").unwrap();
+    let mut parts = events.chunks(events.len().div_ceil(4));
     let mut seen = parts.next().unwrap().to_vec();
     let features = define(&session, &seen, &windows[..2]).await;
     rows(
@@ -322,6 +355,7 @@ async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
         "MATERIALIZE FEATURES (default.*) INTO m ONLINE TRIGGER STREAMING",
     )
     .await;
+
     // At the last time, a refresh finds events so old that it folds them together.
     for (now, change) in [
         (3, None),
@@ -334,40 +368,39 @@ async fn check_stream(events: Vec<Event>, windows: [Window; 4]) {
             rows(&session, change).await;
             seen.retain(|event| now != 9 || event.2 != Some(1.0));
         }
-        // A look-up has the values kept in memory, and SQL then reads them there.
+
+        // A look-up makes the engine keep the values in memory, where SQL then reads them.
         tokio::task::block_in_place(|| session.lookup(&["default.*"])).unwrap();
         if let Some(part) = parts.next() {
             rows(&session, &format!("INSERT INTO e {}", select(part))).await;
             seen.extend(part);
         }
+
         let keys = format!("SELECT value AS k, {now} AS t");
         let online = format!(
             "SELECT * FROM online_features(TABLE({keys} FROM range(4)), array('default.*'))"
         );
         let offline = format!(
-            "SELECT * FROM training_set(TABLE({keys}, now() AS ts FROM range(4)), array('default.*'), exclude_columns => array('ts'))"
+            "SELECT * FROM training_set(TABLE({keys}, now() AS ts FROM range(4)), \
+             array('default.*'), exclude_columns => array('ts'))"
         );
-        assert!(
-            !rows(&session, &format!("EXPLAIN {online}"))
-                .await
-                .concat()
-                .concat()
-                .contains("PointInTime")
-        );
+        let plan = rows(&session, &format!("EXPLAIN {online}")).await;
+        assert!(!plan.concat().concat().contains("PointInTime"));
         let found = [
             rows(&session, &online).await,
             rows(&session, &offline).await,
         ]
         .concat();
         assert_eq!(found.len(), 8);
-        found
-            .iter()
-            .for_each(|row| check(row, &in_order(&seen), &features));
+        let ordered = in_order(&seen);
+        for row in &found {
+            check(row, &ordered, &features);
+        }
     }
 }
 
 async fn every_aggregate_streams_what_training_set_gives() {
-    let runtime = tokio::runtime::Handle::current();
+    let runtime = Handle::current();
     tokio::task::block_in_place(|| {
         let checked = seeded(4).run(&(events(), windows()), |(events, windows)| {
             runtime.block_on(check_stream(events, windows));

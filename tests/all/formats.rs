@@ -1,6 +1,8 @@
-//! What an earlier version stored opens whole, and what a later one stored is left alone.
+//! A warehouse that an earlier version wrote opens with nothing lost, and one that a later version
+//! wrote is refused and left unchanged.
 
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tarn_engine::Engine;
 
@@ -13,16 +15,21 @@ crate::trials! {
     a_warehouse_of_a_newer_format_is_refused_untouched,
 }
 
+/// Copies a folder and everything in it.
 fn copy(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     for entry in from.read_dir().unwrap().map(Result::unwrap) {
-        match entry.path() {
-            path if path.is_dir() => copy(&path, &to.join(entry.file_name())),
-            path => drop(std::fs::copy(path, to.join(entry.file_name())).unwrap()),
+        let source = entry.path();
+        let target = to.join(entry.file_name());
+        if source.is_dir() {
+            copy(&source, &target);
+        } else {
+            std::fs::copy(source, target).unwrap();
         }
     }
 }
 
+/// Returns a temporary copy of a warehouse in `tests/fixtures`.
 fn fixture(name: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     copy(&root().join("tests/fixtures").join(name), folder.path());
@@ -36,11 +43,10 @@ async fn a_warehouse_of_format_1_opens_whole() {
         .open()
         .await
         .unwrap();
-    let (admin, ada) = (
-        engine.session("admin").unwrap(),
-        engine.session("ada").unwrap(),
-    );
-    let online = "SELECT spent, recent, newest FROM online_features(TABLE(SELECT 'a' AS who), array('spent', 'recent', 'newest'))";
+    let admin = engine.session("admin").unwrap();
+    let ada = engine.session("ada").unwrap();
+    let online = "SELECT spent, recent, newest FROM online_features(TABLE(SELECT 'a' AS who), \
+                  array('spent', 'recent', 'newest'))";
     for (session, query, expected) in [
         (&admin, "SELECT sum(amount) FROM purchases", "912.50"),
         (
@@ -62,12 +68,14 @@ async fn a_warehouse_of_format_1_opens_whole() {
         (&admin, online, "1.50 [1.50] 1.50"),
         (
             &admin,
-            "SELECT half FROM training_set(TABLE(SELECT 'b' AS who, DATE '2024-01-02' AS ts, 2 AS parts), array('half'))",
+            "SELECT half FROM training_set(TABLE(SELECT 'b' AS who, DATE '2024-01-02' AS ts, \
+             2 AS parts), array('half'))",
             "5.500000",
         ),
         (
             &admin,
-            "SELECT prediction FROM score_batch(TABLE(SELECT 'c' AS who, DATE '2024-01-02' AS ts), 'tiers')",
+            "SELECT prediction FROM score_batch(TABLE(SELECT 'c' AS who, \
+             DATE '2024-01-02' AS ts), 'tiers')",
             "1",
         ),
         (
@@ -77,7 +85,8 @@ async fn a_warehouse_of_format_1_opens_whole() {
         ),
         (
             &admin,
-            "SELECT `trigger`, paused FROM information_schema.materializations WHERE name = 'daily'",
+            "SELECT `trigger`, paused FROM information_schema.materializations \
+             WHERE name = 'daily'",
             "CRON '0 0 2 * * ?' TIME ZONE 'Europe/Lisbon' true",
         ),
         (
@@ -104,7 +113,8 @@ async fn a_warehouse_of_format_1_opens_whole() {
 
     script(
         &admin,
-        "UPDATE purchases SET amount = 4 WHERE who = 'a'; REFRESH MATERIALIZATION daily AS OF TIMESTAMP '2024-01-03'",
+        "UPDATE purchases SET amount = 4 WHERE who = 'a'; \
+         REFRESH MATERIALIZATION daily AS OF TIMESTAMP '2024-01-03'",
     )
     .await;
     assert_eq!(
@@ -145,7 +155,8 @@ async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
             "",
         ),
         (
-            "RESTORE purchases TO VERSION AS OF 2; DROP TABLE purchases CASCADE; UNDROP TABLE purchases",
+            "RESTORE purchases TO VERSION AS OF 2; DROP TABLE purchases CASCADE; \
+             UNDROP TABLE purchases",
             "0.00",
         ),
     ] {
@@ -160,18 +171,16 @@ async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
 
 async fn a_warehouse_of_format_2_opens_whole() {
     let folder = fixture("format-2");
-    // Before the fixture's dropped table expires.
-    let clock = || std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_750_000_000);
+    // The clock stands at a time before the fixture's dropped table expires.
+    let clock = || UNIX_EPOCH + Duration::from_secs(1_750_000_000);
     let engine = Engine::builder()
         .warehouse(folder.path())
         .clock(clock)
         .open()
         .await
         .unwrap();
-    let (admin, ada) = (
-        engine.session("admin").unwrap(),
-        engine.session("ada").unwrap(),
-    );
+    let admin = engine.session("admin").unwrap();
+    let ada = engine.session("ada").unwrap();
     script(
         &admin,
         "UNDROP TABLE scraps; INSERT INTO sales (who, ts) VALUES ('c', '2024-01-01')",
@@ -191,7 +200,8 @@ async fn a_warehouse_of_format_2_opens_whole() {
         ),
         (
             &admin,
-            "SELECT spent FROM online_features(TABLE(SELECT who FROM sales), array('spent')) ORDER BY 1",
+            "SELECT spent FROM online_features(TABLE(SELECT who FROM sales), array('spent')) \
+             ORDER BY 1",
             "1 7",
         ),
         (&admin, "CHECK MATERIALIZATION totals", ""),
@@ -218,19 +228,14 @@ async fn a_warehouse_of_a_newer_format_is_refused_untouched() {
     let folder = fixture("format-1");
     let catalog = folder.path().join("catalog.db");
     let mut bytes = std::fs::read(&catalog).unwrap();
-    // SQLite's `user_version`.
+    // These bytes are SQLite's `user_version`, which holds the warehouse's format.
     bytes[60..64].copy_from_slice(&3_u32.to_be_bytes());
     std::fs::write(&catalog, &bytes).unwrap();
     let listing = || folder.path().read_dir().unwrap().count();
-    let (before, refusal) = (
-        listing(),
-        Engine::builder()
-            .warehouse(folder.path())
-            .open()
-            .await
-            .err()
-            .unwrap(),
-    );
+    let before = listing();
+
+    let opened = Engine::builder().warehouse(folder.path()).open().await;
+    let refusal = opened.err().unwrap();
     assert!(
         refusal.message().contains("needs a newer Tarn"),
         "{refusal}"

@@ -1,4 +1,4 @@
-//! JSON values into declared types, as messages and requests bring them.
+//! Property tests of reading JSON values, as found in messages and requests, into declared types.
 
 use std::sync::Arc;
 
@@ -45,15 +45,15 @@ async fn what_is_written_is_read_back_exactly() {
                 true,
             ),
         ];
-        let (batch, mut json, mut row) = (
-            RecordBatch::try_from_iter_with_nullable(columns).unwrap(),
-            Vec::new(),
-            Vec::new(),
-        );
+        let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+
+        // Write the batch as JSON, encode the JSON as a row, and decode the row into columns.
+        let mut json = Vec::new();
         JsonRows::objects(batch.schema_ref())
             .write(&batch, &mut json)
             .unwrap();
         let fields = batch.schema_ref().fields();
+        let mut row = Vec::new();
         parse::<Members>(std::str::from_utf8(&json).unwrap())
             .unwrap()
             .encode(fields, Unknown::Refuse, &mut row)
@@ -81,17 +81,19 @@ async fn any_text_gives_a_whole_cell_or_an_error() {
     ];
     let value = r#"-?[0-9]{1,42}(\.[0-9]{1,3})?(e-?[0-9]{1,6})?|"[0-9a-fé+:T.-]{0,12}"|null|true"#;
     let checked = seeded(1000).run(&(value, 0..3_usize), |(value, depth)| {
-        let text = [
-            value.clone(),
-            format!("[{value}]"),
-            format!("{{\"a\":[{value}]}}"),
-        ][depth]
-            .clone();
-        for data_type in types.iter().filter(|_| parse::<&RawValue>(&text).is_ok()) {
-            let (mut row, field) = (
-                Vec::new(),
-                Arc::new(Field::new("x", data_type.clone(), true)),
-            );
+        let text = match depth {
+            0 => value,
+            1 => format!("[{value}]"),
+            _ => format!("{{\"a\":[{value}]}}"),
+        };
+        // The pattern also yields text that is not JSON, such as a number with a leading zero.
+        if parse::<&RawValue>(&text).is_err() {
+            return Ok(());
+        }
+
+        for data_type in &types {
+            let mut row = Vec::new();
+            let field = Arc::new(Field::new("x", data_type.clone(), true));
             if encode(&text, data_type, Unknown::Ignore, &mut row).is_ok() {
                 prop_assert!(decode_rows([&row[..]].into_iter(), &[field], &[0]).is_ok());
             }

@@ -1,4 +1,4 @@
-//! The end-to-end tests. `UPDATE_GOLDEN=1` rewrites the golden files with the results of today.
+//! The end-to-end tests. `UPDATE_GOLDEN=1` rewrites the golden files with the actual results.
 #![cfg(test)]
 #![allow(
     clippy::unwrap_used,
@@ -31,15 +31,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use libtest_mimic::{Arguments, Trial};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tarn_engine::arrow::util::display::array_value_to_string;
 use tarn_engine::{Engine, Session};
 
-/// A trial for each async function, named after it.
+/// Defines a module's `trials()`, with one trial for each async function, named after it.
 macro_rules! trials {
     ($($test:ident),* $(,)?) => {
         pub fn trials() -> Vec<libtest_mimic::Trial> {
-            let name = |test: &str| format!("{}::{test}", module_path!().trim_start_matches("all::"));
-            vec![$(libtest_mimic::Trial::test(name(stringify!($test)), || Ok(crate::block_on($test())))),*]
+            let module = module_path!().trim_start_matches("all::");
+            vec![$(
+                libtest_mimic::Trial::test(
+                    format!("{module}::{}", stringify!($test)),
+                    || Ok(crate::block_on($test())),
+                )
+            ),*]
         }
     };
 }
@@ -50,12 +56,8 @@ fn main() -> ExitCode {
     let scratch = tempfile::tempdir().unwrap();
     let data = scratch.path().join("examples/data");
     std::fs::create_dir_all(&data).unwrap();
-    for file in root()
-        .join("examples/data")
-        .read_dir()
-        .unwrap()
-        .map(Result::unwrap)
-    {
+    let examples = root().join("examples/data").read_dir().unwrap();
+    for file in examples.map(Result::unwrap) {
         std::fs::copy(file.path(), data.join(file.file_name())).unwrap();
     }
     std::env::set_current_dir(&scratch).unwrap();
@@ -86,6 +88,7 @@ fn main() -> ExitCode {
     .exit_code()
 }
 
+/// The root folder of the repository.
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
@@ -93,6 +96,7 @@ fn root() -> PathBuf {
         .into()
 }
 
+/// Runs `future` on a new runtime with two worker threads.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -104,13 +108,12 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// A trial for each golden file in a folder of `tests`.
 fn golden(folder: &str) -> Vec<Trial> {
-    let (tests, update) = (
-        root().join("tests"),
-        std::env::var_os("UPDATE_GOLDEN").is_some(),
-    );
+    let tests = root().join("tests");
+    let update = std::env::var_os("UPDATE_GOLDEN").is_some();
     let files = tarn::golden::files(&tests.join(folder)).unwrap();
     assert!(!files.is_empty());
-    // A fixed number of threads, since plans show it.
+
+    // The number of threads is fixed, because plans show it.
     let engine = || Engine::builder().threads(3).function(tarn_tests::Seen);
     let trial = |file: PathBuf| {
         Trial::test(
@@ -132,23 +135,21 @@ async fn session() -> Session {
         .unwrap()
 }
 
-/// An engine whose clock shows as many seconds since 1970 as the counter holds.
+/// Returns an engine, and the counter of seconds since 1970 that its clock reads.
 async fn with_clock(seconds: u64) -> (Engine, Arc<AtomicU64>) {
     let counter = Arc::new(AtomicU64::new(seconds));
     let read = Arc::clone(&counter);
     let clock = move || SystemTime::UNIX_EPOCH + Duration::from_secs(read.load(Ordering::SeqCst));
-    (
-        Engine::builder()
-            .temporary()
-            .clock(clock)
-            .open()
-            .await
-            .unwrap(),
-        counter,
-    )
+    let engine = Engine::builder()
+        .temporary()
+        .clock(clock)
+        .open()
+        .await
+        .unwrap();
+    (engine, counter)
 }
 
-/// Runs statements that semicolons separate.
+/// Runs several statements. Every semicolon ends one, even inside quotes.
 async fn script(session: &Session, statements: &str) {
     for statement in statements.split(';') {
         rows(session, statement).await;
@@ -180,8 +181,7 @@ async fn error(session: &Session, sql: &str) -> tarn_engine::Error {
 }
 
 /// A runner of property tests that makes the same cases each time.
-fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
-    use proptest::test_runner::{Config, RngSeed, TestRunner};
+fn seeded(cases: u32) -> TestRunner {
     TestRunner::new(Config {
         cases,
         rng_seed: RngSeed::Fixed(1),

@@ -14,6 +14,7 @@ use libtest_mimic::Trial;
 
 use crate::{block_on, root, rows, session};
 
+/// One trial for each script or page that has SQL, and one for each example program.
 pub fn trials() -> Vec<Trial> {
     let listed = |folder: &str| {
         root()
@@ -49,19 +50,22 @@ pub fn trials() -> Vec<Trial> {
 fn sql_of(path: &Path) -> Option<String> {
     let sql = match path.extension()?.to_str()? {
         "sql" => std::fs::read_to_string(path).unwrap(),
-        "md" => std::fs::read_to_string(path)
-            .unwrap()
-            .split("\n```sql\n")
-            .skip(1)
-            .map(|block| block.split("\n```").next().unwrap().to_owned() + "\n")
-            .collect(),
+        "md" => {
+            let page = std::fs::read_to_string(path).unwrap();
+            page.split("\n```sql\n")
+                .skip(1)
+                .map(|block| block.split("\n```").next().unwrap().to_owned() + "\n")
+                .collect()
+        }
         _ => return None,
     };
     (!sql.is_empty()).then_some(sql)
 }
 
+/// Runs a script in a new warehouse. Each statement that starts with `SELECT` must return rows.
 async fn run(script: &str) {
-    let (script, session) = (tarn_engine::split(script), session().await);
+    let script = tarn_engine::split(script);
+    let session = session().await;
     assert_eq!(script.rest, None, "a statement lacks its semicolon");
     for statement in script.statements {
         let found = rows(&session, &statement.text).await;

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use tarn_engine::{ErrorKind, split};
+use tokio::runtime::Handle;
 
 use crate::{error, rows, seeded, session};
 
@@ -36,41 +37,46 @@ async fn a_script_splits_into_the_statements_that_it_was_joined_from() {
             "-- first\n{}",
             statements.join(";; /* between */\n")
         ));
-        prop_assert_eq!(
-            script
-                .statements
-                .into_iter()
-                .chain(script.rest)
-                .map(|statement| statement.text)
-                .collect::<Vec<_>>(),
-            statements
-        );
+        let found = script.statements.into_iter().chain(script.rest);
+        let texts: Vec<_> = found.map(|statement| statement.text).collect();
+        prop_assert_eq!(texts, statements);
         Ok(())
     });
     checked.unwrap();
 }
 
+/// The statements that the fuzzer damages. Spaces separate the words that it may replace.
 const VALID: [&str; 16] = [
-    "SELECT * FROM k_means ( input_data => TABLE ( t ) PARTITION BY ( k , x % 2 ) ORDER BY ( ts DESC , x ) , columns => array ( 'x' ) , k => 2 )",
-    "SELECT * FROM training_set ( TABLE ( SELECT k , ts FROM t ) WITH SINGLE PARTITION , array ( 'f' , 'default.*' ) , label => NULL )",
-    "SELECT * FROM compute_features ( array ( 'f' ) , as_of => now ( ) ) JOIN online_features ( TABLE ( t ) , array ( 'f' ) ) USING ( k )",
-    "SELECT k DIV 2 , x / 3 AS `Y` , ts AT TIME ZONE 'UTC' , CAST ( array ( k ) AS ARRAY < LONG > ) FROM t",
-    "CREATE OR REPLACE TEMP FEATURE g COMMENT 'c' AS last_n ( x , 2 ) OVER SLIDING ( 2 DAYS EVERY 1 DAY OFFSET 1 HOUR ) DELAY 1 WEEK FROM t WHERE x > 0 ENTITY ( k ) TIMESERIES ts THEN BY x",
-    "CREATE OR REPLACE FEATURES IN default ( LATEST ( x ) , first ( x ) IGNORE NULLS OVER ROLLING ( UNBOUNDED ) AS h ) FROM ( SELECT * FROM t ) ENTITY ( k ) TIMESERIES ts",
+    "SELECT * FROM k_means ( input_data => TABLE ( t ) PARTITION BY ( k , x % 2 ) \
+     ORDER BY ( ts DESC , x ) , columns => array ( 'x' ) , k => 2 )",
+    "SELECT * FROM training_set ( TABLE ( SELECT k , ts FROM t ) WITH SINGLE PARTITION , \
+     array ( 'f' , 'default.*' ) , label => NULL )",
+    "SELECT * FROM compute_features ( array ( 'f' ) , as_of => now ( ) ) \
+     JOIN online_features ( TABLE ( t ) , array ( 'f' ) ) USING ( k )",
+    "SELECT k DIV 2 , x / 3 AS `Y` , ts AT TIME ZONE 'UTC' , CAST ( array ( k ) AS ARRAY < LONG > \
+     ) FROM t",
+    "CREATE OR REPLACE TEMP FEATURE g COMMENT 'c' AS last_n ( x , 2 ) OVER SLIDING ( 2 DAYS EVERY \
+     1 DAY OFFSET 1 HOUR ) DELAY 1 WEEK FROM t WHERE x > 0 ENTITY ( k ) TIMESERIES ts THEN BY x",
+    "CREATE OR REPLACE FEATURES IN default ( LATEST ( x ) , first ( x ) IGNORE NULLS OVER ROLLING \
+     ( UNBOUNDED ) AS h ) FROM ( SELECT * FROM t ) ENTITY ( k ) TIMESERIES ts",
     "CREATE OR REPLACE TEMP FEATURES ( REQUEST ( r DECIMAL ( 5 , 2 ) ) , f / r AS d )",
     "MATERIALIZE FEATURES ( f ) INTO m OFFLINE ONLINE AS OF DATE '2024-01-02'",
     "REFRESH MATERIALIZATION m FULL AS OF now ( )",
-    "CREATE OR REPLACE TEMP FUNCTION p ( input_data TABLE , columns ARRAY < STRING > DEFAULT array ( 'x' ) ) RETURNS TABLE ( cluster_id INT ) LANGUAGE RUST HANDLER 'k_means' AS $$ $$",
-    "CREATE OR REPLACE TABLE u ( a INT NOT NULL DEFAULT 1 COMMENT 'c' , s STRUCT < b STRING > ) USING DELTA AS VALUES ( 1 , NULL )",
+    "CREATE OR REPLACE TEMP FUNCTION p ( input_data TABLE , columns ARRAY < STRING > DEFAULT \
+     array ( 'x' ) ) RETURNS TABLE ( cluster_id INT ) LANGUAGE RUST HANDLER 'k_means' AS $$ $$",
+    "CREATE OR REPLACE TABLE u ( a INT NOT NULL DEFAULT 1 COMMENT 'c' , s STRUCT < b STRING > ) \
+     USING DELTA AS VALUES ( 1 , NULL )",
     "CREATE OR REPLACE TEMP VIEW v ( a ) AS WITH c AS ( SELECT k FROM t ) SELECT * FROM c",
-    "CREATE EXTERNAL TABLE e ( a INT ) STORED AS CSV LOCATION 'none.csv' PARTITIONED BY ( a ) OPTIONS ( header = true )",
+    "CREATE EXTERNAL TABLE e ( a INT ) STORED AS CSV LOCATION 'none.csv' PARTITIONED BY ( a ) \
+     OPTIONS ( header = true )",
     "DROP VIEW IF EXISTS v , main . default . w CASCADE",
     "SHOW CREATE FEATURE f",
     "DESCRIBE DETAIL main . default . t",
 ];
 
 async fn damaged_statements_fail_cleanly() {
-    let (session, runtime) = (session().await, tokio::runtime::Handle::current());
+    let session = session().await;
+    let runtime = Handle::current();
     rows(
         &session,
         "CREATE TABLE t AS SELECT 1 AS k, TIMESTAMP '2024-01-01 00:00:00' AS ts, 2.5 AS x",
@@ -82,6 +88,7 @@ async fn damaged_statements_fail_cleanly() {
     )
     .await;
 
+    // An edit inserts or replaces one word, taken from the valid statements or from this list.
     let odd = [
         "",
         "",
@@ -115,25 +122,23 @@ async fn damaged_statements_fail_cleanly() {
         ),
         0..3,
     );
+
+    // A damaged statement may succeed or fail, but never with an internal error.
     let cases = std::env::var("FUZZ_CASES").map_or(1500, |cases| cases.parse().unwrap());
     let checked = tokio::task::block_in_place(|| {
         seeded(cases).run(
             &(prop::sample::select(VALID.to_vec()), edits),
             |(valid, edits)| {
                 let mut words: Vec<&str> = valid.split(' ').collect();
-                for (place, word, replaces) in edits {
-                    let place = place.index(words.len());
-                    words.splice(place..place + usize::from(replaces), [word]);
+                for (position, word, replaces) in edits {
+                    let position = position.index(words.len());
+                    words.splice(position..position + usize::from(replaces), [word]);
                 }
                 let sql = words.join(" ");
                 let ended = runtime.block_on(async { session.sql(&sql).await?.collect().await });
-                prop_assert!(
-                    ended
-                        .as_ref()
-                        .err()
-                        .is_none_or(|error| error.kind() != ErrorKind::Internal),
-                    "{sql}: {ended:?}"
-                );
+                let is_internal =
+                    matches!(&ended, Err(error) if error.kind() == ErrorKind::Internal);
+                prop_assert!(!is_internal, "{sql}: {ended:?}");
                 Ok(())
             },
         )
@@ -204,7 +209,8 @@ async fn a_declared_type_comes_back_from_the_log() {
                 }),
             ]
         });
-    let (session, mut runner) = (session().await, seeded(0));
+    let session = session().await;
+    let mut runner = seeded(0);
     let plain = |sql: &str| sql.replace([' ', '"', '`'], "");
     for _ in 0..25 {
         let declared = types.new_tree(&mut runner).unwrap().current();
@@ -233,7 +239,8 @@ async fn a_duration_is_the_sum_of_its_parts() {
         prop::sample::select(vec!["", "interval ", "INTERVAL  "]),
         prop::collection::vec((1..50, units), 1..4),
     );
-    let (session, mut runner) = (session().await, seeded(0));
+    let session = session().await;
+    let mut runner = seeded(0);
     rows(&session, "CREATE TABLE t (x INT)").await;
     for _ in 0..15 {
         let (prefix, parts) = durations.new_tree(&mut runner).unwrap().current();
@@ -243,7 +250,8 @@ async fn a_duration_is_the_sum_of_its_parts() {
             .collect();
         let hours: i32 = parts.iter().map(|(count, (_, hours))| count * hours).sum();
         let set = format!(
-            "ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration = '{prefix}{text}')"
+            "ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration = \
+             '{prefix}{text}')"
         );
         rows(&session, &set).await;
         let refusal = error(&session, "VACUUM t RETAIN 0 HOURS").await;

@@ -1,4 +1,4 @@
-//! A refresh equals a full recomputation, and does less where it can.
+//! A refresh gives the same result as a full recomputation, and is incremental where it can be.
 
 use tarn_engine::{Engine, Session};
 
@@ -21,9 +21,11 @@ async fn last_run(session: &Session, name: &str) -> String {
         .into()
 }
 
+/// Materializes two sums. Their windows differ, so each has its own offline table.
 const SUMS: &str = "
     CREATE TABLE e AS SELECT 1 AS k, DATE '2024-01-01' AS ts, 1 AS x;
-    CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS daily, sum(x) OVER TUMBLING (12 HOURS) AS half) FROM e ENTITY (k) TIMESERIES ts;
+    CREATE FEATURES (sum(x) OVER TUMBLING (1 DAY) AS daily, \
+        sum(x) OVER TUMBLING (12 HOURS) AS half) FROM e ENTITY (k) TIMESERIES ts;
     MATERIALIZE FEATURES (daily, half) INTO m OFFLINE ONLINE AS OF DATE '2024-01-02'";
 const REFRESH: &str = "REFRESH MATERIALIZATION m AS OF DATE '2024-01-02'";
 
@@ -43,6 +45,8 @@ async fn a_source_that_is_put_back_from_a_backup_is_read_afresh() {
             &format!("{SUMS}; INSERT INTO e VALUES (1, DATE '2024-01-01', 10); {REFRESH}"),
         )
         .await;
+
+        // Imitate a restore from a backup, by deleting the source's commit of that insert.
         for table in folder.path().join("tables").read_dir().unwrap() {
             let commit = table
                 .unwrap()
@@ -52,12 +56,14 @@ async fn a_source_that_is_put_back_from_a_backup_is_read_afresh() {
                 std::fs::remove_file(commit).unwrap();
             }
         }
+
         script(
             &session,
             &format!("INSERT INTO e VALUES (1, DATE '2024-01-01', 500); {later}"),
         )
         .await;
-        let trained = "SELECT daily FROM training_set(TABLE(SELECT 1 AS k, DATE '2024-01-02' AS ts), array('daily'))";
+        let trained = "SELECT daily FROM training_set(TABLE(SELECT 1 AS k, \
+                       DATE '2024-01-02' AS ts), array('daily'))";
         assert_eq!(rows(&session, trained).await, [["501"]]);
         rows(&session, REFRESH).await;
         assert_eq!(
@@ -80,9 +86,10 @@ async fn a_statement_sees_one_run() {
             script(&writer, &format!("UPDATE e SET x = x + 1; {REFRESH}")).await;
         }
     });
-    let both = "SELECT a.daily, b.half, c.daily FROM m_offline a, m_offline_2 b, online_features(TABLE(SELECT 1 AS k), array('daily')) c";
+    let both = "SELECT a.daily, b.half, c.daily FROM m_offline a, m_offline_2 b, \
+                online_features(TABLE(SELECT 1 AS k), array('daily')) c";
     while !refreshes.is_finished() {
-        // A reader that falls two runs behind may be refused, which is no mix.
+        // A reader that falls two runs behind may be refused. That does not mix runs.
         if let Ok(batches) = async { reader.sql(both).await?.collect().await }.await {
             let values = batches
                 .iter()
@@ -97,13 +104,17 @@ async fn a_statement_sees_one_run() {
 }
 
 async fn every_aggregate_stays_right_through_seeded_changes() {
-    let (session, mut seed) = (session().await, 1_u64);
+    let session = session().await;
+
+    // `below(limit)` draws a number under `limit` from a linear congruential generator.
+    let mut seed = 1_u64;
     let mut below = |limit: u64| {
         seed = seed
             .wrapping_mul(6_364_136_223_846_793_005)
             .wrapping_add(1_442_695_040_888_963_407);
         (seed >> 33) % limit
     };
+
     let define = |window: &str, prefix: &str| {
         let features = AGGREGATES
             .iter()
@@ -131,6 +142,7 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
     );
     script(&session, &setup).await;
 
+    // Each step changes the source, and checks that an incremental refresh gets it right.
     let mut now = 0;
     for step in 0..12 {
         now += below(8);
@@ -146,15 +158,26 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
         let values = (0..12).map(row).collect::<Vec<_>>().join(", ");
         let change = match step % 6 {
             0 | 1 => format!("INSERT INTO e VALUES {values}"),
-            2 => format!("UPDATE e SET k = (k + 1) % 6, ts = ts - INTERVAL 11 SECONDS, x = nullif(x + 1, 5) WHERE k = {}; OPTIMIZE e", below(6)),
+            2 => format!(
+                "UPDATE e SET k = (k + 1) % 6, ts = ts - INTERVAL 11 SECONDS, \
+                 x = nullif(x + 1, 5) WHERE k = {}; OPTIMIZE e",
+                below(6)
+            ),
             3 => format!(
-                "MERGE INTO e USING (SELECT DISTINCT ON (k) * FROM VALUES {values} AS v(k, ts, x, part)) s ON e.k = s.k AND e.x = s.x
-                 WHEN MATCHED AND s.part THEN DELETE WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+                "MERGE INTO e USING (SELECT DISTINCT ON (k) * FROM VALUES {values} \
+                 AS v(k, ts, x, part)) s ON e.k = s.k AND e.x = s.x
+                 WHEN MATCHED AND s.part THEN DELETE WHEN MATCHED THEN UPDATE SET * \
+                     WHEN NOT MATCHED THEN INSERT *"
             ),
             4 => "SELECT 'only the windows move'".into(),
-            _ => format!("DELETE FROM e WHERE k = {}; INSERT OVERWRITE e SELECT * FROM e WHERE x <> {}", below(6), below(8)),
+            _ => format!(
+                "DELETE FROM e WHERE k = {}; INSERT OVERWRITE e SELECT * FROM e WHERE x <> {}",
+                below(6),
+                below(8)
+            ),
         };
         script(&session, &change).await;
+
         for name in ["a", "b"] {
             rows(
                 &session,
@@ -172,6 +195,7 @@ async fn every_aggregate_stays_right_through_seeded_changes() {
     assert!(rows(&session, "SELECT * FROM a_offline").await.len() > 20);
 }
 
+/// Materializes a daily sum whose source is a view.
 const DAILY: &str = "
     CREATE TABLE e AS SELECT 1 AS k, TIMESTAMP '2024-01-01 12:00:00' AS ts, 1 AS x;
     CREATE VIEW v AS SELECT * FROM e;
@@ -181,8 +205,10 @@ const DAILY: &str = "
 async fn a_run_says_why_it_was_in_full() {
     let session = session().await;
     script(&session, DAILY).await;
-    let vacuumed = "UPDATE e SET x = 2; ALTER TABLE e SET TBLPROPERTIES (delta.deletedFileRetentionDuration = '0 hours'); VACUUM e";
-    for (change, said) in [
+    let vacuumed = "UPDATE e SET x = 2; \
+                    ALTER TABLE e SET TBLPROPERTIES (delta.deletedFileRetentionDuration = \
+                    '0 hours'); VACUUM e";
+    for (change, expected) in [
         ("INSERT INTO e SELECT * FROM e", "incremental"),
         (vacuumed, "not found"),
         (
@@ -207,7 +233,8 @@ async fn a_run_says_why_it_was_in_full() {
             "full the source's query combines the rows of a table that changed",
         ),
         (
-            "COPY e TO 'refresh.parquet'; CREATE OR REPLACE VIEW v AS SELECT * FROM 'refresh.parquet'",
+            "COPY e TO 'refresh.parquet'; CREATE OR REPLACE VIEW v AS SELECT * \
+             FROM 'refresh.parquet'",
             "no versions, such as files",
         ),
     ] {
@@ -217,7 +244,7 @@ async fn a_run_says_why_it_was_in_full() {
         )
         .await;
         let run = last_run(&session, "m").await;
-        assert!(run.contains(said), "{change}: {run}");
+        assert!(run.contains(expected), "{change}: {run}");
         assert!(
             rows(&session, "CHECK MATERIALIZATION m").await.is_empty(),
             "{change}"
@@ -228,6 +255,8 @@ async fn a_run_says_why_it_was_in_full() {
 async fn training_set_reads_an_offline_table_only_where_it_answers() {
     let session = session().await;
     script(&session, DAILY).await;
+
+    // Returns whether the plan reads the offline table in place of the source, and the value.
     let read = async |time: &str| {
         let query =
             format!("SELECT s FROM training_set(TABLE(SELECT 1 AS k, {time} AS ts), array('s'))");

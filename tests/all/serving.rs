@@ -15,6 +15,7 @@ crate::trials! {
     appended_rows_match_by_name_and_take_defaults,
 }
 
+/// Looks up `columns`, and returns the first row as text, without its temporal columns.
 fn read(lookup: &Lookup, columns: Vec<(&str, ArrayRef)>) -> Result<Vec<String>> {
     let result = lookup.read(&RecordBatch::try_from_iter(columns).unwrap())?;
     let values = result
@@ -35,13 +36,15 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
             .await
             .unwrap()
     };
-    let (engine, admin) = (open().await, open().await.session("admin").unwrap());
+    let engine = open().await;
+    let admin = open().await.session("admin").unwrap();
     let setup = "
         CREATE TABLE e AS SELECT 'a' AS who, 7 AS shop, DATE '2024-01-01' AS ts, 10 AS x;
         CREATE FEATURE newest AS LATEST(x) FROM e ENTITY (who, shop) TIMESERIES ts;
         CREATE FEATURE asked AS REQUEST (asked INT); CREATE FEATURE share AS asked / newest;
         MATERIALIZE FEATURES (newest) INTO m ONLINE; CREATE ENDPOINT f FOR FEATURES (newest, share);
-        CREATE USER ada; GRANT USE SCHEMA ON SCHEMA default TO ada; GRANT EXECUTE ON ENDPOINT f TO ada";
+        CREATE USER ada; GRANT USE SCHEMA ON SCHEMA default TO ada; \
+            GRANT EXECUTE ON ENDPOINT f TO ada";
     script(&admin, setup).await;
     let number = |number: i64| Arc::new(Int64Array::from(vec![number])) as ArrayRef;
     let key = |shop| {
@@ -59,11 +62,9 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
             .map(|error| error.kind()),
         Some(ErrorKind::Denied)
     );
-    let (own, served) = (
-        engine.lookup("admin", &["share"]).unwrap(),
-        engine.session("ada").unwrap().endpoint("f").unwrap(),
-    );
-    assert_eq!(read(&own, key(7)).unwrap(), ["0.5"]);
+    let direct = engine.lookup("admin", &["share"]).unwrap();
+    let served = engine.session("ada").unwrap().endpoint("f").unwrap();
+    assert_eq!(read(&direct, key(7)).unwrap(), ["0.5"]);
     assert_eq!(read(&served, key(8)).unwrap(), ["", ""]);
     assert_eq!(
         read(&served, vec![("asked", number(5)), ("newest", number(0))]).unwrap(),
@@ -76,12 +77,16 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
             .contains("lacks the entity column `who`")
     );
 
+    // Prepared look-ups see a refresh, a revoked grant and a lost store at their next read.
     script(&admin, "UPDATE e SET x = 20; REFRESH MATERIALIZATION m").await;
     assert_eq!(read(&served, key(7)).unwrap(), ["20", "0.25"]);
     rows(&admin, "REVOKE EXECUTE ON ENDPOINT f FROM ada").await;
     assert_eq!(read(&served, key(7)).unwrap_err().kind(), ErrorKind::Denied);
     std::fs::remove_file(folder.path().join("online.db")).unwrap();
-    assert_eq!(read(&own, key(7)).unwrap_err().kind(), ErrorKind::Storage);
+    assert_eq!(
+        read(&direct, key(7)).unwrap_err().kind(),
+        ErrorKind::Storage
+    );
 }
 
 async fn an_endpoints_error_quotes_no_value_that_the_caller_may_not_read() {
@@ -91,9 +96,10 @@ async fn an_endpoints_error_quotes_no_value_that_the_caller_may_not_read() {
         CREATE FEATURE newest AS LATEST(card) FROM e ENTITY (who) TIMESERIES ts;
         CREATE FEATURE valid AS CAST(newest AS INT) > 0;
         MATERIALIZE FEATURES (newest) INTO m ONLINE; CREATE ENDPOINT f FOR FEATURES (valid);
-        CREATE USER ada; GRANT USE SCHEMA ON SCHEMA default TO ada; GRANT EXECUTE ON ENDPOINT f TO ada";
+        CREATE USER ada; GRANT USE SCHEMA ON SCHEMA default TO ada; \
+            GRANT EXECUTE ON ENDPOINT f TO ada";
     script(&engine.session("admin").unwrap(), setup).await;
-    let told = |user| {
+    let error_for = |user| {
         let endpoint = engine.session(user).unwrap().endpoint("f").unwrap();
         read(
             &endpoint,
@@ -102,15 +108,16 @@ async fn an_endpoints_error_quotes_no_value_that_the_caller_may_not_read() {
         .unwrap_err()
         .to_string()
     };
-    assert!(told("admin").contains("card-4111"));
+    assert!(error_for("admin").contains("card-4111"));
     assert_eq!(
-        told("ada"),
+        error_for("ada"),
         "the endpoint failed; only those who may read its features are told why"
     );
 }
 
 async fn parameters_are_values_and_never_sql() {
-    let (session, text) = (session().await, "'); DROP TABLE t; -- ? \\' $1");
+    let session = session().await;
+    let text = "'); DROP TABLE t; -- ? \\' $1";
     rows(
         &session,
         "CREATE TABLE t (s STRING, n BIGINT, d DECIMAL(30, 2))",
@@ -151,17 +158,12 @@ async fn parameters_are_values_and_never_sql() {
         [[text, "-9223372036854775807", "123456789012345678901.23"]]
     );
     for query in ["SELECT ?, ?", "SELECT 1"] {
+        let parameters = Parameters {
+            positional: vec![Literal::Null],
+            named: Vec::new(),
+        };
         assert!(
-            session
-                .sql_with(
-                    query,
-                    Parameters {
-                        positional: vec![Literal::Null],
-                        named: Vec::new()
-                    }
-                )
-                .await
-                .is_err(),
+            session.sql_with(query, parameters).await.is_err(),
             "{query}"
         );
     }
@@ -192,13 +194,13 @@ async fn appended_rows_match_by_name_and_take_defaults() {
             .unwrap(),
         1
     );
-    for (text, said) in [
+    for (text, expected) in [
         ("{\"n\": 4}\n{\"n\": 4.5}", "line 2"),
         ("{\"n\": 4, \"z\": 1}", "`z`"),
         ("{}", "NOT NULL"),
     ] {
         let refusal = session.append("t", lines(text)).await.unwrap_err();
-        assert!(refusal.message().contains(said), "{refusal}");
+        assert!(refusal.message().contains(expected), "{refusal}");
     }
     session
         .upload(

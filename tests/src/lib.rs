@@ -7,8 +7,8 @@ use tarn_engine::arrow::datatypes::{DataType, Field};
 use tarn_engine::arrow::util::display::array_value_to_string;
 use tarn_engine::{Arguments, Binding, Result, Signature, TableFunction};
 
-/// Tells what each partition held: the names of its columns, and its last column's values in order.
-/// With the separator `'panic'` it panics.
+/// Returns one row for each partition: the names of its columns, and its last column's values in
+/// order. The separator `'panic'` makes the function panic.
 pub struct Seen;
 
 impl TableFunction for Seen {
@@ -29,12 +29,14 @@ impl TableFunction for Seen {
                 let values = (0..rows.num_rows())
                     .map(|row| array_value_to_string(last, row))
                     .collect::<Result<Vec<_>, _>>()?;
+
                 let names: Vec<&str> = rows
                     .schema_ref()
                     .fields()
                     .iter()
                     .map(|field| field.name().as_str())
                     .collect();
+
                 partition.emit(
                     [names.join(","), values.join(&separator)]
                         .map(|text| Arc::new(StringArray::from(vec![text])) as ArrayRef)
