@@ -225,3 +225,44 @@ impl fmt::Display for Parameter {
             .map_or(Ok(()), |default| write!(f, " DEFAULT {default}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tarn_common::Name;
+
+    use super::*;
+
+    /// Binds a call of `f(k INT, seed BIGINT DEFAULT 7)`.
+    fn bind(given: &[(Option<&str>, f64)]) -> Result<Arguments> {
+        let argument = |&(name, value): &(Option<&str>, f64)| Argument {
+            name: name.map(Into::into),
+            value: Value::Scalar(value.into()),
+            position: None,
+        };
+        let signature = Signature::new("f")
+            .required("k", DataType::Int32)
+            .optional("seed", DataType::Int64, 7_i64);
+        signature.bind(Call {
+            name: Name::new(["f"]),
+            arguments: given.iter().map(argument).collect(),
+        })
+    }
+
+    #[test]
+    fn a_name_matches_in_any_case_and_a_default_fills_the_rest() {
+        let arguments = bind(&[(Some("K"), 3.0)]).unwrap();
+        assert_eq!(arguments.integer("k").unwrap(), 3);
+        assert_eq!(arguments.integer("seed").unwrap(), 7);
+    }
+
+    #[test]
+    fn a_parameter_is_given_once_and_exactly() {
+        let refusal = |given| bind(given).err().unwrap().message().to_owned();
+        assert_eq!(
+            refusal(&[(None, 3.0), (Some("k"), 4.0)]),
+            "f is given `k` twice"
+        );
+        assert_eq!(refusal(&[(Some("seed"), 1.0)]), "f needs the argument `k`");
+        assert!(refusal(&[(None, 2.5)]).starts_with("argument `k` of f"));
+    }
+}
