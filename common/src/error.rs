@@ -139,6 +139,21 @@ impl Error {
         }
     }
 
+    /// The error of a filter, from the debug text of a `DataFusionError`. It is the statement's
+    /// fault, and not the file's.
+    fn of_scan_filter(debug_text: &str) -> Self {
+        if let Some(own) = debug_text.strip_prefix("External(") {
+            return Self::new(own.strip_suffix(')').unwrap_or(own));
+        }
+        if debug_text.starts_with("ArrowError(DivideByZero") {
+            return Self::from(ArrowError::DivideByZero);
+        }
+        let message = debug_text
+            .split_once("(\"")
+            .and_then(|(_, rest)| rest.split_once("\")"));
+        Self::new(message.map_or(debug_text, |(message, _)| message))
+    }
+
     /// Finds the first error of Tarn or DataFusion in the chain of `error` and its sources. If
     /// there is none, returns the text of `error` as an error of `kind`.
     pub fn from_source(error: &(dyn std::error::Error + 'static), kind: ErrorKind) -> Self {
@@ -206,10 +221,9 @@ impl From<&DataFusionError> for Error {
 
             // A filter that runs inside a Parquet scan reports its error only as debug text.
             E::ParquetError(_)
-                if let Some((_, cause)) =
-                    error.message().split_once("filter predicate: External(") =>
+                if let Some((_, cause)) = error.message().split_once("filter predicate: ") =>
             {
-                Self::new(cause.strip_suffix(')').unwrap_or(cause))
+                Self::of_scan_filter(cause)
             }
             E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
                 Self::of_kind(ErrorKind::Storage, error.message())

@@ -17,9 +17,28 @@ pub fn loggable(error: &Error) -> String {
         | ErrorKind::Denied
         | ErrorKind::Conflict
         | ErrorKind::Resources
-        | ErrorKind::Storage => without_values(error.message()),
+        | ErrorKind::Storage => without_tokens(&without_values(error.message())),
         ErrorKind::Invalid | ErrorKind::Internal => "(not logged, since it may quote rows)".into(),
     }
+}
+
+/// Puts `?` in place of each word that holds an access token, in any letter case. One that was
+/// pasted in the wrong place reads as a name, and so gets into statements and messages.
+pub fn without_tokens(text: &str) -> String {
+    let is_separator = |character: char| !character.is_alphanumeric() && character != '_';
+    let mut kept = String::new();
+    for piece in text.split_inclusive(is_separator) {
+        let word = piece.trim_end_matches(is_separator);
+        // A token is `tarn_`, an id of 12 hexadecimal digits, and a secret.
+        let holds_token = word
+            .to_lowercase()
+            .split("tarn_")
+            .skip(1)
+            .any(|rest| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 12);
+        kept += if holds_token { "?" } else { word };
+        kept += &piece[word.len()..];
+    }
+    kept
 }
 
 /// Leaves out what a library has put in quotes, and the values in a path such as
@@ -85,6 +104,10 @@ mod tests {
         assert_eq!(
             storage("the user's file has 'O'Hara' in \"a\""),
             "the user's file has ? in ?"
+        );
+        assert_eq!(
+            storage("no s.TARN_0123456789AB_ff, or tarn_runs"),
+            "no s.?, or tarn_runs"
         );
         assert!(!loggable(&Error::new("INT cannot hold 12345678901")).contains("123"));
     }

@@ -3,6 +3,7 @@
 //! A record that needs the engine, such as one about privileges, is marked `onlyif tarn`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionStateBuilder;
@@ -39,7 +40,9 @@ pub fn trials() -> Vec<Trial> {
 }
 
 async fn run_file(file: &Path) -> Result<(), Failed> {
-    let mut runner = Runner::new(|| async { MemoryConnection::new() });
+    // A file's other connections stand for other processes, which here share the one context.
+    let connection = MemoryConnection::new()?;
+    let mut runner = Runner::new(|| async { Ok(connection.clone()) });
     runner.with_column_validator(strict_column_validator);
 
     // Go on after a failure, to show all that differs between the hosts at once.
@@ -56,7 +59,8 @@ async fn run_file(file: &Path) -> Result<(), Failed> {
     }
 }
 
-struct MemoryConnection(FeatureContext);
+#[derive(Clone)]
+struct MemoryConnection(Arc<FeatureContext>);
 
 impl MemoryConnection {
     fn new() -> Result<Self, Error> {
@@ -67,7 +71,8 @@ impl MemoryConnection {
         let builder = SessionStateBuilder::new_with_default_features().with_config(config);
         let state = tarn_feature_sql::install(builder, Vec::new()).build();
         let context = SessionContext::new_with_state(state);
-        FeatureContext::new(context, Functions::built_in()).map(Self)
+        let features = FeatureContext::new(context, Functions::built_in())?;
+        Ok(Self(Arc::new(features)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 use tarn_common::Position;
+use tarn_common::logging::without_tokens;
 
 use super::dialect::TarnDialect;
 use super::snippet::{Cursor, Snippet};
@@ -85,17 +86,27 @@ pub fn redacted(text: &str) -> String {
         .is_ok()
         && start.len() == text.len();
 
+    // After a quote that is badly escaped, as in 'O'Hara', values read as names. Where there is a
+    // sign of that, nothing from the first quote on is shown.
+    let is_quoted = |token: &Token| token.to_string().ends_with(['\'', '"']);
+    let is_word = |token: &Token| matches!(token, Token::Word(_));
+    let word_touches_quote = tokens.windows(2).any(|pair| {
+        let first = &pair[0].token;
+        let second = &pair[1].token;
+        is_word(first) && is_quoted(second) || is_quoted(first) && is_word(second)
+    });
+    if word_touches_quote || !is_whole {
+        let first_quote = tokens.iter().position(|token| is_quoted(&token.token));
+        tokens.truncate(first_quote.unwrap_or(tokens.len()));
+    }
+
     let mut shown = String::new();
     for token in tokens {
         match token.token {
             Token::Whitespace(_) if shown.is_empty() || shown.ends_with(' ') => {}
             Token::Whitespace(_) => shown.push(' '),
-            // A value in double quotes reads as a name, and so does an access token without quotes.
-            Token::Word(word)
-                if word.quote_style == Some('"') || word.value.starts_with("tarn_") =>
-            {
-                shown.push('?')
-            }
+            // A value in double quotes reads as a name.
+            Token::Word(word) if word.quote_style == Some('"') => shown.push('?'),
             Token::Word(word) => shown += &word.to_string(),
             other => {
                 let text = other.to_string();
@@ -106,7 +117,8 @@ pub fn redacted(text: &str) -> String {
             }
         }
     }
-    let is_cut = !is_whole || shown.chars().count() > SHOWN_CHARACTERS;
+    let shown = without_tokens(&shown);
+    let is_cut = !is_whole || word_touches_quote || shown.chars().count() > SHOWN_CHARACTERS;
     let shown: String = shown.trim_end().chars().take(SHOWN_CHARACTERS).collect();
     if is_cut { shown + " ..." } else { shown }
 }
@@ -135,7 +147,9 @@ mod tests {
             redacted(text),
             "INSERT INTO s.t VALUES (?, -?, ?, ?, ?, ?, ?)"
         );
-        assert_eq!(redacted("DROP TOKEN tarn_12_34"), "DROP TOKEN ?");
+        assert_eq!(redacted("DROP TOKEN TARN_0123456789ab_34"), "DROP TOKEN ?");
+        assert_eq!(redacted("SELECT 'O'Hara', 'D'Arcy'"), "SELECT ...");
+        assert_eq!(redacted("SELECT 1, 'the dogs' secret'"), "SELECT ?, ...");
         assert_eq!(redacted("SELECT 'never closed"), "SELECT ...");
         assert_eq!(
             redacted(&format!("SELECT '{}'", "é".repeat(5000))),

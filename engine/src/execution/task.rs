@@ -8,7 +8,6 @@ use tarn_common::Result;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
-use tracing::instrument::WithSubscriber;
 
 /// A spawned task that is cancelled when this is dropped. Awaiting it turns a panic into an error.
 pub struct Task<T>(JoinHandle<Result<T>>);
@@ -28,8 +27,8 @@ impl<T> Future for Task<T> {
 }
 
 impl<T: Send + 'static> Task<T> {
-    /// Starts `work` in the current span, with the caller's subscriber.
+    /// Starts `work` in the current span.
     pub fn spawn(runtime: &Handle, work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        Self(runtime.spawn(work.in_current_span().with_current_subscriber()))
+        Self(runtime.spawn(work.in_current_span()))
     }
 }

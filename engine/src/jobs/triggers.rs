@@ -63,7 +63,7 @@ pub async fn watch_trigger(
             let _permit = permits.acquire().await;
             let fired = fire_on_task(&warehouse, id).await;
 
-            // A lasting failure is logged once.
+            // A failure that repeats at every poll is logged once.
             let is_logged = has_failed;
             has_failed = fired.is_err();
             idle = if is_logged {

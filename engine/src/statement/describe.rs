@@ -40,8 +40,8 @@ impl Statement for Describe {
         vec![HelpTopic::new(
             "DESCRIBE, EXPLAIN",
             &[
-                "DESCRIBE {table | 'path' | query | {DETAIL | HISTORY} table | {FUNCTION",
-                "  | FEATURE | MODEL | ENDPOINT} name}",
+                "DESCRIBE {table | 'path' | query | {DETAIL | HISTORY} table",
+                "  | {FUNCTION | FEATURE | MODEL | ENDPOINT} name}",
                 "EXPLAIN [ANALYZE] query",
             ],
             &["DESCRIBE orders;"],

@@ -33,6 +33,7 @@ impl Statement for DropStatement {
                 "DROP {CATALOG | SCHEMA | TABLE} [IF EXISTS] name, ... [CASCADE] [PURGE]",
                 "DROP {VIEW | FUNCTION | STREAM | MODEL | ENDPOINT | ONLINE STORE | USER}",
                 "  [IF EXISTS] name, ... [CASCADE]",
+                "DROP TEMP {TABLE | VIEW | FUNCTION | FEATURE} never drops a stored object.",
             ],
             &["DROP TABLE orders CASCADE;"],
         )]
@@ -59,6 +60,9 @@ impl Statement for DropStatement {
             .map(|kind| (kind.as_str(), kind)),
         );
         let Some((_, kind)) = kinds.find(|(word, _)| parser.take(word)) else {
+            if only_temporary {
+                return Err(parser.expected("TABLE, VIEW, FUNCTION or FEATURE"));
+            }
             return Err(parser.expected(
                 "CATALOG, SCHEMA, TABLE, VIEW, FUNCTION, FEATURE, MATERIALIZATION, STREAM, \
                      MODEL, ENDPOINT, ONLINE STORE, USER or TOKEN",

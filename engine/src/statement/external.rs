@@ -37,8 +37,8 @@ impl Statement for CreateExternal {
         vec![HelpTopic::new(
             "CREATE EXTERNAL TABLE",
             &[
-                "CREATE EXTERNAL TABLE name [(column type, ...)] STORED AS {DELTA | PARQUET",
-                "  | CSV | JSON} LOCATION 'path'",
+                "CREATE EXTERNAL TABLE name [(column type, ...)]",
+                "  STORED AS {DELTA | PARQUET | CSV | JSON} LOCATION 'path'",
                 "  [OPTIONS (name value, ...)]",
             ],
             &["CREATE EXTERNAL TABLE archive STORED AS PARQUET LOCATION 'orders.parquet';"],

@@ -48,12 +48,12 @@ impl Statement for CreateFunction {
                     "CREATE [OR REPLACE] [TEMP] FUNCTION name (parameter type [DEFAULT \
                      value], ...)",
                     "  RETURNS TABLE (column type, ...)",
-                    "  {LANGUAGE RUST HANDLER 'function' | LANGUAGE PYTHON HANDLER 'Class' AS $$",
-                    "    code $$}",
+                    "  {LANGUAGE RUST HANDLER 'function'",
+                    "    | LANGUAGE PYTHON HANDLER 'Class' AS $$ code $$}",
                 ],
                 &[
-                    "CREATE FUNCTION segment (input_data TABLE, id_column STRING, columns",
-                    "  ARRAY<STRING>)",
+                    "CREATE FUNCTION segment (input_data TABLE, id_column STRING,",
+                    "  columns ARRAY<STRING>)",
                     "RETURNS TABLE (id STRING, cluster_id INT) LANGUAGE RUST HANDLER 'k_means';",
                 ],
             ),

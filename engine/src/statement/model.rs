@@ -48,12 +48,12 @@ impl Statement for ModelStatement {
                 "CREATE [OR REPLACE] MODEL name FEATURES (feature, ...) USING",
                 "  {k_means(name => value, ...) AS query | mlflow('folder')}",
                 "score_batch(TABLE(input), 'model' [, version, timeseries_column])",
-                "CREATE [OR REPLACE] ENDPOINT name FOR {FEATURES (feature, ...) | MODEL model",
-                "  [VERSION n]}",
+                "CREATE [OR REPLACE] ENDPOINT name",
+                "  FOR {FEATURES (feature, ...) | MODEL model [VERSION n]}",
             ],
             &[
-                "CREATE MODEL tiers FEATURES (spent) USING k_means(k => 2) AS SELECT customer,",
-                "  DATE '2025-03-04' AS ts FROM orders;",
+                "CREATE MODEL tiers FEATURES (spent) USING k_means(k => 2)",
+                "  AS SELECT customer, DATE '2025-03-04' AS ts FROM orders;",
                 "CREATE ENDPOINT tier FOR MODEL tiers;",
             ],
         )]

@@ -23,14 +23,14 @@ impl Statement for QueryStatement {
         vec![HelpTopic::new(
             "SELECT",
             &[
-                "[WITH name AS (query), ...] SELECT expression, ... FROM {table | 'path'",
-                "  | function(...) | (query)}",
+                "[WITH name AS (query), ...] SELECT expression, ...",
+                "  FROM {table | 'path' | function(...) | (query)}",
                 "  [WHERE ...] [GROUP BY ...] [HAVING ...] [QUALIFY ...] [ORDER BY ...]",
-                "    [LIMIT n]",
+                "  [LIMIT n]",
             ],
             &[
-                "SELECT customer, sum(amount) AS total FROM orders GROUP BY customer ORDER BY",
-                "  total DESC;",
+                "SELECT customer, sum(amount) AS total FROM orders GROUP BY customer",
+                "  ORDER BY total DESC;",
             ],
         )]
     }

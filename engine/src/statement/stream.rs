@@ -47,8 +47,8 @@ impl Statement for StreamStatement {
         vec![HelpTopic::new(
             "CREATE STREAM",
             &[
-                "CREATE STREAM name ([key type,] value type) FROM KAFKA OPTIONS ('topic' '...',",
-                "  'bootstrap.servers' '...', ...) FORMAT JSON",
+                "CREATE STREAM name ([key type,] value type) FROM KAFKA",
+                "  OPTIONS ('topic' '...', 'bootstrap.servers' '...', ...) FORMAT JSON",
             ],
             &["SHOW STREAMS;"],
         )]

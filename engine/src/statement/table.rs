@@ -45,10 +45,10 @@ impl Statement for CreateTable {
         vec![HelpTopic::new(
             "CREATE TABLE",
             &[
-                "CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name [(column type [NOT NULL]",
-                "  [DEFAULT value], ...)]",
+                "CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name",
+                "  [(column type [NOT NULL] [DEFAULT value], ...)]",
                 "  [PARTITIONED BY (column, ...)] [TBLPROPERTIES ('key' = 'value', ...)]",
-                "    [AS query]",
+                "  [AS query]",
             ],
             &["CREATE TABLE orders (customer INT NOT NULL, amount DOUBLE, ts TIMESTAMP);"],
         )]

@@ -96,6 +96,15 @@ impl Lineage {
             .chain(feature.definition.inputs())
             .map(Name::to_string)
             .collect();
+        let used_by = host.dependants(ObjectKind::Feature, &feature.name)?;
+
+        // A materialization that the user may not know of is not named here either.
+        let online_in = serving(host, feature)?.map(|serving| {
+            let hidden = used_by
+                .iter()
+                .find(|dependant| dependant.is_hidden && dependant.name == serving.name);
+            hidden.map_or_else(|| serving.name.to_string(), ObjectRef::to_string)
+        });
         Ok(Self {
             data_type: value_type(host, feature)
                 .await
@@ -103,9 +112,8 @@ impl Lineage {
                 .map(|data_type| type_name(&data_type)),
             source_columns: source_columns(host, feature).await.ok(),
             uses: uses.into_iter().collect(),
-            used_by: host.dependants(ObjectKind::Feature, &feature.name)?,
-            online_in: serving(host, feature)?
-                .map(|materialization| materialization.name.to_string()),
+            used_by,
+            online_in,
         })
     }
 }

@@ -25,7 +25,8 @@ impl FeatureStatementKind for DropObjects {
     }
 
     fn parse(parser: &mut Parser) -> Result<Option<Self>> {
-        let only_temporary = parser.take("DROP TEMP FEATURE");
+        let only_temporary =
+            parser.take("DROP TEMP FEATURE") || parser.take("DROP TEMPORARY FEATURE");
         let kind = if only_temporary || parser.take("DROP FEATURE") || parser.take("DROP FEATURES")
         {
             ObjectKind::Feature

@@ -23,8 +23,8 @@ impl FeatureStatementKind for RegisterFeature {
             "REGISTER FEATURE",
             &["REGISTER FEATURE temp_feature IN schema"],
             &[
-                "CREATE TEMP FEATURE spent_daily AS spent / 7; REGISTER FEATURE spent_daily IN",
-                "  shop;",
+                "CREATE TEMP FEATURE spent_daily AS spent / 7;",
+                "REGISTER FEATURE spent_daily IN shop;",
             ],
         )]
     }

@@ -8,7 +8,7 @@ use tarn_windows::Micros;
 use uuid::Uuid;
 
 use super::report::targets;
-use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
+use super::run::{RunBasis, RunRequest, as_of, log_failure, parse_as_of, run};
 use super::trigger::check_watchable;
 use crate::host::{Host, Writer};
 use crate::plan::{Needs, find_all, parse_pattern, serving};
@@ -38,7 +38,7 @@ impl FeatureStatementKind for Materialize {
             &[
                 "MATERIALIZE FEATURES (feature, ...) INTO name [OFFLINE] [ONLINE [STORE store]]",
                 "  [TRIGGER {CRON 'quartz' [TIME ZONE 'zone'] | ON TABLE UPDATE | STREAMING}]",
-                "    [AS OF timestamp]",
+                "  [AS OF timestamp]",
             ],
             &["MATERIALIZE FEATURES (spent) INTO weekly OFFLINE ONLINE AS OF '2025-03-04';"],
         )]
@@ -112,7 +112,7 @@ impl FeatureStatementKind for Materialize {
                 .map_err(|error| error.at(at))?;
         }
         let first = Materialization {
-            name,
+            name: name.clone(),
             uid: Uuid::new_v4().simple().to_string(),
             features: features
                 .iter()
@@ -140,7 +140,10 @@ impl FeatureStatementKind for Materialize {
             },
             cause: "MATERIALIZE",
         };
-        targets(&run(writer, first, &features, request).await?)
+        let committed = run(writer, first, &features, request)
+            .await
+            .inspect_err(|error| log_failure(&name, "MATERIALIZE", error))?;
+        targets(&committed)
     }
 }
 

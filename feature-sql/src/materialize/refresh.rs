@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::Expr;
-use tarn_common::logging::{OrLog, loggable};
+use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
 use super::report::targets;
-use super::run::{RunBasis, RunRequest, as_of, parse_as_of, run};
+use super::run::{RunBasis, RunRequest, as_of, log_failure, parse_as_of, run};
 use super::trigger;
 use crate::host::Writer;
 use crate::plan::{all_stored, find_materialization};
@@ -132,13 +132,7 @@ async fn refresh(
         run(writer, next, &features, request).await
     };
     attempt.await.inspect_err(|error| {
-        tracing::warn!(
-            materialization = %last.name,
-            cause,
-            kind = ?error.kind(),
-            error = loggable(error),
-            "run failed"
-        );
+        log_failure(&last.name, cause, error);
         // What stopped the run may stop its report too, and the caller needs the run's error.
         let report = RunReport::failed(host.now()..host.clock(), cause, error);
         writer

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::sql::sqlparser::ast::{Expr, Spanned};
 use tarn_common::convert::exactly;
-use tarn_common::logging::OrLog;
+use tarn_common::logging::{OrLog, loggable};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Position, Result, distinct_names};
 use tarn_dialect::planner::plan_constant;
@@ -194,6 +194,17 @@ pub async fn run(
             ));
     }
     Ok(next)
+}
+
+/// Logs that a run of the materialization `name` has failed.
+pub fn log_failure(name: &Name, cause: &str, error: &Error) {
+    tracing::warn!(
+        materialization = %name,
+        cause,
+        kind = ?error.kind(),
+        error = loggable(error),
+        "run failed"
+    );
 }
 
 /// Deletes the sets and the keys that neither `latest` nor a running query needs. `before` are the

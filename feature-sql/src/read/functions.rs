@@ -70,13 +70,13 @@ pub fn help() -> Vec<HelpTopic> {
         HelpTopic::new(
             "training_set, compute_features",
             &[
-                "training_set(TABLE(labels), array('feature', ...) [, label, exclude_columns,",
-                "  timeseries_column])",
+                "training_set(TABLE(labels), array('feature', ...)",
+                "  [, label, exclude_columns, timeseries_column])",
                 "compute_features(array('feature', ...) [, as_of])",
             ],
             &[
-                "SELECT * FROM training_set(TABLE(SELECT 1 AS customer, TIMESTAMP '2025-03-04'",
-                "  AS ts), array('spent'));",
+                "SELECT * FROM training_set(",
+                "  TABLE(SELECT 1 AS customer, TIMESTAMP '2025-03-04' AS ts), array('spent'));",
             ],
         ),
         HelpTopic::new(

@@ -239,9 +239,11 @@ mod tests {
             value: Value::Scalar(value.into()),
             position: None,
         };
-        let signature = Signature::new("f")
-            .required("k", DataType::Int32)
-            .optional("seed", DataType::Int64, 7_i64);
+        let signature = Signature::new("f").required("k", DataType::Int32).optional(
+            "seed",
+            DataType::Int64,
+            7_i64,
+        );
         signature.bind(Call {
             name: Name::new(["f"]),
             arguments: given.iter().map(argument).collect(),

@@ -100,7 +100,7 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonV
         b'"' => string(next, lexer).map(JsonValue::Text),
         b'[' => {
             let mut items = Vec::new();
-            let read = lexer.discarded().seq(b']', peek, |next, lexer| {
+            let read = open(lexer, "a JSON value")?.seq(b']', peek, |next, lexer| {
                 value(next, lexer, depth + 1).map(|item| items.push(item))
             });
             read.map_err(|fault| fault.or_expected("a comma or ]"))?;
@@ -108,9 +108,11 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonV
         }
         b'{' => {
             let mut members = Vec::new();
-            let read = lexer.discarded().seq(b'}', peek, |next, lexer| {
+            let read = open(lexer, "text in double quotes")?.seq(b'}', peek, |next, lexer| {
                 let key = string(next, lexer)?;
-                lexer.expect(peek, b':').ok_or(Fault::Expected("a colon"))?;
+                lexer
+                    .expect(Lex::ws_peek, b':')
+                    .ok_or(Fault::Expected("a colon"))?;
                 let next = lexer.ws_peek().ok_or(Fault::Expected("a JSON value"))?;
                 members.push((key, value(next, lexer, depth + 1)?));
                 Ok(())
@@ -119,6 +121,17 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonV
             Ok(JsonValue::Object(members))
         }
         _ => bare_word(lexer),
+    }
+}
+
+/// Steps over an opening bracket. A comma may follow the last item, but cannot stand for the first.
+fn open<'l, 'a>(
+    lexer: &'l mut SliceLexer<'a>,
+    item: &'static str,
+) -> Result<&'l mut SliceLexer<'a>, Fault> {
+    match lexer.discarded().ws_peek() {
+        None | Some(b',') => Err(Fault::Expected(item)),
+        Some(_) => Ok(lexer),
     }
 }
 
@@ -178,8 +191,11 @@ enum Fault {
 }
 
 impl From<Expect> for Fault {
-    fn from(_: Expect) -> Self {
-        Self::Unclosed
+    fn from(expected: Expect) -> Self {
+        match expected {
+            Expect::Value => Self::Expected("a JSON value"),
+            _ => Self::Unclosed,
+        }
     }
 }
 
@@ -244,7 +260,9 @@ mod tests {
             read(r#"[{"a": [1, ], "b": "\u00e9",},]"#),
             read(r#"{"a": [1], "b": "é"}"#)
         );
-        assert!(read(r#"{"a": [1,,]}"#).is_err());
+        for stray in [r#"{"a": [1,,]}"#, r#"{"a": [,]}"#, "{,}"] {
+            assert!(read(stray).is_err(), "{stray}");
+        }
     }
 
     #[test]
