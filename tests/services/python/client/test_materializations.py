@@ -145,6 +145,7 @@ def test_a_user_lists_only_the_materializations_that_they_may_see(client):
     shown = client.materialize_features([daily], offline_config=OFFLINE)
     client.materialize_features([daily], online_config=ONLINE)
     client.connection.sql("CREATE USER ann")
+    client.connection.sql("GRANT USE SCHEMA ON SCHEMA shop TO ann")
     client.connection.sql("GRANT READ FEATURE ON FEATURE shop.daily TO ann")
     client.connection.sql("GRANT MANAGE ON MATERIALIZATION shop.history TO ann")
     with tarn.connect("warehouse", user="ann") as connection:
