@@ -132,9 +132,13 @@ class Catalog:
     def all(self, catalog_name: str | None, schema_name: str | None) -> list[Feature]:
         """The features of a schema, without the session's TEMP ones."""
         rows = self.connection.sql(f"SHOW FEATURES{scope(catalog_name, schema_name)}")
-        names = [quote_name(name_of(row)) for row in rows if row["schema"] is not None]
+        schema = next((row["schema"] for row in rows if row["schema"] is not None), None)
+        if schema is None:
+            return []
+        described = self.connection.sql("SELECT * FROM information_schema.features WHERE `schema` = ?", [schema])
         streams = self._stream_names()
-        return [to_feature(self.describe(name), streams) for name in names]
+        ordered = sorted(described.to_pylist(), key=lambda row: row["name"].lower())
+        return [to_feature(row, streams) for row in ordered]
 
     def _stream_names(self) -> set[str]:
         """Full names, in lower case."""

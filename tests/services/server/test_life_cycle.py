@@ -61,7 +61,10 @@ def test_a_terminal_is_shown_how_to_get_a_token_and_a_link_that_works_once(wareh
 
     logged = warehouse.serve(options=("--page", "page"))
     logged.rows("SELECT 1")
-    assert logged.log.read_text() == f"Tarn is listening on {logged.url}\n"
+    eventually(lambda: "server started" in logged.log.read_text())
+    greeting, started = logged.log.read_text().splitlines()
+    assert greeting == f"Tarn is listening on {logged.url}"
+    assert started.endswith(f'url="{logged.url}"')
 
 
 def test_a_private_server_ends_with_its_input(warehouse):

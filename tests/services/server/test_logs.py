@@ -33,7 +33,7 @@ def test_a_json_log_has_the_start_runs_and_failures_but_no_token_or_value(wareho
 
 def test_a_text_log_names_the_statement_that_failed(warehouse):
     server = warehouse.serve()
-    assert server.sql("SELECT * FROM absent").status == 404
+    assert server.sql("SELECT * FROM absent").status == 400
     eventually(lambda: "table main.default.absent does not exist" in server.log.read_text())
 
 
@@ -44,6 +44,6 @@ def test_a_log_that_nobody_reads_does_not_stop_the_server(warehouse):
 
     # Each failure logs over 500 bytes, and a pipe holds 64 KiB.
     for _ in range(300):
-        assert client.sql(f"SELECT * FROM {'absent' * 40}").status == 404
+        assert client.sql(f"SELECT * FROM {'absent' * 40}").status == 400
     process.terminate()
     assert process.wait(timeout=PATIENCE) == 0
