@@ -13,7 +13,7 @@
 //!
 //! ```
 //! let age = [25.0, 61.0, 23.0, 60.0];
-//! let options = tarn_kmeans::Options::new(2);
+//! let options = tarn_kmeans::KMeansOptions::new(2);
 //! assert_eq!(tarn_kmeans::cluster(&[&age], &options, &|| false), Ok(vec![0, 1, 0, 1]));
 //! ```
 
