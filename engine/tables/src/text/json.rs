@@ -153,8 +153,19 @@ fn string<'a>(next: u8, lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Faul
     if next != b'"' {
         return Err(Fault::Expected("text in double quotes"));
     }
-    // An error is reported where the string starts, which may be many lines up.
     let start = lexer.as_slice();
+
+    // Most strings have no escape, and memchr finds their end faster than the lexer does. It also
+    // lets a tab pass, which people leave unescaped.
+    if let Some(length) = memchr::memchr3(b'"', b'\\', b'\n', &start[1..])
+        && start[1 + length] == b'"'
+        && let Ok(plain) = std::str::from_utf8(&start[1..=length])
+    {
+        *lexer = SliceLexer::new(&start[length + 2..]);
+        return Ok(plain.into());
+    }
+
+    // An error is reported where the string starts, which may be many lines up.
     lexer.discarded().str_string().map_err(|error| {
         *lexer = SliceLexer::new(start);
         Fault::Text(error)
@@ -252,6 +263,12 @@ mod tests {
         for number in ["1.10", "12345678901234567890123", "NaN", "-Infinity"] {
             assert!(read.contains(&format!("Bare({number:?})")), "{read}");
         }
+    }
+
+    #[test]
+    fn an_empty_string_and_a_raw_tab_are_read() {
+        assert_eq!(read("{\"\": \"a\tb\"}"), read(r#"{"": "a\tb"}"#));
+        assert!(read(r#"{"": ""}"#).is_ok());
     }
 
     #[test]
