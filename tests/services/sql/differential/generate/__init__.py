@@ -1,0 +1,1 @@
+"""Random tables and statements. The same seed gives the same ones."""
