@@ -70,11 +70,11 @@ def random_settings(dice: Dice) -> Settings:
 
 def cases(seed: int) -> Iterator[Case]:
     """The endless cases of one seed, which share their settings and tables."""
-    dice = Dice(seed)
+    dice = Dice(seed, "tables")
     settings = random_settings(dice)
     types = data.palette(dice)
     tables = data.tables(dice, types)
     for number in count():
-        queries = Queries(Dice(f"{seed}/{number}"), types, tables)
+        queries = Queries(Dice(seed, str(number)), types, tables)
         statement = Changes(queries).statement() if queries.dice.chance(CHANGES) else queries.statement()
         yield Case(settings, tables, statement)

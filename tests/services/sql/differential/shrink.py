@@ -24,7 +24,7 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
     tried = {case}
     while True:
         before = case
-        for candidates in (smaller_statements, smaller_tables):
+        for candidates in (without_unused_columns, smaller_statements, without_unused_columns, smaller_tables):
             # After a success, go on from the same position: the earlier candidates would mostly fail again.
             position = 0
             remaining = candidates(case)
@@ -76,10 +76,13 @@ def substitute(node: Node, old: Node, new: Node) -> Node:
     return new if node == old else node.map_children(lambda child: substitute(child, old, new))
 
 
+def without_unused_columns(case: Case) -> Iterator[Case]:
+    names = set(re.findall(r"\w+", case.statement.sql(TARN)))
+    yield replace(case, tables=tuple(table.keeping(names) for table in case.tables_used()))
+
+
 def smaller_tables(case: Case) -> Iterator[Case]:
     tables = case.tables_used()
-    names = set(re.findall(r"\w+", case.statement.sql(TARN)))
-    yield replace(case, tables=tuple(table.keeping(names) for table in tables))
     for table in tables:
         for simpler in table.simpler():
             yield replace(case, tables=tuple(simpler if other is table else other for other in tables))

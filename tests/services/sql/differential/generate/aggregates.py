@@ -66,7 +66,9 @@ def frame_values() -> Iterator[Function]:
     """Window functions that pick one row of the frame."""
     for type in t.TYPES:
         yield Function(type, (type,), "nth_value({0}, $){tail}", options="1|2|3")
-        yield Function(type, (type,), "$_value({0}) IGNORE NULLS{tail}", "$_value({0} IGNORE NULLS){tail}", "first|last")
+        yield Function(
+            type, (type,), "$_value({0}) IGNORE NULLS{tail}", "$_value({0} IGNORE NULLS){tail}", "first|last"
+        )
         yield Function(type, (type,), "$_value({0}){tail}", options="first|last")
 
 

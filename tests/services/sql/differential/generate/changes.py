@@ -39,7 +39,9 @@ class Changes:
         return tuple(assignments)
 
     def condition(self, terms: tuple[Expr, ...], probability: float) -> Expr | None:
-        return self.expressions.condition(Scope(terms), self.dice.randrange(3)) if self.dice.chance(probability) else None
+        return (
+            self.expressions.condition(Scope(terms), self.dice.randrange(3)) if self.dice.chance(probability) else None
+        )
 
     def unique_match(self) -> tuple[Relation, str]:
         """A source, and a condition that pairs each row of the target with at most one of its rows."""

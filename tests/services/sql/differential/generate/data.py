@@ -13,8 +13,20 @@ PARTITION_KINDS = (Kind.INTEGER, Kind.TEXT, Kind.BOOLEAN, Kind.DATE, Kind.TIMEST
 
 
 class Dice(Random):
+    """The random choices for one part of a seed: its tables, or one of its statements."""
+
+    def __init__(self, seed: int, part: str) -> None:
+        super().__init__(f"{seed}/{part}")
+        self.shared_seed = seed
+
     def chance(self, probability: float) -> bool:
         return self.random() < probability
+
+    def value(self, type: Type) -> str:
+        """All parts of a seed favour the same few values, so that conditions often hold."""
+        if len(type.values) > 3 and self.chance(0.6):
+            return self.choice(Random(f"{self.shared_seed}/{type.label}").sample(type.values, 3))
+        return self.choice(type.values)
 
 
 def constant(dice: Dice, type: Type, nulls: float = 0.1) -> Expr:
@@ -28,11 +40,13 @@ def constant(dice: Dice, type: Type, nulls: float = 0.1) -> Expr:
         key, value = type.parts
         keys = list(dict.fromkeys(key.values))[: dice.randrange(4)]
         return Collection(type, tuple(part for k in keys for part in (Literal(key, k), constant(dice, value, 0.2))))
-    return Literal(type, dice.choice(type.values))
+    return Literal(type, dice.value(type))
 
 
 def palette(dice: Dice) -> list[Type]:
     """The column types of one seed. They are few, so that columns of one type often meet."""
+    if dice.chance(0.25):
+        return [BIGINT, dice.choice([t.INT, t.TEXT])]
     common = [t.TEXT, t.TEXT, t.INT, t.DOUBLE, t.PRICE, t.DATE, t.TIMESTAMP, t.BOOLEAN]
     chosen = [BIGINT, dice.choice(common), *dice.sample(t.SCALARS, 3)]
     if dice.chance(0.5):
@@ -55,8 +69,8 @@ def table(dice: Dice, name: str, types: Sequence[Type], storage: Storage, size: 
         partition = dice.choice(able).name
 
     def cells(column: Column) -> list[Expr]:
-        nulls = dice.choice([0, 0.2, 0.2, 0.4, 0.4, 0.8])
-        pool = [constant(dice, column.type, 0) for _ in range(dice.choice([2, 4, 8]))]
+        nulls = dice.choice([0, 0.2, 0.2, 0.2, 0.4, 0.4, 0.8])
+        pool = [constant(dice, column.type, 0) for _ in range(dice.choice([2, 5, 10]))]
         # Delta refuses an empty partition value, and a CSV file does not tell it from NULL.
         if column.name == partition or storage is Storage.CSV:
             pool = [Literal(t.TEXT, "a") if cell == Literal(t.TEXT, "") else cell for cell in pool]

@@ -85,9 +85,13 @@ class Expressions:
     def leaf(self, type: Type, scope: Scope) -> Expr:
         terms = scope.outer if scope.outer and self.dice.chance(0.15) else scope.terms
         matching = [term for term in terms if term.type == type]
-        if matching and self.dice.chance(0.9):
+        if matching and self.dice.chance(0.93):
             return self.dice.choice(matching)
-        return constant(self.dice, type)
+        # Without a column of the type, a choice between constants still varies from row to row.
+        if terms and not matching and self.dice.chance(0.4):
+            options = (self.dice.choice(terms), constant(self.dice, type), constant(self.dice, type))
+            return Call(type, Template("CASE WHEN {0} IS NULL THEN {1} ELSE {2} END"), options)
+        return constant(self.dice, type, 0.07)
 
     def value(self, type: Type, scope: Scope, depth: int) -> Expr:
         if type == APPROXIMATE:

@@ -80,7 +80,7 @@ def integers() -> Iterator[Function]:
     yield Function(BIGINT, (BIGINT, BIGINT), "({0} & {1})")
     yield Function(BIGINT, (BIGINT, BIGINT), "({0} | {1})")
     yield Function(BIGINT, (BIGINT, BIGINT), "({0} ^ {1})", "xor({0}, {1})")
-    yield Function(BIGINT, (BIGINT, BIGINT), "$({0}, {1})", options="gcd")
+    yield Function(BIGINT, (BIGINT, BIGINT), "gcd({0}, {1})")
     for small in t.SMALL_INTEGERS:
         yield Function(BIGINT, (small, BIGINT), "({0} $ {1})", options="+|-|*")
         yield Function(BIGINT, (small, small), "CAST({0} $ {1} AS BIGINT)", options="+|-|*")
@@ -191,6 +191,7 @@ def texts() -> Iterator[Function]:
 
 
 def times() -> Iterator[Function]:
+    whole_part = "CAST(date_part('$', {0}) AS BIGINT)"
     yield Function(DATE, (DATE, INT), "({0} $ {1})", "({0} $ CAST({1} AS INT))", "+|-")
     yield Function(DATE, (DATE,), "({0} + INTERVAL '$')", "CAST({0} + INTERVAL '$' AS DATE)", "1 month|-1 year|2 days")
     yield Function(BIGINT, (DATE, DATE), "({0} - {1})")
@@ -201,7 +202,7 @@ def times() -> Iterator[Function]:
     yield cast(t.ANY_TIMESTAMP, t.ANY_DATE)
     yield cast(t.TIMESTAMPTZ, t.TIMESTAMP)
     for type in (DATE, t.TIMESTAMP, t.TIMESTAMPTZ, t.ANY_DATE, t.ANY_TIMESTAMP):
-        yield Function(BIGINT, (type,), "date_part('$', {0})", options="year|quarter|month|week|day|dow|doy|isodow")
+        yield Function(BIGINT, (type,), "date_part('$', {0})", whole_part, "year|quarter|month|week|day|dow|doy|isodow")
         yield Function(BOOLEAN, (type,), "(extract(year FROM {0}) $)", options="= 2024|<> 2024|< 1970|>= 2024|= 9999")
     for type in (t.TIMESTAMP, t.TIMESTAMPTZ):
         units = "year|quarter|month|week|day|hour|minute|second"
@@ -210,7 +211,7 @@ def times() -> Iterator[Function]:
         yield Function(type, (type,), "({0} + INTERVAL '$')", options="1 month|-1 month|1 year")
         bucket = "time_bucket(INTERVAL '$', {0}, TIMESTAMP '1970-01-01')"
         yield Function(type, (type,), "date_bin(INTERVAL '$', {0})", bucket, "15 minutes|1 day|7 days")
-        yield Function(BIGINT, (type,), "date_part('$', {0})", options="hour|minute|second")
+        yield Function(BIGINT, (type,), "date_part('$', {0})", whole_part, "hour|minute|second")
         yield Function(t.ANY_BIGINT, (type,), "CAST({0} AS BIGINT)", "epoch_us({0})")
         yield Function(TEXT, (type,), "to_char({0}, '$')", "strftime({0}, '$')", "%Y-%m-%d|%H:%M:%S|%j")
         yield Function(BOOLEAN, (type, type, INTERVAL), "({0} - {1} $ {2})", options=COMPARISONS)

@@ -103,7 +103,9 @@ class Queries:
             return SetOperation(self.dice.choice(SET_OPERATORS), left, right, order)
         if not is_statement and self.dice.chance(0.07):
             types = types or [BIGINT, self.dice.choice(self.types)]
-            rows = [Row(tuple(constant(self.dice, type, 0.25) for type in types)) for _ in range(self.dice.randint(1, 4))]
+            rows = [
+                Row(tuple(constant(self.dice, type, 0.25) for type in types)) for _ in range(self.dice.randint(1, 4))
+            ]
             return Values(tuple(self.name("c") for _ in types), tuple(rows))
         return self.select(types, outer, is_statement)
 
@@ -148,7 +150,7 @@ class Queries:
             return Relation(Scan(name, alias, tuple(column.name for column in columns)), qualified(columns, alias))
         if self.take_room(0.35):
             return self.derived(self.any_query(None, outer if self.dice.chance(0.3) else ()))
-        return self.scan(self.dice.choices(self.tables, [4, 4, 4, 4, 1])[0])
+        return self.scan(self.dice.choices(self.tables, [6, 6, 6, 6, 1])[0])
 
     def relation(self, outer: tuple[Expr, ...]) -> Relation:
         relation = self.single_source(outer)
@@ -197,11 +199,13 @@ class Queries:
         """A FROM clause and its WHERE clause."""
         relation = self.relation(outer)
         where = None
-        if self.dice.chance(0.35 if outer else 0.55):
+        if self.dice.chance(0.3 if outer else 0.45):
             where = self.expressions.condition(Scope(relation.columns, outer), self.dice.choice([0, 1, 1, 2]))
         if outer and self.dice.chance(0.8):
             link = self.expressions.link(relation.columns, outer)
-            where = predicate(self.dice.choice(["({0} AND {1})"] * 5 + ["({0} OR {1})"]), link, where) if where else link
+            where = (
+                predicate(self.dice.choice(["({0} AND {1})"] * 5 + ["({0} OR {1})"]), link, where) if where else link
+            )
         return relation, where
 
     def select(self, types: Sequence[Type] | None, outer: tuple[Expr, ...], is_statement: bool = False) -> Select:
@@ -246,12 +250,16 @@ class Queries:
     def items(self, types: Sequence[Type] | None, scope: Scope) -> tuple[Item, ...]:
         types = types or [self.expressions.some_type(scope) for _ in range(self.dice.randint(1, 4))]
         depths = [0, 0, 0, 1, 1, 2, 3]
-        return tuple(Item(self.expressions.value(type, scope, self.dice.choice(depths)), self.name("c")) for type in types)
+        return tuple(
+            Item(self.expressions.value(type, scope, self.dice.choice(depths)), self.name("c")) for type in types
+        )
 
     def grouped(self, select: Select, rows: Scope, types: Sequence[Type] | None) -> tuple[Select, Scope]:
         key_scope = Scope(rows.terms, subqueries=False)
-        keys = tuple(dict.fromkeys(self.expressions.key(key_scope) for _ in range(self.dice.choice([0, 1, 1, 1, 2, 3]))))
-        wanted: list[Type | None] = [*(types or [None] * self.dice.randint(1, 3))]
+        keys = tuple(
+            dict.fromkeys(self.expressions.key(key_scope) for _ in range(self.dice.choice([0, 1, 1, 1, 2, 3])))
+        )
+        wanted: Sequence[Type | None] = types or [None] * self.dice.randint(1, 3)
         terms = keys + tuple(self.expressions.aggregate(type, rows) for type in wanted)
         if keys:
             form = self.dice.choice(["ROLLUP", "CUBE", "GROUPING SETS"]) if self.dice.chance(0.25) else None
@@ -291,5 +299,5 @@ class Queries:
         keys = tuple(SortKey(column, self.dice.choice(DIRECTIONS)) for column in chosen)
         if hidden and self.dice.chance(0.4):
             keys = self.expressions.sort_keys(hidden, 1) + keys
-        limit = self.dice.choice([None, None, None, 0, 1, 1, 2, 2, 3, 3, 5, 100])
+        limit = self.dice.choice([None] * 6 + [1, 2, 3] * 3 + [0, 5, 5, 100])
         return Order(keys, limit, self.dice.choice([None, None, None, None, 0, 1, 1, 2, 4]))
