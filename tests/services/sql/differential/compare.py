@@ -45,6 +45,8 @@ def symptom_of(message: str) -> str:
     lines = message.splitlines() or [""]
     if lines[0].startswith("panicked"):
         return lines[0]
+    if lines[0].startswith("error: Plan: "):
+        return "error: a plan"
     words = re.sub(r"""`.*?`|".*?"|'.*?'|\S*[\d(.]\S*""", "", lines[0]).split()
     return " ".join(words[:9])
 

@@ -101,6 +101,9 @@ def fractions() -> Iterator[Function]:
     yield Function(DOUBLE, (DOUBLE,), "$({0})", options="floor|ceil|round|trunc")
     yield Function(DOUBLE, (BIGINT,), "({0} / $)", options="1|2|-4")
     yield Function(BOOLEAN, (DOUBLE,), "isnan({0})")
+    yield Function(DOUBLE, (DOUBLE,), "power({0}, $)", options="0|1")
+    for type in (DOUBLE, DECIMAL):
+        yield Function(BOOLEAN, (type, BIGINT), "(floor({0}) $ {1})", options=COMPARISONS)
     yield cast(INT, t.FLOAT)
     # A cast to an integer truncates, where DuckDB's rounds.
     for source in (DOUBLE, t.FLOAT, PRICE, DECIMAL):
@@ -126,7 +129,7 @@ def fractions() -> Iterator[Function]:
     yield Function(APPROXIMATE, (DOUBLE, DOUBLE), "({0} / nullif({1}, 0))")
     yield Function(APPROXIMATE, (DECIMAL, DOUBLE), "({0} * {1})")
     yield Function(APPROXIMATE, (BIGINT,), "$(abs({0}) + 1)", options="sqrt|ln|log2|log10|cbrt|atan")
-    yield Function(APPROXIMATE, (DOUBLE,), "power({0}, $)", options="0|1|2")
+    yield Function(APPROXIMATE, (DOUBLE,), "power({0}, $)", options="2|3")
     # A quotient of decimals is truncated to four more places than the dividend has.
     quotient = "(CAST({0} * 100 AS BIGINT) * 1000000 // nullif(CAST({1} * 100 AS BIGINT), 0) / 1000000)"
     yield Function(APPROXIMATE, (PRICE, PRICE), "(CAST({0} AS DECIMAL(5, 2)) / nullif({1}, 0))", quotient)

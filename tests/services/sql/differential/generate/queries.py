@@ -8,6 +8,7 @@ from ..datatypes import APPROXIMATE, BIGINT, BOOLEAN, Kind, Type
 from ..tree.expressions import Aggregate, Call, Column, Expr, SortKey, Template
 from ..tree.queries import (
     FILTERING_JOINS,
+    CountOfLimit,
     Derived,
     GroupBy,
     Item,
@@ -72,7 +73,27 @@ class Queries:
         return taken
 
     def statement(self) -> Query:
+        if self.dice.chance(0.1):
+            return self.filtered_scan()
+        if self.dice.chance(0.1):
+            return self.top_values()
+        if self.dice.chance(0.03):
+            limit, offset = self.dice.randrange(6), self.dice.choice([0, 0, 1, 3])
+            return CountOfLimit(self.any_query(None, ()), limit, offset)
         return self.any_query(None, (), is_statement=True)
+
+    def filtered_scan(self) -> Query:
+        """A filter on few columns, which the scan can use to skip files and row groups."""
+        relation = self.scan(self.dice.choice(self.tables[:-1]))
+        scope = Scope(tuple(self.dice.sample(relation.columns, self.dice.randint(1, 2))), subqueries=False)
+        where = self.expressions.condition(scope, self.dice.choice([0, 0, 1, 2]))
+        return Select((Item(relation.columns[0], "id"),), relation.source, where)
+
+    def top_values(self) -> Query:
+        """A sort on a single key with a limit, which has optimizations that a sort with tie-breakers does not."""
+        relation = self.derived(self.any_query(None, ()))
+        select = Select((Item(self.expressions.key(Scope(relation.columns, subqueries=False)), "x"),), relation.source)
+        return select.changed(order=self.order(select.columns(), None).changed(limit=self.dice.randint(1, 3)))
 
     def query(self, types: Sequence[Type], outer: tuple[Expr, ...]) -> Query:
         self.room -= 1
@@ -201,6 +222,10 @@ class Queries:
         where = None
         if self.dice.chance(0.3 if outer else 0.45):
             where = self.expressions.condition(Scope(relation.columns, outer), self.dice.choice([0, 1, 1, 2]))
+        elif isinstance(relation.source, Join) and self.dice.chance(0.4):
+            # An equality across a join can become one of its keys.
+            middle = self.dice.randrange(len(relation.columns))
+            where = self.expressions.link(relation.columns[:middle], relation.columns[middle:])
         if outer and self.dice.chance(0.8):
             link = self.expressions.link(relation.columns, outer)
             where = (
@@ -250,9 +275,10 @@ class Queries:
     def items(self, types: Sequence[Type] | None, scope: Scope) -> tuple[Item, ...]:
         types = types or [self.expressions.some_type(scope) for _ in range(self.dice.randint(1, 4))]
         depths = [0, 0, 0, 1, 1, 2, 3]
-        return tuple(
-            Item(self.expressions.value(type, scope, self.dice.choice(depths)), self.name("c")) for type in types
-        )
+        values = [self.expressions.value(type, scope, self.dice.choice(depths)) for type in types]
+        # Names repeat from one query to the next, and some are those of other columns of the tables.
+        names = self.dice.sample(["id", "n", "x", "y", "z"], len(values))
+        return tuple(map(Item, values, names))
 
     def grouped(self, select: Select, rows: Scope, types: Sequence[Type] | None) -> tuple[Select, Scope]:
         key_scope = Scope(rows.terms, subqueries=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..datatypes import BIGINT
 from .expressions import Column, Expr, Guarded, SortKey, as_key, cast
 from .node import Context, Node, omitting_one
 
@@ -282,6 +283,22 @@ class SetOperation(Query):
         yield from self.narrower()
         if self.operator != "UNION ALL":
             yield self.changed(operator="UNION ALL")
+
+
+@dataclass(frozen=True)
+class CountOfLimit(Query):
+    """A LIMIT without an order. Which rows it keeps is open, but their number is not."""
+
+    query: Query
+    limit: int
+    offset: int
+
+    def sql(self, context: Context) -> str:
+        kept = f"SELECT * FROM ({self.query.sql(context)}) AS whole LIMIT {self.limit} OFFSET {self.offset}"
+        return f"SELECT count(*) AS n FROM ({kept}) AS kept"
+
+    def columns(self) -> tuple[Column, ...]:
+        return (Column(BIGINT, "", "n"),)
 
 
 @dataclass(frozen=True)
