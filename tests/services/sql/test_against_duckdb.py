@@ -1,26 +1,19 @@
-"""Where the two dialects agree, so do the answers."""
+"""Tarn gives DuckDB's answers to random statements."""
 
 import os
-from collections import Counter
-from random import Random
 
-import duckdb
 import pytest
-from queries import Queries, tables
+from differential.campaign import Campaign
+from differential.compare import Verdict
+
+FIRST_SEED = int(os.environ.get("SEED", "1"))
+SEEDS = 12
+STATEMENTS = 40
 
 
-@pytest.mark.parametrize("kind", ["subqueries", "lateral", "joins_by_name", "set_operations", "lists", "filters"])
-def test_random_queries(sql, kind):
-    random, peer = Random(os.environ.get("SEED", "1") + kind), duckdb.connect()
-    for statement in tables(random):
-        sql(statement)
-        peer.execute(statement)
-    queries, wrong = Queries(random), []
-    for _ in range(int(os.environ.get("QUERIES", "60"))):
-        query = getattr(queries, kind)()
-        answer = peer.sql(query)
-        # A JSON row holds each name once.
-        names = ", ".join(f"c{place}" for place in range(len(answer.columns)))
-        if sql.bag(f"SELECT * FROM ({query}) AS q({names})") != Counter(answer.fetchall()):
-            wrong.append(query)
-    assert sorted(wrong, key=len) == []
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
+def test_random_statements(seed: int) -> None:
+    campaign = Campaign(os.environ["TARN"], shrink_seconds=20)
+    if report := next(campaign.run_seed(seed, STATEMENTS), None):
+        pytest.fail(report, pytrace=False)
+    assert campaign.verdicts[Verdict.AGREED] >= 0.9 * STATEMENTS, campaign.counts()
