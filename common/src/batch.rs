@@ -9,13 +9,40 @@ use crate::Result;
 
 /// About how much memory the rows of `batch` take, leaving out what it shares with other slices.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
-    let bytes = |column: &ArrayRef| {
-        column
+    batch
+        .columns()
+        .iter()
+        .map(|column| array_bytes(column))
+        .sum()
+}
+
+/// Like [`batch_bytes`], for one column. Arrow's own measure leaves out the text behind a view,
+/// and counts all the items of a sliced list.
+pub fn array_bytes(values: &dyn Array) -> usize {
+    let rows = values.len();
+    let items_bytes = |offsets: &[i32], items: &dyn Array| {
+        let (first, end) = (offsets[0] as usize, offsets[rows] as usize);
+        4 * rows + array_bytes(&items.slice(first, end - first))
+    };
+    match values.data_type() {
+        DataType::Utf8View => 16 * rows + values.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * rows + values.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => {
+            let lists = values.as_list::<i32>();
+            items_bytes(lists.value_offsets(), lists.values())
+        }
+        DataType::Map(..) => {
+            items_bytes(values.as_map().value_offsets(), values.as_map().entries())
+        }
+        DataType::Struct(_) => {
+            let fields = values.as_struct().columns().iter();
+            fields.map(|field| array_bytes(field)).sum()
+        }
+        _ => values
             .to_data()
             .get_slice_memory_size()
-            .unwrap_or_else(|_| column.get_array_memory_size())
-    };
-    batch.columns().iter().map(bytes).sum()
+            .unwrap_or_else(|_| values.get_array_memory_size()),
+    }
 }
 
 /// Copies the bytes of string and binary views into buffers of their own, so that the batch does

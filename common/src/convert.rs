@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StringArray, StructArray,
-    new_null_array,
+    make_array, new_null_array,
 };
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options, nullif};
@@ -19,7 +19,8 @@ use datafusion::logical_expr::{
 };
 
 use crate::name::same_name;
-use crate::types::type_name;
+use crate::times::parse_times;
+use crate::type_name::type_name;
 use crate::{Error, Result};
 
 /// Whether values of the type are text.
@@ -136,6 +137,7 @@ pub fn number_or_null(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// Dates, timestamps or their text as zoneless microseconds in UTC, rounded down.
 pub fn micros(array: &ArrayRef) -> Result<ArrayRef> {
+    const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
     let floored = match array.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => array
             .as_primitive::<TimestampNanosecondType>()
@@ -143,28 +145,47 @@ pub fn micros(array: &ArrayRef) -> Result<ArrayRef> {
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
             array.as_primitive::<TimestampMicrosecondType>().clone()
         }
-        _ => strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?
-            .as_primitive()
-            .clone(),
+        from if is_text(from) => parse_times(array, &MICROS, false)?.as_primitive().clone(),
+        _ => strict_cast(array, &MICROS)?.as_primitive().clone(),
     };
     Ok(Arc::new(floored.with_timezone_opt(None::<&str>)))
 }
 
 /// Gives floats that are equal the same bits: -0.0 becomes 0.0, and every NaN becomes the one that
-/// sorts last. An array of another type is returned as it is.
+/// sorts last. That goes for nested floats too. An array of another type is returned as it is.
 pub fn comparable(array: &ArrayRef) -> ArrayRef {
     // Adding zero turns -0.0 into 0.0.
     if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
         Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }))
     } else if let Some(floats) = array.as_primitive_opt::<Float32Type>() {
         Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }))
+    } else if array.data_type().is_nested() && holds_floats(array.data_type()) {
+        let data = array.to_data();
+        let children = data.child_data().iter();
+        let children = children.map(|child| comparable(&make_array(child.clone())).to_data());
+        let children = children.collect();
+        // The children keep their types and lengths, so this cannot fail.
+        let rebuilt = data.into_builder().child_data(children).build();
+        rebuilt.map_or_else(|_| Arc::clone(array), make_array)
     } else {
         Arc::clone(array)
     }
 }
 
+/// Whether values of this type are floats, or have floats inside.
+pub fn holds_floats(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => holds_floats(item.data_type()),
+        other => other.is_floating(),
+    }
+}
+
 /// A cast that fails on a value that it cannot convert, where Arrow's default gives NULL.
-fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(
         array,
         to,

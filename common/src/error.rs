@@ -5,10 +5,12 @@ use std::fmt;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::parquet::errors::ParquetError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_NESTING;
+use crate::messages::{out_of_memory, reworded, tidied};
 use crate::position::Position;
 use crate::suggest::did_you_mean;
 
@@ -139,6 +141,15 @@ impl Error {
         }
     }
 
+    /// A user's mistake, as DataFusion or Arrow worded it.
+    fn of_library(message: &str) -> Self {
+        Self::of_template(message).unwrap_or_else(|| Self::new(tidied(message)))
+    }
+
+    fn of_template(message: &str) -> Option<Self> {
+        reworded(message).map(|(message, help)| Self::new(message).with_help(help))
+    }
+
     /// The error of a filter, from the debug text of a `DataFusionError`. It is the statement's
     /// fault, and not the file's.
     fn of_scan_filter(debug_text: &str) -> Self {
@@ -151,7 +162,11 @@ impl Error {
         let message = debug_text
             .split_once("(\"")
             .and_then(|(_, rest)| rest.split_once("\")"));
-        Self::new(message.map_or(debug_text, |(message, _)| message))
+        Self::of_library(
+            &message
+                .map_or(debug_text, |(message, _)| message)
+                .replace("\\n", "\n"),
+        )
     }
 
     /// Finds the first error of Tarn or DataFusion in the chain of `error` and its sources. If
@@ -210,11 +225,15 @@ impl From<&DataFusionError> for Error {
             E::Context(_, inner) => Self::from(&**inner),
             E::Shared(inner) => Self::from(&**inner),
             E::Collection(errors) if !errors.is_empty() => Self::from(&errors[0]),
+            E::External(inner) if inner.to_string().starts_with("regex parse error") => {
+                Self::of_library(&inner.to_string())
+            }
             E::External(inner) => Self::from_source(&**inner, ErrorKind::Invalid),
             E::SQL(inner, _) => Self::from((**inner).clone()),
             E::ArrowError(inner, _) => Self::from(&**inner),
             E::SchemaError(inner, _) => Self::from(&**inner),
             E::ResourcesExhausted(message) => {
+                let message = out_of_memory(message);
                 Self::of_kind(ErrorKind::Resources, format!("out of memory: {message}"))
                     .with_help(["raise the memory limit (--memory-limit)"])
             }
@@ -225,24 +244,21 @@ impl From<&DataFusionError> for Error {
             {
                 Self::of_scan_filter(cause)
             }
+            E::ParquetError(inner) if let ParquetError::NYI(_) = **inner => {
+                Self::of_library(&inner.to_string())
+            }
             E::ObjectStore(_) | E::IoError(_) | E::ParquetError(_) => {
                 Self::of_kind(ErrorKind::Storage, error.message())
             }
-            E::Internal(message) => Self::of_kind(ErrorKind::Internal, message),
             E::ExecutionJoin(inner) => Self::of_panic(&inner.to_string()),
-            // What follows the name of a node is a dump of the syntax tree.
-            E::NotImplemented(message)
-                if let Some(node) = message.strip_prefix("Unsupported ast node") =>
-            {
-                let name = node
-                    .trim_start_matches(" in sqltorel:")
-                    .trim_start()
-                    .split([' ', '('])
-                    .next();
-                Self::new(format!("not supported: {}", name.unwrap_or(node)))
+            // DataFusion calls some of a user's mistakes internal. Those have a template.
+            E::Internal(message) => {
+                let unknown = || Self::of_kind(ErrorKind::Internal, tidied(message));
+                Self::of_template(message).unwrap_or_else(unknown)
             }
-            E::NotImplemented(message) => Self::new(format!("not supported: {message}")),
-            _ => Self::new(error.message()),
+            E::NotImplemented(message) => Self::of_template(message)
+                .unwrap_or_else(|| Self::new(format!("not supported: {}", tidied(message)))),
+            _ => Self::of_library(&error.message()),
         }
     }
 }
@@ -254,7 +270,7 @@ impl From<&SchemaError> for Error {
             valid_fields,
         } = error
         else {
-            return Self::new(error.to_string());
+            return Self::of_library(&error.to_string());
         };
         let position = field.spans().first().map(|span| Position {
             line: span.start.line,
@@ -290,7 +306,7 @@ impl From<&ArrowError> for Error {
             ArrowError::ExternalError(inner) => Self::from_source(&**inner, ErrorKind::Invalid),
             ArrowError::IoError(..) => Self::of_kind(ErrorKind::Storage, error.to_string()),
             ArrowError::DivideByZero => Self::new("division by zero"),
-            _ => Self::new(error.to_string()),
+            _ => Self::of_library(&error.to_string()),
         }
     }
 }

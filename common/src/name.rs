@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{ObjectName, Spanned};
 
 use crate::error::no_column;
 use crate::position::Position;
+use crate::wording::identifier;
 use crate::{Error, Result};
 
 /// A dotted name, such as `main.default.t`, as it was written.
@@ -93,13 +94,7 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (index, part) in self.parts.iter().enumerate() {
             f.write_str(if index == 0 { "" } else { "." })?;
-            let starts_well = part.starts_with(|c: char| c.is_alphabetic() || c == '_');
-            let is_word_character = |c: char| c.is_alphabetic() || c.is_ascii_digit() || c == '_';
-            if starts_well && part.chars().all(is_word_character) {
-                f.write_str(part)?;
-            } else {
-                write!(f, "`{}`", part.replace('`', "``"))?;
-            }
+            f.write_str(&identifier(part))?;
         }
         Ok(())
     }

@@ -1,18 +1,19 @@
 //! The analyzer rule that fixes the types of a plan, and applies Tarn's semantics and workarounds
 //! to its expressions.
 
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use crate::operations::rewrite_operation;
-use crate::subqueries::{enforce_single_row, relocate_subqueries};
+use crate::rewrite::rewrite;
+use crate::subqueries::{adopt_outer_aggregates, enforce_single_row, relocate_subqueries};
 use crate::{semantics, workarounds};
 
 /// DataFusion's type coercion, with corrections before and after it.
@@ -29,68 +30,58 @@ impl AnalyzerRule for CorrectedCoercion {
 
         // Some nodes and expressions must be rewritten before coercion sees them.
         let plan = plan
+            .transform_up_with_subqueries(workarounds::lower_distinct_on)?
+            .data
             .transform_up_with_subqueries(|plan| {
                 workarounds::check_recursive_casts(plan)?
+                    .transform_data(adopt_outer_aggregates)?
+                    .transform_data(semantics::hoist_volatile_operands)?
                     .transform_data(relocate_subqueries)?
                     .transform_data(enforce_single_row)
             })?
             .data;
         let plan = rewrite(plan, |expr, _| workarounds::similar_to_as_regex(expr))?.data;
 
-        // Coerce, and turn the nanoseconds that coercion chose into microseconds. Coercing again
-        // brings nanoseconds back only where a value or a function has them.
-        let in_micros = rewrite(coerce(plan)?, semantics::in_microseconds)?;
-        let plan = if in_micros.transformed {
-            coerce(in_micros.data.transform_up_with_subqueries(retyped)?.data)?
-        } else {
-            in_micros.data
-        };
+        // Coerce, and correct the types that coercion chose. That changes the types of columns, so
+        // repeat it until they settle. Nanoseconds come back where a value or a function has them.
+        let mut corrected =
+            rewrite(coerce(plan)?, semantics::in_microseconds)?.transform_data(correct_types)?;
+        while corrected.transformed {
+            let plan = corrected.data.transform_up_with_subqueries(retyped)?.data;
+            corrected = correct_types(coerce(plan)?)?;
+        }
+        let plan = corrected.data;
 
         // The remaining rewrites need the final types.
         let rewrite_typed = |expr, schema: &DFSchema| {
-            semantics::through_utc(expr, schema)?
+            workarounds::refuse_number_as_date(expr, schema)?
+                .transform_data(|expr| semantics::through_utc(expr, schema))?
                 .transform_data(|expr| semantics::from_seconds(expr, schema))?
                 .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
-                .transform_data(|expr| rewrite_operation(expr, schema))
+                .transform_data(|expr| rewrite_operation(expr, schema))?
+                .transform_data(|expr| semantics::guard_filtered_arguments(expr, schema))
         };
         Ok(rewrite(plan, rewrite_typed)?
             .data
-            .transform_up_with_subqueries(semantics::sort_by_length)?
+            .transform_up_with_subqueries(workarounds::canonical_keys)?
+            .data
+            .transform_up_with_subqueries(|node| {
+                semantics::key_by_length(node)?.transform_data(workarounds::name_union_inputs)
+            })?
             .data)
     }
 }
 
-/// Applies `rule` to every expression of `plan` and of its subqueries, from the leaves up. Each
-/// column keeps its name, by which the nodes above refer to it.
-fn rewrite(
-    plan: LogicalPlan,
-    rule: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    plan.transform_up_with_subqueries(|plan| {
-        // The types of VALUES are fixed before any rule runs, so no rewrite may change them.
-        let keeps_types = matches!(plan, LogicalPlan::Values(_));
-        let schema = merge_schema(&plan.inputs());
-        let names = NamePreserver::new(&plan);
-        let rewrite_column = |expr: Expr| {
-            let name = names.save(&expr);
-            let rewritten = expr.clone().transform_up(|expr| rule(expr, &schema))?;
-            if keeps_types
-                && rewritten.transformed
-                && rewritten.data.get_type(&schema)? != expr.get_type(&schema)?
-            {
-                return Ok(Transformed::no(expr));
-            }
-            Ok(rewritten.update_data(|expr| name.restore(expr)))
-        };
-        // Each member of a grouping set is a column with a name to keep.
-        plan.map_expressions(|expr| {
-            if let Expr::GroupingSet(_) = expr {
-                expr.map_children(rewrite_column)
-            } else {
-                rewrite_column(expr)
-            }
-        })
-    })
+/// Makes the corrections after which the schemas of a plan have to be recomputed.
+fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let of_expr = |expr, schema: &DFSchema| {
+        workarounds::as_doubles(expr, schema)?
+            .transform_data(|expr| workarounds::widen_rounded(expr, schema))
+    };
+    let of_node = |node| {
+        workarounds::as_doubles_in_node(node)?.transform_data(workarounds::forget_unnested_keys)
+    };
+    rewrite(plan, of_expr)?.transform_data(|plan| plan.transform_up_with_subqueries(of_node))
 }
 
 /// Recomputes the schema of a node from the types of its expressions and inputs.
@@ -110,4 +101,38 @@ pub fn analyzed(state: &SessionState, plan: LogicalPlan) -> tarn_common::Result<
     Ok(state
         .analyzer()
         .execute_and_check(plan, state.config_options(), |_, _| {})?)
+}
+
+/// Analyzes what `build` puts on top of `input`. That is [`analyzed`] already, and is not read
+/// again, so a plan that grows by steps costs no more than its size.
+pub fn analyzed_over(
+    state: &SessionState,
+    input: LogicalPlan,
+    build: impl FnOnce(LogicalPlanBuilder) -> Result<LogicalPlanBuilder>,
+) -> tarn_common::Result<LogicalPlan> {
+    let placeholder = LogicalPlan::EmptyRelation(EmptyRelation {
+        produce_one_row: false,
+        schema: Arc::clone(input.schema()),
+    });
+    let top = analyzed(state, build(placeholder.into())?.build()?)?;
+    let whole = top.transform_up(|node| match node {
+        LogicalPlan::EmptyRelation(_) => Ok(Transformed::yes(input.clone())),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(whole?.data)
+}
+
+/// Whether `expr`, over the columns of `rows`, fails for some values.
+pub fn may_fail(
+    state: &SessionState,
+    rows: &LogicalPlan,
+    expr: &Expr,
+) -> tarn_common::Result<bool> {
+    if matches!(expr, Expr::Column(_)) {
+        return Ok(false);
+    }
+    let value = expr.clone().alias("#value");
+    let plan = analyzed_over(state, rows.clone(), |rows| rows.project([value]))?;
+    let is_risky = |expr| semantics::risk(expr, rows.schema()) != semantics::Risk::None;
+    Ok(plan.expressions().iter().any(is_risky))
 }

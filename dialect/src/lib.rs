@@ -8,7 +8,9 @@
 //!    and table function that the query names.
 //! 3. `analyzer` fixes the types of the plan, and rewrites the operations that Tarn computes
 //!    differently from DataFusion.
-//! 4. `subqueries` turns subqueries into joins. DataFusion optimizes and runs the result.
+//! 4. `optimizer` has DataFusion's rules with Tarn's corrections. The first, from `subqueries`,
+//!    turns subqueries into joins.
+//! 5. `execution` makes operators of the result, which keep to the statement's limits.
 //!
 //! What differs from stock DataFusion is in one of three folders. `functions` is the function
 //! library. `semantics` has the deliberate differences, such as checked overflow. `workarounds` has
@@ -16,16 +18,26 @@
 
 mod analyzer;
 mod columns;
+mod execution;
+mod fence;
 mod functions;
+mod helper;
 mod install;
+mod operands;
 mod operations;
+mod optimizer;
 pub mod planner;
+mod rewrite;
+mod scope;
 mod semantics;
+mod spilling_join;
 mod subqueries;
 pub mod syntax;
 mod wire;
 mod workarounds;
 
-pub use install::{Planners, check_patches, install};
-pub use semantics::{changing_call, row_wise};
+pub use execution::{Attempted, Planners, attempt, compile_pipeline};
+pub use install::install;
+pub use optimizer::check_patches;
+pub use semantics::{TABLE_FUNCTION_NODE, changing_call, row_wise};
 pub use wire::SerializedFunction;

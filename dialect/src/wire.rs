@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use tarn_common::convert::Exactly;
 use tarn_common::wire::SerializedColumns;
 
+use crate::execution::Attempt;
+use crate::helper::Helper;
 use crate::semantics::{CheckedArithmetic, Divide};
 use crate::workarounds::NarrowingCast;
 
@@ -19,6 +21,8 @@ pub struct SerializedFunction(FunctionSpec);
 /// Which function it is, with its parameters.
 #[derive(Debug, Serialize, Deserialize)]
 enum FunctionSpec {
+    Attempt,
+    Helper(Helper),
     Divide {
         whole: bool,
     },
@@ -48,6 +52,12 @@ impl SerializedFunction {
     /// Describes `function`, or returns `None` if it is not one of these.
     pub fn of(function: &ScalarUDF) -> Option<Self> {
         let function = function.inner();
+        if function.downcast_ref() == Some(&Attempt::marker()) {
+            return Some(Self(FunctionSpec::Attempt));
+        }
+        if let Some(&helper) = function.downcast_ref::<Helper>() {
+            return Some(Self(FunctionSpec::Helper(helper)));
+        }
         if let Some(divide) = function.downcast_ref::<Divide>() {
             return Some(Self(FunctionSpec::Divide {
                 whole: divide.whole,
@@ -82,6 +92,8 @@ impl SerializedFunction {
     pub fn rebuild(self) -> ScalarUDF {
         let of_any = |operands| Signature::any(operands, Volatility::Immutable);
         match self.0 {
+            FunctionSpec::Helper(helper) => helper.into(),
+            FunctionSpec::Attempt => Attempt::marker().into(),
             FunctionSpec::Divide { whole } => Divide::new(whole).into(),
             FunctionSpec::Checked {
                 operator,

@@ -15,7 +15,7 @@ use super::codec::push_cell;
 use crate::convert::is_text;
 use crate::name::same_name;
 use crate::suggest::did_you_mean;
-use crate::types::type_name;
+use crate::type_name::type_name;
 use crate::{Error, Result};
 
 /// What to do with a member that no field is declared for.

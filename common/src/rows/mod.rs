@@ -8,4 +8,4 @@ mod to_json;
 
 pub use self::codec::{decode_rows, encode_rows, push_cell};
 pub use self::pipeline::{Pipeline, scan_of};
-pub use self::to_json::JsonRows;
+pub use self::to_json::{AnyMapKeys, JsonRows};

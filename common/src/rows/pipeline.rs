@@ -43,14 +43,12 @@ enum PipelineStep {
 }
 
 impl Pipeline {
-    /// Compiles `plan`. Batches take the place of its one scan, which must not apply filters
-    /// itself.
-    pub fn compile(state: &SessionState, plan: &LogicalPlan) -> Result<Self> {
-        let optimized = state.optimize(plan)?;
-
+    /// Compiles an optimized plan. Batches take the place of its one scan, which must not apply
+    /// filters itself.
+    pub fn compile(state: &SessionState, optimized: &LogicalPlan) -> Result<Self> {
         // Walk from the root down to the scan, which meets the steps in reverse order.
         let mut steps = Vec::new();
-        let mut next = Some(&optimized);
+        let mut next = Some(optimized);
         while let Some(plan) = next {
             let fields = plan
                 .schema()

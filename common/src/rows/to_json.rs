@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, MapArray, RecordBatch};
 use datafusion::arrow::datatypes::{
     DataType, FieldRef, Float16Type, Float32Type, Float64Type, Schema,
 };
@@ -15,6 +15,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use foldhash::{HashSet, HashSetExt};
 
 use crate::Result;
+use crate::convert::is_text;
 
 /// Writes the items of a JSON array, with commas between them and no brackets.
 #[derive(Debug)]
@@ -135,12 +136,65 @@ fn floats<'a, F: ryu::Float + Into<f64>>(value: impl Fn(usize) -> F + 'a) -> Box
     }))
 }
 
+/// The encoder for maps whose keys are not text, which Arrow refuses.
+#[derive(Debug)]
+pub struct AnyMapKeys;
+
+impl EncoderFactory for AnyMapKeys {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let Some(maps) = array.as_map_opt().filter(|maps| !is_text(maps.key_type())) else {
+            return Ok(None);
+        };
+        let encoder = with_text_keys(field, maps, options)?;
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+/// Writes each map as an object, with the JSON text of each key as a member's name.
+fn with_text_keys<'a>(
+    field: &'a FieldRef,
+    maps: &'a MapArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let mut keys = make_encoder(field, maps.keys(), options)?;
+    let mut values = make_encoder(field, maps.values(), options)?;
+    let nulls = maps.values().logical_nulls();
+    Ok(Box::new(FnEncoder(move |row: usize, out: &mut Vec<u8>| {
+        let offsets = maps.value_offsets();
+        let entries = offsets[row] as usize..offsets[row + 1] as usize;
+        out.push(b'{');
+        for entry in entries.clone() {
+            out.extend((entry > entries.start).then_some(b','));
+            let mut key = Vec::new();
+            keys.encode(entry, &mut key);
+            if key.starts_with(b"\"") {
+                out.extend(key);
+            } else {
+                // Writing to memory cannot fail.
+                let _ = serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&key));
+            }
+            out.push(b':');
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(entry)) {
+                out.extend(b"null");
+            } else {
+                values.encode(entry, out);
+            }
+        }
+        out.push(b'}');
+    })))
+}
+
 impl EncoderFactory for JsonOverrides {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         const OPTIONS: FormatOptions =
             FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
@@ -156,7 +210,7 @@ impl EncoderFactory for JsonOverrides {
             }
             DataType::Float32 => floats(|row| array.as_primitive::<Float32Type>().value(row)),
             DataType::Float64 => floats(|row| array.as_primitive::<Float64Type>().value(row)),
-            _ => return Ok(None),
+            _ => return AnyMapKeys.make_default_encoder(field, array, options),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType};
+use datafusion::arrow::datatypes::{DataType, Float64Type, IntervalMonthDayNanoType};
 use datafusion::common::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature,
-};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::{Error, ErrorKind};
+
+use super::wrapped::wrapped;
 
 /// The most that one call may return for one batch of rows.
 const MAX_BYTES: usize = 512 << 20;
@@ -32,12 +31,8 @@ pub fn with_size_limit(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "regexp_replace",
     ]
     .contains(&function.name())
-    .then(|| Arc::new(ScalarUDF::new_from_impl(SizeLimited(Arc::clone(function)))))
+    .then(|| Arc::new(wrapped(Arc::clone(function), invoke_within_limit)))
 }
-
-/// A function that estimates the size of its result first, and fails if that is above the limit.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct SizeLimited(Arc<ScalarUDF>);
 
 /// The values as floats, with dates, timestamps and intervals in nanoseconds. A month counts as 28
 /// days, so that the number of steps in a range is never underestimated.
@@ -75,94 +70,61 @@ fn lengths(texts: &ArrayRef) -> Result<Vec<f64>> {
     numbers(&datafusion::arrow::compute::kernels::length::length(texts)?)
 }
 
-impl SizeLimited {
-    /// An estimate of the bytes that the function returns for these arguments.
-    fn bytes(&self, arguments: &[ArrayRef]) -> Result<f64> {
-        let products =
-            |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| (a * b).max(0.0)).sum::<f64>();
-        let total =
-            |values: &ArrayRef| Ok::<f64, Error>(numbers(values)?.iter().map(|x| x.max(0.0)).sum());
-        let width = |values: &ArrayRef| {
-            Ok::<_, Error>(values.to_data().get_slice_memory_size()? / values.len().max(1))
-        };
-        Ok(match (self.0.name(), arguments) {
-            ("repeat", [text, count]) => products(lengths(text)?, numbers(count)?),
-            ("replace" | "regexp_replace", [text, _, to, ..]) => {
-                // Assume that every byte is replaced. That is far too much for short replacements,
-                // so those get leeway.
-                let to = lengths(to)?
-                    .into_iter()
-                    .map(|to| if to > 1000.0 { to } else { to / 32.0 });
-                products(lengths(text)?, to.collect())
-            }
-            ("lpad" | "rpad", [_, length, ..]) => total(length)?,
-            ("array_repeat", [item, count]) | ("array_resize", [_, count, item]) => {
-                total(count)? * width(item)?.max(8) as f64
-            }
-            ("array_resize", [_, count]) | (_, [count]) => total(count)? * 8.0,
-            // A series has `(stop - start) / step` items of 8 bytes.
-            (_, [start, stop, step @ ..]) => {
-                let spans = numbers(stop)?
-                    .into_iter()
-                    .zip(numbers(start)?)
-                    .map(|(stop, start)| stop - start)
-                    .collect();
-                let steps = step.first().map_or(Ok(vec![1.0; stop.len()]), numbers)?;
-                products(
-                    spans,
-                    steps
-                        .iter()
-                        .map(|&step| if step == 0.0 { 0.0 } else { 8.0 / step })
-                        .collect(),
-                )
-            }
-            _ => 0.0,
-        })
-    }
+/// An estimate of the bytes that the function returns for these arguments.
+fn result_bytes(function: &str, arguments: &[ArrayRef]) -> Result<f64> {
+    let products =
+        |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| (a * b).max(0.0)).sum::<f64>();
+    let total =
+        |values: &ArrayRef| Ok::<f64, Error>(numbers(values)?.iter().map(|x| x.max(0.0)).sum());
+    let width = |values: &ArrayRef| {
+        Ok::<_, Error>(values.to_data().get_slice_memory_size()? / values.len().max(1))
+    };
+    Ok(match (function, arguments) {
+        ("repeat", [text, count]) => products(lengths(text)?, numbers(count)?),
+        ("replace" | "regexp_replace", [text, _, to, ..]) => {
+            // Assume that every byte is replaced. That is far too much for short replacements,
+            // so those get leeway.
+            let to = lengths(to)?
+                .into_iter()
+                .map(|to| if to > 1000.0 { to } else { to / 32.0 });
+            products(lengths(text)?, to.collect())
+        }
+        ("lpad" | "rpad", [_, length, ..]) => total(length)?,
+        ("array_repeat", [item, count]) | ("array_resize", [_, count, item]) => {
+            total(count)? * width(item)?.max(8) as f64
+        }
+        ("array_resize", [_, count]) | (_, [count]) => total(count)? * 8.0,
+        // A series has `(stop - start) / step` items of 8 bytes.
+        (_, [start, stop, step @ ..]) => {
+            let spans = numbers(stop)?
+                .into_iter()
+                .zip(numbers(start)?)
+                .map(|(stop, start)| stop - start)
+                .collect();
+            let steps = step.first().map_or(Ok(vec![1.0; stop.len()]), numbers)?;
+            products(
+                spans,
+                steps
+                    .iter()
+                    .map(|&step| if step == 0.0 { 0.0 } else { 8.0 / step })
+                    .collect(),
+            )
+        }
+        _ => 0.0,
+    })
 }
 
-impl ScalarUDFImpl for SizeLimited {
-    fn name(&self) -> &str {
-        self.0.name()
+/// Estimates the size of the result first, and fails if that is above the limit.
+fn invoke_within_limit(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    // Arguments that cannot be measured, such as an untyped NULL, are left to the function.
+    let bytes = result_bytes(stock.name(), &ColumnarValue::values_to_arrays(&call.args)?);
+    if bytes.is_ok_and(|bytes| bytes > MAX_BYTES as f64) {
+        let message = format!(
+            "{}() would return more than the limit of {} MiB at once",
+            stock.name(),
+            MAX_BYTES >> 20
+        );
+        return Err(Error::of_kind(ErrorKind::Resources, message).into());
     }
-
-    fn aliases(&self) -> &[String] {
-        self.0.aliases()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types)
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
-    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
-        self.0.return_field_from_args(arguments)
-    }
-
-    fn documentation(&self) -> Option<&Documentation> {
-        self.0.documentation()
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        // Arguments that cannot be measured, such as an untyped NULL, are left to the function.
-        if self
-            .bytes(&ColumnarValue::values_to_arrays(&call.args)?)
-            .is_ok_and(|bytes| bytes > MAX_BYTES as f64)
-        {
-            let message = format!(
-                "{}() would return more than the limit of {} MiB at once",
-                self.name(),
-                MAX_BYTES >> 20
-            );
-            return Err(Error::of_kind(ErrorKind::Resources, message).into());
-        }
-        self.0.invoke_with_args(call)
-    }
+    stock.invoke_with_args(call)
 }

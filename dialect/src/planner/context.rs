@@ -23,6 +23,8 @@ use tarn_common::Error;
 
 use super::constant::constant;
 use crate::semantics::SqlTypes;
+use crate::subqueries::OuterAggregates;
+use crate::workarounds::DistinctCalls;
 
 /// Plans the tables of a statement. A lone expression has none.
 pub trait TablePlanner: RelationPlanner {
@@ -35,6 +37,7 @@ pub struct PlannerProvider<'a> {
     state: &'a SessionState,
     relations: Option<Arc<dyn TablePlanner>>,
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
 impl<'a> PlannerProvider<'a> {
@@ -46,8 +49,16 @@ impl<'a> PlannerProvider<'a> {
             .cloned()
             .chain(table_planner)
             .collect();
+
+        // These go first, because the first planner that takes a call hides it from the others.
+        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(OuterAggregates),
+            Arc::new(DistinctCalls::default()),
+        ];
+        expr_planners.extend_from_slice(state.expr_planners());
         Self {
             state,
+            expr_planners,
             relations,
             relation_planners,
         }
@@ -114,7 +125,7 @@ impl ContextProvider for PlannerProvider<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        self.state.expr_planners()
+        &self.expr_planners
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {

@@ -1,5 +1,5 @@
-//! Queries that Tarn plans itself: those with `USING` or `NATURAL` joins, and `EXCEPT ALL` and
-//! `INTERSECT ALL`.
+//! Queries that Tarn plans itself: those with `USING` or `NATURAL` joins, subqueries with a
+//! `LATERAL`, and `EXCEPT ALL` and `INTERSECT ALL`.
 //!
 //! DataFusion lets an extension plan only what follows `FROM`. So [`mark`] turns each such query
 //! into `SELECT * FROM (query)`, under an alias that nobody can type.
@@ -15,7 +15,9 @@ use tarn_common::Result;
 use tarn_common::threads::locked;
 
 use crate::syntax::{derived, number, query_of, select_all, table};
-use crate::workarounds::{has_using_join, plan_set_operation_all, rewrite_using_joins};
+use crate::workarounds::{
+    has_lateral, has_using_join, plan_in_empty_scope, plan_set_operation_all, rewrite_using_joins,
+};
 
 /// The alias of a marked query. No statement can forge it, since an unquoted name has no spaces.
 const MARK: &str = "own plan";
@@ -23,9 +25,9 @@ const MARK: &str = "own plan";
 const PLANNED: &str = "planned table ";
 
 /// Wraps each part of `query` that needs a custom plan in a marked subquery.
-pub fn mark(query: &mut Query) -> Result<()> {
+pub fn mark(query: &mut Query, is_subquery: bool) -> Result<()> {
     let is_select = matches!(*query.body, SetExpr::Select(_));
-    if let Some(inner) = mark_body(&mut query.body)?
+    if let Some(inner) = mark_body(&mut query.body, is_subquery)?
         && is_select
     {
         // ORDER BY may name columns that are not selected, so it moves inside, and LIMIT with it.
@@ -37,10 +39,11 @@ pub fn mark(query: &mut Query) -> Result<()> {
 
 /// Marks each part of `body` that needs a custom plan. If that is the whole of `body`, returns the
 /// subquery that it was moved to.
-fn mark_body(body: &mut SetExpr) -> Result<Option<&mut Query>> {
+fn mark_body(body: &mut SetExpr, is_subquery: bool) -> Result<Option<&mut Query>> {
     let needs_custom_plan = match body {
         SetExpr::Select(select) => {
-            select.into.is_none() && select.from.iter_mut().any(has_using_join)
+            let has_using = select.from.iter_mut().any(has_using_join);
+            select.into.is_none() && (has_using || is_subquery && has_lateral(select))
         }
         SetExpr::SetOperation {
             op,
@@ -48,8 +51,8 @@ fn mark_body(body: &mut SetExpr) -> Result<Option<&mut Query>> {
             left,
             right,
         } => {
-            mark_body(left)?;
-            mark_body(right)?;
+            mark_body(left, is_subquery)?;
+            mark_body(right, is_subquery)?;
             *op != SetOperator::Union && *set_quantifier == SetQuantifier::All
         }
         _ => false,
@@ -106,30 +109,34 @@ impl CustomPlans {
                         |body: Box<SetExpr>| context.plan(derived(query_of(*body), None));
                     plan_set_operation_all(op, side(left)?, side(right)?)
                 }
-                _ => self.plan_using_joins((**subquery).clone(), context),
+                _ => self.plan_select((**subquery).clone(), context),
             }
             .map(Some),
             _ => Ok(None),
         }
     }
 
-    /// Plans a `SELECT` that has `USING` or `NATURAL` joins.
-    fn plan_using_joins(
+    /// Plans a marked `SELECT`.
+    fn plan_select(
         &self,
         mut query: Query,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<LogicalPlan> {
-        rewrite_using_joins(&mut query, &mut |factor| {
-            let plan = context.plan(factor.clone())?;
-            let mut planned = locked(&self.0);
-            *factor = table(vec![Ident::new(format!("{PLANNED}{}", planned.len()))].into());
-            planned.push(plan.clone());
-            Ok(plan)
-        })?;
+        if let SetExpr::Select(select) = &mut *query.body
+            && select.from.iter_mut().any(has_using_join)
+        {
+            rewrite_using_joins(&mut query, &mut |factor| {
+                let plan = context.plan(factor.clone())?;
+                let mut planned = locked(&self.0);
+                *factor = table(vec![Ident::new(format!("{PLANNED}{}", planned.len()))].into());
+                planned.push(plan.clone());
+                Ok(plan)
+            })?;
+        }
         if query.order_by.is_some() {
             keep_order(&mut query);
         }
-        Ok(context.plan(derived(query, None))?)
+        plan_in_empty_scope(query, context)
     }
 }
 

@@ -14,7 +14,7 @@ use super::fold;
 /// Plans an expression over the columns of a [`folded`](super::folded) plan. It may not hold a
 /// subquery.
 pub fn plan_expr(state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {
-    fold::expr(&mut expr)?;
+    fold::expr(&mut expr, state)?;
     Ok(PlannerProvider::new(state, None).planner().sql_to_expr(
         expr,
         schema,

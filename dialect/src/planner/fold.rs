@@ -4,17 +4,20 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
+use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart,
     OneOrManyWithParens, PipeOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    TableAlias, TableFactor, TableWithJoins, Visit, VisitMut, VisitorMut,
+    WildcardAdditionalOptions, visit_expressions,
 };
 use tarn_common::{Error, Result};
 
 use super::custom_plan;
 use crate::functions::lower_time_zone;
-use crate::syntax::{path, select_all, table_alias};
+use crate::semantics::count_as_bigint;
+use crate::syntax::{path, select_all, select_all_columns, table_alias};
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
 /// The spellings that a statement gives its column aliases, by folded name.
@@ -26,26 +29,30 @@ pub struct Aliases {
     pub respelled: HashSet<String>,
     /// How many tables have been given a generated alias.
     named_tables: usize,
+    /// How often each name follows a `FROM` or a `JOIN`.
+    pub table_uses: HashMap<String, usize>,
+    /// The number of queries that the walk is inside.
+    depth: usize,
 }
 
 /// Folds and rewrites `statement`, and returns the spellings of its aliases.
-pub fn statement(statement: &mut Statement) -> Result<Aliases> {
+pub fn statement(statement: &mut Statement, state: &SessionState) -> Result<Aliases> {
     let mut aliases = Aliases::default();
     match statement {
-        Statement::Statement(statement) => aliases.visit(statement)?,
-        Statement::Explain(explain) => return self::statement(&mut explain.statement),
+        Statement::Statement(statement) => aliases.visit(statement, state)?,
+        Statement::Explain(explain) => return self::statement(&mut explain.statement, state),
         Statement::CopyTo(CopyToStatement {
             source: CopyToSource::Query(query),
             ..
-        }) => aliases.visit(query)?,
+        }) => aliases.visit(query, state)?,
         _ => {}
     }
     Ok(aliases)
 }
 
 /// Folds and rewrites a lone expression.
-pub fn expr(expr: &mut Expr) -> Result<()> {
-    Aliases::default().visit(expr)
+pub fn expr(expr: &mut Expr, state: &SessionState) -> Result<()> {
+    Aliases::default().visit(expr, state)
 }
 
 fn fold(ident: &mut Ident) {
@@ -61,8 +68,15 @@ fn fold_name(name: &mut ObjectName) {
 }
 
 impl Aliases {
-    fn visit(&mut self, node: &mut impl VisitMut) -> Result<()> {
-        node.visit(self).break_value().map_or(Ok(()), Err)
+    fn visit(&mut self, node: &mut (impl Visit + VisitMut), state: &SessionState) -> Result<()> {
+        let checked = visit_expressions(node, |expr| match expr {
+            Expr::Function(call) => flow(workarounds::check_call_clauses(call, state)),
+            _ => ControlFlow::Continue(()),
+        });
+        checked.break_value().map_or(Ok(()), Err)?;
+        VisitMut::visit(node, self)
+            .break_value()
+            .map_or(Ok(()), Err)
     }
 
     /// Folds an alias and records its spelling. The outermost alias is met first, and wins.
@@ -201,6 +215,7 @@ impl VisitorMut for Aliases {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.depth += 1;
         if let Some(with) = &mut query.with {
             for cte in &mut with.cte_tables {
                 self.table_alias(&mut cte.alias);
@@ -219,17 +234,25 @@ impl VisitorMut for Aliases {
                 _ => {}
             }
         }
+        flow(workarounds::check_query_clauses(query))?;
         workarounds::fetch_as_limit(query);
         workarounds::inline_windows_of_order(query);
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        workarounds::order_distinct_keys(query);
         workarounds::order_by_position(query);
-        flow(custom_plan::mark(query))
+        workarounds::tell_keys_apart(query);
+        workarounds::select_hidden_keys(query);
+        self.depth -= 1;
+        flow(custom_plan::mark(query, self.depth > 0))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        select_all_columns(select);
+        flow(workarounds::check_select_clauses(select))?;
+        workarounds::drop_first_lateral(select);
         workarounds::inline_windows(select);
         workarounds::alias_repeated_names(&mut select.projection);
         for item in &mut select.projection {
@@ -248,7 +271,12 @@ impl VisitorMut for Aliases {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
         flow(as_subquery(factor))?;
         match factor {
-            Table { name, .. } if path(name).is_none() => fold_name(name),
+            Table { name, .. } if path(name).is_none() => {
+                fold_name(name);
+                if let Some(table) = name.0.last().and_then(ObjectNamePart::as_ident) {
+                    *self.table_uses.entry(table.value.clone()).or_default() += 1;
+                }
+            }
             NestedJoin {
                 table_with_joins, ..
             } => fold_using_keys(table_with_joins),
@@ -282,6 +310,14 @@ impl VisitorMut for Aliases {
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
             _ => {}
         }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        workarounds::compare_by_members(expr);
+        workarounds::negate_any(expr);
+        workarounds::lower_window_default(expr);
+        count_as_bigint(expr);
         ControlFlow::Continue(())
     }
 }

@@ -16,6 +16,7 @@ mod expression;
 mod fold;
 mod names;
 mod relation;
+mod size;
 mod spelling;
 mod statement;
 
@@ -25,4 +26,4 @@ pub use self::expression::{plan_constant, plan_expr};
 pub use self::names::{AsOf, Names};
 pub use self::spelling::{folded, renamed};
 pub use self::statement::{plan_query, plan_statement};
-pub use crate::analyzer::analyzed;
+pub use crate::analyzer::{analyzed, analyzed_over, may_fail};

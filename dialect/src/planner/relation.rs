@@ -22,9 +22,10 @@ use super::context::TablePlanner;
 use super::custom_plan::CustomPlans;
 use super::fold::Aliases;
 use super::names::AsOf;
+use super::size::check_size;
 use super::spelling::{folded, spellings};
 use crate::analyzer::analyzed;
-use crate::semantics::{changing_call, row_wise};
+use crate::semantics::{SharedRows, changing_call, row_wise};
 use crate::syntax::{derived, path, table, table_argument};
 
 /// A question from the planning thread, for the method of `Names` that has the same name.
@@ -47,6 +48,7 @@ pub struct Relations {
     /// too, and that must not count as a use of the table.
     probing: AtomicBool,
     custom_plans: CustomPlans,
+    shared_rows: SharedRows,
 }
 
 impl Relations {
@@ -57,6 +59,7 @@ impl Relations {
             requests,
             probing: AtomicBool::new(false),
             custom_plans: CustomPlans::default(),
+            shared_rows: SharedRows::default(),
         }
     }
 
@@ -75,6 +78,9 @@ impl Relations {
         relation: &TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<Option<RelationPlanning>> {
+        if self.requests.is_closed() {
+            return Err(cancelled());
+        }
         if let Some(plan) = self.custom_plans.plan(relation, context)? {
             return Ok(Some(planned_as(plan, None)));
         }
@@ -95,6 +101,9 @@ impl Relations {
                 with_ordinality: true,
                 ..
             } => return unsupported("WITH ORDINALITY"),
+            TableFactor::Table { with_hints, .. } if !with_hints.is_empty() => {
+                return unsupported("WITH after a table");
+            }
             TableFactor::Table { partitions, .. } if !partitions.is_empty() => {
                 return unsupported("PARTITION after a table");
             }
@@ -144,7 +153,12 @@ impl Relations {
                 self.probing.store(true, Ordering::Relaxed);
                 let cte = context.plan(table(written.clone()));
                 self.probing.store(false, Ordering::Relaxed);
-                if let Ok(cte) = cte {
+                if let Ok(mut cte) = cte {
+                    check_size(&cte)?;
+                    let uses = self.aliases.table_uses.get(&name.base().to_lowercase());
+                    if uses.is_some_and(|&uses| uses > 1) {
+                        cte = self.shared_rows.share(cte)?;
+                    }
                     return Ok(Some(planned_as(cte, alias.clone())));
                 }
                 Request::Table(name.clone())
@@ -157,6 +171,7 @@ impl Relations {
             _ => TableReference::bare(name.base()),
         };
         let mut plan = self.ask(request)?;
+        check_size(&plan)?;
 
         // An argument such as `now()` has become a constant. This filter is always true, and keeps
         // the call in the plan to show that the rows depend on when they are read. The optimizer

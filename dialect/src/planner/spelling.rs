@@ -11,6 +11,7 @@ use tarn_common::Result;
 
 use super::fold::Aliases;
 use crate::analyzer::analyzed;
+use crate::semantics::is_shared;
 
 /// Renames the columns of `plan` to lower case. Of names that differ only in case, the later ones
 /// get a number.
@@ -142,7 +143,7 @@ fn defined_as<'a>(plan: &'a LogicalPlan, index: usize, aliases: &'a Aliases) -> 
         LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
             defined_as(plan.inputs().first()?, index, aliases)
         }
-        LogicalPlan::Extension(_) => None,
+        LogicalPlan::Extension(extension) if !is_shared(extension) => None,
         _ => plan
             .inputs()
             .into_iter()

@@ -46,7 +46,7 @@ pub fn plan_statement<'a>(
     let (requests, mut inbox) = mpsc::unbounded_channel();
     let state = Arc::clone(state);
     let plan = move || {
-        let aliases = Arc::new(fold::statement(&mut statement)?);
+        let aliases = Arc::new(fold::statement(&mut statement, &state)?);
         let relations = Arc::new(Relations::new(
             Arc::clone(&state),
             Arc::clone(&aliases),

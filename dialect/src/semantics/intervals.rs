@@ -16,11 +16,13 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    self as logical, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf, when,
+    self as logical, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, create_udf, when,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use tarn_common::Error;
+
+use crate::operands::compared_operands;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOSECONDS: DataType = DataType::Decimal128(38, 0);
@@ -30,7 +32,7 @@ pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
     [Arc::new(length_function()), Arc::new(times_function())]
 }
 
-fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
 }
 
@@ -40,7 +42,7 @@ fn is_extreme(function: &str) -> bool {
 }
 
 /// An expression for the length of `interval` in nanoseconds.
-fn length(interval: &Expr, schema: &DFSchema) -> Expr {
+pub(super) fn length(interval: &Expr, schema: &DFSchema) -> Expr {
     length_function().call(vec![match interval {
         // As an interval, the time between two timestamps would end at 292 years.
         Expr::Cast(cast) if matches!(cast.expr.get_type(schema), Ok(DataType::Duration(_))) => {
@@ -53,20 +55,10 @@ fn length(interval: &Expr, schema: &DFSchema) -> Expr {
 /// Makes an expression that compares or orders intervals use their lengths. The operands have been
 /// coerced.
 pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(comparison)
-            if matches!(
-                comparison.op,
-                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
-            ) =>
-        {
-            vec![&mut comparison.left, &mut comparison.right]
+        Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => {
+            compared_operands(&mut expr)
         }
-        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
-        Expr::InList(list) => std::iter::once(&mut *list.expr)
-            .chain(&mut list.list)
-            .collect(),
         // These become a CASE that picks the argument with the greatest or least length.
         Expr::ScalarFunction(call)
             if ["greatest", "least"].contains(&call.name())
@@ -120,13 +112,18 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
             ));
             return Err(error.with_help(["use date_part('epoch', ...)"]).into());
         }
-        Expr::WindowFunction(call) => call
-            .params
-            .order_by
-            .iter_mut()
-            .map(|key| &mut key.expr)
-            .filter(|key| is_interval(key, schema))
-            .collect(),
+        Expr::AggregateFunction(call) if call.params.distinct && call.func.name() == "count" => {
+            call.params.args.iter_mut().collect()
+        }
+        Expr::AggregateFunction(call) => {
+            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            order.filter(|key| is_interval(key, schema)).collect()
+        }
+        Expr::WindowFunction(call) => {
+            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            let keys = call.params.partition_by.iter_mut().chain(order);
+            keys.filter(|key| is_interval(key, schema)).collect()
+        }
         _ => Vec::new(),
     };
 
@@ -138,21 +135,6 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         }
     }
     Ok(Transformed::new_transformed(expr, changed))
-}
-
-/// Makes a sort by intervals use their lengths.
-pub fn sort_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if let LogicalPlan::Sort(sort) = &mut plan {
-        let schema = sort.input.schema();
-        for key in sort
-            .expr
-            .iter_mut()
-            .filter(|key| is_interval(&key.expr, schema))
-        {
-            key.expr = length(&key.expr, schema);
-        }
-    }
-    Ok(Transformed::yes(plan))
 }
 
 fn length_function() -> ScalarUDF {

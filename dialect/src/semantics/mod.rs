@@ -2,25 +2,37 @@
 //! stay whatever DataFusion fixes.
 
 mod aggregates;
+mod bits;
 mod dates;
 mod decimals;
 mod division;
-mod function_filters;
+mod guards;
+mod interval_keys;
 mod intervals;
 mod nested;
 mod overflow;
+mod pinned_filters;
 mod row_wise;
+mod shared_rows;
+mod signed_counts;
 mod time;
 mod types;
+mod volatile_operands;
 
 pub use self::aggregates::{cast_null_argument, corrected_aggregate};
+pub use self::bits::IntegerBits;
 pub use self::dates::KeepHours;
 pub use self::decimals::DecimalLiterals;
 pub use self::division::{Divide, Division};
-pub use self::function_filters::PushDownFilters;
-pub use self::intervals::{ScaledIntervals, compare_by_length, interval_functions, sort_by_length};
+pub use self::guards::{Risk, guard_filtered_arguments, risk};
+pub use self::interval_keys::key_by_length;
+pub use self::intervals::{ScaledIntervals, compare_by_length, interval_functions};
 pub use self::nested::FieldCase;
 pub use self::overflow::{CheckedArithmetic, check_overflow};
+pub use self::pinned_filters::{PushDownFilters, is_pinned};
 pub use self::row_wise::{changing_call, row_wise};
+pub use self::shared_rows::{SharedRows, SharedRowsPlanner, TABLE_FUNCTION_NODE, is_shared};
+pub use self::signed_counts::count_as_bigint;
 pub use self::time::{UTC, declared_casts, from_seconds, in_microseconds, through_utc};
 pub use self::types::SqlTypes;
+pub use self::volatile_operands::hoist_volatile_operands;

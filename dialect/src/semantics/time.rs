@@ -6,7 +6,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::functions::math::round;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit, try_cast};
 
-use super::types::DECLARED;
+use crate::operands::DECLARED;
 
 pub const UTC: &str = "UTC";
 

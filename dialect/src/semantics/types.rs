@@ -5,25 +5,38 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result as DfResult;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::DataType as Sql;
-use tarn_common::data_type;
+use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo};
+use tarn_common::{Error, data_type};
 
-/// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
-pub(super) const DECLARED: &str = "declared";
+use crate::operands::DECLARED;
 
-/// Plans SQL type names as Tarn's types, and marks a timestamp as `DECLARED`.
+/// Plans SQL type names as Tarn's types, and marks those that coercion may also choose as `DECLARED`.
 #[derive(Debug)]
 pub struct SqlTypes;
 
 impl TypePlanner for SqlTypes {
     fn plan_type_field(&self, sql: &Sql) -> DfResult<Option<FieldRef>> {
         let name = |data_type: &DataType| {
-            if matches!(data_type, DataType::Timestamp(..)) {
+            if matches!(
+                data_type,
+                DataType::Timestamp(..) | DataType::Date32 | DataType::Decimal128(..)
+            ) {
                 DECLARED
             } else {
                 ""
             }
         };
+
+        // DataFusion would take the size of a decimal modulo 256.
+        if let Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) = sql
+            && let ExactNumberInfo::Precision(77..)
+            | ExactNumberInfo::PrecisionAndScale(77.., _)
+            | ExactNumberInfo::PrecisionAndScale(_, ..-76 | 77..) = size
+        {
+            return Err(
+                Error::new(format!("{sql} has more digits than a decimal can hold")).into(),
+            );
+        }
 
         // A type that Tarn does not know is left to DataFusion, which has a few more and reports
         // the rest.

@@ -21,8 +21,8 @@ use tarn_common::Shared;
 
 use super::extend::Extended;
 use super::operator::ApplyExec;
-use super::scope::outer_columns;
 use super::template::SubqueryTemplate;
+use crate::scope::outer_columns;
 
 /// Joins each row of `outer` with the rows that `subquery` returns for it.
 pub fn apply(

@@ -9,8 +9,8 @@ use datafusion::logical_expr::{
 };
 
 use super::flat::{Decorrelated, inlined, or_give_up};
-use super::scope::after_join;
 use crate::columns::columns_of;
+use crate::scope::after_join;
 
 /// The outer rows joined with a subquery.
 pub struct Extended {

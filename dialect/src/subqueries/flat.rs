@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
     LogicalPlanBuilder, Operator, SkipType, SortExpr, ident, lit,
 };
 
-use super::scope::{after_join, is_subquery, outer_columns};
 use crate::columns::columns_of;
+use crate::scope::{after_join, is_subquery, outer_columns};
 
 /// Unwraps an `Option`, or else returns `Ok(None)`, which says that no join can compute a subquery
 /// of this shape.

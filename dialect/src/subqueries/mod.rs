@@ -41,19 +41,20 @@
 //! 4. `apply` handles any other shape, by running the subquery for each outer value. `template`
 //!    holds the plan that it runs, and `operator` runs it.
 //!
-//! `scope` finds and rewrites the references from a subquery to the outer query.
+//! `outer_aggregates` moves an aggregate of outer columns to the query that has them.
 
 mod apply;
 mod extend;
 mod flat;
 mod operator;
+mod outer_aggregates;
 mod place;
 mod rule;
-mod scope;
 mod single;
 mod template;
 
 pub use self::apply::ApplyPlanner;
+pub use self::outer_aggregates::{OuterAggregates, adopt_outer_aggregates};
 pub use self::place::relocate_subqueries;
 pub use self::rule::UnnestSubqueries;
 pub use self::single::enforce_single_row;

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion::logical_expr::{
+    Aggregate, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Sort, Union, Window,
+};
 use tarn_common::Error;
 
-use super::scope::has_subquery;
 use super::single::enforce_single_row;
+use crate::rewrite::hoist;
+use crate::scope::{has_subquery, is_subquery, outer_columns, subquery_of};
 
-/// Rewrites a node that cannot compute its subqueries where they stand. Also refuses an aggregate
-/// that takes only outer columns.
+/// Rewrites a node that cannot compute its subqueries where they stand.
 pub fn relocate_subqueries(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &mut plan {
         // A subquery can refer to both sides of a join only from a filter above it.
@@ -46,19 +48,53 @@ pub fn relocate_subqueries(mut plan: LogicalPlan) -> Result<Transformed<LogicalP
                 _ => LogicalPlan::Union(Union::try_new_with_loose_types(rows)?),
             }));
         }
-        // By the standard, such a call would aggregate the rows of the outer query.
-        LogicalPlan::Aggregate(aggregate)
-            if aggregate
-                .aggr_expr
-                .iter()
-                .any(|call| call.contains_outer() && !call.any_column_refs()) =>
-        {
-            let error = Error::new("an aggregate in a subquery takes a column of that subquery");
-            return Err(error
-                .with_help(["move it to the query whose columns it takes"])
-                .into());
+        LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(has_subquery) => {
+            let sides = [
+                Arc::clone(join.left.schema()),
+                Arc::clone(join.right.schema()),
+            ];
+            return hoist_subqueries(plan, &sides);
+        }
+        LogicalPlan::Sort(Sort { input, .. })
+        | LogicalPlan::Window(Window { input, .. })
+        | LogicalPlan::Aggregate(Aggregate { input, .. }) => {
+            let inputs = [Arc::clone(input.schema())];
+            if plan.expressions().iter().any(has_subquery) {
+                return hoist_subqueries(plan, &inputs);
+            }
         }
         _ => {}
     }
     Ok(Transformed::no(plan))
+}
+
+/// Computes the subqueries of `plan` in projections of its inputs, whose schemas are `inputs`.
+fn hoist_subqueries(plan: LogicalPlan, inputs: &[DFSchemaRef]) -> Result<Transformed<LogicalPlan>> {
+    let hoisted = hoist(plan, &mut |expr, hoisted| {
+        expr.transform_down(|part| {
+            if !is_subquery(&part) {
+                return Ok(Transformed::no(part));
+            }
+
+            // Of the columns that the subquery uses, some may come from queries further out.
+            let mut columns = Vec::from_iter(part.column_refs().into_iter().cloned());
+            if let Some(subquery) = subquery_of(&part) {
+                columns.extend(outer_columns(subquery)?);
+            }
+            let is_used = |input: &usize| columns.iter().any(|c| inputs[*input].has_column(c));
+            let input = match Vec::from_iter((0..inputs.len()).filter(is_used))[..] {
+                [] => 0,
+                [input] => input,
+                _ => return Err(both_sides().into()),
+            };
+            let column = hoisted.column(input, part);
+            Ok(Transformed::new(column, true, TreeNodeRecursion::Jump))
+        })
+    });
+    hoisted?.transform_data(|plan| plan.transform_up(enforce_single_row))
+}
+
+/// The error for a subquery that no input of a join can compute.
+pub fn both_sides() -> Error {
+    Error::new("a subquery in the ON of an outer join may refer to only one side of it")
 }

@@ -19,10 +19,13 @@ use tarn_common::Error;
 use super::apply::apply;
 use super::extend::{Extended, as_columns_of, extend};
 use super::flat::Decorrelated;
-use super::scope::{after_join, from_inside, has_subquery, is_lateral, is_subquery, outer_columns};
+use super::place::both_sides;
 use super::single::is_one_row;
 use crate::columns::columns_of;
 use crate::operations::rewrite_operation;
+use crate::rewrite::with_only;
+use crate::scope::{after_join, from_inside, has_subquery, is_lateral, is_subquery, outer_columns};
+use crate::semantics::{Risk, SharedRows, risk};
 
 /// Unnests subqueries. It works from the top down, so the outer columns of a subquery always belong
 /// to the inputs of the node that holds it.
@@ -95,10 +98,15 @@ fn unnest_filter(
         None => Ok(rows),
     };
 
-    // Apply the terms without subqueries first, so that the joins see fewer rows.
-    let (subqueries, plain): (Vec<_>, _) = split_conjunction(predicate)
-        .into_iter()
-        .partition(|term| needs_unnesting(term));
+    // Apply the terms without subqueries first, so that the joins see fewer rows. One that may
+    // fail waits for the subqueries before it, which may be its guards.
+    let mut follows_subquery = false;
+    let (subqueries, plain): (Vec<_>, _) =
+        split_conjunction(predicate).into_iter().partition(|term| {
+            let has_subquery = needs_unnesting(term);
+            follows_subquery |= has_subquery;
+            has_subquery || follows_subquery && risk(term, input.schema()) == Risk::Invalid
+        });
     let mut rows = filter(input, plain)?;
 
     // Turn each term into a join if its shape allows, and leave the others to get columns.
@@ -183,13 +191,7 @@ fn unnest_as_columns(plan: LogicalPlan, names: &AliasGenerator) -> Result<Logica
         .map_children(|_| Ok(Transformed::yes(inputs.plans.remove(0))))?
         .data
         .recompute_schema()?;
-
-    // A node that passes its input's columns on, such as a filter, must not show the added ones.
-    if plan.schema().fields().len() == columns.len() {
-        Ok(plan)
-    } else {
-        LogicalPlanBuilder::from(plan).project(columns)?.build()
-    }
+    with_only(plan, columns)
 }
 
 /// The inputs of a node, which gain a column for each subquery that is replaced.
@@ -242,9 +244,7 @@ impl NodeInputs<'_> {
                 .iter()
                 .all(|column| input.schema().has_column(column))
         });
-        let refusal =
-            || Error::new("a subquery in the ON of an outer join may refer to only one side of it");
-        Ok(Some(found.ok_or_else(refusal)?))
+        Ok(Some(found.ok_or_else(both_sides)?))
     }
 
     /// The value of a subquery that [`is_one_row`], or that refers to nothing outside.
@@ -317,6 +317,9 @@ impl NodeInputs<'_> {
                 rewrite_operation(comparison, &merge_schema(&Vec::from_iter(&self.plans)))?.data,
             );
         }
+
+        // The subquery is read three times, and must have the same rows each time.
+        let subquery = &SharedRows::default().share(subquery.clone())?;
         let outside = merge_schema(&Vec::from_iter(&self.plans));
         let found = self.exists(&matching(&value, operator, subquery, &outside)?)?;
 
@@ -341,7 +344,9 @@ fn unnest_lateral(join: Join, names: &AliasGenerator) -> Result<LogicalPlan> {
     }
 
     // Take off the node that marks the right side as lateral, and move the ON into the subquery.
+    let is_marked = is_lateral(&join.right);
     let unmarked = Arc::unwrap_or_clone(join.right).transform_down(|plan| match plan {
+        _ if !is_marked => Ok(Transformed::new(plan, false, TreeNodeRecursion::Stop)),
         LogicalPlan::Subquery(marker) => Ok(Transformed::new(
             Arc::unwrap_or_clone(marker.subquery),
             true,

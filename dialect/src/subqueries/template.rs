@@ -13,8 +13,8 @@ use tarn_common::Error;
 use tarn_common::batch::with_columns;
 
 use super::extend::as_columns_of;
-use super::scope::{outer_columns, substituted};
 use crate::columns::columns_of;
+use crate::scope::{outer_columns, substituted};
 
 /// The plan of a correlated subquery, whose outer columns are parameters.
 #[derive(Debug)]

@@ -95,6 +95,17 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     ))
 }
 
+/// `value`, in a call that also has `other` planned and so gets another name.
+pub(crate) fn first_of(value: Expr, other: Expr) -> Expr {
+    call("#first", [value, other])
+}
+
+/// The name of the function that `call` calls, in lower case and without quotes.
+pub(crate) fn function_name(call: &Function) -> String {
+    let name = call.name.0.last().and_then(|part| part.as_ident());
+    name.map_or_else(String::new, |name| name.value.to_lowercase())
+}
+
 /// A call of `name` with no `FILTER`, `OVER` or other clause.
 pub(super) fn function(name: Ident, args: FunctionArguments) -> Function {
     Function {

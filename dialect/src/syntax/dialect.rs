@@ -64,6 +64,10 @@ impl Dialect for TarnDialect {
         true
     }
 
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
+    }
+
     fn supports_lambda_functions(&self) -> bool {
         true
     }
@@ -113,7 +117,8 @@ impl Dialect for TarnDialect {
         }
     }
 
-    /// Parses `IS [NOT] DISTINCT FROM` with the right precedence, and `DIV`.
+    /// Parses `IS [NOT] DISTINCT FROM` with the right precedence, `DIV`, and `ANY` of a set
+    /// operation.
     fn parse_infix(
         &self,
         parser: &mut Parser,
@@ -135,6 +140,9 @@ impl Dialect for TarnDialect {
                     .map(|right| build(Box::new(left.clone()), Box::new(right))),
             );
         }
+        if let Some(comparison) = parse_quantified(parser, left).transpose() {
+            return Some(comparison);
+        }
         parser.parse_keyword(Keyword::DIV).then(|| {
             let right = Box::new(parser.parse_subexpr(precedence)?);
             Ok(Expr::BinaryOp {
@@ -146,7 +154,7 @@ impl Dialect for TarnDialect {
     }
 
     // Left off is the syntax that DataFusion's planner would refuse or, worse, ignore: PREWHERE,
-    // CONNECT BY, SETTINGS, FORMAT, WITH FILL, and comments that hold SQL.
+    // `* ILIKE`, SETTINGS, FORMAT, WITH FILL, and comments that hold SQL.
     as_generic! {
         allow_extract_custom
         allow_extract_single_quotes
@@ -173,7 +181,6 @@ impl Dialect for TarnDialect {
         supports_projection_trailing_commas
         supports_select_wildcard_except
         supports_select_wildcard_exclude
-        supports_select_wildcard_ilike
         supports_select_wildcard_rename
         supports_select_wildcard_replace
         supports_string_escape_constant
@@ -183,6 +190,49 @@ impl Dialect for TarnDialect {
         supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
+}
+
+/// Parses `= ANY ((query) UNION (query))`. The stock parser takes the first query for the whole.
+fn parse_quantified(parser: &mut Parser, left: &Expr) -> Result<Option<Expr>, ParserError> {
+    let token = |index| &parser.peek_nth_token_ref(index).token;
+    let compare_op = match token(0) {
+        Token::Eq => BinaryOperator::Eq,
+        Token::Neq => BinaryOperator::NotEq,
+        Token::Lt => BinaryOperator::Lt,
+        Token::LtEq => BinaryOperator::LtEq,
+        Token::Gt => BinaryOperator::Gt,
+        Token::GtEq => BinaryOperator::GtEq,
+        _ => return Ok(None),
+    };
+    let is_all = is_keyword(token(1), &[Keyword::ALL]);
+    let is_any = is_keyword(token(1), &[Keyword::ANY, Keyword::SOME]);
+    if !(is_all || is_any) || *token(2) != Token::LParen || *token(3) != Token::LParen {
+        return Ok(None);
+    }
+    let query = parser.maybe_parse(|parser| {
+        (0..3).for_each(|_| parser.advance_token());
+        let query = parser.parse_query()?;
+        parser.expect_token(&Token::RParen)?;
+        Ok(query)
+    })?;
+    Ok(query.map(|query| {
+        let left = Box::new(left.clone());
+        let right = Box::new(Expr::Subquery(query));
+        if is_all {
+            Expr::AllOp {
+                left,
+                compare_op,
+                right,
+            }
+        } else {
+            Expr::AnyOp {
+                left,
+                compare_op,
+                right,
+                is_some: false,
+            }
+        }
+    }))
 }
 
 /// `array(a, b)` is `[a, b]`.

@@ -2,6 +2,8 @@
 
 mod build;
 mod dialect;
+mod digit_separators;
+mod from_first;
 mod help;
 mod limits;
 mod parameters;
@@ -13,7 +15,8 @@ mod tokens;
 mod walk;
 
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
-pub(crate) use self::build::{derived, number, query_of};
+pub(crate) use self::build::{derived, first_of, function_name, number, query_of};
+pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
 pub use self::parameters::{Literal, Parameters};

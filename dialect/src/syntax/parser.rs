@@ -8,6 +8,8 @@ use tarn_common::limits::MAX_NESTING;
 use tarn_common::{Error, Name, Position, Result};
 
 use super::dialect::TarnDialect;
+use super::digit_separators::drop_digit_separators;
+use super::from_first::insert_select_all;
 use super::limits::{MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
 use super::script::hides_lines;
@@ -31,7 +33,7 @@ pub fn parse_with<T>(
         )));
     }
     let dialect = TarnDialect::default();
-    let tokens = Tokenizer::new(&dialect, text)
+    let mut tokens = Tokenizer::new(&dialect, text)
         .tokenize_with_location()
         .map_err(ParserError::from)?;
     if let Some(comment) = tokens.iter().find(|token| hides_lines(&token.token)) {
@@ -41,8 +43,10 @@ pub fn parse_with<T>(
             .at(Position::of(comment.span)));
     }
 
+    drop_digit_separators(&mut tokens);
+    let tokens = insert_select_all(parameters.bind(tokens)?);
+
     // Check the limits on the tokens, before the parser builds a tree from them.
-    let tokens = parameters.bind(tokens)?;
     check_depth(&tokens)?;
     check_grouping_sets(&tokens)?;
     let last = tokens

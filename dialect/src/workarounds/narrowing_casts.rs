@@ -25,6 +25,22 @@
 //! Tarn: NULL
 //! ```
 //!
+//! And where it fails:
+//!
+//! ```text
+//! SELECT CAST(x AS INT) > 7 FROM (VALUES (10000000000)) AS t(x)
+//! DataFusion: true
+//! Tarn: error: 10000000000
+//! ```
+//!
+//! It does not read a time that has no seconds:
+//!
+//! ```text
+//! SELECT TRY_CAST('2024-01-31 10:00' AS TIMESTAMP)
+//! DataFusion: NULL
+//! Tarn: 2024-01-31T10:00:00
+//! ```
+//!
 //! And it skips a file by the casts of its least and greatest value, even to a time of day:
 //!
 //! ```text
@@ -36,16 +52,19 @@
 //! Tarn: 1
 //! ```
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, TryCast, Volatility,
+    Cast, ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TryCast, Volatility,
 };
-use tarn_common::convert::shortest_digits;
+use tarn_common::convert::{decoded, shortest_digits};
+use tarn_common::times::{check_range, null_out_of_range, parse_times};
 
 /// Replaces a cast that DataFusion gets wrong with a call of [`NarrowingCast`].
 pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -67,10 +86,14 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
     let is_narrow = value
         .get_type(schema)
         .is_ok_and(|from| match scale(&from).zip(scale(to)) {
-            Some((before, after)) => after < before || or_null,
+            Some((before, after)) => after < before || or_null || loses_range(&from, to),
             None => match (&from, to) {
                 (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
                 (_, DataType::Boolean) => from.is_numeric(),
+                (_, DataType::Date32) if from.is_numeric() => true,
+                (_, DataType::Date32 | DataType::Timestamp(..)) => decoded(&from).is_string(),
+                // DataFusion would fail on a literal while it plans, even behind a guard.
+                _ if from.is_string() && to.is_numeric() => true,
                 _ => from.is_floating() && to.is_decimal(),
             },
         });
@@ -79,6 +102,24 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
     }
     let function = NarrowingCast::function(to.clone(), or_null);
     Ok(Transformed::yes(function.call(vec![(**value).clone()])))
+}
+
+/// Whether `to` has too few digits before the point for some value of `from`. Both are exact
+/// numeric types.
+fn loses_range(from: &DataType, to: &DataType) -> bool {
+    let whole_digits = |data_type: &DataType| match *data_type {
+        DataType::Decimal128(precision, scale) => Some(i16::from(precision) - i16::from(scale)),
+        _ => None,
+    };
+    match (whole_digits(from), whole_digits(to)) {
+        (Some(before), Some(after)) => after < before,
+        (Some(_), None) => true,
+        (None, Some(after)) => after < 19 && from.primitive_width() >= Some(8),
+        (None, None) if from.is_signed_integer() == to.is_signed_integer() => {
+            to.primitive_width() < from.primitive_width()
+        }
+        (None, None) => from.is_signed_integer() || to.primitive_width() <= from.primitive_width(),
+    }
 }
 
 /// A cast in the form of a scalar function, which the optimizer cannot see through.
@@ -123,6 +164,11 @@ impl ScalarUDFImpl for NarrowingCast {
         Ok(self.to.clone())
     }
 
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let nullable = self.or_null || call.arg_fields[0].is_nullable();
+        Ok(Arc::new(Field::new(self.name(), self.to.clone(), nullable)))
+    }
+
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
         let options = CastOptions {
@@ -130,11 +176,19 @@ impl ScalarUDFImpl for NarrowingCast {
             ..CastOptions::default()
         };
 
+        if decoded(values.data_type()).is_string() && self.to.is_temporal() {
+            return Ok(parse_times(&values, &self.to, self.or_null)?.into());
+        }
+
         // A float is converted by way of its shortest text, so that 1.1 stays 1.1.
-        let converted: ArrayRef = match shortest_digits(&values) {
-            Some(text) => cast_with_options(&text, &self.to, &options)?,
-            None => cast_with_options(&values, &self.to, &options)?,
+        let converted: ArrayRef = match self.to.is_decimal().then(|| shortest_digits(&values)) {
+            Some(Some(text)) => cast_with_options(&text, &self.to, &options)?,
+            _ => cast_with_options(&values, &self.to, &options)?,
         };
+        if self.or_null {
+            return Ok(null_out_of_range(converted)?.into());
+        }
+        check_range(&converted)?;
         Ok(converted.into())
     }
 }

@@ -107,12 +107,20 @@ pub fn after_join(expr: Expr) -> Result<Expr> {
 }
 
 pub fn is_subquery(expr: &Expr) -> bool {
-    matches!(
-        expr,
-        Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_)
-    )
+    subquery_of(expr).is_some()
 }
 
 pub fn has_subquery(expr: &Expr) -> bool {
     matches!(expr.exists(|part| Ok(is_subquery(part))), Ok(true))
+}
+
+/// The plan of the subquery that `expr` is.
+pub fn subquery_of(expr: &Expr) -> Option<&LogicalPlan> {
+    Some(match expr {
+        Expr::Exists(exists) => &exists.subquery.subquery,
+        Expr::InSubquery(test) => &test.subquery.subquery,
+        Expr::SetComparison(test) => &test.subquery.subquery,
+        Expr::ScalarSubquery(scalar) => &scalar.subquery,
+        _ => return None,
+    })
 }

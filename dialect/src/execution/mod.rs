@@ -1,0 +1,96 @@
+//! From an optimized plan to operators that keep to the statement's guards and limits.
+//!
+//! What is added here would hinder the logical optimizer, and is never sent to a cluster. An
+//! executor adds it to the step that it runs.
+
+mod attempt;
+mod checkpoint;
+mod deferred;
+mod frames;
+mod short_circuit;
+mod supervised;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use tarn_common::rows::Pipeline;
+use tarn_common::settings::Cancellation;
+
+use self::attempt::compile_attempt;
+pub use self::attempt::{Attempt, Attempted, attempt};
+use self::checkpoint::add_checkpoints;
+use self::frames::with_any_frame;
+use self::short_circuit::short_circuit;
+use self::supervised::supervise;
+use crate::optimizer::check_patches;
+use crate::rewrite::rewrite;
+use crate::semantics::SharedRowsPlanner;
+use crate::subqueries::ApplyPlanner;
+use crate::workarounds;
+
+/// The planners of extension nodes.
+pub type Planners = Vec<Arc<dyn ExtensionPlanner + Send + Sync>>;
+
+/// Optimizes and compiles a plan that treats each row alone.
+pub fn compile_pipeline(state: &SessionState, plan: &LogicalPlan) -> tarn_common::Result<Pipeline> {
+    Pipeline::compile(state, &executable(state.optimize(plan)?, state)?)
+}
+
+/// Makes the last changes to an optimized plan.
+fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    let cancellation = Cancellation::of(session.config_options());
+    let plan = plan
+        .transform_up_with_subqueries(|node| {
+            workarounds::extract_null_safe_keys(node)?
+                .transform_data(workarounds::limit_before_projecting)?
+                .transform_data(add_checkpoints)
+        })?
+        .data;
+    let rewritten = rewrite(plan, |expr, schema| {
+        short_circuit(expr, schema, session.execution_props())?
+            .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
+            .transform_data(workarounds::drop_repeated_order)?
+            .transform_data(|expr| Ok(with_any_frame(expr, &cancellation)))
+    });
+    Ok(rewritten?.data)
+}
+
+/// DataFusion's physical planner, with the planners of the extension nodes.
+pub struct TarnQueryPlanner(Planners);
+
+impl TarnQueryPlanner {
+    pub fn new(mut planners: Planners) -> Self {
+        planners.push(Arc::new(ApplyPlanner));
+        planners.push(Arc::new(SharedRowsPlanner));
+        Self(planners)
+    }
+}
+
+impl std::fmt::Debug for TarnQueryPlanner {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("TarnQueryPlanner")
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for TarnQueryPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        check_patches()?;
+        let plan = executable(plan.clone(), session)?;
+        let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
+            .create_physical_plan(&plan, session)
+            .await?;
+        supervise(operators)
+    }
+}

@@ -1,0 +1,160 @@
+//! An invisible wrapper around each operator, which makes it yield and checks what it returns.
+//!
+//! DataFusion yields only after a number of batches from a scan. A join can make millions of rows
+//! of one such batch, and an aggregate above it takes them without ever returning. The task could
+//! then be neither cancelled nor made to share its thread.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use tarn_common::settings::Cancellation;
+use tarn_common::times::check_range;
+
+/// How long an operator returns batches before it lets other tasks run.
+const TIME_SLICE: Duration = Duration::from_millis(20);
+
+/// Wraps every operator of `plan`.
+pub fn supervise(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let wrap = |operator, is_result| {
+        Arc::new(Supervised {
+            operator,
+            is_result,
+        }) as _
+    };
+    let wrapped = plan.transform_up(|parent| {
+        let is_result = parent.is::<DataSinkExec>();
+        parent.map_children(|input| Ok(Transformed::yes(wrap(input, is_result))))
+    });
+    Ok(wrap(wrapped?.data, true))
+}
+
+#[derive(Debug)]
+struct Supervised {
+    operator: Arc<dyn ExecutionPlan>,
+    /// Whether the rows leave the plan, to be shown or stored.
+    is_result: bool,
+}
+
+impl Supervised {
+    fn around(&self, operator: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self {
+            operator,
+            is_result: self.is_result,
+        })
+    }
+}
+
+impl DisplayAs for Supervised {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.operator.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for Supervised {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let cancellation = Cancellation::of(context.session_config().options());
+        let mut batches = self.operator.execute(partition, context)?;
+        let schema = batches.schema();
+
+        // The slice starts with the first poll after a wait.
+        let mut slice_start = None;
+        let yielding = stream::poll_fn(move |task| {
+            if slice_start.get_or_insert_with(Instant::now).elapsed() > TIME_SLICE {
+                slice_start = None;
+                cancellation.check()?;
+                task.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            let polled = batches.poll_next_unpin(task);
+            if polled.is_pending() {
+                slice_start = None;
+            }
+            polled
+        });
+        if !self.is_result {
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, yielding)));
+        }
+
+        // Arithmetic and files can hold dates that would panic a writer.
+        let checked = yielding.and_then(|batch| {
+            let checked = batch.columns().iter().try_for_each(check_range);
+            future::ready(checked.map(|()| batch).map_err(Into::into))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, checked)))
+    }
+
+    // All else is the operator's.
+
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(&*self.operator)
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.operator.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.operator.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.operator.apply_expressions(visit)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let operator = replace_children_if_necessary(Arc::clone(&self.operator), children)?;
+        Ok(self.around(operator))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.around(Arc::clone(&self.operator).reset_state()?))
+    }
+
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Arc<dyn ExecutionPlan>> {
+        Some(self.around(self.operator.with_new_state(state)?))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.operator.metrics()
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.operator.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        arguments: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.operator.statistics_from_inputs(inputs, arguments)
+    }
+}

@@ -1,0 +1,40 @@
+//! The operands that an expression compares with each other, and the casts around them.
+
+use datafusion::logical_expr::{Expr, Operator};
+
+/// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
+pub const DECLARED: &str = "declared";
+
+/// Whether `expr` tests which of its operands is greater, and not only whether they are equal.
+pub fn compares_order(expr: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    match expr {
+        Expr::BinaryExpr(binary) => matches!(binary.op, Lt | LtEq | Gt | GtEq),
+        other => matches!(other, Expr::Between(_)),
+    }
+}
+
+/// The operands of a comparison, a `BETWEEN`, an `IN` or a `CASE x WHEN`. Other expressions have
+/// none.
+pub fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
+    use Operator::{Eq, IsDistinctFrom, IsNotDistinctFrom, NotEq};
+    let is_ordered = compares_order(expr);
+    match expr {
+        Expr::BinaryExpr(binary)
+            if is_ordered
+                || matches!(binary.op, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom) =>
+        {
+            vec![&mut binary.left, &mut binary.right]
+        }
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(test) => std::iter::once(&mut *test.expr)
+            .chain(&mut test.list)
+            .collect(),
+        Expr::Case(case) if case.expr.is_some() => {
+            let tested = case.when_then_expr.iter_mut().map(|(when, _)| when);
+            let operands = case.expr.iter_mut().chain(tested);
+            operands.map(|operand| &mut **operand).collect()
+        }
+        _ => Vec::new(),
+    }
+}

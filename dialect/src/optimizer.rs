@@ -1,0 +1,192 @@
+//! DataFusion's analyzer and optimizer rules, with those that Tarn replaces, wraps or removes.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::Result as DfResult;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{Analyzer, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use tarn_common::settings::Settings;
+use tarn_common::{Error, ErrorKind, Result};
+
+use crate::analyzer::CorrectedCoercion;
+use crate::fence::{Fenced, Fences};
+use crate::semantics::PushDownFilters;
+use crate::spilling_join::SpillLargeJoins;
+use crate::subqueries::UnnestSubqueries;
+use crate::workarounds::{self, STRUCT_FIELD_RULES};
+
+const TYPE_COERCION: &str = "type_coercion";
+const FILTER_PUSHDOWN: &str = "push_down_filter";
+const EQUIJOINS: &str = "extract_equijoin_predicate";
+const JOIN_SELECTION: &str = "join_selection";
+
+/// The physical rules that must not move anything past certain operators.
+const FENCED: [(&str, Fences); 5] = [
+    ("LimitedDistinctAggregation", &[workarounds::above_windows]),
+    ("FilterPushdown", FILTER_FENCES),
+    ("FilterPushdown(Post)", FILTER_FENCES),
+    ("EnsureRequirements", &[workarounds::above_limits]),
+    ("ProjectionPushdown", &[workarounds::below_computations]),
+];
+const FILTER_FENCES: Fences = &[
+    workarounds::above_ambiguous_columns,
+    workarounds::above_repeated_columns,
+];
+
+/// The rules without which a plan cannot run. They are all that `tarn.optimize = false` leaves.
+const REQUIRED: [&str; 6] = [
+    "simplify_expressions",
+    "replace_distinct_aggregate",
+    "OutputRequirements",
+    JOIN_SELECTION,
+    "EnsureRequirements",
+    "SanityCheckPlan",
+];
+
+/// Fails if DataFusion has no rule under a name that Tarn patches. After an upgrade that renames a
+/// rule, the patch would do nothing and the fault behind it would be back.
+pub fn check_patches() -> Result<()> {
+    static CHECKED: LazyLock<Result<()>> = LazyLock::new(|| {
+        let patched = [TYPE_COERCION, FILTER_PUSHDOWN, EQUIJOINS].into_iter();
+        let fenced = FENCED.map(|(name, _)| name);
+        require_rules(
+            patched
+                .chain(STRUCT_FIELD_RULES)
+                .chain(fenced)
+                .chain(REQUIRED),
+        )
+    });
+    CHECKED.clone()
+}
+
+fn require_rules<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let analyzer = Analyzer::new();
+    let optimizer = Optimizer::new();
+    let physical = PhysicalOptimizer::new();
+    for name in names {
+        let exists = analyzer.rules.iter().any(|rule| rule.name() == name)
+            || optimizer.rules.iter().any(|rule| rule.name() == name)
+            || physical.rules.iter().any(|rule| rule.name() == name);
+        if !exists {
+            let message = format!(
+                "Tarn patches the rule `{name}`, which this version of DataFusion does not have"
+            );
+            return Err(Error::of_kind(ErrorKind::Internal, message));
+        }
+    }
+    Ok(())
+}
+
+/// Replaces, wraps or removes the rules that Tarn corrects, and adds its own.
+pub fn patch_rules(builder: &mut SessionStateBuilder) {
+    for rule in &mut builder.analyzer().get_or_insert_default().rules {
+        if rule.name() == TYPE_COERCION {
+            *rule = Arc::new(CorrectedCoercion);
+        }
+    }
+
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    rules.retain(|rule| !STRUCT_FIELD_RULES.contains(&rule.name()));
+    for rule in rules.iter_mut() {
+        if rule.name() == FILTER_PUSHDOWN {
+            *rule = Arc::new(PushDownFilters(Arc::clone(rule)));
+        }
+        if rule.name() == EQUIJOINS {
+            *rule = Arc::new(workarounds::EquijoinsOnly(Arc::clone(rule)));
+        }
+        *rule = Arc::new(Gated(Arc::clone(rule)));
+    }
+    // This rule goes first, so that DataFusion's rules find no subquery that they would get wrong.
+    rules.insert(0, Arc::new(UnnestSubqueries));
+
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    for mut rule in std::mem::take(rules) {
+        let selects_joins = rule.name() == JOIN_SELECTION;
+        if let Some((_, fences)) = FENCED.iter().find(|(name, _)| *name == rule.name()) {
+            rule = Arc::new(Fenced { rule, fences });
+        }
+        rules.push(Arc::new(Gated(rule)));
+        if selects_joins {
+            rules.push(Arc::new(workarounds::ForgetAtJoins));
+            rules.push(Arc::new(SpillLargeJoins));
+        }
+    }
+}
+
+/// A rule that fails once its statement is cancelled, and does nothing if it is turned off.
+#[derive(Debug)]
+struct Gated<Rule: ?Sized>(Arc<Rule>);
+
+fn is_on(rule: &str, options: &ConfigOptions) -> Result<bool> {
+    let Some(settings) = options.extensions.get::<Settings>() else {
+        return Ok(true);
+    };
+    settings.cancellation.check()?;
+    Ok(settings.optimize || REQUIRED.contains(&rule))
+}
+
+impl OptimizerRule for Gated<dyn OptimizerRule + Send + Sync> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> DfResult<Transformed<LogicalPlan>> {
+        if is_on(self.0.name(), &config.options())? {
+            self.0.rewrite(plan, config)
+        } else {
+            Ok(Transformed::no(plan))
+        }
+    }
+}
+
+impl PhysicalOptimizerRule for Gated<dyn PhysicalOptimizerRule + Send + Sync> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        if is_on(self.0.name(), config)? {
+            self.0.optimize(plan, config)
+        } else {
+            Ok(plan)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_patched_rule_exists() {
+        check_patches().unwrap();
+    }
+
+    #[test]
+    fn a_rule_that_datafusion_lacks_is_an_error() {
+        let error = require_rules([TYPE_COERCION, "push_up_filter"]).unwrap_err();
+        assert!(error.message().contains("`push_up_filter`"), "{error}");
+    }
+}

@@ -1,0 +1,182 @@
+//! An aggregate in a subquery that takes only outer columns. It aggregates the outer query's group.
+//!
+//! ```text
+//! SELECT k FROM (VALUES (1, 2), (1, 9), (2, 3)) AS t(k, v) GROUP BY k
+//! HAVING EXISTS (SELECT 1 FROM (VALUES (5)) AS u(y) WHERE y < max(v))
+//! DataFusion: error: Aggregate functions are not allowed in the WHERE clause
+//! Tarn: 1
+//! ```
+//!
+//! The planner puts a scalar call in the aggregate's place. The analyzer then adds the aggregate to
+//! the outer query, and makes the call a reference to its column.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
+use datafusion::logical_expr::{
+    Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
+};
+use tarn_common::Error;
+
+use crate::columns::columns_of;
+use crate::rewrite::{rewrite, with_only};
+use crate::scope::{after_join, has_subquery, substituted};
+
+/// Plans an aggregate of outer columns as a call of [`OuterAggregate`].
+#[derive(Debug)]
+pub struct OuterAggregates;
+
+impl ExprPlanner for OuterAggregates {
+    fn plan_aggregate(&self, raw: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        if !raw.args.iter().any(Expr::contains_outer) {
+            return Ok(PlannerResult::Original(raw));
+        }
+        let call = Expr::AggregateFunction(AggregateFunction::new_udf(
+            Arc::clone(&raw.func),
+            raw.args.clone(),
+            raw.distinct,
+            raw.filter.clone(),
+            raw.order_by.clone(),
+            raw.null_treatment,
+        ));
+        if call.any_column_refs() {
+            return Ok(PlannerResult::Original(raw));
+        }
+        let function = OuterAggregate {
+            data_type: call.get_type(&DFSchema::empty())?,
+            call: after_join(call)?,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        };
+        // The arguments are there to make the subquery a correlated one.
+        Ok(PlannerResult::Planned(
+            ScalarUDF::from(function).call(raw.args),
+        ))
+    }
+}
+
+/// Stands for `call`, an aggregate over the columns of an outer query.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct OuterAggregate {
+    call: Expr,
+    data_type: DataType,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for OuterAggregate {
+    fn name(&self) -> &str {
+        "outer_aggregate"
+    }
+
+    fn schema_name(&self, _: &[Expr]) -> Result<String> {
+        Ok(self.call.schema_name().to_string())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.data_type.clone())
+    }
+
+    /// Only a call that no query has adopted is ever run.
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let error = Error::new(
+            "an aggregate of outer columns belongs in the select list or HAVING of an outer query \
+             that has a GROUP BY or an aggregate",
+        );
+        Err(error.into())
+    }
+}
+
+/// If `plan` sees the groups of an aggregation, adds to it the aggregates that the subqueries of
+/// `plan` take from it.
+pub fn adopt_outer_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let grouped = match aggregation_below(&plan) {
+        Some(aggregate) if plan.expressions().iter().any(has_subquery) => {
+            Arc::clone(aggregate.input.schema())
+        }
+        _ => return Ok(Transformed::no(plan)),
+    };
+
+    // Replace each call with a reference to a column that is yet to be added.
+    let columns = columns_of(&plan);
+    let adopted = std::cell::RefCell::new(Vec::new());
+    let adopt = |expr: Expr, _: &DFSchema| {
+        let Expr::ScalarFunction(function) = &expr else {
+            return Ok(Transformed::no(expr));
+        };
+        let Some(outer) = function.func.inner().downcast_ref::<OuterAggregate>() else {
+            return Ok(Transformed::no(expr));
+        };
+        let used = outer.call.column_refs();
+        if !used.iter().all(|column| grouped.has_column(column)) {
+            return Ok(Transformed::no(expr));
+        }
+        let name = format!("#outer {}", outer.call);
+        let field: FieldRef = Arc::new(Field::new(&name, outer.data_type.clone(), true));
+        adopted.borrow_mut().push(outer.call.clone().alias(&name));
+        let column = Column::new_unqualified(name);
+        Ok(Transformed::yes(Expr::OuterReferenceColumn(field, column)))
+    };
+    let plan = plan.map_subqueries(|subquery| {
+        // A substitution of nothing brings the subquery's list of outer columns up to date.
+        rewrite(subquery, adopt)?.map_data(|subquery| substituted(subquery, &mut |_| None))
+    })?;
+    let adopted = adopted.into_inner();
+    if adopted.is_empty() {
+        return Ok(plan);
+    }
+    with_only(with_aggregates(plan.data, &adopted)?, columns).map(Transformed::yes)
+}
+
+/// The aggregation of the `SELECT` that `plan` is the select list, `HAVING` or `QUALIFY` of.
+fn aggregation_below(plan: &LogicalPlan) -> Option<&Aggregate> {
+    let mut input = match plan {
+        LogicalPlan::Projection(projection) => &projection.input,
+        LogicalPlan::Filter(filter) => &filter.input,
+        _ => return None,
+    };
+    loop {
+        input = match &**input {
+            LogicalPlan::Aggregate(aggregate) => return Some(aggregate),
+            LogicalPlan::Filter(filter) => &filter.input,
+            LogicalPlan::Window(window) => &window.input,
+            // A `HAVING` that has adopted an aggregate hides it again with a projection.
+            LogicalPlan::Projection(projection) if hides_adopted(&projection.input) => {
+                &projection.input
+            }
+            _ => return None,
+        };
+    }
+}
+
+fn hides_adopted(input: &LogicalPlan) -> bool {
+    let mut fields = input.schema().fields().iter();
+    matches!(input, LogicalPlan::Filter(_)) && fields.any(|f| f.name().starts_with("#outer "))
+}
+
+/// Adds `calls` to the [`aggregation_below`] `plan`, and passes their columns up to `plan`.
+fn with_aggregates(plan: LogicalPlan, calls: &[Expr]) -> Result<LogicalPlan> {
+    if let LogicalPlan::Aggregate(mut aggregate) = plan {
+        for call in calls {
+            if !aggregate.aggr_expr.contains(call) {
+                aggregate.aggr_expr.push(call.clone());
+            }
+        }
+        return LogicalPlan::Aggregate(aggregate).recompute_schema();
+    }
+    let extended = plan.map_children(|input| {
+        let input = match input {
+            LogicalPlan::Projection(projection) => Arc::unwrap_or_clone(projection.input),
+            other => other,
+        };
+        with_aggregates(input, calls).map(Transformed::yes)
+    });
+    extended?.data.recompute_schema()
+}

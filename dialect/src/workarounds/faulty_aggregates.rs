@@ -1,0 +1,312 @@
+//! Aggregates that give a wrong value, most of them only with `GROUP BY`.
+//!
+//! `min` and `max` pass over NaN, and start from the greatest finite number:
+//!
+//! ```text
+//! SELECT min(CAST(x AS DOUBLE)) FROM (VALUES (1, 'inf')) AS t(k, x) GROUP BY k
+//! DataFusion: 1.7976931348623157e308
+//! Tarn: inf
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/24432>
+//!
+//! `corr` sums squares, which cancel:
+//!
+//! ```text
+//! SELECT round(corr(1e9 + x, y), 2) FROM (VALUES (1, 1, 2), (1, 2, 4), (1, 3, 7)) AS t(k, x, y)
+//! GROUP BY k
+//! DataFusion: NULL
+//! Tarn: 0.99
+//! ```
+//!
+//! `percentile_cont` interpolates to six digits:
+//!
+//! ```text
+//! SELECT round(percentile_cont(x, 0.123456789)) FROM (VALUES (0e0), (1e9)) AS t(x)
+//! DataFusion: 123456000.0
+//! Tarn: 123456789.0
+//! ```
+//!
+//! A sum of intervals wraps around, and `bit_xor(DISTINCT x)` fails.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Float64Array,
+};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{
+    DataType, Field, FieldRef, Float32Type, Float64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, IntervalUnit,
+};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature,
+    SortExpr, WindowFunctionDefinition,
+};
+use datafusion::physical_expr::expressions::Literal;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+use tarn_common::Error;
+
+/// The most centroids of an approximate percentile. DataFusion allocates them all at once.
+const MAX_CENTROIDS: i64 = 100_000;
+
+/// Repairs the aggregate that `expr` calls, if it needs that for these arguments.
+pub fn repair_aggregate(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (function, arguments, is_distinct, is_window) = match &mut expr {
+        Expr::AggregateFunction(call) => (
+            &mut call.func,
+            &call.params.args,
+            call.params.distinct,
+            false,
+        ),
+        Expr::WindowFunction(call) => match &mut **call {
+            datafusion::logical_expr::expr::WindowFunction {
+                fun: WindowFunctionDefinition::AggregateUDF(function),
+                params,
+            } => (function, &params.args, params.distinct, true),
+            _ => return Ok(Transformed::no(expr)),
+        },
+        _ => return Ok(Transformed::no(expr)),
+    };
+    check_call(function.name(), arguments, is_distinct)?;
+
+    let input = arguments
+        .first()
+        .and_then(|first| first.get_type(schema).ok());
+    let is_faulty = match (function.name(), input) {
+        _ if function.inner().downcast_ref::<Repaired>().is_some() => false,
+        ("min" | "max", Some(DataType::Float32 | DataType::Float64)) | ("corr", _) => !is_window,
+        ("bit_xor", _) => is_distinct && !is_window,
+        ("percentile_cont", Some(input)) => input.is_floating(),
+        ("sum", Some(DataType::Interval(IntervalUnit::MonthDayNano))) => !is_distinct,
+        _ => false,
+    };
+    if is_faulty {
+        *function = Arc::new(Repaired(Arc::clone(function)).into());
+    }
+    Ok(Transformed::new_transformed(expr, is_faulty))
+}
+
+/// Refuses what DataFusion would ignore, or panic on.
+fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), Error> {
+    let takes_pairs = name == "corr" || name.starts_with("covar") || name.starts_with("regr_");
+    if is_distinct && takes_pairs {
+        return Err(Error::new(format!("{name} does not take DISTINCT")));
+    }
+    let is_too_many = |argument: &Expr| match argument {
+        Expr::Literal(ScalarValue::Int64(count), _) => *count > Some(MAX_CENTROIDS),
+        _ => false,
+    };
+    if name.starts_with("approx_percentile_cont") && arguments.iter().skip(2).any(is_too_many) {
+        let message = format!("{name} takes no more centroids than the limit of {MAX_CENTROIDS}");
+        return Err(Error::new(message));
+    }
+    Ok(())
+}
+
+/// Drops the keys of an aggregate's `ORDER BY` that the optimizer has made equal to an earlier key.
+/// `first_value` panics on them.
+pub fn drop_repeated_order(mut expr: Expr) -> Result<Transformed<Expr>> {
+    let Expr::AggregateFunction(call) = &mut expr else {
+        return Ok(Transformed::no(expr));
+    };
+    let mut seen = Vec::new();
+    let is_new = |key: &SortExpr| {
+        let key = key.expr.clone().unalias_nested().data;
+        let is_new = !seen.contains(&key);
+        seen.push(key);
+        is_new
+    };
+    let before = call.params.order_by.len();
+    call.params.order_by.retain(is_new);
+    let changed = call.params.order_by.len() < before;
+    Ok(Transformed::new_transformed(expr, changed))
+}
+
+/// One of DataFusion's aggregates, with other accumulators.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Repaired(Arc<AggregateUDF>);
+
+impl AggregateUDFImpl for Repaired {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        self.0.order_sensitivity()
+    }
+
+    fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        if self.name() != "percentile_cont" {
+            return self.0.state_fields(call);
+        }
+        let name = format_state_name(call.name, "values");
+        let values = DataType::new_list(DataType::Float64, true);
+        Ok(vec![Arc::new(Field::new(name, values, true))])
+    }
+
+    fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        // The stock aggregate checks the arguments.
+        let stock = self.0.accumulator(call.clone())?;
+        Ok(match self.name() {
+            "sum" => Box::new(IntervalSum(None)),
+            "percentile_cont" if let Some(fraction) = call.exprs[1].downcast_ref::<Literal>() => {
+                Box::new(Percentile {
+                    values: Vec::new(),
+                    fraction: fraction.value().cast_to(&DataType::Float64)?.try_into()?,
+                    is_descending: call.order_bys.iter().any(|key| key.options.descending),
+                    is_distinct: call.is_distinct,
+                    result: call.return_type().clone(),
+                })
+            }
+            _ => stock,
+        })
+    }
+
+    /// Without its own, an aggregate gets an [`Accumulator`] for each group.
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        matches!(self.name(), "min" | "max")
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        call: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        let is_max = self.name() == "max";
+        Ok(match call.return_type() {
+            DataType::Float32 => extremes::<Float32Type>(is_max),
+            _ => extremes::<Float64Type>(is_max),
+        })
+    }
+}
+
+/// The least or the greatest value of each group, with NaN above all others.
+fn extremes<T: ArrowPrimitiveType + Send>(is_max: bool) -> Box<dyn GroupsAccumulator> {
+    let keep = move |best: &mut T::Native, value: T::Native| {
+        if value.is_gt(*best) == is_max {
+            *best = value;
+        }
+    };
+    let start = if is_max {
+        T::Native::MIN_TOTAL_ORDER
+    } else {
+        T::Native::MAX_TOTAL_ORDER
+    };
+    Box::new(
+        PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep).with_starting_value(start),
+    )
+}
+
+#[derive(Debug)]
+struct IntervalSum(Option<IntervalMonthDayNano>);
+
+impl Accumulator for IntervalSum {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let overflow = || Error::new("overflow: the result of sum does not fit in INTERVAL");
+        for value in values[0]
+            .as_primitive::<IntervalMonthDayNanoType>()
+            .iter()
+            .flatten()
+        {
+            let sum = self.0.unwrap_or_default().checked_add(value);
+            self.0 = Some(sum.ok_or_else(overflow)?);
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        Ok(ScalarValue::IntervalMonthDayNano(self.0))
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.evaluate()?])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.update_batch(states)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+#[derive(Debug)]
+struct Percentile {
+    values: Vec<f64>,
+    fraction: f64,
+    is_descending: bool,
+    is_distinct: bool,
+    result: DataType,
+}
+
+impl Accumulator for Percentile {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let values = cast(&values[0], &DataType::Float64)?;
+        self.values
+            .extend(values.as_primitive::<Float64Type>().iter().flatten());
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        if self.is_distinct {
+            self.values.sort_unstable_by(f64::total_cmp);
+            self.values.dedup_by_key(|value| value.to_bits());
+        }
+        let Some(last) = self.values.len().checked_sub(1) else {
+            return ScalarValue::try_from(&self.result);
+        };
+        let is_descending = self.is_descending;
+        let order = |a: &f64, b: &f64| {
+            if is_descending {
+                b.total_cmp(a)
+            } else {
+                a.total_cmp(b)
+            }
+        };
+
+        // Find the values on both sides of the position, and weigh them.
+        let position = self.fraction * last as f64;
+        let (_, &mut before, rest) = self.values.select_nth_unstable_by(position as usize, order);
+        let value = match rest.iter().copied().min_by(order) {
+            Some(after) if position.fract() > 0.0 && after != before => {
+                before * (1.0 - position.fract()) + after * position.fract()
+            }
+            _ => before,
+        };
+        ScalarValue::from(value).cast_to(&self.result)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        let values = Float64Array::from(std::mem::take(&mut self.values));
+        Ok(vec![
+            SingleRowListArrayBuilder::new(Arc::new(values)).build_list_scalar(),
+        ])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        let mut lists = states[0].as_list::<i32>().iter().flatten();
+        lists.try_for_each(|values| self.update_batch(&[values]))
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.values.capacity() * size_of::<f64>()
+    }
+}

@@ -1,0 +1,239 @@
+//! Scalar functions that give a wrong value, or are simplified to one.
+//!
+//! A field of a struct that is NULL keeps its value:
+//!
+//! ```text
+//! SELECT (CASE WHEN id = 2 THEN r END)['q'] FROM (VALUES (1, {q: 'u'}), (2, {q: 'v'})) AS t(id, r)
+//! DataFusion: u; v
+//! Tarn: NULL; v
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/25120>
+//!
+//! `log`, `power` and `array_has` are simplified by identities that do not hold for every value:
+//!
+//! ```text
+//! SELECT log(x, x), array_has([y, 1], 2) FROM (VALUES (-2e0, CAST(NULL AS BIGINT))) AS t(x, y)
+//! DataFusion: 1.0, NULL
+//! Tarn: NaN, false
+//! ```
+//!
+//! Each of the others is explained at its repair.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, StringArray, UInt32Array,
+    make_comparator,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::compute::{SortOptions, cast, is_null, nullif, take};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions_nested::length::array_length_udf;
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
+use tarn_common::Error;
+
+use crate::functions::{Invoke, is_wrapped, wrapped};
+
+/// The replacement for one of DataFusion's functions, or `None` if it needs none.
+pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
+    let invoke: Invoke = match function.name() {
+        _ if is_wrapped(function) => return None,
+        "array_position" => array_position,
+        "array_sort" => array_sort,
+        "get_field" => get_field,
+        "make_array" => make_array,
+        "map_extract" => map_extract,
+        "regexp_instr" => regexp_instr,
+        "regexp_replace" => regexp_replace,
+        "round" | "trunc" => round,
+        // Wrapping is enough for these. It hides what DataFusion claims about them, such as that
+        // `date_trunc` keeps an order when a clock is set back. It also lets them take structs.
+        "log" | "power" | "date_trunc" | "array_has" | "array_append" | "array_prepend"
+        | "array_remove" | "array_remove_all" | "array_positions" => ScalarUDF::invoke_with_args,
+        _ => return None,
+    };
+    Some(Arc::new(wrapped(Arc::clone(function), invoke)))
+}
+
+/// Repairs a call that DataFusion's planner has made without asking the session for the function.
+pub fn repair_call(mut expr: Expr) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarFunction(call) = &mut expr
+        && let Some(function) = repaired(&call.func)
+    {
+        call.func = function;
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
+}
+
+/// Takes one step of the path at a time. A map's key also gets the type of the map's keys.
+fn get_field(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let mut values = call.args[0].to_array(call.number_rows)?;
+    for name in &call.args[1..] {
+        let name = match values.as_map_opt() {
+            Some(map) if map.key_type().is_string() => name.cast_to(map.key_type(), None)?,
+            _ => name.clone(),
+        };
+        let step = ScalarFunctionArgs {
+            args: vec![ColumnarValue::Array(Arc::clone(&values)), name],
+            ..call.clone()
+        };
+        let field = stock.invoke_with_args(step)?.into_array(values.len())?;
+        values = if values.null_count() == 0 || field.data_type().is_null() {
+            field
+        } else {
+            nullif(&field, &is_null(&values)?)?
+        };
+    }
+    Ok(values.into())
+}
+
+/// Of columns of untyped NULLs, the stock function makes one row.
+fn make_array(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let rows = call.number_rows;
+    Ok(match stock.invoke_with_args(call)? {
+        ColumnarValue::Array(arrays) if arrays.len() == 1 && rows != 1 => {
+            ColumnarValue::Scalar(ScalarValue::try_from_array(&arrays, 0)?)
+        }
+        other => other,
+    })
+}
+
+/// The stock function fails if the search starts past the end of some array.
+fn array_position(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if let [arrays, _, starts] = &call.args[..] {
+        let lengths = array_length_udf().invoke_with_args(ScalarFunctionArgs {
+            args: vec![arrays.clone()],
+            ..call.clone()
+        })?;
+        let lengths = cast(&lengths.to_array(call.number_rows)?, &DataType::Int64)?;
+        let starts = starts.to_array(call.number_rows)?;
+        let starts = starts.as_primitive::<Int64Type>().iter();
+        let within = starts
+            .zip(lengths.as_primitive::<Int64Type>())
+            .map(|(start, length)| Some(start?.clamp(0, length.unwrap_or(0) + 1)));
+        call.args[2] = ColumnarValue::Array(Arc::new(Int64Array::from_iter(within)));
+    }
+    stock.invoke_with_args(call)
+}
+
+/// The stock function sorts all rows in the direction of the first.
+fn array_sort(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if call.args[1..]
+        .iter()
+        .any(|option| matches!(option, ColumnarValue::Array(_)))
+    {
+        return Err(Error::new("the direction of array_sort must be a constant").into());
+    }
+    stock.invoke_with_args(call)
+}
+
+/// For a key that the map lacks, the stock function gives `[NULL]` in place of `[]`.
+fn map_extract(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let maps = call.args[0].to_array(call.number_rows)?;
+    let (Some(maps), DataType::List(item)) = (maps.as_map_opt(), call.return_type()) else {
+        return stock.invoke_with_args(call);
+    };
+    let keys = call.args[1].to_array(call.number_rows)?;
+    let compare = make_comparator(maps.keys(), &keys, SortOptions::default())?;
+    let found = maps
+        .value_offsets()
+        .windows(2)
+        .enumerate()
+        .map(|(row, ends)| {
+            (ends[0] as u32..ends[1] as u32).find(|&entry| compare(entry as usize, row).is_eq())
+        });
+    let found = Vec::from_iter(found);
+    let entries = UInt32Array::from_iter_values(found.iter().flatten().copied());
+    let lists = ListArray::try_new(
+        Arc::clone(item),
+        OffsetBuffer::from_lengths(found.iter().map(|entry| usize::from(entry.is_some()))),
+        take(maps.values(), &entries, None)?,
+        maps.nulls().cloned(),
+    )?;
+    Ok(ColumnarValue::Array(Arc::new(lists)))
+}
+
+/// Given a group, the stock function looks only at the first match.
+fn regexp_instr(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if let [_, _, _, occurrences, _, groups] = &call.args[..] {
+        let occurrences = occurrences.to_array(call.number_rows)?;
+        let groups = groups.to_array(call.number_rows)?;
+        let occurrences = occurrences.as_primitive::<Int64Type>().iter();
+        let mut pairs = occurrences.zip(groups.as_primitive::<Int64Type>());
+        if pairs.any(|(occurrence, group)| occurrence > Some(1) && group > Some(0)) {
+            return Err(Error::new("regexp_instr finds a group only in the first match").into());
+        }
+    }
+    stock.invoke_with_args(call)
+}
+
+/// The stock function takes `$USD` for a group. It also has a shortcut for `^...(...).*$` that
+/// overlooks a `|`, which parentheses around the pattern avoid.
+fn regexp_replace(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    call.args[1] = map_text(&call.args[1], |pattern| {
+        if pattern.starts_with('^') && pattern.contains('|') {
+            format!("(?:){pattern}")
+        } else {
+            pattern.into()
+        }
+    })?;
+    call.args[2] = map_text(&call.args[2], escape_dollars)?;
+    stock.invoke_with_args(call)
+}
+
+/// Doubles each `$` that is neither doubled nor starts `$1` or `${name}`, and makes `\\` one
+/// backslash. `\\1` stays a group, as in DataFusion.
+fn escape_dollars(replacement: &str) -> String {
+    let mut escaped = String::new();
+    let mut characters = replacement.chars().peekable();
+    while let Some(character) = characters.next() {
+        escaped.push(character);
+        if !matches!(character, '$' | '\\') {
+            continue;
+        }
+        let is_doubled = characters.next_if_eq(&character).is_some();
+        let names_group = matches!(characters.peek(), Some('0'..='9' | '{'));
+        if character == '$' && (is_doubled || !names_group) {
+            escaped.push('$');
+        }
+    }
+    escaped
+}
+
+fn map_text(texts: &ColumnarValue, map: impl Fn(&str) -> String) -> Result<ColumnarValue> {
+    let mapped = match texts.cast_to(&DataType::Utf8, None)? {
+        ColumnarValue::Scalar(text) => {
+            ScalarValue::Utf8(text.try_as_str().flatten().map(map)).into()
+        }
+        ColumnarValue::Array(texts) => {
+            let texts = texts.as_string::<i32>().iter();
+            ColumnarValue::Array(Arc::new(StringArray::from_iter(
+                texts.map(|text| text.map(&map)),
+            )))
+        }
+    };
+    mapped.cast_to(&texts.data_type(), None)
+}
+
+/// The stock functions multiply by a power of ten, which overflows for a number that has no places
+/// to round.
+fn round(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let rows = call.number_rows;
+    let values = match &call.args[..] {
+        [values, _] if values.data_type() == DataType::Float64 => values.to_array(rows)?,
+        _ => return stock.invoke_with_args(call),
+    };
+    let rounded: ArrayRef = stock.invoke_with_args(call)?.into_array(rows)?;
+    let rounded = rounded.as_primitive::<Float64Type>();
+    let pairs = rounded
+        .values()
+        .iter()
+        .zip(values.as_primitive::<Float64Type>().values());
+    let finite = pairs.map(|(&rounded, &value)| if rounded.is_finite() { rounded } else { value });
+    let finite = Float64Array::new(finite.collect(), rounded.nulls().cloned());
+    Ok(ColumnarValue::Array(Arc::new(finite)))
+}

@@ -1,0 +1,137 @@
+//! Keys of a `GROUP BY` that differ only in a cast, a subquery or parentheses, and so get one name.
+//!
+//! ```text
+//! SELECT CAST(x AS TEXT) AS s FROM (VALUES (1)) AS t(x) GROUP BY x, CAST(x AS TEXT)
+//! DataFusion: error: duplicate
+//! Tarn: 1
+//! ```
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/5672>
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, GroupByExpr, Ident, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value,
+};
+
+use crate::syntax::{each_expr, each_expr_in_scope, each_select_expr, first_of, number};
+
+/// Wraps each key whose name repeats another's in a numbered call, wherever `query` uses it.
+pub fn tell_keys_apart(query: &mut Query) {
+    let order = match query.order_by.as_mut().map(|order| &mut order.kind) {
+        Some(OrderByKind::Expressions(keys)) => &mut keys[..],
+        _ => &mut [],
+    };
+    in_body(&mut query.body, order);
+}
+
+fn in_body(body: &mut SetExpr, order: &mut [OrderByExpr]) {
+    match body {
+        SetExpr::Select(select) => in_select(select, order),
+        SetExpr::SetOperation { left, right, .. } => {
+            in_body(left, &mut []);
+            in_body(right, &mut []);
+        }
+        _ => {}
+    }
+}
+
+fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
+    let mut by_name: HashMap<String, Vec<Expr>> = HashMap::new();
+    let mut repeats = Vec::new();
+    let mut keys = keys(select);
+    // A column has to stay one, so it goes first.
+    keys.sort_by_key(|key| !is_column(key));
+    for key in keys {
+        let alike = by_name.entry(name(&key)).or_default();
+        if !alike.contains(&key) {
+            if !alike.is_empty() && !is_column(&key) {
+                repeats.push(key.clone());
+            }
+            alike.push(key);
+        }
+    }
+
+    // A longer key may hold a shorter, which is wrapped only afterwards.
+    repeats.sort_by_cached_key(|key| std::cmp::Reverse(key.to_string().len()));
+    for (index, key) in repeats.iter().enumerate() {
+        let mut wrap = |expr: &mut Expr| {
+            if expr == key {
+                *expr = first_of(key.clone(), number(index + 2));
+            }
+        };
+        each_select_expr(select, &mut wrap);
+        for sorted in order.iter_mut() {
+            each_expr_in_scope(&mut sorted.expr, &mut wrap);
+        }
+    }
+}
+
+fn is_column(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+}
+
+/// The expressions that `select` groups by, also through a position or an alias.
+fn keys(select: &Select) -> Vec<Expr> {
+    let item = |item: &SelectItem| match item {
+        SelectItem::UnnamedExpr(expr) => Some((expr.clone(), None)),
+        SelectItem::ExprWithAlias { expr, alias } => {
+            Some((expr.clone(), Some(alias.value.clone())))
+        }
+        _ => None,
+    };
+    let items = || select.projection.iter().filter_map(item);
+    let written = match &select.group_by {
+        GroupByExpr::All(_) => return items().map(|(expr, _)| unnested(expr)).collect(),
+        GroupByExpr::Expressions(written, _) => written,
+    };
+    let mut keys = Vec::new();
+    for key in written {
+        match key {
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                keys.extend(sets.iter().flatten().cloned());
+            }
+            Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
+                let index = digits.parse::<usize>().ok().and_then(|n| n.checked_sub(1));
+                keys.extend(
+                    index
+                        .and_then(|index| items().nth(index))
+                        .map(|(expr, _)| expr),
+                );
+            }
+            Expr::Identifier(name) => {
+                let aliased = items().find(|(_, alias)| alias.as_ref() == Some(&name.value));
+                keys.extend(
+                    aliased
+                        .map(|(expr, _)| expr)
+                        .into_iter()
+                        .chain([key.clone()]),
+                );
+            }
+            other => keys.push(other.clone()),
+        }
+    }
+    keys.into_iter().map(unnested).collect()
+}
+
+fn unnested(expr: Expr) -> Expr {
+    match expr {
+        Expr::Nested(inner) => unnested(*inner),
+        other => other,
+    }
+}
+
+/// The name that DataFusion would give `key`, closely enough to find repeats.
+fn name(key: &Expr) -> String {
+    let mut key = key.clone();
+    each_expr(&mut key, &mut |part| match part {
+        Expr::Cast { expr, .. } | Expr::Nested(expr) => *part = (**expr).clone(),
+        Expr::CompoundIdentifier(parts) if let Some(last) = parts.last() => {
+            *part = Expr::Identifier(last.clone());
+        }
+        Expr::Subquery(_) | Expr::Exists { .. } => *part = Expr::Identifier(Ident::new("?")),
+        Expr::InSubquery { expr, .. } => *part = Expr::IsTrue(expr.clone()),
+        _ => {}
+    });
+    key.to_string().replace(['(', ')', '"', '`'], "")
+}

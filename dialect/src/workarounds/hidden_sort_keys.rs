@@ -1,0 +1,66 @@
+//! `ORDER BY t.x`, where the select list calls something else `x`.
+//!
+//! ```text
+//! SELECT -x AS x FROM (VALUES (2), (1)) AS t(x) ORDER BY t.x
+//! DataFusion: error: ambiguous
+//! Tarn: -1; -2
+//! ```
+//!
+//! DataFusion adds `t.x` to the select list, which may not have both names.
+
+use datafusion::sql::sqlparser::ast::{
+    Distinct, ExceptSelectItem, Expr, Ident, OrderByKind, PipeOperator, Query, SelectItem, SetExpr,
+    WildcardAdditionalOptions,
+};
+
+use crate::syntax::{each_expr_in_scope, has_alias};
+
+/// Selects each such key under a hidden name, and drops it again after the sort.
+pub fn select_hidden_keys(query: &mut Query) {
+    let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) else {
+        return;
+    };
+    let OrderByKind::Expressions(keys) = &mut order.kind else {
+        return;
+    };
+    if matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_))) {
+        return;
+    }
+
+    let mut hidden = Vec::new();
+    for key in keys {
+        let mut clashes = false;
+        let mut uses_alias = false;
+        each_expr_in_scope(&mut key.expr, &mut |part| match part {
+            Expr::CompoundIdentifier(parts) => {
+                clashes |= parts
+                    .last()
+                    .is_some_and(|name| has_alias(select, &name.value));
+            }
+            Expr::Identifier(name) => uses_alias |= has_alias(select, &name.value),
+            _ => {}
+        });
+        if clashes && !uses_alias {
+            let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
+            let expr = std::mem::replace(&mut key.expr, Expr::Identifier(alias.clone()));
+            hidden.push(alias.clone());
+            select
+                .projection
+                .push(SelectItem::ExprWithAlias { expr, alias });
+        }
+    }
+
+    if let Some(first_element) = hidden.pop() {
+        let others = SelectItem::Wildcard(WildcardAdditionalOptions {
+            opt_except: Some(ExceptSelectItem {
+                first_element,
+                additional_elements: hidden,
+            }),
+            ..WildcardAdditionalOptions::default()
+        });
+        let exprs = vec![others];
+        query
+            .pipe_operators
+            .insert(0, PipeOperator::Select { exprs });
+    }
+}

@@ -1,0 +1,87 @@
+//! What DataFusion knows about the input of a join, and wrongly keeps for its output.
+//!
+//! A constant is none after an outer join has added NULLs:
+//!
+//! ```text
+//! SELECT b.c FROM (VALUES (1), (2), (3)) AS a(k)
+//! LEFT JOIN (SELECT k, 1 AS c FROM (VALUES (1), (3)) AS v(k)) AS b ON a.k = b.k ORDER BY b.c DESC
+//! DataFusion: 1; 1; NULL
+//! Tarn: NULL; 1; 1
+//! ```
+//!
+//! And the order of the build side starts anew for each row of the probe side.
+//!
+//! Upstream: <https://github.com/apache/datafusion/issues/25052>
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use crate::fence::FenceExec;
+
+/// Hides the constants and the order of those inputs of a join for which they would not hold.
+#[derive(Debug)]
+pub struct ForgetAtJoins;
+
+impl PhysicalOptimizerRule for ForgetAtJoins {
+    fn name(&self) -> &str {
+        "forget_at_joins"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let rewritten = plan.transform_up(|plan| {
+            let hashed = plan.downcast_ref().map(HashJoinExec::join_type);
+            let looped = plan.downcast_ref().map(NestedLoopJoinExec::join_type);
+            let Some(&kind) = hashed.or(looped) else {
+                return Ok(Transformed::no(plan));
+            };
+            // For each side: whether it may get NULLs, and whether it is the build side.
+            let mut sides = [
+                (matches!(kind, JoinType::Right | JoinType::Full), true),
+                (matches!(kind, JoinType::Left | JoinType::Full), false),
+            ]
+            .into_iter();
+            plan.map_children(|input| {
+                let (gets_nulls, is_build) = sides.next().unwrap_or_default();
+                let has_equalities = !input.equivalence_properties().eq_group().is_empty();
+                let is_ordered = || input.output_ordering().is_some() || has_window(&*input);
+                Ok(
+                    if gets_nulls && has_equalities || is_build && is_ordered() {
+                        Transformed::yes(FenceExec::forgetful(input))
+                    } else {
+                        Transformed::no(input)
+                    },
+                )
+            })
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+/// Whether `plan` has a window, whose sort a later rule adds.
+fn has_window(plan: &dyn ExecutionPlan) -> bool {
+    plan.is::<WindowAggExec>()
+        || plan.is::<BoundedWindowAggExec>()
+        || plan.children().iter().any(|input| has_window(&***input))
+}
+
+/// Keeps a limit out of a `DISTINCT` over a window. That works only for an input in no order, and
+/// the window's sort has yet to be added.
+pub fn above_windows(parent: &dyn ExecutionPlan, input: &dyn ExecutionPlan) -> bool {
+    (parent.is::<GlobalLimitExec>() || parent.is::<LocalLimitExec>()) && has_window(input)
+}

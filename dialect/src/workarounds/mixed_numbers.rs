@@ -1,0 +1,194 @@
+//! Types that DataFusion's coercion chooses badly.
+//!
+//! A float that meets a decimal becomes a decimal of 15 places, which few floats fit:
+//!
+//! ```text
+//! SELECT x > CAST(0 AS DECIMAL(3, 1)) FROM (VALUES (1e-20)) AS t(x)
+//! DataFusion: false
+//! Tarn: true
+//! ```
+//!
+//! A number that is compared with a date becomes a count of days:
+//!
+//! ```text
+//! SELECT DATE '2000-01-01' > 2023-01-01
+//! DataFusion: true
+//! Tarn: error: cannot compare
+//! ```
+//!
+//! And `ceil` and `floor` of a decimal have no digit to carry into:
+//!
+//! ```text
+//! SELECT ceil(CAST(9.9 AS DECIMAL(2, 1)))
+//! DataFusion: error: overflow
+//! Tarn: 10.0
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
+use tarn_common::Error;
+
+use crate::columns::columns_of;
+use crate::operands::{DECLARED, compared_operands};
+
+/// The functions whose arguments all get one type.
+const OF_ONE_TYPE: [&str; 6] = [
+    "coalesce",
+    "greatest",
+    "least",
+    "make_array",
+    "nullif",
+    "nvl",
+];
+
+/// The operand of a cast that coercion added.
+fn coerced_value(expr: &Expr) -> Option<&Expr> {
+    match expr {
+        Expr::Alias(alias) => coerced_value(&alias.expr),
+        Expr::Cast(cast) if cast.field.name() != DECLARED => Some(&cast.expr),
+        _ => None,
+    }
+}
+
+/// Whether `expr` is a float that coercion has made a decimal, and that may change by it.
+fn is_squeezed(expr: &Expr, schema: &DFSchema) -> bool {
+    let is_float = |value: &&Expr| value.get_type(schema).is_ok_and(|from| from.is_floating());
+    match coerced_value(expr).filter(is_float) {
+        _ if !expr.get_type(schema).is_ok_and(|to| to.is_decimal()) => false,
+        // A short literal such as 0.1 means the decimal that it is written as.
+        Some(Expr::Literal(ScalarValue::Float64(Some(x)), _)) => {
+            !(x.abs() < 1e15 && format!("{x:.15}").parse() == Ok(*x))
+        }
+        value => value.is_some(),
+    }
+}
+
+fn as_double(expr: &Expr) -> Expr {
+    cast(
+        coerced_value(expr).unwrap_or(expr).clone(),
+        DataType::Float64,
+    )
+}
+
+/// Makes all of `operands` doubles if one of them is a float in a decimal.
+fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let is_needed = operands.iter().any(|operand| is_squeezed(operand, schema));
+    if is_needed {
+        for operand in operands {
+            *operand = as_double(operand);
+        }
+    }
+    is_needed
+}
+
+/// Whether column `index` of `plan` is a float that coercion has made a decimal.
+fn has_squeezed(plan: &LogicalPlan, index: usize) -> bool {
+    matches!(plan, LogicalPlan::Projection(top) if is_squeezed(&top.expr[index], top.input.schema()))
+}
+
+/// Makes column `index` of `plan` a double.
+fn column_as_double(plan: &mut Arc<LogicalPlan>, index: usize) -> Result<()> {
+    let (mut columns, input) = match &**plan {
+        LogicalPlan::Projection(top) => (top.expr.clone(), Arc::clone(&top.input)),
+        other => (columns_of(other), Arc::clone(plan)),
+    };
+    let (qualifier, field) = plan.schema().qualified_field(index);
+    let double = as_double(&columns[index].clone().unalias());
+    columns[index] = double.alias_qualified(qualifier.cloned(), field.name());
+    *plan = Arc::new(LogicalPlan::Projection(Projection::try_new(
+        columns, input,
+    )?));
+    Ok(())
+}
+
+/// Where floats and decimals have been coerced to decimals, makes them doubles instead.
+pub fn as_doubles(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let mut changed = unify(compared_operands(&mut expr), schema);
+    match &mut expr {
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter_mut().map(|(_, then)| then);
+            let results = results.chain(&mut case.else_expr);
+            changed |= unify(results.map(|result| &mut **result).collect(), schema);
+        }
+        Expr::ScalarFunction(call) if OF_ONE_TYPE.contains(&call.name()) => {
+            changed |= unify(call.args.iter_mut().collect(), schema);
+        }
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr, subquery, .. })
+            if is_squeezed(expr, schema) || has_squeezed(&subquery.subquery, 0) =>
+        {
+            **expr = as_double(expr);
+            column_as_double(&mut subquery.subquery, 0)?;
+            changed = true;
+        }
+        _ => {}
+    }
+    Ok(Transformed::new_transformed(expr, changed))
+}
+
+/// Does what [`as_doubles`] does, for the columns of a set operation.
+pub fn as_doubles_in_node(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let mut changed = false;
+    match &mut plan {
+        LogicalPlan::Union(union) => {
+            for index in 0..union.schema.fields().len() {
+                if union.inputs.iter().any(|input| has_squeezed(input, index)) {
+                    for input in &mut union.inputs {
+                        column_as_double(input, index)?;
+                    }
+                    changed = true;
+                }
+            }
+        }
+        LogicalPlan::Join(join) => {
+            for (left, right) in &mut join.on {
+                if is_squeezed(left, join.left.schema()) || is_squeezed(right, join.right.schema())
+                {
+                    *left = as_double(left);
+                    *right = as_double(right);
+                    changed = true;
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(Transformed::new_transformed(plan, changed))
+}
+
+/// Refuses a comparison of a date with a number, which is most often a date without its quotes.
+pub fn refuse_number_as_date(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    for operand in compared_operands(&mut expr) {
+        if let Some(value) = coerced_value(operand)
+            && matches!(
+                operand.get_type(schema),
+                Ok(DataType::Date32 | DataType::Date64)
+            )
+            && value.get_type(schema).is_ok_and(|from| from.is_numeric())
+        {
+            let error = Error::new("cannot compare a DATE with a number");
+            return Err(error
+                .with_help(["write a date as DATE '2024-01-31'"])
+                .into());
+        }
+    }
+    Ok(Transformed::no(expr))
+}
+
+/// Gives the decimal that `ceil` or `floor` rounds one more digit.
+pub fn widen_rounded(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarFunction(call) = &mut expr
+        && let ("ceil" | "floor", [value]) = (call.func.name(), &mut call.args[..])
+        && let Ok(DataType::Decimal128(digits @ ..38, scale)) = value.get_type(schema)
+        // A plan may be analyzed more than once.
+        && coerced_value(value).is_none()
+    {
+        *value = cast(value.clone(), DataType::Decimal128(digits + 1, scale));
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
+}

@@ -1,0 +1,57 @@
+//! Computed columns that DataFusion moves below a filter, or copies into other expressions.
+//!
+//! Below the filter, a column is computed for the rows that the filter was to keep from it:
+//!
+//! ```text
+//! SELECT x, y % x + z FROM (VALUES (0, 1, 1), (2, 3, 1)) AS t(x, y, z) WHERE x <> 0
+//! DataFusion: error: Divide by zero
+//! Tarn: 2, 2
+//! ```
+//!
+//! A filter that is pushed through a projection gets a copy of a column's expression for each use
+//! of the column. Through a chain of projections, its size grows exponentially.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExec;
+
+/// The most projections that may each multiply the size of one filter.
+const MAX_MULTIPLYING: usize = 3;
+
+/// Keeps a projection that computes a column where it is. A scan or a join does not move it, and
+/// only learns from it which columns are needed.
+pub fn below_computations(parent: &dyn ExecutionPlan, input: &dyn ExecutionPlan) -> bool {
+    let Some(projection) = parent.downcast_ref::<ProjectionExec>() else {
+        return false;
+    };
+    let mut exprs = projection.expr().iter().map(|column| &column.expr);
+    let computes = exprs.any(|expr| !expr.is::<Column>() && !expr.is::<Literal>());
+    let is_scan_or_join = input.children().is_empty() || input.name().ends_with("JoinExec");
+    computes && !is_scan_or_join
+}
+
+/// Stops filters above a chain of projections that would multiply their size.
+pub fn above_repeated_columns(_: &dyn ExecutionPlan, operator: &dyn ExecutionPlan) -> bool {
+    let chain = std::iter::successors(Some(operator), |plan| {
+        plan.children().last().map(|input| &***input)
+    });
+    let mut multiplying = chain.filter(|plan| multiplies(*plan));
+    multiplies(operator) && multiplying.nth(MAX_MULTIPLYING).is_some()
+}
+
+/// Whether `plan` is a projection that computes a column from more than one use of a column.
+fn multiplies(plan: &dyn ExecutionPlan) -> bool {
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
+        return false;
+    };
+    projection.expr().iter().any(|column| {
+        let mut uses = 0;
+        // The closure never fails.
+        let _ = column.expr.apply(|part| {
+            uses += usize::from(part.is::<Column>());
+            Ok(TreeNodeRecursion::Continue)
+        });
+        uses > 1
+    })
+}

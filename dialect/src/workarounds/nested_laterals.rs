@@ -1,0 +1,60 @@
+//! A `LATERAL` inside another subquery, where the nearest table that has a column hides the others.
+//!
+//! ```text
+//! SELECT y FROM (VALUES (1)) AS a(x),
+//! LATERAL (SELECT y FROM (VALUES (2)) AS b(x), LATERAL (SELECT x AS y) AS c) AS d
+//! DataFusion: error: No field named x
+//! Tarn: 2
+//! ```
+//!
+//! DataFusion merges the tables before a `LATERAL` with those of the nearest outer query, so the
+//! name is ambiguous. Tarn puts an outer query that has no columns between the two.
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast::{self, Query, Select, TableFactor};
+use tarn_common::{Error, ErrorKind, Result};
+
+/// Whether a table of `select` may refer to those before it.
+pub fn has_lateral(select: &Select) -> bool {
+    let tables = select.from.iter().flat_map(|from| {
+        std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
+    });
+    tables.skip(1).any(|table| {
+        matches!(
+            table,
+            TableFactor::Derived { lateral: true, .. }
+                | TableFactor::Function { lateral: true, .. }
+                | TableFactor::UNNEST { .. }
+        )
+    })
+}
+
+/// Drops the `LATERAL` of the first table. No table is before it, and DataFusion cannot run one
+/// that is not the right side of a join.
+pub fn drop_first_lateral(select: &mut Select) {
+    if let Some(from) = select.from.first_mut()
+        && let TableFactor::Derived { lateral, .. } = &mut from.relation
+    {
+        *lateral = false;
+    }
+}
+
+/// Plans `query` as the subquery of a query that has no columns.
+pub fn plan_in_empty_scope(
+    query: Query,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let exists = ast::Expr::Exists {
+        subquery: Box::new(query),
+        negated: false,
+    };
+    match context.sql_expr_to_logical_expr(exists, &DFSchema::empty())? {
+        Expr::Exists(exists) => Ok((*exists.subquery.subquery).clone()),
+        _ => Err(Error::of_kind(
+            ErrorKind::Internal,
+            "EXISTS was planned as something else",
+        )),
+    }
+}

@@ -1,0 +1,65 @@
+//! `lag` and `lead` with a default that is not a constant.
+//!
+//! ```text
+//! SELECT lag(x, 1, -x) OVER (ORDER BY x) FROM (VALUES (1), (2)) AS t(x)
+//! DataFusion: error: Literal
+//! Tarn: -1; 1
+//! ```
+
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    CaseWhen, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment, Value,
+};
+
+use crate::syntax::{each_expr, function_name};
+
+/// Takes such a default out of the call, and uses it where there is no row at the offset.
+pub fn lower_window_default(expr: &mut Expr) {
+    let Expr::Function(call) = expr else {
+        return;
+    };
+    let is_offset = call.over.is_some() && matches!(&*function_name(call), "lag" | "lead");
+    let FunctionArguments::List(list) = &mut call.args else {
+        return;
+    };
+    let ([_, _, FunctionArg::Unnamed(FunctionArgExpr::Expr(default))], true) =
+        (&mut list.args[..], is_offset)
+    else {
+        return;
+    };
+    let mut varies = false;
+    each_expr(default, &mut |part| {
+        varies |= matches!(
+            part,
+            Expr::Identifier(_)
+                | Expr::CompoundIdentifier(_)
+                | Expr::Function(_)
+                | Expr::Subquery(_)
+                | Expr::Exists { .. }
+                | Expr::InSubquery { .. }
+        );
+    });
+    if !varies {
+        return;
+    }
+    let default = default.clone();
+    list.args.pop();
+
+    // The same call on a constant is NULL only if there is no row. With IGNORE NULLS, so is its own.
+    let ignores_nulls =
+        !list.clauses.is_empty() || call.null_treatment == Some(NullTreatment::IgnoreNulls);
+    let mut probe = call.clone();
+    if let (FunctionArguments::List(list), false) = (&mut probe.args, ignores_nulls) {
+        list.args[0] = FunctionArg::Unnamed(Expr::value(Value::Boolean(true)).into());
+    }
+    *expr = Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: vec![CaseWhen {
+            condition: Expr::IsNotNull(Box::new(Expr::Function(probe))),
+            result: expr.clone(),
+        }],
+        else_result: Some(Box::new(default)),
+    };
+}
