@@ -13,7 +13,7 @@ use tarn_common::convert::{check_fits, exactly_expr, is_text};
 use tarn_common::{Error, Name, Result, column_index};
 
 use crate::delta::table_provider;
-use crate::files::{Format, Listing, ParquetTable};
+use crate::files::{Format, Listing, ParquetTable, arrow_table, decode_intervals};
 use crate::floats::NanSafe;
 use crate::text::{TextOptions, TextTable};
 use crate::{Delta, Location};
@@ -45,6 +45,7 @@ impl Files {
             provider_as_source(provider),
             None,
         )?;
+        let rows = decode_intervals(rows)?;
         let Some(declared) = declared else {
             return Ok(rows.build()?);
         };
@@ -108,6 +109,7 @@ impl Files {
             Format::Csv | Format::Json => {
                 Arc::new(TextTable::open(state, listing, &self.options, declared).await?)
             }
+            Format::Arrow => arrow_table(listing).await?,
             _ => Arc::new(NanSafe {
                 table: Arc::new(ParquetTable::open(state, &self.location, listing).await?),
                 origin: (),

@@ -6,20 +6,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use tarn_common::convert::holds_floats;
 
 use crate::barrier::BarrierExec;
-
-fn holds_floats(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
-        other => other.is_floating(),
-    }
-}
 
 /// A table whose scans are never given a filter on a float.
 #[derive(Debug)]

@@ -17,6 +17,7 @@ mod external;
 mod files;
 mod floats;
 mod location;
+mod partitioner;
 mod remote;
 mod share;
 mod staged;

@@ -178,9 +178,9 @@ pub async fn edit_rows(
 
     // A commit that only inserts needs no change data: its added files say it all.
     let feed = layout.extended(FEED_FOLDER, &Field::new(CHANGE_TYPE, DataType::Utf8, true));
-    let mut feed =
-        (rewrites && delta.definition.properties().has_change_feed()?).then(|| feed.stager(None));
-    let mut data = layout.stager(None);
+    let mut feed = (rewrites && delta.definition.properties().has_change_feed()?)
+        .then(|| feed.stager(&state.task_ctx(), None));
+    let mut data = layout.stager(&state.task_ctx(), None);
     let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
     let mut claims = Claims {
         counts: HashMap::new(),

@@ -90,7 +90,7 @@ async fn merge_files(
     let mut written = Vec::new();
     for bin in &bins {
         let mut batches = run(state, &scan_files(delta, Some(bin), false).await?).await?;
-        let mut stager = layout.stager(None);
+        let mut stager = layout.stager(&state.task_ctx(), None);
         while let Some(batch) = batches.try_next().await? {
             stager.write(batch.columns()).await?;
         }

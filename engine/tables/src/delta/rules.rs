@@ -55,7 +55,7 @@ impl Rule {
                     .build()?,
             )?;
             spark_numbers::check_casts(&plan)?;
-            Pipeline::compile(state, &plan)
+            tarn_dialect::compile_pipeline(state, &plan)
         };
         let pipeline =
             compile().map_err(|error: Error| error.within(format_args!("cannot apply {title}")))?;

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::{
@@ -17,10 +17,13 @@ use datafusion::parquet::file::properties::{
 use datafusion::parquet::schema::types::ColumnPath;
 use datafusion::physical_plan::{execute_stream, execute_stream_partitioned};
 use delta_kernel::table_properties::DataSkippingNumIndexedCols;
+use deltalake::kernel::Add;
 use deltalake::operations::write::writer::{DeltaWriter, WriterConfig};
 use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
 use object_store::ObjectStore;
 use tarn_common::convert::{check_fits, into_column};
+use tarn_common::limits::memory_limit;
 use tarn_common::{Error, Result, column_index};
 
 use super::Delta;
@@ -30,6 +33,10 @@ use super::deferred::Deferred;
 use super::errors::failed;
 use super::nested::{Matching, reshaped, reshaped_columns};
 use super::rules::Rules;
+use crate::partitioner::Partitioner;
+
+/// The most partitions whose files one task writes at once.
+const OPEN_PARTITIONS: usize = 4;
 
 /// How the files of a table are written.
 #[derive(Clone)]
@@ -59,8 +66,12 @@ pub struct Stager {
     layout: WriteLayout,
     store: Deferred,
     ages: Option<Ages>,
+    /// The most bytes that a writer holds before it ends a row group.
+    row_group_bytes: usize,
     /// One writer for each class of age.
     writers: BTreeMap<u32, DeltaWriter>,
+    /// For a partitioned table, which has no classes of age, the rows that wait for the end.
+    partitioner: Option<Partitioner>,
     pub rows: u64,
 }
 
@@ -174,8 +185,16 @@ impl WriteLayout {
             .collect()
     }
 
-    pub fn stager(&self, ages: Option<Ages>) -> Stager {
+    pub fn stager(&self, context: &TaskContext, ages: Option<Ages>) -> Stager {
+        let names = self.stored.fields().iter().map(|field| field.name());
+        let keys = names
+            .enumerate()
+            .filter(|(_, name)| self.partition_columns.contains(name));
+        let keys: Vec<usize> = keys.map(|(index, _)| index).collect();
+        let threads = context.session_config().target_partitions();
         Stager {
+            row_group_bytes: (memory_limit(context) / 8 / threads).clamp(4 << 20, 128 << 20),
+            partitioner: (!keys.is_empty()).then(|| Partitioner::new(keys, context)),
             layout: self.clone(),
             store: Deferred::new(Arc::clone(&self.store)),
             ages,
@@ -195,7 +214,7 @@ impl WriteLayout {
         let streams =
             execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
         let tasks = streams.into_iter().map(|mut batches| {
-            let mut stager = self.stager(ages);
+            let mut stager = self.stager(&state.task_ctx(), ages);
             let prepare = Arc::clone(&prepare);
             let task = SpawnedTask::spawn(async move {
                 while let Some(batch) = batches.try_next().await? {
@@ -220,8 +239,8 @@ impl WriteLayout {
         Ok((files, rows))
     }
 
-    fn writer(&self, store: &Deferred) -> DeltaWriter {
-        let properties = Some(writer_properties(&self.stored));
+    fn writer(&self, store: &Deferred, row_group_bytes: usize) -> DeltaWriter {
+        let properties = Some(writer_properties(&self.stored, row_group_bytes));
         let indexed = DataSkippingNumIndexedCols::NumColumns(32);
         let schema = Arc::clone(&self.stored);
         let partitions = self.partition_columns.clone();
@@ -266,6 +285,9 @@ impl Stager {
         let batch =
             RecordBatch::try_new(Arc::clone(&layout.stored), columns.collect::<Result<_>>()?)?;
         self.rows += batch.num_rows() as u64;
+        if let Some(partitioner) = &mut self.partitioner {
+            return partitioner.push(batch);
+        }
         let parts = match self.ages {
             Some(ages) => ages.split(&batch)?,
             None => vec![(0, batch)],
@@ -273,7 +295,7 @@ impl Stager {
         for (class, part) in parts.into_iter().filter(|(_, part)| part.num_rows() > 0) {
             self.writers
                 .entry(class)
-                .or_insert_with(|| layout.writer(&self.store))
+                .or_insert_with(|| layout.writer(&self.store, self.row_group_bytes))
                 .write(&part)
                 .await
                 .map_err(failed)?;
@@ -287,9 +309,39 @@ impl Stager {
         for writer in self.writers.into_values() {
             files.extend(writer.close().await.map_err(failed)?);
         }
+
+        // While one partition's file is synced or uploaded, the next can be encoded.
+        let write_partition = |batches| {
+            let writer = self
+                .layout
+                .writer(&self.store, self.row_group_bytes / OPEN_PARTITIONS);
+            write_whole(writer, Box::new(batches))
+        };
+        let partitions = self.partitioner.into_iter().flat_map(Partitioner::finish);
+        let mut writing = FuturesUnordered::new();
+        for batches in partitions {
+            if writing.len() == OPEN_PARTITIONS {
+                files.extend(writing.try_next().await?.into_iter().flatten());
+            }
+            writing.push(write_partition(batches));
+        }
+        files.extend(writing.try_concat().await?);
         self.store.check()?;
         files.iter().map(LogFile::written).collect()
     }
+}
+
+/// Writes all of `batches`, and finishes their files.
+async fn write_whole(
+    mut writer: DeltaWriter,
+    batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
+) -> Result<Vec<Add>> {
+    for batch in batches {
+        writer.write(&batch?).await.map_err(failed)?;
+        // Encoding never waits, so give a cancellation the chance to take effect.
+        tokio::task::yield_now().await;
+    }
+    writer.close().await.map_err(failed)
 }
 
 impl Ages {
@@ -318,7 +370,7 @@ impl Ages {
 
 /// Floats get no statistics, which would hide their NaNs from any reader that trusts them. Nor do
 /// long decimals, whose statistics Delta rounds to floats.
-fn writer_properties(schema: &Schema) -> WriterProperties {
+fn writer_properties(schema: &Schema, row_group_bytes: usize) -> WriterProperties {
     fn visit(
         builder: WriterPropertiesBuilder,
         path: Vec<String>,
@@ -341,7 +393,9 @@ fn writer_properties(schema: &Schema) -> WriterProperties {
             _ => builder,
         }
     }
-    let builder = WriterProperties::builder().set_compression(Compression::SNAPPY);
+    let builder = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_bytes(Some(row_group_bytes));
     visit(
         builder,
         Vec::new(),

@@ -98,10 +98,11 @@ pub async fn write_rows(
 /// Fails if a concurrent commit has set any of the counters.
 pub async fn append_counted(
     delta: &Delta,
+    state: &SessionState,
     batches: &[RecordBatch],
     counters: &[(String, i64)],
 ) -> Result<u64> {
-    let mut stager = layout_of(delta)?.stager(None);
+    let mut stager = layout_of(delta)?.stager(&state.task_ctx(), None);
     for batch in batches {
         stager.write(batch.columns()).await?;
     }

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The folder that holds a Delta table's log.
+pub const DELTA_LOG: &str = "_delta_log";
+
 /// How rows are kept in files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -11,6 +14,7 @@ pub enum Format {
     Parquet,
     Csv,
     Json,
+    Arrow,
 }
 
 impl Format {
@@ -21,6 +25,7 @@ impl Format {
             "parquet" | "pq" | "parq" => Some(Self::Parquet),
             "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "arrow" | "arrows" | "feather" => Some(Self::Arrow),
             _ => None,
         }
     }
@@ -32,6 +37,7 @@ impl Format {
             Self::Parquet => "parquet",
             Self::Csv => "csv",
             Self::Json => "json",
+            Self::Arrow => "arrow",
         }
     }
 }

@@ -1,23 +1,23 @@
 //! Which files a path stands for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use object_store::path::Path as ObjectPath;
 use tarn_common::{Error, Result};
 
 use super::Format;
+use super::format::DELTA_LOG;
 use super::remote::{self, RemoteObject};
 use crate::Location;
 
 /// What a partition folder has in place of a NULL.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-
-/// The folder that holds a Delta table's log.
-pub const DELTA_LOG: &str = "_delta_log";
 
 /// Guards against links that lead in a circle.
 const MAX_DEPTH: usize = 32;
@@ -69,7 +69,7 @@ fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
             .into_iter()
             .flatten()
             .flatten();
-        paths.extend(matches.filter(|path| path.is_file() && !is_hidden(path)));
+        paths.extend(matches.filter(|path| path.is_file()));
     }
     Ok((paths, location.is_dir()))
 }
@@ -77,34 +77,37 @@ fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
 impl Listing {
     /// Lists the file, folder or pattern `source`. Without a `format`, the extensions decide it.
     pub async fn of(source: &Location, format: Option<Format>) -> Result<Self> {
-        // Find every file that is not hidden.
+        // Find every file, and the folder below which the path does not spell out their names.
         let location = &source.to_path();
         let mut objects = BTreeMap::new();
+        let mut tables = BTreeSet::new();
         let (mut paths, is_folder) = match source {
             Location::Local(path) => local_paths(path)?,
             Location::Remote { bucket, .. } => {
-                let (found, is_folder) = remote::objects(source).await?;
-                for object in found {
-                    let path = PathBuf::from(format!("{bucket}{}", object.meta.location));
-                    let inside = path
-                        .strip_prefix(location)
-                        .unwrap_or(Path::new(path.file_name().unwrap_or_default()));
-                    if let Some(log) = path
-                        .ancestors()
-                        .find(|folder| folder.ends_with(DELTA_LOG) && is_folder)
-                    {
-                        return Err(nested_table(log.parent().unwrap_or(log)));
-                    }
-                    if !inside.ancestors().any(is_hidden) {
-                        objects.insert(path, object);
-                    }
-                }
-                (
-                    objects.keys().cloned().collect(),
-                    is_folder && !objects.is_empty(),
-                )
+                let found = remote::objects(source).await?;
+                let url = |path: &ObjectPath| PathBuf::from(format!("{bucket}{path}"));
+                tables.extend(found.delta_tables.iter().map(url));
+                let listed = found.objects.into_iter();
+                objects.extend(listed.map(|object| (url(&object.meta.location), object)));
+                let paths = objects.keys().cloned().collect();
+                (paths, found.is_folder && !objects.is_empty())
             }
         };
+        let is_one_file = paths.first() == Some(location);
+        let base = match is_folder || is_one_file {
+            true => location.clone(),
+            false => location
+                .iter()
+                .take_while(|part| !has_wildcard(part))
+                .collect(),
+        };
+        if let Some(table) = tables
+            .iter()
+            .find(|table| is_folder && table.starts_with(&base))
+        {
+            return Err(nested_table(table));
+        }
+        paths.retain(|path| !is_hidden_below(path, &base, location));
         if paths.is_empty() && !is_folder {
             return Err(Error::new(format!("there is no file or folder {source}")));
         }
@@ -119,7 +122,7 @@ impl Listing {
             (None, []) if paths.iter().any(|path| is_text(path)) => Format::Csv,
             (None, found) => {
                 let why = if found.is_empty() {
-                    "no file there has the extension of Parquet, CSV or JSON"
+                    "no file there has the extension of Parquet, CSV, JSON or Arrow"
                 } else {
                     "it holds files of several formats"
                 };
@@ -132,10 +135,11 @@ impl Listing {
             }
         };
         if is_folder {
-            // Beside files that name their format, a `.txt` or a bare name is a note and not data.
+            // Beside files that name their format, a `.txt` or a README is a note and not data.
             let unnamed = |path: &Path| {
-                !named_formats.contains(&format)
-                    && (path.extension().is_none() || (format == Format::Csv && is_text(path)))
+                let is_bare =
+                    path.extension().is_none() || (format == Format::Csv && is_text(path));
+                is_numbered_part(path) || (is_bare && !named_formats.contains(&format))
             };
             paths.retain(|path| describe(path).0 == Some(format) || unnamed(path));
         }
@@ -146,10 +150,25 @@ impl Listing {
             )));
         }
 
+        // A Delta table's folder also has the files whose rows were deleted.
+        if format == Format::Parquet && !is_one_file {
+            let folders: BTreeSet<&Path> = paths
+                .iter()
+                .flat_map(|path| path.ancestors().skip(1))
+                .collect();
+            let is_table = |folder: &&Path| match source {
+                Location::Local(_) => folder.join(DELTA_LOG).is_dir(),
+                Location::Remote { .. } => tables.contains(*folder),
+            };
+            if let Some(table) = folders.into_iter().find(is_table) {
+                return Err(nested_table(table));
+            }
+        }
+
         // Derive the partition columns from the folders, and give each file its values.
         let pairs: Vec<_> = paths
             .iter()
-            .map(|path| partition_pairs(path.strip_prefix(location).ok().and_then(Path::parent)))
+            .map(|path| partition_pairs(path.strip_prefix(&base).ok().and_then(Path::parent)))
             .collect();
         let mut partition_columns: Vec<Field> = Vec::new();
         for (name, _) in pairs.iter().flatten() {
@@ -190,6 +209,28 @@ fn is_hidden(path: &Path) -> bool {
     name.starts_with('.')
         || name.starts_with("~$")
         || (name.starts_with('_') && !name.contains('=') && describe(path).0.is_none())
+}
+
+fn has_wildcard(part: &OsStr) -> bool {
+    part.to_string_lossy().contains(['*', '?', '['])
+}
+
+/// Whether `path` or a folder of it below `base` is hidden, and not spelled out in `pattern`.
+fn is_hidden_below(path: &Path, base: &Path, pattern: &Path) -> bool {
+    let mut parts = path.strip_prefix(base).into_iter().flatten();
+    parts.any(|part| is_hidden(Path::new(part)) && !pattern.iter().any(|named| named == part))
+}
+
+/// Whether `path` is named as Hive, Trino and Hadoop name their data files, which do not tell
+/// their format: `000000_0`, `part-r-00000.gz`.
+fn is_numbered_part(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let (extension, _) = extensions(path);
+    let is_bare = ["", "snappy", "deflate", "lz4"].contains(&&*extension)
+        || extension.ends_with(|c: char| c.is_ascii_digit()) && name.starts_with("part-");
+    // Hive writes an empty file for a bucket that has no rows.
+    let is_empty = || fs::metadata(path).is_ok_and(|file| file.len() == 0);
+    is_bare && name.contains(|c: char| c.is_ascii_digit()) && !is_empty()
 }
 
 fn nested_table(folder: &Path) -> Error {
@@ -266,7 +307,7 @@ fn describe(path: &Path) -> (Option<Format>, FileCompressionType) {
 
 /// The column and the value of each folder named `column=value`, with percent escapes decoded.
 fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
-    let pair = |folder: &std::ffi::OsStr| {
+    let pair = |folder: &OsStr| {
         // The form decoder reads + as a space, and & and = as separators; a folder's name does not.
         let escaped = folder.to_str()?.split_once('=').map(|(name, value)| {
             [name, value].map(|part| {

@@ -10,7 +10,9 @@ use datafusion::common::{Result as DfResult, Statistics};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::datasource::physical_plan::parquet::CachedParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -22,6 +24,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::{Error, Result, same_name, type_name};
 
+use super::parquet_footer::CorrectedFooters;
+use super::parquet_intervals::as_scanned;
 use super::{DataFile, Listing};
 use crate::Location;
 
@@ -70,7 +74,8 @@ impl ParquetTable {
         let mut fields: Vec<Field> = Vec::new();
         for ((_, schema, _), file) in footers.iter().zip(&listing.files) {
             for field in schema.fields() {
-                merge(&mut fields, field, schema)
+                as_scanned(field)
+                    .and_then(|field| merge(&mut fields, &field, schema))
                     .map_err(|error| error.within(file.path.display()))?;
             }
         }
@@ -161,7 +166,7 @@ fn merge(fields: &mut Vec<Field>, field: &Field, file_schema: &Schema) -> Result
                 other.name()
             )));
         }
-        fields.push(Field::new(field.name(), field.data_type().clone(), true));
+        fields.push(field.clone());
         return Ok(());
     };
 
@@ -206,18 +211,24 @@ impl TableProvider for ParquetTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let config = FileScanConfigBuilder::new(
-            self.store.clone(),
-            self.format.file_source(self.schema.clone()),
-        )
-        .with_file_groups(
-            FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()),
-        )
-        .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
-        .with_projection_indices(projection.cloned())?
-        .with_limit(limit);
-        self.format
-            .create_physical_plan(state, config.build())
-            .await
+        let runtime = state.runtime_env();
+        let readers = CachedParquetFileReaderFactory::new(
+            runtime.object_store(&self.store)?,
+            runtime.cache_manager.get_file_metadata_cache(),
+        );
+        let mut source = ParquetSource::new(self.schema.clone())
+            .with_table_parquet_options(self.format.options().clone())
+            .with_parquet_file_reader_factory(Arc::new(CorrectedFooters(Arc::new(readers))));
+        if let Some(bytes) = self.format.metadata_size_hint() {
+            source = source.with_metadata_size_hint(bytes);
+        }
+        let groups =
+            FileGroup::new(self.files.clone()).split_files(state.config().target_partitions());
+        let config = FileScanConfigBuilder::new(self.store.clone(), Arc::new(source))
+            .with_file_groups(groups)
+            .with_statistics(Statistics::new_unknown(&self.schema()).with_num_rows(self.rows))
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(config.build()))
     }
 }

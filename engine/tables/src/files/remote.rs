@@ -1,5 +1,6 @@
 //! Data files in an object store.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tarn_common::Result;
 use tokio::runtime::Handle;
 
+use super::format::DELTA_LOG;
 use crate::Location;
 use crate::remote::store_error;
 
@@ -21,9 +23,17 @@ pub struct RemoteObject {
     pub meta: ObjectMeta,
 }
 
-/// The one object at `location`, or those under it, or those that match it as a pattern. The flag
-/// says whether it is a folder.
-pub async fn objects(location: &Location) -> Result<(Vec<RemoteObject>, bool)> {
+/// What a location in an object store stands for.
+#[derive(Default)]
+pub struct Found {
+    pub objects: Vec<RemoteObject>,
+    pub is_folder: bool,
+    /// The Delta tables that the objects may be in.
+    pub delta_tables: BTreeSet<Path>,
+}
+
+/// The one object at `location`, or those under it, or those that match it as a pattern.
+pub async fn objects(location: &Location) -> Result<Found> {
     let (store, path) = location.open()?;
     let object = |meta| RemoteObject {
         store: Arc::clone(&store),
@@ -40,7 +50,12 @@ pub async fn objects(location: &Location) -> Result<(Vec<RemoteObject>, bool)> {
     if !path.as_ref().is_empty() {
         match store.head(&path).await {
             // Some stores answer for a folder as for an empty object.
-            Ok(meta) if meta.size > 0 => return Ok((vec![object(meta)], false)),
+            Ok(meta) if meta.size > 0 => {
+                return Ok(Found {
+                    objects: vec![object(meta)],
+                    ..Found::default()
+                });
+            }
             Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(store_error(error)),
         }
@@ -55,12 +70,18 @@ pub async fn objects(location: &Location) -> Result<(Vec<RemoteObject>, bool)> {
         found.is_empty(),
     ) else {
         found.retain(|object| object.meta.size > 0);
-        return Ok((found, true));
+        return Ok(Found {
+            delta_tables: delta_tables(&*store, &path, &found).await,
+            objects: found,
+            is_folder: true,
+        });
     };
 
     // List the deepest folder before the first wildcard, and match the pattern against that.
     let folder = &key[..key[..wildcard].rfind('/').unwrap_or(0)];
-    found = list(&Path::parse(folder).map_err(store_error)?).await?;
+    let folder = Path::parse(folder).map_err(store_error)?;
+    found = list(&folder).await?;
+    let delta_tables = delta_tables(&*store, &folder, &found).await;
     let options = glob::MatchOptions {
         require_literal_separator: true,
         ..glob::MatchOptions::new()
@@ -68,7 +89,39 @@ pub async fn objects(location: &Location) -> Result<(Vec<RemoteObject>, bool)> {
     found.retain(|object| {
         object.meta.size > 0 && pattern.matches_with(object.meta.location.as_ref(), options)
     });
-    Ok((found, false))
+    Ok(Found {
+        objects: found,
+        is_folder: false,
+        delta_tables,
+    })
+}
+
+/// The Delta tables among the objects `inside` a folder, and the one that it is a partition of.
+async fn delta_tables(
+    store: &dyn ObjectStore,
+    folder: &Path,
+    inside: &[RemoteObject],
+) -> BTreeSet<Path> {
+    let mut tables = BTreeSet::new();
+    for object in inside {
+        let parts = object.meta.location.parts();
+        if let Some(depth) = parts
+            .into_iter()
+            .position(|part| part.as_ref() == DELTA_LOG)
+        {
+            tables.insert(object.meta.location.parts().take(depth).collect());
+        }
+    }
+
+    let mut parts: Vec<_> = folder.parts().collect();
+    while parts.pop_if(|part| part.as_ref().contains('=')).is_some() {
+        // A user may have the right to list only the partition.
+        let log: Path = parts.iter().cloned().chain([DELTA_LOG.into()]).collect();
+        if let Some(Ok(_)) = store.list(Some(&log)).next().await {
+            tables.insert(parts.iter().cloned().collect());
+        }
+    }
+    tables
 }
 
 impl RemoteObject {

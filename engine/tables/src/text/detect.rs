@@ -7,7 +7,7 @@ use std::io::Read;
 use csv_nose::{Quote, SampleSize, Sniffer};
 use tarn_common::{Error, Result, same_name};
 
-use super::cells::looks_like_value;
+use super::cells::{is_missing, looks_like_value};
 use super::chunk::{Chunk, decoded, to_chunk};
 use super::csv::{self, is_blank};
 use super::dialect::Dialect;
@@ -100,6 +100,17 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
     let Some(first) = lines.get(first_index) else {
         return Ok(None);
     };
+    if options.delimiter.is_none() && hint.is_none() && could_be_one_column(&lines, first_index) {
+        let line = sample.line_at(first.span.start);
+        let message = format!(
+            "line {line} could be a header below a title, or a row of a file with one column"
+        );
+        let skip = line - 1;
+        return Err(Error::new(message).with_help([
+            format!("read_csv('file', skip => {skip}) takes it for the header"),
+            "read_csv('file', delimiter => '\\t') reads one column, if the file has no tab".into(),
+        ]));
+    }
 
     // Columns at the end that are blank in every sampled line do not count.
     let below = lines
@@ -259,6 +270,27 @@ fn title_lines(lines: &[Line]) -> usize {
             .count()
             .min(lines.len().saturating_sub(1)),
     }
+}
+
+/// Whether the first `titles` lines could as well be the header and first rows of one column, some
+/// of whose values hold the delimiter.
+fn could_be_one_column(lines: &[Line], titles: usize) -> bool {
+    let is_bare = |line: &Line| line.cells.len() == 1 && !line.cells[0].starts_with('#');
+    let has_gap = lines[..=titles]
+        .windows(2)
+        .any(|pair| pair[0].span.end != pair[1].span.start);
+    if titles == 0 || has_gap || !lines[..titles].iter().all(is_bare) {
+        return false;
+    }
+
+    // A name above nothing but numbers or dates shows a header.
+    let (header, rows) = (&lines[titles], &lines[titles + 1..]);
+    let heads_values = |(index, name): (usize, &Cow<str>)| {
+        let cells = rows.iter().filter_map(|row| row.cells.get(index));
+        let mut cells = cells.filter(|cell| !is_missing(cell.trim())).peekable();
+        !looks_like_value(name) && cells.peek().is_some() && cells.all(|c| looks_like_value(c))
+    };
+    !header.cells.iter().enumerate().any(heads_values)
 }
 
 /// Makes column names of a header's cells. A blank one becomes `column_N`, and a repeated one gets

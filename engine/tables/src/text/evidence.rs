@@ -2,17 +2,24 @@
 
 use std::path::Path;
 
+use tarn_common::text_columns::TextColumn;
 use tarn_common::{Error, Result};
 use tarn_dialect::syntax::quoted;
 
-use super::cells::{boolean, is_missing, trimmed};
+use super::cells::{boolean, is_missing, looks_like_value, trimmed};
 use super::dates::{DateOrder, ORDERS, Stamp};
-use super::numbers::{Number, POINTS, number};
+use super::numbers::{Number, POINTS, could_be_code, number};
 use super::options::TextOptions;
 use super::reading::Reading;
 
 /// Each pair of indices into [`ORDERS`].
 const PAIRS: [[usize; 2]; 3] = [[0, 1], [0, 2], [1, 2]];
+
+/// How many values of a chunk tell whether a text column is mostly numbers or dates.
+const SAMPLE: usize = 32;
+
+/// The most characters of a cell that a message quotes.
+const MAX_QUOTED: usize = 60;
 
 /// The file that values are in, and what the user said of it.
 #[derive(Clone, Copy)]
@@ -31,7 +38,7 @@ pub struct Habits {
     pub point: Option<u8>,
 }
 
-/// A value that two readings take differently.
+/// A value that the user may be asked about, and where it is.
 #[derive(Debug, Clone)]
 struct Doubt {
     file: String,
@@ -49,6 +56,8 @@ pub struct Evidence {
     not_number: [bool; 2],
     /// For each of [`POINTS`], whether some value is a float.
     fraction: [bool; 2],
+    /// Whether some value, such as `12E3`, could be a code as well as a float.
+    code: bool,
     /// For each of [`POINTS`], whether some value is an integer that a float would round.
     long: [bool; 2],
     /// For each of [`ORDERS`], whether some value is not a date.
@@ -60,11 +69,20 @@ pub struct Evidence {
     time: bool,
     zone: bool,
     doubt: Option<Doubt>,
+    /// The value that ruled out the last reading other than text.
+    first_text: Option<Doubt>,
+    /// How many of the first values were sampled, and how many of those are numbers or dates.
+    sampled: usize,
+    sampled_typed: usize,
 }
 
 impl Evidence {
-    /// Takes in a CSV cell. `line` is asked only for one that is in doubt.
+    /// Takes in a CSV cell. `line` is asked only for one that a message may quote.
     pub fn see(&mut self, cell: &str, source: CellSource, line: impl FnOnce() -> usize) {
+        if self.sampled < SAMPLE && !is_missing(trimmed(cell)) {
+            self.sampled += 1;
+            self.sampled_typed += usize::from(looks_like_value(cell));
+        }
         if self.is_text() || self.is_nothing_new(cell) {
             return;
         }
@@ -75,15 +93,29 @@ impl Evidence {
         self.any = true;
         self.not_boolean = self.not_boolean || boolean(cell).is_none();
         // Both run, since each rules readings out.
-        if (self.see_number(cell, source.options) | self.see_date(cell, source.options))
-            && self.doubt.is_none()
-        {
-            self.doubt = Some(Doubt {
-                file: source.file.display().to_string(),
-                line: line(),
-                cell: cell.into(),
-            });
-        }
+        let is_doubtful =
+            self.see_number(cell, source.options) | self.see_date(cell, source.options);
+        let noted = match self.is_text() {
+            true => &mut self.first_text,
+            false if is_doubtful => &mut self.doubt,
+            false => return,
+        };
+        noted.get_or_insert_with(|| Doubt {
+            file: source.file.display().to_string(),
+            line: line(),
+            cell: cell.into(),
+        });
+    }
+
+    /// If the column called `name` is text though most of its values are not, says why.
+    pub fn why_text(&self, name: &str) -> Option<TextColumn> {
+        let Doubt { file, line, cell } = self.first_text.clone()?;
+        (2 * self.sampled_typed >= self.sampled).then(|| TextColumn {
+            name: name.into(),
+            cell: cell.chars().take(MAX_QUOTED).collect(),
+            file,
+            line,
+        })
     }
 
     /// Whether `cell` is a short, plain number of a sort that the column has shown. Most cells are.
@@ -116,9 +148,11 @@ impl Evidence {
     }
 
     /// Takes in a JSON number or boolean.
-    pub fn see_bare(&mut self, word: &str, source: CellSource) {
+    pub fn see_bare(&mut self, word: &str, source: CellSource, line: usize) {
         (self.not_number[1], self.not_date) = (true, [true; 3]);
-        self.see(word, source, || 0);
+        self.see(word, source, || line);
+        // Only a number is written without quotes.
+        self.fraction[0] |= self.code;
     }
 
     /// Returns whether the readings that are left disagree on `cell`.
@@ -135,6 +169,7 @@ impl Evidence {
                     Some(Number::Integer(integer)) => {
                         self.long[index] |= integer.unsigned_abs() > 1 << 53
                     }
+                    Some(Number::Float(_)) if could_be_code(cell) => self.code = true,
                     Some(Number::Float(_)) => self.fraction[index] = true,
                     None => self.not_number[index] = true,
                 }
@@ -191,6 +226,10 @@ impl Evidence {
         or(&mut self.not_date, other.not_date);
         or(&mut self.orders_differ, other.orders_differ);
         self.any |= other.any;
+        self.code |= other.code;
+        self.sampled += other.sampled;
+        self.sampled_typed += other.sampled_typed;
+        self.first_text = self.first_text.take().or(other.first_text);
         self.not_boolean |= other.not_boolean;
         self.in_format |= other.in_format;
         self.time |= other.time;
@@ -230,7 +269,8 @@ impl Evidence {
             return Ok(Reading::Boolean);
         }
 
-        // Numbers come before dates. Floats stay text if one of the integers would be rounded.
+        // Numbers come before dates. Floats stay text if one of the integers would be rounded, or
+        // if all of them could be codes.
         if self.not_number != [true; 2] {
             let point = match (
                 self.settled_point()
@@ -251,6 +291,7 @@ impl Evidence {
             };
             let index = usize::from(point == b',');
             return Ok(match (self.fraction[index], self.long[index]) {
+                (false, _) if self.code => Reading::Text,
                 (false, _) => Reading::Integer(point),
                 (true, false) => Reading::Float(point),
                 (true, true) => Reading::Text,

@@ -32,6 +32,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tarn_common::convert::is_text;
+use tarn_common::settings::Settings;
 use tarn_common::threads::on_pool;
 use tarn_common::{Error, Result, same_name};
 
@@ -203,6 +204,11 @@ impl TextTable {
                 .is_some_and(|dialect| dialect.delimiter == b';')
         });
         let mut columns = found.settle(options, listing.format, semicolons, stays_text)?;
+
+        let settings = Settings::of(state.config_options());
+        for column in found.nearly_typed() {
+            settings.text_columns.add(column);
+        }
 
         // Only the types can show that a header might be a row of data.
         for file in &files {

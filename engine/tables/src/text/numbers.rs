@@ -68,6 +68,12 @@ pub fn number(cell: &str, point: u8) -> Option<Number> {
     }
 }
 
+/// Whether a float is only digits around an `E`, as product codes and hexadecimal ids can be.
+pub fn could_be_code(float: &str) -> bool {
+    float.starts_with(|c: char| c.is_ascii_digit())
+        && float.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
 fn float(text: &str, whole_digits: usize) -> Option<Number> {
     text.parse()
         .ok()

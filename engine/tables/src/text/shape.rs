@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, ListArray, StructArray, new_null_array};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use tarn_common::{Error, Result, same_name};
+use tarn_common::{Error, Result, same_name, text_columns};
 
 use super::csv::Records;
 use super::dialect::Dialect;
@@ -56,7 +56,9 @@ impl SeenValues {
         }
         match (self, value) {
             (_, JsonValue::Null) => {}
-            (Self::Scalars(evidence), JsonValue::Bare(word)) => evidence.see_bare(word, source),
+            (Self::Scalars(evidence), JsonValue::Bare(word)) => {
+                evidence.see_bare(word, source, line)
+            }
             (Self::Scalars(evidence), JsonValue::Text(text)) => {
                 evidence.see_quoted(text, source, line)
             }
@@ -193,6 +195,14 @@ impl SeenColumns {
                 self.entry(&name, likely)
                     .and_then(|index| self.0[index].1.merge(&name, seen))
             })
+    }
+
+    /// The columns that are text because of a few cells.
+    pub fn nearly_typed(&self) -> impl Iterator<Item = text_columns::TextColumn> {
+        self.0.iter().filter_map(|(name, seen)| match seen {
+            SeenValues::Scalars(evidence) => evidence.why_text(name),
+            _ => None,
+        })
     }
 
     pub fn has_any(&self, fields: &[FieldRef]) -> bool {
