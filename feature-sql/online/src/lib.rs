@@ -13,7 +13,7 @@ mod snapshot;
 pub use self::embedded::EmbeddedStore;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{NewSet, Snapshot};
 
 /// The name of a collection of keys that a store keeps, or loses, as a whole.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -161,26 +161,73 @@ fn batch_size(store: &dyn OnlineStore) -> usize {
     if store.is_remote() { 2000 } else { 200_000 }
 }
 
-impl Snapshot {
-    /// Writes the first run of a new set. Keys are distinct.
-    pub fn write(&self, store: &dyn OnlineStore, mut entries: Vec<Entry>) -> Result<(), Error> {
-        let run = self.run.into();
-        let mut after = SetState {
-            oldest: run,
-            newest: run,
-            checksum: Some(0),
-            writer: 0,
-        };
+/// The first run of a new set, while it is being written. No run can be read until it is finished.
+pub struct NewSet {
+    snapshot: Snapshot,
+    /// The state in the store, once there is one.
+    stored: Option<Vec<u8>>,
+    /// The state that would publish the entries so far.
+    published: SetState,
+}
 
+impl NewSet {
+    /// Begins the set of `snapshot`, and writes nothing yet.
+    pub fn new(snapshot: Snapshot) -> Self {
+        let run = snapshot.run.into();
+        Self {
+            snapshot,
+            stored: None,
+            published: SetState {
+                oldest: run,
+                newest: run,
+                checksum: Some(0),
+                writer: 0,
+            },
+        }
+    }
+
+    /// Writes some entries. Keys are distinct, also from those of other calls.
+    pub fn add(&mut self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
+        let unfinished = self.unfinished();
+        self.put(store, entries, |_| unfinished)
+    }
+
+    /// Writes the last entries, and publishes the run.
+    pub fn finish(mut self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
+        self.put(store, entries, |published| published)
+    }
+
+    fn unfinished(&self) -> SetState {
+        SetState {
+            newest: 0,
+            ..self.published
+        }
+    }
+
+    /// Writes `entries`, and leaves the state that `after` makes of the published one.
+    fn put(
+        &mut self,
+        store: &dyn OnlineStore,
+        mut entries: Vec<Entry>,
+        after: impl FnOnce(SetState) -> SetState,
+    ) -> Result<(), Error> {
         // Turn each value into a stored value of one version.
         for (key, value) in &mut entries {
             let plain = std::mem::replace(value, Vec::with_capacity(value.len() + 8));
-            push_version(value, (self.run, Some(&plain)));
-            after.record(key, &[], value);
+            push_version(value, (self.snapshot.run, Some(&plain)));
+            self.published.record(key, &[], value);
         }
+        let after = after(self.published);
+        let expected = self.stored.replace(after.bytes());
+        self.snapshot
+            .put_all(store, expected, self.unfinished(), after, entries)
+    }
+}
 
-        // Until the last batch is written, no run can be read.
-        self.put_all(store, None, SetState { newest: 0, ..after }, after, entries)
+impl Snapshot {
+    /// Writes the first run of a new set at once. Keys are distinct.
+    pub fn write(&self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
+        NewSet::new(self.clone()).finish(store, entries)
     }
 
     /// Writes this run as the previous one plus `changes`, in which `None` removes a key. Runs

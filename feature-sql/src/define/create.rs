@@ -1,20 +1,17 @@
 //! `CREATE FEATURE` and `CREATE FEATURES`.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
-use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser, Snippet, parse, parse_expr};
+use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser, parse};
 
+use super::derive::{Scope, cycle};
 use super::syntax::{DefinitionSyntax, FeatureItem, FromClause, SHAPE};
 use crate::aggregates::Aggregate;
 use crate::host::{Host, ObjectKind, Writer};
-use crate::plan::{SourcePlan, find_one, request_type, sibling_or_stored, type_of};
+use crate::plan::{SourcePlan, request_type};
 use crate::statement::FeatureStatementKind;
-use crate::stored::{
-    Definition, DefinitionKind, Feature, Source, Windowed, comma_separated, references,
-};
+use crate::stored::{Definition, DefinitionKind, Feature, Source, Windowed, comma_separated};
 
 /// `CREATE FEATURE`, which has one item, or `CREATE FEATURES`, whose items share one source.
 #[derive(Debug)]
@@ -124,21 +121,20 @@ impl FeatureStatementKind for CreateFeatures {
             None => None,
         };
 
-        // Check every item before any is saved. `features` has those that a later item may refer
-        // to, and `changed` those that are new or replaced.
-        let mut features: Vec<Feature> = Vec::new();
+        // Check every item before any is saved. `changed` has those that are new or replaced.
+        let mut scope = Scope::new(self.schema.is_some());
         let mut changed = Vec::new();
         for item in &self.items {
             let name = self
                 .full_name(host, item)
                 .map_err(|error| error.at(item.position))?;
-            if features.iter().any(|other| other.name == name) {
+            if scope.siblings.contains_key(&name.key()) {
                 return Err(name
                     .error(format!("feature {name} is defined twice"))
                     .at(item.position));
             }
             let definition = Definition(
-                define(host, &name, &item.body, source.as_ref(), &features)
+                define(host, &name, &item.body, source.as_ref(), &mut scope)
                     .await
                     .map_err(|error| error.at(item.position))?,
             );
@@ -154,17 +150,18 @@ impl FeatureStatementKind for CreateFeatures {
                         .replaces(host, item, &old, &feature)
                         .map_err(|error| error.at(item.position))? =>
                 {
-                    features.push(old)
+                    scope.add(old)
                 }
                 _ => {
                     changed.push(feature.clone());
-                    features.push(feature);
+                    scope.add(feature);
                 }
             }
         }
         if !changed.is_empty() {
             writer.save_features(&changed)?;
         }
+        let features = Vec::from_iter(scope.siblings.values());
         Ok(Outcome::Done(match (&changed[..], &features[..]) {
             ([], [feature]) => format!("feature {} exists already", feature.name),
             ([feature], _) => format!("created feature {}", feature.name),
@@ -264,14 +261,13 @@ async fn bind<'a>(host: &'a dyn Host, from: &FromClause) -> Result<(Source, Sour
     ))
 }
 
-/// Checks the definition of the feature `name`, and turns it into its stored form. `siblings` are
-/// the features that come before it in the statement.
+/// Checks the definition of the feature `name`, and turns it into its stored form.
 async fn define(
     host: &dyn Host,
     name: &Name,
     body: &DefinitionSyntax,
     source: Option<&(Source, SourcePlan<'_>)>,
-    siblings: &[Feature],
+    scope: &mut Scope,
 ) -> Result<DefinitionKind> {
     match (body, source) {
         (
@@ -310,74 +306,12 @@ async fn define(
                 data_type: data_type.text.clone(),
             })
         }
-        (DefinitionSyntax::Derived(expression), _) => derive(host, name, expression, siblings)
+        (DefinitionSyntax::Derived(expression), _) => scope
+            .derive(host, name, expression)
             .await
             .map_err(|error| error.from_origin(expression.origin)),
         (DefinitionSyntax::Windowed { .. }, None) => Err(Error::new("an aggregate needs FROM")),
     }
-}
-
-fn cycle(name: &Name) -> Error {
-    Error::new(format!(
-        "feature {name} would depend on itself, which is a cycle"
-    ))
-}
-
-/// Defines a derived feature: resolves the features in its expression, and checks its types.
-async fn derive(
-    host: &dyn Host,
-    name: &Name,
-    expression: &Snippet,
-    siblings: &[Feature],
-) -> Result<DefinitionKind> {
-    let mut written = Vec::new();
-    references(&mut parse_expr(&expression.text)?, |name, _| {
-        written.push(name)
-    });
-    let mut inputs = BTreeMap::new();
-    for reference in &written {
-        let is_local = |full: &Name| *full == *reference || Name::new([full.base()]) == *reference;
-        let input = match siblings.iter().find(|sibling| is_local(&sibling.name)) {
-            Some(sibling) => sibling.clone(),
-            None => find_one(host, reference)
-                .map_err(|error| if is_local(name) { cycle(name) } else { error })?,
-        };
-        if depends_on(host, &input, name, siblings)? {
-            return Err(cycle(name).at(reference.position));
-        }
-        inputs.insert(reference.key(), input.name);
-    }
-    let kind = DefinitionKind::Derived {
-        expression: expression.text.clone(),
-        inputs,
-    };
-    type_of(host, &kind, siblings).await?;
-    if written.is_empty() {
-        return Err(Error::new(
-            "a derived feature is an expression over other features, and this names none",
-        ));
-    }
-    Ok(kind)
-}
-
-/// Whether `feature` is the feature `name`, or is derived from it, directly or not.
-fn depends_on(
-    host: &dyn Host,
-    feature: &Feature,
-    name: &Name,
-    siblings: &[Feature],
-) -> Result<bool> {
-    let mut seen = vec![feature.name.clone()];
-    let mut pending = vec![feature.clone()];
-    while let Some(feature) = pending.pop() {
-        for input in feature.definition.inputs() {
-            if !seen.contains(input) {
-                seen.push(input.clone());
-                pending.push(sibling_or_stored(host, input, siblings)?);
-            }
-        }
-    }
-    Ok(seen.contains(name))
 }
 
 /// Refuses a stored feature that refers to a `TEMP` object, which it would outlive.

@@ -1,6 +1,7 @@
 //! The statements that create, show and drop features.
 
 mod create;
+mod derive;
 mod describe;
 mod drop;
 mod register;

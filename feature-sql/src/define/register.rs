@@ -1,5 +1,7 @@
 //! `REGISTER FEATURE`
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -62,7 +64,7 @@ fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outc
             let registered = host.feature(&host.full_name(&schema.child(input.base()))?)?;
             if let Some(registered) = registered.filter(|registered| {
                 stored_feature(host, input)
-                    .is_ok_and(|original| is_copy(host, &original, registered))
+                    .is_ok_and(|original| is_copy(host, &original, registered, &mut HashSet::new()))
             }) {
                 *input = registered.name;
             }
@@ -85,8 +87,14 @@ fn register(writer: &dyn Writer, temporary: &Name, schema: &Name) -> Result<Outc
     }
 }
 
-/// Whether `registered` computes what `temporary` does.
-fn is_copy(host: &dyn Host, temporary: &Feature, registered: &Feature) -> bool {
+/// Whether `registered` computes what `temporary` does. `compared` has the pairs of inputs that
+/// need no second look.
+fn is_copy(
+    host: &dyn Host,
+    temporary: &Feature,
+    registered: &Feature,
+    compared: &mut HashSet<(String, String)>,
+) -> bool {
     match (&temporary.definition.0, &registered.definition.0) {
         (
             DefinitionKind::Derived { expression, inputs },
@@ -96,11 +104,11 @@ fn is_copy(host: &dyn Host, temporary: &Feature, registered: &Feature) -> bool {
             },
         ) => {
             let same = |(a, b): (&Name, &Name)| {
-                if a == b {
+                if a == b || !compared.insert((a.key(), b.key())) {
                     return true;
                 }
                 match (stored_feature(host, a), stored_feature(host, b)) {
-                    (Ok(a), Ok(b)) => is_copy(host, &a, &b),
+                    (Ok(a), Ok(b)) => is_copy(host, &a, &b, compared),
                     _ => false,
                 }
             };

@@ -9,14 +9,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::Int64Type;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::metrics::SpillMetrics;
-use tarn_common::batch::compacted;
+use tarn_common::batch::{batch_bytes, compacted};
 use tarn_common::limits::memory_limit;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::Micros;
@@ -45,12 +44,7 @@ impl Keyed {
         keys: Vec<ArrayRef>,
         others: impl IntoIterator<Item = ArrayRef>,
     ) -> Result<Self> {
-        let mut hashes = vec![0; times.len()];
-        // Seeded apart from DataFusion's own hash tables, which a bucket's keys go into later.
-        create_hashes(&keys, &RandomState::with_seed(0x7a52), &mut hashes)?;
-        hashes
-            .iter_mut()
-            .for_each(|hash| *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let hashes = key_hashes(&keys, times.len())?;
         let columns = std::iter::once(Arc::new(times) as ArrayRef)
             .chain(keys)
             .chain(others);
@@ -69,6 +63,17 @@ impl Keyed {
     pub fn times(&self) -> &Int64Array {
         self.rows.column(0).as_primitive()
     }
+}
+
+/// The hash of the key of each of `rows` rows.
+pub fn key_hashes(keys: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    // Seeded apart from DataFusion's own hash tables, which a bucket's keys go into later.
+    create_hashes(keys, &RandomState::with_seed(0x7a52), &mut hashes)?;
+    hashes
+        .iter_mut()
+        .for_each(|hash| *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    Ok(hashes)
 }
 
 /// Rows in the order of their buckets.
@@ -91,8 +96,9 @@ pub struct Buckets {
     memory: MemoryReservation,
     /// Batches that wait to be spread, and the bucket of each row.
     waiting: (Vec<RecordBatch>, Vec<u8>),
+    waiting_bytes: usize,
     pieces: Vec<Piece>,
-    spills: Vec<Spill>,
+    spills: Vec<Arc<Spill>>,
     /// The number of rows in each bucket.
     sizes: Vec<usize>,
     /// What all rows take, in memory or not.
@@ -107,6 +113,7 @@ impl Buckets {
             metrics: metrics.clone(),
             memory,
             waiting: (Vec::new(), Vec::new()),
+            waiting_bytes: 0,
             pieces: Vec::new(),
             spills: Vec::new(),
             sizes: vec![0; BUCKETS],
@@ -132,7 +139,9 @@ impl Buckets {
                 .for_each(|row| self.waiting.1[first + row] = DROPPED);
         }
         self.waiting.0.push(keyed.rows.clone());
-        if self.waiting.1.len() >= PIECE_ROWS {
+        self.waiting_bytes += batch_bytes(&keyed.rows);
+        let is_large = self.waiting_bytes > memory_limit(&self.context) / 32;
+        if self.waiting.1.len() >= PIECE_ROWS || is_large {
             self.settle()
         } else {
             Ok(())
@@ -151,6 +160,7 @@ impl Buckets {
     /// Spreads the rows that wait. Call it after the last [`Self::push`].
     pub fn settle(&mut self) -> Result<()> {
         let (batches, buckets) = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
 
         // Count the rows of each bucket, then turn the counts into start offsets. There is a slot
         // for every `u8`, so that indexing needs no bounds check.
@@ -233,7 +243,7 @@ impl Buckets {
         }
         writer.finish()?;
         self.metrics.spill_file_count.add(1);
-        self.spills.push(Spill { file, offsets });
+        self.spills.push(Arc::new(Spill { file, offsets }));
         self.pieces.clear();
         self.memory.free();
         Ok(())
@@ -250,35 +260,31 @@ impl Buckets {
     }
 }
 
-/// The rows that `parts` hold in these buckets, if there are any.
-pub fn gather(parts: &[Buckets], buckets: &Range<usize>) -> Result<Option<RecordBatch>> {
-    let mut slices = Vec::new();
-    for part in parts {
-        for spill in &part.spills {
-            let path = spill.file.path().ok_or_else(|| {
-                Error::of_kind(
-                    ErrorKind::Storage,
-                    "training_set spills only to local files",
-                )
-            })?;
-            let mut file = File::open(path)?;
-            for &offset in &spill.offsets[buckets.clone()] {
-                file.seek(SeekFrom::Start(offset))?;
-                slices.extend(
-                    StreamReader::try_new(BufReader::new(&file), None)?
-                        .next()
-                        .transpose()?,
-                );
-            }
-        }
-        slices.extend(part.in_memory(buckets.clone()));
+impl Spill {
+    fn read(&self, bucket: usize) -> Result<RecordBatch> {
+        let failed = |message| Error::of_kind(ErrorKind::Storage, message);
+        let path = self.file.path();
+        let path = path.ok_or_else(|| failed("training_set spills only to local files"))?;
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(self.offsets[bucket]))?;
+        let rows = StreamReader::try_new(BufReader::new(file), None)?.next();
+        Ok(rows.ok_or_else(|| failed("a spill file of training_set is cut short"))??)
     }
-    slices.retain(|slice| slice.num_rows() > 0);
-    // A log that is in time order was read by several tasks. This restores its order, and saves a
-    // sort.
-    slices.sort_by_cached_key(|slice| slice.column(0).as_primitive::<Int64Type>().value(0));
-    Ok(slices
-        .first()
-        .map(|first| concat_batches(first.schema_ref(), &slices))
-        .transpose()?)
+}
+
+/// The rows that `parts` hold in these buckets. Those on disk are read only as they are asked for.
+pub fn slices(
+    parts: &[Buckets],
+    buckets: &Range<usize>,
+) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+    let held = parts
+        .iter()
+        .flat_map(|part| part.in_memory(buckets.clone()));
+    let spills = parts.iter().flat_map(|part| &part.spills);
+    let spills: Vec<Arc<Spill>> = spills.cloned().collect();
+    let buckets = buckets.clone();
+    let spilled = spills
+        .into_iter()
+        .flat_map(move |spill| buckets.clone().map(move |bucket| spill.read(bucket)));
+    spilled.chain(Vec::from_iter(held).into_iter().map(Ok))
 }

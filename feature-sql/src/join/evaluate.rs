@@ -1,34 +1,56 @@
 //! Joins the labels and the events of some buckets.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, make_comparator};
-use datafusion::arrow::compute::{SortOptions, take_arrays};
+use datafusion::arrow::compute::{SortOptions, take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use tarn_common::batch::array_bytes;
 use tarn_common::convert::comparable;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_windows::{Micros, Timeline};
 
 use super::MeasureGroup;
 use super::measure::measure_all;
+use crate::aggregates::AggregateParameter;
 
 /// Keys are numbered this many rows at a time, which keeps the numbers in the cache.
 const STEP: usize = 8192;
 
-/// Computes a group's measures for `labels`. Both inputs are laid out as
-/// [`Keyed`](super::buckets::Keyed) has them. Returns the labels' original columns, with their rows
-/// in the order of key and time, and then the measures.
+/// What a number takes for one label, with the span that it is computed from.
+const MEASURE_BYTES: usize = 16;
+
+/// What became of some labels.
+pub enum Evaluated {
+    /// The labels' original columns, with their rows in the order of key and time, and then the
+    /// measures.
+    Columns(Vec<ArrayRef>),
+    /// The result would be too large. These parts of the labels are to be evaluated instead.
+    Split(Vec<RecordBatch>),
+}
+
+/// Computes a group's measures for `labels`, if they take at most about `max_bytes`. Both inputs
+/// are laid out as [`Keyed`](super::buckets::Keyed) has them.
 pub fn evaluate(
     group: &MeasureGroup,
     labels: &RecordBatch,
-    events: Option<RecordBatch>,
-) -> Result<Vec<ArrayRef>> {
+    events: Option<&RecordBatch>,
+    max_bytes: usize,
+) -> Result<Evaluated> {
     let keys = 1..1 + group.label_keys.len();
 
     // Without events, every label gets the value of an empty window.
     let Some(events) = events else {
+        let bytes = vec![MEASURE_BYTES * group.measures.len(); labels.num_rows()];
+        if let Some(parts) = cut(&bytes, max_bytes) {
+            let parts = parts
+                .iter()
+                .map(|part| labels.slice(part.start, part.len()));
+            return Ok(Evaluated::Split(parts.collect()));
+        }
         let nothing = group.measures.iter().map(|measure| {
             Ok(measure
                 .aggregate
@@ -41,7 +63,8 @@ pub fn evaluate(
             .cloned()
             .map(Ok)
             .chain(nothing)
-            .collect();
+            .collect::<Result<_>>()
+            .map(Evaluated::Columns);
     };
     if u32::try_from(events.num_rows() + labels.num_rows()).is_err() {
         return Err(Error::of_kind(
@@ -73,7 +96,7 @@ pub fn evaluate(
         Ok::<_, Error>(numbers)
     };
     let label_keys = number(labels)?;
-    let event_keys = number(&events)?;
+    let event_keys = number(events)?;
 
     // Sort both sides by key and time. No window ends after the earliest time, so a label without a
     // time sees nothing.
@@ -90,7 +113,17 @@ pub fn evaluate(
         numbering.len(),
     );
     let carried = events.columns()[keys.end..].to_vec();
-    drop((events, event_keys));
+    drop(event_keys);
+
+    let label_order = UInt32Array::from(label_order);
+    let bytes = result_bytes(group, &carried, &event_line, &label_line, label_order.len());
+    if let Some(parts) = cut(&bytes, max_bytes) {
+        let sorted = take_record_batch(labels, &label_order)?;
+        let parts = parts
+            .iter()
+            .map(|part| sorted.slice(part.start, part.len()));
+        return Ok(Evaluated::Split(parts.collect()));
+    }
 
     if !group.tie_break.is_empty() {
         break_ties(
@@ -99,11 +132,7 @@ pub fn evaluate(
             &mut event_order,
         )?;
     }
-    let mut columns = take_arrays(
-        &labels.columns()[keys.end..],
-        &UInt32Array::from(label_order),
-        None,
-    )?;
+    let mut columns = take_arrays(&labels.columns()[keys.end..], &label_order, None)?;
     columns.extend(measure_all(
         &group.measures,
         &carried,
@@ -111,7 +140,51 @@ pub fn evaluate(
         &event_line,
         &label_line,
     )?);
-    Ok(columns)
+    Ok(Evaluated::Columns(columns))
+}
+
+/// About how many bytes the measures take for each of the `count` positions of `labels`.
+fn result_bytes(
+    group: &MeasureGroup,
+    carried: &[ArrayRef],
+    events: &Timeline,
+    labels: &Timeline,
+    count: usize,
+) -> Vec<usize> {
+    let mut bytes = vec![MEASURE_BYTES * group.measures.len(); count];
+    for measure in &group.measures {
+        let (Some(input), false) = (measure.input, measure.field.data_type().is_primitive()) else {
+            continue;
+        };
+        // An item takes the mean size of the values, and its position on the way.
+        let item = 4 + array_bytes(&carried[input]) / carried[input].len();
+        let Some(AggregateParameter::Count(most)) = measure.aggregate.parameter else {
+            bytes.iter_mut().for_each(|bytes| *bytes += item);
+            continue;
+        };
+        let spans = events.spans(labels, &[measure.window]);
+        for (bytes, span) in bytes.iter_mut().zip(&spans[0]) {
+            *bytes += item * most.min(span.len() as usize);
+        }
+    }
+    bytes
+}
+
+/// Cuts rows of these sizes into runs of at most `max_bytes`, or of one row. `None` if one will do.
+fn cut(sizes: &[usize], max_bytes: usize) -> Option<Vec<Range<usize>>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut total = 0;
+    for (row, size) in sizes.iter().enumerate() {
+        total += size;
+        if total > max_bytes && row > start {
+            runs.push(start..row);
+            start = row;
+            total = *size;
+        }
+    }
+    runs.push(start..sizes.len());
+    (runs.len() > 1).then_some(runs)
 }
 
 /// Orders the events that share a key and a time by `columns`, NULL first.

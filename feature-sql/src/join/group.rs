@@ -46,6 +46,9 @@ pub struct Measure {
     pub input: Option<usize>,
     /// A boolean that an event must pass.
     pub filter: Option<usize>,
+    /// The message of each event for which the input or the filter could not be computed. Such an
+    /// event is an error only if a label's window holds it.
+    pub error: Option<usize>,
     #[serde(serialize_with = "write_field", deserialize_with = "read_field")]
     pub field: FieldRef,
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
-use tarn_common::Result;
-use tarn_windows::{Timeline, Window};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use tarn_common::{Error, Result};
+use tarn_windows::{Span, Timeline, Window};
 
 use super::Measure;
 use crate::aggregates::{AggregateInput, Windows};
@@ -39,6 +39,12 @@ pub fn measure_all(
 
     // Find the span of events that each label sees, once for each distinct window.
     let all_spans: HashMap<_, _> = windows.iter().zip(events.spans(labels, &windows)).collect();
+    for measure in measures {
+        if let Some(errors) = measure.error {
+            check_errors(&carried[errors], order, &all_spans[&measure.window])
+                .map_err(|error| measure.blame(error))?;
+        }
+    }
     let mut columns = BTreeMap::new();
     for ((input, passes, keeps_nulls), windows) in by_input {
         let input = AggregateInput::new(
@@ -66,4 +72,21 @@ pub fn measure_all(
         }
     }
     Ok(columns.into_values().collect())
+}
+
+/// Fails with the first of the events' `errors` that is in one of the spans.
+fn check_errors(errors: &ArrayRef, order: &UInt32Array, spans: &[Span]) -> Result<()> {
+    if errors.null_count() == errors.len() {
+        return Ok(());
+    }
+    let failed = AggregateInput::new(Some(errors), None, false, order)?;
+    let narrowed = failed.subset.as_ref().map(|subset| subset.narrow(spans));
+    let spans = narrowed.as_deref().unwrap_or(spans);
+    match spans.iter().find(|span| !span.is_empty()) {
+        Some(span) => {
+            let messages = failed.values.as_string::<i32>();
+            Err(Error::new(messages.value(span.start as usize)))
+        }
+        None => Ok(()),
+    }
 }

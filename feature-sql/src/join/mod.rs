@@ -4,8 +4,9 @@
 //!
 //! 1. `run` reads the labels, which tell it the keys and the times that matter, then the events.
 //! 2. `buckets` spreads both by a hash of their key, spilling past the memory limit.
-//! 3. `evaluate` takes a bucket at a time, small enough for the CPU's cache, and puts it in order.
-//! 4. `measure` computes each feature with its aggregate.
+//! 3. `tasks` joins small buckets and splits large ones, so that each task fits in memory.
+//! 4. `evaluate` puts the rows of a task in order.
+//! 5. `measure` computes each feature with its aggregate.
 
 mod buckets;
 mod codec;
@@ -18,6 +19,7 @@ mod node;
 mod operator;
 mod run;
 mod scatter;
+mod tasks;
 
 pub use self::codec::SerializedJoin;
 pub use self::group::{Measure, MeasureGroup, index_or_push};

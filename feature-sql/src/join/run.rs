@@ -1,40 +1,32 @@
 //! One execution of the join.
 
-use std::cmp::Reverse;
-use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
+use datafusion::common::DataFusionError;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, human_readable_size};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, SpillMetrics};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join_all;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
 use tarn_common::convert::comparable;
 use tarn_common::limits::memory_limit;
 use tarn_common::threads::{cancelled, on_pool};
-use tarn_common::{Error, ErrorKind, Result};
+use tarn_common::{Error, Result};
 use tarn_windows::Frame;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 
 use super::MeasureGroup;
-use super::buckets::{BUCKETS, Buckets, Keyed, gather};
+use super::buckets::{BUCKETS, Buckets, Keyed};
 use super::demand::{Demand, predicate, span};
-use super::evaluate::evaluate;
 use super::group::Join;
 use super::keys::{as_key, instants};
-
-/// Neighbouring buckets are evaluated together up to this many rows.
-const TASK_ROWS: usize = 1 << 15;
-
-/// Evaluating rows takes about this many times their size.
-const WORKING_COPIES: usize = 2;
+use super::tasks::{RunningTask, Sides, Task, size, tasks};
 
 /// The time column of the events, and a filter on it that their scan follows.
 pub type TimeRange = (Column, Arc<DynamicFilterPhysicalExpr>);
@@ -232,7 +224,7 @@ impl JoinRun {
         Ok(by_group)
     }
 
-    /// Evaluates the group at `index`, a range of buckets at a time. Tasks run ahead of the reader,
+    /// Evaluates the group at `index`, a task at a time. Tasks run ahead of the reader,
     /// as many as fit in the half of the memory that the buckets leave free. They wait for memory
     /// before they enter the pool, so no thread of the pool ever waits.
     fn evaluate(
@@ -245,39 +237,67 @@ impl JoinRun {
         let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
         let memory_budget = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
         let run = Arc::clone(self);
-        let tasks = tasks(&labels, &events);
-        let sides = Arc::new((labels, events));
-        let evaluations = stream::iter(tasks).map(move |buckets| {
+        let sides = Arc::new(Sides { labels, events });
+        let evaluations = stream::iter(tasks(&sides, limit)).map(move |task| {
             let run = Arc::clone(&run);
             let sides = Arc::clone(&sides);
             let memory_budget = Arc::clone(&memory_budget);
-            let bytes = WORKING_COPIES * (size(&sides.0, &buckets).1 + size(&sides.1, &buckets).1);
-            async move {
-                if bytes > limit {
-                    return Err(too_large(bytes));
-                }
+            let started = async move {
                 let permit = memory_budget
-                    .acquire_many_owned(kibibytes(bytes.min(limit / 2)))
+                    .acquire_many_owned(kibibytes(task.bytes.min(limit / 2)))
                     .await
                     .map_err(|_| cancelled())?;
                 let memory =
                     MemoryConsumer::new("training_set").register(run.context.memory_pool());
-                memory.grow(bytes);
-                let evaluation = on_pool(&Arc::clone(&run.context), move || {
-                    let _held = (permit, memory, run.metrics.elapsed_compute().timer());
-                    let labels = gather(&sides.0, &buckets)?;
-                    labels
-                        .map(|labels| {
-                            evaluate(&run.groups()[index], &labels, gather(&sides.1, &buckets)?)
-                        })
-                        .transpose()
-                });
-                evaluation.await
-            }
+                memory.grow(task.bytes);
+                let steps = run.steps(index, task, sides);
+                Ok::<_, Error>(steps.inspect(move |_| _ = (&permit, &memory)))
+            };
+            stream::once(started).try_flatten().boxed()
         });
-        evaluations
-            .buffer_unordered(self.context.session_config().target_partitions() + 1)
-            .try_filter_map(futures::future::ok)
+        evaluations.flatten_unordered(self.context.session_config().target_partitions() + 1)
+    }
+
+    /// Runs one task of the group at `index` on the pool, with a step for each poll.
+    fn steps(
+        self: Arc<Self>,
+        index: usize,
+        task: Task,
+        sides: Arc<Sides>,
+    ) -> impl Stream<Item = Result<Vec<ArrayRef>>> {
+        enum Progress {
+            New(Task, Arc<Sides>),
+            Running(RunningTask),
+            Done,
+        }
+        stream::try_unfold(Progress::New(task, sides), move |progress| {
+            let run = Arc::clone(&self);
+            let is_done = matches!(progress, Progress::Done);
+            let step = move || {
+                let _timer = run.metrics.elapsed_compute().timer();
+                let group = &run.groups()[index];
+                let mut running = match progress {
+                    Progress::New(task, sides) => {
+                        task.start(&sides, group, memory_limit(&run.context))?
+                    }
+                    Progress::Running(running) => running,
+                    Progress::Done => return Ok(None),
+                };
+                let columns = running.step(group)?;
+                let next = if running.has_more() {
+                    Progress::Running(running)
+                } else {
+                    Progress::Done
+                };
+                Ok(columns.map(|columns| (columns, next)))
+            };
+            // The end of a task must not wait its turn on the pool.
+            if is_done {
+                future::ready(step()).left_future()
+            } else {
+                on_pool(&self.context, step).right_future()
+            }
+        })
     }
 
     async fn send(
@@ -296,36 +316,4 @@ impl JoinRun {
         }
         Ok(())
     }
-}
-
-/// The rows and bytes that all `parts` have in these buckets.
-fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
-    parts
-        .iter()
-        .map(|part| part.size(buckets))
-        .fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
-}
-
-/// Splits the buckets into ranges to evaluate, and leaves out those without labels. The largest
-/// come first, so that a hot key does not finish alone.
-fn tasks(labels: &[Buckets], events: &[Buckets]) -> Vec<Range<usize>> {
-    let rows = |buckets: &Range<usize>| size(labels, buckets).0 + size(events, buckets).0;
-    let mut tasks: Vec<Range<usize>> = Vec::new();
-    for bucket in 0..BUCKETS {
-        match tasks.last_mut() {
-            Some(last) if rows(&(last.start..bucket + 1)) <= TASK_ROWS => last.end += 1,
-            _ => tasks.push(bucket..bucket + 1),
-        }
-    }
-    tasks.retain(|buckets| size(labels, buckets).0 > 0);
-    tasks.sort_by_cached_key(|buckets| Reverse(rows(buckets)));
-    tasks
-}
-
-fn too_large(bytes: usize) -> Error {
-    let message = format!(
-        "training_set needs {} at once for its largest entities, which is past the memory limit",
-        human_readable_size(bytes)
-    );
-    Error::of_kind(ErrorKind::Resources, message).with_help(["raise the limit (--memory-limit)"])
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use futures::TryStreamExt;
 use tarn_common::logging::loggable;
-use tarn_common::rows::{Pipeline, scan_of};
+use tarn_common::rows::scan_of;
 use tarn_common::{Error, Result};
 use tarn_windows::{Frame, Micros};
 
@@ -201,8 +201,9 @@ fn empty_contents(
             )?],
         )
     };
-    let pipeline = Pipeline::compile(host.default_state(), &replace_scan(&events, empty)?)
-        .map_err(|_| not_row_by_row())?;
+    let pipeline =
+        tarn_dialect::compile_pipeline(host.default_state(), &replace_scan(&events, empty)?)
+            .map_err(|_| not_row_by_row())?;
 
     let source = &features[0].1.source;
     let keys = source

@@ -1,40 +1,75 @@
 //! Computing a set of online features, and writing it to a store. `read/online_set.rs` has the
 //! layout.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::ScalarValue;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
-use futures::TryStreamExt;
+use futures::stream::Fuse;
+use futures::{StreamExt, TryStreamExt};
 use tarn_common::convert::comparable;
+use tarn_common::limits::memory_limit;
 use tarn_common::rows::encode_rows;
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::analyzed;
-use tarn_online::{OnlineStore, Snapshot};
+use tarn_online::{NewSet, OnlineStore, Snapshot};
 use tarn_windows::{Frame, Micros, Window};
 
 use crate::host::Host;
 use crate::plan::{Labels, SourcePlan, column, streamed, with_windows};
 use crate::read::{KEY_COUNT, NOTHING_KEY, SCHEMA_KEY, header, store_error};
-use crate::stored::WindowedFeatures;
+use crate::stored::{Source, WindowedFeatures};
 
 const TIME: &str = "#time";
 
-/// The encoded feature values of some entities, ready to be written to a store.
+/// A new set is written in parts of this fraction of the memory limit.
+const PART_DIVISOR: usize = 8;
+
+/// The key and the values of an entity. The values are `None` if they are those of no events.
+type Row = (Vec<u8>, Option<Vec<u8>>);
+
+/// The encoded feature values of some entities, as a plan computes them.
 pub struct OnlineValues {
     schema: Schema,
+    key_count: usize,
     /// The values of an entity without events.
     nothing: Vec<u8>,
-    /// The key and the values of each entity. Values that equal `nothing` are `None`.
-    rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    _memory: MemoryReservation,
+    batches: Fuse<SendableRecordBatchStream>,
+    /// What the last part takes.
+    memory: MemoryReservation,
+    part_bytes: usize,
+}
+
+impl OnlineValues {
+    /// Encodes the next rows, until they take `max_bytes` or there are no more.
+    async fn part(&mut self, max_bytes: usize) -> Result<Vec<Row>> {
+        self.memory.free();
+        let mut rows = Vec::new();
+        while self.memory.size() <= max_bytes
+            && let Some(batch) = self.batches.try_next().await?
+        {
+            let (entities, values) = batch.columns().split_at(self.key_count);
+            let entities: Vec<ArrayRef> = entities.iter().map(comparable).collect();
+            let entities = encode_rows(&entities)?;
+            let values = encode_rows(values)?;
+            let size = |bytes: &Vec<u8>| size_of_val(bytes) + bytes.capacity();
+            self.memory
+                .try_grow(entities.iter().chain(&values).map(size).sum())?;
+            let values = values
+                .into_iter()
+                .map(|value| (value != self.nothing).then_some(value));
+            rows.extend(entities.into_iter().zip(values));
+        }
+        Ok(rows)
+    }
 }
 
 /// What `training_set` gives at `as_of` for each entity of the features' one source.
@@ -100,22 +135,49 @@ pub async fn changed(
     .await
 }
 
-/// The entities that have a row in any of the `frames` of any feature's window.
+/// A few frames that together hold all of `frames`, and little else.
+fn covering(mut frames: Vec<Frame>) -> Vec<Frame> {
+    const MAX_FRAMES: usize = 16;
+    frames.retain(|frame| frame.start < frame.end);
+    frames.sort_by_key(|frame| frame.start);
+    let bridge = |frames: &mut Vec<Frame>, gap: Micros| {
+        frames.dedup_by(|next, last| {
+            let is_near = next.start.saturating_sub(last.end) <= gap;
+            if is_near {
+                last.end = last.end.max(next.end);
+            }
+            is_near
+        });
+    };
+
+    // Join the frames that touch, and then bridge all but the widest gaps.
+    bridge(&mut frames, 0);
+    let gaps = frames.windows(2);
+    let mut gaps = Vec::from_iter(gaps.map(|pair| pair[1].start.saturating_sub(pair[0].end)));
+    gaps.sort_unstable();
+    if let Some(&gap) = gaps.iter().nth_back(MAX_FRAMES - 1) {
+        bridge(&mut frames, gap);
+    }
+    frames
+}
+
+/// The entities that have a row in any of the `frames` of any feature's window, and maybe others.
 fn entities_in(
     plan: &SourcePlan,
     features: &WindowedFeatures,
     frames: impl Fn(Window) -> Vec<Frame>,
 ) -> Result<LogicalPlan> {
-    let mut seen = BTreeSet::new();
-    let mut conditions = Vec::new();
+    let mut by_time: BTreeMap<String, (&Source, Vec<Frame>)> = BTreeMap::new();
     for (_, windowed) in features {
-        for frame in frames(windowed.window.to_window())
-            .into_iter()
-            .filter(|frame| frame.start < frame.end)
-        {
-            if seen.insert((windowed.source.time.key(), frame.start, frame.end)) {
-                conditions.push(plan.within(&windowed.source, frame)?);
-            }
+        let source = &windowed.source;
+        let entry = by_time.entry(source.time.key());
+        let (_, all) = entry.or_insert((source, Vec::new()));
+        all.extend(frames(windowed.window.to_window()));
+    }
+    let mut conditions = Vec::new();
+    for (source, frames) in by_time.into_values() {
+        for frame in covering(frames) {
+            conditions.push(plan.within(source, frame)?);
         }
     }
     let source = &features[0].1.source;
@@ -176,8 +238,8 @@ async fn of_entities(
     Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
 }
 
-/// Runs a plan of the entity columns and the features, and encodes its rows for a store.
-pub async fn values(
+/// Starts a plan of the entity columns and the features.
+async fn values(
     host: &dyn Host,
     features: &WindowedFeatures<'_>,
     plan: &LogicalPlan,
@@ -198,38 +260,14 @@ pub async fn values(
             });
     let nothing = encode_rows(&nothing.collect::<Result<Vec<_>>>()?)?.remove(0);
 
-    // All rows are held in memory until they are written, so they count against the memory limit.
-    let memory = MemoryConsumer::new("MATERIALIZE ONLINE")
-        .register(&host.default_state().runtime_env().memory_pool);
-    let mut batches = streamed(host, plan).await?;
-    let mut rows = Vec::new();
-    while let Some(batch) = batches.try_next().await? {
-        let entities: Vec<ArrayRef> = batch.columns()[..key_count]
-            .iter()
-            .map(comparable)
-            .collect();
-        let entities = encode_rows(&entities)?;
-        let values = encode_rows(&batch.columns()[key_count..])?;
-        memory.try_grow(
-            entities
-                .iter()
-                .chain(&values)
-                .map(|bytes| size_of_val(bytes) + bytes.capacity())
-                .sum(),
-        )?;
-        rows.extend(
-            entities.into_iter().zip(
-                values
-                    .into_iter()
-                    .map(|value| (value != nothing).then_some(value)),
-            ),
-        );
-    }
+    let context = host.default_state().task_ctx();
     Ok(OnlineValues {
         schema,
+        key_count,
         nothing,
-        rows,
-        _memory: memory,
+        batches: streamed(host, plan).await?.fuse(),
+        memory: MemoryConsumer::new("MATERIALIZE ONLINE").register(context.memory_pool()),
+        part_bytes: memory_limit(&context) / PART_DIVISOR,
     })
 }
 
@@ -237,41 +275,36 @@ pub async fn values(
 pub async fn write(
     store: Arc<dyn OnlineStore>,
     snapshot: Snapshot,
-    values: OnlineValues,
+    mut values: OnlineValues,
 ) -> Result<()> {
-    on_thread(move || {
-        let OnlineValues {
-            schema,
-            nothing,
-            rows,
-            _memory,
-        } = values;
-        let header_entries = [
-            (
-                SCHEMA_KEY.into(),
-                StreamWriter::try_new(Vec::new(), &schema)?.into_inner()?,
-            ),
-            (NOTHING_KEY.into(), nothing),
-        ];
-        let entries = rows
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
-            .chain(header_entries);
-        snapshot
-            .write(&*store, entries.collect())
-            .map_err(store_error)
-    })
-    .await
+    let mut set = NewSet::new(snapshot);
+    loop {
+        let rows = values.part(values.part_bytes).await?.into_iter();
+        let mut entries = Vec::from_iter(rows.filter_map(|(key, value)| Some((key, value?))));
+        let store = Arc::clone(&store);
+        if values.batches.is_done() {
+            let schema = StreamWriter::try_new(Vec::new(), &values.schema)?.into_inner()?;
+            entries.push((SCHEMA_KEY.into(), schema));
+            entries.push((NOTHING_KEY.into(), values.nothing));
+            return on_thread(move || set.finish(&*store, entries).map_err(store_error)).await;
+        }
+        set = on_thread(move || {
+            set.add(&*store, entries).map_err(store_error)?;
+            Ok(set)
+        })
+        .await?;
+    }
 }
 
 /// Writes `snapshot` as the previous run's values, overlaid with `values`. Runs from `oldest` on
-/// stay readable.
+/// stay readable. All of `values` must fit in memory.
 pub async fn amend(
     store: Arc<dyn OnlineStore>,
     snapshot: Snapshot,
     mut values: OnlineValues,
     oldest: u32,
 ) -> Result<()> {
+    let mut rows = values.part(usize::MAX).await?;
     on_thread(move || {
         let previous = Snapshot {
             run: snapshot.run - 1,
@@ -283,9 +316,9 @@ pub async fn amend(
         if !stored_types.eq(new_types) {
             return Err(Error::new("the features' types changed"));
         }
-        values.rows.sort_unstable();
+        rows.sort_unstable();
         snapshot
-            .amend(&*store, &values.rows, oldest)
+            .amend(&*store, &rows, oldest)
             .map(drop)
             .map_err(store_error)
     })

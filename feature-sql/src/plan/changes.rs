@@ -13,7 +13,7 @@ use tarn_common::{Error, Result, same_name};
 
 use super::source::SourcePlan;
 use crate::host::{Host, Versions};
-use crate::stored::{Source, SourceState};
+use crate::stored::{SEMANTICS, Source, SourceState};
 
 /// The scans of a plan and its subqueries.
 pub fn scans(plan: &LogicalPlan) -> Result<Vec<TableScan>> {
@@ -261,6 +261,7 @@ pub fn source_state(host: &dyn Host, source: &Source, plan: &SourcePlan) -> Resu
         views: versions.views_of(&source.bindings)?,
         tables,
         contents,
+        semantics: SEMANTICS,
     })
 }
 

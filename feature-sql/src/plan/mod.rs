@@ -18,5 +18,5 @@ pub use self::find::{
 
 pub use self::needs::Needs;
 pub use self::source::{SourcePlan, SourceUse};
-pub use self::value_type::{sibling_or_stored, type_of, value_type};
+pub use self::value_type::{KnownTypes, Siblings, sibling_or_stored, type_of, value_type};
 pub use self::windows::{Labels, events_of, key_column, with_windows};

@@ -1,20 +1,20 @@
 //! Expands the features that a call lists into all that they are derived from, and computes the
 //! listed ones from the windowed values and the input's columns.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_common::convert::{check_fits, exactly_expr};
 use tarn_common::{Result, column_index, distinct_names, same_name};
-use tarn_dialect::planner::analyzed;
+use tarn_dialect::planner::{analyzed, analyzed_over};
 
 use super::derived::{plan_derived, request_type};
 use super::execute::column;
 use super::find::stored_feature;
 use crate::host::Host;
-use crate::stored::{DefinitionKind, Feature, Windowed};
+use crate::stored::{DefinitionKind, Feature, Windowed, column_of};
 
 /// Some features, and all that they are derived from.
 pub struct Needs {
@@ -121,36 +121,44 @@ impl Needs {
             .filter(|feature| matches!(feature.definition.0, DefinitionKind::Request { .. }))
     }
 
-    /// Adds to `rows` the [`Feature::column`] of every feature that it lacks. `rows` must have the
-    /// columns of `input`, and those of the [`Self::windowed`] features.
-    pub fn computed(
+    /// Adds to `rows` the [`Feature::column`] of every `wanted` feature that it lacks. `rows` must
+    /// have the columns of `input`, and those of the [`Self::windowed`] features.
+    pub fn computed<'a>(
         &self,
         state: &SessionState,
-        mut rows: LogicalPlan,
+        rows: LogicalPlan,
         input: &Schema,
+        wanted: impl IntoIterator<Item = &'a Feature>,
     ) -> Result<LogicalPlan> {
+        // Group the features by depth, and note the last depth that reads each feature's column.
+        let mut levels: BTreeMap<usize, Vec<&Feature>> = BTreeMap::new();
+        let mut last_use = HashMap::new();
+        for (feature, depth) in &self.all {
+            levels.entry(*depth).or_default().push(feature);
+            for input in feature.definition.inputs() {
+                let last = last_use.entry(column_of(input)).or_insert(0);
+                *last = (*depth).max(*last);
+            }
+        }
+        for feature in wanted {
+            last_use.remove(&feature.column());
+        }
+
         // Add one projection for each depth, so that a feature finds the columns of its inputs.
-        let max_depth = self.all.iter().map(|(_, depth)| *depth).max().unwrap_or(0);
-        for level in 0..=max_depth {
+        let mut rows = analyzed(state, rows)?;
+        for (depth, features) in levels {
             let mut computed = Vec::new();
-            for (feature, _) in self.all.iter().filter(|(_, depth)| *depth == level) {
+            for feature in features {
                 let given = self.given.get(&feature.name.key());
                 if let Some(expr) = compute(state, feature, given, &rows, input)? {
                     computed.push(expr.alias(feature.column()));
                 }
             }
             if !computed.is_empty() {
-                let columns = rows
-                    .schema()
-                    .columns()
-                    .into_iter()
-                    .map(Expr::Column)
-                    .chain(computed)
-                    .collect::<Vec<_>>();
-                rows = analyzed(
-                    state,
-                    LogicalPlanBuilder::from(rows).project(columns)?.build()?,
-                )?;
+                let mut kept = rows.schema().columns();
+                kept.retain(|column| last_use.get(&column.name).is_none_or(|&last| last > depth));
+                let columns = kept.into_iter().map(Expr::Column).chain(computed);
+                rows = analyzed_over(state, rows, |rows| rows.project(columns))?;
             }
         }
         Ok(rows)
@@ -166,7 +174,7 @@ impl Needs {
         kept: &[usize],
         extra: Option<Expr>,
     ) -> Result<LogicalPlan> {
-        let rows = self.computed(state, rows, input)?;
+        let rows = self.computed(state, rows, input, &self.listed)?;
         // A feature whose value is a column of its own name stands in for that column.
         let stands_for = |feature: &Feature, name: &str| {
             same_name(feature.name.base(), name)

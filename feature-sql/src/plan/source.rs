@@ -1,17 +1,13 @@
 //! A source's rows, and a feature's expressions over them.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{
-    EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit,
-};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use tarn_common::convert::decoded;
 use tarn_common::{Error, Name, Result, distinct_names, same_name, type_name};
-use tarn_dialect::planner::{analyzed, folded, plan_expr};
+use tarn_dialect::planner::{analyzed_over, folded, may_fail, plan_expr};
 use tarn_dialect::syntax::parse_expr;
 use tarn_dialect::{changing_call, row_wise};
 use tarn_windows::{Frame, Micros};
@@ -115,6 +111,11 @@ impl<'a> SourcePlan<'a> {
             },
             data_type,
         })
+    }
+
+    /// Whether `expr` cannot be computed for some rows.
+    pub fn may_fail(&self, expr: &Expr) -> Result<bool> {
+        may_fail(self.state, &self.rows, expr)
     }
 
     /// Plans the source's `WHERE` condition, if it has one.
@@ -284,14 +285,9 @@ impl SourceUse {
 
 /// The type of `expr` once it has been coerced, which also finds the operands that do not fit.
 pub fn settled_type(state: &SessionState, rows: &LogicalPlan, expr: &Expr) -> Result<DataType> {
-    let nothing = EmptyRelation {
-        produce_one_row: false,
-        schema: Arc::clone(rows.schema()),
-    };
-    let plan = LogicalPlanBuilder::from(LogicalPlan::EmptyRelation(nothing))
-        .project([expr.clone().alias("#value")])?
-        .build()?;
-    Ok(analyzed(state, plan)?.schema().field(0).data_type().clone())
+    let value = expr.clone().alias("#value");
+    let plan = analyzed_over(state, rows.clone(), |rows| rows.project([value]))?;
+    Ok(plan.schema().field(0).data_type().clone())
 }
 
 /// Refuses a function whose value depends on when it is called.

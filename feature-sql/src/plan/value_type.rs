@@ -1,6 +1,6 @@
 //! The type of a feature's values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -15,19 +15,24 @@ use super::source::{SourcePlan, settled_type};
 use crate::host::Host;
 use crate::stored::{DefinitionKind, Feature, column_of};
 
-/// The feature with this full name. `siblings` are the features that the same statement has defined
-/// and not yet stored, and they take precedence.
-pub fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &[Feature]) -> Result<Feature> {
+/// The features that a statement has defined and not yet stored, by the keys of their full names.
+pub type Siblings = HashMap<String, Feature>;
+
+/// The types that have been worked out, by the keys of the features' full names.
+pub type KnownTypes = HashMap<String, DataType>;
+
+/// The feature with this full name. One of the `siblings` takes precedence.
+pub fn sibling_or_stored(host: &dyn Host, name: &Name, siblings: &Siblings) -> Result<Feature> {
     siblings
-        .iter()
-        .find(|sibling| sibling.name == *name)
+        .get(&name.key())
         .map_or_else(|| stored_feature(host, name), |sibling| Ok(sibling.clone()))
 }
 
 /// The type of a feature's values. It makes every check of `CREATE FEATURE` that depends on other
 /// objects, so it also tells whether the feature still works.
 pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> {
-    type_of(host, &feature.definition.0, &[]).await
+    let kind = &feature.definition.0;
+    type_of(host, kind, &Siblings::new(), &mut KnownTypes::new()).await
 }
 
 /// The [`value_type`] of a definition, whose inputs may be among its unstored `siblings`. The
@@ -35,7 +40,8 @@ pub async fn value_type(host: &dyn Host, feature: &Feature) -> Result<DataType> 
 pub fn type_of<'a>(
     host: &'a dyn Host,
     kind: &'a DefinitionKind,
-    siblings: &'a [Feature],
+    siblings: &'a Siblings,
+    known: &'a mut KnownTypes,
 ) -> BoxFuture<'a, Result<DataType>> {
     Box::pin(async move {
         match kind {
@@ -50,11 +56,13 @@ pub fn type_of<'a>(
                 // Plan the expression over an empty relation that has a column for each input.
                 let mut fields = BTreeMap::new();
                 for name in inputs.values() {
-                    let input = sibling_or_stored(host, name, siblings)?;
-                    fields.insert(
-                        column_of(name),
-                        type_of(host, &input.definition.0, siblings).await?,
-                    );
+                    let key = name.key();
+                    if !known.contains_key(&key) {
+                        let input = sibling_or_stored(host, name, siblings)?;
+                        let found = type_of(host, &input.definition.0, siblings, known).await?;
+                        known.insert(key.clone(), found);
+                    }
+                    fields.insert(column_of(name), known[&key].clone());
                 }
                 let fields: Vec<Field> = fields
                     .into_iter()

@@ -1,6 +1,6 @@
 //! Plans the joins that give labels their windowed features: one for each source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::new_empty_array;
@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, when};
 use tarn_common::{Error, Result, column_index, same_name, type_name};
+use tarn_dialect::attempt;
 
 use super::execute::instant_type;
 use super::source::SourcePlan;
@@ -57,7 +58,7 @@ pub async fn with_windows(
             .with_help(["features could give away what the model is to predict; \
                  rename the label if it is something else"]));
         }
-        let mut scan = EventScan::new(&plan, features)?;
+        let mut scan = EventScan::new(&plan, features, Errors::InWindows)?;
         for (index, (feature, windowed)) in features.iter().enumerate() {
             scan.add(index, feature, windowed, &schema, labels.time)
                 .map_err(|error| error.within(format_args!("feature {}", feature.name)))?;
@@ -83,11 +84,19 @@ pub fn events_of(
         .zip(plan.entity(source)?)
         .map(|(path, key)| Field::new(path.base(), key.data_type, true));
     let labels = Schema::new(keys.chain([time]).collect::<Vec<_>>());
-    let mut scan = EventScan::new(plan, features)?;
+    let mut scan = EventScan::new(plan, features, Errors::AtOnce)?;
     for (index, (feature, windowed)) in features.iter().enumerate() {
         scan.add(index, feature, windowed, &labels, Some("#time"))?;
     }
     scan.finish()
+}
+
+/// When an event is an error if a feature's input or filter cannot be computed for it.
+#[derive(Clone, Copy, PartialEq)]
+enum Errors {
+    AtOnce,
+    /// Only if the window of a label holds it.
+    InWindows,
 }
 
 /// Builds the events' side of one join: the columns and rows of a source that its features read.
@@ -95,8 +104,12 @@ struct EventScan<'a> {
     plan: &'a SourcePlan<'a>,
     /// Each feature's filter.
     filters: Vec<Option<Expr>>,
-    /// Whether the features' filters differ, so that the join has to check each feature's own.
+    /// Whether the features' filters differ or may fail, so that the join has to check each
+    /// feature's own.
     masked: bool,
+    errors: Errors,
+    /// Whether the errors of a filter wait for a window.
+    filters_may_fail: bool,
     /// The distinct expressions that the join reads from each event.
     columns: Vec<Expr>,
     /// The groups so far, each with its `THEN BY` expression.
@@ -104,16 +117,26 @@ struct EventScan<'a> {
 }
 
 impl<'a> EventScan<'a> {
-    fn new(plan: &'a SourcePlan<'a>, features: &[(&Feature, &Windowed)]) -> Result<Self> {
+    fn new(
+        plan: &'a SourcePlan<'a>,
+        features: &[(&Feature, &Windowed)],
+        errors: Errors,
+    ) -> Result<Self> {
         let filters = features
             .iter()
             .map(|(_, windowed)| plan.filter(&windowed.source))
             .collect::<Result<Vec<_>>>()?;
-        let masked = filters.iter().any(|filter| *filter != filters[0]);
+        let mut filters_may_fail = false;
+        for filter in HashSet::<&Expr>::from_iter(filters.iter().flatten()) {
+            filters_may_fail |= errors == Errors::InWindows && plan.may_fail(filter)?;
+        }
+        let masked = filters_may_fail || filters.iter().any(|filter| *filter != filters[0]);
         Ok(Self {
             plan,
             filters,
             masked,
+            errors,
+            filters_may_fail,
             columns: Vec::new(),
             groups: Vec::new(),
         })
@@ -165,7 +188,7 @@ impl<'a> EventScan<'a> {
 
         // Carry the columns that the feature reads, including those that order tied events.
         let (input, data_type) = self.plan.measure(windowed)?;
-        let filter = self.filters[index].clone().filter(|_| self.masked);
+        let mut filter = self.filters[index].clone().filter(|_| self.masked);
         let group = &mut self.groups[group_index].0;
         let columns = &mut self.columns;
         let mut carry =
@@ -192,20 +215,32 @@ impl<'a> EventScan<'a> {
             }
         }
         // An input such as `price / quantity` may fail on the rows that its filter keeps out.
-        let input = match (input, &filter) {
+        let mut input = match (input, &filter) {
             (Some(input), Some(filter)) if !matches!(input, Expr::Column(_)) => {
                 Some(when(filter.clone(), input).end()?)
             }
             (input, _) => input,
         };
+
+        // An input that is computed includes its filter, so its errors are those of both.
+        let mut error = None;
+        for expr in filter.iter_mut().chain(&mut input) {
+            if self.errors == Errors::InWindows && self.plan.may_fail(expr)? {
+                let attempted = attempt(expr.clone());
+                *expr = attempted.value;
+                error = Some(attempted.error);
+            }
+        }
         let input = input.map(&mut carry);
         let filter = filter.map(&mut carry);
+        let error = error.map(&mut carry);
         let field = Arc::new(Field::new(feature.column(), data_type, true));
         group.measures.push(Measure {
             aggregate: windowed.aggregate,
             window: windowed.window.to_window(),
             input,
             filter,
+            error,
             field,
         });
         Ok(())
@@ -251,11 +286,12 @@ impl<'a> EventScan<'a> {
             index_or_push(&mut distinct, filter);
         }
         // Drop the rows that pass no feature's filter before the join, unless some feature has
-        // none. Past a few dozen filters, checking each twice costs more than it saves.
+        // none or a filter may fail. Past a few dozen filters, checking each twice costs more than
+        // it saves.
         if let Some(any) = distinct
             .into_iter()
             .collect::<Option<Vec<_>>>()
-            .filter(|filters| filters.len() <= 32)
+            .filter(|filters| filters.len() <= 32 && !self.filters_may_fail)
             .and_then(disjunction)
         {
             events = events.filter(any)?;

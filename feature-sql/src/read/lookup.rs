@@ -89,6 +89,7 @@ impl OnlineLookup {
             &state,
             placeholder(&Fetches::new(&readers, &needs, &input)?, &input)?.1,
             &input,
+            needs.replaceable(),
         )?;
         let replaceable = needs
             .replaceable()
@@ -177,7 +178,7 @@ impl OnlineLookup {
         );
         let fetches = Fetches::new(&self.readers, &needs, input)?;
         let (fetched, rows) = placeholder(&fetches, input)?;
-        let pipeline = Pipeline::compile(
+        let pipeline = tarn_dialect::compile_pipeline(
             &self.state,
             &needs.finish(&self.state, rows, input, &[], None)?,
         )?;

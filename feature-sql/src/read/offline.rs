@@ -260,6 +260,7 @@ async fn from_table(
             window,
             input,
             filter: None,
+            error: None,
             field,
         });
         group.carried.push(events.len());

@@ -113,6 +113,10 @@ impl Materialization {
 /// The column of an offline table that has the end of each window.
 pub const WINDOW_END: &str = "window_end";
 
+/// Goes up with each release in which some SQL gives another result. A refresh does not build on
+/// values of another number.
+pub const SEMANTICS: u32 = 1;
+
 /// The versions of everything that decides a source's rows. Its JSON is part of the warehouse
 /// format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,4 +128,7 @@ pub struct SourceState {
     /// alone are not enough: a table that is restored from a backup reuses their numbers.
     #[serde(default)]
     pub contents: BTreeMap<String, u64>,
+    /// The [`SEMANTICS`] under which the rows were computed.
+    #[serde(default)]
+    pub semantics: u32,
 }

@@ -13,7 +13,7 @@ pub use self::feature::{
     comma_separated, references, windowed_features,
 };
 pub use self::materialization::{
-    Materialization, OfflineTable, OnlineSet, SourceState, TableVersion, WINDOW_END,
+    Materialization, OfflineTable, OnlineSet, SEMANTICS, SourceState, TableVersion, WINDOW_END,
 };
 pub use self::run_report::RunReport;
 pub use self::schedule::{SECOND, Schedule};

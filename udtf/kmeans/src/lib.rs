@@ -9,6 +9,8 @@
 //!    move the centres that Lloyd's algorithm left stuck, and carries the best up to all rows.
 //! 4. `numbering` orders the clusters by their centroids.
 //!
+//! [`gaussian_mixture`] starts from those clusters, and goes on in `mixture`.
+//!
 //! All searches for the nearest centre go through `simd`. Work runs on the current rayon pool.
 //!
 //! ```
@@ -22,6 +24,7 @@ mod improve;
 mod lloyd;
 mod margins;
 mod mean;
+mod mixture;
 mod numbering;
 mod options;
 mod points;
@@ -65,36 +68,54 @@ pub fn cluster(columns: &[&[f64]], options: &KMeansOptions, stop: Stop) -> Resul
 /// Like [`cluster`], with another implementation doing the search.
 ///
 /// `fit` gets every row (row-major, shifted and scaled, in an order that depends only on the
-/// values) and k, and returns a label below k for each row.
+/// values) and k, and returns k centres in the same form. Lloyd's algorithm then settles them, so
+/// that each row is in the cluster of its nearest centroid.
 pub fn cluster_with<E: From<Error>>(
     columns: &[&[f64]],
     options: &KMeansOptions,
-    fit: impl FnOnce(Vec<f64>, usize) -> Result<Vec<u32>, E>,
+    stop: Stop,
+    fit: impl FnOnce(Vec<f64>, usize) -> Result<Vec<f64>, E>,
 ) -> Result<Vec<u32>, E> {
     label_rows(columns, options, |rows, k| {
         let points = rows.points::<f64>();
 
         // The other implementation takes no weights, so repeat each point as often as it occurs.
         let mut matrix = Vec::new();
-        let mut first_copies = Vec::with_capacity(points.len());
         for (index, &copies) in points.weights.iter().enumerate() {
-            first_copies.push(matrix.len() / points.dims);
             (0..copies as usize).for_each(|_| matrix.extend_from_slice(points.row(index)));
         }
-        let labels = fit(matrix, k)?;
-
-        // Each point takes the label of its first copy.
-        let label = |&row: &usize| {
-            labels
-                .get(row)
-                .copied()
-                .filter(|&label| (label as usize) < k)
+        let centres = fit(matrix, k)?;
+        if centres.len() != k * points.dims {
+            return Err(Error::Shape.into());
+        }
+        let limits = lloyd::Limits {
+            iterations: options.max_iterations,
+            tolerance: 0.0,
+            stop,
         };
-        first_copies
-            .iter()
-            .map(|row| label(row).ok_or(Error::Shape.into()))
-            .collect()
+        Ok(lloyd::lloyd(&points, centres, limits)?.labels)
     })
+}
+
+/// Fits a mixture of at most `k` Gaussians, starting from the clusters of k-means. Returns each
+/// row's most likely component, numbered as [`cluster`] does, and its probability.
+pub fn gaussian_mixture(
+    columns: &[&[f64]],
+    options: &KMeansOptions,
+    stop: Stop,
+) -> Result<(Vec<u32>, Vec<f64>), Error> {
+    let mut probabilities = None;
+    let labels = label_rows(columns, options, |rows, k| {
+        let points = rows.points::<f64>();
+        let start = search::search(&points, k, options, stop)?.unwrap_or_default();
+        let likeliest = mixture::fit(&points, &start, k, stop)?;
+        let distinct_rows = rows.spread(&Vec::from_iter(0..rows.len() as u32));
+        let of_row = |&row: &u32| likeliest[row as usize].1;
+        probabilities = Some(distinct_rows.iter().map(of_row).collect());
+        Ok::<_, Error>(likeliest.iter().map(|&(label, _)| label).collect())
+    })?;
+    let probabilities = probabilities.unwrap_or_else(|| vec![1.0; labels.len()]);
+    Ok((labels, probabilities))
 }
 
 /// About how many bytes [`cluster`] needs beside its input.

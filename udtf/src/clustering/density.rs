@@ -1,29 +1,19 @@
-//! `dbscan` and `gaussian_mixture`, on linfa-clustering.
+//! `dbscan`, on linfa-clustering, and `gaussian_mixture`.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array};
 use datafusion::arrow::datatypes::{DataType, Field};
-use linfa::DatasetBase;
-use linfa::traits::{Fit, Transformer};
+use linfa::traits::Transformer;
 use linfa_nn::KdTree;
-use linfa_nn::distance::{Distance, L2Dist};
-use ndarray::{Array2, ArrayView, ArrayView1, Dimension};
-use rand_xoshiro::Xoshiro256Plus;
-use rand_xoshiro::rand_core::SeedableRng;
-use tarn_common::threads::cancelled;
 use tarn_common::{Error, Result};
-use tarn_kmeans::{Space, number_by_centroid};
+use tarn_kmeans::{KMeansOptions, Space, gaussian_mixture, number_by_centroid};
 
+use super::interrupt::interruptible;
 use super::labelling::{self, cluster_ids};
 use super::numbers::{kernel_error, matrix, with_selection_parameters};
 use super::operator;
-use crate::{Arguments, Binding, Partition, Signature, TableFunction};
-
-/// The most steps of expectation-maximization.
-const MAX_STEPS: u64 = 1000;
-/// The least gain of a step in log-likelihood. linfa's own 1e-3 stops on plateaus.
-const TOLERANCE: f64 = 1e-4;
+use crate::{Arguments, Binding, Signature, TableFunction};
 
 /// Puts values that follow [`Space::order`] in the order of the input.
 fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = T>) -> Vec<T> {
@@ -32,33 +22,6 @@ fn by_input<T: Clone + Default>(space: &Space, values: impl IntoIterator<Item = 
         ordered[row] = value;
     }
     ordered
-}
-
-/// The Euclidean distance, with a way to cancel. linfa cannot be told to stop, so once the call is
-/// cancelled every distance is infinite, which leaves linfa nothing to do.
-#[derive(Clone)]
-struct Euclidean<'a>(&'a Partition);
-
-impl Distance<f64> for Euclidean<'_> {
-    fn distance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
-        self.rdistance(a, b).sqrt()
-    }
-
-    fn rdistance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
-        if self.0.is_cancelled() {
-            f64::INFINITY
-        } else {
-            L2Dist.rdistance(a, b)
-        }
-    }
-
-    fn rdist_to_dist(&self, squared: f64) -> f64 {
-        squared.sqrt()
-    }
-
-    fn dist_to_rdist(&self, distance: f64) -> f64 {
-        distance * distance
-    }
 }
 
 /// The `dbscan` table function. A row that is noise gets a NULL `cluster_id`.
@@ -93,20 +56,15 @@ impl TableFunction for Dbscan {
             let found = if rows < min_points.max(2) {
                 vec![None; rows]
             } else {
-                let found = linfa_clustering::Dbscan::params_with(
-                    min_points.max(2),
-                    Euclidean(partition),
-                    KdTree,
-                )
-                .tolerance(eps)
-                .transform(&matrix(space.matrix(), columns.len())?);
-                found
-                    .map_err(|error| Error::new(format!("dbscan: {error}")))?
-                    .to_vec()
+                let points = matrix(space.matrix(), columns.len())?;
+                interruptible(partition, |distance| {
+                    linfa_clustering::Dbscan::params_with(min_points.max(2), distance, KdTree)
+                        .tolerance(eps)
+                        .transform(&points)
+                        .map_err(|error| Error::new(format!("dbscan: {error}")))
+                })?
+                .to_vec()
             };
-            if partition.is_cancelled() {
-                return Err(cancelled());
-            }
 
             // linfa needs two points for a cluster. If one is enough, each row that it calls noise
             // becomes a cluster of its own.
@@ -162,62 +120,20 @@ impl TableFunction for GaussianMixture {
     }
 
     fn bind(&self, arguments: &Arguments) -> Result<Binding> {
-        let k = arguments.integer("k")?.max(1) as usize;
-        let standardize = arguments.flag("standardize")?;
-        let seed = arguments.integer("seed")?;
-        labelling::bind(
-            arguments,
-            Some(Field::new("probability", DataType::Float64, true)),
-            move |numbers, _| {
-                let columns = numbers.slices();
-                let space = Space::new(&columns, standardize).map_err(kernel_error)?;
-                let likeliest = match k.min(space.distinct()) {
-                    0 | 1 => vec![(0, 1.0); space.order().len()],
-                    k => mixture(
-                        matrix(space.matrix(), columns.len())?,
-                        k,
-                        seed.cast_unsigned(),
-                    )?,
-                };
-                let (mut labels, probabilities): (Vec<u32>, Vec<f64>) =
-                    by_input(&space, likeliest).into_iter().unzip();
-                number_by_centroid(&columns, &mut labels);
-                Ok(vec![
-                    cluster_ids(labels.into_iter()),
-                    Arc::new(Float64Array::from(probabilities)),
-                ])
-            },
-        )
+        let options = KMeansOptions {
+            standardize: arguments.flag("standardize")?,
+            seed: arguments.integer("seed")?.cast_unsigned(),
+            ..KMeansOptions::new(arguments.integer("k")?.max(1) as usize)
+        };
+        let probability = Field::new("probability", DataType::Float64, true);
+        labelling::bind(arguments, Some(probability), move |numbers, partition| {
+            let stop = || partition.is_cancelled();
+            let (labels, probabilities) =
+                gaussian_mixture(&numbers.slices(), &options, &stop).map_err(kernel_error)?;
+            Ok(vec![
+                cluster_ids(labels.into_iter()),
+                Arc::new(Float64Array::from(probabilities)),
+            ])
+        })
     }
-}
-
-/// Each row's most likely component, and its probability.
-fn mixture(mut points: Array2<f64>, k: usize, seed: u64) -> Result<Vec<(u32, f64)>> {
-    // Move the points near the origin. linfa multiplies before it subtracts, which loses all
-    // precision on data with a large offset.
-    let first = points.row(0).to_owned();
-    points -= &first;
-    let model = linfa_clustering::GaussianMixtureModel::params_with_rng(
-        k,
-        Xoshiro256Plus::seed_from_u64(seed),
-    )
-    .max_n_iterations(MAX_STEPS)
-    .tolerance(TOLERANCE)
-    .fit(&DatasetBase::from(points.view()))
-    .map_err(|error| {
-        Error::new(format!("gaussian_mixture found no fit: {error}"))
-            .with_help(["try standardize => true, a smaller k, or fewer columns"])
-    })?;
-    let likeliest = |row: ArrayView1<f64>| {
-        (0..)
-            .zip(row.iter().copied())
-            .max_by(|a, b| a.1.total_cmp(&b.1))
-            .unwrap_or((0, 1.0))
-    };
-    Ok(model
-        .predict_proba(&points)
-        .rows()
-        .into_iter()
-        .map(likeliest)
-        .collect())
 }

@@ -2,12 +2,13 @@
 
 use datafusion::arrow::datatypes::DataType;
 use linfa::DatasetBase;
-use linfa::traits::{Fit, Predict};
+use linfa::traits::Fit;
 use rand_xoshiro::Xoshiro256Plus;
 use rand_xoshiro::rand_core::SeedableRng;
 use tarn_common::{Error, Result};
 use tarn_kmeans::KMeansOptions;
 
+use super::interrupt::interruptible;
 use super::labelling::{self, cluster_ids};
 use super::numbers::{kernel_error, matrix, with_selection_parameters};
 use super::operator;
@@ -86,33 +87,39 @@ impl KMeansSearch {
             k: k.max(1) as usize,
             ..self.options
         };
+        let stop = || partition.is_cancelled();
         let labels = if self.with_linfa {
-            tarn_kmeans::cluster_with(columns, &options, |values, k| {
-                self.linfa(values, columns.len(), k).map_err(KernelError)
+            tarn_kmeans::cluster_with(columns, &options, &stop, |values, k| {
+                self.linfa(values, columns.len(), k, partition)
+                    .map_err(KernelError)
             })
         } else {
-            tarn_kmeans::cluster(columns, &options, &|| partition.is_cancelled())
-                .map_err(KernelError::from)
+            tarn_kmeans::cluster(columns, &options, &stop).map_err(KernelError::from)
         };
         labels.map_err(|KernelError(error)| error)
     }
 
-    /// Clusters row-major `values` with linfa's k-means in place of Tarn's.
-    fn linfa(&self, mut values: Vec<f64>, dims: usize, k: usize) -> Result<Vec<u32>> {
+    /// The centres that linfa's k-means finds for row-major `values`.
+    fn linfa(
+        &self,
+        mut values: Vec<f64>,
+        dims: usize,
+        k: usize,
+        partition: &Partition,
+    ) -> Result<Vec<f64>> {
         // linfa's tolerance is a distance, so the points are given a typical size of 1.
         let size = (values.iter().map(|x| x * x).sum::<f64>() / values.len() as f64).sqrt();
         values.iter_mut().for_each(|x| *x /= size);
         let points = matrix(values, dims)?;
-        let model = linfa_clustering::KMeans::params_with_rng(
-            k,
-            Xoshiro256Plus::seed_from_u64(self.options.seed),
-        )
-        .n_runs(self.options.restarts)
-        .max_n_iterations(self.options.max_iterations as u64)
-        .fit(&DatasetBase::from(points.view()))
-        .map_err(|error| Error::new(format!("k_means with linfa: {error}")))?;
-        let labels: ndarray::Array1<usize> = model.predict(&points);
-        Ok(labels.iter().map(|&label| label as u32).collect())
+        interruptible(partition, |distance| {
+            let random = Xoshiro256Plus::seed_from_u64(self.options.seed);
+            let model = linfa_clustering::KMeans::params_with(k, random, distance)
+                .n_runs(self.options.restarts)
+                .max_n_iterations(self.options.max_iterations as u64)
+                .fit(&DatasetBase::from(points.view()))
+                .map_err(|error| Error::new(format!("k_means with linfa: {error}")))?;
+            Ok(model.centroids().iter().map(|x| x * size).collect())
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The built-in clustering functions.
 
 mod density;
+mod interrupt;
 mod k_means;
 mod labelling;
 mod model;

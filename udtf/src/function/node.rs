@@ -50,7 +50,7 @@ impl TableFunctionNode {
 
 impl UserDefinedLogicalNodeCore for TableFunctionNode {
     fn name(&self) -> &str {
-        "TableFunction"
+        tarn_dialect::TABLE_FUNCTION_NODE
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
