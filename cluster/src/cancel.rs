@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ballista_core::JobId;
+use ballista_core::config::BALLISTA_JOB_NAME;
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::protobuf::ShuffleWritePartition;
 use ballista_executor::execution_engine::{
     DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor,
@@ -17,6 +19,7 @@ use datafusion::prelude::SessionConfig;
 use tokio::sync::watch;
 
 use crate::connections::Connections;
+use crate::secret::{Pass, Purpose};
 
 /// An extension of a task's settings. Its sender is dropped when the task ends or is cancelled.
 struct CancelSignal(watch::Receiver<()>);
@@ -29,7 +32,8 @@ pub async fn task_cancelled(context: &TaskContext) {
     }
 }
 
-/// Ballista's default execution engine, with tasks that support [`task_cancelled`].
+/// Ballista's default execution engine, with tasks that support [`task_cancelled`]. It runs only a
+/// task that has the scheduler's pass, since Ballista takes tasks from whoever connects.
 pub struct Cancellable(DefaultExecutionEngine);
 
 impl Cancellable {
@@ -51,6 +55,9 @@ impl ExecutionEngine for Cancellable {
         folder: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
+        let settings = config.ballista_config();
+        let given = settings.settings().get(BALLISTA_JOB_NAME);
+        Pass::to(Purpose::RunTask)?.check(given.map_or("", String::as_str))?;
         Ok(Arc::new(CancellableTask(self.0.create_query_stage_exec(
             job, stage, task, partitions, plan, folder, config,
         )?)))

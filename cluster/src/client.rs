@@ -18,12 +18,13 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tarn_common::limits::memory_limit;
 use tarn_common::{Error, ErrorKind, Result};
-use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Streaming};
 
 use crate::connections::Connections;
 use crate::failure::{cluster_fault, unpacked};
 use crate::network::{HEARTBEAT, MAX_MESSAGE, SILENCE, SchedulerUrl};
+use crate::secret::{Pass, Purpose};
 
 /// How often a job is run before a fault of the cluster becomes the statement's error. One dead
 /// executor can spoil two runs: that in which it dies, and that in which the scheduler notices.
@@ -62,7 +63,9 @@ fn classify(report: &str) -> AttemptError {
 impl Client {
     pub async fn connect(url: &SchedulerUrl) -> Result<Self> {
         let endpoint = Endpoint::new(url.to_string()).map_err(cluster_fault)?;
+        let endpoint = endpoint.user_agent(Pass::to(Purpose::Schedule)?.as_str());
         let channel = endpoint
+            .map_err(cluster_fault)?
             .connect_timeout(SILENCE)
             .http2_keep_alive_interval(SILENCE)
             .connect()
@@ -140,7 +143,10 @@ impl Client {
             .scheduler
             .execute_query_push(request)
             .await
-            .map_err(|status| classify(status.message()))?
+            .map_err(|status| match status.code() {
+                Code::Unauthenticated => Error::of_kind(ErrorKind::Denied, status.message()).into(),
+                _ => classify(status.message()),
+            })?
             .into_inner())
     }
 }

@@ -11,9 +11,11 @@ use ballista_core::client_pool::{BallistaClientPool, PooledClient};
 use ballista_core::error::Result;
 use ballista_core::extension::BallistaConfigGrpcEndpoint;
 use ballista_core::utils::GrpcClientConfig;
+use datafusion::common::DataFusionError;
 use tokio::sync::Mutex;
 
 use crate::network::MAX_MESSAGE;
+use crate::secret::{Pass, Purpose};
 
 /// How many bytes HTTP/2 may have in flight on one connection.
 const CONNECTION_WINDOW: u32 = 64 << 20;
@@ -34,13 +36,15 @@ impl Connections {
             return Ok(client.clone());
         }
 
+        let pass = Pass::to(Purpose::FetchRows).map_err(DataFusionError::from)?;
+
         // Connect without holding the lock. If two tasks race, both use the first to be stored.
         let client = BallistaClient::try_new(
             host,
             port,
             MAX_MESSAGE,
             false,
-            None,
+            Some(Arc::new(BallistaConfigGrpcEndpoint::new(pass.sender()))),
             IO_RETRIES,
             IO_RETRY_WAIT_MS,
             CONNECTION_WINDOW,

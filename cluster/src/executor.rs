@@ -4,14 +4,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
+use ballista_core::extension::{EndpointOverrideFn, SessionConfigExt};
+use ballista_core::utils::{GrpcClientConfig, create_grpc_client_endpoint, create_grpc_server};
+use ballista_executor::ArrowFlightServerProvider;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_executor::flight_service::BallistaFlightService;
 use tarn_common::{Error, Result};
 use tarn_engine::Engine;
+use tonic::service::interceptor::InterceptedService;
 
 use crate::Listen;
 use crate::cancel::Cancellable;
 use crate::failure::cluster_fault;
 use crate::network::{HEARTBEAT, MAX_MESSAGE, SchedulerUrl, ballista_config};
+use crate::secret::{Pass, Purpose};
 use crate::task::TaskCodec;
 
 /// A node that runs the tasks that a scheduler gives it.
@@ -76,6 +83,8 @@ impl Executor {
             override_execution_engine: Some(Arc::new(Cancellable::new())),
             override_config_producer: Some(Arc::new(ballista_config)),
             override_physical_codec: Some(Arc::new(TaskCodec::new(Some(engine.clone())))),
+            override_create_grpc_client_endpoint: Some(only_to(&scheduler)?),
+            override_arrow_flight_service: Some(rows_service()?),
             ..ExecutorProcessConfig::default()
         };
 
@@ -111,4 +120,29 @@ impl Executor {
         let second = Listen(SocketAddr::new(address.ip(), next)).bind()?;
         Ok([first.local_addr()?.port(), second.local_addr()?.port()])
     }
+}
+
+/// Sends every report to `scheduler`, with the pass. Ballista would report on a task to whatever
+/// address came with the task.
+fn only_to(scheduler: &SchedulerUrl) -> Result<EndpointOverrideFn> {
+    let config = GrpcClientConfig::from(&ballista_config().ballista_config());
+    let endpoint = create_grpc_client_endpoint(scheduler.to_string(), Some(&config));
+    let endpoint = endpoint.map_err(cluster_fault)?;
+    let with_pass = Pass::to(Purpose::Schedule)?.sender();
+    Ok(Arc::new(move |_| with_pass(endpoint.clone())))
+}
+
+/// Ballista's service of a task's rows, for those who have the pass.
+fn rows_service() -> Result<Arc<ArrowFlightServerProvider>> {
+    let pass = Pass::to(Purpose::FetchRows)?;
+    Ok(Arc::new(move |folder, address, mut shutdown, config| {
+        let service = FlightServiceServer::new(BallistaFlightService::new(folder))
+            .max_decoding_message_size(MAX_MESSAGE)
+            .max_encoding_message_size(MAX_MESSAGE);
+        let service = InterceptedService::new(service, pass.clone().interceptor());
+        tokio::spawn(async move {
+            let server = create_grpc_server(&config).add_service(service);
+            Ok(server.serve_with_shutdown(address, shutdown.recv()).await?)
+        })
+    }))
 }

@@ -36,6 +36,7 @@ mod place;
 mod route;
 mod running;
 mod scheduler;
+mod secret;
 mod service;
 mod slot;
 mod step;

@@ -20,7 +20,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// How long a node may be silent before it is taken for dead.
 pub const SILENCE: Duration = Duration::from_secs(10);
 
-/// Who may connect to a node. A node asks for no password, and runs whatever it is sent.
+/// Who may connect to a node. It runs code for whoever has the secret, and encrypts nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     /// Programs on this machine. Any other address is refused.
@@ -47,7 +47,7 @@ impl Listen {
         })?;
         if reach == Reach::Loopback && !found.ip().is_loopback() {
             let message =
-                format!("{address} is open to other machines, and a node runs whatever it is sent");
+                format!("{address} is open to other machines, and a node encrypts nothing");
             return Err(Error::new(message)
                 .with_help(["if only trusted machines can reach it, add --trusted-network"]));
         }

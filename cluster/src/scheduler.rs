@@ -8,6 +8,7 @@ use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use tarn_common::Result;
 use tokio::net::TcpListener;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -15,6 +16,7 @@ use crate::Listen;
 use crate::failure::cluster_fault;
 use crate::network::{MAX_MESSAGE, SILENCE, ballista_config};
 use crate::running::RunningJobs;
+use crate::secret::{Pass, Purpose};
 use crate::service::Service;
 use crate::task::TaskCodec;
 
@@ -25,6 +27,8 @@ pub struct Scheduler(TcpListener);
 impl Scheduler {
     /// Binds the address. Connections wait until [`Self::run`].
     pub fn bind(listen: Listen) -> Result<Self> {
+        // Report a secret that cannot be used before the node says that it listens.
+        Pass::to(Purpose::Schedule)?;
         let listener = listen.bind()?;
         listener.set_nonblocking(true)?;
         Ok(Self(TcpListener::from_std(listener)?))
@@ -67,9 +71,14 @@ impl Scheduler {
             .await
             .map_err(cluster_fault)?;
         running.ballista.get_or_init(|| ballista.clone());
-        let service = SchedulerGrpcServer::new(Service { ballista, running })
-            .max_decoding_message_size(MAX_MESSAGE)
-            .max_encoding_message_size(MAX_MESSAGE);
+        let service = SchedulerGrpcServer::new(Service {
+            ballista,
+            running,
+            task_pass: Pass::to(Purpose::RunTask)?,
+        })
+        .max_decoding_message_size(MAX_MESSAGE)
+        .max_encoding_message_size(MAX_MESSAGE);
+        let service = InterceptedService::new(service, Pass::to(Purpose::Schedule)?.interceptor());
 
         // Serve only HTTP/2. Ballista's own server also takes HTTP/1, by which a web page could
         // reach a node on loopback.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::protobuf as proto;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
@@ -15,6 +16,7 @@ use tonic::{Request, Response, Status};
 
 use crate::network::ballista_config;
 use crate::running::{Ballista, RunningJobs};
+use crate::secret::Pass;
 use crate::task::TaskCodec;
 
 type Updates = BoxStream<'static, Result<proto::GetJobStatusResult, Status>>;
@@ -23,6 +25,7 @@ type Updates = BoxStream<'static, Result<proto::GetJobStatusResult, Status>>;
 pub struct Service {
     pub ballista: Ballista,
     pub running: Arc<RunningJobs>,
+    pub task_pass: Pass,
 }
 
 impl Service {
@@ -33,7 +36,10 @@ impl Service {
                 "this scheduler takes only Tarn's jobs",
             ));
         };
-        let session = Arc::new(SessionContext::new_with_config(ballista_config()));
+
+        // Ballista sends a job's settings with each of its tasks.
+        let config = ballista_config().with_ballista_job_name(self.task_pass.as_str());
+        let session = Arc::new(SessionContext::new_with_config(config));
         let plan = physical_plan_from_bytes_with_extension_codec(
             &plan,
             &session.task_ctx(),

@@ -22,6 +22,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tarn_common::Error;
 use tarn_common::batch::{compacted, with_columns};
+use tarn_common::settings::Settings;
 use tarn_common::threads::cancelled;
 use tarn_common::wire::SerializedColumns;
 use tarn_engine::Engine;
@@ -94,6 +95,9 @@ impl StepExec {
         }
         // The executor's threads each have a partition of their own.
         options.execution.target_partitions = 1;
+        let settings = Settings::of(options);
+        let _cancel = settings.cancellation.on_drop();
+        options.extensions.insert(settings);
 
         // Go straight to physical planning. The caller has analyzed and optimized the plan, and
         // Tarn's rules must not apply twice.

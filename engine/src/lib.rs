@@ -45,6 +45,7 @@ mod warehouse;
 
 pub use api::{Batches, Engine, EngineBuilder, InputTypes, Lookup, Rows, Session};
 pub use datafusion::arrow;
+pub use datafusion::execution::memory_pool::MemoryReservation;
 pub use execution::{Placement, WorkerResources};
 pub use jobs::Jobs;
 pub use statement::help;

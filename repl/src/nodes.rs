@@ -32,7 +32,7 @@ pub struct ExecutorCommand {
 
 #[derive(clap::Args)]
 struct Network {
-    /// Allow an address other than loopback. Whoever can connect can run any code as this user
+    /// Allow an address other than loopback. Whoever can read its traffic can run any code as this user
     #[arg(long)]
     trusted_network: bool,
 }

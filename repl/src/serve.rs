@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tarn_engine::{Engine, Session};
+use tarn_engine::{Engine, Error, Session};
 use tarn_server::{Server, ServerOptions};
 
 use crate::logs::LogFormat;
@@ -22,6 +22,9 @@ pub struct Serve {
     /// A PEM file with its key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Allow an address other than loopback without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_unencrypted: bool,
     /// How long one statement may run
     #[arg(
         long,
@@ -61,6 +64,15 @@ impl Serve {
         )
         .await?;
         let url = server.url()?;
+        if is_plain && !server.address()?.ip().is_loopback() && !self.allow_unencrypted {
+            let error = Error::new(format!(
+                "other machines can reach {url}, and tokens and rows would cross the network \
+                 unencrypted"
+            ));
+            let help = "add --tls-cert and --tls-key, or behind a proxy that encrypts, \
+                        --allow-unencrypted";
+            return Err(error.with_help([help]).into());
+        }
         let first_signal = signal()?;
         let (closed, input_closed) = tokio::sync::oneshot::channel();
 
@@ -74,14 +86,6 @@ impl Serve {
         } else if log_format == LogFormat::Text {
             // A log of JSON has nothing else in it. Its first line gives the URL.
             to_stderr(&format!("Tarn is listening on {url}"));
-        }
-        if is_plain && !server.address()?.ip().is_loopback() {
-            let warning =
-                "without --tls-cert and --tls-key, tokens and rows cross the network unencrypted";
-            match log_format {
-                LogFormat::Text => to_stderr(&format!("warning: {warning}")),
-                LogFormat::Json => tracing::warn!("{warning}"),
-            }
         }
 
         // Print the link only to a terminal, never into a log: it is as good as a token.

@@ -31,8 +31,13 @@ impl<T: serde::de::DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> 
     }
 }
 
-/// Reads the whole body, unless its declared or actual length is past `limit` bytes.
-pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
+/// Reads the whole body, unless its declared or actual length is past `limit` bytes, or is more
+/// than `reserve` grants.
+pub async fn read(
+    request: Request,
+    limit: usize,
+    reserve: impl Fn(usize) -> bool,
+) -> Result<Vec<u8>, Failure> {
     let length = request
         .headers()
         .get(header::CONTENT_LENGTH)
@@ -40,13 +45,22 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
     let awaits_continue = request.headers().contains_key(header::EXPECT);
     let mut parts = request.into_body().into_data_stream();
     let mut bytes = Vec::new();
-    while length.unwrap_or(0).max(bytes.len()) <= limit {
+    let refusal = loop {
+        let needed = length.unwrap_or(0).max(bytes.len());
+        if needed > limit {
+            break format!("the body is past the limit of {} MiB", limit >> 20);
+        }
+        if !reserve(needed) {
+            break "the body does not fit in the server's memory limit; send smaller parts".into();
+        }
+        bytes.reserve_exact(needed - bytes.len());
         match timeout(READ_TIMEOUT, parts.next()).await {
             Ok(None) => return Ok(bytes),
             Ok(Some(Ok(part))) => bytes.extend_from_slice(&part),
             _ => return Err(Failure::invalid("the body broke off")),
         }
-    }
+    };
+    drop(bytes);
 
     // The body is too large. Many clients do not read a response before they have sent everything,
     // so discard what they send for up to a second.
@@ -59,15 +73,12 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>, Failure> {
         )
         .await;
     }
-    Err(Failure::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the body is past the limit of {} MiB", limit >> 20),
-    ))
+    Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, refusal))
 }
 
 /// Reads the body as UTF-8 text, without a byte order mark.
 pub async fn text(request: Request) -> Result<String, Failure> {
-    let text = String::from_utf8(read(request, MAX_TEXT_BYTES).await?)
+    let text = String::from_utf8(read(request, MAX_TEXT_BYTES, |_| true).await?)
         .map_err(|_| Failure::invalid("the body is not UTF-8 text"))?;
     Ok(if let Some(rest) = text.strip_prefix('\u{feff}') {
         rest.into()

@@ -10,6 +10,7 @@ use tarn_common::threads::locked;
 use tarn_engine::{ErrorKind, Session};
 
 use crate::app::App;
+use crate::connections::Connection;
 use crate::failure::Failure;
 
 /// A request's user.
@@ -42,9 +43,10 @@ impl Caller {
         let token = bearer(headers)?;
         let stamp = app.engine.stamp()?;
 
-        // A token that was checked stays valid until the catalog changes.
+        // A token that was checked stays valid until it expires or the catalog changes.
         if let (checked_at, known) = &*locked(&app.tokens.checked)
             && let Some(session) = known.get(token).filter(|_| *checked_at == stamp)
+            && !session.has_expired()
         {
             return Ok(Self {
                 session: session.clone(),
@@ -75,7 +77,11 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        Self::of(app, &parts.headers)
+        let caller = Self::of(app, &parts.headers)?;
+        if let Some(connection) = parts.extensions.get::<Arc<Connection>>() {
+            connection.mark_authenticated();
+        }
+        Ok(caller)
     }
 }
 

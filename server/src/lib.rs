@@ -8,6 +8,7 @@ mod app;
 mod blocking;
 mod body;
 mod caller;
+mod connections;
 mod failure;
 mod flows;
 mod invocations;
@@ -32,7 +33,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::{delete, get, post, put};
-use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use tarn_engine::{Engine, Error, Result, Session};
 
@@ -40,6 +40,7 @@ use self::failure::Failure;
 use crate::app::App;
 use crate::blocking::blocking;
 use crate::caller::Caller;
+use crate::connections::{IDLE_TIMEOUT, LimitedAcceptor};
 use crate::page_files::Page;
 
 /// How long requests and jobs that have begun may take after the signal to stop.
@@ -121,9 +122,12 @@ impl Server {
             // the program has already installed one, which is then used.
             let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             let config = RustlsConfig::from_pem_file(certificate, key).await;
-            tls = Some(config.map_err(|error| {
+            let config = config.map_err(|error| {
                 Error::from(error).within("cannot use the TLS certificate and key")
-            })?);
+            })?;
+            let mut config = Arc::unwrap_or_clone(config.get_inner());
+            config.alpn_protocols = vec![b"http/1.1".to_vec()];
+            tls = Some(RustlsConfig::from_config(Arc::new(config)));
         }
         let page = Page::of(options.page.as_deref())?;
         let listener = TcpListener::bind(&options.listen)
@@ -187,18 +191,26 @@ impl Server {
         );
         let Self { app, listener, tls } = self;
         let handle = axum_server::Handle::new();
-        let server = axum_server::from_tcp(listener)?.handle(handle.clone());
+        let mut server = axum_server::from_tcp(listener)?
+            .handle(handle.clone())
+            .http1_only()
+            .first_request_timeout(IDLE_TIMEOUT);
+        // This timer also runs between the requests of a connection. HTTP/2 has none like it.
+        server
+            .http_builder()
+            .http1()
+            .header_read_timeout(IDLE_TIMEOUT);
         let service = routes(&app).into_make_service();
         let jobs = app.engine.start_jobs();
         let serving = async {
             match tls {
                 Some(tls) => {
                     server
-                        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
+                        .acceptor(RustlsAcceptor::new(tls).acceptor(LimitedAcceptor::new()))
                         .serve(service)
                         .await
                 }
-                None => server.acceptor(NoDelayAcceptor).serve(service).await,
+                None => server.acceptor(LimitedAcceptor::new()).serve(service).await,
             }
         };
 

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use futures::{TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde_json::json;
+use tarn_common::threads::cancelled;
 use tarn_engine::arrow::array::{RecordBatch, RecordBatchOptions};
 use tarn_engine::arrow::compute::cast;
 use tarn_engine::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use tarn_engine::arrow::ipc::writer::StreamWriter;
-use tarn_engine::{Batches, Error, JsonRows, Result, type_name};
-use tokio::sync::OwnedSemaphorePermit;
+use tarn_engine::{Batches, Error, JsonRows, MemoryReservation, Result, type_name};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 use crate::blocking;
@@ -73,7 +74,7 @@ impl ResultStream {
     }
 
     /// Responds with one JSON object that has the columns and all the rows.
-    pub async fn into_json(mut self) -> Result<Response, Failure> {
+    pub async fn into_json(mut self, memory: MemoryReservation) -> Result<Response, Failure> {
         let schema = self.batches.schema();
         let mut rows = JsonRows::objects(&schema);
         let columns = rows
@@ -99,6 +100,7 @@ impl ResultStream {
                 );
                 return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
             }
+            memory.try_resize(out.len()).map_err(Error::from)?;
         }
 
         out.push(b']');
@@ -133,30 +135,46 @@ impl ResultStream {
         let first = self.next().await?;
         let writer = StreamWriter::try_new(Vec::new(), &schema).map_err(Error::from)?;
 
-        // Each part of the body is one batch, the end of the stream, or an error. The state is
-        // `None` after the last two.
-        let parts = stream::unfold(Some((self, writer, Some(first))), move |state| {
-            let schema = Arc::clone(&schema);
-            async move {
-                let (mut results, writer, first) = state?;
-                let part = async {
-                    let batch = if let Some(first) = first {
-                        first
-                    } else {
-                        results.next().await?
-                    };
-                    blocking(move || Ok(encode(writer, &schema, batch)?)).await
-                };
-                Some(match part.await {
-                    Ok((bytes, writer)) => (
-                        Ok::<_, Infallible>(bytes),
-                        writer.map(|writer| (results, writer, None)),
-                    ),
-                    Err(failure) => (Ok(broken_off(&failure)), None),
-                })
+        // The batches are read in a task of their own. The body is polled only while the client
+        // reads, and the statement must end at its deadline even if the client does not.
+        let (sender, mut receiver) = mpsc::channel(1);
+        let sending = tokio::spawn(async move {
+            tokio::select! {
+                sent = self.send_arrow(writer, schema, first, &sender) => sent,
+                () = sender.closed() => Ok(()),
             }
         });
-        Ok(([(header::CONTENT_TYPE, ARROW)], Body::from_stream(parts)).into_response())
+        let last = async {
+            let sent = sending
+                .await
+                .unwrap_or_else(|panic| Err(Error::from(panic).into()));
+            stream::iter(sent.err().map(|failure| broken_off(&failure)))
+        };
+        let parts =
+            stream::poll_fn(move |task| receiver.poll_recv(task)).chain(last.flatten_stream());
+        let body = Body::from_stream(parts.map(Ok::<_, Infallible>));
+        Ok(([(header::CONTENT_TYPE, ARROW)], body).into_response())
+    }
+
+    /// Sends `batch` and those after it, and then the end of the stream.
+    async fn send_arrow(
+        &mut self,
+        mut writer: ArrowStreamWriter,
+        schema: SchemaRef,
+        mut batch: Option<RecordBatch>,
+        body: &mpsc::Sender<Vec<u8>>,
+    ) -> Result<(), Failure> {
+        loop {
+            let schema = Arc::clone(&schema);
+            let (bytes, unfinished) = blocking(move || Ok(encode(writer, &schema, batch)?)).await?;
+            let sent = body.send(bytes).map_err(|_| cancelled());
+            in_time(self.deadline, sent).await?;
+            let Some(unfinished) = unfinished else {
+                return Ok(());
+            };
+            writer = unfinished;
+            batch = self.next().await?;
+        }
     }
 }
 

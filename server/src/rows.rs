@@ -4,9 +4,9 @@ use axum::Json;
 use axum::extract::Request;
 use axum::http::header;
 use serde_json::{Value, json};
-use tarn_engine::Rows;
 use tarn_engine::arrow::ipc::reader::StreamReader;
 use tarn_engine::arrow::ipc::root_as_message;
+use tarn_engine::{MemoryReservation, Rows};
 
 use crate::app::AppState;
 use crate::blocking;
@@ -23,7 +23,8 @@ pub async fn append(
 ) -> Result<Json<Value>, Failure> {
     let _permit = app.sessions.permit(&caller.session).await?;
     let session = caller.session.fresh();
-    let appended = session.append(&name, read(request).await?).await?;
+    let memory = app.engine.reserve("a request's body");
+    let appended = session.append(&name, read(request, &memory).await?).await?;
     Ok(Json(json!({"rows": appended})))
 }
 
@@ -36,20 +37,25 @@ pub async fn upload(
 ) -> Result<Json<Value>, Failure> {
     let _permit = app.sessions.permit(&caller.session).await?;
     let session = app.sessions.find(&caller.session, Some(&id))?;
-    let uploaded = session.upload(&name, read(request).await?).await?;
+    let memory = app.engine.reserve("a request's body");
+    let uploaded = session.upload(&name, read(request, &memory).await?).await?;
     Ok(Json(json!({"rows": uploaded})))
 }
 
 /// Reads the body as Arrow, Parquet or CSV, according to its content type. Any other type is taken
 /// for JSON Lines, so that `curl -d` works as it is.
-async fn read(request: Request) -> Result<Rows, Failure> {
+async fn read(request: Request, memory: &MemoryReservation) -> Result<Rows, Failure> {
     let kind = request
         .headers()
         .get(header::CONTENT_TYPE)
         .and_then(|kind| kind.to_str().ok())
         .unwrap_or_default()
         .to_lowercase();
-    let bytes = body::read(request, body::MAX_ROWS_BYTES).await?;
+
+    // The decoded rows will be held beside the body, so refuse at once if they have no room.
+    let reserve = |bytes| memory.try_resize(2 * bytes).is_ok();
+    let bytes = body::read(request, body::MAX_ROWS_BYTES, reserve).await?;
+    memory.resize(bytes.len());
     match kind.split(';').next().unwrap_or_default().trim() {
         crate::results::ARROW => blocking(move || arrow(&bytes)).await,
         "application/vnd.apache.parquet" => Ok(Rows::Parquet(bytes)),

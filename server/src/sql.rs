@@ -132,6 +132,8 @@ pub async fn run(app: AppState, caller: Caller, request: Request) -> Result<Resp
     if wants_arrow {
         results.into_arrow().await
     } else {
-        results.into_json().await
+        results
+            .into_json(app.engine.reserve("a result as JSON"))
+            .await
     }
 }

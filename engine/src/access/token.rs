@@ -17,9 +17,28 @@ pub fn id_of(token: &str) -> Option<&str> {
     token.strip_prefix("tarn_")?.split('_').next()
 }
 
-/// The hash that the catalog stores. A secret this long cannot be guessed, so the hash need not be
-/// slow or salted.
-pub fn hash(token: &str) -> String {
+/// What the catalog stores of a token: its hash, and after a space the time at which it expires, in
+/// microseconds since 1970. This is part of the warehouse format.
+pub fn stored(token: &str, expiry: Option<i64>) -> String {
+    match expiry {
+        Some(expiry) => format!("{} {expiry}", hash(token)),
+        None => hash(token),
+    }
+}
+
+/// Whether `token` is the one that `stored` was made of.
+pub fn matches(token: &str, stored: &str) -> bool {
+    stored.split(' ').next() == Some(&hash(token))
+}
+
+/// The expiry in what [`stored`] returned. One that cannot be read has passed.
+pub fn expiry(stored: &str) -> Option<i64> {
+    let (_, expiry) = stored.split_once(' ')?;
+    Some(expiry.parse().unwrap_or(0))
+}
+
+/// A secret this long cannot be guessed, so the hash need not be slow or salted.
+fn hash(token: &str) -> String {
     Sha256::digest(token)
         .iter()
         .map(|byte| format!("{byte:02x}"))

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use tarn_common::settings::Cancellation;
 use tarn_common::{Error, ErrorKind, Result};
 
 use crate::execution::Task;
@@ -21,11 +22,13 @@ pub async fn run_attempts<T: Send + 'static>(
     attempt: Attempt<T>,
 ) -> Result<T> {
     let runtime = session.warehouse.handle.clone();
+    let cancellation = Cancellation::default();
+    let guard = cancellation.on_drop();
     let retry_loop = async move {
         let mut attempts = 0;
         loop {
             session.progress.restart();
-            let context = Context::new(session.clone());
+            let context = Context::cancellable(session.clone(), &cancellation);
             let result = attempt(&context).await;
             context.folders.finish().await;
 
@@ -46,5 +49,7 @@ pub async fn run_attempts<T: Send + 'static>(
             tokio::time::sleep(Duration::from_millis(wait_millis)).await;
         }
     };
-    Task::spawn(&runtime, retry_loop).await
+    let result = Task::spawn(&runtime, retry_loop).await?;
+    guard.disarm();
+    Ok(result)
 }

@@ -12,7 +12,8 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use tarn_common::{Outcome, Result};
+use tarn_common::settings::{CancelOnDrop, Cancellation, Settings};
+use tarn_common::{Error, Outcome, Result};
 use tarn_dialect::syntax::Parameters;
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -30,6 +31,8 @@ pub struct Batches {
     /// The channel of batches and the task that fills it. It is `None` once the rows have ended,
     /// and for a statement without rows.
     running: Option<(mpsc::Receiver<RecordBatch>, Task<()>)>,
+    /// Stops the query's computations, which dropping the task does not.
+    _cancel: Option<CancelOnDrop>,
     /// Keeps the engine's threads running.
     _warehouse: Arc<Warehouse>,
 }
@@ -39,23 +42,35 @@ enum Reply {
     /// The statement has finished, with this status.
     Done(String),
     /// The statement has rows, which are produced as the stream is read.
-    Rows(SendableRecordBatchStream),
+    Rows(SendableRecordBatchStream, Cancellation),
 }
 
 /// Runs a statement to its end, except that a query is only planned and started.
 async fn start_statement(context: &Context, text: &str, parameters: &Parameters) -> Result<Reply> {
-    Ok(match statement::run(context, text, parameters).await? {
-        Outcome::Done(status) => Reply::Done(status),
-        Outcome::Rows(rows) => Reply::Rows(Box::pin(RecordBatchStreamAdapter::new(
+    let state = &context.state;
+    let settings = Settings::of(state.config_options());
+    let statement = text.to_owned();
+    let explain = move |error: Error| settings.text_columns.explain(error, &statement);
+
+    let rows: SendableRecordBatchStream = match statement::run(context, text, parameters)
+        .await
+        .map_err(&explain)?
+    {
+        Outcome::Done(status) => return Ok(Reply::Done(status)),
+        Outcome::Rows(rows) => Box::pin(RecordBatchStreamAdapter::new(
             rows.schema(),
             stream::iter([Ok(rows)]),
-        ))),
+        )),
         Outcome::Query(plan) => {
-            let state = &context.state;
-            let physical_plan = state.create_physical_plan(&plan).await?;
-            Reply::Rows(execute_stream(physical_plan, state.task_ctx())?)
+            let operators = state.create_physical_plan(&plan).await;
+            let operators = operators.map_err(|error| explain(error.into()))?;
+            let rows = execute_stream(operators, state.task_ctx())?;
+            let schema = rows.schema();
+            let rows = rows.map_err(move |error| explain(error.into()).into());
+            Box::pin(RecordBatchStreamAdapter::new(schema, rows))
         }
-    })
+    };
+    Ok(Reply::Rows(rows, settings.cancellation))
 }
 
 impl Batches {
@@ -84,7 +99,9 @@ impl Batches {
         let run = async move {
             let warehouse = Arc::clone(&session.warehouse);
             let status = match run_attempts(session, attempt).await {
-                Ok(Reply::Rows(rows)) => return Ok(Self::of_rows(warehouse, rows, log)),
+                Ok(Reply::Rows(rows, cancellation)) => {
+                    return Ok(Self::of_rows(warehouse, rows, cancellation.on_drop(), log));
+                }
                 Ok(Reply::Done(status)) => Ok(status),
                 Err(error) => Err(error),
             };
@@ -93,6 +110,7 @@ impl Batches {
                 schema: Arc::new(Schema::empty()),
                 status: Some(status?),
                 running: None,
+                _cancel: None,
                 _warehouse: warehouse,
             })
         };
@@ -103,6 +121,7 @@ impl Batches {
     fn of_rows(
         warehouse: Arc<Warehouse>,
         mut rows: SendableRecordBatchStream,
+        cancel: CancelOnDrop,
         log: StatementLog,
     ) -> Self {
         let schema = rows.schema();
@@ -127,6 +146,7 @@ impl Batches {
             schema,
             status: None,
             running: Some((receiver, task)),
+            _cancel: Some(cancel),
             _warehouse: warehouse,
         }
     }

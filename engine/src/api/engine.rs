@@ -19,6 +19,7 @@ use crate::execution::{Placement, WorkerResources, default_memory_limit, default
 use crate::features::FollowerTasks;
 use crate::jobs::{Jobs, run_due_triggers};
 use crate::warehouse::{Clock, Connection, Feeds, SharedStores, Warehouse, catalog_error};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 const MAX_THREADS: usize = 1024;
 
@@ -53,6 +54,12 @@ impl Engine {
         self.0.stamp()
     }
 
+    /// An empty reservation against the memory limit, for what the caller holds on behalf of a
+    /// statement. `purpose` appears in the error if it cannot grow.
+    pub fn reserve(&self, purpose: &str) -> MemoryReservation {
+        MemoryConsumer::new(purpose).register(&self.0.defaults.runtime_env().memory_pool)
+    }
+
     /// Opens a session for the user to whom `CREATE TOKEN` issued `token`.
     pub fn authenticate(&self, token: &str) -> Result<Session> {
         let id = token::id_of(token).unwrap_or_default();
@@ -61,10 +68,15 @@ impl Engine {
             .catalog
             .read(|objects| objects.find(ROOT, Kind::Token, id))
             .map_err(catalog_error)?;
-        match stored.filter(|stored| stored.definition == token::hash(token)) {
-            Some(stored) => self.session(&stored.owner),
-            None => Err(Error::of_kind(ErrorKind::Denied, "the token is not valid")),
+        let stored = stored.filter(|stored| token::matches(token, &stored.definition));
+        let stored =
+            stored.ok_or_else(|| Error::of_kind(ErrorKind::Denied, "the token is not valid"))?;
+        let mut session = self.session(&stored.owner)?;
+        session.0.token_expiry = token::expiry(&stored.definition);
+        if session.has_expired() {
+            return Err(Error::of_kind(ErrorKind::Denied, "the token has expired"));
         }
+        Ok(session)
     }
 
     /// Prepares a look-up of `features` with the rights of `user`. See [`Session::lookup`].

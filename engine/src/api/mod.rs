@@ -4,6 +4,7 @@ mod attempts;
 mod batches;
 mod engine;
 mod flows;
+mod json_lines;
 mod lookup;
 mod session;
 mod statement_log;

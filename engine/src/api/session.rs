@@ -1,5 +1,6 @@
 //! One user's connection to an engine.
 
+use chrono::{DateTime, Utc};
 use tarn_common::Result;
 use tarn_dialect::syntax::Parameters;
 
@@ -37,6 +38,14 @@ impl Session {
     /// under the same name is a different one.
     pub fn has_user_of(&self, other: &Self) -> bool {
         self.0.user_id == other.0.user_id
+    }
+
+    /// Whether the token that opened the session has expired since. A program that keeps such a
+    /// session for later requests checks this for each.
+    pub fn has_expired(&self) -> bool {
+        self.0.token_expiry.is_some_and(|expiry| {
+            DateTime::<Utc>::from((self.0.warehouse.clock)()).timestamp_micros() >= expiry
+        })
     }
 
     /// The share of its input, from 0 to 1, that the latest statement has read. It is `None` if the

@@ -1,9 +1,8 @@
 //! Rows that a caller supplies, either to append to a table or to query as a `TEMP` table.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
@@ -13,15 +12,15 @@ use futures::future::BoxFuture;
 use tarn_catalog::Kind;
 use tarn_common::batch::batch_bytes;
 use tarn_common::convert::{check_fits, exactly_expr};
-use tarn_common::rows::json::{self, Members, Unknown};
-use tarn_common::rows::{decode_rows, scan_of};
+use tarn_common::rows::scan_of;
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Result, column_index, distinct_names};
 use tarn_dialect::syntax::{CreateOptions, parse};
-use tarn_tables::{ColumnSpec, Files, Format, Location, TextOptions};
+use tarn_tables::{Files, Format, Location, TextOptions};
 use tracing::Instrument;
 
 use super::attempts::run_attempts;
+use super::json_lines::json_lines;
 use super::statement_log::StatementLog;
 use crate::resolve::{Need, Resolver};
 use crate::statement::{self, Claim, NameSlot};
@@ -205,6 +204,7 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let declared = delta.declared()?;
     let columns = delta.schema()?;
     let memory = MemoryConsumer::new("append").register(&context.state.runtime_env().memory_pool);
+    let memory = Arc::new(memory);
 
     // Decode the rows into parts, each with one set of columns. Only JSON can have several.
     let parts = match &*rows {
@@ -212,9 +212,10 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
             let rows = Arc::clone(&rows);
             let columns = Arc::clone(&columns);
             let declared = declared.clone();
+            let memory = Arc::clone(&memory);
             on_thread(move || {
                 if let Rows::JsonLines(bytes) = &*rows {
-                    json_lines(bytes, &columns, &declared)
+                    json_lines(bytes, &columns, &declared, &memory)
                 } else {
                     Ok(Vec::new())
                 }
@@ -261,66 +262,6 @@ async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
         return Ok(0);
     };
     statement::append(&names, &object, &delta, combined.build()?, false).await
-}
-
-/// Decodes JSON lines in the table's types. The lines are grouped by the columns that they leave to
-/// their defaults, and each group's schema lacks those columns.
-fn json_lines(
-    bytes: &[u8],
-    columns: &Schema,
-    declared: &[ColumnSpec],
-) -> Result<Vec<(SchemaRef, Vec<RecordBatch>)>> {
-    let text = std::str::from_utf8(bytes)
-        .map_err(|error| Error::new(format!("the JSON is not UTF-8: {error}")))?;
-    let defaulted: Vec<&str> = declared
-        .iter()
-        .filter(|column| column.default.is_some())
-        .map(|column| column.name.as_str())
-        .collect();
-
-    // Encode each line as a row of its group. A group's key is the defaulted columns that it lacks.
-    let mut groups: BTreeMap<Vec<&str>, (Schema, Vec<Vec<u8>>)> = BTreeMap::new();
-    for (line, number) in text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .zip(1..)
-        .filter(|(line, _)| !line.trim().is_empty())
-    {
-        let mut add_line = || {
-            let members: Members = json::parse(line)?;
-            let absent = defaulted
-                .iter()
-                .copied()
-                .filter(|name| matches!(members.get(name), Ok(None)))
-                .collect();
-            let (schema, rows) = groups.entry(absent).or_insert_with_key(|absent| {
-                let given = columns
-                    .fields()
-                    .iter()
-                    .filter(|field| !absent.contains(&field.name().as_str()))
-                    .map(|field| Field::clone(field).with_nullable(true));
-                (Schema::new(given.collect::<Vec<_>>()), Vec::new())
-            });
-            let mut row = Vec::new();
-            members
-                .encode(schema.fields(), Unknown::Refuse, &mut row)
-                .map(|()| rows.push(row))
-        };
-        add_line().map_err(|error| error.within(format_args!("line {number}")))?;
-    }
-
-    // Turn each group into one batch. The row count is explicit, since a group may have no columns.
-    let decode_group = |(schema, rows): (Schema, Vec<Vec<u8>>)| {
-        let columns = decode_rows(
-            rows.iter().map(Vec::as_slice),
-            schema.fields(),
-            &Vec::from_iter(0..schema.fields().len()),
-        )?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let batch = RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?;
-        Ok((batch.schema(), vec![batch]))
-    };
-    groups.into_values().map(decode_group).collect()
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Progress {
 }
 
 impl ConfigExtension for Progress {
-    const PREFIX: &str = "tarn";
+    const PREFIX: &str = "progress";
 }
 
 impl ExtensionOptions for Progress {
@@ -65,7 +65,7 @@ impl ExtensionOptions for Progress {
     }
 
     fn set(&mut self, key: &str, _: &str) -> Result<()> {
-        config_err!("there is no setting tarn.{key}")
+        config_err!("there is no setting progress.{key}")
     }
 
     fn entries(&self) -> Vec<ConfigEntry> {

@@ -32,6 +32,13 @@ pub fn default_memory_limit() -> usize {
     (bytes as f64 * MEMORY_SHARE) as usize
 }
 
+/// The rows of a batch. Batches on their way between operators are not counted against the memory
+/// limit, so a small limit gets small batches.
+fn batch_size(memory_limit: usize, threads: usize) -> usize {
+    const BYTES_PER_ROW: usize = 32 << 10;
+    (memory_limit / threads / BYTES_PER_ROW).clamp(1024, 8192)
+}
+
 /// Builds the state with Tarn's thread pool, settings, memory pool, planners and optimizer rules.
 pub fn default_state(
     threads: usize,
@@ -48,6 +55,7 @@ pub fn default_state(
     let pool = pool.map_err(|error| Error::of_kind(ErrorKind::Resources, error.to_string()))?;
     let mut config = SessionConfig::new()
         .with_target_partitions(threads)
+        .with_batch_size(batch_size(memory_limit, threads))
         .with_extension(Arc::new(Threads(pool)));
 
     // Files are written in small parts, so that only the last is left to sync when a query ends.

@@ -71,14 +71,6 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
                 .with_help(["write CREATE TABLE ... AS"]));
         }
         Some(format) => format.as_str(),
-        None if statement
-            .stored_as
-            .as_ref()
-            .unwrap_or(&extension)
-            .eq_ignore_ascii_case("arrow") =>
-        {
-            "arrow"
-        }
         None => {
             return Err(Error::new(format!(
                 "cannot tell what to write to '{}'",

@@ -98,7 +98,7 @@ impl Statement for CreateExternal {
                 .error("a table cannot be TEMP")
                 .with_help(["write CREATE TEMP VIEW name AS SELECT * FROM 'path'"]));
         }
-        if options != TextOptions::default() && matches!(format, Format::Delta | Format::Parquet) {
+        if options != TextOptions::default() && !matches!(format, Format::Csv | Format::Json) {
             return Err(name.error("OPTIONS are for CSV and JSON"));
         }
         if format == Format::Delta && !columns.is_empty() {

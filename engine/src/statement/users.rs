@@ -1,10 +1,18 @@
 //! Users, their tokens and what they own. Only the admin may run these statements.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use datafusion::arrow::array::{AsArray, TimestampMicrosecondArray};
+use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use tarn_catalog::{ADMIN, Draft, Kind, Object, ROOT, owned_by, set_owner};
+use tarn_common::convert::exactly;
+use tarn_common::times::check_range;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, text_column};
-use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser};
+use tarn_dialect::planner::plan_constant;
+use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser, call};
 
 use super::kind::Allowed;
 use super::securable::parse_kind;
@@ -14,13 +22,24 @@ use crate::statement::kind::Statement;
 use crate::warehouse::{already_exists, conflict, kind_and_name, no_user};
 
 pub enum UserStatement {
-    Create { name: Name, if_absent: bool },
+    Create {
+        name: Name,
+        if_absent: bool,
+    },
     Drop(DropOptions),
     Show,
-    CreateToken { user: Name, comment: Option<String> },
+    CreateToken {
+        user: Name,
+        expiry: Option<Box<Expr>>,
+        comment: Option<String>,
+    },
     DropToken(String),
     ShowTokens,
-    SetOwner { kind: Kind, name: Name, owner: Name },
+    SetOwner {
+        kind: Kind,
+        name: Name,
+        owner: Name,
+    },
 }
 
 #[async_trait]
@@ -32,7 +51,7 @@ impl Statement for UserStatement {
             "CREATE USER, CREATE TOKEN, OWNER TO",
             &[
                 "CREATE USER [IF NOT EXISTS] name",
-                "CREATE TOKEN FOR user [COMMENT '...']",
+                "CREATE TOKEN FOR user [EXPIRES {IN duration | AT time}] [COMMENT '...']",
                 "DROP TOKEN 'id'",
                 "ALTER kind name OWNER TO user",
             ],
@@ -52,9 +71,13 @@ impl Statement for UserStatement {
             Self::Show
         } else if parser.take("CREATE TOKEN") {
             parser.expect("FOR")?;
+            let user = parser.identifier()?;
+            let expiry = parse_expiry(parser)?;
+            let comment = parser.string_after("COMMENT")?;
             Self::CreateToken {
-                user: parser.identifier()?,
-                comment: parser.string_after("COMMENT")?,
+                user,
+                expiry: expiry.map_or_else(|| parse_expiry(parser), |time| Ok(Some(time)))?,
+                comment,
             }
         } else if parser.take("DROP TOKEN") {
             Self::DropToken(parser.string()?)
@@ -87,7 +110,12 @@ impl Statement for UserStatement {
                     }),
                 )]);
             }
-            Self::CreateToken { user, comment } => {
+            Self::CreateToken {
+                user,
+                expiry,
+                comment,
+            } => {
+                let expiry = expiry.map(|time| expiry_micros(names, *time)).transpose()?;
                 let user = find(names, &user)?;
                 let (token, id) = token::generate();
 
@@ -95,7 +123,13 @@ impl Statement for UserStatement {
                 let draft = Draft {
                     owner: user.name().into(),
                     dependencies: vec![(&user).into()],
-                    ..context.draft(ROOT, Kind::Token, &id, comment, token::hash(&token))
+                    ..context.draft(
+                        ROOT,
+                        Kind::Token,
+                        &id,
+                        comment,
+                        token::stored(&token, expiry),
+                    )
                 };
                 context.commit(|objects| Ok(objects.create(&draft)?))?;
                 return Outcome::rows([("token", text_column(&[token], Clone::clone))]);
@@ -113,10 +147,13 @@ impl Statement for UserStatement {
             Self::ShowTokens => {
                 let tokens = context.list(ROOT, Kind::Token)?;
                 let column = |text: fn(&Object) -> Option<String>| text_column(&tokens, text);
+                let expiries = tokens.iter().map(|token| token::expiry(&token.definition));
+                let expiries = TimestampMicrosecondArray::from_iter(expiries).with_timezone("UTC");
                 return Outcome::rows([
                     ("id", column(|token| Some(token.name().into()))),
                     ("user", column(|token| Some(token.owner.clone()))),
                     ("comment", column(|token| token.comment.clone())),
+                    ("expires", Arc::new(expiries)),
                 ]);
             }
             Self::SetOwner { kind, name, owner } => {
@@ -137,6 +174,42 @@ impl Statement for UserStatement {
         };
         Ok(Outcome::Done(status))
     }
+}
+
+/// Reads an optional `EXPIRES IN duration` or `EXPIRES AT time`, as an expression for the time.
+fn parse_expiry(parser: &mut Parser) -> Result<Option<Box<Expr>>> {
+    if parser.take("EXPIRES AT") {
+        return Ok(Some(Box::new(parser.expr()?)));
+    }
+    if !parser.take("EXPIRES IN") {
+        return Ok(None);
+    }
+    parser.take("INTERVAL");
+    let duration = parser.sql().parse_interval()?;
+    if matches!(&duration, Expr::Interval(interval) if interval.leading_field.is_none()
+        && !interval.value.to_string().contains(char::is_alphabetic))
+    {
+        return Err(parser.expected("a unit, such as DAYS"));
+    }
+    Ok(Some(Box::new(Expr::BinaryOp {
+        left: Box::new(call("now", [])),
+        op: BinaryOperator::Plus,
+        right: Box::new(duration),
+    })))
+}
+
+/// The value of `time`, which must be in the future.
+fn expiry_micros(names: &Resolver, time: Expr) -> Result<i64> {
+    let time = plan_constant(&names.context.state, time)?.to_array()?;
+    let time = exactly(&time, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+    check_range(&time)?;
+    let time = time
+        .as_primitive::<TimestampMicrosecondType>()
+        .iter()
+        .flatten()
+        .next();
+    time.filter(|&time| time > names.context.now.timestamp_micros())
+        .ok_or_else(|| Error::new("a token must expire in the future"))
 }
 
 /// The user called `name`.

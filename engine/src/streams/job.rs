@@ -292,7 +292,8 @@ impl StreamJob {
                 }
                 if let Some((rows, counters)) = feed.begin_commit() {
                     last_commit = Instant::now();
-                    let version = append_counted(&table, &rows, &counters).await?;
+                    let version =
+                        append_counted(&table, &self.context.defaults, &rows, &counters).await?;
                     feed.committed(rows.len(), version);
                     self.failure.take_if(|_| !rows.is_empty());
                     table = table.advanced(Some(version)).await?;

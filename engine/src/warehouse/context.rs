@@ -7,6 +7,8 @@ use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use tarn_catalog::{Dependency, Draft, Id, Kind, Object, Objects, ROOT, grants_of};
+use tarn_common::settings::{Cancellation, Settings};
+use tarn_common::text_columns::TextColumns;
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result, same_name};
 use tarn_online::OnlineStore;
@@ -45,18 +47,27 @@ pub struct Context {
 }
 
 impl Context {
-    /// Begins a statement, or one attempt at it.
+    /// Begins work that only the dropping of its future stops.
     pub fn new(session: Connection) -> Self {
+        Self::cancellable(session, &Cancellation::default())
+    }
+
+    /// Begins a statement, or one attempt at it.
+    pub fn cancellable(session: Connection, cancellation: &Cancellation) -> Self {
         let now: DateTime<Utc> = (session.warehouse.clock)().into();
 
-        // Copies a state, and gives the copy the session's progress and the statement's start time.
+        let text_columns = TextColumns::default();
+
+        // Copies a state, and gives the copy the session's progress, and the statement's
+        // cancellation and start time.
         let for_statement = |state: &SessionState| {
             let mut state = state.clone();
-            state
-                .config_mut()
-                .options_mut()
-                .extensions
-                .insert(session.progress.clone());
+            let options = state.config_mut().options_mut();
+            let mut settings = Settings::of(options);
+            settings.cancellation = cancellation.clone();
+            settings.text_columns = text_columns.clone();
+            options.extensions.insert(settings);
+            options.extensions.insert(session.progress.clone());
             state.mark_start_execution();
             state.execution_props_mut().query_execution_start_time = Some(now);
             Arc::new(state)

@@ -72,6 +72,8 @@ pub struct Connection {
     pub user: Arc<str>,
     /// Distinguishes the user from a later one of the same name.
     pub user_id: Id,
+    /// When the token that opened the connection expires, in microseconds since 1970.
+    pub token_expiry: Option<i64>,
     pub progress: Progress,
     local: Arc<Mutex<SessionLocal>>,
 }
@@ -86,6 +88,7 @@ impl Connection {
             warehouse: Arc::clone(warehouse),
             user: user.name().into(),
             user_id: user.id,
+            token_expiry: None,
             progress: Progress::default(),
             local: Arc::default(),
         })
