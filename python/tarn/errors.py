@@ -26,7 +26,7 @@ class MissingError(Error):
 
 
 class DeniedError(Error):
-    """The token is not valid, or its user lacks a privilege."""
+    """The token is not valid or has expired, or its user lacks a privilege."""
 
 
 class ConflictError(Error):

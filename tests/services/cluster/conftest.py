@@ -1,7 +1,18 @@
+import secrets
+
 import pytest
-from nodes import Cluster
+from nodes import SECRET, Cluster
 from shops import fill
 from tarn_shell import Shell
+
+
+@pytest.fixture(scope="session", autouse=True)
+def secret():
+    """Without one in the environment, the first node would write one into the user's home folder."""
+    secret = secrets.token_hex()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(SECRET, secret)
+        yield secret
 
 
 @pytest.fixture(scope="session")

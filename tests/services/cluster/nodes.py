@@ -6,6 +6,8 @@ import time
 
 from tarn_shell import PATIENCE, Shell
 
+SECRET = "TARN_CLUSTER_SECRET"
+
 
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
@@ -50,6 +52,14 @@ class Cluster:
         for process in self.processes:
             with process:
                 process.kill()
+
+
+def refusal(*arguments, environment=os.environ):
+    """The message with which Tarn refuses these arguments."""
+    command = [os.environ["TARN"], *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode in (1, 2)
+    return done.stderr
 
 
 def plan(sql, query):

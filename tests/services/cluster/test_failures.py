@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from nodes import Cluster, function, wait_until
+from nodes import Cluster, function, refusal, wait_until
 from shops import TRAINING_SET, rows
 from tarn_shell import PATIENCE, command
 
@@ -139,16 +139,11 @@ def test_only_statements_with_work_for_it_need_the_scheduler(local, tmp_path):
         assert f"cannot work for {cluster.url}" in refusal("executor", "--scheduler", cluster.url)
 
 
-def refusal(*arguments):
-    done = subprocess.run([os.environ["TARN"], *arguments], capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode in (1, 2)
-    return done.stderr
-
-
 @pytest.mark.parametrize("node", ["scheduler", "executor"])
-def test_a_node_leaves_loopback_only_when_told_to(node):
-    assert "--trusted-network" in refusal(node, "--listen", "0.0.0.0:0")
-    assert "HOST:PORT" in refusal(node, "--listen", "50050")
+def test_a_node_leaves_loopback_only_when_told_to(cluster, node):
+    command = ["executor", "--scheduler", cluster.url] if node == "executor" else [node]
+    assert "--trusted-network" in refusal(*command, "--listen", "0.0.0.0:0")
+    assert "HOST:PORT" in refusal(*command, "--listen", "50050")
 
 
 def test_an_address_in_use_is_refused(cluster):
@@ -157,6 +152,7 @@ def test_an_address_in_use_is_refused(cluster):
     assert f"cannot listen on {address}" in refusal("executor", "--scheduler", cluster.url, "--listen", address)
 
 
-@pytest.mark.parametrize("url", ["127.0.0.1:50050", "https://127.0.0.1:1", "http://127.0.0.1:1/path", ""])
-def test_a_wrong_url_is_refused(url):
+@pytest.mark.parametrize("url", ["{}", "https://{}", "http://{}/path", ""])
+def test_a_wrong_url_is_refused(cluster, url):
+    url = url.format(cluster.url.removeprefix("http://"))
     assert "http://HOST:PORT" in refusal("--temp", "--cluster", url, "-c", "SELECT 1")

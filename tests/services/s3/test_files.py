@@ -37,6 +37,24 @@ def test_files_that_others_put_there(sql, lake):
     assert sql(f"SELECT * FROM read_csv('{lake.url}/dates.txt', date_format => '%d/%m/%Y')") == [("2024-02-01",)]
 
 
+@pytest.mark.parametrize("extension", ["parquet", "csv"])
+def test_a_pattern_skips_hidden_folders_and_reads_partition_folders(sql, lake, extension):
+    for n, folder in enumerate(
+        ["year=2023", "year=2024", "_temporary", "_temporary/0/year=2024", "year=2024/.staging"]
+    ):
+        copy(sql, [(n, "word")], f"{lake.url}/sales/{folder}/part.{extension}")
+
+    def read(pattern):
+        return sql(f"SELECT * EXCEPT (word) FROM '{lake.url}/sales/{pattern}.{extension}' ORDER BY n")
+
+    for pattern in ["*/*", "**/*", "year=*/part"]:
+        assert read(pattern) == [(0, 2023), (1, 2024)], pattern
+    # A folder that the pattern spells out is not hidden, and before the first wildcard it is no column.
+    assert read("_temporary/*") == [(2,)]
+    assert read("_temporary/*/*/*") == [(3, 2024)]
+    assert read("year=2024/*") == [(1,)]
+
+
 def test_a_delta_table_that_was_uploaded(sql, lake):
     sql("CREATE TABLE local AS SELECT * FROM VALUES (1), (2), (3) AS t(n)", "DELETE FROM local WHERE n = 1")
     [folder] = (sql.warehouse / "tables").iterdir()

@@ -22,6 +22,7 @@ import contract
 PATIENCE = 90
 ARROW = "application/vnd.apache.arrow.stream"
 ENDLESS = "SELECT max(value % 7) FROM generate_series(1, 1000000000000000)"
+UNENDING_ROWS = "SELECT value FROM generate_series(1, 1000000000000000)"
 
 # Passes its rows on, but not while the file `hold` exists. A call that has to wait leaves a line in `held`.
 GATE = """CREATE FUNCTION gate(input TABLE) RETURNS TABLE (n BIGINT) LANGUAGE PYTHON HANDLER 'Gate' AS $$
@@ -189,11 +190,11 @@ class Warehouse(contextlib.ExitStack):
         assert process.returncode == 0, messages.decode()
         return json.loads(output.splitlines()[-1]) if output else None
 
-    def serve(self, *setup, options=()):
+    def serve(self, *setup, options=(), listen="127.0.0.1:0", **how):
         token = self.run(*setup, "CREATE TOKEN FOR admin")[0]["token"]
         self.logs.append(self.folder / f"server-{len(self.logs)}.log")
         with self.logs[-1].open("w") as log:
-            process = self.start("serve", "--listen", "127.0.0.1:0", *options, stdout=log, stderr=log)
+            process = self.start("serve", "--listen", listen, *options, stdout=log, stderr=log, **how)
         return Server(self, process, self.logs[-1], token)
 
     def gate(self):

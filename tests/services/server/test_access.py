@@ -1,10 +1,12 @@
 """Tokens and privileges."""
 
 import re
+from datetime import datetime, timedelta
 
 import pytest
 
 from contract import OPERATIONS
+from served import eventually
 
 SETUP = (
     "CREATE TABLE tx (user_id STRING, ts TIMESTAMP, amount DOUBLE)",
@@ -35,11 +37,66 @@ def test_a_token_is_listed_by_its_id_and_refused_once_dropped(server):
     session = client.session()
     assert client.features("e", ASK) == [(1,)]
     [listed] = [row for row in server.rows("SHOW TOKENS") if row["comment"] == "spare"]
-    assert listed == {"id": client.token.split("_")[1], "user": "admin", "comment": "spare"}
+    assert listed == {"id": client.token.split("_")[1], "user": "admin", "comment": "spare", "expires": None}
     server.warehouse.run(f"DROP TOKEN '{listed['id']}'")
     client.invoke("e", ASK).refused(401)
     client.sql("SELECT 1", session=session).refused(401)
     assert server.features("e", ASK) == [(1,)]
+
+
+def expiry(server, token):
+    [listed] = [row for row in server.rows("SHOW TOKENS") if row["id"] == token.split("_")[1]]
+    return datetime.fromisoformat(listed["expires"])
+
+
+@pytest.mark.parametrize("clauses", ["EXPIRES IN 2 DAYS COMMENT 'x'", "COMMENT 'x' EXPIRES IN INTERVAL '48 hours'"])
+def test_a_token_expires_after_a_duration(server, clauses):
+    before, token, after = (
+        server.values(sql)[0][0] for sql in ("SELECT now()", f"CREATE TOKEN FOR admin {clauses}", "SELECT now()")
+    )
+    assert datetime.fromisoformat(before) <= expiry(server, token) - timedelta(days=2) <= datetime.fromisoformat(after)
+    assert server.with_token(token).values("SELECT 1") == [(1,)]
+
+
+@pytest.mark.parametrize("time", ["TIMESTAMP '2200-01-01 10:00:00'", "'2200-01-01T12:00:00+02:00'", ":until"])
+def test_a_token_expires_at_a_time(server, time):
+    parameters = {"until": "2200-01-01 10:00:00"} if time == ":until" else {}
+    [(token,)] = server.values(f"CREATE TOKEN FOR admin EXPIRES AT {time}", parameters=parameters)
+    assert expiry(server, token) == datetime.fromisoformat("2200-01-01T10:00:00+00:00")
+
+
+@pytest.mark.parametrize(
+    ("when", "cause"),
+    [
+        ("IN 5", "unit"),
+        ("IN 0 SECONDS", "future"),
+        ("IN -1 DAY", "future"),
+        ("IN 99999999 YEARS", "range"),
+        ("AT '2001-01-01'", "future"),
+        ("AT NULL", "future"),
+        ("AT 'soon'", "soon"),
+        ("AT 4102444800", "TIMESTAMP"),
+    ],
+)
+def test_a_bad_expiry_makes_no_token(server, when, cause):
+    tokens = server.rows("SHOW TOKENS")
+    server.sql(f"CREATE TOKEN FOR admin EXPIRES {when}").refused(400, cause)
+    assert server.rows("SHOW TOKENS") == tokens
+
+
+def test_a_token_in_use_is_refused_once_it_has_expired(server):
+    def used_in_time():
+        client = server.with_token(server.values("CREATE TOKEN FOR admin EXPIRES IN 2 SECONDS")[0][0])
+        opened = client.call("POST", "/sessions")
+        return opened.status == 200 and (client, opened.json["id"])
+
+    # The catalog does not change from here on, so the server has no other cause to check the token again.
+    client, session = eventually(used_in_time)
+    eventually(lambda: client.invoke("e", ASK).status != 200)
+    client.invoke("e", ASK).refused(401, "expired")
+    client.sql("SELECT 1", session=session).refused(401, "expired")
+    assert expiry(server, client.token) <= datetime.fromisoformat(server.values("SELECT now()")[0][0])
+    server.rows(f"DROP TOKEN '{client.token.split('_')[1]}'")
 
 
 def test_a_token_is_written_nowhere(server):

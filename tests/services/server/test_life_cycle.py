@@ -31,6 +31,18 @@ def test_it_listens_on_loopback_unless_told_otherwise(warehouse):
     assert b"[default: 127.0.0.1:8642]" in warehouse.start("serve", "--help").stdout.read()
 
 
+def test_it_leaves_loopback_unencrypted_only_when_told_to(warehouse):
+    process = warehouse.start("serve", "--listen", "0.0.0.0:0")
+    assert process.wait(PATIENCE) == 1
+    report = process.stderr.read().decode()
+    assert "--tls-cert" in report
+    assert "--allow-unencrypted" in report
+    assert "listening" not in report
+
+    server = warehouse.serve(listen="0.0.0.0:0", options=("--allow-unencrypted",))
+    assert Client(server.url.replace("0.0.0.0", "127.0.0.1"), server.token).values("SELECT 1") == [(1,)]
+
+
 def test_a_taken_port_is_an_error(warehouse):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
@@ -91,7 +103,12 @@ def test_tls(warehouse):
     assert server.values("SELECT 1") == [(1,)]
     server.with_token(None).sql("SELECT 1").refused(401)
 
+    # TLS needs no flag to leave loopback.
+    exposed = warehouse.serve(listen="0.0.0.0:0", options=("--tls-cert", "cert.pem", "--tls-key", "key.pem"))
+    assert Client(exposed.url.replace("0.0.0.0", "127.0.0.1"), exposed.token, server.tls).values("SELECT 1") == [(1,)]
+
     for options, status, cause in (
+        (("--tls-cert", "cert.pem", "--tls-key", "key.pem", "--allow-unencrypted"), 2, b"--allow-unencrypted"),
         (("--tls-cert", "cert.pem"), 2, b"--tls-key"),
         (("--tls-cert", "cert.pem", "--tls-key", "cert.pem"), 1, b"TLS"),
         (("--tls-cert", "absent.pem", "--tls-key", "key.pem"), 1, b"TLS"),

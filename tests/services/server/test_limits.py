@@ -1,12 +1,13 @@
 """Bad requests, stated limits and runaway queries. One server has to outlive them all."""
 
 import resource
+import select
 import socket
 
 import pyarrow as pa
 import pytest
 
-from served import ARROW, ENDLESS, PATIENCE, arrow_stream, eventually, finish
+from served import ARROW, ENDLESS, PATIENCE, UNENDING_ROWS, arrow_stream, eventually, finish
 
 OPTIONS = ("--memory-limit", "64M")
 SETUP = (
@@ -15,7 +16,6 @@ SETUP = (
     "CREATE ENDPOINT e FOR FEATURES (price)",
 )
 INVOKE = "/serving-endpoints/e/invocations"
-UNENDING_ROWS = "SELECT value FROM generate_series(1, 1000000000000000)"
 
 
 @pytest.fixture(scope="module")
@@ -94,14 +94,17 @@ def test_a_body_that_breaks_off_appends_nothing(server):
     assert server.rows("SELECT * FROM t") == []
 
 
-def test_a_json_result_past_the_limit(guest):
-    guest.sql("SELECT repeat('x', 1000) AS s FROM generate_series(1, 1000000000)").refused(413, "128 MiB", ARROW)
+def test_a_json_result_past_the_memory_limit_or_its_own(guest, warehouse):
+    query = "SELECT repeat('x', 1000) AS s FROM generate_series(1, 1000000000)"
+    guest.sql(query).refused(413, "memory", "JSON")
+    warehouse.serve(options=("--memory-limit", "512M")).sql(query).refused(413, "128 MiB", ARROW)
 
 
 @pytest.mark.parametrize(
     "query",
     [
-        f"SELECT count(*) FROM ({UNENDING_ROWS}) a CROSS JOIN ({UNENDING_ROWS}) b WHERE a.value % 2 = b.value % 3",
+        # A join with a condition would spill.
+        f"SELECT max(a.value + b.value) FROM ({UNENDING_ROWS}) a CROSS JOIN ({UNENDING_ROWS}) b",
         f"SELECT median(value) FROM ({UNENDING_ROWS})",
         f"SELECT * FROM k_means(TABLE({UNENDING_ROWS}), columns => array('value'))",
         "SELECT repeat('x', 2000000000) FROM generate_series(1, 100)",
@@ -141,7 +144,8 @@ def test_too_many_grouping_sets(warehouse):
 
 
 def test_uploads_count_against_the_memory_limit_until_their_session_ends(guest):
-    body, sessions = arrow_stream(pa.table({"n": pa.repeat(1, 5_000_000)})), [guest.session(), guest.session()]
+    # An upload needs room for its body and its rows, which is twice these 24 MB.
+    body, sessions = arrow_stream(pa.table({"n": pa.repeat(1, 3_000_000)})), [guest.session(), guest.session()]
 
     def upload(session):
         return guest.call("PUT", f"/sessions/{session}/tables/big", body, {"Content-Type": ARROW})
@@ -155,7 +159,7 @@ def test_uploads_count_against_the_memory_limit_until_their_session_ends(guest):
 
 def test_a_user_with_every_turn_taken_holds_up_nobody_else(server):
     hog = server.user("hog", "EXECUTE ON ENDPOINT e")
-    # Each of these keeps its turn, since its result is not read.
+    # Each of these keeps its turn, since its result has no end.
     streams = [hog.send("POST", "/sql", {"sql": UNENDING_ROWS}, {"Accept": ARROW}) for _ in range(8)]
     responses = [stream.getresponse() for stream in streams]
     assert [response.status for response in responses] == [200] * 8
@@ -163,6 +167,9 @@ def test_a_user_with_every_turn_taken_holds_up_nobody_else(server):
     stalled = server.send("POST", "/sql", b"{", {"Content-Length": "100"})
     assert server.values("SELECT 1") == [(1,)]
     assert hog.features("e", {"price": 2}) == [(2,)]
+    while not select.select([ninth.sock], [], [], 2)[0]:
+        # A client that read nothing would be cut off, and lose its turn.
+        assert [len(response.read(2**20)) for response in responses] == [2**20] * 8
     finish(ninth).refused(429, "limit of 8")
     finish(stalled).refused(400, "broke off")
     for stream in streams:
