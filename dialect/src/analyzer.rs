@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Union};
@@ -40,7 +40,11 @@ impl AnalyzerRule for CorrectedCoercion {
                     .transform_data(enforce_single_row)
             })?
             .data;
-        let plan = rewrite(plan, |expr, _| workarounds::similar_to_as_regex(expr))?.data;
+        let plan = rewrite(plan, |expr, schema| {
+            workarounds::similar_to_as_regex(expr)?
+                .transform_data(|expr| workarounds::range_as_groups(expr, schema))
+        })?
+        .data;
 
         // Coerce, and correct the types that coercion chose. That changes the types of columns, so
         // repeat it until they settle. Nanoseconds come back where a value or a function has them.
@@ -54,8 +58,7 @@ impl AnalyzerRule for CorrectedCoercion {
 
         // The remaining rewrites need the final types.
         let rewrite_typed = |expr, schema: &DFSchema| {
-            workarounds::refuse_number_as_date(expr, schema)?
-                .transform_data(|expr| semantics::through_utc(expr, schema))?
+            semantics::through_utc(expr, schema)?
                 .transform_data(|expr| semantics::from_seconds(expr, schema))?
                 .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
                 .transform_data(|expr| rewrite_operation(expr, schema))?
@@ -75,7 +78,8 @@ impl AnalyzerRule for CorrectedCoercion {
 /// Makes the corrections after which the schemas of a plan have to be recomputed.
 fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let of_expr = |expr, schema: &DFSchema| {
-        workarounds::as_doubles(expr, schema)?
+        workarounds::refuse_number_as_date(expr, schema)?
+            .transform_data(|expr| workarounds::as_doubles(expr, schema))?
             .transform_data(|expr| workarounds::widen_rounded(expr, schema))
     };
     let of_node = |node| {
@@ -103,23 +107,59 @@ pub fn analyzed(state: &SessionState, plan: LogicalPlan) -> tarn_common::Result<
         .execute_and_check(plan, state.config_options(), |_, _| {})?)
 }
 
-/// Analyzes what `build` puts on top of `input`. That is [`analyzed`] already, and is not read
-/// again, so a plan that grows by steps costs no more than its size.
-pub fn analyzed_over(
+/// Like [`analyzed`], but does not read the `finished` parts of `plan` again, so that a plan that
+/// grows by steps costs no more than its size. Each is the input of a projection.
+pub fn analyzed_around(
     state: &SessionState,
-    input: LogicalPlan,
-    build: impl FnOnce(LogicalPlanBuilder) -> Result<LogicalPlanBuilder>,
+    plan: LogicalPlan,
+    finished: &[Arc<LogicalPlan>],
 ) -> tarn_common::Result<LogicalPlan> {
-    let placeholder = LogicalPlan::EmptyRelation(EmptyRelation {
-        produce_one_row: false,
-        schema: Arc::clone(input.schema()),
-    });
-    let top = analyzed(state, build(placeholder.into())?.build()?)?;
-    let whole = top.transform_up(|node| match node {
-        LogicalPlan::EmptyRelation(_) => Ok(Transformed::yes(input.clone())),
+    // Put a placeholder for each, which is known by its schema's address. A subquery keeps its
+    // parts, since how it is planned depends on how many rows they can have.
+    let mut set_aside = Vec::new();
+    let outline = plan.transform_down(|node| match node {
+        LogicalPlan::Projection(mut projection)
+            if finished
+                .iter()
+                .any(|part| Arc::ptr_eq(part, &projection.input)) =>
+        {
+            let schema = Arc::new(DFSchema::clone(projection.input.schema()));
+            let placeholder = Arc::new(LogicalPlan::EmptyRelation(EmptyRelation {
+                produce_one_row: false,
+                schema: Arc::clone(&schema),
+            }));
+            set_aside.push((
+                schema,
+                std::mem::replace(&mut projection.input, placeholder),
+            ));
+            Ok(Transformed::yes(LogicalPlan::Projection(projection)))
+        }
+        LogicalPlan::Subquery(_) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
         other => Ok(Transformed::no(other)),
+    })?;
+
+    let whole = analyzed(state, outline.data)?.transform_up(|node| {
+        let is_placeholder = matches!(node, LogicalPlan::EmptyRelation(_));
+        let mut parts = set_aside.iter().filter(|_| is_placeholder);
+        Ok(
+            match parts.find(|(schema, _)| Arc::ptr_eq(schema, node.schema())) {
+                Some((_, part)) => Transformed::yes(LogicalPlan::clone(part)),
+                None => Transformed::no(node),
+            },
+        )
     });
     Ok(whole?.data)
+}
+
+/// Projects `input`, which is [`analyzed`] already, and analyzes the projection.
+pub fn analyzed_projection(
+    state: &SessionState,
+    input: LogicalPlan,
+    columns: impl IntoIterator<Item = Expr>,
+) -> tarn_common::Result<LogicalPlan> {
+    let input = Arc::new(input);
+    let plan = LogicalPlanBuilder::new_from_arc(Arc::clone(&input)).project(columns)?;
+    analyzed_around(state, plan.build()?, &[input])
 }
 
 /// Whether `expr`, over the columns of `rows`, fails for some values.
@@ -132,7 +172,7 @@ pub fn may_fail(
         return Ok(false);
     }
     let value = expr.clone().alias("#value");
-    let plan = analyzed_over(state, rows.clone(), |rows| rows.project([value]))?;
+    let plan = analyzed_projection(state, rows.clone(), [value])?;
     let is_risky = |expr| semantics::risk(expr, rows.schema()) != semantics::Risk::None;
     Ok(plan.expressions().iter().any(is_risky))
 }

@@ -13,9 +13,7 @@ use crate::semantics::{
     DecimalLiterals, Division, FieldCase, IntegerBits, KeepHours, ScaledIntervals,
     corrected_aggregate, interval_functions,
 };
-use crate::workarounds::{
-    DictionaryText, disable_aggregate_filters, repaired, skip_nullability_check,
-};
+use crate::workarounds::{DictionaryText, disable_aggregate_filters, repaired};
 
 /// Prepares a session for Tarn's SQL. Call it after `with_default_features`.
 ///
@@ -41,7 +39,9 @@ pub fn install(mut builder: SessionStateBuilder, planners: Planners) -> SessionS
     patch_rules(&mut builder);
     let options = builder.config().get_or_insert_default().options_mut();
     disable_aggregate_filters(options);
-    skip_nullability_check(options);
+    // A cast to one of Tarn's types may give NULL in the physical plan even if it cannot in the
+    // logical one, which this check would take for a fault.
+    options.execution.skip_physical_aggregate_schema_check = true;
     builder.with_query_planner(Arc::new(TarnQueryPlanner::new(planners)))
 }
 

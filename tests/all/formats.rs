@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use tarn_engine::Engine;
+use tarn_engine::{Engine, Session};
 
 use crate::{root, rows, script};
 
@@ -117,11 +117,25 @@ async fn a_warehouse_of_format_1_opens_whole() {
          REFRESH MATERIALIZATION daily AS OF TIMESTAMP '2024-01-03'",
     )
     .await;
-    assert_eq!(
-        rows(&admin, "SHOW RUNS FOR daily").await[0][3],
-        "incremental"
-    );
+    check_first_refresh(&admin, "daily").await;
     assert_eq!(rows(&admin, online).await, [["4.00", "[4.00]", "4.00"]]);
+}
+
+/// The first refresh after an upgrade is a full one, and the next builds on it.
+async fn check_first_refresh(session: &Session, name: &str) {
+    let runs = format!("SHOW RUNS FOR {name}");
+    let first = rows(session, &runs).await.remove(0);
+    assert_eq!(first[3], "full");
+    assert!(
+        first.concat().contains("another version of Tarn"),
+        "{first:?}"
+    );
+    script(
+        session,
+        &format!("REFRESH MATERIALIZATION {name} AS OF '{}'", first[5]),
+    )
+    .await;
+    assert_eq!(rows(session, &runs).await[0][3], "incremental");
 }
 
 async fn a_table_of_format_1_keeps_its_defaults_through_changes() {
@@ -212,10 +226,7 @@ async fn a_warehouse_of_format_2_opens_whole() {
             "{query}"
         );
     }
-    assert_eq!(
-        rows(&admin, "SHOW RUNS FOR totals").await[0][3],
-        "incremental"
-    );
+    check_first_refresh(&admin, "totals").await;
     assert!(
         admin
             .sql("INSERT INTO sales (who) VALUES ('long')")

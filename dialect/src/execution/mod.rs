@@ -53,10 +53,14 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
                 .transform_data(add_checkpoints)
         })?
         .data;
+    let plan = plan
+        .transform_up_with_subqueries(workarounds::hoist_keys)?
+        .data
+        .transform_up_with_subqueries(workarounds::hide_key_order)?
+        .data;
     let rewritten = rewrite(plan, |expr, schema| {
         short_circuit(expr, schema, session.execution_props())?
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
-            .transform_data(workarounds::drop_repeated_order)?
             .transform_data(|expr| Ok(with_any_frame(expr, &cancellation)))
     });
     Ok(rewritten?.data)

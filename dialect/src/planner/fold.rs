@@ -17,7 +17,7 @@ use tarn_common::{Error, Result};
 use super::custom_plan;
 use crate::functions::lower_time_zone;
 use crate::semantics::count_as_bigint;
-use crate::syntax::{path, select_all, select_all_columns, table_alias};
+use crate::syntax::{balance_chain, path, select_all, select_all_columns, table_alias};
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
 /// The spellings that a statement gives its column aliases, by folded name.
@@ -305,6 +305,7 @@ impl VisitorMut for Aliases {
                     .for_each(|parameter| fold(&mut parameter.name)),
             },
             Expr::Interval(interval) => workarounds::quote_interval_length(interval),
+            Expr::BinaryOp { .. } => balance_chain(expr),
             Expr::Array(_) => workarounds::array_as_call(expr),
             Expr::Cast { .. } => workarounds::quote_long_decimal(expr),
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
@@ -316,6 +317,7 @@ impl VisitorMut for Aliases {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         workarounds::compare_by_members(expr);
         workarounds::negate_any(expr);
+        workarounds::enclose_negated_interval(expr);
         workarounds::lower_window_default(expr);
         count_as_bigint(expr);
         ControlFlow::Continue(())

@@ -26,4 +26,4 @@ pub use self::expression::{plan_constant, plan_expr};
 pub use self::names::{AsOf, Names};
 pub use self::spelling::{folded, renamed};
 pub use self::statement::{plan_query, plan_statement};
-pub use crate::analyzer::{analyzed, analyzed_over, may_fail};
+pub use crate::analyzer::{analyzed, analyzed_projection, may_fail};

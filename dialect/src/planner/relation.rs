@@ -1,7 +1,7 @@
 //! Plans what follows `FROM`: a table, a path, or a call with its arguments.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::common::{DFSchema, Result as DfResult, TableReference};
@@ -12,7 +12,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Spanned, TableFactor};
-use tarn_common::threads::cancelled;
+use tarn_common::threads::{cancelled, locked};
 use tarn_common::{Error, Name, Position, Result};
 use tokio::sync::{mpsc, oneshot};
 
@@ -49,6 +49,8 @@ pub struct Relations {
     probing: AtomicBool,
     custom_plans: CustomPlans,
     shared_rows: SharedRows,
+    /// The queries of the views that were asked for, which have been analyzed.
+    pub views: Mutex<Vec<Arc<LogicalPlan>>>,
 }
 
 impl Relations {
@@ -60,6 +62,7 @@ impl Relations {
             probing: AtomicBool::new(false),
             custom_plans: CustomPlans::default(),
             shared_rows: SharedRows::default(),
+            views: Mutex::default(),
         }
     }
 
@@ -101,6 +104,8 @@ impl Relations {
                 with_ordinality: true,
                 ..
             } => return unsupported("WITH ORDINALITY"),
+            TableFactor::Pivot { .. } => return unsupported("PIVOT"),
+            TableFactor::Unpivot { .. } => return unsupported("UNPIVOT"),
             TableFactor::Table { with_hints, .. } if !with_hints.is_empty() => {
                 return unsupported("WITH after a table");
             }
@@ -170,8 +175,12 @@ impl Relations {
             }
             _ => TableReference::bare(name.base()),
         };
+        let is_table = matches!(request, Request::Table(_));
         let mut plan = self.ask(request)?;
         check_size(&plan)?;
+        if let (LogicalPlan::Projection(view), true) = (&plan, is_table) {
+            locked(&self.views).push(Arc::clone(&view.input));
+        }
 
         // An argument such as `now()` has become a constant. This filter is always true, and keeps
         // the call in the plan to show that the rows depend on when they are read. The optimizer

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{DdlStatement, Distinct, Expr, LogicalPlan, Projec
 use tarn_common::Result;
 
 use super::fold::Aliases;
-use crate::analyzer::analyzed;
+use crate::analyzer::analyzed_around;
 use crate::semantics::is_shared;
 
 /// Renames the columns of `plan` to lower case. Of names that differ only in case, the later ones
@@ -59,10 +59,12 @@ pub fn renamed(plan: LogicalPlan, names: Vec<String>) -> Result<LogicalPlan> {
     )?))
 }
 
-/// Gives the rows that a statement returns or stores their final names and types.
+/// Gives the rows that a statement returns or stores their final names and types. `views` are the
+/// parts of `plan` that have them already.
 pub fn finish(
     mut plan: LogicalPlan,
     aliases: &Aliases,
+    views: &[Arc<LogicalPlan>],
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     // A statement that wraps a query has that query finished instead.
@@ -80,12 +82,13 @@ pub fn finish(
         LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => return Ok(plan),
         _ => {
             let names = spellings(&plan, aliases);
-            return renamed(analyzed(state, plan)?, names);
+            return renamed(analyzed_around(state, plan, views)?, names);
         }
     };
     *input = Arc::new(finish(
         Arc::unwrap_or_clone(std::mem::take(input)),
         aliases,
+        views,
         state,
     )?);
     Ok(plan)

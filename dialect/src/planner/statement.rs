@@ -7,7 +7,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
-use tarn_common::threads::on_thread;
+use tarn_common::threads::{locked, on_thread};
 use tarn_common::{Error, Result};
 use tokio::sync::mpsc;
 
@@ -52,10 +52,11 @@ pub fn plan_statement<'a>(
             Arc::clone(&aliases),
             requests,
         ));
-        let plan = PlannerProvider::new(&state, Some(relations))
+        let plan = PlannerProvider::new(&state, Some(Arc::clone(&relations) as _))
             .planner()
             .statement_to_plan(statement)?;
-        spelling::finish(plan, &aliases, &state)
+        let views = std::mem::take(&mut *locked(&relations.views));
+        spelling::finish(plan, &aliases, &views, &state)
     };
     // Boxed, or every crate that calls this would compile DataFusion's planner again.
     Box::pin(async move {

@@ -2,9 +2,9 @@
 //! operand twice.
 //!
 //! ```text
-//! SELECT count(*) FROM range(1000) WHERE random() BETWEEN 0.5 AND 0.5 HAVING count(*) = 0
-//! DataFusion: (no rows)
-//! Tarn: 0
+//! SELECT count(*) > 0 FROM range(1000) WHERE random() BETWEEN 0.5 AND 0.4
+//! DataFusion: true
+//! Tarn: false
 //! ```
 
 use datafusion::common::Result;

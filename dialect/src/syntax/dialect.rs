@@ -21,6 +21,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::Error;
 
+use super::subquery_tests::parse_subquery_test;
 use super::table_argument;
 use super::tokens::is_keyword;
 
@@ -117,8 +118,8 @@ impl Dialect for TarnDialect {
         }
     }
 
-    /// Parses `IS [NOT] DISTINCT FROM` with the right precedence, `DIV`, and `ANY` of a set
-    /// operation.
+    /// Parses `IS [NOT] DISTINCT FROM` with the right precedence, `DIV`, and the tests of
+    /// subqueries that the stock parser gets wrong.
     fn parse_infix(
         &self,
         parser: &mut Parser,
@@ -140,7 +141,7 @@ impl Dialect for TarnDialect {
                     .map(|right| build(Box::new(left.clone()), Box::new(right))),
             );
         }
-        if let Some(comparison) = parse_quantified(parser, left).transpose() {
+        if let Some(comparison) = parse_subquery_test(parser, left) {
             return Some(comparison);
         }
         parser.parse_keyword(Keyword::DIV).then(|| {
@@ -190,49 +191,6 @@ impl Dialect for TarnDialect {
         supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
-}
-
-/// Parses `= ANY ((query) UNION (query))`. The stock parser takes the first query for the whole.
-fn parse_quantified(parser: &mut Parser, left: &Expr) -> Result<Option<Expr>, ParserError> {
-    let token = |index| &parser.peek_nth_token_ref(index).token;
-    let compare_op = match token(0) {
-        Token::Eq => BinaryOperator::Eq,
-        Token::Neq => BinaryOperator::NotEq,
-        Token::Lt => BinaryOperator::Lt,
-        Token::LtEq => BinaryOperator::LtEq,
-        Token::Gt => BinaryOperator::Gt,
-        Token::GtEq => BinaryOperator::GtEq,
-        _ => return Ok(None),
-    };
-    let is_all = is_keyword(token(1), &[Keyword::ALL]);
-    let is_any = is_keyword(token(1), &[Keyword::ANY, Keyword::SOME]);
-    if !(is_all || is_any) || *token(2) != Token::LParen || *token(3) != Token::LParen {
-        return Ok(None);
-    }
-    let query = parser.maybe_parse(|parser| {
-        (0..3).for_each(|_| parser.advance_token());
-        let query = parser.parse_query()?;
-        parser.expect_token(&Token::RParen)?;
-        Ok(query)
-    })?;
-    Ok(query.map(|query| {
-        let left = Box::new(left.clone());
-        let right = Box::new(Expr::Subquery(query));
-        if is_all {
-            Expr::AllOp {
-                left,
-                compare_op,
-                right,
-            }
-        } else {
-            Expr::AnyOp {
-                left,
-                compare_op,
-                right,
-                is_some: false,
-            }
-        }
-    }))
 }
 
 /// `array(a, b)` is `[a, b]`.

@@ -1,6 +1,7 @@
 //! Tarn's SQL: DataFusion's, plus table arguments and a few spellings.
 
 mod build;
+mod chains;
 mod dialect;
 mod digit_separators;
 mod from_first;
@@ -10,12 +11,14 @@ mod parameters;
 mod parser;
 mod script;
 mod snippet;
+mod subquery_tests;
 pub(crate) mod table_argument;
 mod tokens;
 mod walk;
 
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, first_of, function_name, number, query_of};
+pub(crate) use self::chains::{balance_chain, balanced};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};

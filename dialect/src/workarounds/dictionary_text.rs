@@ -9,10 +9,11 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+use tarn_common::convert::decoded;
 
-/// Decodes the operands of `||`.
+/// Casts a number that is joined to text.
 #[derive(Debug)]
 pub struct DictionaryText;
 
@@ -22,10 +23,15 @@ impl ExprPlanner for DictionaryText {
         mut expr: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        if expr.op == BinaryOperator::StringConcat {
+        let is_text = |side: &Expr| {
+            side.get_type(schema)
+                .is_ok_and(|of| decoded(&of).is_string())
+        };
+        if expr.op == BinaryOperator::StringConcat && (is_text(&expr.left) || is_text(&expr.right))
+        {
             for side in [&mut expr.left, &mut expr.right] {
-                if let Ok(DataType::Dictionary(_, values)) = side.get_type(schema) {
-                    *side = cast(std::mem::take(side), *values);
+                if side.get_type(schema).is_ok_and(|of| of.is_numeric()) {
+                    *side = cast(std::mem::take(side), DataType::Utf8);
                 }
             }
         }

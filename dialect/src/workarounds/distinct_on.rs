@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! SELECT DISTINCT ON (x) x IN (SELECT 1) FROM (VALUES (1), (1)) AS t(x)
-//! DataFusion: error: InSubquery
+//! DataFusion: error: subquery can only be used
 //! Tarn: true
 //! ```
 //!

@@ -109,25 +109,6 @@ fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), E
     Ok(())
 }
 
-/// Drops the keys of an aggregate's `ORDER BY` that the optimizer has made equal to an earlier key.
-/// `first_value` panics on them.
-pub fn drop_repeated_order(mut expr: Expr) -> Result<Transformed<Expr>> {
-    let Expr::AggregateFunction(call) = &mut expr else {
-        return Ok(Transformed::no(expr));
-    };
-    let mut seen = Vec::new();
-    let is_new = |key: &SortExpr| {
-        let key = key.expr.clone().unalias_nested().data;
-        let is_new = !seen.contains(&key);
-        seen.push(key);
-        is_new
-    };
-    let before = call.params.order_by.len();
-    call.params.order_by.retain(is_new);
-    let changed = call.params.order_by.len() < before;
-    Ok(Transformed::new_transformed(expr, changed))
-}
-
 /// One of DataFusion's aggregates, with other accumulators.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Repaired(Arc<AggregateUDF>);

@@ -91,15 +91,12 @@ fn get_field(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValu
     Ok(values.into())
 }
 
-/// Of columns of untyped NULLs, the stock function makes one row.
-fn make_array(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    let rows = call.number_rows;
-    Ok(match stock.invoke_with_args(call)? {
-        ColumnarValue::Array(arrays) if arrays.len() == 1 && rows != 1 => {
-            ColumnarValue::Scalar(ScalarValue::try_from_array(&arrays, 0)?)
-        }
-        other => other,
-    })
+/// Of columns of untyped NULLs, the stock function makes one array for all rows.
+fn make_array(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if call.args.iter().all(|item| item.data_type().is_null()) {
+        call.args.fill(ScalarValue::Null.into());
+    }
+    stock.invoke_with_args(call)
 }
 
 /// The stock function fails if the search starts past the end of some array.

@@ -7,11 +7,20 @@
 //! ```
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/24902>
+//!
+//! DataFusion also refuses to order a `RANGE` frame, which is the default, by some types:
+//!
+//! ```text
+//! SELECT count(*) OVER (ORDER BY x) FROM (VALUES (X'00'), (X'01')) AS t(x)
+//! DataFusion: error: Cannot run range queries
+//! Tarn: 1; 2
+//! ```
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{Expr, WindowFrameBound, WindowFrameUnits};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
 use tarn_common::Error;
+use tarn_common::convert::decoded;
 
 /// More rows than any partition has.
 const MAX_ROWS: u64 = 1 << 60;
@@ -45,4 +54,27 @@ pub fn check_frame(mut expr: Expr) -> Result<Transformed<Expr>> {
         }
     }
     Ok(Transformed::yes(expr))
+}
+
+/// Makes a `RANGE` frame over such a type the `GROUPS` frame that has the same rows.
+pub fn range_as_groups(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::WindowFunction(call) = &mut expr else {
+        return Ok(Transformed::no(expr));
+    };
+    let key = call.params.order_by.first();
+    let has_no_distance = key
+        .and_then(|key| key.expr.get_type(schema).ok())
+        .is_some_and(|key| key.is_nested() || decoded(&key).is_binary());
+    let has_no_length =
+        |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
+    let frame = &mut call.params.window_frame;
+    let changes = has_no_distance
+        && frame.units == WindowFrameUnits::Range
+        && [&frame.start_bound, &frame.end_bound]
+            .into_iter()
+            .all(has_no_length);
+    if changes {
+        frame.units = WindowFrameUnits::Groups;
+    }
+    Ok(Transformed::new_transformed(expr, changes))
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! SELECT CAST(x AS TEXT) AS s FROM (VALUES (1)) AS t(x) GROUP BY x, CAST(x AS TEXT)
-//! DataFusion: error: duplicate
+//! DataFusion: error: have the same name
 //! Tarn: 1
 //! ```
 //!

@@ -3,13 +3,14 @@
 //! A constant is none after an outer join has added NULLs:
 //!
 //! ```text
-//! SELECT b.c FROM (VALUES (1), (2), (3)) AS a(k)
-//! LEFT JOIN (SELECT k, 1 AS c FROM (VALUES (1), (3)) AS v(k)) AS b ON a.k = b.k ORDER BY b.c DESC
-//! DataFusion: 1; 1; NULL
+//! SELECT b.c FROM range(3) AS a(k) LEFT JOIN (SELECT k, 1 AS c FROM (VALUES (0), (2)) AS v(k)) AS b
+//! ON a.k = b.k ORDER BY b.c DESC, a.k
+//! DataFusion: 1; NULL; 1
 //! Tarn: NULL; 1; 1
 //! ```
 //!
-//! And the order of the build side starts anew for each row of the probe side.
+//! The order of the build side starts anew for each row of the probe side. And a union whose inputs
+//! have constants is not always found to be in the order that they were sorted in.
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/25052>
 
@@ -21,12 +22,13 @@ use datafusion::common::{JoinType, Result};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::fence::FenceExec;
 
-/// Hides the constants and the order of those inputs of a join for which they would not hold.
+/// Hides the constants and the order of those inputs of a join or a union for which they would not hold.
 #[derive(Debug)]
 pub struct ForgetAtJoins;
 
@@ -45,6 +47,12 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let rewritten = plan.transform_up(|plan| {
+            if plan.is::<UnionExec>() {
+                return plan.map_children(|input| {
+                    let has_constants = !input.equivalence_properties().constants().is_empty();
+                    Ok(forget_if(has_constants, input))
+                });
+            }
             let hashed = plan.downcast_ref().map(HashJoinExec::join_type);
             let looped = plan.downcast_ref().map(NestedLoopJoinExec::join_type);
             let Some(&kind) = hashed.or(looped) else {
@@ -60,16 +68,22 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
                 let (gets_nulls, is_build) = sides.next().unwrap_or_default();
                 let has_equalities = !input.equivalence_properties().eq_group().is_empty();
                 let is_ordered = || input.output_ordering().is_some() || has_window(&*input);
-                Ok(
-                    if gets_nulls && has_equalities || is_build && is_ordered() {
-                        Transformed::yes(FenceExec::forgetful(input))
-                    } else {
-                        Transformed::no(input)
-                    },
-                )
+                let is_wrong = gets_nulls && has_equalities || is_build && is_ordered();
+                Ok(forget_if(is_wrong, input))
             })
         });
         Ok(rewritten?.data)
+    }
+}
+
+fn forget_if(
+    condition: bool,
+    input: Arc<dyn ExecutionPlan>,
+) -> Transformed<Arc<dyn ExecutionPlan>> {
+    if condition {
+        Transformed::yes(FenceExec::forgetful(input))
+    } else {
+        Transformed::no(input)
     }
 }
 

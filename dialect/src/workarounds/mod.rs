@@ -5,11 +5,11 @@
 //! When stock DataFusion starts to give the right answer, that test fails and the file can go.
 
 mod aggregate_filters;
-mod aggregate_nullability;
 mod ambiguous_columns;
 mod array_literals;
 mod bit_operators;
 mod coarse_timestamps;
+mod computed_keys;
 mod date_difference;
 mod dictionary_text;
 mod distinct_on;
@@ -33,6 +33,7 @@ mod mixed_numbers;
 mod moved_projections;
 mod named_windows;
 mod narrowing_casts;
+mod negated_intervals;
 mod nested_laterals;
 mod null_safe_joins;
 mod order_by_expressions;
@@ -49,20 +50,20 @@ mod unnested_keys;
 mod window_defaults;
 
 pub use self::aggregate_filters::disable_aggregate_filters;
-pub use self::aggregate_nullability::skip_nullability_check;
 pub use self::ambiguous_columns::above_ambiguous_columns;
 pub use self::array_literals::array_as_call;
 pub use self::bit_operators::replace_bit_operator;
 pub use self::coarse_timestamps::round_timestamp_bounds;
+pub use self::computed_keys::{hide_key_order, hoist_keys};
 pub use self::date_difference::subtract_dates_as_days;
 pub use self::dictionary_text::DictionaryText;
 pub use self::distinct_on::{lower_distinct_on, order_distinct_keys};
 pub use self::except_all::plan_set_operation_all;
-pub use self::faulty_aggregates::{drop_repeated_order, repair_aggregate};
+pub use self::faulty_aggregates::repair_aggregate;
 pub use self::faulty_functions::{repair_call, repaired};
 pub use self::fetch_first::fetch_as_limit;
 pub use self::float_bits::{canonical_keys, canonical_operands};
-pub use self::frame_bounds::check_frame;
+pub use self::frame_bounds::{check_frame, range_as_groups};
 pub use self::frame_intervals::quote_interval_length;
 pub use self::grouping_names::tell_keys_apart;
 pub use self::hidden_sort_keys::select_hidden_keys;
@@ -79,6 +80,7 @@ pub use self::mixed_numbers::{
 pub use self::moved_projections::{above_repeated_columns, below_computations};
 pub use self::named_windows::{inline_windows, inline_windows_of_order};
 pub use self::narrowing_casts::{NarrowingCast, replace_narrowing_cast};
+pub use self::negated_intervals::enclose_negated_interval;
 pub use self::nested_laterals::{drop_first_lateral, has_lateral, plan_in_empty_scope};
 pub use self::null_safe_joins::{EquijoinsOnly, extract_null_safe_keys};
 pub use self::order_by_expressions::order_by_position;

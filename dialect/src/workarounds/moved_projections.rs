@@ -3,6 +3,7 @@
 //! Below the filter, a column is computed for the rows that the filter was to keep from it:
 //!
 //! ```text
+//! SET datafusion.execution.target_partitions = 1;
 //! SELECT x, y % x + z FROM (VALUES (0, 1, 1), (2, 3, 1)) AS t(x, y, z) WHERE x <> 0
 //! DataFusion: error: Divide by zero
 //! Tarn: 2, 2

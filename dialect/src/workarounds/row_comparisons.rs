@@ -1,7 +1,7 @@
 //! Comparisons of rows, and with `ANY` of an array, in which DataFusion loses NULLs.
 //!
 //! ```text
-//! SELECT (1, x) = (1, x), (1, x) NOT IN ((1, 2)), 5 = ANY([1, x])
+//! SELECT (1, x) = (1, x), (1, x) NOT IN ((1, 2)), 5 < ANY([1, x])
 //! FROM (VALUES (CAST(NULL AS BIGINT))) AS t(x)
 //! DataFusion: true, true, false
 //! Tarn: NULL, NULL, NULL
@@ -11,6 +11,8 @@ use datafusion::sql::sqlparser::ast::BinaryOperator::{
     self, And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or,
 };
 use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
+
+use crate::syntax::balanced;
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::Nested(Box::new(Expr::BinaryOp {
@@ -37,7 +39,9 @@ pub fn compare_by_members(expr: &mut Expr) {
             negated,
         } if matches!(**expr, Expr::Tuple(_)) => {
             let tests = list.iter().map(|row| of_rows(expr, &Eq, row));
-            let found = tests.collect::<Option<Vec<_>>>().and_then(any_of);
+            let found = tests
+                .collect::<Option<Vec<_>>>()
+                .and_then(|tests| balanced(tests, &Or));
             found.map(|found| if *negated { not(found) } else { found })
         }
         _ => None,
@@ -45,15 +49,6 @@ pub fn compare_by_members(expr: &mut Expr) {
     if let Some(expanded) = expanded {
         *expr = expanded;
     }
-}
-
-/// Joins the tests with `OR` in halves, so that a long list does not make a deep expression.
-fn any_of(mut tests: Vec<Expr>) -> Option<Expr> {
-    if tests.len() < 2 {
-        return tests.pop();
-    }
-    let second = tests.split_off(tests.len() / 2);
-    Some(binary(any_of(tests)?, Or, any_of(second)?))
 }
 
 /// The comparison of two rows of one length. `None` for anything else.

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_common::convert::{check_fits, exactly_expr};
 use tarn_common::{Result, column_index, distinct_names, same_name};
-use tarn_dialect::planner::{analyzed, analyzed_over};
+use tarn_dialect::planner::{analyzed, analyzed_projection};
 
 use super::derived::{plan_derived, request_type};
 use super::execute::column;
@@ -158,7 +158,7 @@ impl Needs {
                 let mut kept = rows.schema().columns();
                 kept.retain(|column| last_use.get(&column.name).is_none_or(|&last| last > depth));
                 let columns = kept.into_iter().map(Expr::Column).chain(computed);
-                rows = analyzed_over(state, rows, |rows| rows.project(columns))?;
+                rows = analyzed_projection(state, rows, columns)?;
             }
         }
         Ok(rows)

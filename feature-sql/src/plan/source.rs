@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use tarn_common::convert::decoded;
 use tarn_common::{Error, Name, Result, distinct_names, same_name, type_name};
-use tarn_dialect::planner::{analyzed_over, folded, may_fail, plan_expr};
+use tarn_dialect::planner::{analyzed_projection, folded, may_fail, plan_expr};
 use tarn_dialect::syntax::parse_expr;
 use tarn_dialect::{changing_call, row_wise};
 use tarn_windows::{Frame, Micros};
@@ -286,7 +286,7 @@ impl SourceUse {
 /// The type of `expr` once it has been coerced, which also finds the operands that do not fit.
 pub fn settled_type(state: &SessionState, rows: &LogicalPlan, expr: &Expr) -> Result<DataType> {
     let value = expr.clone().alias("#value");
-    let plan = analyzed_over(state, rows.clone(), |rows| rows.project([value]))?;
+    let plan = analyzed_projection(state, rows.clone(), [value])?;
     Ok(plan.schema().field(0).data_type().clone())
 }
 

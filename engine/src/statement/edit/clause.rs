@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{self as logical, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
 };
 use tarn_common::{Error, Name, Result, column_index, distinct_names, same_name};
-use tarn_dialect::planner::{AsOf, Call, Names, analyzed, plan_expr, plan_query};
+use tarn_dialect::planner::{AsOf, Call, Names, analyzed_projection, plan_expr, plan_query};
 use tarn_dialect::syntax::{both, select_all, table, table_alias};
 use tarn_tables::{ColumnSpec, Edit, FILE_COLUMN};
 
@@ -213,7 +213,9 @@ pub async fn plan_clause(
     }
 
     // The query must select something, even if every value is a constant.
-    select(Expr::value(Value::Boolean(true)));
+    if selected.is_empty() {
+        selected.push(SelectItem::UnnamedExpr(Expr::value(Value::Boolean(true))));
+    }
 
     // A row belongs to the first clause of its kind whose condition is true.
     let mut query = select_all(aliased(TARGET, &statement.alias))?;
@@ -257,15 +259,18 @@ pub async fn plan_clause(
     }
 
     let state = &edit_names.names.context.state;
+    let rows = plan_query(state, edit_names, query)
+        .await
+        .map_err(without_file_column)?;
+
+    // DataFusion's time for a projection grows with the square of its width, so avoid a second.
+    let columns = rows.schema().iter().map(logical::Expr::from);
+    if columns.eq(result.iter().cloned()) {
+        return Ok(rows);
+    }
     let result = result
         .into_iter()
         .enumerate()
         .map(|(position, expr)| expr.alias(format!("#result{position}")));
-    let rows = plan_query(state, edit_names, query)
-        .await
-        .map_err(without_file_column)?;
-    analyzed(
-        state,
-        LogicalPlanBuilder::from(rows).project(result)?.build()?,
-    )
+    analyzed_projection(state, rows, result)
 }

@@ -1,0 +1,87 @@
+//! Keys of windows and aggregates about whose order DataFusion draws wrong conclusions.
+//!
+//! It fails on some computed sort keys, and on keys that the optimizer has made equal:
+//!
+//! ```text
+//! SELECT first_value(x ORDER BY x, CASE WHEN true THEN x END) FROM (VALUES (1)) AS t(x) GROUP BY x
+//! DataFusion: error: assertion
+//! Tarn: 1
+//! ```
+//!
+//! It also takes rows to be sorted by a constant key, and so ends a grouping set too early.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+
+use crate::helper::Helper;
+use crate::rewrite::{Hoisted, hoist, regroup};
+
+/// Computes the sort keys of a node's windows or aggregates as columns of its input.
+pub fn hoist_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Window(_) | LogicalPlan::Aggregate(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    hoist(plan, &mut |expr, hoisted| {
+        expr.transform_down(|mut part| {
+            match &mut part {
+                Expr::WindowFunction(call) => {
+                    let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+                    for key in call.params.partition_by.iter_mut().chain(order) {
+                        *key = as_column(key, hoisted);
+                    }
+                }
+                Expr::AggregateFunction(call) => {
+                    for key in std::mem::take(&mut call.params.order_by) {
+                        let column = as_column(&key.expr, hoisted);
+
+                        // An aggregate with DISTINCT has to be sorted by its very argument.
+                        for argument in call.params.args.iter_mut().take(1) {
+                            if bare(argument) == bare(&key.expr) {
+                                *argument = column.clone();
+                            }
+                        }
+                        let order = &mut call.params.order_by;
+                        let is_constant = bare(&key.expr).as_literal().is_some();
+                        if !is_constant && order.iter().all(|earlier| earlier.expr != column) {
+                            order.push(key.with_expr(column));
+                        }
+                    }
+                }
+                _ => return Ok(Transformed::no(part)),
+            }
+            Ok(Transformed::yes(part))
+        })
+    })
+}
+
+fn bare(expr: &Expr) -> Expr {
+    expr.clone().unalias_nested().data
+}
+
+fn as_column(key: &Expr, hoisted: &mut Hoisted) -> Expr {
+    match bare(key) {
+        plain @ (Expr::Column(_) | Expr::Literal(..)) => plain,
+        computed => hoisted.column(0, computed),
+    }
+}
+
+/// Hides from an aggregate that its input is in the order of a key, if it has grouping sets or the
+/// key is nested. DataFusion cannot compare all nested values that are constants.
+pub fn hide_key_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let has_sets = matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]);
+    let hide = |key: Expr| {
+        Ok(
+            if has_sets || key.get_type(aggregate.input.schema())?.is_nested() {
+                Transformed::yes(Helper::Varying.call([key.unalias()]))
+            } else {
+                Transformed::no(key)
+            },
+        )
+    };
+    let hidden = regroup(aggregate, hide, Vec::new(), |_, key| Ok(key))?;
+    Ok(hidden.map_or(Transformed::no(plan), Transformed::yes))
+}
