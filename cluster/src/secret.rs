@@ -124,7 +124,7 @@ fn read_or_create(path: &Path) -> io::Result<String> {
         }
     }
     #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::mode(&fs::metadata(path)?) & 0o007 != 0 {
+    if std::os::unix::fs::MetadataExt::mode(&fs::metadata(path)?) & 0o077 != 0 {
         return Err(io::Error::other(
             "other users may read it; run chmod 600 on it",
         ));

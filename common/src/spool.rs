@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::Result;
+use datafusion::datasource::{MemTable, TableProvider, provider_as_source};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::batch::compacted;
@@ -97,6 +102,17 @@ impl Spool {
         spools.collect()
     }
 
+    /// A plan that reads the rows, as often as it is run.
+    pub fn into_scan(self) -> Result<LogicalPlan> {
+        // A plan knows the size only of a table in memory, and chooses its joins by that.
+        let schema = Arc::clone(self.files.schema());
+        let table: Arc<dyn TableProvider> = match self.file {
+            None => Arc::new(MemTable::try_new(schema, vec![self.held])?),
+            Some(_) => Arc::new(StreamingTable::try_new(schema, vec![Arc::new(self)])?),
+        };
+        LogicalPlanBuilder::scan("rows", provider_as_source(table), None)?.build()
+    }
+
     /// The rows, from the first.
     pub fn read(&self) -> Result<SendableRecordBatchStream> {
         let spilled = self.file.clone();
@@ -106,6 +122,18 @@ impl Spool {
             .chain(stream::iter(spilled.transpose()?).flatten());
         let schema = Arc::clone(self.files.schema());
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+}
+
+impl PartitionStream for Spool {
+    fn schema(&self) -> &SchemaRef {
+        self.files.schema()
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = stream::iter([self.read()]).try_flatten();
+        let schema = Arc::clone(self.files.schema());
+        Box::pin(RecordBatchStreamAdapter::new(schema, rows))
     }
 }
 

@@ -16,15 +16,27 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use crate::analyzer::CorrectedCoercion;
 use crate::fence::{Fenced, Fences};
-use crate::semantics::PushDownFilters;
+use crate::semantics::push_down_filters;
 use crate::spilling_join::SpillLargeJoins;
 use crate::subqueries::UnnestSubqueries;
 use crate::workarounds::{self, STRUCT_FIELD_RULES};
 
 const TYPE_COERCION: &str = "type_coercion";
-const FILTER_PUSHDOWN: &str = "push_down_filter";
-const EQUIJOINS: &str = "extract_equijoin_predicate";
 const JOIN_SELECTION: &str = "join_selection";
+
+/// Runs in the place of one of DataFusion's logical rules, which it is given.
+type Correction =
+    fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
+
+/// The logical rules that Tarn corrects.
+const CORRECTED: [(&str, Correction); 3] = [
+    ("eliminate_outer_join", workarounds::skip_long_inlining),
+    (
+        "extract_equijoin_predicate",
+        workarounds::extract_equal_keys,
+    ),
+    ("push_down_filter", push_down_filters),
+];
 
 /// The physical rules that must not move anything past certain operators.
 const FENCED: [(&str, Fences); 5] = [
@@ -53,7 +65,10 @@ const REQUIRED: [&str; 6] = [
 /// rule, the patch would do nothing and the fault behind it would be back.
 pub fn check_patches() -> Result<()> {
     static CHECKED: LazyLock<Result<()>> = LazyLock::new(|| {
-        let patched = [TYPE_COERCION, FILTER_PUSHDOWN, EQUIJOINS].into_iter();
+        let patched = CORRECTED
+            .map(|(name, _)| name)
+            .into_iter()
+            .chain([TYPE_COERCION]);
         let fenced = FENCED.map(|(name, _)| name);
         require_rules(
             patched
@@ -94,12 +109,6 @@ pub fn patch_rules(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     rules.retain(|rule| !STRUCT_FIELD_RULES.contains(&rule.name()));
     for rule in rules.iter_mut() {
-        if rule.name() == FILTER_PUSHDOWN {
-            *rule = Arc::new(PushDownFilters(Arc::clone(rule)));
-        }
-        if rule.name() == EQUIJOINS {
-            *rule = Arc::new(workarounds::EquijoinsOnly(Arc::clone(rule)));
-        }
         *rule = Arc::new(Gated(Arc::clone(rule)));
     }
     // This rule goes first, so that DataFusion's rules find no subquery that they would get wrong.
@@ -119,7 +128,8 @@ pub fn patch_rules(builder: &mut SessionStateBuilder) {
     }
 }
 
-/// A rule that fails once its statement is cancelled, and does nothing if it is turned off.
+/// A rule that fails once its statement is cancelled, and does nothing if it is turned off. A
+/// logical rule also gets its [`Correction`].
 #[derive(Debug)]
 struct Gated<Rule: ?Sized>(Arc<Rule>);
 
@@ -145,10 +155,12 @@ impl OptimizerRule for Gated<dyn OptimizerRule + Send + Sync> {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> DfResult<Transformed<LogicalPlan>> {
-        if is_on(self.0.name(), &config.options())? {
-            self.0.rewrite(plan, config)
-        } else {
-            Ok(Transformed::no(plan))
+        if !is_on(self.name(), &config.options())? {
+            return Ok(Transformed::no(plan));
+        }
+        match CORRECTED.iter().find(|(name, _)| *name == self.name()) {
+            Some((_, corrected)) => corrected(&*self.0, plan, config),
+            None => self.0.rewrite(plan, config),
         }
     }
 }

@@ -70,5 +70,5 @@ pub use self::streaming::StreamingValues;
 /// Like [`tarn_udtf::install`], with the point-in-time operator as well.
 pub fn install(builder: SessionStateBuilder, mut planners: Planners) -> SessionStateBuilder {
     planners.push(Arc::new(join::JoinPlanner));
-    tarn_udtf::install(builder, planners)
+    tarn_udtf::install(builder, planners).with_physical_optimizer_rule(Arc::new(join::KeepLongRows))
 }

@@ -60,6 +60,7 @@ impl Serve {
                 tls,
                 statement_timeout,
                 page: self.page,
+                is_private: self.private,
             },
         )
         .await?;

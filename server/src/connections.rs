@@ -52,20 +52,26 @@ struct Open {
 pub struct LimitedAcceptor {
     open: Arc<Mutex<Open>>,
     limit: usize,
+    /// How long a client may go without reading its response.
+    patience: Duration,
 }
 
 impl LimitedAcceptor {
     /// Leaves half of the process's file descriptors to the statements.
-    pub fn new() -> Self {
+    pub fn new(patience: Duration) -> Self {
         let descriptors = sysinfo::System::open_files_limit().ok();
         Self {
             open: Arc::default(),
+            patience,
             limit: descriptors.map_or(MAX_CONNECTIONS, |limit| (limit / 2).min(MAX_CONNECTIONS)),
         }
     }
 
     fn admit(&self, socket: TcpStream) -> io::Result<LimitedStream> {
         socket.set_nodelay(true)?;
+        // Without this, a slow reader must drain megabytes before a write shows that it reads.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         let mut open = locked(&self.open);
         if open.connections.len() >= self.limit {
             let mut anonymous = open.connections.extract_if(.., |_, connection| {
@@ -91,6 +97,7 @@ impl LimitedAcceptor {
             id,
             connection,
             open: Arc::clone(&self.open),
+            patience: self.patience,
             stalled: None,
         })
     }
@@ -115,6 +122,7 @@ pub struct LimitedStream {
     id: u64,
     connection: Arc<Connection>,
     open: Arc<Mutex<Open>>,
+    patience: Duration,
     /// Runs while a write cannot go on.
     stalled: Option<Pin<Box<Sleep>>>,
 }
@@ -166,9 +174,10 @@ impl AsyncWrite for LimitedStream {
             return written;
         }
         self.check_evicted(task)?;
+        let patience = self.patience;
         let timer = self
             .stalled
-            .get_or_insert_with(|| Box::pin(sleep(IDLE_TIMEOUT)));
+            .get_or_insert_with(|| Box::pin(sleep(patience)));
         timer
             .as_mut()
             .poll(task)

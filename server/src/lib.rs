@@ -57,6 +57,8 @@ pub struct ServerOptions {
     pub statement_timeout: Duration,
     /// A folder with a built Designer, in place of the embedded one.
     pub page: Option<PathBuf>,
+    /// Whether it serves one program, which may then pause in a result as long as a statement lasts.
+    pub is_private: bool,
 }
 
 /// A server that has its port, and is not yet answering.
@@ -64,6 +66,8 @@ pub struct Server {
     app: Arc<App>,
     listener: TcpListener,
     tls: Option<RustlsConfig>,
+    /// How long a client may go without reading its response.
+    patience: Duration,
 }
 
 /// Every route of the server. A handler that takes a [`Caller`] requires a token.
@@ -148,6 +152,11 @@ impl Server {
             app: Arc::new(app),
             listener,
             tls,
+            patience: if options.is_private {
+                options.statement_timeout
+            } else {
+                IDLE_TIMEOUT
+            },
         })
     }
 
@@ -189,7 +198,12 @@ impl Server {
             url = self.url()?,
             "server started"
         );
-        let Self { app, listener, tls } = self;
+        let Self {
+            app,
+            listener,
+            tls,
+            patience,
+        } = self;
         let handle = axum_server::Handle::new();
         let mut server = axum_server::from_tcp(listener)?
             .handle(handle.clone())
@@ -206,11 +220,16 @@ impl Server {
             match tls {
                 Some(tls) => {
                     server
-                        .acceptor(RustlsAcceptor::new(tls).acceptor(LimitedAcceptor::new()))
+                        .acceptor(RustlsAcceptor::new(tls).acceptor(LimitedAcceptor::new(patience)))
                         .serve(service)
                         .await
                 }
-                None => server.acceptor(LimitedAcceptor::new()).serve(service).await,
+                None => {
+                    server
+                        .acceptor(LimitedAcceptor::new(patience))
+                        .serve(service)
+                        .await
+                }
             }
         };
 

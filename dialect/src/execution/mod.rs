@@ -7,6 +7,7 @@ mod attempt;
 mod checkpoint;
 mod deferred;
 mod frames;
+mod large_limits;
 mod short_circuit;
 mod supervised;
 
@@ -20,6 +21,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use tarn_common::limits::memory_limit;
 use tarn_common::rows::Pipeline;
 use tarn_common::settings::Cancellation;
 
@@ -27,11 +29,12 @@ use self::attempt::compile_attempt;
 pub use self::attempt::{Attempt, Attempted, attempt};
 use self::checkpoint::add_checkpoints;
 use self::frames::with_any_frame;
+use self::large_limits::sort_in_full;
 use self::short_circuit::short_circuit;
 use self::supervised::supervise;
 use crate::optimizer::check_patches;
 use crate::rewrite::rewrite;
-use crate::semantics::SharedRowsPlanner;
+use crate::semantics::{SharedRowsPlanner, guard_join_keys};
 use crate::subqueries::ApplyPlanner;
 use crate::workarounds;
 
@@ -50,6 +53,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         .transform_up_with_subqueries(|node| {
             workarounds::extract_null_safe_keys(node)?
                 .transform_data(workarounds::limit_before_projecting)?
+                .transform_data(guard_join_keys)?
                 .transform_data(add_checkpoints)
         })?
         .data;
@@ -95,6 +99,6 @@ impl QueryPlanner for TarnQueryPlanner {
         let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
             .create_physical_plan(&plan, session)
             .await?;
-        supervise(operators)
+        supervise(sort_in_full(operators, memory_limit(&session.task_ctx()))?)
     }
 }

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{DataFusionError, Result, Statistics, human_readable_size};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -21,11 +22,27 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, future, stream};
+use tarn_common::batch::batch_bytes;
+use tarn_common::limits::memory_limit;
 use tarn_common::settings::Cancellation;
 use tarn_common::times::check_range;
 
 /// How long an operator returns batches before it lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(20);
+
+/// How far past the memory limit one batch may go. The limit does not count batches on their way.
+const UNCOUNTED_BYTES: usize = 128 << 20;
+
+/// Fails if `batch` takes more than `max_bytes`, before the next operator makes a copy of it.
+fn check_size(batch: &RecordBatch, max_bytes: usize) -> Result<()> {
+    // The first measure is quicker, and never less.
+    if batch.get_array_memory_size() > max_bytes && batch_bytes(batch) > max_bytes {
+        let size = human_readable_size(batch_bytes(batch));
+        let message = format!("{} rows take {size}", batch.num_rows());
+        return Err(DataFusionError::ResourcesExhausted(message));
+    }
+    Ok(())
+}
 
 /// Wraps every operator of `plan`.
 pub fn supervise(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
@@ -71,6 +88,7 @@ impl ExecutionPlan for Supervised {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let cancellation = Cancellation::of(context.session_config().options());
+        let max_bytes = memory_limit(&context).saturating_add(UNCOUNTED_BYTES);
         let mut batches = self.operator.execute(partition, context)?;
         let schema = batches.schema();
 
@@ -84,8 +102,10 @@ impl ExecutionPlan for Supervised {
                 return Poll::Pending;
             }
             let polled = batches.poll_next_unpin(task);
-            if polled.is_pending() {
-                slice_start = None;
+            match &polled {
+                Poll::Pending => slice_start = None,
+                Poll::Ready(Some(Ok(batch))) => check_size(batch, max_bytes)?,
+                Poll::Ready(_) => {}
             }
             polled
         });

@@ -7,7 +7,8 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, when};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, when};
 use tarn_common::convert::decoded;
 
 use super::division::Divide;
@@ -154,4 +155,31 @@ pub fn guard_filtered_arguments(mut expr: Expr, schema: &DFSchema) -> Result<Tra
         }
     }
     Ok(Transformed::new_transformed(expr, changed))
+}
+
+/// Makes a join compute a key that may fail only for the rows that pass the other terms of its
+/// condition on that side. The rest match nothing anyway.
+pub fn guard_join_keys(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(join) = &mut plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let terms = Vec::from_iter(join.filter.iter().flat_map(split_conjunction));
+    for (left, right) in &mut join.on {
+        for (key, schema) in [(left, join.left.schema()), (right, join.right.schema())] {
+            let is_guard = |term: &&&Expr| {
+                term.column_refs()
+                    .iter()
+                    .all(|column| schema.has_column(column))
+                    && !term.is_volatile()
+                    && risk(term, schema) == Risk::None
+            };
+            if risk(key, schema) != Risk::None
+                && let Some(guard) =
+                    conjunction(terms.iter().filter(is_guard).map(|&term| term.clone()))
+            {
+                *key = when(guard, key.clone()).end()?;
+            }
+        }
+    }
+    Ok(Transformed::yes(plan))
 }

@@ -19,7 +19,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, Projection};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::guards::{Risk, risk};
 use crate::workarounds::move_constants_right;
@@ -82,51 +82,38 @@ fn growth(term: &Expr, projection: &Projection) -> usize {
     gained
 }
 
-/// Wraps DataFusion's filter pushdown, and keeps the pinned terms from it.
-#[derive(Debug)]
-pub struct PushDownFilters(pub Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for PushDownFilters {
-    fn name(&self) -> &str {
-        self.0.name()
+/// Runs DataFusion's filter pushdown, and keeps the pinned terms from it.
+pub fn push_down_filters(
+    stock: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
+        return Ok(Transformed::no(plan));
     }
 
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
+    // DataFusion merges a chain of filters, so take all of their terms, the lowest first.
+    let mut terms = Vec::new();
+    let mut input = plan;
+    while let LogicalPlan::Filter(mut filter) = input {
+        move_constants_right(&mut filter.predicate);
+        terms.splice(0..0, split_conjunction_owned(filter.predicate));
+        input = Arc::unwrap_or_clone(filter.input);
     }
 
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
-            return Ok(Transformed::no(plan));
-        }
+    // A scan's only term has no guard unless it holds one, and may let the scan skip files.
+    let is_alone = matches!(&input, LogicalPlan::TableScan(scan) if scan.filters.is_empty())
+        && matches!(&terms[..], [term] if !term.exists(|part| Ok(is_guard(part)))?);
+    let (pinned, free): (Vec<_>, Vec<_>) = terms
+        .into_iter()
+        .partition(|term| !is_alone && is_pinned(term, &input));
+    let pinned_in_join = take_pinned_from_join(&mut input);
 
-        // DataFusion merges a chain of filters, so take all of their terms, the lowest first.
-        let mut terms = Vec::new();
-        let mut input = plan;
-        while let LogicalPlan::Filter(mut filter) = input {
-            move_constants_right(&mut filter.predicate);
-            terms.splice(0..0, split_conjunction_owned(filter.predicate));
-            input = Arc::unwrap_or_clone(filter.input);
-        }
-
-        // A scan's only term has no guard unless it holds one, and may let the scan skip files.
-        let is_alone = matches!(&input, LogicalPlan::TableScan(scan) if scan.filters.is_empty())
-            && matches!(&terms[..], [term] if !term.exists(|part| Ok(is_guard(part)))?);
-        let (pinned, free): (Vec<_>, Vec<_>) = terms
-            .into_iter()
-            .partition(|term| !is_alone && is_pinned(term, &input));
-        let pinned_in_join = take_pinned_from_join(&mut input);
-
-        let mut pushed = self.0.rewrite(filtered(input, free)?, config)?.data;
-        if let Some(terms) = pinned_in_join {
-            return_to_join(&mut pushed, terms);
-        }
-        filtered(pushed, pinned).map(Transformed::yes)
+    let mut pushed = stock.rewrite(filtered(input, free)?, config)?.data;
+    if let Some(terms) = pinned_in_join {
+        return_to_join(&mut pushed, terms);
     }
+    filtered(pushed, pinned).map(Transformed::yes)
 }
 
 fn is_guard(expr: &Expr) -> bool {

@@ -43,7 +43,7 @@ pub fn parse_with<T>(
             .at(Position::of(comment.span)));
     }
 
-    drop_digit_separators(&mut tokens);
+    drop_digit_separators(&mut tokens)?;
     let tokens = insert_select_all(parameters.bind(tokens)?);
 
     // Check the limits on the tokens, before the parser builds a tree from them.

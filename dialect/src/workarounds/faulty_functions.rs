@@ -74,7 +74,12 @@ fn get_field(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValu
     let mut values = call.args[0].to_array(call.number_rows)?;
     for name in &call.args[1..] {
         let name = match values.as_map_opt() {
-            Some(map) if map.key_type().is_string() => name.cast_to(map.key_type(), None)?,
+            Some(map)
+                if map.key_type().is_string()
+                    || map.key_type().is_integer() && name.data_type().is_integer() =>
+            {
+                name.cast_to(map.key_type(), None)?
+            }
             _ => name.clone(),
         };
         let step = ScalarFunctionArgs {
@@ -182,8 +187,8 @@ fn regexp_replace(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<Col
     stock.invoke_with_args(call)
 }
 
-/// Doubles each `$` that is neither doubled nor starts `$1` or `${name}`, and makes `\\` one
-/// backslash. `\\1` stays a group, as in DataFusion.
+/// Doubles each `$` that is neither doubled nor starts `$1` or `${name}`, ends a group's number at
+/// its last digit, and makes `\\` one backslash. `\\1` stays a group, as in DataFusion.
 fn escape_dollars(replacement: &str) -> String {
     let mut escaped = String::new();
     let mut characters = replacement.chars().peekable();
@@ -193,9 +198,14 @@ fn escape_dollars(replacement: &str) -> String {
             continue;
         }
         let is_doubled = characters.next_if_eq(&character).is_some();
-        let names_group = matches!(characters.peek(), Some('0'..='9' | '{'));
-        if character == '$' && (is_doubled || !names_group) {
-            escaped.push('$');
+        match characters.peek() {
+            _ if character != '$' => {}
+            Some('{') if !is_doubled => {}
+            Some('0'..='9') if !is_doubled => {
+                let digits = std::iter::from_fn(|| characters.next_if(char::is_ascii_digit));
+                escaped += &format!("{{{}}}", String::from_iter(digits));
+            }
+            _ => escaped.push('$'),
         }
     }
     escaped

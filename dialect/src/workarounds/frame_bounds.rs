@@ -16,6 +16,7 @@
 //! Tarn: 1; 2
 //! ```
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
@@ -64,7 +65,13 @@ pub fn range_as_groups(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
     let key = call.params.order_by.first();
     let has_no_distance = key
         .and_then(|key| key.expr.get_type(schema).ok())
-        .is_some_and(|key| key.is_nested() || decoded(&key).is_binary());
+        .is_some_and(|key| {
+            let is_instant = matches!(
+                key,
+                DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+            );
+            key.is_nested() || decoded(&key).is_binary() || key.is_temporal() && !is_instant
+        });
     let has_no_length =
         |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
     let frame = &mut call.params.window_frame;

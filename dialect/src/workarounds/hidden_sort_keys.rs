@@ -1,4 +1,4 @@
-//! `ORDER BY t.x`, where the select list calls something else `x`.
+//! `ORDER BY t.x`, where the select list calls something else `x`, or has a cast of it.
 //!
 //! ```text
 //! SELECT -x AS x FROM (VALUES (2), (1)) AS t(x) ORDER BY t.x
@@ -9,8 +9,8 @@
 //! DataFusion adds `t.x` to the select list, which may not have both names.
 
 use datafusion::sql::sqlparser::ast::{
-    Distinct, ExceptSelectItem, Expr, Ident, OrderByKind, PipeOperator, Query, SelectItem, SetExpr,
-    WildcardAdditionalOptions,
+    Distinct, ExceptSelectItem, Expr, Ident, OrderByKind, PipeOperator, Query, Select, SelectItem,
+    SetExpr, WildcardAdditionalOptions,
 };
 
 use crate::syntax::{each_expr_in_scope, has_alias};
@@ -35,9 +35,12 @@ pub fn select_hidden_keys(query: &mut Query) {
             Expr::CompoundIdentifier(parts) => {
                 clashes |= parts
                     .last()
-                    .is_some_and(|name| has_alias(select, &name.value));
+                    .is_some_and(|name| has_alias(select, &name.value) || has_cast(select, name));
             }
-            Expr::Identifier(name) => uses_alias |= has_alias(select, &name.value),
+            Expr::Identifier(name) => {
+                uses_alias |= has_alias(select, &name.value);
+                clashes |= has_cast(select, name);
+            }
             _ => {}
         });
         if clashes && !uses_alias {
@@ -63,4 +66,18 @@ pub fn select_hidden_keys(query: &mut Query) {
             .pipe_operators
             .insert(0, PipeOperator::Select { exprs });
     }
+}
+
+/// Whether the select list has a cast of the column `name`, which gets that column's name.
+fn has_cast(select: &Select, name: &Ident) -> bool {
+    select.projection.iter().any(|item| match item {
+        SelectItem::UnnamedExpr(Expr::Cast { expr, .. }) => match &**expr {
+            Expr::Identifier(column) => column.value == name.value,
+            Expr::CompoundIdentifier(parts) => {
+                parts.last().is_some_and(|last| last.value == name.value)
+            }
+            _ => false,
+        },
+        _ => false,
+    })
 }

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The order of the build side starts anew for each row of the probe side. And a union whose inputs
-//! have constants is not always found to be in the order that they were sorted in.
+//! have constants or equal columns is not always found to be in the order that they were sorted in.
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/25052>
 
@@ -49,8 +49,8 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
         let rewritten = plan.transform_up(|plan| {
             if plan.is::<UnionExec>() {
                 return plan.map_children(|input| {
-                    let has_constants = !input.equivalence_properties().constants().is_empty();
-                    Ok(forget_if(has_constants, input))
+                    let has_equalities = !input.equivalence_properties().eq_group().is_empty();
+                    Ok(forget_if(has_equalities, input))
                 });
             }
             let hashed = plan.downcast_ref().map(HashJoinExec::join_type);

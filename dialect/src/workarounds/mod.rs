@@ -77,12 +77,12 @@ pub use self::mirrored_comparisons::move_constants_right;
 pub use self::mixed_numbers::{
     as_doubles, as_doubles_in_node, refuse_number_as_date, widen_rounded,
 };
-pub use self::moved_projections::{above_repeated_columns, below_computations};
+pub use self::moved_projections::{above_repeated_columns, below_computations, skip_long_inlining};
 pub use self::named_windows::{inline_windows, inline_windows_of_order};
 pub use self::narrowing_casts::{NarrowingCast, replace_narrowing_cast};
 pub use self::negated_intervals::enclose_negated_interval;
 pub use self::nested_laterals::{drop_first_lateral, has_lateral, plan_in_empty_scope};
-pub use self::null_safe_joins::{EquijoinsOnly, extract_null_safe_keys};
+pub use self::null_safe_joins::{extract_equal_keys, extract_null_safe_keys};
 pub use self::order_by_expressions::order_by_position;
 pub use self::recursive_cte_casts::check_recursive_casts;
 pub use self::repeated_aggregates::DistinctCalls;

@@ -12,7 +12,10 @@
 //! A filter that is pushed through a projection gets a copy of a column's expression for each use
 //! of the column. Through a chain of projections, its size grows exponentially.
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -55,4 +58,29 @@ fn multiplies(plan: &dyn ExecutionPlan) -> bool {
         });
         uses > 1
     })
+}
+
+/// Runs DataFusion's rule that makes outer joins inner ones, except above such a chain. The rule
+/// pushes a copy of each filter through all projections below it.
+pub fn skip_long_inlining(
+    stock: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    fn projection(plan: &LogicalPlan) -> Option<&Projection> {
+        match plan {
+            LogicalPlan::Projection(projection) => Some(projection),
+            _ => None,
+        }
+    }
+    let LogicalPlan::Filter(filter) = &plan else {
+        return stock.rewrite(plan, config);
+    };
+    let chain = std::iter::successors(projection(&filter.input), |above| projection(&above.input));
+    let uses = |expr: &Expr| expr.column_refs_counts().values().sum::<usize>();
+    let mut multiplying = chain.filter(|step| step.expr.iter().any(|expr| uses(expr) > 1));
+    if multiplying.nth(MAX_MULTIPLYING).is_some() {
+        return Ok(Transformed::no(plan));
+    }
+    stock.rewrite(plan, config)
 }

@@ -10,46 +10,31 @@
 //!
 //! So such a condition becomes a key only after the optimizer has finished.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerContext, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerContext, OptimizerRule};
 
 fn nulls_match(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNull)
 }
 
-/// Wraps DataFusion's rule that finds the keys of a join, and lets it find only those of `=`.
-#[derive(Debug)]
-pub struct EquijoinsOnly(pub Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for EquijoinsOnly {
-    fn name(&self) -> &str {
-        self.0.name()
+/// Runs DataFusion's rule that finds the keys of a join, and lets it find only those of `=`.
+pub fn extract_equal_keys(
+    stock: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Join(_)) || nulls_match(&plan) {
+        return Ok(Transformed::no(plan));
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(plan, LogicalPlan::Join(_)) || nulls_match(&plan) {
-            return Ok(Transformed::no(plan));
-        }
-        let rewritten = self.0.rewrite(plan.clone(), config)?;
-        Ok(if nulls_match(&rewritten.data) {
-            Transformed::no(plan)
-        } else {
-            rewritten
-        })
-    }
+    let rewritten = stock.rewrite(plan.clone(), config)?;
+    Ok(if nulls_match(&rewritten.data) {
+        Transformed::no(plan)
+    } else {
+        rewritten
+    })
 }
 
 /// Finds the keys of a join that has none yet.

@@ -35,8 +35,8 @@ pub fn default_memory_limit() -> usize {
 /// The rows of a batch. Batches on their way between operators are not counted against the memory
 /// limit, so a small limit gets small batches.
 fn batch_size(memory_limit: usize, threads: usize) -> usize {
-    const BYTES_PER_ROW: usize = 32 << 10;
-    (memory_limit / threads / BYTES_PER_ROW).clamp(1024, 8192)
+    const BYTES_PER_ROW: usize = 128 << 10;
+    (memory_limit / threads / BYTES_PER_ROW).clamp(512, 8192)
 }
 
 /// Builds the state with Tarn's thread pool, settings, memory pool, planners and optimizer rules.
@@ -57,6 +57,10 @@ pub fn default_state(
         .with_target_partitions(threads)
         .with_batch_size(batch_size(memory_limit, threads))
         .with_extension(Arc::new(Threads(pool)));
+
+    // Each sort sets this much aside for merging, which must leave room for its rows.
+    let merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *merging = (memory_limit / threads / 16).min(*merging);
 
     // Files are written in small parts, so that only the last is left to sync when a query ends.
     config

@@ -1,9 +1,11 @@
 //! `SET`, `RESET` and the settings that `SHOW` lists.
 
 use async_trait::async_trait;
+use datafusion::common::config::ExtensionOptions;
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Stock;
+use tarn_common::settings::Settings;
 use tarn_common::{Error, Name, Outcome, Result, same_name, text_column};
 use tarn_dialect::planner::plan_statement;
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -64,7 +66,7 @@ impl Statement for Setting {
 /// Runs a `SET` or a `RESET`, which lasts for the rest of the session.
 async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     let context = names.context;
-    let plan = plan_statement(&context.state, names, statement).await?;
+    let mut plan = plan_statement(&context.state, names, statement).await?;
     let (verb, name) = match &plan {
         LogicalPlan::Statement(logical::Statement::SetVariable(set)) => {
             ("set", set.variable.clone())
@@ -79,6 +81,15 @@ async fn set(names: &Resolver<'_>, statement: Stock) -> Result<Outcome> {
     }
     if let Some((_, instead)) = FIXED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
         return Err(Error::new(format!("{name} cannot be set")).with_help([*instead]));
+    }
+
+    // DataFusion resets only its own settings.
+    let mut defaults = Settings::default().entries().into_iter();
+    if let Some(default) = defaults.find(|entry| verb == "reset" && entry.key == name) {
+        plan = LogicalPlan::Statement(logical::Statement::SetVariable(logical::SetVariable {
+            variable: default.key,
+            value: default.value.unwrap_or_default(),
+        }));
     }
 
     // Let DataFusion apply the setting to a copy of the state, which the session then keeps.

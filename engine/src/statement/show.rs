@@ -64,7 +64,7 @@ impl Statement for Show {
             Self::Operators
         } else if parser.take("ALL") {
             Self::Settings(None)
-        } else if parser.sees(0, "datafusion") {
+        } else if parser.sees(0, "datafusion") || parser.sees(0, "tarn") {
             Self::Settings(Some(parser.name()?))
         } else {
             return Err(parser.expected(

@@ -216,3 +216,15 @@ fn break_ties<'a>(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_past_the_limit_is_a_run_of_its_own() {
+        assert_eq!(cut(&[4, 5, 30, 1, 9], 10), Some(vec![0..2, 2..3, 3..5]));
+        assert_eq!(cut(&[4, 6], 10), None);
+        assert_eq!(cut(&[30], 10), None);
+    }
+}

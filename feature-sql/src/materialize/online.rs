@@ -324,3 +324,27 @@ pub async fn amend(
     })
     .await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_frames_cover_any_number() {
+        for count in 0..60 {
+            let frames = Vec::from_iter((0..count).map(|index| {
+                let start = index * index * 37 % 1009;
+                Frame {
+                    start,
+                    end: start + index % 5,
+                }
+            }));
+            let covers = covering(frames.clone());
+            assert!(covers.len() <= 16);
+            for frame in frames.iter().filter(|frame| frame.start < frame.end) {
+                let holds = |cover: &Frame| cover.start <= frame.start && frame.end <= cover.end;
+                assert!(covers.iter().any(holds), "{frame:?} of {count}");
+            }
+        }
+    }
+}

@@ -283,9 +283,6 @@ impl PendingRun<'_> {
         let current = current.as_ref().map_err(Error::clone)?;
         let previous =
             previous.ok_or_else(|| Error::new("the source had no versions at the last run"))?;
-        if previous.semantics != current.semantics {
-            return Err(Error::new("another version of Tarn made the last run"));
-        }
         Ok((
             last.as_of,
             changed_rows(self.writer.host(), plan, previous, current).await?,

@@ -56,6 +56,9 @@ pub async fn changed_rows(
     current: &SourceState,
 ) -> Result<ChangedRows> {
     let versions = versions_of(host)?;
+    if previous.semantics != current.semantics {
+        return Err(Error::new("another version of Tarn made the last run"));
+    }
     if previous.views != current.views {
         return Err(Error::new("a view of the source was replaced"));
     }

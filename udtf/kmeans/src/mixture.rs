@@ -329,3 +329,57 @@ fn dot(a: &Lanes, b: &Lanes) -> f64 {
     }
     sums.iter().sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    /// The density of a Gaussian in two dimensions times its share, by the textbook's formula.
+    fn density(moments: &Moments, origin: &[f64], point: &[f64]) -> f64 {
+        let [a, b, c] = [(0, 0), (1, 0), (1, 1)].map(|(i, j)| moments.covariance(i, j));
+        let [x, y] = [0, 1].map(|i| point[i] - origin[i] - moments.first[i] / moments.weight);
+        let determinant = a * c - b * b;
+        let distance = (c * x * x - 2.0 * b * x * y + a * y * y) / determinant;
+        moments.weight * (-0.5 * distance).exp() / determinant.sqrt()
+    }
+
+    #[test]
+    fn a_step_gives_the_probabilities_of_the_formula() {
+        for seed in 0..20 {
+            let mut random = Random::new(seed, 0);
+            let count = 40 + 13 * seed as usize;
+            let points = Points {
+                dims: 2,
+                values: (0..2 * count).map(|_| random.unit()).collect(),
+                weights: (0..count).map(|row| 1.0 + (row % 4) as f64).collect(),
+            };
+            let labels = Vec::from_iter((0..count as u32).map(|row| row % 3));
+            let origin = [0.3, 0.6];
+            let starts = [(); 3].map(|()| Component {
+                mean: origin.into(),
+                factor: Vec::new(),
+                log_peak: 0.0,
+            });
+            let moments = expect(&points, &starts, Some(&labels), &|| false)
+                .unwrap()
+                .moments;
+            let weight: f64 = moments.iter().map(|moments| moments.weight).sum();
+            assert_eq!(weight, points.weights.iter().sum::<f64>());
+
+            let fitted = moments
+                .iter()
+                .map(|sums| sums.component(&origin, &[0.0; 2]));
+            let found = expect(&points, &Vec::from_iter(fitted), None, &|| false).unwrap();
+            for (row, &(label, probability)) in found.likeliest.iter().enumerate() {
+                let densities = moments
+                    .iter()
+                    .map(|sums| density(sums, &origin, points.row(row)));
+                let densities = Vec::from_iter(densities);
+                let greatest = densities.iter().copied().fold(0.0, f64::max);
+                assert_eq!(densities[label as usize], greatest);
+                assert!((probability - greatest / densities.iter().sum::<f64>()).abs() < 1e-9);
+            }
+        }
+    }
+}

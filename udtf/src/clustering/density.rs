@@ -56,10 +56,12 @@ impl TableFunction for Dbscan {
             let found = if rows < min_points.max(2) {
                 vec![None; rows]
             } else {
-                let points = matrix(space.matrix(), columns.len())?;
+                // Squares of huge distances would overflow. Scaling by a power of two is exact.
+                let scale = (-eps.max(1.0).log2().floor()).exp2();
+                let points = matrix(space.matrix(), columns.len())? * scale;
                 interruptible(partition, |distance| {
                     linfa_clustering::Dbscan::params_with(min_points.max(2), distance, KdTree)
-                        .tolerance(eps)
+                        .tolerance(eps * scale)
                         .transform(&points)
                         .map_err(|error| Error::new(format!("dbscan: {error}")))
                 })?

@@ -1,14 +1,14 @@
 //! Plans the clauses of a statement, and commits their changes to the table.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::sql::sqlparser::ast::{Ident, TableFactor};
-use futures::TryStreamExt;
 use tarn_catalog::Kind;
-use tarn_common::batch::batch_bytes;
-use tarn_common::rows::scan_of;
+use tarn_common::spool::Spool;
 use tarn_common::wording::counted;
 use tarn_common::{Name, Outcome, Result, column_index};
 use tarn_dialect::syntax::{HelpTopic, Parser, select_all};
@@ -39,18 +39,16 @@ fn qualifier_of(source: &TableFactor) -> Ident {
     }
 }
 
-/// Runs `rows` once, and returns a scan of the result. Its batches are charged to `memory`.
-async fn materialize(
-    names: &Resolver<'_>,
-    rows: &LogicalPlan,
-    memory: &MemoryReservation,
-) -> Result<LogicalPlan> {
+/// Runs `rows` once, and returns a scan of the result.
+async fn materialize(names: &Resolver<'_>, rows: &LogicalPlan) -> Result<LogicalPlan> {
     let state = &names.context.state;
-    let batches = execute_stream(state.create_physical_plan(rows).await?, state.task_ctx())?;
-    let schema = batches.schema();
-    let charged =
-        batches.and_then(async |batch| memory.try_grow(batch_bytes(&batch)).map(|()| batch));
-    scan_of(schema, charged.try_collect().await?)
+    let context = state.task_ctx();
+    let batches = execute_stream(
+        state.create_physical_plan(rows).await?,
+        Arc::clone(&context),
+    )?;
+    let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
+    Ok(Spool::of(batches, &context, metrics).await?.into_scan()?)
 }
 
 #[async_trait]
@@ -108,8 +106,6 @@ impl Statement for EditRows {
             target: editable_rows(&delta).await?,
             source: None,
         };
-        let memory =
-            MemoryConsumer::new(self.keyword).register(&context.state.runtime_env().memory_pool);
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
         let mut source_query = None;
 
@@ -120,7 +116,7 @@ impl Statement for EditRows {
         {
             let original = std::mem::replace(source, aliased(SOURCE, qualifier));
             let query = source_query.insert(names.query(select_all(original)?).await?);
-            edit_names.source = Some(materialize(names, query, &memory).await?);
+            edit_names.source = Some(materialize(names, query).await?);
         }
 
         let mut clauses = Vec::new();
