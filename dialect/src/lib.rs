@@ -35,6 +35,7 @@ mod subqueries;
 pub mod syntax;
 mod wire;
 mod workarounds;
+mod wrapped;
 
 pub use execution::{Attempted, Planners, attempt, compile_pipeline};
 pub use install::install;

@@ -1,6 +1,7 @@
 //! The operands that an expression compares with each other, and the casts around them.
 
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{Expr, Operator, cast};
 
 /// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
 pub const DECLARED: &str = "declared";
@@ -36,5 +37,15 @@ pub fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
             operands.map(|operand| &mut **operand).collect()
         }
         _ => Vec::new(),
+    }
+}
+
+/// Takes the [`DECLARED`] mark off a cast. In an operator, a marked cast can always give NULL.
+pub fn unmark_cast(expr: Expr) -> Transformed<Expr> {
+    match expr {
+        Expr::Cast(marked) if marked.field.name() == DECLARED => {
+            Transformed::yes(cast(*marked.expr, marked.field.data_type().clone()))
+        }
+        other => Transformed::no(other),
     }
 }

@@ -29,7 +29,11 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 3] = [
+const CORRECTED: [(&str, Correction); 4] = [
+    (
+        "eliminate_group_by_constant",
+        workarounds::keep_grouping_sets,
+    ),
     ("eliminate_outer_join", workarounds::skip_long_inlining),
     (
         "extract_equijoin_predicate",
@@ -41,14 +45,23 @@ const CORRECTED: [(&str, Correction); 3] = [
 /// The physical rules that must not move anything past certain operators.
 const FENCED: [(&str, Fences); 5] = [
     ("LimitedDistinctAggregation", &[workarounds::above_windows]),
-    ("FilterPushdown", FILTER_FENCES),
-    ("FilterPushdown(Post)", FILTER_FENCES),
+    (
+        "FilterPushdown",
+        &[
+            workarounds::above_ambiguous_columns,
+            workarounds::above_repeated_columns,
+            workarounds::between_filter_and_computations,
+        ],
+    ),
+    (
+        "FilterPushdown(Post)",
+        &[
+            workarounds::above_ambiguous_columns,
+            workarounds::above_repeated_columns,
+        ],
+    ),
     ("EnsureRequirements", &[workarounds::above_limits]),
     ("ProjectionPushdown", &[workarounds::below_computations]),
-];
-const FILTER_FENCES: Fences = &[
-    workarounds::above_ambiguous_columns,
-    workarounds::above_repeated_columns,
 ];
 
 /// The rules without which a plan cannot run. They are all that `tarn.optimize = false` leaves.

@@ -5,11 +5,13 @@
 
 mod attempt;
 mod checkpoint;
+mod collected_text;
 mod deferred;
 mod frames;
 mod large_limits;
 mod short_circuit;
 mod supervised;
+mod unordered_literals;
 
 use std::sync::Arc;
 
@@ -28,10 +30,13 @@ use tarn_common::settings::Cancellation;
 use self::attempt::compile_attempt;
 pub use self::attempt::{Attempt, Attempted, attempt};
 use self::checkpoint::add_checkpoints;
+use self::collected_text::collect_copies;
 use self::frames::with_any_frame;
 use self::large_limits::sort_in_full;
 use self::short_circuit::short_circuit;
 use self::supervised::supervise;
+use self::unordered_literals::hide_unordered_literals;
+use crate::operands::unmark_cast;
 use crate::optimizer::check_patches;
 use crate::rewrite::rewrite;
 use crate::semantics::{SharedRowsPlanner, guard_join_keys};
@@ -61,9 +66,14 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         .transform_up_with_subqueries(workarounds::hoist_keys)?
         .data
         .transform_up_with_subqueries(workarounds::hide_key_order)?
+        .data
+        .transform_up_with_subqueries(collect_copies)?
+        .data
+        .transform_up_with_subqueries(hide_unordered_literals)?
         .data;
     let rewritten = rewrite(plan, |expr, schema| {
-        short_circuit(expr, schema, session.execution_props())?
+        unmark_cast(expr)
+            .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
             .transform_data(|expr| Ok(with_any_frame(expr, &cancellation)))
     });

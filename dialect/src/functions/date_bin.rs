@@ -26,7 +26,7 @@ use datafusion::functions::datetime::date_bin;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
-use super::wrapped::wrapped;
+use crate::wrapped::wrapped;
 
 /// The function that replaces DataFusion's `date_bin`.
 pub fn function() -> ScalarUDF {

@@ -6,7 +6,6 @@ mod date_bin;
 mod now;
 mod size_limit;
 mod substr;
-mod wrapped;
 
 use std::sync::Arc;
 
@@ -15,7 +14,6 @@ use datafusion::logical_expr::ScalarUDF;
 pub use self::at_time_zone::lower_time_zone;
 pub use self::size_limit::with_size_limit;
 pub use self::substr::SubstringSyntax;
-pub use self::wrapped::{Invoke, is_wrapped, wrapped};
 
 /// Each function of the library. One that has the name or an alias of DataFusion's replaces it.
 pub fn all() -> [Arc<ScalarUDF>; 5] {

@@ -12,7 +12,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::{Error, ErrorKind};
 
-use super::wrapped::wrapped;
+use crate::wrapped::wrapped;
 
 /// The most that one call may return for one batch of rows.
 const MAX_BYTES: usize = 512 << 20;

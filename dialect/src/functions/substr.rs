@@ -16,7 +16,7 @@ use datafusion::functions::unicode::substr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 
-use super::wrapped::wrapped;
+use crate::wrapped::wrapped;
 
 /// The function that replaces DataFusion's `substr`.
 pub fn function() -> ScalarUDF {

@@ -320,6 +320,7 @@ impl VisitorMut for Aliases {
         workarounds::enclose_negated_interval(expr);
         workarounds::lower_window_default(expr);
         count_as_bigint(expr);
+        workarounds::wait_for_null_peers(expr);
         ControlFlow::Continue(())
     }
 }

@@ -136,16 +136,22 @@ fn cast_risk(from: &DataType, to: &DataType) -> Risk {
 
 /// Makes an aggregate compute an argument that may fail only for the rows that pass its `FILTER`.
 pub fn guard_filtered_arguments(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (arguments, filter) = match &mut expr {
-        Expr::AggregateFunction(call) => (&mut call.params.args, &call.params.filter),
-        Expr::WindowFunction(call) => (&mut call.params.args, &call.params.filter),
+    let (operands, filter): (Vec<&mut Expr>, _) = match &mut expr {
+        Expr::AggregateFunction(call) => {
+            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            (
+                call.params.args.iter_mut().chain(order).collect(),
+                &call.params.filter,
+            )
+        }
+        Expr::WindowFunction(call) => (call.params.args.iter_mut().collect(), &call.params.filter),
         _ => return Ok(Transformed::no(expr)),
     };
     let Some(filter) = filter.as_ref().filter(|filter| !filter.is_volatile()) else {
         return Ok(Transformed::no(expr));
     };
     let mut changed = false;
-    for argument in arguments {
+    for argument in operands {
         // A plan may be analyzed more than once.
         let is_guarded =
             matches!(argument, Expr::Case(case) if case.when_then_expr[0].0 == *filter);

@@ -1,7 +1,8 @@
 //! Syntax that Tarn makes itself, as trees and never as text.
 
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    BinaryOperator, CaseWhen, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, Ident, ObjectName, Query, SetExpr, TableAlias, TableFactor, Value,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -93,6 +94,17 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
             clauses: vec![],
         }),
     ))
+}
+
+/// `CASE WHEN condition THEN result ELSE otherwise END`
+pub(crate) fn if_else(condition: Expr, result: Expr, otherwise: Expr) -> Expr {
+    Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: vec![CaseWhen { condition, result }],
+        else_result: Some(Box::new(otherwise)),
+    }
 }
 
 /// `value`, in a call that also has `other` planned and so gets another name.

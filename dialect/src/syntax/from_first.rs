@@ -20,7 +20,7 @@ pub fn insert_select_all(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut rest = tokens.into_iter();
     while let Some(token) = rest.next() {
         if keyword(&token.token) == Keyword::FROM
-            && opens_query(&completed)
+            && (opens_query(&completed) || follows_preamble(&completed))
             && !has_select(rest.as_slice())
         {
             let added = [Token::make_keyword("SELECT"), Token::Mul];
@@ -31,7 +31,7 @@ pub fn insert_select_all(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     completed
 }
 
-/// Does the same where only the parser can tell that a query opens, as after a `WITH`.
+/// Does the same where only the parser can tell that a query opens, as after `EXPLAIN`.
 pub fn select_all_columns(select: &mut Select) {
     if select.flavor == SelectFlavor::FromFirstNoSelect {
         select.flavor = SelectFlavor::Standard;
@@ -59,6 +59,34 @@ fn opens_query(before: &[TokenWithSpan]) -> bool {
         Keyword::ALL | Keyword::DISTINCT => SET_OPERATORS.contains(&earlier),
         other => SET_OPERATORS.contains(&other),
     }
+}
+
+/// Whether `before` ends with a `WITH` clause, or with the words of a statement that takes a query.
+fn follows_preamble(before: &[TokenWithSpan]) -> bool {
+    let before = before.iter().rev().map(|token| &token.token);
+    let mut before = before
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+        .peekable();
+    let follows_as = before
+        .peek()
+        .is_some_and(|last| keyword(last) == Keyword::AS);
+
+    // Go back to the first word of the statement, or of the parentheses that are open.
+    let mut depth = 0;
+    let mut first = Keyword::NoKeyword;
+    for token in before {
+        match (token, keyword(token)) {
+            (Token::RParen, _) => depth += 1,
+            (Token::LParen, _) if depth == 0 => break,
+            (Token::LParen, _) => depth -= 1,
+            _ if depth > 0 => {}
+            (_, Keyword::SELECT | Keyword::DELETE | Keyword::UPDATE | Keyword::FROM) => {
+                return false;
+            }
+            (_, word) => first = word,
+        }
+    }
+    matches!(first, Keyword::WITH | Keyword::INSERT) || first == Keyword::CREATE && follows_as
 }
 
 /// Whether the query that goes on with `rest` has a `SELECT` of its own.

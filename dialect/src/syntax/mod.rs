@@ -17,7 +17,7 @@ mod tokens;
 mod walk;
 
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
-pub(crate) use self::build::{derived, first_of, function_name, number, query_of};
+pub(crate) use self::build::{derived, first_of, function_name, if_else, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;

@@ -13,6 +13,7 @@
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::helper::Helper;
 use crate::rewrite::{Hoisted, hoist, regroup};
@@ -84,4 +85,21 @@ pub fn hide_key_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     };
     let hidden = regroup(aggregate, hide, Vec::new(), |_, key| Ok(key))?;
     Ok(hidden.map_or(Transformed::no(plan), Transformed::yes))
+}
+
+/// Runs DataFusion's rule that drops constant keys, except on grouping sets. There a key is NULL in
+/// the sets that lack it.
+pub fn keep_grouping_sets(
+    stock: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    match &plan {
+        LogicalPlan::Aggregate(groups)
+            if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) =>
+        {
+            Ok(Transformed::no(plan))
+        }
+        _ => stock.rewrite(plan, config),
+    }
 }

@@ -35,7 +35,7 @@ use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
-use crate::functions::{Invoke, is_wrapped, wrapped};
+use crate::wrapped::{Invoke, is_wrapped, wrapped};
 
 /// The replacement for one of DataFusion's functions, or `None` if it needs none.
 pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
@@ -51,8 +51,9 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "round" | "trunc" => round,
         // Wrapping is enough for these. It hides what DataFusion claims about them, such as that
         // `date_trunc` keeps an order when a clock is set back. It also lets them take structs.
-        "log" | "power" | "date_trunc" | "array_has" | "array_append" | "array_prepend"
-        | "array_remove" | "array_remove_all" | "array_positions" => ScalarUDF::invoke_with_args,
+        "array_max" | "array_min" | "log" | "power" | "date_trunc" | "array_has"
+        | "array_append" | "array_prepend" | "array_remove" | "array_remove_all"
+        | "array_positions" => ScalarUDF::invoke_with_args,
         _ => return None,
     };
     Some(Arc::new(wrapped(Arc::clone(function), invoke)))

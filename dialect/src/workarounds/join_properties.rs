@@ -9,6 +9,8 @@
 //! Tarn: NULL; 1; 1
 //! ```
 //!
+//! Nor is it after grouping sets, which add NULLs too.
+//!
 //! The order of the build side starts anew for each row of the probe side. And a union whose inputs
 //! have constants or equal columns is not always found to be in the order that they were sorted in.
 //!
@@ -20,6 +22,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::union::UnionExec;
@@ -28,7 +31,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::fence::FenceExec;
 
-/// Hides the constants and the order of those inputs of a join or a union for which they would not hold.
+/// Hides the constants and the order of those rows for which they would not hold.
 #[derive(Debug)]
 pub struct ForgetAtJoins;
 
@@ -47,6 +50,10 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let rewritten = plan.transform_up(|plan| {
+            if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
+                let has_sets = groups.group_expr().groups().len() > 1;
+                return Ok(forget_if(has_sets, plan));
+            }
             if plan.is::<UnionExec>() {
                 return plan.map_children(|input| {
                     let has_equalities = !input.equivalence_properties().eq_group().is_empty();

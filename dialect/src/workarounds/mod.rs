@@ -35,6 +35,7 @@ mod named_windows;
 mod narrowing_casts;
 mod negated_intervals;
 mod nested_laterals;
+mod null_peers;
 mod null_safe_joins;
 mod order_by_expressions;
 mod recursive_cte_casts;
@@ -54,7 +55,7 @@ pub use self::ambiguous_columns::above_ambiguous_columns;
 pub use self::array_literals::array_as_call;
 pub use self::bit_operators::replace_bit_operator;
 pub use self::coarse_timestamps::round_timestamp_bounds;
-pub use self::computed_keys::{hide_key_order, hoist_keys};
+pub use self::computed_keys::{hide_key_order, hoist_keys, keep_grouping_sets};
 pub use self::date_difference::subtract_dates_as_days;
 pub use self::dictionary_text::DictionaryText;
 pub use self::distinct_on::{lower_distinct_on, order_distinct_keys};
@@ -77,11 +78,14 @@ pub use self::mirrored_comparisons::move_constants_right;
 pub use self::mixed_numbers::{
     as_doubles, as_doubles_in_node, refuse_number_as_date, widen_rounded,
 };
-pub use self::moved_projections::{above_repeated_columns, below_computations, skip_long_inlining};
+pub use self::moved_projections::{
+    above_repeated_columns, below_computations, between_filter_and_computations, skip_long_inlining,
+};
 pub use self::named_windows::{inline_windows, inline_windows_of_order};
 pub use self::narrowing_casts::{NarrowingCast, replace_narrowing_cast};
 pub use self::negated_intervals::enclose_negated_interval;
 pub use self::nested_laterals::{drop_first_lateral, has_lateral, plan_in_empty_scope};
+pub use self::null_peers::wait_for_null_peers;
 pub use self::null_safe_joins::{extract_equal_keys, extract_null_safe_keys};
 pub use self::order_by_expressions::order_by_position;
 pub use self::recursive_cte_casts::check_recursive_casts;

@@ -18,6 +18,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 /// The most projections that may each multiply the size of one filter.
@@ -26,13 +27,25 @@ const MAX_MULTIPLYING: usize = 3;
 /// Keeps a projection that computes a column where it is. A scan or a join does not move it, and
 /// only learns from it which columns are needed.
 pub fn below_computations(parent: &dyn ExecutionPlan, input: &dyn ExecutionPlan) -> bool {
-    let Some(projection) = parent.downcast_ref::<ProjectionExec>() else {
-        return false;
-    };
-    let mut exprs = projection.expr().iter().map(|column| &column.expr);
-    let computes = exprs.any(|expr| !expr.is::<Column>() && !expr.is::<Literal>());
     let is_scan_or_join = input.children().is_empty() || input.name().ends_with("JoinExec");
-    computes && !is_scan_or_join
+    computes(parent) && !is_scan_or_join
+}
+
+/// Keeps a filter above the columns that were computed for it. They may have a guard below.
+pub fn between_filter_and_computations(
+    parent: &dyn ExecutionPlan,
+    input: &dyn ExecutionPlan,
+) -> bool {
+    parent.is::<FilterExec>() && computes(input)
+}
+
+/// Whether `plan` is a projection that computes a column.
+fn computes(plan: &dyn ExecutionPlan) -> bool {
+    plan.downcast_ref::<ProjectionExec>()
+        .is_some_and(|projection| {
+            let mut exprs = projection.expr().iter().map(|column| &column.expr);
+            exprs.any(|expr| !expr.is::<Column>() && !expr.is::<Literal>())
+        })
 }
 
 /// Stops filters above a chain of projections that would multiply their size.

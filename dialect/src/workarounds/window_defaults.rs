@@ -6,12 +6,11 @@
 //! Tarn: -1; 1
 //! ```
 
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    CaseWhen, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment, Value,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment, Value,
 };
 
-use crate::syntax::{each_expr, function_name};
+use crate::syntax::{each_expr, function_name, if_else};
 
 /// Takes such a default out of the call, and uses it where there is no row at the offset.
 pub fn lower_window_default(expr: &mut Expr) {
@@ -52,14 +51,6 @@ pub fn lower_window_default(expr: &mut Expr) {
     if let (FunctionArguments::List(list), false) = (&mut probe.args, ignores_nulls) {
         list.args[0] = FunctionArg::Unnamed(Expr::value(Value::Boolean(true)).into());
     }
-    *expr = Expr::Case {
-        case_token: AttachedToken::empty(),
-        end_token: AttachedToken::empty(),
-        operand: None,
-        conditions: vec![CaseWhen {
-            condition: Expr::IsNotNull(Box::new(Expr::Function(probe))),
-            result: expr.clone(),
-        }],
-        else_result: Some(Box::new(default)),
-    };
+    let has_row = Expr::IsNotNull(Box::new(Expr::Function(probe)));
+    *expr = if_else(has_row, expr.clone(), default);
 }

@@ -4,6 +4,7 @@ mod changes;
 mod derived;
 mod execute;
 mod find;
+mod inlined;
 mod needs;
 mod source;
 mod value_type;

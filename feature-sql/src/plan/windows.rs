@@ -11,6 +11,7 @@ use tarn_common::{Error, Result, column_index, same_name, type_name};
 use tarn_dialect::attempt;
 
 use super::execute::instant_type;
+use super::inlined::Inlined;
 use super::source::SourcePlan;
 use crate::host::Host;
 use crate::join::{Measure, MeasureGroup, as_key, index_or_push, is_time, join};
@@ -102,6 +103,8 @@ enum Errors {
 /// Builds the events' side of one join: the columns and rows of a source that its features read.
 struct EventScan<'a> {
     plan: &'a SourcePlan<'a>,
+    /// The rows that the expressions below are over.
+    inlined: Inlined<'a>,
     /// Each feature's filter.
     filters: Vec<Option<Expr>>,
     /// Whether the features' filters differ or may fail, so that the join has to check each
@@ -122,17 +125,23 @@ impl<'a> EventScan<'a> {
         features: &[(&Feature, &Windowed)],
         errors: Errors,
     ) -> Result<Self> {
-        let filters = features
-            .iter()
-            .map(|(_, windowed)| plan.filter(&windowed.source))
-            .collect::<Result<Vec<_>>>()?;
+        let inlined = match errors {
+            Errors::AtOnce => Inlined::unchanged(plan),
+            Errors::InWindows => Inlined::new(plan, &plan.time(&features[0].1.source)?.expr)?,
+        };
+        let mut filters = Vec::new();
+        for (_, windowed) in features {
+            let filter = plan.filter(&windowed.source)?;
+            filters.push(filter.map(|filter| inlined.expr(filter)).transpose()?);
+        }
         let mut filters_may_fail = false;
         for filter in HashSet::<&Expr>::from_iter(filters.iter().flatten()) {
-            filters_may_fail |= errors == Errors::InWindows && plan.may_fail(filter)?;
+            filters_may_fail |= errors == Errors::InWindows && inlined.base.may_fail(filter)?;
         }
         let masked = filters_may_fail || filters.iter().any(|filter| *filter != filters[0]);
         Ok(Self {
             plan,
+            inlined,
             filters,
             masked,
             errors,
@@ -197,24 +206,31 @@ impl<'a> EventScan<'a> {
             // Rows that agree up to the last column that the feature reads give it the same value,
             // so the columns after that one need not be read.
             let all = self.plan.rows.schema().columns();
+            let written_filter = self.plan.filter(source)?;
             let read = input
                 .iter()
-                .chain(&self.filters[index])
+                .chain(&written_filter)
                 .flat_map(Expr::column_refs);
             let deciding = read
                 .filter_map(|column| self.plan.rows.schema().maybe_index_of_column(column))
                 .max()
                 .map_or(0, |last| last + 1);
-            let order: Vec<usize> = then_by
+            let mut order = Vec::new();
+            for key in then_by
                 .into_iter()
                 .chain(all.into_iter().take(deciding).map(Expr::Column))
-                .map(&mut carry)
-                .collect();
+            {
+                // A value that cannot be computed sorts as a NULL.
+                let key = self.inlined.expr(key)?;
+                let waits = self.errors == Errors::InWindows && self.inlined.base.may_fail(&key)?;
+                order.push(carry(if waits { attempt(key).value } else { key }));
+            }
             if order.len() > group.tie_break.len() {
                 group.tie_break = order;
             }
         }
         // An input such as `price / quantity` may fail on the rows that its filter keeps out.
+        let input = input.map(|input| self.inlined.expr(input)).transpose()?;
         let mut input = match (input, &filter) {
             (Some(input), Some(filter)) if !matches!(input, Expr::Column(_)) => {
                 Some(when(filter.clone(), input).end()?)
@@ -225,7 +241,7 @@ impl<'a> EventScan<'a> {
         // An input that is computed includes its filter, so its errors are those of both.
         let mut error = None;
         for expr in filter.iter_mut().chain(&mut input) {
-            if self.errors == Errors::InWindows && self.plan.may_fail(expr)? {
+            if self.errors == Errors::InWindows && self.inlined.base.may_fail(expr)? {
                 let attempted = attempt(expr.clone());
                 *expr = attempted.value;
                 error = Some(attempted.error);
@@ -254,16 +270,20 @@ impl<'a> EventScan<'a> {
         time: Option<&str>,
     ) -> Result<MeasureGroup> {
         let mut group = MeasureGroup {
-            event_time: index_or_push(&mut self.columns, self.plan.time(source)?.expr),
+            event_time: index_or_push(
+                &mut self.columns,
+                self.inlined.expr(self.plan.time(source)?.expr)?,
+            ),
             ..MeasureGroup::default()
         };
         for (path, key) in source.entity.iter().zip(self.plan.entity(source)?) {
             group
                 .label_keys
                 .push(key_column(labels, path.base(), &key.data_type)?);
-            group
-                .event_keys
-                .push(index_or_push(&mut self.columns, key.expr));
+            group.event_keys.push(index_or_push(
+                &mut self.columns,
+                self.inlined.expr(key.expr)?,
+            ));
         }
         let name = time.unwrap_or(source.time.base());
         group.label_time = label_column(labels, name, "time").map_err(|error| {
@@ -280,7 +300,7 @@ impl<'a> EventScan<'a> {
 
     /// The plan of the events, and the groups that refer to its columns.
     fn finish(self) -> Result<(LogicalPlan, Vec<MeasureGroup>)> {
-        let mut events = LogicalPlanBuilder::from(self.plan.rows.clone());
+        let mut events = LogicalPlanBuilder::from(self.inlined.base.rows);
         let mut distinct = Vec::new();
         for filter in self.filters {
             index_or_push(&mut distinct, filter);

@@ -46,6 +46,16 @@ struct Doubt {
     cell: String,
 }
 
+impl Doubt {
+    fn new(cell: &str, source: CellSource, line: usize) -> Self {
+        Self {
+            file: source.file.display().to_string(),
+            line,
+            cell: cell.into(),
+        }
+    }
+}
+
 /// Which readings a column's values have ruled out. A flag is set as soon as one value calls for
 /// it, so the evidence of two chunks merges by OR.
 #[derive(Debug, Clone, Default)]
@@ -100,11 +110,7 @@ impl Evidence {
             false if is_doubtful => &mut self.doubt,
             false => return,
         };
-        noted.get_or_insert_with(|| Doubt {
-            file: source.file.display().to_string(),
-            line: line(),
-            cell: cell.into(),
-        });
+        noted.get_or_insert_with(|| Doubt::new(cell, source, line()));
     }
 
     /// If the column called `name` is text though most of its values are not, says why.
@@ -142,17 +148,28 @@ impl Evidence {
     /// Takes in a JSON string, which may be a date but is never a number.
     pub fn see_quoted(&mut self, text: &str, source: CellSource, line: usize) {
         if !is_missing(text.trim()) {
-            (self.not_boolean, self.not_number) = (true, [true; 2]);
-            self.see(text, source, || line);
+            self.see_json(text, source, line, |evidence| {
+                (evidence.not_boolean, evidence.not_number) = (true, [true; 2]);
+            });
         }
     }
 
     /// Takes in a JSON number or boolean.
     pub fn see_bare(&mut self, word: &str, source: CellSource, line: usize) {
-        (self.not_number[1], self.not_date) = (true, [true; 3]);
-        self.see(word, source, || line);
+        self.see_json(word, source, line, |evidence| {
+            (evidence.not_number[1], evidence.not_date) = (true, [true; 3]);
+        });
         // Only a number is written without quotes.
         self.fraction[0] |= self.code;
+    }
+
+    /// Takes in a JSON value, after `rule_out` has dropped the readings that its form excludes.
+    fn see_json(&mut self, cell: &str, source: CellSource, line: usize, rule_out: fn(&mut Self)) {
+        rule_out(self);
+        if self.is_text() && self.first_text.is_none() {
+            self.first_text = Some(Doubt::new(cell, source, line));
+        }
+        self.see(cell, source, || line);
     }
 
     /// Returns whether the readings that are left disagree on `cell`.

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result;
 use datafusion::logical_expr::binary::type_union_resolution;
@@ -119,6 +120,10 @@ impl ScalarUDFImpl for Wrapped {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // Some functions fail on a batch without rows.
+        if call.number_rows == 0 {
+            return Ok(new_empty_array(call.return_type()).into());
+        }
         (self.invoke)(&self.stock, call)
     }
 }
