@@ -187,7 +187,7 @@ class Connection:
     def stream(self, statement: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatchReader]:
         """Like `sql`, batch by batch, for results that are larger than memory. The end of the block cancels it.
 
-        The server cuts off a reader that pauses for 30 seconds, and a later batch then raises `ServerError`.
+        A shared server cuts off a reader that pauses for 30 seconds, and a later batch then raises `ServerError`.
         """
         parts: Any = self._run(statement, parameters)
         with contextlib.closing(parts):

@@ -1,7 +1,8 @@
 //! Puts the messages of DataFusion and Arrow in a user's words.
 //!
 //! Those libraries report errors only as text, which is full of their own names for types and of
-//! Rust's debug output. A message that fits one of the `templates` is replaced. Any other is tidied.
+//! Rust's debug output. A message that fits one of the `templates` is replaced. Any other is
+//! tidied.
 
 mod templates;
 
