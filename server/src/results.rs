@@ -100,7 +100,10 @@ impl ResultStream {
                 );
                 return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
             }
-            memory.try_resize(out.len()).map_err(Error::from)?;
+            // The buffer grows by doubling, and the allocator keeps the one before for a while.
+            memory
+                .try_resize(out.capacity() / 2 * 3)
+                .map_err(Error::from)?;
         }
 
         out.push(b']');
