@@ -5,6 +5,7 @@ import math
 import resource
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -215,7 +216,7 @@ def many_tables(size: int) -> Script:
 
 
 def cpu_seconds(folder: str, sql: str, limit: float) -> float:
-    """The CPU time of a process that runs `sql`, or infinity if it is ended at `limit` seconds."""
+    """The CPU time of a process that runs `sql`, or infinity if it fails or is ended at `limit` seconds."""
 
     def used() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -230,7 +231,9 @@ def cpu_seconds(folder: str, sql: str, limit: float) -> float:
     done = subprocess.run(command, input=sql, cwd=folder, capture_output=True, text=True, preexec_fn=set_limit)
     if done.returncode == -signal.SIGKILL:
         return math.inf
-    require(done.returncode == 0, f"Tarn failed on {sql:.200}\n{done.stderr:.2000}")
+    if done.returncode != 0:
+        print(f"Tarn failed on {sql:.200}\n{done.stderr:.2000}", file=sys.stderr)
+        return math.inf
     return used() - before
 
 
@@ -256,7 +259,7 @@ def main() -> None:
         script, base = SHAPES[name]
         size = math.ceil(base * options.scale)
         small = min(cost(script(size), PATIENCE) for _ in range(options.runs))
-        require(math.isfinite(small), f"{name} takes more than {PATIENCE} s at the size {size}")
+        require(math.isfinite(small), f"{name} fails or takes more than {PATIENCE} s at the size {size}")
         large = min(cost(script(GROWTH * size), GIVE_UP_RATIO * small) for _ in range(options.runs))
         ratio = f"{large / small:.1f}" if math.isfinite(large) else f"> {GIVE_UP_RATIO}"
         print(f"{name:19} {size:6,}: {small:7.3f} s {GROWTH * size:7,}: {large:7.3f} s  ratio {ratio:>5}", flush=True)

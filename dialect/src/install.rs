@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::planner::ExprPlanner;
 
@@ -39,6 +40,11 @@ pub fn install(mut builder: SessionStateBuilder, planners: Planners) -> SessionS
     patch_rules(&mut builder);
     let options = builder.config().get_or_insert_default().options_mut();
     disable_aggregate_filters(options);
+    // A repartition deadlocks if it spills to two open files at once: the reader waits on the first
+    // for a batch that went to the second. So each file is finished after one batch.
+    if let Ok(one) = ConfigNonZeroUsize::try_new(1) {
+        options.execution.max_spill_file_size_bytes = one;
+    }
     // A cast to one of Tarn's types may give NULL in the physical plan even if it cannot in the
     // logical one, which this check would take for a fault.
     options.execution.skip_physical_aggregate_schema_check = true;

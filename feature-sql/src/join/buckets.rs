@@ -98,6 +98,8 @@ pub struct Buckets {
     waiting: (Vec<RecordBatch>, Vec<u8>),
     waiting_bytes: usize,
     pieces: Vec<Piece>,
+    /// At least what the largest bucket takes in `pieces`.
+    hot_bytes: usize,
     spills: Vec<Arc<Spill>>,
     /// The number of rows in each bucket.
     sizes: Vec<usize>,
@@ -115,6 +117,7 @@ impl Buckets {
             waiting: (Vec::new(), Vec::new()),
             waiting_bytes: 0,
             pieces: Vec::new(),
+            hot_bytes: 0,
             spills: Vec::new(),
             sizes: vec![0; BUCKETS],
             bytes: 0,
@@ -172,6 +175,10 @@ impl Buckets {
             .iter_mut()
             .zip(&starts[1..])
             .for_each(|(size, &count)| *size += count as usize);
+        let largest = starts[..=BUCKETS]
+            .iter()
+            .max()
+            .map_or(0, |&rows| rows as usize);
         (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
         let kept = starts[BUCKETS];
         let mut next = starts;
@@ -205,13 +212,16 @@ impl Buckets {
             .collect();
         let bytes = rows.get_array_memory_size();
         self.bytes += bytes;
+        self.hot_bytes += bytes / kept as usize * largest;
         self.pieces.push(Piece { rows, starts });
 
         // Half the pool stays free, for evaluating buckets and for the rest of the query.
         let limit = memory_limit(&self.context);
         let crowded =
             self.context.memory_pool().reserved() > limit / 2 && self.memory.size() > limit / 64;
-        if crowded || self.memory.try_grow(bytes).is_err() {
+        // A bucket is spilled and read back whole, which takes a few copies of it.
+        let is_hot = self.hot_bytes > limit / 16;
+        if crowded || is_hot || self.memory.try_grow(bytes).is_err() {
             self.spill()
         } else {
             Ok(())
@@ -245,6 +255,7 @@ impl Buckets {
         self.metrics.spill_file_count.add(1);
         self.spills.push(Arc::new(Spill { file, offsets }));
         self.pieces.clear();
+        self.hot_bytes = 0;
         self.memory.free();
         Ok(())
     }
