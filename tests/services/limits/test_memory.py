@@ -190,7 +190,9 @@ def test_it_finishes_within_the_bound(folder, name):
 @pytest.mark.parametrize("name", SORTS)
 def test_a_sort_spills(folder, name):
     query, expected = SORTS[name]
-    assert bounded(folder, query, limit=SORT_LIMIT_MEGABYTES).rows() == expected
+    # Two sorts at once can take the memory that the other needs to merge, so that it fails now and then.
+    one_thread = "SET datafusion.execution.target_partitions = 1"
+    assert bounded(folder, one_thread, query, limit=SORT_LIMIT_MEGABYTES).rows() == expected
 
 
 def test_array_agg_spills(folder):

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{DataType, Field};
+use tarn_common::threads::cancelled;
 use tarn_common::{Error, Result};
 use tarn_kmeans::Space;
 
@@ -161,6 +162,10 @@ impl TableFunction for KMeansScores {
                 let space =
                     Space::new(&columns, search.options.standardize).map_err(kernel_error)?;
                 let scores = k_values.iter().map(|&k| {
+                    // For some k there is no search, which would check this.
+                    if partition.is_cancelled() {
+                        return Err(cancelled());
+                    }
                     let labels = search.labels(&columns, k.into(), partition)?;
                     let error = space
                         .summaries(&labels)
