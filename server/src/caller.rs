@@ -79,7 +79,7 @@ impl FromRequestParts<Arc<App>> for Caller {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
         let caller = Self::of(app, &parts.headers)?;
         if let Some(connection) = parts.extensions.get::<Arc<Connection>>() {
-            connection.mark_authenticated();
+            connection.mark_authenticated(caller.session.user());
         }
         Ok(caller)
     }

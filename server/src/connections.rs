@@ -1,11 +1,11 @@
 //! Limits on connections, so that clients which do nothing cannot keep the others out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::future::{Ready, ready};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -27,16 +27,17 @@ const MAX_CONNECTIONS: usize = 10_000;
 /// What the server knows of one connection.
 #[derive(Debug, Default)]
 pub struct Connection {
-    is_authenticated: AtomicBool,
+    /// The user of the first request that had a valid token.
+    user: OnceLock<String>,
     is_evicted: AtomicBool,
     /// Wakes the task that reads from it.
     reader: AtomicWaker,
 }
 
 impl Connection {
-    /// Notes that a request has had a valid token, so that the connection is never evicted.
-    pub fn mark_authenticated(&self) {
-        self.is_authenticated.store(true, Ordering::Relaxed);
+    /// Notes that a request has had a valid token of `user`.
+    pub fn mark_authenticated(&self, user: &str) {
+        self.user.get_or_init(|| user.into());
     }
 }
 
@@ -47,7 +48,27 @@ struct Open {
     accepted: u64,
 }
 
-/// Accepts connections up to a limit. Past it, the oldest that has shown no token makes room.
+impl Open {
+    /// Removes the connection that has to make room: the oldest that has shown no token, or else
+    /// the oldest of a user who has more than half of all.
+    fn evict(&mut self) -> Option<Arc<Connection>> {
+        let mut counts = HashMap::new();
+        let mut users = self
+            .connections
+            .iter()
+            .map(|(id, connection)| (*id, connection.user.get()));
+        let anonymous = users.clone().find(|(_, user)| user.is_none());
+        let (id, _) = anonymous.or_else(|| {
+            for (_, user) in users.clone() {
+                *counts.entry(user).or_insert(0) += 1;
+            }
+            users.find(|(_, user)| counts[user] > self.connections.len() / 2)
+        })?;
+        self.connections.remove(&id)
+    }
+}
+
+/// Accepts connections up to a limit. Past it, another has to make room.
 #[derive(Clone)]
 pub struct LimitedAcceptor {
     open: Arc<Mutex<Open>>,
@@ -74,10 +95,7 @@ impl LimitedAcceptor {
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         let mut open = locked(&self.open);
         if open.connections.len() >= self.limit {
-            let mut anonymous = open.connections.extract_if(.., |_, connection| {
-                !connection.is_authenticated.load(Ordering::Relaxed)
-            });
-            let Some((_, evicted)) = anonymous.next() else {
+            let Some(evicted) = open.evict() else {
                 tracing::warn!(
                     limit = self.limit,
                     "connection refused, since too many are open"

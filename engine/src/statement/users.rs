@@ -181,8 +181,11 @@ fn parse_expiry(parser: &mut Parser) -> Result<Option<Box<Expr>>> {
     if parser.take("EXPIRES AT") {
         return Ok(Some(Box::new(parser.expr()?)));
     }
-    if !parser.take("EXPIRES IN") {
+    if !parser.take("EXPIRES") {
         return Ok(None);
+    }
+    if !parser.take("IN") {
+        return Err(parser.expected("IN or AT"));
     }
     parser.take("INTERVAL");
     let duration = parser.sql().parse_interval()?;

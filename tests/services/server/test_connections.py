@@ -58,8 +58,17 @@ def test_connections_without_a_token_make_room(cramped):
     assert silent[-1].recv(12) == b"HTTP/1.1 200"
 
 
-def test_connections_with_a_token_are_kept_at_the_limit_and_a_new_one_is_refused(cramped):
-    known = [kept_alive(cramped) for _ in range(CONNECTIONS)]
+def test_one_user_cannot_take_every_connection(cramped):
+    hog = cramped.user("hog")
+    known = [kept_alive(hog) for _ in range(CONNECTIONS)]
+    assert cramped.values("SELECT 1") == [(1,)]
+    wait_until_closed(known[0].sock)
+    assert still_answers(known[-1])
+
+
+def test_connections_of_several_users_are_kept_at_the_limit_and_a_new_one_is_refused(cramped):
+    users = [cramped, cramped.user("other")]
+    known = [kept_alive(users[number % 2]) for number in range(CONNECTIONS)]
     with pytest.raises(ConnectionError):
         cramped.sql("SELECT 1")
     eventually(lambda: "too many are open" in cramped.log.read_text())
