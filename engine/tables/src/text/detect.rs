@@ -100,7 +100,8 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
     let Some(first) = lines.get(first_index) else {
         return Ok(None);
     };
-    if options.delimiter.is_none() && hint.is_none() && could_be_one_column(&lines, first_index) {
+    let is_guessed = options.delimiter.is_none() && hint.is_none();
+    if is_guessed && could_be_one_column(&lines, first_index) {
         let line = sample.line_at(first.span.start);
         let message = format!(
             "line {line} could be a header below a title, or a row of a file with one column"
@@ -110,6 +111,12 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
             format!("read_csv('file', skip => {skip}) takes it for the header"),
             "read_csv('file', delimiter => '\\t') reads one column, if the file has no tab".into(),
         ]));
+    }
+
+    // A mark that only ends some values of a single column is a part of them.
+    let is_one_column = first.cells.len() == 1 && lines.iter().all(|line| line.reach() == 1);
+    if is_guessed && is_one_column && matches!(delimiter, b';' | b'|') {
+        dialect.delimiter = b',';
     }
 
     // Columns at the end that are blank in every sampled line do not count.
