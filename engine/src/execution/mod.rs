@@ -1,8 +1,10 @@
 //! How plans run: the settings and rules of the DataFusion session, the tasks that statements run
 //! in, and the signal that stops a job.
 
+mod memory_pool;
 mod placement;
 mod progress;
+mod spill_files;
 mod state;
 mod stop;
 mod task;

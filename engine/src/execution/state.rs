@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::disk_manager::DiskManager;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -11,8 +11,10 @@ use tarn_common::threads::Threads;
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_tables::{SyncedStore, delta_planner};
 
+use super::memory_pool::SharedPool;
 use super::placement::{Placement, PlacingPlanner};
 use super::progress::WatchScans;
+use super::spill_files::SpillFiles;
 use super::window_memory::ReserveForWindows;
 
 /// The share of the process's memory that queries may use, unless told otherwise.
@@ -37,6 +39,12 @@ pub fn default_memory_limit() -> usize {
 fn batch_size(memory_limit: usize, threads: usize) -> usize {
     const BYTES_PER_ROW: usize = 128 << 10;
     (memory_limit / threads / BYTES_PER_ROW).clamp(512, 8192)
+}
+
+/// The most sorted runs that are merged at once. Left alone, one merge takes all free memory.
+fn merge_fan_in(memory_limit: usize, threads: usize) -> usize {
+    const BYTES_PER_ROW: usize = 8 << 10;
+    (memory_limit / threads / batch_size(memory_limit, threads) / BYTES_PER_ROW).clamp(4, 128)
 }
 
 /// Builds the state with Tarn's thread pool, settings, memory pool, planners and optimizer rules.
@@ -80,8 +88,12 @@ pub fn default_state(
     // A small limit abandons dictionary encoding early for text whose values are all distinct.
     parquet.dictionary_page_size_limit = 1 << 18;
 
+    let spill_files = DiskManager::builder()
+        .with_temp_file_factory(Arc::new(SpillFiles))
+        .with_max_spill_merge_fan_in(merge_fan_in(memory_limit, threads));
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_limit)))
+        .with_disk_manager_builder(spill_files)
+        .with_memory_pool(Arc::new(SharedPool::new(memory_limit)))
         .build_arc()?;
     runtime.register_object_store(
         ObjectStoreUrl::local_filesystem().as_ref(),

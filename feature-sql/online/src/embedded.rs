@@ -413,8 +413,12 @@ mod tests {
             run(1).read(&open(), &[b"b", b"c"]).unwrap(),
             [Some(b"2".into()), None]
         );
+        let mut entries = Vec::<Entry>::new();
+        run(2)
+            .scan(&open(), &mut |key, value| entries.push((key.into(), value)))
+            .unwrap();
         assert_eq!(
-            run(2).scan(&open()).unwrap(),
+            entries,
             [(b"a".into(), b"1".into()), (b"c".into(), b"3".into())]
         );
         assert!(matches!(

@@ -436,22 +436,22 @@ impl Snapshot {
             .collect()
     }
 
-    /// Every entry as of this run. An entry that is damaged has an empty value.
-    pub fn scan(&self, store: &dyn OnlineStore) -> Result<Vec<Entry>, Error> {
-        let mut entries = Vec::new();
+    /// Calls `visit` with every entry as of this run. One that is damaged has an empty value.
+    pub fn scan(
+        &self,
+        store: &dyn OnlineStore,
+        visit: &mut dyn FnMut(&[u8], Vec<u8>),
+    ) -> Result<(), Error> {
         store.scan(&self.set, &mut |key, bytes| {
-            if key != REMOVED {
-                entries.extend(
-                    self.value(bytes)
-                        .unwrap_or(Some(Vec::new()))
-                        .map(|value| (key.to_vec(), value)),
-                );
+            if key != REMOVED
+                && let Some(value) = self.value(bytes).unwrap_or(Some(Vec::new()))
+            {
+                visit(key, value);
             }
         })?;
 
         // A read of no keys checks that this run is still one that the set holds.
-        self.read(store, &[])?;
-        Ok(entries)
+        self.read(store, &[]).map(drop)
     }
 
     /// What this run sees in a stored value: the newest version that is not from a later run.

@@ -1,6 +1,7 @@
 //! `CHECK MATERIALIZATION`: the stored values that differ from a recomputation.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -8,9 +9,11 @@ use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::ScalarValue;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::TryStreamExt;
 use tarn_common::convert::{comparable, exactly_expr};
+use tarn_common::limits::memory_limit;
 use tarn_common::rows::{decode_rows, encode_rows};
 use tarn_common::{Error, Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -29,6 +32,8 @@ use crate::stored::{
 
 /// The most differences that one check lists.
 const MAX_DIFFERENCES: usize = 100_000;
+/// What a stored entity takes in a map, beside the bytes of its key and its value.
+const ENTRY_OVERHEAD: usize = 128;
 /// The relative error within which two floats count as equal.
 const TOLERANCE: f64 = 1e-9;
 
@@ -279,8 +284,6 @@ async fn check_set(
         return Err(changed_types(run));
     }
 
-    // Compare each expected row. An entity that is not stored has the values of no events.
-    let mut entries: HashMap<_, _> = stored.entries()?.into_iter().collect();
     let mut comparer = RowComparer {
         store: "online",
         features: &features,
@@ -289,27 +292,51 @@ async fn check_set(
         bounded: &bounded,
         found,
     };
-    let mut batches = streamed(host, &expected).await?;
-    while let Some(batch) = batches.try_next().await? {
-        for row in comparer.rows(&batch)? {
-            comparer.compare(
-                &row.key,
-                Some(entries.remove(&row.key).as_ref().unwrap_or(&stored.nothing)),
-                Some(&row),
-            );
-        }
-    }
 
-    // The stored entities that are left over should have the values of no events.
-    let nothing = EncodedRow {
-        key: Vec::new(),
-        values: stored.nothing.clone(),
-        bounds: Vec::new(),
-    };
-    let mut rest: Vec<_> = entries.into_iter().collect();
-    rest.sort();
-    for (key, value) in &rest {
-        comparer.compare(key, Some(value), Some(&nothing));
+    // The stored entities are held in memory, so take as many rounds as that needs. The hash of
+    // its key says in which round an entity is compared.
+    let mut bytes = 0;
+    stored.each_entity(&mut |key, value| bytes += key.len() + value.len() + ENTRY_OVERHEAD)?;
+    let context = host.default_state().task_ctx();
+    let rounds = bytes.div_ceil(memory_limit(&context) / 4).max(1);
+    let memory = MemoryConsumer::new("CHECK MATERIALIZATION").register(context.memory_pool());
+    memory.try_grow(bytes / rounds)?;
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let round_of = |key: &[u8]| hasher.hash_one(key) as usize % rounds;
+    for round in 0..rounds {
+        let mut entries = HashMap::new();
+        stored.each_entity(&mut |key, value| {
+            if round_of(key) == round {
+                entries.insert(key.to_vec(), value);
+            }
+        })?;
+
+        // Compare each expected row. An entity that is not stored has the values of no events.
+        let mut batches = streamed(host, &expected).await?;
+        while let Some(batch) = batches.try_next().await? {
+            for row in comparer.rows(&batch)? {
+                if round_of(&row.key) == round {
+                    let value = entries.remove(&row.key);
+                    comparer.compare(
+                        &row.key,
+                        Some(value.as_ref().unwrap_or(&stored.nothing)),
+                        Some(&row),
+                    );
+                }
+            }
+        }
+
+        // The stored entities that are left over should have the values of no events.
+        let nothing = EncodedRow {
+            key: Vec::new(),
+            values: stored.nothing.clone(),
+            bounds: Vec::new(),
+        };
+        let mut rest: Vec<_> = entries.into_iter().collect();
+        rest.sort();
+        for (key, value) in &rest {
+            comparer.compare(key, Some(value), Some(&nothing));
+        }
     }
     Ok(())
 }

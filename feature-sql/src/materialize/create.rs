@@ -7,8 +7,10 @@ use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 use uuid::Uuid;
 
+use super::as_of::{as_of, parse_as_of};
 use super::report::targets;
-use super::run::{RunBasis, RunRequest, as_of, log_failure, parse_as_of, run};
+use super::request::{RunBasis, RunRequest};
+use super::run::{log_failure, run};
 use super::trigger::check_watchable;
 use crate::host::{Host, Writer};
 use crate::plan::{Needs, find_all, parse_pattern, serving};

@@ -5,14 +5,17 @@
 //! [`Materialization`](crate::Materialization) record. Readers follow that record. It also has the
 //! versions of the tables that the run read, so that the next run computes only what has changed.
 
+mod as_of;
 mod check;
 mod create;
 mod follow;
 mod offline;
 mod online;
 mod pause;
+mod pending;
 mod refresh;
 mod report;
+mod request;
 mod run;
 mod trigger;
 

@@ -7,8 +7,10 @@ use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_windows::Micros;
 
+use super::as_of::{as_of, parse_as_of};
 use super::report::targets;
-use super::run::{RunBasis, RunRequest, as_of, log_failure, parse_as_of, run};
+use super::request::{RunBasis, RunRequest};
+use super::run::{log_failure, run};
 use super::trigger;
 use crate::host::Writer;
 use crate::plan::{all_stored, find_materialization};

@@ -7,6 +7,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use tarn_common::Result;
+use tarn_dialect::columns_of;
 
 use super::source::SourcePlan;
 
@@ -74,10 +75,6 @@ impl<'a> Inlined<'a> {
             None => Ok(expr),
         }
     }
-}
-
-fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().iter().map(Expr::from).collect()
 }
 
 /// Replaces each column of `schema` in `expr` with its value.

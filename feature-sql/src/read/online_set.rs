@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{FieldRef, Fields};
 use datafusion::arrow::ipc::reader::StreamReader;
 use tarn_common::rows::{decode_rows, encode_rows};
 use tarn_common::{Error, ErrorKind, Name, Result};
-use tarn_online::{Entry, OnlineStore, Snapshot};
+use tarn_online::{OnlineStore, Snapshot};
 use tarn_windows::Micros;
 
 use crate::host::{Host, Lease};
@@ -83,14 +83,14 @@ impl StoredSet {
             .with_help(advice)
     }
 
-    /// The key and the value of each entity.
-    pub fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries = self
-            .snapshot
-            .scan(&*self.store)
-            .map_err(|error| Self::failed(&self.materialization, error))?;
-        entries.retain(|(key, _)| key != SCHEMA_KEY && key != NOTHING_KEY);
-        Ok(entries)
+    /// Calls `visit` with the key and the value of each entity.
+    pub fn each_entity(&self, visit: &mut dyn FnMut(&[u8], Vec<u8>)) -> Result<()> {
+        let scanned = self.snapshot.scan(&*self.store, &mut |key, value| {
+            if key != SCHEMA_KEY && key != NOTHING_KEY {
+                visit(key, value);
+            }
+        });
+        scanned.map_err(|error| Self::failed(&self.materialization, error))
     }
 }
 

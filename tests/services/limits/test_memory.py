@@ -110,11 +110,14 @@ QUERIES = {
         ALL_TEXTS,
     ),
     "distinct": (summary("(SELECT DISTINCT s FROM texts)"), ALL_TEXTS),
-}
-
-# Merging sorted runs of rows this long takes more than the usual limit leaves to each thread.
-SORT_LIMIT_MEGABYTES = 128
-SORTS = {
+    "array_agg": (
+        summary("(SELECT unnest(a) AS s FROM (SELECT array_agg(s) AS a FROM texts GROUP BY id % 50000))"),
+        ALL_TEXTS,
+    ),
+    "string_agg": (
+        "SELECT count(*), sum(length(a)) FROM (SELECT string_agg(left(s, 1000), '') AS a FROM texts GROUP BY id % 50000)",
+        [(50000, TEXTS * LETTERS)],
+    ),
     "sort": (
         f"SELECT id, substr(s, {LETTERS + 1}) FROM (SELECT * FROM texts ORDER BY id DESC OFFSET {TEXTS - 1})",
         [(0, "0")],
@@ -187,20 +190,6 @@ def test_it_finishes_within_the_bound(folder, name):
     assert bounded(folder, *statements).rows() == expected
 
 
-@pytest.mark.parametrize("name", SORTS)
-def test_a_sort_spills(folder, name):
-    query, expected = SORTS[name]
-    # Two sorts at once can take the memory that the other needs to merge, so that it fails now and then.
-    one_thread = "SET datafusion.execution.target_partitions = 1"
-    assert bounded(folder, one_thread, query, limit=SORT_LIMIT_MEGABYTES).rows() == expected
-
-
-def test_array_agg_spills(folder):
-    # This checks no bound: the aggregate copies its groups to spill them, and its peak can pass the bound.
-    query = summary("(SELECT unnest(a) AS s FROM (SELECT array_agg(s) AS a FROM texts GROUP BY id % 50000))")
-    assert run(folder, query, options=LIMITED).rows() == ALL_TEXTS
-
-
 @pytest.mark.parametrize("name", MAY_BE_REFUSED)
 def test_it_finishes_or_is_refused_within_the_bound(folder, name):
     *statements, expected = MAY_BE_REFUSED[name]
@@ -211,11 +200,30 @@ def test_it_finishes_or_is_refused_within_the_bound(folder, name):
         assert (finished.status, bool(re.search("memory|the limit", finished.messages))) == (1, True), finished.messages
 
 
-@pytest.mark.xfail(strict=True, reason="the hashes of the rows that a statement changes do not spill")
 def test_a_delete_of_more_rows_than_fit_in_the_limit(folder):
     prepare(folder, "CREATE TABLE deleted AS SELECT value AS id FROM range(500000)")
     finished = bounded(folder, "DELETE FROM deleted WHERE id >= 10", "SELECT count(*), sum(id) FROM deleted", limit=16)
     assert finished.rows() == [(10, total(10))]
+
+
+def test_a_merge_in_several_passes_finds_a_row_that_is_matched_twice(folder):
+    prepare(folder, "CREATE TABLE passed AS SELECT value AS id, 0 AS v FROM range(500000)")
+    merge = "MERGE INTO passed USING ({}) s ON passed.id = s.value WHEN MATCHED THEN UPDATE SET v = s.value"
+    twice = bounded(folder, merge.format("FROM range(500000) UNION ALL SELECT 123456"), limit=32)
+    assert (twice.status, "several rows of its source" in twice.messages) == (1, True), twice.messages
+    once = bounded(folder, merge.format("FROM range(400000)"), "SELECT count(*), sum(v) FROM passed", limit=32)
+    assert once.rows() == [(500000, total(400000))]
+
+
+def test_a_check_in_several_rounds_finds_each_difference(folder):
+    prepare(
+        folder,
+        events("checked", "value", 300_000),
+        f"CREATE FEATURE checked_v AS LATEST(v) FROM checked {BY_KEY}",
+        "MATERIALIZE FEATURES (checked_v) INTO checked_set ONLINE AS OF '1970-02-01'",
+        "UPDATE checked SET v = -1 WHERE k % 10000 = 7",
+    )
+    assert len(bounded(folder, "CHECK MATERIALIZATION checked_set").rows()) == 30
 
 
 def test_the_point_in_time_join_splits_a_bucket_that_is_past_the_limit(folder):

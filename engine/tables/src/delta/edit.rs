@@ -5,24 +5,22 @@
 //! but their values, so equal ones can stand in for each other, and a row that is claimed more
 //! often than it occurs was matched twice.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::execution::SessionState;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use tarn_common::convert::check_fits;
-use tarn_common::rows::encode_rows;
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::Delta;
 use super::action::LogFile;
+use super::claims::Claims;
 use super::commit::{ReadScope, Transaction, commit_transaction};
 use super::rules::Rules;
 use super::scan::scan_files;
@@ -61,47 +59,9 @@ pub struct EditCounts {
     pub deleted: u64,
 }
 
-/// How often the clauses change each old row. A row is known by 128 bits of hash under secret keys.
-struct Claims {
-    counts: HashMap<[u64; 2], u32>,
-    keys: [RandomState; 2],
-    files: HashSet<String>,
-    memory: MemoryReservation,
-}
-
-impl Claims {
-    /// Hashes each row. `columns` are the table's columns followed by the row's file.
-    fn hashes(&self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<Vec<[u64; 2]>> {
-        let rows =
-            encode_rows(&[&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())?;
-        Ok(rows
-            .iter()
-            .map(|row| self.keys.each_ref().map(|key| key.hash_one(row)))
-            .collect())
-    }
-
-    /// Counts one claim on each row, and records the files that the rows are in.
-    fn add(&mut self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<()> {
-        self.hashes(layout, columns)?
-            .into_iter()
-            .for_each(|hash| *self.counts.entry(hash).or_default() += 1);
-        self.memory.try_resize(self.counts.capacity() * 32)?;
-        note_files(&columns[columns.len() - 1], &mut self.files)
-    }
-
-    /// Uses up one claim of each row that has any. Returns true for the other rows, which stay.
-    fn unclaimed(&mut self, layout: &WriteLayout, columns: &[ArrayRef]) -> Result<BooleanArray> {
-        let settled = self.hashes(layout, columns)?.into_iter().map(|hash| {
-            Some(
-                self.counts
-                    .get_mut(&hash)
-                    .filter(|count| **count > 0)
-                    .map(|count| *count -= 1)
-                    .is_none(),
-            )
-        });
-        Ok(settled.collect())
-    }
+/// The values by which an old row is claimed. `columns` are the table's and then the row's file.
+fn identity(layout: &WriteLayout, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+    Ok([&layout.convert(columns)?[..], &columns[columns.len() - 1..]].concat())
 }
 
 /// Adds the file names in `column` to `names`.
@@ -181,13 +141,7 @@ pub async fn edit_rows(
     let mut feed = (rewrites && delta.definition.properties().has_change_feed()?)
         .then(|| feed.stager(&state.task_ctx(), None));
     let mut data = layout.stager(&state.task_ctx(), None);
-    let memory = MemoryConsumer::new(statement).register(&state.runtime_env().memory_pool);
-    let mut claims = Claims {
-        counts: HashMap::new(),
-        keys: Default::default(),
-        files: HashSet::new(),
-        memory,
-    };
+    let mut claims = Claims::new(statement, &state.task_ctx());
     let mut edited = EditCounts::default();
 
     // Run each clause: claim its old rows, and write its new ones.
@@ -208,7 +162,7 @@ pub async fn edit_rows(
                 .columns()
                 .split_at(if before.is_some() { width + 1 } else { 0 });
             if let Some(change) = before {
-                claims.add(&layout, old)?;
+                claims.add(&identity(&layout, old)?)?;
                 record(&mut feed, &old[..width], change).await?;
             }
             if let (Some(change), Some(rules)) = (after, &rules) {
@@ -220,21 +174,23 @@ pub async fn edit_rows(
     }
 
     // Copy the files that have claimed rows, without those rows.
-    let touched = files_named(delta, &claims.files)?;
-    if !touched.is_empty() {
-        let mut batches = run(state, &scan_files(delta, Some(&touched), true).await?).await?;
+    for pass in claims.passes() {
+        let mut open = claims.open(&pass)?;
+        let files = files_named(delta, &pass.files)?;
+        let mut batches = run(state, &scan_files(delta, Some(&files), true).await?).await?;
         while let Some(batch) = batches.try_next().await? {
-            let kept = filter_record_batch(&batch, &claims.unclaimed(&layout, batch.columns())?)?;
+            let unclaimed = open.unclaimed(&identity(&layout, batch.columns())?)?;
+            let kept = filter_record_batch(&batch, &unclaimed)?;
             data.write(&kept.columns()[..width]).await?;
         }
-    }
 
-    // A claim that is left over means that a row was matched more than once.
-    if claims.counts.values().any(|&count| count > 0) {
-        return Err(Error::new(format!(
-            "{statement} would change one row of the table for several rows of its source"
-        ))
-        .with_help(["keep one source row for each key, with DISTINCT ON or row_number()"]));
+        // A claim that is left over means that a row was matched more than once.
+        if open.any_left() {
+            return Err(Error::new(format!(
+                "{statement} would change one row of the table for several rows of its source"
+            ))
+            .with_help(["keep one source row for each key, with DISTINCT ON or row_number()"]));
+        }
     }
     if edited.inserted + edited.updated + edited.deleted == 0 {
         return Ok(edited);
@@ -264,7 +220,7 @@ pub async fn edit_rows(
         } else {
             ReadScope::Rows
         },
-        removed: touched,
+        removed: files_named(delta, &claims.files())?,
         written,
         feed: feed.into_iter().map(in_feed_folder).collect(),
         ..Transaction::default()

@@ -14,6 +14,7 @@ mod action;
 mod alter;
 mod changes;
 mod checkpoint;
+mod claims;
 mod columns;
 mod commit;
 mod deferred;
