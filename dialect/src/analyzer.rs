@@ -10,11 +10,32 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use tarn_common::{Error, ErrorKind};
 
 use crate::operations::rewrite_operation;
 use crate::rewrite::rewrite;
-use crate::subqueries::{adopt_outer_aggregates, enforce_single_row, relocate_subqueries};
+use crate::subqueries::{
+    adopt_outer_aggregates, enforce_single_row, lower_outer_columns, relocate_subqueries,
+};
 use crate::{semantics, workarounds};
+
+/// Completes the aggregates of a plan, before DataFusion puts projections on those that call
+/// `grouping`.
+#[derive(Debug)]
+pub struct CompleteAggregates;
+
+impl AnalyzerRule for CompleteAggregates {
+    fn name(&self) -> &str {
+        "complete_aggregates"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let completed = plan.transform_up_with_subqueries(|plan| {
+            adopt_outer_aggregates(plan)?.transform_data(workarounds::lower_distinct_on)
+        });
+        Ok(completed?.data)
+    }
+}
 
 /// DataFusion's type coercion, with corrections before and after it.
 #[derive(Debug)]
@@ -30,11 +51,8 @@ impl AnalyzerRule for CorrectedCoercion {
 
         // Some nodes and expressions must be rewritten before coercion sees them.
         let plan = plan
-            .transform_up_with_subqueries(workarounds::lower_distinct_on)?
-            .data
             .transform_up_with_subqueries(|plan| {
                 workarounds::check_recursive_casts(plan)?
-                    .transform_data(adopt_outer_aggregates)?
                     .transform_data(semantics::hoist_volatile_operands)?
                     .transform_data(relocate_subqueries)?
                     .transform_data(enforce_single_row)
@@ -42,6 +60,7 @@ impl AnalyzerRule for CorrectedCoercion {
             .data;
         let plan = rewrite(plan, |expr, schema| {
             workarounds::similar_to_as_regex(expr)?
+                .transform_data(|expr| workarounds::decode_like_operands(expr, schema))?
                 .transform_data(|expr| workarounds::range_as_groups(expr, schema))
         })?
         .data;
@@ -69,7 +88,9 @@ impl AnalyzerRule for CorrectedCoercion {
             .transform_up_with_subqueries(workarounds::canonical_keys)?
             .data
             .transform_up_with_subqueries(|node| {
-                semantics::key_by_length(node)?.transform_data(workarounds::name_union_inputs)
+                semantics::key_by_length(node)?
+                    .transform_data(workarounds::name_union_inputs)?
+                    .transform_data(lower_outer_columns)
             })?
             .data)
     }
@@ -80,6 +101,8 @@ fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let of_expr = |expr, schema: &DFSchema| {
         workarounds::refuse_number_as_date(expr, schema)?
             .transform_data(|expr| workarounds::as_doubles(expr, schema))?
+            .transform_data(|expr| workarounds::refuse_fractional_key(expr, schema))?
+            .transform_data(|expr| workarounds::add_days_as_numbers(expr, schema))?
             .transform_data(|expr| workarounds::widen_rounded(expr, schema))
     };
     let of_node = |node| {
@@ -138,17 +161,25 @@ pub fn analyzed_around(
         other => Ok(Transformed::no(other)),
     })?;
 
+    let mut restored = 0;
     let whole = analyzed(state, outline.data)?.transform_up(|node| {
         let is_placeholder = matches!(node, LogicalPlan::EmptyRelation(_));
         let mut parts = set_aside.iter().filter(|_| is_placeholder);
         Ok(
             match parts.find(|(schema, _)| Arc::ptr_eq(schema, node.schema())) {
-                Some((_, part)) => Transformed::yes(LogicalPlan::clone(part)),
+                Some((_, part)) => {
+                    restored += 1;
+                    Transformed::yes(LogicalPlan::clone(part))
+                }
                 None => Transformed::no(node),
             },
         )
-    });
-    Ok(whole?.data)
+    })?;
+    if restored < set_aside.len() {
+        let message = "the analyzer has replaced a part of the plan that was set aside";
+        return Err(Error::of_kind(ErrorKind::Internal, message));
+    }
+    Ok(whole.data)
 }
 
 /// Projects `input`, which is [`analyzed`] already, and analyzes the projection.

@@ -12,9 +12,9 @@ use crate::helper::Helper;
 use crate::optimizer::patch_rules;
 use crate::semantics::{
     DecimalLiterals, Division, FieldCase, IntegerBits, KeepHours, ScaledIntervals,
-    corrected_aggregate, interval_functions,
+    corrected_aggregate, interval_extremes, interval_functions,
 };
-use crate::workarounds::{DictionaryText, disable_aggregate_filters, repaired};
+use crate::workarounds::{DictionaryText, IndexedAggregates, disable_aggregate_filters, repaired};
 
 /// Prepares a session for Tarn's SQL. Call it after `with_default_features`.
 ///
@@ -22,7 +22,8 @@ use crate::workarounds::{DictionaryText, disable_aggregate_filters, repaired};
 /// If [`check_patches`](crate::check_patches) fails, so does every query of the session.
 pub fn install(mut builder: SessionStateBuilder, planners: Planners) -> SessionStateBuilder {
     // These go first, so that they see an operator before DataFusion's planners do.
-    let expr_planners: [Arc<dyn ExprPlanner>; 8] = [
+    let expr_planners: [Arc<dyn ExprPlanner>; 9] = [
+        Arc::new(IndexedAggregates),
         Arc::new(DictionaryText),
         Arc::new(IntegerBits),
         Arc::new(functions::SubstringSyntax),
@@ -70,7 +71,9 @@ fn install_functions(builder: &mut SessionStateBuilder) {
         *function = repaired(function).unwrap_or_else(|| Arc::clone(function));
         *function = with_size_limit(function).unwrap_or_else(|| Arc::clone(function));
     }
-    for function in builder.aggregate_functions().get_or_insert_default() {
+    let aggregates = builder.aggregate_functions().get_or_insert_default();
+    aggregates.extend(interval_extremes());
+    for function in aggregates {
         *function = corrected_aggregate(function).unwrap_or_else(|| Arc::clone(function));
     }
 }

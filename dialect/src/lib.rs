@@ -37,6 +37,7 @@ mod wire;
 mod workarounds;
 mod wrapped;
 
+pub use columns::columns_of;
 pub use execution::{Attempted, Planners, attempt, compile_pipeline};
 pub use install::install;
 pub use optimizer::check_patches;

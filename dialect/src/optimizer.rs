@@ -14,12 +14,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use tarn_common::settings::Settings;
 use tarn_common::{Error, ErrorKind, Result};
 
-use crate::analyzer::CorrectedCoercion;
+use crate::analyzer::{CompleteAggregates, CorrectedCoercion};
 use crate::fence::{Fenced, Fences};
 use crate::semantics::push_down_filters;
 use crate::spilling_join::SpillLargeJoins;
 use crate::subqueries::UnnestSubqueries;
-use crate::workarounds::{self, STRUCT_FIELD_RULES};
+use crate::workarounds::{self, SORTED_INPUT_RULE, STRUCT_FIELD_RULES};
 
 const TYPE_COERCION: &str = "type_coercion";
 const JOIN_SELECTION: &str = "join_selection";
@@ -29,7 +29,11 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 4] = [
+const CORRECTED: [(&str, Correction); 5] = [
+    (
+        "common_sub_expression_eliminate",
+        workarounds::merge_equal_windows,
+    ),
     (
         "eliminate_group_by_constant",
         workarounds::keep_grouping_sets,
@@ -81,7 +85,7 @@ pub fn check_patches() -> Result<()> {
         let patched = CORRECTED
             .map(|(name, _)| name)
             .into_iter()
-            .chain([TYPE_COERCION]);
+            .chain([TYPE_COERCION, SORTED_INPUT_RULE]);
         let fenced = FENCED.map(|(name, _)| name);
         require_rules(
             patched
@@ -113,7 +117,9 @@ fn require_rules<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
 
 /// Replaces, wraps or removes the rules that Tarn corrects, and adds its own.
 pub fn patch_rules(builder: &mut SessionStateBuilder) {
-    for rule in &mut builder.analyzer().get_or_insert_default().rules {
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    rules.insert(0, Arc::new(CompleteAggregates));
+    for rule in rules {
         if rule.name() == TYPE_COERCION {
             *rule = Arc::new(CorrectedCoercion);
         }
@@ -128,6 +134,7 @@ pub fn patch_rules(builder: &mut SessionStateBuilder) {
     rules.insert(0, Arc::new(UnnestSubqueries));
 
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    rules.retain(|rule| rule.name() != SORTED_INPUT_RULE);
     for mut rule in std::mem::take(rules) {
         let selects_joins = rule.name() == JOIN_SELECTION;
         if let Some((_, fences)) = FENCED.iter().find(|(name, _)| *name == rule.name()) {

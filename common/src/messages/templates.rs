@@ -34,11 +34,6 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
         "",
     ),
     (
-        "HAVING clause references: {} must appear in the GROUP BY",
-        "HAVING needs GROUP BY or an aggregate",
-        "",
-    ),
-    (
         "Cannot infer common argument type for comparison operation {}",
         "cannot compare these types: $1",
         "",

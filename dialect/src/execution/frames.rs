@@ -16,6 +16,15 @@
 //! Tarn: 1; NULL
 //! ```
 //!
+//! A covariance keeps a NaN that has left the frame:
+//!
+//! ```text
+//! SELECT covar_pop(i, CAST(x AS DOUBLE)) OVER (ORDER BY i ROWS 1 PRECEDING)
+//! FROM (VALUES (1, 'NaN'), (2, '1'), (3, '5')) AS t(i, x) ORDER BY i DESC LIMIT 1
+//! DataFusion: NaN
+//! Tarn: 1.0
+//! ```
+//!
 //! Such an aggregate is computed anew for each frame.
 
 use std::fmt;
@@ -34,6 +43,8 @@ use datafusion::logical_expr::{
 };
 use tarn_common::Shared;
 use tarn_common::settings::Cancellation;
+
+use crate::workarounds::takes_pairs;
 
 /// Wraps the aggregate of a window function in a [`Framed`].
 pub fn with_any_frame(mut expr: Expr, cancellation: &Cancellation) -> Transformed<Expr> {
@@ -120,7 +131,9 @@ impl AggregateUDFImpl for Framed {
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let is_trusted = self.name() != "bit_xor" && (!call.is_distinct || self.name() == "count");
+        let is_trusted = self.name() != "bit_xor"
+            && !takes_pairs(self.name())
+            && (!call.is_distinct || self.name() == "count");
         if is_trusted {
             let sliding = self.aggregate.create_sliding_accumulator(call.clone())?;
             if sliding.supports_retract_batch() {

@@ -54,23 +54,26 @@ pub fn compile_pipeline(state: &SessionState, plan: &LogicalPlan) -> tarn_common
 /// Makes the last changes to an optimized plan.
 fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     let cancellation = Cancellation::of(session.config_options());
-    let plan = plan
+    let mut plan = plan
         .transform_up_with_subqueries(|node| {
             workarounds::extract_null_safe_keys(node)?
+                .transform_data(workarounds::allow_recursive_nulls)?
                 .transform_data(workarounds::limit_before_projecting)?
                 .transform_data(guard_join_keys)?
                 .transform_data(add_checkpoints)
         })?
         .data;
-    let plan = plan
-        .transform_up_with_subqueries(workarounds::hoist_keys)?
-        .data
-        .transform_up_with_subqueries(workarounds::hide_key_order)?
-        .data
-        .transform_up_with_subqueries(collect_copies)?
-        .data
-        .transform_up_with_subqueries(hide_unordered_literals)?
-        .data;
+
+    // Each of these may put a projection on top of its node, so each gets a walk of its own.
+    let node_rewrites = [
+        workarounds::hoist_keys,
+        workarounds::hide_key_order,
+        collect_copies,
+        hide_unordered_literals,
+    ];
+    for rewrite_node in node_rewrites {
+        plan = plan.transform_up_with_subqueries(rewrite_node)?.data;
+    }
     let rewritten = rewrite(plan, |expr, schema| {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?

@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::type_coercion::other::get_coerce_type_for_case_expression;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
@@ -37,8 +38,13 @@ impl ScalarUDFImpl for Coalesce {
                 .unwrap_or(data_type)
                 .clone()
         };
-        self.0
-            .coerce_types(&types.iter().map(coerced).collect::<Vec<_>>())
+        let types = Vec::from_iter(types.iter().map(coerced));
+
+        // DataFusion's rule for this function knows fewer types than its rule for CASE.
+        self.0.coerce_types(&types).or_else(|error| {
+            let common = get_coerce_type_for_case_expression(&types, None).ok_or(error)?;
+            Ok(vec![common; types.len()])
+        })
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

@@ -17,6 +17,7 @@ use tarn_common::{Error, Result};
 use super::custom_plan;
 use crate::functions::lower_time_zone;
 use crate::semantics::count_as_bigint;
+use crate::subqueries::group_for_having;
 use crate::syntax::{balance_chain, path, select_all, select_all_columns, table_alias};
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
@@ -252,6 +253,7 @@ impl VisitorMut for Aliases {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         select_all_columns(select);
         flow(workarounds::check_select_clauses(select))?;
+        group_for_having(select);
         workarounds::drop_first_lateral(select);
         workarounds::inline_windows(select);
         workarounds::alias_repeated_names(&mut select.projection);

@@ -13,15 +13,14 @@ use datafusion::arrow::datatypes::{
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
-use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    self as logical, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, create_udf, when,
+    self as logical, AggregateUDF, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, WindowFunctionDefinition, create_udf, when,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
-use tarn_common::Error;
 
+use super::interval_extremes::interval_extreme;
 use crate::operands::compared_operands;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -34,11 +33,6 @@ pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
 
 pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
-}
-
-/// Whether `function` is `min` or `max`.
-fn is_extreme(function: &str) -> bool {
-    ["min", "max"].contains(&function)
 }
 
 /// An expression for the length of `interval` in nanoseconds.
@@ -93,36 +87,37 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
                 logical::cast(length(span, schema), DataType::Float64) / logical::lit(1e9),
             ));
         }
-        // `min` and `max` become the first value in order of length.
-        Expr::AggregateFunction(call)
-            if is_extreme(call.func.name()) && is_interval(&call.params.args[0], schema) =>
+        Expr::ScalarFunction(call)
+            if let ("nullif", [value, other]) = (call.name(), &call.args[..])
+                && is_interval(value, schema) =>
         {
-            let order = length(&call.params.args[0], schema).sort(call.func.name() == "min", false);
-            call.func = first_value_udaf();
-            call.params.order_by = vec![order];
-            call.params.distinct = false;
-            return Ok(Transformed::yes(expr));
-        }
-        Expr::WindowFunction(call)
-            if is_extreme(call.fun.name()) && is_interval(&call.params.args[0], schema) =>
-        {
-            let error = Error::new(format!(
-                "{} over a window takes no interval",
-                call.fun.name()
-            ));
-            return Err(error.with_help(["use date_part('epoch', ...)"]).into());
-        }
-        Expr::AggregateFunction(call) if call.params.distinct && call.func.name() == "count" => {
-            call.params.args.iter_mut().collect()
+            let differs = length(value, schema)
+                .eq(length(other, schema))
+                .is_not_true();
+            return when(differs, value.clone()).end().map(Transformed::yes);
         }
         Expr::AggregateFunction(call) => {
-            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
-            order.filter(|key| is_interval(key, schema)).collect()
+            let params = &mut call.params;
+            let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+            let mut keys =
+                aggregated_keys(&mut call.func, &mut params.args, params.distinct, schema);
+            keys.extend(order.filter(|key| is_interval(key, schema)));
+            keys
         }
         Expr::WindowFunction(call) => {
-            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
-            let keys = call.params.partition_by.iter_mut().chain(order);
-            keys.filter(|key| is_interval(key, schema)).collect()
+            let params = &mut call.params;
+            let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+            let keys = params.partition_by.iter_mut().chain(order);
+            let mut keys = Vec::from_iter(keys.filter(|key| is_interval(key, schema)));
+            if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
+                keys.extend(aggregated_keys(
+                    function,
+                    &mut params.args,
+                    params.distinct,
+                    schema,
+                ));
+            }
+            keys
         }
         _ => Vec::new(),
     };
@@ -135,6 +130,29 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         }
     }
     Ok(Transformed::new_transformed(expr, changed))
+}
+
+/// Makes `min` and `max` of intervals go by length. Returns the arguments that are only compared.
+fn aggregated_keys<'a>(
+    function: &mut Arc<AggregateUDF>,
+    arguments: &'a mut [Expr],
+    is_distinct: bool,
+    schema: &DFSchema,
+) -> Vec<&'a mut Expr> {
+    let mut intervals = Vec::from_iter(
+        arguments
+            .iter_mut()
+            .filter(|value| is_interval(value, schema)),
+    );
+    if !intervals.is_empty()
+        && let Some(extreme) = interval_extreme(function)
+    {
+        *function = extreme;
+    }
+    if !(is_distinct && function.name() == "count") {
+        intervals.clear();
+    }
+    intervals
 }
 
 fn length_function() -> ScalarUDF {
@@ -159,30 +177,32 @@ impl ScalarUDFImpl for IntervalLength {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let values = call.args[0].to_array(call.number_rows)?;
-        let lengths: Decimal128Array = match values.data_type() {
-            DataType::Duration(unit) => {
-                let step = match unit {
-                    TimeUnit::Second => 1_000_000_000,
-                    TimeUnit::Millisecond => 1_000_000,
-                    TimeUnit::Microsecond => 1000,
-                    TimeUnit::Nanosecond => 1,
-                };
-                cast(&values, &DataType::Int64)?
-                    .as_primitive::<Int64Type>()
-                    .unary(|steps| i128::from(steps) * step)
-            }
-            _ => cast(&values, &INTERVAL)?
-                .as_primitive::<IntervalMonthDayNanoType>()
-                .unary::<_, Decimal128Type>(|x| {
-                    (i128::from(x.months) * 30 + i128::from(x.days)) * 86_400_000_000_000
-                        + i128::from(x.nanoseconds)
-                }),
-        };
-        Ok(ColumnarValue::Array(Arc::new(
-            lengths.with_data_type(NANOSECONDS),
-        )))
+        Ok(lengths(&call.args[0].to_array(call.number_rows)?)?.into())
     }
+}
+
+/// The length of each interval or duration.
+pub(super) fn lengths(values: &ArrayRef) -> Result<ArrayRef> {
+    let lengths: Decimal128Array = match values.data_type() {
+        DataType::Duration(unit) => {
+            let step = match unit {
+                TimeUnit::Second => 1_000_000_000,
+                TimeUnit::Millisecond => 1_000_000,
+                TimeUnit::Microsecond => 1000,
+                TimeUnit::Nanosecond => 1,
+            };
+            cast(values, &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .unary(|steps| i128::from(steps) * step)
+        }
+        _ => cast(values, &INTERVAL)?
+            .as_primitive::<IntervalMonthDayNanoType>()
+            .unary::<_, Decimal128Type>(|x| {
+                (i128::from(x.months) * 30 + i128::from(x.days)) * 86_400_000_000_000
+                    + i128::from(x.nanoseconds)
+            }),
+    };
+    Ok(Arc::new(lengths.with_data_type(NANOSECONDS)))
 }
 
 /// Plans the product of an interval and an integer, as in `n * INTERVAL 1 DAY`.

@@ -41,9 +41,11 @@
 //! 4. `apply` handles any other shape, by running the subquery for each outer value. `template`
 //!    holds the plan that it runs, and `operator` runs it.
 //!
-//! `outer_aggregates` moves an aggregate of outer columns to the query that has them.
+//! `outer_aggregates` moves an aggregate of outer columns to the query that has them, and
+//! `correlated_inputs` gets outer columns past DataFusion's check of a plan.
 
 mod apply;
+mod correlated_inputs;
 mod extend;
 mod flat;
 mod operator;
@@ -54,7 +56,8 @@ mod single;
 mod template;
 
 pub use self::apply::ApplyPlanner;
-pub use self::outer_aggregates::{OuterAggregates, adopt_outer_aggregates};
+pub use self::correlated_inputs::lower_outer_columns;
+pub use self::outer_aggregates::{OuterAggregates, adopt_outer_aggregates, group_for_having};
 pub use self::place::relocate_subqueries;
 pub use self::rule::UnnestSubqueries;
 pub use self::single::enforce_single_row;

@@ -18,14 +18,26 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
+    Aggregate, ColumnarValue, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::sql::sqlparser::ast::{GroupByExpr, Select};
 use tarn_common::Error;
 
 use crate::columns::columns_of;
 use crate::rewrite::{rewrite, with_only};
 use crate::scope::{after_join, has_subquery, substituted};
+use crate::syntax::{call, first_of, number};
+
+/// Makes a `SELECT` with `HAVING` and no `GROUP BY` a single group, as the standard has it.
+/// DataFusion does that only if it finds an aggregate, and does not look in subqueries.
+pub fn group_for_having(select: &mut Select) {
+    let is_grouped =
+        !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    if !is_grouped && let Some(having) = select.having.take() {
+        select.having = Some(first_of(having, call("count", [number(1)])));
+    }
+}
 
 /// Plans an aggregate of outer columns as a call of [`OuterAggregate`].
 #[derive(Debug)]
@@ -87,20 +99,17 @@ impl ScalarUDFImpl for OuterAggregate {
     /// Only a call that no query has adopted is ever run.
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let error = Error::new(
-            "an aggregate of outer columns belongs in the select list or HAVING of an outer query \
-             that has a GROUP BY or an aggregate",
+            "an aggregate of outer columns belongs in the select list or HAVING of an outer query",
         );
         Err(error.into())
     }
 }
 
-/// If `plan` sees the groups of an aggregation, adds to it the aggregates that the subqueries of
-/// `plan` take from it.
+/// If `plan` comes after the grouping of its `SELECT`, adds to that the aggregates that the
+/// subqueries of `plan` take from it. A `SELECT` without one becomes a single group.
 pub fn adopt_outer_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let grouped = match aggregation_below(&plan) {
-        Some(aggregate) if plan.expressions().iter().any(has_subquery) => {
-            Arc::clone(aggregate.input.schema())
-        }
+    let grouped = match ungrouped_rows(&plan) {
+        Some(rows) if plan.expressions().iter().any(has_subquery) => Arc::clone(rows.schema()),
         _ => return Ok(Transformed::no(plan)),
     };
 
@@ -120,7 +129,10 @@ pub fn adopt_outer_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPl
         }
         let name = format!("#outer {}", outer.call);
         let field: FieldRef = Arc::new(Field::new(&name, outer.data_type.clone(), true));
-        adopted.borrow_mut().push(outer.call.clone().alias(&name));
+        let call = outer.call.clone().alias(&name);
+        if !adopted.borrow().contains(&call) {
+            adopted.borrow_mut().push(call);
+        }
         let column = Column::new_unqualified(name);
         Ok(Transformed::yes(Expr::OuterReferenceColumn(field, column)))
     };
@@ -135,48 +147,67 @@ pub fn adopt_outer_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPl
     with_only(with_aggregates(plan.data, &adopted)?, columns).map(Transformed::yes)
 }
 
-/// The aggregation of the `SELECT` that `plan` is the select list, `HAVING` or `QUALIFY` of.
-fn aggregation_below(plan: &LogicalPlan) -> Option<&Aggregate> {
+/// The rows that the `SELECT` of `plan` groups or would group, unless `plan` comes before that.
+fn ungrouped_rows(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     let mut input = match plan {
-        LogicalPlan::Projection(projection) => &projection.input,
-        LogicalPlan::Filter(filter) => &filter.input,
+        LogicalPlan::Projection(projection) => &*projection.input,
+        LogicalPlan::Window(window) => &*window.input,
+        LogicalPlan::Distinct(Distinct::On(distinct)) => &*distinct.input,
+        LogicalPlan::Filter(filter) if follows_grouping(plan) => &*filter.input,
         _ => return None,
     };
-    loop {
-        input = match &**input {
-            LogicalPlan::Aggregate(aggregate) => return Some(aggregate),
-            LogicalPlan::Filter(filter) => &filter.input,
-            LogicalPlan::Window(window) => &window.input,
-            // A `HAVING` that has adopted an aggregate hides it again with a projection.
-            LogicalPlan::Projection(projection) if hides_adopted(&projection.input) => {
-                &projection.input
-            }
-            _ => return None,
-        };
+    while follows_grouping(input) {
+        input = input.inputs().first()?;
+    }
+    match input {
+        LogicalPlan::Aggregate(aggregate) => Some(&aggregate.input),
+        rows => Some(rows),
     }
 }
 
-fn hides_adopted(input: &LogicalPlan) -> bool {
-    let mut fields = input.schema().fields().iter();
-    matches!(input, LogicalPlan::Filter(_)) && fields.any(|f| f.name().starts_with("#outer "))
-}
-
-/// Adds `calls` to the [`aggregation_below`] `plan`, and passes their columns up to `plan`.
-fn with_aggregates(plan: LogicalPlan, calls: &[Expr]) -> Result<LogicalPlan> {
-    if let LogicalPlan::Aggregate(mut aggregate) = plan {
-        for call in calls {
-            if !aggregate.aggr_expr.contains(call) {
-                aggregate.aggr_expr.push(call.clone());
-            }
+/// Whether `plan` is the `HAVING`, a window or the `QUALIFY` of a `SELECT`.
+fn follows_grouping(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Window(_) => true,
+        LogicalPlan::Filter(filter) => {
+            matches!(*filter.input, LogicalPlan::Aggregate(_)) || follows_grouping(&filter.input)
         }
-        return LogicalPlan::Aggregate(aggregate).recompute_schema();
+        // A clause that has adopted an aggregate hides it again with a projection.
+        LogicalPlan::Projection(projection) => {
+            let mut adopted = projection.input.schema().fields().iter();
+            let is_copy = |expr: &Expr| matches!(expr, Expr::Column(_));
+            adopted.any(|field| field.name().starts_with("#outer "))
+                && projection.expr.iter().all(is_copy)
+        }
+        _ => false,
     }
-    let extended = plan.map_children(|input| {
-        let input = match input {
-            LogicalPlan::Projection(projection) => Arc::unwrap_or_clone(projection.input),
-            other => other,
+}
+
+/// Adds `calls` to the aggregation below `plan`, and passes their columns up to `plan`.
+fn with_aggregates(plan: LogicalPlan, calls: &[Expr]) -> Result<LogicalPlan> {
+    let extended = plan.map_children(|mut input| {
+        let extended = match &mut input {
+            LogicalPlan::Aggregate(aggregate) => {
+                for call in calls {
+                    if !aggregate.aggr_expr.contains(call) {
+                        aggregate.aggr_expr.push(call.clone());
+                    }
+                }
+                input.recompute_schema()
+            }
+            other if !follows_grouping(other) => {
+                Aggregate::try_new(Arc::new(input), Vec::new(), calls.to_vec())
+                    .map(LogicalPlan::Aggregate)
+            }
+            LogicalPlan::Projection(hiding) => with_aggregates((*hiding.input).clone(), calls),
+            _ => with_aggregates(input, calls),
         };
-        with_aggregates(input, calls).map(Transformed::yes)
+        extended.map(Transformed::yes)
     });
-    extended?.data.recompute_schema()
+    extended?.data.recompute_schema().map_err(|_| {
+        let error = Error::new("a column must be in GROUP BY or inside an aggregate");
+        error
+            .with_help(["an aggregate of this query's columns in a subquery groups this query"])
+            .into()
+    })
 }

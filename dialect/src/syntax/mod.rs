@@ -5,6 +5,7 @@ mod chains;
 mod dialect;
 mod digit_separators;
 mod from_first;
+mod grouping_items;
 mod help;
 mod limits;
 mod parameters;

@@ -10,6 +10,7 @@ use tarn_common::{Error, Name, Position, Result};
 use super::dialect::TarnDialect;
 use super::digit_separators::drop_digit_separators;
 use super::from_first::insert_select_all;
+use super::grouping_items::enclose_grouping_items;
 use super::limits::{MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
 use super::script::hides_lines;
@@ -49,6 +50,7 @@ pub fn parse_with<T>(
     // Check the limits on the tokens, before the parser builds a tree from them.
     check_depth(&tokens)?;
     check_grouping_sets(&tokens)?;
+    let tokens = enclose_grouping_items(tokens);
     let last = tokens
         .iter()
         .rfind(|token| !matches!(token.token, Token::Whitespace(_)));

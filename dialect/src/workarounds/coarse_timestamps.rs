@@ -1,4 +1,4 @@
-//! A timestamp in seconds or milliseconds, compared with a finer constant.
+//! A timestamp that is compared with a constant in a finer unit.
 //!
 //! ```text
 //! SELECT count(*) FROM (VALUES (to_timestamp_seconds(0)), (to_timestamp_seconds(1))) AS t(ts)
@@ -9,12 +9,14 @@
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::narrowing_casts::NarrowingCast;
 
-/// Keeps the comparison of a column in seconds or milliseconds with a finer constant exact.
+/// Keeps the comparison of a column with a finer constant exact.
 ///
 /// DataFusion truncates the constant to the column's unit. So the constant is first rounded to that
 /// unit, in the direction that leaves the result of the comparison unchanged.
@@ -63,7 +65,7 @@ pub fn round_timestamp_bounds(mut expr: Expr, schema: &DFSchema) -> Result<Trans
         _ => return Ok(Transformed::no(expr)),
     };
 
-    // The fault needs a column that coercion has cast from seconds or milliseconds to a finer unit.
+    // The fault needs a column that coercion has cast to a finer unit.
     // `step` is the number of fine ticks in one coarse tick.
     let Expr::Cast(Cast {
         expr: coarse,
@@ -72,19 +74,21 @@ pub fn round_timestamp_bounds(mut expr: Expr, schema: &DFSchema) -> Result<Trans
     else {
         return Ok(Transformed::no(expr));
     };
-    let units = ticks_per_second(&coarse)
-        .zip(ticks_per_second(column))
-        .filter(|&(before, after)| before < after.min(1_000_000));
-    let Some(step) = units.map(|(before, after)| after / before) else {
+    let units = ticks_per_second(&coarse).zip(ticks_per_second(column));
+    let Some((before, after)) = units.filter(|(before, after)| before < after) else {
         return Ok(Transformed::no(expr));
+    };
+    let step = after / before;
+
+    // A constant that is not known yet comes from the clock, which has microseconds.
+    let is_finer = |bound: &Expr| {
+        !bound.any_column_refs()
+            && ticks_of(bound).map_or(before < 1_000_000, |ticks| ticks % step != 0)
     };
 
     // Round each constant bound to a multiple of `step`: `ts >= 0.5s` becomes `ts >= 1s`, and `ts >
     // 0.5s` becomes `ts > 0s`.
-    for (operator, bound) in bounds
-        .into_iter()
-        .filter(|(_, bound)| !bound.any_column_refs())
-    {
+    for (operator, bound) in bounds.into_iter().filter(|(_, bound)| is_finer(bound)) {
         let round_up = match operator {
             Operator::GtEq | Operator::Lt => step - 1,
             Operator::Gt | Operator::LtEq => 0,
@@ -104,4 +108,13 @@ pub fn round_timestamp_bounds(mut expr: Expr, schema: &DFSchema) -> Result<Trans
         );
     }
     Ok(Transformed::yes(expr))
+}
+
+/// The value of a constant timestamp, in its own unit.
+fn ticks_of(constant: &Expr) -> Option<i64> {
+    let simplifier = ExprSimplifier::new(SimplifyContext::default());
+    match simplifier.simplify(cast(constant.clone(), DataType::Int64)) {
+        Ok(Expr::Literal(ScalarValue::Int64(ticks), _)) => ticks,
+        _ => None,
+    }
 }

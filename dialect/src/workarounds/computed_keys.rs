@@ -18,6 +18,10 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use crate::helper::Helper;
 use crate::rewrite::{Hoisted, hoist, regroup};
 
+/// The rule that tells an aggregate that its input is sorted. It gains little, and `last_value`
+/// then overflows an index on a batch without rows.
+pub const SORTED_INPUT_RULE: &str = "OptimizeAggregateOrder";
+
 /// Computes the sort keys of a node's windows or aggregates as columns of its input.
 pub fn hoist_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !matches!(plan, LogicalPlan::Window(_) | LogicalPlan::Aggregate(_)) {

@@ -5,8 +5,11 @@
 //! DataFusion: error: Cannot infer common string type
 //! Tarn: a1
 //! ```
+//!
+//! Arrow also panics on `LIKE` with a column of patterns, if a dictionary has no values.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
@@ -37,4 +40,20 @@ impl ExprPlanner for DictionaryText {
         }
         Ok(PlannerResult::Original(expr))
     }
+}
+
+/// Decodes the operands of a `LIKE` whose pattern is not a constant.
+pub fn decode_like_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let mut changed = false;
+    if let Expr::Like(like) = &mut expr
+        && like.pattern.any_column_refs()
+    {
+        for operand in [&mut *like.expr, &mut *like.pattern] {
+            if let Ok(DataType::Dictionary(_, values)) = operand.get_type(schema) {
+                *operand = cast(std::mem::take(operand), *values);
+                changed = true;
+            }
+        }
+    }
+    Ok(Transformed::new_transformed(expr, changed))
 }

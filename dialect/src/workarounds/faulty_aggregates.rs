@@ -27,6 +27,15 @@
 //! Tarn: 123456789.0
 //! ```
 //!
+//! `string_agg` needs its input sorted, which cannot be done for two orders at once:
+//!
+//! ```text
+//! SELECT string_agg(x, '' ORDER BY x), string_agg(x, '' ORDER BY y)
+//! FROM (VALUES ('a', 2), ('b', 1)) AS t(x, y)
+//! DataFusion: error: Conflicting ordering requirements
+//! Tarn: ab, ba
+//! ```
+//!
 //! A sum of intervals wraps around, and `bit_xor(DISTINCT x)` fails.
 
 use std::sync::Arc;
@@ -57,6 +66,8 @@ const MAX_CENTROIDS: i64 = 100_000;
 
 /// Repairs the aggregate that `expr` calls, if it needs that for these arguments.
 pub fn repair_aggregate(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_ordered =
+        matches!(&expr, Expr::AggregateFunction(call) if !call.params.order_by.is_empty());
     let (function, arguments, is_distinct, is_window) = match &mut expr {
         Expr::AggregateFunction(call) => (
             &mut call.func,
@@ -80,7 +91,9 @@ pub fn repair_aggregate(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
         .and_then(|first| first.get_type(schema).ok());
     let is_faulty = match (function.name(), input) {
         _ if function.inner().downcast_ref::<Repaired>().is_some() => false,
-        ("min" | "max", Some(DataType::Float32 | DataType::Float64)) | ("corr", _) => !is_window,
+        ("min" | "max", Some(DataType::Float32 | DataType::Float64)) => !is_window,
+        ("corr", _) => true,
+        ("array_agg" | "string_agg", _) => is_ordered,
         ("bit_xor", _) => is_distinct && !is_window,
         ("percentile_cont", Some(input)) => input.is_floating(),
         ("sum", Some(DataType::Interval(IntervalUnit::MonthDayNano))) => !is_distinct,
@@ -92,10 +105,14 @@ pub fn repair_aggregate(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
     Ok(Transformed::new_transformed(expr, is_faulty))
 }
 
+/// Whether the aggregate called `name` relates two columns.
+pub fn takes_pairs(name: &str) -> bool {
+    name == "corr" || name.starts_with("covar") || name.starts_with("regr_")
+}
+
 /// Refuses what DataFusion would ignore, or panic on.
 fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), Error> {
-    let takes_pairs = name == "corr" || name.starts_with("covar") || name.starts_with("regr_");
-    if is_distinct && takes_pairs {
+    if is_distinct && takes_pairs(name) {
         return Err(Error::new(format!("{name} does not take DISTINCT")));
     }
     let is_too_many = |argument: &Expr| match argument {
@@ -130,8 +147,19 @@ impl AggregateUDFImpl for Repaired {
         self.0.return_type(types)
     }
 
+    /// Each of these sorts its own values if it needs to, and so asks for no order of its input.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.0.order_sensitivity()
+        match self.0.order_sensitivity() {
+            AggregateOrderSensitivity::Insensitive => AggregateOrderSensitivity::Insensitive,
+            _ => AggregateOrderSensitivity::Beneficial,
+        }
+    }
+
+    fn with_beneficial_ordering(
+        self: Arc<Self>,
+        _: bool,
+    ) -> Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -147,6 +175,7 @@ impl AggregateUDFImpl for Repaired {
         // The stock aggregate checks the arguments.
         let stock = self.0.accumulator(call.clone())?;
         Ok(match self.name() {
+            "corr" => Box::new(Correlation(stock)),
             "sum" => Box::new(IntervalSum(None)),
             "percentile_cont" if let Some(fraction) = call.exprs[1].downcast_ref::<Literal>() => {
                 Box::new(Percentile {
@@ -193,6 +222,37 @@ fn extremes<T: ArrowPrimitiveType + Send>(is_max: bool) -> Box<dyn GroupsAccumul
     Box::new(
         PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep).with_starting_value(start),
     )
+}
+
+/// The stock accumulator gives NULL if only one of the two columns has a NaN or an infinity.
+#[derive(Debug)]
+struct Correlation(Box<dyn Accumulator>);
+
+impl Accumulator for Correlation {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.0.update_batch(values)
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let is_nan =
+            |part: &ScalarValue| matches!(part, ScalarValue::Float64(Some(x)) if x.is_nan());
+        if self.state()?.iter().any(is_nan) {
+            return Ok(f64::NAN.into());
+        }
+        self.0.evaluate()
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.0.state()
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.0.merge_batch(states)
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
 }
 
 #[derive(Debug)]

@@ -34,6 +34,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
+use tarn_common::times::parse_times;
 
 use crate::wrapped::{Invoke, is_wrapped, wrapped};
 
@@ -49,6 +50,12 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "regexp_instr" => regexp_instr,
         "regexp_replace" => regexp_replace,
         "round" | "trunc" => round,
+        "to_date"
+        | "to_timestamp"
+        | "to_timestamp_seconds"
+        | "to_timestamp_millis"
+        | "to_timestamp_micros"
+        | "to_timestamp_nanos" => to_time,
         // Wrapping is enough for these. It hides what DataFusion claims about them, such as that
         // `date_trunc` keeps an order when a clock is set back. It also lets them take structs.
         "array_max" | "array_min" | "log" | "power" | "date_trunc" | "array_has"
@@ -244,4 +251,15 @@ fn round(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     let finite = pairs.map(|(&rounded, &value)| if rounded.is_finite() { rounded } else { value });
     let finite = Float64Array::new(finite.collect(), rounded.nulls().cloned());
     Ok(ColumnarValue::Array(Arc::new(finite)))
+}
+
+/// Without a pattern, the stock functions read fewer forms of text than a cast does.
+fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    match &call.args[..] {
+        [texts] if texts.data_type().is_string() => {
+            let texts = texts.to_array(call.number_rows)?;
+            Ok(parse_times(&texts, call.return_type(), false)?.into())
+        }
+        _ => stock.invoke_with_args(call),
+    }
 }

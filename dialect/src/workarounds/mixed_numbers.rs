@@ -31,7 +31,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
-use tarn_common::Error;
+use tarn_common::{Error, type_name};
 
 use crate::columns::columns_of;
 use crate::operands::{DECLARED, compared_operands};
@@ -175,6 +175,21 @@ pub fn refuse_number_as_date(mut expr: Expr, schema: &DFSchema) -> Result<Transf
                 .with_help(["write a date as DATE '2024-01-31'"])
                 .into());
         }
+    }
+    Ok(Transformed::no(expr))
+}
+
+/// Refuses a float or a decimal as the key for a map of integers. Coercion drops its fraction.
+pub fn refuse_fractional_key(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarFunction(call) = &expr
+        && let ("map_extract", [_, key]) = (call.func.name(), &call.args[..])
+        && key.get_type(schema)?.is_integer()
+        && let Some(written) = coerced_value(key)
+        && let Ok(from) = written.get_type(schema)
+        && (from.is_floating() || from.is_decimal())
+    {
+        let message = format!("a map with integer keys has no {} key", type_name(&from));
+        return Err(Error::new(message).into());
     }
     Ok(Transformed::no(expr))
 }

@@ -4,6 +4,7 @@
 //! there is one. `tests/all/workarounds.rs` runs every such query on stock DataFusion and on Tarn.
 //! When stock DataFusion starts to give the right answer, that test fails and the file can go.
 
+mod added_days;
 mod aggregate_filters;
 mod ambiguous_columns;
 mod array_literals;
@@ -13,6 +14,7 @@ mod computed_keys;
 mod date_difference;
 mod dictionary_text;
 mod distinct_on;
+mod equal_windows;
 mod except_all;
 mod faulty_aggregates;
 mod faulty_functions;
@@ -24,6 +26,7 @@ mod grouping_names;
 mod hidden_sort_keys;
 mod ignored_clauses;
 mod in_lists;
+mod indexed_aggregates;
 mod join_properties;
 mod join_using;
 mod long_decimals;
@@ -50,17 +53,19 @@ mod union_names;
 mod unnested_keys;
 mod window_defaults;
 
+pub use self::added_days::add_days_as_numbers;
 pub use self::aggregate_filters::disable_aggregate_filters;
 pub use self::ambiguous_columns::above_ambiguous_columns;
 pub use self::array_literals::array_as_call;
 pub use self::bit_operators::replace_bit_operator;
 pub use self::coarse_timestamps::round_timestamp_bounds;
-pub use self::computed_keys::{hide_key_order, hoist_keys, keep_grouping_sets};
+pub use self::computed_keys::{SORTED_INPUT_RULE, hide_key_order, hoist_keys, keep_grouping_sets};
 pub use self::date_difference::subtract_dates_as_days;
-pub use self::dictionary_text::DictionaryText;
+pub use self::dictionary_text::{DictionaryText, decode_like_operands};
 pub use self::distinct_on::{lower_distinct_on, order_distinct_keys};
+pub use self::equal_windows::merge_equal_windows;
 pub use self::except_all::plan_set_operation_all;
-pub use self::faulty_aggregates::repair_aggregate;
+pub use self::faulty_aggregates::{repair_aggregate, takes_pairs};
 pub use self::faulty_functions::{repair_call, repaired};
 pub use self::fetch_first::fetch_as_limit;
 pub use self::float_bits::{canonical_keys, canonical_operands};
@@ -70,13 +75,14 @@ pub use self::grouping_names::tell_keys_apart;
 pub use self::hidden_sort_keys::select_hidden_keys;
 pub use self::ignored_clauses::{check_call_clauses, check_query_clauses, check_select_clauses};
 pub use self::in_lists::guard_in_lists;
+pub use self::indexed_aggregates::IndexedAggregates;
 pub use self::join_properties::{ForgetAtJoins, above_windows};
 pub use self::join_using::{has_using_join, is_using_join, join_constraint, rewrite_using_joins};
 pub use self::long_decimals::quote_long_decimal;
 pub use self::match_anything::keep_null_from_match;
 pub use self::mirrored_comparisons::move_constants_right;
 pub use self::mixed_numbers::{
-    as_doubles, as_doubles_in_node, refuse_number_as_date, widen_rounded,
+    as_doubles, as_doubles_in_node, refuse_fractional_key, refuse_number_as_date, widen_rounded,
 };
 pub use self::moved_projections::{
     above_repeated_columns, below_computations, between_filter_and_computations, skip_long_inlining,
@@ -88,7 +94,7 @@ pub use self::nested_laterals::{drop_first_lateral, has_lateral, plan_in_empty_s
 pub use self::null_peers::wait_for_null_peers;
 pub use self::null_safe_joins::{extract_equal_keys, extract_null_safe_keys};
 pub use self::order_by_expressions::order_by_position;
-pub use self::recursive_cte_casts::check_recursive_casts;
+pub use self::recursive_cte_casts::{allow_recursive_nulls, check_recursive_casts};
 pub use self::repeated_aggregates::DistinctCalls;
 pub use self::repeated_names::alias_repeated_names;
 pub use self::row_comparisons::{compare_by_members, negate_any};

@@ -54,3 +54,18 @@ fn checked_cast(expr: &Expr, column: &Field, input: &DFSchema) -> Result<Option<
     };
     Ok(truncates.then(|| exactly_expr(*cast.expr, &column.clone().with_nullable(true))))
 }
+
+/// Lets each column of a recursive CTE hold NULL. DataFusion fails if an operator is less sure
+/// than the plan that one cannot.
+pub fn allow_recursive_nulls(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::RecursiveQuery(query) = &mut plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let fields = query.schema.iter().map(|(qualifier, field)| {
+        let nullable = Field::clone(field).with_nullable(true);
+        (qualifier.cloned(), Arc::new(nullable))
+    });
+    let metadata = query.schema.metadata().clone();
+    query.schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), metadata)?);
+    Ok(Transformed::yes(plan))
+}
