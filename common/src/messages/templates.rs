@@ -88,6 +88,12 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
         "a condition must be a BOOLEAN, not $2",
         "",
     ),
+    // Arrow names the same precision and scale, whatever was asked for.
+    (
+        "Cannot cast string '{}' to value of Decimal",
+        "cannot read '$1' as a DECIMAL",
+        "",
+    ),
     (
         "Cannot cast string '{}' to value of {} type",
         "cannot read '$1' as $2",
@@ -183,6 +189,16 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
     (
         "Unsupported JOIN operator",
         "this kind of join is not supported",
+        "",
+    ),
+    (
+        "Query {} not implemented yet",
+        "WITH must be followed by a query",
+        "to write rows, put it later: INSERT INTO t WITH name AS (...) SELECT ...",
+    ),
+    (
+        "Too many columns! The subquery should only return one column",
+        "this subquery must return one column",
         "",
     ),
     ("Unsupported LIMIT expression", "LIMIT takes a constant", ""),

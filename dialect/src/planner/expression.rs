@@ -5,11 +5,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
-use tarn_common::{Position, Result};
+use tarn_common::{Error, Position, Result};
 
 use super::constant::constant;
 use super::context::PlannerProvider;
 use super::fold;
+use crate::syntax::{each_expr_in_scope, function_name};
 
 /// Plans an expression over the columns of a [`folded`](super::folded) plan. It may not hold a
 /// subquery.
@@ -28,4 +29,22 @@ pub fn plan_constant(state: &SessionState, expr: ast::Expr) -> Result<ScalarValu
     plan_expr(state, expr, &DFSchema::empty())
         .and_then(|expr| constant(state, expr))
         .map_err(|error| error.at(position))
+}
+
+/// Refuses an aggregate in `value`, which is computed for a single row. A subquery may have one.
+pub fn refuse_aggregates(state: &SessionState, value: &mut ast::Expr) -> Result<()> {
+    let mut refusal = None;
+    each_expr_in_scope(value, &mut |part| {
+        if let ast::Expr::Function(call) = part
+            && call.over.is_none()
+            && state
+                .aggregate_functions()
+                .contains_key(&function_name(call))
+        {
+            let error = Error::new("the value of a column cannot be an aggregate");
+            let error = error.with_help(["compute it in a subquery"]);
+            refusal = Some(error.at(Position::of(call.name.span())));
+        }
+    });
+    refusal.map_or(Ok(()), Err)
 }

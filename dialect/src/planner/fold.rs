@@ -318,6 +318,7 @@ impl VisitorMut for Aliases {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         workarounds::compare_by_members(expr);
+        flow(workarounds::find_row_in_subquery(expr))?;
         workarounds::negate_any(expr);
         workarounds::enclose_negated_interval(expr);
         workarounds::lower_window_default(expr);

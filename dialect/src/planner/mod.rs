@@ -22,7 +22,7 @@ mod statement;
 
 pub use self::bindings::{Bindings, Target};
 pub use self::call::{Argument, Call, TableArgument, Value};
-pub use self::expression::{plan_constant, plan_expr};
+pub use self::expression::{plan_constant, plan_expr, refuse_aggregates};
 pub use self::names::{AsOf, Names};
 pub use self::spelling::{folded, renamed};
 pub use self::statement::{plan_query, plan_statement};

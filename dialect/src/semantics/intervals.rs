@@ -2,7 +2,7 @@
 //!
 //! Arrow compares months, then days, then the rest, so that any number of hours is less than a day.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, IntervalMonthDayNanoArray};
 use datafusion::arrow::compute::{cast, try_binary};
@@ -28,7 +28,7 @@ const NANOSECONDS: DataType = DataType::Decimal128(38, 0);
 
 /// The functions that plans with intervals call.
 pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
-    [Arc::new(length_function()), Arc::new(times_function())]
+    [Arc::new(length_function()), Arc::new(TIMES.clone())]
 }
 
 pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
@@ -227,7 +227,7 @@ impl ExprPlanner for ScaledIntervals {
             .filter(|_| expr.op == BinaryOperator::Multiply)
             .find(fits);
         Ok(match found {
-            Some((interval, count)) => PlannerResult::Planned(times_function().call(vec![
+            Some((interval, count)) => PlannerResult::Planned(TIMES.call(vec![
                 interval.clone(),
                 logical::cast(count.clone(), DataType::Int64),
             ])),
@@ -235,6 +235,9 @@ impl ExprPlanner for ScaledIntervals {
         })
     }
 }
+
+/// One instance, since two calls are equal only if they have the same.
+static TIMES: LazyLock<ScalarUDF> = LazyLock::new(times_function);
 
 /// The function that multiplies the months, days and nanoseconds of an interval, each by itself.
 fn times_function() -> ScalarUDF {

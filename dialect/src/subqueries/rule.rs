@@ -239,12 +239,21 @@ impl NodeInputs<'_> {
         if columns.is_empty() {
             return Ok(None);
         }
+        let is_join = self.plans.len() > 1;
         let found = self.plans.iter_mut().find(|input| {
             columns
                 .iter()
                 .all(|column| input.schema().has_column(column))
         });
-        Ok(Some(found.ok_or_else(both_sides)?))
+        match found {
+            Some(input) => Ok(Some(input)),
+            None if is_join => Err(both_sides().into()),
+            None => {
+                let error = Error::new("a subquery refers to a column that this clause cannot see");
+                let help = "after GROUP BY use its keys, and in ORDER BY select the column too";
+                Err(error.with_help([help]).into())
+            }
+        }
     }
 
     /// The value of a subquery that [`is_one_row`], or that refers to nothing outside.

@@ -8,6 +8,14 @@
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/24902>
 //!
+//! It takes a distance between texts to be endless:
+//!
+//! ```text
+//! SELECT count(*) OVER (ORDER BY x RANGE 1 PRECEDING) FROM (VALUES ('1'), ('5')) AS t(x)
+//! DataFusion: 1; 2
+//! Tarn: error: distance
+//! ```
+//!
 //! DataFusion also refuses to order a `RANGE` frame, which is the default, by some types:
 //!
 //! ```text
@@ -20,8 +28,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
-use tarn_common::Error;
 use tarn_common::convert::decoded;
+use tarn_common::{Error, type_name};
 
 /// More rows than any partition has.
 const MAX_ROWS: u64 = 1 << 60;
@@ -57,31 +65,37 @@ pub fn check_frame(mut expr: Expr) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(expr))
 }
 
-/// Makes a `RANGE` frame over such a type the `GROUPS` frame that has the same rows.
+/// Makes a `RANGE` frame over a type without distances the `GROUPS` frame that has the same rows,
+/// or refuses it if a bound is a distance.
 pub fn range_as_groups(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::WindowFunction(call) = &mut expr else {
         return Ok(Transformed::no(expr));
     };
-    let key = call.params.order_by.first();
-    let has_no_distance = key
-        .and_then(|key| key.expr.get_type(schema).ok())
-        .is_some_and(|key| {
-            let is_instant = matches!(
-                key,
-                DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
-            );
-            key.is_nested() || decoded(&key).is_binary() || key.is_temporal() && !is_instant
-        });
-    let has_no_length =
-        |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
-    let frame = &mut call.params.window_frame;
-    let changes = has_no_distance
-        && frame.units == WindowFrameUnits::Range
-        && [&frame.start_bound, &frame.end_bound]
-            .into_iter()
-            .all(has_no_length);
-    if changes {
+    let params = &mut call.params;
+    let frame = &mut params.window_frame;
+    let key = params.order_by.first().map(|key| key.expr.get_type(schema));
+    let (WindowFrameUnits::Range, Some(Ok(key))) = (frame.units, key) else {
+        return Ok(Transformed::no(expr));
+    };
+    let is_instant = matches!(
+        key,
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+    );
+    let is_refused =
+        key.is_nested() || decoded(&key).is_binary() || key.is_temporal() && !is_instant;
+    let is_distance =
+        |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+
+    if is_distance(&frame.start_bound) || is_distance(&frame.end_bound) {
+        if decoded(&key).is_string() || key == DataType::Boolean {
+            let name = type_name(&key);
+            let error = Error::new(format!("a RANGE frame cannot measure a distance in {name}"));
+            return Err(error.with_help(["write ROWS or GROUPS"]).into());
+        }
+        return Ok(Transformed::no(expr));
+    }
+    if is_refused {
         frame.units = WindowFrameUnits::Groups;
     }
-    Ok(Transformed::new_transformed(expr, changes))
+    Ok(Transformed::new_transformed(expr, is_refused))
 }

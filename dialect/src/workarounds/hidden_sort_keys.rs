@@ -6,14 +6,21 @@
 //! Tarn: -1; -2
 //! ```
 //!
-//! DataFusion adds `t.x` to the select list, which may not have both names.
+//! DataFusion adds `t.x` to the select list, which may not have both names. It does not add the
+//! columns that a subquery refers to:
+//!
+//! ```text
+//! SELECT k FROM (VALUES (1, 2), (2, 1)) AS t(k, x) ORDER BY (SELECT t.x)
+//! DataFusion: error: subquery
+//! Tarn: 2; 1
+//! ```
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, ExceptSelectItem, Expr, Ident, OrderByKind, PipeOperator, Query, Select, SelectItem,
     SetExpr, WildcardAdditionalOptions,
 };
 
-use crate::syntax::{each_expr_in_scope, has_alias};
+use crate::syntax::{each_expr, each_expr_in_scope, has_alias};
 
 /// Selects each such key under a hidden name, and drops it again after the sort.
 pub fn select_hidden_keys(query: &mut Query) {
@@ -30,6 +37,7 @@ pub fn select_hidden_keys(query: &mut Query) {
     let mut hidden = Vec::new();
     for key in keys {
         let mut clashes = false;
+        let mut has_subquery = false;
         let mut uses_alias = false;
         each_expr_in_scope(&mut key.expr, &mut |part| match part {
             Expr::CompoundIdentifier(parts) => {
@@ -41,9 +49,16 @@ pub fn select_hidden_keys(query: &mut Query) {
                 uses_alias |= has_alias(select, &name.value);
                 clashes |= has_cast(select, name);
             }
+            Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
+                has_subquery = true;
+                each_expr(part, &mut |inner| {
+                    uses_alias |=
+                        matches!(inner, Expr::Identifier(name) if has_alias(select, &name.value));
+                });
+            }
             _ => {}
         });
-        if clashes && !uses_alias {
+        if (clashes || has_subquery) && !uses_alias {
             let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
             let expr = std::mem::replace(&mut key.expr, Expr::Identifier(alias.clone()));
             hidden.push(alias.clone());

@@ -17,7 +17,8 @@ use tarn_common::{Error, Position, Result, distinct_names};
 
 use crate::syntax::{first_of, function_name};
 
-/// Refuses a clause of aggregates or windows on a function of another kind.
+/// Refuses a clause of aggregates or windows on a function of another kind, and a window function
+/// without its window.
 pub fn check_call_clauses(call: &Function, state: &SessionState) -> Result<()> {
     let name = function_name(call);
     if state.aggregate_functions().contains_key(&name) {
@@ -27,6 +28,10 @@ pub fn check_call_clauses(call: &Function, state: &SessionState) -> Result<()> {
     let is_scalar = name == "unnest"
         || state.scalar_functions().contains_key(&name)
         || state.higher_order_functions().contains_key(&name);
+    if is_window && !is_scalar && call.over.is_none() {
+        let error = Error::new(format!("{name} is a window function, and needs OVER (...)"));
+        return Err(error.at(Position::of(call.name.span())));
+    }
     let (is_distinct, has_clauses) = match &call.args {
         FunctionArguments::List(list) => (
             list.duplicate_treatment == Some(DuplicateTreatment::Distinct),

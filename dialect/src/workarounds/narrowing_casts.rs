@@ -90,7 +90,7 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
             None => match (&from, to) {
                 (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
                 (_, DataType::Boolean) => from.is_numeric(),
-                (_, DataType::Date32) if from.is_numeric() => true,
+                (_, DataType::Date32 | DataType::Date64) if from.is_numeric() => true,
                 (_, DataType::Date32 | DataType::Timestamp(..)) => decoded(&from).is_string(),
                 // DataFusion would fail on a literal while it plans, even behind a guard.
                 _ if from.is_string() && to.is_numeric() => true,

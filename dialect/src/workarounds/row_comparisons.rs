@@ -6,13 +6,24 @@
 //! DataFusion: true, true, false
 //! Tarn: NULL, NULL, NULL
 //! ```
+//!
+//! DataFusion does not look for a row in a subquery at all:
+//!
+//! ```text
+//! SELECT (1, 2) IN (SELECT 1, 2), (1, 2) NOT IN (SELECT 1, NULL)
+//! DataFusion: error: Too many columns
+//! Tarn: true, NULL
+//! ```
 
 use datafusion::sql::sqlparser::ast::BinaryOperator::{
     self, And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or,
 };
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Query, SelectItem, SetExpr, TableAliasColumnDef, TableFactor, UnaryOperator, Value,
+};
+use tarn_common::Result;
 
-use crate::syntax::balanced;
+use crate::syntax::{balanced, select_all, table_alias};
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::Nested(Box::new(Expr::BinaryOp {
@@ -49,6 +60,48 @@ pub fn compare_by_members(expr: &mut Expr) {
     if let Some(expanded) = expanded {
         *expr = expanded;
     }
+}
+
+/// Rewrites `(a, b) IN (query)` as `true IN (SELECT (a, b) = (c, d) FROM (query) AS rows(c, d))`.
+pub fn find_row_in_subquery(expr: &mut Expr) -> Result<()> {
+    let Expr::InSubquery {
+        expr: row,
+        subquery,
+        ..
+    } = expr
+    else {
+        return Ok(());
+    };
+    let members = match &**row {
+        Expr::Tuple(members) if !has_one_column(subquery) => members.len(),
+        _ => return Ok(()),
+    };
+
+    let names = Vec::from_iter((0..members).map(|index| format!("#member{index}")));
+    let mut alias = table_alias(Ident::new("#rows"));
+    alias.columns = Vec::from_iter(names.iter().map(TableAliasColumnDef::from_name));
+    let mut comparisons = select_all(TableFactor::Derived {
+        lateral: false,
+        subquery: subquery.clone(),
+        alias: Some(alias),
+        sample: None,
+    })?;
+    let found = names.iter().map(|name| Expr::Identifier(Ident::new(name)));
+    let is_equal = of_rows(row, &Eq, &Expr::Tuple(found.collect()));
+    if let (SetExpr::Select(select), Some(is_equal)) = (&mut *comparisons.body, is_equal) {
+        select.projection = vec![SelectItem::UnnamedExpr(is_equal)];
+        **row = Expr::value(Value::Boolean(true));
+        *subquery = comparisons;
+    }
+    Ok(())
+}
+
+/// Whether `query` plainly selects one column, which may be a struct.
+fn has_one_column(query: &Query) -> bool {
+    matches!(
+        query.body.as_select().map(|select| &select.projection[..]),
+        Some([SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. }])
+    )
 }
 
 /// The comparison of two rows of one length. `None` for anything else.

@@ -8,7 +8,9 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
 };
 use tarn_common::{Error, Name, Result, column_index, distinct_names, same_name};
-use tarn_dialect::planner::{AsOf, Call, Names, analyzed_projection, plan_expr, plan_query};
+use tarn_dialect::planner::{
+    AsOf, Call, Names, analyzed_projection, plan_expr, plan_query, refuse_aggregates,
+};
 use tarn_dialect::syntax::{both, select_all, table, table_alias};
 use tarn_tables::{ColumnSpec, Edit, FILE_COLUMN};
 
@@ -151,6 +153,7 @@ pub async fn plan_clause(
         generated,
         absent_from_source,
     } = target;
+    let state = &edit_names.names.context.state;
     let case = &statement.cases[index];
     let mut selected = Vec::new();
 
@@ -208,7 +211,10 @@ pub async fn plan_clause(
             {
                 default(field)?
             }
-            Some(value) => decimal_literal(&value, field).map_or_else(|| select(value), lit),
+            Some(mut value) => {
+                refuse_aggregates(state, &mut value)?;
+                decimal_literal(&value, field).map_or_else(|| select(value), lit)
+            }
         });
     }
 
@@ -258,7 +264,6 @@ pub async fn plan_clause(
         }
     }
 
-    let state = &edit_names.names.context.state;
     let rows = plan_query(state, edit_names, query)
         .await
         .map_err(without_file_column)?;
