@@ -53,6 +53,7 @@ impl AnalyzerRule for CorrectedCoercion {
         let plan = plan
             .transform_up_with_subqueries(|plan| {
                 workarounds::check_recursive_casts(plan)?
+                    .transform_data(workarounds::keep_key_names)?
                     .transform_data(semantics::hoist_volatile_operands)?
                     .transform_data(relocate_subqueries)?
                     .transform_data(enforce_single_row)

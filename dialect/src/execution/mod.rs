@@ -74,6 +74,9 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     for rewrite_node in node_rewrites {
         plan = plan.transform_up_with_subqueries(rewrite_node)?.data;
     }
+
+    // The optimizer may have found that the items of a lambda's array are never NULL.
+    let plan = plan.resolve_lambda_variables()?.data;
     let rewritten = rewrite(plan, |expr, schema| {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?

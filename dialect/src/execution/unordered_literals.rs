@@ -13,7 +13,10 @@ use crate::rewrite::map_columns;
 
 /// Replaces each such constant in a node's columns or keys with a call that returns it.
 pub fn hide_unordered_literals(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if !matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_)) {
+    if !matches!(
+        plan,
+        LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_)
+    ) {
         return Ok(Transformed::no(plan));
     }
     map_columns(plan, &mut |expr| {

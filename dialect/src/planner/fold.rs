@@ -71,7 +71,10 @@ fn fold_name(name: &mut ObjectName) {
 impl Aliases {
     fn visit(&mut self, node: &mut (impl Visit + VisitMut), state: &SessionState) -> Result<()> {
         let checked = visit_expressions(node, |expr| match expr {
-            Expr::Function(call) => flow(workarounds::check_call_clauses(call, state)),
+            Expr::Function(call) => {
+                flow(workarounds::check_call_clauses(call, state))?;
+                flow(workarounds::check_arrow_type(call))
+            }
             _ => ControlFlow::Continue(()),
         });
         checked.break_value().map_or(Ok(()), Err)?;

@@ -36,5 +36,5 @@ pub use self::row_wise::{changing_call, row_wise};
 pub use self::shared_rows::{SharedRows, SharedRowsPlanner, TABLE_FUNCTION_NODE, is_shared};
 pub use self::signed_counts::count_as_bigint;
 pub use self::time::{UTC, declared_casts, from_seconds, in_microseconds, through_utc};
-pub use self::types::SqlTypes;
+pub use self::types::{SqlTypes, negative_scale};
 pub use self::volatile_operands::hoist_volatile_operands;

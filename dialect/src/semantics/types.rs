@@ -27,11 +27,17 @@ impl TypePlanner for SqlTypes {
             }
         };
 
+        if let Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) = sql
+            && let ExactNumberInfo::PrecisionAndScale(_, ..0) = size
+        {
+            return Err(negative_scale().into());
+        }
+
         // DataFusion would take the size of a decimal modulo 256.
         if let Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) = sql
             && let ExactNumberInfo::Precision(77..)
             | ExactNumberInfo::PrecisionAndScale(77.., _)
-            | ExactNumberInfo::PrecisionAndScale(_, ..-76 | 77..) = size
+            | ExactNumberInfo::PrecisionAndScale(_, 77..) = size
         {
             return Err(
                 Error::new(format!("{sql} has more digits than a decimal can hold")).into(),
@@ -44,4 +50,10 @@ impl TypePlanner for SqlTypes {
             .ok()
             .map(|data_type| Arc::new(Field::new(name(&data_type), data_type, true))))
     }
+}
+
+/// The error for a decimal type with a negative scale, on which Arrow's arithmetic panics.
+pub fn negative_scale() -> Error {
+    Error::new("the scale of a DECIMAL cannot be negative")
+        .with_help(["round(x, -2) rounds to hundreds"])
 }

@@ -19,7 +19,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
 use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, ident,
 };
 use datafusion::sql::sqlparser::ast::{GroupByExpr, Select};
 use tarn_common::Error;
@@ -113,8 +113,11 @@ pub fn adopt_outer_aggregates(plan: LogicalPlan) -> Result<Transformed<LogicalPl
         _ => return Ok(Transformed::no(plan)),
     };
 
+    // DataFusion will drop its internal column from an aggregate that calls `grouping`.
+    let mut columns = columns_of(&plan);
+    columns.retain(|column| *column != ident(Aggregate::INTERNAL_GROUPING_ID));
+
     // Replace each call with a reference to a column that is yet to be added.
-    let columns = columns_of(&plan);
     let adopted = std::cell::RefCell::new(Vec::new());
     let adopt = |expr: Expr, _: &DFSchema| {
         let Expr::ScalarFunction(function) = &expr else {

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchemaRef, Result, Spans};
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Sort, Union, Window,
+    Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Sort, Subquery,
+    Union, Window, exists, lit, not_exists,
 };
 use tarn_common::Error;
 
 use super::single::enforce_single_row;
 use crate::rewrite::hoist;
-use crate::scope::{has_subquery, is_subquery, outer_columns, subquery_of};
+use crate::scope::{
+    from_inside, has_subquery, is_lateral, is_subquery, outer_columns, subquery_of,
+};
 
 /// Rewrites a node that cannot compute its subqueries where they stand.
 pub fn relocate_subqueries(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -53,6 +56,15 @@ pub fn relocate_subqueries(mut plan: LogicalPlan) -> Result<Transformed<LogicalP
                 Arc::clone(join.left.schema()),
                 Arc::clone(join.right.schema()),
             ];
+            let needs_both =
+                |part: &Expr| Ok(is_subquery(part) && input_of(part, &sides)?.is_none());
+            if let Some(condition) = &join.filter
+                && condition.exists(needs_both)?
+            {
+                let columns = Vec::from_iter(join.schema.iter().map(Expr::from));
+                let rows = LogicalPlanBuilder::from(match_in_subquery(join, condition)?);
+                return rows.project(columns)?.build().map(Transformed::yes);
+            }
             return hoist_subqueries(plan, &sides);
         }
         LogicalPlan::Sort(Sort { input, .. })
@@ -75,18 +87,7 @@ fn hoist_subqueries(plan: LogicalPlan, inputs: &[DFSchemaRef]) -> Result<Transfo
             if !is_subquery(&part) {
                 return Ok(Transformed::no(part));
             }
-
-            // Of the columns that the subquery uses, some may come from queries further out.
-            let mut columns = Vec::from_iter(part.column_refs().into_iter().cloned());
-            if let Some(subquery) = subquery_of(&part) {
-                columns.extend(outer_columns(subquery)?);
-            }
-            let is_used = |input: &usize| columns.iter().any(|c| inputs[*input].has_column(c));
-            let input = match Vec::from_iter((0..inputs.len()).filter(is_used))[..] {
-                [] => 0,
-                [input] => input,
-                _ => return Err(both_sides().into()),
-            };
+            let input = input_of(&part, inputs)?.ok_or_else(both_sides)?;
             let column = hoisted.column(input, part);
             Ok(Transformed::new(column, true, TreeNodeRecursion::Jump))
         })
@@ -94,7 +95,54 @@ fn hoist_subqueries(plan: LogicalPlan, inputs: &[DFSchemaRef]) -> Result<Transfo
     hoisted?.transform_data(|plan| plan.transform_up(enforce_single_row))
 }
 
+/// The index of the input that can compute `subquery`, or `None` if it refers to several.
+fn input_of(subquery: &Expr, inputs: &[DFSchemaRef]) -> Result<Option<usize>> {
+    // Of the columns that the subquery uses, some may come from queries further out.
+    let mut columns = Vec::from_iter(subquery.column_refs().into_iter().cloned());
+    if let Some(plan) = subquery_of(subquery) {
+        columns.extend(outer_columns(plan)?);
+    }
+    let is_used = |input: &usize| columns.iter().any(|c| inputs[*input].has_column(c));
+    Ok(
+        match Vec::from_iter((0..inputs.len()).filter(is_used))[..] {
+            [] => Some(0),
+            [input] => Some(input),
+            _ => None,
+        },
+    )
+}
+
+/// Rewrites a join that keeps the rows of one side, so that a correlated subquery finds the rows of
+/// the other side that meet `condition`.
+fn match_in_subquery(join: &Join, condition: &Expr) -> Result<LogicalPlan> {
+    use JoinType::{Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
+    let (kept, other) = match join.join_type {
+        _ if is_lateral(&join.right) => return Err(both_sides().into()),
+        Left | LeftSemi | LeftAnti => (&join.left, &join.right),
+        Right | RightSemi | RightAnti => (&join.right, &join.left),
+        _ => return Err(both_sides().into()),
+    };
+    let condition = from_inside(condition.clone(), kept.schema())?;
+    let matches = LogicalPlan::Filter(Filter::try_new(condition, Arc::clone(other))?);
+    let matches = Arc::new(enforce_single_row(matches)?.data);
+
+    let kept = LogicalPlanBuilder::new_from_arc(Arc::clone(kept));
+    let rows = match join.join_type {
+        LeftSemi | RightSemi => kept.filter(exists(matches))?,
+        LeftAnti | RightAnti => kept.filter(not_exists(matches))?,
+        _ => {
+            let lateral = LogicalPlan::Subquery(Subquery {
+                outer_ref_columns: matches.all_out_ref_exprs(),
+                subquery: matches,
+                spans: Spans::new(),
+            });
+            kept.join_on(lateral, Left, [lit(true)])?
+        }
+    };
+    rows.build()
+}
+
 /// The error for a subquery that no input of a join can compute.
 pub fn both_sides() -> Error {
-    Error::new("a subquery in the ON of an outer join may refer to only one side of it")
+    Error::new("a subquery in the ON of a FULL or LATERAL join may refer to only one side of it")
 }

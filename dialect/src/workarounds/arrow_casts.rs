@@ -5,39 +5,51 @@
 //! DataFusion: false
 //! Tarn: true
 //! ```
-//!
-//! A cast to a negative scale is refused, since arithmetic on its result panics.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, try_cast};
-use tarn_common::Error;
+use datafusion::sql::sqlparser::ast::{
+    self, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+};
 
-/// Replaces a call of `arrow_cast` or `arrow_try_cast` with a cast, and checks the type of a cast.
-pub fn plain_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let as_cast = match &expr {
-        Expr::ScalarFunction(call) => match (call.name(), call.args.first()) {
-            ("arrow_cast", Some(value)) => Some(cast(value.clone(), expr.get_type(schema)?)),
-            ("arrow_try_cast", Some(value)) => {
-                Some(try_cast(value.clone(), expr.get_type(schema)?))
-            }
-            _ => None,
-        },
-        _ => None,
-    };
-    let expr = as_cast.map_or(Transformed::no(expr), Transformed::yes);
+use crate::semantics::negative_scale;
+use crate::syntax::function_name;
 
-    if matches!(expr.data, Expr::Cast(_) | Expr::TryCast(_))
+/// Refuses a call of `arrow_cast` or `arrow_try_cast` to a type that `CAST` refuses.
+pub fn check_arrow_type(call: &Function) -> tarn_common::Result<()> {
+    if let "arrow_cast" | "arrow_try_cast" = function_name(call).as_str()
+        && let FunctionArguments::List(list) = &call.args
+        && let [
+            _,
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Value(name))),
+        ] = &list.args[..]
+        && let Some(name) = name.value.clone().into_string()
         && let Ok(
             DataType::Decimal32(_, ..0)
             | DataType::Decimal64(_, ..0)
             | DataType::Decimal128(_, ..0)
             | DataType::Decimal256(_, ..0),
-        ) = expr.data.get_type(schema)
+        ) = name.parse()
     {
-        let error = Error::new("the scale of a DECIMAL cannot be negative");
-        return Err(error.with_help(["round(x, -2) rounds to hundreds"]).into());
+        return Err(negative_scale());
     }
-    Ok(expr)
+    Ok(())
+}
+
+/// Replaces a call of `arrow_cast` or `arrow_try_cast` with a cast.
+pub fn plain_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let Expr::ScalarFunction(call) = &expr else {
+        return Ok(Transformed::no(expr));
+    };
+    let (convert, value): (fn(Expr, DataType) -> Expr, _) = match (call.name(), call.args.first()) {
+        ("arrow_cast", Some(value)) => (cast, value),
+        ("arrow_try_cast", Some(value)) => (try_cast, value),
+        _ => return Ok(Transformed::no(expr)),
+    };
+    Ok(Transformed::yes(convert(
+        value.clone(),
+        expr.get_type(schema)?,
+    )))
 }

@@ -55,7 +55,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
@@ -85,13 +85,14 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
     let or_null = matches!(expr, Expr::TryCast(_));
     let is_narrow = value
         .get_type(schema)
+        .map(|from| decoded(&from).clone())
         .is_ok_and(|from| match scale(&from).zip(scale(to)) {
             Some((before, after)) => after < before || or_null || loses_range(&from, to),
             None => match (&from, to) {
                 (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
-                (_, DataType::Boolean) => from.is_numeric(),
+                (_, DataType::Boolean) => from.is_numeric() || from.is_string(),
                 (_, DataType::Date32 | DataType::Date64) if from.is_numeric() => true,
-                (_, DataType::Date32 | DataType::Timestamp(..)) => decoded(&from).is_string(),
+                (_, DataType::Date32 | DataType::Timestamp(..)) => from.is_string(),
                 // DataFusion would fail on a literal while it plans, even behind a guard.
                 _ if from.is_string() && to.is_numeric() => true,
                 _ => from.is_floating() && to.is_decimal(),
@@ -170,13 +171,15 @@ impl ScalarUDFImpl for NarrowingCast {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // A dictionary may hold values that no row has, and that must not fail.
         let values = call.args[0].to_array(call.number_rows)?;
+        let values = cast(&values, decoded(values.data_type()))?;
         let options = CastOptions {
             safe: self.or_null,
             ..CastOptions::default()
         };
 
-        if decoded(values.data_type()).is_string() && self.to.is_temporal() {
+        if values.data_type().is_string() && self.to.is_temporal() {
             return Ok(parse_times(&values, &self.to, self.or_null)?.into());
         }
 

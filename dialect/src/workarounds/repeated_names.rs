@@ -13,7 +13,9 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, Value};
+
+use crate::syntax::each_expr_in_scope;
 
 /// Gives an alias to each select item whose name would repeat another's. The alias ends in the
 /// item's position, so in `SELECT 0, 0` the second column is `0_2`.
@@ -31,10 +33,13 @@ pub fn alias_repeated_names(items: &mut [SelectItem]) {
         };
 
         // Work out the name that DataFusion would give the item, closely enough to find repeats.
-        let mut named = &*expr;
-        while let Expr::Cast { expr, .. } | Expr::Nested(expr) = named {
-            named = expr;
-        }
+        let mut bare = expr.clone();
+        each_expr_in_scope(&mut bare, &mut |part| {
+            if let Expr::Cast { expr, .. } | Expr::Nested(expr) = part {
+                *part = std::mem::replace(&mut **expr, Expr::value(Value::Null));
+            }
+        });
+        let named = &bare;
         let text = match named {
             Expr::Subquery(_) => "subquery".into(),
             Expr::Exists { .. } => "exists".into(),
