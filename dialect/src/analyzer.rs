@@ -54,6 +54,8 @@ impl AnalyzerRule for CorrectedCoercion {
             .transform_up_with_subqueries(|plan| {
                 workarounds::check_recursive_casts(plan)?
                     .transform_data(workarounds::keep_key_names)?
+                    .transform_data(workarounds::fit_keys_to_frames)?
+                    .transform_data(workarounds::unmark_first_tables)?
                     .transform_data(semantics::hoist_volatile_operands)?
                     .transform_data(relocate_subqueries)?
                     .transform_data(enforce_single_row)
@@ -61,6 +63,7 @@ impl AnalyzerRule for CorrectedCoercion {
             .data;
         let plan = rewrite(plan, |expr, schema| {
             workarounds::similar_to_as_regex(expr)?
+                .transform_data(|expr| semantics::compare_exactly(expr, schema))?
                 .transform_data(|expr| workarounds::decode_like_operands(expr, schema))?
                 .transform_data(|expr| workarounds::range_as_groups(expr, schema))
         })?

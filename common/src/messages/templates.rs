@@ -201,6 +201,21 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
         "this subquery must return one column",
         "",
     ),
+    (
+        "FETCH clause is not supported",
+        "FETCH does not take PERCENT or WITH TIES, and cannot follow a LIMIT",
+        "to keep ties, write QUALIFY rank() OVER (ORDER BY ...) <= n",
+    ),
+    (
+        "Nested identifiers are not yet supported for OuterReferenceColumn",
+        "a subquery cannot name a field of an outer column with a dot",
+        "write t.s['name']",
+    ),
+    (
+        "Schema contains qualified field name {} and unqualified field name {} which",
+        "two columns are named `$2`",
+        "give one of them another name with AS, or write * EXCEPT ($2)",
+    ),
     ("Unsupported LIMIT expression", "LIMIT takes a constant", ""),
     (
         "Unsupported OFFSET expression",

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result, Statistics, human_readable_size};
 use datafusion::datasource::sink::DataSinkExec;
@@ -20,9 +21,10 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, future, stream};
-use tarn_common::batch::batch_bytes;
+use tarn_common::batch::{batch_bytes, compacted};
 use tarn_common::limits::memory_limit;
 use tarn_common::settings::Cancellation;
 use tarn_common::times::check_range;
@@ -42,6 +44,25 @@ fn check_size(batch: &RecordBatch, max_bytes: usize) -> Result<()> {
         return Err(DataFusionError::ResourcesExhausted(message));
     }
     Ok(())
+}
+
+/// Splits batches into copies of `batch_size` rows. A window over whole partitions returns a single
+/// batch, and the next operator would compute its columns for all rows at once.
+fn in_small_batches(
+    batches: SendableRecordBatchStream,
+    batch_size: usize,
+) -> SendableRecordBatchStream {
+    let schema = batches.schema();
+    let split = batches.map_ok(move |batch| {
+        let rows = batch.num_rows();
+        stream::iter((0..rows).step_by(batch_size)).map(move |start| {
+            // A slice would count as large as the whole, wherever it is kept.
+            let indices = start as u64..rows.min(start + batch_size) as u64;
+            let part = take_record_batch(&batch, &UInt64Array::from_iter_values(indices))?;
+            Ok(compacted(&part)?)
+        })
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, split.try_flatten()))
 }
 
 /// Wraps every operator of `plan`.
@@ -89,7 +110,11 @@ impl ExecutionPlan for Supervised {
     ) -> Result<SendableRecordBatchStream> {
         let cancellation = Cancellation::of(context.session_config().options());
         let max_bytes = memory_limit(&context).saturating_add(UNCOUNTED_BYTES);
+        let batch_size = context.session_config().batch_size();
         let mut batches = self.operator.execute(partition, context)?;
+        if self.operator.is::<WindowAggExec>() {
+            batches = in_small_batches(batches, batch_size);
+        }
         let schema = batches.schema();
 
         // The slice starts with the first poll after a wait.

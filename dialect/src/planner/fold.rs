@@ -16,7 +16,7 @@ use tarn_common::{Error, Result};
 
 use super::custom_plan;
 use crate::functions::lower_time_zone;
-use crate::semantics::count_as_bigint;
+use crate::semantics::{count_as_bigint, keep_long_operands};
 use crate::subqueries::group_for_having;
 use crate::syntax::{balance_chain, path, select_all, select_all_columns, table_alias};
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
@@ -220,6 +220,7 @@ impl VisitorMut for Aliases {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.depth += 1;
+        flow(workarounds::keep_cte_clauses(query))?;
         if let Some(with) = &mut query.with {
             for cte in &mut with.cte_tables {
                 self.table_alias(&mut cte.alias);
@@ -257,6 +258,7 @@ impl VisitorMut for Aliases {
         select_all_columns(select);
         flow(workarounds::check_select_clauses(select))?;
         group_for_having(select);
+        flow(workarounds::simplify_grouping(select))?;
         workarounds::drop_first_lateral(select);
         workarounds::inline_windows(select);
         workarounds::alias_repeated_names(&mut select.projection);
@@ -320,6 +322,8 @@ impl VisitorMut for Aliases {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        keep_long_operands(expr);
+        workarounds::quote_field_names(expr);
         workarounds::compare_by_members(expr);
         flow(workarounds::find_row_in_subquery(expr))?;
         workarounds::negate_any(expr);

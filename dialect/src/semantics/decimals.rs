@@ -1,10 +1,16 @@
 //! A number with a point is exact where it meets a decimal.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
-use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value};
+use tarn_common::convert::decoded;
+
+use crate::helper::Helper;
+use crate::operands::compared_operands;
+use crate::syntax::first_of;
 
 /// The most decimal places that a literal may give a result. That leaves 20 of the result's 38
 /// digits for the whole part.
@@ -23,20 +29,17 @@ impl ExprPlanner for DecimalLiterals {
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::{Minus, Modulo, Multiply, Plus};
         let is_product = expr.op == Multiply;
-        let exact = |literal: &Expr, other: &Expr| match (literal, other.get_type(schema)) {
-            (
-                Expr::Literal(ScalarValue::Float64(Some(x)), _),
-                Ok(DataType::Decimal128(_, scale)),
-            ) => {
-                // The places of a product are those of both factors together.
-                let taken = if is_product {
-                    usize::from(scale.unsigned_abs())
-                } else {
-                    0
-                };
-                as_decimal(*x, MAX_PLACES.saturating_sub(taken))
-            }
-            _ => None,
+        let exact = |literal: &Expr, other: &Expr| {
+            let digits = match literal {
+                Expr::Literal(ScalarValue::Float64(Some(x)), _) => x.to_string(),
+                other => written_digits(other)?.into(),
+            };
+            let Ok(DataType::Decimal128(_, scale)) = other.get_type(schema) else {
+                return None;
+            };
+            // The places of a product are those of both factors together.
+            let taken = if is_product { scale.unsigned_abs() } else { 0 };
+            as_decimal(&digits, MAX_PLACES.saturating_sub(taken.into()))
         };
         if matches!(expr.op, Plus | Minus | Multiply | Modulo) {
             expr.left = exact(&expr.left, &expr.right).unwrap_or(expr.left);
@@ -46,10 +49,112 @@ impl ExprPlanner for DecimalLiterals {
     }
 }
 
-/// The shortest decimal that reads as `x`, unless it has more than `most_places`.
-fn as_decimal(x: f64, most_places: usize) -> Option<Expr> {
-    let text = x.to_string();
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+/// Keeps the digits of each long number among the operands of `expr`, which DataFusion reads as a
+/// float. It becomes `#first(number, 'digits')`.
+pub fn keep_long_operands(expr: &mut ast::Expr) {
+    match expr {
+        ast::Expr::BinaryOp { left, right, .. }
+        | ast::Expr::IsDistinctFrom(left, right)
+        | ast::Expr::IsNotDistinctFrom(left, right) => {
+            keep_digits(left);
+            keep_digits(right);
+        }
+        ast::Expr::Between {
+            expr, low, high, ..
+        } => {
+            [expr, low, high]
+                .into_iter()
+                .for_each(|operand| keep_digits(operand));
+        }
+        ast::Expr::InList { expr, list, .. } => {
+            keep_digits(expr);
+            list.iter_mut().for_each(keep_digits);
+        }
+        ast::Expr::Case {
+            operand: Some(_),
+            conditions,
+            ..
+        } => {
+            conditions
+                .iter_mut()
+                .for_each(|case| keep_digits(&mut case.condition));
+        }
+        _ => {}
+    }
+}
+
+fn keep_digits(operand: &mut ast::Expr) {
+    match operand {
+        ast::Expr::Nested(inner) => return keep_digits(inner),
+        ast::Expr::Tuple(members) => return members.iter_mut().for_each(keep_digits),
+        _ => {}
+    }
+    let unsigned = match &*operand {
+        ast::Expr::UnaryOp {
+            op: UnaryOperator::Minus,
+            expr,
+        } => &**expr,
+        other => other,
+    };
+    if let ast::Expr::Value(literal) = unsigned
+        && let Value::Number(digits, _) = &literal.value
+        && digits.len() > 15
+        && !digits.contains(['e', 'E'])
+        && digits.parse::<i64>().is_err()
+    {
+        let digits = ast::Expr::value(Value::SingleQuotedString(operand.to_string()));
+        *operand = first_of(operand.clone(), digits);
+    }
+}
+
+/// The digits that [`keep_long_operands`] has kept with a float.
+fn written_digits(expr: &Expr) -> Option<&str> {
+    if let Expr::ScalarFunction(call) = expr
+        && call.func.inner().downcast_ref() == Some(&Helper::First)
+        && let [
+            Expr::Literal(ScalarValue::Float64(_), _),
+            Expr::Literal(digits, _),
+        ] = &call.args[..]
+    {
+        return digits.try_as_str().flatten();
+    }
+    None
+}
+
+/// Reads each long number as a decimal where it is compared with decimals or integers. The operands
+/// have not been coerced.
+pub fn compare_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let (long, others): (Vec<_>, Vec<_>) = compared_operands(&mut expr)
+        .into_iter()
+        .partition(|operand| written_digits(operand).is_some());
+    if long.is_empty() {
+        return Ok(Transformed::no(expr));
+    }
+
+    let mut most_places = None;
+    for other in others {
+        match decoded(&other.get_type(schema)?) {
+            DataType::Decimal128(_, scale) => {
+                most_places = most_places.max(Some(MAX_PLACES.max(scale.unsigned_abs().into())));
+            }
+            integer if integer.is_integer() => most_places = most_places.max(Some(MAX_PLACES)),
+            DataType::Null => {}
+            _ if matches!(other, Expr::Literal(..)) => {}
+            _ => return Ok(Transformed::no(expr)),
+        }
+    }
+    for operand in long {
+        let exact = written_digits(operand).zip(most_places);
+        if let Some(decimal) = exact.and_then(|(digits, places)| as_decimal(digits, places)) {
+            *operand = decimal;
+        }
+    }
+    Ok(Transformed::yes(expr))
+}
+
+/// The decimal that `text` spells, unless it has more than `most_places`.
+fn as_decimal(text: &str, most_places: usize) -> Option<Expr> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let places = fraction.len();
     let digits = whole.trim_start_matches('-').len() + places;
     if digits > 38 || places > most_places {
@@ -68,10 +173,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_literal_keeps_its_shortest_digits_within_the_limit_on_places() {
+    fn a_literal_keeps_its_digits_within_the_limit_on_places() {
         let expected = lit(ScalarValue::Decimal128(Some(-1225), 4, 2));
-        assert_eq!(as_decimal(-12.25, 2), Some(expected));
-        assert_eq!(as_decimal(-12.25, 1), None);
-        assert_eq!(as_decimal(1e40, 2), None);
+        assert_eq!(as_decimal("-12.25", 2), Some(expected));
+        assert_eq!(as_decimal("-12.25", 1), None);
+        assert_eq!(as_decimal(&"1".repeat(39), 2), None);
     }
 }

@@ -1,10 +1,12 @@
-//! The name of a struct's field matches in any letter case, as a column's does.
+//! The name of a struct's field matches in any letter case, as a column's does. A map's key may
+//! be computed.
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::functions_nested::expr_fn::{array_element, map_extract};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
 use tarn_common::same_name;
 
 /// Resolves `s.name` and `s['name']` to the field's own spelling.
@@ -28,6 +30,14 @@ impl ExprPlanner for FieldCase {
         mut access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        // DataFusion takes only a constant for the key of a map.
+        if let GetFieldAccess::ListIndex { key } = &access.field_access
+            && key.any_column_refs()
+            && matches!(access.expr.get_type(schema), Ok(DataType::Map(..)))
+        {
+            let found = map_extract(access.expr, (**key).clone());
+            return Ok(PlannerResult::Planned(array_element(found, lit(1_i64))));
+        }
         if let GetFieldAccess::NamedStructField { name } = &mut access.field_access
             && let (Ok(data_type), Some(Some(text))) =
                 (access.expr.get_type(schema), name.try_as_str())

@@ -36,6 +36,7 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUD
 use tarn_common::Error;
 use tarn_common::times::parse_times;
 
+use super::partial_times::with_patterns;
 use crate::wrapped::{Invoke, is_wrapped, wrapped};
 
 /// The replacement for one of DataFusion's functions, or `None` if it needs none.
@@ -219,7 +220,10 @@ fn escape_dollars(replacement: &str) -> String {
     escaped
 }
 
-fn map_text(texts: &ColumnarValue, map: impl Fn(&str) -> String) -> Result<ColumnarValue> {
+pub(super) fn map_text(
+    texts: &ColumnarValue,
+    map: impl Fn(&str) -> String,
+) -> Result<ColumnarValue> {
     let mapped = match texts.cast_to(&DataType::Utf8, None)? {
         ColumnarValue::Scalar(text) => {
             ScalarValue::Utf8(text.try_as_str().flatten().map(map)).into()
@@ -259,6 +263,9 @@ fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue>
         [texts] if texts.data_type().is_string() => {
             let texts = texts.to_array(call.number_rows)?;
             Ok(parse_times(&texts, call.return_type(), false)?.into())
+        }
+        [texts, _, ..] if texts.data_type().is_string() && stock.name() != "to_date" => {
+            with_patterns(stock, call)
         }
         _ => stock.invoke_with_args(call),
     }

@@ -8,15 +8,7 @@
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/5672>
 //!
-//! A `CUBE` or a `ROLLUP` may not have one key twice:
-//!
-//! ```text
-//! SELECT count(*) FROM (VALUES (1)) AS t(x) GROUP BY ROLLUP (x, t.x)
-//! DataFusion: error: duplicate
-//! Tarn: 1; 1; 1
-//! ```
-//!
-//! And its keys lose their names if coercion changes one:
+//! The keys of grouping sets lose their names if coercion changes one:
 //!
 //! ```text
 //! SELECT k FROM (VALUES (1, DATE '2024-01-31')) AS t(k, d) GROUP BY ROLLUP (k, d - 1) ORDER BY k
@@ -24,7 +16,7 @@
 //! Tarn: 1; 1; NULL
 //! ```
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -62,33 +54,6 @@ pub fn keep_key_names(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
-/// Writes out the sets of a `CUBE` or a `ROLLUP` that may have a key twice.
-fn list_sets(group: &mut Expr) {
-    let (Expr::Cube(items) | Expr::Rollup(items)) = &*group else {
-        return;
-    };
-    let mut names = HashSet::new();
-    if items.iter().flatten().all(|key| names.insert(name(key))) {
-        return;
-    }
-    let mut sets = vec![Vec::new()];
-    for item in items {
-        // A cube adds the item to every set so far, and a rollup only to the longest.
-        let first = if matches!(group, Expr::Cube(_)) {
-            0
-        } else {
-            sets.len() - 1
-        };
-        let longer = Vec::from_iter(
-            sets[first..]
-                .iter()
-                .map(|set| [&set[..], &item[..]].concat()),
-        );
-        sets.extend(longer);
-    }
-    *group = Expr::GroupingSets(sets);
-}
-
 fn in_body(body: &mut SetExpr, order: &mut [OrderByExpr]) {
     match body {
         SetExpr::Select(select) => in_select(select, order),
@@ -101,10 +66,6 @@ fn in_body(body: &mut SetExpr, order: &mut [OrderByExpr]) {
 }
 
 fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
-    if let GroupByExpr::Expressions(groups, _) = &mut select.group_by {
-        groups.iter_mut().for_each(list_sets);
-    }
-
     let mut by_name: HashMap<String, Vec<Expr>> = HashMap::new();
     let mut repeats = Vec::new();
     let mut keys = keys(select);
@@ -190,7 +151,7 @@ fn unnested(expr: Expr) -> Expr {
 }
 
 /// The name that DataFusion would give `key`, closely enough to find repeats.
-fn name(key: &Expr) -> String {
+pub(super) fn name(key: &Expr) -> String {
     let mut key = key.clone();
     each_expr(&mut key, &mut |part| match part {
         Expr::Cast { expr, .. } | Expr::Nested(expr) => *part = (**expr).clone(),

@@ -10,8 +10,8 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    DuplicateTreatment, Expr, Function, FunctionArguments, GroupByExpr, Ident, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    GroupByExpr, Ident, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
 };
 use tarn_common::{Error, Position, Result, distinct_names};
 
@@ -22,7 +22,7 @@ use crate::syntax::{first_of, function_name};
 pub fn check_call_clauses(call: &Function, state: &SessionState) -> Result<()> {
     let name = function_name(call);
     if state.aggregate_functions().contains_key(&name) {
-        return Ok(());
+        return check_wildcard(call);
     }
     let is_window = state.window_functions().contains_key(&name);
     let is_scalar = name == "unnest"
@@ -56,6 +56,25 @@ pub fn check_call_clauses(call: &Function, state: &SessionState) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::new(format!("{name} does not take {clause}")).at(Position::of(call.name.span())))
+}
+
+/// Refuses `count(DISTINCT *)` and `count(t.*)`, whose `*` DataFusion reads as 1.
+fn check_wildcard(call: &Function) -> Result<()> {
+    let FunctionArguments::List(list) = &call.args else {
+        return Ok(());
+    };
+    let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+    let (form, help) = match &list.args[..] {
+        [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if is_distinct => {
+            ("DISTINCT *", "count the rows of a SELECT DISTINCT")
+        }
+        [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_))] => {
+            ("table.*", "write count(*), or count a column of that table")
+        }
+        _ => return Ok(()),
+    };
+    let error = Error::new(format!("{} does not take {form}", function_name(call)));
+    Err(error.with_help([help]).at(Position::of(call.name.span())))
 }
 
 /// Refuses `FOR UPDATE` and the like.

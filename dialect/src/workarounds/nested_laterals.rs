@@ -10,11 +10,16 @@
 //! DataFusion merges the tables before a `LATERAL` with those of the nearest outer query, so the
 //! name is ambiguous. Tarn puts an outer query that has no columns between the two.
 
-use datafusion::common::DFSchema;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, Query, Select, TableFactor};
 use tarn_common::{Error, ErrorKind, Result};
+
+use crate::scope::is_lateral;
 
 /// Whether a table of `select` may refer to those before it.
 pub fn has_lateral(select: &Select) -> bool {
@@ -39,6 +44,27 @@ pub fn drop_first_lateral(select: &mut Select) {
     {
         *lateral = false;
     }
+}
+
+/// Does the same for an `unnest`, which is always lateral and so is found only in the plan.
+pub fn unmark_first_tables(plan: LogicalPlan) -> DfResult<Transformed<LogicalPlan>> {
+    fn unmarked(table: LogicalPlan) -> DfResult<Transformed<LogicalPlan>> {
+        match table {
+            LogicalPlan::Subquery(mark) => {
+                Ok(Transformed::yes(Arc::unwrap_or_clone(mark.subquery)))
+            }
+            alias => alias.map_children(unmarked),
+        }
+    }
+    // An alias may yet turn out to be the right side of a join.
+    let mut is_first = !matches!(plan, LogicalPlan::SubqueryAlias(_));
+    if !is_first || !plan.inputs().first().is_some_and(|input| is_lateral(input)) {
+        return Ok(Transformed::no(plan));
+    }
+    plan.map_children(|input| match std::mem::take(&mut is_first) {
+        true => unmarked(input),
+        false => Ok(Transformed::no(input)),
+    })
 }
 
 /// Plans `query` as the subquery of a query that has no columns.

@@ -1,9 +1,17 @@
-//! `lag` and `lead` with a default that is not a constant.
+//! `lag` and `lead` with a default that is not a constant, or has a fraction.
 //!
 //! ```text
 //! SELECT lag(x, 1, -x) OVER (ORDER BY x) FROM (VALUES (1), (2)) AS t(x)
 //! DataFusion: error: Literal
 //! Tarn: -1; 1
+//! ```
+//!
+//! DataFusion casts a constant to the column's type, which may drop its fraction:
+//!
+//! ```text
+//! SELECT lag(x, 1, 0.5) OVER (ORDER BY x) FROM (VALUES (1)) AS t(x)
+//! DataFusion: 0
+//! Tarn: 0.5
 //! ```
 
 use datafusion::sql::sqlparser::ast::{
@@ -27,6 +35,7 @@ pub fn lower_window_default(expr: &mut Expr) {
         return;
     };
     let mut varies = false;
+    let mut has_fraction = false;
     each_expr(default, &mut |part| {
         varies |= matches!(
             part,
@@ -37,8 +46,13 @@ pub fn lower_window_default(expr: &mut Expr) {
                 | Expr::Exists { .. }
                 | Expr::InSubquery { .. }
         );
+        if let Expr::Value(literal) = part
+            && let Value::Number(digits, _) = &literal.value
+        {
+            has_fraction |= digits.parse::<f64>().is_ok_and(|x| x.fract() != 0.0);
+        }
     });
-    if !varies {
+    if !varies && !has_fraction {
         return;
     }
     let default = default.clone();

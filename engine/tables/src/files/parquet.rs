@@ -18,8 +18,8 @@ use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, TableType};
-use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::path::Path;
+use datafusion::object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_common::{Error, Result, same_name, type_name};
@@ -120,7 +120,11 @@ async fn footer(
         let store = state.runtime_env().object_store(store)?;
         let object = match &file.object {
             Some(object) => object.meta.clone(),
-            None => store.head(&Path::from_absolute_path(&file.path)?).await?,
+            None => {
+                let object = store.head(&Path::from_absolute_path(&file.path)?).await?;
+                check_footer_length(&*store, &object).await?;
+                object
+            }
         };
         let schema = format
             .infer_schema(state, &store, std::slice::from_ref(&object))
@@ -142,6 +146,21 @@ async fn footer(
             file.path.display()
         ))
     })
+}
+
+/// Refuses a file whose footer claims to be longer than the file, at which the reader panics.
+async fn check_footer_length(store: &dyn ObjectStore, object: &ObjectMeta) -> DfResult<()> {
+    // The file ends in the footer's length and four magic bytes.
+    let Some(end) = object.size.checked_sub(8) else {
+        return Ok(());
+    };
+    let tail = store.get_range(&object.location, end..object.size).await?;
+    match tail.split_first_chunk() {
+        Some((length, b"PAR1")) if u64::from(u32::from_le_bytes(*length)) > end => {
+            Err(Error::new("the file is shorter than its footer says").into())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Adds a file's column to those of the files before it.

@@ -101,15 +101,23 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
         return Ok(None);
     };
     let is_guessed = options.delimiter.is_none() && hint.is_none();
-    if is_guessed && could_be_one_column(&lines, first_index) {
+    let are_bare = lines[..first_index]
+        .iter()
+        .all(|line| line.cells.len() == 1);
+    if (is_guessed || !are_bare) && could_be_rows(&lines, first_index) {
         let line = sample.line_at(first.span.start);
-        let message = format!(
-            "line {line} could be a header below a title, or a row of a file with one column"
-        );
         let skip = line - 1;
+        let (other, option) = match are_bare {
+            true => (
+                "a row of a file with one column",
+                "delimiter => '\\t') reads one column, if the file has no tab",
+            ),
+            false => ("a row below the header", "skip => 0) reads every line"),
+        };
+        let message = format!("line {line} could be a header below a title, or {other}");
         return Err(Error::new(message).with_help([
             format!("read_csv('file', skip => {skip}) takes it for the header"),
-            "read_csv('file', delimiter => '\\t') reads one column, if the file has no tab".into(),
+            format!("read_csv('file', {option}"),
         ]));
     }
 
@@ -279,14 +287,14 @@ fn title_lines(lines: &[Line]) -> usize {
     }
 }
 
-/// Whether the first `titles` lines could as well be the header and first rows of one column, some
-/// of whose values hold the delimiter.
-fn could_be_one_column(lines: &[Line], titles: usize) -> bool {
-    let is_bare = |line: &Line| line.cells.len() == 1 && !line.cells[0].starts_with('#');
+/// Whether the first `titles` lines could as well be the header and first rows: of one column, some
+/// of whose values hold the delimiter, or of a table whose last cells they leave empty.
+fn could_be_rows(lines: &[Line], titles: usize) -> bool {
+    let is_comment = |line: &Line| line.cells[0].starts_with('#');
     let has_gap = lines[..=titles]
         .windows(2)
         .any(|pair| pair[0].span.end != pair[1].span.start);
-    if titles == 0 || has_gap || !lines[..titles].iter().all(is_bare) {
+    if titles == 0 || has_gap || lines[..titles].iter().any(is_comment) {
         return false;
     }
 

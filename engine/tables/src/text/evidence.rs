@@ -8,7 +8,7 @@ use tarn_dialect::syntax::quoted;
 
 use super::cells::{boolean, is_missing, looks_like_value, trimmed};
 use super::dates::{DateOrder, ORDERS, Stamp};
-use super::numbers::{Number, POINTS, could_be_code, number};
+use super::numbers::{Number, POINTS, could_be_address, could_be_code, number};
 use super::options::TextOptions;
 use super::reading::Reading;
 
@@ -60,7 +60,6 @@ impl Doubt {
 /// it, so the evidence of two chunks merges by OR.
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
-    any: bool,
     not_boolean: bool,
     /// For each of [`POINTS`], whether some value is not a number.
     not_number: [bool; 2],
@@ -68,6 +67,8 @@ pub struct Evidence {
     fraction: [bool; 2],
     /// Whether some value, such as `12E3`, could be a code as well as a float.
     code: bool,
+    /// Whether some value is not an IP address, which could be a number with points as well.
+    not_address: bool,
     /// For each of [`POINTS`], whether some value is an integer that a float would round.
     long: [bool; 2],
     /// For each of [`ORDERS`], whether some value is not a date.
@@ -100,8 +101,8 @@ impl Evidence {
         if is_missing(cell) || source.options.null_values.iter().any(|null| null == cell) {
             return;
         }
-        self.any = true;
         self.not_boolean = self.not_boolean || boolean(cell).is_none();
+        self.not_address = self.not_address || !could_be_address(cell);
         // Both run, since each rules readings out.
         let is_doubtful =
             self.see_number(cell, source.options) | self.see_date(cell, source.options);
@@ -128,7 +129,11 @@ impl Evidence {
     #[inline]
     fn is_nothing_new(&self, cell: &str) -> bool {
         let bytes = cell.as_bytes();
-        if !self.not_boolean || self.not_date != [true; 3] || !(1..=15).contains(&bytes.len()) {
+        if !self.not_boolean
+            || !self.not_address
+            || self.not_date != [true; 3]
+            || !(1..=15).contains(&bytes.len())
+        {
             return false;
         }
         let digits = bytes
@@ -242,8 +247,8 @@ impl Evidence {
         or(&mut self.long, other.long);
         or(&mut self.not_date, other.not_date);
         or(&mut self.orders_differ, other.orders_differ);
-        self.any |= other.any;
         self.code |= other.code;
+        self.not_address |= other.not_address;
         self.sampled += other.sampled;
         self.sampled_typed += other.sampled_typed;
         self.first_text = self.first_text.take().or(other.first_text);
@@ -256,7 +261,8 @@ impl Evidence {
 
     /// The decimal separator, if this column's numbers allow only one.
     pub fn settled_point(&self) -> Option<u8> {
-        (self.not_number[0] != self.not_number[1]).then(|| POINTS[usize::from(self.not_number[0])])
+        (self.not_address && self.not_number[0] != self.not_number[1])
+            .then(|| POINTS[usize::from(self.not_number[0])])
     }
 
     pub fn fits_date_format(&self) -> bool {
@@ -279,7 +285,8 @@ impl Evidence {
             ))
             .with_help(["write one of".into()].into_iter().chain(calls))
         };
-        if !self.any {
+        // The column has no values, or only addresses.
+        if !self.not_address {
             return Ok(Reading::Text);
         }
         if !self.not_boolean {

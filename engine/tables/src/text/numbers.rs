@@ -74,11 +74,23 @@ pub fn could_be_code(float: &str) -> bool {
         && float.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }
 
+/// Whether a number with points between its thousands is also an IP address.
+pub fn could_be_address(number: &str) -> bool {
+    number.parse::<std::net::Ipv4Addr>().is_ok()
+}
+
 fn float(text: &str, whole_digits: usize) -> Option<Number> {
-    text.parse()
-        .ok()
-        .filter(|float: &f64| float.is_finite() && whole_digits <= 17)
-        .map(Number::Float)
+    let float: f64 = text.parse().ok()?;
+    // From about this size on, a float may round an amount's cents.
+    let keeps_digits = whole_digits < 14
+        || match text.split_once('.') {
+            Some((_, fraction)) if !fraction.is_empty() && !fraction.contains(['e', 'E']) => {
+                let places = fraction.len().min(u16::MAX.into());
+                format!("{float:.places$}") == text.trim_start_matches('+')
+            }
+            _ => true,
+        };
+    (float.is_finite() && whole_digits <= 17 && keeps_digits).then_some(Number::Float(float))
 }
 
 /// Parses a number that has separators or a typographic minus, by rewriting it the plain way.

@@ -1,0 +1,95 @@
+//! Forms of `GROUP BY` that DataFusion refuses or misreads.
+//!
+//! It takes a position in a grouping set for a constant:
+//!
+//! ```text
+//! SELECT x FROM (VALUES (7)) AS t(x) GROUP BY ROLLUP (1) ORDER BY x
+//! DataFusion: error: must appear in the GROUP BY
+//! Tarn: 7; NULL
+//! ```
+//!
+//! And an item of a `CUBE` or a `ROLLUP` may neither repeat a key nor have several:
+//!
+//! ```text
+//! SELECT count(*) FROM (VALUES (1)) AS t(x) GROUP BY ROLLUP (x, t.x)
+//! DataFusion: error: duplicate
+//! Tarn: 1; 1; 1
+//! ```
+
+use std::collections::HashSet;
+
+use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spanned, Value};
+use tarn_common::{Error, Position, Result};
+
+use super::grouping_names::name;
+
+/// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
+pub fn simplify_grouping(select: &mut Select) -> Result<()> {
+    let GroupByExpr::Expressions(groups, _) = &mut select.group_by else {
+        return Ok(());
+    };
+    for mut group in std::mem::take(groups) {
+        if let Expr::Cube(sets) | Expr::Rollup(sets) | Expr::GroupingSets(sets) = &mut group {
+            for key in sets.iter_mut().flatten() {
+                resolve_position(key, &select.projection)?;
+            }
+        }
+        match group {
+            Expr::Tuple(keys) if !keys.is_empty() => groups.extend(keys),
+            other => groups.push(listed_sets(&other).map_or(other, Expr::GroupingSets)),
+        }
+    }
+    Ok(())
+}
+
+/// If `key` is a position, replaces it with that item of the select list.
+fn resolve_position(key: &mut Expr, items: &[SelectItem]) -> Result<()> {
+    if let Expr::Value(literal) = &*key
+        && let Value::Number(digits, _) = &literal.value
+        && let Ok(position) = digits.parse::<usize>()
+    {
+        // Positions are unknown after a `*`.
+        let mut values = items.iter().map_while(|item| match item {
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+            _ => None,
+        });
+        let Some(value) = position.checked_sub(1).and_then(|index| values.nth(index)) else {
+            let error = Error::new(format!(
+                "the select list has no item {position} to group by"
+            ));
+            return Err(error.at(Position::of(key.span())));
+        };
+        *key = value.clone();
+    }
+    Ok(())
+}
+
+/// The sets of a `CUBE` or a `ROLLUP`, unless DataFusion can list them itself.
+fn listed_sets(group: &Expr) -> Option<Vec<Vec<Expr>>> {
+    let (Expr::Cube(items) | Expr::Rollup(items)) = group else {
+        return None;
+    };
+    let mut names = HashSet::new();
+    if items
+        .iter()
+        .all(|item| matches!(&item[..], [key] if names.insert(name(key))))
+    {
+        return None;
+    }
+    let mut sets = vec![Vec::new()];
+    for item in items {
+        // A cube adds the item to every set so far, and a rollup only to the longest.
+        let first = if matches!(group, Expr::Cube(_)) {
+            0
+        } else {
+            sets.len() - 1
+        };
+        let longer = Vec::from_iter(
+            sets[first..]
+                .iter()
+                .map(|set| [&set[..], &item[..]].concat()),
+        );
+        sets.extend(longer);
+    }
+    Some(sets)
+}
