@@ -64,7 +64,7 @@ impl AnalyzerRule for CorrectedCoercion {
         let plan = rewrite(plan, |expr, schema| {
             workarounds::similar_to_as_regex(expr)?
                 .transform_data(|expr| semantics::compare_exactly(expr, schema))?
-                .transform_data(|expr| workarounds::decode_like_operands(expr, schema))?
+                .transform_data(|expr| workarounds::decode_operands(expr, schema))?
                 .transform_data(|expr| workarounds::range_as_groups(expr, schema))
         })?
         .data;
@@ -104,13 +104,16 @@ impl AnalyzerRule for CorrectedCoercion {
 fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let of_expr = |expr, schema: &DFSchema| {
         workarounds::refuse_number_as_date(expr, schema)?
+            .transform_data(|expr| workarounds::keep_zone(expr, schema))?
             .transform_data(|expr| workarounds::as_doubles(expr, schema))?
             .transform_data(|expr| workarounds::refuse_fractional_key(expr, schema))?
             .transform_data(|expr| workarounds::add_days_as_numbers(expr, schema))?
             .transform_data(|expr| workarounds::widen_rounded(expr, schema))
     };
     let of_node = |node| {
-        workarounds::as_doubles_in_node(node)?.transform_data(workarounds::forget_unnested_keys)
+        workarounds::as_doubles_in_node(node)?
+            .transform_data(workarounds::keep_zone_in_union)?
+            .transform_data(workarounds::forget_unnested_keys)
     };
     rewrite(plan, of_expr)?.transform_data(|plan| plan.transform_up_with_subqueries(of_node))
 }

@@ -10,10 +10,11 @@ use datafusion::logical_expr::utils::{
 };
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Filter, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    Signature, Volatility, lit,
 };
 use tarn_common::settings::Cancellation;
 
+use super::deferred::has_lambda;
 use crate::semantics::{Risk, is_pinned, risk};
 
 /// Puts a checkpoint around the condition of a join, and around the pinned terms of a filter.
@@ -33,6 +34,11 @@ pub fn add_checkpoints(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             {
                 terms = terms.into_iter().map(Expr::is_true).collect();
             }
+            // DataFusion would compute parts of a lambda before the join. It cannot see into the
+            // right side of an AND, once `short_circuit` has compiled that.
+            if terms.iter().any(has_lambda) {
+                terms.insert(0, lit(true));
+            }
             join.filter = conjunction(terms).map(|all| checkpoint(all, Volatility::Immutable));
             Ok(Transformed::yes(LogicalPlan::Join(join)))
         }
@@ -49,7 +55,11 @@ fn pin_terms(filter: Filter) -> Result<Transformed<LogicalPlan>> {
         below = &lower.input;
     }
     let terms = split_conjunction(&filter.predicate).into_iter().cloned();
-    let (pinned, free): (Vec<_>, Vec<_>) = terms.partition(|term| is_pinned(term, below));
+    // A projection that is still below the filter was put there later, to drop or share columns.
+    let is_projection = matches!(**below, LogicalPlan::Projection(_));
+    let (pinned, free): (Vec<_>, Vec<_>) = terms.partition(|term| {
+        is_pinned(term, below) || is_projection && risk(term, below.schema()) != Risk::None
+    });
 
     // In a filter, a NULL keeps a row from the next term as a false does.
     let pinned = pinned.into_iter().map(Expr::is_true);

@@ -17,6 +17,13 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use tarn_common::Shared;
 use tarn_common::batch::with_columns;
 
+pub fn has_lambda(expr: &Expr) -> bool {
+    matches!(
+        expr.exists(|part| Ok(matches!(part, Expr::Lambda(_)))),
+        Ok(true)
+    )
+}
+
 /// A compiled expression, and the columns that it reads.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Deferred {
@@ -34,14 +41,15 @@ impl Deferred {
         let mut arguments = Vec::new();
         let mut positions: HashMap<Expr, usize> = HashMap::new();
         let mut fields = Vec::new();
+        // Inside a lambda, its parameters are inputs too, and so is any call that may use them.
+        let is_in_lambda = expr.clone().resolve_lambda_variables(schema).is_err();
         let over_inputs = expr.clone().transform_down(|part| {
-            if !matches!(
-                part,
-                Expr::Column(_)
-                    | Expr::ScalarSubquery(_)
-                    | Expr::LambdaVariable(_)
-                    | Expr::HigherOrderFunction(_)
-            ) {
+            let is_input = match part {
+                Expr::Column(_) | Expr::ScalarSubquery(_) => true,
+                Expr::LambdaVariable(_) | Expr::HigherOrderFunction(_) => is_in_lambda,
+                _ => false,
+            };
+            if !is_input {
                 return Ok(Transformed::no(part));
             }
             let position = *positions.entry(part.clone()).or_insert(fields.len());
@@ -53,9 +61,10 @@ impl Deferred {
             Ok(Transformed::new(ident(name), true, TreeNodeRecursion::Jump))
         })?;
         let inputs = Arc::new(Schema::new(fields));
+        let schema = DFSchema::try_from(Arc::clone(&inputs))?;
         let compiled = create_physical_expr(
-            &over_inputs.data,
-            &DFSchema::try_from(Arc::clone(&inputs))?,
+            &over_inputs.data.resolve_lambda_variables(&schema)?.data,
+            &schema,
             props,
             &PhysicalPlanningContext::default(),
         )?;

@@ -19,10 +19,10 @@ use datafusion::logical_expr::{
     ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::deferred::Deferred;
+use super::deferred::{Deferred, has_lambda};
 use crate::semantics::{Risk, risk};
 
-/// Replaces an `AND` or an `OR` whose right side may fail with a call of [`ShortCircuit`].
+/// Replaces an `AND` or an `OR` whose right side may fail, or has a lambda, with a call of [`ShortCircuit`].
 pub fn short_circuit(
     expr: Expr,
     schema: &DFSchema,
@@ -33,7 +33,7 @@ pub fn short_circuit(
             left,
             op: op @ (Operator::And | Operator::Or),
             right,
-        }) if risk(right, schema) != Risk::None => (left, *op, right),
+        }) if risk(right, schema) != Risk::None || has_lambda(right) => (left, *op, right),
         _ => return Ok(Transformed::no(expr)),
     };
 

@@ -6,7 +6,8 @@
 //! Tarn: a1
 //! ```
 //!
-//! Arrow also panics on `LIKE` with a column of patterns, if a dictionary has no values.
+//! Arrow also panics on `LIKE` with a column of patterns, if a dictionary has no values, and on an
+//! array without NULLs whose dictionary has one.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
@@ -42,17 +43,26 @@ impl ExprPlanner for DictionaryText {
     }
 }
 
-/// Decodes the operands of a `LIKE` whose pattern is not a constant.
-pub fn decode_like_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Decodes the operands of a `LIKE` whose pattern is not a constant, and of the aggregates that
+/// collect their values.
+pub fn decode_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let operands: Vec<&mut Expr> = match &mut expr {
+        Expr::Like(like) if like.pattern.any_column_refs() => {
+            vec![&mut like.expr, &mut like.pattern]
+        }
+        Expr::AggregateFunction(call)
+            if ["array_agg", "string_agg"].contains(&call.func.name()) =>
+        {
+            let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            call.params.args.iter_mut().chain(order).collect()
+        }
+        _ => Vec::new(),
+    };
     let mut changed = false;
-    if let Expr::Like(like) = &mut expr
-        && like.pattern.any_column_refs()
-    {
-        for operand in [&mut *like.expr, &mut *like.pattern] {
-            if let Ok(DataType::Dictionary(_, values)) = operand.get_type(schema) {
-                *operand = cast(std::mem::take(operand), *values);
-                changed = true;
-            }
+    for operand in operands {
+        if let Ok(DataType::Dictionary(_, values)) = operand.get_type(schema) {
+            *operand = cast(std::mem::take(operand), *values);
+            changed = true;
         }
     }
     Ok(Transformed::new_transformed(expr, changed))

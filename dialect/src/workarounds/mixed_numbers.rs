@@ -46,8 +46,23 @@ const OF_ONE_TYPE: [&str; 6] = [
     "nvl",
 ];
 
+/// The results of a `CASE`, or the arguments of a function that gives them all one type.
+pub(super) fn alternatives(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter_mut().map(|(_, then)| then);
+            let results = results.chain(&mut case.else_expr);
+            results.map(|result| &mut **result).collect()
+        }
+        Expr::ScalarFunction(call) if OF_ONE_TYPE.contains(&call.func.name()) => {
+            call.args.iter_mut().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// The operand of a cast that coercion added.
-fn coerced_value(expr: &Expr) -> Option<&Expr> {
+pub(super) fn coerced_value(expr: &Expr) -> Option<&Expr> {
     match expr {
         Expr::Alias(alias) => coerced_value(&alias.expr),
         Expr::Cast(cast) if cast.field.name() != DECLARED => Some(&cast.expr),
@@ -68,11 +83,13 @@ fn is_squeezed(expr: &Expr, schema: &DFSchema) -> bool {
     }
 }
 
+/// Converts `expr` to `to`, in place of the type that coercion gave it.
+pub(super) fn recast(expr: &Expr, to: &DataType) -> Expr {
+    cast(coerced_value(expr).unwrap_or(expr).clone(), to.clone())
+}
+
 fn as_double(expr: &Expr) -> Expr {
-    cast(
-        coerced_value(expr).unwrap_or(expr).clone(),
-        DataType::Float64,
-    )
+    recast(expr, &DataType::Float64)
 }
 
 /// Makes all of `operands` doubles if one of them is a float in a decimal.
@@ -91,15 +108,19 @@ fn has_squeezed(plan: &LogicalPlan, index: usize) -> bool {
     matches!(plan, LogicalPlan::Projection(top) if is_squeezed(&top.expr[index], top.input.schema()))
 }
 
-/// Makes column `index` of `plan` a double.
-fn column_as_double(plan: &mut Arc<LogicalPlan>, index: usize) -> Result<()> {
+/// Applies [`recast`] to column `index` of `plan`.
+pub(super) fn recast_column(
+    plan: &mut Arc<LogicalPlan>,
+    index: usize,
+    to: &DataType,
+) -> Result<()> {
     let (mut columns, input) = match &**plan {
         LogicalPlan::Projection(top) => (top.expr.clone(), Arc::clone(&top.input)),
         other => (columns_of(other), Arc::clone(plan)),
     };
     let (qualifier, field) = plan.schema().qualified_field(index);
-    let double = as_double(&columns[index].clone().unalias());
-    columns[index] = double.alias_qualified(qualifier.cloned(), field.name());
+    let converted = recast(&columns[index].clone().unalias(), to);
+    columns[index] = converted.alias_qualified(qualifier.cloned(), field.name());
     *plan = Arc::new(LogicalPlan::Projection(Projection::try_new(
         columns, input,
     )?));
@@ -109,21 +130,14 @@ fn column_as_double(plan: &mut Arc<LogicalPlan>, index: usize) -> Result<()> {
 /// Where floats and decimals have been coerced to decimals, makes them doubles instead.
 pub fn as_doubles(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let mut changed = unify(compared_operands(&mut expr), schema);
+    changed |= unify(alternatives(&mut expr), schema);
     match &mut expr {
-        Expr::Case(case) => {
-            let results = case.when_then_expr.iter_mut().map(|(_, then)| then);
-            let results = results.chain(&mut case.else_expr);
-            changed |= unify(results.map(|result| &mut **result).collect(), schema);
-        }
-        Expr::ScalarFunction(call) if OF_ONE_TYPE.contains(&call.name()) => {
-            changed |= unify(call.args.iter_mut().collect(), schema);
-        }
         Expr::InSubquery(InSubquery { expr, subquery, .. })
         | Expr::SetComparison(SetComparison { expr, subquery, .. })
             if is_squeezed(expr, schema) || has_squeezed(&subquery.subquery, 0) =>
         {
             **expr = as_double(expr);
-            column_as_double(&mut subquery.subquery, 0)?;
+            recast_column(&mut subquery.subquery, 0, &DataType::Float64)?;
             changed = true;
         }
         _ => {}
@@ -139,7 +153,7 @@ pub fn as_doubles_in_node(mut plan: LogicalPlan) -> Result<Transformed<LogicalPl
             for index in 0..union.schema.fields().len() {
                 if union.inputs.iter().any(|input| has_squeezed(input, index)) {
                     for input in &mut union.inputs {
-                        column_as_double(input, index)?;
+                        recast_column(input, index, &DataType::Float64)?;
                     }
                     changed = true;
                 }

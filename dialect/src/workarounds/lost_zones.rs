@@ -1,0 +1,61 @@
+//! A timestamp with a zone that gets one type with a date. Coercion drops the zone.
+//!
+//! ```text
+//! SELECT arrow_typeof(CASE WHEN true THEN now() AT TIME ZONE 'Asia/Tokyo' ELSE current_date() END)
+//! LIKE '%Tokyo%'
+//! DataFusion: false
+//! Tarn: true
+//! ```
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+
+use super::mixed_numbers::{alternatives, coerced_value, recast, recast_column};
+
+/// The type that `expr` had, if coercion has taken its zone.
+fn zoned_type(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
+    let before = coerced_value(expr)?.get_type(schema).ok()?;
+    let after = expr.get_type(schema).ok()?;
+    let is_lost = matches!(
+        (&before, after),
+        (
+            DataType::Timestamp(_, Some(_)),
+            DataType::Timestamp(_, None)
+        )
+    );
+    is_lost.then_some(before)
+}
+
+/// Gives the zone back to all results of a `CASE`, a `coalesce` or the like.
+pub fn keep_zone(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let values = alternatives(&mut expr);
+    let Some(zoned) = values.iter().find_map(|value| zoned_type(value, schema)) else {
+        return Ok(Transformed::no(expr));
+    };
+    for value in values {
+        *value = recast(value, &zoned);
+    }
+    Ok(Transformed::yes(expr))
+}
+
+/// Does the same for the columns of a union.
+pub fn keep_zone_in_union(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let mut changed = false;
+    if let LogicalPlan::Union(union) = &mut plan {
+        for index in 0..union.schema.fields().len() {
+            let zoned = union.inputs.iter().find_map(|input| match &**input {
+                LogicalPlan::Projection(top) => zoned_type(&top.expr[index], top.input.schema()),
+                _ => None,
+            });
+            if let Some(zoned) = zoned {
+                for input in &mut union.inputs {
+                    recast_column(input, index, &zoned)?;
+                }
+                changed = true;
+            }
+        }
+    }
+    Ok(Transformed::new_transformed(plan, changed))
+}
