@@ -105,6 +105,11 @@ WRITES = {
 }
 
 QUERIES = {
+    "wide columns beside a window over all rows": (
+        summary(f"(SELECT repeat('x', {LETTERS}) || value AS s, count(*) OVER () AS n FROM range({TEXTS}))")
+        + " WHERE s <> CAST(n AS STRING)",
+        ALL_TEXTS,
+    ),
     "join": (
         summary("(SELECT greatest(a.s, b.s) AS s FROM texts a JOIN texts b ON a.id = b.id)"),
         ALL_TEXTS,
