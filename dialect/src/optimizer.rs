@@ -47,7 +47,7 @@ const CORRECTED: [(&str, Correction); 5] = [
 ];
 
 /// The physical rules that must not move anything past certain operators.
-const FENCED: [(&str, Fences); 5] = [
+const FENCED: [(&str, Fences); 6] = [
     ("LimitedDistinctAggregation", &[workarounds::above_windows]),
     (
         "FilterPushdown",
@@ -64,6 +64,7 @@ const FENCED: [(&str, Fences); 5] = [
             workarounds::above_repeated_columns,
         ],
     ),
+    ("LimitAggregation", &[workarounds::below_changed_rows]),
     ("EnsureRequirements", &[workarounds::above_limits]),
     ("ProjectionPushdown", &[workarounds::below_computations]),
 ];

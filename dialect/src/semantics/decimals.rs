@@ -153,7 +153,7 @@ pub fn compare_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
 }
 
 /// The decimal that `text` spells, unless it has more than `most_places`.
-fn as_decimal(text: &str, most_places: usize) -> Option<Expr> {
+pub fn as_decimal(text: &str, most_places: usize) -> Option<Expr> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let places = fraction.len();
     let digits = whole.trim_start_matches('-').len() + places;

@@ -23,7 +23,7 @@ mod volatile_operands;
 pub use self::aggregates::{cast_null_argument, corrected_aggregate};
 pub use self::bits::IntegerBits;
 pub use self::dates::KeepHours;
-pub use self::decimals::{DecimalLiterals, compare_exactly, keep_long_operands};
+pub use self::decimals::{DecimalLiterals, as_decimal, compare_exactly, keep_long_operands};
 pub use self::division::{Divide, Division};
 pub use self::guards::{Risk, guard_filtered_arguments, guard_join_keys, risk};
 pub use self::interval_extremes::interval_extremes;

@@ -35,6 +35,7 @@ use tarn_common::{Error, type_name};
 
 use crate::columns::columns_of;
 use crate::operands::{DECLARED, compared_operands};
+use crate::semantics::as_decimal;
 
 /// The functions whose arguments all get one type.
 const OF_ONE_TYPE: [&str; 6] = [
@@ -103,6 +104,28 @@ fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     is_needed
 }
 
+/// Gives a literal beside decimals only the places that it is written with. With the 15 that
+/// coercion gives it, a product or a quotient of the result overflows.
+fn drop_added_places(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let exact = |value: &Expr| match coerced_value(value)? {
+        Expr::Literal(ScalarValue::Float64(Some(x)), _)
+            if value.get_type(schema).ok()?.is_decimal() =>
+        {
+            as_decimal(&x.to_string(), 15)
+        }
+        _ => None,
+    };
+    let values = alternatives(expr);
+    let has_literal = values.iter().any(|value| exact(value).is_some());
+    if has_literal {
+        // The next round of coercion finds their common type.
+        for value in values {
+            *value = exact(value).unwrap_or_else(|| coerced_value(value).unwrap_or(value).clone());
+        }
+    }
+    has_literal
+}
+
 /// Whether column `index` of `plan` is a float that coercion has made a decimal.
 fn has_squeezed(plan: &LogicalPlan, index: usize) -> bool {
     matches!(plan, LogicalPlan::Projection(top) if is_squeezed(&top.expr[index], top.input.schema()))
@@ -130,7 +153,7 @@ pub(super) fn recast_column(
 /// Where floats and decimals have been coerced to decimals, makes them doubles instead.
 pub fn as_doubles(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let mut changed = unify(compared_operands(&mut expr), schema);
-    changed |= unify(alternatives(&mut expr), schema);
+    changed |= unify(alternatives(&mut expr), schema) || drop_added_places(&mut expr, schema);
     match &mut expr {
         Expr::InSubquery(InSubquery { expr, subquery, .. })
         | Expr::SetComparison(SetComparison { expr, subquery, .. })
