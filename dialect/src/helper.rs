@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, downcast_integer,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, downcast_integer, new_null_array,
 };
 use datafusion::arrow::compute::kernels::bitwise::bitwise_xor;
 use datafusion::arrow::compute::{SortOptions, try_binary};
@@ -142,6 +142,14 @@ impl ScalarUDFImpl for Helper {
             Self::First | Self::Opaque | Self::Varying => first,
             Self::Canonical => comparable(&first),
             Self::SortKey => sort_keys(&first)?,
+            // The optimizer tries a condition on untyped NULLs, to see whether it rejects them.
+            _ if call
+                .args
+                .iter()
+                .any(|operand| operand.data_type().is_null()) =>
+            {
+                new_null_array(first.data_type(), first.len())
+            }
             Self::Xor | Self::ShiftLeft | Self::ShiftRight => downcast_integer! {
                 first.data_type() => (on_bits),
                 other => return internal_err!("{} of {other}", self.name()),

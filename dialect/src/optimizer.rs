@@ -29,11 +29,12 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 5] = [
+const CORRECTED: [(&str, Correction); 6] = [
     (
         "common_sub_expression_eliminate",
         workarounds::merge_equal_windows,
     ),
+    ("eliminate_cross_join", workarounds::keep_spanning_keys),
     (
         "eliminate_group_by_constant",
         workarounds::keep_grouping_sets,

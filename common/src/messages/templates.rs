@@ -214,7 +214,7 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
     (
         "Schema contains qualified field name {} and unqualified field name {} which",
         "two columns are named `$2`",
-        "give one of them another name with AS, or write * EXCEPT ($2)",
+        "give one of them another name with AS, or leave it out with * EXCEPT (name)",
     ),
     ("Unsupported LIMIT expression", "LIMIT takes a constant", ""),
     (

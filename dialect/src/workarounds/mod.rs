@@ -55,6 +55,7 @@ mod row_comparisons;
 mod similar_to;
 mod sliding_floats;
 mod sorts_below_limits;
+mod spanning_keys;
 mod struct_field_pushdown;
 mod top_groups;
 mod union_names;
@@ -117,6 +118,7 @@ pub use self::row_comparisons::{compare_by_members, find_row_in_subquery, negate
 pub use self::similar_to::similar_to_as_regex;
 pub use self::sliding_floats::sliding_accumulator;
 pub use self::sorts_below_limits::{above_limits, limit_before_projecting};
+pub use self::spanning_keys::keep_spanning_keys;
 pub use self::struct_field_pushdown::STRUCT_FIELD_RULES;
 pub use self::top_groups::below_changed_rows;
 pub use self::union_names::name_union_inputs;

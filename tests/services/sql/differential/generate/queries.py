@@ -77,6 +77,8 @@ class Queries:
             return self.filtered_scan()
         if self.dice.chance(0.1):
             return self.top_values()
+        if self.dice.chance(0.04):
+            return self.top_groups()
         if self.dice.chance(0.03):
             limit, offset = self.dice.randrange(6), self.dice.choice([0, 0, 1, 3])
             return CountOfLimit(self.any_query(None, ()), limit, offset)
@@ -93,6 +95,18 @@ class Queries:
         """A sort on a single key with a limit, which has optimizations that a sort with tie-breakers does not."""
         relation = self.derived(self.any_query(None, ()))
         select = Select((Item(self.expressions.key(Scope(relation.columns, subqueries=False)), "x"),), relation.source)
+        return select.changed(order=self.order(select.columns(), None).changed(limit=self.dice.randint(1, 3)))
+
+    def top_groups(self) -> Query:
+        """The first few of the groups of one column, by a value that takes that column's name."""
+        relation = self.scan(self.dice.choice(self.tables))
+        key = self.dice.choice([term for term in relation.columns if term.type.kind is not Kind.MAP])
+        select = Select((), relation.source, group=GroupBy((key,), None))
+        scope = Scope((key,), subqueries=False)
+        if self.dice.chance(0.3):
+            select, scope = self.windowed(select, scope, None, is_unique=True)
+        name = key.name if isinstance(key, Column) else "x"
+        select = select.changed(items=(Item(self.expressions.key(scope), name),))
         return select.changed(order=self.order(select.columns(), None).changed(limit=self.dice.randint(1, 3)))
 
     def query(self, types: Sequence[Type], outer: tuple[Expr, ...]) -> Query:
