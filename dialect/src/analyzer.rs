@@ -151,7 +151,7 @@ pub fn analyzed_around(
         LogicalPlan::Projection(mut projection)
             if finished
                 .iter()
-                .any(|part| Arc::ptr_eq(part, &projection.input)) =>
+                .any(|part| is_same_node(part, &projection.input)) =>
         {
             let schema = Arc::new(DFSchema::clone(projection.input.schema()));
             let placeholder = Arc::new(LogicalPlan::EmptyRelation(EmptyRelation {
@@ -187,6 +187,17 @@ pub fn analyzed_around(
         return Err(Error::of_kind(ErrorKind::Internal, message));
     }
     Ok(whole.data)
+}
+
+/// Whether `node` is `part`, or a copy of it. DataFusion's planner copies each table's plan, and a
+/// projection is then known by its schema, which no other node above it has made.
+fn is_same_node(part: &Arc<LogicalPlan>, node: &Arc<LogicalPlan>) -> bool {
+    match (&**part, &**node) {
+        (LogicalPlan::Projection(part), LogicalPlan::Projection(node)) => {
+            Arc::ptr_eq(&part.schema, &node.schema)
+        }
+        _ => Arc::ptr_eq(part, node),
+    }
 }
 
 /// Projects `input`, which is [`analyzed`] already, and analyzes the projection.

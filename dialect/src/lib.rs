@@ -18,6 +18,7 @@
 
 mod analyzer;
 mod columns;
+mod decimal;
 mod execution;
 mod fence;
 mod functions;
@@ -33,6 +34,7 @@ mod semantics;
 mod spilling_join;
 mod subqueries;
 pub mod syntax;
+mod texts;
 mod wire;
 mod workarounds;
 mod wrapped;

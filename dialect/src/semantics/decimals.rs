@@ -4,10 +4,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value};
 use tarn_common::convert::decoded;
 
+use crate::decimal::as_decimal;
 use crate::helper::Helper;
 use crate::operands::compared_operands;
 use crate::syntax::first_of;
@@ -150,33 +151,4 @@ pub fn compare_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
         }
     }
     Ok(Transformed::yes(expr))
-}
-
-/// The decimal that `text` spells, unless it has more than `most_places`.
-pub fn as_decimal(text: &str, most_places: usize) -> Option<Expr> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let places = fraction.len();
-    let digits = whole.trim_start_matches('-').len() + places;
-    if digits > 38 || places > most_places {
-        return None;
-    }
-    let value = format!("{whole}{fraction}").parse().ok()?;
-    Some(lit(ScalarValue::Decimal128(
-        Some(value),
-        digits as u8,
-        places as i8,
-    )))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_literal_keeps_its_digits_within_the_limit_on_places() {
-        let expected = lit(ScalarValue::Decimal128(Some(-1225), 4, 2));
-        assert_eq!(as_decimal("-12.25", 2), Some(expected));
-        assert_eq!(as_decimal("-12.25", 1), None);
-        assert_eq!(as_decimal(&"1".repeat(39), 2), None);
-    }
 }

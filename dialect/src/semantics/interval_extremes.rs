@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
 };
 
-use super::intervals::lengths;
+use super::interval_lengths::lengths;
 
 /// The aggregates that stand in for `min` and `max`.
 pub fn interval_extremes() -> [Arc<AggregateUDF>; 2] {

@@ -4,11 +4,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, IntervalMonthDayNanoArray};
-use datafusion::arrow::compute::{cast, try_binary};
+use datafusion::arrow::array::{ArrayRef, AsArray, IntervalMonthDayNanoArray};
+use datafusion::arrow::compute::try_binary;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    IntervalUnit, TimeUnit,
+    DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
@@ -21,10 +20,8 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::interval_extremes::interval_extreme;
+use super::interval_lengths::{INTERVAL, NANOSECONDS, lengths};
 use crate::operands::compared_operands;
-
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-const NANOSECONDS: DataType = DataType::Decimal128(38, 0);
 
 /// The functions that plans with intervals call.
 pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
@@ -179,30 +176,6 @@ impl ScalarUDFImpl for IntervalLength {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         Ok(lengths(&call.args[0].to_array(call.number_rows)?)?.into())
     }
-}
-
-/// The length of each interval or duration.
-pub(super) fn lengths(values: &ArrayRef) -> Result<ArrayRef> {
-    let lengths: Decimal128Array = match values.data_type() {
-        DataType::Duration(unit) => {
-            let step = match unit {
-                TimeUnit::Second => 1_000_000_000,
-                TimeUnit::Millisecond => 1_000_000,
-                TimeUnit::Microsecond => 1000,
-                TimeUnit::Nanosecond => 1,
-            };
-            cast(values, &DataType::Int64)?
-                .as_primitive::<Int64Type>()
-                .unary(|steps| i128::from(steps) * step)
-        }
-        _ => cast(values, &INTERVAL)?
-            .as_primitive::<IntervalMonthDayNanoType>()
-            .unary::<_, Decimal128Type>(|x| {
-                (i128::from(x.months) * 30 + i128::from(x.days)) * 86_400_000_000_000
-                    + i128::from(x.nanoseconds)
-            }),
-    };
-    Ok(Arc::new(lengths.with_data_type(NANOSECONDS)))
 }
 
 /// Plans the product of an interval and an integer, as in `n * INTERVAL 1 DAY`.

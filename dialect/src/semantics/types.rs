@@ -8,6 +8,7 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo};
 use tarn_common::{Error, data_type};
 
+use crate::decimal::negative_scale;
 use crate::operands::DECLARED;
 
 /// Plans SQL type names as Tarn's types, and marks those that coercion may also choose as `DECLARED`.
@@ -50,10 +51,4 @@ impl TypePlanner for SqlTypes {
             .ok()
             .map(|data_type| Arc::new(Field::new(name(&data_type), data_type, true))))
     }
-}
-
-/// The error for a decimal type with a negative scale, on which Arrow's arithmetic panics.
-pub fn negative_scale() -> Error {
-    Error::new("the scale of a DECIMAL cannot be negative")
-        .with_help(["round(x, -2) rounds to hundreds"])
 }

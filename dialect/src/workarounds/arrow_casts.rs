@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     self, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
 };
 
-use crate::semantics::negative_scale;
+use crate::decimal::negative_scale;
 use crate::syntax::function_name;
 
 /// Refuses a call of `arrow_cast` or `arrow_try_cast` to a type that `CAST` refuses.

@@ -23,8 +23,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, StringArray, UInt32Array,
-    make_comparator,
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, UInt32Array, make_comparator,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, cast, is_null, nullif, take};
@@ -37,6 +36,7 @@ use tarn_common::Error;
 use tarn_common::times::parse_times;
 
 use super::partial_times::with_patterns;
+use crate::texts::map_text;
 use crate::wrapped::{Invoke, is_wrapped, wrapped};
 
 /// The replacement for one of DataFusion's functions, or `None` if it needs none.
@@ -218,24 +218,6 @@ fn escape_dollars(replacement: &str) -> String {
         }
     }
     escaped
-}
-
-pub(super) fn map_text(
-    texts: &ColumnarValue,
-    map: impl Fn(&str) -> String,
-) -> Result<ColumnarValue> {
-    let mapped = match texts.cast_to(&DataType::Utf8, None)? {
-        ColumnarValue::Scalar(text) => {
-            ScalarValue::Utf8(text.try_as_str().flatten().map(map)).into()
-        }
-        ColumnarValue::Array(texts) => {
-            let texts = texts.as_string::<i32>().iter();
-            ColumnarValue::Array(Arc::new(StringArray::from_iter(
-                texts.map(|text| text.map(&map)),
-            )))
-        }
-    };
-    mapped.cast_to(&texts.data_type(), None)
 }
 
 /// The stock functions multiply by a power of ten, which overflows for a number that has no places

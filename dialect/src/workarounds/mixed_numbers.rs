@@ -34,8 +34,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cas
 use tarn_common::{Error, type_name};
 
 use crate::columns::columns_of;
+use crate::decimal::as_decimal;
 use crate::operands::{DECLARED, compared_operands};
-use crate::semantics::as_decimal;
 
 /// The functions whose arguments all get one type.
 const OF_ONE_TYPE: [&str; 6] = [

@@ -15,7 +15,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
-use super::faulty_functions::map_text;
+use crate::texts::map_text;
 
 /// Calls `stock` with a text and its patterns. If one lacks the minutes, the text gets zero minutes
 /// in front, which that pattern reads and the others pass over.

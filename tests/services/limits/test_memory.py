@@ -120,7 +120,8 @@ QUERIES = {
         ALL_TEXTS,
     ),
     "string_agg": (
-        "SELECT count(*), sum(length(a)) FROM (SELECT string_agg(left(s, 1000), '') AS a FROM texts GROUP BY id % 50000)",
+        "SELECT count(*), sum(length(a)) FROM "
+        "(SELECT string_agg(left(s, 1000), '') AS a FROM texts GROUP BY id % 50000)",
         [(50000, TEXTS * LETTERS)],
     ),
     "sort": (
