@@ -18,9 +18,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use tarn_common::limits::memory_limit;
@@ -31,6 +33,7 @@ use self::attempt::compile_attempt;
 pub use self::attempt::{Attempt, Attempted, attempt};
 use self::checkpoint::add_checkpoints;
 use self::collected_text::collect_copies;
+use self::deferred::has_lambda;
 use self::frames::with_any_frame;
 use self::large_limits::sort_in_full;
 use self::short_circuit::short_circuit;
@@ -70,13 +73,11 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         workarounds::hide_key_order,
         collect_copies,
         hide_unordered_literals,
+        retype_lambdas,
     ];
     for rewrite_node in node_rewrites {
         plan = plan.transform_up_with_subqueries(rewrite_node)?.data;
     }
-
-    // The optimizer may have found that the items of a lambda's array are never NULL.
-    let plan = plan.resolve_lambda_variables()?.data;
     let rewritten = rewrite(plan, |expr, schema| {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?
@@ -84,6 +85,17 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
             .transform_data(|expr| Ok(with_any_frame(expr, &cancellation)))
     });
     Ok(rewritten?.data)
+}
+
+/// Brings the parameters of a node's lambdas up to date. The optimizer may have found that the items
+/// of an array are never NULL.
+fn retype_lambdas(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    // A scan's filters are its provider's to read.
+    if matches!(plan, LogicalPlan::TableScan(_)) || !plan.expressions().iter().any(has_lambda) {
+        return Ok(Transformed::no(plan));
+    }
+    let schema = merge_schema(&plan.inputs());
+    plan.map_expressions(|expr| expr.resolve_lambda_variables(&schema))
 }
 
 /// DataFusion's physical planner, with the planners of the extension nodes.

@@ -24,9 +24,9 @@ def connect(server, sent=b""):
     return connection
 
 
-def kept_alive(server):
-    """A connection that has had a request with a token answered."""
-    connection = server.send("GET", "/flows")
+def kept_alive(server, client):
+    """A connection that has had a request with the token of `client` answered."""
+    connection = client.send("GET", "/flows")
     server.warehouse.callback(connection.close)
     response = connection.getresponse()
     assert response.status == 200
@@ -46,7 +46,7 @@ def wait_until_closed(connection):
 
 
 def test_connections_without_a_token_make_room(cramped):
-    known = kept_alive(cramped)
+    known = kept_alive(cramped, cramped)
     silent = [connect(cramped) for _ in range(2 * DESCRIPTORS)]
     cramped.with_token(None).call("GET", "/health").ok()
     assert cramped.values("CREATE TABLE t AS SELECT 7 AS n", "SELECT n FROM t") == [(7,)]
@@ -60,7 +60,7 @@ def test_connections_without_a_token_make_room(cramped):
 
 def test_one_user_cannot_take_every_connection(cramped):
     hog = cramped.user("hog")
-    known = [kept_alive(hog) for _ in range(CONNECTIONS)]
+    known = [kept_alive(cramped, hog) for _ in range(CONNECTIONS)]
     assert cramped.values("SELECT 1") == [(1,)]
     wait_until_closed(known[0].sock)
     assert still_answers(known[-1])
@@ -68,7 +68,7 @@ def test_one_user_cannot_take_every_connection(cramped):
 
 def test_connections_of_several_users_are_kept_at_the_limit_and_a_new_one_is_refused(cramped):
     users = [cramped, cramped.user("other")]
-    known = [kept_alive(users[number % 2]) for number in range(CONNECTIONS)]
+    known = [kept_alive(cramped, users[number % 2]) for number in range(CONNECTIONS)]
     with pytest.raises(ConnectionError):
         cramped.sql("SELECT 1")
     eventually(lambda: "too many are open" in cramped.log.read_text())
@@ -100,7 +100,7 @@ def test_idle_and_stalled_connections_are_closed_but_one_that_awaits_its_answer_
     streams = [hog.send("POST", "/sql", {"sql": UNENDING_ROWS}, {"Accept": ARROW}) for _ in range(8)]
     unread = [warehouse.enter_context(stream.getresponse()) for stream in streams]
     assert [response.status for response in unread] == [200] * 8
-    idle = [connect(server), connect(server, b"GET /health HTTP/1.1\r\nHo"), kept_alive(server).sock]
+    idle = [connect(server), connect(server, b"GET /health HTTP/1.1\r\nHo"), kept_alive(server, server).sock]
 
     for connection in idle:
         wait_until_closed(connection)
