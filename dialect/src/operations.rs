@@ -11,7 +11,7 @@ use crate::{semantics, workarounds};
 pub fn rewrite_operation(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     workarounds::subtract_dates_as_days(expr, schema)?
         .transform_data(|expr| semantics::check_overflow(expr, schema))?
-        .transform_data(|expr| workarounds::plain_cast(expr, schema))?
+        .transform_data(|expr| workarounds::replace_arrow_cast(expr, schema))?
         .transform_data(|expr| workarounds::replace_narrowing_cast(expr, schema))?
         .transform_data(|expr| workarounds::round_timestamp_bounds(expr, schema))?
         .transform_data(|expr| semantics::compare_by_length(expr, schema))?

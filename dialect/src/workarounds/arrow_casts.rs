@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     self, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
 };
 
+use super::narrowing_casts::replace_narrowing_cast;
 use crate::decimal::negative_scale;
 use crate::syntax::function_name;
 
@@ -38,8 +39,9 @@ pub fn check_arrow_type(call: &Function) -> tarn_common::Result<()> {
     Ok(())
 }
 
-/// Replaces a call of `arrow_cast` or `arrow_try_cast` with a cast.
-pub fn plain_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+/// Does for a call of `arrow_cast` or `arrow_try_cast` what [`replace_narrowing_cast`] does for a
+/// cast.
+pub fn replace_arrow_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let Expr::ScalarFunction(call) = &expr else {
         return Ok(Transformed::no(expr));
     };
@@ -48,8 +50,13 @@ pub fn plain_cast(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         ("arrow_try_cast", Some(value)) => (try_cast, value),
         _ => return Ok(Transformed::no(expr)),
     };
-    Ok(Transformed::yes(convert(
-        value.clone(),
-        expr.get_type(schema)?,
-    )))
+
+    // Any other cast stays a call, or the next analysis would take it for one that coercion added.
+    let as_cast = convert(value.clone(), expr.get_type(schema)?);
+    let corrected = replace_narrowing_cast(as_cast, schema)?;
+    Ok(if corrected.transformed {
+        corrected
+    } else {
+        Transformed::no(expr)
+    })
 }

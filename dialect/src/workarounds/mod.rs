@@ -66,7 +66,7 @@ pub use self::added_days::add_days_as_numbers;
 pub use self::aggregate_filters::disable_aggregate_filters;
 pub use self::ambiguous_columns::above_ambiguous_columns;
 pub use self::array_literals::array_as_call;
-pub use self::arrow_casts::{check_arrow_type, plain_cast};
+pub use self::arrow_casts::{check_arrow_type, replace_arrow_cast};
 pub use self::bit_operators::replace_bit_operator;
 pub use self::coarse_timestamps::round_timestamp_bounds;
 pub use self::computed_keys::{SORTED_INPUT_RULE, hide_key_order, hoist_keys, keep_grouping_sets};
