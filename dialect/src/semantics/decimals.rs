@@ -5,13 +5,13 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Value};
 use tarn_common::convert::decoded;
 
 use crate::decimal::as_decimal;
 use crate::helper::Helper;
 use crate::operands::compared_operands;
-use crate::syntax::first_of;
+use crate::syntax::{first_of, long_number};
 
 /// The most decimal places that a literal may give a result. That leaves 20 of the result's 38
 /// digits for the whole part.
@@ -86,25 +86,13 @@ pub fn keep_long_operands(expr: &mut ast::Expr) {
 
 fn keep_digits(operand: &mut ast::Expr) {
     match operand {
-        ast::Expr::Nested(inner) => return keep_digits(inner),
-        ast::Expr::Tuple(members) => return members.iter_mut().for_each(keep_digits),
+        ast::Expr::Nested(inner) => keep_digits(inner),
+        ast::Expr::Tuple(members) => members.iter_mut().for_each(keep_digits),
+        _ if long_number(operand).is_some_and(|digits| digits.parse::<i64>().is_err()) => {
+            let digits = ast::Expr::value(Value::SingleQuotedString(operand.to_string()));
+            *operand = first_of(operand.clone(), digits);
+        }
         _ => {}
-    }
-    let unsigned = match &*operand {
-        ast::Expr::UnaryOp {
-            op: UnaryOperator::Minus,
-            expr,
-        } => &**expr,
-        other => other,
-    };
-    if let ast::Expr::Value(literal) = unsigned
-        && let Value::Number(digits, _) = &literal.value
-        && digits.len() > 15
-        && !digits.contains(['e', 'E'])
-        && digits.parse::<i64>().is_err()
-    {
-        let digits = ast::Expr::value(Value::SingleQuotedString(operand.to_string()));
-        *operand = first_of(operand.clone(), digits);
     }
 }
 

@@ -21,20 +21,20 @@ use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Volatility, ident,
 };
-use datafusion::sql::sqlparser::ast::{GroupByExpr, Select};
+use datafusion::sql::sqlparser::ast::Select;
 use tarn_common::Error;
 
 use crate::columns::columns_of;
 use crate::rewrite::{rewrite, with_only};
 use crate::scope::{after_join, has_subquery, substituted};
-use crate::syntax::{call, first_of, number};
+use crate::syntax::{call, first_of, has_group_by, number};
 
 /// Makes a `SELECT` with `HAVING` and no `GROUP BY` a single group, as the standard has it.
 /// DataFusion does that only if it finds an aggregate, and does not look in subqueries.
 pub fn group_for_having(select: &mut Select) {
-    let is_grouped =
-        !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-    if !is_grouped && let Some(having) = select.having.take() {
+    if !has_group_by(select)
+        && let Some(having) = select.having.take()
+    {
         select.having = Some(first_of(having, call("count", [number(1)])));
     }
 }

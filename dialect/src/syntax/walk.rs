@@ -7,7 +7,8 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, Query, Select, SelectItem, TableFactor, VisitMut, VisitorMut,
+    Expr, GroupByExpr, Ident, ObjectName, Query, Select, SelectItem, TableFactor, UnaryOperator,
+    Value, VisitMut, VisitorMut,
 };
 
 /// What a walk reports to its callback.
@@ -109,6 +110,39 @@ pub fn has_alias(select: &Select, name: &str) -> bool {
         .projection
         .iter()
         .any(|item| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value == name))
+}
+
+/// Whether `select` has a `GROUP BY`.
+pub fn has_group_by(select: &Select) -> bool {
+    !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+}
+
+/// The items of a select list that have a position, which those after a `*` do not.
+pub fn numbered_items(items: &[SelectItem]) -> impl Iterator<Item = &Expr> + Clone {
+    items.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    })
+}
+
+/// The digits of `expr` without their sign, if it is a number that may be too long for a float.
+pub fn long_number(expr: &Expr) -> Option<&str> {
+    let unsigned = match expr {
+        Expr::UnaryOp {
+            op: UnaryOperator::Minus,
+            expr,
+        } => expr,
+        other => other,
+    };
+    let Expr::Value(literal) = unsigned else {
+        return None;
+    };
+    match &literal.value {
+        Value::Number(digits, _) if digits.len() > 15 && !digits.contains(['e', 'E', '_']) => {
+            Some(digits)
+        }
+        _ => None,
+    }
 }
 
 /// The path in `FROM 'path'`.

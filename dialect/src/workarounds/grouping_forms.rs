@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spa
 use tarn_common::{Error, Position, Result};
 
 use super::grouping_names::name;
+use crate::syntax::numbered_items;
 
 /// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
 pub fn simplify_grouping(select: &mut Select) -> Result<()> {
@@ -48,11 +49,7 @@ fn resolve_position(key: &mut Expr, items: &[SelectItem]) -> Result<()> {
         && let Value::Number(digits, _) = &literal.value
         && let Ok(position) = digits.parse::<usize>()
     {
-        // Positions are unknown after a `*`.
-        let mut values = items.iter().map_while(|item| match item {
-            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-            _ => None,
-        });
+        let mut values = numbered_items(items);
         let Some(value) = position.checked_sub(1).and_then(|index| values.nth(index)) else {
             let error = Error::new(format!(
                 "the select list has no item {position} to group by"

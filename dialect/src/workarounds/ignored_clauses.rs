@@ -10,12 +10,12 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    GroupByExpr, Ident, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
 };
 use tarn_common::{Error, Position, Result, distinct_names};
 
-use crate::syntax::{first_of, function_name};
+use crate::syntax::{first_of, function_name, has_group_by};
 
 /// Refuses a clause of aggregates or windows on a function of another kind, and a window function
 /// without its window.
@@ -91,8 +91,7 @@ pub fn check_select_clauses(select: &mut Select) -> Result<()> {
     if !select.connect_by.is_empty() {
         return Err(Error::new("CONNECT BY is not supported").with_help(["use WITH RECURSIVE"]));
     }
-    let is_grouped =
-        !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    let is_grouped = has_group_by(select);
     for item in &mut select.projection {
         let (table, options): (Vec<Ident>, _) = match item {
             SelectItem::Wildcard(options) => (Vec::new(), options),

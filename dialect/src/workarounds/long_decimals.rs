@@ -6,7 +6,9 @@
 //! Tarn: 0.12345678901234567891
 //! ```
 
-use datafusion::sql::sqlparser::ast::{DataType, Expr, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{DataType, Expr, Value};
+
+use crate::syntax::long_number;
 
 /// Puts quotes around a long number that is cast to a decimal, so that it keeps all its digits.
 /// DataFusion would read it as a float first, which has room for only 17.
@@ -19,20 +21,7 @@ pub fn quote_long_decimal(cast: &mut Expr) {
     else {
         return;
     };
-    let unsigned = if let Expr::UnaryOp {
-        op: UnaryOperator::Minus,
-        expr,
-    } = &**expr
-    {
-        expr
-    } else {
-        &*expr
-    };
-    if let Expr::Value(literal) = &**unsigned
-        && let Value::Number(digits, _) = &literal.value
-        && digits.len() > 15
-        && !digits.contains(['e', 'E', '_'])
-    {
+    if long_number(expr).is_some() {
         **expr = Expr::value(Value::SingleQuotedString(expr.to_string()));
     }
 }

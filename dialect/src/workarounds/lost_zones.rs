@@ -12,7 +12,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
-use super::mixed_numbers::{alternatives, coerced_value, recast, recast_column};
+use super::mixed_numbers::{alternatives, coerced_value, recast, recast_union};
 
 /// The type that `expr` had, if coercion has taken its zone.
 fn zoned_type(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
@@ -42,20 +42,9 @@ pub fn keep_zone(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>>
 
 /// Does the same for the columns of a union.
 pub fn keep_zone_in_union(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let mut changed = false;
-    if let LogicalPlan::Union(union) = &mut plan {
-        for index in 0..union.schema.fields().len() {
-            let zoned = union.inputs.iter().find_map(|input| match &**input {
-                LogicalPlan::Projection(top) => zoned_type(&top.expr[index], top.input.schema()),
-                _ => None,
-            });
-            if let Some(zoned) = zoned {
-                for input in &mut union.inputs {
-                    recast_column(input, index, &zoned)?;
-                }
-                changed = true;
-            }
-        }
-    }
+    let changed = match &mut plan {
+        LogicalPlan::Union(union) => recast_union(union, zoned_type)?,
+        _ => false,
+    };
     Ok(Transformed::new_transformed(plan, changed))
 }

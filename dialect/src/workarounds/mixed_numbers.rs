@@ -30,7 +30,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Union, cast};
 use tarn_common::{Error, type_name};
 
 use crate::columns::columns_of;
@@ -132,11 +132,7 @@ fn has_squeezed(plan: &LogicalPlan, index: usize) -> bool {
 }
 
 /// Applies [`recast`] to column `index` of `plan`.
-pub(super) fn recast_column(
-    plan: &mut Arc<LogicalPlan>,
-    index: usize,
-    to: &DataType,
-) -> Result<()> {
+fn recast_column(plan: &mut Arc<LogicalPlan>, index: usize, to: &DataType) -> Result<()> {
     let (mut columns, input) = match &**plan {
         LogicalPlan::Projection(top) => (top.expr.clone(), Arc::clone(&top.input)),
         other => (columns_of(other), Arc::clone(plan)),
@@ -148,6 +144,28 @@ pub(super) fn recast_column(
         columns, input,
     )?));
     Ok(())
+}
+
+/// Converts each column of a union for which `better` finds a type in some input. Returns whether
+/// there was one.
+pub(super) fn recast_union(
+    union: &mut Union,
+    better: fn(&Expr, &DFSchema) -> Option<DataType>,
+) -> Result<bool> {
+    let mut changed = false;
+    for index in 0..union.schema.fields().len() {
+        let found = union.inputs.iter().find_map(|input| match &**input {
+            LogicalPlan::Projection(top) => better(&top.expr[index], top.input.schema()),
+            _ => None,
+        });
+        if let Some(to) = found {
+            for input in &mut union.inputs {
+                recast_column(input, index, &to)?;
+            }
+            changed = true;
+        }
+    }
+    Ok(changed)
 }
 
 /// Where floats and decimals have been coerced to decimals, makes them doubles instead.
@@ -173,14 +191,10 @@ pub fn as_doubles_in_node(mut plan: LogicalPlan) -> Result<Transformed<LogicalPl
     let mut changed = false;
     match &mut plan {
         LogicalPlan::Union(union) => {
-            for index in 0..union.schema.fields().len() {
-                if union.inputs.iter().any(|input| has_squeezed(input, index)) {
-                    for input in &mut union.inputs {
-                        recast_column(input, index, &DataType::Float64)?;
-                    }
-                    changed = true;
-                }
-            }
+            let double = |column: &Expr, schema: &DFSchema| {
+                is_squeezed(column, schema).then_some(DataType::Float64)
+            };
+            changed = recast_union(union, double)?;
         }
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {

@@ -16,11 +16,9 @@
 //! Tarn: 2
 //! ```
 
-use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, OrderByKind, Query, SelectItem, SetExpr,
-};
+use datafusion::sql::sqlparser::ast::{Distinct, Expr, OrderByKind, Query, SetExpr};
 
-use crate::syntax::{each_expr, has_alias, number};
+use crate::syntax::{each_expr, has_alias, has_group_by, number, numbered_items};
 
 /// Replaces a sort key with its position in the select list, where DataFusion would not find it
 /// there. Names must be in lower case already.
@@ -31,13 +29,8 @@ pub fn order_by_position(query: &mut Query) {
     let OrderByKind::Expressions(keys) = &mut order_by.kind else {
         return;
     };
-    let is_grouped =
-        !matches!(&select.group_by, GroupByExpr::Expressions(groups, _) if groups.is_empty());
-    // Positions are unknown after a `*`.
-    let items = select.projection.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
+    let is_grouped = has_group_by(select);
+    let items = numbered_items(&select.projection);
     for key in keys
         .iter_mut()
         .filter(|key| !matches!(key.expr, Expr::Value(_)))
