@@ -21,9 +21,9 @@ use datafusion::sql::sqlparser::ast::BinaryOperator::{
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Query, SelectItem, SetExpr, TableAliasColumnDef, TableFactor, UnaryOperator, Value,
 };
-use tarn_common::Result;
+use tarn_common::{Error, Result};
 
-use crate::syntax::{balanced, select_all, table_alias};
+use crate::syntax::{balanced, each_expr_in_scope, select_all, table_alias};
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::Nested(Box::new(Expr::BinaryOp {
@@ -76,6 +76,16 @@ pub fn find_row_in_subquery(expr: &mut Expr) -> Result<()> {
         Expr::Tuple(members) if !has_one_column(subquery) => members.len(),
         _ => return Ok(()),
     };
+
+    // The row moves into the subquery, where a window would be over that query's rows.
+    let mut has_window = false;
+    each_expr_in_scope(row, &mut |part| {
+        has_window |= matches!(part, Expr::Function(call) if call.over.is_some());
+    });
+    if has_window {
+        let error = Error::new("a row before IN (SELECT ...) cannot hold a window function");
+        return Err(error.with_help(["select it with a name in an inner query"]));
+    }
 
     let names = Vec::from_iter((0..members).map(|index| format!("#member{index}")));
     let mut alias = table_alias(Ident::new("#rows"));
