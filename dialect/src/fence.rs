@@ -20,6 +20,22 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 /// Tests that say whether a fence goes between an operator, the first argument, and an input of it.
 pub type Fences = &'static [fn(&dyn ExecutionPlan, &dyn ExecutionPlan) -> bool];
 
+/// The operator with which the Delta library reads a table. It counts rows to apply deletion
+/// vectors, so it refuses any operator below it that it does not know.
+const DELTA_SCAN: &str = "DeltaScanExec";
+
+/// Rewrites `plan` from the bottom up, wherever a fence may stand.
+pub fn add_fences(
+    plan: Arc<dyn ExecutionPlan>,
+    fence: &impl Fn(Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>>,
+) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    if plan.name() == DELTA_SCAN {
+        return Ok(Transformed::no(plan));
+    }
+    plan.map_children(|input| add_fences(input, fence))?
+        .transform_data(fence)
+}
+
 /// A rule that runs with fences in the plan.
 #[derive(Debug)]
 pub struct Fenced {
@@ -41,7 +57,7 @@ impl PhysicalOptimizerRule for Fenced {
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let fenced = plan.transform_up(|parent| {
+        let fenced = add_fences(plan, &|parent| {
             Arc::clone(&parent).map_children(|input| {
                 Ok(
                     if self.fences.iter().any(|needs| needs(&*parent, &*input)) {

@@ -29,7 +29,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use crate::fence::FenceExec;
+use crate::fence::{FenceExec, add_fences};
 
 /// Hides the constants and the order of those rows for which they would not hold.
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rewritten = plan.transform_up(|plan| {
+        let rewritten = add_fences(plan, &|plan| {
             if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
                 let has_sets = groups.group_expr().groups().len() > 1;
                 return Ok(forget_if(has_sets, plan));
