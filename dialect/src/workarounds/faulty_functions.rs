@@ -249,6 +249,25 @@ fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue>
         [texts, _, ..] if texts.data_type().is_string() && stock.name() != "to_date" => {
             with_patterns(stock, call)
         }
+        [days] if days.data_type().is_numeric() && stock.name() == "to_date" => {
+            check_day_counts(&days.to_array(call.number_rows)?)?;
+            stock.invoke_with_args(call)
+        }
         _ => stock.invoke_with_args(call),
+    }
+}
+
+/// `to_date` counts days from 1970, so it would take 20240131 for a day of the year 57385.
+fn check_day_counts(days: &dyn Array) -> Result<()> {
+    const LAST_DAY_OF_9999: i64 = 2_932_896;
+    let days = cast(days, &DataType::Int64)?;
+    let mut days = days.as_primitive::<Int64Type>().iter().flatten();
+    match days.find(|&day| day > LAST_DAY_OF_9999) {
+        Some(day) => Err(Error::new(format!(
+            "to_date reads a number as days since 1970, and {day} days end past the year 9999"
+        ))
+        .with_help(["for a number such as 20240131, write to_date(CAST(n AS STRING), '%Y%m%d')"])
+        .into()),
+        None => Ok(()),
     }
 }

@@ -12,7 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::PartitionStream;
 use tarn_common::batch::with_columns;
-use tarn_common::{Error, Result};
+use tarn_common::{Error, Result, same_name};
 
 use super::{DataFile, Listing};
 
@@ -27,13 +27,21 @@ pub async fn arrow_table(listing: Listing) -> Result<Arc<dyn TableProvider>> {
         Ok::<_, Error>(reader.schema())
     });
     let stored = Schema::new(nullable_fields(&*stored.await??));
-    let fields = nullable_fields(&stored)
+
+    // A partition folder takes precedence over a column of the same name in the files.
+    let is_kept = |&index: &usize| {
+        let mut partitions = listing.partition_columns.iter();
+        partitions.all(|column| !same_name(column.name(), stored.field(index).name()))
+    };
+    let kept = Vec::from_iter((0..stored.fields().len()).filter(is_kept));
+    let fields = nullable_fields(&stored.project(&kept)?)
         .into_iter()
         .chain(listing.partition_columns);
     let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
     let scan = ArrowScan {
         files: listing.files,
         stored,
+        kept,
         schema: Arc::clone(&schema),
     };
     Ok(Arc::new(StreamingTable::try_new(
@@ -68,8 +76,11 @@ fn open(file: &DataFile) -> Result<StreamReader<impl Read + use<>>> {
 #[derive(Debug, Clone)]
 struct ArrowScan {
     files: Vec<DataFile>,
-    /// The columns of the files, and then those with the columns of the partition folders.
+    /// The columns of the files.
     stored: Schema,
+    /// The positions of those that are read.
+    kept: Vec<usize>,
+    /// The columns that are read, and then those of the partition folders.
     schema: SchemaRef,
 }
 
@@ -84,7 +95,7 @@ impl ArrowScan {
             )));
         }
         for batch in reader {
-            let (_, mut columns, rows) = batch?.into_parts();
+            let (_, mut columns, rows) = batch?.project(&self.kept)?.into_parts();
             for value in &file.partition_values {
                 columns.push(value.to_array_of_size(rows)?);
             }

@@ -141,6 +141,9 @@ impl Listing {
                     path.extension().is_none() || (format == Format::Csv && is_text(path));
                 is_numbered_part(path) || (is_bare && !named_formats.contains(&format))
             };
+            if let Some(path) = paths.iter().find(|path| is_doubtful(path, format)) {
+                return Err(doubtful_file(path, format));
+            }
             paths.retain(|path| describe(path).0 == Some(format) || unnamed(path));
         }
         if paths.is_empty() {
@@ -231,6 +234,32 @@ fn is_numbered_part(path: &Path) -> bool {
     // Hive writes an empty file for a bucket that has no rows.
     let is_empty = || fs::metadata(path).is_ok_and(|file| file.len() == 0);
     is_bare && name.contains(|c: char| c.is_ascii_digit()) && !is_empty()
+}
+
+/// Whether `path` may hold rows in `format` although its name goes on after the extension, as that
+/// of a rotated file or an archive does: `sales.csv.1`, `sales.csv.2024-01-31.gz`, `sales.csv.zip`.
+fn is_doubtful(path: &Path, format: Format) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let names_format = |part: &str| Format::named(&part.to_lowercase()) == Some(format);
+    let (extension, _) = extensions(path);
+    let is_rotated = extension
+        .chars()
+        .all(|c| c.is_ascii_digit() || "-_".contains(c));
+    let is_archive = ["zip", "7z", "tar", "br", "lz4", "snappy", "deflate"].contains(&&*extension);
+    name.split('.').skip(1).any(names_format)
+        && (is_rotated || is_archive)
+        && !is_numbered_part(path)
+}
+
+fn doubtful_file(path: &Path, format: Format) -> Error {
+    let format = format.as_str();
+    Error::new(format!(
+        "{} may hold rows too, but its name does not end as that of a {format} file",
+        path.display()
+    ))
+    .with_help([format!(
+        "unpack or rename it, or leave it out with a pattern such as 'folder/*.{format}'"
+    )])
 }
 
 fn nested_table(folder: &Path) -> Error {

@@ -120,12 +120,9 @@ async fn footer(
         let store = state.runtime_env().object_store(store)?;
         let object = match &file.object {
             Some(object) => object.meta.clone(),
-            None => {
-                let object = store.head(&Path::from_absolute_path(&file.path)?).await?;
-                check_footer_length(&*store, &object).await?;
-                object
-            }
+            None => store.head(&Path::from_absolute_path(&file.path)?).await?,
         };
+        check_footer_length(&*store, &object).await?;
         let schema = format
             .infer_schema(state, &store, std::slice::from_ref(&object))
             .await?;
