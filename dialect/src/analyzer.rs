@@ -52,7 +52,8 @@ impl AnalyzerRule for CorrectedCoercion {
         // Some nodes and expressions must be rewritten before coercion sees them.
         let plan = plan
             .transform_up_with_subqueries(|plan| {
-                workarounds::check_recursive_casts(plan)?
+                refresh_window(plan)?
+                    .transform_data(workarounds::check_recursive_casts)?
                     .transform_data(workarounds::keep_key_names)?
                     .transform_data(workarounds::fit_keys_to_frames)?
                     .transform_data(workarounds::unmark_first_tables)?
@@ -62,7 +63,8 @@ impl AnalyzerRule for CorrectedCoercion {
             })?
             .data;
         let plan = rewrite(plan, |expr, schema| {
-            workarounds::similar_to_as_regex(expr)?
+            workarounds::keep_items_nullable(expr)
+                .transform_data(workarounds::similar_to_as_regex)?
                 .transform_data(|expr| semantics::compare_exactly(expr, schema))?
                 .transform_data(|expr| workarounds::decode_operands(expr, schema))?
                 .transform_data(|expr| workarounds::range_as_groups(expr, schema))
@@ -92,11 +94,23 @@ impl AnalyzerRule for CorrectedCoercion {
             .transform_up_with_subqueries(workarounds::canonical_keys)?
             .data
             .transform_up_with_subqueries(|node| {
-                semantics::key_by_length(node)?
-                    .transform_data(workarounds::name_union_inputs)?
-                    .transform_data(lower_outer_columns)
+                semantics::key_by_length(node)?.transform_data(lower_outer_columns)
             })?
             .data)
+    }
+}
+
+/// Brings the schema of a window up to date. The rule that resolves `grouping` has taken a hidden
+/// column from its input.
+fn refresh_window(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match &plan {
+        LogicalPlan::Window(window)
+            if window.schema.fields().len()
+                != window.input.schema().fields().len() + window.window_expr.len() =>
+        {
+            plan.recompute_schema().map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(plan)),
     }
 }
 

@@ -19,6 +19,8 @@ use datafusion::logical_expr::{
 use serde::{Deserialize, Serialize};
 use tarn_common::convert::comparable;
 
+use crate::clock::Clock;
+
 /// One of the functions. All but `SortKey` return the type of their first argument.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Helper {
@@ -32,6 +34,10 @@ pub enum Helper {
     Canonical,
     /// Bytes that sort as a nested value does, with the NULLs inside it last.
     SortKey,
+    /// Its argument, which is not known to be free of NULLs if it is.
+    Nullable,
+    /// A timestamp plus an interval, by the clock of the timestamp's zone.
+    AddByClock,
     Xor,
     ShiftLeft,
     ShiftRight,
@@ -93,6 +99,8 @@ impl ScalarUDFImpl for Helper {
             Self::Varying => "varying",
             Self::Canonical => "canonical",
             Self::SortKey => "sort_key",
+            Self::Nullable => "nullable",
+            Self::AddByClock => "add_by_clock",
             Self::Xor => "xor",
             Self::ShiftLeft => "shift_left",
             Self::ShiftRight => "shift_right",
@@ -120,7 +128,8 @@ impl ScalarUDFImpl for Helper {
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let data_type = self.return_type(&[call.arg_fields[0].data_type().clone()])?;
-        let nullable = call.arg_fields.iter().any(|field| field.is_nullable());
+        let nullable =
+            *self == Self::Nullable || call.arg_fields.iter().any(|field| field.is_nullable());
         Ok(Arc::new(Field::new(self.name(), data_type, nullable)))
     }
 
@@ -139,7 +148,7 @@ impl ScalarUDFImpl for Helper {
             };
         }
         Ok(ColumnarValue::Array(match self {
-            Self::First | Self::Opaque | Self::Varying => first,
+            Self::First | Self::Opaque | Self::Varying | Self::Nullable => first,
             Self::Canonical => comparable(&first),
             Self::SortKey => sort_keys(&first)?,
             // The optimizer tries a condition on untyped NULLs, to see whether it rejects them.
@@ -150,6 +159,10 @@ impl ScalarUDFImpl for Helper {
             {
                 new_null_array(first.data_type(), first.len())
             }
+            Self::AddByClock => match Clock::of(first.data_type())? {
+                Some(clock) => clock.add(&first, &call.args[1].to_array(call.number_rows)?)?,
+                None => return internal_err!("{} of {}", self.name(), first.data_type()),
+            },
             Self::Xor | Self::ShiftLeft | Self::ShiftRight => downcast_integer! {
                 first.data_type() => (on_bits),
                 other => return internal_err!("{} of {other}", self.name()),

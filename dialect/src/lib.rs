@@ -17,6 +17,7 @@
 //! one file for each fault of DataFusion's. [`install`] puts all three into a session.
 
 mod analyzer;
+mod clock;
 mod columns;
 mod decimal;
 mod execution;

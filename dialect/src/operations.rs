@@ -10,6 +10,7 @@ use crate::{semantics, workarounds};
 /// does not descend into the operands.
 pub fn rewrite_operation(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     workarounds::subtract_dates_as_days(expr, schema)?
+        .transform_data(|expr| workarounds::add_by_clock(expr, schema))?
         .transform_data(|expr| semantics::check_overflow(expr, schema))?
         .transform_data(|expr| workarounds::replace_arrow_cast(expr, schema))?
         .transform_data(|expr| workarounds::replace_narrowing_cast(expr, schema))?

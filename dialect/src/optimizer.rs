@@ -29,7 +29,7 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 6] = [
+const CORRECTED: [(&str, Correction); 7] = [
     (
         "common_sub_expression_eliminate",
         workarounds::merge_equal_windows,
@@ -44,6 +44,7 @@ const CORRECTED: [(&str, Correction); 6] = [
         "extract_equijoin_predicate",
         workarounds::extract_equal_keys,
     ),
+    ("propagate_empty_relation", workarounds::name_last_input),
     ("push_down_filter", push_down_filters),
 ];
 
@@ -63,6 +64,7 @@ const FENCED: [(&str, Fences); 6] = [
         &[
             workarounds::above_ambiguous_columns,
             workarounds::above_repeated_columns,
+            workarounds::below_nested_keys,
         ],
     ),
     ("LimitAggregation", &[workarounds::below_changed_rows]),
@@ -71,8 +73,9 @@ const FENCED: [(&str, Fences); 6] = [
 ];
 
 /// The rules without which a plan cannot run. They are all that `tarn.optimize = false` leaves.
-const REQUIRED: [&str; 6] = [
+const REQUIRED: [&str; 7] = [
     "simplify_expressions",
+    "eliminate_duplicated_expr",
     "replace_distinct_aggregate",
     "OutputRequirements",
     JOIN_SELECTION,

@@ -41,7 +41,12 @@ enum FunctionSpec {
     },
 }
 
-const OPERATORS: [Operator; 3] = [Operator::Plus, Operator::Minus, Operator::Multiply];
+const OPERATORS: [Operator; 4] = [
+    Operator::Plus,
+    Operator::Minus,
+    Operator::Multiply,
+    Operator::Divide,
+];
 
 /// Wraps a data type as a single column, which can be serialized.
 fn typed(data_type: &DataType) -> SerializedColumns {

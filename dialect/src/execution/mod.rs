@@ -59,7 +59,8 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     let cancellation = Cancellation::of(session.config_options());
     let mut plan = plan
         .transform_up_with_subqueries(|node| {
-            workarounds::extract_null_safe_keys(node)?
+            retype_lambdas(node)?
+                .transform_data(workarounds::extract_null_safe_keys)?
                 .transform_data(workarounds::allow_recursive_nulls)?
                 .transform_data(workarounds::limit_before_projecting)?
                 .transform_data(guard_join_keys)?
@@ -73,7 +74,6 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         workarounds::hide_key_order,
         collect_copies,
         hide_unordered_literals,
-        retype_lambdas,
     ];
     for rewrite_node in node_rewrites {
         plan = plan.transform_up_with_subqueries(rewrite_node)?.data;

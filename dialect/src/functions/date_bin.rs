@@ -14,18 +14,14 @@
 //! Tarn: error: date_bin takes only times in the years 1678 to 2261
 //! ```
 
-use std::sync::Arc;
-
-use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
-use datafusion::arrow::array::timezone::Tz;
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::Int64Array;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::datetime::date_bin;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
+use crate::clock::{Clock, ticks};
 use crate::wrapped::wrapped;
 
 /// The function that replaces DataFusion's `date_bin`.
@@ -63,7 +59,7 @@ fn invoke(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarVal
     let starts = ticks(&checked(stock, call)?.to_array(rows)?)?;
     let limits = ticks(&instants)?;
     let starts = starts.iter().zip(&limits);
-    let starts = starts.map(|(start, limit)| clock.instant(start?, limit?, is_whole_days));
+    let starts = starts.map(|(start, limit)| clock.bin_start(start?, limit?, is_whole_days));
     Ok(cast(&starts.collect::<Int64Array>(), instants.data_type())?.into())
 }
 
@@ -83,74 +79,4 @@ fn checked(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue>
         return Err(Error::new("date_bin takes only times in the years 1678 to 2261").into());
     }
     Ok(bins)
-}
-
-fn ticks(times: &ArrayRef) -> Result<Int64Array> {
-    Ok(cast(times, &DataType::Int64)?
-        .as_primitive::<Int64Type>()
-        .clone())
-}
-
-/// Converts between the instants of a timestamp type and what the clocks of its zone show.
-struct Clock {
-    zone: Tz,
-    ticks_per_second: i64,
-}
-
-impl Clock {
-    /// `None` for a type whose clock is that of UTC.
-    fn of(data_type: &DataType) -> Result<Option<Self>> {
-        let DataType::Timestamp(unit, Some(zone)) = data_type else {
-            return Ok(None);
-        };
-        let ticks_per_second = match unit {
-            TimeUnit::Second => 1,
-            TimeUnit::Millisecond => 1000,
-            TimeUnit::Microsecond => 1_000_000,
-            TimeUnit::Nanosecond => 1_000_000_000,
-        };
-        let clock = Self {
-            zone: zone.parse()?,
-            ticks_per_second,
-        };
-        Ok((!["UTC", "+00:00"].contains(&&**zone)).then_some(clock))
-    }
-
-    fn second_of(&self, tick: i64) -> Option<NaiveDateTime> {
-        DateTime::from_timestamp(tick.div_euclid(self.ticks_per_second), 0).map(|t| t.naive_utc())
-    }
-
-    /// How far the clock is ahead of UTC at the instant `time`.
-    fn offset_at(&self, time: NaiveDateTime) -> i64 {
-        let offset = self.zone.offset_from_utc_datetime(&time).fix();
-        i64::from(offset.local_minus_utc()) * self.ticks_per_second
-    }
-
-    fn wall_times(&self, instants: &ArrayRef) -> Result<ArrayRef> {
-        let shown = ticks(instants)?.unary::<_, Int64Type>(|tick| {
-            tick.saturating_add(self.second_of(tick).map_or(0, |time| self.offset_at(time)))
-        });
-        Ok(cast(&(Arc::new(shown) as ArrayRef), instants.data_type())?)
-    }
-
-    /// The instant at which the clock shows `wall`, for the bin of the instant `limit`.
-    ///
-    /// If the clock shows it twice, a day starts at the first, and a shorter bin at the last that
-    /// is not after `limit`. If the clock skips it, the bin starts at the jump.
-    fn instant(&self, wall: i64, limit: i64, is_day: bool) -> Option<i64> {
-        let time = self.second_of(wall)?;
-        let before = wall - self.offset_at(time.checked_sub_signed(TimeDelta::days(1))?);
-        let after = wall - self.offset_at(time.checked_add_signed(TimeDelta::days(1))?);
-        let shows_wall = |tick: &i64| {
-            let time = self.second_of(*tick);
-            *tick <= limit && time.is_some_and(|time| tick + self.offset_at(time) == wall)
-        };
-        let candidates = [before, after].into_iter().filter(shows_wall);
-        let found = if is_day {
-            candidates.min()
-        } else {
-            candidates.max()
-        };
-        Some(found.unwrap_or(before.min(limit)))
-    }
 }

@@ -18,7 +18,9 @@ use super::custom_plan;
 use crate::functions::lower_time_zone;
 use crate::semantics::{count_as_bigint, keep_long_operands};
 use crate::subqueries::group_for_having;
-use crate::syntax::{balance_chain, path, select_all, select_all_columns, table_alias};
+use crate::syntax::{
+    balance_chain, function_name, path, select_all, select_all_columns, table_alias,
+};
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
 /// The spellings that a statement gives its column aliases, by folded name.
@@ -32,6 +34,8 @@ pub struct Aliases {
     named_tables: usize,
     /// How often each name follows a `FROM` or a `JOIN`.
     pub table_uses: HashMap<String, usize>,
+    /// The names of the aggregate functions that the statement calls.
+    aggregates: HashSet<String>,
     /// The number of queries that the walk is inside.
     depth: usize,
 }
@@ -72,6 +76,10 @@ impl Aliases {
     fn visit(&mut self, node: &mut (impl Visit + VisitMut), state: &SessionState) -> Result<()> {
         let checked = visit_expressions(node, |expr| match expr {
             Expr::Function(call) => {
+                let name = function_name(call);
+                if state.aggregate_functions().contains_key(&name) {
+                    self.aggregates.insert(name);
+                }
                 flow(workarounds::check_call_clauses(call, state))?;
                 flow(workarounds::check_arrow_type(call))
             }
@@ -249,7 +257,7 @@ impl VisitorMut for Aliases {
         workarounds::order_distinct_keys(query);
         workarounds::order_by_position(query);
         workarounds::tell_keys_apart(query);
-        workarounds::select_hidden_keys(query);
+        workarounds::select_hidden_keys(query, &self.aggregates);
         self.depth -= 1;
         flow(custom_plan::mark(query, self.depth > 0))
     }
@@ -258,9 +266,12 @@ impl VisitorMut for Aliases {
         select_all_columns(select);
         flow(workarounds::check_select_clauses(select))?;
         group_for_having(select);
-        flow(workarounds::simplify_grouping(select))?;
+        flow(workarounds::simplify_grouping(select, &self.aggregates))?;
         workarounds::drop_first_lateral(select);
         workarounds::inline_windows(select);
+        if self.depth == 1 && !select.from.iter_mut().any(has_using_join) {
+            workarounds::alias_beside_wildcard(select);
+        }
         workarounds::alias_repeated_names(&mut select.projection);
         for item in &mut select.projection {
             self.select_item(item);

@@ -101,8 +101,9 @@ fn own_risk(expr: &Expr, schema: &DFSchema) -> Risk {
                 invalid_if(may_be_zero(&call.args[1]))
             } else if let Some(cast) = function.downcast_ref::<NarrowingCast>() {
                 invalid_if(!cast.or_null && has_column(call.args.first()))
-            } else if function.downcast_ref::<CheckedArithmetic>().is_some() {
-                Risk::Overflow
+            } else if let Some(checked) = function.downcast_ref::<CheckedArithmetic>() {
+                let divides = checked.operator == Operator::Divide;
+                invalid_if(divides && may_be_zero(&call.args[1])).max(Risk::Overflow)
             } else if call.name().starts_with("regexp_") {
                 invalid_if(has_column(call.args.get(1)))
             } else {

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
+use datafusion::arrow::array::{ArrayRef, AsArray, Datum, Scalar};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef};
+use datafusion::arrow::datatypes::{
+    DECIMAL256_MAX_PRECISION, DataType, Decimal128Type, Field, FieldRef,
+};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
@@ -14,8 +17,11 @@ use datafusion::logical_expr::{
 };
 use tarn_common::{Error, type_name};
 
-/// Replaces `+`, `-` or `*` on integers or decimals with a call that fails on overflow. The
-/// operands have been coerced.
+/// How many more decimal places a quotient has than its dividend.
+const QUOTIENT_PLACES: i16 = 4;
+
+/// Replaces arithmetic on integers or decimals with a call that fails if the result overflows, and
+/// only then. The operands have been coerced.
 pub fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_exact = |data_type: &DataType| data_type.is_integer() || data_type.is_decimal();
     let (operator, operands) = match &expr {
@@ -24,6 +30,16 @@ pub fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
             op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
             right,
         }) => (*op, vec![&**left, &**right]),
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Divide,
+            right,
+        }) if let Ok(DataType::Decimal128(precision, _)) = left.get_type(schema)
+            && let Ok(DataType::Decimal128(_, scale)) = right.get_type(schema)
+            && i16::from(precision) + i16::from(scale) + QUOTIENT_PLACES > 38 =>
+        {
+            (Operator::Divide, vec![&**left, &**right])
+        }
         Expr::Negative(operand) => (Operator::Minus, vec![&**operand]),
         _ => return Ok(Transformed::no(expr)),
     };
@@ -76,6 +92,10 @@ impl CheckedArithmetic {
         let result = match self.operator {
             Operator::Plus => numeric::add(left, right),
             Operator::Minus => numeric::sub(left, right),
+            Operator::Divide => match numeric::div(left, right) {
+                Err(ArrowError::ArithmeticOverflow(_)) => self.divide_in_256_bits(left, right),
+                quotients => quotients,
+            },
             _ => numeric::mul(left, right),
         }?;
         // 128 bits hold a little more than 38 digits, so Arrow's own check is not enough.
@@ -86,6 +106,36 @@ impl CheckedArithmetic {
         }
         Ok(result)
     }
+
+    /// Arrow first scales the dividend up by the divisor's places. That may overflow though the
+    /// quotient fits.
+    fn divide_in_256_bits(
+        &self,
+        left: &dyn Datum,
+        right: &dyn Datum,
+    ) -> Result<ArrayRef, ArrowError> {
+        let widened = |operand: &dyn Datum| {
+            let (values, is_scalar) = operand.get();
+            let scale = values.as_primitive::<Decimal128Type>().scale();
+            let values = cast(
+                values,
+                &DataType::Decimal256(DECIMAL256_MAX_PRECISION, scale),
+            )?;
+            Ok::<Box<dyn Datum>, ArrowError>(if is_scalar {
+                Box::new(Scalar::new(values))
+            } else {
+                Box::new(values)
+            })
+        };
+        let wide = numeric::div(&*widened(left)?, &*widened(right)?)?;
+
+        // The cast gives NULL for a quotient that does not fit.
+        let quotients = cast(&wide, &self.result)?;
+        if quotients.null_count() > wide.null_count() {
+            return Err(ArrowError::ArithmeticOverflow(String::new()));
+        }
+        Ok(quotients)
+    }
 }
 
 impl ScalarUDFImpl for CheckedArithmetic {
@@ -93,6 +143,7 @@ impl ScalarUDFImpl for CheckedArithmetic {
         match self.operator {
             Operator::Plus => "add",
             Operator::Minus => "subtract",
+            Operator::Divide => "divide_decimals",
             _ => "multiply",
         }
     }

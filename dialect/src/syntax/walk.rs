@@ -3,6 +3,7 @@
 //! The parser's own helpers are generic, and compile the walk of all its hundreds of node types
 //! again for every closure. These share one copy.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
@@ -11,6 +12,8 @@ use datafusion::sql::sqlparser::ast::{
     Value, VisitMut, VisitorMut,
 };
 
+use super::function_name;
+
 /// What a walk reports to its callback.
 enum Walk<'a> {
     /// Every expression.
@@ -18,6 +21,9 @@ enum Walk<'a> {
     /// The expressions outside subqueries, less the parameters of lambdas. The other fields are the
     /// number of subqueries that the walk is inside, and the parameters of each enclosing lambda.
     ExprsInScope(&'a mut dyn FnMut(&mut Expr), usize, Vec<Vec<Ident>>),
+    /// The expressions outside subqueries and lambdas, each before its parts. The other field is the
+    /// number of those that the walk is inside.
+    FromOutside(&'a mut dyn FnMut(&mut Expr), usize),
     /// The name of every table and table function.
     Relations(&'a mut dyn FnMut(&ObjectName, bool)),
 }
@@ -28,6 +34,7 @@ impl VisitorMut for Walk<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
         match (self, &*expr) {
             (Self::ExprsInScope(.., lambdas), Expr::Lambda(_)) => drop(lambdas.pop()),
+            (Self::FromOutside(_, depth), Expr::Lambda(_)) => *depth -= 1,
             (Self::ExprsInScope(.., lambdas), Expr::Identifier(name))
                 if lambdas
                     .iter()
@@ -40,27 +47,27 @@ impl VisitorMut for Walk<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        if let (Self::ExprsInScope(.., lambdas), Expr::Lambda(lambda)) = (self, expr) {
-            lambdas.push(
-                lambda
-                    .params
-                    .iter()
-                    .map(|parameter| parameter.name.clone())
-                    .collect(),
-            );
+        match (self, &*expr) {
+            (Self::ExprsInScope(.., lambdas), Expr::Lambda(lambda)) => {
+                let names = lambda.params.iter().map(|parameter| parameter.name.clone());
+                lambdas.push(names.collect());
+            }
+            (Self::FromOutside(_, depth), Expr::Lambda(_)) => *depth += 1,
+            (Self::FromOutside(found, 0), _) => found(expr),
+            _ => {}
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::ExprsInScope(_, depth, _) = self {
+        if let Self::ExprsInScope(_, depth, _) | Self::FromOutside(_, depth) = self {
             *depth += 1;
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::ExprsInScope(_, depth, _) = self {
+        if let Self::ExprsInScope(_, depth, _) | Self::FromOutside(_, depth) = self {
             *depth -= 1;
         }
         ControlFlow::Continue(())
@@ -93,6 +100,12 @@ pub fn each_expr_in_scope(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = expr.visit(&mut Walk::ExprsInScope(found, 0, Vec::new()));
 }
 
+/// Calls `found` with `expr`, and then with the parts of what it leaves there. Skips subqueries and
+/// lambdas.
+pub fn each_expr_from_outside(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
+    let ControlFlow::Continue(()) = expr.visit(&mut Walk::FromOutside(found, 0));
+}
+
 /// Like [`each_expr_in_scope`], for every expression of `select`.
 pub fn each_select_expr(select: &mut Select, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = select.visit(&mut Walk::ExprsInScope(found, 0, Vec::new()));
@@ -110,6 +123,11 @@ pub fn has_alias(select: &Select, name: &str) -> bool {
         .projection
         .iter()
         .any(|item| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.value == name))
+}
+
+/// Whether `expr` calls one of the `aggregates`, and not as a window function.
+pub fn is_aggregate(expr: &Expr, aggregates: &HashSet<String>) -> bool {
+    matches!(expr, Expr::Function(call) if call.over.is_none() && aggregates.contains(&function_name(call)))
 }
 
 /// Whether `select` has a `GROUP BY`.

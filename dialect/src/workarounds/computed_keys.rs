@@ -1,4 +1,4 @@
-//! Keys of windows and aggregates about whose order DataFusion draws wrong conclusions.
+//! Keys of sorts, windows and aggregates about whose order DataFusion draws wrong conclusions.
 //!
 //! It fails on some computed sort keys, and on keys that the optimizer has made equal:
 //!
@@ -9,6 +9,9 @@
 //! ```
 //!
 //! It also takes rows to be sorted by a constant key, and so ends a grouping set too early.
+//!
+//! A sort with a limit sends its scan a filter on its keys. If one key holds another, as in
+//! `ORDER BY a + b, b`, the first keeps column names that may mean something else in the scan.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -22,8 +25,14 @@ use crate::rewrite::{Hoisted, hoist, regroup};
 /// then overflows an index on a batch without rows.
 pub const SORTED_INPUT_RULE: &str = "OptimizeAggregateOrder";
 
-/// Computes the sort keys of a node's windows or aggregates as columns of its input.
+/// Computes the keys of a sort, or the sort keys of a node's windows or aggregates, as columns of its
+/// input.
 pub fn hoist_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if matches!(plan, LogicalPlan::Sort(_)) {
+        return hoist(plan, &mut |key, hoisted| {
+            Ok(Transformed::yes(as_column(&key, hoisted)))
+        });
+    }
     if !matches!(plan, LogicalPlan::Window(_) | LogicalPlan::Aggregate(_)) {
         return Ok(Transformed::no(plan));
     }

@@ -22,18 +22,23 @@ use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spa
 use tarn_common::{Error, Position, Result};
 
 use super::grouping_names::name;
-use crate::syntax::numbered_items;
+use crate::syntax::{each_expr_in_scope, is_aggregate, numbered_items};
 
 /// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
-pub fn simplify_grouping(select: &mut Select) -> Result<()> {
+pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> Result<()> {
     let GroupByExpr::Expressions(groups, _) = &mut select.group_by else {
         return Ok(());
     };
     for mut group in std::mem::take(groups) {
         if let Expr::Cube(sets) | Expr::Rollup(sets) | Expr::GroupingSets(sets) = &mut group {
             for key in sets.iter_mut().flatten() {
-                resolve_position(key, &select.projection)?;
+                resolve_position(key, &select.projection, aggregates)?;
             }
+        } else if matches!(group, Expr::Value(_))
+            && numbered_items(&select.projection).count() == select.projection.len()
+        {
+            // DataFusion resolves this position, but takes an aggregate for a repeated name.
+            resolve_position(&mut group.clone(), &select.projection, aggregates)?;
         }
         match group {
             Expr::Tuple(keys) if !keys.is_empty() => groups.extend(keys),
@@ -44,7 +49,11 @@ pub fn simplify_grouping(select: &mut Select) -> Result<()> {
 }
 
 /// If `key` is a position, replaces it with that item of the select list.
-fn resolve_position(key: &mut Expr, items: &[SelectItem]) -> Result<()> {
+fn resolve_position(
+    key: &mut Expr,
+    items: &[SelectItem],
+    aggregates: &HashSet<String>,
+) -> Result<()> {
     if let Expr::Value(literal) = &*key
         && let Value::Number(digits, _) = &literal.value
         && let Ok(position) = digits.parse::<usize>()
@@ -56,7 +65,18 @@ fn resolve_position(key: &mut Expr, items: &[SelectItem]) -> Result<()> {
             ));
             return Err(error.at(Position::of(key.span())));
         };
-        *key = value.clone();
+        let mut value = value.clone();
+        let mut has_aggregate = false;
+        each_expr_in_scope(&mut value, &mut |part| {
+            has_aggregate |= is_aggregate(part, aggregates)
+        });
+        if has_aggregate {
+            let error = Error::new(format!(
+                "cannot group by item {position} of the select list, which has an aggregate"
+            ));
+            return Err(error.at(Position::of(key.span())));
+        }
+        *key = value;
     }
     Ok(())
 }

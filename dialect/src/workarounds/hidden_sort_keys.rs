@@ -15,15 +15,19 @@
 //! Tarn: 2; 1
 //! ```
 
+use std::collections::HashSet;
+
 use datafusion::sql::sqlparser::ast::{
     Distinct, ExceptSelectItem, Expr, Ident, OrderByKind, PipeOperator, Query, Select, SelectItem,
     SetExpr, WildcardAdditionalOptions,
 };
 
-use crate::syntax::{each_expr, each_expr_in_scope, has_alias};
+use crate::syntax::{
+    each_expr, each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate,
+};
 
 /// Selects each such key under a hidden name, and drops it again after the sort.
-pub fn select_hidden_keys(query: &mut Query) {
+pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
     let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) else {
         return;
     };
@@ -34,39 +38,20 @@ pub fn select_hidden_keys(query: &mut Query) {
         return;
     }
 
+    // A key that also uses an alias cannot be selected whole, so its largest other parts are.
     let mut hidden = Vec::new();
+    let mut items = Vec::new();
     for key in keys {
-        let mut clashes = false;
-        let mut has_subquery = false;
-        let mut uses_alias = false;
-        each_expr_in_scope(&mut key.expr, &mut |part| match part {
-            Expr::CompoundIdentifier(parts) => {
-                clashes |= parts
-                    .last()
-                    .is_some_and(|name| has_alias(select, &name.value) || has_cast(select, name));
+        each_expr_from_outside(&mut key.expr, &mut |part| {
+            if needs_hidden_column(select, part, aggregates) {
+                let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
+                let expr = std::mem::replace(part, Expr::Identifier(alias.clone()));
+                hidden.push(alias.clone());
+                items.push(SelectItem::ExprWithAlias { expr, alias });
             }
-            Expr::Identifier(name) => {
-                uses_alias |= has_alias(select, &name.value);
-                clashes |= has_cast(select, name);
-            }
-            Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
-                has_subquery = true;
-                each_expr(part, &mut |inner| {
-                    uses_alias |=
-                        matches!(inner, Expr::Identifier(name) if has_alias(select, &name.value));
-                });
-            }
-            _ => {}
         });
-        if (clashes || has_subquery) && !uses_alias {
-            let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
-            let expr = std::mem::replace(&mut key.expr, Expr::Identifier(alias.clone()));
-            hidden.push(alias.clone());
-            select
-                .projection
-                .push(SelectItem::ExprWithAlias { expr, alias });
-        }
     }
+    select.projection.extend(items);
 
     if let Some(first_element) = hidden.pop() {
         let others = SelectItem::Wildcard(WildcardAdditionalOptions {
@@ -81,6 +66,34 @@ pub fn select_hidden_keys(query: &mut Query) {
             .pipe_operators
             .insert(0, PipeOperator::Select { exprs });
     }
+}
+
+/// Whether DataFusion cannot sort by `key`, and the select list can compute it.
+fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<String>) -> bool {
+    let mut clashes = false;
+    let mut has_subquery = false;
+    let mut uses_alias = false;
+    each_expr_in_scope(key, &mut |part| match part {
+        Expr::CompoundIdentifier(parts) => {
+            clashes |= parts
+                .last()
+                .is_some_and(|name| has_alias(select, &name.value) || has_cast(select, name));
+        }
+        Expr::Identifier(name) => {
+            uses_alias |= has_alias(select, &name.value);
+            clashes |= has_cast(select, name);
+        }
+        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
+            has_subquery = true;
+            each_expr(part, &mut |inner| {
+                uses_alias |=
+                    matches!(inner, Expr::Identifier(name) if has_alias(select, &name.value));
+            });
+        }
+        _ => {}
+    });
+    // A name in an aggregate is never an alias.
+    (clashes || has_subquery) && (!uses_alias || is_aggregate(key, aggregates))
 }
 
 /// Whether the select list has a cast of the column `name`, which gets that column's name.

@@ -13,6 +13,7 @@
 //!
 //! The order of the build side starts anew for each row of the probe side. And a union whose inputs
 //! have constants or equal columns is not always found to be in the order that they were sorted in.
+//! Nor is the input of a window, where a constant or a unique key has saved the sort.
 //!
 //! Upstream: <https://github.com/apache/datafusion/issues/25052>
 
@@ -60,6 +61,14 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
                     Ok(forget_if(has_equalities, input))
                 });
             }
+            if is_partitioned_window(&*plan) {
+                return plan.map_children(|input| {
+                    let known = input.equivalence_properties();
+                    let implies_order =
+                        !known.eq_group().is_empty() || !known.constraints().is_empty();
+                    Ok(forget_if(implies_order, input))
+                });
+            }
             let hashed = plan.downcast_ref().map(HashJoinExec::join_type);
             let looped = plan.downcast_ref().map(NestedLoopJoinExec::join_type);
             let Some(&kind) = hashed.or(looped) else {
@@ -92,6 +101,13 @@ fn forget_if(
     } else {
         Transformed::no(input)
     }
+}
+
+fn is_partitioned_window(plan: &dyn ExecutionPlan) -> bool {
+    let whole = plan.downcast_ref().map(WindowAggExec::window_expr);
+    let bounded = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    let mut calls = whole.or(bounded).into_iter().flatten();
+    calls.any(|call| !call.partition_by().is_empty())
 }
 
 /// Whether `plan` has a window, whose sort a later rule adds.

@@ -13,7 +13,10 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, Value};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, ObjectName, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor,
+    TableWithJoins, Value, WildcardAdditionalOptions,
+};
 
 use crate::syntax::each_expr_in_scope;
 
@@ -77,4 +80,65 @@ pub fn alias_repeated_names(items: &mut [SelectItem]) {
             };
         }
     }
+}
+
+/// Gives an alias to each column that a `*` of the select list has too, as in `SELECT x, * FROM t`.
+/// The query must be the outermost, so that every column comes from its own tables.
+pub fn alias_beside_wildcard(select: &mut Select) {
+    let tables = Vec::from_iter(select.from.iter().flat_map(table_names));
+    let is_whole = |options: &WildcardAdditionalOptions| options.to_string().is_empty();
+    let has_all = select
+        .projection
+        .iter()
+        .any(|item| matches!(item, SelectItem::Wildcard(options) if is_whole(options)));
+    let starred = select.projection.iter().filter_map(|item| match item {
+        SelectItem::QualifiedWildcard(
+            SelectItemQualifiedWildcardKind::ObjectName(table),
+            options,
+        ) if is_whole(options) => last_part(table),
+        _ => None,
+    });
+    let starred = if has_all { tables } else { starred.collect() };
+    let is_only_table = matches!(&select.from[..], [from] if from.joins.is_empty());
+
+    for (item, position) in select.projection.iter_mut().zip(1..) {
+        let SelectItem::UnnamedExpr(expr) = item else {
+            continue;
+        };
+        let column = match &*expr {
+            Expr::Identifier(column) if has_all || is_only_table && !starred.is_empty() => column,
+            Expr::CompoundIdentifier(parts)
+                if let [table, column] = &parts[..]
+                    && starred.contains(&table.value.to_lowercase()) =>
+            {
+                column
+            }
+            _ => continue,
+        };
+        *item = SelectItem::ExprWithAlias {
+            alias: Ident::with_quote('"', format!("{}_{position}", column.value)),
+            expr: expr.clone(),
+        };
+    }
+}
+
+/// The names by which a query can qualify the columns of `from`.
+fn table_names(from: &TableWithJoins) -> impl Iterator<Item = String> {
+    let joined = from.joins.iter().map(|join| &join.relation);
+    joined
+        .chain([&from.relation])
+        .filter_map(|table| match table {
+            TableFactor::Table {
+                alias: Some(alias), ..
+            }
+            | TableFactor::Derived {
+                alias: Some(alias), ..
+            } => Some(alias.name.value.to_lowercase()),
+            TableFactor::Table { name, .. } => last_part(name),
+            _ => None,
+        })
+}
+
+fn last_part(name: &ObjectName) -> Option<String> {
+    Some(name.0.last()?.as_ident()?.value.to_lowercase())
 }

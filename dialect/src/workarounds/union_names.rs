@@ -12,16 +12,23 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{LogicalPlan, Projection};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::columns::columns_of;
 
-/// Gives each input of a union the union's column names.
-pub fn name_union_inputs(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Union(union) = &mut plan else {
-        return Ok(Transformed::no(plan));
+/// Runs DataFusion's rule that drops empty inputs, after giving the others the union's column names.
+pub fn name_last_input(
+    stock: &dyn OptimizerRule,
+    mut plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    let is_empty = |input: &Arc<LogicalPlan>| matches!(&**input, LogicalPlan::EmptyRelation(rows) if !rows.produce_one_row);
+    let union = match &mut plan {
+        LogicalPlan::Union(union) if union.inputs.iter().any(is_empty) => union,
+        _ => return stock.rewrite(plan, config),
     };
     for input in &mut union.inputs {
-        if input.schema().columns() != union.schema.columns() {
+        if !is_empty(input) && input.schema().columns() != union.schema.columns() {
             let columns = columns_of(input).into_iter().zip(union.schema.iter());
             let columns = columns.map(|(column, (qualifier, field))| {
                 column.alias_qualified(qualifier.cloned(), field.name())
@@ -30,5 +37,5 @@ pub fn name_union_inputs(mut plan: LogicalPlan) -> Result<Transformed<LogicalPla
             *input = Arc::new(LogicalPlan::Projection(projection));
         }
     }
-    Ok(Transformed::yes(plan))
+    stock.rewrite(plan, config)
 }

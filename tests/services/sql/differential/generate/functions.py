@@ -239,7 +239,9 @@ def arrays(type: Type) -> Iterator[Function]:
     yield Function(type, (type,), "array_slice({0}, $)", options="1, 2|2, 5|2, 1|-2, -1")
     yield Function(type, (type,), "array_filter({0}, x -> x IS NOT NULL)", "list_filter({0}, lambda x: x IS NOT NULL)")
     if not element.parts:
-        yield Function(BOOLEAN, (type, element), "array_has({0}, {1})")
+        # DuckDB's answer for a NULL in an empty array depends on the other rows.
+        has = "CASE WHEN ({1}) IS NOT NULL THEN array_has({0}, {1}) END"
+        yield Function(BOOLEAN, (type, element), "array_has({0}, {1})", has)
         yield Function(type, (type,), "array_sort({0}, $)", options="'ASC', 'NULLS LAST'|'DESC', 'NULLS FIRST'")
         yield Function(element, (type,), "array_$({0})", "list_$({0})", "min|max")
         mapped = "list_transform({0}, lambda x: coalesce(x, {1}))"
