@@ -12,6 +12,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use tarn_common::{Error, ErrorKind};
 
+use crate::operands::drop_type_hint;
 use crate::operations::rewrite_operation;
 use crate::rewrite::rewrite;
 use crate::subqueries::{
@@ -63,7 +64,8 @@ impl AnalyzerRule for CorrectedCoercion {
             })?
             .data;
         let plan = rewrite(plan, |expr, schema| {
-            workarounds::keep_items_nullable(expr)
+            drop_type_hint(expr)
+                .transform_data(|expr| Ok(workarounds::keep_items_nullable(expr)))?
                 .transform_data(workarounds::similar_to_as_regex)?
                 .transform_data(|expr| semantics::compare_exactly(expr, schema))?
                 .transform_data(|expr| workarounds::decode_operands(expr, schema))?
@@ -94,7 +96,9 @@ impl AnalyzerRule for CorrectedCoercion {
             .transform_up_with_subqueries(workarounds::canonical_keys)?
             .data
             .transform_up_with_subqueries(|node| {
-                semantics::key_by_length(node)?.transform_data(lower_outer_columns)
+                semantics::key_by_length(node)?
+                    .transform_data(workarounds::name_union_inputs)?
+                    .transform_data(lower_outer_columns)
             })?
             .data)
     }

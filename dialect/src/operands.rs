@@ -1,10 +1,28 @@
 //! The operands that an expression compares with each other, and the casts around them.
 
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Expr, Operator, cast};
+use datafusion::logical_expr::{Cast, Expr, Operator, cast};
 
 /// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
 pub const DECLARED: &str = "declared";
+
+/// The name of the field of a cast that is a [`type_hint`].
+const HINT: &str = "hint";
+
+/// `expr`, which the planner takes to have `data_type`. The analyzer drops the hint.
+pub fn type_hint(expr: Expr, data_type: DataType) -> Expr {
+    let field = Field::new(HINT, data_type, true);
+    Expr::Cast(Cast::new_from_field(Box::new(expr), field.into()))
+}
+
+/// Undoes [`type_hint`].
+pub fn drop_type_hint(expr: Expr) -> Transformed<Expr> {
+    match expr {
+        Expr::Cast(hint) if hint.field.name() == HINT => Transformed::yes(*hint.expr),
+        other => Transformed::no(other),
+    }
+}
 
 /// Whether `expr` tests which of its operands is greater, and not only whether they are equal.
 pub fn compares_order(expr: &Expr) -> bool {

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TypeSignature,
 };
+use tarn_common::convert::decoded;
 
 /// Computes a call, and is given the stock function to do it with.
 pub type Invoke = fn(&ScalarUDF, ScalarFunctionArgs) -> Result<ColumnarValue>;
@@ -19,7 +20,7 @@ pub type Invoke = fn(&ScalarUDF, ScalarFunctionArgs) -> Result<ColumnarValue>;
 /// A function with the names and types of `stock`, whose calls go to `invoke`.
 pub fn wrapped(stock: Arc<ScalarUDF>, invoke: Invoke) -> ScalarUDF {
     let mut signature = stock.signature().clone();
-    if stock.name().starts_with("array_") {
+    if coerces_itself(stock.name()) {
         signature.type_signature = TypeSignature::UserDefined;
     }
     Wrapped {
@@ -28,6 +29,16 @@ pub fn wrapped(stock: Arc<ScalarUDF>, invoke: Invoke) -> ScalarUDF {
         signature,
     }
     .into()
+}
+
+/// The functions that make dictionary-encoded numbers of dictionary-encoded text. Few functions and
+/// operators take those.
+pub const TEXT_MEASURES: [&str; 4] = ["ascii", "bit_length", "character_length", "octet_length"];
+
+/// Whether the wrapper decodes the arguments of a function and unifies their structs, before the
+/// stock coercion.
+fn coerces_itself(name: &str) -> bool {
+    name.starts_with("array_") || TEXT_MEASURES.contains(&name)
 }
 
 /// Whether `function` is a result of [`wrapped`].
@@ -91,10 +102,10 @@ impl ScalarUDFImpl for Wrapped {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        if !self.name().starts_with("array_") {
+        if !coerces_itself(self.name()) {
             return self.stock.coerce_types(types);
         }
-        let field = |data_type| Arc::new(Field::new("", data_type, true));
+        let field = |data_type| Arc::new(Field::new("", decoded(&data_type).clone(), true));
         let fields = Vec::from_iter(with_one_struct(types).into_iter().map(field));
         let coerced = fields_with_udf(&fields, &*self.stock)?;
         Ok(coerced

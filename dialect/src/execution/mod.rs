@@ -62,7 +62,6 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
             retype_lambdas(node)?
                 .transform_data(workarounds::extract_null_safe_keys)?
                 .transform_data(workarounds::allow_recursive_nulls)?
-                .transform_data(workarounds::limit_before_projecting)?
                 .transform_data(guard_join_keys)?
                 .transform_data(add_checkpoints)
         })?
@@ -74,6 +73,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         workarounds::hide_key_order,
         collect_copies,
         hide_unordered_literals,
+        workarounds::limit_before_projecting,
     ];
     for rewrite_node in node_rewrites {
         plan = plan.transform_up_with_subqueries(rewrite_node)?.data;

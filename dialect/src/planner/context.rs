@@ -22,6 +22,7 @@ use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use tarn_common::Error;
 
 use super::constant::constant;
+use super::final_types::CaseTypes;
 use crate::semantics::SqlTypes;
 use crate::subqueries::OuterAggregates;
 use crate::workarounds::DistinctCalls;
@@ -52,6 +53,7 @@ impl<'a> PlannerProvider<'a> {
 
         // These go first, because the first planner that takes a call hides it from the others.
         let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![
+            Arc::new(CaseTypes),
             Arc::new(OuterAggregates),
             Arc::new(DistinctCalls::default()),
         ];

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 use tarn_common::{Error, Result};
 
 use super::custom_plan;
+use super::final_types::{enclose_anchor, enclose_scalar_union, mark_case};
 use crate::functions::lower_time_zone;
 use crate::semantics::{count_as_bigint, keep_long_operands};
 use crate::subqueries::group_for_having;
@@ -232,6 +233,9 @@ impl VisitorMut for Aliases {
         if let Some(with) = &mut query.with {
             for cte in &mut with.cte_tables {
                 self.table_alias(&mut cte.alias);
+                if with.recursive {
+                    flow(enclose_anchor(cte))?;
+                }
             }
         }
         for operator in &mut query.pipe_operators {
@@ -327,6 +331,7 @@ impl VisitorMut for Aliases {
             Expr::Array(_) => workarounds::array_as_call(expr),
             Expr::Cast { .. } => workarounds::quote_long_decimal(expr),
             Expr::AtTimeZone { .. } => lower_time_zone(expr),
+            Expr::Subquery(_) => flow(enclose_scalar_union(expr))?,
             _ => {}
         }
         ControlFlow::Continue(())
@@ -342,6 +347,7 @@ impl VisitorMut for Aliases {
         workarounds::lower_window_default(expr);
         count_as_bigint(expr);
         workarounds::wait_for_null_peers(expr);
+        mark_case(expr);
         ControlFlow::Continue(())
     }
 }

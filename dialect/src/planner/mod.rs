@@ -13,6 +13,7 @@ mod constant;
 mod context;
 mod custom_plan;
 mod expression;
+mod final_types;
 mod fold;
 mod names;
 mod relation;

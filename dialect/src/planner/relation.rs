@@ -20,6 +20,7 @@ use super::call::{Argument, Call, TableArgument, Value};
 use super::constant::constant;
 use super::context::TablePlanner;
 use super::custom_plan::CustomPlans;
+use super::final_types::with_final_types;
 use super::fold::Aliases;
 use super::names::AsOf;
 use super::size::check_size;
@@ -47,6 +48,8 @@ pub struct Relations {
     /// Set while DataFusion is asked whether a name is a CTE. It would look the name up as a table
     /// too, and that must not count as a use of the table.
     probing: AtomicBool,
+    /// Set when the next relation is one that this planner has handed back to DataFusion.
+    delegating: AtomicBool,
     custom_plans: CustomPlans,
     shared_rows: SharedRows,
     /// The queries of the views that were asked for, which have been analyzed.
@@ -60,6 +63,7 @@ impl Relations {
             aliases,
             requests,
             probing: AtomicBool::new(false),
+            delegating: AtomicBool::new(false),
             custom_plans: CustomPlans::default(),
             shared_rows: SharedRows::default(),
             views: Mutex::default(),
@@ -160,6 +164,7 @@ impl Relations {
                 self.probing.store(false, Ordering::Relaxed);
                 if let Ok(mut cte) = cte {
                     check_size(&cte)?;
+                    cte = with_final_types(cte)?;
                     let uses = self.aliases.table_uses.get(&name.base().to_lowercase());
                     if uses.is_some_and(|&uses| uses > 1) {
                         cte = self.shared_rows.share(cte)?;
@@ -320,16 +325,27 @@ fn planned_as(plan: LogicalPlan, alias: Option<ast::TableAlias>) -> RelationPlan
 impl RelationPlanner for Relations {
     fn plan_relation(
         &self,
-        relation: TableFactor,
+        mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> DfResult<RelationPlanning> {
-        if self.probing.load(Ordering::Relaxed) {
+        if self.probing.load(Ordering::Relaxed) || self.delegating.swap(false, Ordering::Relaxed) {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         let planned = self
             .plan(&relation, context)
             .map_err(|error| error.at(Position::of(relation.span())))?;
-        Ok(planned.unwrap_or_else(|| RelationPlanning::Original(Box::new(relation))))
+        match (planned, &mut relation) {
+            (Some(planned), _) => Ok(planned),
+            (None, TableFactor::Derived { alias, .. }) => {
+                let alias = alias.take();
+                self.delegating.store(true, Ordering::Relaxed);
+                Ok(planned_as(
+                    with_final_types(context.plan(relation)?)?,
+                    alias,
+                ))
+            }
+            (None, _) => Ok(RelationPlanning::Original(Box::new(relation))),
+        }
     }
 }
 

@@ -18,7 +18,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, Projection};
+use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, Projection, lit};
+use datafusion::optimizer::simplify_expressions::simplify_predicates;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::guards::{Risk, risk};
@@ -36,14 +37,26 @@ pub fn is_pinned(term: &Expr, input: &LogicalPlan) -> bool {
     match (input, risk(term, input.schema())) {
         (LogicalPlan::Join(_), Risk::Invalid) => !is_join_key(term),
         (_, Risk::Invalid) => true,
-        // A table function must see all of its input.
-        (LogicalPlan::Aggregate(_) | LogicalPlan::Extension(_), _) if !term.any_column_refs() => {
-            true
-        }
+        _ if may_add_rows(input) && !term.any_column_refs() => true,
         (LogicalPlan::Projection(projection), _) => growth(term, projection) > MAX_GROWTH,
         // An overflow is too rare to give up filtering before a join.
         (LogicalPlan::Join(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_), _) => false,
         (_, risk) => risk == Risk::Overflow,
+    }
+}
+
+/// Whether `plan` may return rows for an input that has none, as a total or a table function does.
+fn may_add_rows(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Extension(_))
+}
+
+/// Whether DataFusion's rule goes wrong when it merges the comparisons of one column in `terms`.
+fn must_not_be_merged(terms: &[Expr], input: &LogicalPlan) -> bool {
+    match simplify_predicates(terms.to_vec()) {
+        // Of `x = 4 AND x = 5` it makes `false`, a term that has no column.
+        Ok(merged) => may_add_rows(input) && merged.contains(&lit(false)),
+        // It cannot compare all constants with each other.
+        Err(_) => true,
     }
 }
 
@@ -104,9 +117,10 @@ pub fn push_down_filters(
     // A scan's only term has no guard unless it holds one, and may let the scan skip files.
     let is_alone = matches!(&input, LogicalPlan::TableScan(scan) if scan.filters.is_empty())
         && matches!(&terms[..], [term] if !term.exists(|part| Ok(is_guard(part)))?);
+    let is_stuck = must_not_be_merged(&terms, &input);
     let (pinned, free): (Vec<_>, Vec<_>) = terms
         .into_iter()
-        .partition(|term| !is_alone && is_pinned(term, &input));
+        .partition(|term| is_stuck || !is_alone && is_pinned(term, &input));
     let pinned_in_join = take_pinned_from_join(&mut input);
 
     let mut pushed = stock.rewrite(filtered(input, free)?, config)?.data;

@@ -37,7 +37,7 @@ use tarn_common::times::parse_times;
 
 use super::partial_times::with_patterns;
 use crate::texts::map_text;
-use crate::wrapped::{Invoke, is_wrapped, wrapped};
+use crate::wrapped::{Invoke, TEXT_MEASURES, is_wrapped, wrapped};
 
 /// The replacement for one of DataFusion's functions, or `None` if it needs none.
 pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
@@ -62,6 +62,7 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "array_max" | "array_min" | "log" | "power" | "date_trunc" | "array_has"
         | "array_append" | "array_prepend" | "array_remove" | "array_remove_all"
         | "array_positions" => ScalarUDF::invoke_with_args,
+        name if TEXT_MEASURES.contains(&name) => ScalarUDF::invoke_with_args,
         _ => return None,
     };
     Some(Arc::new(wrapped(Arc::clone(function), invoke)))

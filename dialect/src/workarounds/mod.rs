@@ -127,6 +127,6 @@ pub use self::sorts_below_limits::{above_limits, limit_before_projecting};
 pub use self::spanning_keys::keep_spanning_keys;
 pub use self::struct_field_pushdown::STRUCT_FIELD_RULES;
 pub use self::top_groups::below_changed_rows;
-pub use self::union_names::name_last_input;
+pub use self::union_names::{name_last_input, name_union_inputs};
 pub use self::unnested_keys::forget_unnested_keys;
 pub use self::window_defaults::lower_window_default;

@@ -16,16 +16,10 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::columns::columns_of;
 
-/// Runs DataFusion's rule that drops empty inputs, after giving the others the union's column names.
-pub fn name_last_input(
-    stock: &dyn OptimizerRule,
-    mut plan: LogicalPlan,
-    config: &dyn OptimizerConfig,
-) -> Result<Transformed<LogicalPlan>> {
-    let is_empty = |input: &Arc<LogicalPlan>| matches!(&**input, LogicalPlan::EmptyRelation(rows) if !rows.produce_one_row);
-    let union = match &mut plan {
-        LogicalPlan::Union(union) if union.inputs.iter().any(is_empty) => union,
-        _ => return stock.rewrite(plan, config),
+/// Gives each input of a union the union's column names.
+pub fn name_union_inputs(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Union(union) = &mut plan else {
+        return Ok(Transformed::no(plan));
     };
     for input in &mut union.inputs {
         if !is_empty(input) && input.schema().columns() != union.schema.columns() {
@@ -37,5 +31,23 @@ pub fn name_last_input(
             *input = Arc::new(LogicalPlan::Projection(projection));
         }
     }
+    Ok(Transformed::yes(plan))
+}
+
+/// Runs DataFusion's rule that drops empty inputs. The others are named again first, since the
+/// optimizer drops an alias that only takes away a qualifier.
+pub fn name_last_input(
+    stock: &dyn OptimizerRule,
+    mut plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    if matches!(&plan, LogicalPlan::Union(union) if union.inputs.iter().any(|input| is_empty(input)))
+    {
+        plan = name_union_inputs(plan)?.data;
+    }
     stock.rewrite(plan, config)
+}
+
+fn is_empty(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::EmptyRelation(rows) if !rows.produce_one_row)
 }

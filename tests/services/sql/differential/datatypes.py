@@ -128,3 +128,14 @@ NESTED = (
     *(PAIR, struct_of(DOUBLE, NUMBERS), map_of(TEXT, BIGINT), map_of(BIGINT, TEXT)),
 )
 TYPES = SCALARS + NESTED
+
+# Pairs of a type and another that holds all of its values. Where the two meet, the result has the second.
+WIDENINGS = (
+    *((narrow, BIGINT) for narrow in (*SMALL_INTEGERS, UNSIGNED)),
+    *((narrow, ANY_BIGINT) for narrow in ANY_INTEGERS[:3]),
+    *((BIGINT, DOUBLE), (INT, DOUBLE), (FLOAT, DOUBLE), (DOUBLE, ANY_DOUBLE)),
+    *((INT, DECIMAL), (PRICE, DECIMAL), (PRICE, ANY_DECIMAL)),
+    *((DATE, TIMESTAMP), (TIMESTAMP, TIMESTAMPTZ), (DATE, TIMESTAMPTZ)),
+    *((ANY_DATE, ANY_TIMESTAMP), (TIMESTAMP, ANY_TIMESTAMP)),
+    (NUMBERS, array_of(DOUBLE)),
+)

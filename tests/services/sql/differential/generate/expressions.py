@@ -75,6 +75,11 @@ class Expressions:
         type = self.some_type(scope)
         return BIGINT if type.kind is Kind.MAP else type
 
+    def narrower(self, type: Type, probability: float) -> Type:
+        """Sometimes a type that is coerced to `type` where the two meet, and else `type` itself."""
+        options = [narrow for narrow, wide in t.WIDENINGS if wide == type]
+        return self.dice.choice(options) if options and self.dice.chance(probability) else type
+
     def key(self, scope: Scope) -> Expr:
         """Something to sort, group or partition by."""
         return self.value(self.comparable_type(scope), scope, self.dice.choice([0, 0, 0, 1]))
@@ -149,6 +154,8 @@ class Expressions:
             operator = self.dice.choice(["AND", "OR"])
             operands = [self.condition(scope, depth - 1) for _ in range(2)]
             return predicate(f"({{0}} {operator} {{1}})", *operands)
+        if scope.terms and self.dice.chance(0.06):
+            return self.bounds(scope)
         if self.wants_subquery(scope, 0.2):
             return self.subquery_test(scope)
         if self.dice.chance(0.25):
@@ -176,6 +183,12 @@ class Expressions:
             case _:
                 return predicate(f"({{0}} {self.operator()} {{1}})", left, operand())
 
+    def bounds(self, scope: Scope) -> Expr:
+        """Two comparisons of one term with constants, which may repeat or contradict each other."""
+        type = self.comparable_type(scope)
+        template = f"(({{0}} {self.operator()} {{1}}) AND ({{0}} {self.operator()} {{2}}))"
+        return predicate(template, self.leaf(type, scope), constant(self.dice, type), constant(self.dice, type))
+
     def operator(self) -> str:
         return self.dice.choice(COMPARISONS.split("|"))
 
@@ -183,13 +196,15 @@ class Expressions:
         # DuckDB takes a NULL inside a nested value as unknown in IN, ANY and ALL, but not in `=`.
         type = self.some_type(scope)
         type = BIGINT if type.parts else type
-        query = self.subqueries.query([type], scope.for_subquery())
+        types = [type, self.narrower(type, 0.3)]
+        self.dice.shuffle(types)
+        query = self.subqueries.query(types[:1], scope.for_subquery())
         negation = self.dice.choice(["", "NOT "])
         quantified = f"{self.operator()} {self.dice.choice(['ANY', 'ALL'])}"
         operator = self.dice.choice(["EXISTS", "EXISTS", f"{negation}IN", f"{negation}IN", quantified])
         if operator == "EXISTS":
             return Call(BOOLEAN, Template(f"({negation}EXISTS ({{0}}))"), (query,))
-        needle = self.value(type, scope.plain(), self.dice.choice([0, 0, 1]))
+        needle = self.value(types[1], scope.plain(), self.dice.choice([0, 0, 1]))
         return Call(BOOLEAN, Template(f"({{0}} {operator} ({{1}}))"), (needle, query))
 
     def link(self, left: tuple[Expr, ...], right: tuple[Expr, ...]) -> Expr:
@@ -197,7 +212,10 @@ class Expressions:
         shared = [term.type for term in left if any(term.type == other.type for other in right)]
         type = self.dice.choice([type for type in shared if type.kind is not Kind.MAP] or [BIGINT])
         depths = [0, 0, 0, 0, 1]
-        sides = [self.value(type, Scope(terms, subqueries=False), self.dice.choice(depths)) for terms in (left, right)]
+        sides = [
+            self.value(self.narrower(type, 0.1), Scope(left, subqueries=False), self.dice.choice(depths)),
+            self.value(type, Scope(right, subqueries=False), self.dice.choice(depths)),
+        ]
         self.dice.shuffle(sides)
         operator = self.dice.choice(["="] * 4 + ["IS NOT DISTINCT FROM", self.operator(), self.operator()])
         return predicate(f"({{0}} {operator} {{1}})", *sides)

@@ -54,20 +54,19 @@ def conditionals(type: Type) -> Iterator[Function]:
 
 def mixed_types() -> Iterator[Function]:
     """Operands of different types, which the engine must coerce."""
-    small = (*t.SMALL_INTEGERS, t.UNSIGNED)
-    widenings = [(narrow, BIGINT) for narrow in small] + [(narrow, t.ANY_BIGINT) for narrow in t.ANY_INTEGERS[:3]]
-    widenings += [(BIGINT, DOUBLE), (t.FLOAT, DOUBLE), (INT, DECIMAL), (PRICE, DECIMAL), (PRICE, t.ANY_DECIMAL)]
-    widenings += [(DATE, t.TIMESTAMP), (t.TIMESTAMP, t.TIMESTAMPTZ), (DATE, t.TIMESTAMPTZ)]
-    widenings += [(t.ANY_DATE, t.ANY_TIMESTAMP), (t.TIMESTAMP, t.ANY_TIMESTAMP), (DOUBLE, t.ANY_DOUBLE)]
-    for narrow, wide in widenings:
+    for narrow, wide in t.WIDENINGS:
         yield cast(narrow, wide)
         yield Function(wide, (narrow, wide), "coalesce({0}, {1})")
         yield Function(wide, (wide, BOOLEAN, narrow), "CASE WHEN {1} THEN {0} ELSE {2} END")
+        yield Function(wide, (narrow, BOOLEAN, wide), "CASE WHEN {1} THEN {0} ELSE {2} END")
+        if not wide.parts:
+            yield Function(wide, (narrow, wide), "$({0}, {1})", options="greatest|least")
+            yield Function(wide, (narrow, wide), "([{0}, {1}])[$]", options="1|2")
 
     comparable = [(integer, other) for integer in t.ANY_INTEGERS for other in (BIGINT, t.ANY_BIGINT)]
-    comparable += [(INT, DOUBLE), (INT, PRICE), (BIGINT, DECIMAL), (PRICE, DOUBLE), (t.ANY_INT, DOUBLE)]
+    comparable += [(INT, PRICE), (BIGINT, DECIMAL), (PRICE, DOUBLE), (t.ANY_INT, DOUBLE)]
     comparable += [(BIGINT, t.ANY_DECIMAL), (PRICE, t.ANY_DOUBLE), (t.ANY_BIGINT, PRICE), (t.ANY_DATE, t.TIMESTAMP)]
-    for left, right in widenings + comparable:
+    for left, right in (*t.WIDENINGS, *comparable):
         yield Function(BOOLEAN, (left, right), "({0} $ {1})", options=COMPARISONS)
         yield Function(BOOLEAN, (right, left, left), "({0} $ ({1}, {2}))", options="IN|NOT IN")
 
@@ -246,6 +245,8 @@ def arrays(type: Type) -> Iterator[Function]:
         yield Function(element, (type,), "array_$({0})", "list_$({0})", "min|max")
         mapped = "list_transform({0}, lambda x: coalesce(x, {1}))"
         yield Function(type, (type, element), "array_transform({0}, x -> coalesce(x, {1}))", mapped)
+    if element in (BIGINT, DOUBLE):
+        yield Function(type, (type, INT), "array_transform({0}, x -> x + {1})", "list_transform({0}, lambda x: x + {1})")
 
 
 def nested() -> Iterator[Function]:

@@ -132,10 +132,7 @@ class Queries:
         if self.take_room(0.1):
             return self.with_cte(types, outer)
         if self.take_room(0.15):
-            left = self.any_query(types, outer)
-            right = self.any_query([column.type for column in left.columns()], outer)
-            order = self.order(left.columns(), None) if self.dice.chance(0.25) else None
-            return SetOperation(self.dice.choice(SET_OPERATORS), left, right, order)
+            return self.set_operation(types, outer)
         if not is_statement and self.dice.chance(0.07):
             types = types or [BIGINT, self.dice.choice(self.types)]
             rows = [
@@ -143,6 +140,17 @@ class Queries:
             ]
             return Values(tuple(self.name("c") for _ in types), tuple(rows))
         return self.select(types, outer, is_statement)
+
+    def set_operation(self, types: Sequence[Type] | None, outer: tuple[Expr, ...]) -> Query:
+        operator = self.dice.choice(SET_OPERATORS)
+        wide = self.any_query(types, outer)
+        narrow = self.any_query([self.expressions.narrower(column.type, 0.4) for column in wide.columns()], outer)
+        # In Tarn the other operators keep the types of their first input.
+        if operator.startswith("UNION") and self.dice.chance(0.5):
+            operation = SetOperation(operator, narrow, wide)
+        else:
+            operation = SetOperation(operator, wide, narrow)
+        return operation.changed(order=self.order(operation.columns(), None) if self.dice.chance(0.25) else None)
 
     def with_cte(self, types: Sequence[Type] | None, outer: tuple[Expr, ...]) -> Query:
         name = self.name("w")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..datatypes import BIGINT
+from ..datatypes import BIGINT, WIDENINGS
 from .expressions import Column, Expr, Guarded, SortKey, as_key, cast
 from .node import Context, Node, omitting_one
 
@@ -268,7 +268,10 @@ class SetOperation(Query):
         return f"({self.left.sql(context)}) {self.operator} ({self.right.sql(context)}){order}"
 
     def columns(self) -> tuple[Column, ...]:
-        return self.left.columns()
+        pairs = zip(self.left.columns(), self.right.columns(), strict=False)
+        return tuple(
+            left.changed(type=right.type) if (left.type, right.type) in WIDENINGS else left for left, right in pairs
+        )
 
     def without_column(self, index: int) -> Query:
         return self.changed(left=self.left.without_column(index), right=self.right.without_column(index))
