@@ -28,8 +28,6 @@ pub enum Helper {
     First,
     /// Its argument, which the optimizer does not know.
     Opaque,
-    /// Its argument, which is not even known to be a constant if it is one.
-    Varying,
     /// Its argument, in which floats that are equal have the same bits.
     Canonical,
     /// Bytes that sort as a nested value does, with the NULLs inside it last.
@@ -96,7 +94,6 @@ impl ScalarUDFImpl for Helper {
         match self {
             Self::First => "#first",
             Self::Opaque => "opaque",
-            Self::Varying => "varying",
             Self::Canonical => "canonical",
             Self::SortKey => "sort_key",
             Self::Nullable => "nullable",
@@ -110,13 +107,7 @@ impl ScalarUDFImpl for Helper {
     fn signature(&self) -> &Signature {
         static ANY: LazyLock<Signature> =
             LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
-        static VOLATILE: LazyLock<Signature> =
-            LazyLock::new(|| Signature::variadic_any(Volatility::Volatile));
-        if *self == Self::Varying {
-            &VOLATILE
-        } else {
-            &ANY
-        }
+        &ANY
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -148,7 +139,7 @@ impl ScalarUDFImpl for Helper {
             };
         }
         Ok(ColumnarValue::Array(match self {
-            Self::First | Self::Opaque | Self::Varying | Self::Nullable => first,
+            Self::First | Self::Opaque | Self::Nullable => first,
             Self::Canonical => comparable(&first),
             Self::SortKey => sort_keys(&first)?,
             // The optimizer tries a condition on untyped NULLs, to see whether it rejects them.

@@ -70,7 +70,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     // Each of these may put a projection on top of its node, so each gets a walk of its own.
     let node_rewrites = [
         workarounds::hoist_keys,
-        workarounds::hide_key_order,
+        workarounds::hoist_group_keys,
         collect_copies,
         hide_unordered_literals,
         workarounds::limit_before_projecting,

@@ -13,13 +13,16 @@
 //! A sort with a limit sends its scan a filter on its keys. If one key holds another, as in
 //! `ORDER BY a + b, b`, the first keeps column names that may mean something else in the scan.
 
+use std::collections::HashMap;
+
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 
-use crate::helper::Helper;
-use crate::rewrite::{Hoisted, hoist, regroup};
+use crate::rewrite::{Hoisted, hoist};
 
 /// The rule that tells an aggregate that its input is sorted. It gains little, and `last_value`
 /// then overflows an index on a batch without rows.
@@ -80,24 +83,47 @@ fn as_column(key: &Expr, hoisted: &mut Hoisted) -> Expr {
     }
 }
 
-/// Hides from an aggregate that its input is in the order of a key, if it has grouping sets or the
-/// key is nested. DataFusion cannot compare all nested values that are constants.
-pub fn hide_key_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Computes the keys of an aggregate as columns of its input, if it has grouping sets or the key is
+/// nested. Of a column, [`has_fragile_keys`] can hide that it is a constant.
+pub fn hoist_group_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &plan else {
         return Ok(Transformed::no(plan));
     };
     let has_sets = matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]);
-    let hide = |key: Expr| {
-        Ok(
-            if has_sets || key.get_type(aggregate.input.schema())?.is_nested() {
-                Transformed::yes(Helper::Varying.call([key.unalias()]))
-            } else {
-                Transformed::no(key)
-            },
-        )
-    };
-    let hidden = regroup(aggregate, hide, Vec::new(), |_, key| Ok(key))?;
-    Ok(hidden.map_or(Transformed::no(plan), Transformed::yes))
+    let mut keys = Vec::new();
+    for key in grouping_set_to_exprlist(&aggregate.group_expr)? {
+        let is_computed = bare(key).try_as_col().is_none();
+        if is_computed && (has_sets || key.get_type(aggregate.input.schema())?.is_nested()) {
+            keys.push(key.clone());
+        }
+    }
+
+    // A key may be in several sets, and has to be one column in all of them.
+    let mut columns = HashMap::new();
+    hoist(plan, &mut |expr, hoisted| {
+        Ok(match keys.iter().position(|key| *key == expr) {
+            Some(index) => {
+                let column = columns
+                    .entry(index)
+                    .or_insert_with(|| hoisted.column(0, expr.unalias()));
+                Transformed::yes(column.clone())
+            }
+            None => Transformed::no(expr),
+        })
+    })
+}
+
+/// Whether `groups` must not know the order of its input. That is so for grouping sets, and for
+/// nested keys, not all of which DataFusion can compare.
+pub fn has_fragile_keys(groups: &AggregateExec) -> bool {
+    let keys = groups.group_expr();
+    let schema = groups.input().schema();
+    let mut types = keys
+        .expr()
+        .iter()
+        .flat_map(|(key, _)| key.data_type(&schema));
+    groups.mode().input_mode() == AggregateInputMode::Raw
+        && (keys.has_grouping_set() || types.any(|data_type| data_type.is_nested()))
 }
 
 /// Runs DataFusion's rule that drops constant keys, except on grouping sets. There a key is NULL in

@@ -30,6 +30,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use super::computed_keys::has_fragile_keys;
 use crate::fence::{FenceExec, add_fences};
 
 /// Hides the constants and the order of those rows for which they would not hold.
@@ -53,7 +54,10 @@ impl PhysicalOptimizerRule for ForgetAtJoins {
         let rewritten = add_fences(plan, &|plan| {
             if let Some(groups) = plan.downcast_ref::<AggregateExec>() {
                 let has_sets = groups.group_expr().groups().len() > 1;
-                return Ok(forget_if(has_sets, plan));
+                let is_fragile = has_fragile_keys(groups);
+                return plan
+                    .map_children(|input| Ok(forget_if(is_fragile, input)))?
+                    .transform_data(|groups| Ok(forget_if(has_sets, groups)));
             }
             if plan.is::<UnionExec>() {
                 return plan.map_children(|input| {

@@ -73,7 +73,9 @@ pub use self::arrow_casts::{check_arrow_type, replace_arrow_cast};
 pub use self::bit_operators::replace_bit_operator;
 pub use self::clock_changes::add_by_clock;
 pub use self::coarse_timestamps::round_timestamp_bounds;
-pub use self::computed_keys::{SORTED_INPUT_RULE, hide_key_order, hoist_keys, keep_grouping_sets};
+pub use self::computed_keys::{
+    SORTED_INPUT_RULE, hoist_group_keys, hoist_keys, keep_grouping_sets,
+};
 pub use self::date_difference::subtract_dates_as_days;
 pub use self::dictionary_text::{DictionaryText, decode_operands};
 pub use self::distinct_on::{lower_distinct_on, order_distinct_keys};
