@@ -66,6 +66,7 @@ impl AnalyzerRule for CorrectedCoercion {
         let plan = rewrite(plan, |expr, schema| {
             drop_type_hint(expr)
                 .transform_data(|expr| Ok(workarounds::keep_items_nullable(expr)))?
+                .transform_data(|expr| Ok(workarounds::rename_parameters(expr)))?
                 .transform_data(workarounds::similar_to_as_regex)?
                 .transform_data(|expr| semantics::compare_exactly(expr, schema))?
                 .transform_data(|expr| workarounds::decode_operands(expr, schema))?

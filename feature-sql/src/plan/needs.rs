@@ -16,6 +16,10 @@ use super::find::stored_feature;
 use crate::host::Host;
 use crate::stored::{DefinitionKind, Feature, Windowed, column_of};
 
+/// The optimizer merges a chain of projections into one expression, at a cost that grows with the
+/// cube of its length. An alias after this many projections ends the chain.
+const MAX_MERGED_DEPTHS: usize = 8;
+
 /// Some features, and all that they are derived from.
 pub struct Needs {
     /// The features that the call asks for, in its order.
@@ -159,6 +163,9 @@ impl Needs {
                 kept.retain(|column| last_use.get(&column.name).is_none_or(|&last| last > depth));
                 let columns = kept.into_iter().map(Expr::Column).chain(computed);
                 rows = analyzed_projection(state, rows, columns)?;
+            }
+            if (depth + 1) % MAX_MERGED_DEPTHS == 0 {
+                rows = LogicalPlanBuilder::from(rows).alias("#derived")?.build()?;
             }
         }
         Ok(rows)

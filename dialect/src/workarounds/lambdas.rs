@@ -1,0 +1,45 @@
+//! Lambdas whose surroundings the optimizer changes.
+//!
+//! It may move a column into a lambda that has a parameter of the same name, which is an error.
+//!
+//! And the type of an array says whether its items may be NULL. For the result of `array_transform`
+//! that can change when the lambda is simplified, and the nodes above keep the old type.
+
+use datafusion::common::datatype::FieldExt;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::Expr;
+
+use crate::helper::Helper;
+
+/// Gives the parameters of lambdas names that no column has.
+pub fn rename_parameters(mut expr: Expr) -> Transformed<Expr> {
+    const PREFIX: &str = "#parameter ";
+    let names = match &mut expr {
+        Expr::Lambda(lambda) => &mut lambda.params[..],
+        Expr::LambdaVariable(variable) => std::slice::from_mut(&mut variable.name),
+        _ => return Transformed::no(expr),
+    };
+    for name in names.iter_mut().filter(|name| !name.starts_with(PREFIX)) {
+        name.insert_str(0, PREFIX);
+    }
+    if let Expr::LambdaVariable(variable) = &mut expr {
+        variable.field = variable
+            .field
+            .take()
+            .map(|field| field.renamed(&variable.name));
+    }
+    Transformed::yes(expr)
+}
+
+/// Makes the items of a transformed array nullable, whatever the lambda is.
+pub fn keep_items_nullable(mut expr: Expr) -> Transformed<Expr> {
+    if let Expr::HigherOrderFunction(call) = &mut expr
+        && call.func.name() == "array_transform"
+        && let Some(Expr::Lambda(lambda)) = call.args.last_mut()
+        && !Helper::Nullable.is_called_by(&lambda.body)
+    {
+        *lambda.body = Helper::Nullable.call([std::mem::take(&mut *lambda.body)]);
+        return Transformed::yes(expr);
+    }
+    Transformed::no(expr)
+}
