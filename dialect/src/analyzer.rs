@@ -57,6 +57,7 @@ impl AnalyzerRule for CorrectedCoercion {
                     .transform_data(workarounds::check_recursive_casts)?
                     .transform_data(workarounds::keep_key_names)?
                     .transform_data(workarounds::fit_keys_to_frames)?
+                    .transform_data(workarounds::check_frame_edges)?
                     .transform_data(workarounds::unmark_first_tables)?
                     .transform_data(semantics::hoist_volatile_operands)?
                     .transform_data(relocate_subqueries)?
@@ -88,6 +89,7 @@ impl AnalyzerRule for CorrectedCoercion {
         let rewrite_typed = |expr, schema: &DFSchema| {
             semantics::through_utc(expr, schema)?
                 .transform_data(|expr| semantics::from_seconds(expr, schema))?
+                .transform_data(|expr| semantics::to_microseconds(expr, schema))?
                 .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
                 .transform_data(|expr| rewrite_operation(expr, schema))?
                 .transform_data(|expr| semantics::guard_filtered_arguments(expr, schema))

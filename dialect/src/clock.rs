@@ -103,7 +103,8 @@ impl Clock {
         Ok(cast(&sums, instants.data_type())?)
     }
 
-    fn sum(&self, mut tick: i64, interval: IntervalMonthDayNano) -> Option<i64> {
+    /// What [`Self::add`] gives for one instant, or `None` if that is out of range.
+    pub fn sum(&self, mut tick: i64, interval: IntervalMonthDayNano) -> Option<i64> {
         if interval.months != 0 {
             let months = Months::new(interval.months.unsigned_abs());
             tick = self.on_other_day(tick, |time| match interval.months {

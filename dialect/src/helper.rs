@@ -6,6 +6,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryArray, downcast_integer, new_null_array,
 };
 use datafusion::arrow::compute::kernels::bitwise::bitwise_xor;
+use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::compute::{SortOptions, try_binary};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef};
 use datafusion::arrow::error::ArrowError;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use serde::{Deserialize, Serialize};
+use tarn_common::Error;
 use tarn_common::convert::comparable;
 
 use crate::clock::Clock;
@@ -36,6 +38,9 @@ pub enum Helper {
     Nullable,
     /// A timestamp plus an interval, by the clock of the timestamp's zone.
     AddByClock,
+    /// The sort key of a window, which is a time in a zone. It fails if the key plus one of the other
+    /// arguments is a time that the clock skips or repeats.
+    FrameKey,
     Xor,
     ShiftLeft,
     ShiftRight,
@@ -98,6 +103,7 @@ impl ScalarUDFImpl for Helper {
             Self::SortKey => "sort_key",
             Self::Nullable => "nullable",
             Self::AddByClock => "add_by_clock",
+            Self::FrameKey => "frame_key",
             Self::Xor => "xor",
             Self::ShiftLeft => "shift_left",
             Self::ShiftRight => "shift_right",
@@ -149,6 +155,15 @@ impl ScalarUDFImpl for Helper {
                 .any(|operand| operand.data_type().is_null()) =>
             {
                 new_null_array(first.data_type(), first.len())
+            }
+            Self::FrameKey => {
+                for distance in &call.args[1..] {
+                    numeric::add(&first, &distance.to_array(call.number_rows)?).map_err(|_| {
+                        Error::new("an edge of a RANGE frame is a time that the zone's clock skips or repeats")
+                            .with_help(["give the distance in hours, or order by the time AT TIME ZONE 'UTC'"])
+                    })?;
+                }
+                first
             }
             Self::AddByClock => match Clock::of(first.data_type())? {
                 Some(clock) => clock.add(&first, &call.args[1].to_array(call.number_rows)?)?,

@@ -14,7 +14,9 @@ use crate::semantics::{
     DecimalLiterals, Division, FieldCase, IntegerBits, KeepHours, ScaledIntervals,
     corrected_aggregate, interval_extremes, interval_functions,
 };
-use crate::workarounds::{DictionaryText, IndexedAggregates, disable_aggregate_filters, repaired};
+use crate::workarounds::{
+    DictionaryText, IndexedAggregates, disable_aggregate_filters, repaired, repaired_series,
+};
 
 /// Prepares a session for Tarn's SQL. Call it after `with_default_features`.
 ///
@@ -68,8 +70,9 @@ fn install_functions(builder: &mut SessionStateBuilder) {
     scalars.extend(added);
     scalars.push(Arc::new(Helper::First.into()));
     for function in scalars {
-        *function = repaired(function).unwrap_or_else(|| Arc::clone(function));
-        *function = with_size_limit(function).unwrap_or_else(|| Arc::clone(function));
+        for wrap in [repaired, repaired_series, with_size_limit] {
+            *function = wrap(function).unwrap_or_else(|| Arc::clone(function));
+        }
     }
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(interval_extremes());

@@ -25,6 +25,7 @@ mod fence;
 mod functions;
 mod helper;
 mod install;
+mod once;
 mod operands;
 mod operations;
 mod optimizer;

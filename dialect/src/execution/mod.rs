@@ -127,6 +127,7 @@ impl QueryPlanner for TarnQueryPlanner {
         let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
             .create_physical_plan(&plan, session)
             .await?;
+        let operators = workarounds::deduplicate_recursions(operators)?;
         supervise(sort_in_full(operators, memory_limit(&session.task_ctx()))?)
     }
 }

@@ -180,6 +180,19 @@ fn may_change_types(node: &LogicalPlan) -> bool {
             let mut fields = input.schema().fields().iter().zip(union.schema.fields());
             fields.any(|(field, first)| field.data_type() != first.data_type())
         }),
+        // Below a `UNION BY NAME`, a projection claims the types of the first input.
+        LogicalPlan::Projection(projection)
+            if projection
+                .expr
+                .iter()
+                .zip(projection.schema.fields())
+                .any(|(expr, field)| {
+                    expr.get_type(projection.input.schema())
+                        .is_ok_and(|of| of != *field.data_type())
+                }) =>
+        {
+            true
+        }
         // Tarn corrects what DataFusion computes from decimals and times.
         LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => {
             let input = node.inputs()[0].schema();

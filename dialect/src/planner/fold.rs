@@ -289,6 +289,11 @@ impl VisitorMut for Aliases {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        workarounds::tell_unnests_apart(select);
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
         flow(as_subquery(factor))?;

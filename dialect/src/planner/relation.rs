@@ -28,6 +28,7 @@ use super::spelling::{folded, spellings};
 use crate::analyzer::analyzed;
 use crate::semantics::{SharedRows, changing_call, row_wise};
 use crate::syntax::{derived, path, table, table_argument};
+use crate::workarounds::plan_series_in_zone;
 
 /// A question from the planning thread, for the method of `Names` that has the same name.
 pub enum Request {
@@ -143,8 +144,9 @@ impl Relations {
                 ));
             }
             // DataFusion plans its own table functions.
-            (Some(_), _) if self.state.table_functions().contains_key(&name.key()) => {
-                return Ok(None);
+            (Some(arguments), _) if self.state.table_functions().contains_key(&name.key()) => {
+                let rows = plan_series_in_zone(&name.key(), arguments, context)?;
+                return Ok(rows.map(|rows| planned_as(rows, alias.clone())));
             }
             (Some(arguments), _) => {
                 let arguments = arguments

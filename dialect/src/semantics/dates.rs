@@ -26,7 +26,10 @@ impl ExprPlanner for KeepHours {
             Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _) => {
                 interval.nanoseconds != 0
             }
-            _ => matches!(side.get_type(schema), Ok(DataType::Interval(_))),
+            _ => matches!(
+                side.get_type(schema),
+                Ok(DataType::Interval(_) | DataType::Duration(_))
+            ),
         };
         let date = match expr.op {
             BinaryOperator::Plus | BinaryOperator::Minus

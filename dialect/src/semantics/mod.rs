@@ -36,6 +36,8 @@ pub use self::pinned_filters::{is_pinned, push_down_filters};
 pub use self::row_wise::{changing_call, row_wise};
 pub use self::shared_rows::{SharedRows, SharedRowsPlanner, TABLE_FUNCTION_NODE, is_shared};
 pub use self::signed_counts::count_as_bigint;
-pub use self::time::{UTC, declared_casts, from_seconds, in_microseconds, through_utc};
+pub use self::time::{
+    UTC, declared_casts, from_seconds, in_microseconds, through_utc, to_microseconds,
+};
 pub use self::types::SqlTypes;
 pub use self::volatile_operands::hoist_volatile_operands;

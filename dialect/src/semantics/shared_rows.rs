@@ -34,17 +34,17 @@ use datafusion::physical_plan::{
 };
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::TryFutureExt;
+use tarn_common::Shared;
 use tarn_common::spool::Spool;
 use tarn_common::threads::locked;
-use tarn_common::{Error, Shared};
-use tokio::sync::OnceCell;
 
+use crate::once::Once;
 use crate::scope::outer_columns;
 
 /// The name of the logical node that calls a table function.
 pub const TABLE_FUNCTION_NODE: &str = "TableFunction";
 
-type StoredRows = Shared<OnceCell<Result<Spool, Error>>>;
+type StoredRows = Shared<Once<Spool>>;
 
 /// The stored rows of each plan that a statement shares.
 #[derive(Debug, Default)]
@@ -234,12 +234,11 @@ impl ExecutionPlan for SharedRowsExec {
         let input = Arc::clone(&self.input);
         let metrics = SpillMetrics::new(&self.metrics, 0);
         let read = async move {
-            let store = async || {
+            let store = async move {
                 let batches = execute_stream(input, Arc::clone(&context))?;
                 Ok(Spool::of(batches, &context, metrics).await?)
             };
-            let stored = rows.0.get_or_init(store).await;
-            stored.as_ref().map_err(Clone::clone)?.read()
+            rows.0.get(store).await?.read()
         };
         let batches = read.try_flatten_stream();
         Ok(Box::pin(RecordBatchStreamAdapter::new(

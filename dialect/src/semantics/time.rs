@@ -98,3 +98,21 @@ pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
         field.data_type().clone(),
     )))
 }
+
+/// Makes a timestamp of any unit count microseconds when the statement casts it to a number.
+pub fn to_microseconds(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::Cast(Cast { expr: time, field }) | Expr::TryCast(TryCast { expr: time, field }) =
+        &mut expr
+        && field.name() == DECLARED
+        && field.data_type().is_numeric()
+        && let Ok(DataType::Timestamp(unit, zone)) = time.get_type(schema)
+        && unit != TimeUnit::Microsecond
+    {
+        **time = cast(
+            std::mem::take(time),
+            DataType::Timestamp(TimeUnit::Microsecond, zone),
+        );
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
+}

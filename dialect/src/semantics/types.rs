@@ -20,8 +20,13 @@ impl TypePlanner for SqlTypes {
         let name = |data_type: &DataType| {
             if matches!(
                 data_type,
-                DataType::Timestamp(..) | DataType::Date32 | DataType::Decimal128(..)
-            ) {
+                DataType::Timestamp(..)
+                    | DataType::Date32
+                    | DataType::Decimal128(..)
+                    | DataType::Int64
+                    | DataType::Float64
+            ) || data_type.is_nested()
+            {
                 DECLARED
             } else {
                 ""

@@ -24,10 +24,10 @@ use datafusion::physical_plan::{
 use futures::TryStreamExt;
 use tarn_common::batch::batch_bytes;
 use tarn_common::threads::cancelled;
-use tokio::sync::OnceCell;
 use tokio::sync::mpsc::Sender;
 
 use super::template::SubqueryTemplate;
+use crate::once::Once;
 
 /// The size past which a stream clears its cache of results. The cache serves outer rows that
 /// repeat a value.
@@ -42,7 +42,7 @@ pub struct ApplyExec {
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     /// The template over the computed rows of those parts, and the memory that the rows take. The
     /// first stream to need it computes it for all.
-    prepared: Arc<OnceCell<Result<(LogicalPlan, MemoryReservation), tarn_common::Error>>>,
+    prepared: Arc<Once<(LogicalPlan, MemoryReservation)>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -70,16 +70,19 @@ impl ApplyExec {
     }
 
     /// Computes the uncorrelated parts, and puts their rows into the template.
-    async fn prepare(
-        &self,
-        context: &Arc<TaskContext>,
-    ) -> tarn_common::Result<(LogicalPlan, MemoryReservation)> {
-        let memory = MemoryConsumer::new("subquery").register(context.memory_pool());
-        let mut parts = Vec::new();
-        for part in &self.inputs[1..] {
-            parts.push(collect(Arc::clone(part), context, &memory).await?);
-        }
-        Ok((self.template.over(parts.into_iter())?, memory))
+    async fn prepare(&self, context: &Arc<TaskContext>) -> tarn_common::Result<LogicalPlan> {
+        let template = Arc::clone(&self.template);
+        let inputs = self.inputs[1..].to_vec();
+        let context = Arc::clone(context);
+        let prepared = self.prepared.get(async move {
+            let memory = MemoryConsumer::new("subquery").register(context.memory_pool());
+            let mut parts = Vec::new();
+            for part in inputs {
+                parts.push(collect(part, &context, &memory).await?);
+            }
+            Ok((template.over(parts.into_iter())?, memory))
+        });
+        Ok(prepared.await?.0.clone())
     }
 }
 
@@ -162,18 +165,11 @@ impl ApplyStream {
 
         // Plan and run the subquery with the values as constants.
         let ApplyExec {
-            template,
-            state,
-            prepared,
-            ..
+            template, state, ..
         } = &self.exec;
-        let (plan, _) = prepared
-            .get_or_init(|| self.exec.prepare(&self.context))
-            .await
-            .as_ref()
-            .map_err(Clone::clone)?;
+        let plan = self.exec.prepare(&self.context).await?;
         let plan = state
-            .create_physical_plan(&template.bound(plan.clone(), &values)?)
+            .create_physical_plan(&template.bound(plan, &values)?)
             .await?;
         let mut results = collect(plan, &self.context, &self.memory).await?;
         self.memory.try_grow(ScalarValue::size_of_vec(&values))?;

@@ -29,7 +29,7 @@ pub use self::parser::{
 };
 pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
-pub use self::walk::{each_expr, each_relation};
+pub use self::walk::{each_expr, each_query_expr, each_relation};
 pub(crate) use self::walk::{
     each_expr_from_outside, each_expr_in_scope, each_select_expr, has_alias, has_group_by,
     is_aggregate, long_number, numbered_items, path,

@@ -95,6 +95,11 @@ pub fn each_expr(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = expr.visit(&mut Walk::Exprs(found));
 }
 
+/// Like [`each_expr`], for every expression of `query`.
+pub fn each_query_expr(query: &mut Query, found: &mut dyn FnMut(&mut Expr)) {
+    let ControlFlow::Continue(()) = query.visit(&mut Walk::Exprs(found));
+}
+
 /// Like [`each_expr`], but skips subqueries and the parameters of lambdas.
 pub fn each_expr_in_scope(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = expr.visit(&mut Walk::ExprsInScope(found, 0, Vec::new()));

@@ -1,7 +1,8 @@
 //! Days or months added to a time in a zone, if the clock skips or repeats the result.
 //!
 //! ```text
-//! SELECT (TIMESTAMP '2024-03-30 02:30:00' AT TIME ZONE 'Europe/Paris') + INTERVAL '1 day'
+//! SELECT ts + INTERVAL '1 day'
+//! FROM (VALUES (TIMESTAMP '2024-03-30 02:30:00' AT TIME ZONE 'Europe/Paris')) AS t(ts)
 //! DataFusion: error: Timestamp out of range
 //! Tarn: 2024-03-31T03:30:00+02:00
 //! ```

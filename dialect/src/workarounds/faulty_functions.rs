@@ -27,15 +27,18 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, cast, is_null, nullif, take};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
+use tarn_common::convert::micros;
 use tarn_common::times::parse_times;
 
+use super::match_groups::regexp_match;
 use super::partial_times::with_patterns;
+use crate::clock::ticks;
 use crate::texts::map_text;
 use crate::wrapped::{Invoke, TEXT_MEASURES, is_wrapped, wrapped};
 
@@ -45,9 +48,12 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         _ if is_wrapped(function) => return None,
         "array_position" => array_position,
         "array_sort" => array_sort,
+        "date_trunc" => date_trunc,
         "get_field" => get_field,
         "make_array" => make_array,
         "map_extract" => map_extract,
+        "regexp_match" => regexp_match,
+        "to_unixtime" => to_unixtime,
         "regexp_instr" => regexp_instr,
         "regexp_replace" => regexp_replace,
         "round" | "trunc" => round,
@@ -57,11 +63,12 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         | "to_timestamp_millis"
         | "to_timestamp_micros"
         | "to_timestamp_nanos" => to_time,
-        // Wrapping is enough for these. It hides what DataFusion claims about them, such as that
-        // `date_trunc` keeps an order when a clock is set back. It also lets them take structs.
-        "array_max" | "array_min" | "log" | "power" | "date_trunc" | "array_has"
-        | "array_append" | "array_prepend" | "array_remove" | "array_remove_all"
-        | "array_positions" => ScalarUDF::invoke_with_args,
+        // Wrapping is enough for these. It hides what DataFusion claims about them, and lets
+        // them take structs.
+        "array_max" | "array_min" | "log" | "power" | "array_has" | "array_append"
+        | "array_prepend" | "array_remove" | "array_remove_all" | "array_positions" => {
+            ScalarUDF::invoke_with_args
+        }
         name if TEXT_MEASURES.contains(&name) => ScalarUDF::invoke_with_args,
         _ => return None,
     };
@@ -77,6 +84,19 @@ pub fn repair_call(mut expr: Expr) -> Result<Transformed<Expr>> {
         return Ok(Transformed::yes(expr));
     }
     Ok(Transformed::no(expr))
+}
+
+/// The stock function also computes with the number behind a NULL, which may overflow. And it claims
+/// to keep an order, even when a clock is set back.
+fn date_trunc(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if let ColumnarValue::Array(times) = &mut call.args[1]
+        && times.null_count() > 0
+        && matches!(times.data_type(), DataType::Timestamp(..))
+    {
+        let zeroed: Int64Array = ticks(times)?.unary_opt(Some);
+        *times = cast(&zeroed, times.data_type())?;
+    }
+    stock.invoke_with_args(call)
 }
 
 /// Takes one step of the path at a time. A map's key also gets the type of the map's keys.
@@ -270,5 +290,21 @@ fn check_day_counts(days: &dyn Array) -> Result<()> {
         .with_help(["for a number such as 20240131, write to_date(CAST(n AS STRING), '%Y%m%d')"])
         .into()),
         None => Ok(()),
+    }
+}
+
+/// Before 1970, the stock function rounds up to the next second.
+fn to_unixtime(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    match &call.args[..] {
+        [times]
+            if times.data_type().is_string()
+                || matches!(times.data_type(), DataType::Timestamp(..)) =>
+        {
+            let times = micros(&times.to_array(call.number_rows)?)?;
+            let times = times.as_primitive::<TimestampMicrosecondType>();
+            let seconds: Int64Array = times.unary(|micros| micros.div_euclid(1_000_000));
+            Ok(ColumnarValue::Array(Arc::new(seconds)))
+        }
+        _ => stock.invoke_with_args(call),
     }
 }

@@ -25,11 +25,13 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, WindowFrameBound, WindowFrameUnits, cast,
+    Expr, ExprSchemable, LogicalPlan, WindowFrameBound, WindowFrameUnits, cast, lit,
 };
 use tarn_common::Error;
 use tarn_common::convert::decoded;
 
+use crate::clock::Clock;
+use crate::helper::Helper;
 use crate::rewrite::map_columns;
 
 /// Gives a window's sort key a type that can hold the distances of its frames. It runs before
@@ -67,14 +69,57 @@ pub fn fit_keys_to_frames(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
         return Ok(plan);
     };
 
-    // The calls of one node share their sort, so the key changes in all of them.
-    map_columns(plan.data, &mut |expr| {
+    replace_key(plan.data, &coarse, &cast(coarse.clone(), to))
+}
+
+/// Makes a window fail if an edge of a frame is a time that the clock of its zone skips or repeats.
+/// DataFusion would let such a frame reach to the end of the partition.
+pub fn check_frame_edges(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let mut zoned_key = None;
+    let mut distances = Vec::new();
+    for expr in &window.window_expr {
+        if let Expr::WindowFunction(call) = expr.clone().unalias()
+            && let (frame, [key]) = (&call.params.window_frame, &call.params.order_by[..])
+            && frame.units == WindowFrameUnits::Range
+            && Clock::of(&key.expr.get_type(window.input.schema())?)?.is_some()
+        {
+            for bound in [&frame.start_bound, &frame.end_bound] {
+                if let WindowFrameBound::Preceding(ScalarValue::Utf8(Some(distance)))
+                | WindowFrameBound::Following(ScalarValue::Utf8(Some(distance))) = bound
+                    && let Ok(span) = parse_interval_month_day_nano(distance)
+                    && (span.months, span.days) != (0, 0)
+                {
+                    let is_earlier = matches!(bound, WindowFrameBound::Preceding(_)) == key.asc;
+                    let span = if is_earlier {
+                        span.wrapping_neg()
+                    } else {
+                        span
+                    };
+                    distances.push(lit(ScalarValue::IntervalMonthDayNano(Some(span))));
+                    zoned_key = Some(key.expr.clone());
+                }
+            }
+        }
+    }
+    let Some(key) = zoned_key else {
+        return Ok(Transformed::no(plan));
+    };
+    distances.insert(0, key.clone());
+    replace_key(plan, &key, &Helper::FrameKey.call(distances))
+}
+
+/// Replaces a key in all the calls of a window, since they share their sort.
+fn replace_key(window: LogicalPlan, old: &Expr, new: &Expr) -> Result<Transformed<LogicalPlan>> {
+    map_columns(window, &mut |expr| {
         expr.transform_down(|mut part| {
             if let Expr::WindowFunction(call) = &mut part {
                 let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
                 let keys = call.params.partition_by.iter_mut().chain(order);
-                for key in keys.filter(|key| **key == coarse) {
-                    *key = cast(coarse.clone(), to.clone());
+                for key in keys.filter(|key| *key == old) {
+                    *key = new.clone();
                 }
             }
             Ok(Transformed::yes(part))

@@ -19,17 +19,21 @@
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spanned, Value};
-use tarn_common::{Error, Position, Result};
+use tarn_common::{Error, Position, Result, same_name};
 
 use super::grouping_names::name;
-use crate::syntax::{each_expr_in_scope, is_aggregate, numbered_items};
+use crate::syntax::{each_expr, each_expr_in_scope, first_of, is_aggregate, numbered_items};
 
 /// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
 pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> Result<()> {
     let GroupByExpr::Expressions(groups, _) = &mut select.group_by else {
+        if is_total(&select.projection, aggregates) {
+            select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
+        }
         return Ok(());
     };
     for mut group in std::mem::take(groups) {
+        hide_named_number(&group, &mut select.projection);
         if let Expr::Cube(sets) | Expr::Rollup(sets) | Expr::GroupingSets(sets) = &mut group {
             for key in sets.iter_mut().flatten() {
                 resolve_position(key, &select.projection, aggregates)?;
@@ -41,11 +45,56 @@ pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> R
             resolve_position(&mut group.clone(), &select.projection, aggregates)?;
         }
         match group {
-            Expr::Tuple(keys) if !keys.is_empty() => groups.extend(keys),
+            Expr::Tuple(keys) if keys.is_empty() => groups.push(Expr::GroupingSets(vec![keys])),
+            Expr::Tuple(keys) => groups.extend(keys),
             other => groups.push(listed_sets(&other).map_or(other, Expr::GroupingSets)),
         }
     }
     Ok(())
+}
+
+/// Whether `items` are aggregates and constants. `GROUP BY ALL` then has no key, and gives a row even
+/// for no input.
+fn is_total(items: &[SelectItem], aggregates: &HashSet<String>) -> bool {
+    let mut values = Vec::from_iter(numbered_items(items).cloned());
+    let has_wildcard = values.len() < items.len();
+    values.retain_mut(|value| !has_aggregate(value, aggregates));
+    let mut varies = false;
+    for value in &mut values {
+        each_expr(value, &mut |part| {
+            varies |= matches!(
+                part,
+                Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Function(_)
+            );
+        });
+    }
+    !has_wildcard && values.len() < items.len() && !varies
+}
+
+fn has_aggregate(value: &mut Expr, aggregates: &HashSet<String>) -> bool {
+    let mut found = false;
+    each_expr_in_scope(value, &mut |part| found |= is_aggregate(part, aggregates));
+    found
+}
+
+/// If `key` is the alias of a number, keeps DataFusion from taking that number for a position.
+fn hide_named_number(key: &Expr, items: &mut [SelectItem]) {
+    fn is_number(value: &Expr) -> bool {
+        match value {
+            Expr::Nested(expr) | Expr::UnaryOp { expr, .. } => is_number(expr),
+            other => {
+                matches!(other, Expr::Value(literal) if matches!(literal.value, Value::Number(..)))
+            }
+        }
+    }
+    for item in items {
+        if let (Expr::Identifier(name), SelectItem::ExprWithAlias { expr, alias }) = (key, item)
+            && same_name(&name.value, &alias.value)
+            && is_number(expr)
+        {
+            *expr = first_of(expr.clone(), expr.clone());
+        }
+    }
 }
 
 /// If `key` is a position, replaces it with that item of the select list.
@@ -66,11 +115,7 @@ fn resolve_position(
             return Err(error.at(Position::of(key.span())));
         };
         let mut value = value.clone();
-        let mut has_aggregate = false;
-        each_expr_in_scope(&mut value, &mut |part| {
-            has_aggregate |= is_aggregate(part, aggregates)
-        });
-        if has_aggregate {
+        if has_aggregate(&mut value, aggregates) {
             let error = Error::new(format!(
                 "cannot group by item {position} of the select list, which has an aggregate"
             ));

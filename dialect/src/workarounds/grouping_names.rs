@@ -96,7 +96,7 @@ fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
     }
 }
 
-fn is_column(expr: &Expr) -> bool {
+pub(super) fn is_column(expr: &Expr) -> bool {
     matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
 }
 

@@ -94,7 +94,11 @@ fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<Str
     });
     // A name in an aggregate or a window is never an alias.
     let is_window = matches!(key, Expr::Function(call) if call.over.is_some());
-    (clashes || has_subquery) && (!uses_alias || is_window || is_aggregate(key, aggregates))
+    if uses_alias {
+        is_window || is_aggregate(key, aggregates)
+    } else {
+        clashes || has_subquery
+    }
 }
 
 /// Whether the select list has a cast of the column `name`, which gets that column's name.

@@ -1,6 +1,14 @@
 //! Lambdas whose surroundings the optimizer changes.
 //!
-//! It may move a column into a lambda that has a parameter of the same name, which is an error.
+//! It may move a column into a lambda that has a parameter of the same name:
+//!
+//! ```text
+//! SET datafusion.sql_parser.dialect = 'databricks';
+//! SELECT y FROM (SELECT column1 AS y FROM (VALUES (1), (2)))
+//! WHERE array_has(array_transform(make_array(10), column1 -> column1 + y), 11)
+//! DataFusion: error: ambiguous
+//! Tarn: 1
+//! ```
 //!
 //! And the type of an array says whether its items may be NULL. For the result of `array_transform`
 //! that can change when the lambda is simplified, and the nodes above keep the old type.

@@ -26,11 +26,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Union, cast};
+use tarn_common::convert::exactly_expr;
 use tarn_common::{Error, type_name};
 
 use crate::columns::columns_of;
@@ -230,15 +231,20 @@ pub fn refuse_number_as_date(mut expr: Expr, schema: &DFSchema) -> Result<Transf
     Ok(Transformed::no(expr))
 }
 
-/// Refuses a float or a decimal as the key for a map of integers. Coercion drops its fraction.
-pub fn refuse_fractional_key(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Expr::ScalarFunction(call) = &expr
-        && let ("map_extract", [_, key]) = (call.func.name(), &call.args[..])
-        && key.get_type(schema)?.is_integer()
+/// Refuses a key that coercion would round to the type of a map's keys.
+pub fn refuse_fractional_key(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarFunction(call) = &mut expr
+        && let ("map_extract", [_, key]) = (call.func.name(), &mut call.args[..])
+        && let to = key.get_type(schema)?
+        && (to.is_integer() || to.is_decimal())
         && let Some(written) = coerced_value(key)
         && let Ok(from) = written.get_type(schema)
         && (from.is_floating() || from.is_decimal())
     {
+        if to.is_decimal() {
+            *key = exactly_expr(written.clone(), &Field::new("key", to, true));
+            return Ok(Transformed::yes(expr));
+        }
         let message = format!("a map with integer keys has no {} key", type_name(&from));
         return Err(Error::new(message).into());
     }

@@ -1,5 +1,13 @@
 //! A join sends its scan a filter with the least and the greatest key. DataFusion cannot find those
-//! among maps, and fails.
+//! among maps, and fails:
+//!
+//! ```text
+//! COPY (SELECT value AS k FROM range(3)) TO 'nested_join_keys.parquet';
+//! CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'nested_join_keys.parquet';
+//! SELECT count(*) FROM (SELECT k FROM t LIMIT 1) AS a JOIN t AS b ON MAP {a.k: 1} = MAP {b.k: 1}
+//! DataFusion: error: Min/Max accumulator not implemented
+//! Tarn: 1
+//! ```
 
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;

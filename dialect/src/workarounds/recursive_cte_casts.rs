@@ -19,6 +19,8 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use tarn_common::convert::exactly_expr;
 
+use crate::operands::DECLARED;
+
 /// Makes the casts on the second branch of a recursive CTE fail on a value that they would
 /// truncate.
 pub fn check_recursive_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -43,13 +45,14 @@ pub fn check_recursive_casts(plan: LogicalPlan) -> Result<Transformed<LogicalPla
 }
 
 /// The replacement for `expr`, if it is a cast to `column` that can drop a fraction or a time of
-/// day.
+/// day, also inside an array or a struct.
 fn checked_cast(expr: &Expr, column: &Field, input: &DFSchema) -> Result<Option<Expr>> {
     let Expr::Cast(cast) = expr.clone().unalias() else {
         return Ok(None);
     };
     let truncates = match (cast.expr.get_type(input)?, column.data_type()) {
         (DataType::Timestamp(..), DataType::Date32) => true,
+        (from, _) if from.is_nested() => cast.field.name() != DECLARED,
         (from, to) => from.is_numeric() && !from.is_integer() && to.is_integer(),
     };
     Ok(truncates.then(|| exactly_expr(*cast.expr, &column.clone().with_nullable(true))))

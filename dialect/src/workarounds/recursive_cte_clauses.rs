@@ -7,7 +7,7 @@
 //! Tarn: 2
 //! ```
 
-use datafusion::sql::sqlparser::ast::{Query, SetExpr, SetOperator, Spanned};
+use datafusion::sql::sqlparser::ast::{Query, SetExpr, SetOperator, SetQuantifier, Spanned};
 use tarn_common::{Error, Position, Result, same_name};
 
 use crate::syntax::{each_relation, query_of};
@@ -30,7 +30,16 @@ pub fn keep_cte_clauses(query: &mut Query) -> Result<()> {
             || inner.limit_clause.is_some()
             || inner.fetch.is_some()
             || !inner.pipe_operators.is_empty();
-        if !is_union || !ends_in_clause && inner.with.is_none() {
+        let is_by_name = matches!(
+            *inner.body,
+            SetExpr::SetOperation {
+                set_quantifier: SetQuantifier::ByName
+                    | SetQuantifier::AllByName
+                    | SetQuantifier::DistinctByName,
+                ..
+            }
+        );
+        if !is_union || !ends_in_clause && !is_by_name && inner.with.is_none() {
             continue;
         }
 
@@ -44,6 +53,9 @@ pub fn keep_cte_clauses(query: &mut Query) -> Result<()> {
         if !is_recursive {
             // In parentheses, it is planned as any other query.
             *inner = query_of(SetExpr::Query(Box::new(inner.clone())));
+        } else if is_by_name {
+            let error = Error::new("a recursive CTE matches its columns by position, not BY NAME");
+            return Err(error.at(Position::of(cte.alias.span())));
         } else if ends_in_clause {
             let error = Error::new("a recursive CTE cannot end in ORDER BY, LIMIT or OFFSET");
             let error = error.with_help(["put the clause in the query that reads it"]);

@@ -40,6 +40,8 @@ pub fn alias_repeated_names(items: &mut [SelectItem]) {
         each_expr_in_scope(&mut bare, &mut |part| {
             if let Expr::Cast { expr, .. } | Expr::Nested(expr) = part {
                 *part = std::mem::replace(&mut **expr, Expr::value(Value::Null));
+            } else if let Expr::TypedString(typed) = part {
+                *part = Expr::Value(typed.value.clone());
             }
         });
         let named = &bare;

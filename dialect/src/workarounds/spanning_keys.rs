@@ -7,6 +7,8 @@
 //! DataFusion: 1
 //! Tarn: 0
 //! ```
+//!
+//! It also loses a key that has been simplified to a constant.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
@@ -24,7 +26,7 @@ pub fn keep_spanning_keys(
         let spans = match node {
             LogicalPlan::Join(join) if join.join_type == JoinType::Inner => {
                 let mut keys = join.on.iter().flat_map(|(left, right)| [left, right]);
-                keys.any(|key| !is_of_one_table(key, node))
+                keys.any(|key| !key.any_column_refs() || !is_of_one_table(key, node))
             }
             _ => false,
         };

@@ -1,4 +1,4 @@
-//! `lag` and `lead` with a default that is not a constant, or has a fraction.
+//! `lag` and `lead` with a default that is not a plain constant, or has a fraction.
 //!
 //! ```text
 //! SELECT lag(x, 1, -x) OVER (ORDER BY x) FROM (VALUES (1), (2)) AS t(x)
@@ -42,10 +42,15 @@ pub fn lower_window_default(expr: &mut Expr) {
             Expr::Identifier(_)
                 | Expr::CompoundIdentifier(_)
                 | Expr::Function(_)
+                | Expr::TypedString(_)
                 | Expr::Subquery(_)
                 | Expr::Exists { .. }
                 | Expr::InSubquery { .. }
         );
+        if let Expr::Cast { data_type, .. } = part {
+            varies |= tarn_common::data_type(data_type)
+                .is_ok_and(|to| !to.is_integer() && !to.is_string());
+        }
         if let Expr::Value(literal) = part
             && let Value::Number(digits, _) = &literal.value
         {

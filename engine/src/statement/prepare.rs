@@ -1,15 +1,17 @@
 //! `PREPARE`, `EXECUTE` and `DEALLOCATE`.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::parser::Statement as Stock;
 use datafusion::sql::sqlparser::ast::{self, Expr};
-use tarn_common::convert::exactly;
+use tarn_common::convert::{exactly, is_text};
 use tarn_common::wording::counted;
-use tarn_common::{Error, Name, Outcome, Result};
+use tarn_common::{Error, Name, Outcome, Result, data_type, type_name};
 use tarn_dialect::planner::{plan_constant, plan_statement};
-use tarn_dialect::syntax::{HelpTopic, Parser};
+use tarn_dialect::syntax::{HelpTopic, Parser, each_query_expr, parse};
 
 use super::kind::Allowed;
 use super::stock::StockStatement;
@@ -111,7 +113,7 @@ fn not_prepared(name: &str) -> Error {
 
 /// Plans the prepared query `name`, with `arguments` in place of its parameters.
 async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result<LogicalPlan> {
-    let statement = names
+    let mut statement = names
         .context
         .session
         .local()
@@ -119,7 +121,7 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
         .get(&name.to_lowercase())
         .cloned()
         .ok_or_else(|| not_prepared(name))?;
-    let prepare = planned(names, statement)
+    let prepare = planned(names, statement.clone())
         .await
         .map_err(|error| error.within(format_args!("statement {name}")))?;
 
@@ -137,9 +139,10 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
     }
 
     // If the type of every parameter is known, convert each argument to it without loss.
-    let values = arguments.into_iter().enumerate().map(|(index, argument)| {
+    let mut values = Vec::new();
+    for (index, argument) in arguments.into_iter().enumerate() {
         let value = plan_constant(&names.context.state, argument)?;
-        Ok(
+        values.push(
             match prepare
                 .fields
                 .get(index)
@@ -151,11 +154,50 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
                 )?,
                 None => value,
             },
-        )
+        );
+    }
+
+    // Plan it again with the types of the values. Without, `coalesce(n, $1)` takes the type of `n`.
+    if let ast::Statement::Prepare {
+        statement: query, ..
+    } = &mut statement
+        && let ast::Statement::Query(query) = &mut **query
+    {
+        cast_placeholders(query, &values);
+    }
+    let plan = Arc::unwrap_or_clone(planned(names, statement).await?.input);
+    Ok(plan.replace_params_with_values(&ParamValues::from(values))?)
+}
+
+/// Casts each placeholder to the type of its value, if SQL has a name for that very type.
+fn cast_placeholders(query: &mut ast::Query, values: &[ScalarValue]) {
+    let sql_type = |mark: &str| {
+        let index = mark
+            .strip_prefix('$')?
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(1)?;
+        let of = values.get(index)?.data_type();
+        let sql = parse(&type_name(&of), |parser| {
+            Ok(parser.sql().parse_data_type()?)
+        })
+        .ok()?;
+        (is_text(&of) || data_type(&sql).ok()? == of).then_some(sql)
+    };
+    each_query_expr(query, &mut |expr| {
+        if let Expr::Value(literal) = &*expr
+            && let ast::Value::Placeholder(mark) = &literal.value
+            && let Some(data_type) = sql_type(mark)
+        {
+            *expr = Expr::Cast {
+                kind: ast::CastKind::Cast,
+                expr: Box::new(expr.clone()),
+                data_type,
+                array: false,
+                format: None,
+            };
+        }
     });
-    Ok((*prepare.input)
-        .clone()
-        .replace_params_with_values(&ParamValues::from(values.collect::<Result<Vec<_>>>()?))?)
 }
 
 fn deallocate(context: &Context, name: &str) -> Result<Outcome> {

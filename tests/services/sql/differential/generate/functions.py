@@ -221,7 +221,8 @@ def times() -> Iterator[Function]:
     local = "timezone('$', timezone('UTC', {0}))"
     zones = "Europe/Paris|America/New_York|Asia/Kolkata"
     yield Function(t.TIMESTAMP, (t.TIMESTAMPTZ,), "to_local_time({0} AT TIME ZONE '$')", local, zones)
-    yield Function(t.TIMESTAMP, (BIGINT,), "CAST({0} AS TIMESTAMP)", "make_timestamp(CAST({0} AS BIGINT) * 1000000)")
+    from_seconds = "make_timestamp(CAST(CAST({0} AS HUGEINT) * 1000000 AS BIGINT))"
+    yield Function(t.TIMESTAMP, (BIGINT,), "CAST({0} AS TIMESTAMP)", from_seconds)
     yield Function(INTERVAL, (INTERVAL, INTERVAL), "({0} $ {1})", options="+|-")
     yield Function(INTERVAL, (INTERVAL, INT), "({0} * {1})")
     yield Function(INTERVAL, (INTERVAL,), "(-{0})")
@@ -246,7 +247,9 @@ def arrays(type: Type) -> Iterator[Function]:
         mapped = "list_transform({0}, lambda x: coalesce(x, {1}))"
         yield Function(type, (type, element), "array_transform({0}, x -> coalesce(x, {1}))", mapped)
     if element in (BIGINT, DOUBLE):
-        yield Function(type, (type, INT), "array_transform({0}, x -> x + {1})", "list_transform({0}, lambda x: x + {1})")
+        yield Function(
+            type, (type, INT), "array_transform({0}, x -> x + {1})", "list_transform({0}, lambda x: x + {1})"
+        )
 
 
 def nested() -> Iterator[Function]:
