@@ -85,7 +85,8 @@ impl Helper {
     }
 }
 
-fn sort_keys(values: &ArrayRef) -> Result<ArrayRef> {
+/// What [`Helper::SortKey`] computes.
+pub fn sort_keys(values: &ArrayRef) -> Result<ArrayRef> {
     let options = SortOptions::default().asc().nulls_last();
     let field = SortField::new_with_options(values.data_type().clone(), options);
     let rows = RowConverter::new(vec![field])?.convert_columns(&[comparable(values)])?;

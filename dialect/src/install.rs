@@ -12,7 +12,7 @@ use crate::helper::Helper;
 use crate::optimizer::patch_rules;
 use crate::semantics::{
     DecimalLiterals, Division, FieldCase, IntegerBits, KeepHours, ScaledIntervals,
-    corrected_aggregate, interval_extremes, interval_functions,
+    corrected_aggregate, extremes, interval_functions, with_item_order,
 };
 use crate::workarounds::{
     DictionaryText, IndexedAggregates, disable_aggregate_filters, repaired, repaired_series,
@@ -70,12 +70,12 @@ fn install_functions(builder: &mut SessionStateBuilder) {
     scalars.extend(added);
     scalars.push(Arc::new(Helper::First.into()));
     for function in scalars {
-        for wrap in [repaired, repaired_series, with_size_limit] {
+        for wrap in [repaired, repaired_series, with_item_order, with_size_limit] {
             *function = wrap(function).unwrap_or_else(|| Arc::clone(function));
         }
     }
     let aggregates = builder.aggregate_functions().get_or_insert_default();
-    aggregates.extend(interval_extremes());
+    aggregates.extend(extremes());
     for function in aggregates {
         *function = corrected_aggregate(function).unwrap_or_else(|| Arc::clone(function));
     }

@@ -19,8 +19,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::interval_extremes::interval_extreme;
+use super::extremes::{extreme_for, has_own_order};
 use super::interval_lengths::{INTERVAL, NANOSECONDS, lengths};
+use crate::helper::Helper;
 use crate::operands::compared_operands;
 
 /// The functions that plans with intervals call.
@@ -30,6 +31,10 @@ pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
 
 pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
+}
+
+fn needs_key(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.get_type(schema).is_ok_and(|of| has_own_order(&of))
 }
 
 /// An expression for the length of `interval` in nanoseconds.
@@ -50,23 +55,26 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => {
             compared_operands(&mut expr)
         }
-        // These become a CASE that picks the argument with the greatest or least length.
+        // These become a CASE that picks the argument with the greatest or least key.
         Expr::ScalarFunction(call)
             if ["greatest", "least"].contains(&call.name())
-                && call
-                    .args
-                    .iter()
-                    .all(|argument| is_interval(argument, schema)) =>
+                && call.args.iter().all(|argument| needs_key(argument, schema)) =>
         {
-            let lengths = Vec::from_iter(call.args.iter().map(|argument| length(argument, schema)));
-            let extreme = call.func.call(lengths.clone());
-            let mut cases = lengths.into_iter().zip(&call.args);
+            let keys = Vec::from_iter(call.args.iter().map(|argument| {
+                if is_interval(argument, schema) {
+                    length(argument, schema)
+                } else {
+                    Helper::SortKey.call([argument.clone()])
+                }
+            }));
+            let extreme = call.func.call(keys.clone());
+            let mut cases = keys.into_iter().zip(&call.args);
             let Some((first, value)) = cases.next() else {
                 return Ok(Transformed::no(expr));
             };
             let mut chosen = when(first.eq(extreme.clone()), value.clone());
-            for (length, value) in cases {
-                chosen = chosen.when(length.eq(extreme.clone()), value.clone());
+            for (key, value) in cases {
+                chosen = chosen.when(key.eq(extreme.clone()), value.clone());
             }
             return chosen.end().map(Transformed::yes);
         }
@@ -129,23 +137,23 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
     Ok(Transformed::new_transformed(expr, changed))
 }
 
-/// Makes `min` and `max` of intervals go by length. Returns the arguments that are only compared.
+/// Makes `min` and `max` go by Tarn's order. Returns the arguments that are only compared.
 fn aggregated_keys<'a>(
     function: &mut Arc<AggregateUDF>,
     arguments: &'a mut [Expr],
     is_distinct: bool,
     schema: &DFSchema,
 ) -> Vec<&'a mut Expr> {
+    if arguments.iter().any(|value| needs_key(value, schema))
+        && let Some(extreme) = extreme_for(function)
+    {
+        *function = extreme;
+    }
     let mut intervals = Vec::from_iter(
         arguments
             .iter_mut()
             .filter(|value| is_interval(value, schema)),
     );
-    if !intervals.is_empty()
-        && let Some(extreme) = interval_extreme(function)
-    {
-        *function = extreme;
-    }
     if !(is_distinct && function.name() == "count") {
         intervals.clear();
     }

@@ -99,19 +99,23 @@ pub fn from_seconds(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
     )))
 }
 
-/// Makes a timestamp of any unit count microseconds when the statement casts it to a number.
+/// Makes a timestamp, or the difference of two, count microseconds when the statement casts it to a number.
 pub fn to_microseconds(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if let Expr::Cast(Cast { expr: time, field }) | Expr::TryCast(TryCast { expr: time, field }) =
         &mut expr
         && field.name() == DECLARED
         && field.data_type().is_numeric()
-        && let Ok(DataType::Timestamp(unit, zone)) = time.get_type(schema)
-        && unit != TimeUnit::Microsecond
     {
-        **time = cast(
-            std::mem::take(time),
-            DataType::Timestamp(TimeUnit::Microsecond, zone),
-        );
+        let micros = match time.get_type(schema) {
+            Ok(DataType::Timestamp(unit, zone)) if unit != TimeUnit::Microsecond => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone)
+            }
+            Ok(DataType::Duration(unit)) if unit != TimeUnit::Microsecond => {
+                DataType::Duration(TimeUnit::Microsecond)
+            }
+            _ => return Ok(Transformed::no(expr)),
+        };
+        **time = cast(std::mem::take(time), micros);
         return Ok(Transformed::yes(expr));
     }
     Ok(Transformed::no(expr))

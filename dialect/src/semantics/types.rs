@@ -18,15 +18,8 @@ pub struct SqlTypes;
 impl TypePlanner for SqlTypes {
     fn plan_type_field(&self, sql: &Sql) -> DfResult<Option<FieldRef>> {
         let name = |data_type: &DataType| {
-            if matches!(
-                data_type,
-                DataType::Timestamp(..)
-                    | DataType::Date32
-                    | DataType::Decimal128(..)
-                    | DataType::Int64
-                    | DataType::Float64
-            ) || data_type.is_nested()
-            {
+            let is_time = matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
+            if is_time || data_type.is_numeric() || data_type.is_nested() {
                 DECLARED
             } else {
                 ""

@@ -112,7 +112,7 @@ pub fn takes_pairs(name: &str) -> bool {
 
 /// Refuses what DataFusion would ignore, or panic on.
 fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), Error> {
-    if is_distinct && takes_pairs(name) {
+    if is_distinct && (takes_pairs(name) || name == "nth_value") {
         return Err(Error::new(format!("{name} does not take DISTINCT")));
     }
     let is_too_many = |argument: &Expr| match argument {

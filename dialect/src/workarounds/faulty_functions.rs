@@ -33,10 +33,11 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
-use tarn_common::convert::micros;
+use tarn_common::convert::{comparable, micros};
 use tarn_common::times::parse_times;
 
 use super::match_groups::regexp_match;
+use super::null_arrays;
 use super::partial_times::with_patterns;
 use crate::clock::ticks;
 use crate::texts::map_text;
@@ -46,6 +47,11 @@ use crate::wrapped::{Invoke, TEXT_MEASURES, is_wrapped, wrapped};
 pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
     let invoke: Invoke = match function.name() {
         _ if is_wrapped(function) => return None,
+        "array_append" | "array_prepend" => null_arrays::on_visible,
+        "array_has_all" | "array_has_any" => null_arrays::has_items,
+        "array_length" => null_arrays::array_length,
+        "array_repeat" => null_arrays::array_repeat,
+        "map" => null_arrays::map,
         "array_position" => array_position,
         "array_sort" => array_sort,
         "date_trunc" => date_trunc,
@@ -65,10 +71,8 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         | "to_timestamp_nanos" => to_time,
         // Wrapping is enough for these. It hides what DataFusion claims about them, and lets
         // them take structs.
-        "array_max" | "array_min" | "log" | "power" | "array_has" | "array_append"
-        | "array_prepend" | "array_remove" | "array_remove_all" | "array_positions" => {
-            ScalarUDF::invoke_with_args
-        }
+        "array_max" | "array_min" | "log" | "power" | "array_has" | "array_remove"
+        | "array_remove_all" | "array_positions" => ScalarUDF::invoke_with_args,
         name if TEXT_MEASURES.contains(&name) => ScalarUDF::invoke_with_args,
         _ => return None,
     };
@@ -170,7 +174,11 @@ fn map_extract(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarVa
         return stock.invoke_with_args(call);
     };
     let keys = call.args[1].to_array(call.number_rows)?;
-    let compare = make_comparator(maps.keys(), &keys, SortOptions::default())?;
+    let compare = make_comparator(
+        &comparable(maps.keys()),
+        &comparable(&keys),
+        SortOptions::default(),
+    )?;
     let found = maps
         .value_offsets()
         .windows(2)
@@ -269,6 +277,13 @@ fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue>
         }
         [texts, _, ..] if texts.data_type().is_string() && stock.name() != "to_date" => {
             with_patterns(stock, call)
+        }
+        [times]
+            if matches!(times.data_type(), DataType::Timestamp(..))
+                && stock.name() == "to_timestamp_seconds" =>
+        {
+            let result_type = call.return_type().clone();
+            to_unixtime(stock, call)?.cast_to(&result_type, None)
         }
         [days] if days.data_type().is_numeric() && stock.name() == "to_date" => {
             check_day_counts(&days.to_array(call.number_rows)?)?;

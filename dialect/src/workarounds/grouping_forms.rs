@@ -22,13 +22,15 @@ use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spa
 use tarn_common::{Error, Position, Result, same_name};
 
 use super::grouping_names::name;
-use crate::syntax::{each_expr, each_expr_in_scope, first_of, is_aggregate, numbered_items};
+use crate::syntax::{
+    each_expr_in_scope, first_of, function_name, is_aggregate, number, numbered_items,
+};
 
 /// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
 pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> Result<()> {
     let GroupByExpr::Expressions(groups, _) = &mut select.group_by else {
-        if is_total(&select.projection, aggregates) {
-            select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
+        if let Some(keys) = keys_of_all(&select.projection, aggregates) {
+            select.group_by = GroupByExpr::Expressions(keys, Vec::new());
         }
         return Ok(());
     };
@@ -53,22 +55,37 @@ pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> R
     Ok(())
 }
 
-/// Whether `items` are aggregates and constants. `GROUP BY ALL` then has no key, and gives a row even
-/// for no input.
-fn is_total(items: &[SelectItem], aggregates: &HashSet<String>) -> bool {
-    let mut values = Vec::from_iter(numbered_items(items).cloned());
-    let has_wildcard = values.len() < items.len();
-    values.retain_mut(|value| !has_aggregate(value, aggregates));
-    let mut varies = false;
-    for value in &mut values {
-        each_expr(value, &mut |part| {
-            varies |= matches!(
-                part,
-                Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Function(_)
-            );
-        });
+/// The keys of `GROUP BY ALL`, unless DataFusion finds them itself. It takes a window function for a
+/// key, and also constants, so that a total has no row for no input.
+fn keys_of_all(items: &[SelectItem], aggregates: &HashSet<String>) -> Option<Vec<Expr>> {
+    let values = Vec::from_iter(numbered_items(items).cloned());
+    if values.len() < items.len() {
+        return None;
     }
-    !has_wildcard && values.len() < items.len() && !varies
+    let (mut keys, mut is_aggregated, mut has_window) = (Vec::new(), false, false);
+    for (mut value, position) in values.into_iter().zip(1..) {
+        let (mut is_window, mut varies) = (false, false);
+        each_expr_in_scope(&mut value, &mut |part| match part {
+            Expr::Function(call) => {
+                is_window |= call.over.is_some();
+                varies |= ["rand", "random", "uuid", "unnest"].contains(&&*function_name(call));
+            }
+            Expr::Identifier(_)
+            | Expr::CompoundIdentifier(_)
+            | Expr::Subquery(_)
+            | Expr::Exists { .. }
+            | Expr::InSubquery { .. } => varies = true,
+            _ => {}
+        });
+        has_window |= is_window;
+        if has_aggregate(&mut value, aggregates) {
+            is_aggregated = true;
+        } else if varies && !is_window {
+            keys.push(number(position));
+        }
+    }
+    let is_total = is_aggregated && keys.is_empty();
+    (is_total || has_window && !keys.is_empty()).then_some(keys)
 }
 
 fn has_aggregate(value: &mut Expr, aggregates: &HashSet<String>) -> bool {

@@ -48,6 +48,7 @@ mod negated_intervals;
 mod nested_casts;
 mod nested_join_keys;
 mod nested_laterals;
+mod null_arrays;
 mod null_peers;
 mod null_safe_joins;
 mod order_by_expressions;

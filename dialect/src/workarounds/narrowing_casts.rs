@@ -66,7 +66,8 @@ use datafusion::logical_expr::{
 use tarn_common::convert::{decoded, shortest_digits};
 use tarn_common::times::{check_range, null_out_of_range, parse_times};
 
-use super::nested_casts::{check_fields_kept, relabeled, relabeled_type};
+use super::nested_casts::{check_map_keys, check_parts, relabeled, relabeled_type};
+use super::null_arrays::visible;
 use crate::operands::DECLARED;
 
 /// Replaces a cast that DataFusion gets wrong with a call of [`NarrowingCast`].
@@ -86,8 +87,11 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
     };
     let to = field.data_type();
     let or_null = matches!(expr, Expr::TryCast(_));
-    if let (Ok(from), true) = (value.get_type(schema), field.name() != DECLARED) {
-        check_fields_kept(&from, to)?;
+    let is_declared = field.name() == DECLARED;
+    if let Ok(from) = value.get_type(schema)
+        && from.is_nested()
+    {
+        check_parts(&from, to, is_declared)?;
     }
     let is_narrow = value
         .get_type(schema)
@@ -95,7 +99,10 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
         .is_ok_and(|from| match scale(&from).zip(scale(to)) {
             Some((before, after)) => after < before || or_null || loses_range(&from, to),
             None => match (&from, to) {
-                _ if from.is_nested() => relabeled_type(&from, to) != from,
+                _ if from.is_nested() => {
+                    to.is_nested() && is_declared && from != *to
+                        || relabeled_type(&from, to) != from
+                }
                 (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
                 (_, DataType::Boolean) => from.is_numeric() || from.is_string(),
                 (_, DataType::Date32 | DataType::Date64) if from.is_numeric() => true,
@@ -187,8 +194,12 @@ impl ScalarUDFImpl for NarrowingCast {
         };
 
         if values.data_type().is_nested() {
-            let values = ColumnarValue::Array(relabeled(&values, &self.to)?);
-            return values.cast_to(&self.to, Some(&options));
+            let values = ColumnarValue::Array(relabeled(&visible(&values)?, &self.to)?);
+            let converted = values
+                .cast_to(&self.to, Some(&options))?
+                .into_array(call.number_rows)?;
+            check_map_keys(&converted)?;
+            return Ok(converted.into());
         }
         if values.data_type().is_string() && self.to.is_temporal() {
             return Ok(parse_times(&values, &self.to, self.or_null)?.into());

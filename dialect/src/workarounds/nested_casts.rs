@@ -11,12 +11,15 @@
 //!
 //! It also reads a timestamp without a zone as a local time, where Tarn reads it as UTC.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayData, ArrayRef, make_array};
+use datafusion::arrow::array::{ArrayData, ArrayRef, AsArray, make_array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::common::Result;
 use tarn_common::{Error, same_name, type_name};
+
+use crate::helper::sort_keys;
 
 /// The type that a value of `from` must be given, without changing it, before its cast to `to`.
 pub(super) fn relabeled_type(from: &DataType, to: &DataType) -> DataType {
@@ -90,28 +93,51 @@ pub(super) fn relabeled(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(make_array(with_type(&values.to_data(), &data_type)?))
 }
 
-/// Refuses a cast that coercion added, if it would drop a field of a struct.
-pub(super) fn check_fields_kept(from: &DataType, to: &DataType) -> Result<()> {
+/// Refuses a cast between nested types that would drop a field, unless the statement wrote it, or that
+/// would convert between times and numbers in another unit than a plain cast.
+pub(super) fn check_parts(from: &DataType, to: &DataType, is_declared: bool) -> Result<(), Error> {
+    let is_time = |of: &DataType| matches!(of, DataType::Timestamp(..) | DataType::Duration(_));
+    let names = || [from, to].map(type_name);
     match (from, to) {
         (DataType::Struct(fields), DataType::Struct(targets)) => {
-            fields.iter().try_for_each(|field| {
-                let Some(target) = counterpart(field, fields, targets) else {
-                    let message = format!(
-                        "{} and {} have different fields",
-                        type_name(to),
-                        type_name(from)
-                    );
-                    return Err(Error::new(message)
-                        .with_help(["CAST one to the type of the other"])
-                        .into());
-                };
-                check_fields_kept(field.data_type(), target.data_type())
-            })
+            for field in fields {
+                if let Some(target) = counterpart(field, fields, targets) {
+                    check_parts(field.data_type(), target.data_type(), is_declared)?;
+                } else if !is_declared {
+                    let [from, to] = names();
+                    let error = Error::new(format!("{to} and {from} have different fields"));
+                    return Err(error.with_help(["CAST one to the type of the other"]));
+                }
+            }
+            Ok(())
         }
         // The key and the value of a map go by position.
         (DataType::Map(..), _) => Ok(()),
+        _ if is_time(from) && to.is_numeric() || from.is_numeric() && is_time(to) => {
+            let [from, to] = names();
+            let error = Error::new(format!(
+                "inside an array or a struct, {from} cannot be cast to {to}"
+            ));
+            Err(error.with_help(["cast each value, as with array_transform"]))
+        }
         _ => item(from).zip(item(to)).map_or(Ok(()), |(from, to)| {
-            check_fields_kept(from.data_type(), to.data_type())
+            check_parts(from.data_type(), to.data_type(), is_declared)
         }),
     }
+}
+
+/// Refuses maps in which a cast has made two keys equal.
+pub(super) fn check_map_keys(values: &ArrayRef) -> Result<()> {
+    let Some(maps) = values.as_map_opt() else {
+        return Ok(());
+    };
+    let keys = sort_keys(maps.keys())?;
+    let keys = keys.as_binary::<i32>();
+    for ends in maps.value_offsets().windows(2) {
+        let mut seen = HashSet::new();
+        if !(ends[0]..ends[1]).all(|entry| seen.insert(keys.value(entry as usize))) {
+            return Err(Error::new("the cast makes two keys of a map equal").into());
+        }
+    }
+    Ok(())
 }

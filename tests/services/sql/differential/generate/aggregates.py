@@ -20,6 +20,8 @@ def aggregates() -> Iterator[Function]:
     for type in t.SCALARS:
         yield from [Function(type, (type,), PLAIN, options="min|max")] * 2
     for type in t.NESTED:
+        if type.kind is not Kind.MAP:
+            yield Function(type, (type,), PLAIN, options="min|max")
         if type.kind is Kind.ARRAY:
             yield Function(type, type.parts, "array_agg({distinct}{0}{order}){tail}")
     for type in (*t.SMALL_INTEGERS, t.ANY_TINYINT, t.ANY_SMALLINT):

@@ -47,7 +47,7 @@ def conditionals(type: Type) -> Iterator[Function]:
     yield Function(type, (BIGINT, type, type, type), "CASE {0} WHEN 1 THEN {1} WHEN $ THEN {2} ELSE {3} END", "", "1|2")
     yield Function(type, (type, type), "coalesce({0}, {1})")
     yield Function(type, (type, type, type), "coalesce({0}, {1}, {2})")
-    if not type.parts:
+    if type.kind is not Kind.MAP:
         yield Function(type, (type, type), "nullif({0}, {1})")
         yield Function(type, (type, type), "$({0}, {1})", options="greatest|least")
 
