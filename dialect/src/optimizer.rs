@@ -29,7 +29,7 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 7] = [
+const CORRECTED: [(&str, Correction); 8] = [
     (
         "common_sub_expression_eliminate",
         workarounds::merge_equal_windows,
@@ -44,6 +44,7 @@ const CORRECTED: [(&str, Correction); 7] = [
         "extract_equijoin_predicate",
         workarounds::extract_equal_keys,
     ),
+    ("optimize_projections", workarounds::keep_repeated_steps),
     ("propagate_empty_relation", workarounds::name_last_input),
     ("push_down_filter", push_down_filters),
 ];

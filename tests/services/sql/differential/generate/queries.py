@@ -79,6 +79,8 @@ class Queries:
             return self.top_values()
         if self.dice.chance(0.04):
             return self.top_groups()
+        if self.dice.chance(0.04):
+            return self.steps()
         if self.dice.chance(0.03):
             limit, offset = self.dice.randrange(6), self.dice.choice([0, 0, 1, 3])
             return CountOfLimit(self.any_query(None, ()), limit, offset)
@@ -90,6 +92,19 @@ class Queries:
         scope = Scope(tuple(self.dice.sample(relation.columns, self.dice.randint(1, 2))), subqueries=False)
         where = self.expressions.condition(scope, self.dice.choice([0, 0, 1, 2]))
         return Select((Item(relation.columns[0], "id"),), relation.source, where)
+
+    def steps(self) -> Query:
+        """Nested subqueries without aliases, which give the same columns new values, often in the same way."""
+        query = self.any_query(None, ())
+        columns = query.columns()
+        scope = Scope(columns, subqueries=False)
+        items: tuple[Item, ...] = ()
+        for _ in range(self.dice.randint(2, 4)):
+            if not items or self.dice.chance(0.5):
+                items = tuple(Item(self.expressions.value(column.type, scope, 1), column.name) for column in columns)
+            where = self.expressions.condition(scope, 0) if self.dice.chance(0.2) else None
+            query = Select(items, Derived(query, "", False), where)
+        return query
 
     def top_values(self) -> Query:
         """A sort on a single key with a limit, which has optimizations that a sort with tie-breakers does not."""

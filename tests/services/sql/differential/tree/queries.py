@@ -57,13 +57,16 @@ class Scan(Source):
 class Derived(Source):
     query: Query
     alias: str
+    """Empty if it has none."""
     lateral: bool = False
 
     def sql(self, context: Context) -> str:
-        return f"{'LATERAL ' if self.lateral else ''}({self.query.sql(context)}) AS {self.alias}"
+        alias = f" AS {self.alias}" if self.alias else ""
+        return f"{'LATERAL ' if self.lateral else ''}({self.query.sql(context)}){alias}"
 
     def row_key(self) -> tuple[str, ...]:
-        return tuple(f"{self.alias}.{column.name}" for column in self.query.columns())
+        qualifier = f"{self.alias}." if self.alias else ""
+        return tuple(qualifier + column.name for column in self.query.columns())
 
     def simpler(self) -> Iterator[Node]:
         if self.lateral:
