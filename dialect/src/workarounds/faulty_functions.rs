@@ -27,19 +27,17 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, cast, is_null, nullif, take};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
-use tarn_common::convert::{comparable, micros};
-use tarn_common::times::parse_times;
+use tarn_common::convert::comparable;
 
 use super::match_groups::regexp_match;
 use super::null_arrays;
-use super::partial_times::with_patterns;
-use crate::clock::ticks;
+use super::time_functions::{date_trunc, to_time, to_unixtime};
 use crate::texts::map_text;
 use crate::wrapped::{Invoke, TEXT_MEASURES, is_wrapped, wrapped};
 
@@ -88,19 +86,6 @@ pub fn repair_call(mut expr: Expr) -> Result<Transformed<Expr>> {
         return Ok(Transformed::yes(expr));
     }
     Ok(Transformed::no(expr))
-}
-
-/// The stock function also computes with the number behind a NULL, which may overflow. And it claims
-/// to keep an order, even when a clock is set back.
-fn date_trunc(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    if let ColumnarValue::Array(times) = &mut call.args[1]
-        && times.null_count() > 0
-        && matches!(times.data_type(), DataType::Timestamp(..))
-    {
-        let zeroed: Int64Array = ticks(times)?.unary_opt(Some);
-        *times = cast(&zeroed, times.data_type())?;
-    }
-    stock.invoke_with_args(call)
 }
 
 /// Takes one step of the path at a time. A map's key also gets the type of the map's keys.
@@ -250,76 +235,25 @@ fn escape_dollars(replacement: &str) -> String {
 }
 
 /// The stock functions multiply by a power of ten, which overflows for a number that has no places
-/// to round.
+/// to round, and underflows for more digits than any number has.
 fn round(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     let rows = call.number_rows;
-    let values = match &call.args[..] {
-        [values, _] if values.data_type() == DataType::Float64 => values.to_array(rows)?,
+    let (values, places) = match &call.args[..] {
+        [values, places] if values.data_type() == DataType::Float64 => (
+            values.to_array(rows)?,
+            cast(&places.to_array(rows)?, &DataType::Int64)?,
+        ),
         _ => return stock.invoke_with_args(call),
     };
+    let values = values.as_primitive::<Float64Type>();
+    let places = places.as_primitive::<Int64Type>();
     let rounded: ArrayRef = stock.invoke_with_args(call)?.into_array(rows)?;
     let rounded = rounded.as_primitive::<Float64Type>();
-    let pairs = rounded
-        .values()
-        .iter()
-        .zip(values.as_primitive::<Float64Type>().values());
-    let finite = pairs.map(|(&rounded, &value)| if rounded.is_finite() { rounded } else { value });
+    let finite = (0..rows).map(|row| match (rounded.value(row), values.value(row)) {
+        (rounded, _) if rounded.is_finite() => rounded,
+        (_, value) if value.is_finite() && places.value(row) < -308 => 0.0,
+        (_, value) => value,
+    });
     let finite = Float64Array::new(finite.collect(), rounded.nulls().cloned());
     Ok(ColumnarValue::Array(Arc::new(finite)))
-}
-
-/// Without a pattern, the stock functions read fewer forms of text than a cast does.
-fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    match &call.args[..] {
-        [texts] if texts.data_type().is_string() => {
-            let texts = texts.to_array(call.number_rows)?;
-            Ok(parse_times(&texts, call.return_type(), false)?.into())
-        }
-        [texts, _, ..] if texts.data_type().is_string() && stock.name() != "to_date" => {
-            with_patterns(stock, call)
-        }
-        [times]
-            if matches!(times.data_type(), DataType::Timestamp(..))
-                && stock.name() == "to_timestamp_seconds" =>
-        {
-            let result_type = call.return_type().clone();
-            to_unixtime(stock, call)?.cast_to(&result_type, None)
-        }
-        [days] if days.data_type().is_numeric() && stock.name() == "to_date" => {
-            check_day_counts(&days.to_array(call.number_rows)?)?;
-            stock.invoke_with_args(call)
-        }
-        _ => stock.invoke_with_args(call),
-    }
-}
-
-/// `to_date` counts days from 1970, so it would take 20240131 for a day of the year 57385.
-fn check_day_counts(days: &dyn Array) -> Result<()> {
-    const LAST_DAY_OF_9999: i64 = 2_932_896;
-    let days = cast(days, &DataType::Int64)?;
-    let mut days = days.as_primitive::<Int64Type>().iter().flatten();
-    match days.find(|&day| day > LAST_DAY_OF_9999) {
-        Some(day) => Err(Error::new(format!(
-            "to_date reads a number as days since 1970, and {day} days end past the year 9999"
-        ))
-        .with_help(["for a number such as 20240131, write to_date(CAST(n AS STRING), '%Y%m%d')"])
-        .into()),
-        None => Ok(()),
-    }
-}
-
-/// Before 1970, the stock function rounds up to the next second.
-fn to_unixtime(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    match &call.args[..] {
-        [times]
-            if times.data_type().is_string()
-                || matches!(times.data_type(), DataType::Timestamp(..)) =>
-        {
-            let times = micros(&times.to_array(call.number_rows)?)?;
-            let times = times.as_primitive::<TimestampMicrosecondType>();
-            let seconds: Int64Array = times.unary(|micros| micros.div_euclid(1_000_000));
-            Ok(ColumnarValue::Array(Arc::new(seconds)))
-        }
-        _ => stock.invoke_with_args(call),
-    }
 }

@@ -66,6 +66,7 @@ mod sliding_floats;
 mod sorts_below_limits;
 mod spanning_keys;
 mod struct_field_pushdown;
+mod time_functions;
 mod time_series;
 mod top_groups;
 mod union_names;
