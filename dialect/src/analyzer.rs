@@ -12,7 +12,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use tarn_common::{Error, ErrorKind};
 
-use crate::operands::drop_type_hint;
+use crate::operands::{drop_type_hint, unmark_settled_cast};
 use crate::operations::rewrite_operation;
 use crate::rewrite::rewrite;
 use crate::subqueries::{
@@ -92,6 +92,7 @@ impl AnalyzerRule for CorrectedCoercion {
                 .transform_data(|expr| semantics::to_microseconds(expr, schema))?
                 .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
                 .transform_data(|expr| rewrite_operation(expr, schema))?
+                .transform_data(|expr| Ok(unmark_settled_cast(expr)))?
                 .transform_data(|expr| semantics::guard_filtered_arguments(expr, schema))
         };
         Ok(rewrite(plan, rewrite_typed)?

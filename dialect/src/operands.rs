@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Cast, Expr, Operator, cast};
+use datafusion::logical_expr::{Cast, Expr, Operator, TryCast, cast};
 
 /// The name of the field of a cast that the statement wrote, as opposed to one that coercion added.
 pub const DECLARED: &str = "declared";
@@ -66,4 +66,18 @@ pub fn unmark_cast(expr: Expr) -> Transformed<Expr> {
         }
         other => Transformed::no(other),
     }
+}
+
+/// Takes the mark off a cast whose type needs it only in the first analysis. A marked cast cannot be
+/// sent to a cluster.
+pub fn unmark_settled_cast(mut expr: Expr) -> Transformed<Expr> {
+    if let Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) = &mut expr
+        && field.name() == DECLARED
+        && !field.data_type().is_temporal()
+        && !field.data_type().is_decimal()
+    {
+        *field = Field::clone(field).with_name("").into();
+        return Transformed::yes(expr);
+    }
+    Transformed::no(expr)
 }
