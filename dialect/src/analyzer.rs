@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::optimizer::AnalyzerRule;
@@ -176,14 +176,8 @@ pub fn analyzed_around(
                 .any(|part| is_same_node(part, &projection.input)) =>
         {
             let schema = Arc::new(DFSchema::clone(projection.input.schema()));
-            let placeholder = Arc::new(LogicalPlan::EmptyRelation(EmptyRelation {
-                produce_one_row: false,
-                schema: Arc::clone(&schema),
-            }));
-            set_aside.push((
-                schema,
-                std::mem::replace(&mut projection.input, placeholder),
-            ));
+            let stand_in = Arc::new(placeholder(Arc::clone(&schema)));
+            set_aside.push((schema, std::mem::replace(&mut projection.input, stand_in)));
             Ok(Transformed::yes(LogicalPlan::Projection(projection)))
         }
         LogicalPlan::Subquery(_) => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
@@ -209,6 +203,14 @@ pub fn analyzed_around(
         return Err(Error::of_kind(ErrorKind::Internal, message));
     }
     Ok(whole.data)
+}
+
+/// A plan without rows, which stands for one with this schema while the nodes above it are analyzed.
+pub fn placeholder(schema: DFSchemaRef) -> LogicalPlan {
+    LogicalPlan::EmptyRelation(EmptyRelation {
+        produce_one_row: false,
+        schema,
+    })
 }
 
 /// Whether `node` is `part`, or a copy of it. DataFusion's planner copies each table's plan, and a

@@ -20,13 +20,11 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{
-    Case, EmptyRelation, Expr, ExprSchemable, LogicalPlan, Projection, ident, lit,
-};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, Projection, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, SetExpr};
 
-use crate::analyzer::CorrectedCoercion;
+use crate::analyzer::{CorrectedCoercion, placeholder};
 use crate::operands::type_hint;
 use crate::syntax::{derived, query_of, select_all};
 
@@ -205,13 +203,6 @@ fn may_change_types(node: &LogicalPlan) -> bool {
         }
         _ => false,
     }
-}
-
-fn placeholder(schema: DFSchemaRef) -> LogicalPlan {
-    LogicalPlan::EmptyRelation(EmptyRelation {
-        produce_one_row: false,
-        schema,
-    })
 }
 
 fn final_schema(plan: LogicalPlan) -> Result<DFSchemaRef> {

@@ -42,12 +42,11 @@ pub(super) fn on_visible(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Res
 /// If no row of its second argument has an item, the stock function gives no NULLs.
 pub(super) fn has_items(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     let rows = call.number_rows;
-    let nulls_of = |index: usize| {
-        call.args[index]
-            .to_array(rows)
-            .map(|lists| lists.logical_nulls())
+    let nulls_of = |index: usize| match &call.args[index] {
+        ColumnarValue::Array(lists) => lists.logical_nulls(),
+        ColumnarValue::Scalar(list) => list.is_null().then(|| NullBuffer::new_null(rows)),
     };
-    let nulls = NullBuffer::union(nulls_of(0)?.as_ref(), nulls_of(1)?.as_ref());
+    let nulls = NullBuffer::union(nulls_of(0).as_ref(), nulls_of(1).as_ref());
     let found = stock.invoke_with_args(call)?.into_array(rows)?;
     let nulls = NullBuffer::union(nulls.as_ref(), found.nulls());
     let found = BooleanArray::new(found.as_boolean().values().clone(), nulls);

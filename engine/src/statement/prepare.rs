@@ -138,6 +138,10 @@ async fn bound(names: &Resolver<'_>, name: &str, arguments: Vec<Expr>) -> Result
         )));
     }
 
+    if arguments.is_empty() {
+        return Ok(Arc::unwrap_or_clone(prepare.input));
+    }
+
     // If the type of every parameter is known, convert each argument to it without loss.
     let mut values = Vec::new();
     for (index, argument) in arguments.into_iter().enumerate() {

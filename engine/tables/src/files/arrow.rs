@@ -12,7 +12,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::PartitionStream;
 use tarn_common::batch::with_columns;
-use tarn_common::{Error, Result, same_name};
+use tarn_common::{Error, Result};
 
 use super::{DataFile, Listing};
 
@@ -27,12 +27,7 @@ pub async fn arrow_table(listing: Listing) -> Result<Arc<dyn TableProvider>> {
         Ok::<_, Error>(reader.schema())
     });
     let stored = Schema::new(nullable_fields(&*stored.await??));
-
-    // A partition folder takes precedence over a column of the same name in the files.
-    let is_kept = |&index: &usize| {
-        let mut partitions = listing.partition_columns.iter();
-        partitions.all(|column| !same_name(column.name(), stored.field(index).name()))
-    };
+    let is_kept = |&index: &usize| !listing.is_partition_column(stored.field(index).name());
     let kept = Vec::from_iter((0..stored.fields().len()).filter(is_kept));
     let fields = nullable_fields(&stored.project(&kept)?)
         .into_iter()

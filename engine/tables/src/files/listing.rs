@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use object_store::path::Path as ObjectPath;
-use tarn_common::{Error, Result};
+use tarn_common::{Error, Result, same_name};
 
 use super::Format;
 use super::format::DELTA_LOG;
@@ -75,6 +75,13 @@ fn local_paths(location: &Path) -> Result<(Vec<PathBuf>, bool)> {
 }
 
 impl Listing {
+    /// Whether folders give the column `name`. Some writers keep it in the files as well, and the
+    /// folders' values take precedence.
+    pub fn is_partition_column(&self, name: &str) -> bool {
+        let mut columns = self.partition_columns.iter();
+        columns.any(|column| same_name(column.name(), name))
+    }
+
     /// Lists the file, folder or pattern `source`. Without a `format`, the extensions decide it.
     pub async fn of(source: &Location, format: Option<Format>) -> Result<Self> {
         // Find every file, and the folder below which the path does not spell out their names.

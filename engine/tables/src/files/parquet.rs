@@ -79,13 +79,7 @@ impl ParquetTable {
                     .map_err(|error| error.within(file.path.display()))?;
             }
         }
-        // Some writers keep a partition's column in its files as well.
-        fields.retain(|field| {
-            listing
-                .partition_columns
-                .iter()
-                .all(|column| !same_name(column.name(), field.name()))
-        });
+        fields.retain(|field| !listing.is_partition_column(field.name()));
         let schema = TableSchema::builder(Arc::new(Schema::new(fields)))
             .with_table_partition_cols(listing.partition_columns)
             .build();

@@ -147,14 +147,14 @@ impl TextTable {
     /// Reads the files once. Columns that are `declared` as text or decimals are left as text.
     pub async fn open(
         state: &SessionState,
-        listing: Listing,
+        mut listing: Listing,
         options: &TextOptions,
         declared: Option<&Schema>,
     ) -> Result<Self> {
         // Gather evidence from every value of every file. An empty CSV file is left out.
         let mut files = Vec::new();
         let mut found = SeenColumns::default();
-        for file in listing.files {
+        for file in std::mem::take(&mut listing.files) {
             let mut file = TextFile {
                 file,
                 dialect: None,
@@ -218,13 +218,7 @@ impl TextTable {
             }
         }
 
-        // A partition folder takes precedence over a column of the same name in the files.
-        columns.retain(|column| {
-            listing
-                .partition_columns
-                .iter()
-                .all(|other| !same_name(other.name(), &column.name))
-        });
+        columns.retain(|column| !listing.is_partition_column(&column.name));
         if columns.is_empty() {
             return Err(Error::new("the file is empty, so it has no columns"));
         }
