@@ -133,9 +133,7 @@ fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             .transform_data(|expr| workarounds::widen_rounded(expr, schema))
     };
     let of_node = |node| {
-        workarounds::as_doubles_in_node(node)?
-            .transform_data(workarounds::keep_zone_in_union)?
-            .transform_data(workarounds::forget_unnested_keys)
+        workarounds::as_doubles_in_node(node)?.transform_data(workarounds::keep_zone_in_union)
     };
     rewrite(plan, of_expr)?.transform_data(|plan| plan.transform_up_with_subqueries(of_node))
 }

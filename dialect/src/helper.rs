@@ -22,6 +22,7 @@ use tarn_common::Error;
 use tarn_common::convert::comparable;
 
 use crate::clock::Clock;
+use crate::interval_lengths::justified;
 
 /// One of the functions. All but `SortKey` return the type of their first argument.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub enum Helper {
     Opaque,
     /// Its argument, in which floats that are equal have the same bits.
     Canonical,
-    /// Bytes that sort as a nested value does, with the NULLs inside it last.
+    /// Bytes that sort as a nested value does, with the NULLs inside it last and intervals by length.
     SortKey,
     /// Its argument, which is not known to be free of NULLs if it is.
     Nullable,
@@ -89,7 +90,8 @@ impl Helper {
 pub fn sort_keys(values: &ArrayRef) -> Result<ArrayRef> {
     let options = SortOptions::default().asc().nulls_last();
     let field = SortField::new_with_options(values.data_type().clone(), options);
-    let rows = RowConverter::new(vec![field])?.convert_columns(&[comparable(values)])?;
+    let rows =
+        RowConverter::new(vec![field])?.convert_columns(&[comparable(&justified(values)?)])?;
     let (offsets, bytes, _) = rows.try_into_binary()?.into_parts();
     let nulls = values.logical_nulls();
     Ok(Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?))

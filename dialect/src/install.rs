@@ -12,7 +12,7 @@ use crate::helper::Helper;
 use crate::optimizer::patch_rules;
 use crate::semantics::{
     DecimalLiterals, Division, FieldCase, IntegerBits, KeepHours, ScaledIntervals,
-    corrected_aggregate, extremes, interval_functions, with_item_order,
+    corrected_aggregate, extremes, interval_functions,
 };
 use crate::workarounds::{
     DictionaryText, IndexedAggregates, disable_aggregate_filters, repaired, repaired_series,
@@ -70,7 +70,7 @@ fn install_functions(builder: &mut SessionStateBuilder) {
     scalars.extend(added);
     scalars.push(Arc::new(Helper::First.into()));
     for function in scalars {
-        for wrap in [repaired, repaired_series, with_item_order, with_size_limit] {
+        for wrap in [repaired, repaired_series, with_size_limit] {
             *function = wrap(function).unwrap_or_else(|| Arc::clone(function));
         }
     }

@@ -15,12 +15,12 @@ pub fn rewrite_operation(expr: Expr, schema: &DFSchema) -> Result<Transformed<Ex
         .transform_data(|expr| workarounds::replace_arrow_cast(expr, schema))?
         .transform_data(|expr| workarounds::replace_narrowing_cast(expr, schema))?
         .transform_data(|expr| workarounds::round_timestamp_bounds(expr, schema))?
+        .transform_data(workarounds::repair_call)?
         .transform_data(|expr| semantics::compare_by_length(expr, schema))?
         .transform_data(|expr| workarounds::canonical_operands(expr, schema))?
         .transform_data(|expr| workarounds::replace_bit_operator(expr, schema))?
         .transform_data(|expr| workarounds::repair_aggregate(expr, schema))?
-        .transform_data(workarounds::repair_call)?
         .transform_data(workarounds::check_frame)?
-        .transform_data(workarounds::keep_null_from_match)?
+        .transform_data(|expr| workarounds::keep_pattern(expr, schema))?
         .transform_data(workarounds::guard_in_lists)
 }

@@ -16,10 +16,10 @@ use tarn_common::{Error, ErrorKind, Result};
 
 use crate::analyzer::{CompleteAggregates, CorrectedCoercion};
 use crate::fence::{Fenced, Fences};
-use crate::semantics::push_down_filters;
+use crate::semantics::{keep_distinct_intervals, push_down_filters};
 use crate::spilling_join::SpillLargeJoins;
 use crate::subqueries::UnnestSubqueries;
-use crate::workarounds::{self, SORTED_INPUT_RULE, STRUCT_FIELD_RULES};
+use crate::workarounds::{self, KEY_RULES, SORTED_INPUT_RULE, STRUCT_FIELD_RULES};
 
 const TYPE_COERCION: &str = "type_coercion";
 const JOIN_SELECTION: &str = "join_selection";
@@ -29,7 +29,7 @@ type Correction =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>>;
 
 /// The logical rules that Tarn corrects.
-const CORRECTED: [(&str, Correction); 8] = [
+const CORRECTED: [(&str, Correction); 10] = [
     (
         "common_sub_expression_eliminate",
         workarounds::merge_equal_windows,
@@ -39,6 +39,7 @@ const CORRECTED: [(&str, Correction); 8] = [
         "eliminate_group_by_constant",
         workarounds::keep_grouping_sets,
     ),
+    ("eliminate_join", workarounds::keep_random_duplicates),
     ("eliminate_outer_join", workarounds::skip_long_inlining),
     (
         "extract_equijoin_predicate",
@@ -47,10 +48,14 @@ const CORRECTED: [(&str, Correction); 8] = [
     ("optimize_projections", workarounds::keep_repeated_steps),
     ("propagate_empty_relation", workarounds::name_last_input),
     ("push_down_filter", push_down_filters),
+    (
+        "single_distinct_aggregation_to_group_by",
+        keep_distinct_intervals,
+    ),
 ];
 
 /// The physical rules that must not move anything past certain operators.
-const FENCED: [(&str, Fences); 6] = [
+const FENCED: [(&str, Fences); 7] = [
     ("LimitedDistinctAggregation", &[workarounds::above_windows]),
     (
         "FilterPushdown",
@@ -69,6 +74,10 @@ const FENCED: [(&str, Fences); 6] = [
         ],
     ),
     ("LimitAggregation", &[workarounds::below_changed_rows]),
+    (
+        "LimitPushPastWindows",
+        &[workarounds::above_following_frames],
+    ),
     ("EnsureRequirements", &[workarounds::above_limits]),
     ("ProjectionPushdown", &[workarounds::below_computations]),
 ];
@@ -96,6 +105,7 @@ pub fn check_patches() -> Result<()> {
         require_rules(
             patched
                 .chain(STRUCT_FIELD_RULES)
+                .chain(KEY_RULES)
                 .chain(fenced)
                 .chain(REQUIRED),
         )
@@ -184,6 +194,7 @@ impl OptimizerRule for Gated<dyn OptimizerRule + Send + Sync> {
         if !is_on(self.name(), &config.options())? {
             return Ok(Transformed::no(plan));
         }
+        let plan = workarounds::hide_keys_from(&*self.0, plan)?;
         match CORRECTED.iter().find(|(name, _)| *name == self.name()) {
             Some((_, corrected)) => corrected(&*self.0, plan, config),
             None => self.0.rewrite(plan, config),

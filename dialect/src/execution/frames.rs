@@ -35,6 +35,7 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
@@ -44,14 +45,23 @@ use datafusion::logical_expr::{
 use tarn_common::Shared;
 use tarn_common::settings::Cancellation;
 
+use super::frame_results::HeldResults;
 use crate::workarounds::takes_pairs;
 
 /// Wraps the aggregate of a window function in a [`Framed`].
-pub fn with_any_frame(mut expr: Expr, cancellation: &Cancellation) -> Transformed<Expr> {
+pub fn with_any_frame(mut expr: Expr, context: &TaskContext) -> Transformed<Expr> {
     if let Expr::WindowFunction(call) = &mut expr
+        && let results = HeldResults::of(call, context)
         && let WindowFunctionDefinition::AggregateUDF(aggregate) = &mut call.fun
     {
-        *aggregate = Framed::around(Arc::clone(aggregate), cancellation);
+        let framed = Framed {
+            aggregate: Arc::clone(aggregate),
+            cancellation: Shared(Arc::new(Cancellation::of(
+                context.session_config().options(),
+            ))),
+            results: results.map(|results| Shared(Arc::new(results))),
+        };
+        *aggregate = Arc::new(framed.into());
         return Transformed::yes(expr);
     }
     Transformed::no(expr)
@@ -62,21 +72,16 @@ pub fn with_any_frame(mut expr: Expr, cancellation: &Cancellation) -> Transforme
 struct Framed {
     aggregate: Arc<AggregateUDF>,
     cancellation: Shared<Cancellation>,
+    results: Option<Shared<HeldResults>>,
 }
 
 impl Framed {
-    fn around(aggregate: Arc<AggregateUDF>, cancellation: &Cancellation) -> Arc<AggregateUDF> {
-        let framed = Self {
-            aggregate,
-            cancellation: Shared(Arc::new(cancellation.clone())),
-        };
-        Arc::new(framed.into())
-    }
-
     fn frame(&self, method: Method) -> Box<dyn Accumulator> {
         Box::new(Frame {
             method,
             cancellation: Cancellation::clone(&self.cancellation.0),
+            results: self.results.as_ref().map(|results| Arc::clone(&results.0)),
+            uncounted_rows: 0,
         })
     }
 }
@@ -182,6 +187,9 @@ enum Method {
 struct Frame {
     method: Method,
     cancellation: Cancellation,
+    results: Option<Arc<HeldResults>>,
+    /// The rows that have entered the frame since it was last evaluated.
+    uncounted_rows: usize,
 }
 
 impl fmt::Debug for Frame {
@@ -192,6 +200,7 @@ impl fmt::Debug for Frame {
 
 impl Accumulator for Frame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.uncounted_rows += values.first().map_or(0, |values| values.len());
         match &mut self.method {
             Method::Incremental(accumulator) => return accumulator.update_batch(values),
             Method::Recomputed { rows, .. } if rows.is_empty() => *rows = values.to_vec(),
@@ -226,7 +235,7 @@ impl Accumulator for Frame {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         self.cancellation.check()?;
-        match &mut self.method {
+        let result = match &mut self.method {
             Method::Incremental(accumulator) => accumulator.evaluate(),
             Method::Recomputed { create, rows } => {
                 let mut accumulator = create()?;
@@ -235,7 +244,13 @@ impl Accumulator for Frame {
                 }
                 accumulator.evaluate()
             }
+        }?;
+
+        // Rows that enter together, as peers do, may share one evaluation.
+        if let Some(results) = &self.results {
+            results.add(std::mem::take(&mut self.uncounted_rows).max(1), &result)?;
         }
+        Ok(result)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -7,8 +7,10 @@ mod attempt;
 mod checkpoint;
 mod collected_text;
 mod deferred;
+mod frame_results;
 mod frames;
 mod large_limits;
+mod loop_joins;
 mod short_circuit;
 mod supervised;
 mod unordered_literals;
@@ -27,7 +29,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use tarn_common::limits::memory_limit;
 use tarn_common::rows::Pipeline;
-use tarn_common::settings::Cancellation;
 
 use self::attempt::compile_attempt;
 pub use self::attempt::{Attempt, Attempted, attempt};
@@ -56,13 +57,14 @@ pub fn compile_pipeline(state: &SessionState, plan: &LogicalPlan) -> tarn_common
 
 /// Makes the last changes to an optimized plan.
 fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-    let cancellation = Cancellation::of(session.config_options());
+    let context = session.task_ctx();
     let mut plan = plan
         .transform_up_with_subqueries(|node| {
             retype_lambdas(node)?
                 .transform_data(workarounds::extract_null_safe_keys)?
                 .transform_data(workarounds::allow_recursive_nulls)?
                 .transform_data(guard_join_keys)?
+                .transform_data(workarounds::name_join_keys)?
                 .transform_data(add_checkpoints)
         })?
         .data;
@@ -82,7 +84,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
-            .transform_data(|expr| Ok(with_any_frame(expr, &cancellation)))
+            .transform_data(|expr| Ok(with_any_frame(expr, &context)))
     });
     Ok(rewritten?.data)
 }

@@ -29,6 +29,8 @@ use tarn_common::limits::memory_limit;
 use tarn_common::settings::Cancellation;
 use tarn_common::times::check_range;
 
+use super::loop_joins::context_for;
+
 /// How long an operator returns batches before it lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(20);
 
@@ -111,6 +113,7 @@ impl ExecutionPlan for Supervised {
         let cancellation = Cancellation::of(context.session_config().options());
         let max_bytes = memory_limit(&context).saturating_add(UNCOUNTED_BYTES);
         let batch_size = context.session_config().batch_size();
+        let context = context_for(&*self.operator, context)?;
         let mut batches = self.operator.execute(partition, context)?;
         if self.operator.is::<WindowAggExec>() {
             batches = in_small_batches(batches, batch_size);

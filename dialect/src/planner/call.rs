@@ -5,8 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_common::{Name, Position, Result, column_index};
+
+use crate::helper::Helper;
+use crate::interval_lengths::holds_intervals;
 
 /// A call as it was written, with its arguments evaluated.
 #[derive(Debug, Clone)]
@@ -94,6 +97,18 @@ impl TableArgument {
         })
         .map(|(_, key)| *key)
         .collect()
+    }
+
+    /// What stands for a column of `plan` as a key, if Arrow would sort or split its values in another
+    /// way than a query does.
+    pub fn key_for(&self, column: usize) -> Option<Expr> {
+        let (qualifier, field) = self.plan.schema().qualified_field(column);
+        let helper = match field.data_type() {
+            other if other.is_floating() => Helper::Canonical,
+            other if other.is_nested() || holds_intervals(other) => Helper::SortKey,
+            _ => return None,
+        };
+        Some(helper.call([Expr::from((qualifier, field))]))
     }
 
     /// Its rows as a plan, for a function that treats each row alone and so ignores the clauses.

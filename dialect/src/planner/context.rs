@@ -163,7 +163,11 @@ impl ContextProvider for PlannerProvider<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().cloned().collect()
+        let names = self.state.scalar_functions().keys();
+        names
+            .filter(|name| !name.starts_with('#'))
+            .cloned()
+            .collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

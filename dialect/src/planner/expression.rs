@@ -31,17 +31,22 @@ pub fn plan_constant(state: &SessionState, expr: ast::Expr) -> Result<ScalarValu
         .map_err(|error| error.at(position))
 }
 
-/// Refuses an aggregate in `value`, which is computed for a single row. A subquery may have one.
+/// Refuses an aggregate or an `unnest` in `value`, which is computed for a single row. A subquery may
+/// have one.
 pub fn refuse_aggregates(state: &SessionState, value: &mut ast::Expr) -> Result<()> {
     let mut refusal = None;
     each_expr_in_scope(value, &mut |part| {
         if let ast::Expr::Function(call) = part
             && call.over.is_none()
-            && state
-                .aggregate_functions()
-                .contains_key(&function_name(call))
+            && let name = function_name(call)
+            && (name == "unnest" || state.aggregate_functions().contains_key(&name))
         {
-            let error = Error::new("the value of a column cannot be an aggregate");
+            let what = if name == "unnest" {
+                "a call of unnest"
+            } else {
+                "an aggregate"
+            };
+            let error = Error::new(format!("the value of a column cannot be {what}"));
             let error = error.with_help(["compute it in a subquery"]);
             refusal = Some(error.at(Position::of(call.name.span())));
         }

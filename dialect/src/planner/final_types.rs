@@ -178,6 +178,10 @@ fn may_change_types(node: &LogicalPlan) -> bool {
             let mut fields = input.schema().fields().iter().zip(union.schema.fields());
             fields.any(|(field, first)| field.data_type() != first.data_type())
         }),
+        LogicalPlan::Values(values) => {
+            let mut fields = values.schema.fields().iter();
+            fields.any(|field| field.data_type().is_decimal())
+        }
         // Below a `UNION BY NAME`, a projection claims the types of the first input.
         LogicalPlan::Projection(projection)
             if projection

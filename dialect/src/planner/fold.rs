@@ -92,6 +92,13 @@ impl Aliases {
             .map_or(Ok(()), Err)
     }
 
+    /// The name of a computed column, without the aliases that [`Self::name_tables`] has generated.
+    pub fn without_generated(&self, name: &str) -> String {
+        (1..=self.named_tables).fold(name.into(), |name, number| {
+            name.replace(&(generated_alias(number) + "."), "")
+        })
+    }
+
     /// Folds an alias and records its spelling. The outermost alias is met first, and wins.
     fn define(&mut self, alias: &mut Ident) {
         let spelling = alias.value.clone();
@@ -133,8 +140,8 @@ impl Aliases {
         }
     }
 
-    /// Gives an alias to each table that has no name. The rewrite of a `USING` join qualifies every
-    /// column with its table.
+    /// Gives an alias to each table that has no name. Some rewrites need every column to be
+    /// qualified with its table.
     fn name_tables(&mut self, from: &mut TableWithJoins) {
         use TableFactor::{Derived, Function, NestedJoin, UNNEST};
         for table in std::iter::once(&mut from.relation)
@@ -160,13 +167,17 @@ impl Aliases {
                     self.named_tables += 1;
                     *alias = Some(table_alias(Ident::with_quote(
                         '"',
-                        format!("#table{}", self.named_tables),
+                        generated_alias(self.named_tables),
                     )));
                 }
                 _ => {}
             }
         }
     }
+}
+
+fn generated_alias(number: usize) -> String {
+    format!("#table{number}")
 }
 
 /// Folds the column names in `USING` clauses.
@@ -271,6 +282,7 @@ impl VisitorMut for Aliases {
         flow(workarounds::check_select_clauses(select))?;
         group_for_having(select);
         flow(workarounds::simplify_grouping(select, &self.aggregates))?;
+        workarounds::expand_having_aliases(select, &self.aggregates);
         workarounds::drop_first_lateral(select);
         workarounds::inline_windows(select);
         if self.depth == 1 && !select.from.iter_mut().any(has_using_join) {
@@ -281,7 +293,9 @@ impl VisitorMut for Aliases {
             self.select_item(item);
         }
         select.from.iter_mut().for_each(fold_using_keys);
-        if select.from.iter_mut().any(has_using_join) {
+        if select.from.iter_mut().any(has_using_join)
+            || workarounds::has_alias_in_conditions(select)
+        {
             for from in &mut select.from {
                 self.name_tables(from);
             }
@@ -350,6 +364,7 @@ impl VisitorMut for Aliases {
         workarounds::negate_any(expr);
         workarounds::enclose_negated_interval(expr);
         workarounds::lower_window_default(expr);
+        workarounds::lower_distinct_statistic(expr);
         count_as_bigint(expr);
         workarounds::wait_for_null_peers(expr);
         mark_case(expr);

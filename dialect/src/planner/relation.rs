@@ -28,7 +28,7 @@ use super::spelling::{folded, spellings};
 use crate::analyzer::analyzed;
 use crate::semantics::{SharedRows, changing_call, row_wise};
 use crate::syntax::{derived, path, table, table_argument};
-use crate::workarounds::plan_series_in_zone;
+use crate::workarounds::{hide_keys, mark_lateral, plan_series_in_zone};
 
 /// A question from the planning thread, for the method of `Names` that has the same name.
 pub enum Request {
@@ -90,7 +90,7 @@ impl Relations {
             return Err(cancelled());
         }
         if let Some(plan) = self.custom_plans.plan(relation, context)? {
-            return Ok(Some(planned_as(plan, None)));
+            return Ok(Some(planned_as(plan, None)?));
         }
 
         // Only a name or a call is planned here. Refuse the clauses that would go unheeded.
@@ -146,7 +146,9 @@ impl Relations {
             // DataFusion plans its own table functions.
             (Some(arguments), _) if self.state.table_functions().contains_key(&name.key()) => {
                 let rows = plan_series_in_zone(&name.key(), arguments, context)?;
-                return Ok(rows.map(|rows| planned_as(rows, alias.clone())));
+                return Ok(rows
+                    .map(|rows| planned_as(rows, alias.clone()))
+                    .transpose()?);
             }
             (Some(arguments), _) => {
                 let arguments = arguments
@@ -171,7 +173,7 @@ impl Relations {
                     if uses.is_some_and(|&uses| uses > 1) {
                         cte = self.shared_rows.share(cte)?;
                     }
-                    return Ok(Some(planned_as(cte, alias.clone())));
+                    return Ok(Some(planned_as(cte, alias.clone())?));
                 }
                 Request::Table(name.clone())
             }
@@ -208,7 +210,7 @@ impl Relations {
             }
             plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
         };
-        Ok(Some(planned_as(plan, alias.clone())))
+        Ok(Some(planned_as(plan, alias.clone())?))
     }
 
     /// Evaluates one argument of a call. If `changing` is empty and the argument has a call whose
@@ -320,8 +322,9 @@ impl Relations {
     }
 }
 
-fn planned_as(plan: LogicalPlan, alias: Option<ast::TableAlias>) -> RelationPlanning {
-    RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias)))
+fn planned_as(plan: LogicalPlan, alias: Option<ast::TableAlias>) -> DfResult<RelationPlanning> {
+    let relation = PlannedRelation::new(hide_keys(plan)?.data, alias);
+    Ok(RelationPlanning::Planned(Box::new(relation)))
 }
 
 impl RelationPlanner for Relations {
@@ -338,13 +341,20 @@ impl RelationPlanner for Relations {
             .map_err(|error| error.at(Position::of(relation.span())))?;
         match (planned, &mut relation) {
             (Some(planned), _) => Ok(planned),
-            (None, TableFactor::Derived { alias, .. }) => {
+            (None, TableFactor::Derived { alias, lateral, .. }) => {
+                let can_be_marked =
+                    *lateral && alias.as_ref().is_none_or(|alias| alias.columns.is_empty());
                 let alias = alias.take();
                 self.delegating.store(true, Ordering::Relaxed);
-                Ok(planned_as(
-                    with_final_types(context.plan(relation)?)?,
+                let rows = with_final_types(context.plan(relation)?)?;
+                planned_as(
+                    if can_be_marked {
+                        mark_lateral(rows)?
+                    } else {
+                        rows
+                    },
                     alias,
-                ))
+                )
             }
             (None, _) => Ok(RelationPlanning::Original(Box::new(relation))),
         }

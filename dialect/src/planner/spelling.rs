@@ -100,8 +100,7 @@ pub fn spellings(plan: &LogicalPlan, aliases: &Aliases) -> Vec<String> {
     fields
         .map(|(index, field)| {
             defined_as(plan, index, aliases)
-                .unwrap_or(field.name())
-                .to_owned()
+                .map_or_else(|| aliases.without_generated(field.name()), str::to_owned)
         })
         .collect()
 }

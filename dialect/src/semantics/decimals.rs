@@ -39,8 +39,13 @@ impl ExprPlanner for DecimalLiterals {
                 return None;
             };
             // The places of a product are those of both factors together.
-            let taken = if is_product { scale.unsigned_abs() } else { 0 };
-            as_decimal(&digits, MAX_PLACES.saturating_sub(taken.into()))
+            let scale = usize::from(scale.unsigned_abs());
+            let most_places = if is_product {
+                MAX_PLACES.saturating_sub(scale)
+            } else {
+                MAX_PLACES.max(scale)
+            };
+            as_decimal(&digits, most_places)
         };
         if matches!(expr.op, Plus | Minus | Multiply | Modulo) {
             expr.left = exact(&expr.left, &expr.right).unwrap_or(expr.left);
@@ -120,7 +125,7 @@ pub fn compare_exactly(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
         return Ok(Transformed::no(expr));
     }
 
-    let mut most_places = None;
+    let mut most_places = others.is_empty().then_some(MAX_PLACES);
     for other in others {
         match decoded(&other.get_type(schema)?) {
             DataType::Decimal128(_, scale) => {

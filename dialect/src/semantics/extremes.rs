@@ -15,9 +15,7 @@ use datafusion::logical_expr::{
     Signature, Volatility,
 };
 
-use super::interval_lengths::lengths;
 use crate::helper::sort_keys;
-use crate::wrapped::wrapped;
 
 /// The aggregates that stand in for `min` and `max`.
 pub fn extremes() -> [Arc<AggregateUDF>; 2] {
@@ -83,11 +81,7 @@ pub(super) fn has_own_order(data_type: &DataType) -> bool {
 
 /// Bytes that sort as `values` do.
 fn keys_of(values: &ArrayRef) -> Result<BinaryArray> {
-    let keys = match values.data_type() {
-        DataType::Interval(_) => sort_keys(&lengths(values)?)?,
-        _ => sort_keys(values)?,
-    };
-    Ok(keys.as_binary().clone())
+    Ok(sort_keys(values)?.as_binary().clone())
 }
 
 /// The one of `rows` that has the greatest or the least key.
@@ -100,16 +94,8 @@ fn best_row(keys: &BinaryArray, rows: Range<usize>, is_greatest: bool) -> Option
     }
 }
 
-/// The replacement for `function`, if it is `array_min` or `array_max`.
-pub fn with_item_order(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
-    let is_extreme = ["array_min", "array_max"].contains(&function.name());
-    is_extreme.then(|| Arc::new(wrapped(Arc::clone(function), best_item)))
-}
-
-fn best_item(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    if !has_own_order(call.return_type()) {
-        return stock.invoke_with_args(call);
-    }
+/// Computes `array_min` or `array_max`.
+pub(super) fn best_item(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     let list_type = DataType::new_list(call.return_type().clone(), true);
     let lists = cast(&call.args[0].to_array(call.number_rows)?, &list_type)?;
     let lists = lists.as_list::<i32>();

@@ -7,15 +7,16 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, ident, when};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::intervals::{is_interval, length};
+use super::intervals::{has_intervals, length};
 use crate::columns::columns_of;
 use crate::rewrite::regroup;
 
 /// Makes a node whose keys are intervals use their lengths.
 pub fn key_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let by_length = |key: &mut Expr, input: &LogicalPlan| {
-        if is_interval(key, input.schema()) {
+        if has_intervals(key, input.schema()) {
             *key = length(key, input.schema());
         }
     };
@@ -33,7 +34,7 @@ pub fn key_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         }
         LogicalPlan::Distinct(Distinct::All(input)) => {
             let keys = columns_of(input);
-            if keys.iter().any(|key| is_interval(key, input.schema())) {
+            if keys.iter().any(|key| has_intervals(key, input.schema())) {
                 let groups = Aggregate::try_new(Arc::clone(input), keys, Vec::new())?;
                 plan = group_by_length(&groups)?.unwrap_or(plan);
             }
@@ -48,7 +49,7 @@ pub fn key_by_length(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
 fn group_by_length(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let schema = aggregate.input.schema();
     let by_length = |key: Expr| {
-        Ok(if is_interval(&key, schema) {
+        Ok(if has_intervals(&key, schema) {
             Transformed::yes(length(&key.unalias(), schema))
         } else {
             Transformed::no(key)
@@ -58,15 +59,38 @@ fn group_by_length(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let name_of = |position: usize| format!("#interval{position}");
     let intervals = keys.iter().enumerate();
     let firsts = intervals
-        .filter(|(_, key)| is_interval(key, schema))
+        .filter(|(_, key)| has_intervals(key, schema))
         .map(|(position, &key)| {
             first_value(key.clone().unalias(), Vec::new()).alias(name_of(position))
         });
     regroup(aggregate, by_length, firsts.collect(), |position, key| {
-        if !is_interval(keys[position], schema) {
+        if !has_intervals(keys[position], schema) {
             return Ok(key);
         }
         // The length is NULL in a grouping set that lacks the key.
         when(key.is_not_null(), ident(name_of(position))).end()
     })
+}
+
+/// Runs the rule that makes a `GROUP BY` of a `DISTINCT` aggregate, unless that is over intervals.
+pub fn keep_distinct_intervals(
+    rule: &dyn OptimizerRule,
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Aggregate(aggregate) = &plan {
+        for call in &aggregate.aggr_expr {
+            if let Expr::AggregateFunction(call) = call.clone().unalias()
+                && call.params.distinct
+                && call
+                    .params
+                    .args
+                    .iter()
+                    .any(|value| has_intervals(value, aggregate.input.schema()))
+            {
+                return Ok(Transformed::no(plan));
+            }
+        }
+    }
+    rule.rewrite(plan, config)
 }

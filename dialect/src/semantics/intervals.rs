@@ -19,26 +19,37 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::extremes::{extreme_for, has_own_order};
-use super::interval_lengths::{INTERVAL, NANOSECONDS, lengths};
+use super::extremes::{best_item, extreme_for, has_own_order};
+use super::interval_items::by_item_length;
 use crate::helper::Helper;
+use crate::interval_lengths::{INTERVAL, NANOSECONDS, holds_intervals, lengths};
 use crate::operands::compared_operands;
+use crate::workarounds::compares_arguments;
+use crate::wrapped::wrapped;
 
 /// The functions that plans with intervals call.
 pub fn interval_functions() -> [Arc<ScalarUDF>; 2] {
     [Arc::new(length_function()), Arc::new(TIMES.clone())]
 }
 
-pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
+fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
+}
+
+pub(super) fn has_intervals(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.get_type(schema).is_ok_and(|of| holds_intervals(&of))
 }
 
 fn needs_key(expr: &Expr, schema: &DFSchema) -> bool {
     expr.get_type(schema).is_ok_and(|of| has_own_order(&of))
 }
 
-/// An expression for the length of `interval` in nanoseconds.
+/// An expression for the length of `interval` in nanoseconds. For a nested value, it is a key in which
+/// each interval counts by its length.
 pub(super) fn length(interval: &Expr, schema: &DFSchema) -> Expr {
+    if interval.get_type(schema).is_ok_and(|of| of.is_nested()) {
+        return Helper::SortKey.call([interval.clone()]);
+    }
     length_function().call(vec![match interval {
         // As an interval, the time between two timestamps would end at 292 years.
         Expr::Cast(cast) if matches!(cast.expr.get_type(schema), Ok(DataType::Duration(_))) => {
@@ -60,13 +71,7 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
             if ["greatest", "least"].contains(&call.name())
                 && call.args.iter().all(|argument| needs_key(argument, schema)) =>
         {
-            let keys = Vec::from_iter(call.args.iter().map(|argument| {
-                if is_interval(argument, schema) {
-                    length(argument, schema)
-                } else {
-                    Helper::SortKey.call([argument.clone()])
-                }
-            }));
+            let keys = Vec::from_iter(call.args.iter().map(|argument| length(argument, schema)));
             let extreme = call.func.call(keys.clone());
             let mut cases = keys.into_iter().zip(&call.args);
             let Some((first, value)) = cases.next() else {
@@ -94,26 +99,46 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         }
         Expr::ScalarFunction(call)
             if let ("nullif", [value, other]) = (call.name(), &call.args[..])
-                && is_interval(value, schema) =>
+                && has_intervals(value, schema) =>
         {
             let differs = length(value, schema)
                 .eq(length(other, schema))
                 .is_not_true();
             return when(differs, value.clone()).end().map(Transformed::yes);
         }
+        Expr::ScalarFunction(call) if ["array_min", "array_max"].contains(&call.name()) => {
+            let items = call.args[0]
+                .get_type(schema)
+                .and_then(|list| call.func.return_type(&[list]));
+            let is_special = items.is_ok_and(|items| has_own_order(&items));
+            if is_special {
+                call.func = Arc::new(wrapped(Arc::clone(&call.func), best_item));
+            }
+            return Ok(Transformed::new_transformed(expr, is_special));
+        }
+        Expr::ScalarFunction(call)
+            if compares_arguments(call.name())
+                && call
+                    .args
+                    .iter()
+                    .any(|argument| has_intervals(argument, schema)) =>
+        {
+            call.func = Arc::new(wrapped(Arc::clone(&call.func), by_item_length));
+            return Ok(Transformed::yes(expr));
+        }
         Expr::AggregateFunction(call) => {
             let params = &mut call.params;
             let order = params.order_by.iter_mut().map(|key| &mut key.expr);
             let mut keys =
                 aggregated_keys(&mut call.func, &mut params.args, params.distinct, schema);
-            keys.extend(order.filter(|key| is_interval(key, schema)));
+            keys.extend(order.filter(|key| has_intervals(key, schema)));
             keys
         }
         Expr::WindowFunction(call) => {
             let params = &mut call.params;
             let order = params.order_by.iter_mut().map(|key| &mut key.expr);
             let keys = params.partition_by.iter_mut().chain(order);
-            let mut keys = Vec::from_iter(keys.filter(|key| is_interval(key, schema)));
+            let mut keys = Vec::from_iter(keys.filter(|key| has_intervals(key, schema)));
             if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
                 keys.extend(aggregated_keys(
                     function,
@@ -127,8 +152,10 @@ pub fn compare_by_length(mut expr: Expr, schema: &DFSchema) -> Result<Transforme
         _ => Vec::new(),
     };
 
-    let changed =
-        !operands.is_empty() && operands.iter().all(|operand| is_interval(operand, schema));
+    let changed = !operands.is_empty()
+        && operands
+            .iter()
+            .all(|operand| has_intervals(operand, schema));
     if changed {
         for operand in operands {
             *operand = length(operand, schema);
@@ -152,7 +179,7 @@ fn aggregated_keys<'a>(
     let mut intervals = Vec::from_iter(
         arguments
             .iter_mut()
-            .filter(|value| is_interval(value, schema)),
+            .filter(|value| has_intervals(value, schema)),
     );
     if !(is_distinct && function.name() == "count") {
         intervals.clear();

@@ -30,9 +30,9 @@ impl ExprPlanner for FieldCase {
         mut access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        // DataFusion takes only a constant for the key of a map.
+        // DataFusion takes only a constant for the key of a map, and compares intervals by their parts.
         if let GetFieldAccess::ListIndex { key } = &access.field_access
-            && key.any_column_refs()
+            && (key.any_column_refs() || matches!(key.get_type(schema), Ok(DataType::Interval(_))))
             && matches!(access.expr.get_type(schema), Ok(DataType::Map(..)))
         {
             let found = map_extract(access.expr, (**key).clone());

@@ -7,6 +7,7 @@ use datafusion::functions::math::round;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit, try_cast};
 
 use crate::operands::DECLARED;
+use crate::workarounds::replace_narrowing_cast;
 
 pub const UTC: &str = "UTC";
 
@@ -115,7 +116,7 @@ pub fn to_microseconds(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<
             }
             _ => return Ok(Transformed::no(expr)),
         };
-        **time = cast(std::mem::take(time), micros);
+        **time = replace_narrowing_cast(cast(std::mem::take(time), micros), schema)?.data;
         return Ok(Transformed::yes(expr));
     }
     Ok(Transformed::no(expr))

@@ -4,6 +4,7 @@ mod build;
 mod chains;
 mod dialect;
 mod digit_separators;
+mod exact_numbers;
 mod from_first;
 mod grouping_items;
 mod help;
@@ -20,6 +21,9 @@ mod walk;
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, first_of, function_name, if_else, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
+pub use self::exact_numbers::{
+    is_product, keep_digits_for, keep_source_digits, keep_stored_digits,
+};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};

@@ -13,7 +13,7 @@
 //! A sort with a limit sends its scan a filter on its keys. If one key holds another, as in
 //! `ORDER BY a + b, b`, the first keeps column names that may mean something else in the scan.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -70,6 +70,22 @@ pub fn hoist_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             Ok(Transformed::yes(part))
         })
     })
+}
+
+/// Numbers the computed keys of a join, if two of them differ only in a cast. DataFusion makes a column
+/// of each, and refuses two of one name.
+pub fn name_join_keys(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(join) = &mut plan else {
+        return Ok(Transformed::no(plan));
+    };
+    let keys = join.on.iter_mut().flat_map(|(left, right)| [left, right]);
+    let computed = Vec::from_iter(keys.filter(|key| key.try_as_col().is_none()));
+    let names: HashSet<_> = computed.iter().map(|key| key.schema_name().to_string()).collect();
+    let has_repeats = names.len() < computed.len();
+    for (index, key) in computed.into_iter().enumerate().filter(|_| has_repeats) {
+        *key = bare(key).alias(format!("#join key{index}"));
+    }
+    Ok(Transformed::new_transformed(plan, has_repeats))
 }
 
 fn bare(expr: &Expr) -> Expr {

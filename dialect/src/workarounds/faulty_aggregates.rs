@@ -19,12 +19,12 @@
 //! Tarn: 0.99
 //! ```
 //!
-//! `percentile_cont` interpolates to six digits:
+//! `regr_r2` finds no fit in a level line:
 //!
 //! ```text
-//! SELECT round(percentile_cont(x, 0.123456789)) FROM (VALUES (0e0), (1e9)) AS t(x)
-//! DataFusion: 123456000.0
-//! Tarn: 123456789.0
+//! SELECT regr_r2(5, x) FROM (VALUES (1), (2)) AS t(x)
+//! DataFusion: NULL
+//! Tarn: 1.0
 //! ```
 //!
 //! `string_agg` needs its input sorted, which cannot be done for two orders at once:
@@ -36,20 +36,17 @@
 //! Tarn: ab, ba
 //! ```
 //!
-//! A sum of intervals wraps around, and `bit_xor(DISTINCT x)` fails.
+//! A sum of intervals wraps around, `DISTINCT` tells 24 hours from a day, and `bit_xor(DISTINCT x)`
+//! fails. The faults of percentiles are in their own file.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Float64Array,
-};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray};
 use datafusion::arrow::datatypes::{
     DataType, Field, FieldRef, Float32Type, Float64Type, IntervalMonthDayNano,
     IntervalMonthDayNanoType, IntervalUnit,
 };
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
@@ -57,9 +54,11 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature,
     WindowFunctionDefinition,
 };
-use datafusion::physical_expr::expressions::Literal;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 use tarn_common::Error;
+
+use super::percentiles::Percentile;
+use crate::interval_lengths::{FirstIntervals, holds_intervals};
 
 /// The most centroids of an approximate percentile. DataFusion allocates them all at once.
 const MAX_CENTROIDS: i64 = 100_000;
@@ -92,10 +91,11 @@ pub fn repair_aggregate(mut expr: Expr, schema: &DFSchema) -> Result<Transformed
     let is_faulty = match (function.name(), input) {
         _ if function.inner().downcast_ref::<Repaired>().is_some() => false,
         ("min" | "max", Some(DataType::Float32 | DataType::Float64)) => !is_window,
-        ("corr", _) => true,
+        (_, Some(input)) if is_distinct && holds_intervals(&input) => true,
+        ("corr" | "regr_r2", _) => true,
         ("array_agg" | "string_agg", _) => is_ordered,
         ("bit_xor", _) => is_distinct && !is_window,
-        ("percentile_cont", Some(input)) => input.is_floating(),
+        ("percentile_cont" | "median", Some(input)) => input.is_floating(),
         ("sum", Some(DataType::Interval(IntervalUnit::MonthDayNano))) => !is_distinct,
         _ => false,
     };
@@ -115,6 +115,11 @@ fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), E
     if is_distinct && (takes_pairs(name) || name == "nth_value") {
         return Err(Error::new(format!("{name} does not take DISTINCT")));
     }
+    if is_distinct && name != "count" && arguments.iter().skip(1).any(Expr::any_column_refs) {
+        return Err(Error::new(format!(
+            "the second argument of {name} must be a constant"
+        )));
+    }
     let is_too_many = |argument: &Expr| match argument {
         Expr::Literal(ScalarValue::Int64(count), _) => *count > Some(MAX_CENTROIDS),
         _ => false,
@@ -129,6 +134,12 @@ fn check_call(name: &str, arguments: &[Expr], is_distinct: bool) -> Result<(), E
 /// One of DataFusion's aggregates, with other accumulators.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Repaired(Arc<AggregateUDF>);
+
+impl Repaired {
+    fn is_percentile(&self) -> bool {
+        matches!(self.name(), "percentile_cont" | "median")
+    }
+}
 
 impl AggregateUDFImpl for Repaired {
     fn name(&self) -> &str {
@@ -163,7 +174,7 @@ impl AggregateUDFImpl for Repaired {
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        if self.name() != "percentile_cont" {
+        if !self.is_percentile() {
             return self.0.state_fields(call);
         }
         let name = format_state_name(call.name, "values");
@@ -175,30 +186,39 @@ impl AggregateUDFImpl for Repaired {
         // The stock aggregate checks the arguments.
         let stock = self.0.accumulator(call.clone())?;
         Ok(match self.name() {
-            "corr" => Box::new(Correlation(stock)),
-            "sum" => Box::new(IntervalSum(None)),
-            "percentile_cont" if let Some(fraction) = call.exprs[1].downcast_ref::<Literal>() => {
-                Box::new(Percentile {
-                    values: Vec::new(),
-                    fraction: fraction.value().cast_to(&DataType::Float64)?.try_into()?,
-                    is_descending: call.order_bys.iter().any(|key| key.options.descending),
-                    is_distinct: call.is_distinct,
-                    result: call.return_type().clone(),
+            _ if call.is_distinct && holds_intervals(call.expr_fields[0].data_type()) => {
+                Box::new(DistinctLengths {
+                    stock,
+                    firsts: FirstIntervals::default(),
                 })
             }
+            "corr" => Box::new(SpecialCase {
+                stock,
+                value: correlation_of_nan,
+            }),
+            "regr_r2" => Box::new(SpecialCase {
+                stock,
+                value: fit_of_level_line,
+            }),
+            "sum" => Box::new(IntervalSum(None)),
+            _ if self.is_percentile() => Percentile::of(&call)?.accumulator(),
             _ => stock,
         })
     }
 
     /// Without its own, an aggregate gets an [`Accumulator`] for each group.
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
-        matches!(self.name(), "min" | "max")
+        matches!(self.name(), "min" | "max") || self.is_percentile()
     }
 
     fn create_groups_accumulator(
         &self,
         call: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
+        if self.is_percentile() {
+            self.0.accumulator(call.clone())?;
+            return Ok(Percentile::of(&call)?.groups_accumulator());
+        }
         let is_max = self.name() == "max";
         Ok(match call.return_type() {
             DataType::Float32 => extremes::<Float32Type>(is_max),
@@ -225,33 +245,91 @@ fn extremes<T: ArrowPrimitiveType + Send>(is_max: bool) -> Box<dyn GroupsAccumul
 }
 
 /// The stock accumulator gives NULL if only one of the two columns has a NaN or an infinity.
-#[derive(Debug)]
-struct Correlation(Box<dyn Accumulator>);
+fn correlation_of_nan(state: &[ScalarValue]) -> Option<f64> {
+    let is_nan = |part: &ScalarValue| matches!(part, ScalarValue::Float64(Some(x)) if x.is_nan());
+    state.iter().any(is_nan).then_some(f64::NAN)
+}
 
-impl Accumulator for Correlation {
+/// The state has the count, two means, and then the sums of squared deviations of x and of y.
+fn fit_of_level_line(state: &[ScalarValue]) -> Option<f64> {
+    match state[3..5] {
+        [
+            ScalarValue::Float64(Some(of_x)),
+            ScalarValue::Float64(Some(0.0)),
+        ] if of_x > 0.0 => Some(1.0),
+        _ => None,
+    }
+}
+
+/// The stock accumulator, except for the states for which there is a `value`.
+#[derive(Debug)]
+struct SpecialCase {
+    stock: Box<dyn Accumulator>,
+    value: fn(&[ScalarValue]) -> Option<f64>,
+}
+
+impl Accumulator for SpecialCase {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.update_batch(values)
+        self.stock.update_batch(values)
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let is_nan =
-            |part: &ScalarValue| matches!(part, ScalarValue::Float64(Some(x)) if x.is_nan());
-        if self.state()?.iter().any(is_nan) {
-            return Ok(f64::NAN.into());
+        match (self.value)(&self.stock.state()?) {
+            Some(value) => Ok(value.into()),
+            None => self.stock.evaluate(),
         }
-        self.0.evaluate()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.0.state()
+        self.stock.state()
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(states)
+        self.stock.merge_batch(states)
     }
 
     fn size(&self) -> usize {
-        self.0.size()
+        self.stock.size()
+    }
+}
+
+/// A `DISTINCT` aggregate that sees one interval of each length.
+#[derive(Debug)]
+struct DistinctLengths {
+    stock: Box<dyn Accumulator>,
+    firsts: FirstIntervals,
+}
+
+impl DistinctLengths {
+    fn unify(&mut self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        columns
+            .iter()
+            .map(|values| self.firsts.unify(values))
+            .collect()
+    }
+}
+
+impl Accumulator for DistinctLengths {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let values = self.unify(values)?;
+        self.stock.update_batch(&values)
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        self.stock.evaluate()
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.stock.state()
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        let states = self.unify(states)?;
+        self.stock.merge_batch(&states)
+    }
+
+    fn size(&self) -> usize {
+        self.stock.size() + self.firsts.size()
     }
 }
 
@@ -286,68 +364,5 @@ impl Accumulator for IntervalSum {
 
     fn size(&self) -> usize {
         size_of::<Self>()
-    }
-}
-
-#[derive(Debug)]
-struct Percentile {
-    values: Vec<f64>,
-    fraction: f64,
-    is_descending: bool,
-    is_distinct: bool,
-    result: DataType,
-}
-
-impl Accumulator for Percentile {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let values = cast(&values[0], &DataType::Float64)?;
-        self.values
-            .extend(values.as_primitive::<Float64Type>().iter().flatten());
-        Ok(())
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        if self.is_distinct {
-            self.values.sort_unstable_by(f64::total_cmp);
-            self.values.dedup_by_key(|value| value.to_bits());
-        }
-        let Some(last) = self.values.len().checked_sub(1) else {
-            return ScalarValue::try_from(&self.result);
-        };
-        let is_descending = self.is_descending;
-        let order = |a: &f64, b: &f64| {
-            if is_descending {
-                b.total_cmp(a)
-            } else {
-                a.total_cmp(b)
-            }
-        };
-
-        // Find the values on both sides of the position, and weigh them.
-        let position = self.fraction * last as f64;
-        let (_, &mut before, rest) = self.values.select_nth_unstable_by(position as usize, order);
-        let value = match rest.iter().copied().min_by(order) {
-            Some(after) if position.fract() > 0.0 && after != before => {
-                before * (1.0 - position.fract()) + after * position.fract()
-            }
-            _ => before,
-        };
-        ScalarValue::from(value).cast_to(&self.result)
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let values = Float64Array::from(std::mem::take(&mut self.values));
-        Ok(vec![
-            SingleRowListArrayBuilder::new(Arc::new(values)).build_list_scalar(),
-        ])
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let mut lists = states[0].as_list::<i32>().iter().flatten();
-        lists.try_for_each(|values| self.update_batch(&[values]))
-    }
-
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.values.capacity() * size_of::<f64>()
     }
 }

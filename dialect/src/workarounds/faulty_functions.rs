@@ -37,8 +37,9 @@ use tarn_common::convert::comparable;
 
 use super::match_groups::regexp_match;
 use super::null_arrays;
+use super::text_functions::{pad, regexp_instr, regexp_replace, split_part};
 use super::time_functions::{date_trunc, to_time, to_unixtime};
-use crate::texts::map_text;
+use crate::interval_lengths::justified;
 use crate::wrapped::{Invoke, TEXT_MEASURES, is_wrapped, wrapped};
 
 /// The replacement for one of DataFusion's functions, or `None` if it needs none.
@@ -51,9 +52,12 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         "array_repeat" => null_arrays::array_repeat,
         "map" => null_arrays::map,
         "array_position" => array_position,
+        "array_slice" => array_slice,
         "array_sort" => array_sort,
         "date_trunc" => date_trunc,
         "get_field" => get_field,
+        "lpad" | "rpad" => pad,
+        "split_part" => split_part,
         "make_array" => make_array,
         "map_extract" => map_extract,
         "regexp_match" => regexp_match,
@@ -123,18 +127,62 @@ fn make_array(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<Columna
     stock.invoke_with_args(call)
 }
 
+fn lengths_of(arrays: &ColumnarValue, call: &ScalarFunctionArgs) -> Result<Int64Array> {
+    let lengths = array_length_udf().invoke_with_args(ScalarFunctionArgs {
+        args: vec![arrays.clone()],
+        ..call.clone()
+    })?;
+    let lengths = cast(&lengths.to_array(call.number_rows)?, &DataType::Int64)?;
+    Ok(lengths.as_primitive().clone())
+}
+
+/// With a negative step, the stock function gives no items if a bound is outside the array. It also
+/// fails on a bound or a step that needs more than 32 bits.
+fn array_slice(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if call.args[0].data_type().is_null() {
+        return stock.invoke_with_args(call);
+    }
+    let lengths = lengths_of(&call.args[0], &call)?;
+    let mut numbers: Vec<Int64Array> = Vec::new();
+    for number in &call.args[1..] {
+        let number = cast(&number.to_array(call.number_rows)?, &DataType::Int64)?;
+        numbers.push(number.as_primitive().clone());
+    }
+    let is_backward = |row| numbers.get(2).is_some_and(|steps| steps.value(row) < 0);
+    let bounded = |argument: usize, row: usize, number: i64| {
+        let length = lengths.value(row);
+        let number = number.clamp(-length - 1, length + 1);
+        let position = if number < 0 {
+            length + 1 + number
+        } else {
+            number
+        };
+        match argument {
+            // Going backward, a start before the first item leaves none. The stock function gives none
+            // for a start after the last.
+            0 if is_backward(row) && position == 0 => length + 1,
+            0 if is_backward(row) => position.min(length),
+            1 if is_backward(row) && position > length => 0,
+            1 if is_backward(row) => position.max(1),
+            _ => number,
+        }
+    };
+    for (argument, numbers) in numbers.iter().enumerate() {
+        let rows = numbers.iter().enumerate();
+        let within = rows.map(|(row, number)| Some(bounded(argument, row, number?)));
+        call.args[argument + 1] = ColumnarValue::Array(Arc::new(Int64Array::from_iter(within)));
+    }
+    stock.invoke_with_args(call)
+}
+
 /// The stock function fails if the search starts past the end of some array.
 fn array_position(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     if let [arrays, _, starts] = &call.args[..] {
-        let lengths = array_length_udf().invoke_with_args(ScalarFunctionArgs {
-            args: vec![arrays.clone()],
-            ..call.clone()
-        })?;
-        let lengths = cast(&lengths.to_array(call.number_rows)?, &DataType::Int64)?;
+        let lengths = lengths_of(arrays, &call)?;
         let starts = starts.to_array(call.number_rows)?;
         let starts = starts.as_primitive::<Int64Type>().iter();
         let within = starts
-            .zip(lengths.as_primitive::<Int64Type>())
+            .zip(&lengths)
             .map(|(start, length)| Some(start?.clamp(0, length.unwrap_or(0) + 1)));
         call.args[2] = ColumnarValue::Array(Arc::new(Int64Array::from_iter(within)));
     }
@@ -160,8 +208,8 @@ fn map_extract(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarVa
     };
     let keys = call.args[1].to_array(call.number_rows)?;
     let compare = make_comparator(
-        &comparable(maps.keys()),
-        &comparable(&keys),
+        &comparable(&justified(maps.keys())?),
+        &comparable(&justified(&keys)?),
         SortOptions::default(),
     )?;
     let found = maps
@@ -180,58 +228,6 @@ fn map_extract(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarVa
         maps.nulls().cloned(),
     )?;
     Ok(ColumnarValue::Array(Arc::new(lists)))
-}
-
-/// Given a group, the stock function looks only at the first match.
-fn regexp_instr(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    if let [_, _, _, occurrences, _, groups] = &call.args[..] {
-        let occurrences = occurrences.to_array(call.number_rows)?;
-        let groups = groups.to_array(call.number_rows)?;
-        let occurrences = occurrences.as_primitive::<Int64Type>().iter();
-        let mut pairs = occurrences.zip(groups.as_primitive::<Int64Type>());
-        if pairs.any(|(occurrence, group)| occurrence > Some(1) && group > Some(0)) {
-            return Err(Error::new("regexp_instr finds a group only in the first match").into());
-        }
-    }
-    stock.invoke_with_args(call)
-}
-
-/// The stock function takes `$USD` for a group. It also has a shortcut for `^...(...).*$` that
-/// overlooks a `|`, which parentheses around the pattern avoid.
-fn regexp_replace(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    call.args[1] = map_text(&call.args[1], |pattern| {
-        if pattern.starts_with('^') && pattern.contains('|') {
-            format!("(?:){pattern}")
-        } else {
-            pattern.into()
-        }
-    })?;
-    call.args[2] = map_text(&call.args[2], escape_dollars)?;
-    stock.invoke_with_args(call)
-}
-
-/// Doubles each `$` that is neither doubled nor starts `$1` or `${name}`, ends a group's number at
-/// its last digit, and makes `\\` one backslash. `\\1` stays a group, as in DataFusion.
-fn escape_dollars(replacement: &str) -> String {
-    let mut escaped = String::new();
-    let mut characters = replacement.chars().peekable();
-    while let Some(character) = characters.next() {
-        escaped.push(character);
-        if !matches!(character, '$' | '\\') {
-            continue;
-        }
-        let is_doubled = characters.next_if_eq(&character).is_some();
-        match characters.peek() {
-            _ if character != '$' => {}
-            Some('{') if !is_doubled => {}
-            Some('0'..='9') if !is_doubled => {
-                let digits = std::iter::from_fn(|| characters.next_if(char::is_ascii_digit));
-                escaped += &format!("{{{}}}", String::from_iter(digits));
-            }
-            _ => escaped.push('$'),
-        }
-    }
-    escaped
 }
 
 /// The stock functions multiply by a power of ten, which overflows for a number that has no places

@@ -70,6 +70,10 @@ const COMPARING: [&str; 21] = [
     "nullif",
 ];
 
+pub fn compares_arguments(function: &str) -> bool {
+    COMPARING.contains(&function)
+}
+
 /// What a value is used for.
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -104,7 +108,7 @@ fn correct(expr: &mut Expr, purpose: Purpose, schema: &DFSchema) -> bool {
 pub fn canonical_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_ordered = compares_order(&expr);
     let (values, keys): (Vec<&mut Expr>, Vec<&mut Expr>) = match &mut expr {
-        Expr::ScalarFunction(call) if COMPARING.contains(&call.name()) => {
+        Expr::ScalarFunction(call) if compares_arguments(call.name()) => {
             (call.args.iter_mut().collect(), Vec::new())
         }
         Expr::AggregateFunction(call) => {

@@ -101,7 +101,7 @@ pub(super) fn is_column(expr: &Expr) -> bool {
 }
 
 /// The expressions that `select` groups by, also through a position or an alias.
-fn keys(select: &Select) -> Vec<Expr> {
+pub(super) fn keys(select: &Select) -> Vec<Expr> {
     let item = |item: &SelectItem| match item {
         SelectItem::UnnamedExpr(expr) => Some((expr.clone(), None)),
         SelectItem::ExprWithAlias { expr, alias } => {

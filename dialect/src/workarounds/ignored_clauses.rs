@@ -10,8 +10,9 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, Ident, PipeOperator, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, Spanned,
 };
 use tarn_common::{Error, Position, Result, distinct_names};
 
@@ -22,6 +23,20 @@ use crate::syntax::{first_of, function_name, has_group_by};
 pub fn check_call_clauses(call: &Function, state: &SessionState) -> Result<()> {
     let name = function_name(call);
     if state.aggregate_functions().contains_key(&name) {
+        // DataFusion would take the percentile of the sort key, and not of the first argument.
+        if let FunctionArguments::List(list) = &call.args
+            && (name.contains("percentile") || name.starts_with("quantile"))
+            && list.args.len() > 1
+            && list
+                .clauses
+                .iter()
+                .any(|clause| matches!(clause, FunctionArgumentClause::OrderBy(_)))
+        {
+            let error = Error::new(format!(
+                "{name} takes its values either as an argument or after ORDER BY"
+            ));
+            return Err(error.at(Position::of(call.name.span())));
+        }
         return check_wildcard(call);
     }
     let is_window = state.window_functions().contains_key(&name);
@@ -79,6 +94,20 @@ fn check_wildcard(call: &Function) -> Result<()> {
 
 /// Refuses `FOR UPDATE` and the like.
 pub fn check_query_clauses(query: &Query) -> Result<()> {
+    for operator in &query.pipe_operators {
+        if let PipeOperator::Aggregate {
+            full_table_exprs,
+            group_by_expr,
+        } = operator
+            && full_table_exprs
+                .iter()
+                .chain(group_by_expr)
+                .any(|item| item.order_by.asc.is_some())
+        {
+            let error = Error::new("ASC and DESC in |> AGGREGATE are not supported");
+            return Err(error.with_help(["add |> ORDER BY"]));
+        }
+    }
     match (query.locks.first(), &query.for_clause) {
         (Some(lock), _) => Err(Error::new(format!("{lock} is not supported"))),
         (_, Some(clause)) => Err(Error::new(format!("{clause} is not supported"))),

@@ -30,7 +30,9 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Union, cast};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast,
+};
 use tarn_common::convert::exactly_expr;
 use tarn_common::{Error, type_name};
 
@@ -187,7 +189,7 @@ pub fn as_doubles(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>
     Ok(Transformed::new_transformed(expr, changed))
 }
 
-/// Does what [`as_doubles`] does, for the columns of a set operation.
+/// Does what [`as_doubles`] does, for the columns of a set operation or of `VALUES`.
 pub fn as_doubles_in_node(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let mut changed = false;
     match &mut plan {
@@ -196,6 +198,23 @@ pub fn as_doubles_in_node(mut plan: LogicalPlan) -> Result<Transformed<LogicalPl
                 is_squeezed(column, schema).then_some(DataType::Float64)
             };
             changed = recast_union(union, double)?;
+        }
+        LogicalPlan::Values(values) => {
+            let mut rows = std::mem::take(&mut values.values);
+            for (index, field) in values.schema.fields().iter().enumerate() {
+                if field.data_type().is_decimal() {
+                    changed |= unify(
+                        rows.iter_mut().map(|row| &mut row[index]).collect(),
+                        &DFSchema::empty(),
+                    );
+                }
+            }
+            if changed {
+                return LogicalPlanBuilder::values(rows)?
+                    .build()
+                    .map(Transformed::yes);
+            }
+            values.values = rows;
         }
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {

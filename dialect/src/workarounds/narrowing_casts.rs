@@ -41,6 +41,14 @@
 //! Tarn: 2024-01-31T10:00:00
 //! ```
 //!
+//! Before 1970, it rounds a time up to a coarser unit:
+//!
+//! ```text
+//! SELECT CAST(TIMESTAMP '1969-12-31 23:59:59.5' AS TIMESTAMP(0))
+//! DataFusion: 1970-01-01T00:00:00
+//! Tarn: 1969-12-31T23:59:59
+//! ```
+//!
 //! And it skips a file by the casts of its least and greatest value, even to a time of day:
 //!
 //! ```text
@@ -54,7 +62,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::Transformed;
@@ -68,6 +76,8 @@ use tarn_common::times::{check_range, null_out_of_range, parse_times};
 
 use super::nested_casts::{check_map_keys, check_parts, relabeled, relabeled_type};
 use super::null_arrays::visible;
+use super::time_functions::day_counts;
+use crate::clock::ticks;
 use crate::operands::DECLARED;
 
 /// Replaces a cast that DataFusion gets wrong with a call of [`NarrowingCast`].
@@ -104,6 +114,7 @@ pub fn replace_narrowing_cast(expr: Expr, schema: &DFSchema) -> Result<Transform
                         || relabeled_type(&from, to) != from
                 }
                 (DataType::Timestamp(..), DataType::Time32(_) | DataType::Time64(_)) => true,
+                (DataType::Timestamp(before, _), DataType::Timestamp(after, _)) => after < before,
                 (_, DataType::Boolean) => from.is_numeric() || from.is_string(),
                 (_, DataType::Date32 | DataType::Date64) if from.is_numeric() => true,
                 (_, DataType::Date32 | DataType::Timestamp(..)) => from.is_string(),
@@ -204,6 +215,18 @@ impl ScalarUDFImpl for NarrowingCast {
         if values.data_type().is_string() && self.to.is_temporal() {
             return Ok(parse_times(&values, &self.to, self.or_null)?.into());
         }
+
+        let values = match (values.data_type(), &self.to) {
+            (DataType::Timestamp(before, _), DataType::Timestamp(after, _)) if after < before => {
+                let step = 1000_i64.pow(*before as u32 - *after as u32);
+                let floored: Int64Array =
+                    ticks(&values)?.unary(|tick| tick.saturating_sub(tick.rem_euclid(step)));
+                cast(&floored, values.data_type())?
+            }
+            (from, DataType::Date32) if from.is_numeric() => day_counts(&values, self.or_null)?,
+            (from, DataType::Boolean) if from.is_decimal() => cast(&values, &DataType::Float64)?,
+            _ => values,
+        };
 
         // A float is converted by way of its shortest text, so that 1.1 stays 1.1.
         let converted: ArrayRef = match self.to.is_decimal().then(|| shortest_digits(&values)) {

@@ -13,13 +13,13 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result as DfResult};
+use datafusion::common::{DFSchema, Result as DfResult, Spans};
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 use datafusion::sql::sqlparser::ast::{self, Query, Select, TableFactor};
 use tarn_common::{Error, ErrorKind, Result};
 
-use crate::scope::is_lateral;
+use crate::scope::{is_lateral, outer_columns};
 
 /// Whether a table of `select` may refer to those before it.
 pub fn has_lateral(select: &Select) -> bool {
@@ -65,6 +65,19 @@ pub fn unmark_first_tables(plan: LogicalPlan) -> DfResult<Transformed<LogicalPla
         true => unmarked(input),
         false => Ok(Transformed::no(input)),
     })
+}
+
+/// Marks the subquery after a `LATERAL`, if DataFusion is not going to. It overlooks the outer columns
+/// that only a nested subquery refers to.
+pub fn mark_lateral(rows: LogicalPlan) -> DfResult<LogicalPlan> {
+    if !rows.all_out_ref_exprs().is_empty() || outer_columns(&rows)?.is_empty() {
+        return Ok(rows);
+    }
+    Ok(LogicalPlan::Subquery(Subquery {
+        subquery: Arc::new(rows),
+        outer_ref_columns: Vec::new(),
+        spans: Spans::new(),
+    }))
 }
 
 /// Plans `query` as the subquery of a query that has no columns.

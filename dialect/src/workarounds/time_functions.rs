@@ -10,8 +10,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, Int64Array};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use datafusion::arrow::compute::{cast, max, nullif};
 use datafusion::arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
@@ -53,25 +53,27 @@ pub(super) fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<Col
             to_unixtime(stock, call)?.cast_to(&result_type, None)
         }
         [days] if days.data_type().is_numeric() && stock.name() == "to_date" => {
-            check_day_counts(&days.to_array(call.number_rows)?)?;
+            day_counts(&days.to_array(call.number_rows)?, false)?;
             stock.invoke_with_args(call)
         }
         _ => stock.invoke_with_args(call),
     }
 }
 
-/// `to_date` counts days from 1970, so it would take 20240131 for a day of the year 57385.
-fn check_day_counts(days: &dyn Array) -> Result<()> {
+/// A number that becomes a date counts days from 1970, so 20240131 would be a day of the year 57385.
+/// Refuses such numbers, or makes them NULL.
+pub(super) fn day_counts(numbers: &ArrayRef, or_null: bool) -> Result<ArrayRef> {
     const LAST_DAY_OF_9999: i64 = 2_932_896;
-    let days = cast(days, &DataType::Int64)?;
-    let mut days = days.as_primitive::<Int64Type>().iter().flatten();
-    match days.find(|&day| day > LAST_DAY_OF_9999) {
-        Some(day) => Err(Error::new(format!(
-            "to_date reads a number as days since 1970, and {day} days end past the year 9999"
+    let days = cast(numbers, &DataType::Int64)?;
+    let days = days.as_primitive::<Int64Type>();
+    let is_late = BooleanArray::from_unary(days, |day| day > LAST_DAY_OF_9999);
+    match max(days) {
+        Some(day) if day > LAST_DAY_OF_9999 && !or_null => Err(Error::new(format!(
+            "a number is read as days since 1970, and {day} days end past the year 9999"
         ))
         .with_help(["for a number such as 20240131, write to_date(CAST(n AS STRING), '%Y%m%d')"])
         .into()),
-        None => Ok(()),
+        _ => Ok(nullif(numbers, &is_late)?),
     }
 }
 

@@ -29,6 +29,23 @@ pub fn lower_window_default(expr: &mut Expr) {
     let FunctionArguments::List(list) = &mut call.args else {
         return;
     };
+    // DataFusion takes an offset of NULL for 0.
+    if let [
+        value,
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(offset)),
+        ..,
+    ] = &mut list.args[..]
+        && is_offset
+        && let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = value
+        && matches!(offset, Expr::Value(literal) if literal.value == Value::Null)
+    {
+        *expr = if_else(
+            Expr::value(Value::Boolean(false)),
+            value.clone(),
+            offset.clone(),
+        );
+        return;
+    }
     let ([_, _, FunctionArg::Unnamed(FunctionArgExpr::Expr(default))], true) =
         (&mut list.args[..], is_offset)
     else {

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::convert::{check_fits, into_column};
 use tarn_common::{Error, Name, Result, data_type, distinct_names};
 use tarn_dialect::planner::{plan_constant, plan_expr};
-use tarn_dialect::syntax::{Parser, parse_expr, quoted};
+use tarn_dialect::syntax::{Parser, keep_digits_for, parse_expr, quoted};
 use tarn_tables::ColumnSpec;
 use tarn_tables::delta::check_lengths;
 
@@ -96,8 +96,9 @@ pub fn check_defaults(state: &SessionState, columns: &[ColumnSpec]) -> Result<()
         .filter_map(|column| Some((column, column.default.as_deref()?)))
     {
         let check = || {
-            let expr = parse_expr(default)?;
+            let mut expr = parse_expr(default)?;
             let field = column.field()?;
+            keep_digits_for(&mut expr, field.data_type());
 
             // The value of a constant is checked. Of any other default, only the type can be.
             match plan_constant(state, expr.clone()) {

@@ -98,10 +98,15 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
     copy.partition_by = partition_by;
 
     // The file's name implies a delimiter and a compression, unless the options set them.
-    if extension == "tsv" && format == "csv" {
+    let delimiter = match extension.as_str() {
+        "tsv" | "tab" => Some("\t"),
+        "psv" => Some("|"),
+        _ => None,
+    };
+    if let Some(delimiter) = delimiter.filter(|_| format == "csv") {
         copy.options
             .entry("format.delimiter".into())
-            .or_insert("\t".into());
+            .or_insert(delimiter.into());
     }
     if let Some(compression) = compression
         && format != "parquet"

@@ -3,29 +3,24 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
-use datafusion::arrow::compute::concat;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, lit};
 use datafusion::sql::parser::Statement as Stock;
-use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, Spanned, TableObject};
+use datafusion::sql::sqlparser::ast::{self, Insert, Query, SetExpr, TableObject};
 use tarn_catalog::{Kind, Object};
-use tarn_common::convert::into_column;
 use tarn_common::threads::locked;
 use tarn_common::wording::counted;
-use tarn_common::{
-    Error, Name, Outcome, Position, Result, column_index, distinct_names, same_name,
-};
-use tarn_dialect::planner::{analyzed, plan_constant, plan_expr};
-use tarn_dialect::syntax::{HelpTopic, Parser, parse_expr};
+use tarn_common::{Error, Name, Outcome, Result, column_index, distinct_names};
+use tarn_dialect::planner::{analyzed, plan_expr};
+use tarn_dialect::syntax::{HelpTopic, Parser, keep_stored_digits};
 use tarn_tables::delta::{table_behind, write_rows};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
 use super::kind::Allowed;
 use super::stock::StockStatement;
+use super::values::{check_width, default_of, has_decimals, listed_rows};
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{full_name, writable_delta};
@@ -131,7 +126,7 @@ pub fn reads_table(
 /// columns, or all of them if none is listed. The rest get their defaults.
 pub async fn rows_for(
     names: &Resolver<'_>,
-    query: Box<Query>,
+    mut query: Box<Query>,
     table: &SchemaRef,
     declared: &[ColumnSpec],
     listed: &[Name],
@@ -146,34 +141,23 @@ pub async fn rows_for(
         given
     };
     distinct_names(given.iter().map(|&index| table.field(index).name()))?;
-    let default = |field: &Field| default_of(declared, field);
 
-    let constants = constant_rows(
-        &names.context.state,
-        &query,
-        &table.project(&given)?,
-        &default,
-    )?;
-    let rows = match constants {
+    let columns = table.project(&given)?;
+    let rows = match listed_rows(names, &query, &columns, declared).await? {
         Some(rows) => {
             let values = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
             LogicalPlanBuilder::scan("values", provider_as_source(Arc::new(values)), None)?
                 .build()?
         }
-        None => names.query(numbered(query)).await?,
+        None => {
+            if has_decimals(&columns) {
+                keep_stored_digits(&mut query);
+            }
+            names.query(numbered(query)).await?
+        }
     };
     check_width(rows.schema().fields().len(), given.len())?;
     with_defaults(names, rows, table, declared, &given)
-}
-
-/// The parsed `DEFAULT` of the column `field`, if it declares one.
-pub fn default_of(declared: &[ColumnSpec], field: &Field) -> Option<Result<ast::Expr>> {
-    declared
-        .iter()
-        .find(|column| same_name(&column.name, field.name()))?
-        .default
-        .as_deref()
-        .map(parse_expr)
 }
 
 /// Widens `rows` to all the columns of the table. `given` has the table's index of each column of
@@ -225,112 +209,4 @@ fn numbered(mut query: Box<Query>) -> Box<Query> {
         }
     }
     query
-}
-
-/// Fails unless there are as many values as columns.
-pub fn check_width(values: usize, columns: usize) -> Result<()> {
-    if values == columns {
-        Ok(())
-    } else {
-        Err(Error::new(format!(
-            "{} cannot fill {}",
-            counted(values as u64, "value"),
-            counted(columns as u64, "column")
-        )))
-    }
-}
-
-/// Evaluates a plain `VALUES` list of constants, or returns `None` for any other query.
-///
-/// Each value is converted to its column's type on its own. Planned as a query, the values of a
-/// column would first be given one common type, which may not hold them all.
-fn constant_rows(
-    state: &SessionState,
-    query: &Query,
-    columns: &Schema,
-    default: &impl Fn(&Field) -> Option<Result<ast::Expr>>,
-) -> Result<Option<RecordBatch>> {
-    let (SetExpr::Values(values), None, None, None, []) = (
-        &*query.body,
-        &query.with,
-        &query.order_by,
-        &query.limit_clause,
-        &query.pipe_operators[..],
-    ) else {
-        return Ok(None);
-    };
-    let mut arrays: Vec<Vec<ArrayRef>> = vec![Vec::new(); columns.fields().len()];
-    for row in values.rows.iter().map(|row| &row.content) {
-        check_width(row.len(), arrays.len())
-            .map_err(|error| error.at(row.first().and_then(|first| Position::of(first.span()))))?;
-        for ((expr, field), array) in row.iter().zip(columns.fields()).zip(&mut arrays) {
-            let value = match expr {
-                ast::Expr::Identifier(word)
-                    if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") =>
-                {
-                    default(field)
-                        .transpose()?
-                        .map_or(Ok(ScalarValue::Null), |default| {
-                            plan_constant(state, default)
-                        })
-                }
-                _ => decimal_literal(expr, field)
-                    .map_or_else(|| plan_constant(state, expr.clone()), Ok),
-            };
-
-            // A value that is no constant leaves the whole list to the planner.
-            let Ok(value) = value else { return Ok(None) };
-            array.push(
-                into_column(&value.to_array()?, field)
-                    .map_err(|error| error.at(Position::of(expr.span())))?,
-            );
-        }
-    }
-    let arrays = arrays.iter().map(|parts| {
-        concat(
-            &parts
-                .iter()
-                .map(|part| &**part)
-                .collect::<Vec<&dyn Array>>(),
-        )
-    });
-    Ok(Some(RecordBatch::try_new(
-        Arc::new(columns.clone()),
-        arrays.collect::<Result<_, _>>()?,
-    )?))
-}
-
-/// The exact value of a number literal that goes into a decimal column. Planned as a float, it
-/// would keep only 17 digits.
-pub fn decimal_literal(expr: &ast::Expr, field: &Field) -> Option<ScalarValue> {
-    let text = field.data_type().is_decimal().then(|| expr.to_string())?;
-    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
-    let digits = format!("{whole}{fraction}").parse::<i128>().ok()?;
-    let scale = i8::try_from(fraction.len()).ok()?;
-    (digits.unsigned_abs() < 10_u128.pow(38)
-        && scale <= 38
-        && matches!(field.data_type(), DataType::Decimal128(..)))
-    .then_some(ScalarValue::Decimal128(Some(digits), 38, scale))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn decimal(text: &str) -> Option<ScalarValue> {
-        let field = Field::new("amount", DataType::Decimal128(38, 2), true);
-        decimal_literal(&parse_expr(text).unwrap(), &field)
-    }
-
-    #[test]
-    fn a_decimal_literal_keeps_more_digits_than_a_float() {
-        let exact = ScalarValue::Decimal128(Some(-1_234_567_890_123_456_789_012), 38, 2);
-        assert_eq!(decimal("-12345678901234567890.12"), Some(exact));
-    }
-
-    #[test]
-    fn an_expression_or_a_number_of_39_digits_is_no_decimal_literal() {
-        assert_eq!(decimal("1.5 + 1"), None);
-        assert_eq!(decimal(&"1".repeat(39)), None);
-    }
 }

@@ -41,6 +41,7 @@ mod stream;
 mod table;
 mod undrop;
 mod users;
+mod values;
 mod view;
 
 pub use self::create::{Claim, NameSlot};

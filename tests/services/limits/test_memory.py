@@ -251,6 +251,21 @@ def test_a_script_prints_a_large_result(folder, output_format):
         assert len({len(line) for line in finished.output.splitlines()}) == 1, "the columns are not aligned"
 
 
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "RIGHT JOIN"])
+@pytest.mark.parametrize("threads", ["1", "4"])
+def test_a_join_without_keys_is_right_or_refused_at_the_limit(folder, join, threads):
+    bounds = "(SELECT unnest([-1]) AS x UNION ALL SELECT unnest([1000000]))"
+    query = summary(f"texts {join} {bounds} ON id > x WHERE id IS NOT NULL OR x < 0")
+    finished = run(folder, query, options=(*LIMITED, "--threads", threads))
+    assert finished.rows() == ALL_TEXTS if finished.status == 0 else "memory limit" in finished.messages
+
+
+@pytest.mark.parametrize("window", ["", "ORDER BY value"])
+def test_collecting_large_frames_is_refused_within_the_bound(folder, window):
+    frames = f"SELECT array_agg(value) OVER ({window}) AS a FROM range(30000)"
+    assert "memory limit" in bounded(folder, f"SELECT sum(cardinality(a)) FROM ({frames})").messages
+
+
 def upload(content_type, rows):
     """The parts of a body with `rows` rows of about 1 kB."""
     part = pa.table({"id": range(1000), "s": ["x" * LETTERS] * 1000})

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use tarn_common::{Error, ErrorKind, Result};
 use tarn_dialect::planner::TableArgument;
 
@@ -44,6 +44,20 @@ impl Layout {
         used.dedup();
         let pruned_index = |column: &usize| used.partition_point(|other| other < column);
 
+        // A key that needs another form to be compared gets a further column.
+        let schema = table.plan.schema();
+        let mut columns = Vec::from_iter(
+            used.iter()
+                .map(|&column| Expr::from(schema.qualified_field(column))),
+        );
+        let mut key_index = |column: &usize| match table.key_for(*column) {
+            Some(key) => {
+                columns.push(key.alias(format!("#compared{}", columns.len())));
+                columns.len() - 1
+            }
+            None => pruned_index(column),
+        };
+
         // Restate the clauses in terms of the columns that are kept.
         let name = |column: &usize| table.plan.schema().field(*column).name().clone();
         let order = table
@@ -52,11 +66,11 @@ impl Layout {
             .map(|(column, options)| format!("{} {options}", name(column)));
         let layout = Self {
             visible: reads.iter().map(pruned_index).collect(),
-            partition_by: table.partition_by.iter().map(pruned_index).collect(),
+            partition_by: table.partition_by.iter().map(&mut key_index).collect(),
             order_by: table
                 .order_by
                 .iter()
-                .map(|(column, options)| (pruned_index(column), *options))
+                .map(|(column, options)| (key_index(column), *options))
                 .collect(),
             description: format!(
                 ", partition_by=[{}], order_by=[{}]",
@@ -71,7 +85,7 @@ impl Layout {
         };
         Ok((
             LogicalPlanBuilder::from(Arc::clone(&table.plan))
-                .select(used)?
+                .project(columns)?
                 .build()?,
             layout,
         ))

@@ -14,7 +14,6 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::BaselineMetrics;
 use tarn_common::batch::batch_bytes;
-use tarn_common::convert::comparable;
 use tarn_common::threads::{cancelled, in_parallel};
 use tarn_common::{Error, ErrorKind, Result};
 use tokio::sync::mpsc::{Receiver, Sender};
@@ -213,7 +212,7 @@ impl Partition {
             .layout
             .partition_by
             .iter()
-            .map(|&key| comparable(batch.column(key)))
+            .map(|&key| Arc::clone(batch.column(key)))
             .collect();
         let ranges = if keys.is_empty() {
             std::iter::once(0..batch.num_rows()).collect()

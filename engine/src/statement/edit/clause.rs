@@ -11,12 +11,12 @@ use tarn_common::{Error, Name, Result, column_index, distinct_names, same_name};
 use tarn_dialect::planner::{
     AsOf, Call, Names, analyzed_projection, plan_expr, plan_query, refuse_aggregates,
 };
-use tarn_dialect::syntax::{both, select_all, table, table_alias};
+use tarn_dialect::syntax::{both, keep_digits_for, select_all, table, table_alias};
 use tarn_tables::{ColumnSpec, Edit, FILE_COLUMN};
 
 use super::syntax::{EditRows, NewValues, Side, WhenClause, quoted};
 use crate::resolve::Resolver;
-use crate::statement::insert::{check_width, decimal_literal, default_of};
+use crate::statement::values::{check_width, default_of, is_default};
 
 /// The name by which a clause's query reads the table that is changed.
 const TARGET: &str = "#target";
@@ -206,14 +206,11 @@ pub async fn plan_clause(
             _ if is_computed => lit(ScalarValue::Null),
             None if case.edit == Edit::Update => result[position].clone(),
             None => default(field)?,
-            Some(Expr::Identifier(word))
-                if word.quote_style.is_none() && same_name(&word.value, "DEFAULT") =>
-            {
-                default(field)?
-            }
+            Some(value) if is_default(&value) => default(field)?,
             Some(mut value) => {
                 refuse_aggregates(state, &mut value)?;
-                decimal_literal(&value, field).map_or_else(|| select(value), lit)
+                keep_digits_for(&mut value, field.data_type());
+                select(value)
             }
         });
     }

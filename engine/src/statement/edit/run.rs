@@ -10,17 +10,19 @@ use datafusion::sql::sqlparser::ast::{Ident, TableFactor};
 use tarn_catalog::Kind;
 use tarn_common::spool::Spool;
 use tarn_common::wording::counted;
-use tarn_common::{Name, Outcome, Result, column_index};
-use tarn_dialect::syntax::{HelpTopic, Parser, select_all};
+use tarn_common::{Error, Name, Outcome, Result, column_index};
+use tarn_dialect::has_volatile_call;
+use tarn_dialect::syntax::{HelpTopic, Parser, keep_source_digits, select_all};
 use tarn_tables::delta::{edit_rows, editable_rows};
 use tarn_tables::{Clause, Edit};
 
 use super::clause::{EditNames, SOURCE, TargetColumns, aliased, plan_clause};
-use super::syntax::{EditRows, parse_edit, quoted};
+use super::syntax::{EditRows, WhenClause, parse_edit, quoted};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::insert::reads_table;
 use crate::statement::kind::{Allowed, Statement};
+use crate::statement::values::has_decimals;
 use crate::warehouse::{full_name, writable_delta};
 
 /// The name that the columns of a source go by.
@@ -49,6 +51,34 @@ async fn materialize(names: &Resolver<'_>, rows: &LogicalPlan) -> Result<Logical
     )?;
     let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
     Ok(Spool::of(batches, &context, metrics).await?.into_scan()?)
+}
+
+/// Each clause is a query of its own, which evaluates `ON` and the conditions of earlier clauses again.
+/// With a call such as `random()` in those, a row could belong to two clauses or to none.
+fn refuse_random_conditions(statement: &EditRows, clauses: &[Clause]) -> Result<()> {
+    let mut is_random = Vec::new();
+    for clause in clauses {
+        // The projections at the top compute the new values.
+        let mut rows = &clause.rows;
+        while let LogicalPlan::Projection(values) = rows {
+            rows = &values.input;
+        }
+        is_random.push(has_volatile_call(rows)?);
+    }
+    let cases = &statement.cases;
+    let is_repeated = |index: usize| {
+        cases[index + 1..]
+            .iter()
+            .any(|later| later.side == cases[index].side)
+    };
+    let is_in_all = clauses.len() > 1 && !is_random.contains(&false);
+    if is_in_all || (0..cases.len()).any(|index| is_random[index] && is_repeated(index)) {
+        let error = Error::new(
+            "a condition that several clauses of a MERGE depend on cannot call random() or uuid()",
+        );
+        return Err(error.with_help(["select the value in the source, and test that column"]));
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -106,6 +136,12 @@ impl Statement for EditRows {
             target: editable_rows(&delta).await?,
             source: None,
         };
+        if let Some((TableFactor::Derived { subquery, .. }, _)) = &mut self.source
+            && has_decimals(&target.columns)
+            && !self.cases.iter_mut().any(WhenClause::has_product)
+        {
+            keep_source_digits(subquery);
+        }
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
         let mut source_query = None;
 
@@ -127,6 +163,8 @@ impl Statement for EditRows {
                 rows: rows.map_err(|error| error.at(self.name.position))?,
             });
         }
+
+        refuse_random_conditions(&self, &clauses)?;
 
         // Tell the commit whether the changes may depend on other rows of the table than those that
         // they replace.

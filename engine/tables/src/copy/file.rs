@@ -10,12 +10,14 @@ use datafusion::logical_expr::dml::CopyTo;
 use datafusion::physical_plan::collect;
 use tarn_common::{Error, Result};
 
-use super::json::write_json;
+use super::text::{write_csv, write_json};
 
 /// Writes and syncs the file at `path`, and returns the number of rows.
 pub async fn write_file(state: &SessionState, mut copy: CopyTo, path: &Path) -> Result<u64> {
-    if copy.file_type.get_ext() == "json" {
-        return write_json(state, &copy, path).await;
+    match copy.file_type.get_ext().as_str() {
+        "csv" => return write_csv(state, &copy, path).await,
+        "json" => return write_json(state, &copy, path).await,
+        _ => {}
     }
     copy.output_url = url::Url::from_file_path(path)
         .map_err(|()| Error::new(format!("cannot write {}", path.display())))?

@@ -1,14 +1,16 @@
 //! `COPY ... TO`: a result as files, which appear whole or not at all.
 
+mod csv;
 mod file;
 mod json;
+mod options;
+mod text;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::GetExt;
@@ -20,11 +22,13 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
 use object_store::path::PathPart;
+use tarn_common::convert::{decoded, strict_cast};
 use tarn_common::logging::OrLog;
 use tarn_common::one_stream::OneStream;
 use tarn_common::{Error, Result, column_index, distinct_names};
 
 use self::file::write_file;
+use self::options::check_options;
 use crate::Location;
 use crate::disk::{create_folder, folder_of, sync_folder};
 use crate::files::NULL_PARTITION;
@@ -37,6 +41,7 @@ const KEEP_PARTITION_COLUMNS: &str = "execution.keep_partition_by_columns";
 ///
 /// The target is a folder if it ends in `/` or the rows are partitioned, and must then be empty.
 pub async fn copy_to(state: &SessionState, copy: CopyTo, target: &Location) -> Result<u64> {
+    check_options(&copy)?;
     if let Location::Local(path) = target {
         return copy_to_disk(state, copy, path).await;
     }
@@ -74,15 +79,21 @@ async fn copy_to_disk(state: &SessionState, mut copy: CopyTo, target: &Path) -> 
             .with_help(["COPY replaces a file, and fills only a new or empty folder"]));
     }
 
-    // Other Arrow programs would get string views back, which many cannot work with.
+    // Other Arrow programs would get string views back, which many cannot work with. An Arrow file
+    // cannot hold a dictionary that changes between batches.
     let schema = Arc::clone(copy.input.schema());
     distinct_names(schema.fields().iter().map(|field| field.name()))?;
     let columns = schema.iter().map(|(qualifier, field)| {
         let column = Expr::from((qualifier, field));
-        match field.data_type() {
-            DataType::Utf8View => cast(column, DataType::Utf8).alias(field.name()),
-            DataType::BinaryView => cast(column, DataType::Binary).alias(field.name()),
-            _ => column,
+        let plain = match decoded(field.data_type()) {
+            DataType::Utf8View => DataType::Utf8,
+            DataType::BinaryView => DataType::Binary,
+            other => other.clone(),
+        };
+        if plain == *field.data_type() {
+            column
+        } else {
+            cast(column, plain).alias(field.name())
         }
     });
     copy.input = Arc::new(
@@ -174,15 +185,26 @@ async fn write_partitions(state: &SessionState, mut copy: CopyTo, root: &Path) -
 
 /// The folders for the first row of `keys`, with the characters that a path cannot hold escaped.
 fn partition_folder(keys: &RecordBatch) -> Result<PathBuf> {
+    let escaped = |text: &str| PathPart::from(text).as_ref().replace('=', "%3D");
     let mut folder = PathBuf::new();
     for (field, column) in keys.schema_ref().fields().iter().zip(keys.columns()) {
-        let text = compute::cast(&column.slice(0, 1), &DataType::Utf8)?;
-        let value = if text.is_null(0) {
-            NULL_PARTITION.into()
-        } else {
-            array_value_to_string(&text, 0)?
+        let text = strict_cast(&column.slice(0, 1), &DataType::Utf8)
+            .map_err(|error| error.within(format_args!("partition column `{}`", field.name())))?;
+        let value = match escaped(&array_value_to_string(&text, 0)?) {
+            _ if text.is_null(0) => NULL_PARTITION.into(),
+            value if value == NULL_PARTITION => value.replacen('_', "%5F", 1),
+            value if matches!(field.data_type(), DataType::Timestamp(..)) => {
+                value.replacen('T', " ", 1)
+            }
+            value => value,
         };
-        folder.push(PathPart::from(format!("{}={value}", field.name())).as_ref());
+
+        // Readers skip a folder whose name starts with a dot.
+        let name = escaped(field.name());
+        let name = name
+            .strip_prefix('.')
+            .map_or(name.clone(), |rest| format!("%2E{rest}"));
+        folder.push(format!("{name}={value}"));
     }
     Ok(folder)
 }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use object_store::path::Path as ObjectPath;
@@ -355,29 +355,44 @@ fn partition_pairs(folders: Option<&Path>) -> Vec<(String, Option<String>)> {
         let (name, value) = url::form_urlencoded::parse(escaped.join("=").as_bytes())
             .into_owned()
             .next()?;
-        Some((name, (value != NULL_PARTITION).then_some(value)))
+        Some((name, (escaped[1] != NULL_PARTITION).then_some(value)))
     };
     folders.into_iter().flatten().filter_map(pair).collect()
 }
 
-/// The type of a partition column. It is an integer or a date only if every value is written
-/// exactly as that type prints it, so `007` stays text.
-fn partition_type<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> DataType {
+/// The type of a partition column. It is an integer, a date or a timestamp only if every value is
+/// written as that type prints it, so `007` stays text.
+fn partition_type<'a>(values: impl Iterator<Item = &'a str> + Clone) -> DataType {
     if values.clone().all(|value| {
         value
             .parse::<i64>()
             .is_ok_and(|number| number.to_string() == value)
     }) {
         DataType::Int64
-    } else if values.all(|value| {
+    } else if values.clone().all(|value| {
         value
             .parse::<chrono::NaiveDate>()
             .is_ok_and(|date| date.to_string() == value)
     }) {
         DataType::Date32
+    } else if values.clone().all(|value| is_timestamp(value, "")) {
+        DataType::Timestamp(TimeUnit::Microsecond, None)
+    } else if values.clone().all(|value| is_timestamp(value, "%#z")) {
+        DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
     } else {
         DataType::Utf8
     }
+}
+
+/// Whether `value` is a date and a time in whole microseconds, followed by the pattern `zone`.
+fn is_timestamp(value: &str, zone: &str) -> bool {
+    let pattern = format!("%Y-%m-%d %H:%M:%S%.f{zone}");
+    let value = value.replacen('T', " ", 1);
+    let time = chrono::NaiveDateTime::parse_from_str(&value, &pattern);
+    time.is_ok_and(|time| {
+        value.starts_with(&time.format("%Y-%m-%d %H:%M:%S").to_string())
+            && time.and_utc().timestamp_subsec_nanos() % 1000 == 0
+    })
 }
 
 #[cfg(test)]

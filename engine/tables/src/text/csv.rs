@@ -176,8 +176,8 @@ impl<'a> Records<'a> {
                         .zip(&dialect.header)
                         .all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
             };
-            // In a file of one column, programs quote an empty cell to tell it from a blank line.
-            let is_quoted = || width == 1 && chunk.text.as_bytes()[offset] == dialect.quote;
+            // Programs quote an empty cell to tell its row from a blank line.
+            let is_quoted = || row.len() == width && chunk.text.as_bytes()[offset] == dialect.quote;
             if (row.iter().all(|cell| is_blank(cell) || cell == "\u{1a}") && !is_quoted())
                 || (!dialect.header.is_empty() && is_header())
             {

@@ -38,6 +38,7 @@ use tarn_common::{Error, Result, same_name};
 
 use self::chunk::Chunk;
 use self::chunks::Chunks;
+pub(crate) use self::csv::is_blank;
 use self::detect::{check_header, detect_dialect};
 use self::dialect::Dialect;
 use self::evidence::CellSource;

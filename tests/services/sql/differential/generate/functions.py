@@ -49,7 +49,10 @@ def conditionals(type: Type) -> Iterator[Function]:
     yield Function(type, (type, type, type), "coalesce({0}, {1}, {2})")
     if type.kind is not Kind.MAP:
         yield Function(type, (type, type), "nullif({0}, {1})")
-        yield Function(type, (type, type), "$({0}, {1})", options="greatest|least")
+        for name, beats in (("greatest", ">"), ("least", "<")):
+            # DuckDB's two functions compare intervals part by part, unlike its operators.
+            by_length = f"CASE WHEN {{0}} IS NULL OR {{1}} {beats} {{0}} THEN {{1}} ELSE {{0}} END"
+            yield Function(type, (type, type), f"{name}({{0}}, {{1}})", by_length if type == INTERVAL else "")
 
 
 def mixed_types() -> Iterator[Function]:
