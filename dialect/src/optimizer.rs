@@ -55,7 +55,11 @@ const CORRECTED: [(&str, Correction); 10] = [
 ];
 
 /// The physical rules that must not move anything past certain operators.
-const FENCED: [(&str, Fences); 7] = [
+const FENCED: [(&str, Fences); 8] = [
+    (
+        "aggregate_statistics",
+        &[workarounds::below_distinct_counts],
+    ),
     ("LimitedDistinctAggregation", &[workarounds::above_windows]),
     (
         "FilterPushdown",

@@ -9,8 +9,10 @@ mod collected_text;
 mod deferred;
 mod frame_results;
 mod frames;
+mod join_cases;
 mod large_limits;
 mod loop_joins;
+mod nested_text;
 mod short_circuit;
 mod supervised;
 mod unordered_literals;
@@ -36,6 +38,7 @@ use self::checkpoint::add_checkpoints;
 use self::collected_text::collect_copies;
 use self::deferred::has_lambda;
 use self::frames::with_any_frame;
+use self::join_cases::keep_cases_whole;
 use self::large_limits::sort_in_full;
 use self::short_circuit::short_circuit;
 use self::supervised::supervise;
@@ -86,7 +89,10 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
             .transform_data(|expr| Ok(with_any_frame(expr, &context)))
     });
-    Ok(rewritten?.data)
+    let plan = rewritten?.data;
+    Ok(plan
+        .transform_up_with_subqueries(|node| keep_cases_whole(node, session.execution_props()))?
+        .data)
 }
 
 /// Brings the parameters of a node's lambdas up to date. The optimizer may have found that the items

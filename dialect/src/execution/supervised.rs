@@ -30,6 +30,7 @@ use tarn_common::settings::Cancellation;
 use tarn_common::times::check_range;
 
 use super::loop_joins::context_for;
+use super::nested_text::with_few_buffers;
 
 /// How long an operator returns batches before it lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(20);
@@ -129,7 +130,9 @@ impl ExecutionPlan for Supervised {
                 task.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let polled = batches.poll_next_unpin(task);
+            let polled = batches
+                .poll_next_unpin(task)
+                .map(|next| next.map(|batch| with_few_buffers(batch?)));
             match &polled {
                 Poll::Pending => slice_start = None,
                 Poll::Ready(Some(Ok(batch))) => check_size(batch, max_bytes)?,

@@ -1,13 +1,15 @@
 //! Keeps all digits of the long numbers that a statement stores. As a `DOUBLE`, each would keep 17.
 
-use datafusion::arrow::datatypes::DataType;
+use std::collections::{BTreeMap, BTreeSet};
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Query, SelectItem, SetExpr, UnaryOperator, Value, Values,
+    FunctionArguments, Query, SelectItem, SetExpr, UnaryOperator, Value,
 };
 
 use super::function_name;
-use super::walk::{each_query, each_query_expr};
+use super::walk::each_query_expr;
 
 /// The functions whose result has the digits of an argument.
 const KEEPING_DIGITS: [&str; 8] = [
@@ -23,67 +25,63 @@ pub fn keep_digits_for(value: &mut Expr, column: &DataType) {
     }
 }
 
-/// Makes the values exact that are stored as `query` selects them.
-pub fn keep_stored_digits(query: &mut Query) {
-    keep_in_body(&mut query.body);
-    keep_source_digits(query);
-}
-
-/// Makes the values exact that `query` and its subqueries select, unless it multiplies or divides.
-pub fn keep_source_digits(query: &mut Query) {
-    let mut has_product = false;
-    each_query_expr(query, &mut |part| has_product |= is_product(part));
-    if !has_product {
-        each_query(query, &mut |query| keep_in_body(&mut query.body));
-    }
-}
-
-/// Whether `expr` multiplies or divides. With long decimals, a product overflows and a quotient has
-/// few places, so its operands are better left as they are.
-pub fn is_product(expr: &Expr) -> bool {
-    matches!(
-        expr,
-        Expr::BinaryOp {
-            op: BinaryOperator::Multiply | BinaryOperator::Divide,
-            ..
-        }
-    )
-}
-
-fn keep_in_body(body: &mut SetExpr) {
+/// Makes each value that `body` selects exact for the one of `columns` that it goes to.
+pub fn keep_selected_digits(body: &mut SetExpr, columns: &Fields) {
     match body {
+        SetExpr::Query(query) => keep_selected_digits(&mut query.body, columns),
         SetExpr::SetOperation { left, right, .. } => {
-            keep_in_body(left);
-            keep_in_body(right);
+            keep_selected_digits(left, columns);
+            keep_selected_digits(right, columns);
         }
         SetExpr::Select(select) => {
-            for item in &mut select.projection {
-                if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
-                {
-                    keep_digits(expr);
+            for (item, column) in select.projection.iter_mut().zip(columns) {
+                match item {
+                    SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+                        keep_digits_for(expr, column.data_type())
+                    }
+                    // After a `*`, the positions are not known yet.
+                    _ => break,
                 }
             }
         }
-        SetExpr::Values(values) => keep_in_values(values),
         _ => {}
     }
 }
 
-/// A column of `VALUES` has one type, so its short numbers become decimals along with a long one.
-fn keep_in_values(values: &mut Values) {
-    let width = values.rows.first().map_or(0, |row| row.content.len());
-    for index in 0..width {
-        let cells = values
-            .rows
-            .iter_mut()
-            .filter_map(|row| row.content.get_mut(index));
-        let cells = Vec::from_iter(cells);
-        if cells
+/// The numbers of a statement, by the bits of the `DOUBLE` that each is read as.
+#[derive(Debug, Default)]
+pub struct WrittenNumbers(BTreeMap<u64, BTreeSet<String>>);
+
+impl WrittenNumbers {
+    /// Records the numbers of `query`.
+    pub fn of(query: &mut Query) -> Self {
+        let mut numbers = Self::default();
+        each_query_expr(query, &mut |part| {
+            if let Some(digits) = digits_of(part)
+                && let Ok(double) = digits.parse::<f64>()
+            {
+                let (whole, fraction) = significant(digits);
+                numbers
+                    .0
+                    .entry(double.to_bits())
+                    .or_default()
+                    .insert(format!("0{whole}.{fraction}"));
+            }
+        });
+        numbers
+    }
+
+    /// For each `DOUBLE` that is not the number that was written, all the numbers that became it.
+    pub fn changed(&self) -> impl Iterator<Item = (f64, &BTreeSet<String>)> {
+        let numbers = self
+            .0
             .iter()
-            .any(|cell| digits_of(cell).is_some_and(is_changed_as_double))
-        {
-            cells.into_iter().for_each(make_decimal);
-        }
+            .map(|(&bits, written)| (f64::from_bits(bits), written));
+        numbers.filter(|(_, written)| {
+            written
+                .iter()
+                .any(|digits| is_changed_as_double(digits.trim_end_matches('.')))
+        })
     }
 }
 
@@ -101,7 +99,10 @@ fn keep_digits(value: &mut Expr) {
             keep_digits(right);
         }
         Expr::Array(array) => array.elem.iter_mut().for_each(keep_digits),
-        Expr::Subquery(query) => keep_in_body(&mut query.body),
+        Expr::Subquery(query) => {
+            let decimal = Field::new("", DataType::Decimal128(38, 0), true);
+            keep_selected_digits(&mut query.body, &vec![decimal].into());
+        }
         Expr::Case {
             conditions,
             else_result,

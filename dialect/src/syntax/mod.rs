@@ -11,6 +11,7 @@ mod help;
 mod limits;
 mod parameters;
 mod parser;
+mod same_expr;
 mod script;
 mod snippet;
 mod subquery_tests;
@@ -21,9 +22,7 @@ mod walk;
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, first_of, function_name, if_else, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
-pub use self::exact_numbers::{
-    is_product, keep_digits_for, keep_source_digits, keep_stored_digits,
-};
+pub use self::exact_numbers::{WrittenNumbers, keep_digits_for, keep_selected_digits};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
@@ -31,6 +30,7 @@ pub use self::parameters::{Literal, Parameters};
 pub use self::parser::{
     CreateOptions, DropOptions, Parser, parse, parse_expr, parse_query, parse_with,
 };
+pub(crate) use self::same_expr::plain_form;
 pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_query_expr, each_relation};

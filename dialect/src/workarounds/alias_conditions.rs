@@ -21,8 +21,10 @@ use std::collections::HashSet;
 use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, Value};
 use tarn_common::same_name;
 
-use super::grouping_names::{keys, name};
-use crate::syntax::{each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate};
+use super::grouping_names::keys;
+use crate::syntax::{
+    each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate, plain_form,
+};
 
 /// Stands for an aggregate or a key while the names around it are replaced.
 const SET_ASIDE: &str = "#grouped";
@@ -33,10 +35,10 @@ pub fn expand_having_aliases(select: &mut Select, aggregates: &HashSet<String>) 
     let Some(mut condition) = select.having.take_if(|_| has_aliases) else {
         return;
     };
-    let keys = Vec::from_iter(keys(select).iter().map(|key| name(key).to_lowercase()));
+    let keys = Vec::from_iter(keys(select).iter().map(plain_form));
     let mut grouped = Vec::new();
     each_expr_from_outside(&mut condition, &mut |part| {
-        let is_key = || !keys.is_empty() && keys.contains(&name(part).to_lowercase());
+        let is_key = || !keys.is_empty() && keys.contains(&plain_form(part));
         if is_aggregate(part, aggregates) || is_key() {
             grouped.push(std::mem::replace(
                 part,

@@ -80,7 +80,10 @@ pub fn name_join_keys(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
     };
     let keys = join.on.iter_mut().flat_map(|(left, right)| [left, right]);
     let computed = Vec::from_iter(keys.filter(|key| key.try_as_col().is_none()));
-    let names: HashSet<_> = computed.iter().map(|key| key.schema_name().to_string()).collect();
+    let names: HashSet<_> = computed
+        .iter()
+        .map(|key| key.schema_name().to_string())
+        .collect();
     let has_repeats = names.len() < computed.len();
     for (index, key) in computed.into_iter().enumerate().filter(|_| has_repeats) {
         *key = bare(key).alias(format!("#join key{index}"));

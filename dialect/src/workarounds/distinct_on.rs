@@ -12,15 +12,43 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, ident};
-use datafusion::sql::sqlparser::ast::{self, OrderByKind, Query, SetExpr};
+use datafusion::sql::sqlparser::ast::{self, OrderByKind, Query, SelectItem, SetExpr};
 
-/// Puts the keys in the order that the `ORDER BY` has them in.
+use crate::syntax::{number, numbered_items, plain_form};
+
+/// Writes out the keys that are positions, which DataFusion takes for constants. Then puts the keys in
+/// the order that the `ORDER BY` has them in.
 pub fn order_distinct_keys(query: &mut Query) {
-    if let SetExpr::Select(select) = &mut *query.body
-        && let Some(ast::Distinct::On(keys)) = &mut select.distinct
-        && let Some(OrderByKind::Expressions(order)) = query.order_by.as_ref().map(|by| &by.kind)
-    {
-        let place = |key: &ast::Expr| order.iter().position(|sorted| sorted.expr == *key);
+    let SetExpr::Select(select) = &mut *query.body else {
+        return;
+    };
+    let Some(ast::Distinct::On(keys)) = &mut select.distinct else {
+        return;
+    };
+    let resolved = |key: &ast::Expr| {
+        let mut items = select
+            .projection
+            .iter()
+            .zip(numbered_items(&select.projection))
+            .zip(1..);
+        match items.find(|(_, position)| *key == number(*position)) {
+            Some(((SelectItem::ExprWithAlias { alias, .. }, _), _)) => {
+                ast::Expr::Identifier(alias.clone())
+            }
+            Some(((_, value), _)) => value.clone(),
+            None => key.clone(),
+        }
+    };
+    for key in keys.iter_mut() {
+        *key = resolved(key);
+    }
+    if let Some(OrderByKind::Expressions(order)) = query.order_by.as_ref().map(|by| &by.kind) {
+        let order = Vec::from_iter(
+            order
+                .iter()
+                .map(|sorted| plain_form(&resolved(&sorted.expr))),
+        );
+        let place = |key: &ast::Expr| order.iter().position(|sorted| *sorted == plain_form(key));
         if keys.iter().all(|key| place(key).is_some()) {
             keys.sort_by_key(place);
         }

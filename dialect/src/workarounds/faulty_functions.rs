@@ -27,7 +27,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{SortOptions, cast, is_null, nullif, take};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_nested::length::array_length_udf;
@@ -130,6 +130,7 @@ fn make_array(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<Columna
 fn lengths_of(arrays: &ColumnarValue, call: &ScalarFunctionArgs) -> Result<Int64Array> {
     let lengths = array_length_udf().invoke_with_args(ScalarFunctionArgs {
         args: vec![arrays.clone()],
+        return_field: Arc::new(Field::new("", DataType::UInt64, true)),
         ..call.clone()
     })?;
     let lengths = cast(&lengths.to_array(call.number_rows)?, &DataType::Int64)?;

@@ -55,14 +55,16 @@ pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> R
     Ok(())
 }
 
-/// The keys of `GROUP BY ALL`, unless DataFusion finds them itself. It takes a window function for a
-/// key, and also constants, so that a total has no row for no input.
+/// The keys of `GROUP BY ALL`, unless a `*` is among them. DataFusion takes a window function for a
+/// key, and also constants, so that a total has no row for no input. And other clauses do not find a
+/// key that has an alias.
 fn keys_of_all(items: &[SelectItem], aggregates: &HashSet<String>) -> Option<Vec<Expr>> {
     let values = Vec::from_iter(numbered_items(items).cloned());
     if values.len() < items.len() {
         return None;
     }
-    let (mut keys, mut is_aggregated, mut has_window) = (Vec::new(), false, false);
+    let mut keys = Vec::new();
+    let mut is_aggregated = false;
     for (mut value, position) in values.into_iter().zip(1..) {
         let (mut is_window, mut varies) = (false, false);
         each_expr_in_scope(&mut value, &mut |part| match part {
@@ -77,15 +79,13 @@ fn keys_of_all(items: &[SelectItem], aggregates: &HashSet<String>) -> Option<Vec
             | Expr::InSubquery { .. } => varies = true,
             _ => {}
         });
-        has_window |= is_window;
         if has_aggregate(&mut value, aggregates) {
             is_aggregated = true;
         } else if varies && !is_window {
             keys.push(number(position));
         }
     }
-    let is_total = is_aggregated && keys.is_empty();
-    (is_total || has_window && !keys.is_empty()).then_some(keys)
+    (is_aggregated || !keys.is_empty()).then_some(keys)
 }
 
 fn has_aggregate(value: &mut Expr, aggregates: &HashSet<String>) -> bool {

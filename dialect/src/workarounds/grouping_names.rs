@@ -24,8 +24,11 @@ use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Ident, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Value,
 };
+use tarn_common::same_name;
 
-use crate::syntax::{each_expr, each_expr_in_scope, each_select_expr, first_of, number};
+use crate::syntax::{
+    each_expr, each_expr_in_scope, each_select_expr, first_of, number, plain_form,
+};
 
 /// Wraps each key whose name repeats another's in a numbered call, wherever `query` uses it.
 pub fn tell_keys_apart(query: &mut Query) {
@@ -73,11 +76,12 @@ fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
     keys.sort_by_key(|key| !is_column(key));
     for key in keys {
         let alike = by_name.entry(name(&key)).or_default();
-        if !alike.contains(&key) {
+        let plain = plain_form(&key);
+        if !alike.contains(&plain) {
             if !alike.is_empty() && !is_column(&key) {
-                repeats.push(key.clone());
+                repeats.push(plain.clone());
             }
-            alike.push(key);
+            alike.push(plain);
         }
     }
 
@@ -85,8 +89,8 @@ fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
     repeats.sort_by_cached_key(|key| std::cmp::Reverse(key.to_string().len()));
     for (index, key) in repeats.iter().enumerate() {
         let mut wrap = |expr: &mut Expr| {
-            if expr == key {
-                *expr = first_of(key.clone(), number(index + 2));
+            if plain_form(expr) == *key {
+                *expr = first_of(expr.clone(), number(index + 2));
             }
         };
         each_select_expr(select, &mut wrap);
@@ -114,12 +118,15 @@ pub(super) fn keys(select: &Select) -> Vec<Expr> {
         GroupByExpr::All(_) => return items().map(|(expr, _)| unnested(expr)).collect(),
         GroupByExpr::Expressions(written, _) => written,
     };
+    let written = written.iter().flat_map(|key| match key {
+        Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+            sets.iter().flatten().collect()
+        }
+        other => vec![other],
+    });
     let mut keys = Vec::new();
     for key in written {
         match key {
-            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
-                keys.extend(sets.iter().flatten().cloned());
-            }
             Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
                 let index = digits.parse::<usize>().ok().and_then(|n| n.checked_sub(1));
                 keys.extend(
@@ -129,7 +136,11 @@ pub(super) fn keys(select: &Select) -> Vec<Expr> {
                 );
             }
             Expr::Identifier(name) => {
-                let aliased = items().find(|(_, alias)| alias.as_ref() == Some(&name.value));
+                let aliased = items().find(|(_, alias)| {
+                    alias
+                        .as_ref()
+                        .is_some_and(|alias| same_name(alias, &name.value))
+                });
                 keys.extend(
                     aliased
                         .map(|(expr, _)| expr)

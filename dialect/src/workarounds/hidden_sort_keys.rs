@@ -22,8 +22,10 @@ use datafusion::sql::sqlparser::ast::{
     SetExpr, WildcardAdditionalOptions,
 };
 
+use super::grouping_names::{is_column, name};
 use crate::syntax::{
-    each_expr, each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate,
+    each_expr, each_expr_from_outside, each_expr_in_scope, has_alias, has_group_by, is_aggregate,
+    number, numbered_items,
 };
 
 /// Selects each such key under a hidden name, and drops it again after the sort.
@@ -42,6 +44,9 @@ pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
     let mut hidden = Vec::new();
     let mut items = Vec::new();
     for key in keys {
+        if let Some(cast) = cast_at_position(select, &key.expr) {
+            key.expr = cast;
+        }
         each_expr_from_outside(&mut key.expr, &mut |part| {
             if needs_hidden_column(select, part, aggregates) {
                 let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
@@ -68,21 +73,36 @@ pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
     }
 }
 
+/// The item at the position `key`, if it is a cast of a column in a grouped query. DataFusion would look
+/// for the column.
+fn cast_at_position(select: &Select, key: &Expr) -> Option<Expr> {
+    let mut items = numbered_items(&select.projection)
+        .zip(&select.projection)
+        .zip(1..);
+    let ((value, item), _) =
+        items.find(|(_, position)| matches!(key, Expr::Value(_)) && *key == number(*position))?;
+    let Expr::Cast { expr: column, .. } = value else {
+        return None;
+    };
+    let is_hidden = matches!(&**column, Expr::Identifier(name) if has_alias(select, &name.value));
+    let is_needed =
+        matches!(item, SelectItem::UnnamedExpr(_)) && is_column(column) && has_group_by(select);
+    (is_needed && !is_hidden).then(|| value.clone())
+}
+
 /// Whether DataFusion cannot sort by `key`, and the select list can compute it.
 fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<String>) -> bool {
     let mut clashes = false;
     let mut has_subquery = false;
     let mut uses_alias = false;
+    each_expr_in_scope(key, &mut |part| clashes |= has_cast(select, part));
     each_expr_in_scope(key, &mut |part| match part {
         Expr::CompoundIdentifier(parts) => {
             clashes |= parts
                 .last()
-                .is_some_and(|name| has_alias(select, &name.value) || has_cast(select, name));
+                .is_some_and(|name| has_alias(select, &name.value));
         }
-        Expr::Identifier(name) => {
-            uses_alias |= has_alias(select, &name.value);
-            clashes |= has_cast(select, name);
-        }
+        Expr::Identifier(name) => uses_alias |= has_alias(select, &name.value),
         Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
             has_subquery = true;
             each_expr(part, &mut |inner| {
@@ -101,16 +121,16 @@ fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<Str
     }
 }
 
-/// Whether the select list has a cast of the column `name`, which gets that column's name.
-fn has_cast(select: &Select, name: &Ident) -> bool {
-    select.projection.iter().any(|item| match item {
-        SelectItem::UnnamedExpr(Expr::Cast { expr, .. }) => match &**expr {
-            Expr::Identifier(column) => column.value == name.value,
-            Expr::CompoundIdentifier(parts) => {
-                parts.last().is_some_and(|last| last.value == name.value)
-            }
-            _ => false,
-        },
-        _ => false,
+/// Whether an item of the select list has a cast, and is named like `value`. A name leaves casts out.
+fn has_cast(select: &Select, value: &Expr) -> bool {
+    select.projection.iter().any(|item| {
+        let SelectItem::UnnamedExpr(item) = item else {
+            return false;
+        };
+        let mut is_cast = false;
+        each_expr_in_scope(&mut item.clone(), &mut |part| {
+            is_cast |= matches!(part, Expr::Cast { .. })
+        });
+        is_cast && name(item).eq_ignore_ascii_case(&name(value))
     })
 }

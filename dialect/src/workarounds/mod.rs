@@ -16,6 +16,7 @@ mod coarse_timestamps;
 mod computed_keys;
 mod date_difference;
 mod dictionary_text;
+mod distinct_counts;
 mod distinct_on;
 mod distinct_statistics;
 mod equal_windows;
@@ -93,6 +94,7 @@ pub use self::computed_keys::{
 };
 pub use self::date_difference::subtract_dates_as_days;
 pub use self::dictionary_text::{DictionaryText, decode_operands};
+pub use self::distinct_counts::below_distinct_counts;
 pub use self::distinct_on::{lower_distinct_on, order_distinct_keys};
 pub use self::distinct_statistics::lower_distinct_statistic;
 pub use self::equal_windows::merge_equal_windows;

@@ -154,12 +154,15 @@ pub struct NarrowingCast {
     pub to: DataType,
     /// Whether a value that does not fit gives NULL instead of an error, as in `TRY_CAST`.
     pub or_null: bool,
+    /// It has the type in it, since DataFusion tells common subexpressions apart by their names.
+    name: String,
     signature: Signature,
 }
 
 impl NarrowingCast {
     pub fn function(to: DataType, or_null: bool) -> ScalarUDF {
         Self {
+            name: format!("{}cast_to<{to}>", if or_null { "try_" } else { "" }),
             to,
             or_null,
             signature: Signature::any(1, Volatility::Immutable),
@@ -170,7 +173,7 @@ impl NarrowingCast {
 
 impl ScalarUDFImpl for NarrowingCast {
     fn name(&self) -> &str {
-        "narrow"
+        &self.name
     }
 
     fn schema_name(&self, values: &[Expr]) -> Result<String> {

@@ -77,13 +77,14 @@ pub fn find_row_in_subquery(expr: &mut Expr) -> Result<()> {
         _ => return Ok(()),
     };
 
-    // The row moves into the subquery, where a window would be over that query's rows.
-    let mut has_window = false;
+    // The row moves into the subquery, where a window or a `count(*)` would be over that query's rows.
+    let mut spans_rows = false;
     each_expr_in_scope(row, &mut |part| {
-        has_window |= matches!(part, Expr::Function(call) if call.over.is_some());
+        spans_rows |= matches!(part, Expr::Function(call) if call.over.is_some() || call.args.to_string() == "(*)");
     });
-    if has_window {
-        let error = Error::new("a row before IN (SELECT ...) cannot hold a window function");
+    if spans_rows {
+        let error =
+            Error::new("a row before IN (SELECT ...) cannot hold a window function or count(*)");
         return Err(error.with_help(["select it with a name in an inner query"]));
     }
 

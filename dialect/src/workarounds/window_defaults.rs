@@ -20,8 +20,31 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::syntax::{each_expr, function_name, if_else};
 
-/// Takes such a default out of the call, and uses it where there is no row at the offset.
+/// Rewrites a call of `lag` or `lead`. DataFusion also takes an offset of NULL for 0.
 pub fn lower_window_default(expr: &mut Expr) {
+    let offset = computed_offset(expr).cloned();
+    take_out_default(expr);
+    if let Some(offset) = offset {
+        let is_known = Expr::IsNotNull(Box::new(offset));
+        *expr = if_else(is_known, expr.clone(), Expr::value(Value::Null));
+    }
+}
+
+/// The offset of such a call, unless it is a plain number.
+fn computed_offset(expr: &Expr) -> Option<&Expr> {
+    if let Expr::Function(call) = expr
+        && matches!(&*function_name(call), "lag" | "lead")
+        && let FunctionArguments::List(list) = &call.args
+        && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(offset))) = list.args.get(1)
+        && offset.to_string().parse::<i64>().is_err()
+    {
+        return Some(offset);
+    }
+    None
+}
+
+/// Takes such a default out of the call, and uses it where there is no row at the offset.
+fn take_out_default(expr: &mut Expr) {
     let Expr::Function(call) = expr else {
         return;
     };
@@ -29,23 +52,6 @@ pub fn lower_window_default(expr: &mut Expr) {
     let FunctionArguments::List(list) = &mut call.args else {
         return;
     };
-    // DataFusion takes an offset of NULL for 0.
-    if let [
-        value,
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(offset)),
-        ..,
-    ] = &mut list.args[..]
-        && is_offset
-        && let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = value
-        && matches!(offset, Expr::Value(literal) if literal.value == Value::Null)
-    {
-        *expr = if_else(
-            Expr::value(Value::Boolean(false)),
-            value.clone(),
-            offset.clone(),
-        );
-        return;
-    }
     let ([_, _, FunctionArg::Unnamed(FunctionArgExpr::Expr(default))], true) =
         (&mut list.args[..], is_offset)
     else {
@@ -60,6 +66,7 @@ pub fn lower_window_default(expr: &mut Expr) {
                 | Expr::CompoundIdentifier(_)
                 | Expr::Function(_)
                 | Expr::TypedString(_)
+                | Expr::Case { .. }
                 | Expr::Subquery(_)
                 | Expr::Exists { .. }
                 | Expr::InSubquery { .. }

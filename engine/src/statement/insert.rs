@@ -14,13 +14,13 @@ use tarn_common::threads::locked;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, column_index, distinct_names};
 use tarn_dialect::planner::{analyzed, plan_expr};
-use tarn_dialect::syntax::{HelpTopic, Parser, keep_stored_digits};
+use tarn_dialect::syntax::{HelpTopic, Parser, WrittenNumbers, keep_selected_digits};
 use tarn_tables::delta::{table_behind, write_rows};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
 use super::kind::Allowed;
 use super::stock::StockStatement;
-use super::values::{check_width, default_of, has_decimals, listed_rows};
+use super::values::{check_width, default_of, listed_rows, restore_digits};
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{full_name, writable_delta};
@@ -150,13 +150,13 @@ pub async fn rows_for(
                 .build()?
         }
         None => {
-            if has_decimals(&columns) {
-                keep_stored_digits(&mut query);
-            }
-            names.query(numbered(query)).await?
+            keep_selected_digits(&mut query.body, columns.fields());
+            let numbers = WrittenNumbers::of(&mut query);
+            let rows = names.query(numbered(query)).await?;
+            check_width(rows.schema().fields().len(), given.len())?;
+            restore_digits(rows, &columns, &numbers)?
         }
     };
-    check_width(rows.schema().fields().len(), given.len())?;
     with_defaults(names, rows, table, declared, &given)
 }
 

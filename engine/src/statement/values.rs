@@ -4,14 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, concat_batches};
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{
+    self as logical, Case, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
+};
 use datafusion::physical_plan::collect;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, Spanned, Value};
-use tarn_common::convert::into_column;
+use tarn_common::convert::{exactly_expr, into_column};
 use tarn_common::wording::counted;
-use tarn_common::{Error, Position, Result, same_name};
+use tarn_common::{Error, Position, Result, same_name, type_name};
+use tarn_dialect::columns_of;
 use tarn_dialect::planner::{plan_constant, refuse_aggregates};
-use tarn_dialect::syntax::{keep_digits_for, parse_expr, parse_query};
+use tarn_dialect::syntax::{WrittenNumbers, keep_digits_for, parse_expr, parse_query};
 use tarn_tables::ColumnSpec;
 
 use crate::resolve::Resolver;
@@ -33,11 +38,78 @@ pub fn check_width(values: usize, columns: usize) -> Result<()> {
     }
 }
 
-pub fn has_decimals(columns: &Schema) -> bool {
-    columns
-        .fields()
-        .iter()
-        .any(|field| field.data_type().is_decimal())
+/// `value` for `column`. Where a long number of the statement has come as a `DOUBLE`, and goes into a
+/// decimal, it gets back the digits that it was written with.
+pub fn with_written_digits(
+    value: logical::Expr,
+    schema: &DFSchema,
+    column: &Field,
+    numbers: &WrittenNumbers,
+) -> Result<logical::Expr> {
+    if !column.data_type().is_decimal() || value.get_type(schema)? != DataType::Float64 {
+        return Ok(value);
+    }
+    let mut cases = Vec::new();
+    for (double, written) in numbers.changed() {
+        // A number with more places than the column is not meant for it.
+        let places = |digits: &&String| {
+            digits
+                .split_once('.')
+                .map_or(0, |(_, fraction)| fraction.len())
+        };
+        let fits = |digits: &&String| matches!(column.data_type(), DataType::Decimal128(_, scale) if places(digits) <= scale.unsigned_abs().into());
+        let Some(digits) = written.iter().find(fits) else {
+            continue;
+        };
+        if written.len() > 1 {
+            let name = column.name();
+            let error = Error::new(format!(
+                "column `{name}`: as a DOUBLE, {} is the same as another number of the statement",
+                digits[1..].trim_end_matches('.')
+            ));
+            return Err(error.with_help([format!(
+                "write CAST(... AS {})",
+                type_name(column.data_type())
+            )]));
+        }
+        for (double, text) in [(double, digits.clone()), (-double, format!("-{digits}"))] {
+            if let Ok(decimal) = ScalarValue::from(text).cast_to(column.data_type()) {
+                cases.push((Box::new(lit(double)), Box::new(lit(decimal))));
+            }
+        }
+    }
+    if cases.is_empty() {
+        return Ok(value);
+    }
+    let otherwise = Box::new(exactly_expr(value.clone(), column));
+    Ok(logical::Expr::Case(Case::new(
+        Some(Box::new(value)),
+        cases,
+        Some(otherwise),
+    )))
+}
+
+/// Applies [`with_written_digits`] to each column of `rows`.
+pub fn restore_digits(
+    rows: LogicalPlan,
+    columns: &Schema,
+    numbers: &WrittenNumbers,
+) -> Result<LogicalPlan> {
+    if numbers.changed().next().is_none() {
+        return Ok(rows);
+    }
+    let mut values = Vec::new();
+    for (index, (value, column)) in columns_of(&rows)
+        .into_iter()
+        .zip(columns.fields())
+        .enumerate()
+    {
+        values.push(
+            with_written_digits(value, rows.schema(), column, numbers)?
+                .alias(format!("#exact{index}")),
+        );
+    }
+    Ok(LogicalPlanBuilder::from(rows).project(values)?.build()?)
 }
 
 /// The parsed `DEFAULT` of the column `field`, if it declares one.

@@ -266,6 +266,13 @@ def test_collecting_large_frames_is_refused_within_the_bound(folder, window):
     assert "memory limit" in bounded(folder, f"SELECT sum(cardinality(a)) FROM ({frames})").messages
 
 
+def test_text_inside_arrays_does_not_multiply_from_window_to_window(folder):
+    rows = "SELECT value AS id, [{s: CAST(repeat('x', 20) || value AS STRING)}] AS a FROM range(200)"
+    windows = ", ".join(f"lead(id) OVER (ORDER BY id * {step} % 201) AS w{step}" for step in (2, 5, 7))
+    query = f"SELECT count(a), count(w2), count(w5), count(w7) FROM (SELECT a, {windows} FROM ({rows}))"
+    assert bounded(folder, "SET datafusion.execution.batch_size = 1", query).rows() == [(200, 199, 199, 199)]
+
+
 def upload(content_type, rows):
     """The parts of a body with `rows` rows of about 1 kB."""
     part = pa.table({"id": range(1000), "s": ["x" * LETTERS] * 1000})

@@ -11,12 +11,12 @@ use tarn_common::{Error, Name, Result, column_index, distinct_names, same_name};
 use tarn_dialect::planner::{
     AsOf, Call, Names, analyzed_projection, plan_expr, plan_query, refuse_aggregates,
 };
-use tarn_dialect::syntax::{both, keep_digits_for, select_all, table, table_alias};
+use tarn_dialect::syntax::{WrittenNumbers, both, keep_digits_for, select_all, table, table_alias};
 use tarn_tables::{ColumnSpec, Edit, FILE_COLUMN};
 
 use super::syntax::{EditRows, NewValues, Side, WhenClause, quoted};
 use crate::resolve::Resolver;
-use crate::statement::values::{check_width, default_of, is_default};
+use crate::statement::values::{check_width, default_of, is_default, with_written_digits};
 
 /// The name by which a clause's query reads the table that is changed.
 const TARGET: &str = "#target";
@@ -32,6 +32,8 @@ pub struct TargetColumns {
     pub generated: Vec<String>,
     /// The generated columns that a `*` cannot take from the source.
     pub absent_from_source: Vec<String>,
+    /// The numbers that the source may pass on to the columns.
+    pub source_numbers: WrittenNumbers,
 }
 
 /// Removes the internal file column from an error's help, which may list the table's columns.
@@ -152,6 +154,7 @@ pub async fn plan_clause(
         declared,
         generated,
         absent_from_source,
+        source_numbers,
     } = target;
     let state = &edit_names.names.context.state;
     let case = &statement.cases[index];
@@ -264,6 +267,13 @@ pub async fn plan_clause(
     let rows = plan_query(state, edit_names, query)
         .await
         .map_err(without_file_column)?;
+
+    if case.edit != Edit::Delete {
+        for (value, field) in result.iter_mut().rev().zip(columns.fields().iter().rev()) {
+            *value =
+                with_written_digits(std::mem::take(value), rows.schema(), field, source_numbers)?;
+        }
+    }
 
     // DataFusion's time for a projection grows with the square of its width, so avoid a second.
     let columns = rows.schema().iter().map(logical::Expr::from);

@@ -12,17 +12,16 @@ use tarn_common::spool::Spool;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, column_index};
 use tarn_dialect::has_volatile_call;
-use tarn_dialect::syntax::{HelpTopic, Parser, keep_source_digits, select_all};
+use tarn_dialect::syntax::{HelpTopic, Parser, WrittenNumbers, select_all};
 use tarn_tables::delta::{edit_rows, editable_rows};
 use tarn_tables::{Clause, Edit};
 
 use super::clause::{EditNames, SOURCE, TargetColumns, aliased, plan_clause};
-use super::syntax::{EditRows, WhenClause, parse_edit, quoted};
+use super::syntax::{EditRows, parse_edit, quoted};
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::insert::reads_table;
 use crate::statement::kind::{Allowed, Statement};
-use crate::statement::values::has_decimals;
 use crate::warehouse::{full_name, writable_delta};
 
 /// The name that the columns of a source go by.
@@ -124,11 +123,16 @@ impl Statement for EditRows {
             let rows = names.query(select_all(source.clone())?).await?;
             absent_from_source.retain(|name| column_index(rows.schema().as_arrow(), name).is_err());
         }
+        let source_numbers = match &mut self.source {
+            Some((TableFactor::Derived { subquery, .. }, _)) => WrittenNumbers::of(subquery),
+            _ => WrittenNumbers::default(),
+        };
         let target = TargetColumns {
             columns: delta.schema()?,
             declared: delta.declared()?,
             generated,
             absent_from_source,
+            source_numbers,
         };
 
         let mut edit_names = EditNames {
@@ -136,12 +140,6 @@ impl Statement for EditRows {
             target: editable_rows(&delta).await?,
             source: None,
         };
-        if let Some((TableFactor::Derived { subquery, .. }, _)) = &mut self.source
-            && has_decimals(&target.columns)
-            && !self.cases.iter_mut().any(WhenClause::has_product)
-        {
-            keep_source_digits(subquery);
-        }
         let qualifier = self.source.as_ref().map(|(source, _)| qualifier_of(source));
         let mut source_query = None;
 

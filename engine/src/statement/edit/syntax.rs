@@ -4,7 +4,7 @@
 use datafusion::sql::sqlparser::ast::{Expr, Ident, TableFactor, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Result};
-use tarn_dialect::syntax::{Parser, each_expr, is_product};
+use tarn_dialect::syntax::Parser;
 use tarn_tables::Edit;
 
 use crate::statement::values::check_width;
@@ -74,20 +74,6 @@ fn assignments(parser: &mut Parser) -> Result<NewValues> {
 }
 
 impl WhenClause {
-    /// Whether one of its values multiplies or divides.
-    pub(super) fn has_product(&mut self) -> bool {
-        let values = match &mut self.values {
-            NewValues::Named(values) => values.iter_mut().map(|(_, value)| value).collect(),
-            NewValues::InOrder(values) => values.iter_mut().collect(),
-            NewValues::FromSource => Vec::new(),
-        };
-        let mut found = false;
-        for value in values {
-            each_expr(value, &mut |part| found |= is_product(part));
-        }
-        found
-    }
-
     /// Reads what follows `WHEN`.
     fn parse(parser: &mut Parser) -> Result<Self> {
         let sides = [

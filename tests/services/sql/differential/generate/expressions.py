@@ -47,7 +47,8 @@ class Scope:
 def is_visible_in_subquery(term: Expr) -> bool:
     """An aggregate belongs to the outer query only if it names a column of that query."""
     if isinstance(term, Aggregate):
-        return not term.over and any(map(is_visible_in_subquery, term.arguments))
+        has_bare_name = any(isinstance(part, Column) and part.table == "" for part in term.walk())
+        return not term.over and not has_bare_name and any(map(is_visible_in_subquery, term.arguments))
     return isinstance(term, Column) and term.table != ""
 
 

@@ -188,7 +188,9 @@ def texts() -> Iterator[Function]:
     yield Function(BOOLEAN, (TEXT,), "({0} ~ '^(a|ab|)$')", "regexp_matches({0}, '^(a|ab|)$')", "$")
     yield Function(t.TEXTS, (TEXT,), "string_to_array(nullif({0}, ''), '$')", options=" |,|b")
     yield cast(BIGINT, TEXT)
-    yield cast(TEXT, t.ANY_TINYINT, "TRY_CAST")
+    # DuckDB also reads text such as '2.00' as an integer.
+    whole = "TRY_CAST(CASE WHEN NOT regexp_matches({0}, '[.e_]') THEN {0} END AS TINYINT)"
+    yield Function(t.ANY_TINYINT, (TEXT,), "TRY_CAST({0} AS TINYINT)", whole)
 
     yield Function(t.BINARY, (TEXT,), "CAST({0} AS BYTEA)", "encode({0})")
     yield Function(TEXT, (t.BINARY,), "encode({0}, 'hex')", "lower(hex({0}))")
