@@ -25,7 +25,7 @@ use super::constant::constant;
 use super::final_types::CaseTypes;
 use crate::semantics::SqlTypes;
 use crate::subqueries::OuterAggregates;
-use crate::workarounds::DistinctCalls;
+use crate::workarounds::{BareNames, DistinctCalls};
 
 /// Plans the tables of a statement. A lone expression has none.
 pub trait TablePlanner: RelationPlanner {
@@ -54,6 +54,7 @@ impl<'a> PlannerProvider<'a> {
         // These go first, because the first planner that takes a call hides it from the others.
         let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![
             Arc::new(CaseTypes),
+            Arc::new(BareNames),
             Arc::new(OuterAggregates),
             Arc::new(DistinctCalls::default()),
         ];

@@ -26,21 +26,17 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, SetExpr};
 
 use crate::analyzer::{CorrectedCoercion, placeholder};
 use crate::operands::type_hint;
-use crate::syntax::{derived, query_of, select_all};
+use crate::syntax::{derived, marked, query_of, select_all};
 
-/// An operator that no statement can hold. DataFusion asks no extension about a `CASE`, but does
-/// about an operator.
 const CASE_MARK: &str = "is a case";
 
-/// Makes a `CASE` the operand of the operator that [`CaseTypes`] plans.
+/// Marks a `CASE` for [`CaseTypes`].
 pub fn mark_case(expr: &mut ast::Expr) {
     if matches!(expr, ast::Expr::Case { .. }) {
-        let null = ast::Expr::value(ast::Value::Null);
-        *expr = ast::Expr::BinaryOp {
-            left: Box::new(std::mem::replace(expr, null.clone())),
-            op: BinaryOperator::Custom(CASE_MARK.into()),
-            right: Box::new(null),
-        };
+        *expr = marked(
+            std::mem::replace(expr, ast::Expr::value(ast::Value::Null)),
+            CASE_MARK,
+        );
     }
 }
 

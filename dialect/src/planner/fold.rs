@@ -305,6 +305,9 @@ impl VisitorMut for Aliases {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         workarounds::tell_unnests_apart(select);
+        if self.depth > 1 {
+            workarounds::mark_bare_names(select);
+        }
         ControlFlow::Continue(())
     }
 

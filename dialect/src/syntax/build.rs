@@ -80,6 +80,16 @@ pub fn both(left: Expr, right: Expr) -> Expr {
     }
 }
 
+/// `value` as the operand of an operator that no statement can hold. DataFusion asks its extensions
+/// about every operator, and so one of them gets to see `value` once it is planned.
+pub(crate) fn marked(value: Expr, mark: &str) -> Expr {
+    Expr::BinaryOp {
+        left: Box::new(value),
+        op: BinaryOperator::Custom(mark.into()),
+        right: Box::new(Expr::value(Value::Null)),
+    }
+}
+
 /// A call of the scalar function `name`.
 pub fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let args = arguments

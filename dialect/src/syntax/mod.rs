@@ -20,7 +20,7 @@ mod tokens;
 mod walk;
 
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
-pub(crate) use self::build::{derived, first_of, function_name, if_else, number, query_of};
+pub(crate) use self::build::{derived, first_of, function_name, if_else, marked, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
 pub use self::exact_numbers::{WrittenNumbers, keep_digits_for, keep_selected_digits};
 pub(crate) use self::from_first::select_all_columns;
@@ -36,5 +36,5 @@ pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_query_expr, each_relation};
 pub(crate) use self::walk::{
     each_expr_from_outside, each_expr_in_scope, each_select_expr, has_alias, has_group_by,
-    is_aggregate, long_number, numbered_items, path,
+    has_join, is_aggregate, long_number, numbered_items, path,
 };

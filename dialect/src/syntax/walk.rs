@@ -140,6 +140,11 @@ pub fn has_group_by(select: &Select) -> bool {
     !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
 }
 
+/// Whether `select` reads more than one table.
+pub fn has_join(select: &Select) -> bool {
+    select.from.len() > 1 || select.from.iter().any(|from| !from.joins.is_empty())
+}
+
 /// The items of a select list that have a position, which those after a `*` do not.
 pub fn numbered_items(items: &[SelectItem]) -> impl Iterator<Item = &Expr> + Clone {
     items.iter().map_while(|item| match item {

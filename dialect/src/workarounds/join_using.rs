@@ -166,33 +166,12 @@ pub fn rewrite_using_joins(query: &mut Query, plan: PlanTable) -> Result<()> {
         query.order_by.as_mut().map(|order| &mut order.kind)
     {
         for key in keys {
-            if let Some(column) = only_selected(&select.projection, &key.expr) {
-                key.expr = column;
-            }
             each_expr_in_scope(&mut key.expr, &mut |expr| {
                 joins.qualify(expr, &star_entries)
             });
         }
     }
     Ok(())
-}
-
-/// The `table.name` among `items`, if `key` is that name and no other item has it.
-fn only_selected(items: &[SelectItem], key: &Expr) -> Option<Expr> {
-    let Expr::Identifier(name) = key else {
-        return None;
-    };
-    let named = items.iter().filter(|item| match item {
-        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-            parts.last().is_some_and(|last| last.value == name.value)
-        }
-        SelectItem::ExprWithAlias { alias, .. } => alias.value == name.value,
-        _ => false,
-    });
-    match Vec::from_iter(named)[..] {
-        [SelectItem::UnnamedExpr(column)] => Some(column.clone()),
-        _ => None,
-    }
 }
 
 impl JoinRewriter<'_> {

@@ -15,10 +15,22 @@
 //! DataFusion: error: duplicate unqualified field name
 //! Tarn: 2
 //! ```
+//!
+//! If two joined tables have a column of one name, it prefers a column of the outer query to the one
+//! that is selected:
+//!
+//! ```text
+//! SELECT (SELECT max(n) FROM (SELECT a.n FROM (VALUES (1), (2)) AS a(n), (VALUES (0)) AS b(n)
+//! ORDER BY n DESC LIMIT 1)) FROM (VALUES (0)) AS o(n)
+//! DataFusion: error: ScalarSubquery
+//! Tarn: 2
+//! ```
 
-use datafusion::sql::sqlparser::ast::{Distinct, Expr, OrderByKind, Query, SetExpr};
+use datafusion::sql::sqlparser::ast::{
+    Distinct, Expr, OrderByKind, Query, Select, SelectItem, SetExpr,
+};
 
-use crate::syntax::{each_expr, has_alias, has_group_by, number, numbered_items};
+use crate::syntax::{each_expr, has_alias, has_group_by, has_join, number, numbered_items};
 
 /// Replaces a sort key with its position in the select list, where DataFusion would not find it
 /// there. Names must be in lower case already.
@@ -35,6 +47,11 @@ pub fn order_by_position(query: &mut Query) {
         .iter_mut()
         .filter(|key| !matches!(key.expr, Expr::Value(_)))
     {
+        if let Some(index) = joined_column(select, &key.expr) {
+            key.expr = number(index + 1);
+            continue;
+        }
+
         // In ORDER BY an alias hides a column, so the same words may mean something else there.
         let mut uses_alias = false;
         each_expr(
@@ -53,4 +70,26 @@ pub fn order_by_position(query: &mut Query) {
             key.expr = number(index + 1);
         }
     }
+}
+
+/// The index of the one item that is called `key`, if it is `table.key` and there are several tables.
+fn joined_column(select: &Select, key: &Expr) -> Option<usize> {
+    let Expr::Identifier(name) = key else {
+        return None;
+    };
+    let is_column = |value: &Expr| matches!(value, Expr::CompoundIdentifier(parts) if parts.last().is_some_and(|last| last.value == name.value));
+    let named = select
+        .projection
+        .iter()
+        .enumerate()
+        .filter(|(_, item)| match item {
+            SelectItem::ExprWithAlias { alias, .. } => alias.value == name.value,
+            SelectItem::UnnamedExpr(value) => is_column(value),
+            _ => false,
+        });
+    let [(index, _)] = Vec::from_iter(named)[..] else {
+        return None;
+    };
+    let value = numbered_items(&select.projection).nth(index)?;
+    (has_join(select) && is_column(value)).then_some(index)
 }

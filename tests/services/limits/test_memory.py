@@ -267,10 +267,12 @@ def test_collecting_large_frames_is_refused_within_the_bound(folder, window):
 
 
 def test_text_inside_arrays_does_not_multiply_from_window_to_window(folder):
-    rows = "SELECT value AS id, [{s: CAST(repeat('x', 20) || value AS STRING)}] AS a FROM range(200)"
-    windows = ", ".join(f"lead(id) OVER (ORDER BY id * {step} % 201) AS w{step}" for step in (2, 5, 7))
-    query = f"SELECT count(a), count(w2), count(w5), count(w7) FROM (SELECT a, {windows} FROM ({rows}))"
-    assert bounded(folder, "SET datafusion.execution.batch_size = 1", query).rows() == [(200, 199, 199, 199)]
+    arrays = ["CAST(NULL AS ARRAY<STRUCT<s STRING>>)", "[{s: 'more than twelve bytes'}]"]
+    rows = ", ".join(f"({i}, {arrays[i % 2]})" for i in range(12))
+    following = "nth_value(x.id, 1) OVER (ORDER BY y.id, x.id ROWS BETWEEN 1 FOLLOWING AND 1 FOLLOWING)"
+    windows = f"SELECT count(*) OVER (ORDER BY y.a) AS peers, {following} AS next FROM t AS x, t AS y"
+    query = f"WITH t(id, a) AS (VALUES {rows}) SELECT min(peers), count(next) FROM ({windows})"
+    assert bounded(folder, "SET datafusion.execution.batch_size = 1", query).rows() == [(72, 143)]
 
 
 def upload(content_type, rows):
