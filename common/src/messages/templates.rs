@@ -24,6 +24,11 @@ pub const TEMPLATES: &[(&str, &str, &str)] = &[
         "",
     ),
     (
+        "Unexpected empty work table",
+        "a recursive CTE can read itself only once, and not in the subquery of an expression",
+        "",
+    ),
+    (
         "Invalid function '{}'.\nDid you mean '{}'",
         "there is no function `$1`; the nearest name is `$2`",
         "",

@@ -13,6 +13,7 @@ mod join_cases;
 mod large_limits;
 mod loop_joins;
 mod nested_text;
+mod result_order;
 mod short_circuit;
 mod supervised;
 mod unordered_literals;
@@ -40,6 +41,7 @@ use self::deferred::has_lambda;
 use self::frames::with_any_frame;
 use self::join_cases::keep_cases_whole;
 use self::large_limits::sort_in_full;
+use self::result_order::keep_result_order;
 use self::short_circuit::short_circuit;
 use self::supervised::supervise;
 use self::unordered_literals::hide_unordered_literals;
@@ -135,7 +137,7 @@ impl QueryPlanner for TarnQueryPlanner {
         let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
             .create_physical_plan(&plan, session)
             .await?;
-        let operators = workarounds::deduplicate_recursions(operators)?;
+        let operators = workarounds::deduplicate_recursions(keep_result_order(operators)?.data)?;
         supervise(sort_in_full(operators, memory_limit(&session.task_ctx()))?)
     }
 }

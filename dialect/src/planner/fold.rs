@@ -20,7 +20,8 @@ use crate::functions::lower_time_zone;
 use crate::semantics::{count_as_bigint, keep_long_operands};
 use crate::subqueries::group_for_having;
 use crate::syntax::{
-    balance_chain, function_name, path, select_all, select_all_columns, table_alias,
+    balance_chain, derived, function_name, keep_whole_digits, path, query_of, select_all,
+    select_all_columns, table_alias,
 };
 use crate::workarounds::{self, has_using_join, is_using_join, join_constraint};
 
@@ -35,6 +36,10 @@ pub struct Aliases {
     named_tables: usize,
     /// How often each name follows a `FROM` or a `JOIN`.
     pub table_uses: HashMap<String, usize>,
+    /// How many tables go by each name or alias.
+    pub qualifiers: HashMap<String, usize>,
+    /// Whether a subquery has a `WITH`, which may then refer to an outer query.
+    pub has_inner_cte: bool,
     /// The names of the aggregate functions that the statement calls.
     aggregates: HashSet<String>,
     /// The number of queries that the walk is inside.
@@ -209,6 +214,14 @@ fn as_subquery(factor: &mut TableFactor) -> Result<()> {
     Ok(())
 }
 
+/// Makes the body of `query`, which has been walked, a subquery.
+fn enclose_body(query: &mut Query) -> Result<()> {
+    let mut inner = query_of((*query.body).clone());
+    custom_plan::mark(&mut inner, true)?;
+    query.body = select_all(derived(inner, None))?.body;
+    Ok(())
+}
+
 /// Turns an error into the signal that stops the walk.
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -242,6 +255,7 @@ impl VisitorMut for Aliases {
         self.depth += 1;
         flow(workarounds::keep_cte_clauses(query))?;
         if let Some(with) = &mut query.with {
+            self.has_inner_cte |= self.depth > 1;
             for cte in &mut with.cte_tables {
                 self.table_alias(&mut cte.alias);
                 if with.recursive {
@@ -263,6 +277,7 @@ impl VisitorMut for Aliases {
             }
         }
         flow(workarounds::check_query_clauses(query))?;
+        keep_whole_digits(&mut query.body);
         workarounds::fetch_as_limit(query);
         workarounds::inline_windows_of_order(query);
         ControlFlow::Continue(())
@@ -272,7 +287,12 @@ impl VisitorMut for Aliases {
         workarounds::order_distinct_keys(query);
         workarounds::order_by_position(query);
         workarounds::tell_keys_apart(query);
-        workarounds::select_hidden_keys(query, &self.aggregates);
+        if workarounds::sort_by_result(query) {
+            flow(enclose_body(query))?;
+        } else {
+            workarounds::select_hidden_keys(query, &self.aggregates);
+        }
+        workarounds::separate_piped_sorts(query);
         self.depth -= 1;
         flow(custom_plan::mark(query, self.depth > 0))
     }
@@ -280,6 +300,7 @@ impl VisitorMut for Aliases {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         select_all_columns(select);
         flow(workarounds::check_select_clauses(select))?;
+        flow(workarounds::resolve_distinct_positions(select))?;
         group_for_having(select);
         flow(workarounds::simplify_grouping(select, &self.aggregates))?;
         workarounds::expand_having_aliases(select, &self.aggregates);
@@ -295,6 +316,7 @@ impl VisitorMut for Aliases {
         select.from.iter_mut().for_each(fold_using_keys);
         if select.from.iter_mut().any(has_using_join)
             || workarounds::has_alias_in_conditions(select)
+            || workarounds::reuses_renamed_name(select)
         {
             for from in &mut select.from {
                 self.name_tables(from);
@@ -315,10 +337,12 @@ impl VisitorMut for Aliases {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
         flow(as_subquery(factor))?;
         match factor {
-            Table { name, .. } if path(name).is_none() => {
+            Table { name, alias, .. } if path(name).is_none() => {
                 fold_name(name);
                 if let Some(table) = name.0.last().and_then(ObjectNamePart::as_ident) {
                     *self.table_uses.entry(table.value.clone()).or_default() += 1;
+                    *self.qualifiers.entry(table.value.clone()).or_default() +=
+                        usize::from(alias.is_none());
                 }
             }
             NestedJoin {
@@ -334,6 +358,7 @@ impl VisitorMut for Aliases {
             && let Some(alias) = alias
         {
             self.table_alias(alias);
+            *self.qualifiers.entry(alias.name.value.clone()).or_default() += 1;
         }
         ControlFlow::Continue(())
     }

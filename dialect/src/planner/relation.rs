@@ -26,6 +26,7 @@ use super::names::AsOf;
 use super::size::check_size;
 use super::spelling::{folded, spellings};
 use crate::analyzer::analyzed;
+use crate::scope::outer_columns;
 use crate::semantics::{SharedRows, changing_call, row_wise};
 use crate::syntax::{derived, path, table, table_argument};
 use crate::workarounds::{hide_keys, mark_lateral, plan_series_in_zone};
@@ -168,6 +169,7 @@ impl Relations {
                 self.probing.store(false, Ordering::Relaxed);
                 if let Ok(mut cte) = cte {
                     check_size(&cte)?;
+                    self.check_outer_tables(&cte)?;
                     cte = with_final_types(cte)?;
                     let uses = self.aliases.table_uses.get(&name.base().to_lowercase());
                     if uses.is_some_and(|&uses| uses > 1) {
@@ -258,6 +260,32 @@ impl Relations {
             value: value.map_err(|error| error.at(position))?,
             position,
         })
+    }
+
+    /// Refuses a CTE that refers to an outer table whose name another table has too. The CTE is written
+    /// out where it is used, and there the other table may be the nearer.
+    fn check_outer_tables(&self, cte: &LogicalPlan) -> Result<()> {
+        let is_shared = |table: &str| {
+            self.aliases
+                .qualifiers
+                .get(table)
+                .is_some_and(|&tables| tables > 1)
+        };
+        if !self.aliases.has_inner_cte {
+            return Ok(());
+        }
+        for table in outer_columns(cte)?
+            .into_iter()
+            .filter_map(|column| column.relation)
+        {
+            if is_shared(table.table()) {
+                let error = Error::new(format!(
+                    "a CTE refers to the outer table `{table}`, and another table has that name too"
+                ));
+                return Err(error.with_help(["give one of them an alias"]));
+            }
+        }
+        Ok(())
     }
 
     /// Plans `TABLE(query)` with its `PARTITION BY` and `ORDER BY`.

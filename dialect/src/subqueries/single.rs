@@ -1,6 +1,7 @@
 //! Scalar subqueries, which give NULL for no row and an error for several.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
@@ -12,6 +13,8 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, ident, lit,
 };
 use tarn_common::Error;
+
+use crate::workarounds::has_volatile_call;
 
 /// Whether `plan` gives exactly one row, whatever it reads.
 pub fn is_one_row(plan: &LogicalPlan) -> bool {
@@ -29,17 +32,35 @@ pub fn is_one_row(plan: &LogicalPlan) -> bool {
 pub fn enforce_single_row(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.map_expressions(|expr| {
         expr.transform_up(|expr| match expr {
-            Expr::ScalarSubquery(scalar)
-                if scalar.subquery.schema().fields().len() == 1
-                    && !is_one_row(&scalar.subquery) =>
-            {
-                Ok(Transformed::yes(Expr::ScalarSubquery(
-                    scalar.with_plan(Arc::new(only_row(&scalar.subquery)?)),
-                )))
+            Expr::ScalarSubquery(scalar) if scalar.subquery.schema().fields().len() == 1 => {
+                let mut rows = Transformed::no(LogicalPlan::clone(&scalar.subquery));
+                if !is_one_row(&rows.data) {
+                    rows = Transformed::yes(only_row(&rows.data)?);
+                }
+                if scalar.outer_ref_columns.is_empty() {
+                    rows = rows.transform_data(tell_random_apart)?;
+                }
+                Ok(rows.update_data(|rows| Expr::ScalarSubquery(scalar.with_plan(Arc::new(rows)))))
             }
             other => Ok(Transformed::no(other)),
         })
     })
+}
+
+/// Gives a subquery that calls a function such as `random()` a name of its own. DataFusion runs equal
+/// subqueries only once.
+fn tell_random_apart(rows: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    const PREFIX: &str = "#random";
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    let is_named = matches!(&rows, LogicalPlan::SubqueryAlias(named) if named.alias.table().starts_with(PREFIX));
+    if is_named || !has_volatile_call(&rows)? {
+        return Ok(Transformed::no(rows));
+    }
+    let name = format!("{PREFIX}{}", NEXT.fetch_add(1, Ordering::Relaxed));
+    LogicalPlanBuilder::from(rows)
+        .alias(name)?
+        .build()
+        .map(Transformed::yes)
 }
 
 /// Aggregates `rows` to their first value and their count, which [`OnlyValue`] then checks.

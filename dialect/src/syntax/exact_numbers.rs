@@ -1,4 +1,4 @@
-//! Keeps all digits of the long numbers that a statement stores. As a `DOUBLE`, each would keep 17.
+//! Keeps all digits of the long numbers that a statement selects or stores. As a `DOUBLE`, each would keep 17.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::function_name;
-use super::walk::each_query_expr;
+use super::walk::{each_expr_in_scope, each_query};
 
 /// The functions whose result has the digits of an argument.
 const KEEPING_DIGITS: [&str; 8] = [
@@ -48,27 +48,74 @@ pub fn keep_selected_digits(body: &mut SetExpr, columns: &Fields) {
     }
 }
 
+/// The items of the select lists of `body`, and the cells of its `VALUES`.
+fn selected_values(body: &mut SetExpr) -> Vec<&mut Expr> {
+    match body {
+        SetExpr::SetOperation { left, right, .. } => {
+            let mut values = selected_values(left);
+            values.extend(selected_values(right));
+            values
+        }
+        SetExpr::Select(select) => {
+            let items = select.projection.iter_mut().filter_map(|item| match item {
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+                    Some(expr)
+                }
+                _ => None,
+            });
+            items.collect()
+        }
+        SetExpr::Values(values) => values
+            .rows
+            .iter_mut()
+            .flat_map(|row| &mut row.content)
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Makes a decimal of each whole number that `body` selects and no integer type holds. Such a number is
+/// most often a key, and as a `DOUBLE` it would equal its neighbours.
+pub fn keep_whole_digits(body: &mut SetExpr) {
+    for value in selected_values(body) {
+        if digits_of(value).is_some_and(is_long_whole) {
+            make_decimal(value);
+        }
+    }
+}
+
+fn is_long_whole(digits: &str) -> bool {
+    !digits.contains('.') && digits.parse::<u64>().is_err()
+}
+
 /// The numbers of a statement, by the bits of the `DOUBLE` that each is read as.
 #[derive(Debug, Default)]
 pub struct WrittenNumbers(BTreeMap<u64, BTreeSet<String>>);
 
 impl WrittenNumbers {
-    /// Records the numbers of `query`.
+    /// Records the numbers in the select lists and the `VALUES` of `query`.
     pub fn of(query: &mut Query) -> Self {
         let mut numbers = Self::default();
-        each_query_expr(query, &mut |part| {
-            if let Some(digits) = digits_of(part)
-                && let Ok(double) = digits.parse::<f64>()
-            {
-                let (whole, fraction) = significant(digits);
-                numbers
-                    .0
-                    .entry(double.to_bits())
-                    .or_default()
-                    .insert(format!("0{whole}.{fraction}"));
+        each_query(query, &mut |query| {
+            for value in selected_values(&mut query.body) {
+                each_expr_in_scope(value, &mut |part| numbers.record(part));
             }
         });
         numbers
+    }
+
+    fn record(&mut self, value: &Expr) {
+        // A long whole number is selected as a decimal already.
+        if let Some(digits) = digits_of(value).filter(|digits| !is_long_whole(digits))
+            && let Ok(double) = digits.parse::<f64>()
+        {
+            let (whole, fraction) = significant(digits);
+            let whole = if whole.is_empty() { "0" } else { whole };
+            self.0
+                .entry(double.to_bits())
+                .or_default()
+                .insert(format!("{whole}.{fraction}"));
+        }
     }
 
     /// For each `DOUBLE` that is not the number that was written, all the numbers that became it.

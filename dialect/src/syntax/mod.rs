@@ -22,6 +22,7 @@ mod walk;
 pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, first_of, function_name, if_else, marked, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
+pub(crate) use self::exact_numbers::keep_whole_digits;
 pub use self::exact_numbers::{WrittenNumbers, keep_digits_for, keep_selected_digits};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;

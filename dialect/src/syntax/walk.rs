@@ -24,6 +24,8 @@ enum Walk<'a> {
     /// The expressions outside subqueries and lambdas, each before its parts. The other field is the
     /// number of those that the walk is inside.
     FromOutside(&'a mut dyn FnMut(&mut Expr), usize),
+    /// Every query.
+    Queries(&'a mut dyn FnMut(&mut Query)),
     /// The name of every table and table function.
     Relations(&'a mut dyn FnMut(&ObjectName, bool)),
 }
@@ -59,9 +61,11 @@ impl VisitorMut for Walk<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        if let Self::ExprsInScope(_, depth, _) | Self::FromOutside(_, depth) = self {
-            *depth += 1;
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
+        match self {
+            Self::ExprsInScope(_, depth, _) | Self::FromOutside(_, depth) => *depth += 1,
+            Self::Queries(found) => found(query),
+            _ => {}
         }
         ControlFlow::Continue(())
     }
@@ -98,6 +102,11 @@ pub fn each_expr(expr: &mut Expr, found: &mut dyn FnMut(&mut Expr)) {
 /// Like [`each_expr`], for every expression of `query`.
 pub fn each_query_expr(query: &mut Query, found: &mut dyn FnMut(&mut Expr)) {
     let ControlFlow::Continue(()) = query.visit(&mut Walk::Exprs(found));
+}
+
+/// Calls `found` with `query` and every query inside it.
+pub fn each_query(query: &mut Query, found: &mut dyn FnMut(&mut Query)) {
+    let ControlFlow::Continue(()) = query.visit(&mut Walk::Queries(found));
 }
 
 /// Like [`each_expr`], but skips subqueries and the parameters of lambdas.

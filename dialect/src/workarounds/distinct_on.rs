@@ -12,43 +12,61 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, ident};
-use datafusion::sql::sqlparser::ast::{self, OrderByKind, Query, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{self, OrderByKind, Query, Select, SelectItem, SetExpr};
+use tarn_common::Error;
 
 use crate::syntax::{number, numbered_items, plain_form};
 
-/// Writes out the keys that are positions, which DataFusion takes for constants. Then puts the keys in
-/// the order that the `ORDER BY` has them in.
-pub fn order_distinct_keys(query: &mut Query) {
-    let SetExpr::Select(select) = &mut *query.body else {
-        return;
-    };
-    let Some(ast::Distinct::On(keys)) = &mut select.distinct else {
-        return;
-    };
-    let resolved = |key: &ast::Expr| {
-        let mut items = select
-            .projection
-            .iter()
-            .zip(numbered_items(&select.projection))
-            .zip(1..);
-        match items.find(|(_, position)| *key == number(*position)) {
-            Some(((SelectItem::ExprWithAlias { alias, .. }, _), _)) => {
-                ast::Expr::Identifier(alias.clone())
-            }
-            Some(((_, value), _)) => value.clone(),
-            None => key.clone(),
-        }
-    };
-    for key in keys.iter_mut() {
-        *key = resolved(key);
+/// The item of the select list at the position `key`, by its alias if it has one.
+fn item_at(items: &[SelectItem], key: &ast::Expr) -> Option<ast::Expr> {
+    let mut numbered = items.iter().zip(numbered_items(items)).zip(1..);
+    match numbered.find(|(_, position)| *key == number(*position))?.0 {
+        (SelectItem::ExprWithAlias { alias, .. }, _) => Some(ast::Expr::Identifier(alias.clone())),
+        (_, value) => Some(value.clone()),
     }
-    if let Some(OrderByKind::Expressions(order)) = query.order_by.as_ref().map(|by| &by.kind) {
-        let order = Vec::from_iter(
-            order
-                .iter()
-                .map(|sorted| plain_form(&resolved(&sorted.expr))),
-        );
-        let place = |key: &ast::Expr| order.iter().position(|sorted| *sorted == plain_form(key));
+}
+
+/// Writes out the keys that are positions, which DataFusion takes for constants.
+pub fn resolve_distinct_positions(select: &mut Select) -> tarn_common::Result<()> {
+    let Some(ast::Distinct::On(keys)) = &mut select.distinct else {
+        return Ok(());
+    };
+    for key in keys {
+        let plain = plain_form(key);
+        if plain.to_string().parse::<usize>().is_ok() {
+            *key = item_at(&select.projection, &plain).ok_or_else(|| {
+                let error = Error::new(format!(
+                    "DISTINCT ON finds no item {plain} in the select list"
+                ));
+                error.with_help(["after a *, name the column"])
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// Puts the keys in the order that the `ORDER BY` has them in.
+pub fn order_distinct_keys(query: &mut Query) {
+    if let SetExpr::Select(select) = &mut *query.body
+        && let Some(ast::Distinct::On(keys)) = &mut select.distinct
+        && let Some(OrderByKind::Expressions(order)) =
+            query.order_by.as_mut().map(|by| &mut by.kind)
+    {
+        for sorted in order.iter_mut() {
+            if let Some(item) = item_at(&select.projection, &sorted.expr)
+                .filter(|item| keys.contains(item) && !matches!(item, ast::Expr::Value(_)))
+            {
+                sorted.expr = item;
+            }
+        }
+        let place = |key: &ast::Expr| {
+            let exact = order.iter().position(|sorted| sorted.expr == *key);
+            exact.or_else(|| {
+                order
+                    .iter()
+                    .position(|sorted| plain_form(&sorted.expr) == plain_form(key))
+            })
+        };
         if keys.iter().all(|key| place(key).is_some()) {
             keys.sort_by_key(place);
         }

@@ -72,8 +72,8 @@ fn in_select(select: &mut Select, order: &mut [OrderByExpr]) {
     let mut by_name: HashMap<String, Vec<Expr>> = HashMap::new();
     let mut repeats = Vec::new();
     let mut keys = keys(select);
-    // A column has to stay one, so it goes first.
-    keys.sort_by_key(|key| !is_column(key));
+    // A column has to stay one, so it goes first. And a key goes before a cast of it.
+    keys.sort_by_cached_key(|key| (!is_column(key), plain_form(key).to_string().len()));
     for key in keys {
         let alike = by_name.entry(name(&key)).or_default();
         let plain = plain_form(&key);

@@ -22,10 +22,9 @@ use datafusion::sql::sqlparser::ast::{
     SetExpr, WildcardAdditionalOptions,
 };
 
-use super::grouping_names::{is_column, name};
+use super::grouping_names::name;
 use crate::syntax::{
-    each_expr, each_expr_from_outside, each_expr_in_scope, has_alias, has_group_by, is_aggregate,
-    number, numbered_items,
+    each_expr, each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate,
 };
 
 /// Selects each such key under a hidden name, and drops it again after the sort.
@@ -44,9 +43,6 @@ pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
     let mut hidden = Vec::new();
     let mut items = Vec::new();
     for key in keys {
-        if let Some(cast) = cast_at_position(select, &key.expr) {
-            key.expr = cast;
-        }
         each_expr_from_outside(&mut key.expr, &mut |part| {
             if needs_hidden_column(select, part, aggregates) {
                 let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
@@ -58,6 +54,11 @@ pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
     }
     select.projection.extend(items);
 
+    drop_after_sort(query, hidden);
+}
+
+/// Takes the `hidden` columns out of the result of `query`.
+pub(super) fn drop_after_sort(query: &mut Query, mut hidden: Vec<Ident>) {
     if let Some(first_element) = hidden.pop() {
         let others = SelectItem::Wildcard(WildcardAdditionalOptions {
             opt_except: Some(ExceptSelectItem {
@@ -71,23 +72,6 @@ pub fn select_hidden_keys(query: &mut Query, aggregates: &HashSet<String>) {
             .pipe_operators
             .insert(0, PipeOperator::Select { exprs });
     }
-}
-
-/// The item at the position `key`, if it is a cast of a column in a grouped query. DataFusion would look
-/// for the column.
-fn cast_at_position(select: &Select, key: &Expr) -> Option<Expr> {
-    let mut items = numbered_items(&select.projection)
-        .zip(&select.projection)
-        .zip(1..);
-    let ((value, item), _) =
-        items.find(|(_, position)| matches!(key, Expr::Value(_)) && *key == number(*position))?;
-    let Expr::Cast { expr: column, .. } = value else {
-        return None;
-    };
-    let is_hidden = matches!(&**column, Expr::Identifier(name) if has_alias(select, &name.value));
-    let is_needed =
-        matches!(item, SelectItem::UnnamedExpr(_)) && is_column(column) && has_group_by(select);
-    (is_needed && !is_hidden).then(|| value.clone())
 }
 
 /// Whether DataFusion cannot sort by `key`, and the select list can compute it.

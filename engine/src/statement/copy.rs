@@ -108,6 +108,9 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
             .entry("format.delimiter".into())
             .or_insert(delimiter.into());
     }
+    if let Some(written) = copy.options.get_mut("format.delimiter") {
+        *written = written.replace("\\t", "\t");
+    }
     if let Some(compression) = compression
         && format != "parquet"
     {

@@ -65,7 +65,7 @@ pub fn with_written_digits(
             let name = column.name();
             let error = Error::new(format!(
                 "column `{name}`: as a DOUBLE, {} is the same as another number of the statement",
-                digits[1..].trim_end_matches('.')
+                digits.trim_end_matches('.')
             ));
             return Err(error.with_help([format!(
                 "write CAST(... AS {})",

@@ -1,7 +1,8 @@
 //! Writes rows as CSV that reads back with the same rows and columns.
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::csv::{QuoteStyle, WriterBuilder};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use tarn_common::Result;
 
 use crate::text::is_blank;
@@ -16,8 +17,11 @@ pub fn csv_lines(batch: &RecordBatch, format: &WriterBuilder) -> Result<Vec<u8>>
     // Tarn drops a blank row when it reads, unless the row is quoted.
     let mut bytes = Vec::new();
     let mut start = 0;
-    let may_quote = !matches!(format.quote_style(), QuoteStyle::Never) && format.null().is_empty();
-    for row in (0..batch.num_rows()).filter(|&row| may_quote && is_blank_row(batch, row)) {
+    let may_quote = !matches!(format.quote_style(), QuoteStyle::Never);
+    for row in blank_rows(batch, format.null())?
+        .into_iter()
+        .filter(|_| may_quote)
+    {
         append(&mut bytes, &batch.slice(start, row - start), format)?;
         append(&mut bytes, &batch.slice(row, 1), &quoting)?;
         start = row + 1;
@@ -36,13 +40,20 @@ pub fn csv_lines(batch: &RecordBatch, format: &WriterBuilder) -> Result<Vec<u8>>
     Ok(bytes)
 }
 
-fn is_blank_row(batch: &RecordBatch, row: usize) -> bool {
-    batch.columns().iter().all(|column| {
-        let is_blank_text = || {
-            column
-                .as_string_opt::<i32>()
-                .is_some_and(|text| is_blank(text.value(row)))
-        };
-        column.is_null(row) || column.data_type().is_null() || is_blank_text()
-    })
+/// The rows all of whose cells are written as nothing, or as spaces.
+fn blank_rows(batch: &RecordBatch, null: &str) -> Result<Vec<usize>> {
+    // Each column strikes out the rows in which it has something. The first leaves few.
+    let mut rows = Vec::from_iter(0..batch.num_rows());
+    let mut text = String::new();
+    for column in batch.columns() {
+        let cells = ArrayFormatter::try_new(column, &FormatOptions::new().with_null(null))?;
+        let is_never_blank = column.data_type().is_primitive();
+        rows.retain(|&row| {
+            text.clear();
+            !(is_never_blank && column.is_valid(row))
+                && cells.value(row).write(&mut text).is_ok()
+                && is_blank(&text)
+        });
+    }
+    Ok(rows)
 }

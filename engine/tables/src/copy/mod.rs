@@ -193,9 +193,6 @@ fn partition_folder(keys: &RecordBatch) -> Result<PathBuf> {
         let value = match escaped(&array_value_to_string(&text, 0)?) {
             _ if text.is_null(0) => NULL_PARTITION.into(),
             value if value == NULL_PARTITION => value.replacen('_', "%5F", 1),
-            value if matches!(field.data_type(), DataType::Timestamp(..)) => {
-                value.replacen('T', " ", 1)
-            }
             value => value,
         };
 

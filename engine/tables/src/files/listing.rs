@@ -375,24 +375,21 @@ fn partition_type<'a>(values: impl Iterator<Item = &'a str> + Clone) -> DataType
             .is_ok_and(|date| date.to_string() == value)
     }) {
         DataType::Date32
-    } else if values.clone().all(|value| is_timestamp(value, "")) {
-        DataType::Timestamp(TimeUnit::Microsecond, None)
-    } else if values.clone().all(|value| is_timestamp(value, "%#z")) {
-        DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
     } else {
-        DataType::Utf8
+        let timestamps =
+            [None, Some("UTC".into())].map(|zone| DataType::Timestamp(TimeUnit::Microsecond, zone));
+        let fits = |to: &DataType| values.clone().all(|value| is_printed_as(value, to));
+        timestamps.into_iter().find(fits).unwrap_or(DataType::Utf8)
     }
 }
 
-/// Whether `value` is a date and a time in whole microseconds, followed by the pattern `zone`.
-fn is_timestamp(value: &str, zone: &str) -> bool {
-    let pattern = format!("%Y-%m-%d %H:%M:%S%.f{zone}");
-    let value = value.replacen('T', " ", 1);
-    let time = chrono::NaiveDateTime::parse_from_str(&value, &pattern);
-    time.is_ok_and(|time| {
-        value.starts_with(&time.format("%Y-%m-%d %H:%M:%S").to_string())
-            && time.and_utc().timestamp_subsec_nanos() % 1000 == 0
-    })
+/// Whether `text` is just what a value of this type gives when it is cast to text.
+fn is_printed_as(text: &str, data_type: &DataType) -> bool {
+    let text = ScalarValue::from(text);
+    let printed = text
+        .cast_to(data_type)
+        .and_then(|value| value.cast_to(&DataType::Utf8));
+    printed.is_ok_and(|printed| printed == text)
 }
 
 #[cfg(test)]
