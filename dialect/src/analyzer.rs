@@ -183,7 +183,7 @@ pub fn analyzed_around(
     })?;
 
     let mut restored = 0;
-    let whole = analyzed(state, outline.data)?.transform_up(|node| {
+    let whole = analyzed(state, outline.data)?.transform_up_with_subqueries(|node| {
         let is_placeholder = matches!(node, LogicalPlan::EmptyRelation(_));
         let mut parts = set_aside.iter().filter(|_| is_placeholder);
         Ok(

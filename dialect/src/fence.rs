@@ -176,11 +176,7 @@ impl ExecutionPlan for FenceExec {
         inputs: &[Arc<Statistics>],
         _: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let mut statistics = Statistics::clone(&inputs[0]);
-        for column in &mut statistics.column_statistics {
-            column.distinct_count = column.distinct_count.to_inexact();
-        }
-        Ok(Arc::new(statistics))
+        Ok(Arc::clone(&inputs[0]))
     }
 
     fn execute(

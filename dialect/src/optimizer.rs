@@ -19,7 +19,7 @@ use crate::fence::{Fenced, Fences};
 use crate::semantics::{keep_distinct_intervals, push_down_filters};
 use crate::spilling_join::SpillLargeJoins;
 use crate::subqueries::UnnestSubqueries;
-use crate::workarounds::{self, KEY_RULES, SORTED_INPUT_RULE, STRUCT_FIELD_RULES};
+use crate::workarounds::{self, KEY_RULES, SORTED_INPUT_RULE, STATISTICS_RULE, STRUCT_FIELD_RULES};
 
 const TYPE_COERCION: &str = "type_coercion";
 const JOIN_SELECTION: &str = "join_selection";
@@ -55,11 +55,7 @@ const CORRECTED: [(&str, Correction); 10] = [
 ];
 
 /// The physical rules that must not move anything past certain operators.
-const FENCED: [(&str, Fences); 8] = [
-    (
-        "aggregate_statistics",
-        &[workarounds::below_distinct_counts],
-    ),
+const FENCED: [(&str, Fences); 7] = [
     ("LimitedDistinctAggregation", &[workarounds::above_windows]),
     (
         "FilterPushdown",
@@ -101,10 +97,11 @@ const REQUIRED: [&str; 7] = [
 /// rule, the patch would do nothing and the fault behind it would be back.
 pub fn check_patches() -> Result<()> {
     static CHECKED: LazyLock<Result<()>> = LazyLock::new(|| {
-        let patched = CORRECTED
-            .map(|(name, _)| name)
-            .into_iter()
-            .chain([TYPE_COERCION, SORTED_INPUT_RULE]);
+        let patched = CORRECTED.map(|(name, _)| name).into_iter().chain([
+            TYPE_COERCION,
+            SORTED_INPUT_RULE,
+            STATISTICS_RULE,
+        ]);
         let fenced = FENCED.map(|(name, _)| name);
         require_rules(
             patched
@@ -220,7 +217,9 @@ impl PhysicalOptimizerRule for Gated<dyn PhysicalOptimizerRule + Send + Sync> {
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        if is_on(self.0.name(), config)? {
+        let is_misled =
+            self.0.name() == STATISTICS_RULE && workarounds::misleads_statistics(&plan)?;
+        if is_on(self.0.name(), config)? && !is_misled {
             self.0.optimize(plan, config)
         } else {
             Ok(plan)

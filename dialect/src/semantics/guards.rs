@@ -100,7 +100,12 @@ fn own_risk(expr: &Expr, schema: &DFSchema) -> Risk {
             if function.downcast_ref::<Divide>().is_some() {
                 invalid_if(may_be_zero(&call.args[1]))
             } else if let Some(cast) = function.downcast_ref::<NarrowingCast>() {
-                invalid_if(!cast.or_null && has_column(call.args.first()))
+                let is_time = |of: &DataType| matches!(of, DataType::Timestamp(..));
+                let changes_unit = is_time(&cast.to)
+                    && call.args[0]
+                        .get_type(schema)
+                        .is_ok_and(|from| is_time(&from));
+                invalid_if(!cast.or_null && !changes_unit && has_column(call.args.first()))
             } else if let Some(checked) = function.downcast_ref::<CheckedArithmetic>() {
                 let divides = checked.operator == Operator::Divide;
                 invalid_if(divides && may_be_zero(&call.args[1])).max(Risk::Overflow)

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::narrowing_casts::NarrowingCast;
+use crate::operands::compared_operands;
 
 /// Keeps the comparison of a column with a finer constant exact.
 ///
@@ -28,6 +29,32 @@ pub fn round_timestamp_bounds(mut expr: Expr, schema: &DFSchema) -> Result<Trans
         DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(1_000_000_000),
         _ => None,
     };
+
+    // An operand with columns may yet turn out to be a constant. So hide each cast that it meets.
+    let operands = compared_operands(&mut expr);
+    if operands
+        .iter()
+        .filter(|operand| operand.any_column_refs())
+        .count()
+        > 1
+    {
+        let mut changed = false;
+        for operand in operands {
+            if let Expr::Cast(Cast {
+                expr: coarse,
+                field,
+            }) = &*operand
+                && let Some((before, after)) =
+                    ticks_per_second(coarse).zip(ticks_per_second(operand))
+                && before < after
+            {
+                *operand = NarrowingCast::function(field.data_type().clone(), false)
+                    .call(vec![(**coarse).clone()]);
+                changed = true;
+            }
+        }
+        return Ok(Transformed::new_transformed(expr, changed));
+    }
 
     // Read the expression as a list of comparisons of the form `column operator bound`.
     let (column, bounds): (&mut Expr, Vec<(Operator, &mut Expr)>) = match &mut expr {

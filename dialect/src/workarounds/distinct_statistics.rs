@@ -15,8 +15,10 @@ pub fn lower_distinct_statistic(expr: &mut Expr) {
     let Expr::Function(aggregate) = expr else {
         return;
     };
-    if !matches!(&aggregate.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
-    {
+    let FunctionArguments::List(arguments) = &aggregate.args else {
+        return;
+    };
+    if arguments.duplicate_treatment != Some(DuplicateTreatment::Distinct) {
         return;
     }
     let (other, takes_root) = match &*function_name(aggregate) {

@@ -73,7 +73,7 @@ pub fn repaired(function: &Arc<ScalarUDF>) -> Option<Arc<ScalarUDF>> {
         | "to_timestamp_nanos" => to_time,
         // Wrapping is enough for these. It hides what DataFusion claims about them, and lets
         // them take structs.
-        "array_max" | "array_min" | "log" | "power" | "array_has" | "array_remove"
+        "array_max" | "array_min" | "concat" | "log" | "power" | "array_has" | "array_remove"
         | "array_remove_all" | "array_positions" => ScalarUDF::invoke_with_args,
         name if TEXT_MEASURES.contains(&name) => ScalarUDF::invoke_with_args,
         _ => return None,

@@ -77,7 +77,12 @@ fn joined_column(select: &Select, key: &Expr) -> Option<usize> {
     let Expr::Identifier(name) = key else {
         return None;
     };
-    let is_column = |value: &Expr| matches!(value, Expr::CompoundIdentifier(parts) if parts.last().is_some_and(|last| last.value == name.value));
+    let is_column = |value: &Expr| match value {
+        Expr::CompoundIdentifier(parts) => {
+            parts.last().is_some_and(|last| last.value == name.value)
+        }
+        _ => false,
+    };
     let named = select
         .projection
         .iter()

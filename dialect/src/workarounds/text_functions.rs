@@ -36,8 +36,12 @@ pub(super) fn pad(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<Col
 /// matches of the delimiter overlap.
 pub(super) fn split_part(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     let rows = call.number_rows;
-    let is_one_byte = matches!(&call.args[1], ColumnarValue::Scalar(delimiter) if delimiter.try_as_str().flatten().is_some_and(|text| text.len() == 1));
-    if is_one_byte {
+    if let ColumnarValue::Scalar(delimiter) = &call.args[1]
+        && delimiter
+            .try_as_str()
+            .flatten()
+            .is_some_and(|text| text.len() == 1)
+    {
         return stock.invoke_with_args(call);
     }
     let positions = cast(&call.args[2].to_array(rows)?, &DataType::Int64)?;

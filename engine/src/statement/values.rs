@@ -46,9 +46,10 @@ pub fn with_written_digits(
     column: &Field,
     numbers: &WrittenNumbers,
 ) -> Result<logical::Expr> {
-    if !column.data_type().is_decimal() || value.get_type(schema)? != DataType::Float64 {
-        return Ok(value);
-    }
+    let scale = match column.data_type() {
+        DataType::Decimal128(_, scale) if value.get_type(schema)? == DataType::Float64 => *scale,
+        _ => return Ok(value),
+    };
     let mut cases = Vec::new();
     for (double, written) in numbers.changed() {
         // A number with more places than the column is not meant for it.
@@ -57,7 +58,7 @@ pub fn with_written_digits(
                 .split_once('.')
                 .map_or(0, |(_, fraction)| fraction.len())
         };
-        let fits = |digits: &&String| matches!(column.data_type(), DataType::Decimal128(_, scale) if places(digits) <= scale.unsigned_abs().into());
+        let fits = |digits: &&String| places(digits) <= scale.unsigned_abs().into();
         let Some(digits) = written.iter().find(fits) else {
             continue;
         };
