@@ -314,9 +314,10 @@ impl VisitorMut for Aliases {
             self.select_item(item);
         }
         select.from.iter_mut().for_each(fold_using_keys);
+        let may_confuse_alias = workarounds::has_alias_in_conditions(select)
+            || workarounds::reuses_renamed_name(&select.projection);
         if select.from.iter_mut().any(has_using_join)
-            || workarounds::has_alias_in_conditions(select)
-            || workarounds::reuses_renamed_name(select)
+            || may_confuse_alias && workarounds::has_unqualified_alias(select)
         {
             for from in &mut select.from {
                 self.name_tables(from);

@@ -18,10 +18,11 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, Value};
+use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, TableFactor, Value};
 use tarn_common::same_name;
 
 use super::grouping_names::keys;
+use super::join_using::has_using_join;
 use crate::syntax::{
     each_expr_from_outside, each_expr_in_scope, has_alias, is_aggregate, plain_form,
 };
@@ -83,4 +84,53 @@ pub fn has_alias_in_conditions(select: &Select) -> bool {
         });
     }
     found
+}
+
+/// Whether a table of `select` may have a column that is named like one of its aliases, and that no
+/// table's name qualifies.
+pub fn has_unqualified_alias(select: &Select) -> bool {
+    tables(select).any(|table| match table {
+        TableFactor::Derived {
+            subquery,
+            alias: None,
+            ..
+        } => {
+            let Some(inner) = subquery
+                .body
+                .as_select()
+                .filter(|_| subquery.pipe_operators.is_empty())
+            else {
+                return true;
+            };
+            let is_reused = |item: &SelectItem| match item {
+                SelectItem::ExprWithAlias { alias, .. } => {
+                    has_alias(select, &alias.value.to_lowercase())
+                }
+                SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+                    options.opt_replace.is_some()
+                }
+                _ => false,
+            };
+            inner.projection.iter().any(is_reused)
+                || !tables(inner).all(is_named)
+                || inner.from.clone().iter_mut().any(has_using_join)
+        }
+        other => !is_named(other),
+    })
+}
+
+fn tables(select: &Select) -> impl Iterator<Item = &TableFactor> {
+    select.from.iter().flat_map(|from| {
+        from.joins
+            .iter()
+            .map(|join| &join.relation)
+            .chain([&from.relation])
+    })
+}
+
+fn is_named(table: &TableFactor) -> bool {
+    matches!(
+        table,
+        TableFactor::Table { .. } | TableFactor::Derived { alias: Some(_), .. }
+    )
 }

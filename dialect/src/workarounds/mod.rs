@@ -84,7 +84,9 @@ mod window_defaults;
 
 pub use self::added_days::add_days_as_numbers;
 pub use self::aggregate_filters::disable_aggregate_filters;
-pub use self::alias_conditions::{expand_having_aliases, has_alias_in_conditions};
+pub use self::alias_conditions::{
+    expand_having_aliases, has_alias_in_conditions, has_unqualified_alias,
+};
 pub use self::ambiguous_columns::above_ambiguous_columns;
 pub use self::ambiguous_names::{BareNames, mark_bare_names};
 pub use self::array_literals::array_as_call;

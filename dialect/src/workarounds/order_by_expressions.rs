@@ -47,6 +47,13 @@ pub fn order_by_position(query: &mut Query) {
         .iter_mut()
         .filter(|key| !matches!(key.expr, Expr::Value(_)))
     {
+        // A position may be in parentheses.
+        if let Expr::Nested(inner) = &key.expr
+            && inner.to_string().parse::<usize>().is_ok()
+        {
+            key.expr = (**inner).clone();
+            continue;
+        }
         if let Some(index) = joined_column(select, &key.expr) {
             key.expr = number(index + 1);
             continue;

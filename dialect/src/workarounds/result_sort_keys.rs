@@ -21,6 +21,7 @@ use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, Ident, OrderByKind, PipeOperator, Query, Select, SelectItem, SetExpr, Value,
     WildcardAdditionalOptions,
 };
+use tarn_common::same_name;
 
 use super::grouping_names::is_column;
 use super::hidden_sort_keys::drop_after_sort;
@@ -44,6 +45,13 @@ pub fn sort_by_result(query: &mut Query) -> bool {
     }
 
     // Each key becomes an alias or a position. One that is not selected gets a hidden column.
+    let has_wildcard = numbered_items(&select.projection).count() < select.projection.len();
+    let has_replacement = select.projection.iter().any(|item| match item {
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+            options.opt_replace.is_some()
+        }
+        _ => false,
+    });
     let mut outer_keys = Vec::new();
     let mut hidden = Vec::new();
     for key in keys.iter().map(|key| &key.expr) {
@@ -65,7 +73,14 @@ pub fn sort_by_result(query: &mut Query) -> bool {
             _ if let Some(index) = numbered_items(&select.projection).position(is_key) => {
                 number(index + 1)
             }
-            _ if is_distinct => return false,
+            // The name may be that of a column behind a `*`, or of a computed one.
+            Expr::Identifier(name)
+                if has_wildcard
+                    || name.quote_style.is_some() && name.value.contains(['(', ' ']) =>
+            {
+                return false;
+            }
+            _ if is_distinct || has_replacement => return false,
             _ => {
                 let alias = Ident::with_quote('"', format!("#order{}", hidden.len()));
                 hidden.push((key.clone(), alias.clone()));
@@ -109,23 +124,29 @@ fn is_computed_position(select: &Select, key: &Expr) -> bool {
 
 /// Whether an item renames a column whose name is another item's alias. The tables then need names,
 /// so that the two differ.
-pub fn reuses_renamed_name(select: &Select) -> bool {
-    select.projection.iter().any(|item| match item {
-        SelectItem::ExprWithAlias {
-            expr: Expr::Identifier(column),
-            alias,
-        } => {
-            let column = column.value.to_lowercase();
-            column != alias.value && has_alias(select, &column)
+pub fn reuses_renamed_name(items: &[SelectItem]) -> bool {
+    let aliased = || {
+        items.iter().filter_map(|item| match item {
+            SelectItem::ExprWithAlias { expr, alias } => Some((expr, &alias.value)),
+            _ => None,
+        })
+    };
+    aliased().any(|(value, new_name)| match value {
+        Expr::Identifier(column) if !same_name(&column.value, new_name) => {
+            aliased().any(|(_, alias)| same_name(alias, &column.value))
         }
         _ => false,
     })
 }
 
-/// Puts `|> SELECT *` before each `|> ORDER BY`, which then finds no expression to take a name for.
+/// Puts `|> SELECT *` between such a select list and a `|> ORDER BY`, which then finds no expression to
+/// take a name for.
 pub fn separate_piped_sorts(query: &mut Query) {
     for operator in std::mem::take(&mut query.pipe_operators) {
-        if matches!(operator, PipeOperator::OrderBy { .. }) {
+        if let (Some(PipeOperator::Select { exprs }), PipeOperator::OrderBy { .. }) =
+            (query.pipe_operators.last(), &operator)
+            && reuses_renamed_name(exprs)
+        {
             let exprs = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
             query.pipe_operators.push(PipeOperator::Select { exprs });
         }

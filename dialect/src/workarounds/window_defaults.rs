@@ -67,11 +67,14 @@ fn take_out_default(expr: &mut Expr) {
                 | Expr::Function(_)
                 | Expr::TypedString(_)
                 | Expr::Case { .. }
-                | Expr::Cast { .. }
                 | Expr::Subquery(_)
                 | Expr::Exists { .. }
                 | Expr::InSubquery { .. }
         );
+        if let Expr::Cast { data_type, .. } = part {
+            varies |= tarn_common::data_type(data_type)
+                .is_ok_and(|to| !to.is_integer() && !to.is_string());
+        }
         if let Expr::Value(literal) = part
             && let Value::Number(digits, _) = &literal.value
         {

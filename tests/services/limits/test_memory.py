@@ -252,12 +252,12 @@ def test_a_script_prints_a_large_result(folder, output_format):
 
 
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN", "RIGHT JOIN"])
-@pytest.mark.parametrize("threads", ["1", "4"])
-def test_a_join_without_keys_is_right_or_refused_at_the_limit(folder, join, threads):
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_a_join_without_keys_is_right_or_refused_at_the_limit(folder, join, partitions):
     bounds = "(SELECT unnest([-1]) AS x UNION ALL SELECT unnest([1000000]))"
     query = summary(f"texts {join} {bounds} ON id > x WHERE id IS NOT NULL OR x < 0")
-    finished = run(folder, query, options=(*LIMITED, "--threads", threads))
-    assert finished.rows() == ALL_TEXTS if finished.status == 0 else "memory limit" in finished.messages
+    finished = bounded(folder, f"SET datafusion.execution.target_partitions = {partitions}", query)
+    assert "memory limit" in finished.messages or finished.rows() == ALL_TEXTS
 
 
 @pytest.mark.parametrize("window", ["", "ORDER BY value"])
