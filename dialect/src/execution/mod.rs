@@ -23,7 +23,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
@@ -137,6 +137,9 @@ impl QueryPlanner for TarnQueryPlanner {
         let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
             .create_physical_plan(&plan, session)
             .await?;
+        let operators = operators
+            .transform_up(workarounds::drop_distinct_limit)?
+            .data;
         let operators = workarounds::deduplicate_recursions(keep_result_order(operators)?.data)?;
         supervise(sort_in_full(operators, memory_limit(&session.task_ctx()))?)
     }

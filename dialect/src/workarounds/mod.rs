@@ -159,6 +159,6 @@ pub use self::sorts_below_limits::{above_limits, limit_before_projecting};
 pub use self::spanning_keys::keep_spanning_keys;
 pub use self::struct_field_pushdown::STRUCT_FIELD_RULES;
 pub use self::time_series::{plan_series_in_zone, repaired_series};
-pub use self::top_groups::below_changed_rows;
+pub use self::top_groups::{below_changed_rows, drop_distinct_limit};
 pub use self::union_names::{name_last_input, name_union_inputs};
 pub use self::window_defaults::lower_window_default;

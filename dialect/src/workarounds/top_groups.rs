@@ -10,6 +10,10 @@
 //!
 //! And it does so below a window, which needs all groups.
 
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
@@ -45,4 +49,23 @@ pub fn below_changed_rows(parent: &dyn ExecutionPlan, input: &dyn ExecutionPlan)
         CardinalityEffect::Equal | CardinalityEffect::GreaterEqual
     );
     keeps_rows && !MOVING.contains(&parent.name())
+}
+
+/// Takes the limit out of a `DISTINCT` whose input has turned out to be ordered. DataFusion would
+/// then look for a direction, and fail. The `LIMIT` above still holds.
+pub fn drop_distinct_limit(
+    plan: Arc<dyn ExecutionPlan>,
+) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    if let Some(groups) = plan.downcast_ref::<AggregateExec>()
+        && groups
+            .limit_options()
+            .is_some_and(|limit| limit.descending.is_none())
+        && groups.aggr_expr().is_empty()
+        && !groups.is_unordered_unfiltered_group_by_distinct()
+    {
+        return Ok(Transformed::yes(Arc::new(
+            groups.with_new_limit_options(None),
+        )));
+    }
+    Ok(Transformed::no(plan))
 }
