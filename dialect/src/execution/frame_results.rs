@@ -3,8 +3,8 @@
 
 use std::sync::Mutex;
 
+use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, ScalarValue, human_readable_size};
-use datafusion::execution::TaskContext;
 use datafusion::logical_expr::expr::WindowFunction;
 use tarn_common::limits::memory_limit;
 use tarn_common::threads::locked;
@@ -26,17 +26,17 @@ struct Held {
 
 impl HeldResults {
     /// `None` if the results of `call` are small.
-    pub fn of(call: &WindowFunction, context: &TaskContext) -> Option<Self> {
+    pub fn of(call: &WindowFunction, session: &dyn Session) -> Option<Self> {
         let batch_rows = if call.params.window_frame.end_bound.is_unbounded() {
             usize::MAX
         } else {
-            context.session_config().batch_size()
+            session.config().batch_size()
         };
         ["array_agg", "string_agg"]
             .contains(&call.fun.name())
             .then(|| Self {
                 // The operator copies them into an array, and the next may copy that.
-                max_bytes: memory_limit(context) / 4,
+                max_bytes: memory_limit(&session.task_ctx()) / 4,
                 batch_rows,
                 held: Mutex::default(),
             })

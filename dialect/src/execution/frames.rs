@@ -33,9 +33,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue, internal_err};
-use datafusion::execution::TaskContext;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
@@ -49,16 +49,14 @@ use super::frame_results::HeldResults;
 use crate::workarounds::takes_pairs;
 
 /// Wraps the aggregate of a window function in a [`Framed`].
-pub fn with_any_frame(mut expr: Expr, context: &TaskContext) -> Transformed<Expr> {
+pub fn with_any_frame(mut expr: Expr, session: &dyn Session) -> Transformed<Expr> {
     if let Expr::WindowFunction(call) = &mut expr
-        && let results = HeldResults::of(call, context)
+        && let results = HeldResults::of(call, session)
         && let WindowFunctionDefinition::AggregateUDF(aggregate) = &mut call.fun
     {
         let framed = Framed {
             aggregate: Arc::clone(aggregate),
-            cancellation: Shared(Arc::new(Cancellation::of(
-                context.session_config().options(),
-            ))),
+            cancellation: Shared(Arc::new(Cancellation::of(session.config_options()))),
             results: results.map(|results| Shared(Arc::new(results))),
         };
         *aggregate = Arc::new(framed.into());

@@ -62,7 +62,6 @@ pub fn compile_pipeline(state: &SessionState, plan: &LogicalPlan) -> tarn_common
 
 /// Makes the last changes to an optimized plan.
 fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-    let context = session.task_ctx();
     let mut plan = plan
         .transform_up_with_subqueries(|node| {
             retype_lambdas(node)?
@@ -89,7 +88,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
-            .transform_data(|expr| Ok(with_any_frame(expr, &context)))
+            .transform_data(|expr| Ok(with_any_frame(expr, session)))
     });
     let plan = rewritten?.data;
     Ok(plan

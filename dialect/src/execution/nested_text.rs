@@ -6,13 +6,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array,
-};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use tarn_common::batch::with_columns;
+
+use crate::workarounds::visible;
 
 /// More buffers than this are worth a copy.
 const MAX_BUFFERS: usize = 64;
@@ -24,11 +23,9 @@ pub fn with_few_buffers(batch: RecordBatch) -> Result<RecordBatch> {
     if !batch.columns().iter().any(is_scattered) {
         return Ok(batch);
     }
-    let rows = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
     let mut columns = batch.columns().to_vec();
     for column in columns.iter_mut().filter(|column| is_scattered(column)) {
-        // Taking the rows first leaves out the items that belong to other slices.
-        *column = copy_text(take(column, &rows, None)?)?;
+        *column = copy_text(visible(column)?)?;
     }
     Ok(with_columns(batch.schema(), columns, batch.num_rows())?)
 }

@@ -139,6 +139,7 @@ pub use self::nested_join_keys::below_nested_keys;
 pub use self::nested_laterals::{
     drop_first_lateral, has_lateral, mark_lateral, plan_in_empty_scope, unmark_first_tables,
 };
+pub use self::null_arrays::visible;
 pub use self::null_peers::wait_for_null_peers;
 pub use self::null_safe_joins::{extract_equal_keys, extract_null_safe_keys};
 pub use self::order_by_expressions::order_by_position;

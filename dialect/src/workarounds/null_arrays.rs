@@ -21,7 +21,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
 /// A copy of `values` without the items that belong to no row, or to a NULL one.
-pub(super) fn visible(values: &ArrayRef) -> Result<ArrayRef> {
+pub fn visible(values: &ArrayRef) -> Result<ArrayRef> {
     let rows = UInt32Array::from_iter_values(0..values.len() as u32);
     Ok(take(values, &rows, None)?)
 }

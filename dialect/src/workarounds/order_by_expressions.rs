@@ -60,15 +60,7 @@ pub fn order_by_position(query: &mut Query) {
         }
 
         // In ORDER BY an alias hides a column, so the same words may mean something else there.
-        let mut uses_alias = false;
-        each_expr(
-            &mut key.expr,
-            &mut |part| {
-                uses_alias |=
-                    matches!(part, Expr::Identifier(name) if has_alias(select, &name.value))
-            },
-        );
-        let is_needed = if uses_alias {
+        let is_needed = if uses_alias(select, &mut key.expr) {
             is_grouped && matches!(key.expr, Expr::Function(_))
         } else {
             select.distinct == Some(Distinct::Distinct)
@@ -104,4 +96,13 @@ fn joined_column(select: &Select, key: &Expr) -> Option<usize> {
     };
     let value = numbered_items(&select.projection).nth(index)?;
     (has_join(select) && is_column(value)).then_some(index)
+}
+
+/// Whether `key` has the name of an alias of the select list.
+pub(super) fn uses_alias(select: &Select, key: &mut Expr) -> bool {
+    let mut found = false;
+    each_expr(key, &mut |part| {
+        found |= matches!(part, Expr::Identifier(name) if has_alias(select, &name.value));
+    });
+    found
 }

@@ -25,7 +25,8 @@ use tarn_common::same_name;
 
 use super::grouping_names::is_column;
 use super::hidden_sort_keys::drop_after_sort;
-use crate::syntax::{each_expr, has_alias, number, numbered_items, plain_form};
+use super::order_by_expressions::uses_alias;
+use crate::syntax::{number, numbered_items, plain_form};
 
 /// Prepares a query that is sorted by the position of a computed item without an alias, so that
 /// `SELECT * FROM (its body)` can be sorted instead. Returns whether it did.
@@ -55,10 +56,7 @@ pub fn sort_by_result(query: &mut Query) -> bool {
     let mut outer_keys = Vec::new();
     let mut hidden = Vec::new();
     for key in keys.iter().map(|key| &key.expr) {
-        let mut uses_alias = false;
-        each_expr(&mut key.clone(), &mut |part| {
-            uses_alias |= matches!(part, Expr::Identifier(name) if has_alias(select, &name.value));
-        });
+        let uses_alias = uses_alias(select, &mut key.clone());
         let is_distinct = select.distinct == Some(Distinct::Distinct);
         let is_key = |item: &Expr| {
             item == key

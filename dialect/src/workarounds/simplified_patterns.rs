@@ -24,7 +24,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary
 const GROUP: &str = "()";
 
 /// The flag for Unicode, which is on anyway. DataFusion fails on a row whose flags are empty.
-const NEUTRAL_FLAG: &str = "u";
+pub(super) const NEUTRAL_FLAG: &str = "u";
 
 /// Keeps a pattern that is, or may turn out to be, one of those from being simplified.
 pub fn keep_pattern(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

@@ -17,6 +17,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
+use super::simplified_patterns::NEUTRAL_FLAG;
 use crate::texts::map_text;
 
 /// The stock functions panic on a negative length that is not a constant.
@@ -100,10 +101,14 @@ pub(super) fn regexp_replace(
         }
     })?;
     call.args[2] = map_text(&call.args[2], escape_dollars)?;
-    // It fails on empty flags. The flag for Unicode is on anyway.
     if let Some(flags) = call.args.get_mut(3) {
         *flags = map_text(flags, |flags| {
-            if flags.is_empty() { "u" } else { flags }.into()
+            if flags.is_empty() {
+                NEUTRAL_FLAG
+            } else {
+                flags
+            }
+            .into()
         })?;
     }
     stock.invoke_with_args(call)
