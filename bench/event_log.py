@@ -55,8 +55,8 @@ class EventLog:
     def files(self, side: str) -> str:
         return f"{self.name}/{side}/*.parquet"
 
-    def create(self, features: Sequence[Feature], seed: int) -> None:
-        """Writes the files, holding one at a time, and defines the features in a schema of the log's name."""
+    def write_files(self, seed: int) -> None:
+        """Holds one file in memory at a time."""
         random = np.random.default_rng(seed)
         shares = random.permutation(np.arange(1.0, self.keys + 1) ** -self.skew)
         shares /= shares.sum()
@@ -77,6 +77,9 @@ class EventLog:
             ids = np.arange(first, min(first + FILE_ROWS, self.labels))
             write("labels", first, random.integers(0, DAYS * DAY, len(ids)), pl.Series("label_id", ids))
 
+    def create(self, features: Sequence[Feature], seed: int) -> None:
+        """Writes the files, and defines the features in a schema of the log's name."""
+        self.write_files(seed)
         tarn(f"""
             CREATE SCHEMA {self.name};
             CREATE EXTERNAL TABLE {self.name}.events STORED AS PARQUET LOCATION '{Path(self.name).resolve()}/events/';

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,13 +80,27 @@ def sql_array(texts: Iterable[str]) -> str:
     return "array(" + ", ".join(f"'{text}'" for text in texts) + ")"
 
 
-def main(description: str, benchmarks: Mapping[Benchmark, Mapping[str, float]]) -> None:
-    """Runs the benchmark that the command line names, in a throwaway folder. Each comes with its options' defaults."""
+def restart_without_openblas_settings() -> None:
     if "OPENBLAS_CORETYPE" in os.environ or "OPENBLAS_L2_SIZE" in os.environ:
         # These can hold the peers to slow kernels, and OpenBLAS has read them by now.
         kept = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
         os.execve(sys.executable, [sys.executable, *sys.argv], kept)
 
+
+def require_binary() -> None:
+    require(BINARY.is_file(), f"{BINARY} does not exist; run `cargo build --release`, or set TARN")
+
+
+@contextlib.contextmanager
+def throwaway_folder() -> Iterator[None]:
+    """Works in an empty folder, and deletes it afterwards."""
+    with tempfile.TemporaryDirectory(prefix="tarn-bench-") as folder, contextlib.chdir(folder):
+        yield
+
+
+def main(description: str, benchmarks: Mapping[Benchmark, Mapping[str, float]]) -> None:
+    """Runs the benchmark that the command line names, in a throwaway folder. Each comes with its options' defaults."""
+    restart_without_openblas_settings()
     parser = argparse.ArgumentParser(description=description, epilog="$TARN names the binary to measure.")
     commands = parser.add_subparsers(required=True)
     for benchmark, options in benchmarks.items():
@@ -99,6 +113,6 @@ def main(description: str, benchmarks: Mapping[Benchmark, Mapping[str, float]]) 
             else:
                 command.add_argument(f"--{name}", type=type(default), default=default, help="default: %(default)s")
     arguments = parser.parse_args()
-    require(BINARY.is_file(), f"{BINARY} does not exist; run `cargo build --release`, or set TARN")
-    with tempfile.TemporaryDirectory(prefix="tarn-bench-") as folder, contextlib.chdir(folder):
+    require_binary()
+    with throwaway_folder():
         arguments.benchmark(arguments)

@@ -1,7 +1,7 @@
 """Tarn against the quickest other ways to do its two main jobs, each from Parquet to Parquet."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 
 import duckdb
@@ -11,9 +11,9 @@ import polars as pl
 from sklearn.cluster import KMeans
 
 import harness
-from event_log import DAY, DAYS, FIRST_DAY, TWELVE, EventLog
-from harness import export, in_process, measure, report, require, sql_array
-from points import mixture, squared_error
+from event_log import DAY, DAYS, FIRST_DAY, TWELVE, EventLog, Feature
+from harness import export, in_process, measure, report, require
+from points import mixture, read_clusters, squared_error, write_clusters, write_points
 
 WINDOW_DAYS = sorted({feature.days for feature in TWELVE})
 # Rows, columns and k.
@@ -43,16 +43,22 @@ def with_polars(log: EventLog) -> None:
     rolled.select("user_id", "ts", "label_id", *final).collect().write_parquet("polars.parquet")
 
 
-def with_duckdb(log: EventLog) -> None:
+def duckdb_training_set(log: EventLog, calls: Mapping[Feature, str]) -> str:
+    """A query with a window function for each feature. `calls` has the aggregate calls, as DuckDB spells them."""
     features = ", ".join(
-        f"""{feature.aggregate}(amount) OVER (PARTITION BY user_id ORDER BY epoch_us(ts)
+        f"""{call} OVER (PARTITION BY user_id ORDER BY epoch_us(ts)
             RANGE BETWEEN {feature.days * DAY} PRECEDING AND 1 PRECEDING) AS {feature.name}"""
-        for feature in TWELVE
+        for feature, call in calls.items()
     )
-    duckdb.execute(f"""
-        COPY (SELECT user_id, ts, label_id, {features}
-              FROM read_parquet(['{log.files("events")}', '{log.files("labels")}'], union_by_name = true)
-              QUALIFY label_id IS NOT NULL) TO 'duckdb.parquet'""")
+    return f"""
+        SELECT user_id, ts, label_id, {features}
+        FROM read_parquet(['{log.files("events")}', '{log.files("labels")}'], union_by_name = true)
+        QUALIFY label_id IS NOT NULL"""
+
+
+def with_duckdb(log: EventLog) -> None:
+    query = duckdb_training_set(log, {feature: f"{feature.aggregate}(amount)" for feature in TWELVE})
+    duckdb.execute(f"COPY ({query}) TO 'duckdb.parquet'")
 
 
 def judge(speedup: float, peer: str, least: float) -> None:
@@ -90,18 +96,12 @@ def with_sklearn(points: np.ndarray, k: int) -> np.ndarray:
     return KMeans(n_clusters=k, n_init=10, random_state=42).fit(points).labels_
 
 
-def with_faiss(points: np.ndarray, k: int) -> np.ndarray:
+def with_faiss(points: np.ndarray, k: int, restarts: int = 10) -> np.ndarray:
     """Faiss fits a sample of 256 rows per cluster, in single precision."""
-    points = points.astype(np.float32)
-    search = faiss.Kmeans(points.shape[1], k, nredo=10, seed=42)
+    points = points.astype(np.float32, copy=False)
+    search = faiss.Kmeans(points.shape[1], k, nredo=restarts, seed=42)
     search.train(points)
     return search.assign(points)[1]
-
-
-def cluster(name: str, fit: Callable[[np.ndarray, int], np.ndarray], k: int) -> None:
-    rows = pl.read_parquet("points.parquet")
-    clusters = fit(rows.drop("id").to_numpy(order="c"), k)
-    rows.select(pl.col("id").cast(pl.String), cluster_id=clusters).write_parquet(f"{name}.parquet")
 
 
 def k_means(options: Namespace) -> None:
@@ -109,20 +109,14 @@ def k_means(options: Namespace) -> None:
     speedups = []
     for rows, width, k in SHAPES:
         points = mixture(np.random.default_rng(options.seed), max(k, int(rows * options.scale)), width, k)
-        columns = [f"x{place}" for place in range(width)]
-        table = pl.from_numpy(points, columns, orient="row").with_row_index("id")
-        table.write_parquet("points.parquet", compression="snappy")
-
-        call = f"k_means(TABLE(SELECT * FROM 'points.parquet'), 'id', {sql_array(columns)}, k => {k})"
-        jobs = {"tarn": export(call, "tarn.parquet")}
+        jobs = {"tarn": export(f"k_means({write_points(points)}, k => {k})", "tarn.parquet")}
         for name, fit in (("sklearn", with_sklearn), ("faiss", with_faiss)):
-            jobs[name] = in_process(partial(cluster, name, fit, k))
+            jobs[name] = in_process(partial(write_clusters, name, partial(fit, k=k)))
         costs, errors = measure(jobs, options.runs), {}
         for name in jobs:
-            result = pl.read_parquet(f"{name}.parquet").cast({"id": pl.Int64}).sort("id")
-            require(np.array_equal(result["id"], table["id"]), f"{name} does not return each row once")
-            require(result["cluster_id"].n_unique() <= k, f"{name} returns more than {k} clusters")
-            errors[name] = squared_error(points, result["cluster_id"].to_numpy())
+            clusters = read_clusters(name, len(points))
+            require(len(np.unique(clusters)) <= k, f"{name} returns more than {k} clusters")
+            errors[name] = squared_error(points, clusters)
         notes = {name: f"SSE {error / errors['sklearn']:.4f} x sklearn" for name, error in errors.items()}
         report(f"{len(points):,} rows, {width} columns, k = {k}", costs, notes)
         require(errors["tarn"] <= errors["sklearn"] * 1.001, "Tarn's SSE is over 0.1% above scikit-learn's")
