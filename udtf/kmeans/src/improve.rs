@@ -5,7 +5,7 @@ use crate::lloyd::{Fit, Limits, Totals, lloyd, total_error};
 use crate::points::{Points, chunk_ranges, each_chunk};
 use crate::random::Random;
 use crate::real::Real;
-use crate::simd::Centres;
+use crate::simd::{Centres, distances_to};
 
 /// A round of [`move_centres`] that gains less than this share of the error counts as a failure.
 const WORTHWHILE: f64 = 1e-4;
@@ -47,9 +47,6 @@ pub fn move_centres<T: Real>(
 }
 
 /// Returns the centres with `count` of them split in two: those whose clusters gain most from it.
-///
-/// The gain of each cluster is estimated with a few steps of 2-means. Its error alone would be a
-/// poor guide, since in many dimensions that mostly reflects its size.
 fn split_best<T: Real>(
     points: &Points<T>,
     fit: &Fit,
@@ -57,81 +54,135 @@ fn split_best<T: Real>(
     random: &mut Random,
 ) -> Vec<f64> {
     let dims = points.dims;
-    let k = fit.centres.len() / points.dims;
-    let centre = |cluster: usize| &fit.centres[cluster * dims..][..dims];
+    let splits = Splits::of(points, &fit.centres, &fit.labels, random);
 
-    // Draw one point of each cluster, with a chance in proportion to its error. This is reservoir
-    // sampling: `drawn` has the cluster's error so far, and the point that is drawn so far.
-    let mut drawn = vec![(0.0, 0); k];
-    for (row, &label) in fit.labels.iter().enumerate() {
-        let error = points.weights[row] * points.distance(row, centre(label as usize));
-        let (total, point) = &mut drawn[label as usize];
-        *total += error;
-        if random.unit() * *total <= error {
-            *point = row;
-        }
-    }
-
-    // The two halves start a small step to either side of the centre, on the line to that point. In
-    // many dimensions, a centre on the point itself would win that point alone.
-    let step = |cluster: usize, size: f64| {
-        points
-            .centre(drawn[cluster].1)
-            .zip(centre(cluster))
-            .map(move |(x, c)| c + (x - c) * size)
-    };
-    let mut halves: Vec<f64> = (0..k)
-        .flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02)))
-        .collect();
-
-    // Run 2-means inside all clusters at once. The halves of cluster c are 2c and 2c + 1, and each
-    // point chooses only between the halves of its own cluster.
-    let mut weights = Vec::new();
-    let mut sides = Vec::new();
-    for _ in 0..SPLIT_STEPS {
-        let side = |row: usize| {
-            let first = 2 * fit.labels[row];
-            let distance = |half: u32| points.distance(row, &halves[half as usize * dims..]);
-            first + u32::from(distance(first + 1) < distance(first))
-        };
-        let next = each_chunk(chunk_ranges(points.len()), |rows| {
-            rows.map(side).collect::<Vec<_>>()
-        })
-        .concat();
-        if next == sides {
-            break;
-        }
-        sides = next;
-        let totals = Totals::of(points, &sides, 2 * k);
-        totals.move_centres(&mut halves);
-        weights = totals.weights;
-    }
-
-    // A split into weights w0 and w1 whose means are d apart lowers the error by d² w0 w1 / (w0 +
-    // w1).
-    let gains = halves
-        .chunks_exact(2 * dims)
-        .zip(weights.chunks_exact(2))
-        .map(|(pair, weights)| {
-            let gain = squared_distance(&pair[..dims], &pair[dims..]) * weights[0] * weights[1]
-                / (weights[0] + weights[1]);
-
-            // Add noise, so that a round that failed is not simply repeated.
-            (gain * (1.0 + random.unit()), pair)
-        });
+    // Add noise, so that a round that failed is not simply repeated.
+    let gains = splits.gains.iter().map(|gain| gain * (1.0 + random.unit()));
+    let mut gains = Vec::from_iter(gains.enumerate());
+    gains.sort_by(|a, b| b.1.total_cmp(&a.1));
 
     // The best `count` clusters contribute both their halves, and the others their centre.
-    let mut gains: Vec<_> = gains.enumerate().collect();
-    gains.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
-    gains
-        .iter()
-        .enumerate()
-        .flat_map(|(rank, &(cluster, (_, pair)))| if rank < count { pair } else { centre(cluster) })
-        .copied()
-        .collect()
+    let centres = gains.iter().enumerate().flat_map(|(rank, &(cluster, _))| {
+        if rank < count {
+            &splits.halves[2 * cluster * dims..][..2 * dims]
+        } else {
+            &fit.centres[cluster * dims..][..dims]
+        }
+    });
+    centres.copied().collect()
 }
 
-fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
+/// A split of each cluster, by a few steps of 2-means. The halves of cluster c are 2c and 2c + 1.
+pub struct Splits {
+    /// The centre of each half.
+    halves: Vec<f64>,
+    /// The half of each point.
+    pub sides: Vec<u32>,
+    /// How much each cluster's error would fall. The error alone would be a poor guide, since in
+    /// many dimensions it mostly reflects the cluster's size.
+    pub gains: Vec<f64>,
+}
+
+impl Splits {
+    /// Splits the clusters of the points that have `labels`.
+    pub fn of<T: Real>(
+        points: &Points<T>,
+        centres: &[f64],
+        labels: &[u32],
+        random: &mut Random,
+    ) -> Self {
+        let dims = points.dims;
+        let k = centres.len() / dims;
+
+        // Draw one point of each cluster, with a chance in proportion to its error. This is reservoir
+        // sampling: `drawn` has the cluster's error so far, and the point that is drawn so far.
+        let rounded = Vec::from_iter(centres.iter().map(|&x| T::from_f64(x)));
+        let errors = each_row(
+            labels.len(),
+            #[inline(always)]
+            |row| {
+                points.weights[row]
+                    * distances_to(points.row(row), &rounded, &[labels[row]])[0].to_f64()
+            },
+        );
+        let mut drawn = vec![(0.0, 0); k];
+        for (row, (&label, error)) in labels.iter().zip(errors).enumerate() {
+            let (total, point) = &mut drawn[label as usize];
+            *total += error;
+            if random.unit() * *total <= error {
+                *point = row;
+            }
+        }
+
+        // The two halves start a small step to either side of the centre, on the line to that point. In
+        // many dimensions, a centre on the point itself would win that point alone.
+        let step = |cluster: usize, size: f64| {
+            let pairs = points
+                .centre(drawn[cluster].1)
+                .zip(&centres[cluster * dims..]);
+            pairs.map(move |(x, c)| c + (x - c) * size)
+        };
+        let mut halves = Vec::from_iter(
+            (0..k).flat_map(|cluster| step(cluster, -0.02).chain(step(cluster, 0.02))),
+        );
+
+        // Run 2-means inside all clusters at once. Each point chooses only between its own halves.
+        let mut weights = Vec::new();
+        let mut sides = Vec::new();
+        for _ in 0..SPLIT_STEPS {
+            let rounded = Vec::from_iter(halves.iter().map(|&x| T::from_f64(x)));
+            let next = each_row(
+                labels.len(),
+                #[inline(always)]
+                |row| {
+                    let first = 2 * labels[row];
+                    let [a, b] = distances_to(points.row(row), &rounded, &[first, first + 1]);
+                    first + u32::from(b < a)
+                },
+            );
+            if next == sides {
+                break;
+            }
+            sides = next;
+            let totals = Totals::of(points, &sides, 2 * k);
+            totals.move_centres(&mut halves);
+            weights = totals.weights;
+        }
+
+        // A split into weights w0 and w1 whose means are d apart gains d² w0 w1 / (w0 + w1).
+        let gains = halves
+            .chunks_exact(2 * dims)
+            .zip(weights.chunks_exact(2))
+            .map(|(pair, weights)| {
+                let share =
+                    weights[0] * weights[1] / (weights[0] + weights[1]).max(f64::MIN_POSITIVE);
+                squared_distance(&pair[..dims], &pair[dims..]) * share
+            });
+        Self {
+            gains: gains.collect(),
+            halves,
+            sides,
+        }
+    }
+}
+
+/// Runs `work` on each of `0..len` in parallel, and returns the results in order.
+fn each_row<R: Send + Clone>(len: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
+    let parts = each_chunk(
+        chunk_ranges(len),
+        #[inline(always)]
+        |rows| {
+            let mut results = Vec::with_capacity(rows.len());
+            for row in rows {
+                results.push(work(row));
+            }
+            results
+        },
+    );
+    parts.concat()
+}
+
+pub fn squared_distance(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(x, y)| (x - y) * (x - y)).sum()
 }
 

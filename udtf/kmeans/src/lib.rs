@@ -7,9 +7,11 @@
 //! 2. `sample` draws weighted samples of a large input that keep its small, far clusters.
 //! 3. `search` runs the restarts (`seed`, then `lloyd`) on the smallest sample, lets `improve`
 //!    move the centres that Lloyd's algorithm left stuck, and carries the best up to all rows.
+//!    For many clusters in many dimensions, `large` repairs one try instead.
 //! 4. `numbering` orders the clusters by their centroids.
 //!
-//! [`gaussian_mixture`] starts from those clusters, and goes on in `mixture`.
+//! [`gaussian_mixture`] starts from those clusters, and goes on in `mixture`. [`dbscan`] is in
+//! `density`.
 //!
 //! All searches for the nearest centre go through `simd`. Work runs on the current rayon pool.
 //!
@@ -19,8 +21,10 @@
 //! assert_eq!(tarn_kmeans::cluster(&[&age], &options, &|| false), Ok(vec![0, 1, 0, 1]));
 //! ```
 
+mod density;
 mod error;
 mod improve;
+mod large;
 mod lloyd;
 mod margins;
 mod mean;
@@ -37,6 +41,7 @@ mod search;
 mod seed;
 mod simd;
 
+pub use density::dbscan;
 pub use mean::mean;
 pub use numbering::number_by_centroid;
 pub use quality::{ClusterSummary, SILHOUETTE_ROWS, Space};

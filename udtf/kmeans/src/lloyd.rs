@@ -99,14 +99,19 @@ pub fn lloyd<T: Real>(
 
 /// The weighted sum of the squared distances from the points to their own centres.
 pub fn total_error<T: Real>(points: &Points<T>, centres: &[f64], labels: &[u32]) -> f64 {
-    let error = |row: usize| {
-        points.weights[row] * points.distance(row, &centres[labels[row] as usize * points.dims..])
-    };
-    each_chunk(chunk_ranges(points.len()), |rows| {
-        rows.map(error).sum::<f64>()
-    })
-    .iter()
-    .sum()
+    let errors = each_chunk(
+        chunk_ranges(labels.len()),
+        #[inline(always)]
+        |rows| {
+            let mut error = 0.0;
+            for row in rows {
+                error += points.weights[row]
+                    * points.distance(row, &centres[labels[row] as usize * points.dims..]);
+            }
+            error
+        },
+    );
+    errors.iter().sum()
 }
 
 /// Gives each empty cluster the point of the greatest error among those that are not alone in their
@@ -156,14 +161,18 @@ impl Totals {
         // Sum pieces of the points in parallel. The pieces are longer for many clusters, so that
         // the partial totals stay smaller than the points.
         let piece = CHUNK.max(16 * k);
-        let parts = each_chunk(labels.chunks(piece).enumerate(), |(number, labels)| {
-            let mut part = empty();
-            for (row, &label) in (number * piece..).zip(labels) {
-                part.add(points.row(row), points.weights[row], label as usize);
-                part.sizes[label as usize] += 1;
-            }
-            part
-        });
+        let parts = each_chunk(
+            labels.chunks(piece).enumerate(),
+            #[inline(always)]
+            |(number, labels)| {
+                let mut part = empty();
+                for (row, &label) in (number * piece..).zip(labels) {
+                    part.add(points.row(row), points.weights[row], label as usize);
+                    part.sizes[label as usize] += 1;
+                }
+                part
+            },
+        );
 
         // Add the partial totals up in order, so that the thread count cannot change the rounding.
         let merged = parts.into_iter().reduce(|mut all, part| {
@@ -203,12 +212,17 @@ impl Totals {
         );
     }
 
+    /// Adds the point at `row` to a cluster.
+    pub fn join<T: Real>(&mut self, points: &Points<T>, row: usize, cluster: usize) {
+        self.add(points.row(row), points.weights[row], cluster);
+        self.sizes[cluster] += 1;
+    }
+
     /// Moves the point at `row` from one cluster to another.
     pub fn transfer<T: Real>(&mut self, points: &Points<T>, row: usize, from: usize, to: usize) {
         self.add(points.row(row), -points.weights[row], from);
-        self.add(points.row(row), points.weights[row], to);
         self.sizes[from] -= 1;
-        self.sizes[to] += 1;
+        self.join(points, row, to);
     }
 
     /// Sets `centre` to the mean of `cluster`, and returns how far it moved.
@@ -217,8 +231,9 @@ impl Totals {
             return 0.0;
         }
         let mut shift = 0.0;
+        let weight = self.weights[cluster];
         for (sum, x) in self.sums[cluster * centre.len()..].iter().zip(centre) {
-            let mean = sum / self.weights[cluster];
+            let mean = sum / weight;
             shift += (mean - *x) * (mean - *x);
             *x = mean;
         }

@@ -8,8 +8,8 @@ pub struct KMeansOptions {
     pub k: usize,
     /// Whether each column is first divided by its standard deviation.
     pub standardize: bool,
-    /// The least number of restarts. Small inputs get more.
-    pub restarts: usize,
+    /// The least number of restarts. The search adds as many as pay.
+    pub restarts: Option<usize>,
     /// The most iterations of one run of Lloyd's algorithm.
     pub max_iterations: usize,
     /// Decides every random choice.
@@ -17,12 +17,12 @@ pub struct KMeansOptions {
 }
 
 impl KMeansOptions {
-    /// `k` clusters, with ten restarts of at most 300 iterations.
+    /// `k` clusters, with restarts of at most 300 iterations.
     pub fn new(k: usize) -> Self {
         Self {
             k,
             standardize: false,
-            restarts: 10,
+            restarts: None,
             max_iterations: 300,
             seed: 42,
         }

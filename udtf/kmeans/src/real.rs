@@ -1,12 +1,21 @@
 //! Single and double precision, behind one trait with the vector operations that distances need.
 
-use std::ops::{AddAssign, SubAssign};
+use std::ops::{AddAssign, Mul, Sub, SubAssign};
 
 use pulp::Simd;
 
 /// A precision to search in.
 pub trait Real:
-    Copy + Default + Send + Sync + PartialOrd + AddAssign + SubAssign + 'static
+    Copy
+    + Default
+    + Send
+    + Sync
+    + PartialOrd
+    + AddAssign
+    + SubAssign
+    + Mul<Output = Self>
+    + Sub<Output = Self>
+    + 'static
 {
     /// Coordinates are scaled to about `2^RANGE`, so that sums of their squares stay finite.
     const RANGE: i32;
@@ -43,6 +52,8 @@ pub trait Real:
     ) -> Self::Vector<S>;
     /// The least of the lanes of `a`.
     fn least<S: Simd>(simd: S, a: Self::Vector<S>) -> Self;
+    /// The sum of the lanes of `a`.
+    fn total<S: Simd>(simd: S, a: Self::Vector<S>) -> Self;
 }
 
 /// Implements [`Real`] for a float type, given its constants and the names of pulp's operations on
@@ -50,7 +61,7 @@ pub trait Real:
 macro_rules! real {
     ($t:ty, $range:expr, $resolution:expr, $vector:ident, $view:ident, $view_mut:ident,
      $splat:ident, $sub:ident, $mul_add:ident, $min:ident, $max:ident, $equal:ident,
-     $select:ident, $least:ident) => {
+     $select:ident, $least:ident, $total:ident) => {
         impl Real for $t {
             const RANGE: i32 = $range;
             const RESOLUTION: f64 = $resolution;
@@ -112,6 +123,10 @@ macro_rules! real {
             fn least<S: Simd>(simd: S, a: S::$vector) -> Self {
                 simd.$least(a)
             }
+            #[inline(always)]
+            fn total<S: Simd>(simd: S, a: S::$vector) -> Self {
+                simd.$total(a)
+            }
         }
     };
 }
@@ -130,7 +145,8 @@ real!(
     max_f32s,
     equal_f32s,
     select_f32s,
-    reduce_min_f32s
+    reduce_min_f32s,
+    reduce_sum_f32s
 );
 real!(
     f64,
@@ -146,5 +162,6 @@ real!(
     max_f64s,
     equal_f64s,
     select_f64s,
-    reduce_min_f64s
+    reduce_min_f64s,
+    reduce_sum_f64s
 );

@@ -15,7 +15,7 @@ use crate::random::Random;
 use crate::real::Real;
 use crate::sample::Sampler;
 use crate::seed::{TRIALS, seed};
-use crate::{Error, KMeansOptions};
+use crate::{Error, KMeansOptions, large};
 
 /// The tolerance of Lloyd's algorithm while tries are being compared.
 const ROUGH: f64 = 1e-4;
@@ -39,7 +39,9 @@ pub fn search<T: Real>(
 ) -> Result<Option<Vec<u32>>, Error> {
     let search = StagedSearch { k, options, stop };
     let sample_size = 4096.max(64 * k);
-    let best = if points.len() <= 2 * sample_size {
+    let best = if large::is_large(points, k) {
+        large::search(points, k, options, stop)?
+    } else if points.len() <= 2 * sample_size {
         search.on_all_points(points)?
     } else {
         search.on_samples(points, sample_size)?
@@ -153,7 +155,7 @@ impl StagedSearch<'_> {
         count: usize,
         keep: usize,
     ) -> Result<Vec<Fit>, Error> {
-        let asked = self.options.restarts.max(1);
+        let asked = self.options.restarts.unwrap_or(UNANIMOUS).max(1);
         let count = count.max(asked);
         let mut best = Vec::new();
 

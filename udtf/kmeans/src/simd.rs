@@ -13,8 +13,6 @@
 //! Differences are squared directly: the cheaper `|x|² - 2x·c + |c|²` cancels badly far from the
 //! origin.
 
-use std::ops::Range;
-
 use pulp::{Arch, Simd, WithSimd};
 
 use crate::points::{Points, unrolled};
@@ -109,7 +107,12 @@ impl<T: Real> Centres<T> {
     }
 
     /// Fills `out` with [`Self::width`] squared distances for each of `rows`.
-    pub fn distances(&self, points: &Points<T>, rows: Range<usize>, out: &mut Vec<T>) {
+    pub fn distances(
+        &self,
+        points: &Points<T>,
+        rows: impl ExactSizeIterator<Item = usize>,
+        out: &mut Vec<T>,
+    ) {
         out.resize(rows.len() * self.width(), T::default());
         self.arch.dispatch(MeasureAll {
             centres: self,
@@ -117,6 +120,63 @@ impl<T: Real> Centres<T> {
             rows,
             out,
         });
+    }
+}
+
+/// The squared distances from `point` to the `chosen` ones of the row-major `centres`.
+#[inline(always)]
+pub fn distances_to<T: Real, const N: usize>(
+    point: &[T],
+    centres: &[T],
+    chosen: &[u32; N],
+) -> [T; N] {
+    let mut rows = [point; N];
+    for (row, &centre) in rows.iter_mut().zip(chosen) {
+        *row = &centres[centre as usize * point.len()..][..point.len()];
+    }
+    let measure = MeasureChosen {
+        point,
+        centres: rows,
+    };
+    if point.len() < FEW_DIMS {
+        return measure.with_simd(pulp::Scalar::new());
+    }
+    Arch::new().dispatch(measure)
+}
+
+/// The work of [`distances_to`]. A vector holds several coordinates of one point.
+struct MeasureChosen<'a, T, const N: usize> {
+    point: &'a [T],
+    centres: [&'a [T]; N],
+}
+
+impl<T: Real, const N: usize> WithSimd for MeasureChosen<'_, T, N> {
+    type Output = [T; N];
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> [T; N] {
+        let point = T::vectors::<S>(self.point);
+        let mut centres = [point; N];
+        for (vectors, centre) in centres.iter_mut().zip(self.centres) {
+            *vectors = &T::vectors::<S>(centre)[..point.len()];
+        }
+        let mut sums = [T::splat(simd, T::default()); N];
+        for (index, &x) in point.iter().enumerate() {
+            for (sum, centre) in sums.iter_mut().zip(&centres) {
+                *sum = T::add_square(simd, *sum, x, centre[index]);
+            }
+        }
+
+        // Add up the lanes, and the coordinates that fill no vector.
+        let done = size_of_val(point) / size_of::<T>();
+        let mut distances = [T::default(); N];
+        for ((distance, sum), centre) in distances.iter_mut().zip(sums).zip(self.centres) {
+            *distance = T::total(simd, sum);
+            for (&x, &c) in self.point[done..].iter().zip(&centre[done..]) {
+                *distance += (x - c) * (x - c);
+            }
+        }
+        distances
     }
 }
 
@@ -352,14 +412,14 @@ fn keep_best<T: Real, S: Simd>(
 }
 
 /// The work of [`Centres::distances`].
-struct MeasureAll<'a, T> {
+struct MeasureAll<'a, T, R> {
     centres: &'a Centres<T>,
     points: &'a Points<T>,
-    rows: Range<usize>,
+    rows: R,
     out: &'a mut [T],
 }
 
-impl<T: Real> WithSimd for MeasureAll<'_, T> {
+impl<T: Real, R: Iterator<Item = usize>> WithSimd for MeasureAll<'_, T, R> {
     type Output = ();
 
     #[inline(always)]

@@ -225,3 +225,34 @@ fn bad_input_and_a_stop_are_errors() {
     );
     assert_eq!(cluster(&[&[]], &options, &|| false), Ok(vec![]));
 }
+
+#[test]
+fn many_wide_clusters_are_all_found_at_any_thread_count() {
+    for seed in 0..3 {
+        let centres = around(&vec![vec![0.0; 48]], 100, seed);
+        let mut rows = around(&centres, 12_000, seed + 10);
+        let truth = Vec::from_iter((0..12_000).map(|row| row % 100));
+        let on = |threads, rows: &Rows| {
+            let pool = rayon::ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .build()
+                .unwrap();
+            pool.install(|| run(rows, &KMeansOptions::new(100)))
+        };
+        let mut labels = on(1, &rows);
+        assert!(error(&rows, &labels) <= 1.001 * error(&rows, &truth));
+
+        let centroids = centroids(&rows, &labels);
+        for (row, &label) in rows.iter().zip(&labels) {
+            let assigned = distance(row, &centroids[label as usize]);
+            assert!(
+                centroids
+                    .iter()
+                    .all(|other| assigned <= distance(row, other) + 1e-4)
+            );
+        }
+        rows.reverse();
+        labels.reverse();
+        assert!(labels == on(3, &rows));
+    }
+}

@@ -1,17 +1,14 @@
-//! `dbscan`, on linfa-clustering, and `gaussian_mixture`.
+//! `dbscan` and `gaussian_mixture`.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array};
 use datafusion::arrow::datatypes::{DataType, Field};
-use linfa::traits::Transformer;
-use linfa_nn::KdTree;
 use tarn_common::{Error, Result};
-use tarn_kmeans::{KMeansOptions, Space, gaussian_mixture, number_by_centroid};
+use tarn_kmeans::{KMeansOptions, Space, dbscan, gaussian_mixture, number_by_centroid};
 
-use super::interrupt::interruptible;
 use super::labelling::{self, cluster_ids};
-use super::numbers::{kernel_error, matrix, with_selection_parameters};
+use super::numbers::{kernel_error, with_selection_parameters};
 use super::operator;
 use crate::{Arguments, Binding, Signature, TableFunction};
 
@@ -50,34 +47,15 @@ impl TableFunction for Dbscan {
         labelling::bind(arguments, None, move |numbers, partition| {
             let columns = numbers.slices();
             let space = Space::new(&columns, standardize).map_err(kernel_error)?;
-            let rows = space.order().len();
 
-            // Cluster the rows in the order of their values. Too few for one cluster are all noise.
-            let found = if rows < min_points.max(2) {
-                vec![None; rows]
-            } else {
-                // Squares of huge distances would overflow. Scaling by a power of two is exact.
-                let scale = (-eps.max(1.0).log2().floor()).exp2();
-                let points = matrix(space.matrix(), columns.len())? * scale;
-                interruptible(partition, |distance| {
-                    linfa_clustering::Dbscan::params_with(min_points.max(2), distance, KdTree)
-                        .tolerance(eps * scale)
-                        .transform(&points)
-                        .map_err(|error| Error::new(format!("dbscan: {error}")))
-                })?
-                .to_vec()
-            };
-
-            // linfa needs two points for a cluster. If one is enough, each row that it calls noise
-            // becomes a cluster of its own.
-            let mut unused = found.iter().flatten().max().map_or(0, |last| last + 1)..;
-            let found = by_input(
-                &space,
-                found.into_iter().map(|label| match label {
-                    None if min_points == 1 => unused.next(),
-                    _ => label,
-                }),
-            );
+            // Cluster the rows in the order of their values. Squares of huge distances would overflow,
+            // and scaling by a power of two is exact.
+            let scale = (-eps.max(1.0).log2().floor()).exp2();
+            let mut points = space.matrix();
+            points.iter_mut().for_each(|x| *x *= scale);
+            let stop = || partition.is_cancelled();
+            let found = dbscan(&points, columns.len(), eps * scale, min_points, &stop);
+            let found = by_input(&space, found.map_err(kernel_error)?);
 
             // Renumber the clusters by their centroids, leaving out the noise.
             let without_noise = |column: &&[f64]| {
@@ -88,7 +66,7 @@ impl TableFunction for Dbscan {
                     .collect::<Vec<_>>()
             };
             let members: Vec<_> = columns.iter().map(without_noise).collect();
-            let mut labels: Vec<u32> = found.iter().flatten().map(|&label| label as u32).collect();
+            let mut labels: Vec<u32> = found.iter().flatten().copied().collect();
             number_by_centroid(
                 &members.iter().map(Vec::as_slice).collect::<Vec<_>>(),
                 &mut labels,

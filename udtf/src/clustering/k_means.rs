@@ -1,6 +1,7 @@
 //! `k_means`, and the search that it shares with the other k-means functions.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use linfa::DatasetBase;
 use linfa::traits::Fit;
 use rand_xoshiro::Xoshiro256Plus;
@@ -16,6 +17,9 @@ use crate::{Arguments, Binding, Partition, Signature, TableFunction};
 
 /// The most restarts that a call may ask for.
 const MAX_RESTARTS: i64 = 100_000;
+
+/// The restarts of linfa if the call asks for none.
+const LINFA_RESTARTS: usize = 10;
 
 /// The `k_means` table function.
 pub struct KMeans;
@@ -51,17 +55,20 @@ impl KMeansSearch {
     /// Adds the search's parameters to `signature`.
     pub fn parameters(signature: Signature) -> Signature {
         with_selection_parameters(signature.optional("standardize", DataType::Boolean, false))
-            .optional("n_init", DataType::Int32, 10)
+            .optional("n_init", DataType::Int32, ScalarValue::Null)
             .optional("max_iter", DataType::Int32, 300)
             .optional("seed", DataType::Int64, 42)
             .optional("algorithm", DataType::Utf8, "auto")
     }
 
     pub fn new(arguments: &Arguments) -> Result<Self> {
+        let has_restarts = !arguments.scalar("n_init")?.is_null();
         let options = KMeansOptions {
             k: 1,
             standardize: arguments.flag("standardize")?,
-            restarts: arguments.count("n_init", MAX_RESTARTS)?,
+            restarts: has_restarts
+                .then(|| arguments.count("n_init", MAX_RESTARTS))
+                .transpose()?,
             max_iterations: arguments.count("max_iter", i32::MAX.into())?,
             seed: arguments.integer("seed")?.cast_unsigned(),
         };
@@ -114,7 +121,7 @@ impl KMeansSearch {
         interruptible(partition, |distance| {
             let random = Xoshiro256Plus::seed_from_u64(self.options.seed);
             let model = linfa_clustering::KMeans::params_with(k, random, distance)
-                .n_runs(self.options.restarts)
+                .n_runs(self.options.restarts.unwrap_or(LINFA_RESTARTS))
                 .max_n_iterations(self.options.max_iterations as u64)
                 .fit(&DatasetBase::from(points.view()))
                 .map_err(|error| Error::new(format!("k_means with linfa: {error}")))?;
