@@ -8,10 +8,10 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, LargeListArray, MapArray, PrimitiveArray,
-    StructArray, downcast_primitive, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BinaryViewArray, BooleanArray, LargeListArray, MapArray,
+    PrimitiveArray, StructArray, downcast_primitive, new_null_array,
 };
-use datafusion::arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 
@@ -20,16 +20,61 @@ use crate::{Error, ErrorKind, Result};
 /// The payload of one encoded value, or `None` for NULL.
 type Cell<'a> = Option<&'a [u8]>;
 
-/// Encodes each row of `columns` as bytes. There must be at least one column.
+/// Encodes each row of `columns` as bytes of its own. There must be at least one column.
 pub fn encode_rows(columns: &[ArrayRef]) -> Result<Vec<Vec<u8>>> {
-    let mut rows = vec![Vec::new(); columns[0].len()];
-    for column in columns {
-        append(column, &mut rows)?;
+    Ok(EncodedRows::of(columns)?
+        .iter()
+        .map(<[u8]>::to_vec)
+        .collect())
+}
+
+/// Encoded rows, end to end.
+pub struct EncodedRows {
+    bytes: Vec<u8>,
+    /// Where each row starts, and then the end.
+    offsets: Vec<usize>,
+}
+
+impl EncodedRows {
+    /// Encodes each row of `columns`. There must be at least one column.
+    pub fn of(columns: &[ArrayRef]) -> Result<Self> {
+        Self::with_length(columns, columns[0].len())
     }
-    Ok(rows)
+
+    fn with_length(columns: &[ArrayRef], rows: usize) -> Result<Self> {
+        let columns = columns
+            .iter()
+            .map(|column| Ok((Payloads::of(column)?, column.logical_nulls())));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut bytes = Vec::with_capacity(rows * columns.len() * 9);
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        for row in 0..rows {
+            for (payloads, nulls) in &columns {
+                let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                match is_valid.then(|| payloads.get(row)) {
+                    // A copy of a length that is known here takes no call.
+                    Some(&[a, b, c, d, e, f, g, h]) => {
+                        bytes.extend_from_slice(&[9, a, b, c, d, e, f, g, h])
+                    }
+                    payload => push_cell(&mut bytes, payload),
+                }
+            }
+            offsets.push(bytes.len());
+        }
+        Ok(Self { bytes, offsets })
+    }
+
+    /// The bytes of each row.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.offsets
+            .windows(2)
+            .map(|bounds| &self.bytes[bounds[0]..bounds[1]])
+    }
 }
 
 /// Appends a cell with this payload, or NULL.
+#[inline]
 pub fn push_cell(row: &mut Vec<u8>, payload: Option<&[u8]>) {
     let mut length = payload.map_or(0, |payload| payload.len() + 1);
 
@@ -42,69 +87,77 @@ pub fn push_cell(row: &mut Vec<u8>, payload: Option<&[u8]>) {
     row.extend_from_slice(payload.unwrap_or_default());
 }
 
-/// Appends to each of `rows` the cell for its value in `column`.
-fn append(column: &ArrayRef, rows: &mut [Vec<u8>]) -> Result<()> {
-    let nulls = column.logical_nulls();
+/// The payloads of the cells of one column.
+enum Payloads {
+    /// The values, and the width of each.
+    Fixed(Buffer, usize),
+    Bytes(BinaryViewArray),
+    Nested(EncodedRows),
+}
 
-    // Writes the whole column, given a function that writes the payload of one row.
-    let mut write = |payload: &mut dyn FnMut(usize, &mut Vec<u8>)| {
-        let mut bytes = Vec::new();
-        for (index, row) in rows.iter_mut().enumerate() {
-            bytes.clear();
-            let present = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));
-            if present {
-                payload(index, &mut bytes);
+impl Payloads {
+    fn of(column: &ArrayRef) -> Result<Self> {
+        Ok(match column.data_type() {
+            DataType::Null => Self::Fixed(Buffer::default(), 0),
+            DataType::Boolean => Self::Fixed(
+                column.as_boolean().values().iter().map(u8::from).collect(),
+                1,
+            ),
+            DataType::Dictionary(_, values) => Self::of(&cast(column, values)?)?,
+            DataType::Struct(_) => Self::Nested(EncodedRows::with_length(
+                column.as_struct().columns(),
+                column.len(),
+            )?),
+            DataType::Map(..) => {
+                let offsets = column
+                    .as_map()
+                    .offsets()
+                    .iter()
+                    .map(|&offset| offset as usize);
+                Self::of_items(column.as_map().entries(), offsets.collect())?
             }
-            push_cell(row, present.then_some(&bytes));
-        }
-    };
-    match column.data_type() {
-        DataType::Null => write(&mut |_, _| {}),
-        DataType::Boolean => {
-            write(&mut |row, bytes| bytes.push(column.as_boolean().value(row).into()))
-        }
-        DataType::Dictionary(_, values) => return append(&cast(column, values)?, rows),
-        DataType::Struct(_) => {
-            let fields = encode_rows(column.as_struct().columns())?;
-            write(&mut |row, bytes| bytes.extend(&fields[row]));
-        }
-        DataType::Map(..) => {
-            let map = column.as_map();
-            let entries = encode_rows(&[Arc::new(map.entries().clone())])?;
-            write(&mut |row, bytes| {
-                bytes.extend(
-                    entries[map.offsets()[row] as usize..map.offsets()[row + 1] as usize].concat(),
-                )
-            });
-        }
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            let lists = cast(column, &DataType::LargeList(Arc::clone(item)))?;
-            let offsets = lists.as_list::<i64>().offsets();
-            // A slice of a column still has the items of all its rows.
-            let first = offsets[0] as usize;
-            let last = offsets[lists.len()] as usize;
-            let items = encode_rows(&[lists.as_list::<i64>().values().slice(first, last - first)])?;
-            write(&mut |row, bytes| {
-                bytes.extend(
-                    items[offsets[row] as usize - first..offsets[row + 1] as usize - first]
-                        .concat(),
-                )
-            });
-        }
-        other => match other.primitive_width() {
-            Some(width) => {
-                let data = column.to_data();
-                write(&mut |row, bytes| {
-                    bytes.extend(&data.buffers()[0][(data.offset() + row) * width..][..width])
-                });
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                let lists = cast(column, &DataType::LargeList(Arc::clone(item)))?;
+                let lists = lists.as_list::<i64>();
+                let offsets = lists.offsets().iter().map(|&offset| offset as usize);
+                Self::of_items(lists.values(), offsets.collect())?
             }
-            None => {
-                let binary = cast(column, &DataType::Binary)?;
-                write(&mut |row, bytes| bytes.extend(binary.as_binary::<i32>().value(row)));
-            }
-        },
+            DataType::Utf8View => Self::Bytes(column.as_string_view().clone().to_binary_view()),
+            other => match other.primitive_width() {
+                Some(width) => {
+                    let data = column.to_data();
+                    Self::Fixed(data.buffers()[0].slice(data.offset() * width), width)
+                }
+                None => {
+                    let binary = cast(column, &DataType::Binary)?;
+                    Self::Bytes(binary.as_binary::<i32>().into())
+                }
+            },
+        })
     }
-    Ok(())
+
+    /// The payloads of lists or maps, whose `items` start at `offsets`.
+    fn of_items(items: &dyn Array, mut offsets: Vec<usize>) -> Result<Self> {
+        // A slice of a column still has the items of all its rows.
+        let first = offsets[0];
+        let items = EncodedRows::of(&[items.slice(first, offsets[offsets.len() - 1] - first)])?;
+        offsets
+            .iter_mut()
+            .for_each(|offset| *offset = items.offsets[*offset - first]);
+        Ok(Self::Nested(EncodedRows {
+            bytes: items.bytes,
+            offsets,
+        }))
+    }
+
+    #[inline]
+    fn get(&self, row: usize) -> &[u8] {
+        match self {
+            Self::Fixed(values, width) => &values[row * width..][..*width],
+            Self::Bytes(values) => values.value(row),
+            Self::Nested(rows) => &rows.bytes[rows.offsets[row]..rows.offsets[row + 1]],
+        }
+    }
 }
 
 /// Decodes the columns at the indices `chosen`, from rows that were encoded with `fields`.
@@ -125,6 +178,7 @@ fn damaged() -> Error {
 }
 
 /// Reads the cell at the start of `bytes`, and advances `bytes` past it.
+#[inline]
 fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
     // The LEB128 number ends at the first byte whose top bit is clear.
     let length_bytes = bytes
@@ -156,7 +210,7 @@ fn cells(mut bytes: &[u8]) -> Result<Vec<Cell<'_>>> {
 /// Splits rows of `width` cells each into the cells of each column. A row that is `None`, as a NULL
 /// struct is, has NULL in every column.
 fn transpose<'a>(rows: impl Iterator<Item = Cell<'a>>, width: usize) -> Result<Vec<Vec<Cell<'a>>>> {
-    let mut columns = vec![Vec::new(); width];
+    let mut columns = Vec::from_iter((0..width).map(|_| Vec::with_capacity(rows.size_hint().0)));
     for row in rows {
         let mut rest = row.unwrap_or_default();
         for column in &mut columns {

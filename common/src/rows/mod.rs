@@ -6,6 +6,6 @@ pub mod json;
 mod pipeline;
 mod to_json;
 
-pub use self::codec::{decode_rows, encode_rows, push_cell};
+pub use self::codec::{EncodedRows, decode_rows, encode_rows, push_cell};
 pub use self::pipeline::{Pipeline, scan_of};
 pub use self::to_json::{AnyMapKeys, JsonRows};
