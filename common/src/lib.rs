@@ -12,6 +12,7 @@ pub mod one_stream;
 mod outcome;
 mod position;
 pub mod removal;
+pub mod row_order;
 pub mod rows;
 pub mod settings;
 mod shared;

@@ -26,6 +26,7 @@ mod functions;
 mod helper;
 mod install;
 mod interval_lengths;
+mod join_order;
 mod once;
 mod operands;
 mod operations;

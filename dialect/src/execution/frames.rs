@@ -56,6 +56,7 @@ pub fn with_any_frame(mut expr: Expr, session: &dyn Session) -> Transformed<Expr
     {
         let framed = Framed {
             aggregate: Arc::clone(aggregate),
+            takes_all_values: call.params.filter.is_none() && !call.params.distinct,
             cancellation: Shared(Arc::new(Cancellation::of(session.config_options()))),
             results: results.map(|results| Shared(Arc::new(results))),
         };
@@ -65,10 +66,19 @@ pub fn with_any_frame(mut expr: Expr, session: &dyn Session) -> Transformed<Expr
     Transformed::no(expr)
 }
 
+/// Whether the call of a window's `aggregate` has neither `DISTINCT` nor `FILTER`.
+pub fn of_all_values(aggregate: &AggregateUDF) -> bool {
+    aggregate
+        .inner()
+        .downcast_ref::<Framed>()
+        .is_some_and(|framed| framed.takes_all_values)
+}
+
 /// An aggregate that is only ever computed over frames.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Framed {
     aggregate: Arc<AggregateUDF>,
+    takes_all_values: bool,
     cancellation: Shared<Cancellation>,
     results: Option<Shared<HeldResults>>,
 }

@@ -9,6 +9,7 @@ mod collected_text;
 mod deferred;
 mod frame_results;
 mod frames;
+mod in_memory;
 mod join_cases;
 mod large_limits;
 mod loop_joins;
@@ -45,6 +46,7 @@ use self::result_order::keep_result_order;
 use self::short_circuit::short_circuit;
 use self::supervised::supervise;
 use self::unordered_literals::hide_unordered_literals;
+use crate::join_order::reorder_joins;
 use crate::operands::unmark_cast;
 use crate::optimizer::check_patches;
 use crate::rewrite::rewrite;
@@ -132,7 +134,7 @@ impl QueryPlanner for TarnQueryPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         check_patches()?;
-        let plan = executable(plan.clone(), session)?;
+        let plan = executable(reorder_joins(plan.clone(), session).await?, session)?;
         let operators = DefaultPhysicalPlanner::with_extension_planners(self.0.clone())
             .create_physical_plan(&plan, session)
             .await?;

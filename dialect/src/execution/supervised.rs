@@ -18,10 +18,10 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use tarn_common::batch::{batch_bytes, compacted};
@@ -29,6 +29,7 @@ use tarn_common::limits::memory_limit;
 use tarn_common::settings::Cancellation;
 use tarn_common::times::check_range;
 
+use super::in_memory;
 use super::loop_joins::context_for;
 use super::nested_text::with_few_buffers;
 
@@ -49,7 +50,7 @@ fn check_size(batch: &RecordBatch, max_bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Splits batches into copies of `batch_size` rows. A window over whole partitions returns a single
+/// Splits long batches into copies of `batch_size` rows. A window may return a whole partition as one
 /// batch, and the next operator would compute its columns for all rows at once.
 fn in_small_batches(
     batches: SendableRecordBatchStream,
@@ -58,9 +59,17 @@ fn in_small_batches(
     let schema = batches.schema();
     let split = batches.map_ok(move |batch| {
         let rows = batch.num_rows();
-        stream::iter((0..rows).step_by(batch_size)).map(move |start| {
+        let size = if rows < 2 * batch_size {
+            2 * batch_size
+        } else {
+            batch_size
+        };
+        stream::iter((0..rows).step_by(size)).map(move |start| {
+            if rows <= size {
+                return Ok(batch.clone());
+            }
             // A slice would count as large as the whole, wherever it is kept.
-            let indices = start as u64..rows.min(start + batch_size) as u64;
+            let indices = start as u64..rows.min(start + size) as u64;
             let part = take_record_batch(&batch, &UInt64Array::from_iter_values(indices))?;
             Ok(compacted(&part)?)
         })
@@ -74,6 +83,7 @@ pub fn supervise(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>
         Arc::new(Supervised {
             operator,
             is_result,
+            metrics: ExecutionPlanMetricsSet::new(),
         }) as _
     };
     let wrapped = plan.transform_up(|parent| {
@@ -88,6 +98,8 @@ struct Supervised {
     operator: Arc<dyn ExecutionPlan>,
     /// Whether the rows leave the plan, to be shown or stored.
     is_result: bool,
+    /// What has been done [`in_memory`] in the operator's place.
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl Supervised {
@@ -95,6 +107,7 @@ impl Supervised {
         Arc::new(Self {
             operator,
             is_result: self.is_result,
+            metrics: self.metrics.clone(),
         })
     }
 }
@@ -115,8 +128,12 @@ impl ExecutionPlan for Supervised {
         let max_bytes = memory_limit(&context).saturating_add(UNCOUNTED_BYTES);
         let batch_size = context.session_config().batch_size();
         let context = context_for(&*self.operator, context)?;
-        let mut batches = self.operator.execute(partition, context)?;
-        if self.operator.is::<WindowAggExec>() {
+        let mut batches =
+            match in_memory::execute(&self.operator, partition, &context, &self.metrics)? {
+                Some(batches) => batches,
+                None => self.operator.execute(partition, context)?,
+            };
+        if self.operator.is::<WindowAggExec>() || self.operator.is::<BoundedWindowAggExec>() {
             batches = in_small_batches(batches, batch_size);
         }
         let schema = batches.schema();
@@ -194,7 +211,12 @@ impl ExecutionPlan for Supervised {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.operator.metrics()
+        let mut all = self.operator.metrics()?;
+        self.metrics
+            .clone_inner()
+            .iter()
+            .for_each(|metric| all.push(Arc::clone(metric)));
+        Some(all)
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {

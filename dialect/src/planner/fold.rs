@@ -44,6 +44,8 @@ pub struct Aliases {
     aggregates: HashSet<String>,
     /// The number of queries that the walk is inside.
     depth: usize,
+    /// The number of those that can refer to an outer query.
+    outer_scopes: usize,
 }
 
 /// Folds and rewrites `statement`, and returns the spellings of its aliases.
@@ -102,6 +104,12 @@ impl Aliases {
         (1..=self.named_tables).fold(name.into(), |name, number| {
             name.replace(&(generated_alias(number) + "."), "")
         })
+    }
+
+    fn mark_bare_names(&self, query: &mut Query) {
+        if self.outer_scopes > 0 {
+            workarounds::mark_bare_names(&mut query.body);
+        }
     }
 
     /// Folds an alias and records its spelling. The outermost alias is met first, and wins.
@@ -179,6 +187,13 @@ impl Aliases {
             }
         }
     }
+}
+
+fn holds_query(expr: &Expr) -> bool {
+    matches!(
+        expr,
+        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. }
+    )
 }
 
 fn generated_alias(number: usize) -> String {
@@ -288,9 +303,11 @@ impl VisitorMut for Aliases {
         workarounds::order_by_position(query);
         workarounds::tell_keys_apart(query);
         if workarounds::sort_by_result(query) {
+            self.mark_bare_names(query);
             flow(enclose_body(query))?;
         } else {
             workarounds::select_hidden_keys(query, &self.aggregates);
+            self.mark_bare_names(query);
         }
         workarounds::separate_piped_sorts(query);
         self.depth -= 1;
@@ -328,15 +345,13 @@ impl VisitorMut for Aliases {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         workarounds::tell_unnests_apart(select);
-        if self.depth > 1 {
-            workarounds::mark_bare_names(select);
-        }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
         flow(as_subquery(factor))?;
+        self.outer_scopes += usize::from(matches!(factor, Derived { lateral: true, .. }));
         match factor {
             Table { name, alias, .. } if path(name).is_none() => {
                 fold_name(name);
@@ -364,6 +379,12 @@ impl VisitorMut for Aliases {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.outer_scopes -=
+            usize::from(matches!(factor, TableFactor::Derived { lateral: true, .. }));
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
             Expr::Identifier(ident) => fold(ident),
@@ -382,10 +403,12 @@ impl VisitorMut for Aliases {
             Expr::Subquery(_) => flow(enclose_scalar_union(expr))?,
             _ => {}
         }
+        self.outer_scopes += usize::from(holds_query(expr));
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.outer_scopes -= usize::from(holds_query(expr));
         keep_long_operands(expr);
         workarounds::quote_field_names(expr);
         workarounds::compare_by_members(expr);

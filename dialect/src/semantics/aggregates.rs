@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -186,6 +186,12 @@ struct WidenedSum<A> {
 
 impl<A> WidenedSum<A> {
     fn widen(&self, values: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
+        // Every integer fits, and Arrow's cast would check each one.
+        if let Some(integers) = values[0].as_primitive_opt::<Int64Type>() {
+            let wide = Vec::from_iter(integers.values().iter().map(|&x| i128::from(x)));
+            let wide = Decimal128Array::new(wide.into(), integers.nulls().cloned());
+            return Ok([Arc::new(wide.with_data_type(self.wide.clone()))]);
+        }
         Ok([cast_strictly(&values[0], &self.wide)?])
     }
 

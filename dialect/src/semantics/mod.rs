@@ -31,10 +31,12 @@ pub use self::guards::{Risk, guard_filtered_arguments, guard_join_keys, risk};
 pub use self::interval_keys::{keep_distinct_intervals, key_by_length};
 pub use self::intervals::{ScaledIntervals, compare_by_length, interval_functions};
 pub use self::nested::FieldCase;
-pub use self::overflow::{CheckedArithmetic, check_overflow};
+pub use self::overflow::{CheckedArithmetic, check_overflow, overflow};
 pub use self::pinned_filters::{is_pinned, push_down_filters};
 pub use self::row_wise::{changing_call, row_wise};
-pub use self::shared_rows::{SharedRows, SharedRowsPlanner, TABLE_FUNCTION_NODE, is_shared};
+pub use self::shared_rows::{
+    SharedRows, SharedRowsPlanner, TABLE_FUNCTION_NODE, is_shared, read_twice,
+};
 pub use self::signed_counts::count_as_bigint;
 pub use self::time::{
     UTC, declared_casts, from_seconds, in_microseconds, through_utc, to_microseconds,

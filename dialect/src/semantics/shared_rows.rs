@@ -53,7 +53,8 @@ pub struct SharedRows(Mutex<Vec<(LogicalPlan, StoredRows)>>);
 impl SharedRows {
     /// A plan that has the same rows as every other that this returns for `plan`.
     pub fn share(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        if !may_vary(&plan)? || !outer_columns(&plan)?.is_empty() {
+        let survey = Survey::of(&plan)?;
+        if !survey.is_volatile || survey.reads_work_table || !outer_columns(&plan)?.is_empty() {
             return Ok(plan);
         }
         let mut known = locked(&self.0);
@@ -70,37 +71,73 @@ impl SharedRows {
     }
 }
 
-/// Whether two runs of `plan` may give different rows, though they are meant to give the same.
-fn may_vary(plan: &LogicalPlan) -> Result<bool> {
-    let mut varies = false;
-    // For each recursive CTE, how many more scans of its work table than definitions were met.
-    let mut open_scans: HashMap<String, i64> = HashMap::new();
-    plan.apply_with_subqueries(|node| {
-        match node {
-            LogicalPlan::Extension(extension) if is_shared(extension) => {
-                return Ok(TreeNodeRecursion::Jump);
-            }
-            LogicalPlan::Extension(extension) => {
-                varies |= extension.node.name() == TABLE_FUNCTION_NODE;
-            }
-            LogicalPlan::RecursiveQuery(query) => {
-                *open_scans.entry(query.name.clone()).or_default() -= 1;
-            }
-            LogicalPlan::TableScan(scan) => {
-                // Another user's view is a scan, which hides what it calls.
-                varies |= scan.source.table_type() == TableType::View;
-                let table = source_as_provider(&scan.source);
-                if let Some(work) = table.iter().find_map(|t| t.downcast_ref::<CteWorkTable>()) {
-                    *open_scans.entry(work.name().into()).or_default() += 1;
-                }
-            }
-            _ => varies |= node.expressions().iter().any(Expr::is_volatile),
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
+/// A plan that has the rows of `plan`, and the very same each time that it is read. Returns `None`
+/// if its rows depend on an outer query or on the round of a recursion.
+pub fn read_twice(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let survey = Survey::of(plan)?;
+    if survey.reads_work_table || !outer_columns(plan)?.is_empty() {
+        return Ok(None);
+    }
+    if !survey.is_volatile && !survey.depends_on_order {
+        return Ok(Some(plan.clone()));
+    }
+    let node = Arc::new(SharedNode {
+        rows: Shared(Arc::default()),
+        input: plan.clone(),
+    });
+    Ok(Some(LogicalPlan::Extension(Extension { node })))
+}
 
-    // Inside a recursion, a plan that reads the work table has other rows in each round.
-    Ok(varies && open_scans.values().all(|&scans| scans <= 0))
+/// The reasons for which two runs of a plan may give different rows.
+#[derive(Default)]
+struct Survey {
+    /// It calls a function such as `random()`, or code that Tarn does not know.
+    is_volatile: bool,
+    /// The order in which rows arrive may matter, as it does to a `LIMIT` or a sum of floats.
+    depends_on_order: bool,
+    /// It is inside a recursion, and has other rows in each round.
+    reads_work_table: bool,
+}
+
+impl Survey {
+    fn of(plan: &LogicalPlan) -> Result<Self> {
+        use LogicalPlan::{EmptyRelation, Filter, Join, Projection, SubqueryAlias, Union, Values};
+        let mut survey = Self::default();
+        // For each recursive CTE, how many more scans of its work table than definitions were met.
+        let mut open_scans: HashMap<String, i64> = HashMap::new();
+        plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::Extension(extension) if is_shared(extension) => {
+                    return Ok(TreeNodeRecursion::Jump);
+                }
+                LogicalPlan::Extension(extension) => {
+                    survey.is_volatile |= extension.node.name() == TABLE_FUNCTION_NODE;
+                }
+                LogicalPlan::RecursiveQuery(query) => {
+                    *open_scans.entry(query.name.clone()).or_default() -= 1;
+                }
+                LogicalPlan::TableScan(scan) => {
+                    // Another user's view is a scan, which hides what it calls.
+                    survey.is_volatile |= scan.source.table_type() == TableType::View;
+                    let table = source_as_provider(&scan.source);
+                    if let Some(work) = table.iter().find_map(|t| t.downcast_ref::<CteWorkTable>())
+                    {
+                        *open_scans.entry(work.name().into()).or_default() += 1;
+                    }
+                }
+                _ => survey.is_volatile |= node.expressions().iter().any(Expr::is_volatile),
+            }
+            survey.depends_on_order |= match node {
+                LogicalPlan::TableScan(scan) => scan.fetch.is_some(),
+                EmptyRelation(_) | Filter(_) | Join(_) | Projection(_) | SubqueryAlias(_)
+                | Union(_) | Values(_) => false,
+                _ => true,
+            };
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        survey.reads_work_table = open_scans.values().any(|&scans| scans > 0);
+        Ok(survey)
+    }
 }
 
 /// Whether `extension` came from [`SharedRows::share`].

@@ -21,10 +21,11 @@ pub struct Extended {
 }
 
 /// Replays the nodes of `subquery` on top of `outer`. Returns `None` if the subquery does not start
-/// from one row, or has a node that cannot be replayed.
+/// from one row, or has a node that cannot be replayed. `values` are rows to take a domain from.
 pub fn extend(
     outer: &LogicalPlan,
     subquery: &LogicalPlan,
+    values: Option<&LogicalPlan>,
     names: &AliasGenerator,
 ) -> Result<Option<Extended>> {
     // Descend to the node that produces the one row.
@@ -36,7 +37,7 @@ pub fn extend(
             }));
         }
         (LogicalPlan::Aggregate(aggregate), _) if aggregate.group_expr.is_empty() => {
-            return join_aggregate(outer, aggregate, names);
+            return join_aggregate(outer, aggregate, values, names);
         }
         (_, [input]) => *input,
         _ => return Ok(None),
@@ -44,7 +45,7 @@ pub fn extend(
     let Extended {
         mut rows,
         mut columns,
-    } = or_give_up!(extend(outer, input, names)?);
+    } = or_give_up!(extend(outer, input, values, names)?);
 
     // Apply this node to the extended rows, with its expressions rewritten over their columns.
     let inline = |exprs: &[Expr]| -> Result<Option<Vec<Expr>>> {
@@ -89,10 +90,12 @@ pub fn as_columns_of(plan: &LogicalPlan, exprs: Vec<Expr>) -> impl Iterator<Item
 fn join_aggregate(
     outer: &LogicalPlan,
     aggregate: &Aggregate,
+    values: Option<&LogicalPlan>,
     names: &AliasGenerator,
 ) -> Result<Option<Extended>> {
-    let flat =
-        or_give_up!(or_give_up!(Decorrelated::of(&aggregate.input, names)?).aggregated(aggregate)?);
+    let flat = or_give_up!(
+        or_give_up!(Decorrelated::of(&aggregate.input, values, names)?).aggregated(aggregate)?
+    );
 
     // The left join gives NULL to an outer row without a match. That is what every aggregate
     // returns for no rows, except that a count must be 0.

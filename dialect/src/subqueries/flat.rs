@@ -8,15 +8,18 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ExprSchema, Result};
+use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, JoinType, Limit, LogicalPlan,
-    LogicalPlanBuilder, Operator, SkipType, SortExpr, ident, lit,
+    Aggregate, BinaryExpr, Distinct, Expr, ExprFunctionExt, FetchType, Filter, JoinType, Limit,
+    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, SortExpr, ident, lit,
 };
 
+use super::domain::Domain;
 use crate::columns::columns_of;
 use crate::scope::{after_join, is_subquery, outer_columns};
+use crate::semantics::{Risk, risk};
 
 /// Unwraps an `Option`, or else returns `Ok(None)`, which says that no join can compute a subquery
 /// of this shape.
@@ -41,6 +44,8 @@ pub struct Decorrelated<'a> {
     pub columns: Vec<Expr>,
     /// The subquery's `ORDER BY`, which matters only to a `LIMIT` above it.
     order: Vec<SortExpr>,
+    /// The outer rows, if a [`Domain`] may be taken from them.
+    outer: Option<&'a LogicalPlan>,
     names: &'a AliasGenerator,
 }
 
@@ -83,9 +88,48 @@ pub fn named(exprs: Vec<Expr>, names: &AliasGenerator) -> (Vec<Expr>, Vec<Expr>)
     exprs.into_iter().map(name).unzip()
 }
 
+/// Whether `condition` is an equality between an inner expression and an outer one.
+fn is_key(condition: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr {
+        left,
+        op: Operator::Eq | Operator::IsNotDistinctFrom,
+        right,
+    }) = condition
+    else {
+        return false;
+    };
+    [(left, right), (right, left)].iter().any(|(inner, outer)| {
+        inner.any_column_refs() && !inner.contains_outer() && !outer.any_column_refs()
+    })
+}
+
+/// Whether `call` is an aggregate that takes the same memory for any number of values.
+fn has_small_state(call: &Expr) -> bool {
+    const NAMES: [&str; 13] = [
+        "avg",
+        "bool_and",
+        "bool_or",
+        "count",
+        "first_value",
+        "last_value",
+        "max",
+        "min",
+        "stddev",
+        "stddev_pop",
+        "sum",
+        "var",
+        "var_pop",
+    ];
+    matches!(call, Expr::AggregateFunction(call) if !call.params.distinct && NAMES.contains(&call.func.name()))
+}
+
 impl<'a> Decorrelated<'a> {
     /// Decorrelates `plan`, or returns `None` if no join can compute it.
-    pub fn of(plan: &LogicalPlan, names: &'a AliasGenerator) -> Result<Option<Self>> {
+    pub fn of(
+        plan: &LogicalPlan,
+        outer: Option<&'a LogicalPlan>,
+        names: &'a AliasGenerator,
+    ) -> Result<Option<Self>> {
         if outer_columns(plan)?.is_empty() {
             let (renamed, columns) = named(columns_of(plan), names);
             let rows = LogicalPlanBuilder::from(plan.clone())
@@ -96,17 +140,18 @@ impl<'a> Decorrelated<'a> {
                 conditions: Vec::new(),
                 columns,
                 order: Vec::new(),
+                outer,
                 names,
             }));
         }
 
         // Decorrelate the input, and then apply this node to the result.
         let input = match (plan, &plan.inputs()[..]) {
-            (LogicalPlan::Filter(filter), _) => return Self::of_filter(filter, names),
+            (LogicalPlan::Filter(filter), _) => return Self::of_filter(filter, outer, names),
             (_, [input]) => *input,
             _ => return Ok(None),
         };
-        let mut flat = or_give_up!(Self::of(input, names)?);
+        let mut flat = or_give_up!(Self::of(input, outer, names)?);
         match plan {
             LogicalPlan::SubqueryAlias(_) => {}
             LogicalPlan::Projection(projection) => {
@@ -140,7 +185,11 @@ impl<'a> Decorrelated<'a> {
     }
 
     /// Decorrelates a filter, whose correlated terms become conditions.
-    fn of_filter(filter: &Filter, names: &'a AliasGenerator) -> Result<Option<Self>> {
+    fn of_filter(
+        filter: &Filter,
+        outer: Option<&'a LogicalPlan>,
+        names: &'a AliasGenerator,
+    ) -> Result<Option<Self>> {
         let filtered = |rows: &LogicalPlan, term: Expr| {
             Filter::try_new(term, Arc::new(rows.clone())).map(LogicalPlan::Filter)
         };
@@ -158,7 +207,11 @@ impl<'a> Decorrelated<'a> {
         let input = conjunction(uncorrelated)
             .map(|terms| filtered(&filter.input, terms))
             .transpose()?;
-        let mut flat = or_give_up!(Self::of(input.as_ref().unwrap_or(&filter.input), names)?);
+        let mut flat = or_give_up!(Self::of(
+            input.as_ref().unwrap_or(&filter.input),
+            outer,
+            names
+        )?);
         for term in or_give_up!(inlined(correlated, filter.input.schema(), &flat.columns)?) {
             if term.contains_outer() {
                 flat.conditions.push(term);
@@ -179,33 +232,76 @@ impl<'a> Decorrelated<'a> {
         Ok(columns)
     }
 
+    /// Whether any of the `chosen` conditions may fail for some pair of a row and a row of `outer`.
+    pub fn any_may_fail(&self, outer: &LogicalPlan, chosen: fn(&Expr) -> bool) -> Result<bool> {
+        let schema = merge_schema(&[outer, &self.rows]);
+        for condition in self.conditions.iter().filter(|condition| chosen(condition)) {
+            if risk(&after_join(condition.clone())?, &schema) == Risk::Invalid {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether every condition on the rows is an equality with an outer value.
+    fn has_keys(&self) -> bool {
+        self.conditions
+            .iter()
+            .all(|condition| !condition.any_column_refs() || is_key(condition))
+    }
+
     /// Computes the correlation keys: columns such that each outer row matches the rows with one
-    /// value of them. Returns `None` unless every condition on the rows is an equality between an
-    /// inner expression and an outer one.
-    fn keys(&mut self) -> Result<Option<Vec<Expr>>> {
+    /// value of them. `operands` are made free of outer columns. Returns `None` if that takes a
+    /// domain, and there is none.
+    fn keys(&mut self, operands: Vec<&mut Expr>) -> Result<Option<Vec<Expr>>> {
+        if !self.has_keys() || operands.iter().any(|expr| expr.contains_outer()) {
+            or_give_up!(self.join_domain(operands)?);
+        }
+
         let mut keys = Vec::new();
         let mut conditions = std::mem::take(&mut self.conditions);
-        for condition in conditions
-            .iter_mut()
-            .filter(|condition| condition.any_column_refs())
-        {
-            let Expr::BinaryExpr(equality) = condition else {
-                return Ok(None);
-            };
-
-            // Put the inner side on the left.
-            if equality.left.contains_outer() {
-                std::mem::swap(&mut equality.left, &mut equality.right);
+        for condition in conditions.iter_mut().filter(|condition| is_key(condition)) {
+            if let Expr::BinaryExpr(equality) = condition {
+                // Put the inner side on the left.
+                if equality.left.contains_outer() {
+                    std::mem::swap(&mut equality.left, &mut equality.right);
+                }
+                *equality.left = self.compute(vec![(*equality.left).clone()])?.swap_remove(0);
+                keys.push((*equality.left).clone());
             }
-            let is_key = !equality.left.contains_outer() && !equality.right.any_column_refs();
-            if !is_key || !matches!(equality.op, Operator::Eq | Operator::IsNotDistinctFrom) {
-                return Ok(None);
-            }
-            *equality.left = self.compute(vec![(*equality.left).clone()])?.swap_remove(0);
-            keys.push((*equality.left).clone());
         }
         self.conditions = conditions;
         Ok(Some(keys))
+    }
+
+    /// Joins the rows with the domain of the conditions and `operands`, which then use its columns.
+    fn join_domain(&mut self, mut operands: Vec<&mut Expr>) -> Result<Option<()>> {
+        // The join would compute its keys for all rows, before the conditions that guard them.
+        let outer = or_give_up!(self.outer);
+        if self.any_may_fail(outer, is_key)? {
+            return Ok(None);
+        }
+        let exprs = self
+            .conditions
+            .iter()
+            .chain(operands.iter().map(|expr| &**expr));
+        let domain = or_give_up!(Domain::of(exprs, outer, self.names)?);
+        for expr in operands
+            .iter_mut()
+            .map(|expr| &mut **expr)
+            .chain(&mut self.conditions)
+        {
+            domain.substitute(expr)?;
+        }
+        let conditions = std::mem::replace(&mut self.conditions, domain.conditions);
+        self.rows = LogicalPlanBuilder::from(domain.rows)
+            .join_on(
+                self.rows.clone(),
+                JoinType::Inner,
+                [conjunction(conditions).unwrap_or(lit(true))],
+            )?
+            .build()?;
+        Ok(Some(()))
     }
 
     /// Applies `aggregate` separately for each value of the correlation keys. An outer row that
@@ -218,11 +314,17 @@ impl<'a> Decorrelated<'a> {
     }
 
     /// Groups the rows by the correlation keys and `groups`, and computes `aggregates`.
-    fn grouped(mut self, groups: Vec<Expr>, aggregates: Vec<Expr>) -> Result<Option<Self>> {
-        if groups.iter().chain(&aggregates).any(Expr::contains_outer) {
-            return Ok(None);
+    fn grouped(mut self, mut groups: Vec<Expr>, mut aggregates: Vec<Expr>) -> Result<Option<Self>> {
+        // An aggregate that keeps its values would keep those of all pairs of rows, unless an equality
+        // makes them few. And it may need an argument to be a constant.
+        let has_equality = self.conditions.iter().any(is_key);
+        if !aggregates
+            .iter()
+            .all(|call| has_small_state(call) || has_equality && !call.contains_outer())
+        {
+            self.outer = None;
         }
-        let keys = or_give_up!(self.keys()?);
+        let keys = or_give_up!(self.keys(groups.iter_mut().chain(&mut aggregates).collect())?);
         let groups = self.compute(groups)?;
         let (aggregates, columns) = named(aggregates, self.names);
         let rows = LogicalPlanBuilder::from(self.rows)
@@ -243,13 +345,20 @@ impl<'a> Decorrelated<'a> {
         else {
             return Ok(None);
         };
-        if self.order.iter().any(|key| key.expr.contains_outer()) {
-            return Ok(None);
+        // The first value takes no sort of the pairs that a domain makes.
+        if let ([value], (0, Some(1)), false) = (&self.columns[..], (skip, fetch), self.has_keys())
+        {
+            let first = first_value(value.clone(), self.order.clone());
+            return self.grouped(Vec::new(), vec![first]);
         }
-        let numbering = row_number()
-            .partition_by(or_give_up!(self.keys()?))
-            .order_by(self.order.clone())
-            .build()?;
+
+        // Without an equality, all pairs of rows would be sorted to keep a few.
+        if !self.conditions.iter().any(is_key) {
+            self.outer = None;
+        }
+        let mut order = self.order.clone();
+        let keys = or_give_up!(self.keys(order.iter_mut().map(|key| &mut key.expr).collect())?);
+        let numbering = row_number().partition_by(keys).order_by(order).build()?;
         let (numbering, mut number) = named(vec![numbering], self.names);
         let last = fetch.map_or(u64::MAX, |fetch| skip.saturating_add(fetch) as u64);
         let kept = number

@@ -36,8 +36,10 @@
 //! 1. `place` moves each subquery to a node where it can be computed, and `single` makes a scalar
 //!    subquery return exactly one row.
 //! 2. `rule` rewrites `IN`, `ANY` and `ALL` in terms of `EXISTS`, and adds the result of each
-//!    subquery to the outer rows as a column.
+//!    subquery to the outer rows as a column. `lateral` does that for `LATERAL`, and `method`
+//!    chooses between the next two steps.
 //! 3. `flat` and `extend` compute that column with a join, where the subquery's shape allows one.
+//!    `domain` gives them a key to join on where the correlation is not an equality.
 //! 4. `apply` handles any other shape, by running the subquery for each outer value. `template`
 //!    holds the plan that it runs, and `operator` runs it.
 //!
@@ -46,8 +48,11 @@
 
 mod apply;
 mod correlated_inputs;
+mod domain;
 mod extend;
 mod flat;
+mod lateral;
+mod method;
 mod operator;
 mod outer_aggregates;
 mod place;

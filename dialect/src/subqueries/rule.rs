@@ -10,15 +10,15 @@ use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuant
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr,
-    lit,
+    Expr, Filter, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit,
 };
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use tarn_common::Error;
 
-use super::apply::apply;
-use super::extend::{Extended, as_columns_of, extend};
+use super::extend::{Extended, extend};
 use super::flat::Decorrelated;
+use super::lateral::unnest_lateral;
+use super::method::{JoinMethod, join_or_apply};
 use super::place::both_sides;
 use super::single::is_one_row;
 use crate::columns::columns_of;
@@ -128,7 +128,7 @@ fn unnest_filter(
         };
         match test {
             Some((subquery, negated))
-                if let Some(flat) = Decorrelated::of(&subquery, names)?
+                if let Some(flat) = Decorrelated::of(&subquery, None, names)?
                     .filter(|flat| !flat.conditions.is_empty()) =>
             {
                 let kind = if negated {
@@ -266,10 +266,9 @@ impl NodeInputs<'_> {
                 spans: Spans::new(),
             }));
         };
-        let Extended { rows, mut columns } = match extend(outer, subquery, names)? {
-            Some(extended) => extended,
-            None => apply(outer, subquery, JoinType::Left, names)?,
-        };
+        let as_join: JoinMethod = &|outer, values| extend(outer, subquery, values, names);
+        let Extended { rows, mut columns } =
+            join_or_apply(outer, subquery, JoinType::Left, as_join, names)?;
         *outer = rows;
         Ok(columns.swap_remove(0))
     }
@@ -285,7 +284,7 @@ impl NodeInputs<'_> {
         // first row.
         let Some((outer, mut flat)) = self
             .outer(subquery)?
-            .zip(Decorrelated::of(subquery, names)?)
+            .zip(Decorrelated::of(subquery, None, names)?)
         else {
             let first = LogicalPlanBuilder::from(subquery.clone()).limit(0, Some(1))?;
             let counted = first
@@ -294,11 +293,14 @@ impl NodeInputs<'_> {
             return Ok(self.value(&counted)?.gt(lit(0_i64)).is_true());
         };
 
-        // A condition on outer columns alone is tested after the join. The others go into a mark
-        // join, which adds a column that says whether a row matched.
+        // A condition on outer columns alone is tested after the join, unless it may guard another. The
+        // others go into a mark join, which adds a column that says whether a row matched.
+        let needs_guards = flat.any_may_fail(outer, Expr::any_column_refs)?;
         let outside: Vec<_> = flat
             .conditions
-            .extract_if(.., |condition| !condition.any_column_refs())
+            .extract_if(.., |condition| {
+                !needs_guards && !condition.any_column_refs()
+            })
             .collect();
         let found = if flat.conditions.is_empty() {
             self.exists(&flat.rows)?
@@ -342,70 +344,4 @@ impl NodeInputs<'_> {
             .or(value.is_null().and(self.exists(subquery)?));
         Ok(found.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
-}
-
-/// Rewrites a lateral join as an ordinary join if its shape allows, and else with [`apply`].
-fn unnest_lateral(join: Join, names: &AliasGenerator) -> Result<LogicalPlan> {
-    let outer = Arc::unwrap_or_clone(join.left);
-    let kind = join.join_type;
-    if !matches!(kind, JoinType::Inner | JoinType::Left) {
-        return Err(Error::new("LATERAL takes an inner, a cross or a left join").into());
-    }
-
-    // Take off the node that marks the right side as lateral, and move the ON into the subquery.
-    let is_marked = is_lateral(&join.right);
-    let unmarked = Arc::unwrap_or_clone(join.right).transform_down(|plan| match plan {
-        _ if !is_marked => Ok(Transformed::new(plan, false, TreeNodeRecursion::Stop)),
-        LogicalPlan::Subquery(marker) => Ok(Transformed::new(
-            Arc::unwrap_or_clone(marker.subquery),
-            true,
-            TreeNodeRecursion::Stop,
-        )),
-        other => Ok(Transformed::no(other)),
-    });
-    let mut subquery = unmarked?.data;
-    if let Some(condition) = join.filter.filter(|condition| *condition != lit(true)) {
-        subquery = LogicalPlan::Filter(Filter::try_new(
-            from_inside(condition, outer.schema())?,
-            Arc::new(subquery),
-        )?);
-    }
-
-    // Use the first method that fits: further columns, a join, or a run for each outer value.
-    let is_inner = kind == JoinType::Inner;
-    let Extended { rows, columns } = match Decorrelated::of(&subquery, names)? {
-        _ if (is_inner || is_one_row(&subquery))
-            && let Some(extended) = extend(&outer, &subquery, names)? =>
-        {
-            extended
-        }
-        Some(flat) if is_inner => {
-            let columns = flat
-                .columns
-                .iter()
-                .cloned()
-                .map(after_join)
-                .collect::<Result<_>>()?;
-            Extended {
-                rows: flat.join(outer.clone(), kind)?,
-                columns,
-            }
-        }
-        // In a left join the columns are computed first, so that they are NULL without a match.
-        Some(mut flat) if !flat.columns.iter().any(Expr::contains_outer) => {
-            let columns = flat.compute(flat.columns.clone())?;
-            Extended {
-                rows: flat.join(outer.clone(), kind)?,
-                columns,
-            }
-        }
-        _ => apply(&outer, &subquery, kind, names)?,
-    };
-    LogicalPlanBuilder::from(rows)
-        .project(
-            columns_of(&outer)
-                .into_iter()
-                .chain(as_columns_of(&subquery, columns)),
-        )?
-        .build()
 }

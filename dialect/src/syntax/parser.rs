@@ -15,6 +15,7 @@ use super::limits::{MAX_STATEMENT_BYTES, check_depth, check_grouping_sets};
 use super::parameters::Parameters;
 use super::script::hides_lines;
 use super::snippet::{Cursor, Snippet};
+use super::tokens::unreserve_aliases;
 
 /// Reads all of `text`, less any final semicolons, with `read`.
 pub fn parse<T>(text: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
@@ -45,6 +46,7 @@ pub fn parse_with<T>(
     }
 
     drop_digit_separators(&mut tokens)?;
+    unreserve_aliases(&mut tokens);
     let tokens = insert_select_all(parameters.bind(tokens)?);
 
     // Check the limits on the tokens, before the parser builds a tree from them.

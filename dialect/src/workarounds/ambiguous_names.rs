@@ -10,36 +10,66 @@
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Select};
+use datafusion::sql::sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, JoinConstraint, SelectItem, SetExpr,
+};
 use tarn_common::Error;
 
+use super::{has_using_join, join_constraint};
 use crate::syntax::{each_expr_in_scope, has_join, marked};
 
 const BARE_NAME: &str = "is a bare name";
 
-/// Marks each name without a table that the `WHERE` of a subquery with a join compares.
-pub fn mark_bare_names(subquery: &mut Select) {
-    let is_joined = has_join(subquery);
-    let Some(condition) = subquery.selection.as_mut().filter(|_| is_joined) else {
-        return;
-    };
-    each_expr_in_scope(condition, &mut |part| {
-        let operands = match part {
-            ast::Expr::BinaryOp { left, right, .. } => vec![left, right],
-            ast::Expr::InList { expr, .. }
-            | ast::Expr::InSubquery { expr, .. }
-            | ast::Expr::Between { expr, .. }
-            | ast::Expr::Like { expr, .. }
-            | ast::Expr::IsNull(expr)
-            | ast::Expr::IsNotNull(expr) => vec![expr],
-            _ => return,
-        };
-        for operand in operands {
-            if matches!(**operand, ast::Expr::Identifier(_)) {
-                **operand = marked((**operand).clone(), BARE_NAME);
-            }
+/// Marks the names without a table in each `SELECT` of a subquery that has a join. It must be the last
+/// rewrite of those, since the others look for names.
+pub fn mark_bare_names(body: &mut SetExpr) {
+    let select = match body {
+        SetExpr::Select(select) if has_join(select) => &mut **select,
+        SetExpr::SetOperation { left, right, .. } => {
+            mark_bare_names(left);
+            return mark_bare_names(right);
         }
+        _ => return,
+    };
+    let has_using = select.from.iter_mut().any(has_using_join);
+    let items = select.projection.iter_mut().filter_map(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
     });
+    let joins = select.from.iter_mut().flat_map(|from| &mut from.joins);
+    let conditions = joins.filter_map(|join| match join_constraint(&mut join.join_operator)? {
+        JoinConstraint::On(condition) => Some(condition),
+        _ => None,
+    });
+    let others = items.chain(conditions).filter(|_| !has_using);
+    for expr in others.chain(&mut select.selection) {
+        each_expr_in_scope(expr, &mut |part| match part {
+            ast::Expr::Identifier(_) => *part = marked(part.clone(), BARE_NAME),
+            // DataFusion takes only names and literals as members.
+            ast::Expr::Tuple(members) => members.iter_mut().for_each(unmark),
+            // The parts of a path are not columns.
+            ast::Expr::CompoundFieldAccess { root, access_chain } => {
+                let fields = access_chain.iter_mut().filter_map(|access| match access {
+                    AccessExpr::Dot(field) => Some(field),
+                    AccessExpr::Subscript(_) => None,
+                });
+                fields.chain([&mut **root]).for_each(unmark);
+            }
+            _ => {}
+        });
+    }
+}
+
+fn unmark(expr: &mut ast::Expr) {
+    if let ast::Expr::BinaryOp {
+        left,
+        op: BinaryOperator::Custom(mark),
+        ..
+    } = expr
+        && mark == BARE_NAME
+    {
+        *expr = (**left).clone();
+    }
 }
 
 /// Refuses a marked name that has become an outer column, though the subquery's own tables have it.

@@ -27,6 +27,9 @@ ENDLESS = """SELECT value AS k, to_timestamp_seconds(value % 1000000) AS ts, val
 HOT_JOIN = "SELECT sum(a.v * b.v) AS v FROM hot a JOIN hot b ON a.k = b.k"
 BY_KEY = "ENTITY (k) TIMESERIES ts"
 POINTS = "TABLE(points), columns => array('x', 'y')"
+# In many dimensions, no index saves comparing all pairs.
+NOISE = f"""TABLE(SELECT {", ".join(f"random() AS x{i}" for i in range(24))} FROM range(200000)),
+    columns => array({", ".join(f"'x{i}'" for i in range(24))})"""
 
 
 def python_function(name, body):
@@ -82,7 +85,8 @@ OPERATORS = {
     "anti join": "SELECT count(*) FROM hot a WHERE NOT EXISTS (SELECT 1 FROM hot b WHERE a.k = b.k AND a.v + b.v < 0)",
     "cross join": "SELECT sum(a.v * b.v) FROM hot a, hot b",
     "nested loop join": "SELECT a.v FROM hot a JOIN hot b ON a.v + b.v < 0",
-    "subquery for each row": "SELECT max((SELECT b.v FROM hot b WHERE b.v > a.v ORDER BY b.v LIMIT 1)) FROM hot a",
+    "subquery as a join": "SELECT max((SELECT b.v FROM hot b WHERE b.v > a.v ORDER BY b.v LIMIT 1)) FROM hot a",
+    "subquery for each row": "SELECT max((SELECT median(b.v) FROM hot b WHERE b.v > a.v)) FROM hot a",
     "running window": "SELECT max(s) FROM (SELECT sum(v) OVER (ROWS 10 PRECEDING) AS s FROM endless)",
     "window over a partition": """SELECT max(m) FROM (SELECT median(v)
         OVER (ORDER BY v ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS m FROM hot)""",
@@ -98,7 +102,7 @@ FUNCTIONS = {
     "k_means_centroids": f"SELECT * FROM k_means_centroids({POINTS}, k => 500, n_init => 9999)",
     # With k = 1 there is no search, so only the scores are left to do.
     "k_means_scores": f"SELECT * FROM k_means_scores({POINTS}, k_values => array({', '.join(['1'] * 1000)}))",
-    "dbscan": f"SELECT * FROM dbscan({POINTS}, eps => 10)",
+    "dbscan": f"SELECT * FROM dbscan({NOISE}, eps => 0.5)",
     "gaussian_mixture": f"SELECT * FROM gaussian_mixture({POINTS}, k => 200)",
     "busy Python": "SELECT * FROM spin(TABLE(hot))",
     "waiting Python": "SELECT * FROM doze(TABLE(hot))",
