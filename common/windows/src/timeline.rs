@@ -1,9 +1,9 @@
 //! Rows in the order of key and time.
 
 use std::hint::select_unpredictable;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use crate::window::{Micros, Window};
+use crate::window::{Grid, Micros, Window};
 
 /// Consecutive positions of a [`Timeline`] or a [`Subset`](crate::Subset) of one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +103,41 @@ impl Timeline {
             start += run.len();
         }
         ties
+    }
+
+    /// For each key, the boundaries of `grid` among `ends` at which a window holds one of its events,
+    /// as runs. A run has the position of such an event. `duration` gives the length of the window
+    /// that takes the event at a position.
+    pub fn window_ends(
+        &self,
+        grid: Grid,
+        ends: RangeInclusive<Micros>,
+        duration: impl Fn(usize) -> Micros,
+    ) -> Vec<(usize, RangeInclusive<Micros>)> {
+        let mut runs: Vec<(usize, RangeInclusive<Micros>)> = Vec::new();
+        for key in key_ranges(&self.starts) {
+            // The first boundary after this key's runs so far.
+            let mut next = *ends.start();
+            for position in key.clone() {
+                // An event at t is in the windows that end after t, up to t + duration.
+                let t = self.times[position];
+                let last = grid
+                    .floor(t.saturating_add(duration(position)))
+                    .min(*ends.end());
+                let first = grid.floor(t).saturating_add(grid.period).max(next);
+                if first > last {
+                    continue;
+                }
+                match runs.last_mut() {
+                    Some((earlier, run)) if first == next && key.contains(earlier) => {
+                        *run = *run.start()..=last
+                    }
+                    _ => runs.push((position, first..=last)),
+                }
+                next = last.saturating_add(grid.period);
+            }
+        }
+        runs
     }
 
     /// For each of `windows` and each position of `labels`, the events of its key inside its frame.

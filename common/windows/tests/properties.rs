@@ -240,3 +240,38 @@ fn a_tree_folds_what_a_list_would() {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn window_ends_are_those_whose_window_holds_an_event(
+        events in prop::collection::vec((0..KEYS, -60..60_i64, 0..25_i64), 0..20),
+        period in 1..12_i64,
+        steps in (-20..5_i64, 0..20_i64),
+    ) {
+        let grid = Grid { period, offset: period / 2 };
+        let ends = grid.offset + steps.0 * period..=grid.offset + steps.1 * period;
+        let (keys, times): (Vec<u32>, Vec<i64>) = events.iter().map(|e| (e.0, e.1)).unzip();
+        let (timeline, order) = Timeline::new(&keys, &times, KEYS as usize);
+        let event = |position: usize| events[order[position] as usize];
+        let mut found = Vec::new();
+        for (position, run) in timeline.window_ends(grid, ends.clone(), |at| event(at).2) {
+            found.extend(run.step_by(period as usize).map(|end| (event(position).0, end)));
+        }
+
+        let mut expected = Vec::new();
+        for key in 0..KEYS {
+            for end in ends.clone().step_by(period as usize) {
+                if events.iter().any(|e| e.0 == key && (end - e.2..end).contains(&e.1)) {
+                    expected.push((key, end));
+                }
+            }
+        }
+        prop_assert_eq!(found, expected);
+    }
+}

@@ -14,6 +14,8 @@ const FORMAT_VERSION: i32 = 1;
 /// How long a writer waits for another, which may be writing millions of entities.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
+const ROWS_PER_STATEMENT: usize = 256;
+
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS sets (
         id INTEGER PRIMARY KEY, owner TEXT NOT NULL, token TEXT NOT NULL, state BLOB NOT NULL, \
@@ -160,6 +162,30 @@ fn find_set(connection: &Connection, set: &Set) -> Result<Option<(i64, Vec<u8>)>
         .optional()?)
 }
 
+/// Adds, replaces and removes entries of the set `id`.
+fn write_entries(connection: &Connection, id: i64, entries: &[Entry]) -> Result<(), Error> {
+    let (removed, added): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|(_, value)| value.is_empty());
+    let mut delete = connection.prepare("DELETE FROM entries WHERE set_id = ? AND key = ?")?;
+    for (key, _) in removed {
+        delete.execute(params![id, key])?;
+    }
+
+    // Within a statement SQLite stays on the page of the last row, and does not search from the root.
+    for rows in added.chunks(ROWS_PER_STATEMENT) {
+        let values = vec!["(?1, ?, ?)"; rows.len()].join(",");
+        let mut insert = connection
+            .prepare_cached(&format!("INSERT OR REPLACE INTO entries VALUES {values}"))?;
+        insert.raw_bind_parameter(1, id)?;
+        for (index, (key, value)) in rows.iter().enumerate() {
+            insert.raw_bind_parameter(2 * index + 2, key)?;
+            insert.raw_bind_parameter(2 * index + 3, value)?;
+        }
+        insert.raw_execute()?;
+    }
+    Ok(())
+}
+
 /// Truncates the write-ahead log, which still holds the bytes of removed keys. Gives up quickly if
 /// another connection is using the log.
 fn truncate_wal(connection: &Connection) -> Result<(), Error> {
@@ -247,18 +273,7 @@ impl OnlineStore for EmbeddedStore {
                 params![set.owner, set.token, next],
                 |row| row.get(0),
             )?;
-            let mut insert =
-                transaction.prepare("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)")?;
-            let mut delete =
-                transaction.prepare("DELETE FROM entries WHERE set_id = ? AND key = ?")?;
-            for (key, value) in entries {
-                if value.is_empty() {
-                    delete.execute(params![id, key])?;
-                } else {
-                    insert.execute(params![id, key, value])?;
-                }
-            }
-            drop((insert, delete));
+            write_entries(&transaction, id, entries)?;
             transaction.commit()?;
 
             if entries.iter().any(|(_, value)| value.is_empty()) {

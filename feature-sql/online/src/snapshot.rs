@@ -156,6 +156,27 @@ fn encode_key_list(keys: &BTreeSet<Vec<u8>>) -> Vec<u8> {
     list
 }
 
+/// Sorts entries by key. The start of each key is copied out, so that few comparisons follow a pointer.
+fn sort_by_key(entries: &mut Vec<Entry>) {
+    let start = |key: &[u8]| {
+        let mut start = [0; 16];
+        start
+            .iter_mut()
+            .zip(key)
+            .for_each(|(slot, &byte)| *slot = byte);
+        u128::from_be_bytes(start)
+    };
+    let mut order = Vec::from_iter(entries.iter().map(|(key, _)| start(key)).zip(0..));
+    order.sort_unstable_by(|a: &(u128, usize), b| {
+        a.0.cmp(&b.0)
+            .then_with(|| entries[a.1].0.cmp(&entries[b.1].0))
+    });
+    *entries = order
+        .iter()
+        .map(|&(_, index)| std::mem::take(&mut entries[index]))
+        .collect();
+}
+
 /// How many entries go into one call to the store.
 fn batch_size(store: &dyn OnlineStore) -> usize {
     if store.is_remote() { 2000 } else { 200_000 }
@@ -395,7 +416,7 @@ impl Snapshot {
         mut entries: Vec<Entry>,
     ) -> Result<(), Error> {
         // In key order every insert lands on the page of the one before.
-        entries.sort_unstable();
+        sort_by_key(&mut entries);
         let during = SetState {
             writer: RandomState::new().hash_one(std::process::id()) | 1,
             ..during

@@ -38,21 +38,29 @@ pub struct Keyed {
     pub hashes: Vec<u64>,
 }
 
+/// Columns in the order that [`Keyed`] has them.
+pub fn keyed_rows(
+    times: ArrayRef,
+    keys: Vec<ArrayRef>,
+    others: impl IntoIterator<Item = ArrayRef>,
+) -> Result<RecordBatch> {
+    let columns = std::iter::once(times).chain(keys).chain(others);
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.map(|column| ("", column, true)),
+    )?)
+}
+
 impl Keyed {
+    /// `hashed` are the keys as `with_hashed_texts` gives them, which decide the buckets.
     pub fn new(
         times: Int64Array,
         keys: Vec<ArrayRef>,
+        hashed: &[ArrayRef],
         others: impl IntoIterator<Item = ArrayRef>,
     ) -> Result<Self> {
-        let hashes = key_hashes(&keys, times.len())?;
-        let columns = std::iter::once(Arc::new(times) as ArrayRef)
-            .chain(keys)
-            .chain(others);
         Ok(Self {
-            rows: RecordBatch::try_from_iter_with_nullable(
-                columns.map(|column| ("", column, true)),
-            )?,
-            hashes,
+            hashes: key_hashes(hashed, times.len())?,
+            rows: keyed_rows(Arc::new(times), keys, others)?,
         })
     }
 

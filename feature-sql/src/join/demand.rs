@@ -9,9 +9,9 @@ use datafusion::physical_expr::expressions::{BinaryExpr, lit};
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use tarn_windows::{Frame, Micros};
 
-use super::MeasureGroup;
 use super::buckets::Keyed;
 use super::keys::holding;
+use super::{MeasureGroup, WindowEnds};
 
 /// The size of the key filter. It fits the second-level cache, and helps up to about as many keys
 /// as it has bits.
@@ -47,6 +47,15 @@ impl Demand {
         }
     }
 
+    /// What the labels that a join makes for itself may ask for.
+    pub fn of_window_ends(ends: &WindowEnds) -> Self {
+        Self {
+            keys: Box::new(KeyFilter([u64::MAX; BITS / 64])),
+            earliest: ends.first.saturating_add(ends.delay),
+            latest: ends.last.saturating_add(ends.delay),
+        }
+    }
+
     pub fn add(&mut self, labels: &Keyed) {
         labels
             .hashes
@@ -75,10 +84,18 @@ impl Demand {
 
     /// The times that some window of `group` can hold.
     pub fn frame(&self, group: &MeasureGroup) -> Frame {
-        span(group.measures.iter().map(|measure| Frame {
+        let measured = group.measures.iter().map(|measure| Frame {
             start: measure.window.frame(self.earliest).start,
             end: measure.window.frame(self.latest).end,
-        }))
+        });
+        // The events of the first group also make the labels of the others.
+        let labelled = group.window_ends.iter().flat_map(|ends| {
+            ends.reaches.iter().map(|reach| Frame {
+                start: ends.first.saturating_sub(reach.duration),
+                end: ends.last,
+            })
+        });
+        span(measured.chain(labelled))
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, make_comparator};
 use datafusion::arrow::compute::{SortOptions, take_arrays, take_record_batch};
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::physical_plan::aggregates::group_values::new_group_values;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use tarn_common::batch::array_bytes;
 use tarn_common::convert::comparable;
@@ -22,6 +22,40 @@ const STEP: usize = 8192;
 
 /// What a number takes for one label, with the span that it is computed from.
 const MEASURE_BYTES: usize = 16;
+
+/// Gives each distinct key a dense number. Rows are laid out as [`Keyed`](super::buckets::Keyed) has
+/// them.
+pub struct KeyNumbering {
+    columns: Range<usize>,
+    known: Box<dyn GroupValues>,
+}
+
+impl KeyNumbering {
+    pub fn new(rows: &RecordBatch, key_count: usize) -> Result<Self> {
+        let columns = 1..1 + key_count;
+        let keys = rows.schema().project(&Vec::from_iter(columns.clone()))?;
+        let known = new_group_values(keys.into(), &GroupOrdering::None)?;
+        Ok(Self { columns, known })
+    }
+
+    /// The number of each row's key.
+    pub fn numbers(&mut self, rows: &RecordBatch) -> Result<Vec<u32>> {
+        let mut numbers = Vec::with_capacity(rows.num_rows());
+        let mut step = Vec::new();
+        for start in (0..rows.num_rows()).step_by(STEP) {
+            let rows = rows.slice(start, STEP.min(rows.num_rows() - start));
+            self.known
+                .intern(&rows.columns()[self.columns.clone()], &mut step)?;
+            numbers.extend(step.iter().map(|&number| number as u32));
+        }
+        Ok(numbers)
+    }
+
+    /// How many distinct keys there are so far.
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+}
 
 /// What became of some labels.
 pub enum Evaluated {
@@ -74,29 +108,9 @@ pub fn evaluate(
     }
 
     // Give each distinct key a dense number, the same on both sides.
-    let mut numbering = new_group_values(
-        labels
-            .schema()
-            .project(&keys.clone().collect::<Vec<_>>())?
-            .into(),
-        &GroupOrdering::None,
-    )?;
-    let mut number = |rows: &RecordBatch| {
-        let mut numbers = Vec::with_capacity(rows.num_rows());
-        let mut step = Vec::new();
-        for start in (0..rows.num_rows()).step_by(STEP) {
-            numbering.intern(
-                &rows
-                    .slice(start, STEP.min(rows.num_rows() - start))
-                    .columns()[keys.clone()],
-                &mut step,
-            )?;
-            numbers.extend(step.iter().map(|&number| number as u32));
-        }
-        Ok::<_, Error>(numbers)
-    };
-    let label_keys = number(labels)?;
-    let event_keys = number(events)?;
+    let mut numbering = KeyNumbering::new(labels, keys.len())?;
+    let label_keys = numbering.numbers(labels)?;
+    let event_keys = numbering.numbers(events)?;
 
     // Sort both sides by key and time. No window ends after the earliest time, so a label without a
     // time sees nothing.

@@ -9,6 +9,7 @@ use tarn_common::wire::SerializedColumns;
 use tarn_common::{Error, Result};
 use tarn_windows::{Grid, Micros, Window};
 
+use super::WindowEnds;
 use crate::aggregates::Aggregate;
 
 /// The index of `item` in `items`, where it is added if it is new.
@@ -34,6 +35,8 @@ pub struct MeasureGroup {
     /// The columns that order events of the same key and time, if any measure depends on the order.
     pub tie_break: Vec<usize>,
     pub measures: Vec<Measure>,
+    /// Set in the first group of a join whose input has no labels, and that makes its own.
+    pub window_ends: Option<WindowEnds>,
 }
 
 /// One feature of a [`MeasureGroup`].

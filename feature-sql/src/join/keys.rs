@@ -15,6 +15,11 @@ use tarn_common::{Error, Result, type_name};
 /// The last microsecond of a day, counted from its start.
 const LAST_OF_DAY: i64 = 86_400_000_000 - 1;
 
+/// The type of the times that Tarn itself reports.
+pub fn instant_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
 /// Whether a column of this type can be the time of labels or events.
 pub fn is_time(data_type: &DataType) -> bool {
     matches!(

@@ -7,6 +7,9 @@
 //! 3. `tasks` joins small buckets and splits large ones, so that each task fits in memory.
 //! 4. `evaluate` puts the rows of a task in order.
 //! 5. `measure` computes each feature with its aggregate.
+//!
+//! `text_ids` turns keys that are text into numbers. For an offline table, `window_ends` makes the
+//! labels from the events.
 
 mod buckets;
 mod codec;
@@ -21,9 +24,14 @@ mod operator;
 mod run;
 mod scatter;
 mod tasks;
+mod text_ids;
+mod window_ends;
 
 pub use self::codec::SerializedJoin;
 pub use self::group::{Measure, MeasureGroup, index_or_push};
-pub use self::keys::{as_key, event_time, event_time_function, holding, instants, is_time};
+pub use self::keys::{
+    as_key, event_time, event_time_function, holding, instant_type, instants, is_time,
+};
 pub use self::long_rows::KeepLongRows;
 pub use self::node::{JoinPlanner, join};
+pub use self::window_ends::{Reach, WindowEnds};

@@ -1,6 +1,6 @@
 //! One execution of the join.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
@@ -15,7 +15,7 @@ use futures::future::try_join_all;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
 use tarn_common::convert::comparable;
 use tarn_common::limits::memory_limit;
-use tarn_common::threads::{cancelled, on_pool};
+use tarn_common::threads::{cancelled, locked, on_pool};
 use tarn_common::{Error, Result};
 use tarn_windows::Frame;
 use tokio::sync::Semaphore;
@@ -27,6 +27,7 @@ use super::demand::{Demand, predicate, span};
 use super::group::Join;
 use super::keys::{as_key, instants};
 use super::tasks::{RunningTask, Sides, Task, size, tasks};
+use super::text_ids::{TextIds, with_hashed_texts};
 
 /// The time column of the events, and a filter on it that their scan follows.
 pub type TimeRange = (Column, Arc<DynamicFilterPhysicalExpr>);
@@ -50,17 +51,31 @@ impl JoinRun {
         self: Arc<Self>,
         output: Sender<Result<RecordBatch, DataFusionError>>,
     ) -> Result<()> {
-        let (mut labels, demands) = self.read_labels().await?;
-        if size(&labels, &(0..BUCKETS)).0 == 0 {
+        let (mut labels, mut demands, ids) = self.read_labels().await?;
+        if let Some(ends) = &self.groups()[0].window_ends {
+            demands.fill(Demand::of_window_ends(ends));
+        } else if size(&labels, &(0..BUCKETS)).0 == 0 {
             return Ok(());
         }
-        for (index, events) in self.read_events(demands).await?.into_iter().enumerate() {
-            let mut joined = std::pin::pin!(self.evaluate(index, labels, events));
+        let memory = MemoryConsumer::new("training_set").register(self.context.memory_pool());
+        memory.grow(ids.as_ref().map_or(0, |ids| ids.bytes()));
+        for (index, events) in self
+            .read_events(demands, ids.clone())
+            .await?
+            .into_iter()
+            .enumerate()
+        {
+            let sides = Sides {
+                labels,
+                events,
+                ids: ids.clone(),
+            };
+            let mut joined = std::pin::pin!(self.evaluate(index, sides));
             let mut next = self.buckets();
             while let Some(columns) = joined.try_next().await? {
                 match self.groups().get(index + 1) {
                     Some(group) => {
-                        next.push(&self.keyed_labels(group, &columns)?, None, |_, _| true)?
+                        next.push(&self.keyed_labels(group, &columns)?.0, None, |_, _| true)?
                     }
                     None => self.send(columns, &output).await?,
                 }
@@ -80,18 +95,25 @@ impl JoinRun {
     }
 
     /// Prepares label rows for the buckets of `group`, with their keys in the events' types.
-    fn keyed_labels(&self, group: &MeasureGroup, columns: &[ArrayRef]) -> Result<Keyed> {
+    /// Also returns the keys with their texts hashed.
+    fn keyed_labels(
+        &self,
+        group: &MeasureGroup,
+        columns: &[ArrayRef],
+    ) -> Result<(Keyed, Vec<ArrayRef>)> {
         let events = self.events.schema();
         let keys = group
             .label_keys
             .iter()
             .zip(&group.event_keys)
             .map(|(&label, &event)| as_key(&columns[label], events.field(event).data_type()));
-        Keyed::new(
-            instants(&columns[group.label_time], false)?,
-            keys.collect::<Result<_>>()?,
-            columns.iter().cloned(),
-        )
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let hashed = with_hashed_texts(&keys)?;
+        let times = instants(&columns[group.label_time], false)?;
+        Ok((
+            Keyed::new(times, keys, &hashed, columns.iter().cloned())?,
+            hashed,
+        ))
     }
 
     /// Folds each stream of `input` on a task of its own.
@@ -119,16 +141,27 @@ impl JoinRun {
         try_join_all(tasks).await
     }
 
-    /// Reads all labels. Returns them in buckets by the first group's key, and the keys and times
-    /// that they need of each group.
-    async fn read_labels(self: &Arc<Self>) -> Result<(Vec<Buckets>, Vec<Demand>)> {
+    /// Reads all labels. Returns them in buckets by the first group's key, the keys and times that
+    /// they need of each group, and ids for their text keys unless there are none or too many.
+    async fn read_labels(
+        self: &Arc<Self>,
+    ) -> Result<(Vec<Buckets>, Vec<Demand>, Option<Arc<TextIds>>)> {
         let no_demands = || vec![Demand::new(); self.groups().len()];
+        let ids = Arc::new(Mutex::new(Some(TextIds::default())));
+        let shared_ids = Arc::clone(&ids);
         let read = self.read(
             &self.labels,
             || (self.buckets(), no_demands()),
-            |run, (buckets, demands), batch| {
+            move |run, (buckets, demands), batch| {
                 for (index, (group, demand)) in run.groups().iter().zip(demands).enumerate() {
-                    let keyed = run.keyed_labels(group, batch.columns())?;
+                    let (keyed, hashed) = run.keyed_labels(group, batch.columns())?;
+                    let keys = &keyed.columns()[1..=hashed.len()];
+                    let max_bytes = memory_limit(&run.context) / 16;
+                    let mut ids = locked(&shared_ids);
+                    *ids = ids
+                        .take()
+                        .and_then(|ids| ids.with(keys, &hashed, max_bytes));
+                    drop(ids);
                     demand.add(&keyed);
                     if index == 0 {
                         buckets.push(&keyed, None, |_, _| true)?;
@@ -146,11 +179,16 @@ impl JoinRun {
                 demand.merge(task_demand);
             }
         }
-        Ok((labels, demands))
+        let ids = locked(&ids).take().filter(|ids| ids.bytes() > 0);
+        Ok((labels, demands, ids.map(Arc::new)))
     }
 
     /// For each group, the events that some label may see.
-    async fn read_events(self: &Arc<Self>, demands: Vec<Demand>) -> Result<Vec<Vec<Buckets>>> {
+    async fn read_events(
+        self: &Arc<Self>,
+        demands: Vec<Demand>,
+        ids: Option<Arc<TextIds>>,
+    ) -> Result<Vec<Vec<Buckets>>> {
         let frames = demands
             .iter()
             .zip(self.groups())
@@ -186,11 +224,15 @@ impl JoinRun {
             for ((group, buckets), (demand, frame)) in
                 run.groups().iter().zip(all_buckets).zip(wanted.iter())
             {
-                let keys = group
+                let mut keys: Vec<ArrayRef> = group
                     .event_keys
                     .iter()
                     .map(|&column| comparable(batch.column(column)))
                     .collect();
+                let hashed = with_hashed_texts(&keys)?;
+                if let Some(ids) = &ids {
+                    keys = ids.replace(&keys, &hashed)?;
+                }
                 let carried = group
                     .carried
                     .iter()
@@ -198,6 +240,7 @@ impl JoinRun {
                 let keyed = Keyed::new(
                     instants(batch.column(group.event_time), true)?,
                     keys,
+                    &hashed,
                     carried,
                 )?;
                 let identifying = &keyed.columns()[..=group.event_keys.len()];
@@ -230,31 +273,31 @@ impl JoinRun {
     fn evaluate(
         self: &Arc<Self>,
         index: usize,
-        labels: Vec<Buckets>,
-        events: Vec<Buckets>,
+        sides: Sides,
     ) -> impl Stream<Item = Result<Vec<ArrayRef>>> + use<> {
         let limit = memory_limit(&self.context);
         let kibibytes = |bytes: usize| (bytes >> 10).clamp(1, 1 << 28) as u32;
         let memory_budget = Arc::new(Semaphore::new(kibibytes(limit / 2) as usize));
         let run = Arc::clone(self);
-        let sides = Arc::new(Sides { labels, events });
-        let evaluations = stream::iter(tasks(&sides, limit)).map(move |task| {
-            let run = Arc::clone(&run);
-            let sides = Arc::clone(&sides);
-            let memory_budget = Arc::clone(&memory_budget);
-            let started = async move {
-                let permit = memory_budget
-                    .acquire_many_owned(kibibytes(task.bytes.min(limit / 2)))
-                    .await
-                    .map_err(|_| cancelled())?;
-                let memory =
-                    MemoryConsumer::new("training_set").register(run.context.memory_pool());
-                memory.grow(task.bytes);
-                let steps = run.steps(index, task, sides);
-                Ok::<_, Error>(steps.inspect(move |_| _ = (&permit, &memory)))
-            };
-            stream::once(started).try_flatten().boxed()
-        });
+        let sides = Arc::new(sides);
+        let evaluations =
+            stream::iter(tasks(&sides, &self.groups()[index], limit)).map(move |task| {
+                let run = Arc::clone(&run);
+                let sides = Arc::clone(&sides);
+                let memory_budget = Arc::clone(&memory_budget);
+                let started = async move {
+                    let permit = memory_budget
+                        .acquire_many_owned(kibibytes(task.bytes.min(limit / 2)))
+                        .await
+                        .map_err(|_| cancelled())?;
+                    let memory =
+                        MemoryConsumer::new("training_set").register(run.context.memory_pool());
+                    memory.grow(task.bytes);
+                    let steps = run.steps(index, task, sides);
+                    Ok::<_, Error>(steps.inspect(move |_| _ = (&permit, &memory)))
+                };
+                stream::once(started).try_flatten().boxed()
+            });
         evaluations.flatten_unordered(self.context.session_config().target_partitions() + 1)
     }
 

@@ -1,8 +1,10 @@
 //! Puts the rows of several arrays in a new order.
 
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
-use datafusion::arrow::buffer::{Buffer, MutableBuffer};
+use datafusion::arrow::array::{
+    Array, ArrayData, ArrayRef, BooleanBufferBuilder, UInt32Array, make_array,
+};
+use datafusion::arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use datafusion::arrow::compute::{concat, take};
 use memmap2::MmapOptions;
 use tarn_common::Result;
@@ -33,17 +35,15 @@ impl RowTargets {
         let column = |parts: Vec<&dyn Array>| {
             let data_type = parts[0].data_type();
 
-            // Values of 4 or 8 bytes without NULLs are copied directly. Others go through `take`.
-            let width = data_type
-                .primitive_width()
-                .filter(|_| parts.iter().all(|part| part.null_count() == 0));
-            let Some(width @ (4 | 8)) = width else {
+            // Values of 4 or 8 bytes are copied directly. Others go through `take`.
+            let Some(width @ (4 | 8)) = data_type.primitive_width() else {
                 return Ok(take(
                     &concat(&parts)?,
                     order.get_or_insert_with(|| self.order()),
                     None,
                 )?);
             };
+            let nulls = self.nulls(&parts);
             let bytes = |part: ArrayData| {
                 part.buffers()[0].slice_with_length(part.offset() * width, part.len() * width)
             };
@@ -64,10 +64,31 @@ impl RowTargets {
                 ArrayData::builder(data_type.clone())
                     .len(self.kept)
                     .add_buffer(values)
+                    .nulls(nulls)
                     .build()?,
             ))
         };
         columns.map(column).collect()
+    }
+
+    /// Which output positions are NULL, if any.
+    fn nulls(&self, parts: &[&dyn Array]) -> Option<NullBuffer> {
+        let mut valid = None;
+        let mut first = 0;
+        for part in parts {
+            if let Some(nulls) = part.nulls().filter(|nulls| nulls.null_count() > 0) {
+                let valid = valid.get_or_insert_with(|| {
+                    let mut valid = BooleanBufferBuilder::new(self.kept + 1);
+                    valid.append_n(self.kept + 1, true);
+                    valid
+                });
+                for row in (!nulls.inner()).set_indices() {
+                    valid.set_bit(self.positions[first + row] as usize, false);
+                }
+            }
+            first += part.len();
+        }
+        Some(valid?.finish().slice(0, self.kept).into())
     }
 
     /// Scatters fixed-width values directly. That saves the copy that `concat` makes, and the order

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::iter::Peekable;
 use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
@@ -12,14 +13,18 @@ use tarn_common::batch::{batch_bytes, compacted};
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::MeasureGroup;
-use super::buckets::{BUCKETS, Buckets, key_hashes, slices};
+use super::buckets::{BUCKETS, Buckets, key_hashes, keyed_rows, slices};
 use super::evaluate::{Evaluated, evaluate};
+use super::text_ids::{TextIds, with_hashed_texts};
 
 /// Neighbouring buckets are evaluated together up to this many rows.
 const TASK_ROWS: usize = 1 << 15;
 
 /// Evaluating rows takes about this many times their size.
 const WORKING_COPIES: usize = 2;
+
+/// A guess at how many times the size of its events a task's own labels take.
+const LABELS_PER_EVENT: usize = 8;
 
 /// The bytes of labels, and of results, that one step may always take under a memory limit. A step
 /// cannot be cancelled, so there is a bound even if there is no limit.
@@ -31,6 +36,8 @@ fn step_bytes(limit: usize) -> usize {
 pub struct Sides {
     pub labels: Vec<Buckets>,
     pub events: Vec<Buckets>,
+    /// Set if the events have ids in the place of their text keys. The labels get them as they are read.
+    pub ids: Option<Arc<TextIds>>,
 }
 
 /// Some of the keys.
@@ -53,9 +60,16 @@ pub fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
 
 /// The tasks for all keys that have labels. The largest come first, so that a hot key does not
 /// finish alone.
-pub fn tasks(sides: &Sides, limit: usize) -> Vec<Task> {
+pub fn tasks(sides: &Sides, group: &MeasureGroup, limit: usize) -> Vec<Task> {
+    let labels_in = |buckets: &Range<usize>| {
+        if group.window_ends.is_none() {
+            return size(&sides.labels, buckets);
+        }
+        let (rows, bytes) = size(&sides.events, buckets);
+        (rows, bytes * LABELS_PER_EVENT)
+    };
     let both = |buckets: &Range<usize>| {
-        let labels = size(&sides.labels, buckets);
+        let labels = labels_in(buckets);
         let events = size(&sides.events, buckets);
         (labels.0 + events.0, labels.1 + events.1)
     };
@@ -69,7 +83,7 @@ pub fn tasks(sides: &Sides, limit: usize) -> Vec<Task> {
             _ => ranges.push(bucket..bucket + 1),
         }
     }
-    ranges.retain(|buckets| size(&sides.labels, buckets).0 > 0);
+    ranges.retain(|buckets| labels_in(buckets).0 > 0);
     ranges.sort_by_cached_key(|buckets| Reverse(both(buckets).0));
 
     // Split those with too many events. Labels need no split, since they are taken in steps.
@@ -78,7 +92,7 @@ pub fn tasks(sides: &Sides, limit: usize) -> Vec<Task> {
         let events = size(&sides.events, &buckets).1;
         let shares = events.div_ceil((limit / 8).max(1)).max(1);
         let events = events / shares;
-        let labels = size(&sides.labels, &buckets).1;
+        let labels = labels_in(&buckets).1;
         let labels = labels.min(step_bytes(limit).max(events));
         tasks.extend((0..shares as u64).map(|share| Task {
             buckets: buckets.clone(),
@@ -90,14 +104,19 @@ pub fn tasks(sides: &Sides, limit: usize) -> Vec<Task> {
     tasks
 }
 
-type Slices = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Slices = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 impl Task {
-    /// The rows of `parts` that have this task's keys.
-    fn rows(&self, parts: &[Buckets], key_count: usize) -> Peekable<Slices> {
+    /// The rows of `parts` that have this task's keys, with `ids` in the place of texts.
+    fn rows(&self, parts: &[Buckets], key_count: usize, ids: Option<Arc<TextIds>>) -> Slices {
         let Self { share, shares, .. } = *self;
         let mine = move |rows: Result<RecordBatch>| {
-            let rows = rows?;
+            let mut rows = rows?;
+            if let Some(ids) = &ids {
+                let (keys, others) = rows.columns()[1..].split_at(key_count);
+                let keys = ids.replace(keys, &with_hashed_texts(keys)?)?;
+                rows = keyed_rows(Arc::clone(rows.column(0)), keys, others.to_vec())?;
+            }
             if shares == 1 {
                 return Ok(rows);
             }
@@ -106,26 +125,37 @@ impl Task {
             let is_mine = BooleanArray::from(Vec::from_iter(is_mine));
             compacted(&filter_record_batch(&rows, &is_mine)?)
         };
-        let rows = slices(parts, &self.buckets).map(mine);
-        let rows = rows.filter(|rows| !rows.as_ref().is_ok_and(|rows| rows.num_rows() == 0));
-        (Box::new(rows) as Slices).peekable()
+        let has_rows =
+            |rows: &Result<RecordBatch>| !rows.as_ref().is_ok_and(|rows| rows.num_rows() == 0);
+        Box::new(
+            slices(parts, &self.buckets)
+                .filter(has_rows)
+                .map(mine)
+                .filter(has_rows),
+        )
     }
 
     /// Reads the task's events, which must all be in memory at once.
     pub fn start(&self, sides: &Sides, group: &MeasureGroup, limit: usize) -> Result<RunningTask> {
         let key_count = group.label_keys.len();
-        let mut unread = self.rows(&sides.events, key_count);
+        let mut unread = self.rows(&sides.events, key_count, None).peekable();
         let events = gather(&mut unread, limit / WORKING_COPIES)?;
         let event_bytes = events.as_ref().map_or(0, batch_bytes);
         if unread.peek().is_some() {
             return Err(too_large(limit));
         }
+
+        // Each step sorts the events again, so a smaller step would mostly do that.
+        let step_bytes = step_bytes(limit).max(event_bytes);
+        let labels = match (&group.window_ends, &events) {
+            (Some(ends), Some(events)) => ends.labels(events, key_count, step_bytes / 2)?,
+            _ => self.rows(&sides.labels, key_count, sides.ids.clone()),
+        };
         Ok(RunningTask {
             events,
-            unread: self.rows(&sides.labels, key_count),
+            unread: labels.peekable(),
             waiting: Vec::new(),
-            // Each step sorts the events again, so a smaller step would mostly do that.
-            step_bytes: step_bytes(limit).max(event_bytes),
+            step_bytes,
         })
     }
 }

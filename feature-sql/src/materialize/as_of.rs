@@ -12,7 +12,7 @@ use tarn_windows::Micros;
 
 use super::report::instants;
 use crate::host::Host;
-use crate::plan::instant_type;
+use crate::join::instant_type;
 
 /// Parses `AS OF time`, if that is next.
 pub fn parse_as_of(parser: &mut Parser) -> Result<Option<Box<Expr>>> {

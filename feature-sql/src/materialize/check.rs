@@ -373,7 +373,7 @@ async fn check_table(
         .to_window()
         .grid
         .map_or(run.as_of, |grid| grid.floor(run.as_of));
-    let expected = offline::rows(host, &plan, &features, Micros::MIN..=newest).await?;
+    let expected = offline::rows(&plan, &features, Micros::MIN..=newest)?;
     if fields.len() + bounded.len() != expected.schema().fields().len() {
         return Err(changed_types(run));
     }

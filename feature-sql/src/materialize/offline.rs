@@ -1,25 +1,19 @@
 //! The rows of an offline table. Its features share their source, entity, time column, grid and
 //! delay.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{Column, ScalarValue};
-use datafusion::functions_nested::expr_fn::gen_series;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use tarn_common::{Error, Result};
-use tarn_dialect::planner::analyzed;
-use tarn_windows::{Frame, Grid, Micros};
+use tarn_windows::{Grid, Micros};
 
 use crate::host::{Host, OfflineRows};
-use crate::join::event_time;
-use crate::plan::{Labels, SourcePlan, collected, column, instant_type, with_windows};
+use crate::join::{WindowEnds, event_time, instant_type};
+use crate::plan::{SourcePlan, VISIBLE_AT, at_window_ends, collected, column};
 use crate::stored::{WINDOW_END, WindowedFeatures};
-
-const END: &str = "#end";
-const TIME: &str = "#time";
 
 /// The most spans of window ends that a run computes separately. Each one scans the source.
 const MAX_SPANS: usize = 4;
@@ -35,8 +29,7 @@ fn grid(features: &WindowedFeatures) -> Result<Grid> {
 }
 
 /// The whole table at `as_of`.
-pub async fn all(
-    host: &dyn Host,
+pub fn all(
     plan: &SourcePlan<'_>,
     features: &WindowedFeatures<'_>,
     as_of: Micros,
@@ -44,7 +37,7 @@ pub async fn all(
     let grid = grid(features)?;
     let time_column = features[0].1.source.entity.len();
     let newest = grid.floor(as_of);
-    let rows = Some(rows(host, plan, features, Micros::MIN..=newest).await?);
+    let rows = Some(rows(plan, features, Micros::MIN..=newest)?);
     Ok(OfflineRows {
         rows,
         replacing: None,
@@ -104,7 +97,7 @@ pub async fn changed(
         replacing = replacing.or(column(WINDOW_END)
             .gt_eq(instant(span.start()))
             .and(column(WINDOW_END).lt_eq(instant(span.end()))));
-        let span_rows = rows(host, plan, features, span).await?;
+        let span_rows = rows(plan, features, span)?;
         all = Some(if let Some(all) = all {
             all.union(span_rows)?
         } else {
@@ -151,97 +144,38 @@ fn merged(mut spans: Vec<RangeInclusive<Micros>>, period: Micros) -> Vec<RangeIn
 }
 
 /// A row for each entity and boundary among `ends` at which some feature's window holds an event.
-pub async fn rows(
-    host: &dyn Host,
+pub fn rows(
     plan: &SourcePlan<'_>,
     features: &WindowedFeatures<'_>,
     ends: RangeInclusive<Micros>,
 ) -> Result<LogicalPlan> {
-    let source = &features[0].1.source;
-    let grid = grid(features)?;
-    let (from, limit) = ends.into_inner();
-    let keys = || source.entity.iter().map(|path| column(path.base()));
-
-    // Under one filter, the longest window holds an event wherever any does.
-    let mut longest = BTreeMap::new();
-    for (_, windowed) in features {
-        let (duration, _) = longest
-            .entry(&windowed.source.filter)
-            .or_insert((0, &windowed.source));
-        *duration = windowed
-            .window
-            .to_window()
-            .duration
-            .unwrap_or(0)
-            .max(*duration);
-    }
-
-    // For each entity and event, find the first and the last window end that holds the event.
-    let mut end_ranges: Option<LogicalPlanBuilder> = None;
-    for (duration, filtered) in longest.into_values() {
-        // An event at t is in the windows that end after t, up to t + duration.
-        let time = event_time(plan.time(source)?.expr);
-        let first = floor(grid, time.clone()) + lit(grid.period);
-        let last = floor(grid, time + lit(duration));
-        let first = when(first.clone().gt(lit(from)), first).otherwise(lit(from))?;
-        let last = when(last.clone().lt(lit(limit)), last).otherwise(lit(limit))?;
-        let recent = plan.within(
-            source,
-            Frame {
-                start: from.saturating_sub(duration),
-                end: limit,
-            },
-        )?;
-        let filter = match plan.filter(filtered)? {
-            Some(filter) => recent.and(filter),
-            None => recent,
-        };
-        let entities = plan.entities(
-            source,
-            Some(filter),
-            limit,
-            [first.alias("#first"), last.alias("#last")],
-        )?;
-        end_ranges = Some(if let Some(earlier) = end_ranges {
-            earlier.union(entities)?
-        } else {
-            entities.into()
-        });
-    }
-
-    // Expand those ranges into one label for each entity and window end. The label's time is after
-    // the delay, when that window becomes visible.
-    let ends = gen_series(column("#first"), column("#last"), lit(grid.period)).alias(END);
-    let labels = end_ranges
-        .unwrap_or(LogicalPlanBuilder::empty(false))
-        .project(keys().chain([ends]))?
-        .unnest_column(Column::from_name(END))?;
-    let as_time = |micros: Expr| cast(cast(micros, DataType::Int64), instant_type());
+    let Grid { period, offset } = grid(features)?;
     let delay = features[0].1.window.to_window().delay;
-    let times = [
-        as_time(column(END)).alias(WINDOW_END),
-        as_time(column(END) + lit(delay)).alias(TIME),
-    ];
-    let labels = analyzed(
-        host.default_state(),
-        labels.distinct()?.project(keys().chain(times))?.build()?,
-    )?;
+    let ends = WindowEnds {
+        first: *ends.start(),
+        last: *ends.end(),
+        period,
+        offset,
+        delay,
+        reaches: Vec::new(),
+    };
+    let rows = at_window_ends(plan, features, ends)?;
 
-    let rows = with_windows(
-        host,
-        Labels {
-            rows: labels,
-            time: Some(TIME),
-            target: None,
-        },
-        features,
-    )
-    .await?;
+    let keys = features[0]
+        .1
+        .source
+        .entity
+        .iter()
+        .map(|path| column(path.base()));
+    let end = cast(
+        cast(column(VISIBLE_AT), DataType::Int64) - lit(delay),
+        instant_type(),
+    );
     let values = features
         .iter()
         .map(|(feature, _)| column(feature.column()).alias(feature.name.base()));
     Ok(LogicalPlanBuilder::from(rows)
-        .project(keys().chain([column(WINDOW_END)]).chain(values))?
+        .project(keys.chain([end.alias(WINDOW_END)]).chain(values))?
         .build()?)
 }
 

@@ -109,7 +109,7 @@ impl PendingRun<'_> {
                     .write_offline(
                         &next.name,
                         previous,
-                        offline::all(host, &plan, features, next.as_of).await?,
+                        offline::all(&plan, features, next.as_of)?,
                     )
                     .await?
             }

@@ -1,7 +1,6 @@
 //! Building and running the plans of features.
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Column;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -10,11 +9,6 @@ use futures::TryStreamExt;
 use tarn_common::Result;
 
 use crate::host::Host;
-
-/// The type of the times that Tarn itself reports.
-pub fn instant_type() -> DataType {
-    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
-}
 
 /// A column of a plan that has no qualifiers. Unlike `col`, this does not parse the name.
 pub fn column(name: impl Into<String>) -> Expr {

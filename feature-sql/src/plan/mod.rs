@@ -12,7 +12,7 @@ mod windows;
 
 pub use self::changes::{ChangedRows, changed_rows, in_place_of, scans, source_state, versions_of};
 pub use self::derived::request_type;
-pub use self::execute::{collected, column, instant_type, streamed};
+pub use self::execute::{collected, column, streamed};
 pub use self::find::{
     all_stored, find_all, find_materialization, find_one, parse_pattern, serving, stored_feature,
 };
@@ -20,4 +20,4 @@ pub use self::find::{
 pub use self::needs::Needs;
 pub use self::source::{SourcePlan, SourceUse};
 pub use self::value_type::{KnownTypes, Siblings, sibling_or_stored, type_of, value_type};
-pub use self::windows::{Labels, events_of, key_column, with_windows};
+pub use self::windows::{Labels, VISIBLE_AT, at_window_ends, events_of, key_column, with_windows};

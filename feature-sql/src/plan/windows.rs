@@ -6,15 +6,17 @@ use std::sync::Arc;
 use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, when};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, when};
 use tarn_common::{Error, Result, column_index, same_name, type_name};
 use tarn_dialect::attempt;
+use tarn_windows::Micros;
 
-use super::execute::instant_type;
 use super::inlined::Inlined;
 use super::source::SourcePlan;
 use crate::host::Host;
-use crate::join::{Measure, MeasureGroup, as_key, index_or_push, is_time, join};
+use crate::join::{
+    Measure, MeasureGroup, Reach, WindowEnds, as_key, index_or_push, instant_type, is_time, join,
+};
 use crate::stored::{Feature, Source, Windowed};
 
 /// Rows that have the features' entity and time columns under the same names.
@@ -76,20 +78,73 @@ pub fn events_of(
     plan: &SourcePlan,
     features: &[(&Feature, &Windowed)],
 ) -> Result<(LogicalPlan, Vec<MeasureGroup>)> {
-    // Stand in for the labels with a schema of the entity columns and a time.
+    let (_, scan) = without_labels(plan, features, Errors::AtOnce)?;
+    scan.finish()
+}
+
+/// Computes features of one source, entity, time column and grid at each of `ends` at which one of
+/// their windows holds an event. The result has the entity columns, the time [`VISIBLE_AT`], and the
+/// [`Feature::column`] of each feature. This fills in the `reaches` of `ends`.
+pub fn at_window_ends(
+    plan: &SourcePlan,
+    features: &[(&Feature, &Windowed)],
+    mut ends: WindowEnds,
+) -> Result<LogicalPlan> {
+    let (labels, scan) = without_labels(plan, features, Errors::InWindows)?;
+    let (events, mut groups) = scan.finish()?;
+
+    // The first group makes the labels, so it needs the filters of all groups.
+    let mut carried = groups[0].carried.clone();
+    let mut longest = BTreeMap::new();
+    for group in &groups {
+        for measure in &group.measures {
+            let mut carry = |column: usize| index_or_push(&mut carried, group.carried[column]);
+            let filter = measure.filter.map(&mut carry);
+            let error = measure.filter.and(measure.error).map(&mut carry);
+            let duration: &mut Micros = longest.entry((filter, error)).or_default();
+            *duration = measure.window.duration.unwrap_or(0).max(*duration);
+        }
+    }
+    let reaches = longest
+        .into_iter()
+        .map(|((filter, error), duration)| Reach {
+            duration,
+            filter,
+            error,
+        });
+    ends.reaches = reaches.collect();
+    groups[0].carried = carried;
+    groups[0].window_ends = Some(ends);
+    let labels = LogicalPlan::EmptyRelation(EmptyRelation {
+        produce_one_row: false,
+        schema: Arc::new(labels.try_into()?),
+    });
+    Ok(join(labels, events, groups)?)
+}
+
+/// The name of the time column of labels that no input gives.
+pub const VISIBLE_AT: &str = "#time";
+
+/// Scans the events for `features`. A schema of the entity columns and a time stands in for the labels.
+fn without_labels<'a>(
+    plan: &'a SourcePlan,
+    features: &[(&Feature, &Windowed)],
+    errors: Errors,
+) -> Result<(Schema, EventScan<'a>)> {
     let source = &features[0].1.source;
-    let time = Field::new("#time", instant_type(), true);
+    let time = Field::new(VISIBLE_AT, instant_type(), true);
     let keys = source
         .entity
         .iter()
         .zip(plan.entity(source)?)
         .map(|(path, key)| Field::new(path.base(), key.data_type, true));
     let labels = Schema::new(keys.chain([time]).collect::<Vec<_>>());
-    let mut scan = EventScan::new(plan, features, Errors::AtOnce)?;
+    let mut scan = EventScan::new(plan, features, errors)?;
     for (index, (feature, windowed)) in features.iter().enumerate() {
-        scan.add(index, feature, windowed, &labels, Some("#time"))?;
+        scan.add(index, feature, windowed, &labels, Some(VISIBLE_AT))
+            .map_err(|error| error.within(format_args!("feature {}", feature.name)))?;
     }
-    scan.finish()
+    Ok((labels, scan))
 }
 
 /// When an event is an error if a feature's input or filter cannot be computed for it.

@@ -10,7 +10,8 @@ use tarn_udtf::Signature;
 
 use super::{compute, online, training_set};
 use crate::host::Host;
-use crate::plan::{Needs, find_all, instant_type, parse_pattern};
+use crate::join::instant_type;
+use crate::plan::{Needs, find_all, parse_pattern};
 use crate::stored::Feature;
 
 /// The signatures of `training_set`, `compute_features` and `online_features`.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{FieldRef, Fields};
 use datafusion::arrow::ipc::reader::StreamReader;
-use tarn_common::rows::{decode_rows, encode_rows};
+use tarn_common::rows::{EncodedRows, decode_rows, encode_rows};
 use tarn_common::{Error, ErrorKind, Name, Result};
 use tarn_online::{OnlineStore, Snapshot};
 use tarn_windows::Micros;
@@ -175,7 +175,6 @@ impl SetReader {
 
     /// The chosen [`Self::values`] for each row of `keys`, which have the types of [`Self::keys`].
     pub fn read(&self, keys: &[ArrayRef], chosen: &[usize], now: Micros) -> Result<Vec<ArrayRef>> {
-        let keys = encode_rows(keys)?;
         match &self.location {
             SetLocation::Stored(StoredSet {
                 store,
@@ -184,10 +183,8 @@ impl SetReader {
                 nothing,
                 ..
             }) => {
-                let found = snapshot.read(
-                    &**store,
-                    &keys.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-                );
+                let keys = EncodedRows::of(keys)?;
+                let found = snapshot.read(&**store, &Vec::from_iter(keys.iter()));
                 let found = found.map_err(|error| StoredSet::failed(materialization, error))?;
                 decode_rows(
                     found
@@ -197,7 +194,9 @@ impl SetReader {
                     chosen,
                 )
             }
-            SetLocation::Streaming(values) => values.read(&self.fields, &keys, chosen, now),
+            SetLocation::Streaming(values) => {
+                values.read(&self.fields, &encode_rows(keys)?, chosen, now)
+            }
         }
     }
 }
