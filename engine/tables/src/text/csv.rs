@@ -9,33 +9,10 @@ use tarn_common::{Error, Result};
 use super::cells::{looks_like_value, trimmed};
 use super::chunk::Chunk;
 use super::dialect::Dialect;
+use super::search::{Positions, length_before};
 
 fn ends_cell(byte: u8, delimiter: u8) -> bool {
     byte == delimiter || byte == b'\n' || byte == b'\r'
-}
-
-/// The length of the unquoted cell at the start of `bytes`. It looks at eight bytes at a time,
-/// since cells are too short for a call of `memchr` to pay.
-#[inline]
-fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, &word) in words.iter().enumerate() {
-        // Sets the top bit of the first byte that equals `wanted`, and of none before it.
-        let find = |wanted: u8| {
-            let differences = u64::from_le_bytes(word) ^ (ONES * u64::from(wanted));
-            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
-        };
-        let found = find(delimiter) | find(b'\n') | find(b'\r');
-        if found != 0 {
-            return 8 * index + found.trailing_zeros() as usize / 8;
-        }
-    }
-    8 * words.len()
-        + rest
-            .iter()
-            .position(|&byte| ends_cell(byte, delimiter))
-            .unwrap_or(rest.len())
 }
 
 /// Where the quoted text that starts at `from` ends, and whether it holds a doubled quote.
@@ -123,7 +100,7 @@ pub fn record<'a>(
                 inner.into()
             });
         } else {
-            let end = start + cell_length(&bytes[start..], delimiter);
+            let end = start + length_before(&bytes[start..], [delimiter, b'\n', b'\r']);
             cells.push(
                 if dialect.padded {
                     text[start..end].trim_end_matches(' ')
@@ -139,6 +116,28 @@ pub fn record<'a>(
             Some(b'\r') if bytes.get(offset + 1) == Some(&b'\n') => return Ok(offset + 2),
             Some(_) => return Ok(offset + 1),
             None => return Ok(offset),
+        }
+    }
+}
+
+/// Does what [`record`] does, for text that has neither quotes nor padding. `ends` are the positions
+/// of its delimiters and line breaks from `offset` on.
+#[inline(always)]
+fn plain_record<'a>(
+    text: &'a str,
+    mut offset: usize,
+    ends: &mut Positions,
+    cells: &mut Vec<Cow<'a, str>>,
+) -> usize {
+    loop {
+        let end = ends.next().unwrap_or(text.len());
+        cells.push(text[offset..end].into());
+        offset = end + 1;
+        match text.as_bytes()[end..] {
+            [b'\r', b'\n', ..] => return ends.next().unwrap_or(offset) + 1,
+            [b'\r' | b'\n', ..] => return offset,
+            [] => return end,
+            _ => {}
         }
     }
 }
@@ -162,10 +161,17 @@ impl<'a> Records<'a> {
         let mut next = 0;
         let mut cells = Vec::with_capacity(chunk.text.len() / 6);
         let mut offsets = Vec::new();
+        let bytes = chunk.text.as_bytes();
+        let is_plain = !dialect.padded && memchr(dialect.quote, bytes).is_none();
+        let mut ends = Positions::new(bytes, [dialect.delimiter, b'\n', b'\r']);
         while next < chunk.text.len() {
             let offset = next;
             let first = cells.len();
-            next = record(chunk, offset, dialect, &mut cells)?;
+            next = if is_plain {
+                plain_record(&chunk.text, offset, &mut ends, &mut cells)
+            } else {
+                record(chunk, offset, dialect, &mut cells)?
+            };
             let row = &cells[first..];
             // Files that were joined end to end repeat their header.
             let is_header = || {
@@ -189,7 +195,9 @@ impl<'a> Records<'a> {
             {
                 return Err(ragged(chunk, offset, row.len(), width));
             }
-            cells.resize(first + width, Cow::Borrowed(""));
+            if row.len() != width {
+                cells.resize(first + width, Cow::Borrowed(""));
+            }
             offsets.push(offset);
         }
 

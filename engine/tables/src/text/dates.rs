@@ -68,32 +68,29 @@ impl Stamp {
         Scanner(rest.as_bytes()).time([Some(date.to_epoch_days()); 3])
     }
 
-    /// The commonest form, `2024-01-31 23:59:59`, without the scanner.
-    fn plain(cell: &[u8]) -> Option<Self> {
-        let [
-            _,
-            _,
-            _,
-            _,
-            b'-',
-            _,
-            _,
-            b'-',
-            _,
-            _,
-            b' ' | b'T',
-            _,
-            _,
-            b':',
-            _,
-            _,
-            b':',
-            _,
-            _,
-        ] = cell
-        else {
+    /// The commonest form without the scanner: `2024-01-31 23:59:59`, and perhaps microseconds and UTC.
+    #[inline]
+    pub fn plain(cell: &[u8]) -> Option<Self> {
+        let (cell, rest) = cell.split_first_chunk::<19>()?;
+        if [cell[4], cell[7], cell[13], cell[16]] != *b"--::" || !matches!(cell[10], b' ' | b'T') {
             return None;
+        }
+        let (micros, zone) = match rest {
+            [b'.', rest @ ..] => {
+                let mut micros = 0;
+                let mut length = 0;
+                while let (Some(digit @ b'0'..=b'9'), ..9) = (rest.get(length), length) {
+                    micros += [100_000, 10_000, 1000, 100, 10, 1, 0, 0, 0][length]
+                        * i64::from(digit - b'0');
+                    length += 1;
+                }
+                (length > 0).then_some((micros, &rest[length..]))?
+            }
+            _ => (0, rest),
         };
+        if !matches!(zone, b"" | b"Z" | b"+00" | b"+0000" | b"+00:00") {
+            return None;
+        }
         let pair = |at: usize, limit: u32| {
             let [tens, units] = [at, at + 1].map(|at| u32::from(cell[at].wrapping_sub(b'0')));
             (units < 10 && tens * 10 + units < limit).then_some(tens * 10 + units)
@@ -106,8 +103,8 @@ impl Stamp {
         let seconds = (pair(11, 24)? * 60 + pair(14, 60)?) * 60 + pair(17, 60)?;
         Some(Self {
             days: [Some(day); 3],
-            time: Some(i64::from(seconds) * 1_000_000),
-            has_zone: false,
+            time: Some(i64::from(seconds) * 1_000_000 + micros),
+            has_zone: !zone.is_empty(),
         })
     }
 
@@ -127,6 +124,7 @@ impl Stamp {
 type Digits = (u32, usize);
 
 /// The day since 1970, if the date exists. A two-digit year is taken to be from 1969 to 2068.
+#[inline]
 fn day(year: Digits, month: Digits, day: Digits) -> Option<i32> {
     let year = match year {
         (year, 4) => year,
@@ -295,6 +293,30 @@ impl Scanner<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_plain_form_is_read_as_the_scanner_reads_it() {
+        for start in [
+            "2024-02-29 23:59:59",
+            "0001-01-01T00:00:00",
+            "2023-02-29 10:00:00",
+        ] {
+            for fraction in ["", ".", ".5", ".123456", ".123456789", ".1234567891"] {
+                for zone in ["", "Z", "+00", "+0000", "+00:00"] {
+                    let cell = format!("{start}{fraction}{zone}");
+                    let mut scanner = Scanner(cell.as_bytes());
+                    let scanned = scanner.date().and_then(|days| scanner.time(days));
+                    let parts =
+                        |stamp: Stamp| Some((stamp.micros(DateOrder::Ymd)?, stamp.has_zone));
+                    assert_eq!(
+                        Stamp::plain(cell.as_bytes()).and_then(parts),
+                        scanned.and_then(parts),
+                        "{cell}"
+                    );
+                }
+            }
+        }
+    }
 
     #[test]
     fn a_two_digit_year_is_from_1969_to_2068() {

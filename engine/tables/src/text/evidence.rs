@@ -28,6 +28,9 @@ pub struct CellSource<'a> {
     pub options: &'a TextOptions,
 }
 
+/// Finds the line of a cell, which takes a pass over its chunk.
+pub type Line<'a> = &'a dyn Fn() -> usize;
+
 /// What the files as a whole suggest, for a column whose values fit more than one reading.
 pub struct Habits {
     /// The table function that reads the files, which an error suggests calling with an option.
@@ -89,12 +92,19 @@ pub struct Evidence {
 
 impl Evidence {
     /// Takes in a CSV cell. `line` is asked only for one that a message may quote.
-    pub fn see(&mut self, cell: &str, source: CellSource, line: impl FnOnce() -> usize) {
+    #[inline]
+    pub fn see(&mut self, cell: &str, source: CellSource, line: Line) {
+        if self.sampled < SAMPLE || !self.is_text() && !self.is_nothing_new(cell, source.options) {
+            self.examine(cell, source, line);
+        }
+    }
+
+    fn examine(&mut self, cell: &str, source: CellSource, line: Line) {
         if self.sampled < SAMPLE && !is_missing(trimmed(cell)) {
             self.sampled += 1;
             self.sampled_typed += usize::from(looks_like_value(cell));
         }
-        if self.is_text() || self.is_nothing_new(cell) {
+        if self.is_text() {
             return;
         }
         let cell = trimmed(cell);
@@ -125,17 +135,21 @@ impl Evidence {
         })
     }
 
-    /// Whether `cell` is a short, plain number of a sort that the column has shown. Most cells are.
+    /// Whether `cell` is a plain time, or a short number, of a sort that the column has shown. Most
+    /// cells are.
     #[inline]
-    fn is_nothing_new(&self, cell: &str) -> bool {
+    fn is_nothing_new(&self, cell: &str, options: &TextOptions) -> bool {
         let bytes = cell.as_bytes();
-        if !self.not_boolean
-            || !self.not_address
-            || self.not_date != [true; 3]
-            || !(1..=15).contains(&bytes.len())
-        {
+        if !self.not_boolean || !self.not_address {
             return false;
         }
+        if self.time && self.not_number == [true; 2] && options.date_format.is_none() {
+            return Stamp::plain(bytes).is_some_and(|stamp| self.zone || !stamp.has_zone);
+        }
+        if self.not_date != [true; 3] || !(1..=15).contains(&bytes.len()) {
+            return false;
+        }
+        let bytes = bytes.strip_prefix(b"-").unwrap_or(bytes);
         let digits = bytes
             .iter()
             .take_while(|byte| byte.is_ascii_digit())
@@ -151,8 +165,12 @@ impl Evidence {
     }
 
     /// Takes in a JSON string, which may be a date but is never a number.
-    pub fn see_quoted(&mut self, text: &str, source: CellSource, line: usize) {
-        if !is_missing(text.trim()) {
+    #[inline]
+    pub fn see_quoted(&mut self, text: &str, source: CellSource, line: Line) {
+        if self.sampled >= SAMPLE && self.first_text.is_some() {
+            return;
+        }
+        if !is_missing(trimmed(text)) {
             self.see_json(text, source, line, |evidence| {
                 (evidence.not_boolean, evidence.not_number) = (true, [true; 2]);
             });
@@ -160,7 +178,8 @@ impl Evidence {
     }
 
     /// Takes in a JSON number or boolean.
-    pub fn see_bare(&mut self, word: &str, source: CellSource, line: usize) {
+    #[inline]
+    pub fn see_bare(&mut self, word: &str, source: CellSource, line: Line) {
         self.see_json(word, source, line, |evidence| {
             (evidence.not_number[1], evidence.not_date) = (true, [true; 3]);
         });
@@ -169,12 +188,19 @@ impl Evidence {
     }
 
     /// Takes in a JSON value, after `rule_out` has dropped the readings that its form excludes.
-    fn see_json(&mut self, cell: &str, source: CellSource, line: usize, rule_out: fn(&mut Self)) {
+    #[inline]
+    fn see_json(
+        &mut self,
+        cell: &str,
+        source: CellSource,
+        line: Line,
+        rule_out: impl Fn(&mut Self),
+    ) {
         rule_out(self);
         if self.is_text() && self.first_text.is_none() {
-            self.first_text = Some(Doubt::new(cell, source, line));
+            self.first_text = Some(Doubt::new(cell, source, line()));
         }
-        self.see(cell, source, || line);
+        self.see(cell, source, line);
     }
 
     /// Returns whether the readings that are left disagree on `cell`.

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 
 use hifijson::str::LexAlloc;
 use hifijson::token::Lex;
-use hifijson::{Expect, Read, SliceLexer, Write};
+use hifijson::{Expect, SliceLexer, Write};
 use tarn_common::{Error, Result};
 
-use super::chunk::{Chunk, count_lines};
+use super::chunk::Chunk;
 
 const MAX_DEPTH: usize = 64;
 
@@ -22,8 +22,10 @@ pub enum JsonValue<'a> {
     Bare(&'a str),
     Text(Cow<'a, str>),
     Array(Vec<JsonValue<'a>>),
-    Object(Vec<(Cow<'a, str>, JsonValue<'a>)>),
+    Object(Members<'a>),
 }
+
+pub type Members<'a> = Vec<(Cow<'a, str>, JsonValue<'a>)>;
 
 /// Where the string whose content starts at `from` has its closing quote.
 fn closing_quote(bytes: &[u8], mut from: usize) -> Option<usize> {
@@ -39,6 +41,17 @@ fn closing_quote(bytes: &[u8], mut from: usize) -> Option<usize> {
 /// The length of the whole records at the start of `bytes`. Counts the arrays that open and close
 /// around them.
 pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
+    // In JSON Lines, a record ends wherever the next line opens another: no string holds a line
+    // break, and inside a value there would be a comma.
+    if *open_arrays == 0
+        && bytes.trim_ascii_start().starts_with(b"{")
+        && memchr::memmem::find(bytes, b"\n[").is_none()
+        && let Some(line_end) = memchr::memmem::rfind(bytes, b"\n{")
+        && bytes[..line_end].trim_ascii_end().ends_with(b"}")
+    {
+        return line_end + 1;
+    }
+
     let mut at = 0;
     let mut depth = 0_usize;
     let mut end = 0;
@@ -59,36 +72,21 @@ pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
     end
 }
 
-/// The objects of a chunk, each with its line.
-pub fn records(chunk: &Chunk) -> Result<Vec<(usize, JsonValue<'_>)>> {
+/// The members of the record at `offset`, and its end.
+pub fn record(chunk: &Chunk, offset: usize) -> Result<(Members<'_>, usize)> {
     let bytes = chunk.text.as_bytes();
-    let mut lexer = SliceLexer::new(bytes);
-    let offset = |lexer: &SliceLexer| bytes.len() - lexer.as_slice().len();
-    let mut records = Vec::new();
-    let mut line = chunk.first_line;
-    let mut counted = 0;
-    while let Some(next) = lexer.ws_peek() {
-        match next {
-            // A chunk may start or end anywhere in the array around the records.
-            b'[' | b',' | b']' => drop(lexer.take_next()),
-            // Files that were joined end to end repeat their byte order mark.
-            _ if lexer.strip_prefix("\u{feff}".as_bytes()) => {}
-            _ => {
-                line += count_lines(&bytes[counted..offset(&lexer)]);
-                counted = offset(&lexer);
-                let record = if next == b'{' {
-                    value(next, &mut lexer, 0)
-                } else {
-                    Err(Fault::Expected("a JSON object"))
-                };
-                records.push((
-                    line,
-                    record.map_err(|fault| fault.at(chunk, offset(&lexer)))?,
-                ));
-            }
-        }
-    }
-    Ok(records)
+    let mut lexer = SliceLexer::new(&bytes[offset..]);
+    let record = match bytes[offset] {
+        b'{' => object(&mut lexer, 0),
+        _ => Err(Fault::Expected("a JSON object")),
+    };
+    let end = bytes.len() - lexer.as_slice().len();
+    Ok((record.map_err(|fault| fault.at(chunk, end))?, end))
+}
+
+/// The value of a record's member, unless it has a mistake.
+pub fn value_at<'a>(lexer: &mut SliceLexer<'a>) -> Option<JsonValue<'a>> {
+    value(lexer.ws_peek()?, lexer, 1).ok()
 }
 
 /// The value that starts with the byte `next`.
@@ -106,22 +104,24 @@ fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonV
             read.map_err(|fault| fault.or_expected("a comma or ]"))?;
             Ok(JsonValue::Array(items))
         }
-        b'{' => {
-            let mut members = Vec::new();
-            let read = open(lexer, "text in double quotes")?.seq(b'}', peek, |next, lexer| {
-                let key = string(next, lexer)?;
-                lexer
-                    .expect(Lex::ws_peek, b':')
-                    .ok_or(Fault::Expected("a colon"))?;
-                let next = lexer.ws_peek().ok_or(Fault::Expected("a JSON value"))?;
-                members.push((key, value(next, lexer, depth + 1)?));
-                Ok(())
-            });
-            read.map_err(|fault: Fault| fault.or_expected("a comma or }"))?;
-            Ok(JsonValue::Object(members))
-        }
+        b'{' => object(lexer, depth).map(JsonValue::Object),
         _ => bare_word(lexer),
     }
+}
+
+fn object<'a>(lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Members<'a>, Fault> {
+    let mut members = Vec::new();
+    let read = open(lexer, "text in double quotes")?.seq(b'}', peek, |next, lexer| {
+        let key = string(next, lexer)?;
+        lexer
+            .expect(Lex::ws_peek, b':')
+            .ok_or(Fault::Expected("a colon"))?;
+        let next = lexer.ws_peek().ok_or(Fault::Expected("a JSON value"))?;
+        members.push((key, value(next, lexer, depth + 1)?));
+        Ok(())
+    });
+    read.map_err(|fault: Fault| fault.or_expected("a comma or }"))?;
+    Ok(members)
 }
 
 /// Steps over an opening bracket. A comma may follow the last item, but cannot stand for the first.
@@ -239,66 +239,5 @@ impl Fault {
             Self::TooDeep => format!("the JSON nests past the limit of {MAX_DEPTH} levels"),
         };
         chunk.error(offset, message)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &str) -> Result<String, String> {
-        let chunk = Chunk {
-            text: text.into(),
-            first_line: 1,
-            is_last: true,
-        };
-        records(&chunk)
-            .map(|records| format!("{records:?}"))
-            .map_err(|error| error.message().into())
-    }
-
-    #[test]
-    fn numbers_keep_their_digits() {
-        let read = read(r#"{"a": [1.10, 12345678901234567890123, NaN, -Infinity]}"#).unwrap();
-        for number in ["1.10", "12345678901234567890123", "NaN", "-Infinity"] {
-            assert!(read.contains(&format!("Bare({number:?})")), "{read}");
-        }
-    }
-
-    #[test]
-    fn an_empty_string_and_a_raw_tab_are_read() {
-        assert_eq!(read("{\"\": \"a\tb\"}"), read(r#"{"": "a\tb"}"#));
-        assert!(read(r#"{"": ""}"#).is_ok());
-    }
-
-    #[test]
-    fn a_comma_after_the_last_item_changes_nothing() {
-        assert_eq!(
-            read(r#"[{"a": [1, ], "b": "\u00e9",},]"#),
-            read(r#"{"a": [1], "b": "é"}"#)
-        );
-        for stray in [r#"{"a": [1,,]}"#, r#"{"a": [,]}"#, "{,}"] {
-            assert!(read(stray).is_err(), "{stray}");
-        }
-    }
-
-    #[test]
-    fn an_error_names_its_line_and_what_is_there() {
-        assert_eq!(
-            read("{}\n{\"a\" 1}").unwrap_err(),
-            "line 2: expected a colon, found `1}`"
-        );
-        assert_eq!(
-            read("{\"a\": 1 2}").unwrap_err(),
-            "line 1: expected a comma or }, found `2}`"
-        );
-        assert_eq!(
-            read("{\"a\": oops}").unwrap_err(),
-            "line 1: expected a JSON value, found `oops}`"
-        );
-        assert_eq!(
-            read("{\"a\": \"x}\n").unwrap_err(),
-            "line 1: a quote is never closed"
-        );
     }
 }

@@ -13,9 +13,11 @@ mod detect;
 mod dialect;
 mod evidence;
 mod json;
+mod json_columns;
 mod numbers;
 mod options;
 mod reading;
+mod search;
 mod shape;
 
 use std::sync::Arc;
@@ -24,7 +26,8 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result as DfResult;
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result as DfResult, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -42,6 +45,7 @@ pub(crate) use self::csv::is_blank;
 use self::detect::{check_header, detect_dialect};
 use self::dialect::Dialect;
 use self::evidence::CellSource;
+use self::json_columns::JsonColumns;
 pub use self::options::TextOptions;
 use self::shape::{SeenColumns, TextColumn};
 use crate::Format;
@@ -98,20 +102,24 @@ impl TextFile {
             .map_err(move |error| self.name_file_in(error))
     }
 
-    /// The first pass: gathers evidence on the types of a chunk's columns.
-    fn examine(&self, chunk: &Chunk) -> Result<SeenColumns> {
+    /// The first pass: counts a chunk's rows, and gathers evidence on the types of its columns.
+    fn examine(&self, chunk: &Chunk) -> Result<(usize, SeenColumns)> {
         let source = CellSource {
             file: &self.file.path,
             options: &self.options,
         };
-        match &self.dialect {
-            Some(dialect) => Ok(SeenColumns::of_csv(
-                &csv::Records::of(chunk, dialect)?,
-                dialect,
-                source,
-            )),
-            None => SeenColumns::of_json(&json::records(chunk)?, source),
+        if let Some(dialect) = &self.dialect {
+            let records = csv::Records::of(chunk, dialect)?;
+            return Ok((
+                records.len(),
+                SeenColumns::of_csv(&records, dialect, source),
+            ));
         }
+        let records = JsonColumns::of(chunk, &|_| true)?;
+        Ok((
+            records.offsets.len(),
+            SeenColumns::of_json(&records, source)?,
+        ))
     }
 
     /// The second pass: returns a chunk's number of rows, and an array for each of `columns`.
@@ -123,10 +131,10 @@ impl TextFile {
                 .map(|column| column.of_csv(&records, dialect, &self.options));
             return Ok((records.len(), arrays.collect::<Result<_>>()?));
         }
-        let records = json::records(chunk)?;
-        let records: Vec<_> = records.iter().map(|(_, record)| Some(record)).collect();
+        let is_wanted = |name: &str| columns.iter().any(|column| same_name(&column.name, name));
+        let records = JsonColumns::of(chunk, &is_wanted)?;
         Ok((
-            records.len(),
+            records.offsets.len(),
             columns
                 .iter()
                 .map(|column| column.of_json(&records, &self.options))
@@ -142,6 +150,8 @@ pub struct TextTable {
     columns: Arc<Vec<TextColumn>>,
     /// The columns, and then those of the partition folders.
     schema: SchemaRef,
+    /// How many rows the first pass saw.
+    rows: usize,
 }
 
 impl TextTable {
@@ -154,6 +164,7 @@ impl TextTable {
     ) -> Result<Self> {
         // Gather evidence from every value of every file. An empty CSV file is left out.
         let mut files = Vec::new();
+        let mut rows = 0;
         let mut found = SeenColumns::default();
         for file in std::mem::take(&mut listing.files) {
             let mut file = TextFile {
@@ -175,7 +186,8 @@ impl TextTable {
             let file = Arc::new(file);
             let mut parts =
                 std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
-            while let Some(part) = parts.try_next().await? {
+            while let Some((count, part)) = parts.try_next().await? {
+                rows += count;
                 found
                     .merge(part)
                     .map_err(|error| file.name_file_in(error))?;
@@ -232,6 +244,7 @@ impl TextTable {
             files,
             columns: Arc::new(columns),
             schema: Arc::new(Schema::new(fields)),
+            rows,
         })
     }
 }
@@ -244,6 +257,10 @@ impl TableProvider for TextTable {
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(self.rows)))
     }
 
     async fn scan(

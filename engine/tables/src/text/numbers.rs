@@ -23,12 +23,36 @@ impl Number {
 ///
 /// Returns `None` if a number would lose part of the text: leading zeros, the `+` of a phone
 /// number, or digits past its precision.
+#[inline]
 pub fn number(cell: &str, point: u8) -> Option<Number> {
-    if let [b'1'..=b'9', ..] = cell.as_bytes()
-        && let Ok(integer) = cell.parse()
-    {
-        return Some(Number::Integer(integer));
+    short_number(cell.as_bytes(), point).or_else(|| any_number(cell, point))
+}
+
+/// Reads up to 15 characters that are digits and a point. Such digits and their power of ten are
+/// both exact as floats, so the one division rounds correctly.
+#[inline]
+fn short_number(cell: &[u8], point: u8) -> Option<Number> {
+    const POWERS: [f64; 15] = [
+        1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14,
+    ];
+    if cell.len() > 15 || !matches!(cell, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) {
+        return None;
     }
+    let mut digits = 0;
+    let mut places = None;
+    for (index, &byte) in cell.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if point == b'.' && places.is_none() => places = Some(cell.len() - index - 1),
+            _ => return None,
+        }
+    }
+    Some(places.map_or(Number::Integer(digits), |places| {
+        Number::Float(digits as f64 / POWERS[places])
+    }))
+}
+
+fn any_number(cell: &str, point: u8) -> Option<Number> {
     // Accountants' negatives. Without a fraction, `(212)` or `5-` is more likely a code.
     if let Some(amount) = cell
         .strip_suffix('-')
@@ -140,6 +164,23 @@ mod tests {
     fn the_decimal_separator_decides_what_a_comma_means() {
         assert_eq!(number("1,250", b'.'), Some(Number::Integer(1250)));
         assert_eq!(number("1,250", b','), Some(Number::Float(1.25)));
+    }
+
+    #[test]
+    fn a_short_number_is_read_as_any_other_is() {
+        for seed in 0..20_000_u64 {
+            let digits = (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (seed % 50 + 14)).to_string();
+            let (whole, fraction) = digits.split_at(seed as usize % (digits.len() + 1));
+            for cell in [
+                digits.clone(),
+                format!("{whole}.{fraction}"),
+                format!("0.{digits}"),
+            ] {
+                for point in POINTS {
+                    assert_eq!(number(&cell, point), any_number(&cell, point), "{cell}");
+                }
+            }
+        }
     }
 
     #[test]

@@ -9,14 +9,12 @@ use tarn_common::{Error, Result, same_name, text_columns};
 
 use super::csv::Records;
 use super::dialect::Dialect;
-use super::evidence::{CellSource, Evidence, Habits};
+use super::evidence::{CellSource, Evidence, Habits, Line};
 use super::json::JsonValue;
+use super::json_columns::{JsonColumns, MAX_KEYS, repeated_key, too_many_keys};
 use super::options::TextOptions;
 use super::reading::Reading;
 use crate::Format;
-
-/// The most distinct keys of JSON objects at one path in the records.
-const MAX_KEYS: usize = 10_000;
 
 /// The values that have been seen in one column, struct field or array.
 #[derive(Debug, Default)]
@@ -39,13 +37,7 @@ fn mixed(name: &str) -> Error {
 }
 
 impl SeenValues {
-    fn see(
-        &mut self,
-        name: &str,
-        value: &JsonValue,
-        source: CellSource,
-        line: usize,
-    ) -> Result<()> {
+    fn see(&mut self, name: &str, value: &JsonValue, source: CellSource, line: Line) -> Result<()> {
         if matches!(self, Self::Nothing) {
             *self = match value {
                 JsonValue::Null => Self::Nothing,
@@ -130,21 +122,34 @@ impl SeenColumns {
                 .column(index)
                 .zip(&records.offsets)
                 .for_each(|(cell, &offset)| {
-                    evidence.see(cell, source, || records.chunk.line_at(offset))
+                    evidence.see(cell, source, &|| records.chunk.line_at(offset))
                 });
             (name.clone(), SeenValues::Scalars(evidence))
         });
         Self(columns.collect())
     }
 
-    pub fn of_json(records: &[(usize, JsonValue)], source: CellSource) -> Result<Self> {
-        let mut columns = Self::default();
-        records.iter().try_for_each(|(line, record)| {
-            columns
-                .see(record, source, *line)
-                .map_err(|error| error.within(format_args!("line {line}")))
-        })?;
-        Ok(columns)
+    pub fn of_json(records: &JsonColumns, source: CellSource) -> Result<Self> {
+        let columns = records.columns.iter().map(|column| {
+            let mut seen = SeenValues::Nothing;
+            for (record, value) in &column.values {
+                let line = || records.chunk.line_at(records.offsets[*record as usize]);
+                match (&mut seen, value) {
+                    // These are most values, and cannot fail.
+                    (SeenValues::Scalars(evidence), JsonValue::Bare(word)) => {
+                        evidence.see_bare(word, source, &line)
+                    }
+                    (SeenValues::Scalars(evidence), JsonValue::Text(text)) => {
+                        evidence.see_quoted(text, source, &line)
+                    }
+                    _ => seen
+                        .see(&column.name, value, source, &line)
+                        .map_err(|error| error.within(format_args!("line {}", line())))?,
+                }
+            }
+            Ok((column.name.clone(), seen))
+        });
+        columns.collect::<Result<_>>().map(Self)
     }
 
     /// The index of `name`, which is added if it is new. The index `likely` is tried first.
@@ -158,15 +163,13 @@ impl SeenColumns {
             return Ok(index);
         }
         if self.0.len() == MAX_KEYS {
-            return Err(Error::new(format!(
-                "there are more columns than the limit of {MAX_KEYS}"
-            )));
+            return Err(too_many_keys());
         }
         self.0.push((name.into(), SeenValues::Nothing));
         Ok(self.0.len() - 1)
     }
 
-    fn see(&mut self, object: &JsonValue, source: CellSource, line: usize) -> Result<()> {
+    fn see(&mut self, object: &JsonValue, source: CellSource, line: Line) -> Result<()> {
         let JsonValue::Object(members) = object else {
             return Ok(());
         };
@@ -178,10 +181,7 @@ impl SeenColumns {
         }
         indices.sort_unstable();
         match indices.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(Error::new(format!(
-                "an object has the key `{}` twice",
-                self.0[pair[0]].0
-            ))),
+            Some(pair) => Err(repeated_key(&self.0[pair[0]].0)),
             None => Ok(()),
         }
     }
@@ -324,7 +324,12 @@ impl TextColumn {
         }
     }
 
-    pub fn of_json(
+    pub fn of_json(&self, records: &JsonColumns, options: &TextOptions) -> Result<ArrayRef> {
+        self.shape.of_json(&records.values(&self.name), options)
+    }
+
+    /// This field of each of `objects`.
+    fn of_objects(
         &self,
         objects: &[Option<&JsonValue>],
         options: &TextOptions,
@@ -393,7 +398,7 @@ impl Shape {
             Self::Struct(columns) => {
                 let arrays = columns
                     .iter()
-                    .map(|column| column.of_json(values, options))
+                    .map(|column| column.of_objects(values, options))
                     .collect::<Result<_>>()?;
                 Ok(Arc::new(StructArray::try_new(
                     columns.iter().map(TextColumn::field).collect(),
