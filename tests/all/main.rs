@@ -8,6 +8,7 @@
 )]
 
 mod access;
+mod caches;
 mod cluster;
 mod delta_rs;
 mod dropped;
@@ -19,6 +20,7 @@ mod logs;
 mod manual;
 mod memory_host;
 mod parser;
+mod plans;
 mod refresh;
 mod serving;
 mod triggers;
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         golden("golden"),
         manual::trials(),
         access::trials(),
+        caches::trials(),
         cluster::trials(),
         delta_rs::trials(),
         dropped::trials(),
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         logs::trials(),
         memory_host::trials(),
         parser::trials(),
+        plans::trials(),
         refresh::trials(),
         serving::trials(),
         triggers::trials(),

@@ -238,6 +238,7 @@ impl EngineBuilder {
             stores: SharedStores::default(),
             followers: Box::new(FollowerTasks::default()),
             feeds: Feeds::default(),
+            deltas: Default::default(),
             functions: self.functions,
             defaults,
             clock: self.clock,

@@ -25,7 +25,7 @@ use super::statement_log::StatementLog;
 use crate::resolve::{Need, Resolver};
 use crate::statement::{self, Claim, NameSlot};
 use crate::warehouse::{
-    Connection, Context, Storage, TEMPORARY, TableDefinition, conflict, to_json, writable_delta,
+    Connection, Context, Storage, TEMPORARY, TableDefinition, appendable_delta, conflict, to_json,
 };
 
 /// Rows to append or upload, in one of the supported formats.
@@ -200,7 +200,7 @@ async fn upload(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
 async fn append(context: &Context, name: Name, rows: Arc<Rows>) -> Result<u64> {
     let names = Resolver::of_caller(context)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let delta = writable_delta(context, &object).await?;
+    let delta = appendable_delta(context, &object).await?;
     let declared = delta.declared()?;
     let columns = delta.schema()?;
     let memory = MemoryConsumer::new("append").register(&context.state.runtime_env().memory_pool);

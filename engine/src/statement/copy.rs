@@ -70,6 +70,12 @@ async fn copy(names: &Resolver<'_>, mut statement: CopyToStatement) -> Result<Ou
             return Err(Error::new("COPY does not write Delta tables")
                 .with_help(["write CREATE TABLE ... AS"]));
         }
+        Some(Format::Arrow) if extension == "arrows" => {
+            return Err(
+                Error::new("COPY writes an Arrow file, and .arrows names a stream")
+                    .with_help(["end the name in .arrow"]),
+            );
+        }
         Some(format) => format.as_str(),
         None => {
             return Err(Error::new(format!(

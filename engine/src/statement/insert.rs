@@ -14,7 +14,9 @@ use tarn_common::threads::locked;
 use tarn_common::wording::counted;
 use tarn_common::{Error, Name, Outcome, Result, column_index, distinct_names};
 use tarn_dialect::planner::{analyzed, plan_expr};
-use tarn_dialect::syntax::{HelpTopic, Parser, WrittenNumbers, keep_selected_digits};
+use tarn_dialect::syntax::{
+    HelpTopic, Parser, WrittenNumbers, each_relation, keep_selected_digits,
+};
 use tarn_tables::delta::{table_behind, write_rows};
 use tarn_tables::{ColumnSpec, Delta, Write};
 
@@ -23,7 +25,7 @@ use super::stock::StockStatement;
 use super::values::{check_width, default_of, listed_rows, restore_digits};
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{full_name, writable_delta};
+use crate::warehouse::{appendable_delta, full_name, writable_delta};
 
 pub struct InsertRows(StockStatement);
 
@@ -65,7 +67,8 @@ async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
         && insert.on.is_none()
         && insert.returning.is_none()
         && insert.partitioned.is_none();
-    let (TableObject::TableName(name), Some(query), true) = (&insert.table, insert.source, plain)
+    let (TableObject::TableName(name), Some(mut query), true) =
+        (&insert.table, insert.source, plain)
     else {
         return Err(Error::new(
             "only INSERT {INTO | OVERWRITE} table [(column, ...)] query is supported",
@@ -73,9 +76,14 @@ async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     };
     let name = Name::try_from(name)?;
     let object = names.resolve(Kind::Table, &name, Need::Modify)?;
-    let delta = writable_delta(names.context, &object)
-        .await
-        .map_err(|error| error.at(name.position))?;
+    let mut reads_nothing = matches!(*query.body, SetExpr::Values(_)) && !insert.overwrite;
+    each_relation(&mut query, &mut |_, _| reads_nothing = false);
+    let delta = if reads_nothing {
+        appendable_delta(names.context, &object).await
+    } else {
+        writable_delta(names.context, &object).await
+    };
+    let delta = delta.map_err(|error| error.at(name.position))?;
     let listed = insert
         .columns
         .iter()

@@ -13,10 +13,10 @@ use datafusion::physical_plan::collect;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, Spanned, Value};
 use tarn_common::convert::{exactly_expr, into_column};
 use tarn_common::wording::counted;
-use tarn_common::{Error, Position, Result, same_name, type_name};
+use tarn_common::{Error, Position, Result, column_index, same_name, type_name};
 use tarn_dialect::columns_of;
 use tarn_dialect::planner::{plan_constant, refuse_aggregates};
-use tarn_dialect::syntax::{WrittenNumbers, keep_digits_for, parse_expr, parse_query};
+use tarn_dialect::syntax::{WrittenNumbers, each_expr, keep_digits_for, parse_expr, parse_query};
 use tarn_tables::ColumnSpec;
 
 use crate::resolve::Resolver;
@@ -88,6 +88,37 @@ pub fn with_written_digits(
         cases,
         Some(otherwise),
     )))
+}
+
+/// Fails if `condition` may compare a decimal among `columns` with a long number that has come as a
+/// `DOUBLE`. The neighbours of that number would match too.
+pub fn refuse_rounded_keys(
+    condition: &mut Expr,
+    columns: &Schema,
+    numbers: &WrittenNumbers,
+) -> Result<()> {
+    let Some(digits) = numbers.changed().find_map(|(_, written)| written.first()) else {
+        return Ok(());
+    };
+    let mut key = None;
+    each_expr(condition, &mut |part| {
+        let name = match part {
+            Expr::Identifier(name) => Some(&*name),
+            Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        };
+        let column = name.and_then(|name| column_index(columns, &name.value).ok());
+        key = key.or(column
+            .map(|index| columns.field(index))
+            .filter(|field| field.data_type().is_decimal()));
+    });
+    key.map_or(Ok(()), |key| {
+        let error = Error::new(format!(
+            "as a DOUBLE, {digits} would match its neighbours in column `{}`",
+            key.name()
+        ));
+        Err(error.with_help([format!("write CAST(... AS {})", type_name(key.data_type()))]))
+    })
 }
 
 /// Applies [`with_written_digits`] to each column of `rows`.

@@ -122,7 +122,7 @@ impl Context {
         if let Some(delta) = locked(&self.deltas).get(folder) {
             return Ok(delta.clone());
         }
-        let delta = Delta::open(folder, None).await?;
+        let delta = self.warehouse().deltas.latest(folder).await?;
         Ok(locked(&self.deltas)
             .entry(folder.clone())
             .or_insert(delta)

@@ -13,6 +13,7 @@ use tarn_common::Result;
 use tarn_feature_sql::StreamingValues;
 use tarn_online::EmbeddedStore;
 use tarn_tables::Location;
+use tarn_tables::delta::DeltaCache;
 use tarn_udtf::Functions;
 use tempfile::TempDir;
 use tokio::runtime::{Handle, Runtime};
@@ -33,6 +34,7 @@ pub struct Warehouse {
     pub stores: SharedStores,
     pub followers: Box<dyn Followers>,
     pub feeds: Feeds,
+    pub deltas: DeltaCache,
     pub functions: Functions,
     /// The state that every session starts from, and that stored definitions are planned in.
     pub defaults: SessionState,

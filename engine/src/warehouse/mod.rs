@@ -44,6 +44,6 @@ pub use self::stored_models::{Endpoint, Method, Model, ModelVersion};
 pub use self::stores::from_environment;
 pub use self::stores::{SharedStores, Store};
 pub use self::tables::{
-    open_delta, refuse_managed_folder, table_location, version_of, writable_delta,
+    appendable_delta, open_delta, refuse_managed_folder, table_location, version_of, writable_delta,
 };
 pub use self::user::User;

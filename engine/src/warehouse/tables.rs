@@ -100,17 +100,33 @@ pub async fn open_delta(context: &Context, table: &TableDefinition) -> Result<De
         Storage::Offline { version, .. } => {
             Delta::open(&table_location(context, table)?, Some(version)).await
         }
-        Storage::Managed { .. } => Ok(context
-            .delta(&table_location(context, table)?)
-            .await?
-            .declared_as(table.columns.clone())),
-        _ => context.delta(&table_location(context, table)?).await,
+        _ => {
+            let delta = context.delta(&table_location(context, table)?).await?;
+            Ok(with_catalog_columns(delta, table))
+        }
+    }
+}
+
+fn with_catalog_columns(delta: Delta, table: &TableDefinition) -> Delta {
+    match table.storage {
+        Storage::Managed { .. } => delta.declared_as(table.columns.clone()),
+        _ => delta,
     }
 }
 
 /// Opens the Delta table behind `object` for writing, with a guard against a concurrent drop or
 /// rename. It is an error if `object` is not a Delta table, or if only Tarn may write it.
 pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta> {
+    open_for_writing(context, object, false).await
+}
+
+/// Like [`writable_delta`], for a statement that only adds rows and reads no table. It is quicker, since
+/// the table's list of files may be old.
+pub async fn appendable_delta(context: &Context, object: &Object) -> Result<Delta> {
+    open_for_writing(context, object, true).await
+}
+
+async fn open_for_writing(context: &Context, object: &Object, only_appends: bool) -> Result<Delta> {
     let refuse = |why: &str| {
         Err(Error::new(format!(
             "{} is read-only: {why}",
@@ -123,9 +139,14 @@ pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta>
     let table: TableDefinition = definition(object)?;
     match &table.storage {
         storage if storage.is_users_delta() => {
-            let delta = open_delta(context, &table)
-                .await
-                .map_err(|error| error.within(kind_and_name(object)))?;
+            let delta = if only_appends {
+                let folder = table_location(context, &table)?;
+                let delta = context.warehouse().deltas.for_append(&folder).await;
+                delta.map(|delta| with_catalog_columns(delta, &table))
+            } else {
+                open_delta(context, &table).await
+            };
+            let delta = delta.map_err(|error| error.within(kind_and_name(object)))?;
             context.folders.watch(object);
             let guard = WriteGuard {
                 warehouse: Arc::clone(&context.session.warehouse),

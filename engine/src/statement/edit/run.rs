@@ -22,6 +22,7 @@ use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::insert::reads_table;
 use crate::statement::kind::{Allowed, Statement};
+use crate::statement::values::refuse_rounded_keys;
 use crate::warehouse::{full_name, writable_delta};
 
 /// The name that the columns of a source go by.
@@ -134,6 +135,9 @@ impl Statement for EditRows {
             absent_from_source,
             source_numbers,
         };
+        if let Some((_, on)) = &mut self.source {
+            refuse_rounded_keys(on, &target.columns, &target.source_numbers)?;
+        }
 
         let mut edit_names = EditNames {
             names,

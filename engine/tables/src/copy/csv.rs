@@ -1,6 +1,8 @@
 //! Writes rows as CSV that reads back with the same rows and columns.
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::csv::{QuoteStyle, WriterBuilder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use tarn_common::Result;
@@ -9,6 +11,7 @@ use crate::text::is_blank;
 
 /// A line for each row, or the header if `format` asks for one.
 pub fn csv_lines(batch: &RecordBatch, format: &WriterBuilder) -> Result<Vec<u8>> {
+    let batch = &with_escapes_doubled(batch, format)?;
     let quoting = format.clone().with_quote_style(QuoteStyle::Always);
     let append = |bytes: &mut Vec<u8>, rows: &RecordBatch, format: &WriterBuilder| {
         format.clone().build(bytes).write(rows)
@@ -56,4 +59,26 @@ fn blank_rows(batch: &RecordBatch, null: &str) -> Result<Vec<usize>> {
         });
     }
     Ok(rows)
+}
+
+/// Doubles the escape character in text, if that is how quotes are written. The CSV writer leaves it
+/// alone, so at the end of a value it would escape the closing quote.
+fn with_escapes_doubled(batch: &RecordBatch, format: &WriterBuilder) -> Result<RecordBatch> {
+    let escape = char::from(format.escape()).to_string();
+    if format.double_quote() || format.escape() == format.quote() {
+        return Ok(batch.clone());
+    }
+    let columns = batch
+        .columns()
+        .iter()
+        .map(|column| match column.as_string_opt::<i32>() {
+            Some(texts) => {
+                let doubled = texts
+                    .iter()
+                    .map(|text| Some(text?.replace(&escape, &escape.repeat(2))));
+                Arc::new(doubled.collect::<StringArray>())
+            }
+            None => Arc::clone(column),
+        });
+    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
 }

@@ -3,32 +3,35 @@
 //! A row is known by 128 bits of hash under secret keys. Hashes that do not fit in memory go to a
 //! temporary file, and come back in passes that each do fit.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use foldhash::{HashMap, HashMapExt};
 use tarn_common::Result;
 use tarn_common::limits::memory_limit;
-use tarn_common::rows::encode_rows;
+use tarn_common::rows::EncodedRows;
 
 type RowHash = [u8; 16];
 
 /// The most that a hash takes in a list that has just grown, and in the map of a pass.
 const BYTES_IN_LIST: usize = 32;
-const BYTES_IN_MAP: usize = 48;
+const BYTES_IN_MAP: usize = 52;
 
 /// Claims take at most this fraction of the memory limit, and leave the rest to the statement.
 const MEMORY_DIVISOR: usize = 4;
 
 /// One claim for each time that a clause has changed a row.
 pub struct Claims {
-    keys: [RandomState; 2],
+    hasher: RowHasher,
     files: BTreeMap<String, FileClaims>,
     spill: Option<File>,
     budget: usize,
@@ -50,6 +53,7 @@ impl FileClaims {
 
 /// Rows whose claims fit in memory together: those of `files` whose hash leaves the remainder
 /// `part` when it is divided by `parts`.
+#[derive(Clone)]
 pub struct Pass {
     pub files: HashSet<String>,
     part: usize,
@@ -57,31 +61,66 @@ pub struct Pass {
 }
 
 impl Pass {
-    fn covers(&self, hash: RowHash) -> bool {
-        u128::from_le_bytes(hash) as usize % self.parts == self.part
+    fn covers(&self, quick_hash: u64) -> bool {
+        self.parts == 1 || quick_hash as usize % self.parts == self.part
     }
 }
 
 /// The claims of a pass that no row has used up yet.
-pub struct OpenClaims<'a> {
-    pass: &'a Pass,
-    keys: &'a [RandomState; 2],
-    counts: HashMap<RowHash, u32>,
+pub struct OpenClaims {
+    pass: Pass,
+    hasher: RowHasher,
+    counts: HashMap<RowHash, AtomicU32>,
+    /// A bit for the quick hash of each claim. Most rows are not claimed, and need no other test.
+    filter: Vec<u64>,
 }
 
-/// Hashes each row. `columns` are the table's columns followed by the row's file.
-fn hashes(keys: &[RandomState; 2], columns: &[ArrayRef]) -> Result<Vec<RowHash>> {
-    let hash = |row: &Vec<u8>| {
-        let [high, low] = keys.each_ref().map(|key| u128::from(key.hash_one(row)));
-        (high << 64 | low).to_le_bytes()
-    };
-    Ok(encode_rows(columns)?.iter().map(hash).collect())
+/// Makes the two halves of a [`RowHash`].
+#[derive(Clone, Default)]
+struct RowHasher {
+    quick: foldhash::quality::RandomState,
+    /// SipHash, for which no one can make two rows collide without its key.
+    secure: RandomState,
+}
+
+impl RowHasher {
+    fn hash(&self, row: FileRow) -> RowHash {
+        let quick = u128::from(self.quick.hash_one(row));
+        (u128::from(self.secure.hash_one(row)) << 64 | quick).to_le_bytes()
+    }
+
+    /// Calls `visit` with the file and the identity of each row. `columns` are the table's columns
+    /// followed by the row's file.
+    fn each_row(&self, columns: &[ArrayRef], mut visit: impl FnMut(&str, FileRow)) -> Result<()> {
+        let (values, names) = columns.split_at(columns.len() - 1);
+        let names = cast(&names[0], &DataType::Utf8View)?;
+        let mut last = ("", 0);
+        for (name, row) in names
+            .as_string_view()
+            .iter()
+            .flatten()
+            .zip(EncodedRows::of(values)?.iter())
+        {
+            if !std::ptr::eq(name, last.0) && name != last.0 {
+                last = (name, self.secure.hash_one(name));
+            }
+            visit(name, (last.1, row));
+        }
+        Ok(())
+    }
+}
+
+/// The hash of a file's name, and the encoded values of a row in it.
+type FileRow<'a> = (u64, &'a [u8]);
+
+fn quick_half(hash: RowHash) -> u64 {
+    u128::from_le_bytes(hash) as u64
 }
 
 impl Claims {
     pub fn new(statement: &str, context: &TaskContext) -> Self {
         Self {
-            keys: Default::default(),
+            hasher: RowHasher::default(),
             files: BTreeMap::new(),
             spill: None,
             budget: memory_limit(context) / MEMORY_DIVISOR,
@@ -89,18 +128,17 @@ impl Claims {
         }
     }
 
-    /// Claims each row once. `columns` are as for [`hashes`].
+    /// Claims each row once. `columns` are the table's columns followed by the row's file.
     pub fn add(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let hashes = hashes(&self.keys, columns)?;
-        let names = cast(&columns[columns.len() - 1], &DataType::Utf8View)?;
-        let names = Vec::from_iter(names.as_string_view().iter().flatten());
-        let mut rest = hashes.iter();
-        for run in names.chunk_by(PartialEq::eq) {
-            let file = self.files.entry(run[0].into()).or_default();
-            file.held.extend(rest.by_ref().take(run.len()));
-        }
+        self.hasher.each_row(columns, |name, row| {
+            let hash = self.hasher.hash(row);
+            match self.files.get_mut(name) {
+                Some(file) => file.held.push(hash),
+                None => self.files.entry(name.into()).or_default().held.push(hash),
+            }
+        })?;
 
-        let bytes = hashes.len() * BYTES_IN_LIST;
+        let bytes = columns[0].len() * BYTES_IN_LIST;
         if self.memory.size() + bytes > self.budget || self.memory.try_grow(bytes).is_err() {
             self.spill()?;
         }
@@ -158,17 +196,24 @@ impl Claims {
     }
 
     /// Reads the claims of `pass`, and counts them against the memory limit until the next call.
-    pub fn open<'a>(&'a self, pass: &'a Pass) -> Result<OpenClaims<'a>> {
+    pub fn open(&self, pass: &Pass) -> Result<OpenClaims> {
         let files = || pass.files.iter().filter_map(|name| self.files.get(name));
         let expected = files().map(FileClaims::count).sum::<usize>() / pass.parts;
         let held: usize = self.files.values().map(|file| file.held.len()).sum();
         self.memory
             .try_resize(held * BYTES_IN_LIST + expected * BYTES_IN_MAP)?;
 
-        let mut counts = HashMap::with_capacity(expected);
+        let mut open = OpenClaims {
+            pass: pass.clone(),
+            hasher: self.hasher.clone(),
+            counts: HashMap::with_capacity(expected),
+            filter: vec![0; (expected / 4).next_power_of_two()],
+        };
         let mut count = |hash| {
-            if pass.covers(hash) {
-                *counts.entry(hash).or_default() += 1;
+            if pass.covers(quick_half(hash)) {
+                *open.counts.entry(hash).or_default().get_mut() += 1;
+                let (word, bit) = open.filter_bit(quick_half(hash));
+                open.filter[word] |= bit;
             }
         };
         for file in files() {
@@ -184,30 +229,42 @@ impl Claims {
                 }
             }
         }
-        Ok(OpenClaims {
-            pass,
-            keys: &self.keys,
-            counts,
-        })
+        Ok(open)
     }
 }
 
-impl OpenClaims<'_> {
+impl OpenClaims {
+    /// The index of the filter's word for a hash, and the mask of its bit in that word.
+    fn filter_bit(&self, quick_hash: u64) -> (usize, u64) {
+        (
+            (quick_hash >> 16) as usize & (self.filter.len() - 1),
+            1 << (quick_hash >> 58),
+        )
+    }
+
     /// Uses up one claim of each row that has any. Returns true for the other rows of the pass.
-    pub fn unclaimed(&mut self, columns: &[ArrayRef]) -> Result<BooleanArray> {
-        let stays = |hash| match self.counts.get_mut(&hash) {
-            Some(count) if *count > 0 => {
-                *count -= 1;
-                false
-            }
-            _ => self.pass.covers(hash),
-        };
-        let stay = hashes(self.keys, columns)?.into_iter().map(stays);
-        Ok(Vec::from_iter(stay).into())
+    pub fn unclaimed(&self, columns: &[ArrayRef]) -> Result<BooleanArray> {
+        let mut stay = Vec::with_capacity(columns[0].len());
+        self.hasher.each_row(columns, |_, row| {
+            let quick_hash = self.hasher.quick.hash_one(row);
+            let (word, bit) = self.filter_bit(quick_hash);
+            let use_claim = |count: &AtomicU32| {
+                count
+                    .fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1))
+                    .is_ok()
+            };
+            let is_claimed = self.filter[word] & bit != 0
+                && self
+                    .counts
+                    .get(&self.hasher.hash(row))
+                    .is_some_and(use_claim);
+            stay.push(!is_claimed && self.pass.covers(quick_hash));
+        })?;
+        Ok(stay.into())
     }
 
     /// Whether a claim is left.
     pub fn any_left(&self) -> bool {
-        self.counts.values().any(|&count| count > 0)
+        self.counts.values().any(|count| count.load(Relaxed) > 0)
     }
 }

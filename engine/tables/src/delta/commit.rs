@@ -61,6 +61,21 @@ pub struct Transaction {
     pub counters: Vec<Counter>,
 }
 
+impl Transaction {
+    fn is_blind_append(&self) -> bool {
+        self.reads == ReadScope::Nothing && self.removed.is_empty() && self.definition.is_none()
+    }
+}
+
+/// The version that `transaction` is known to be valid after, unless it creates the table.
+fn read_version(delta: &Delta, transaction: &Transaction) -> Option<u64> {
+    let may_skip = transaction.is_blind_append() && transaction.counters.is_empty();
+    delta
+        .skipped_to
+        .filter(|_| may_skip)
+        .or(delta.table.version())
+}
+
 /// The error for a commit that lost to a concurrent writer.
 pub fn conflict() -> Error {
     Error::of_kind(
@@ -114,7 +129,7 @@ pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Resu
         delta.definition.properties().check_removable()?;
     }
     delta.location.check_exclusive_writes().await?;
-    check_log_reaches_back(delta).await?;
+    check_log_reaches_back(delta, read_version(delta, transaction)).await?;
     if let Some(guard) = &delta.guard {
         guard.allow_commit().await?;
     }
@@ -122,7 +137,7 @@ pub(super) async fn try_commit(delta: &Delta, transaction: &Transaction) -> Resu
     // Take the first free version, checking for a conflict with each commit that got in first.
     let pending = entry_for(delta, transaction);
     let bytes = pending.to_bytes()?;
-    let mut version = delta.table.version().map_or(0, |version| version + 1);
+    let mut version = read_version(delta, transaction).map_or(0, |version| version + 1);
     while let Some(winner) = put_entry(delta, version, &bytes).await? {
         if !can_follow(
             &pending,
@@ -166,17 +181,14 @@ pub(super) async fn abandon(delta: &Delta, transaction: &Transaction, error: &Er
 fn entry_for(delta: &Delta, transaction: &Transaction) -> LogEntry {
     let now = Utc::now().timestamp_millis();
     let data_change = !transaction.only_moves_rows;
-    let is_blind_append = transaction.reads == ReadScope::Nothing
-        && transaction.removed.is_empty()
-        && transaction.definition.is_none();
     let mut info = json!({
         "timestamp": now,
         "userName": delta.user,
         "operation": transaction.operation,
         "operationParameters": BTreeMap::from_iter(transaction.parameters.iter().cloned()),
         "operationMetrics": BTreeMap::from_iter(transaction.metrics.iter().copied()),
-        "readVersion": delta.table.version(),
-        "isBlindAppend": is_blind_append,
+        "readVersion": read_version(delta, transaction),
+        "isBlindAppend": transaction.is_blind_append(),
         "engineInfo": format!("{ENGINE}{}", env!("CARGO_PKG_VERSION")),
         // Tells this commit from any other with the same changes.
         "txnId": Uuid::new_v4().to_string(),
@@ -210,17 +222,17 @@ fn entry_for(delta: &Delta, transaction: &Transaction) -> LogEntry {
     LogEntry(actions)
 }
 
-/// Reports a conflict if the entry of the version `delta` has left the log. Where entries expire
+/// Reports a conflict if the entry of `version` has left the log. Where entries expire
 /// quickly, the next version may have been written and deleted since `delta` was read. Its name
 /// would be free, but no reader would look there.
-async fn check_log_reaches_back(delta: &Delta) -> Result<()> {
+async fn check_log_reaches_back(delta: &Delta, version: Option<u64>) -> Result<()> {
     let retention = delta
         .definition
         .properties()
         .log_retention()
         .unwrap_or(None);
     let expires_quickly = retention.is_some_and(|age| age < LONGEST_WRITE);
-    let Some(version) = delta.table.version().filter(|_| expires_quickly) else {
+    let Some(version) = version.filter(|_| expires_quickly) else {
         return Ok(());
     };
     match delta

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
-use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::compute::{FilterBuilder, cast};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -24,7 +24,7 @@ use super::claims::Claims;
 use super::commit::{ReadScope, Transaction, commit_transaction};
 use super::rules::Rules;
 use super::scan::scan_files;
-use super::stage::{Stager, WriteLayout, layout_of, run};
+use super::stage::{Prepare, Stager, WriteLayout, close_all, layout_of, run};
 
 /// The subfolder of a table that holds its change data files.
 pub const FEED_FOLDER: &str = "_change_data";
@@ -174,15 +174,24 @@ pub async fn edit_rows(
     }
 
     // Copy the files that have claimed rows, without those rows.
+    let mut stagers = vec![data];
     for pass in claims.passes() {
-        let mut open = claims.open(&pass)?;
-        let files = files_named(delta, &pass.files)?;
-        let mut batches = run(state, &scan_files(delta, Some(&files), true).await?).await?;
-        while let Some(batch) = batches.try_next().await? {
-            let unclaimed = open.unclaimed(&identity(&layout, batch.columns())?)?;
-            let kept = filter_record_batch(&batch, &unclaimed)?;
-            data.write(&kept.columns()[..width]).await?;
-        }
+        let open = Arc::new(claims.open(&pass)?);
+        let rows = scan_files(delta, Some(&files_named(delta, &pass.files)?), true).await?;
+        let claimed = Arc::clone(&open);
+        let without_claimed: Prepare = Arc::new(move |layout, batch| {
+            let columns = identity(layout, batch.columns())?;
+            let unclaimed = FilterBuilder::new(&claimed.unclaimed(&columns)?)
+                .optimize()
+                .build();
+            columns[..width]
+                .iter()
+                .map(|column| Ok(unclaimed.filter(column)?))
+                .collect()
+        });
+        stagers = layout
+            .write_all(state, &rows, stagers, None, without_claimed)
+            .await?;
 
         // A claim that is left over means that a row was matched more than once.
         if open.any_left() {
@@ -196,7 +205,7 @@ pub async fn edit_rows(
         return Ok(edited);
     }
 
-    let written = data.close().await?;
+    let written = close_all(stagers).await?;
     let feed = if let Some(feed) = feed {
         feed.close().await?
     } else {

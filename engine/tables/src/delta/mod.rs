@@ -12,6 +12,7 @@
 
 mod action;
 mod alter;
+mod cache;
 mod changes;
 mod checkpoint;
 mod claims;
@@ -45,6 +46,7 @@ mod vacuum;
 mod write;
 
 pub use self::alter::{Alteration, ColumnChange, ColumnPosition, NewColumn, alteration};
+pub use self::cache::DeltaCache;
 pub use self::changes::changes_since;
 pub use self::columns::ColumnSpec;
 pub use self::definition::TableDesign;

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, Timestamp
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::parquet::basic::Compression;
+use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
 };
@@ -76,7 +76,7 @@ pub struct Stager {
 }
 
 /// Turns a batch into the columns of a table.
-type Prepare = Arc<dyn Fn(&WriteLayout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
+pub type Prepare = Arc<dyn Fn(&WriteLayout, &RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
 
 /// Executes `plan` as a single stream.
 pub async fn run(state: &SessionState, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
@@ -203,7 +203,7 @@ impl WriteLayout {
         }
     }
 
-    /// Writes each partition of `rows` in its own task. Returns the files and the number of rows.
+    /// Writes `rows` into new files. Returns the files and the number of rows.
     async fn stage(
         &self,
         state: &SessionState,
@@ -211,10 +211,30 @@ impl WriteLayout {
         ages: Option<Ages>,
         prepare: Prepare,
     ) -> Result<(Vec<LogFile>, u64)> {
+        let stagers = self
+            .write_all(state, rows, Vec::new(), ages, prepare)
+            .await?;
+        let rows = stagers.iter().map(|stager| stager.rows).sum();
+        Ok((close_all(stagers).await?, rows))
+    }
+
+    /// Writes each partition of `rows` in its own task, to one of `stagers` or else to a new one.
+    /// Returns them all. No file is finished while a row may still fail: it could land after its
+    /// folder has been removed.
+    pub async fn write_all(
+        &self,
+        state: &SessionState,
+        rows: &LogicalPlan,
+        mut stagers: Vec<Stager>,
+        ages: Option<Ages>,
+        prepare: Prepare,
+    ) -> Result<Vec<Stager>> {
         let streams =
             execute_stream_partitioned(state.create_physical_plan(rows).await?, state.task_ctx())?;
         let tasks = streams.into_iter().map(|mut batches| {
-            let mut stager = self.stager(&state.task_ctx(), ages);
+            let mut stager = stagers
+                .pop()
+                .unwrap_or_else(|| self.stager(&state.task_ctx(), ages));
             let prepare = Arc::clone(&prepare);
             let task = SpawnedTask::spawn(async move {
                 while let Some(batch) = batches.try_next().await? {
@@ -225,18 +245,9 @@ impl WriteLayout {
             });
             async { task.await? }
         });
-        // No file is finished while a row may still fail: it could land after its folder has been
-        // removed.
-        let stagers = futures::future::try_join_all(tasks.collect::<Vec<_>>()).await?;
-        let rows = stagers.iter().map(|stager| stager.rows).sum();
-        let closing = stagers
-            .into_iter()
-            .map(|stager| SpawnedTask::spawn(stager.close()));
-        let mut files = Vec::new();
-        for closed in futures::future::join_all(closing.collect::<Vec<_>>()).await {
-            files.extend(closed??);
-        }
-        Ok((files, rows))
+        let tasks: Vec<_> = tasks.collect();
+        stagers.extend(futures::future::try_join_all(tasks).await?);
+        Ok(stagers)
     }
 
     fn writer(&self, store: &Deferred, row_group_bytes: usize) -> DeltaWriter {
@@ -331,6 +342,18 @@ impl Stager {
     }
 }
 
+/// Finishes the files of all `stagers` at once.
+pub async fn close_all(stagers: Vec<Stager>) -> Result<Vec<LogFile>> {
+    let closing = stagers
+        .into_iter()
+        .map(|stager| SpawnedTask::spawn(stager.close()));
+    let mut files = Vec::new();
+    for closed in futures::future::join_all(closing.collect::<Vec<_>>()).await {
+        files.extend(closed??);
+    }
+    Ok(files)
+}
+
 /// Writes all of `batches`, and finishes their files.
 async fn write_whole(
     mut writer: DeltaWriter,
@@ -390,6 +413,10 @@ fn writer_properties(schema: &Schema, row_group_bytes: usize) -> WriterPropertie
                     EnabledStatistics::None,
                 )
                 .set_column_dictionary_enabled(ColumnPath::new(path), false),
+            // This is for the values that do not fit a dictionary. Snappy gains less on them, and slowly.
+            DataType::Int64 | DataType::Timestamp(..) => {
+                builder.set_column_encoding(ColumnPath::new(path), Encoding::DELTA_BINARY_PACKED)
+            }
             _ => builder,
         }
     }

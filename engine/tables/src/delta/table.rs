@@ -36,6 +36,8 @@ pub struct Delta {
     pub(super) definition: Arc<DeltaDefinition>,
     /// Set if `definition` is one that has not been committed. Such a table has no rows to read.
     pub(super) is_preview: bool,
+    /// A later version, up to which no commit has changed the definition. An append starts after it.
+    pub(super) skipped_to: Option<u64>,
     /// See [`Self::declared_as`].
     pub(super) catalog_columns: Arc<[ColumnSpec]>,
     /// The user that commits record.
@@ -101,6 +103,7 @@ impl Delta {
             location: folder.clone(),
             definition: Arc::new(definition),
             is_preview: false,
+            skipped_to: None,
             catalog_columns: Arc::default(),
             user: None,
             guard: None,
@@ -123,6 +126,7 @@ impl Delta {
     /// The same table at a later version, or else its latest. Only the log in between is read.
     pub async fn advanced(mut self, version: Option<u64>) -> Result<Self> {
         self.definition = Arc::new(load(&mut self.table, version).await?);
+        self.skipped_to = None;
         Ok(self)
     }
 
@@ -163,6 +167,11 @@ impl Delta {
     /// The number of this version.
     pub fn version(&self) -> u64 {
         self.table.version().unwrap_or(0)
+    }
+
+    /// The last version whose commit has been read.
+    pub(super) fn last_known_version(&self) -> u64 {
+        self.skipped_to.unwrap_or(self.version())
     }
 
     /// The table's unique id, which differs even from that of an earlier table in the same folder.

@@ -114,7 +114,7 @@ async fn footer(
         let store = state.runtime_env().object_store(store)?;
         let object = match &file.object {
             Some(object) => object.meta.clone(),
-            None => store.head(&Path::from_absolute_path(&file.path)?).await?,
+            None => local_object(&*store, &file.path).await?,
         };
         check_footer_length(&*store, &object).await?;
         let schema = format
@@ -137,6 +137,20 @@ async fn footer(
             file.path.display()
         ))
     })
+}
+
+/// Describes a file on this machine. Its footer is cached until its size or its time changes, and
+/// programs such as `cp -p` keep the time of modification. So the time of the last change to its
+/// inode takes the place of the nanoseconds.
+async fn local_object(store: &dyn ObjectStore, path: &std::path::Path) -> DfResult<ObjectMeta> {
+    let mut object = store.head(&Path::from_absolute_path(path)?).await?;
+    #[cfg(unix)]
+    {
+        let changed = std::os::unix::fs::MetadataExt::ctime_nsec(&path.metadata()?);
+        let marked = chrono::Timelike::with_nanosecond(&object.last_modified, changed as u32);
+        object.last_modified = marked.unwrap_or(object.last_modified);
+    }
+    Ok(object)
 }
 
 /// Refuses a file whose footer claims to be longer than the file, at which the reader panics.
