@@ -5,7 +5,7 @@ import shutil
 from functools import partial
 
 import polars as pl
-from deltalake import DeltaTable, write_deltalake  # type: ignore[import-not-found, unused-ignore]
+from deltalake import DeltaTable, write_deltalake
 
 from harness import export, in_process, tarn
 
