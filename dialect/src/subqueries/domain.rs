@@ -9,10 +9,9 @@ use datafusion::common::Result;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{
-    Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast,
+    Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast, ident,
 };
 
-use super::flat::named;
 use crate::scope::{after_join, outer_columns};
 use crate::semantics::read_twice;
 
@@ -151,4 +150,14 @@ fn exact_key(column: &Expr, of: &DataType) -> Option<Expr> {
         DataType::Boolean => Some(column.clone()),
         _ => (of.is_primitive() || of.is_string()).then(|| column.clone()),
     }
+}
+
+/// Gives each of `exprs` a unique alias. Returns the aliased expressions, and references to the
+/// columns that they make.
+pub fn named(exprs: Vec<Expr>, names: &AliasGenerator) -> (Vec<Expr>, Vec<Expr>) {
+    let name = |expr: Expr| {
+        let name = names.next("#subquery");
+        (expr.alias(&name), ident(name))
+    };
+    exprs.into_iter().map(name).unzip()
 }

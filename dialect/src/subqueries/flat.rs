@@ -13,10 +13,10 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, ExprFunctionExt, FetchType, Filter, JoinType, Limit,
-    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, SortExpr, ident, lit,
+    LogicalPlan, LogicalPlanBuilder, Operator, SkipType, SortExpr, lit,
 };
 
-use super::domain::Domain;
+use super::domain::{Domain, named};
 use crate::columns::columns_of;
 use crate::scope::{after_join, is_subquery, outer_columns};
 use crate::semantics::{Risk, risk};
@@ -76,16 +76,6 @@ pub fn inlined<'a>(
         Ok(Some(replaced?.data))
     };
     exprs.into_iter().map(inline).collect()
-}
-
-/// Gives each of `exprs` a unique alias. Returns the aliased expressions, and references to the
-/// columns that they make.
-pub fn named(exprs: Vec<Expr>, names: &AliasGenerator) -> (Vec<Expr>, Vec<Expr>) {
-    let name = |expr: Expr| {
-        let name = names.next("#subquery");
-        (expr.alias(&name), ident(name))
-    };
-    exprs.into_iter().map(name).unzip()
 }
 
 /// Whether `condition` is an equality between an inner expression and an outer one.
@@ -345,8 +335,10 @@ impl<'a> Decorrelated<'a> {
         else {
             return Ok(None);
         };
-        // The first value takes no sort of the pairs that a domain makes.
+        // The first value takes no sort of the pairs that a domain makes. The value is computed for
+        // every pair, so it must not be one that could fail on a row which the limit leaves out.
         if let ([value], (0, Some(1)), false) = (&self.columns[..], (skip, fetch), self.has_keys())
+            && (!self.order.is_empty() || risk(value, self.rows.schema()) != Risk::Invalid)
         {
             let first = first_value(value.clone(), self.order.clone());
             return self.grouped(Vec::new(), vec![first]);

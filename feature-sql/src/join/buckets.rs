@@ -22,6 +22,9 @@ use tarn_windows::Micros;
 
 use super::scatter::RowTargets;
 
+/// Rows that are made a batch at a time.
+pub type Slices = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
 /// The number of buckets. The top 7 bits of a key's hash choose one.
 pub const BUCKETS: usize = 128;
 /// The bucket number of a row that is left out. It sorts after all real buckets.

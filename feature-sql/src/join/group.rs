@@ -9,7 +9,6 @@ use tarn_common::wire::SerializedColumns;
 use tarn_common::{Error, Result};
 use tarn_windows::{Grid, Micros, Window};
 
-use super::WindowEnds;
 use crate::aggregates::Aggregate;
 
 /// The index of `item` in `items`, where it is added if it is new.
@@ -19,6 +18,28 @@ pub fn index_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     }
     items.push(item);
     items.len() - 1
+}
+
+/// Which labels a join makes for itself. Their columns are the keys and then the time.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WindowEnds {
+    /// The first and the last end, which are on the grid. The first may be [`Micros::MIN`].
+    pub first: Micros,
+    pub last: Micros,
+    pub period: Micros,
+    pub offset: Micros,
+    /// How long after a window's end it becomes visible, which is the time of its label.
+    pub delay: Micros,
+    pub reaches: Vec<Reach>,
+}
+
+/// How long the events that pass a filter stay in a window. The indices are those of a
+/// [`Measure`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reach {
+    pub duration: Micros,
+    pub filter: Option<usize>,
+    pub error: Option<usize>,
 }
 
 /// The features of a source that share their entity, their time and their order. Numbers are

@@ -28,10 +28,9 @@ mod text_ids;
 mod window_ends;
 
 pub use self::codec::SerializedJoin;
-pub use self::group::{Measure, MeasureGroup, index_or_push};
+pub use self::group::{Measure, MeasureGroup, Reach, WindowEnds, index_or_push};
 pub use self::keys::{
     as_key, event_time, event_time_function, holding, instant_type, instants, is_time,
 };
 pub use self::long_rows::KeepLongRows;
 pub use self::node::{JoinPlanner, join};
-pub use self::window_ends::{Reach, WindowEnds};

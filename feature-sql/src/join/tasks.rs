@@ -13,9 +13,10 @@ use tarn_common::batch::{batch_bytes, compacted};
 use tarn_common::{Error, ErrorKind, Result};
 
 use super::MeasureGroup;
-use super::buckets::{BUCKETS, Buckets, key_hashes, keyed_rows, slices};
+use super::buckets::{BUCKETS, Buckets, Slices, key_hashes, keyed_rows, slices};
 use super::evaluate::{Evaluated, evaluate};
 use super::text_ids::{TextIds, with_hashed_texts};
+use super::window_ends;
 
 /// Neighbouring buckets are evaluated together up to this many rows.
 const TASK_ROWS: usize = 1 << 15;
@@ -104,8 +105,6 @@ pub fn tasks(sides: &Sides, group: &MeasureGroup, limit: usize) -> Vec<Task> {
     tasks
 }
 
-pub type Slices = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
-
 impl Task {
     /// The rows of `parts` that have this task's keys, with `ids` in the place of texts.
     fn rows(&self, parts: &[Buckets], key_count: usize, ids: Option<Arc<TextIds>>) -> Slices {
@@ -148,7 +147,9 @@ impl Task {
         // Each step sorts the events again, so a smaller step would mostly do that.
         let step_bytes = step_bytes(limit).max(event_bytes);
         let labels = match (&group.window_ends, &events) {
-            (Some(ends), Some(events)) => ends.labels(events, key_count, step_bytes / 2)?,
+            (Some(ends), Some(events)) => {
+                window_ends::labels(ends, events, key_count, step_bytes / 2)?
+            }
             _ => self.rows(&sides.labels, key_count, sides.ids.clone()),
         };
         Ok(RunningTask {

@@ -6,108 +6,83 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{cast, take_arrays};
 use datafusion::arrow::datatypes::Int64Type;
-use serde::{Deserialize, Serialize};
 use tarn_common::Result;
 use tarn_common::batch::array_bytes;
 use tarn_windows::{Grid, Micros, Timeline};
 
-use super::buckets::keyed_rows;
+use super::buckets::{Slices, keyed_rows};
 use super::evaluate::KeyNumbering;
-use super::tasks::Slices;
+use super::group::WindowEnds;
 
 /// The most labels in one batch.
 const MAX_LABELS: usize = 1 << 20;
 
-/// Which labels a join makes for itself. Their columns are the keys and then the time.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct WindowEnds {
-    /// The first and the last end, which are on the grid. The first may be [`Micros::MIN`].
-    pub first: Micros,
-    pub last: Micros,
-    pub period: Micros,
-    pub offset: Micros,
-    /// How long after a window's end it becomes visible, which is the time of its label.
-    pub delay: Micros,
-    pub reaches: Vec<Reach>,
-}
-
-/// How long the events that pass a filter stay in a window. The indices are those of a
-/// [`Measure`](super::Measure).
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Reach {
-    pub duration: Micros,
-    pub filter: Option<usize>,
-    pub error: Option<usize>,
-}
-
-impl WindowEnds {
-    /// For each of `rows` events, the duration of the longest window that takes it.
-    fn durations(&self, carried: &[ArrayRef], rows: usize) -> Vec<Micros> {
-        let mut durations = vec![0; rows];
-        for reach in &self.reaches {
-            let filter = reach.filter.map(|column| carried[column].as_boolean());
-            // An event whose filter has failed needs a label, which then reports the error.
-            let has_failed = |row| {
-                reach
-                    .error
-                    .is_some_and(|column| carried[column].is_valid(row))
-            };
-            for (row, duration) in durations.iter_mut().enumerate() {
-                if filter.is_none_or(|passes| {
-                    passes.is_valid(row) && passes.value(row) || has_failed(row)
-                }) {
-                    *duration = reach.duration.max(*duration);
-                }
+/// For each of `rows` events, the duration of the longest window that takes it.
+fn durations(ends: &WindowEnds, carried: &[ArrayRef], rows: usize) -> Vec<Micros> {
+    let mut durations = vec![0; rows];
+    for reach in &ends.reaches {
+        let filter = reach.filter.map(|column| carried[column].as_boolean());
+        // An event whose filter has failed needs a label, which then reports the error.
+        let has_failed = |row| {
+            reach
+                .error
+                .is_some_and(|column| carried[column].is_valid(row))
+        };
+        for (row, duration) in durations.iter_mut().enumerate() {
+            if filter
+                .is_none_or(|passes| passes.is_valid(row) && passes.value(row) || has_failed(row))
+            {
+                *duration = reach.duration.max(*duration);
             }
         }
-        durations
     }
+    durations
+}
 
-    /// The labels for `events`, in batches of about `max_bytes`. Both are laid out as
-    /// [`Keyed`](super::buckets::Keyed) has them.
-    pub fn labels(
-        &self,
-        events: &RecordBatch,
-        key_count: usize,
-        max_bytes: usize,
-    ) -> Result<Slices> {
-        let mut numbering = KeyNumbering::new(events, key_count)?;
-        let numbers = numbering.numbers(events)?;
-        let times = events.column(0).as_primitive::<Int64Type>().values();
-        let (timeline, order) = Timeline::new(&numbers, times, numbering.len());
-        let (keys, carried) = events.columns()[1..].split_at(key_count);
-        let durations = self.durations(carried, events.num_rows());
+/// The labels for `events`, in batches of about `max_bytes`. Both are laid out as
+/// [`Keyed`](super::buckets::Keyed) has them.
+pub fn labels(
+    ends: &WindowEnds,
+    events: &RecordBatch,
+    key_count: usize,
+    max_bytes: usize,
+) -> Result<Slices> {
+    let mut numbering = KeyNumbering::new(events, key_count)?;
+    let numbers = numbering.numbers(events)?;
+    let times = events.column(0).as_primitive::<Int64Type>().values();
+    let (timeline, order) = Timeline::new(&numbers, times, numbering.len());
+    let (keys, carried) = events.columns()[1..].split_at(key_count);
+    let durations = durations(ends, carried, events.num_rows());
 
-        // Find the runs of window ends. They are few, and the labels may be very many.
-        let Self {
-            period,
-            offset,
-            delay,
-            ..
-        } = *self;
-        let runs = timeline.window_ends(
-            Grid { period, offset },
-            self.first..=self.last,
-            |position| durations[order[position] as usize],
-        );
-        let mut labels = runs.into_iter().flat_map(move |(position, ends)| {
-            let row = order[position];
-            ends.step_by(period as usize)
-                .map(move |end| (row, end.saturating_add(delay)))
-        });
+    // Find the runs of window ends. They are few, and the labels may be very many.
+    let WindowEnds {
+        period,
+        offset,
+        delay,
+        ..
+    } = *ends;
+    let runs = timeline.window_ends(
+        Grid { period, offset },
+        ends.first..=ends.last,
+        |position| durations[order[position] as usize],
+    );
+    let mut labels = runs.into_iter().flat_map(move |(position, run)| {
+        let row = order[position];
+        run.step_by(period as usize)
+            .map(move |end| (row, end.saturating_add(delay)))
+    });
 
-        let key_bytes: usize = keys.iter().map(|key| array_bytes(key)).sum();
-        let label_bytes = 2 * (size_of::<Micros>() + key_bytes / events.num_rows());
-        let batch_size = (max_bytes / label_bytes).clamp(1, MAX_LABELS);
-        let keys = keys.to_vec();
-        Ok(Box::new(std::iter::from_fn(move || {
-            let (rows, times): (Vec<u32>, Vec<Micros>) = labels.by_ref().take(batch_size).unzip();
-            (!rows.is_empty()).then(|| {
-                let keys = take_arrays(&keys, &UInt32Array::from(rows), None)?;
-                let times: ArrayRef = Arc::new(Int64Array::from(times));
-                let time = cast(&times, &super::keys::instant_type())?;
-                keyed_rows(times, keys.clone(), keys.into_iter().chain([time]))
-            })
-        })))
-    }
+    let key_bytes: usize = keys.iter().map(|key| array_bytes(key)).sum();
+    let label_bytes = 2 * (size_of::<Micros>() + key_bytes / events.num_rows());
+    let batch_size = (max_bytes / label_bytes).clamp(1, MAX_LABELS);
+    let keys = keys.to_vec();
+    Ok(Box::new(std::iter::from_fn(move || {
+        let (rows, times): (Vec<u32>, Vec<Micros>) = labels.by_ref().take(batch_size).unzip();
+        (!rows.is_empty()).then(|| {
+            let keys = take_arrays(&keys, &UInt32Array::from(rows), None)?;
+            let times: ArrayRef = Arc::new(Int64Array::from(times));
+            let time = cast(&times, &super::keys::instant_type())?;
+            keyed_rows(times, keys.clone(), keys.into_iter().chain([time]))
+        })
+    })))
 }

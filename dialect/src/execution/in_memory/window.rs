@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{concat_batches, partition};
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
@@ -18,7 +18,7 @@ use tarn_common::batch::batch_bytes;
 
 use super::frames::Groups;
 use super::replay::OperatorRun;
-use super::window_calls::WindowCall;
+use super::window_calls::{WindowCall, evaluated};
 
 /// The most rows of one partition. They are computed in one step, which cannot be cancelled.
 const MAX_ROWS: usize = 1 << 23;
@@ -144,11 +144,4 @@ enum Read {
     Last(RecordBatch),
     /// A partition that does not fit.
     TooMuch,
-}
-
-pub fn evaluated(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    exprs
-        .iter()
-        .map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()))
-        .collect()
 }

@@ -9,6 +9,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
 };
@@ -16,7 +17,6 @@ use datafusion::physical_plan::windows::WindowUDFExpr;
 use tarn_windows::{ExactSum, FloatSum, Greatest, Span, State, float_rank, slide};
 
 use super::frames::{Edge, Frame, Groups};
-use super::window::evaluated;
 use crate::execution::frames::of_all_values;
 use crate::semantics::overflow;
 
@@ -261,4 +261,11 @@ impl Frames {
         };
         self.spans.iter().map(grow).collect()
     }
+}
+
+pub fn evaluated(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs
+        .iter()
+        .map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()))
+        .collect()
 }
