@@ -138,7 +138,11 @@ async fn a_materialization_leaves_none_of_its_source_to_the_caller() {
         "REFRESH MATERIALIZATION o AS OF '2024-01-05'",
     ] {
         script(&session, statement).await;
+        // A join that makes its own labels is sent an empty relation in their place.
+        let no_labels = "Local: its rows are constants\nEmptyRelation: rows=0";
         let plans = std::mem::take(&mut *plans.lock().unwrap());
+        let plans: Vec<_> = plans.lines().map(str::trim).collect();
+        let plans = plans.join("\n").replace(no_labels, "");
         assert!(
             plans.contains("Cluster") && !plans.contains("Local") && !plans.contains("PointInTime"),
             "{plans}"

@@ -164,10 +164,14 @@ async fn a_cancelled_dbscan_gives_its_thread_back() {
         .unwrap()
         .session("admin")
         .unwrap();
-    // Every point is near every other, so this would take hours.
-    let points = "TABLE(SELECT value % 300 AS x, value DIV 300 AS y FROM range(90000))";
+    // In 16 dimensions nearly every pair of points has to be compared, which takes minutes.
+    let each = |text: fn(i32) -> String| Vec::from_iter((0..16).map(text)).join(", ");
+    let coordinates = each(|index| format!("random() AS x{index}"));
+    let names = each(|index| format!("'x{index}'"));
+    let points = format!("TABLE(SELECT {coordinates} FROM range(300000))");
     let endless = format!(
-        "SELECT count(cluster_id) FROM dbscan({points}, columns => array('x', 'y'), eps => 1000)"
+        "SELECT count(cluster_id) FROM dbscan({points}, columns => array({names}), eps => 1.5, \
+         min_points => 300000)"
     );
     tokio::time::timeout(Duration::from_secs(3), rows(&session, &endless))
         .await
