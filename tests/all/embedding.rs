@@ -245,7 +245,7 @@ async fn a_wiped_online_store_is_an_error_that_a_refresh_mends() {
     )
     .await;
     rows(&session, "MATERIALIZE FEATURES (f) INTO m ONLINE").await;
-    std::fs::remove_file(folder.path().join("online.db")).unwrap();
+    std::fs::remove_dir_all(folder.path().join("online")).unwrap();
 
     let lookup = "SELECT f FROM online_features(TABLE(SELECT 1 AS k), array('f'))";
     assert_eq!(error(&session, lookup).await.kind(), ErrorKind::Storage);

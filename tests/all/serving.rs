@@ -82,7 +82,7 @@ async fn a_look_up_follows_refreshes_and_grants_of_another_engine() {
     assert_eq!(read(&served, key(7)).unwrap(), ["20", "0.25"]);
     rows(&admin, "REVOKE EXECUTE ON ENDPOINT f FROM ada").await;
     assert_eq!(read(&served, key(7)).unwrap_err().kind(), ErrorKind::Denied);
-    std::fs::remove_file(folder.path().join("online.db")).unwrap();
+    std::fs::remove_dir_all(folder.path().join("online")).unwrap();
     assert_eq!(
         read(&direct, key(7)).unwrap_err().kind(),
         ErrorKind::Storage

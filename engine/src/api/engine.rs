@@ -232,7 +232,7 @@ impl EngineBuilder {
             .enable_all()
             .build()?;
         Ok(Engine(Arc::new(Warehouse {
-            online: Arc::new(EmbeddedStore::at(folder.join("online.db"))),
+            online: Arc::new(EmbeddedStore::at(folder.join("online"))),
             folder,
             catalog,
             stores: SharedStores::default(),

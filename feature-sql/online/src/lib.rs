@@ -6,17 +6,23 @@
 //! when a catalog row names it.
 
 mod embedded;
+mod memory;
+mod new_set;
 #[cfg(feature = "redis")]
 mod redis;
 mod snapshot;
+mod state;
+mod versions;
 
 pub use self::embedded::EmbeddedStore;
+pub use self::memory::MemoryStore;
+pub use self::new_set::NewSet;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
-pub use self::snapshot::{NewSet, Snapshot};
+pub use self::snapshot::Snapshot;
 
 /// The name of a collection of keys that a store keeps, or loses, as a whole.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Set {
     /// The materialization that wrote it.
     pub owner: String,
@@ -25,7 +31,12 @@ pub struct Set {
 }
 
 /// A key and its value.
-pub type Entry = (Vec<u8>, Vec<u8>);
+pub type Entry<'a> = (&'a [u8], &'a [u8]);
+
+/// The hash by which the embedded store orders its keys. It is part of the format.
+fn key_hash(key: &[u8]) -> u32 {
+    crc32fast::hash(key)
+}
 
 /// What a set holds for some keys, at one instant.
 #[derive(Debug, PartialEq, Eq)]
@@ -59,13 +70,19 @@ pub enum Error {
     Storage(Box<dyn std::error::Error + Send + Sync>),
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Storage(Box::new(error))
+    }
+}
+
 /// A key-value store that keeps [`Set`]s. Each call blocks.
 pub trait OnlineStore: Send + Sync {
     /// Looks up `keys`, none of which is empty.
     fn get(&self, set: &Set, keys: &[&[u8]]) -> Result<Found, Error>;
 
     /// Writes `entries` and the state `next`, all or nothing, if the set's state is `expected`.
-    /// `None` expects no set, and creates it. An empty value removes its key.
+    /// `None` expects no set, and creates it. The keys are distinct, and an empty value removes its key.
     fn put(
         &self,
         set: &Set,
@@ -74,16 +91,23 @@ pub trait OnlineStore: Send + Sync {
         entries: &[Entry],
     ) -> Result<(), Error>;
 
+    /// Like [`Self::put`], for a new set that is not needed until a `put` has followed. Until then
+    /// the store need neither show the set nor keep it through a crash.
+    fn stage(
+        &self,
+        set: &Set,
+        expected: Option<&[u8]>,
+        next: &[u8],
+        entries: &[Entry],
+    ) -> Result<(), Error> {
+        self.put(set, expected, next, entries)
+    }
+
     /// Calls `visit` with the key and the value of every entry of a set, in any order.
     fn scan(&self, set: &Set, visit: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), Error>;
 
     /// Removes the sets of `owner` for whose token `unused` answers true.
     fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error>;
-
-    /// Empties the store if it is damaged, so that it can be written again. Returns whether it did.
-    fn reset_if_damaged(&self) -> Result<bool, Error> {
-        Ok(false)
-    }
 
     /// Whether a call waits for the network. Such a store is written in smaller batches.
     fn is_remote(&self) -> bool;

@@ -117,12 +117,12 @@ impl OnlineStore for RedisStore {
         let (removed, stored): (Vec<&Entry>, Vec<&Entry>) =
             entries.iter().partition(|(_, value)| value.is_empty());
         for (key, value) in stored {
-            write.arg(key.as_slice()).arg(value.as_slice());
+            write.arg(*key).arg(*value);
         }
         if !removed.is_empty() {
             write.cmd("HDEL").arg(&hash);
             for (key, _) in removed {
-                write.arg(key.as_slice());
+                write.arg(*key);
             }
         }
 
@@ -154,7 +154,7 @@ impl OnlineStore for RedisStore {
                 .arg(cursor)
                 .arg("COUNT")
                 .arg(5000);
-            let found: Vec<Entry>;
+            let found: Vec<(Vec<u8>, Vec<u8>)>;
             (cursor, found) = self.with_connection(|connection| command.query(connection))?;
             entries.extend(found);
             if cursor == 0 {

@@ -1,19 +1,15 @@
 //! Multi-version storage of a set. A key holds a version for each recent run that changed it, so a
 //! run writes only what differs, while readers of the previous run go on undisturbed.
 //!
-//! A stored value is a sequence of versions, newest first. A version is the run (4 bytes), one more
-//! than the length of its bytes or 0 for a tombstone (4 bytes), and the bytes. All numbers are
-//! little-endian.
-//!
 //! A key whose newest version is a tombstone has been removed. It stays while an earlier run may be
 //! read, and is on a list of removed keys until [`Snapshot::prune`] deletes it.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 
-use crate::{Entry, Error, OnlineStore, Set};
+use crate::state::{SetState, checksum};
+use crate::versions::{decode_key_list, encode_key_list, push_version, removed_in, versions};
+use crate::{Entry, Error, OnlineStore, Set, key_hash};
 
-const FORMAT_VERSION: u64 = 2;
 /// The key whose value is the list of removed keys, each encoded as a version. No entity has this
 /// key.
 const REMOVED: &[u8] = &[0xfd];
@@ -27,230 +23,12 @@ pub struct Snapshot {
     pub run: u32,
 }
 
-/// The state of a set, on which writes compare and swap. It is stored as the format version and
-/// then these fields, 8 bytes each.
-#[derive(Clone, Copy)]
-struct SetState {
-    /// The first and the last run that can be read.
-    oldest: u64,
-    newest: u64,
-    /// The sum of [`checksum`] over its entries. Format 1 has none, and no list of removed keys.
-    checksum: Option<u64>,
-    /// A random writer id while a run is half written, and otherwise 0. It makes concurrent writers
-    /// notice each other.
-    writer: u64,
-}
-
-impl SetState {
-    fn bytes(self) -> Vec<u8> {
-        [
-            FORMAT_VERSION,
-            self.oldest,
-            self.newest,
-            self.checksum.unwrap_or(0),
-            self.writer,
-        ]
-        .map(u64::to_le_bytes)
-        .concat()
-    }
-
-    /// Decodes a state of format 1 or 2.
-    fn of(bytes: &[u8]) -> Result<Self, Error> {
-        let words: Vec<u64> = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| u64::from_le_bytes(*word))
-            .collect();
-        match words[..] {
-            [1, oldest, newest, _, _, writer] => Ok(Self {
-                oldest,
-                newest,
-                checksum: None,
-                writer,
-            }),
-            [FORMAT_VERSION, oldest, newest, sum, writer] => Ok(Self {
-                oldest,
-                newest,
-                checksum: Some(sum),
-                writer,
-            }),
-            // A small number is taken for a later format, and any other for damage.
-            [other @ 3..=0xffff, ..] => Err(Error::Format(other as i32)),
-            _ => Err(Error::Damaged),
-        }
-    }
-
-    /// Updates the checksum for a change of the stored value of `key` from `old` to `new`. An empty
-    /// value stands for an absent key.
-    fn record(&mut self, key: &[u8], old: &[u8], new: &[u8]) {
-        self.checksum = self.checksum.map(|sum| {
-            sum.wrapping_sub(checksum(key, old))
-                .wrapping_add(checksum(key, new))
-        });
-    }
-}
-
-/// The CRC of one entry, or 0 for an absent one.
-fn checksum(key: &[u8], value: &[u8]) -> u64 {
-    if value.is_empty() {
-        return 0;
-    }
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key);
-    hasher.update(value);
-    hasher.finalize().into()
-}
-
-/// A run, and the value that it wrote or `None` for a tombstone.
-type Version<'a> = (u32, Option<&'a [u8]>);
-
-/// Decodes the versions of a stored value, newest first.
-fn versions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Version<'_>, Error>> {
-    std::iter::from_fn(move || {
-        // Taking the bytes ends the iteration after a version that is damaged.
-        let rest = Some(std::mem::take(&mut bytes)).filter(|rest| !rest.is_empty())?;
-        let version = rest.split_first_chunk().and_then(|(run, rest)| {
-            let (length, rest) = rest
-                .split_first_chunk()
-                .map(|(length, rest)| (u32::from_le_bytes(*length), rest))?;
-            let value;
-            (value, bytes) = rest.split_at_checked(length.saturating_sub(1) as usize)?;
-            Some((u32::from_le_bytes(*run), (length > 0).then_some(value)))
-        });
-        Some(version.ok_or(Error::Damaged))
-    })
-}
-
-/// Appends one encoded version.
-fn push_version(bytes: &mut Vec<u8>, (run, value): Version) {
-    bytes.extend(run.to_le_bytes());
-    bytes.extend(
-        value
-            .map_or(0, |value| value.len() as u32 + 1)
-            .to_le_bytes(),
-    );
-    bytes.extend(value.unwrap_or_default());
-}
-
-/// The run that removed a key, if the newest version in its stored value is a tombstone.
-fn removed_in(bytes: &[u8]) -> Option<u32> {
-    if let Some(Ok((run, None))) = versions(bytes).next() {
-        Some(run)
-    } else {
-        None
-    }
-}
-
-fn decode_key_list(list: &[u8]) -> Result<BTreeSet<Vec<u8>>, Error> {
-    versions(list)
-        .map(|version| Ok(version?.1.unwrap_or_default().to_vec()))
-        .collect()
-}
-
-fn encode_key_list(keys: &BTreeSet<Vec<u8>>) -> Vec<u8> {
-    let mut list = Vec::new();
-    for key in keys {
-        push_version(&mut list, (0, Some(key)));
-    }
-    list
-}
-
-/// Sorts entries by key. The start of each key is copied out, so that few comparisons follow a pointer.
-fn sort_by_key(entries: &mut Vec<Entry>) {
-    let start = |key: &[u8]| {
-        let mut start = [0; 16];
-        start
-            .iter_mut()
-            .zip(key)
-            .for_each(|(slot, &byte)| *slot = byte);
-        u128::from_be_bytes(start)
-    };
-    let mut order = Vec::from_iter(entries.iter().map(|(key, _)| start(key)).zip(0..));
-    order.sort_unstable_by(|a: &(u128, usize), b| {
-        a.0.cmp(&b.0)
-            .then_with(|| entries[a.1].0.cmp(&entries[b.1].0))
-    });
-    *entries = order
-        .iter()
-        .map(|&(_, index)| std::mem::take(&mut entries[index]))
-        .collect();
-}
-
 /// How many entries go into one call to the store.
-fn batch_size(store: &dyn OnlineStore) -> usize {
+pub(crate) fn batch_size(store: &dyn OnlineStore) -> usize {
     if store.is_remote() { 2000 } else { 200_000 }
 }
 
-/// The first run of a new set, while it is being written. No run can be read until it is finished.
-pub struct NewSet {
-    snapshot: Snapshot,
-    /// The state in the store, once there is one.
-    stored: Option<Vec<u8>>,
-    /// The state that would publish the entries so far.
-    published: SetState,
-}
-
-impl NewSet {
-    /// Begins the set of `snapshot`, and writes nothing yet.
-    pub fn new(snapshot: Snapshot) -> Self {
-        let run = snapshot.run.into();
-        Self {
-            snapshot,
-            stored: None,
-            published: SetState {
-                oldest: run,
-                newest: run,
-                checksum: Some(0),
-                writer: 0,
-            },
-        }
-    }
-
-    /// Writes some entries. Keys are distinct, also from those of other calls.
-    pub fn add(&mut self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
-        let unfinished = self.unfinished();
-        self.put(store, entries, |_| unfinished)
-    }
-
-    /// Writes the last entries, and publishes the run.
-    pub fn finish(mut self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
-        self.put(store, entries, |published| published)
-    }
-
-    fn unfinished(&self) -> SetState {
-        SetState {
-            newest: 0,
-            ..self.published
-        }
-    }
-
-    /// Writes `entries`, and leaves the state that `after` makes of the published one.
-    fn put(
-        &mut self,
-        store: &dyn OnlineStore,
-        mut entries: Vec<Entry>,
-        after: impl FnOnce(SetState) -> SetState,
-    ) -> Result<(), Error> {
-        // Turn each value into a stored value of one version.
-        for (key, value) in &mut entries {
-            let plain = std::mem::replace(value, Vec::with_capacity(value.len() + 8));
-            push_version(value, (self.snapshot.run, Some(&plain)));
-            self.published.record(key, &[], value);
-        }
-        let after = after(self.published);
-        let expected = self.stored.replace(after.bytes());
-        self.snapshot
-            .put_all(store, expected, self.unfinished(), after, entries)
-    }
-}
-
 impl Snapshot {
-    /// Writes the first run of a new set at once. Keys are distinct.
-    pub fn write(&self, store: &dyn OnlineStore, entries: Vec<Entry>) -> Result<(), Error> {
-        NewSet::new(self.clone()).finish(store, entries)
-    }
-
     /// Writes this run as the previous one plus `changes`, in which `None` removes a key. Runs
     /// before `oldest` cannot be read afterwards. Returns the number of keys whose value differs.
     pub fn amend(
@@ -322,7 +100,7 @@ impl Snapshot {
             after.record(REMOVED, &list, &next_list);
             entries.push((REMOVED.into(), next_list));
         }
-        self.put_all(store, Some(before), during, after, entries)?;
+        self.put_all(store, before, during, after, &entries)?;
         Ok(count)
     }
 
@@ -354,7 +132,7 @@ impl Snapshot {
                 match removed_in(&bytes) {
                     Some(run) if run <= oldest => {
                         state.record(key, &bytes, &[]);
-                        deletions.push((key.clone(), Vec::new()));
+                        deletions.push((&key[..], &[][..]));
                     }
                     Some(_) => {
                         waiting.insert(key.clone());
@@ -374,7 +152,7 @@ impl Snapshot {
             return Ok(());
         }
         state.record(REMOVED, &list, &next_list);
-        put(state, &[(REMOVED.into(), next_list)])
+        put(state, &[(REMOVED, &next_list)])
     }
 
     /// Reads the whole set, and fails unless its bytes are those that were written. Nothing may
@@ -410,29 +188,22 @@ impl Snapshot {
     fn put_all(
         &self,
         store: &dyn OnlineStore,
-        mut expected: Option<Vec<u8>>,
+        mut expected: Vec<u8>,
         during: SetState,
         after: SetState,
-        mut entries: Vec<Entry>,
+        entries: &[(Vec<u8>, Vec<u8>)],
     ) -> Result<(), Error> {
-        // In key order every insert lands on the page of the one before.
-        sort_by_key(&mut entries);
-        let during = SetState {
-            writer: RandomState::new().hash_one(std::process::id()) | 1,
-            ..during
-        }
-        .bytes();
+        // In this order no two batches change the same pages of the embedded store.
+        let mut entries = Vec::from_iter(entries.iter().map(|(key, value)| (&key[..], &value[..])));
+        entries.sort_by_cached_key(|(key, _)| key_hash(key));
+        let during = during.with_new_writer().bytes();
         let mut batches = entries.chunks(batch_size(store));
         let last = batches.next_back().unwrap_or_default();
         for entries in batches {
-            store.put(
-                &self.set,
-                expected.replace(during.clone()).as_deref(),
-                &during,
-                entries,
-            )?;
+            store.put(&self.set, Some(&expected), &during, entries)?;
+            expected.clone_from(&during);
         }
-        store.put(&self.set, expected.as_deref(), &after.bytes(), last)
+        store.put(&self.set, Some(&expected), &after.bytes(), last)
     }
 
     /// The value of each key as of this run.

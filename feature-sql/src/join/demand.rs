@@ -11,7 +11,7 @@ use tarn_windows::{Frame, Micros};
 
 use super::buckets::Keyed;
 use super::keys::holding;
-use super::{MeasureGroup, WindowEnds};
+use super::{MeasureGroup, OwnLabels};
 
 /// The size of the key filter. It fits the second-level cache, and helps up to about as many keys
 /// as it has bits.
@@ -48,11 +48,17 @@ impl Demand {
     }
 
     /// What the labels that a join makes for itself may ask for.
-    pub fn of_window_ends(ends: &WindowEnds) -> Self {
+    pub fn of_own_labels(labels: &OwnLabels) -> Self {
+        let [earliest, latest] = match labels {
+            OwnLabels::At(time) => [*time; 2],
+            OwnLabels::WindowEnds(ends) => {
+                [ends.first, ends.last].map(|end| end.saturating_add(ends.delay))
+            }
+        };
         Self {
             keys: Box::new(KeyFilter([u64::MAX; BITS / 64])),
-            earliest: ends.first.saturating_add(ends.delay),
-            latest: ends.last.saturating_add(ends.delay),
+            earliest,
+            latest,
         }
     }
 
@@ -88,12 +94,13 @@ impl Demand {
             start: measure.window.frame(self.earliest).start,
             end: measure.window.frame(self.latest).end,
         });
+        let Some(OwnLabels::WindowEnds(ends)) = &group.own_labels else {
+            return span(measured);
+        };
         // The events of the first group also make the labels of the others.
-        let labelled = group.window_ends.iter().flat_map(|ends| {
-            ends.reaches.iter().map(|reach| Frame {
-                start: ends.first.saturating_sub(reach.duration),
-                end: ends.last,
-            })
+        let labelled = ends.reaches.iter().map(|reach| Frame {
+            start: ends.first.saturating_sub(reach.duration),
+            end: ends.last,
         });
         span(measured.chain(labelled))
     }

@@ -22,6 +22,15 @@ pub fn index_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 
 /// Which labels a join makes for itself. Their columns are the keys and then the time.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum OwnLabels {
+    /// One for each entity that has an event, at this time.
+    At(Micros),
+    /// One for each entity and each end of a window that holds one of its events.
+    WindowEnds(WindowEnds),
+}
+
+/// The ends of the windows on a grid.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WindowEnds {
     /// The first and the last end, which are on the grid. The first may be [`Micros::MIN`].
     pub first: Micros,
@@ -57,7 +66,7 @@ pub struct MeasureGroup {
     pub tie_break: Vec<usize>,
     pub measures: Vec<Measure>,
     /// Set in the first group of a join whose input has no labels, and that makes its own.
-    pub window_ends: Option<WindowEnds>,
+    pub own_labels: Option<OwnLabels>,
 }
 
 /// One feature of a [`MeasureGroup`].

@@ -8,7 +8,7 @@
 //! 4. `evaluate` puts the rows of a task in order.
 //! 5. `measure` computes each feature with its aggregate.
 //!
-//! `text_ids` turns keys that are text into numbers. For an offline table, `window_ends` makes the
+//! `text_ids` turns keys that are text into numbers. For a materialization, `own_labels` makes the
 //! labels from the events.
 
 mod buckets;
@@ -21,14 +21,14 @@ mod long_rows;
 mod measure;
 mod node;
 mod operator;
+mod own_labels;
 mod run;
 mod scatter;
 mod tasks;
 mod text_ids;
-mod window_ends;
 
 pub use self::codec::SerializedJoin;
-pub use self::group::{Measure, MeasureGroup, Reach, WindowEnds, index_or_push};
+pub use self::group::{Measure, MeasureGroup, OwnLabels, Reach, WindowEnds, index_or_push};
 pub use self::keys::{
     as_key, event_time, event_time_function, holding, instant_type, instants, is_time,
 };

@@ -52,8 +52,8 @@ impl JoinRun {
         output: Sender<Result<RecordBatch, DataFusionError>>,
     ) -> Result<()> {
         let (mut labels, mut demands, ids) = self.read_labels().await?;
-        if let Some(ends) = &self.groups()[0].window_ends {
-            demands.fill(Demand::of_window_ends(ends));
+        if let Some(own_labels) = &self.groups()[0].own_labels {
+            demands.fill(Demand::of_own_labels(own_labels));
         } else if size(&labels, &(0..BUCKETS)).0 == 0 {
             return Ok(());
         }

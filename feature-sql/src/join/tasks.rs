@@ -15,8 +15,8 @@ use tarn_common::{Error, ErrorKind, Result};
 use super::MeasureGroup;
 use super::buckets::{BUCKETS, Buckets, Slices, key_hashes, keyed_rows, slices};
 use super::evaluate::{Evaluated, evaluate};
+use super::own_labels;
 use super::text_ids::{TextIds, with_hashed_texts};
-use super::window_ends;
 
 /// Neighbouring buckets are evaluated together up to this many rows.
 const TASK_ROWS: usize = 1 << 15;
@@ -63,7 +63,7 @@ pub fn size(parts: &[Buckets], buckets: &Range<usize>) -> (usize, usize) {
 /// finish alone.
 pub fn tasks(sides: &Sides, group: &MeasureGroup, limit: usize) -> Vec<Task> {
     let labels_in = |buckets: &Range<usize>| {
-        if group.window_ends.is_none() {
+        if group.own_labels.is_none() {
             return size(&sides.labels, buckets);
         }
         let (rows, bytes) = size(&sides.events, buckets);
@@ -146,9 +146,9 @@ impl Task {
 
         // Each step sorts the events again, so a smaller step would mostly do that.
         let step_bytes = step_bytes(limit).max(event_bytes);
-        let labels = match (&group.window_ends, &events) {
-            (Some(ends), Some(events)) => {
-                window_ends::labels(ends, events, key_count, step_bytes / 2)?
+        let labels = match (&group.own_labels, &events) {
+            (Some(which), Some(events)) => {
+                own_labels::labels(which, events, key_count, step_bytes / 2)?
             }
             _ => self.rows(&sides.labels, key_count, sides.ids.clone()),
         };

@@ -11,12 +11,11 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::utils::disjunction;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
-use futures::stream::Fuse;
-use futures::{StreamExt, TryStreamExt};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use futures::TryStreamExt;
 use tarn_common::convert::comparable;
 use tarn_common::limits::memory_limit;
-use tarn_common::rows::encode_rows;
+use tarn_common::rows::{EncodedRows, encode_rows};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::analyzed;
@@ -24,17 +23,12 @@ use tarn_online::{NewSet, OnlineStore, Snapshot};
 use tarn_windows::{Frame, Micros, Window};
 
 use crate::host::Host;
-use crate::plan::{Labels, SourcePlan, column, streamed, with_windows};
+use crate::plan::{Labels, SourcePlan, VISIBLE_AT, at_one_time, column, streamed, with_windows};
 use crate::read::{KEY_COUNT, NOTHING_KEY, SCHEMA_KEY, header, store_error};
 use crate::stored::{Source, WindowedFeatures};
 
-const TIME: &str = "#time";
-
 /// A new set is written in parts of this fraction of the memory limit.
 const PART_DIVISOR: usize = 8;
-
-/// The key and the values of an entity. The values are `None` if they are those of no events.
-type Row = (Vec<u8>, Option<Vec<u8>>);
 
 /// The encoded feature values of some entities, as a plan computes them.
 pub struct OnlineValues {
@@ -42,33 +36,21 @@ pub struct OnlineValues {
     key_count: usize,
     /// The values of an entity without events.
     nothing: Vec<u8>,
-    batches: Fuse<SendableRecordBatchStream>,
-    /// What the last part takes.
+    batches: SendableRecordBatchStream,
+    /// What the values take that are not written yet.
     memory: MemoryReservation,
     part_bytes: usize,
 }
 
 impl OnlineValues {
-    /// Encodes the next rows, until they take `max_bytes` or there are no more.
-    async fn part(&mut self, max_bytes: usize) -> Result<Vec<Row>> {
-        self.memory.free();
-        let mut rows = Vec::new();
-        while self.memory.size() <= max_bytes
-            && let Some(batch) = self.batches.try_next().await?
-        {
-            let (entities, values) = batch.columns().split_at(self.key_count);
-            let entities: Vec<ArrayRef> = entities.iter().map(comparable).collect();
-            let entities = encode_rows(&entities)?;
-            let values = encode_rows(values)?;
-            let size = |bytes: &Vec<u8>| size_of_val(bytes) + bytes.capacity();
-            self.memory
-                .try_grow(entities.iter().chain(&values).map(size).sum())?;
-            let values = values
-                .into_iter()
-                .map(|value| (value != self.nothing).then_some(value));
-            rows.extend(entities.into_iter().zip(values));
-        }
-        Ok(rows)
+    /// The keys and the values of the next entities.
+    async fn next(&mut self) -> Result<Option<(EncodedRows, EncodedRows)>> {
+        let Some(batch) = self.batches.try_next().await? else {
+            return Ok(None);
+        };
+        let (keys, values) = batch.columns().split_at(self.key_count);
+        let keys: Vec<ArrayRef> = keys.iter().map(comparable).collect();
+        Ok(Some((EncodedRows::of(&keys)?, EncodedRows::of(values)?)))
     }
 }
 
@@ -90,6 +72,9 @@ pub async fn rows(
     features: &WindowedFeatures<'_>,
     as_of: Micros,
 ) -> Result<LogicalPlan> {
+    if let Some(joined) = at_one_time(plan, features, as_of)? {
+        return keys_and_values(joined, features);
+    }
     let entities = entities_in(plan, features, |window| vec![window.frame(as_of)])?;
     of_entities(host, features, entities, as_of).await
 }
@@ -209,33 +194,36 @@ async fn of_entities(
     entities: LogicalPlan,
     as_of: Micros,
 ) -> Result<LogicalPlan> {
-    let keys = || {
-        features[0]
-            .1
-            .source
-            .entity
-            .iter()
-            .map(|path| column(path.base()))
-    };
-    let time = lit(ScalarValue::TimestampMicrosecond(Some(as_of), None)).alias(TIME);
+    let time = lit(ScalarValue::TimestampMicrosecond(Some(as_of), None)).alias(VISIBLE_AT);
     let labels = analyzed(
         host.default_state(),
         LogicalPlanBuilder::from(entities)
-            .project(keys().chain([time]))?
+            .project(keys(features).chain([time]))?
             .build()?,
     )?;
     let rows = with_windows(
         host,
         Labels {
             rows: labels,
-            time: Some(TIME),
+            time: Some(VISIBLE_AT),
             target: None,
         },
         features,
     )
     .await?;
-    let columns = keys().chain(features.iter().map(|(feature, _)| column(feature.column())));
-    Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+    keys_and_values(rows, features)
+}
+
+fn keys(features: &WindowedFeatures) -> impl Iterator<Item = Expr> {
+    let entity = &features[0].1.source.entity;
+    entity.iter().map(|path| column(path.base()))
+}
+
+/// The entity columns and the features of `joined`, in that order.
+fn keys_and_values(joined: LogicalPlan, features: &WindowedFeatures) -> Result<LogicalPlan> {
+    let values = features.iter().map(|(feature, _)| column(feature.column()));
+    let columns = keys(features).chain(values);
+    Ok(LogicalPlanBuilder::from(joined).project(columns)?.build()?)
 }
 
 /// Starts a plan of the entity columns and the features.
@@ -265,7 +253,7 @@ async fn values(
         schema,
         key_count,
         nothing,
-        batches: streamed(host, plan).await?.fuse(),
+        batches: streamed(host, plan).await?,
         memory: MemoryConsumer::new("MATERIALIZE ONLINE").register(context.memory_pool()),
         part_bytes: memory_limit(&context) / PART_DIVISOR,
     })
@@ -278,22 +266,24 @@ pub async fn write(
     mut values: OnlineValues,
 ) -> Result<()> {
     let mut set = NewSet::new(snapshot);
-    loop {
-        let rows = values.part(values.part_bytes).await?.into_iter();
-        let mut entries = Vec::from_iter(rows.filter_map(|(key, value)| Some((key, value?))));
-        let store = Arc::clone(&store);
-        if values.batches.is_done() {
-            let schema = StreamWriter::try_new(Vec::new(), &values.schema)?.into_inner()?;
-            entries.push((SCHEMA_KEY.into(), schema));
-            entries.push((NOTHING_KEY.into(), values.nothing));
-            return on_thread(move || set.finish(&*store, entries).map_err(store_error)).await;
+    while let Some((keys, rows)) = values.next().await? {
+        for (key, row) in keys.iter().zip(rows.iter()) {
+            if row != values.nothing {
+                set.push(key, row);
+            }
         }
-        set = on_thread(move || {
-            set.add(&*store, entries).map_err(store_error)?;
-            Ok(set)
-        })
-        .await?;
+        values.memory.try_resize(set.buffered_bytes())?;
+        if set.buffered_bytes() > values.part_bytes {
+            let store = Arc::clone(&store);
+            let flush = move || set.flush(&*store).map(|()| set).map_err(store_error);
+            set = on_thread(flush).await?;
+            values.memory.free();
+        }
     }
+    let schema = StreamWriter::try_new(Vec::new(), &values.schema)?.into_inner()?;
+    set.push(SCHEMA_KEY, &schema);
+    set.push(NOTHING_KEY, &values.nothing);
+    on_thread(move || set.finish(&*store).map_err(store_error)).await
 }
 
 /// Writes `snapshot` as the previous run's values, overlaid with `values`. Runs from `oldest` on
@@ -304,7 +294,16 @@ pub async fn amend(
     mut values: OnlineValues,
     oldest: u32,
 ) -> Result<()> {
-    let mut rows = values.part(usize::MAX).await?;
+    // An entity whose values are those of no events is removed.
+    let mut changes = Vec::new();
+    while let Some((keys, rows)) = values.next().await? {
+        for (key, row) in keys.iter().zip(rows.iter()) {
+            changes.push((key.to_vec(), (row != values.nothing).then(|| row.to_vec())));
+        }
+        let bytes = keys.iter().chain(rows.iter());
+        let sizes = bytes.map(|bytes| size_of::<Vec<u8>>() + bytes.len());
+        values.memory.try_grow(sizes.sum())?;
+    }
     on_thread(move || {
         let previous = Snapshot {
             run: snapshot.run - 1,
@@ -316,9 +315,8 @@ pub async fn amend(
         if !stored_types.eq(new_types) {
             return Err(Error::new("the features' types changed"));
         }
-        rows.sort_unstable();
         snapshot
-            .amend(&*store, &rows, oldest)
+            .amend(&*store, &changes, oldest)
             .map(drop)
             .map_err(store_error)
     })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarn_common::logging::OrLog;
 use tarn_common::threads::on_thread;
-use tarn_common::{Error, ErrorKind, Name, Result, distinct_names};
+use tarn_common::{Error, Name, Result, distinct_names};
 use tarn_online::OnlineStore;
 use tarn_windows::Micros;
 use uuid::Uuid;
@@ -123,38 +123,20 @@ impl PendingRun<'_> {
     }
 
     /// Writes an online set for each of the `groups` of features. `last` are the sets of the run
-    /// before. If the store turns out to be damaged, it is reset once and all sets are rewritten.
+    /// before.
     pub async fn sets(
         &mut self,
         next: &Materialization,
         groups: &[Vec<(&Feature, &Windowed)>],
         last: &[OnlineSet],
     ) -> Result<Vec<OnlineSet>> {
-        let mut fault = self.verify(next, last).await.err();
-        let mut is_reset = fault.is_some() && self.reset_if_damaged().await?;
-        'all: loop {
-            let mut sets = Vec::new();
-            for (index, features) in groups.iter().enumerate() {
-                match self
-                    .set(next, features, last.get(index), fault.as_ref())
-                    .await
-                {
-                    Ok(set) => sets.push(set),
-                    // Damage elsewhere in the store shows only on writing. A reset deletes the sets
-                    // that were written so far, so start again.
-                    Err(error)
-                        if error.kind() == ErrorKind::Storage
-                            && !is_reset
-                            && self.reset_if_damaged().await? =>
-                    {
-                        (fault, is_reset) = (Some(error), true);
-                        continue 'all;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            return Ok(sets);
+        let fault = self.verify(next, last).await.err();
+        let mut sets = Vec::new();
+        for (index, features) in groups.iter().enumerate() {
+            let set = self.set(next, features, last.get(index), fault.as_ref());
+            sets.push(set.await?);
         }
+        Ok(sets)
     }
 
     /// Checks the bytes of the last run's sets. That reads them all, so a trigger, which may fire
@@ -174,14 +156,6 @@ impl PendingRun<'_> {
                 .map_err(store_error)
         })
         .await
-    }
-
-    /// Resets the online store if it is damaged, and returns whether it did.
-    async fn reset_if_damaged(&self) -> Result<bool> {
-        let Some(store) = self.store.clone() else {
-            return Ok(false);
-        };
-        on_thread(move || store.reset_if_damaged().map_err(store_error)).await
     }
 
     /// Writes one online set, incrementally if it can. `fault` is a known error of the store that

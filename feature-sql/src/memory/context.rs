@@ -8,12 +8,10 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 use tarn_common::{Outcome, Result};
 use tarn_dialect::planner::plan_statement;
 use tarn_dialect::syntax::parse;
-use tarn_online::EmbeddedStore;
 use tarn_udtf::Functions;
 
 use super::host::{MemoryHost, MemoryWarehouse};
 use super::writer::MemoryWriter;
-use crate::read::store_error;
 use crate::statements::FeatureStatement;
 
 /// Runs Tarn's SQL on a context that [`install`](crate::install) has prepared.
@@ -31,12 +29,11 @@ enum Parsed {
 impl FeatureContext {
     /// Starts with no features.
     pub fn new(context: SessionContext, functions: Functions) -> Result<Self> {
-        let online = Arc::new(EmbeddedStore::in_memory().map_err(store_error)?);
         Ok(Self(MemoryWarehouse {
             context,
             functions,
             objects: Mutex::default(),
-            online,
+            online: Arc::default(),
         }))
     }
 

@@ -12,7 +12,7 @@ use tarn_common::removal::ObjectRef;
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result};
 use tarn_dialect::planner::{Bindings, Call, Names, Target, plan_query};
-use tarn_online::{EmbeddedStore, OnlineStore};
+use tarn_online::{MemoryStore, OnlineStore};
 use tarn_udtf::{ContextNames, Functions};
 use tarn_windows::Micros;
 
@@ -27,7 +27,7 @@ pub struct MemoryWarehouse {
     pub context: SessionContext,
     pub functions: Functions,
     pub objects: Mutex<MemoryObjects>,
-    pub online: Arc<EmbeddedStore>,
+    pub online: Arc<MemoryStore>,
 }
 
 /// The names of one piece of SQL: the caller's statement, or a stored definition.

@@ -20,4 +20,6 @@ pub use self::find::{
 pub use self::needs::Needs;
 pub use self::source::{SourcePlan, SourceUse};
 pub use self::value_type::{KnownTypes, Siblings, sibling_or_stored, type_of, value_type};
-pub use self::windows::{Labels, VISIBLE_AT, at_window_ends, events_of, key_column, with_windows};
+pub use self::windows::{
+    Labels, VISIBLE_AT, at_one_time, at_window_ends, events_of, key_column, with_windows,
+};

@@ -15,7 +15,8 @@ use super::inlined::Inlined;
 use super::source::SourcePlan;
 use crate::host::Host;
 use crate::join::{
-    Measure, MeasureGroup, Reach, WindowEnds, as_key, index_or_push, instant_type, is_time, join,
+    Measure, MeasureGroup, OwnLabels, Reach, WindowEnds, as_key, index_or_push, instant_type,
+    is_time, join,
 };
 use crate::stored::{Feature, Source, Windowed};
 
@@ -114,7 +115,32 @@ pub fn at_window_ends(
         });
     ends.reaches = reaches.collect();
     groups[0].carried = carried;
-    groups[0].window_ends = Some(ends);
+    join_own_labels(OwnLabels::WindowEnds(ends), labels, events, groups)
+}
+
+/// Computes features of one source and entity at `time`, for at least the entities that have an
+/// event in a window. The result has the columns that [`at_window_ends`] gives. It is `None` if the
+/// features differ in their time column or order, since they then read different events.
+pub fn at_one_time(
+    plan: &SourcePlan,
+    features: &[(&Feature, &Windowed)],
+    time: Micros,
+) -> Result<Option<LogicalPlan>> {
+    let (labels, scan) = without_labels(plan, features, Errors::InWindows)?;
+    let (events, groups) = scan.finish()?;
+    (groups.len() == 1)
+        .then(|| join_own_labels(OwnLabels::At(time), labels, events, groups))
+        .transpose()
+}
+
+/// A join that makes its own labels, which have the columns of `labels`.
+fn join_own_labels(
+    which: OwnLabels,
+    labels: Schema,
+    events: LogicalPlan,
+    mut groups: Vec<MeasureGroup>,
+) -> Result<LogicalPlan> {
+    groups[0].own_labels = Some(which);
     let labels = LogicalPlan::EmptyRelation(EmptyRelation {
         produce_one_row: false,
         schema: Arc::new(labels.try_into()?),

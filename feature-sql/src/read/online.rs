@@ -6,6 +6,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use rayon::prelude::*;
 use tarn_common::{Error, Result};
 use tarn_udtf::function::plan_binding;
 use tarn_udtf::{Arguments, Binding};
@@ -177,10 +178,24 @@ pub async fn plan(host: &dyn Host, arguments: &Arguments, needs: &Needs) -> Resu
     unloaded.retain(|(feature, _)| fields.iter().all(|field| *field.name() != feature.column()));
 
     let binding = Binding::new(fields, move |partition| {
-        while let Some(batch) = partition.next_batch()? {
-            partition.emit(fetches.run(&batch, now)?)?;
+        // Each thread looks up a batch of keys, and the results keep the order of the input.
+        let threads = partition.in_parallel(rayon::current_num_threads);
+        loop {
+            let batches = std::iter::from_fn(|| partition.next_batch().transpose());
+            let batches = batches.take(threads).collect::<Result<Vec<_>>>()?;
+            let found: Result<Vec<_>> = partition.in_parallel(|| {
+                batches
+                    .par_iter()
+                    .map(|batch| fetches.run(batch, now))
+                    .collect()
+            });
+            for columns in found? {
+                partition.emit(columns)?;
+            }
+            if batches.len() < threads {
+                return Ok(());
+            }
         }
-        Ok(())
     });
     let mut rows = plan_binding(binding, arguments)?;
     // For one statement, reading a stream's table costs less than taking it into memory.

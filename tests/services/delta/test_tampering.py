@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pytest
 import recomputation as model
+import set_files
 from deltalake import DeltaTable, write_deltalake
 from tarn_shell import Shell
 
@@ -109,29 +110,30 @@ def test_a_damaged_file_of_an_offline_table_is_mended(sql, rows, damage, day):
 def test_a_damaged_online_store_is_mended(sql, rows, damage, day):
     sql.close()
     # The last connection to close moves all of SQLite's log into the file.
-    with contextlib.closing(sqlite3.connect(sql.warehouse / "online.db")) as store:
+    [file] = set_files.set_files(sql.warehouse)
+    with contextlib.closing(sqlite3.connect(file)) as store:
         store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    damage(sql.warehouse / "online.db")
+    damage(file)
     assert_mended_by_a_refresh(sql, rows, day)
 
 
-def entry(who):
-    """The condition for an entity's entry: its key is one more than its length, and its bytes."""
-    return f"key = X'{len(who) + 1:02x}{who.encode().hex()}'"
+# A key is one more than its length, and its bytes.
+ANN, BOB = b"\x04ann", b"\x04bob"
 
 
 @pytest.mark.parametrize(
-    ("statement", "stored"),
+    ("change", "stored"),
     [
-        (f"UPDATE entries SET value = (SELECT value FROM entries WHERE {entry('bob')})", lambda total: str(total)),
-        ("UPDATE entries SET value = substr(value, 1, 11)", lambda _: "(damaged)"),
-        ("DELETE FROM entries", lambda _: None),
+        (lambda entries: entries.update({ANN: entries[BOB]}), lambda total: str(total)),
+        (lambda entries: entries.update({ANN: entries[ANN][:11]}), lambda _: "(damaged)"),
+        (lambda entries: entries.pop(ANN), lambda _: None),
     ],
     ids=["swapped", "cut_short", "deleted"],
 )
-def test_a_changed_online_value(sql, rows, statement, stored):
-    with contextlib.closing(sqlite3.connect(sql.warehouse / "online.db")) as store, store:
-        assert store.execute(f"{statement} WHERE {entry('ann')}").rowcount == 1
+def test_a_changed_online_value(sql, rows, change, stored):
+    [file] = set_files.set_files(sql.warehouse)
+    with set_files.changed(file) as entries:
+        change(entries)
     found = sql("CHECK MATERIALIZATION m")
     anns, bobs = (model.window(rows, who, DAY)[1] for who in ("ann", "bob"))
     assert {row[1:3] for row in found} == {("online", "who=ann")}

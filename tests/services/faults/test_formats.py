@@ -6,6 +6,7 @@ import sqlite3
 import pytest
 import recomputation as model
 from scenarios import DAY, SCENARIOS
+from set_files import set_files
 from tarn_shell import Shell
 
 
@@ -34,10 +35,10 @@ def test_a_newer_warehouse_is_refused_and_left_as_it_is(sql):
 
 
 def test_so_is_a_newer_online_store(sql):
-    file = sql.warehouse / "online.db"
-    make_newer(file, 2)
+    [file] = set_files(sql.warehouse)
+    make_newer(file, 3)
     before = file.read_bytes()
     for statement in [model.LOOK_UP, model.refresh(DAY + 1)]:
         error = sql.error(statement)
-        assert "version 2" in error and "newer" in error
+        assert "version 3" in error and "newer" in error
     assert file.read_bytes() == before

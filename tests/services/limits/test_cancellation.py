@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import select
-import sqlite3
 from pathlib import Path
 
 import pytest
@@ -260,12 +259,10 @@ def test_a_run_that_is_cancelled_while_it_writes_leaves_no_online_values(tmp_pat
         "CREATE VIEW events AS SELECT value AS k, TIMESTAMP '2024-01-01' AS ts FROM range(600000)",
         f"CREATE FEATURE n AS count(*) OVER ROLLING (7 DAYS) FROM events {BY_KEY}",
     )
-    store = tmp_path / "warehouse" / "online.db"
-    log = store.with_name("online.db-wal")
+    store = tmp_path / "warehouse" / "online"
     with Server(tmp_path) as server:
         with contextlib.closing(server.start("MATERIALIZE FEATURES (n) INTO m ONLINE AS OF '2024-01-02'")):
-            eventually(lambda: log.exists() and log.stat().st_size > 2**19, "nothing is written")
+            eventually(lambda: any(file.stat().st_size > 2**19 for file in store.glob("*.new")), "nothing is written")
         check_stopped(server)
         assert server.rows("SHOW MATERIALIZATIONS") == []
-        with contextlib.closing(sqlite3.connect(store)) as database:
-            assert database.execute("SELECT count(*) FROM entries").fetchall() == [(0,)]
+        assert list(store.iterdir()) == []

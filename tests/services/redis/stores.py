@@ -1,10 +1,10 @@
 """The two kinds of online store, as another program sees them."""
 
-import contextlib
 import os
+import shutil
 import socket
-import sqlite3
 
+import set_files
 from local_server import HOST, LocalServer, free_ports
 
 PASSWORD = "p@ss:w/rd#%20-of-this-test"
@@ -14,25 +14,22 @@ class Embedded:
     clause = "ONLINE"
 
     def __init__(self, warehouse):
-        self.file = warehouse / "online.db"
-
-    def run(self, statement, *parameters):
-        with contextlib.closing(sqlite3.connect(self.file)) as connection, connection:
-            return connection.execute(statement, parameters).fetchall()
+        self.warehouse = warehouse
 
     def count_sets(self):
-        return self.run("SELECT count(*) FROM (SELECT id FROM sets UNION SELECT set_id FROM entries)")[0][0]
+        return len({file.stem for file in (self.warehouse / "online").iterdir()})
 
     def entries(self):
         """The keys and values of all sets, as bytes."""
-        return self.run("SELECT key, value FROM entries")
+        return [entry for file in set_files.set_files(self.warehouse) for entry in set_files.read(file).items()]
 
     def copy_value(self, source, target):
-        self.run("UPDATE entries SET value = (SELECT value FROM entries WHERE key = ?) WHERE key = ?", source, target)
+        [file] = set_files.set_files(self.warehouse)
+        with set_files.changed(file) as entries:
+            entries[target] = entries[source]
 
     def wipe(self):
-        for file in self.file.parent.glob("online.db*"):
-            file.unlink()
+        shutil.rmtree(self.warehouse / "online")
 
 
 class Valkey(LocalServer):

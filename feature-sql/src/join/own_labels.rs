@@ -1,5 +1,4 @@
-//! Labels that come from the events: one for each entity and each end of a window that holds one of
-//! its events. They are the rows of an offline table.
+//! Labels that come from the events. They are the rows of a materialization.
 
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use tarn_windows::{Grid, Micros, Timeline};
 
 use super::buckets::{Slices, keyed_rows};
 use super::evaluate::KeyNumbering;
-use super::group::WindowEnds;
+use super::group::{OwnLabels, WindowEnds};
 
 /// The most labels in one batch.
 const MAX_LABELS: usize = 1 << 20;
@@ -39,20 +38,15 @@ fn durations(ends: &WindowEnds, carried: &[ArrayRef], rows: usize) -> Vec<Micros
     durations
 }
 
-/// The labels for `events`, in batches of about `max_bytes`. Both are laid out as
-/// [`Keyed`](super::buckets::Keyed) has them.
-pub fn labels(
+/// The row of an event and the time of a label, for each end of a window that holds an event.
+/// `order` has the row at each position of `timeline`.
+fn window_ends(
     ends: &WindowEnds,
-    events: &RecordBatch,
-    key_count: usize,
-    max_bytes: usize,
-) -> Result<Slices> {
-    let mut numbering = KeyNumbering::new(events, key_count)?;
-    let numbers = numbering.numbers(events)?;
-    let times = events.column(0).as_primitive::<Int64Type>().values();
-    let (timeline, order) = Timeline::new(&numbers, times, numbering.len());
-    let (keys, carried) = events.columns()[1..].split_at(key_count);
-    let durations = durations(ends, carried, events.num_rows());
+    carried: &[ArrayRef],
+    timeline: &Timeline,
+    order: Vec<u32>,
+) -> impl Iterator<Item = (u32, Micros)> + use<> {
+    let durations = durations(ends, carried, order.len());
 
     // Find the runs of window ends. They are few, and the labels may be very many.
     let WindowEnds {
@@ -66,11 +60,40 @@ pub fn labels(
         ends.first..=ends.last,
         |position| durations[order[position] as usize],
     );
-    let mut labels = runs.into_iter().flat_map(move |(position, run)| {
+    runs.into_iter().flat_map(move |(position, run)| {
         let row = order[position];
         run.step_by(period as usize)
             .map(move |end| (row, end.saturating_add(delay)))
-    });
+    })
+}
+
+/// The labels for `events`, in batches of about `max_bytes`. Both are laid out as
+/// [`Keyed`](super::buckets::Keyed) has them.
+pub fn labels(
+    which: &OwnLabels,
+    events: &RecordBatch,
+    key_count: usize,
+    max_bytes: usize,
+) -> Result<Slices> {
+    let mut numbering = KeyNumbering::new(events, key_count)?;
+    let numbers = numbering.numbers(events)?;
+    let (keys, carried) = events.columns()[1..].split_at(key_count);
+
+    // Each label is the row of an event with its key, and a time.
+    let mut labels: Box<dyn Iterator<Item = (u32, Micros)> + Send> = match *which {
+        OwnLabels::At(time) => {
+            let mut rows = vec![0; numbering.len()];
+            for (&number, row) in numbers.iter().zip(0..) {
+                rows[number as usize] = row;
+            }
+            Box::new(rows.into_iter().map(move |row| (row, time)))
+        }
+        OwnLabels::WindowEnds(ref ends) => {
+            let times = events.column(0).as_primitive::<Int64Type>().values();
+            let (timeline, order) = Timeline::new(&numbers, times, numbering.len());
+            Box::new(window_ends(ends, carried, &timeline, order))
+        }
+    };
 
     let key_bytes: usize = keys.iter().map(|key| array_bytes(key)).sum();
     let label_bytes = 2 * (size_of::<Micros>() + key_bytes / events.num_rows());
