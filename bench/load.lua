@@ -1,6 +1,7 @@
--- For wrk. Its arguments: a token, a body with a %09d for the key (or "" for a GET), the number of keys, a seed,
+-- For wrk. Its arguments: a token, a body with a %09d for each key (or "" for a GET), the number of keys, a seed,
 -- and the milliseconds that a connection waits before each request.
 local template, keys
+local chosen = {}
 
 function init(arguments)
     local token, body, pause = arguments[1], arguments[2], tonumber(arguments[5])
@@ -10,15 +11,17 @@ function init(arguments)
     if body == "" then
         template = wrk.format("GET", nil, headers)
     else
-        -- All keys have one length, so only the key changes from one request to the next.
-        local sample = body:format(0)
+        -- All keys have one length, so only the keys change from one request to the next.
+        for _ in body:gmatch("%%09d") do chosen[#chosen + 1] = 0 end
+        local sample = body:format(unpack(chosen))
         template = wrk.format("POST", nil, headers, sample):sub(1, -#sample - 1) .. body
     end
     delay = pause > 0 and function() return pause end or nil
 end
 
 function request()
-    return template:format(math.random(0, keys - 1))
+    for index = 1, #chosen do chosen[index] = math.random(0, keys - 1) end
+    return template:format(unpack(chosen))
 end
 
 function done(summary, latency)

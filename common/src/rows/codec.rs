@@ -180,19 +180,10 @@ fn damaged() -> Error {
 /// Reads the cell at the start of `bytes`, and advances `bytes` past it.
 #[inline]
 fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
-    // The LEB128 number ends at the first byte whose top bit is clear.
-    let length_bytes = bytes
-        .iter()
-        .take(8)
-        .position(|byte| byte & 0x80 == 0)
-        .ok_or_else(damaged)?
-        + 1;
-    let length = bytes[..length_bytes]
-        .iter()
-        .rev()
-        .fold(0_usize, |length, byte| {
-            length << 7 | usize::from(byte & 0x7f)
-        });
+    let (length, length_bytes) = match bytes.first() {
+        Some(&short @ ..0x80) => (usize::from(short), 1),
+        _ => leb128(bytes).ok_or_else(damaged)?,
+    };
 
     // It is 0 for NULL, and otherwise one more than the length of the payload.
     let payload;
@@ -200,6 +191,15 @@ fn take_cell<'a>(bytes: &mut &'a [u8]) -> Result<Cell<'a>> {
         .split_at_checked(length.saturating_sub(1))
         .ok_or_else(damaged)?;
     Ok((length > 0).then_some(payload))
+}
+
+/// The LEB128 number at the start of `bytes`, and its size. It ends at the first byte whose top bit
+/// is clear.
+fn leb128(bytes: &[u8]) -> Option<(usize, usize)> {
+    let size = bytes.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
+    let digits = bytes[..size].iter().rev();
+    let number = digits.fold(0, |number, byte| number << 7 | usize::from(byte & 0x7f));
+    Some((number, size))
 }
 
 /// Splits `bytes` into all its cells, such as the items of a list.
@@ -297,7 +297,11 @@ fn decode(column: &[Cell], data_type: &DataType) -> Result<ArrayRef> {
                     .zip(column)
                     .filter_map(|(slot, cell)| Some((slot, (*cell)?)))
                 {
-                    slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?);
+                    match (slot.as_mut_array::<8>(), bytes.as_array()) {
+                        // A copy of a length that is known here takes no call.
+                        (Some(slot), Some(bytes)) => *slot = *bytes,
+                        _ => slot.copy_from_slice(bytes.get(..width).ok_or_else(damaged)?),
+                    }
                 }
 
                 // Give the buffer the Arrow type that `other` stands for.

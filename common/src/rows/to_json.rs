@@ -95,7 +95,7 @@ impl JsonRows {
             out.extend((self.rows > 0).then_some(b','));
             out.extend(self.keys.as_ref().map(|_| b'{'));
             for (index, (encoder, nulls)) in encoders.iter_mut().enumerate() {
-                out.extend(self.keys.as_ref().map_or(&[][..], |keys| &keys[index]));
+                out.extend_from_slice(self.keys.as_ref().map_or(&[][..], |keys| &keys[index]));
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     out.extend(b"null")
                 } else {
@@ -134,6 +134,25 @@ fn floats<'a, F: ryu::Float + Into<f64>>(value: impl Fn(usize) -> F + 'a) -> Box
             _ => out.extend(ryu::Buffer::new().format_finite(value).as_bytes()),
         }
     }))
+}
+
+/// Writes timestamps with their zone, or in UTC if they have none. Formatting is slow and a column
+/// often repeats one time, as `_as_of` does, so the last text is kept.
+fn timestamps(array: &dyn Array) -> Result<Box<dyn Encoder + '_>, ArrowError> {
+    const OPTIONS: FormatOptions =
+        FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
+    let formatter = ArrayFormatter::try_new(array, &OPTIONS)?;
+    let data = array.to_data();
+    let mut last = None;
+    let mut text = String::new();
+    Ok(Box::new(FnEncoder(move |row, out: &mut Vec<u8>| {
+        let time = Some(data.buffer::<i64>(0)[row]);
+        if time != last {
+            last = time;
+            text = format!("\"{}\"", formatter.value(row));
+        }
+        out.extend_from_slice(text.as_bytes());
+    })))
 }
 
 /// The encoder for maps whose keys are not text, which Arrow refuses.
@@ -196,15 +215,8 @@ impl EncoderFactory for JsonOverrides {
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        const OPTIONS: FormatOptions =
-            FormatOptions::new().with_timestamp_format(Some("%Y-%m-%dT%H:%M:%S%.fZ"));
         let encoder: Box<dyn Encoder> = match array.data_type() {
-            DataType::Timestamp(_, None) => {
-                let text = ArrayFormatter::try_new(array, &OPTIONS)?;
-                Box::new(FnEncoder(move |row, out: &mut Vec<u8>| {
-                    out.extend(format!("\"{}\"", text.value(row)).bytes())
-                }))
-            }
+            DataType::Timestamp(..) => timestamps(array)?,
             DataType::Float16 => {
                 floats(|row| array.as_primitive::<Float16Type>().value(row).to_f32())
             }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -44,9 +45,17 @@ pub struct Catalog {
     path: PathBuf,
     /// Each transaction takes its own connection, so that reads do not wait for a write.
     idle: Mutex<Vec<Connection>>,
-    /// A connection that never writes. SQLite's `data_version` changes only with the commits of
-    /// other connections, so this one sees them all.
-    watcher: Mutex<Option<Connection>>,
+    watchers: Mutex<Vec<Watcher>>,
+    /// How often a watcher has seen a change, or has been too new to tell.
+    changes_seen: AtomicI64,
+}
+
+/// A connection that never writes. SQLite's `data_version` changes only with the commits of other
+/// connections, so this one sees them all. Each call takes its own, so that none waits for another.
+#[derive(Debug)]
+struct Watcher {
+    connection: Connection,
+    last_version: Option<i64>,
 }
 
 impl Catalog {
@@ -55,23 +64,33 @@ impl Catalog {
         Self {
             path: path.into(),
             idle: Mutex::default(),
-            watcher: Mutex::default(),
+            watchers: Mutex::default(),
+            changes_seen: AtomicI64::new(0),
         }
     }
 
-    /// A number that differs after any process has changed the catalog. It takes about a
-    /// microsecond.
+    /// A number that differs after any process has changed the catalog, and now and then without a
+    /// change. It takes about a microsecond.
     pub fn stamp(&self) -> Result<i64, Error> {
-        let mut watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner);
-        let connection = match &mut *watcher {
-            Some(connection) => connection,
+        let watchers = || self.watchers.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = watchers().pop();
+        let mut watcher = match idle {
+            Some(watcher) => watcher,
             None if !self.path.try_exists()? => return Ok(-1),
-            none => none.insert(connect(&self.path)?),
+            None => Watcher {
+                connection: connect(&self.path)?,
+                last_version: None,
+            },
         };
-        let stamp = connection
+        let version = watcher
+            .connection
             .prepare_cached("PRAGMA data_version")?
             .query_row([], |row| row.get(0))?;
-        Ok(stamp)
+        if watcher.last_version.replace(version) != Some(version) {
+            self.changes_seen.fetch_add(1, Ordering::SeqCst);
+        }
+        watchers().push(watcher);
+        Ok(self.changes_seen.load(Ordering::SeqCst))
     }
 
     /// Runs `work` on one consistent state of the catalog.
