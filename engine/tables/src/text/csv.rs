@@ -16,10 +16,12 @@ fn ends_cell(byte: u8, delimiter: u8) -> bool {
 }
 
 /// Where the quoted text that starts at `from` ends, and whether it holds a doubled quote.
+#[inline(always)]
 fn closing_quote(bytes: &[u8], mut from: usize, quote: u8) -> Option<(usize, bool)> {
     let mut doubled = false;
     loop {
-        from += memchr(quote, &bytes[from..])?;
+        from += length_before(&bytes[from..], [quote; 3]);
+        bytes.get(from)?;
         if bytes.get(from + 1) != Some(&quote) {
             return Some((from, doubled));
         }
@@ -27,17 +29,37 @@ fn closing_quote(bytes: &[u8], mut from: usize, quote: u8) -> Option<(usize, boo
     }
 }
 
+/// `text`, in which all quotes come in pairs, with one of each pair.
+fn with_single_quotes(mut text: &str, quote: u8) -> String {
+    let mut single = String::with_capacity(text.len());
+    loop {
+        let length = length_before(text.as_bytes(), [quote; 3]);
+        let Some(rest) = text.get(length + 2..) else {
+            return single + text;
+        };
+        single += &text[..=length];
+        text = rest;
+    }
+}
+
 /// The length of the records at the start of `bytes` that are certainly whole.
 pub fn whole_records(bytes: &[u8], dialect: &Dialect) -> usize {
     // A CR at the very end may be half of a CRLF.
     let bytes = bytes.strip_suffix(b"\r").unwrap_or(bytes);
-    let mut from = 0;
-    let mut end = 0;
+    let first_quote = memchr(dialect.quote, bytes).unwrap_or(bytes.len());
+    let mut end = memrchr2(b'\n', b'\r', &bytes[..first_quote]).map_or(0, |offset| offset + 1);
+    let mut from = first_quote;
     loop {
-        let quote = memchr(dialect.quote, &bytes[from..]).map(|offset| from + offset);
-        end = memrchr2(b'\n', b'\r', &bytes[from..quote.unwrap_or(bytes.len())])
-            .map_or(end, |offset| from + offset + 1);
-        let Some(quote) = quote else { return end };
+        let quote = from + length_before(&bytes[from..], [dialect.quote, b'\n', b'\r']);
+        match bytes.get(quote) {
+            None => return end,
+            Some(b'\n' | b'\r') => {
+                end = quote + 1;
+                from = end;
+                continue;
+            }
+            Some(_) => {}
+        }
 
         // A quote opens quoted text only at the start of a cell. Skip such text, whose line breaks
         // end no record.
@@ -93,9 +115,8 @@ pub fn record<'a>(
                 return Err(chunk.error(start, message).with_help(advice));
             }
             let inner = &text[start + 1..closing];
-            let quote = &text[start..=start];
             cells.push(if doubled {
-                inner.replace(&quote.repeat(2), quote).into()
+                with_single_quotes(inner, dialect.quote).into()
             } else {
                 inner.into()
             });
@@ -153,6 +174,8 @@ pub struct Records<'a> {
     cells: Vec<Cow<'a, str>>,
     /// Where each row starts.
     pub offsets: Vec<usize>,
+    /// Where the first row starts that was left out for being equal to the header.
+    pub repeated_header: Option<usize>,
 }
 
 impl<'a> Records<'a> {
@@ -161,8 +184,10 @@ impl<'a> Records<'a> {
         let mut next = 0;
         let mut cells = Vec::with_capacity(chunk.text.len() / 6);
         let mut offsets = Vec::new();
+        let mut repeated_header = None;
         let bytes = chunk.text.as_bytes();
         let is_plain = !dialect.padded && memchr(dialect.quote, bytes).is_none();
+        let header_start = dialect.header.first().and_then(|name| name.bytes().next());
         let mut ends = Positions::new(bytes, [dialect.delimiter, b'\n', b'\r']);
         while next < chunk.text.len() {
             let offset = next;
@@ -173,19 +198,33 @@ impl<'a> Records<'a> {
                 record(chunk, offset, dialect, &mut cells)?
             };
             let row = &cells[first..];
+            // Most rows have the header's width, and show by their first byte that they hold data.
+            let start = bytes[offset];
+            if row.len() == width
+                && start.is_ascii_alphanumeric()
+                && !row[0].is_empty()
+                && Some(start) != header_start
+                && start != dialect.quote
+            {
+                offsets.push(offset);
+                continue;
+            }
+
             // Files that were joined end to end repeat their header.
-            let is_header = || {
-                width > 1
-                    && row.len() >= width
-                    && row
-                        .iter()
-                        .zip(&dialect.header)
-                        .all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
-            };
+            let is_header = dialect.drops_repeated_header
+                && row.len() >= width
+                && row
+                    .iter()
+                    .zip(&dialect.header)
+                    .all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name);
+            // A byte order mark shows beyond doubt that another file begins.
+            if is_header && !chunk.text[offset..].starts_with('\u{feff}') {
+                repeated_header.get_or_insert(offset);
+            }
             // Programs quote an empty cell to tell its row from a blank line.
             let is_quoted = || row.len() == width && chunk.text.as_bytes()[offset] == dialect.quote;
             if (row.iter().all(|cell| is_blank(cell) || cell == "\u{1a}") && !is_quoted())
-                || (!dialect.header.is_empty() && is_header())
+                || is_header
             {
                 cells.truncate(first);
                 continue;
@@ -220,6 +259,7 @@ impl<'a> Records<'a> {
             width,
             cells,
             offsets,
+            repeated_header,
         })
     }
 

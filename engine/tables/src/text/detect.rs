@@ -158,6 +158,7 @@ pub fn detect_dialect(file: &DataFile, options: &TextOptions) -> Result<Option<D
             })
             .collect();
         dialect.names = distinct_names(dialect.header.iter().map(String::as_str));
+        dialect.drops_repeated_header = options.repeated_header.unwrap_or(width > 1);
         dialect.data_offset = first.span.end;
     }
     dialect.data_line = sample.line_at(dialect.data_offset);
@@ -195,6 +196,7 @@ pub fn check_header(
     dialect: &Dialect,
     columns: &[TextColumn],
     options: &TextOptions,
+    repeated_on: Option<usize>,
 ) -> Result<()> {
     let typed = dialect
         .names
@@ -207,13 +209,23 @@ pub fn check_header(
                 .could_hold(cell, options)
         });
     let fits: Vec<bool> = typed.collect();
-    if options.header.is_none() && !fits.is_empty() && fits.iter().all(|&fits| fits) {
+    if fits.contains(&false) {
+        return Ok(());
+    }
+    if options.header.is_none() && !fits.is_empty() {
         return Err(Error::new(format!(
             "line {} could be a header or a row of data: {}",
             dialect.data_line.saturating_sub(1).max(1),
             dialect.header.join(", ")
         ))
         .with_help(["say which, with read_csv('file', header => true) or header => false"]));
+    }
+    if let (Some(line), None) = (repeated_on, options.repeated_header) {
+        let message = format!("line {line} could be the header again, or a row of data");
+        return Err(Error::new(message).with_help([
+            "read_csv('file', repeated_header => true) leaves out such lines, \
+             and repeated_header => false keeps them",
+        ]));
     }
     Ok(())
 }

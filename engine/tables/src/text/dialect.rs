@@ -11,6 +11,8 @@ pub struct Dialect {
     pub null_padding: bool,
     /// Whether the last row is a total, if the user has said.
     pub total_row: Option<bool>,
+    /// Whether a row that equals the header is left out.
+    pub drops_repeated_header: bool,
     /// The header's cells as they are in the file; none if it has no header.
     pub header: Vec<String>,
     /// The columns: trimmed, not empty, and distinct.

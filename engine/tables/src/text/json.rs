@@ -1,31 +1,18 @@
-//! Cuts JSON into records: objects on lines, one after another, or in one array.
+//! The syntax of JSON: where its records end, and its tokens.
 //!
-//! hifijson reads the syntax. It leaves numbers as they were written, and lets a file have `NaN`
-//! and `Infinity`, as Python writes them.
+//! Records are objects on lines, one after another, or in one array. Numbers are left as they were
+//! written, and a file may have `NaN` and `Infinity`, as Python writes them.
 
 use std::borrow::Cow;
 
+use hifijson::SliceLexer;
 use hifijson::str::LexAlloc;
-use hifijson::token::Lex;
-use hifijson::{Expect, SliceLexer, Write};
-use tarn_common::{Error, Result};
+use tarn_common::Error;
 
 use super::chunk::Chunk;
+use super::search::{leading_digits, length_before};
 
-const MAX_DEPTH: usize = 64;
-
-/// A parsed value, which borrows its text from the chunk where it can.
-#[derive(Debug)]
-pub enum JsonValue<'a> {
-    Null,
-    /// A number, `true` or `false`.
-    Bare(&'a str),
-    Text(Cow<'a, str>),
-    Array(Vec<JsonValue<'a>>),
-    Object(Members<'a>),
-}
-
-pub type Members<'a> = Vec<(Cow<'a, str>, JsonValue<'a>)>;
+pub const MAX_DEPTH: usize = 64;
 
 /// Where the string whose content starts at `from` has its closing quote.
 fn closing_quote(bytes: &[u8], mut from: usize) -> Option<usize> {
@@ -72,161 +59,119 @@ pub fn whole_records(bytes: &[u8], open_arrays: &mut isize) -> usize {
     end
 }
 
-/// The members of the record at `offset`, and its end.
-pub fn record(chunk: &Chunk, offset: usize) -> Result<(Members<'_>, usize)> {
-    let bytes = chunk.text.as_bytes();
-    let mut lexer = SliceLexer::new(&bytes[offset..]);
-    let record = match bytes[offset] {
-        b'{' => object(&mut lexer, 0),
-        _ => Err(Fault::Expected("a JSON object")),
-    };
-    let end = bytes.len() - lexer.as_slice().len();
-    Ok((record.map_err(|fault| fault.at(chunk, end))?, end))
+/// A position in JSON text. After a [`Fault`], it is that of the mistake.
+pub struct Cursor<'a> {
+    pub text: &'a str,
+    pub at: usize,
 }
 
-/// The value of a record's member, unless it has a mistake.
-pub fn value_at<'a>(lexer: &mut SliceLexer<'a>) -> Option<JsonValue<'a>> {
-    value(lexer.ws_peek()?, lexer, 1).ok()
-}
-
-/// The value that starts with the byte `next`.
-fn value<'a>(next: u8, lexer: &mut SliceLexer<'a>, depth: usize) -> Result<JsonValue<'a>, Fault> {
-    if depth > MAX_DEPTH {
-        return Err(Fault::TooDeep);
-    }
-    match next {
-        b'"' => string(next, lexer).map(JsonValue::Text),
-        b'[' => {
-            let mut items = Vec::new();
-            let read = open(lexer, "a JSON value")?.seq(b']', peek, |next, lexer| {
-                value(next, lexer, depth + 1).map(|item| items.push(item))
-            });
-            read.map_err(|fault| fault.or_expected("a comma or ]"))?;
-            Ok(JsonValue::Array(items))
-        }
-        b'{' => object(lexer, depth).map(JsonValue::Object),
-        _ => bare_word(lexer),
-    }
-}
-
-fn object<'a>(lexer: &mut SliceLexer<'a>, depth: usize) -> Result<Members<'a>, Fault> {
-    let mut members = Vec::new();
-    let read = open(lexer, "text in double quotes")?.seq(b'}', peek, |next, lexer| {
-        let key = string(next, lexer)?;
-        lexer
-            .expect(Lex::ws_peek, b':')
-            .ok_or(Fault::Expected("a colon"))?;
-        let next = lexer.ws_peek().ok_or(Fault::Expected("a JSON value"))?;
-        members.push((key, value(next, lexer, depth + 1)?));
-        Ok(())
-    });
-    read.map_err(|fault: Fault| fault.or_expected("a comma or }"))?;
-    Ok(members)
-}
-
-/// Steps over an opening bracket. A comma may follow the last item, but cannot stand for the first.
-fn open<'l, 'a>(
-    lexer: &'l mut SliceLexer<'a>,
-    item: &'static str,
-) -> Result<&'l mut SliceLexer<'a>, Fault> {
-    match lexer.discarded().ws_peek() {
-        None | Some(b',') => Err(Fault::Expected(item)),
-        Some(_) => Ok(lexer),
-    }
-}
-
-/// The next byte that is neither space nor a comma after the last item, which people leave there.
-fn peek(lexer: &mut SliceLexer) -> Option<u8> {
-    let next = lexer.ws_peek()?;
-    if next == b','
-        && matches!(
-            lexer.as_slice()[1..].trim_ascii_start().first(),
-            Some(b']' | b'}')
-        )
-    {
-        return lexer.discarded().ws_peek();
-    }
-    Some(next)
-}
-
-fn string<'a>(next: u8, lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Fault> {
-    if next != b'"' {
-        return Err(Fault::Expected("text in double quotes"));
-    }
-    let start = lexer.as_slice();
-
-    // Most strings have no escape, and memchr finds their end faster than the lexer does. It also
-    // lets a tab pass, which people leave unescaped.
-    if let Some(length) = memchr::memchr3(b'"', b'\\', b'\n', &start[1..])
-        && start[1 + length] == b'"'
-        && let Ok(plain) = std::str::from_utf8(&start[1..=length])
-    {
-        *lexer = SliceLexer::new(&start[length + 2..]);
-        return Ok(plain.into());
+impl<'a> Cursor<'a> {
+    /// The bytes from here on.
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
     }
 
-    // An error is reported where the string starts, which may be many lines up.
-    lexer.discarded().str_string().map_err(|error| {
-        *lexer = SliceLexer::new(start);
-        Fault::Text(error)
-    })
-}
-
-/// `null`, `true`, `false`, or anything that reads as a float.
-fn bare_word<'a>(lexer: &mut SliceLexer<'a>) -> Result<JsonValue<'a>, Fault> {
-    let start = lexer.as_slice();
-    let mut word: &[u8] = &[];
-    lexer.write_until(&mut word, |byte| {
-        !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte)
-    });
-    match std::str::from_utf8(word) {
-        Ok("null") => Ok(JsonValue::Null),
-        Ok(word) if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
-            Ok(JsonValue::Bare(word))
-        }
-        _ => {
-            *lexer = SliceLexer::new(start);
-            Err(Fault::Expected("a JSON value"))
+    /// Skips space, and returns the byte after it.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.text.as_bytes().get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+                return Some(byte);
+            }
+            self.at += 1;
         }
     }
+
+    /// Steps over `byte`, if it comes next.
+    #[inline(always)]
+    pub fn take(&mut self, byte: u8) -> bool {
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    /// Steps over what follows an item of an array or an object, and returns whether that `closes` it.
+    /// A comma may follow the last item, since people leave it there.
+    #[inline(always)]
+    pub fn is_closed_by(&mut self, closes: u8) -> Result<bool, Fault> {
+        let has_comma = self.take(b',');
+        match self.take(closes) {
+            false if !has_comma && closes == b']' => Err(Fault::Expected("a comma or ]")),
+            false if !has_comma => Err(Fault::Expected("a comma or }")),
+            is_closed => Ok(is_closed),
+        }
+    }
+
+    /// Reads the string whose opening quote is here.
+    #[inline(always)]
+    pub fn string(&mut self) -> Result<Cow<'a, str>, Fault> {
+        // Most strings have no escape. This also lets a tab pass, which people leave unescaped.
+        let start = self.at + 1;
+        let end = start + length_before(&self.rest()[1..], *b"\"\\\n");
+        if self.text.as_bytes().get(end) != Some(&b'"') {
+            return self.escaped_string();
+        }
+        self.at = end + 1;
+        Ok(self.text[start..end].into())
+    }
+
+    /// An error is reported where the string starts, which may be many lines up.
+    fn escaped_string(&mut self) -> Result<Cow<'a, str>, Fault> {
+        let mut lexer = SliceLexer::new(&self.rest()[1..]);
+        let text = lexer.str_string().map_err(Fault::Text)?;
+        self.at = self.text.len() - lexer.as_slice().len();
+        Ok(text)
+    }
+
+    /// Reads `null`, `true`, `false`, or anything that reads as a float.
+    #[inline(always)]
+    pub fn bare_word(&mut self) -> Result<&'a str, Fault> {
+        let rest = self.rest();
+        let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+
+        // Most words are plain numbers, which need not be parsed to be known as such.
+        let sign = usize::from(rest.first() == Some(&b'-'));
+        let digits = leading_digits(&rest[sign..]);
+        let mut length = sign + digits;
+        if rest.get(length) == Some(&b'.') {
+            length += 1 + leading_digits(&rest[length + 1..]);
+        }
+        let is_plain = digits > 0 && matches!(rest.get(length), Some(b',' | b'}' | b']'));
+        if !is_plain {
+            length += rest[length..]
+                .iter()
+                .take_while(|byte| is_in_word(byte))
+                .count();
+        }
+        let word = &self.text[self.at..self.at + length];
+        if !is_plain && !matches!(word, "null" | "true" | "false") && word.parse::<f64>().is_err() {
+            return Err(Fault::Expected("a JSON value"));
+        }
+        self.at += length;
+        Ok(word)
+    }
 }
 
-/// Why the text where the lexer stands is not JSON.
-enum Fault {
+/// Why the text at a [`Cursor`] cannot be read.
+pub enum Fault {
     Expected(&'static str),
-    /// An array or an object does not go on as it must. The caller knows which of the two it is,
-    /// and says so with `or_expected`.
-    Unclosed,
     Text(hifijson::str::Error),
     TooDeep,
-}
-
-impl From<Expect> for Fault {
-    fn from(expected: Expect) -> Self {
-        match expected {
-            Expect::Value => Self::Expected("a JSON value"),
-            _ => Self::Unclosed,
-        }
-    }
+    /// The text is JSON, but no table can hold it.
+    Unfit(Error),
 }
 
 impl Fault {
-    fn or_expected(self, expected: &'static str) -> Self {
-        if matches!(self, Self::Unclosed) {
-            Self::Expected(expected)
-        } else {
-            self
-        }
-    }
-
-    fn at(self, chunk: &Chunk, offset: usize) -> Error {
+    pub fn at(self, chunk: &Chunk, offset: usize) -> Error {
         let found = match chunk.text[offset..].lines().next() {
             Some(line) => format!("`{}`", line.chars().take(20).collect::<String>()),
             None => "the end of the file".into(),
         };
         let message = match self {
             Self::Expected(expected) => format!("expected {expected}, found {found}"),
-            Self::Unclosed => format!("expected a closing bracket, found {found}"),
+            Self::Unfit(error) => error.message().into(),
             Self::Text(_) if closing_quote(chunk.text.as_bytes(), offset + 1).is_none() => {
                 "a quote is never closed".into()
             }

@@ -45,7 +45,7 @@ pub(crate) use self::csv::is_blank;
 use self::detect::{check_header, detect_dialect};
 use self::dialect::Dialect;
 use self::evidence::CellSource;
-use self::json_columns::JsonColumns;
+use self::json_columns::JsonRecords;
 pub use self::options::TextOptions;
 use self::shape::{SeenColumns, TextColumn};
 use crate::Format;
@@ -57,6 +57,14 @@ struct TextFile {
     file: DataFile,
     dialect: Option<Dialect>,
     options: TextOptions,
+}
+
+/// What the first pass finds in a chunk.
+struct Examined {
+    rows: usize,
+    columns: SeenColumns,
+    /// The first line that was left out for being equal to the header.
+    repeated_header: Option<usize>,
 }
 
 impl TextFile {
@@ -103,23 +111,25 @@ impl TextFile {
     }
 
     /// The first pass: counts a chunk's rows, and gathers evidence on the types of its columns.
-    fn examine(&self, chunk: &Chunk) -> Result<(usize, SeenColumns)> {
+    fn examine(&self, chunk: &Chunk) -> Result<Examined> {
         let source = CellSource {
             file: &self.file.path,
             options: &self.options,
         };
         if let Some(dialect) = &self.dialect {
             let records = csv::Records::of(chunk, dialect)?;
-            return Ok((
-                records.len(),
-                SeenColumns::of_csv(&records, dialect, source),
-            ));
+            return Ok(Examined {
+                rows: records.len(),
+                columns: SeenColumns::of_csv(&records, dialect, source),
+                repeated_header: records.repeated_header.map(|offset| chunk.line_at(offset)),
+            });
         }
-        let records = JsonColumns::of(chunk, &|_| true)?;
-        Ok((
-            records.offsets.len(),
-            SeenColumns::of_json(&records, source)?,
-        ))
+        let records = JsonRecords::of(chunk, &|_| true)?;
+        Ok(Examined {
+            rows: records.offsets.len(),
+            columns: SeenColumns::of_json(&records, source),
+            repeated_header: None,
+        })
     }
 
     /// The second pass: returns a chunk's number of rows, and an array for each of `columns`.
@@ -132,7 +142,7 @@ impl TextFile {
             return Ok((records.len(), arrays.collect::<Result<_>>()?));
         }
         let is_wanted = |name: &str| columns.iter().any(|column| same_name(&column.name, name));
-        let records = JsonColumns::of(chunk, &is_wanted)?;
+        let records = JsonRecords::of(chunk, &is_wanted)?;
         Ok((
             records.offsets.len(),
             columns
@@ -164,6 +174,7 @@ impl TextTable {
     ) -> Result<Self> {
         // Gather evidence from every value of every file. An empty CSV file is left out.
         let mut files = Vec::new();
+        let mut repeated_headers = Vec::new();
         let mut rows = 0;
         let mut found = SeenColumns::default();
         for file in std::mem::take(&mut listing.files) {
@@ -186,13 +197,16 @@ impl TextTable {
             let file = Arc::new(file);
             let mut parts =
                 std::pin::pin!(Arc::clone(&file).map(state.task_ctx(), TextFile::examine));
-            while let Some((count, part)) = parts.try_next().await? {
-                rows += count;
+            let mut repeated_header = None;
+            while let Some(part) = parts.try_next().await? {
+                rows += part.rows;
+                repeated_header = repeated_header.or(part.repeated_header);
                 found
-                    .merge(part)
+                    .merge(part.columns)
                     .map_err(|error| file.name_file_in(error))?;
             }
             files.push(file);
+            repeated_headers.push(repeated_header);
         }
 
         // Decide each column's type.
@@ -224,9 +238,9 @@ impl TextTable {
         }
 
         // Only the types can show that a header might be a row of data.
-        for file in &files {
+        for (file, repeated_on) in files.iter().zip(repeated_headers) {
             if let Some(dialect) = &file.dialect {
-                check_header(dialect, &columns, options)
+                check_header(dialect, &columns, options, repeated_on)
                     .map_err(|error| file.name_file_in(error))?;
             }
         }

@@ -9,7 +9,7 @@ use tarn_dialect::syntax::quoted;
 use crate::Format;
 
 /// Each option, whether JSON has it too, and its type.
-fn table() -> [(&'static str, bool, DataType); 12] {
+fn table() -> [(&'static str, bool, DataType); 13] {
     let texts = || DataType::new_list(DataType::Utf8, true);
     [
         ("header", false, DataType::Boolean),
@@ -18,6 +18,7 @@ fn table() -> [(&'static str, bool, DataType); 12] {
         ("skip", false, DataType::Int32),
         ("null_padding", false, DataType::Boolean),
         ("total_row", false, DataType::Boolean),
+        ("repeated_header", false, DataType::Boolean),
         ("null_values", false, texts()),
         ("decimal_separator", false, DataType::Utf8),
         ("date_format", true, DataType::Utf8),
@@ -39,6 +40,7 @@ pub struct TextOptions {
     pub(super) skip: Option<usize>,
     pub(super) null_padding: bool,
     pub(super) total_row: Option<bool>,
+    pub(super) repeated_header: Option<bool>,
     pub(super) null_values: Vec<String>,
     pub(super) decimal_separator: Option<u8>,
     pub(super) date_format: Option<String>,
@@ -74,6 +76,10 @@ impl TextOptions {
             ("skip", self.skip.map(|skip| skip.to_string())),
             ("null_padding", self.null_padding.then(|| "true".into())),
             ("total_row", self.total_row.map(|flag| flag.to_string())),
+            (
+                "repeated_header",
+                self.repeated_header.map(|flag| flag.to_string()),
+            ),
             ("decimal_separator", character(self.decimal_separator)),
             ("date_format", self.date_format.clone()),
             ("encoding", self.encoding.clone()),
@@ -119,6 +125,7 @@ impl TextOptions {
             "skip" => self.skip = Some(value.parse().map_err(|_| expected("a number of lines"))?),
             "null_padding" | "truncated_rows" => self.null_padding = flag()?,
             "total_row" => self.total_row = Some(flag()?),
+            "repeated_header" => self.repeated_header = Some(flag()?),
             "null_values" | "null_value" => self.null_values.push(value.into()),
             "decimal_separator" => {
                 self.decimal_separator = Some(

@@ -9,9 +9,8 @@ use tarn_common::{Error, Result, same_name, text_columns};
 
 use super::csv::Records;
 use super::dialect::Dialect;
-use super::evidence::{CellSource, Evidence, Habits, Line};
-use super::json::JsonValue;
-use super::json_columns::{JsonColumns, MAX_KEYS, repeated_key, too_many_keys};
+use super::evidence::{CellSource, Evidence, Habits};
+use super::json_columns::{JsonColumn, JsonRecords, MAX_KEYS, Objects, mixed, too_many_keys};
 use super::options::TextOptions;
 use super::reading::Reading;
 use crate::Format;
@@ -30,37 +29,33 @@ enum SeenValues {
 #[derive(Debug, Default)]
 pub struct SeenColumns(Vec<(String, SeenValues)>);
 
-fn mixed(name: &str) -> Error {
-    Error::new(format!(
-        "`{name}` mixes objects, arrays and plain values, so no column can hold it"
-    ))
-}
+/// Finds the line of the record that a row of a JSON column is in.
+type LineOf<'a> = &'a dyn Fn(u32) -> usize;
 
 impl SeenValues {
-    fn see(&mut self, name: &str, value: &JsonValue, source: CellSource, line: Line) -> Result<()> {
-        if matches!(self, Self::Nothing) {
-            *self = match value {
-                JsonValue::Null => Self::Nothing,
-                JsonValue::Bare(_) | JsonValue::Text(_) => Self::Scalars(Evidence::default()),
-                JsonValue::Array(_) => Self::Arrays(Box::default()),
-                JsonValue::Object(_) => Self::Objects(SeenColumns::default()),
-            };
-        }
-        match (self, value) {
-            (_, JsonValue::Null) => {}
-            (Self::Scalars(evidence), JsonValue::Bare(word)) => {
-                evidence.see_bare(word, source, line)
+    fn of_json(column: &JsonColumn, source: CellSource, line_of: LineOf) -> Self {
+        match column {
+            JsonColumn::Nothing => Self::Nothing,
+            JsonColumn::Scalars(scalars) => {
+                let mut evidence = Evidence::default();
+                for scalar in scalars {
+                    let line = || line_of(scalar.row);
+                    if scalar.is_quoted {
+                        evidence.see_quoted(&scalar.text, source, &line);
+                    } else {
+                        evidence.see_bare(&scalar.text, source, &line);
+                    }
+                }
+                Self::Scalars(evidence)
             }
-            (Self::Scalars(evidence), JsonValue::Text(text)) => {
-                evidence.see_quoted(text, source, line)
+            JsonColumn::Arrays(arrays) => {
+                let line_of = |item| line_of(arrays.row_of(item));
+                Self::Arrays(Box::new(Self::of_json(&arrays.items, source, &line_of)))
             }
-            (Self::Arrays(seen), JsonValue::Array(items)) => items
-                .iter()
-                .try_for_each(|item| seen.see(name, item, source, line))?,
-            (Self::Objects(columns), JsonValue::Object(_)) => columns.see(value, source, line)?,
-            _ => return Err(mixed(name)),
+            JsonColumn::Objects(objects) => {
+                Self::Objects(SeenColumns::of_objects(objects, source, line_of))
+            }
         }
-        Ok(())
     }
 
     fn merge(&mut self, name: &str, other: Self) -> Result<()> {
@@ -129,27 +124,17 @@ impl SeenColumns {
         Self(columns.collect())
     }
 
-    pub fn of_json(records: &JsonColumns, source: CellSource) -> Result<Self> {
-        let columns = records.columns.iter().map(|column| {
-            let mut seen = SeenValues::Nothing;
-            for (record, value) in &column.values {
-                let line = || records.chunk.line_at(records.offsets[*record as usize]);
-                match (&mut seen, value) {
-                    // These are most values, and cannot fail.
-                    (SeenValues::Scalars(evidence), JsonValue::Bare(word)) => {
-                        evidence.see_bare(word, source, &line)
-                    }
-                    (SeenValues::Scalars(evidence), JsonValue::Text(text)) => {
-                        evidence.see_quoted(text, source, &line)
-                    }
-                    _ => seen
-                        .see(&column.name, value, source, &line)
-                        .map_err(|error| error.within(format_args!("line {}", line())))?,
-                }
-            }
-            Ok((column.name.clone(), seen))
+    pub fn of_json(records: &JsonRecords, source: CellSource) -> Self {
+        let line_of = |row: u32| records.chunk.line_at(records.offsets[row as usize]);
+        Self::of_objects(&records.objects, source, &line_of)
+    }
+
+    fn of_objects(objects: &Objects, source: CellSource, line_of: LineOf) -> Self {
+        let columns = objects.members.iter().map(|member| {
+            let seen = SeenValues::of_json(&member.values, source, line_of);
+            (member.name.clone(), seen)
         });
-        columns.collect::<Result<_>>().map(Self)
+        Self(columns.collect())
     }
 
     /// The index of `name`, which is added if it is new. The index `likely` is tried first.
@@ -167,23 +152,6 @@ impl SeenColumns {
         }
         self.0.push((name.into(), SeenValues::Nothing));
         Ok(self.0.len() - 1)
-    }
-
-    fn see(&mut self, object: &JsonValue, source: CellSource, line: Line) -> Result<()> {
-        let JsonValue::Object(members) = object else {
-            return Ok(());
-        };
-        let mut indices: Vec<usize> = Vec::with_capacity(members.len());
-        for (key, value) in members {
-            let index = self.entry(key.trim(), indices.last().map_or(0, |last| last + 1))?;
-            self.0[index].1.see(key, value, source, line)?;
-            indices.push(index);
-        }
-        indices.sort_unstable();
-        match indices.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(repeated_key(&self.0[pair[0]].0)),
-            None => Ok(()),
-        }
     }
 
     pub fn merge(&mut self, other: Self) -> Result<()> {
@@ -324,24 +292,9 @@ impl TextColumn {
         }
     }
 
-    pub fn of_json(&self, records: &JsonColumns, options: &TextOptions) -> Result<ArrayRef> {
-        self.shape.of_json(&records.values(&self.name), options)
-    }
-
-    /// This field of each of `objects`.
-    fn of_objects(
-        &self,
-        objects: &[Option<&JsonValue>],
-        options: &TextOptions,
-    ) -> Result<ArrayRef> {
-        let values = objects.iter().map(|object| match object {
-            Some(JsonValue::Object(members)) => members
-                .iter()
-                .find(|(key, _)| same_name(key.trim(), &self.name))
-                .map(|(_, value)| value),
-            _ => None,
-        });
-        self.shape.of_json(&values.collect::<Vec<_>>(), options)
+    pub fn of_json(&self, records: &JsonRecords, options: &TextOptions) -> Result<ArrayRef> {
+        let column = records.objects.column(&self.name);
+        self.shape.of_json(column, records.offsets.len(), options)
     }
 }
 
@@ -356,56 +309,80 @@ impl Shape {
         }
     }
 
-    fn of_json(&self, values: &[Option<&JsonValue>], options: &TextOptions) -> Result<ArrayRef> {
-        let present = || {
-            Some(
-                values
-                    .iter()
-                    .map(|value| !matches!(value, None | Some(JsonValue::Null)))
-                    .collect::<NullBuffer>(),
-            )
+    /// The values of `column` in each of its `row_count` rows.
+    fn of_json(
+        &self,
+        column: Option<&JsonColumn>,
+        row_count: usize,
+        options: &TextOptions,
+    ) -> Result<ArrayRef> {
+        let present = |rows: &[u32]| {
+            let marks = spread(rows.iter().map(|&row| (row, true)), row_count);
+            Some(NullBuffer::from_iter(marks))
         };
-        match self {
-            Self::Scalar(reading) => {
-                let cells = values.iter().map(|value| match value {
-                    Some(JsonValue::Bare(word)) => Some(*word),
-                    Some(JsonValue::Text(text)) => Some(&**text),
-                    Some(JsonValue::Object(_)) => Some("{}"),
-                    _ => None,
-                });
-                reading.read(cells, options)
+        match (self, column) {
+            (_, None | Some(JsonColumn::Nothing)) => {
+                Ok(new_null_array(&self.data_type(), row_count))
             }
-            Self::List(item) => {
-                let lists = values.iter().map(|value| {
-                    if let Some(JsonValue::Array(items)) = value {
-                        items.as_slice()
-                    } else {
-                        &[]
-                    }
-                });
-                let items = item.of_json(
-                    &lists.clone().flatten().map(Some).collect::<Vec<_>>(),
-                    options,
-                )?;
-                let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+            (Self::Scalar(reading), Some(JsonColumn::Scalars(scalars))) => {
+                let cells = scalars
+                    .iter()
+                    .map(|scalar| (scalar.row, Some(&*scalar.text)));
+                reading.read(spread(cells, row_count), options)
+            }
+            // No struct can be without fields.
+            (Self::Scalar(reading), Some(JsonColumn::Objects(empty))) => {
+                let cells = empty.rows.iter().map(|&row| (row, Some("{}")));
+                reading.read(spread(cells, row_count), options)
+            }
+            (Self::List(item), Some(JsonColumn::Arrays(arrays))) => {
+                let items =
+                    item.of_json(Some(&arrays.items), arrays.item_count() as usize, options)?;
+                let starts = std::iter::once(&0).chain(&arrays.ends);
+                let lengths = arrays
+                    .ends
+                    .iter()
+                    .zip(starts)
+                    .map(|(end, start)| (end - start) as usize);
                 Ok(Arc::new(ListArray::try_new(
-                    field,
-                    OffsetBuffer::from_lengths(lists.map(<[_]>::len)),
+                    Arc::new(Field::new_list_field(items.data_type().clone(), true)),
+                    OffsetBuffer::from_lengths(spread(
+                        arrays.rows.iter().copied().zip(lengths),
+                        row_count,
+                    )),
                     items,
-                    present(),
+                    present(&arrays.rows),
                 )?))
             }
-            Self::Struct(columns) => {
-                let arrays = columns
+            (Self::Struct(fields), Some(JsonColumn::Objects(objects))) => {
+                let arrays = fields
                     .iter()
-                    .map(|column| column.of_objects(values, options))
+                    .map(|field| {
+                        field
+                            .shape
+                            .of_json(objects.column(&field.name), row_count, options)
+                    })
                     .collect::<Result<_>>()?;
                 Ok(Arc::new(StructArray::try_new(
-                    columns.iter().map(TextColumn::field).collect(),
+                    fields.iter().map(TextColumn::field).collect(),
                     arrays,
-                    present(),
+                    present(&objects.rows),
                 )?))
             }
+            _ => Err(Error::new("the file changed while it was read")),
         }
     }
+}
+
+/// A value for each of `row_count` rows: the one that `values` has for it, or else the default.
+/// `values` are in the order of their rows.
+fn spread<T: Default>(
+    values: impl Iterator<Item = (u32, T)>,
+    row_count: usize,
+) -> impl ExactSizeIterator<Item = T> {
+    let mut values = values.peekable();
+    (0..row_count as u32).map(move |row| {
+        let found = values.next_if(|(value_row, _)| *value_row == row);
+        found.map(|(_, value)| value).unwrap_or_default()
+    })
 }
