@@ -32,7 +32,10 @@ impl AnalyzerRule for CompleteAggregates {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let completed = plan.transform_up_with_subqueries(|plan| {
-            adopt_outer_aggregates(plan)?.transform_data(workarounds::lower_distinct_on)
+            adopt_outer_aggregates(plan)?
+                .transform_data(workarounds::drop_constant_keys)?
+                .transform_data(workarounds::restore_window_constants)?
+                .transform_data(workarounds::lower_distinct_on)
         });
         Ok(completed?.data)
     }

@@ -45,6 +45,7 @@ mod wrapped;
 
 pub use columns::columns_of;
 pub use execution::{Attempted, Planners, attempt, compile_pipeline};
+pub use functions::java_pattern_as_strftime;
 pub use install::install;
 pub use optimizer::check_patches;
 pub use semantics::{TABLE_FUNCTION_NODE, changing_call, row_wise};

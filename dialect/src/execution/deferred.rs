@@ -17,6 +17,8 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use tarn_common::Shared;
 use tarn_common::batch::with_columns;
 
+use crate::workarounds::resolve_lambdas;
+
 pub fn has_lambda(expr: &Expr) -> bool {
     matches!(
         expr.exists(|part| Ok(matches!(part, Expr::Lambda(_)))),
@@ -42,7 +44,7 @@ impl Deferred {
         let mut positions: HashMap<Expr, usize> = HashMap::new();
         let mut fields = Vec::new();
         // Inside a lambda, its parameters are inputs too, and so is any call that may use them.
-        let is_in_lambda = expr.clone().resolve_lambda_variables(schema).is_err();
+        let is_in_lambda = resolve_lambdas(expr.clone(), schema).is_err();
         let over_inputs = expr.clone().transform_down(|part| {
             let is_input = match part {
                 Expr::Column(_) | Expr::ScalarSubquery(_) => true,
@@ -63,7 +65,7 @@ impl Deferred {
         let inputs = Arc::new(Schema::new(fields));
         let schema = DFSchema::try_from(Arc::clone(&inputs))?;
         let compiled = create_physical_expr(
-            &over_inputs.data.resolve_lambda_variables(&schema)?.data,
+            &resolve_lambdas(over_inputs.data, &schema)?.data,
             &schema,
             props,
             &PhysicalPlanningContext::default(),

@@ -106,7 +106,7 @@ fn retype_lambdas(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         return Ok(Transformed::no(plan));
     }
     let schema = merge_schema(&plan.inputs());
-    plan.map_expressions(|expr| expr.resolve_lambda_variables(&schema))
+    plan.map_expressions(|expr| workarounds::resolve_lambdas(expr, &schema))
 }
 
 /// DataFusion's physical planner, with the planners of the extension nodes.

@@ -40,6 +40,8 @@ pub struct Aliases {
     pub qualifiers: HashMap<String, usize>,
     /// Whether a subquery has a `WITH`, which may then refer to an outer query.
     pub has_inner_cte: bool,
+    /// The names without a table in the subqueries of subqueries.
+    pub nested_bare_names: HashSet<String>,
     /// The names of the aggregate functions that the statement calls.
     aggregates: HashSet<String>,
     /// The number of queries that the walk is inside.
@@ -108,7 +110,7 @@ impl Aliases {
 
     fn mark_bare_names(&self, query: &mut Query) {
         if self.outer_scopes > 0 {
-            workarounds::mark_bare_names(&mut query.body);
+            workarounds::mark_bare_names(query);
         }
     }
 
@@ -387,7 +389,12 @@ impl VisitorMut for Aliases {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
-            Expr::Identifier(ident) => fold(ident),
+            Expr::Identifier(ident) => {
+                fold(ident);
+                if self.outer_scopes > 1 {
+                    self.nested_bare_names.insert(ident.value.clone());
+                }
+            }
             Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(fold),
             Expr::Lambda(lambda) => match &mut lambda.params {
                 OneOrManyWithParens::One(parameter) => fold(&mut parameter.name),

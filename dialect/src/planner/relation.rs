@@ -29,7 +29,7 @@ use crate::analyzer::analyzed;
 use crate::scope::outer_columns;
 use crate::semantics::{SharedRows, changing_call, row_wise};
 use crate::syntax::{derived, path, table, table_argument};
-use crate::workarounds::{hide_keys, mark_lateral, plan_series_in_zone};
+use crate::workarounds::{hide_keys, mark_lateral, plan_series_in_zone, told_apart, without_alias};
 
 /// A question from the planning thread, for the method of `Names` that has the same name.
 pub enum Request {
@@ -146,10 +146,20 @@ impl Relations {
             }
             // DataFusion plans its own table functions.
             (Some(arguments), _) if self.state.table_functions().contains_key(&name.key()) => {
-                let rows = plan_series_in_zone(&name.key(), arguments, context)?;
-                return Ok(rows
-                    .map(|rows| planned_as(rows, alias.clone()))
-                    .transpose()?);
+                let rows = match plan_series_in_zone(&name.key(), arguments, context)? {
+                    Some(rows) => rows,
+                    None => {
+                        self.delegating.store(true, Ordering::Relaxed);
+                        let rows = context.plan(without_alias(relation))?;
+                        let qualifier = rows.schema().iter().find_map(|(table, _)| table.cloned());
+                        let rows = LogicalPlanBuilder::from(told_apart(rows, relation)?);
+                        match qualifier.filter(|_| alias.is_none()) {
+                            Some(qualifier) => rows.alias(qualifier)?.build()?,
+                            None => rows.build()?,
+                        }
+                    }
+                };
+                return Ok(Some(planned_as(rows, alias.clone())?));
             }
             (Some(arguments), _) => {
                 let arguments = arguments
@@ -187,6 +197,13 @@ impl Relations {
             _ => TableReference::bare(name.base()),
         };
         let is_table = matches!(request, Request::Table(_));
+        // The scans of a table argument, of a table and of a file have names of their own.
+        let is_known_by_scans = match &request {
+            Request::Call(call) => {
+                (call.arguments.iter()).any(|argument| matches!(argument.value, Value::Table(_)))
+            }
+            other => !matches!(other, Request::TableAt(..)),
+        };
         let mut plan = self.ask(request)?;
         check_size(&plan)?;
         if let (LogicalPlan::Projection(view), true) = (&plan, is_table) {
@@ -203,15 +220,13 @@ impl Relations {
         }
 
         // Qualify the columns with the name as written, unless an alias is going to replace it.
-        let plan = match folded(plan)? {
-            plan if alias.is_some() => plan,
-            LogicalPlan::TableScan(scan)
-                if scan.projection.is_none() && scan.filters.is_empty() =>
-            {
-                LogicalPlanBuilder::scan(qualifier, scan.source, None)?.build()?
-            }
-            plan => LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?,
-        };
+        let mut plan = folded(plan)?;
+        if !is_known_by_scans {
+            plan = told_apart(plan, relation)?;
+        }
+        if alias.is_none() {
+            plan = LogicalPlanBuilder::from(plan).alias(qualifier)?.build()?;
+        }
         Ok(Some(planned_as(plan, alias.clone())?))
     }
 

@@ -15,6 +15,7 @@ use super::context::PlannerProvider;
 use super::names::Names;
 use super::relation::{Relations, Request};
 use super::{fold, spelling};
+use crate::workarounds::check_nested_names;
 
 /// Plans a query. The plan's types are final, and its columns are spelled as they were defined.
 pub async fn plan_query(
@@ -55,6 +56,7 @@ pub fn plan_statement<'a>(
         let plan = PlannerProvider::new(&state, Some(Arc::clone(&relations) as _))
             .planner()
             .statement_to_plan(statement)?;
+        check_nested_names(&plan, &aliases.nested_bare_names)?;
         let views = std::mem::take(&mut *locked(&relations.views));
         spelling::finish(plan, &aliases, &views, &state)
     };

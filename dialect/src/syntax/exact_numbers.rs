@@ -88,9 +88,17 @@ fn is_long_whole(digits: &str) -> bool {
     !digits.contains('.') && digits.parse::<u64>().is_err()
 }
 
-/// The numbers of a statement, by the bits of the `DOUBLE` that each is read as.
+/// The functions that drop digits, which may leave a long number the same `DOUBLE`.
+pub const ROUNDING: [&str; 4] = ["ceil", "floor", "round", "trunc"];
+
+/// The numbers of a statement.
 #[derive(Debug, Default)]
-pub struct WrittenNumbers(BTreeMap<u64, BTreeSet<String>>);
+pub struct WrittenNumbers {
+    /// The digits of each, by the bits of the `DOUBLE` that it is read as.
+    digits: BTreeMap<u64, BTreeSet<String>>,
+    /// Whether the statement selects the result of a [`ROUNDING`] function.
+    pub may_be_rounded: bool,
+}
 
 impl WrittenNumbers {
     /// Records the numbers in the select lists and the `VALUES` of `query`.
@@ -105,13 +113,17 @@ impl WrittenNumbers {
     }
 
     fn record(&mut self, value: &Expr) {
+        self.may_be_rounded |= match value {
+            Expr::Function(call) => ROUNDING.contains(&&*function_name(call)),
+            other => matches!(other, Expr::Ceil { .. } | Expr::Floor { .. }),
+        };
         // A long whole number is selected as a decimal already.
         if let Some(digits) = digits_of(value).filter(|digits| !is_long_whole(digits))
             && let Ok(double) = digits.parse::<f64>()
         {
             let (whole, fraction) = significant(digits);
             let whole = if whole.is_empty() { "0" } else { whole };
-            self.0
+            self.digits
                 .entry(double.to_bits())
                 .or_default()
                 .insert(format!("{whole}.{fraction}"));
@@ -121,7 +133,7 @@ impl WrittenNumbers {
     /// For each `DOUBLE` that is not the number that was written, all the numbers that became it.
     pub fn changed(&self) -> impl Iterator<Item = (f64, &BTreeSet<String>)> {
         let numbers = self
-            .0
+            .digits
             .iter()
             .map(|(&bits, written)| (f64::from_bits(bits), written));
         numbers.filter(|(_, written)| {

@@ -23,7 +23,7 @@ pub use self::build::{both, call, quoted, select_all, table, table_alias};
 pub(crate) use self::build::{derived, first_of, function_name, if_else, marked, number, query_of};
 pub(crate) use self::chains::{balance_chain, balanced};
 pub(crate) use self::exact_numbers::keep_whole_digits;
-pub use self::exact_numbers::{WrittenNumbers, keep_digits_for, keep_selected_digits};
+pub use self::exact_numbers::{ROUNDING, WrittenNumbers, keep_digits_for, keep_selected_digits};
 pub(crate) use self::from_first::select_all_columns;
 pub use self::help::HelpTopic;
 pub use self::limits::{MAX_DEPTH, MAX_STATEMENT_BYTES};
@@ -36,6 +36,6 @@ pub use self::script::{Script, normalized, redacted, split};
 pub use self::snippet::{Snippet, replace_spans};
 pub use self::walk::{each_expr, each_query_expr, each_relation};
 pub(crate) use self::walk::{
-    each_expr_from_outside, each_expr_in_scope, each_select_expr, has_alias, has_group_by,
-    has_join, is_aggregate, long_number, numbered_items, path,
+    each_expr_from_outside, each_expr_in_scope, each_select_expr, has_aggregate, has_alias,
+    has_group_by, has_join, is_aggregate, long_number, numbered_items, path,
 };

@@ -144,6 +144,13 @@ pub fn is_aggregate(expr: &Expr, aggregates: &HashSet<String>) -> bool {
     matches!(expr, Expr::Function(call) if call.over.is_none() && aggregates.contains(&function_name(call)))
 }
 
+/// Whether `value` or a part of it [`is_aggregate`].
+pub fn has_aggregate(value: &mut Expr, aggregates: &HashSet<String>) -> bool {
+    let mut found = false;
+    each_expr_in_scope(value, &mut |part| found |= is_aggregate(part, aggregates));
+    found
+}
+
 /// Whether `select` has a `GROUP BY`.
 pub fn has_group_by(select: &Select) -> bool {
     !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
@@ -151,7 +158,10 @@ pub fn has_group_by(select: &Select) -> bool {
 
 /// Whether `select` reads more than one table.
 pub fn has_join(select: &Select) -> bool {
-    select.from.len() > 1 || select.from.iter().any(|from| !from.joins.is_empty())
+    select.from.len() > 1
+        || select.from.iter().any(|from| {
+            !from.joins.is_empty() || matches!(from.relation, TableFactor::NestedJoin { .. })
+        })
 }
 
 /// The items of a select list that have a position, which those after a `*` do not.

@@ -103,7 +103,8 @@ fn as_column(key: &Expr, hoisted: &mut Hoisted) -> Expr {
 }
 
 /// Computes the keys of an aggregate as columns of its input, if it has grouping sets or the key is
-/// nested. Of a column, [`has_fragile_keys`] can hide that it is a constant.
+/// nested. Of a column, [`has_fragile_keys`] can hide that it is a constant. A literal becomes a column
+/// too, since DataFusion loses track of rows that are partitioned by one.
 pub fn hoist_group_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &plan else {
         return Ok(Transformed::no(plan));
@@ -112,7 +113,9 @@ pub fn hoist_group_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let mut keys = Vec::new();
     for key in grouping_set_to_exprlist(&aggregate.group_expr)? {
         let is_computed = bare(key).try_as_col().is_none();
-        if is_computed && (has_sets || key.get_type(aggregate.input.schema())?.is_nested()) {
+        if bare(key).as_literal().is_some()
+            || is_computed && (has_sets || key.get_type(aggregate.input.schema())?.is_nested())
+        {
             keys.push(key.clone());
         }
     }

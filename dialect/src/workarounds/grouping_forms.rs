@@ -21,10 +21,9 @@ use std::collections::HashSet;
 use datafusion::sql::sqlparser::ast::{Expr, GroupByExpr, Select, SelectItem, Spanned, Value};
 use tarn_common::{Error, Position, Result, same_name};
 
+use super::group_by_all::keys_of_all;
 use super::grouping_names::name;
-use crate::syntax::{
-    each_expr_in_scope, first_of, function_name, is_aggregate, number, numbered_items,
-};
+use crate::syntax::{first_of, has_aggregate, numbered_items};
 
 /// Rewrites such a `GROUP BY` as plain keys and `GROUPING SETS`.
 pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> Result<()> {
@@ -53,45 +52,6 @@ pub fn simplify_grouping(select: &mut Select, aggregates: &HashSet<String>) -> R
         }
     }
     Ok(())
-}
-
-/// The keys of `GROUP BY ALL`, unless a `*` is among them. DataFusion takes a window function for a
-/// key, and also constants, so that a total has no row for no input. And other clauses do not find a
-/// key that has an alias.
-fn keys_of_all(items: &[SelectItem], aggregates: &HashSet<String>) -> Option<Vec<Expr>> {
-    let values = Vec::from_iter(numbered_items(items).cloned());
-    if values.len() < items.len() {
-        return None;
-    }
-    let mut keys = Vec::new();
-    let mut is_aggregated = false;
-    for (mut value, position) in values.into_iter().zip(1..) {
-        let (mut is_window, mut varies) = (false, false);
-        each_expr_in_scope(&mut value, &mut |part| match part {
-            Expr::Function(call) => {
-                is_window |= call.over.is_some();
-                varies |= ["rand", "random", "uuid", "unnest"].contains(&&*function_name(call));
-            }
-            Expr::Identifier(_)
-            | Expr::CompoundIdentifier(_)
-            | Expr::Subquery(_)
-            | Expr::Exists { .. }
-            | Expr::InSubquery { .. } => varies = true,
-            _ => {}
-        });
-        if has_aggregate(&mut value, aggregates) {
-            is_aggregated = true;
-        } else if varies && !is_window {
-            keys.push(number(position));
-        }
-    }
-    (is_aggregated || !keys.is_empty()).then_some(keys)
-}
-
-fn has_aggregate(value: &mut Expr, aggregates: &HashSet<String>) -> bool {
-    let mut found = false;
-    each_expr_in_scope(value, &mut |part| found |= is_aggregate(part, aggregates));
-    found
 }
 
 /// If `key` is the alias of a number, keeps DataFusion from taking that number for a position.

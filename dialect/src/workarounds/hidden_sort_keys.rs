@@ -14,6 +14,15 @@
 //! DataFusion: error: subquery
 //! Tarn: 2; 1
 //! ```
+//!
+//! A selected subquery has the name of its own column, and is taken for a key of that name:
+//!
+//! ```text
+//! SELECT k, (SELECT sum(x) FROM (VALUES (0)) AS t(x)) FROM (VALUES (1, 1), (2, 5)) AS t(k, x)
+//! GROUP BY k ORDER BY sum(x) DESC, k LIMIT 1
+//! DataFusion: 1, 0
+//! Tarn: 2, 0
+//! ```
 
 use std::collections::HashSet;
 
@@ -76,7 +85,8 @@ pub(super) fn drop_after_sort(query: &mut Query, mut hidden: Vec<Ident>) {
 
 /// Whether DataFusion cannot sort by `key`, and the select list can compute it.
 fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<String>) -> bool {
-    let mut clashes = false;
+    let mut clashes =
+        !matches!(key, Expr::Identifier(_) | Expr::Value(_)) && has_unnamed_subquery(select);
     let mut has_subquery = false;
     let mut uses_alias = false;
     each_expr_in_scope(key, &mut |part| clashes |= has_cast(select, part));
@@ -103,6 +113,19 @@ fn needs_hidden_column(select: &Select, key: &mut Expr, aggregates: &HashSet<Str
     } else {
         clashes || has_subquery
     }
+}
+
+/// Whether an item of the select list has a scalar subquery, and no alias.
+fn has_unnamed_subquery(select: &Select) -> bool {
+    let mut found = false;
+    for item in &select.projection {
+        if let SelectItem::UnnamedExpr(item) = item {
+            each_expr_in_scope(&mut item.clone(), &mut |part| {
+                found |= matches!(part, Expr::Subquery(_))
+            });
+        }
+    }
+    found
 }
 
 /// Whether an item of the select list has a cast, and is named like `value`. A name leaves casts out.

@@ -14,7 +14,8 @@
 //! that can change when the lambda is simplified, and the nodes above keep the old type.
 
 use datafusion::common::datatype::FieldExt;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 
 use crate::helper::Helper;
@@ -50,4 +51,25 @@ pub fn keep_items_nullable(mut expr: Expr) -> Transformed<Expr> {
         return Transformed::yes(expr);
     }
     Transformed::no(expr)
+}
+
+/// Gives the parameters of the lambdas in `expr` the types that they have over `schema`. DataFusion's
+/// own function leaves out the calls that are arguments of another, as in `filter(transform(...))`.
+pub fn resolve_lambdas(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_down(|part| {
+        if !matches!(part, Expr::HigherOrderFunction(_) | Expr::LambdaVariable(_)) {
+            return Ok(Transformed::no(part));
+        }
+        let with_arguments = part.map_children(|argument| match argument {
+            Expr::Lambda(_) => Ok(Transformed::no(argument)),
+            value => resolve_lambdas(value, schema),
+        })?;
+        let resolved =
+            with_arguments.transform_data(|call| call.resolve_lambda_variables(schema))?;
+        Ok(Transformed::new(
+            resolved.data,
+            resolved.transformed,
+            TreeNodeRecursion::Jump,
+        ))
+    })
 }

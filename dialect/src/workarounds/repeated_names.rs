@@ -28,6 +28,12 @@ pub fn alias_repeated_names(items: &mut [SelectItem]) {
         _ => None,
     });
     let aliases: HashSet<_> = aliases.collect();
+    let columns = items.iter().filter_map(|item| match item {
+        SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last(),
+        SelectItem::UnnamedExpr(Expr::Identifier(column)) => Some(column),
+        _ => None,
+    });
+    let columns: HashSet<_> = columns.map(|column| column.value.to_lowercase()).collect();
     let mut seen = HashSet::new();
     let normalize = |text: &str| text.replace(['(', ')', '"'], "").to_lowercase();
     for (item, position) in items.iter_mut().zip(1..) {
@@ -70,7 +76,10 @@ pub fn alias_repeated_names(items: &mut [SelectItem]) {
 
         // Record both names, even if the first is a repeat already.
         let is_new = seen.insert(text.clone());
-        let is_inner_new = inner.is_none_or(|inner| seen.insert(inner));
+        let is_inner_new = inner.is_none_or(|inner| {
+            let unqualified = inner.rsplit('.').next().unwrap_or_default();
+            !columns.contains(unqualified) && seen.insert(inner)
+        });
         let clashes_with_alias = column
             .as_ref()
             .is_some_and(|column| aliases.contains(column));

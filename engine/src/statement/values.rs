@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{
     self as logical, Case, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit,
@@ -16,7 +17,9 @@ use tarn_common::wording::counted;
 use tarn_common::{Error, Position, Result, column_index, same_name, type_name};
 use tarn_dialect::columns_of;
 use tarn_dialect::planner::{plan_constant, refuse_aggregates};
-use tarn_dialect::syntax::{WrittenNumbers, each_expr, keep_digits_for, parse_expr, parse_query};
+use tarn_dialect::syntax::{
+    ROUNDING, WrittenNumbers, each_expr, keep_digits_for, parse_expr, parse_query,
+};
 use tarn_tables::ColumnSpec;
 
 use crate::resolve::Resolver;
@@ -50,6 +53,10 @@ pub fn with_written_digits(
         DataType::Decimal128(_, scale) if value.get_type(schema)? == DataType::Float64 => *scale,
         _ => return Ok(value),
     };
+    let rounds = |part: &logical::Expr| {
+        Ok(matches!(part, logical::Expr::ScalarFunction(call) if ROUNDING.contains(&call.name())))
+    };
+    let may_be_rounded = numbers.may_be_rounded || value.exists(rounds)?;
     let mut cases = Vec::new();
     for (double, written) in numbers.changed() {
         // A number with more places than the column is not meant for it.
@@ -62,10 +69,14 @@ pub fn with_written_digits(
         let Some(digits) = written.iter().find(fits) else {
             continue;
         };
-        if written.len() > 1 {
+        if written.len() > 1 || may_be_rounded {
             let name = column.name();
+            let problem = match may_be_rounded {
+                true => "has too few digits to be rounded",
+                false => "is the same as another number of the statement",
+            };
             let error = Error::new(format!(
-                "column `{name}`: as a DOUBLE, {} is the same as another number of the statement",
+                "column `{name}`: as a DOUBLE, {} {problem}",
                 digits.trim_end_matches('.')
             ));
             return Err(error.with_help([format!(

@@ -36,6 +36,8 @@ TYPICAL = {
         "year(d)": "INT",
         "date_format(ts, 'yyyy-MM')": "STRING",
         "date_format(ts, 'yyyy-MM-dd-HH')": "STRING",
+        "date_format(ts, 'EEEE, d MMMM y, QQQ QQ Q')": "STRING",
+        "date_format(ts, 'E dd MMM yy, D DDD, M/L, h hh a, H:m:s.SSS SSSSSS %')": "STRING",
         "date_trunc('MONTH', ts)": "TIMESTAMP",
         "date_trunc('hour', ts)": "TIMESTAMP",
     },

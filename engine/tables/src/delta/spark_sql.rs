@@ -18,6 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use tarn_common::Error;
 use tarn_common::Result;
+use tarn_dialect::java_pattern_as_strftime;
 use tarn_dialect::syntax::each_expr;
 use tarn_dialect::syntax::parse_expr;
 
@@ -266,7 +267,10 @@ fn translate_call(call: &Function) -> Result<Option<Expr>> {
         ("regexp" | "regexp_like" | "rlike", [text, pattern]) => matches_regex(text, pattern),
         ("date_format", [time, pattern]) => fill(
             "to_char(CAST($1 AS TIMESTAMP), $2)",
-            &[time, &constant(pattern, strftime)?],
+            &[
+                time,
+                &constant(pattern, |text| java_pattern_as_strftime(text).ok())?,
+            ],
         ),
         ("date_trunc", [unit, time]) => fill(
             "date_trunc($1, CAST($2 AS TIMESTAMP))",
@@ -384,35 +388,9 @@ fn rust_regex(pattern: &str) -> Option<String> {
     Some(regex)
 }
 
-/// Java's date pattern as strftime's. A run of one letter is a field.
-fn strftime(pattern: &str) -> Option<String> {
-    let characters: Vec<char> = pattern.chars().collect();
-    let runs = characters.chunk_by(|a, b| a == b).map(|run| {
-        let field = match (run[0], run.len()) {
-            ('y', 4) => "%Y",
-            ('y', 2) => "%y",
-            ('M', 2) => "%m",
-            ('d', 2) => "%d",
-            ('H', 2) => "%H",
-            ('m', 2) => "%M",
-            ('s', 2) => "%S",
-            ('-' | '/' | ':' | '.' | '_' | ' ', _) => return Some(String::from_iter(run)),
-            _ => return None,
-        };
-        Some(field.into())
-    });
-    runs.collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_date_pattern_with_an_unknown_field_is_refused() {
-        assert_eq!(strftime("yyyy-MM-dd").as_deref(), Some("%Y-%m-%d"));
-        assert_eq!(strftime("yyyy-MMM"), None);
-    }
 
     #[test]
     fn java_character_classes_stay_ascii() {
