@@ -201,6 +201,12 @@ pub trait Writer: Send + Sync {
     /// process.
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>>;
 
+    /// Marks the first run of an online materialization as under way until the result is dropped, so
+    /// that its values can be deleted if the process is killed.
+    fn begin_first_run(&self, _first: &Materialization) -> Result<Lease> {
+        Ok(Box::new(()))
+    }
+
     /// Takes the exclusive lease to run a materialization. If someone else holds it, this waits if
     /// asked to, and otherwise returns `None`. Once the lease is taken, the host returns the latest
     /// state of the materialization, not the one that it read earlier.

@@ -14,8 +14,8 @@ use super::definitions::save_features;
 use super::offline::write_offline;
 use crate::resolve::{Need, Resolver, catalog_kind, known_object};
 use crate::warehouse::{
-    Abort, DropScope, Storage, TableDefinition, catalog_error, check_tables_unchanged, conflict,
-    definition, full_name, held_runs, remove_objects, to_json,
+    Abort, DropScope, FirstRun, Storage, TableDefinition, catalog_error, check_tables_unchanged,
+    conflict, definition, full_name, held_runs, remove_objects, sweep_first_runs, to_json,
 };
 
 /// The [`Writer`] that `tarn-feature-sql` changes the warehouse through. It has the rights of the
@@ -85,6 +85,12 @@ impl Writer for CatalogWriter<'_> {
         // What was read before the lease may be older than what the last holder committed.
         self.0.context.forget_reads();
         Ok(Some(Box::new(lease)))
+    }
+
+    fn begin_first_run(&self, first: &Materialization) -> Result<Lease> {
+        let warehouse = self.0.context.warehouse();
+        sweep_first_runs(warehouse);
+        Ok(Box::new(FirstRun::begin(warehouse, &first.uid)?))
     }
 
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use super::triggers::{TICK, watch_trigger};
 use crate::execution::StopSignal;
 use crate::streams::run_stream;
-use crate::warehouse::{Folders, Warehouse, definition};
+use crate::warehouse::{Folders, Warehouse, definition, sweep_first_runs};
 
 /// How often expired tables and abandoned folders are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -157,11 +157,13 @@ fn start_job(
     })
 }
 
-/// Periodically deletes expired tables and abandoned folders. Statements do this too, but a server
-/// may get none for weeks.
+/// Periodically deletes expired tables, and abandoned folders and online values. Statements do this
+/// too, but a server may get none for weeks.
 async fn sweep(warehouse: Arc<Warehouse>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         Folders::sweep(Arc::clone(&warehouse)).await;
+        sweep_first_runs(&warehouse);
+        warehouse.online.close_deleted();
     }
 }

@@ -14,6 +14,7 @@ mod context;
 mod errors;
 #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 mod feeds;
+mod first_runs;
 mod folders;
 mod guards;
 pub mod held_runs;
@@ -30,6 +31,7 @@ pub use self::change::{Change, check_tables_unchanged, save};
 pub use self::context::{Context, levels, owners_context};
 pub use self::errors::{Abort, already_exists, catalog_error, conflict, no_user};
 pub use self::feeds::{Feed, Feeds};
+pub use self::first_runs::{FirstRun, sweep_first_runs};
 pub use self::folders::{DROPPED_TABLE_RETENTION, Folders};
 pub use self::guards::{RedefinitionGuard, check_no_other_dependants};
 pub use self::instance::{Clock, Followers, Warehouse};

@@ -8,7 +8,7 @@ use crate::{Entry, Error, OnlineStore, Snapshot, key_hash};
 /// Entries wait in 2 to this power buckets, by the first bits of their hash. A bucket is then small
 /// enough to be sorted in the processor's cache, and is a range of the embedded store's file.
 const BUCKET_BITS: u32 = 7;
-/// A bucket grows by buffers of this size, so that nothing in it is moved.
+/// A bucket grows by buffers of up to this size, so that nothing in it is moved.
 const BUFFER_BYTES: usize = 16 << 10;
 /// What an entry takes in a buffer beside its key and value: two lengths, and a version's header.
 const OVERHEAD: usize = 16;
@@ -52,8 +52,9 @@ impl NewSet {
         let size = OVERHEAD + key.len() + value.len();
         let has_room = |buffer: &Vec<u8>| buffer.capacity() - buffer.len() >= size;
         if !bucket.last().is_some_and(has_room) {
-            // A bucket's first buffer is no larger than it must be, since most sets are small.
-            let capacity = size.max(if bucket.is_empty() { 0 } else { BUFFER_BYTES });
+            // The buffers start small, since most sets are.
+            let doubled = bucket.last().map_or(0, |last| 2 * last.capacity());
+            let capacity = size.max(doubled.min(BUFFER_BYTES));
             bucket.push(Vec::with_capacity(capacity));
             self.buffered_bytes += capacity;
         }

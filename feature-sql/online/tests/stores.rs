@@ -210,6 +210,13 @@ fn a_set_may_be_written_in_parts() {
 }
 
 #[test]
+fn a_small_set_takes_little_memory() {
+    let mut set = NewSet::new(run(1));
+    (0..1000_u32).for_each(|number| set.push(&number.to_le_bytes(), b"1"));
+    assert!(set.buffered_bytes() < 64_000, "{}", set.buffered_bytes());
+}
+
+#[test]
 fn removing_a_set_stops_its_writer_and_leaves_no_file() {
     let folder = tempfile::tempdir().unwrap();
     let store = EmbeddedStore::at(folder.path());
@@ -280,14 +287,20 @@ fn the_sets_of_format_1_move_into_files_of_their_own() {
     old.execute_batch("COMMIT").unwrap();
     drop(old);
 
-    // An earlier migration was cut short.
+    // An earlier migration was cut short, or the old file is a backup that has been put back.
     let online = folder.path().join("online");
     fs::create_dir(&online).unwrap();
     fs::write(online.join("m.t.new"), "half a file").unwrap();
+    fs::write(online.join("m.empty.db"), "another state").unwrap();
 
     let store = EmbeddedStore::at(&online);
     assert_eq!(store.get(&run(1).set, &[]).unwrap().state, [7]);
     assert_eq!(contents(&store), expected);
+    let empty = Set {
+        owner: "m".into(),
+        token: "empty".into(),
+    };
+    assert_eq!(store.get(&empty, &[]).unwrap().state, [8]);
     drop(store);
     assert_eq!(file_names(folder.path()), ["online", "online.lock"]);
     assert_eq!(file_names(&online), ["m.empty.db", FILE]);

@@ -142,6 +142,10 @@ impl FeatureStatementKind for Materialize {
             },
             cause: "MATERIALIZE",
         };
+        let _begun = self
+            .online
+            .then(|| writer.begin_first_run(&first))
+            .transpose()?;
         let committed = run(writer, first, &features, request)
             .await
             .inspect_err(|error| log_failure(&name, "MATERIALIZE", error))?;

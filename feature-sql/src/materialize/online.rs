@@ -272,8 +272,8 @@ pub async fn write(
                 set.push(key, row);
             }
         }
-        values.memory.try_resize(set.buffered_bytes())?;
-        if set.buffered_bytes() > values.part_bytes {
+        let fits = values.memory.try_resize(set.buffered_bytes()).is_ok();
+        if !fits || set.buffered_bytes() > values.part_bytes {
             let store = Arc::clone(&store);
             let flush = move || set.flush(&*store).map(|()| set).map_err(store_error);
             set = on_thread(flush).await?;

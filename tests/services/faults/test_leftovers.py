@@ -89,3 +89,25 @@ def test_a_schema_with_a_location_is_cleaned_too(sql):
     assert len(list(lake.iterdir())) == 2
     sql("SELECT 1")
     assert list(lake.iterdir()) == [lake / "theirs"]
+
+
+# A set gets its own name once it is complete, and the run commits after that.
+STORING = "rename\t*/online/*.new\t*"
+
+
+def owners(sql):
+    return {file.name.split(".")[0] for file in (sql.warehouse / "online").iterdir()}
+
+
+@pytest.mark.parametrize(("fault", "kept"), [("kill", 0), ("pause", 1)])
+def test_the_next_materialization_deletes_the_online_values_of_a_killed_first_run(sql, fault, kept):
+    source = "(SELECT 1 AS k, DATE '2024-01-01' AS ts, 7 AS x) ENTITY (k) TIMESERIES ts"
+    sql(f"CREATE FEATURES (LATEST(x) AS a, LATEST(x) AS b) FROM {source}")
+    before = owners(sql)
+    with Victim(sql.folder, "MATERIALIZE FEATURES (a) INTO victim ONLINE", fault, 1, STORING) as victim:
+        victim.wait_for_pause() if fault == "pause" else victim.finish()
+        victims = owners(sql) - before
+        assert len(victims) == 1
+        sql("MATERIALIZE FEATURES (b) INTO other ONLINE")
+        assert owners(sql) > before
+        assert len(owners(sql) & victims) == kept

@@ -77,7 +77,7 @@ impl EmbeddedStore {
             Some(open) => open,
             None => {
                 self.migrate()?;
-                self.pool.close_deleted();
+                self.close_deleted();
                 OpenSet::new(set, self.path(set, PUBLISHED)?)?
             }
         };
@@ -129,12 +129,26 @@ impl EmbeddedStore {
         Ok(())
     }
 
+    fn remove_files(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error> {
+        for (token, path) in self.files_of(owner)? {
+            if unused(&token) {
+                remove_if_present(&path)?;
+            }
+        }
+        self.close_deleted();
+        Ok(())
+    }
+
+    /// Closes the files of sets that any process has removed, which frees their space on the disk.
+    pub fn close_deleted(&self) {
+        self.pool.close_deleted();
+    }
+
     /// Moves the sets of a warehouse of format 1 into files of their own.
     fn migrate(&self) -> Result<(), Error> {
         format_1::migrate(&self.folder.with_extension("db"), &|old: &OldSet| {
-            if self.path(&old.set, PUBLISHED)?.try_exists()? {
-                return Ok(());
-            }
+            // The set has a file if a migration was cut short, or if a backup has been put back.
+            self.remove_files(&old.set.owner, &|token| token == old.set.token)?;
             self.begin(&old.set)?;
             let mut file = self.staged(&old.set)?;
             file.put(None, &old.state, &[])?;
@@ -197,13 +211,7 @@ impl OnlineStore for EmbeddedStore {
 
     fn remove(&self, owner: &str, unused: &dyn Fn(&str) -> bool) -> Result<(), Error> {
         self.migrate()?;
-        for (token, path) in self.files_of(owner)? {
-            if unused(&token) {
-                remove_if_present(&path)?;
-            }
-        }
-        self.pool.close_deleted();
-        Ok(())
+        self.remove_files(owner, unused)
     }
 
     fn is_remote(&self) -> bool {

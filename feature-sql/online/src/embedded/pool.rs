@@ -1,18 +1,20 @@
 //! The open connections to the files of sets. Each call takes its own, so that reads wait neither for
 //! each other nor for a write.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::set_file::SetFile;
 use crate::{Error, Set};
 
-/// The most connections that stay open while unused. Each holds up to three file descriptors.
-const MAX_IDLE: usize = 32;
+/// The most connections that stay open while unused. Each holds two file descriptors, and each set a
+/// third, so this leaves most of the usual 1,024 to the rest of the process.
+const MAX_IDLE: usize = 128;
 
 /// The idle connections, the most recently used last.
 #[derive(Debug, Default)]
-pub struct Pool(Mutex<Vec<Box<OpenSet>>>);
+pub struct Pool(Mutex<Vec<OpenSet>>);
 
 /// A connection, with the state of its file when it was last used.
 #[derive(Debug)]
@@ -25,16 +27,16 @@ pub struct OpenSet {
 
 impl OpenSet {
     /// Opens the file of `set`, or fails with [`Error::Missing`].
-    pub fn new(set: &Set, path: PathBuf) -> Result<Box<Self>, Error> {
+    pub fn new(set: &Set, path: PathBuf) -> Result<Self, Error> {
         let file = SetFile::open(&path);
         // Look afterwards, since a file that was deleted meanwhile may have been read without its log.
         let seen = FileState::of(&path).ok_or(Error::Missing)?;
-        Ok(Box::new(Self {
+        Ok(Self {
             file: file?,
             set: set.clone(),
             path,
             seen,
-        }))
+        })
     }
 
     /// Whether the file has been neither deleted, replaced nor truncated since the last use.
@@ -45,12 +47,12 @@ impl OpenSet {
 }
 
 impl Pool {
-    fn idle(&self) -> MutexGuard<'_, Vec<Box<OpenSet>>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<OpenSet>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// An idle connection to the file of `set`.
-    pub fn take(&self, set: &Set) -> Option<Box<OpenSet>> {
+    pub fn take(&self, set: &Set) -> Option<OpenSet> {
         let mut idle = self.idle();
         let index = idle.iter().rposition(|open| open.set == *set)?;
         let mut open = idle.remove(index);
@@ -59,13 +61,15 @@ impl Pool {
     }
 
     /// Keeps a connection for the next call.
-    pub fn give_back(&self, open: Box<OpenSet>) {
+    pub fn give_back(&self, open: OpenSet) {
         let mut idle = self.idle();
         idle.push(open);
-        let oldest = (idle.len() > MAX_IDLE).then(|| idle.remove(0));
+        // Closing the oldest would make a look-up of slightly more sets than fit reopen them all.
+        let evicted = (idle.len() > MAX_IDLE)
+            .then(|| idle.remove(RandomState::new().hash_one(()) as usize % MAX_IDLE));
         // Closing may write to the disk, so it happens outside the lock.
         drop(idle);
-        drop(oldest);
+        drop(evicted);
     }
 
     /// Closes the connections to deleted files, which would keep their space on the disk.
