@@ -95,6 +95,7 @@ impl AnalyzerRule for CorrectedCoercion {
                 .transform_data(|expr| semantics::to_microseconds(expr, schema))?
                 .transform_data(|expr| semantics::cast_null_argument(expr, schema))?
                 .transform_data(|expr| rewrite_operation(expr, schema))?
+                .transform_data(|expr| workarounds::tell_zones_apart(expr, schema))?
                 .transform_data(|expr| Ok(unmark_settled_cast(expr)))?
                 .transform_data(|expr| semantics::guard_filtered_arguments(expr, schema))
         };

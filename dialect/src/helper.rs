@@ -29,7 +29,7 @@ use crate::interval_lengths::justified;
 pub enum Helper {
     /// The first argument. The others only give the call a name, or have to be planned.
     First,
-    /// Its argument, which the optimizer does not know.
+    /// The first argument, which the optimizer does not know. The others tell calls apart.
     Opaque,
     /// Its argument, in which floats that are equal have the same bits.
     Canonical,

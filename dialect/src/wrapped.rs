@@ -31,6 +31,19 @@ pub fn wrapped(stock: Arc<ScalarUDF>, invoke: Invoke) -> ScalarUDF {
     .into()
 }
 
+/// Makes a column of the first argument if any other is one. Some functions take a constant there to
+/// mean that all arguments are constants.
+pub fn spread_first_argument(call: &mut ScalarFunctionArgs) -> Result<()> {
+    if call
+        .args
+        .iter()
+        .any(|argument| matches!(argument, ColumnarValue::Array(_)))
+    {
+        call.args[0] = call.args[0].to_array(call.number_rows)?.into();
+    }
+    Ok(())
+}
+
 /// The functions that make dictionary-encoded numbers of dictionary-encoded text. Few functions and
 /// operators take those.
 pub const TEXT_MEASURES: [&str; 4] = ["ascii", "bit_length", "character_length", "octet_length"];

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::{Error, Result};
 
 use crate::texts::try_map_text;
-use crate::wrapped::wrapped;
+use crate::wrapped::{spread_first_argument, wrapped};
 
 /// The function that replaces DataFusion's `to_char` and `date_format`.
 pub fn function() -> ScalarUDF {
@@ -25,10 +25,7 @@ fn to_char(
             false => java_pattern_as_strftime(pattern),
         })?;
     }
-    // Of a constant time and a column of patterns, it would format only the first row.
-    if matches!(call.args[1], ColumnarValue::Array(_)) {
-        call.args[0] = call.args[0].to_array(call.number_rows)?.into();
-    }
+    spread_first_argument(&mut call)?;
     stock.invoke_with_args(call)
 }
 

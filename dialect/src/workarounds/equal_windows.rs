@@ -14,14 +14,19 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Window};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
+use super::equal_instants::has_instant_in_two_zones;
 use crate::columns::columns_of;
 
 /// Runs DataFusion's rule for common subexpressions, after computing equal windows only once.
+/// It is left out where it would take different expressions for equal.
 pub fn merge_equal_windows(
     stock: &dyn OptimizerRule,
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
+    if has_instant_in_two_zones(&plan)? {
+        return Ok(Transformed::no(plan));
+    }
     plan.transform_up_with_subqueries(without_repeats)?
         .transform_data(|plan| stock.rewrite(plan, config))
 }

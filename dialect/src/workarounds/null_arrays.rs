@@ -94,8 +94,12 @@ pub(super) fn array_length(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Resul
     ))))
 }
 
-/// The stock function compares the numbers of keys and values only for all rows together.
+/// The stock function compares the numbers of keys and values only for all rows together, and makes
+/// an empty map of constant NULLs.
 pub(super) fn map(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if matches!(&call.args[0], ColumnarValue::Scalar(keys) if keys.is_null()) {
+        return Ok(ColumnarValue::Scalar(call.return_type().try_into()?));
+    }
     if let [keys, values] = &ColumnarValue::values_to_arrays(&call.args)?[..]
         && let Some((keys, values)) = keys.as_list_opt::<i32>().zip(values.as_list_opt::<i32>())
     {

@@ -42,10 +42,18 @@ pub fn keep_pattern(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Exp
         _ => return Ok(Transformed::no(expr)),
     };
     let mut changed = is_at_risk(pattern) && prepend(GROUP, pattern, schema)?;
-    if let Some(flags) = flags.filter(|flags| flags.any_column_refs()) {
+    if let Some(flags) = flags.filter(|flags| may_be_empty(flags)) {
         changed |= prepend(NEUTRAL_FLAG, flags, schema)?;
     }
     Ok(Transformed::new_transformed(expr, changed))
+}
+
+fn may_be_empty(flags: &Expr) -> bool {
+    match flags {
+        Expr::Cast(cast) => may_be_empty(&cast.expr),
+        Expr::Literal(value, _) => value.try_as_str() == Some(Some("")),
+        _ => true,
+    }
 }
 
 fn is_at_risk(pattern: &Expr) -> bool {

@@ -13,15 +13,18 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, Int64Array};
 use datafusion::arrow::compute::{cast, min};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use tarn_common::Error;
 
 use super::simplified_patterns::NEUTRAL_FLAG;
 use crate::texts::map_text;
 
-/// The stock functions panic on a negative length that is not a constant.
+/// The stock functions panic on a negative length, unless it and the fill are constants.
 pub(super) fn pad(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    if let ColumnarValue::Scalar(ScalarValue::Int64(Some(length))) = &mut call.args[1] {
+        *length = 0.max(*length);
+    }
     if let ColumnarValue::Array(lengths) = &mut call.args[1]
         && let Some(numbers) = lengths.as_primitive_opt::<Int64Type>()
     {

@@ -21,6 +21,7 @@ use tarn_common::times::parse_times;
 
 use super::partial_times::with_patterns;
 use crate::clock::ticks;
+use crate::wrapped::spread_first_argument;
 
 /// The stock function also computes with the number behind a NULL, which may overflow. And it claims
 /// to keep an order, even when a clock is set back.
@@ -36,7 +37,8 @@ pub(super) fn date_trunc(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Res
 }
 
 /// Without a pattern, the stock functions read fewer forms of text than a cast does.
-pub(super) fn to_time(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+pub(super) fn to_time(stock: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    spread_first_argument(&mut call)?;
     match &call.args[..] {
         [texts] if texts.data_type().is_string() => {
             let texts = texts.to_array(call.number_rows)?;
@@ -78,7 +80,11 @@ pub(super) fn day_counts(numbers: &ArrayRef, or_null: bool) -> Result<ArrayRef> 
 }
 
 /// Before 1970, the stock function rounds up to the next second.
-pub(super) fn to_unixtime(stock: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+pub(super) fn to_unixtime(
+    stock: &ScalarUDF,
+    mut call: ScalarFunctionArgs,
+) -> Result<ColumnarValue> {
+    spread_first_argument(&mut call)?;
     match &call.args[..] {
         [times]
             if times.data_type().is_string()
