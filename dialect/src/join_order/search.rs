@@ -9,6 +9,10 @@ use super::sizes::{FILTER_SELECTIVITY, Sizes};
 /// the sample has missed can cost far more than a small gain is worth.
 const REQUIRED_GAIN: f64 = 4.0;
 
+/// How many first joins the search tries. The smallest may be of two small tables that together
+/// multiply the rows of a large one.
+const FIRST_JOINS: usize = 3;
+
 /// What the size of a join of any inputs follows from.
 pub struct Estimates {
     /// The number of rows of each input.
@@ -81,6 +85,14 @@ impl Estimates {
 
     /// An order that is clearly cheaper than `written`, if the greedy search finds one.
     pub fn better_order(&self, written: &JoinTree) -> Option<JoinTree> {
+        let orders = (0..FIRST_JOINS).filter_map(|first| self.greedy_order(first));
+        orders
+            .min_by(|a, b| self.cost(a).total_cmp(&self.cost(b)))
+            .filter(|order| REQUIRED_GAIN * self.cost(order) < self.cost(written))
+    }
+
+    /// Makes the smallest join again and again, but begins with the one of rank `first`.
+    fn greedy_order(&self, mut first: usize) -> Option<JoinTree> {
         let mut parts = Vec::from_iter((0..self.rows.len()).map(JoinTree::Input));
         while parts.len() > 1 {
             // Parts without a key between them are joined last, since they pair all rows.
@@ -92,16 +104,16 @@ impl Estimates {
                     .any(|pair| pair & left != 0 && pair & right != 0);
                 (!has_key, self.pairs(left, right).to_bits())
             };
-            let pairs = (0..parts.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
-            let (a, b) = pairs.min_by_key(|&pair| rank(pair))?;
+            let mut pairs =
+                Vec::from_iter((0..parts.len()).flat_map(|b| (0..b).map(move |a| (a, b))));
+            pairs.sort_by_cached_key(|&pair| rank(pair));
+            let &(a, b) = pairs.get(std::mem::take(&mut first))?;
 
             // The smaller side is the one that is held in memory.
             let mut sides = [parts.remove(b), parts.remove(a)];
             sides.sort_by(|a, b| self.rows(a.inputs()).total_cmp(&self.rows(b.inputs())));
             parts.push(JoinTree::Join(Box::new(sides)));
         }
-        parts
-            .pop()
-            .filter(|order| REQUIRED_GAIN * self.cost(order) < self.cost(written))
+        parts.pop()
     }
 }
