@@ -57,6 +57,17 @@ def sql_window(data: Data) -> Contest:
 
 
 @job("DuckDB", target=0.7)
+def range_window(data: Data) -> Contest:
+    log = data.log(5_000_000)
+    frame = "RANGE BETWEEN INTERVAL '7' DAY PRECEDING AND CURRENT ROW"
+    query = f"""
+        SELECT user_id, max(recent) AS peak
+        FROM (SELECT user_id, sum(amount) OVER ({PER_KEY} {frame}) AS recent FROM '{log.files("events")}')
+        GROUP BY user_id"""
+    return same_query(f"Each key's highest sum of seven days, in {log.events:,} rows", query, "user_id")
+
+
+@job("DuckDB", target=0.7)
 def row_number(data: Data) -> Contest:
     log = data.log(5_000_000)
     query = f"SELECT user_id, ts, row_number() OVER ({PER_KEY}) AS visit FROM '{log.files('events')}'"

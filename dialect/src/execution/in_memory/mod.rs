@@ -5,6 +5,7 @@
 
 mod frames;
 mod replay;
+mod shift;
 mod sort;
 mod window;
 mod window_calls;

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::{concat_batches, partition};
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -18,12 +19,12 @@ use tarn_common::batch::batch_bytes;
 
 use super::frames::Groups;
 use super::replay::OperatorRun;
-use super::window_calls::{WindowCall, evaluated};
+use super::window_calls::WindowCall;
 
 /// The most rows of one partition. They are computed in one step, which cannot be cancelled.
 const MAX_ROWS: usize = 1 << 23;
 /// What a call takes for each row, for its frame, its state and its result.
-const CALL_BYTES: usize = 64;
+const CALL_BYTES: usize = 80;
 
 /// The calls of an operator whose input is sorted by partition.
 pub struct Window {
@@ -42,9 +43,10 @@ impl Window {
         let whole = operator.downcast_ref().map(WindowAggExec::window_expr);
         let exprs = whole.or(bounded.map(BoundedWindowAggExec::window_expr))?;
         let partition_by = exprs.first()?.partition_by();
-        let calls = exprs
-            .iter()
-            .map(|expr| WindowCall::of(expr).filter(|_| expr.partition_by() == partition_by));
+        let input = operator.children().first()?.schema();
+        let calls = exprs.iter().map(|expr| {
+            WindowCall::of(expr, &input).filter(|_| expr.partition_by() == partition_by)
+        });
         Some(Self {
             calls: calls.collect::<Option<_>>()?,
             partition_by: partition_by.to_vec(),
@@ -102,7 +104,7 @@ impl Window {
         if self.partition_by.is_empty() || batch.num_rows() == 0 {
             return Ok(None);
         }
-        let runs = partition(&evaluated(&self.partition_by, batch)?)?;
+        let runs = partition(&evaluate_expressions_to_arrays(&self.partition_by, batch)?)?;
         if let [.., _, last] = &runs.ranges()[..] {
             return Ok(Some(last.start));
         }
@@ -111,7 +113,8 @@ impl Window {
         };
         let pair = [before.slice(before.num_rows() - 1, 1), batch.slice(0, 1)];
         let pair = concat_batches(batch.schema_ref(), &pair)?;
-        Ok((partition(&evaluated(&self.partition_by, &pair)?)?.len() > 1).then_some(0))
+        let keys = evaluate_expressions_to_arrays(&self.partition_by, &pair)?;
+        Ok((partition(&keys)?.len() > 1).then_some(0))
     }
 
     /// `rows`, which are whole partitions, with a column for each call.
@@ -125,7 +128,7 @@ impl Window {
             return Ok(stream::empty().boxed());
         }
         let _timer = run.metrics.elapsed_compute().timer();
-        let keys = evaluated(&self.partition_by, rows)?;
+        let keys = evaluate_expressions_to_arrays(&self.partition_by, rows)?;
         let partitions = Groups::of(&keys, count)?;
         let mut columns = rows.columns().to_vec();
         for call in &self.calls {

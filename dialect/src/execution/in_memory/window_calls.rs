@@ -7,16 +7,17 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{cast, take};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
 use datafusion::common::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
 };
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::WindowUDFExpr;
 use tarn_windows::{ExactSum, FloatSum, Greatest, Span, State, float_rank, slide};
 
-use super::frames::{Edge, Frame, Groups};
+use super::frames::{Edge, Frame, Groups, places};
+use super::shift::Shift;
 use crate::execution::frames::of_all_values;
 use crate::semantics::overflow;
 
@@ -25,11 +26,11 @@ pub struct WindowCall {
     function: Function,
 }
 
-#[derive(Clone, Copy)]
 enum Function {
     RowNumber,
     Rank,
     DenseRank,
+    Shift(Shift),
     Aggregate(Aggregate, Frame),
 }
 
@@ -44,7 +45,7 @@ enum Aggregate {
 }
 
 impl Function {
-    fn of(expr: &dyn WindowExpr) -> Option<Self> {
+    fn of(expr: &dyn WindowExpr, input: &Schema) -> Option<Self> {
         if let Some(standard) = expr.as_any().downcast_ref::<StandardWindowExpr>() {
             let call = standard
                 .get_standard_func_expr()
@@ -54,6 +55,7 @@ impl Function {
                 "row_number" => Some(Self::RowNumber),
                 "rank" => Some(Self::Rank),
                 "dense_rank" => Some(Self::DenseRank),
+                "lag" | "lead" => Shift::of(call).map(Self::Shift),
                 _ => None,
             };
         }
@@ -83,17 +85,19 @@ impl Function {
             ("max", _) if is_ranked => Aggregate::Greatest,
             _ => return None,
         };
-        Some(Self::Aggregate(
-            aggregate,
-            Frame::of(expr.get_window_frame())?,
-        ))
+        let key_type = match expr.order_by() {
+            [key] => key.expr.data_type(input).ok()?,
+            _ => DataType::Null,
+        };
+        let frame = Frame::of(expr.get_window_frame(), &key_type)?;
+        Some(Self::Aggregate(aggregate, frame))
     }
 }
 
 impl WindowCall {
-    pub fn of(expr: &Arc<dyn WindowExpr>) -> Option<Self> {
+    pub fn of(expr: &Arc<dyn WindowExpr>, input: &Schema) -> Option<Self> {
         Some(Self {
-            function: Function::of(&**expr)?,
+            function: Function::of(&**expr, input)?,
             expr: Arc::clone(expr),
         })
     }
@@ -108,18 +112,25 @@ impl WindowCall {
         let peers = || {
             let order =
                 Vec::from_iter(self.expr.order_by().iter().map(|key| Arc::clone(&key.expr)));
-            Groups::of(&[keys, &evaluated(&order, rows)?].concat(), rows.num_rows())
+            let order = evaluate_expressions_to_arrays(&order, rows)?;
+            Groups::of(&[keys, &order].concat(), rows.num_rows())
         };
+        let arguments = || evaluate_expressions_to_arrays(&self.expr.expressions(), rows);
         let mut numbers = Vec::new();
-        match self.function {
+        match &self.function {
             Function::Aggregate(aggregate, frame) => {
                 let peers = frame.has_peers().then(peers).transpose()?;
+                let places = match self.expr.order_by() {
+                    [key] if frame.has_distance() => places(&key.evaluate_to_sort_column(rows)?)?,
+                    _ => Vec::new(),
+                };
                 let frames = Frames {
-                    spans: frame.spans(partitions, peers.as_ref().unwrap_or(partitions)),
+                    spans: frame.spans(partitions, peers.as_ref().unwrap_or(partitions), &places),
                     only_grow: frame.start == Edge::Partition,
                 };
-                return frames.aggregate(aggregate, &evaluated(&self.expr.expressions(), rows)?[0]);
+                return frames.aggregate(*aggregate, &arguments()?[0]);
             }
+            Function::Shift(shift) => return shift.apply(&arguments()?[0], partitions),
             Function::RowNumber => partitions
                 .0
                 .iter()
@@ -261,11 +272,4 @@ impl Frames {
         };
         self.spans.iter().map(grow).collect()
     }
-}
-
-pub fn evaluated(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    exprs
-        .iter()
-        .map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()))
-        .collect()
 }
