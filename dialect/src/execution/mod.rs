@@ -14,6 +14,7 @@ mod join_cases;
 mod large_limits;
 mod loop_joins;
 mod nested_text;
+mod repeated_values;
 mod result_order;
 mod short_circuit;
 mod supervised;

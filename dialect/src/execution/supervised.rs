@@ -32,6 +32,7 @@ use tarn_common::times::check_range;
 use super::in_memory;
 use super::loop_joins::context_for;
 use super::nested_text::with_few_buffers;
+use super::repeated_values::{Repetition, repetitions};
 
 /// How long an operator returns batches before it lets other tasks run.
 const TIME_SLICE: Duration = Duration::from_millis(20);
@@ -79,18 +80,21 @@ fn in_small_batches(
 
 /// Wraps every operator of `plan`.
 pub fn supervise(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    let wrap = |operator, is_result| {
+    let wrap = |operator, is_result, repetition| {
         Arc::new(Supervised {
             operator,
             is_result,
+            repetition,
             metrics: ExecutionPlanMetricsSet::new(),
         }) as _
     };
     let wrapped = plan.transform_up(|parent| {
         let is_result = parent.is::<DataSinkExec>();
-        parent.map_children(|input| Ok(Transformed::yes(wrap(input, is_result))))
+        let mut repetitions = repetitions(&*parent)?.into_iter();
+        parent
+            .map_children(|input| Ok(Transformed::yes(wrap(input, is_result, repetitions.next()))))
     });
-    Ok(wrap(wrapped?.data, true))
+    Ok(wrap(wrapped?.data, true, None))
 }
 
 #[derive(Debug)]
@@ -98,6 +102,7 @@ struct Supervised {
     operator: Arc<dyn ExecutionPlan>,
     /// Whether the rows leave the plan, to be shown or stored.
     is_result: bool,
+    repetition: Option<Repetition>,
     /// What has been done [`in_memory`] in the operator's place.
     metrics: ExecutionPlanMetricsSet,
 }
@@ -107,6 +112,7 @@ impl Supervised {
         Arc::new(Self {
             operator,
             is_result: self.is_result,
+            repetition: self.repetition.clone(),
             metrics: self.metrics.clone(),
         })
     }
@@ -135,6 +141,9 @@ impl ExecutionPlan for Supervised {
             };
         if self.operator.is::<WindowAggExec>() || self.operator.is::<BoundedWindowAggExec>() {
             batches = in_small_batches(batches, batch_size);
+        }
+        if let Some(repetition) = self.repetition.clone() {
+            batches = repetition.apply(batches);
         }
         let schema = batches.schema();
 

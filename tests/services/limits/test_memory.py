@@ -104,7 +104,22 @@ WRITES = {
     ),
 }
 
+# One row with an array of 800 kB, which holds the even numbers.
+EVENS = "(SELECT array_agg(2 * value) AS evens FROM range(100000))"
+
 QUERIES = {
+    "a large array from a subquery, for each row": (
+        f"SELECT sum(array_position({EVENS}, value)) FROM range(1000)",
+        [(total(501),)],
+    ),
+    "a large array in a cross join": (
+        f"SELECT sum(evens[value + 1]) FROM {EVENS}, range(1000)",
+        [(2 * total(1000),)],
+    ),
+    "a large array in the condition of a join": (
+        f"SELECT count(*) FROM {EVENS} JOIN range(1000) ON evens[value + 1] < 100",
+        [(50,)],
+    ),
     "wide columns beside a window over all rows": (
         summary(f"(SELECT repeat('x', {LETTERS}) || value AS s, count(*) OVER () AS n FROM range({TEXTS}))")
         + " WHERE s <> CAST(n AS STRING)",
