@@ -10,6 +10,7 @@
 mod access;
 mod caches;
 mod cluster;
+mod compaction;
 mod delta_rs;
 mod dropped;
 mod embedding;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         access::trials(),
         caches::trials(),
         cluster::trials(),
+        compaction::trials(),
         delta_rs::trials(),
         dropped::trials(),
         embedding::trials(),

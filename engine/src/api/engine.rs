@@ -239,6 +239,7 @@ impl EngineBuilder {
             followers: Box::new(FollowerTasks::default()),
             feeds: Feeds::default(),
             deltas: Default::default(),
+            appends: Default::default(),
             functions: self.functions,
             defaults,
             clock: self.clock,

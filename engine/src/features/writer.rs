@@ -14,8 +14,9 @@ use super::definitions::save_features;
 use super::offline::write_offline;
 use crate::resolve::{Need, Resolver, catalog_kind, known_object};
 use crate::warehouse::{
-    Abort, DropScope, FirstRun, Storage, TableDefinition, catalog_error, check_tables_unchanged,
-    conflict, definition, full_name, held_runs, remove_objects, sweep_first_runs, to_json,
+    Abort, DropScope, Storage, TableDefinition, UnrecordedSets, catalog_error,
+    check_tables_unchanged, conflict, definition, full_name, held_runs, remove_objects,
+    sweep_unrecorded_sets, to_json,
 };
 
 /// The [`Writer`] that `tarn-feature-sql` changes the warehouse through. It has the rights of the
@@ -89,8 +90,8 @@ impl Writer for CatalogWriter<'_> {
 
     fn begin_first_run(&self, first: &Materialization) -> Result<Lease> {
         let warehouse = self.0.context.warehouse();
-        sweep_first_runs(warehouse);
-        Ok(Box::new(FirstRun::begin(warehouse, &first.uid)?))
+        sweep_unrecorded_sets(warehouse);
+        Ok(Box::new(UnrecordedSets::mark(warehouse, &first.uid)?))
     }
 
     fn oldest_held_run(&self, committed: &Materialization) -> Result<Option<u32>> {

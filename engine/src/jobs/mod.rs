@@ -1,6 +1,7 @@
-//! Background jobs: triggers and streams. Any number of processes may run jobs on one warehouse; a
-//! lease gives each job to one of them at a time.
+//! Background jobs: triggers, streams and compaction. Any number of processes may run jobs on one
+//! warehouse; a lease gives each trigger and stream to one of them at a time.
 
+mod compaction;
 mod supervisor;
 mod triggers;
 

@@ -14,10 +14,11 @@ use tarn_feature_sql::Materialization;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
+use super::compaction::compact_tables;
 use super::triggers::{TICK, watch_trigger};
 use crate::execution::StopSignal;
 use crate::streams::run_stream;
-use crate::warehouse::{Folders, Warehouse, definition, sweep_first_runs};
+use crate::warehouse::{Folders, Warehouse, definition, sweep_unrecorded_sets};
 
 /// How often expired tables and abandoned folders are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -61,6 +62,7 @@ async fn supervise(warehouse: Arc<Warehouse>, mut stop: StopSignal) {
     let mut has_failed = false;
     let permits = Arc::new(Semaphore::new(MAX_RUNNING));
     let _sweeper = SpawnedTask::spawn(sweep(Arc::clone(&warehouse)));
+    let _compactor = SpawnedTask::spawn(compact_tables(Arc::clone(&warehouse)));
     loop {
         match changed_jobs(&warehouse, &mut seen_stamp) {
             Ok(None) => has_failed = false,
@@ -163,7 +165,7 @@ async fn sweep(warehouse: Arc<Warehouse>) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;
         Folders::sweep(Arc::clone(&warehouse)).await;
-        sweep_first_runs(&warehouse);
+        sweep_unrecorded_sets(&warehouse);
         warehouse.online.close_deleted();
     }
 }

@@ -114,7 +114,11 @@ pub async fn append(
     } else {
         Write::Append
     };
-    write_rows(delta, &names.context.state, rows, write).await
+    let count = write_rows(delta, &names.context.state, rows, write).await?;
+    *locked(&names.context.warehouse().appends)
+        .entry(object.id)
+        .or_default() += 1;
+    Ok(count)
 }
 
 /// Whether `rows` depend on the table `object`. Either the statement has planned the table, perhaps

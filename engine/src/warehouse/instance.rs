@@ -1,8 +1,9 @@
 //! An open warehouse: all that the sessions of one process share.
 
+use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -35,6 +36,8 @@ pub struct Warehouse {
     pub followers: Box<dyn Followers>,
     pub feeds: Feeds,
     pub deltas: DeltaCache,
+    /// How often this process has added rows to each table since it last looked for small files there.
+    pub appends: Mutex<HashMap<Id, usize>>,
     pub functions: Functions,
     /// The state that every session starts from, and that stored definitions are planned in.
     pub defaults: SessionState,

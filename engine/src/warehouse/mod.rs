@@ -14,7 +14,6 @@ mod context;
 mod errors;
 #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 mod feeds;
-mod first_runs;
 mod folders;
 mod guards;
 pub mod held_runs;
@@ -25,13 +24,13 @@ mod stored;
 mod stored_models;
 mod stores;
 mod tables;
+mod unrecorded_sets;
 mod user;
 
 pub use self::change::{Change, check_tables_unchanged, save};
 pub use self::context::{Context, levels, owners_context};
 pub use self::errors::{Abort, already_exists, catalog_error, conflict, no_user};
 pub use self::feeds::{Feed, Feeds};
-pub use self::first_runs::{FirstRun, sweep_first_runs};
 pub use self::folders::{DROPPED_TABLE_RETENTION, Folders};
 pub use self::guards::{RedefinitionGuard, check_no_other_dependants};
 pub use self::instance::{Clock, Followers, Warehouse};
@@ -48,4 +47,5 @@ pub use self::stores::{SharedStores, Store};
 pub use self::tables::{
     appendable_delta, open_delta, refuse_managed_folder, table_location, version_of, writable_delta,
 };
+pub use self::unrecorded_sets::{UnrecordedSets, sweep_unrecorded_sets};
 pub use self::user::User;

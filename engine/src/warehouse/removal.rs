@@ -17,6 +17,7 @@ use super::guards::lock_path;
 use super::session::TEMPORARY;
 use super::stored::{Storage, TableDefinition, definition, kind_and_name};
 use super::stored_models::Model;
+use super::unrecorded_sets::UnrecordedSets;
 
 /// What a `DROP` removes besides the objects that it names.
 #[derive(Default)]
@@ -61,6 +62,7 @@ pub fn remove_objects(context: &Context, named: &[Object], reach: DropScope) -> 
     };
 
     // Dropping only `TEMP` objects needs no transaction.
+    let mut marks = Vec::new();
     let removed = if persistent().next().is_none() && reach.dropped_before.is_empty() {
         with_dependants(vec![Vec::new(); named.len()])?
     } else {
@@ -82,6 +84,13 @@ pub fn remove_objects(context: &Context, named: &[Object], reach: DropScope) -> 
             // No file is deleted here. The folders are only recorded, for after the commit.
             for object in removed.iter().filter(|object| object.parent != TEMPORARY) {
                 release_files(context, objects, object, reach.purge)?;
+                if object.kind == Kind::Materialization
+                    && let Ok(Materialization { uid, .. }) = definition(object)
+                {
+                    // A full disk must not prevent the `DROP` that frees it.
+                    let mark = UnrecordedSets::mark(context.warehouse(), &uid);
+                    marks.push(mark.or_log("mark the online values that are to be deleted"));
+                }
             }
             for table in reach.dropped_before {
                 context.folders.purge(objects, table)?;

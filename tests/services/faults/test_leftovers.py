@@ -111,3 +111,16 @@ def test_the_next_materialization_deletes_the_online_values_of_a_killed_first_ru
         sql("MATERIALIZE FEATURES (b) INTO other ONLINE")
         assert owners(sql) > before
         assert len(owners(sql) & victims) == kept
+
+
+def test_the_next_materialization_deletes_the_online_values_of_a_killed_drop(sql):
+    source = "(SELECT 1 AS k, DATE '2024-01-01' AS ts, 7 AS x) ENTITY (k) TIMESERIES ts"
+    sql(f"CREATE FEATURES (LATEST(x) AS a, LATEST(x) AS b) FROM {source}")
+    before = owners(sql)
+    sql("MATERIALIZE FEATURES (a) INTO doomed ONLINE")
+    [doomed] = owners(sql) - before
+    with Victim(sql.folder, "DROP MATERIALIZATION doomed", "kill", 1, "remove\t*/online/*.db\t") as victim:
+        assert victim.finish()[0] == -signal.SIGKILL
+    assert doomed in owners(sql)
+    sql("MATERIALIZE FEATURES (b) INTO other ONLINE")
+    assert doomed not in owners(sql)

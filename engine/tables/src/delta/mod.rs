@@ -54,7 +54,7 @@ pub use self::edit::{Clause, Edit, EditCounts, edit_rows, editable_rows};
 pub use self::guard::Guard;
 pub use self::history::{Commit, read_history, was_changed_by_others};
 pub use self::lengths::check_lengths;
-pub use self::optimize::{optimize, tidy};
+pub use self::optimize::{TIDY_FILES, optimize, tidy};
 pub use self::properties::{CHANGE_FEED, RETENTION};
 pub use self::redefine::{
     Redefinition, replacement, restoration, with_properties, without_properties,

@@ -13,7 +13,7 @@ use super::scan::scan_files;
 use super::stage::{layout_of, run};
 
 /// [`tidy`] merges files of about one size once there are this many.
-const TIDY_FILES: usize = 16;
+pub const TIDY_FILES: usize = 16;
 /// [`tidy`] leaves files of this size or more alone.
 const TIDY_BYTES: i64 = 8 << 20;
 
@@ -57,17 +57,20 @@ pub async fn optimize(delta: &Delta, state: &SessionState) -> Result<(usize, usi
 /// Keeps a table that is written often from piling up files, and returns the table's version
 /// afterwards. Only files of about one size are merged, so each row is copied a few times at most.
 pub async fn tidy(delta: &Delta, state: &SessionState) -> Result<u64> {
-    // Group small files by size: under 32 KiB, and then in steps of a factor of eight.
-    let mut classes: BTreeMap<u32, Vec<LogFile>> = BTreeMap::new();
-    for file in delta
-        .files()?
-        .into_iter()
-        .filter(|file| file.bytes() < TIDY_BYTES)
-    {
-        classes
-            .entry((file.bytes() >> 12).max(1).ilog2() / 3)
-            .or_default()
-            .push(file);
+    let properties = delta.definition.properties();
+    if !properties.allows_compaction()? {
+        return Ok(delta.version());
+    }
+
+    // Group each partition's small files by size: under 32 KiB, and then in steps of a factor of eight.
+    let small = TIDY_BYTES.min(properties.target_file_size().cast_signed() / 2);
+    let mut classes: BTreeMap<_, Vec<LogFile>> = BTreeMap::new();
+    for file in delta.files()? {
+        if file.bytes() < small {
+            let size_class = (file.bytes() >> 12).max(1).ilog2() / 3;
+            let class = (file.partition_values.clone(), size_class);
+            classes.entry(class).or_default().push(file);
+        }
     }
     let bins = classes
         .into_values()

@@ -22,14 +22,16 @@ pub const APPEND_ONLY: &str = "delta.appendOnly";
 pub const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
 pub const MAPPING_MODE: &str = "delta.columnMapping.mode";
 pub const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
+const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const FILE_SIZE: &str = "delta.targetFileSize";
 
 /// The Delta properties that a user may set.
-const HONOURED: [&str; 7] = [
+const HONOURED: [&str; 8] = [
     APPEND_ONLY,
+    AUTO_COMPACT,
     CHECKPOINT_INTERVAL,
     RETENTION,
     CHANGE_FEED,
@@ -99,6 +101,10 @@ impl Properties {
 
     pub fn has_change_feed(&self) -> Result<bool> {
         Ok(self.flag(CHANGE_FEED)?.unwrap_or(false))
+    }
+
+    pub fn allows_compaction(&self) -> Result<bool> {
+        Ok(self.flag(AUTO_COMPACT)?.unwrap_or(true))
     }
 
     pub fn file_retention(&self) -> Result<TimeDelta> {

@@ -1,7 +1,7 @@
-//! Deletes the online values of first runs that were killed. The catalog has no record of such a run,
-//! so no later run or `DROP` would.
+//! Deletes the online values that a killed first run or a killed `DROP` has left. The catalog has no
+//! record of their materialization, so no later run or `DROP` would.
 //!
-//! A first run holds a lock on `locks/<uid>.first`, and deletes that file when it ends.
+//! Such a statement holds a lock on `locks/<uid>.unrecorded`, and deletes that file when it ends.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -15,33 +15,34 @@ use tarn_online::OnlineStore;
 use super::instance::Warehouse;
 use super::stored::definition;
 
-const EXTENSION: &str = "first";
+const EXTENSION: &str = "unrecorded";
 
-/// The mark of a first run that is under way.
-pub struct FirstRun {
+/// The mark of a statement during which a materialization has sets but is not in the catalog.
+pub struct UnrecordedSets {
     path: PathBuf,
     _lock: File,
 }
 
-impl FirstRun {
-    pub fn begin(warehouse: &Warehouse, uid: &str) -> Result<Self> {
+impl UnrecordedSets {
+    pub fn mark(warehouse: &Warehouse, uid: &str) -> Result<Self> {
         fs::create_dir_all(warehouse.folder.join("locks"))?;
         let path = warehouse.lock_file(uid, EXTENSION);
         let lock = File::create(&path)?;
-        lock.lock()?;
+        // A `DROP` must not wait for a first run that has just committed.
+        lock.lock_shared()?;
         Ok(Self { path, _lock: lock })
     }
 }
 
-impl Drop for FirstRun {
+impl Drop for UnrecordedSets {
     fn drop(&mut self) {
         remove_file_or_log(&self.path);
     }
 }
 
-/// Deletes what killed first runs have written to the embedded store. A failure costs only space.
-pub fn sweep_first_runs(warehouse: &Warehouse) {
-    try_sweep(warehouse).or_log("delete the online values of a killed run");
+/// Deletes what killed statements have left in the embedded store. A failure costs only space.
+pub fn sweep_unrecorded_sets(warehouse: &Warehouse) {
+    try_sweep(warehouse).or_log("delete the online values that a killed statement left");
 }
 
 fn try_sweep(warehouse: &Warehouse) -> Result<()> {
@@ -56,12 +57,12 @@ fn try_sweep(warehouse: &Warehouse) -> Result<()> {
             && let Ok(lock) = File::open(&path)
             && lock.try_lock().is_ok()
         {
-            // The run has ended, so the catalog shows whether it committed.
-            let mut has_committed = false;
+            // The statement has ended, so the catalog shows whether the materialization exists.
+            let mut exists = false;
             for object in warehouse.read(|objects| objects.all(Kind::Materialization))? {
-                has_committed |= definition::<Materialization>(&object)?.uid == uid;
+                exists |= definition::<Materialization>(&object)?.uid == uid;
             }
-            if !has_committed {
+            if !exists {
                 warehouse
                     .online
                     .remove(uid, &|_| true)
