@@ -19,12 +19,25 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 /// Like [`batch_bytes`], for one column. Arrow's own measure leaves out the text behind a view,
 /// and counts all the items of a sliced list.
 pub fn array_bytes(values: &dyn Array) -> usize {
+    measure(values, true)
+}
+
+/// About how much new memory a copy of `values` takes. It shares the text behind views, and the
+/// values of dictionaries.
+pub fn copy_bytes(values: &dyn Array) -> usize {
+    measure(values, false)
+}
+
+fn measure(values: &dyn Array, with_shared: bool) -> usize {
     let rows = values.len();
     let items_bytes = |offsets: &[i32], items: &dyn Array| {
         let (first, end) = (offsets[0] as usize, offsets[rows] as usize);
-        4 * rows + array_bytes(&items.slice(first, end - first))
+        4 * rows + measure(&items.slice(first, end - first), with_shared)
     };
     match values.data_type() {
+        DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) if !with_shared => {
+            16 * rows
+        }
         DataType::Utf8View => 16 * rows + values.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => 16 * rows + values.as_binary_view().total_buffer_bytes_used(),
         DataType::List(_) => {
@@ -36,7 +49,7 @@ pub fn array_bytes(values: &dyn Array) -> usize {
         }
         DataType::Struct(_) => {
             let fields = values.as_struct().columns().iter();
-            fields.map(|field| array_bytes(field)).sum()
+            fields.map(|field| measure(field, with_shared)).sum()
         }
         _ => values
             .to_data()

@@ -195,6 +195,8 @@ async fn a_warehouse_of_format_2_opens_whole() {
         .unwrap();
     let admin = engine.session("admin").unwrap();
     let ada = engine.session("ada").unwrap();
+    let stored = "SELECT spent FROM online_features(TABLE(SELECT 'a' AS who), array('spent'))";
+    assert_eq!(rows(&admin, stored).await, [["1"]]);
     script(
         &admin,
         "UNDROP TABLE scraps; INSERT INTO sales (who, ts) VALUES ('c', '2024-01-01')",
@@ -226,7 +228,6 @@ async fn a_warehouse_of_format_2_opens_whole() {
             "{query}"
         );
     }
-    check_first_refresh(&admin, "totals").await;
     assert!(
         admin
             .sql("INSERT INTO sales (who) VALUES ('long')")

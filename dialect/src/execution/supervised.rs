@@ -143,7 +143,7 @@ impl ExecutionPlan for Supervised {
             batches = in_small_batches(batches, batch_size);
         }
         if let Some(repetition) = self.repetition.clone() {
-            batches = repetition.apply(batches);
+            batches = repetition.apply(batches, max_bytes);
         }
         let schema = batches.schema();
 

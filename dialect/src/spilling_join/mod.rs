@@ -4,5 +4,6 @@
 
 mod operator;
 mod run;
+mod wide_rows;
 
 pub use self::operator::SpillLargeJoins;

@@ -25,6 +25,7 @@ use datafusion::physical_plan::{
 use futures::{TryFutureExt, TryStreamExt};
 
 use super::run::PartitionJoin;
+use super::wide_rows::holds_collections;
 
 /// Replaces each hash join whose build side is not known to be small. It runs before the rules
 /// that rely on a join to keep the order of its probe side.
@@ -51,8 +52,9 @@ impl PhysicalOptimizerRule for SpillLargeJoins {
                 return Ok(Transformed::no(plan));
             };
 
-            // On one thread, DataFusion collects the build side whatever its size.
-            if join.mode == PartitionMode::CollectLeft {
+            // On one thread, DataFusion collects the build side whatever its size. With arrays, few
+            // rows can be large too.
+            if join.mode == PartitionMode::CollectLeft && !holds_collections(&join.left.schema()) {
                 let build =
                     StatisticsContext::new().compute(&*join.left, &StatisticsArgs::new())?;
                 let small = config.optimizer.hash_join_single_partition_threshold_rows;

@@ -21,6 +21,8 @@ use tarn_common::limits::memory_limit;
 use tarn_common::one_stream::OneStream;
 use tarn_common::spool::Spool;
 
+use super::wide_rows::{batch_size, largest_row_bytes};
+
 /// The number of parts that a join is split into.
 const PARTS: usize = 32;
 /// The most times that rows are split. A part that is still too large has too many rows of one key.
@@ -58,26 +60,33 @@ impl PartitionJoin {
                 held.push(batch);
             }
 
+            let row_bytes = held.iter().map(largest_row_bytes).max().unwrap_or(0);
             let schema = build.schema();
             let rest = stream::iter((!fits).then_some(build)).flatten();
             let build = stream::iter(held).map(Ok).chain(rest);
             let build = Box::pin(RecordBatchStreamAdapter::new(schema, build));
             drop(memory);
             if fits || self.depth == MAX_DEPTH {
-                self.in_memory(build, probe)
+                self.in_memory(build, row_bytes, probe)
             } else {
                 self.in_parts(build, probe).await
             }
         })
     }
 
-    /// Runs DataFusion's join, which reserves its own memory.
-    fn in_memory(&self, build: Rows, probe: Rows) -> Result<Rows> {
+    /// Runs DataFusion's join, which reserves its own memory. A row of `build` takes up to `row_bytes`.
+    fn in_memory(&self, build: Rows, row_bytes: usize, probe: Rows) -> Result<Rows> {
+        let config = self.context.session_config().clone();
+        let config = config.with_batch_size(batch_size(row_bytes, &self.context));
+        // The join itself looks up no functions.
+        let context = TaskContext::default().with_session_config(config);
+        let context = context.with_runtime(self.context.runtime_env());
+
         let inputs = vec![OneStream::operator(build)?, OneStream::operator(probe)?];
         let join = self.join.builder().with_new_children(inputs)?;
         let join = join.with_partition_mode(PartitionMode::CollectLeft);
         let join = join.reset_state().recompute_properties().build()?;
-        join.execute(0, Arc::clone(&self.context))
+        join.execute(0, Arc::new(context))
     }
 
     async fn in_parts(mut self, build: Rows, probe: Rows) -> Result<Rows> {

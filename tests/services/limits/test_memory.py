@@ -105,7 +105,7 @@ WRITES = {
 }
 
 # One row with an array of 800 kB, which holds the even numbers.
-EVENS = "(SELECT array_agg(2 * value) AS evens FROM range(100000))"
+EVENS = "(SELECT array_agg(2 * value ORDER BY value) AS evens FROM range(100000))"
 
 QUERIES = {
     "a large array from a subquery, for each row": (
@@ -119,6 +119,17 @@ QUERIES = {
     "a large array in the condition of a join": (
         f"SELECT count(*) FROM {EVENS} JOIN range(1000) ON evens[value + 1] < 100",
         [(50,)],
+    ),
+    "a large array among small ones, joined to each row of its key": (
+        """WITH r AS (SELECT value AS v, greatest(value, 49999) AS k FROM range(55000))
+            SELECT sum(cardinality(a) + v) FROM (SELECT k, array_agg(v) AS a FROM r GROUP BY k) JOIN r USING (k)
+            WHERE v >= 47000""",
+        [(3000 * 50000 + 5000 + total(55000) - total(47000),)],
+    ),
+    "arrays beside their own items": (
+        """SELECT sum(cardinality(a) + item)
+            FROM (SELECT a, unnest(a) AS item FROM (SELECT range(value, value + 400) AS a FROM range(500)))""",
+        [(500 * 400 * 400 + 400 * total(500) + 500 * total(400),)],
     ),
     "wide columns beside a window over all rows": (
         summary(f"(SELECT repeat('x', {LETTERS}) || value AS s, count(*) OVER () AS n FROM range({TEXTS}))")
@@ -196,6 +207,10 @@ MAY_BE_REFUSED = {
     "long computed arrays": (
         "SELECT count(*), max(n) FROM (SELECT unnest(range(0, 4000 + value % 2)) AS n FROM range(8192))",
         [(8192 * 4000 + 4096, 4000)],
+    ),
+    "one large array beside its own items": (
+        f"SELECT sum(cardinality(evens) + item) FROM (SELECT evens, unnest(evens) AS item FROM {EVENS})",
+        [(100000**2 + 2 * total(100000),)],
     ),
     "recursion": (
         f"""WITH RECURSIVE r AS (SELECT s, 0 AS depth FROM texts UNION ALL SELECT s, depth + 1 FROM r WHERE depth < 1)
