@@ -9,6 +9,7 @@ use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
@@ -74,11 +75,13 @@ macro_rules! passing_on {
                 self.submit(request.into_inner()).await.map(Response::new)
             }
 
-            $(async fn $method(
-                &self,
+            // These return Ballista's own future. An `async fn` would wrap it in another, and rustc
+            // takes seconds to prove each of those `Send`.
+            $(fn $method<'service: 'future, 'future>(
+                &'service self,
                 request: Request<proto::$request>,
-            ) -> Result<Response<proto::$response>, Status> {
-                SchedulerGrpc::$method(&self.ballista, request).await
+            ) -> BoxFuture<'future, Result<Response<proto::$response>, Status>> {
+                SchedulerGrpc::$method(&self.ballista, request)
             })*
         }
     };

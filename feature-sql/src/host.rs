@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::sql::sqlparser::ast::Query;
+use futures::future::BoxFuture;
 use tarn_common::removal::ObjectRef;
 use tarn_common::{Name, Result};
 use tarn_dialect::planner::Bindings;
@@ -44,16 +44,19 @@ pub type Lease = Box<dyn Send + Sync>;
 ///
 /// A full name has three parts, or one for a `TEMP` feature. The methods with a default are for
 /// hosts that have users, table versions or streams.
-#[async_trait]
 pub trait Host: Send + Sync {
     /// The state that definitions are planned and run in. No caller's `SET` reaches it.
     fn default_state(&self) -> &Arc<SessionState>;
 
     /// Plans a query with the caller's names, and returns the objects that those names resolved to.
-    async fn bind(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)>;
+    fn bind(&self, query: Box<Query>) -> BoxFuture<'_, Result<(LogicalPlan, Bindings)>>;
 
     /// Plans a query that was bound before. Within a statement, a table has one version.
-    async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan>;
+    fn plan<'a>(
+        &'a self,
+        query: Box<Query>,
+        bindings: &'a Bindings,
+    ) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// The full name that a new object called `name` would have, if it is not `TEMP`. Its schema
     /// must exist.
@@ -86,7 +89,11 @@ pub trait Host: Send + Sync {
 
     /// Plans a scan of an offline table, and fails if some of its rows are missing. With
     /// `as_found`, the scan includes the changes that other programs have made to the table.
-    async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan>;
+    fn read_offline<'a>(
+        &'a self,
+        table: &'a OfflineTable,
+        as_found: bool,
+    ) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// The shared store called `name`, or the embedded store for `None`.
     fn online_store(&self, name: Option<&str>) -> Result<Arc<dyn OnlineStore>>;
@@ -125,18 +132,17 @@ pub trait Host: Send + Sync {
 
     /// The in-memory values of a streaming set. If they are not in memory yet, the host loads them
     /// only when they are `required`.
-    async fn streaming_values(
-        &self,
-        _run: &Materialization,
-        _set: &OnlineSet,
+    fn streaming_values<'a>(
+        &'a self,
+        _run: &'a Materialization,
+        _set: &'a OnlineSet,
         _required: bool,
-    ) -> Result<Option<Arc<StreamingValues>>> {
-        Ok(None)
+    ) -> BoxFuture<'a, Result<Option<Arc<StreamingValues>>>> {
+        Box::pin(async move { Ok(None) })
     }
 }
 
 /// Tells how the tables under a source change.
-#[async_trait]
 pub trait Versions: Send + Sync {
     /// The identity and revision of each view that a bound query reads, directly or not.
     fn views_of(&self, bindings: &Bindings) -> Result<Vec<(i64, i64)>>;
@@ -150,17 +156,24 @@ pub trait Versions: Send + Sync {
 
     /// The rows that the table gained between `since` and the version of `scan`, and those that it
     /// lost. A row may be in both. Each plan has the columns of the scan.
-    async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]>;
+    fn changes<'a>(
+        &'a self,
+        scan: &'a TableScan,
+        since: u64,
+    ) -> BoxFuture<'a, Result<[Vec<LogicalPlan>; 2]>>;
 
     /// The same table at another version.
-    async fn scan_at(&self, scan: &TableScan, version: u64) -> Result<LogicalPlan>;
+    fn scan_at<'a>(
+        &'a self,
+        scan: &'a TableScan,
+        version: u64,
+    ) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// Refuses a table that cannot be followed as it changes.
     fn check_streams(&self, scan: &TableScan) -> Result<()>;
 }
 
 /// Changes what a [`Host`] keeps. Only statements and triggers get one, so a query cannot write.
-#[async_trait]
 pub trait Writer: Send + Sync {
     /// The host that this writer changes.
     fn host(&self) -> &dyn Host;
@@ -178,12 +191,12 @@ pub trait Writer: Send + Sync {
 
     /// Writes the next version of a table of the materialization `owner`, or a new table. No reader
     /// sees it until a [`commit`](Self::commit) names it.
-    async fn write_offline(
-        &self,
-        owner: &Name,
-        previous: Option<&TableVersion>,
+    fn write_offline<'a>(
+        &'a self,
+        owner: &'a Name,
+        previous: Option<&'a TableVersion>,
         rows: OfflineRows,
-    ) -> Result<TableVersion>;
+    ) -> BoxFuture<'a, Result<TableVersion>>;
 
     /// Commits a run: stores [`Materialization::committed_over`], the offline tables and the report
     /// in one transaction. It fails with a conflict if another materialization has one of the
@@ -210,8 +223,12 @@ pub trait Writer: Send + Sync {
     /// Takes the exclusive lease to run a materialization. If someone else holds it, this waits if
     /// asked to, and otherwise returns `None`. Once the lease is taken, the host returns the latest
     /// state of the materialization, not the one that it read earlier.
-    async fn lease(&self, _run: &Materialization, _waits: bool) -> Result<Option<Lease>> {
-        Ok(Some(Box::new(())))
+    fn lease<'a>(
+        &'a self,
+        _run: &'a Materialization,
+        _waits: bool,
+    ) -> BoxFuture<'a, Result<Option<Lease>>> {
+        Box::pin(async move { Ok(Some(Box::new(()) as Lease)) })
     }
 
     /// The name of a shared online store, if the caller may write to it.

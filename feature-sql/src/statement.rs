@@ -1,13 +1,11 @@
 //! What a statement about features or materializations implements.
 
-use async_trait::async_trait;
 use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
 use crate::host::Writer;
 
 /// A statement, or a few that belong together. `statements.rs` has the list of all.
-#[async_trait]
 pub trait FeatureStatementKind: Sized + Send + 'static {
     /// Its topics of the REPL's help, which also give the keywords to complete.
     fn help() -> Vec<HelpTopic>;
@@ -16,5 +14,5 @@ pub trait FeatureStatementKind: Sized + Send + 'static {
     fn parse(parser: &mut Parser) -> Result<Option<Self>>;
 
     /// Executes the statement to completion.
-    async fn run(self, writer: &dyn Writer) -> Result<Outcome>;
+    fn run(self, writer: &dyn Writer) -> impl Future<Output = Result<Outcome>> + Send;
 }

@@ -31,8 +31,9 @@ const fn entry<S: FeatureStatementKind>() -> FeatureStatementEntry {
     FeatureStatementEntry {
         help: S::help,
         parse: |parser| {
-            Ok(S::parse(parser)?
-                .map(|statement| FeatureStatement(Box::new(|writer| statement.run(writer)))))
+            Ok(S::parse(parser)?.map(|statement| {
+                FeatureStatement(Box::new(|writer| Box::pin(statement.run(writer))))
+            }))
         },
     }
 }

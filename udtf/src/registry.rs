@@ -4,12 +4,12 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::common::TableReference;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
+use futures::future::BoxFuture;
 use tarn_common::{Error, Name, Result};
 use tarn_dialect::planner::{Call, Names, plan_statement};
 use tarn_dialect::syntax::parse;
@@ -118,30 +118,33 @@ impl ContextNames<'_> {
     }
 }
 
-#[async_trait]
 impl Names for ContextNames<'_> {
-    async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        let reference = match name.parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            [table] => TableReference::bare(table),
-            [schema, table] => TableReference::partial(schema, table),
-            [catalog, schema, table] => TableReference::full(catalog, schema, table),
-            _ => return Err(name.error(format!("{name} has too many parts"))),
-        };
-        Ok(self.context.table(reference).await?.into_unoptimized_plan())
+    fn table<'a>(&'a self, name: &'a Name) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let reference = match name.parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+                [table] => TableReference::bare(table),
+                [schema, table] => TableReference::partial(schema, table),
+                [catalog, schema, table] => TableReference::full(catalog, schema, table),
+                _ => return Err(name.error(format!("{name} has too many parts"))),
+            };
+            Ok(self.context.table(reference).await?.into_unoptimized_plan())
+        })
     }
 
     /// Works if the context has `enable_url_table`.
-    async fn file(&self, path: &str) -> Result<LogicalPlan> {
-        self.table(&Name::new([path])).await
+    fn file<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { self.table(&Name::new([path])).await })
     }
 
-    async fn call(&self, call: Call) -> Result<LogicalPlan> {
-        match self.functions.get(&call.name) {
-            Some(function) => plan_call(call, function),
-            None => Err(Error::new(format!(
-                "table function {} does not exist",
-                call.name
-            ))),
-        }
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            match self.functions.get(&call.name) {
+                Some(function) => plan_call(call, function),
+                None => Err(Error::new(format!(
+                    "table function {} does not exist",
+                    call.name
+                ))),
+            }
+        })
     }
 }

@@ -1,11 +1,11 @@
 //! What the planner asks of its caller: the plan that each name stands for.
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
+use futures::future::BoxFuture;
 use tarn_common::convert::exactly;
 use tarn_common::{Error, Name, Result};
 
@@ -42,19 +42,18 @@ impl AsOf {
 }
 
 /// What the names in a statement stand for.
-#[async_trait]
 pub trait Names: Send + Sync {
     /// A table or a view.
-    async fn table(&self, name: &Name) -> Result<LogicalPlan>;
+    fn table<'a>(&'a self, name: &'a Name) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// An earlier version of a table.
-    async fn table_at(&self, _name: &Name, _at: AsOf) -> Result<LogicalPlan> {
-        Err(Error::new("these tables keep no earlier versions"))
+    fn table_at<'a>(&'a self, _name: &'a Name, _at: AsOf) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { Err(Error::new("these tables keep no earlier versions")) })
     }
 
     /// `FROM 'path'`
-    async fn file(&self, path: &str) -> Result<LogicalPlan>;
+    fn file<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<LogicalPlan>>;
 
     /// The rows of a table function.
-    async fn call(&self, call: Call) -> Result<LogicalPlan>;
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<LogicalPlan>>;
 }

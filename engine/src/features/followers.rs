@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use tarn_catalog::Id;
 use tarn_common::Result;
 use tarn_common::logging::{OrLog, loggable};
@@ -64,7 +64,6 @@ struct FollowFailure {
     backoff: Duration,
 }
 
-#[async_trait]
 impl Followers for FollowerTasks {
     fn follow(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str) {
         locked(&self.0).entry(token.into()).or_insert_with(|| {
@@ -81,30 +80,32 @@ impl Followers for FollowerTasks {
         });
     }
 
-    async fn values(
-        &self,
-        warehouse: &Arc<Warehouse>,
+    fn values<'a>(
+        &'a self,
+        warehouse: &'a Arc<Warehouse>,
         materialization: Id,
-        token: &str,
+        token: &'a str,
         required: bool,
-    ) -> Result<Option<Arc<StreamingValues>>> {
-        if required {
-            self.follow(warehouse, materialization, token);
-        }
-        let Some(follower) = locked(&self.0).get(token).cloned() else {
-            return Ok(None);
-        };
-        let values = Arc::clone(&follower.values);
-        if !required || values.table().is_none() {
-            // Catch up on the engine's threads, since a look-up that waits here may have no
-            // runtime.
-            let shared = Arc::clone(warehouse);
-            warehouse
-                .handle
-                .spawn(async move { follower.step(&shared).await })
-                .await??;
-        }
-        Ok(Some(values))
+    ) -> BoxFuture<'a, Result<Option<Arc<StreamingValues>>>> {
+        Box::pin(async move {
+            if required {
+                self.follow(warehouse, materialization, token);
+            }
+            let Some(follower) = locked(&self.0).get(token).cloned() else {
+                return Ok(None);
+            };
+            let values = Arc::clone(&follower.values);
+            if !required || values.table().is_none() {
+                // Catch up on the engine's threads, since a look-up that waits here may have no
+                // runtime.
+                let shared = Arc::clone(warehouse);
+                warehouse
+                    .handle
+                    .spawn(async move { follower.step(&shared).await })
+                    .await??;
+            }
+            Ok(Some(values))
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use tarn_catalog::{Dependency, Draft, Kind, Object, Objects, add_run};
 use tarn_common::{Name, Result};
 use tarn_feature_sql::{
@@ -23,7 +23,6 @@ use crate::warehouse::{
 /// resolver's user.
 pub struct CatalogWriter<'a>(pub &'a Resolver<'a>);
 
-#[async_trait]
 impl Writer for CatalogWriter<'_> {
     fn host(&self) -> &dyn Host {
         self.0
@@ -51,13 +50,13 @@ impl Writer for CatalogWriter<'_> {
         remove_objects(context, &named, reach)
     }
 
-    async fn write_offline(
-        &self,
-        owner: &Name,
-        previous: Option<&TableVersion>,
+    fn write_offline<'a>(
+        &'a self,
+        owner: &'a Name,
+        previous: Option<&'a TableVersion>,
         rows: OfflineRows,
-    ) -> Result<TableVersion> {
-        write_offline(self.0, owner, previous, rows).await
+    ) -> BoxFuture<'a, Result<TableVersion>> {
+        Box::pin(write_offline(self.0, owner, previous, rows))
     }
 
     fn commit(&self, next: &Materialization, report: &RunReport) -> Result<()> {
@@ -74,18 +73,24 @@ impl Writer for CatalogWriter<'_> {
         Ok(store.name().into())
     }
 
-    async fn lease(&self, run: &Materialization, waits: bool) -> Result<Option<Lease>> {
-        let lease = loop {
-            match self.0.context.warehouse().try_lease(&run.uid)? {
-                Some(lease) => break lease,
-                None if waits => tokio::time::sleep(Duration::from_millis(20)).await,
-                None => return Ok(None),
-            }
-        };
+    fn lease<'a>(
+        &'a self,
+        run: &'a Materialization,
+        waits: bool,
+    ) -> BoxFuture<'a, Result<Option<Lease>>> {
+        Box::pin(async move {
+            let lease = loop {
+                match self.0.context.warehouse().try_lease(&run.uid)? {
+                    Some(lease) => break lease,
+                    None if waits => tokio::time::sleep(Duration::from_millis(20)).await,
+                    None => return Ok(None),
+                }
+            };
 
-        // What was read before the lease may be older than what the last holder committed.
-        self.0.context.forget_reads();
-        Ok(Some(Box::new(lease)))
+            // What was read before the lease may be older than what the last holder committed.
+            self.0.context.forget_reads();
+            Ok(Some(Box::new(lease) as Lease))
+        })
     }
 
     fn begin_first_run(&self, first: &Materialization) -> Result<Lease> {

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
+use futures::future::BoxFuture;
 use tarn_catalog::{Kind, Object, run_reports};
 use tarn_common::removal::ObjectRef;
 use tarn_common::{ErrorKind, Name, Result};
@@ -41,18 +41,21 @@ pub fn known_object(context: &Context, kind: ObjectKind, full_name: &Name) -> Re
     found.ok_or_else(conflict)
 }
 
-#[async_trait]
 impl Host for Resolver<'_> {
     fn default_state(&self) -> &Arc<SessionState> {
         &self.context.defaults
     }
 
-    async fn bind(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
-        self.bind_query(query).await
+    fn bind(&self, query: Box<Query>) -> BoxFuture<'_, Result<(LogicalPlan, Bindings)>> {
+        Box::pin(self.bind_query(query))
     }
 
-    async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
-        self.stored_query(query, bindings).await
+    fn plan<'a>(
+        &'a self,
+        query: Box<Query>,
+        bindings: &'a Bindings,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(self.stored_query(query, bindings))
     }
 
     fn full_name(&self, name: &Name) -> Result<Name> {
@@ -194,18 +197,24 @@ impl Host for Resolver<'_> {
         }
     }
 
-    async fn read_offline(&self, table: &OfflineTable, as_found: bool) -> Result<LogicalPlan> {
-        let folder = self.context.warehouse().table_folder(&table.version.table);
-        let version = table.version.version;
-        let mut delta = Delta::open(&folder, Some(version)).await?;
-        if as_found {
-            let latest = delta.clone().advanced(None).await?;
-            if was_changed_by_others(&latest, version).await? {
-                delta = latest;
+    fn read_offline<'a>(
+        &'a self,
+        table: &'a OfflineTable,
+        as_found: bool,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let folder = self.context.warehouse().table_folder(&table.version.table);
+            let version = table.version.version;
+            let mut delta = Delta::open(&folder, Some(version)).await?;
+            if as_found {
+                let latest = delta.clone().advanced(None).await?;
+                if was_changed_by_others(&latest, version).await? {
+                    delta = latest;
+                }
             }
-        }
-        check_files(&delta).await?;
-        scan_table(&delta, &table.name.to_string()).await
+            check_files(&delta).await?;
+            scan_table(&delta, &table.name.to_string()).await
+        })
     }
 
     fn runs(&self, name: &Name, limit: u32) -> Result<Vec<RunReport>> {
@@ -248,18 +257,20 @@ impl Host for Resolver<'_> {
         Some(self)
     }
 
-    async fn streaming_values(
-        &self,
-        run: &Materialization,
-        set: &OnlineSet,
+    fn streaming_values<'a>(
+        &'a self,
+        run: &'a Materialization,
+        set: &'a OnlineSet,
         required: bool,
-    ) -> Result<Option<Arc<StreamingValues>>> {
-        let id = known_object(self.context, ObjectKind::Materialization, &run.name)?.id;
-        let warehouse = &self.context.session.warehouse;
-        warehouse
-            .followers
-            .values(warehouse, id, &set.token, required)
-            .await
+    ) -> BoxFuture<'a, Result<Option<Arc<StreamingValues>>>> {
+        Box::pin(async move {
+            let id = known_object(self.context, ObjectKind::Materialization, &run.name)?.id;
+            let warehouse = &self.context.session.warehouse;
+            warehouse
+                .followers
+                .values(warehouse, id, &set.token, required)
+                .await
+        })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Implements [`Names`], through which the planner gets the rows that each name in a query stands
 //! for.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
 use tarn_catalog::Kind;
 use tarn_common::threads::locked;
 use tarn_common::{ErrorKind, Name, Result, column_index};
@@ -16,59 +16,63 @@ use super::relations::{file_rows, object_rows};
 use super::resolver::{Need, Resolver};
 use crate::warehouse::{full_name, kind_and_name, version_of, writable_delta};
 
-#[async_trait]
 impl Names for Resolver<'_> {
-    async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        if let Some(plan) = information_schema(self, name).await? {
-            return Ok(plan);
-        }
-        let object = self.resolve(Kind::Table, name, Need::Use)?;
-        let rows = object_rows(self, &object).await?;
-        let columns: Vec<String> = rows
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.name().clone())
-            .collect();
+    fn table<'a>(&'a self, name: &'a Name) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            if let Some(plan) = information_schema(self, name).await? {
+                return Ok(plan);
+            }
+            let object = self.resolve(Kind::Table, name, Need::Use)?;
+            let rows = object_rows(self, &object).await?;
+            let columns: Vec<String> = rows
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect();
 
-        // A stored definition remembers the columns that the table had when it was created.
-        let bound = self.bound.and_then(|bound| bound.columns.get(&object.id));
-        let Some(bound) = bound.filter(|bound| **bound != columns) else {
-            locked(&self.seen).columns.insert(object.id, columns);
-            return Ok(rows);
-        };
+            // A stored definition remembers the columns that the table had when it was created.
+            let bound = self.bound.and_then(|bound| bound.columns.get(&object.id));
+            let Some(bound) = bound.filter(|bound| **bound != columns) else {
+                locked(&self.seen).columns.insert(object.id, columns);
+                return Ok(rows);
+            };
 
-        // The columns have changed since. Show only the remembered ones, in their old order: a
-        // column that was added or moved could capture a name, or shift a `*`.
-        let kept: Vec<usize> = bound
-            .iter()
-            .filter_map(|name| column_index(rows.schema().as_arrow(), name).ok())
-            .collect();
-        Ok(LogicalPlanBuilder::from(rows).select(kept)?.build()?)
+            // The columns have changed since. Show only the remembered ones, in their old order: a
+            // column that was added or moved could capture a name, or shift a `*`.
+            let kept: Vec<usize> = bound
+                .iter()
+                .filter_map(|name| column_index(rows.schema().as_arrow(), name).ok())
+                .collect();
+            Ok(LogicalPlanBuilder::from(rows).select(kept)?.build()?)
+        })
     }
 
-    async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
-        let object = self.resolve(Kind::Table, name, Need::Use)?;
-        let latest = writable_delta(self.context, &object)
-            .await
-            .map_err(|error| match error.kind() {
-                ErrorKind::Invalid => name.error(format!(
-                    "{} has no versions to choose from",
-                    kind_and_name(&object)
-                )),
-                _ => error,
-            })?;
-        let earlier = version_of(&object, &latest, at)
-            .await
-            .map_err(|error| error.at(name.position))?;
-        scan_table(&earlier, &full_name(&object).to_string()).await
+    fn table_at<'a>(&'a self, name: &'a Name, at: AsOf) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let object = self.resolve(Kind::Table, name, Need::Use)?;
+            let latest =
+                writable_delta(self.context, &object)
+                    .await
+                    .map_err(|error| match error.kind() {
+                        ErrorKind::Invalid => name.error(format!(
+                            "{} has no versions to choose from",
+                            kind_and_name(&object)
+                        )),
+                        _ => error,
+                    })?;
+            let earlier = version_of(&object, &latest, at)
+                .await
+                .map_err(|error| error.at(name.position))?;
+            scan_table(&earlier, &full_name(&object).to_string()).await
+        })
     }
 
-    async fn file(&self, path: &str) -> Result<LogicalPlan> {
-        file_rows(self, path, None, TextOptions::default()).await
+    fn file<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(file_rows(self, path, None, TextOptions::default()))
     }
 
-    async fn call(&self, call: Call) -> Result<LogicalPlan> {
-        call_rows(self, call).await
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(call_rows(self, call))
     }
 }

@@ -1,8 +1,8 @@
 //! Implements [`Versions`], which tells features how their sources change, from the logs of Delta
 //! tables.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
+use futures::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use tarn_catalog::Kind;
 use tarn_common::logging::OrLog;
@@ -25,7 +25,6 @@ fn delta(scan: &TableScan) -> Result<Delta> {
     })
 }
 
-#[async_trait]
 impl Versions for Resolver<'_> {
     fn views_of(&self, bindings: &Bindings) -> Result<Vec<(i64, i64)>> {
         let mut views = Vec::new();
@@ -60,16 +59,26 @@ impl Versions for Resolver<'_> {
         Some(paths.iter().map(hash).fold(0, u64::wrapping_add))
     }
 
-    async fn changes(&self, scan: &TableScan, since: u64) -> Result<[Vec<LogicalPlan>; 2]> {
-        changes_since(&delta(scan)?, &self.context.defaults, since).await
+    fn changes<'a>(
+        &'a self,
+        scan: &'a TableScan,
+        since: u64,
+    ) -> BoxFuture<'a, Result<[Vec<LogicalPlan>; 2]>> {
+        Box::pin(async move { changes_since(&delta(scan)?, &self.context.defaults, since).await })
     }
 
-    async fn scan_at(&self, scan: &TableScan, version: u64) -> Result<LogicalPlan> {
-        scan_table(
-            &Delta::open(delta(scan)?.location(), Some(version)).await?,
-            scan.table_name.table(),
-        )
-        .await
+    fn scan_at<'a>(
+        &'a self,
+        scan: &'a TableScan,
+        version: u64,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            scan_table(
+                &Delta::open(delta(scan)?.location(), Some(version)).await?,
+                scan.table_name.table(),
+            )
+            .await
+        })
     }
 
     fn check_streams(&self, scan: &TableScan) -> Result<()> {

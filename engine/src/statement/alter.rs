@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Name, Outcome, Result};
@@ -136,7 +135,6 @@ impl AlterClause {
     }
 }
 
-#[async_trait]
 impl Statement for AlterTable {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `COPY`
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement as Stock};
 use tarn_common::wording::counted;
@@ -16,7 +15,6 @@ use crate::statement::kind::Statement;
 
 pub struct CopyTo(StockStatement);
 
-#[async_trait]
 impl Statement for CopyTo {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -32,7 +31,6 @@ pub enum Describe {
     Definition(Kind, Name),
 }
 
-#[async_trait]
 impl Statement for Describe {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use async_trait::async_trait;
 use tarn_catalog::{DEFAULT_CATALOG, DEFAULT_SCHEMA, DroppedTable, Id, Kind, Object};
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::wording::counted;
@@ -22,7 +21,6 @@ pub struct DropStatement {
     purges: bool,
 }
 
-#[async_trait]
 impl Statement for DropStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `CREATE EXTERNAL TABLE`
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Position, Result, column_index};
@@ -29,7 +28,6 @@ pub struct CreateExternal {
     partitioned_by: Vec<Name>,
 }
 
-#[async_trait]
 impl Statement for CreateExternal {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! The statements about features and materializations, which `tarn-feature-sql` parses and runs.
 
-use async_trait::async_trait;
 use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 use tarn_feature_sql::FeatureStatement;
@@ -12,7 +11,6 @@ use crate::statement::kind::Statement;
 
 pub struct Features(FeatureStatement);
 
-#[async_trait]
 impl Statement for Features {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `CREATE FUNCTION`
 
-use async_trait::async_trait;
 use datafusion::arrow::array::new_empty_array;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
@@ -27,7 +26,6 @@ pub struct CreateFunction {
     handler_at: Option<Position>,
 }
 
-#[async_trait]
 impl Statement for CreateFunction {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `GRANT`, `REVOKE` and `SHOW GRANTS`.
 
-use async_trait::async_trait;
 use tarn_catalog::{Grant, Id, Kind, Object, ROOT, add_grant, grants_of, revoke_grant};
 use tarn_common::{Error, Name, Outcome, Position, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -38,7 +37,6 @@ fn parse_securable(parser: &mut Parser) -> Result<Securable> {
     Ok(Some((parse_kind(parser)?, parser.name()?)))
 }
 
-#[async_trait]
 impl Statement for GrantStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

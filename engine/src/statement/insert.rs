@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::{MemTable, provider_as_source};
@@ -29,7 +28,6 @@ use crate::warehouse::{appendable_delta, full_name, writable_delta};
 
 pub struct InsertRows(StockStatement);
 
-#[async_trait]
 impl Statement for InsertRows {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

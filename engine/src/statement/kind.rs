@@ -1,13 +1,11 @@
 //! What every kind of statement implements.
 
-use async_trait::async_trait;
 use tarn_common::{Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
 use crate::resolve::Resolver;
 
 /// One kind of statement, or a few that belong together. Each is registered in `list.rs`.
-#[async_trait]
 pub trait Statement: Sized + Send + 'static {
     /// Who may run it.
     const ALLOWED: Allowed;
@@ -19,7 +17,7 @@ pub trait Statement: Sized + Send + 'static {
     fn parse(parser: &mut Parser) -> Result<Option<Self>>;
 
     /// Runs it. After a conflict it is parsed and run again, so one that fails must change nothing.
-    async fn run(self, names: &Resolver<'_>) -> Result<Outcome>;
+    fn run(self, names: &Resolver<'_>) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
 /// Who may run a statement.

@@ -68,7 +68,7 @@ impl ParsedStatement {
     fn new<S: Statement>(statement: S) -> Self {
         Self {
             allowed: S::ALLOWED,
-            run: Box::new(|names| statement.run(names)),
+            run: Box::new(|names| Box::pin(statement.run(names))),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use chrono::TimeDelta;
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -60,7 +59,6 @@ fn retention(parser: &mut Parser) -> Result<TimeDelta> {
     ))
 }
 
-#[async_trait]
 impl Statement for Maintain {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

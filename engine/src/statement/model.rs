@@ -1,6 +1,5 @@
 //! Creating and listing models and endpoints.
 
-use async_trait::async_trait;
 use tarn_catalog::{Id, Kind, Object};
 use tarn_common::{Name, Outcome, Result, distinct_names, type_name};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser};
@@ -37,7 +36,6 @@ pub enum ModelBody {
     Served(Name, Option<i64>),
 }
 
-#[async_trait]
 impl Statement for ModelStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::parser::Statement as Stock;
@@ -21,7 +20,6 @@ use crate::warehouse::Context;
 
 pub struct PreparedStatement(StockStatement);
 
-#[async_trait]
 impl Statement for PreparedStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! Queries, and `EXPLAIN`.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{ExplainStatement, Statement as Stock};
 use datafusion::sql::sqlparser::ast;
@@ -15,7 +14,6 @@ use crate::statement::kind::Statement;
 
 pub struct QueryStatement(pub StockStatement);
 
-#[async_trait]
 impl Statement for QueryStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `RESTORE TABLE`
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::TableVersion;
 use tarn_catalog::Kind;
 use tarn_common::{Error, Name, Outcome, Result};
@@ -20,7 +19,6 @@ pub struct Restore {
     version: TableVersion,
 }
 
-#[async_trait]
 impl Statement for Restore {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

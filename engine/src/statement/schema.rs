@@ -1,6 +1,5 @@
 //! `CREATE CATALOG`, `CREATE SCHEMA` and `USE`.
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::{DEFAULT_SCHEMA, Draft, Kind};
 use tarn_common::{Name, Outcome, Result, same_name};
@@ -32,7 +31,6 @@ pub const CONTAINERS: [(&str, Kind); 3] = [
     ("DATABASE", Kind::Schema),
 ];
 
-#[async_trait]
 impl Statement for SchemaStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `SET`, `RESET` and the settings that `SHOW` lists.
 
-use async_trait::async_trait;
 use datafusion::common::config::ExtensionOptions;
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::prelude::SessionContext;
@@ -38,7 +37,6 @@ const HARMLESS: [&str; 3] = [
 
 pub struct Setting(StockStatement);
 
-#[async_trait]
 impl Statement for Setting {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,7 +1,6 @@
 //! The `SHOW` statements that list catalogs, schemas, tables, views, functions, operators and
 //! settings.
 
-use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::{Name, Outcome, Result, text_column};
@@ -24,7 +23,6 @@ pub enum Show {
     Settings(Option<Name>),
 }
 
-#[async_trait]
 impl Statement for Show {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `CREATE ONLINE STORE` and `SHOW ONLINE STORES`.
 
-use async_trait::async_trait;
 use tarn_catalog::{Kind, Object, ROOT};
 use tarn_common::threads::on_thread;
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result, text_column};
@@ -22,7 +21,6 @@ pub enum StoreStatement {
     Show,
 }
 
-#[async_trait]
 impl Statement for StoreStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use tarn_catalog::{Draft, Kind};
 use tarn_common::{Error, Name, Outcome, Result, same_name};
@@ -39,7 +38,6 @@ pub enum StreamStatement {
     Show(Option<Name>),
 }
 
-#[async_trait]
 impl Statement for StreamStatement {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

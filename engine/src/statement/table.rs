@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -37,7 +36,6 @@ pub struct CreateTable {
     query: Option<Box<Query>>,
 }
 
-#[async_trait]
 impl Statement for CreateTable {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -1,6 +1,5 @@
 //! `UNDROP TABLE` and `SHOW TABLES DROPPED`
 
-use async_trait::async_trait;
 use tarn_catalog::{Kind, undrop};
 use tarn_common::{Error, ErrorKind, Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -17,7 +16,6 @@ pub enum Undrop {
     Show(Option<Name>),
 }
 
-#[async_trait]
 impl Statement for Undrop {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

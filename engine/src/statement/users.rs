@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{AsArray, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
@@ -42,7 +41,6 @@ pub enum UserStatement {
     },
 }
 
-#[async_trait]
 impl Statement for UserStatement {
     const ALLOWED: Allowed = Allowed::AdminOnly;
 

@@ -1,6 +1,5 @@
 //! `CREATE VIEW`
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Kind;
 use tarn_common::wording::counted;
@@ -21,7 +20,6 @@ pub struct CreateView {
     query: Snippet,
 }
 
-#[async_trait]
 impl Statement for CreateView {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use tarn_catalog::{Id, Kind, Object, Objects};
 use tarn_common::{Error, Result};
 use tarn_tables::Guard;
@@ -52,15 +52,16 @@ pub struct WriteGuard {
     pub table: Object,
 }
 
-#[async_trait]
 impl Guard for WriteGuard {
-    async fn allow_commit(&self) -> Result<()> {
-        let warehouse = &self.warehouse;
-        let began = Instant::now();
-        while is_being_redefined(warehouse, self.table.id) && began.elapsed() < MAX_LOCK_WAIT {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-        warehouse.read(|objects| check_unmoved(objects, &self.table))
+    fn allow_commit(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let warehouse = &self.warehouse;
+            let began = Instant::now();
+            while is_being_redefined(warehouse, self.table.id) && began.elapsed() < MAX_LOCK_WAIT {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            warehouse.read(|objects| check_unmoved(objects, &self.table))
+        })
     }
 }
 
@@ -92,39 +93,40 @@ impl RedefinitionGuard {
     }
 }
 
-#[async_trait]
 impl Guard for RedefinitionGuard {
-    async fn allow_commit(&self) -> Result<()> {
-        let catalog = &self.warehouse.catalog;
+    fn allow_commit(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let catalog = &self.warehouse.catalog;
 
-        // After the first call, the lock has kept new dependants out, so they need no second check.
-        if self.has_allowed.load(Ordering::Relaxed) {
-            return catalog
-                .read(|objects| check_unmoved(objects, &self.table))
-                .map_err(catalog_error);
-        }
-
-        // Take the shared lock. Others lock it exclusively only for an instant, to test it.
-        let began = Instant::now();
-        while let Err(error) = self.lock.try_lock_shared() {
-            match error {
-                TryLockError::Error(error) => return Err(error.into()),
-                TryLockError::WouldBlock if began.elapsed() > MAX_LOCK_WAIT => {
-                    return Err(conflict());
-                }
-                TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
+            // After the first call, the lock has kept new dependants out, so they need no second check.
+            if self.has_allowed.load(Ordering::Relaxed) {
+                return catalog
+                    .read(|objects| check_unmoved(objects, &self.table))
+                    .map_err(catalog_error);
             }
-        }
 
-        // The new revision makes any dependant that was planned before this point conflict.
-        let fence = |objects: &Objects| {
-            check_unmoved(objects, &self.table)?;
-            check_no_other_dependants(objects, &self.table, &self.checked)?;
-            Ok::<_, Abort>(objects.touch(self.table.id)?)
-        };
-        catalog.write(fence).map_err(Error::from)?;
-        self.has_allowed.store(true, Ordering::Relaxed);
-        Ok(())
+            // Take the shared lock. Others lock it exclusively only for an instant, to test it.
+            let began = Instant::now();
+            while let Err(error) = self.lock.try_lock_shared() {
+                match error {
+                    TryLockError::Error(error) => return Err(error.into()),
+                    TryLockError::WouldBlock if began.elapsed() > MAX_LOCK_WAIT => {
+                        return Err(conflict());
+                    }
+                    TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
+                }
+            }
+
+            // The new revision makes any dependant that was planned before this point conflict.
+            let fence = |objects: &Objects| {
+                check_unmoved(objects, &self.table)?;
+                check_no_other_dependants(objects, &self.table, &self.checked)?;
+                Ok::<_, Abort>(objects.touch(self.table.id)?)
+            };
+            catalog.write(fence).map_err(Error::from)?;
+            self.has_allowed.store(true, Ordering::Relaxed);
+            Ok(())
+        })
     }
 }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::execution::SessionState;
+use futures::future::BoxFuture;
 use tarn_catalog::{Catalog, Id, Objects};
 use tarn_common::Result;
 use tarn_feature_sql::StreamingValues;
@@ -116,7 +116,6 @@ pub fn stored_under(base: &Path, stored: &str) -> Location {
 ///
 /// Queries read these features, and following a table runs queries. The trait breaks that cycle:
 /// `features/followers.rs` implements it.
-#[async_trait]
 pub trait Followers: Send + Sync {
     /// Starts following the online set with this token, unless this process already does.
     fn follow(&self, warehouse: &Arc<Warehouse>, materialization: Id, token: &str);
@@ -124,13 +123,13 @@ pub trait Followers: Send + Sync {
     /// The values of an online set. If they are `required`, they are loaded if need be. If not,
     /// they are returned only if this process already follows the set, and they then include every
     /// commit so far.
-    async fn values(
-        &self,
-        warehouse: &Arc<Warehouse>,
+    fn values<'a>(
+        &'a self,
+        warehouse: &'a Arc<Warehouse>,
         materialization: Id,
-        token: &str,
+        token: &'a str,
         required: bool,
-    ) -> Result<Option<Arc<StreamingValues>>>;
+    ) -> BoxFuture<'a, Result<Option<Arc<StreamingValues>>>>;
 }
 
 impl Drop for Warehouse {

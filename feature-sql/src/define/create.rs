@@ -1,6 +1,5 @@
 //! `CREATE FEATURE` and `CREATE FEATURES`.
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::syntax::{CreateOptions, HelpTopic, Parser, parse};
@@ -22,7 +21,6 @@ pub struct CreateFeatures {
     pub from: Option<FromClause>,
 }
 
-#[async_trait]
 impl FeatureStatementKind for CreateFeatures {
     fn help() -> Vec<HelpTopic> {
         vec![

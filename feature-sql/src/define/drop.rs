@@ -1,6 +1,5 @@
 //! `DROP FEATURE` and `DROP MATERIALIZATION`.
 
-use async_trait::async_trait;
 use tarn_common::removal::{DropTarget, ObjectRef, check_drop};
 use tarn_common::{ErrorKind, Name, Outcome, Result};
 use tarn_dialect::syntax::{DropOptions, HelpTopic, Parser};
@@ -14,7 +13,6 @@ pub struct DropObjects {
     removal: DropOptions,
 }
 
-#[async_trait]
 impl FeatureStatementKind for DropObjects {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

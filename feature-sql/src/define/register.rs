@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use async_trait::async_trait;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
@@ -18,7 +17,6 @@ pub struct RegisterFeature {
     schema: Name,
 }
 
-#[async_trait]
 impl FeatureStatementKind for RegisterFeature {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

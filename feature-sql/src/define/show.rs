@@ -1,6 +1,5 @@
 //! Statements that report on features.
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_common::{Name, Outcome, Result, text_column};
 use tarn_dialect::syntax::{HelpTopic, Parser, quoted};
@@ -18,7 +17,6 @@ pub enum ShowFeatures {
     Describe(Name, Detail),
 }
 
-#[async_trait]
 impl FeatureStatementKind for ShowFeatures {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

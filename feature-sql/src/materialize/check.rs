@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
@@ -43,7 +42,6 @@ type Difference = [Option<String>; 5];
 /// `CHECK MATERIALIZATION name`.
 pub struct Check(Name);
 
-#[async_trait]
 impl FeatureStatementKind for Check {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

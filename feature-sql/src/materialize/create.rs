@@ -1,6 +1,5 @@
 //! `MATERIALIZE`: what may be stored, and where.
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::Expr;
 use tarn_common::{Error, Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
@@ -32,7 +31,6 @@ pub struct Materialize {
     as_of: Option<Box<Expr>>,
 }
 
-#[async_trait]
 impl FeatureStatementKind for Materialize {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

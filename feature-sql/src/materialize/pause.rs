@@ -1,6 +1,5 @@
 //! `ALTER MATERIALIZATION name {PAUSE | RESUME}`
 
-use async_trait::async_trait;
 use tarn_common::{Name, Outcome, Result};
 use tarn_dialect::syntax::{HelpTopic, Parser};
 
@@ -16,7 +15,6 @@ pub struct Pause {
     paused: bool,
 }
 
-#[async_trait]
 impl FeatureStatementKind for Pause {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

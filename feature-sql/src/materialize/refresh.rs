@@ -1,6 +1,5 @@
 //! `REFRESH MATERIALIZATION`, and the refreshes that triggers start.
 
-use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::Expr;
 use tarn_common::logging::OrLog;
 use tarn_common::{Name, Outcome, Result};
@@ -25,7 +24,6 @@ pub struct Refresh {
     as_of: Option<Box<Expr>>,
 }
 
-#[async_trait]
 impl FeatureStatementKind for Refresh {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, TimestampMicrosecondArray,
 };
@@ -23,7 +22,6 @@ pub enum ShowMaterializations {
     Runs(Name),
 }
 
-#[async_trait]
 impl FeatureStatementKind for ShowMaterializations {
     fn help() -> Vec<HelpTopic> {
         vec![HelpTopic::new(

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use async_trait::async_trait;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::Query;
+use futures::future::BoxFuture;
 use tarn_common::removal::ObjectRef;
 use tarn_common::threads::locked;
 use tarn_common::{Name, Result};
@@ -121,51 +121,61 @@ impl<'a> MemoryHost<'a> {
     }
 }
 
-#[async_trait]
 impl Names for MemoryHost<'_> {
-    async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        let full_name = match self
-            .bound
-            .and_then(|bound| bound.get("table", name)?.first())
-        {
-            Some(target) => target.name.clone(),
-            None => self.full_name(name)?,
-        };
-        self.record("table", name, [full_name.clone()]);
-        self.context_names().table(&full_name).await
+    fn table<'a>(&'a self, name: &'a Name) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let full_name = match self
+                .bound
+                .and_then(|bound| bound.get("table", name)?.first())
+            {
+                Some(target) => target.name.clone(),
+                None => self.full_name(name)?,
+            };
+            self.record("table", name, [full_name.clone()]);
+            self.context_names().table(&full_name).await
+        })
     }
 
-    async fn file(&self, path: &str) -> Result<LogicalPlan> {
-        self.context_names().file(path).await
+    fn file<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move { self.context_names().file(path).await })
     }
 
-    async fn call(&self, call: Call) -> Result<LogicalPlan> {
-        match plan_feature_call(self, &call).await? {
-            Some(plan) => Ok(plan),
-            None => self.context_names().call(call).await,
-        }
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            match plan_feature_call(self, &call).await? {
+                Some(plan) => Ok(plan),
+                None => self.context_names().call(call).await,
+            }
+        })
     }
 }
 
-#[async_trait]
 impl Host for MemoryHost<'_> {
     fn default_state(&self) -> &Arc<SessionState> {
         &self.state
     }
 
-    async fn bind(&self, query: Box<Query>) -> Result<(LogicalPlan, Bindings)> {
-        let recorder = MemoryHost::new(self.warehouse, Arc::clone(&self.state), None);
-        let plan = plan_query(&self.state, &recorder, query).await?;
-        Ok((plan, std::mem::take(&mut locked(&recorder.seen))))
+    fn bind(&self, query: Box<Query>) -> BoxFuture<'_, Result<(LogicalPlan, Bindings)>> {
+        Box::pin(async move {
+            let recorder = MemoryHost::new(self.warehouse, Arc::clone(&self.state), None);
+            let plan = plan_query(&self.state, &recorder, query).await?;
+            Ok((plan, std::mem::take(&mut *locked(&recorder.seen))))
+        })
     }
 
-    async fn plan(&self, query: Box<Query>, bindings: &Bindings) -> Result<LogicalPlan> {
-        plan_query(
-            &self.state,
-            &MemoryHost::new(self.warehouse, Arc::clone(&self.state), Some(bindings)),
-            query,
-        )
-        .await
+    fn plan<'a>(
+        &'a self,
+        query: Box<Query>,
+        bindings: &'a Bindings,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            plan_query(
+                &self.state,
+                &MemoryHost::new(self.warehouse, Arc::clone(&self.state), Some(bindings)),
+                query,
+            )
+            .await
+        })
     }
 
     fn full_name(&self, name: &Name) -> Result<Name> {
@@ -277,10 +287,16 @@ impl Host for MemoryHost<'_> {
         Ok(reports.rev().take(limit as usize).cloned().collect())
     }
 
-    async fn read_offline(&self, table: &OfflineTable, _: bool) -> Result<LogicalPlan> {
-        self.context_names()
-            .table(&Name::new(table_reference(&table.name).to_vec()))
-            .await
+    fn read_offline<'a>(
+        &'a self,
+        table: &'a OfflineTable,
+        _: bool,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            self.context_names()
+                .table(&Name::new(table_reference(&table.name).to_vec()))
+                .await
+        })
     }
 
     fn online_store(&self, _: Option<&str>) -> Result<Arc<dyn OnlineStore>> {

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use async_trait::async_trait;
 use datafusion::datasource::MemTable;
 use datafusion::physical_plan::collect;
+use futures::future::BoxFuture;
 use tarn_common::logging::OrLog;
 use tarn_common::threads::locked;
 use tarn_common::{Error, ErrorKind, Name, Result};
@@ -38,7 +38,6 @@ fn conflict(name: &Name) -> Error {
     )
 }
 
-#[async_trait]
 impl Writer for MemoryWriter<'_> {
     fn host(&self) -> &dyn Host {
         self.host
@@ -90,23 +89,26 @@ impl Writer for MemoryWriter<'_> {
         Ok(())
     }
 
-    async fn write_offline(
-        &self,
-        _: &Name,
-        _: Option<&TableVersion>,
+    fn write_offline<'a>(
+        &'a self,
+        _: &'a Name,
+        _: Option<&'a TableVersion>,
         rows: OfflineRows,
-    ) -> Result<TableVersion> {
-        let (Some(rows), None) = (rows.rows, rows.replacing) else {
-            return Err(Error::new("a table in memory is written whole"));
-        };
-        let state = &self.host.state;
-        let plan = state.create_physical_plan(&rows).await?;
-        let table = MemTable::try_new(plan.schema(), vec![collect(plan, state.task_ctx()).await?])?;
-        let mut written = locked(&self.written);
-        written.push(Arc::new(table));
-        Ok(TableVersion {
-            table: "memory".into(),
-            version: written.len() as u64 - 1,
+    ) -> BoxFuture<'a, Result<TableVersion>> {
+        Box::pin(async move {
+            let (Some(rows), None) = (rows.rows, rows.replacing) else {
+                return Err(Error::new("a table in memory is written whole"));
+            };
+            let state = &self.host.state;
+            let plan = state.create_physical_plan(&rows).await?;
+            let table =
+                MemTable::try_new(plan.schema(), vec![collect(plan, state.task_ctx()).await?])?;
+            let mut written = locked(&self.written);
+            written.push(Arc::new(table));
+            Ok(TableVersion {
+                table: "memory".into(),
+                version: written.len() as u64 - 1,
+            })
         })
     }
 

@@ -1,12 +1,12 @@
 //! Plans one clause of an `UPDATE`, `DELETE` or `MERGE` as a query for the rows that it changes.
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::{self as logical, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Join, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, Value,
 };
+use futures::future::BoxFuture;
 use tarn_common::{Error, Name, Result, column_index, distinct_names, same_name};
 use tarn_dialect::planner::{
     AsOf, Call, Names, analyzed_projection, plan_expr, plan_query, refuse_aggregates,
@@ -63,26 +63,27 @@ pub struct EditNames<'a> {
     pub source: Option<LogicalPlan>,
 }
 
-#[async_trait]
 impl Names for EditNames<'_> {
-    async fn table(&self, name: &Name) -> Result<LogicalPlan> {
-        match (&name.parts[..], &self.source) {
-            ([part], _) if part == TARGET => Ok(self.target.clone()),
-            ([part], Some(source)) if part == SOURCE => Ok(source.clone()),
-            _ => self.names.table(name).await,
-        }
+    fn table<'a>(&'a self, name: &'a Name) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            match (&name.parts[..], &self.source) {
+                ([part], _) if part == TARGET => Ok(self.target.clone()),
+                ([part], Some(source)) if part == SOURCE => Ok(source.clone()),
+                _ => self.names.table(name).await,
+            }
+        })
     }
 
-    async fn table_at(&self, name: &Name, at: AsOf) -> Result<LogicalPlan> {
-        self.names.table_at(name, at).await
+    fn table_at<'a>(&'a self, name: &'a Name, at: AsOf) -> BoxFuture<'a, Result<LogicalPlan>> {
+        self.names.table_at(name, at)
     }
 
-    async fn file(&self, path: &str) -> Result<LogicalPlan> {
-        self.names.file(path).await
+    fn file<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<LogicalPlan>> {
+        self.names.file(path)
     }
 
-    async fn call(&self, call: Call) -> Result<LogicalPlan> {
-        self.names.call(call).await
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<LogicalPlan>> {
+        self.names.call(call)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -81,7 +80,6 @@ fn refuse_random_conditions(statement: &EditRows, clauses: &[Clause]) -> Result<
     Ok(())
 }
 
-#[async_trait]
 impl Statement for EditRows {
     const ALLOWED: Allowed = Allowed::ByPrivileges;
 
