@@ -1,13 +1,18 @@
 //! The merging of small files in the background.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tarn_engine::{Engine, Session};
+use tarn_engine::arrow::array::Int64Array;
+use tarn_engine::arrow::datatypes::{DataType, Field};
+use tarn_engine::{Arguments, Binding, Engine, Result, Session, Signature, TableFunction};
 
 use crate::{rows, script};
 
 crate::trials! {
     appends_are_merged_within_partitions_unless_the_table_forbids_it,
+    a_merge_waits_for_a_slow_update,
 }
 
 async fn history(session: &Session, table: &str) -> String {
@@ -68,4 +73,61 @@ async fn appends_are_merged_within_partitions_unless_the_table_forbids_it() {
             "{table}"
         );
     }
+}
+
+/// A table function that returns the number 100 once it has been opened.
+#[derive(Clone, Default)]
+struct Gate {
+    is_open: Arc<AtomicBool>,
+    runs: Arc<AtomicUsize>,
+}
+
+impl TableFunction for Gate {
+    fn signature(&self) -> Signature {
+        Signature::new("gate")
+    }
+
+    fn bind(&self, _: &Arguments) -> Result<Binding> {
+        let gate = self.clone();
+        let fields = [Field::new("n", DataType::Int64, false)];
+        Ok(Binding::new(fields, move |partition| {
+            gate.runs.fetch_add(1, Ordering::SeqCst);
+            while !gate.is_open.load(Ordering::SeqCst) && !partition.is_cancelled() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            partition.emit(vec![Arc::new(Int64Array::from(vec![100]))])
+        }))
+    }
+}
+
+async fn a_merge_waits_for_a_slow_update() {
+    let gate = Gate::default();
+    let engine = Engine::builder().temporary().function(gate.clone());
+    let engine = engine.open().await.unwrap();
+    let session = engine.session("admin").unwrap();
+    let tables = "CREATE TABLE edited (x INT, part INT); CREATE TABLE other (x INT, part INT)";
+    script(&session, tables).await;
+    append_to(&session, "edited").await;
+
+    let editor = engine.session("admin").unwrap();
+    let update = rows(&editor, "UPDATE edited SET x = x + (SELECT n FROM gate())");
+    let meanwhile = async {
+        while gate.runs.load(Ordering::SeqCst) == 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let jobs = engine.start_jobs();
+        append_to(&session, "edited").await;
+        append_to(&session, "other").await;
+        wait_for_merge(&session, "other").await;
+        assert!(!history(&session, "edited").await.contains("OPTIMIZE"));
+        gate.is_open.store(true, Ordering::SeqCst);
+        jobs
+    };
+    let (_, jobs) = tokio::join!(update, meanwhile);
+    wait_for_merge(&session, "edited").await;
+    jobs.stop().await;
+    assert_eq!(
+        rows(&session, "SELECT count(*), sum(x) FROM edited").await,
+        [["64", "4192"]]
+    );
 }

@@ -11,7 +11,8 @@ use tarn_tables::delta::{TIDY_FILES, tidy};
 
 use crate::execution::Task;
 use crate::warehouse::{
-    Storage, TableDefinition, Warehouse, definition, owners_context, writable_delta,
+    CompactionGuard, Storage, TableDefinition, Warehouse, definition, owners_context,
+    writable_delta,
 };
 
 /// The pause between two rounds, in which the writers of a busy table have it to themselves.
@@ -44,12 +45,19 @@ async fn compact(warehouse: Arc<Warehouse>, table: Id) -> Result<()> {
     ) {
         return Ok(());
     }
-    let merged = async { tidy(&writable_delta(&context, &object).await?, &context.defaults).await };
+    let merged = async {
+        let guard = CompactionGuard::new(&warehouse, &object)?;
+        let delta = writable_delta(&context, &object).await?.guarded(guard);
+        tidy(&delta, &context.defaults).await
+    };
     let merged = merged.await;
     context.folders.finish().await;
     match merged {
-        // Another writer has got to the files first. Later appends bring the table back here.
-        Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
+        // Another writer is at work on the files, so the table gets a turn in the next round.
+        Err(error) if error.kind() == ErrorKind::Conflict => {
+            locked(&warehouse.appends).insert(table, TIDY_FILES);
+            Ok(())
+        }
         other => other.map(drop),
     }
 }

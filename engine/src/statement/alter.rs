@@ -18,7 +18,7 @@ use super::redefine::redefine;
 use super::rename::rename_table;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{full_name, writable_delta};
+use crate::warehouse::{full_name, rewritable_delta, writable_delta};
 
 pub struct AlterTable {
     name: Name,
@@ -206,7 +206,7 @@ impl AlterTable {
                 )
             }
             AlterClause::Columns(changes) => {
-                let delta = writable_delta(names.context, &object).await?;
+                let delta = rewritable_delta(names.context, &object).await?;
                 let Some(change) = alteration(&delta, state, changes)? else {
                     return Ok(format!("{name} is like that already"));
                 };

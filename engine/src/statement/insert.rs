@@ -24,7 +24,7 @@ use super::stock::StockStatement;
 use super::values::{check_width, default_of, listed_rows, restore_digits};
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{appendable_delta, full_name, writable_delta};
+use crate::warehouse::{appendable_delta, full_name, rewritable_delta, writable_delta};
 
 pub struct InsertRows(StockStatement);
 
@@ -78,6 +78,8 @@ async fn insert(names: &Resolver<'_>, insert: Insert) -> Result<Outcome> {
     each_relation(&mut query, &mut |_, _| reads_nothing = false);
     let delta = if reads_nothing {
         appendable_delta(names.context, &object).await
+    } else if insert.overwrite {
+        rewritable_delta(names.context, &object).await
     } else {
         writable_delta(names.context, &object).await
     };

@@ -12,7 +12,7 @@ use super::redefine::redefine;
 use crate::access::Privilege;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
-use crate::warehouse::{full_name, version_of, writable_delta};
+use crate::warehouse::{full_name, rewritable_delta, version_of};
 
 pub struct Restore {
     name: Name,
@@ -56,7 +56,7 @@ impl Statement for Restore {
     async fn run(self, names: &Resolver<'_>) -> Result<Outcome> {
         let object = names.resolve(Kind::Table, &self.name, Need::Modify)?;
         let restore = async {
-            let latest = writable_delta(names.context, &object).await?;
+            let latest = rewritable_delta(names.context, &object).await?;
             let at = AsOf::evaluate(&names.context.state, &self.version)?;
             if matches!(at, AsOf::Time(time) if time > names.context.now.timestamp_micros()) {
                 return Err(Error::new("that time has not come yet"));

@@ -23,7 +23,7 @@ use super::redefine::redefine;
 use crate::resolve::Resolver;
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    Storage, TableDefinition, definition, table_location, to_json, writable_delta,
+    Storage, TableDefinition, definition, rewritable_delta, table_location, to_json,
 };
 
 pub struct CreateTable {
@@ -131,7 +131,7 @@ impl Statement for CreateTable {
         // the query reads goes unnoticed.
         let replaced = match &slot.old {
             Some(old) if keeps_its_log(names, old).await? => {
-                Some((old, writable_delta(names.context, old).await?))
+                Some((old, rewritable_delta(names.context, old).await?))
             }
             _ => None,
         };

@@ -1,6 +1,7 @@
 //! What one statement sees of the warehouse.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
@@ -44,6 +45,8 @@ pub struct Context {
     pub users: Mutex<HashMap<String, Arc<User>>>,
     /// The folders that the statement has created or released.
     pub folders: Folders,
+    /// The locks that the statement holds until it ends.
+    pub locks: Mutex<Vec<File>>,
 }
 
 impl Context {
@@ -94,6 +97,7 @@ impl Context {
             plans: Mutex::default(),
             users: Mutex::default(),
             folders,
+            locks: Mutex::default(),
         }
     }
 

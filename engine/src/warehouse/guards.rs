@@ -65,6 +65,77 @@ impl Guard for WriteGuard {
     }
 }
 
+/// The file that statements lock, shared, while they replace files of the table.
+pub fn rewrite_lock_path(warehouse: &Warehouse, table: Id) -> PathBuf {
+    warehouse.lock_file(&format!("table-{table}"), "rewrite")
+}
+
+fn open_rewrite_lock(warehouse: &Warehouse, table: Id) -> Result<File> {
+    std::fs::create_dir_all(warehouse.folder.join("locks"))?;
+    Ok(File::create(rewrite_lock_path(warehouse, table))?)
+}
+
+/// Keeps every process from compacting the table until the result is dropped. A slow statement would
+/// otherwise lose its files to one compaction after another.
+pub async fn pause_compaction(warehouse: &Warehouse, table: Id) -> Result<File> {
+    let lock = open_rewrite_lock(warehouse, table)?;
+    lock_shared(&lock).await?;
+    Ok(lock)
+}
+
+/// Takes a shared lock that others hold exclusively only for an instant.
+async fn lock_shared(lock: &File) -> Result<()> {
+    let began = Instant::now();
+    while let Err(error) = lock.try_lock_shared() {
+        match error {
+            TryLockError::Error(error) => return Err(error.into()),
+            TryLockError::WouldBlock if began.elapsed() > MAX_LOCK_WAIT => return Err(conflict()),
+            TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
+        }
+    }
+    Ok(())
+}
+
+/// Stops a compaction while a statement has [paused](pause_compaction) it. Once it has allowed the
+/// commit, such statements wait until it is dropped.
+#[derive(Debug)]
+pub struct CompactionGuard {
+    write: WriteGuard,
+    lock: File,
+}
+
+impl CompactionGuard {
+    /// Returns a conflict if compaction is paused already, which saves merging in vain.
+    pub fn new(warehouse: &Arc<Warehouse>, table: &Object) -> Result<Self> {
+        let guard = Self {
+            write: WriteGuard {
+                warehouse: Arc::clone(warehouse),
+                table: table.clone(),
+            },
+            lock: open_rewrite_lock(warehouse, table.id)?,
+        };
+        guard.take_lock()?;
+        guard.lock.unlock()?;
+        Ok(guard)
+    }
+
+    fn take_lock(&self) -> Result<()> {
+        self.lock.try_lock().map_err(|error| match error {
+            TryLockError::Error(error) => error.into(),
+            TryLockError::WouldBlock => conflict(),
+        })
+    }
+}
+
+impl Guard for CompactionGuard {
+    fn allow_commit(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.write.allow_commit().await?;
+            self.take_lock()
+        })
+    }
+}
+
 /// Stops a change to the definition of a table that was dropped or renamed, or that has gained a
 /// dependant. Clones share the lock, which is released when the last is dropped.
 #[derive(Clone)]
@@ -105,17 +176,7 @@ impl Guard for RedefinitionGuard {
                     .map_err(catalog_error);
             }
 
-            // Take the shared lock. Others lock it exclusively only for an instant, to test it.
-            let began = Instant::now();
-            while let Err(error) = self.lock.try_lock_shared() {
-                match error {
-                    TryLockError::Error(error) => return Err(error.into()),
-                    TryLockError::WouldBlock if began.elapsed() > MAX_LOCK_WAIT => {
-                        return Err(conflict());
-                    }
-                    TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(1)).await,
-                }
-            }
+            lock_shared(&self.lock).await?;
 
             // The new revision makes any dependant that was planned before this point conflict.
             let fence = |objects: &Objects| {

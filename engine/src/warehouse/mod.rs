@@ -32,7 +32,7 @@ pub use self::context::{Context, levels, owners_context};
 pub use self::errors::{Abort, already_exists, catalog_error, conflict, no_user};
 pub use self::feeds::{Feed, Feeds};
 pub use self::folders::{DROPPED_TABLE_RETENTION, Folders};
-pub use self::guards::{RedefinitionGuard, check_no_other_dependants};
+pub use self::guards::{CompactionGuard, RedefinitionGuard, check_no_other_dependants};
 pub use self::instance::{Clock, Followers, Warehouse};
 pub use self::removal::{DropScope, remove_objects};
 pub use self::session::{Connection, TEMPORARY};
@@ -45,7 +45,8 @@ pub use self::stored_models::{Endpoint, Method, Model, ModelVersion};
 pub use self::stores::from_environment;
 pub use self::stores::{SharedStores, Store};
 pub use self::tables::{
-    appendable_delta, open_delta, refuse_managed_folder, table_location, version_of, writable_delta,
+    appendable_delta, open_delta, refuse_managed_folder, rewritable_delta, table_location,
+    version_of, writable_delta,
 };
 pub use self::unrecorded_sets::{UnrecordedSets, sweep_unrecorded_sets};
 pub use self::user::User;

@@ -13,7 +13,7 @@ use tarn_tables::Location;
 use super::context::Context;
 use super::errors::{Abort, conflict};
 use super::folders::managed_folder;
-use super::guards::lock_path;
+use super::guards::{lock_path, rewrite_lock_path};
 use super::session::TEMPORARY;
 use super::stored::{Storage, TableDefinition, definition, kind_and_name};
 use super::stored_models::Model;
@@ -132,7 +132,10 @@ fn clean_up(context: &Context, dropped: &[Object]) {
     };
     for object in dropped {
         match object.kind {
-            Kind::Table => remove_file_or_log(&lock_path(warehouse, object.id)),
+            Kind::Table => {
+                remove_file_or_log(&lock_path(warehouse, object.id));
+                remove_file_or_log(&rewrite_lock_path(warehouse, object.id));
+            }
             Kind::Stream
                 if let Ok(TableDefinition {
                     storage: Storage::Stream(stream),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tarn_catalog::{Kind, Object, list_dropped};
+use tarn_common::threads::locked;
 use tarn_common::{Error, Result};
 use tarn_dialect::planner::AsOf;
 use tarn_tables::delta::read_history;
@@ -10,7 +11,7 @@ use tarn_tables::{Commit, Delta, Location};
 
 use super::context::Context;
 use super::folders::managed_folder;
-use super::guards::WriteGuard;
+use super::guards::{WriteGuard, pause_compaction};
 use super::stored::{Storage, TableDefinition, definition, kind_and_name};
 
 /// Opens the version of the table `object` that `at` asks for. `latest` is its latest version.
@@ -118,6 +119,15 @@ fn with_catalog_columns(delta: Delta, table: &TableDefinition) -> Delta {
 /// rename. It is an error if `object` is not a Delta table, or if only Tarn may write it.
 pub async fn writable_delta(context: &Context, object: &Object) -> Result<Delta> {
     open_for_writing(context, object, false).await
+}
+
+/// Like [`writable_delta`], for a statement that replaces files. The table is not compacted meanwhile.
+pub async fn rewritable_delta(context: &Context, object: &Object) -> Result<Delta> {
+    if object.kind == Kind::Table {
+        let lock = pause_compaction(context.warehouse(), object.id).await?;
+        locked(&context.locks).push(lock);
+    }
+    writable_delta(context, object).await
 }
 
 /// Like [`writable_delta`], for a statement that only adds rows and reads no table. It is quicker, since

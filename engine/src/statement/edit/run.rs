@@ -22,7 +22,7 @@ use crate::resolve::{Need, Resolver};
 use crate::statement::insert::reads_table;
 use crate::statement::kind::{Allowed, Statement};
 use crate::statement::values::refuse_rounded_keys;
-use crate::warehouse::{full_name, writable_delta};
+use crate::warehouse::{full_name, rewritable_delta};
 
 /// The name that the columns of a source go by.
 fn qualifier_of(source: &TableFactor) -> Ident {
@@ -111,7 +111,7 @@ impl Statement for EditRows {
             .rights()
             .require(Privilege::Select, &object)
             .map_err(|error| error.at(self.name.position))?;
-        let delta = writable_delta(names.context, &object)
+        let delta = rewritable_delta(names.context, &object)
             .await
             .map_err(|error| error.at(self.name.position))?;
 
