@@ -26,21 +26,26 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// `None` for a type whose clock is that of UTC.
-    pub fn of(data_type: &DataType) -> Result<Option<Self>> {
-        let DataType::Timestamp(unit, Some(zone)) = data_type else {
-            return Ok(None);
-        };
+    /// The clock of `zone`, for instants that count in `unit`.
+    pub fn new(unit: TimeUnit, zone: &str) -> Result<Self> {
         let ticks_per_second = match unit {
             TimeUnit::Second => 1,
             TimeUnit::Millisecond => 1000,
             TimeUnit::Microsecond => 1_000_000,
             TimeUnit::Nanosecond => 1_000_000_000,
         };
-        let clock = Self {
+        Ok(Self {
             zone: zone.parse()?,
             ticks_per_second,
+        })
+    }
+
+    /// `None` for a type whose clock is that of UTC.
+    pub fn of(data_type: &DataType) -> Result<Option<Self>> {
+        let DataType::Timestamp(unit, Some(zone)) = data_type else {
+            return Ok(None);
         };
+        let clock = Self::new(*unit, zone)?;
         Ok((!["UTC", "+00:00"].contains(&&**zone)).then_some(clock))
     }
 

@@ -39,8 +39,8 @@ pub enum Helper {
     Nullable,
     /// A timestamp plus an interval, by the clock of the timestamp's zone.
     AddByClock,
-    /// The sort key of a window, which is a time in a zone. It fails if the key plus one of the other
-    /// arguments is a time that the clock skips or repeats.
+    /// The sort key of a window, which is a `BIGINT`. It fails if the key plus one of the other
+    /// arguments overflows.
     FrameKey,
     Xor,
     ShiftLeft,
@@ -162,8 +162,8 @@ impl ScalarUDFImpl for Helper {
             Self::FrameKey => {
                 for distance in &call.args[1..] {
                     numeric::add(&first, &distance.to_array(call.number_rows)?).map_err(|_| {
-                        Error::new("an edge of a RANGE frame is a time that the zone's clock skips or repeats")
-                            .with_help(["give the distance in hours, or order by the time AT TIME ZONE 'UTC'"])
+                        Error::new("an edge of a RANGE frame overflows BIGINT")
+                            .with_help(["cast the sort key to DECIMAL(38, 0)"])
                     })?;
                 }
                 first

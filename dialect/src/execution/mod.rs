@@ -4,6 +4,7 @@
 //! executor adds it to the step that it runs.
 
 mod attempt;
+mod calendar_frames;
 mod checkpoint;
 mod collected_text;
 mod deferred;
@@ -37,6 +38,7 @@ use tarn_common::rows::Pipeline;
 
 use self::attempt::compile_attempt;
 pub use self::attempt::{Attempt, Attempted, attempt};
+use self::calendar_frames::with_calendar_frame;
 use self::checkpoint::add_checkpoints;
 use self::collected_text::collect_copies;
 use self::deferred::has_lambda;
@@ -91,6 +93,7 @@ fn executable(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
         unmark_cast(expr)
             .transform_data(|expr| short_circuit(expr, schema, session.execution_props()))?
             .transform_data(|expr| compile_attempt(expr, schema, session.execution_props()))?
+            .transform_data(|expr| with_calendar_frame(expr, schema, session))?
             .transform_data(|expr| Ok(with_any_frame(expr, session)))
     });
     let plan = rewritten?.data;

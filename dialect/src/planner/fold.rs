@@ -352,6 +352,7 @@ impl VisitorMut for Aliases {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         use TableFactor::{Derived, Function, NestedJoin, Table, UNNEST};
+        workarounds::drop_lateral_of_unnest(factor);
         flow(as_subquery(factor))?;
         self.outer_scopes += usize::from(matches!(factor, Derived { lateral: true, .. }));
         match factor {

@@ -17,6 +17,15 @@
 //! DataFusion: 1; 2
 //! Tarn: 1; 1
 //! ```
+//!
+//! An edge that overflows the type reaches past the NULLs:
+//!
+//! ```text
+//! SELECT count(*) OVER (ORDER BY k RANGE BETWEEN CURRENT ROW AND 100 FOLLOWING)
+//! FROM (VALUES (CAST(30 AS TINYINT)), (NULL)) AS t(k) ORDER BY k
+//! DataFusion: 2; 1
+//! Tarn: 1; 1
+//! ```
 
 use std::sync::Arc;
 
@@ -30,9 +39,11 @@ use datafusion::logical_expr::{
 use tarn_common::Error;
 use tarn_common::convert::decoded;
 
-use crate::clock::Clock;
 use crate::helper::Helper;
 use crate::rewrite::map_columns;
+
+/// A longer distance would overflow a `BIGINT` from ordinary keys, such as nanoseconds since 1970.
+const MAX_BIGINT_DISTANCE: f64 = 4e18;
 
 /// Gives a window's sort key a type that can hold the distances of its frames. It runs before
 /// coercion, while the distances are still text.
@@ -72,39 +83,35 @@ pub fn fit_keys_to_frames(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
     replace_key(plan.data, &coarse, &cast(coarse.clone(), to))
 }
 
-/// Makes a window fail if an edge of a frame is a time that the clock of its zone skips or repeats.
-/// DataFusion would let such a frame reach to the end of the partition.
+/// Makes a window fail if an edge of a frame overflows its `BIGINT` key, and there may be NULL keys. A
+/// wider type would slow the sort of every such window.
 pub fn check_frame_edges(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Window(window) = &plan else {
         return Ok(Transformed::no(plan));
     };
-    let mut zoned_key = None;
+    let mut checked_key = None;
     let mut distances = Vec::new();
     for expr in &window.window_expr {
         if let Expr::WindowFunction(call) = expr.clone().unalias()
             && let (frame, [key]) = (&call.params.window_frame, &call.params.order_by[..])
             && frame.units == WindowFrameUnits::Range
-            && Clock::of(&key.expr.get_type(window.input.schema())?)?.is_some()
+            && let (_, field) = key.expr.to_field(window.input.schema())?
+            && *field.data_type() == DataType::Int64
+            && field.is_nullable()
         {
             for bound in [&frame.start_bound, &frame.end_bound] {
                 if let WindowFrameBound::Preceding(ScalarValue::Utf8(Some(distance)))
                 | WindowFrameBound::Following(ScalarValue::Utf8(Some(distance))) = bound
-                    && let Ok(span) = parse_interval_month_day_nano(distance)
-                    && (span.months, span.days) != (0, 0)
+                    && let Ok(distance @ 0..) = distance.parse::<i64>()
                 {
-                    let is_earlier = matches!(bound, WindowFrameBound::Preceding(_)) == key.asc;
-                    let span = if is_earlier {
-                        span.wrapping_neg()
-                    } else {
-                        span
-                    };
-                    distances.push(lit(ScalarValue::IntervalMonthDayNano(Some(span))));
-                    zoned_key = Some(key.expr.clone());
+                    let is_less = matches!(bound, WindowFrameBound::Preceding(_)) == key.asc;
+                    distances.push(lit(if is_less { -distance } else { distance }));
+                    checked_key = Some(key.expr.clone());
                 }
             }
         }
     }
-    let Some(key) = zoned_key else {
+    let Some(key) = checked_key else {
         return Ok(Transformed::no(plan));
     };
     distances.insert(0, key.clone());
@@ -127,7 +134,7 @@ fn replace_key(window: LogicalPlan, old: &Expr, new: &Expr) -> Result<Transforme
     })
 }
 
-/// The type that a key needs to measure `distance`, if its own is too coarse. A number of days also
+/// The type that a key needs to measure `distance`, if its own is too coarse or narrow. A number of days also
 /// gets its unit.
 fn finer_type(key: &DataType, distance: &mut String) -> Result<Option<DataType>> {
     let is_number = distance.parse::<f64>().is_ok();
@@ -156,10 +163,18 @@ fn finer_type(key: &DataType, distance: &mut String) -> Result<Option<DataType>>
         DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => {
             is_finer_than(distance, 1_000_000_000).then(|| microseconds(zone.clone()))
         }
-        DataType::Decimal128(_, scale) if is_number && places > *scale => {
-            Some(DataType::Decimal128(38, places))
+        DataType::Decimal128(precision, scale) if is_number => (*precision < 38 || places > *scale)
+            .then(|| DataType::Decimal128(38, places.max(*scale))),
+        _ if key.is_integer() && is_number => {
+            let is_huge = distance
+                .parse()
+                .is_ok_and(|length: f64| length > MAX_BIGINT_DISTANCE);
+            if places > 0 || is_huge || *key == DataType::UInt64 {
+                Some(DataType::Decimal128(38, places))
+            } else {
+                (*key != DataType::Int64).then_some(DataType::Int64)
+            }
         }
-        _ if key.is_integer() && is_number && places > 0 => Some(DataType::Decimal128(38, places)),
         _ => None,
     })
 }

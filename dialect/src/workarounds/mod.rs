@@ -145,7 +145,8 @@ pub use self::narrowing_casts::{NarrowingCast, replace_narrowing_cast};
 pub use self::negated_intervals::enclose_negated_interval;
 pub use self::nested_join_keys::below_nested_keys;
 pub use self::nested_laterals::{
-    drop_first_lateral, has_lateral, mark_lateral, plan_in_empty_scope, unmark_first_tables,
+    drop_first_lateral, drop_lateral_of_unnest, has_lateral, mark_lateral, plan_in_empty_scope,
+    unmark_first_tables,
 };
 pub use self::null_arrays::visible;
 pub use self::null_peers::wait_for_null_peers;

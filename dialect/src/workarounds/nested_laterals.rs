@@ -16,7 +16,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result as DfResult, Spans};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
-use datafusion::sql::sqlparser::ast::{self, Query, Select, TableFactor};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, Query, Select, TableFactor,
+};
 use tarn_common::{Error, ErrorKind, Result};
 
 use crate::scope::{is_lateral, outer_columns};
@@ -34,6 +36,35 @@ pub fn has_lateral(select: &Select) -> bool {
                 | TableFactor::UNNEST { .. }
         )
     })
+}
+
+/// Makes `LATERAL unnest(...)`, which is parsed as a call of a table function, a plain `unnest`.
+pub fn drop_lateral_of_unnest(table: &mut TableFactor) {
+    let TableFactor::Function {
+        name,
+        args,
+        with_ordinality,
+        alias,
+        ..
+    } = table
+    else {
+        return;
+    };
+    let arrays = args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(array)) => Some(array.clone()),
+        _ => None,
+    });
+    if name.to_string().eq_ignore_ascii_case("unnest")
+        && let Some(array_exprs) = arrays.collect()
+    {
+        *table = TableFactor::UNNEST {
+            alias: alias.take(),
+            array_exprs,
+            with_offset: false,
+            with_offset_alias: None,
+            with_ordinality: *with_ordinality,
+        };
+    }
 }
 
 /// Drops the `LATERAL` of the first table. No table is before it, and DataFusion cannot run one

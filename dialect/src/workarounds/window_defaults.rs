@@ -15,7 +15,8 @@
 //! ```
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment, Value,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment,
+    Value,
 };
 
 use crate::syntax::{each_expr, function_name, if_else};
@@ -23,6 +24,7 @@ use crate::syntax::{each_expr, function_name, if_else};
 /// Rewrites a call of `lag` or `lead`. DataFusion also takes an offset of NULL for 0.
 pub fn lower_window_default(expr: &mut Expr) {
     let offset = computed_offset(expr).cloned();
+    respect_nulls_at_zero(expr);
     take_out_default(expr);
     if let Some(offset) = offset {
         let is_known = Expr::IsNotNull(Box::new(offset));
@@ -41,6 +43,19 @@ fn computed_offset(expr: &Expr) -> Option<&Expr> {
         return Some(offset);
     }
     None
+}
+
+/// Drops `IGNORE NULLS` at an offset of 0, where DataFusion would replace a NULL with the default.
+fn respect_nulls_at_zero(expr: &mut Expr) {
+    if let Expr::Function(call) = expr
+        && matches!(&*function_name(call), "lag" | "lead")
+        && let FunctionArguments::List(list) = &mut call.args
+        && list.args.get(1).is_some_and(|at| at.to_string() == "0")
+    {
+        call.null_treatment = None;
+        list.clauses
+            .retain(|clause| !matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)));
+    }
 }
 
 /// Takes such a default out of the call, and uses it where there is no row at the offset.

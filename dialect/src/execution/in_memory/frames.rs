@@ -13,7 +13,7 @@ use crate::clock::Clock;
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
 /// The place of a NULL key, before or after 0. No distance reaches it from a value.
-const NULL_PLACE: i128 = 1 << 100;
+pub const NULL_PLACE: i128 = 1 << 100;
 
 /// The runs of rows that have equal keys: partitions, or the peers within them.
 pub struct Groups(pub Vec<Range<usize>>);

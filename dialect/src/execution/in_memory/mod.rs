@@ -19,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use tarn_common::settings::Settings;
 
+pub use self::frames::{NULL_PLACE, places};
 use self::replay::OperatorRun;
 
 /// Runs one partition of `operator`, or returns `None` if it has no faster way. What is done in

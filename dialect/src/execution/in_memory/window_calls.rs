@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, UInt32Array, UInt64Array,
 };
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::compute::{cast, concat, take};
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
 use datafusion::common::Result;
 use datafusion::physical_expr::window::{
@@ -18,6 +18,7 @@ use tarn_windows::{ExactSum, FloatSum, Greatest, Span, State, float_rank, slide}
 
 use super::frames::{Edge, Frame, Groups, places};
 use super::shift::Shift;
+use crate::execution::calendar_frames::CalendarCall;
 use crate::execution::frames::of_all_values;
 use crate::semantics::overflow;
 
@@ -32,6 +33,8 @@ enum Function {
     DenseRank,
     Shift(Shift),
     Aggregate(Aggregate, Frame),
+    /// A [`CalendarCall`], for which DataFusion's operator would hold all partitions at once.
+    Calendar,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +59,7 @@ impl Function {
                 "rank" => Some(Self::Rank),
                 "dense_rank" => Some(Self::DenseRank),
                 "lag" | "lead" => Shift::of(call).map(Self::Shift),
+                _ if call.fun().inner().is::<CalendarCall>() => Some(Self::Calendar),
                 _ => None,
             };
         }
@@ -131,6 +135,12 @@ impl WindowCall {
                 return frames.aggregate(*aggregate, &arguments()?[0]);
             }
             Function::Shift(shift) => return shift.apply(&arguments()?[0], partitions),
+            Function::Calendar => {
+                let partitions = partitions.0.iter().map(|at| rows.slice(at.start, at.len()));
+                let results = partitions.map(|partition| self.expr.evaluate(&partition));
+                let results = results.collect::<Result<Vec<_>>>()?;
+                return Ok(concat(&Vec::from_iter(results.iter().map(Arc::as_ref)))?);
+            }
             Function::RowNumber => partitions
                 .0
                 .iter()
