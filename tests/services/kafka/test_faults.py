@@ -19,9 +19,15 @@ def test_fifty_kills(topic, serve):
     dice, server = random.Random(50), serve()
     server.rows(topic.stream(), *TOTALS)
     folder = Path(server.location())
+
+    def await_commit_of_rows():
+        # On a busy machine, a server's first commit has only its starting offsets.
+        await_new_file(folder, "*.parquet")
+        await_new_file(folder, "_delta_log/*.json")
+
     moments = [
         lambda: await_new_file(folder, "*.parquet"),
-        lambda: await_new_file(folder, "_delta_log/*.json"),
+        await_commit_of_rows,
         lambda: time.sleep(dice.uniform(0, 0.3)),
         lambda: time.sleep(dice.uniform(0.3, 1.2)),
     ]
