@@ -13,6 +13,7 @@ use crate::{rows, script};
 crate::trials! {
     appends_are_merged_within_partitions_unless_the_table_forbids_it,
     a_merge_waits_for_a_slow_update,
+    only_statements_that_replace_files_pause_merging,
 }
 
 async fn history(session: &Session, table: &str) -> String {
@@ -130,4 +131,23 @@ async fn a_merge_waits_for_a_slow_update() {
         rows(&session, "SELECT count(*), sum(x) FROM edited").await,
         [["64", "4192"]]
     );
+}
+
+async fn only_statements_that_replace_files_pause_merging() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = Engine::builder().warehouse(folder.path());
+    let session = engine.open().await.unwrap().session("admin").unwrap();
+    let has_paused = || {
+        let locks = folder.path().join("locks").read_dir().into_iter().flatten();
+        locks
+            .map(|lock| lock.unwrap().path())
+            .any(|lock| lock.extension() == Some("rewrite".as_ref()))
+    };
+    let others = "
+        CREATE TABLE t (x INT); INSERT INTO t SELECT 1;
+        DESCRIBE HISTORY t; SHOW TBLPROPERTIES t; VACUUM t";
+    script(&session, others).await;
+    assert!(!has_paused());
+    script(&session, "TRUNCATE TABLE t").await;
+    assert!(has_paused());
 }

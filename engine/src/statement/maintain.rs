@@ -18,7 +18,7 @@ use super::kind::Allowed;
 use crate::resolve::{Need, Resolver};
 use crate::statement::kind::Statement;
 use crate::warehouse::{
-    Storage, TableDefinition, definition, full_name, open_delta, rewritable_delta,
+    Storage, TableDefinition, definition, full_name, open_delta, rewritable_delta, writable_delta,
 };
 
 /// A table, and what to do with it.
@@ -145,7 +145,10 @@ impl Statement for Maintain {
                 ),
                 Need::Use,
             ) => open_delta(names.context, &table).await,
-            _ => rewritable_delta(names.context, &object).await,
+            _ if matches!(task, MaintenanceTask::Optimize | MaintenanceTask::Truncate) => {
+                rewritable_delta(names.context, &object).await
+            }
+            _ => writable_delta(names.context, &object).await,
         };
         let delta = delta.map_err(|error| error.at(name.position))?;
         let name = full_name(&object);
