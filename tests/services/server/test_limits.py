@@ -128,13 +128,18 @@ def capped(warehouse):
     "query",
     [
         "SELECT length(regexp_replace(repeat('x', 100000), 'x', repeat('y', 100000), 'g'))",
-        "SELECT max(length(a || value)) FROM (SELECT repeat('x', 1000000) AS a), generate_series(1, 100000)",
         f"SELECT max(s) FROM (SELECT sum(value) OVER () AS s FROM ({UNENDING_ROWS}))",
     ],
-    ids=["regexp_replace", "cross_join", "window"],
+    ids=["regexp_replace", "window"],
 )
 def test_a_query_that_outgrows_the_pool_unseen(warehouse, query):
     capped(warehouse).sql(query).refused(413)
+
+
+def test_a_cross_join_repeats_a_large_text_a_few_rows_at_a_time(warehouse):
+    # Together, the copies would take more than the server's cap.
+    query = "SELECT max(length(a || value)) AS n FROM (SELECT repeat('x', 1000000) AS a), generate_series(1, 4000)"
+    assert capped(warehouse).rows(query) == [{"n": 1000004}]
 
 
 def test_too_many_grouping_sets(warehouse):
