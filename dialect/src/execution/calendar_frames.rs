@@ -107,7 +107,7 @@ fn distance(bound: &WindowFrameBound) -> Option<IntervalMonthDayNano> {
 
 /// A function over frames. Its arguments are the sort key, the `FILTER`, and then the function's own.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct CalendarCall {
+struct CalendarCall {
     function: WindowFunctionDefinition,
     is_distinct: bool,
     frame: WindowFrame,

@@ -18,7 +18,6 @@ use tarn_windows::{ExactSum, FloatSum, Greatest, Span, State, float_rank, slide}
 
 use super::frames::{Edge, Frame, Groups, places};
 use super::shift::Shift;
-use crate::execution::calendar_frames::CalendarCall;
 use crate::execution::frames::of_all_values;
 use crate::semantics::overflow;
 
@@ -33,7 +32,7 @@ enum Function {
     DenseRank,
     Shift(Shift),
     Aggregate(Aggregate, Frame),
-    /// A [`CalendarCall`], for which DataFusion's operator would hold all partitions at once.
+    /// A call over a calendar's frames, for which DataFusion's operator would hold all partitions at once.
     Calendar,
 }
 
@@ -59,7 +58,7 @@ impl Function {
                 "rank" => Some(Self::Rank),
                 "dense_rank" => Some(Self::DenseRank),
                 "lag" | "lead" => Shift::of(call).map(Self::Shift),
-                _ if call.fun().inner().is::<CalendarCall>() => Some(Self::Calendar),
+                "calendar_frame" => Some(Self::Calendar),
                 _ => None,
             };
         }
