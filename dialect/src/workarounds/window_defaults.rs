@@ -15,7 +15,7 @@
 //! ```
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment,
     Value,
 };
 
@@ -24,8 +24,11 @@ use crate::syntax::{each_expr, function_name, if_else};
 /// Rewrites a call of `lag` or `lead`. DataFusion also takes an offset of NULL for 0.
 pub fn lower_window_default(expr: &mut Expr) {
     let offset = computed_offset(expr).cloned();
-    respect_nulls_at_zero(expr);
+    let own_value = own_value_at_zero(expr);
     take_out_default(expr);
+    if let Some((is_zero, value)) = own_value {
+        *expr = if_else(is_zero, value, expr.clone());
+    }
     if let Some(offset) = offset {
         let is_known = Expr::IsNotNull(Box::new(offset));
         *expr = if_else(is_known, expr.clone(), Expr::value(Value::Null));
@@ -45,17 +48,33 @@ fn computed_offset(expr: &Expr) -> Option<&Expr> {
     None
 }
 
-/// Drops `IGNORE NULLS` at an offset of 0, where DataFusion would replace a NULL with the default.
-fn respect_nulls_at_zero(expr: &mut Expr) {
+/// The test for an offset of 0, and the value to give then, for a call with `IGNORE NULLS` and a
+/// default. DataFusion would replace the row's own NULL with the default.
+fn own_value_at_zero(expr: &Expr) -> Option<(Expr, Expr)> {
     if let Expr::Function(call) = expr
         && matches!(&*function_name(call), "lag" | "lead")
-        && let FunctionArguments::List(list) = &mut call.args
-        && list.args.get(1).is_some_and(|at| at.to_string() == "0")
+        && let FunctionArguments::List(list) = &call.args
+        && ignores_nulls(call)
+        && let [
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(offset)),
+            _,
+        ] = &list.args[..]
+        && matches!(offset.to_string().parse::<i64>(), Ok(0) | Err(_))
     {
-        call.null_treatment = None;
-        list.clauses
-            .retain(|clause| !matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)));
+        let is_zero = Expr::BinaryOp {
+            left: Box::new(Expr::Nested(Box::new(offset.clone()))),
+            op: BinaryOperator::Eq,
+            right: Box::new(Expr::value(Value::Number("0".into(), false))),
+        };
+        return Some((is_zero, value.clone()));
     }
+    None
+}
+
+fn ignores_nulls(call: &Function) -> bool {
+    matches!(&call.args, FunctionArguments::List(list) if !list.clauses.is_empty())
+        || call.null_treatment == Some(NullTreatment::IgnoreNulls)
 }
 
 /// Takes such a default out of the call, and uses it where there is no row at the offset.
@@ -103,10 +122,8 @@ fn take_out_default(expr: &mut Expr) {
     list.args.pop();
 
     // The same call on a constant is NULL only if there is no row. With IGNORE NULLS, so is its own.
-    let ignores_nulls =
-        !list.clauses.is_empty() || call.null_treatment == Some(NullTreatment::IgnoreNulls);
     let mut probe = call.clone();
-    if let (FunctionArguments::List(list), false) = (&mut probe.args, ignores_nulls) {
+    if let (FunctionArguments::List(list), false) = (&mut probe.args, ignores_nulls(call)) {
         list.args[0] = FunctionArg::Unnamed(Expr::value(Value::Boolean(true)).into());
     }
     let has_row = Expr::IsNotNull(Box::new(Expr::Function(probe)));
